@@ -1,0 +1,14 @@
+//! The event log of a run: its types, its writer, its reader and its terminal view.
+
+#![forbid(unsafe_code)]
+
+mod event;
+mod log;
+mod reader;
+pub mod table;
+mod text;
+
+pub use event::{Action, Body, Event, FileEvent, Network, Outcome, Phase, Run, VERSION};
+pub use log::Log;
+pub use reader::{Line, Reader};
+pub use text::{escape, shell_words};

@@ -1,0 +1,29 @@
+//! What a sandbox may reach: host names, patterns, request rules and the decisions made from them.
+//!
+//! Nothing here does I/O, so every decision can be tested and explained without a network.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod host;
+mod pattern;
+mod policy;
+mod request;
+mod rule;
+mod ruleset;
+
+pub use host::{Host, HostName, Target};
+pub use pattern::{Effect, Pattern};
+pub use policy::{Grant, Policy, Provenance, Reach, Refusal};
+pub use request::{Request, RequestPattern};
+pub use rule::Rule;
+pub use ruleset::{Capture, ruleset};
+
+/// Text that is not a host, a pattern or a rule. The message says what to write instead.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SyntaxError(String);
+
+fn invalid<T>(message: impl Into<String>) -> Result<T, SyntaxError> {
+    Err(SyntaxError(message.into()))
+}

@@ -1,0 +1,243 @@
+//! Decisions: from rules and a call to a [`Grant`] or a [`Refusal`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::request::is_evasive;
+use crate::{Capture, Host, HostName, Pattern, Request, Rule, Target, address};
+
+/// The network part of a policy. The default allows nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
+    /// Hosts whose TLS is opened so that each request is logged.
+    pub inspect: Vec<Pattern>,
+    /// Addresses to use for these names in place of DNS.
+    pub pins: BTreeMap<HostName, Vec<IpAddr>>,
+}
+
+/// Proof that a rule allows a call. Only a [`Policy`] makes one.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    target: Target,
+    rule: String,
+    by_wildcard: bool,
+}
+
+/// Why a call is blocked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: String,
+    /// The deny rule that matched.
+    pub rule: Option<String>,
+    /// An allow rule that would let the call through.
+    pub suggestion: Option<String>,
+}
+
+/// How far a connection to a target may go.
+#[derive(Clone, Debug)]
+pub enum Reach {
+    /// Anything may be sent.
+    Whole(Grant),
+    /// Anything but some requests may be sent.
+    ExceptRequests(Grant),
+    /// Only some requests may be sent.
+    OnlyRequests,
+}
+
+/// Where the address for a name came from.
+#[derive(Clone, Copy, Debug)]
+pub enum Provenance<'a> {
+    /// The policy's `hosts`, or the host's hosts file: the user's word.
+    Pinned,
+    /// A DNS answer, which whoever owns the name controls.
+    Dns { own_addresses: &'a [IpAddr] },
+}
+
+impl Policy {
+    pub fn decide_connection(&self, target: &Target) -> Result<Reach, Refusal> {
+        if let Some(rule) = self.denying(target).find(|rule| rule.request().is_none()) {
+            return Err(Refusal::denied(rule));
+        }
+        match Grant::best(target, self.allowing(target).filter(|rule| rule.request().is_none())) {
+            Some(grant) if self.denying(target).next().is_some() => {
+                Ok(Reach::ExceptRequests(grant))
+            }
+            Some(grant) => Ok(Reach::Whole(grant)),
+            None if self.allowing(target).next().is_some() => Ok(Reach::OnlyRequests),
+            None => Err(Refusal::unlisted(target)),
+        }
+    }
+
+    pub fn decide_request(&self, target: &Target, request: Request<'_>) -> Result<Grant, Refusal> {
+        let denies = |rule: &&Rule| rule.request().is_none_or(|own| own.possibly_matches(request));
+        if let Some(rule) = self.denying(target).find(denies) {
+            return Err(Refusal::denied(rule));
+        }
+        let allows = |rule: &&Rule| rule.request().is_none_or(|own| own.surely_matches(request));
+        Grant::best(target, self.allowing(target).filter(allows)).ok_or_else(|| {
+            if self.allowing(target).next().is_none() {
+                Refusal::unlisted(target)
+            } else if is_evasive(request.path) {
+                Refusal::new("no request rule matches a path with a dot segment or a control byte")
+            } else {
+                Refusal::new("no rule allows this request")
+                    .suggesting(request_rule(target, request))
+            }
+        })
+    }
+
+    /// Checks an address that an allowed name stands for, before it is dialled.
+    pub fn check_address(
+        &self,
+        grant: &Grant,
+        address: IpAddr,
+        provenance: Provenance<'_>,
+    ) -> Result<(), Refusal> {
+        let (address, port) = (address.to_canonical(), grant.target.port);
+        let takes_in = |rule: &&Rule| {
+            rule.request().is_none() && rule.pattern().matches_address(address, port)
+        };
+        if let Some(rule) = self.deny.iter().find(takes_in) {
+            let reason = format!("it resolves to {address}, which is denied by \"{rule}\"");
+            return Err(Refusal { reason, ..Refusal::denied(rule) });
+        }
+        let Provenance::Dns { own_addresses } = provenance else { return Ok(()) };
+        let mut covering = self.allow.iter().filter(takes_in);
+        if let Some((range, kind)) = address::sensitive(address) {
+            if !covering.any(|rule| stays_within(rule, range)) {
+                let reason = format!("it resolves to {address}, {kind} address");
+                return Err(Refusal::new(format!("{reason}, which needs a rule of its own")));
+            }
+        } else if grant.by_wildcard
+            && (address::is_private(address) || own_addresses.contains(&address))
+            && covering.next().is_none()
+        {
+            let reason = format!("it resolves to {address}, a private address");
+            return Err(Refusal::new(format!("{reason}, which a wildcard does not open"))
+                .suggesting(Some(host_rule(&grant.target))));
+        }
+        Ok(())
+    }
+
+    /// Decides a DNS question, which has no port: some port of the name must be reachable.
+    pub fn decide_lookup(&self, name: &HostName) -> Result<(), Refusal> {
+        let host = Host::Name(name.clone());
+        let named = |rule: &&Rule| rule.pattern().matches_host(&host);
+        let closes_every_port = |rule: &&Rule| {
+            let matches = |port| rule.pattern().matches(&Target { host: host.clone(), port });
+            rule.request().is_none() && matches(1) && matches(2)
+        };
+        match (self.deny.iter().find(closes_every_port), self.allow.iter().find(named)) {
+            (Some(rule), _) => Err(Refusal::denied(rule)),
+            (None, Some(_)) => Ok(()),
+            (None, None) => Err(Refusal::unlisted(&Target { host, port: 443 })),
+        }
+    }
+
+    pub fn inspects(&self, target: &Target) -> bool {
+        self.inspect.iter().any(|pattern| pattern.matches(target))
+    }
+
+    /// The ports of the host's loopback that appear inside.
+    pub fn localhost_ports(&self) -> BTreeSet<u16> {
+        self.allow.iter().filter_map(|rule| rule.pattern().localhost_port()).collect()
+    }
+
+    /// A rule for addresses that can never be dialled as such, since they stand in for names.
+    pub fn rule_within_stand_ins(&self) -> Option<&Rule> {
+        let stand_ins = [IpNet::V4(Capture::STAND_INS_V4), IpNet::V6(Capture::STAND_INS_V6)];
+        self.allow.iter().find(|rule| {
+            rule.pattern().range().is_some_and(|own| stand_ins.iter().any(|all| all.contains(&own)))
+        })
+    }
+
+    fn allowing(&self, target: &Target) -> impl Iterator<Item = &Rule> {
+        let sensitive = match target.host {
+            Host::Address(address) => address::sensitive(address),
+            _ => None,
+        };
+        self.allow.iter().filter(move |rule| {
+            rule.pattern().matches(target)
+                && sensitive.is_none_or(|(range, _)| stays_within(rule, range))
+        })
+    }
+
+    fn denying(&self, target: &Target) -> impl Iterator<Item = &Rule> {
+        self.deny.iter().filter(|rule| {
+            rule.pattern().matches(target) || rule.pattern().matches_dialled_address(target)
+        })
+    }
+}
+
+/// Whether an address rule was written for this sensitive range, and does not merely include it.
+fn stays_within(rule: &Rule, range: IpNet) -> bool {
+    rule.pattern().range().is_none_or(|own| range.contains(&own))
+}
+
+impl Grant {
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// The deciding rule, as written.
+    pub fn rule(&self) -> &str {
+        &self.rule
+    }
+
+    /// Whether only a wildcard matched, which keeps the name from private addresses.
+    pub fn by_wildcard(&self) -> bool {
+        self.by_wildcard
+    }
+
+    /// An exact rule wins over a wildcard, as it lets the name resolve to more.
+    fn best<'a>(target: &Target, rules: impl Iterator<Item = &'a Rule>) -> Option<Self> {
+        let rule = rules.min_by_key(|rule| rule.pattern().is_wildcard())?;
+        let by_wildcard = rule.pattern().is_wildcard();
+        Some(Self { target: target.clone(), rule: rule.to_string(), by_wildcard })
+    }
+}
+
+impl Refusal {
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), rule: None, suggestion: None }
+    }
+
+    fn suggesting(self, suggestion: Option<String>) -> Self {
+        Self { suggestion, ..self }
+    }
+
+    fn denied(rule: &Rule) -> Self {
+        Self { rule: Some(rule.to_string()), ..Self::new(format!("denied by \"{rule}\"")) }
+    }
+
+    fn unlisted(target: &Target) -> Self {
+        // Nobody should be handed a ready command that opens their cloud credentials.
+        if let Host::Address(address) = target.host
+            && let Some((_, kind)) = address::sensitive(address)
+        {
+            return Self::new(format!("{kind} address needs a rule of its own"));
+        }
+        Self::new("no rule allows it").suggesting(Some(host_rule(target)))
+    }
+}
+
+fn host_rule(target: &Target) -> String {
+    match (&target.host, target.port) {
+        (Host::Name(name), 80 | 443) => name.to_string(),
+        _ => target.to_string(),
+    }
+}
+
+/// The method and path come from inside, so only plain ones are offered back as a rule.
+fn request_rule(target: &Target, Request { method, path }: Request<'_>) -> Option<String> {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-_.~%@:+=,".contains(&byte);
+    let usable = method.bytes().all(|byte| byte.is_ascii_uppercase())
+        && path.starts_with('/')
+        && path.len() <= 200
+        && path.bytes().all(plain);
+    usable.then(|| format!("{method} {}{path}", host_rule(target)))
+}

@@ -1,0 +1,81 @@
+//! One entry of an `allow` or `deny` list.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use crate::pattern::split_scheme;
+use crate::{Effect, Pattern, RequestPattern, SyntaxError, invalid};
+
+/// A pattern of hosts, narrowed to some requests if it starts with a method.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    text: String,
+    pattern: Pattern,
+    request: Option<RequestPattern>,
+}
+
+impl Rule {
+    pub fn parse(text: &str, effect: Effect) -> Result<Self, SyntaxError> {
+        let text = text.trim();
+        if text.contains(char::is_control) {
+            return invalid("a rule holds no control characters");
+        }
+        let (method, rest) = match text.split_once(' ') {
+            Some((method, rest)) => (Some(method), rest.trim_start()),
+            None => (None, text),
+        };
+        let (hosts, path) = split_path(rest)?;
+        let pattern = Pattern::parse(hosts, effect)?;
+        let request = match (method, path) {
+            (None, "" | "/") => None,
+            (None, _) => {
+                let path = path.split(['?', '#']).next().unwrap_or_default();
+                let path = path.trim_end_matches("/**").trim_end_matches('/');
+                return invalid(format!(
+                    "a path needs a method: write \"{hosts}\" for the whole host, \
+                     or \"GET {hosts}{path}/**\" for only such requests (* for any method)"
+                ));
+            }
+            (Some(method), "") => Some(RequestPattern::new(method, "/**")?),
+            (Some(method), path) => Some(RequestPattern::new(method, path)?),
+        };
+        Ok(Self { text: text.to_owned(), pattern, request })
+    }
+
+    pub fn pattern(&self) -> &Pattern {
+        &self.pattern
+    }
+
+    pub fn request(&self) -> Option<&RequestPattern> {
+        self.request.as_ref()
+    }
+
+    /// Whether every call that `other` matches, this plainly matches too.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.pattern.covers(&other.pattern)
+            && match (&self.request, &other.request) {
+                (None, _) => true,
+                (Some(own), Some(other)) => own.covers(other),
+                (Some(_), None) => false,
+            }
+    }
+}
+
+/// The rule as it was written.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// Splits at the slash that starts the path. A slash between an address and digits starts a CIDR
+/// prefix instead; a scheme or a port in front of it settles that it is a path.
+fn split_path(text: &str) -> Result<(&str, &str), SyntaxError> {
+    let (scheme, rest) = split_scheme(text)?;
+    let slash_from = |start: usize| text[start..].find('/').map_or(text.len(), |at| start + at);
+    let slash = slash_from(text.len() - rest.len());
+    let is_prefix = scheme.is_none()
+        && text[..slash].trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        && text[slash..].bytes().nth(1).is_some_and(|byte| byte.is_ascii_digit());
+    Ok(text.split_at(if is_prefix { slash_from(slash + 1) } else { slash }))
+}
