@@ -1,1 +1,34 @@
+//! Confines a command: namespaces, a root built from an allowlist, Landlock, seccomp and pid 1.
+//!
+//! The supervisor holds a [`Sandbox`]. The other end is this same binary, executed again as pid 1;
+//! `init.rs` shows the whole confinement in order.
 
+mod channel;
+mod cover;
+mod drops;
+mod error;
+mod file_rules;
+mod init;
+mod netlink;
+mod network;
+mod nftables;
+mod plan;
+mod root;
+mod sandbox;
+mod seccomp;
+mod sys;
+
+pub use channel::Report;
+pub use drops::Drops;
+pub use error::Error;
+pub use plan::{Access, Command, Cover, CoverKind, Mount, MountKind, Network, OWN_FILES, Plan};
+pub use sandbox::{Confined, Sandbox, forwarded_signals};
+
+/// Call this first in `main`. In a process that a [`Sandbox`] started, it does not return.
+pub fn take_over_if_internal() {
+    match std::env::args_os().next() {
+        Some(name) if name.as_encoded_bytes() == init::NAME.to_bytes() => init::main(),
+        Some(name) if name == cover::HELPER_NAME => cover::helper_main(),
+        _ => {}
+    }
+}

@@ -76,6 +76,6 @@ fn split_path(text: &str) -> Result<(&str, &str), SyntaxError> {
     let slash = slash_from(text.len() - rest.len());
     let is_prefix = scheme.is_none()
         && text[..slash].trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-        && text[slash..].bytes().nth(1).is_some_and(|byte| byte.is_ascii_digit());
+        && text.as_bytes().get(slash + 1).is_some_and(u8::is_ascii_digit);
     Ok(text.split_at(if is_prefix { slash_from(slash + 1) } else { slash }))
 }

@@ -1,0 +1,144 @@
+//! Pid 1: it confines itself, starts the command, reaps, and passes signals on.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{self, Pid};
+
+use crate::channel::Channel;
+use crate::error::Step;
+use crate::{
+    Command, Error, Plan, Report, file_rules, forwarded_signals, network, root, seccomp, sys,
+};
+
+pub(crate) const NAME: &CStr = c"sandbox-init";
+
+pub(crate) fn main() -> ! {
+    if process::id() != 1 {
+        eprintln!("sandbox: this program name is reserved for the sandbox's first process");
+        process::exit(125);
+    }
+    // SAFETY: the supervisor leaves the channel as descriptor 3, and nothing here has opened one.
+    let channel = Channel(unsafe { UnixStream::from_raw_fd(3) });
+    match confine(&channel) {
+        Ok((layers, sockets)) => {
+            let fds: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
+            if channel.send(&Ok::<_, Error>(layers), &fds).is_ok() {
+                drop(sockets);
+                let _ = channel.send(&run(&channel).unwrap_or_else(Report::Failed), &[]);
+            }
+        }
+        Err(error) => drop(channel.send(&Err::<(), _>(error), &[])),
+    }
+    // When pid 1 ends, the kernel kills whatever is left in its namespace.
+    process::exit(0)
+}
+
+/// The whole confinement. Returns the layers in force, and the sockets for the supervisor.
+fn confine(channel: &Channel) -> Result<(Vec<String>, Vec<OwnedFd>), Error> {
+    // First, as it is the first use of a capability: a refusal here has a known remedy.
+    unistd::sethostname("sandbox")
+        .step("set the host name")
+        .map_err(Error::blame_namespace_limits)?;
+    let (plan, _) = channel.receive::<Plan>().step("receive the plan")?;
+    let abi = file_rules::usable_abi(plan.max_landlock_abi)?;
+    // Before the root changes: root's own /proc will be read-only, and this writes to /proc/sys.
+    let network = network::set_up(&plan.network)?;
+    root::build(&plan)?;
+    // Everything from here on only takes away.
+    sys::drop_capabilities().step("drop the capabilities")?;
+    prctl::set_no_new_privs().step("give up new privileges")?;
+    // After the mounts: Landlock's rules name the new root's directories, and forbid mounting.
+    file_rules::enforce(&plan, abi)?;
+    seccomp::enforce(abi >= file_rules::SCOPES_ABI)?;
+    // The command has our uid. This keeps it out of our memory and away from the channel.
+    prctl::set_dumpable(false).step("protect the first process")?;
+    nix::fcntl::fcntl(&channel.0, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC))
+        .step("protect the channel")?;
+
+    let namespaces = ["user", "mount", "pid", "net", "ipc", "uts", "cgroup"];
+    let mut layers: Vec<_> = namespaces.map(|name| format!("{name} namespace")).into();
+    layers.extend(["no capabilities", "seccomp", "nftables"].map(String::from));
+    layers.extend(network.logs_drops.then(|| "nflog".to_owned()));
+    layers.push(format!("landlock ABI {abi}"));
+    Ok((layers, network.sockets))
+}
+
+fn run(channel: &Channel) -> Result<Report, Error> {
+    let (command, _) = channel.receive::<Command>().step("receive the command")?;
+    unistd::chdir(&command.directory)
+        .step(format_args!("enter {}", command.directory.display()))?;
+    let inherited_mask = SigSet::thread_get_mask().step("read the signal mask")?;
+    let child_ended = SigSet::from(Signal::SIGCHLD);
+    child_ended.thread_block().step("block SIGCHLD")?;
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    let children = SignalFd::with_flags(&child_ended, flags).step("watch for children")?;
+
+    let mut starter = process::Command::new(&command.program);
+    starter.args(&command.arguments).env_clear().envs(command.environment);
+    // SAFETY: the closure makes one system call, which is safe between fork and exec.
+    unsafe { starter.pre_exec(move || Ok(inherited_mask.thread_set_mask()?)) };
+    let child = match starter.spawn() {
+        Ok(child) => child.id(),
+        Err(error) => return Ok(Report::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL))),
+    };
+    // Only now: one that stayed pending from before the command existed would count as delivered.
+    forwarded_signals().thread_block().step("block signals")?;
+    // A reader sees the end of a pipe when the command closes it, as it would without us.
+    let null = File::open("/dev/null").step("open /dev/null")?;
+    unistd::dup2_stdin(&null)
+        .and(unistd::dup2_stdout(&null))
+        .and(unistd::dup2_stderr(&null))
+        .step("let go of the standard streams")?;
+
+    let status = wait_for(child, channel, &children)?;
+    let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+    while sys::reap(0).is_some() {}
+    Ok(Report::Exited(status))
+}
+
+fn wait_for(child: u32, channel: &Channel, children: &SignalFd) -> Result<u8, Error> {
+    loop {
+        let mut ready =
+            [channel.0.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        poll(&mut ready, PollTimeout::NONE).step("wait for the command")?;
+        if ready[0].any() == Some(true) {
+            let (signal, _) = channel.receive::<i32>().step("hear from the supervisor")?;
+            forward(
+                Signal::try_from(signal).step("pass on a signal")?,
+                Pid::from_raw(child as i32),
+            );
+        }
+        children.read_signal().step("wait for the command")?;
+        while let Some((pid, status)) = sys::reap(libc::WNOHANG | libc::WUNTRACED) {
+            if pid != child {
+                continue;
+            } else if libc::WIFSTOPPED(status) {
+                channel
+                    .send(&Report::Stopped(libc::WSTOPSIG(status)), &[])
+                    .step("report a stop")?;
+            } else if libc::WIFSIGNALED(status) {
+                return Ok(128 + libc::WTERMSIG(status) as u8);
+            } else {
+                return Ok(libc::WEXITSTATUS(status) as u8);
+            }
+        }
+    }
+}
+
+/// The supervisor, pid 1 and the command share a process group. A signal to the group, such as
+/// Ctrl-C, reaches all three, and is pending here. One to the supervisor alone is not.
+fn forward(signal: Signal, child: Pid) {
+    let came_to_the_group = sys::take_pending(signal) == Some(0);
+    if !(came_to_the_group && unistd::getpgid(Some(child)) == unistd::getpgid(None)) {
+        let _ = kill(child, signal);
+    }
+}

@@ -1,0 +1,106 @@
+//! What a sandbox is made of, as plain data that is worked out before anything is mounted.
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The read-only directory inside that holds [`Plan::files`].
+pub const OWN_FILES: &str = "/.sandbox";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// Parents first. `/proc` and `/dev` are always there, and are not listed.
+    pub mounts: Vec<Mount>,
+    /// Names and contents.
+    pub files: Vec<(String, Vec<u8>)>,
+    pub covers: Vec<Cover>,
+    pub network: Network,
+    /// Makes a new kernel behave like an older one.
+    pub max_landlock_abi: Option<i32>,
+}
+
+/// Paths in a plan are absolute and pass through no symbolic link. One that does is refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    pub kind: MountKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MountKind {
+    /// The host's file or directory of the same path.
+    Host(Access),
+    /// Another directory of the host, writable.
+    Private(#[serde(with = "any_path")] PathBuf),
+    /// An empty, writable directory that ends with the run.
+    Scratch,
+    /// A symbolic link with this target.
+    Link(#[serde(with = "any_path")] PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Takes something away from a path inside a mount. A path that does not exist needs no cover.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cover {
+    pub kind: CoverKind,
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+}
+
+/// Ordered as they are applied: once a path is hidden, what lies under it cannot be pinned.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum CoverKind {
+    /// It cannot be renamed or removed.
+    Pin,
+    ReadOnly,
+    /// One of [`Plan::files`] stands in its place.
+    Replace(String),
+    /// An empty, read-only file or directory stands in its place.
+    Hide,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Network {
+    /// nftables JSON.
+    pub ruleset: String,
+    pub own_v4: Ipv4Addr,
+    pub own_v6: Ipv6Addr,
+    pub dns: Ipv4Addr,
+    /// Where the ruleset sends captured connections, on loopback.
+    pub capture_port: u16,
+    /// Loopback ports that the ruleset captures, which no client may get as its own.
+    pub reserved_ports: Vec<u16>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Command {
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    #[serde(with = "any_path")]
+    pub directory: PathBuf,
+}
+
+/// serde's own way with a path refuses one that is not UTF-8.
+mod any_path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(deserializer).map(PathBuf::from)
+    }
+}

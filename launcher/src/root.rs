@@ -1,0 +1,193 @@
+//! Builds the new root from a plan's mounts.
+
+use std::ffi::CStr;
+use std::fs::{self, DirBuilder};
+use std::io::{stderr, stdin, stdout};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat, umask};
+use nix::unistd::{self, Uid, UnlinkatFlags};
+
+use crate::error::Step;
+use crate::sys::{self, NO_DEVICES, NO_EXEC, NO_SUID, READ_ONLY};
+use crate::{Access, Cover, CoverKind, Error, MountKind, OWN_FILES, Plan, cover};
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+
+/// Something ready to be put at a path of the new root.
+enum Piece {
+    Mount(OwnedFd),
+    Link(PathBuf),
+}
+
+pub(crate) fn build(plan: &Plan) -> Result<(), Error> {
+    let inherited_umask = umask(Mode::empty());
+    // What the host mounts later must not appear inside, where nothing would restrict it.
+    mount::<str, _, str, str>(None, "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)
+        .step("detach from the host's mounts")
+        .map_err(Error::blame_namespace_limits)?;
+    let mut pieces = kernel_pieces()?;
+    for entry in &plan.mounts {
+        let piece = match &entry.kind {
+            MountKind::Host(Access::Read) => from_host(&entry.path, READ_ONLY | NO_DEVICES)?,
+            MountKind::Host(Access::Write) => from_host(&entry.path, NO_DEVICES)?,
+            MountKind::Private(source) => from_host(source, NO_DEVICES)?,
+            MountKind::Scratch => Piece::Mount(tmpfs(c"1777")?),
+            MountKind::Link(target) => Piece::Link(target.clone()),
+        };
+        pieces.push((entry.path.clone(), piece));
+    }
+
+    // The host's tree goes before anything is placed, so no later path can lead into it.
+    let root = tmpfs(c"0755")?;
+    open_path("/")
+        .and_then(|old| sys::attach(&root, old))
+        .and_then(|()| unistd::fchdir(&root))
+        .and_then(|()| unistd::pivot_root(".", "."))
+        .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
+        .and_then(|()| unistd::chdir("/"))
+        .step("change to the new root")?;
+
+    for (path, piece) in &pieces {
+        place(&root, path, piece).step(format_args!("mount {}", path.display())).map_err(|error| {
+            let remedy = "a link or a file is in the way, probably left in the private home by an \
+                          earlier run: remove it there (`sandbox policy show` gives the place)";
+            error.remedy_for(&[libc::ELOOP, libc::ENOTDIR, libc::EISDIR, libc::EINVAL], remedy)
+        })?;
+    }
+    write_own_files(plan).step(format_args!("fill {OWN_FILES}"))?;
+    cover::prepare()?;
+    sys::seal(&root).step("make the root read-only")?;
+    if Uid::effective().is_root() {
+        cover::apply(&owner_only_proc_files().step("list /proc")?)?;
+    }
+    cover::apply(&plan.covers)?;
+    umask(inherited_umask);
+    Ok(())
+}
+
+/// Opens a path without following any link. A link as its last part is opened itself.
+pub(crate) fn open_path(path: impl AsRef<Path>) -> nix::Result<OwnedFd> {
+    open_at(AT_FDCWD, path.as_ref(), OFlag::O_NOFOLLOW)
+}
+
+pub(crate) fn is_directory(fd: impl AsFd) -> nix::Result<bool> {
+    Ok(fstat(fd)?.st_mode & libc::S_IFMT == libc::S_IFDIR)
+}
+
+pub(crate) fn tmpfs(mode: &CStr) -> Result<OwnedFd, Error> {
+    sys::new_mount(c"tmpfs", &[(c"mode", mode)], NO_SUID | NO_DEVICES).step("make a tmpfs")
+}
+
+/// Opens the entry that a mount will sit on, and makes it first if need be.
+pub(crate) fn mount_point(parent: impl AsFd, name: &Path, directory: bool) -> nix::Result<OwnedFd> {
+    match open_at(&parent, name, OFlag::empty()) {
+        Err(Errno::ENOENT) => {}
+        other => return other,
+    }
+    let made = match directory {
+        true => mkdirat(&parent, name, Mode::from_bits_truncate(0o755)),
+        false => mknodat(&parent, name, SFlag::S_IFREG, Mode::from_bits_truncate(0o644), 0),
+    };
+    match made {
+        // Another run of the same project may have made it meanwhile.
+        Ok(()) | Err(Errno::EEXIST) => open_at(parent, name, OFlag::empty()),
+        Err(errno) => Err(errno),
+    }
+}
+
+fn open_at(parent: impl AsFd, path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
+    let how = OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC);
+    openat2(parent, path, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
+}
+
+fn from_host(path: &Path, attributes: u64) -> Result<Piece, Error> {
+    open_at(AT_FDCWD, path, OFlag::empty())
+        .and_then(|source| sys::copy_tree(source, attributes | NO_SUID))
+        .map(Piece::Mount)
+        .step(format_args!("take {} into the sandbox", path.display()))
+}
+
+/// `/proc` and `/dev`.
+fn kernel_pieces() -> Result<Vec<(PathBuf, Piece)>, Error> {
+    // Much of /proc asks only for uid 0, not for a capability.
+    let for_root = if Uid::effective().is_root() { READ_ONLY } else { 0 };
+    let proc = sys::new_mount(c"proc", &[], for_root | NO_SUID | NO_DEVICES | NO_EXEC)
+        .step("mount a new /proc")
+        .map_err(|error| {
+            let remedy = "parts of the present /proc are masked, as containers do. For Docker, add \
+                          --security-opt systempaths=unconfined; for Podman, --security-opt unmask=ALL";
+            error.remedy_for(&[libc::EPERM], remedy)
+        })?;
+    let options = [(c"ptmxmode", c"0666"), (c"mode", c"0620")];
+    let terminals =
+        sys::new_mount(c"devpts", &options, NO_SUID | NO_EXEC).step("mount /dev/pts")?;
+    let mut pieces = vec![
+        ("/proc".into(), Piece::Mount(proc)),
+        ("/dev/pts".into(), Piece::Mount(terminals)),
+        ("/dev/shm".into(), Piece::Mount(tmpfs(c"1777")?)),
+    ];
+    // Read-only stops chmod on the host's node, and not writing to the device.
+    for path in DEVICES.map(|name| Path::new("/dev").join(name)) {
+        pieces.push((path.clone(), from_host(&path, READ_ONLY)?));
+    }
+    // The terminal needs some name inside, for ttyname(3).
+    let terminal =
+        unistd::ttyname(stdin()).or(unistd::ttyname(stdout())).or(unistd::ttyname(stderr()));
+    if let Ok(path) = terminal {
+        pieces.push(("/dev/console".into(), from_host(&path, READ_ONLY)?));
+    }
+    pieces.extend(DEVICE_LINKS.map(|(link, target)| (link.into(), Piece::Link(target.into()))));
+    Ok(pieces)
+}
+
+/// Walks by descriptor, as part of the way may lie in the private home, which a sandbox can write.
+fn place(root: &OwnedFd, path: &Path, piece: &Piece) -> nix::Result<()> {
+    let mut names = path.strip_prefix("/").or(Err(Errno::EINVAL))?.iter().map(Path::new);
+    let name = names.next_back().ok_or(Errno::EINVAL)?;
+    let start = open_at(root, Path::new("."), OFlag::empty())?;
+    let parent = names.try_fold(start, |parent, name| mount_point(parent, name, true))?;
+    match piece {
+        Piece::Mount(mount) => sys::attach(mount, mount_point(parent, name, is_directory(mount)?)?),
+        Piece::Link(target) => {
+            match readlinkat(&parent, name) {
+                Ok(old) if old == target.as_os_str() => return Ok(()),
+                Ok(_) => unistd::unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir)?,
+                Err(_) => {}
+            }
+            unistd::symlinkat(target, &parent, name)
+        }
+    }
+}
+
+fn write_own_files(plan: &Plan) -> std::io::Result<()> {
+    DirBuilder::new().mode(0o755).create(OWN_FILES)?;
+    plan.files.iter().try_for_each(|(name, contents)| {
+        let path = Path::new(OWN_FILES).join(name);
+        fs::write(&path, contents)?;
+        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o644))
+    })
+}
+
+fn owner_only_proc_files() -> std::io::Result<Vec<Cover>> {
+    let mut covers = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        let entry = entry?;
+        if entry.metadata()?.mode() & libc::S_IROTH == 0 {
+            covers.push(Cover { kind: CoverKind::Hide, path: entry.path() });
+        }
+    }
+    Ok(covers)
+}

@@ -1,0 +1,161 @@
+//! The supervisor's side of a sandbox.
+
+use std::convert::Infallible;
+use std::ffi::CStr;
+use std::net::{TcpListener, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::{fs, io};
+
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getsockname};
+use nix::sys::stat::fstat;
+use nix::sys::wait::waitpid;
+use nix::unistd::{Gid, Pid, Uid, execve};
+
+use crate::channel::Channel;
+use crate::error::Step;
+use crate::{Command, Cover, Drops, Error, Plan, Report, cover, init, sys};
+
+const NAMESPACES: i32 = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+
+/// A set of namespaces and their pid 1. Dropping it ends every process in them.
+pub struct Sandbox {
+    pid: Pid,
+    pidfd: OwnedFd,
+    channel: Channel,
+}
+
+/// What a sandbox hands out once every layer is in force.
+pub struct Confined {
+    pub layers: Vec<String>,
+    /// Listeners for captured connections, one for each address family.
+    pub captured: Vec<TcpListener>,
+    pub dns_udp: UdpSocket,
+    pub dns_tcp: TcpListener,
+    pub drops: Drops,
+}
+
+/// The signals that the supervisor should block and pass to [`Sandbox::signal`].
+pub fn forwarded_signals() -> SigSet {
+    use Signal::*;
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT]
+        .into_iter()
+        .collect()
+}
+
+impl Sandbox {
+    /// Makes the namespaces. Call it before any thread starts and before any secret is read.
+    pub fn new() -> Result<Self, Error> {
+        check_standard_streams()?;
+        let step = "create the namespaces";
+        // The directory has two links of its own, and one for each thread.
+        if nix::sys::stat::stat("/proc/self/task").step("read /proc")?.st_nlink > 3 {
+            return Err(Error::new(step, "this process already has several threads"));
+        }
+        // SAFETY: the default action runs no handler. Were SIGCHLD ignored, as a caller can leave
+        // it, no exit status could be collected.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.step(step)?;
+        let (ours, theirs) = UnixStream::pair().step(step)?;
+        let (uid, gid) = (Uid::effective(), Gid::effective());
+        // SAFETY: there is one thread, as checked above, and the child executes or exits below.
+        match unsafe { sys::fork_into(NAMESPACES) }.step(step) {
+            Ok(Some((pid, pidfd))) => Ok(Self { pid, pidfd, channel: Channel(ours) }),
+            Ok(None) => {
+                let Err(error) = become_init(&theirs, uid, gid);
+                let _ = Channel(theirs).send(&Err::<(), _>(error.blame_namespace_limits()), &[]);
+                // SAFETY: it ends the process without running the parent's destructors.
+                unsafe { libc::_exit(125) }
+            }
+            Err(error) => Err(error.blame_namespace_limits()),
+        }
+    }
+
+    /// Starts on the plan. The caller can do other work until it needs [`Sandbox::confined`].
+    pub fn confine(&self, plan: &Plan) {
+        // This fails only when pid 1 has failed first, and its own account is the better one.
+        let _ = self.channel.send(plan, &[]);
+    }
+
+    pub fn confined(&self) -> Result<Confined, Error> {
+        let step = "hear from the sandbox's first process";
+        let (answer, fds) = self.channel.receive::<Result<Vec<String>, Error>>().step(step)?;
+        let (layers, mut fds) = (answer?, fds.into_iter());
+        let mut next = || fds.next().ok_or_else(|| Error::new(step, "a socket is missing"));
+        let (drops, dns_udp, dns_tcp) =
+            (Drops::new(next()?, next()?), next()?.into(), next()?.into());
+        Ok(Confined { layers, drops, dns_udp, dns_tcp, captured: fds.map(Into::into).collect() })
+    }
+
+    pub fn start(&self, command: &Command) -> Result<(), Error> {
+        self.channel.send(command, &[]).step("start the command")
+    }
+
+    /// Passes a signal on to the command, unless it has had the same one through its group.
+    pub fn signal(&self, signal: i32) {
+        // If pid 1 is gone, `report` says so.
+        let _ = self.channel.send(&signal, &[]);
+    }
+
+    /// Waits for the next report. The sandbox's descriptor is readable when one is ready.
+    pub fn report(&self) -> Result<Report, Error> {
+        Ok(self.channel.receive().step("hear from the sandbox's first process")?.0)
+    }
+
+    /// Adds covers to a running sandbox, and returns those that were not in place.
+    pub fn cover(&self, covers: &[Cover]) -> Result<Vec<Cover>, Error> {
+        cover::from_outside(self.pidfd.as_fd(), covers)
+    }
+}
+
+impl AsFd for Sandbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.0.as_fd()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // The pid is ours until it is reaped, and pid 1 is reaped only after all the others.
+        let _ = kill(self.pid, Signal::SIGKILL);
+        let _ = waitpid(self.pid, None);
+    }
+}
+
+/// Runs in the copy of the supervisor, and replaces it: the copy has the host's environment.
+fn become_init(channel: &UnixStream, uid: Uid, gid: Gid) -> Result<Infallible, Error> {
+    prctl::set_pdeathsig(Signal::SIGKILL).step("tie the sandbox to the supervisor")?;
+    fs::write("/proc/self/setgroups", "deny")
+        .and_then(|()| fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
+        .step("map the user into the namespace")?;
+    let needed = [sys::CAP_DAC_OVERRIDE, sys::CAP_SETPCAP, sys::CAP_NET_ADMIN, sys::CAP_SYS_ADMIN];
+    sys::keep_capabilities(&needed).step("keep the namespace's capabilities")?;
+    sys::inherit_only(channel.as_raw_fd()).step("close inherited descriptors")?;
+    execve::<_, &CStr>(c"/proc/self/exe", &[init::NAME], &[]).step("execute the first process")
+}
+
+/// Descriptors 0 to 2 go inside as they are, so none may be a way to the host's files or network.
+fn check_standard_streams() -> Result<(), Error> {
+    let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
+    for (name, fd) in
+        [("input", stdin.as_fd()), ("output", stdout.as_fd()), ("error", stderr.as_fd())]
+    {
+        let step = format!("pass standard {name} to the command");
+        let family = || getsockname::<SockaddrStorage>(fd.as_raw_fd()).ok()?.family();
+        let what = match fstat(fd).step(&step)?.st_mode & libc::S_IFMT {
+            libc::S_IFDIR => "it is a directory",
+            libc::S_IFSOCK if family() != Some(AddressFamily::Unix) => "it is a network socket",
+            _ => continue,
+        };
+        return Err(Error::new(step, what).remedy("use a terminal, a pipe or a file"));
+    }
+    Ok(())
+}
