@@ -138,6 +138,20 @@ impl Network {
 }
 
 impl Body {
+    /// Every field that holds free text.
+    pub fn texts(&mut self) -> impl Iterator<Item = &mut String> {
+        let texts: Vec<_> = match self {
+            Self::Run(run) => run.command.iter_mut().chain(&mut run.error).collect(),
+            Self::Network(Network { host, method, path, reason, suggestion, .. }) => {
+                [host, method, path, reason, suggestion].into_iter().flatten().collect()
+            }
+            Self::Result(outcome) => outcome.error.iter_mut().collect(),
+            Self::File(file) => [&mut file.path].into_iter().chain(&mut file.reason).collect(),
+            Self::Other => Vec::new(),
+        };
+        texts.into_iter()
+    }
+
     pub fn action(&self) -> Option<Action> {
         match self {
             Self::Network(Network { action, .. }) | Self::File(FileEvent { action, .. }) => {

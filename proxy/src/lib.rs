@@ -1,1 +1,187 @@
+//! Serves the listening sockets of a sandbox: answers its DNS questions, and decides, logs and
+//! carries its connections.
 
+#![forbid(unsafe_code)]
+
+mod authority;
+mod body;
+mod connection;
+mod dial;
+mod dns;
+mod exchange;
+mod failure;
+mod headers;
+mod journal;
+mod names;
+mod opening;
+mod packet;
+mod pool;
+mod roots;
+mod session;
+mod tunnel;
+
+use std::io;
+use std::net::{TcpListener, UdpSocket};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use netpolicy::Policy;
+use secrets::Vault;
+use tokio::net::unix::pipe::Receiver;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+
+pub use authority::Authority;
+pub use journal::{BlockedCall, Journal, Tally};
+pub use roots::Roots;
+
+const MOST_CONNECTIONS: u32 = 4096;
+/// How long data that a command sent just before it ended may take to leave.
+const DRAIN: Duration = Duration::from_secs(2);
+
+pub struct Proxy {
+    policy: Policy,
+    vault: Arc<Vault>,
+    journal: Arc<Journal>,
+    authority: Authority,
+    roots: Roots,
+    allow_command: String,
+    names: names::Names,
+    lookups: dns::Lookups,
+    dialler: dial::Dialler,
+    pool: pool::Pool,
+    greeters: connection::Greeters,
+    slots: Arc<Semaphore>,
+    ended: watch::Sender<bool>,
+}
+
+pub struct Config {
+    pub policy: Policy,
+    pub vault: Arc<Vault>,
+    pub journal: Arc<Journal>,
+    pub authority: Authority,
+    pub roots: Roots,
+    /// What the user types in front of a rule to add it.
+    pub allow_command: String,
+}
+
+/// The sockets that the sandbox's traffic arrives on.
+pub struct Listeners {
+    pub captured: Vec<TcpListener>,
+    pub dns_udp: UdpSocket,
+    pub dns_tcp: TcpListener,
+}
+
+impl Proxy {
+    pub fn new(config: Config) -> Arc<Self> {
+        let Config { policy, vault, journal, authority, roots, allow_command } = config;
+        Arc::new(Self {
+            policy,
+            vault,
+            journal,
+            authority,
+            roots,
+            allow_command,
+            names: Default::default(),
+            lookups: Default::default(),
+            dialler: Default::default(),
+            pool: Default::default(),
+            greeters: Default::default(),
+            slots: Arc::new(Semaphore::new(MOST_CONNECTIONS as usize)),
+            ended: watch::Sender::new(false),
+        })
+    }
+
+    /// Serves until [`Proxy::end`] is called, and then until all that was sent has been handled.
+    pub async fn serve(self: Arc<Self>, listeners: Listeners) -> io::Result<()> {
+        let mut loops = JoinSet::new();
+        for listener in listeners.captured {
+            loops.spawn(self.clone().accept(listener, connection::serve));
+        }
+        loops.spawn(self.clone().accept(listeners.dns_tcp, dns::serve_stream));
+        let (proxy, socket) = (self.clone(), listeners.dns_udp);
+        socket.set_nonblocking(true)?;
+        loops.spawn(
+            async move { proxy.pump(&socket, || dns::serve_datagram(&proxy, &socket)).await },
+        );
+        while let Some(result) = loops.join_next().await {
+            result??;
+        }
+        // No timer starts when no connection is open, so that a run ends at once.
+        if self.slots.available_permits() < MOST_CONNECTIONS as usize {
+            let _ = tokio::time::timeout(DRAIN, self.slots.acquire_many(MOST_CONNECTIONS)).await;
+        }
+        self.lookups.settle_all(&self.journal);
+        Ok(())
+    }
+
+    /// Says that no process is left in the sandbox.
+    pub fn end(&self) {
+        self.ended.send_replace(true);
+    }
+
+    /// Logs a packet that the ruleset dropped, given from its IP header on.
+    pub fn log_dropped(&self, packet: &[u8]) {
+        packet::log(self, packet);
+    }
+
+    /// Calls `step` whenever `source` is readable, until it would block after [`Proxy::end`].
+    async fn pump(
+        &self,
+        source: &impl AsFd,
+        mut step: impl FnMut() -> io::Result<()>,
+    ) -> io::Result<()> {
+        // tokio's own sockets would not try again at the end, when they have seen no readiness yet.
+        // This type is its safe way to wait on any descriptor.
+        let readiness = Receiver::from_owned_fd_unchecked(source.as_fd().try_clone_to_owned()?)?;
+        loop {
+            let ended = *self.ended.borrow();
+            match step() {
+                Ok(()) => tokio::task::coop::consume_budget().await,
+                Err(_) if ended => return Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => tokio::select! {
+                    ready = readiness.readable() => drop(readiness.try_io(|| ready.and(Err::<(), _>(error)))),
+                    () = self.ended() => {}
+                },
+                // Out of descriptors or memory, which passes as connections close.
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    }
+
+    async fn accept<F>(
+        self: Arc<Self>,
+        listener: TcpListener,
+        serve: fn(Arc<Self>, tokio::net::TcpStream, Option<Slot>) -> F,
+    ) -> io::Result<()>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        listener.set_nonblocking(true)?;
+        let step = || {
+            let (stream, _) = listener.accept()?;
+            stream.set_nonblocking(true)?;
+            let slot = self.slots.clone().try_acquire_owned().ok();
+            tokio::spawn(serve(self.clone(), tokio::net::TcpStream::from_std(stream)?, slot));
+            Ok(())
+        };
+        self.pump(&listener, step).await
+    }
+
+    async fn ended(&self) {
+        let _ = self.ended.subscribe().wait_for(|&ended| ended).await;
+    }
+}
+
+/// One of the connections that a run may have open at a time.
+type Slot = tokio::sync::OwnedSemaphorePermit;
+
+fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// A panic in one connection's task must not stop the others.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

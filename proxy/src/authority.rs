@@ -1,0 +1,84 @@
+//! The run's certificate authority. Its key is never written anywhere.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use netpolicy::Host;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use time::{Duration, OffsetDateTime};
+
+use crate::{cryptography, lock};
+
+const MOST_CACHED: usize = 1024;
+
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    configs: Mutex<HashMap<Host, Arc<ServerConfig>>>,
+}
+
+impl Authority {
+    pub fn new(run: &str) -> io::Result<Self> {
+        let make = || {
+            let mut params = params(Vec::new(), &format!("sandbox run {run}"))?;
+            params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+            params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+            CertifiedIssuer::self_signed(params, KeyPair::generate()?)
+        };
+        Ok(Self { issuer: make().map_err(io::Error::other)?, configs: Mutex::default() })
+    }
+
+    pub fn certificate_pem(&self) -> String {
+        self.issuer.pem()
+    }
+
+    /// What it takes to answer a client as `host`.
+    pub(crate) fn server_config(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
+        let mut configs = lock(&self.configs);
+        if let Some(config) = configs.get(host) {
+            return Ok(config.clone());
+        }
+        let config = Arc::new(self.issue(host).map_err(io::Error::other)?);
+        if configs.len() >= MOST_CACHED {
+            configs.clear();
+        }
+        configs.insert(host.clone(), config.clone());
+        Ok(config)
+    }
+
+    fn issue(&self, host: &Host) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
+        let mut names = vec![host.to_string()];
+        if *host == Host::Localhost {
+            names.extend(["127.0.0.1".into(), "::1".into()]);
+        }
+        // Strict X.509 checks, which Python makes by default, want each of these stated.
+        let mut params = params(names, "sandbox proxy")?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let key = KeyPair::generate()?;
+        let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        let mut config = ServerConfig::builder_with_provider(cryptography())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Ok(config)
+    }
+}
+
+fn params(names: Vec<String>, common_name: &str) -> Result<CertificateParams, rcgen::Error> {
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = OffsetDateTime::now_utc() - Duration::days(1);
+    params.not_after = params.not_before + Duration::days(365);
+    Ok(params)
+}

@@ -1,0 +1,121 @@
+//! Bodies as they stream through: counted, and scrubbed where a secret could be in them.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use lens::Outcome;
+use secrets::Scrubber;
+
+use crate::failure::describe;
+use crate::journal::Permit;
+
+#[derive(Default)]
+pub(crate) struct Payload {
+    ready: VecDeque<Result<Frame<Bytes>, hyper::Error>>,
+    source: Option<Source>,
+}
+
+struct Source {
+    body: Incoming,
+    permit: Arc<Permit>,
+    counter: fn(&mut Outcome) -> &mut u64,
+    scrubber: Option<Scrubber>,
+}
+
+impl Payload {
+    pub fn text(text: String) -> Self {
+        let frame = (!text.is_empty()).then(|| Ok(Frame::data(text.into())));
+        Self { ready: frame.into_iter().collect(), source: None }
+    }
+
+    pub fn request(body: Incoming, permit: Arc<Permit>) -> Self {
+        Self::of(Source {
+            body,
+            permit,
+            counter: |outcome| &mut outcome.bytes_sent,
+            scrubber: None,
+        })
+    }
+
+    pub fn response(body: Incoming, permit: Arc<Permit>, scrubber: Option<Scrubber>) -> Self {
+        Self::of(Source { body, permit, counter: |outcome| &mut outcome.bytes_received, scrubber })
+    }
+
+    fn of(source: Source) -> Self {
+        Self { ready: VecDeque::new(), source: (!source.body.is_end_stream()).then_some(source) }
+    }
+}
+
+impl Body for Payload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+        let Self { ready, source: slot } = &mut *self;
+        while ready.is_empty()
+            && let Some(source) = slot
+        {
+            let mut pass =
+                |data: Bytes| ready.extend((!data.is_empty()).then(|| Ok(Frame::data(data))));
+            match ready!(Pin::new(&mut source.body).poll_frame(cx))
+                .map(|frame| frame.map(Frame::into_data))
+            {
+                Some(Ok(Ok(data))) => {
+                    *(source.counter)(&mut source.permit.outcome()) += data.len() as u64;
+                    pass(match &mut source.scrubber {
+                        Some(scrubber) => scrubber.push(data),
+                        None => data,
+                    });
+                }
+                Some(Err(error)) => {
+                    source.permit.fail(describe(&error));
+                    ready.push_back(Err(error));
+                    *slot = None;
+                    // hyper drops what it has not flushed when it meets an error. Let it flush.
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                last => {
+                    let mut trailers = last.and_then(|last| last.ok()?.err()?.into_trailers().ok());
+                    if let Some(scrubber) = &mut source.scrubber {
+                        pass(scrubber.finish());
+                        trailers.iter_mut().for_each(|trailers| scrubber.headers(trailers));
+                    }
+                    ready.extend(trailers.map(|trailers| Ok(Frame::trailers(trailers))));
+                    *slot = None;
+                }
+            }
+        }
+        Poll::Ready(ready.pop_front())
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ready.is_empty() && self.source.is_none()
+    }
+
+    /// A forwarded body's length is for its own Content-Length header to tell, if it kept one.
+    fn size_hint(&self) -> SizeHint {
+        let lengths =
+            self.ready.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64);
+        if self.source.is_some() {
+            SizeHint::default()
+        } else {
+            SizeHint::with_exact(lengths.sum())
+        }
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        if let Some(count @ 1..) = self.scrubber.as_ref().map(Scrubber::count) {
+            self.permit.outcome().scrubbed = Some(count);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! One captured connection: decides whether it is tunnelled, read as HTTP, or refused.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use netpolicy::{Grant, Host, Reach, Refusal, Target};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::journal::call;
+use crate::opening::{Client, HANDSHAKE_PATIENCE, Opening};
+use crate::session::{Mode, Session};
+use crate::tunnel::Tunnel;
+use crate::{MOST_CONNECTIONS, Proxy, Slot, lock};
+
+/// FTP, SSH, Telnet, SMTP, POP3, IMAP, submission and MySQL.
+const GREETING_PORTS: [u16; 8] = [21, 22, 23, 25, 110, 143, 587, 3306];
+
+/// The targets that have spoken first in this run.
+#[derive(Default)]
+pub(crate) struct Greeters(Mutex<HashSet<Target>>);
+
+enum Route {
+    Tunnel(Grant),
+    Requests,
+    Refuse(Refusal),
+}
+
+pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slot>) {
+    let Ok(dialled) = stream.local_addr() else { return };
+    let _ = stream.set_nodelay(true);
+    let mut client = Client { stream, seen: BytesMut::new() };
+    let host = proxy.names.host(dialled.ip());
+    let target = Target { host: host.clone().unwrap_or(dialled.ip().into()), port: dialled.port() };
+    proxy.lookups.dialled(&target.host);
+    let Some(slot) = slot else {
+        let refusal = Refusal::new(format!("{MOST_CONNECTIONS} connections are open already"));
+        proxy.journal.block(call("tcp", &target), &refusal);
+        return client.reset();
+    };
+    let reach = match host {
+        Some(_) => proxy.policy.decide_connection(&target),
+        None => Err(Refusal::new("this stand-in address belongs to no name in this run")),
+    };
+    let opened = !matches!(reach, Ok(Reach::Whole(_)))
+        || proxy.vault.concerns(&target)
+        || proxy.policy.inspects(&target);
+
+    // A client that stays silent may be waiting for the server, so a tunnel is dialled for it.
+    // What it sends later is looked at all the same.
+    let mut early = None;
+    if timeout(grace(&proxy, &target, opened), client.spoke()).await.is_err() {
+        match &reach {
+            Ok(Reach::Whole(grant) | Reach::ExceptRequests(grant)) => {
+                let Ok(tunnel) = Tunnel::open(&proxy, "tcp", grant.clone()).await else {
+                    return client.reset();
+                };
+                match tunnel.until_client_speaks(&mut client).await {
+                    Ok(true) => drop(lock(&proxy.greeters.0).insert(target.clone())),
+                    Ok(false) => {}
+                    Err(()) => return client.reset(),
+                }
+                early = Some(tunnel);
+            }
+            Ok(Reach::OnlyRequests) => drop(timeout(HANDSHAKE_PATIENCE, client.spoke()).await),
+            Err(_) => {}
+        }
+    }
+
+    let opening = client.opening(target.port == 80).await;
+    let protocol =
+        if matches!(opening, Opening::Tls { .. } | Opening::MalformedTls) { "tls" } else { "tcp" };
+    let mode = match route(reach, opened, &target, &opening) {
+        Route::Tunnel(grant) => {
+            let tunnel = match early.take() {
+                Some(tunnel) => Ok(tunnel),
+                None => Tunnel::open(&proxy, protocol, grant).await,
+            };
+            match tunnel {
+                Ok(tunnel) => return tunnel.carry(&proxy, client).await,
+                Err(failure) => Mode::Explain(failure),
+            }
+        }
+        Route::Requests => Mode::Forward,
+        Route::Refuse(refusal) => Mode::Refuse(refusal),
+    };
+    drop(early);
+    match opening {
+        Opening::Http { http2 } => {
+            Session::new(proxy, target, false, mode, slot).serve(client, http2).await
+        }
+        Opening::Tls { sni } => {
+            let name = sni.and_then(|sni| sni.parse().ok()).unwrap_or(target.host.clone());
+            Session::new(proxy, target, true, mode, slot).serve_tls(client, &name).await;
+        }
+        _ => {
+            if let Mode::Refuse(refusal) = mode {
+                proxy.journal.block(call(protocol, &target), &refusal);
+            }
+            client.reset();
+        }
+    }
+}
+
+/// How long the client has to speak first. Hearing it first spares a connection that a refusal or
+/// an opened TLS session would not use.
+fn grace(proxy: &Proxy, target: &Target, opened: bool) -> Duration {
+    if GREETING_PORTS.contains(&target.port) || lock(&proxy.greeters.0).contains(target) {
+        Duration::ZERO
+    } else if opened || [80, 443].contains(&target.port) {
+        Duration::from_secs(1)
+    } else {
+        Duration::from_millis(100)
+    }
+}
+
+fn route(reach: Result<Reach, Refusal>, opened: bool, target: &Target, opening: &Opening) -> Route {
+    let refuse = |reason: &str| Route::Refuse(Refusal::new(reason));
+    let grant = match reach {
+        Ok(Reach::Whole(grant) | Reach::ExceptRequests(grant)) => Some(grant),
+        Ok(Reach::OnlyRequests) => None,
+        Err(refusal) => return Route::Refuse(refusal),
+    };
+    match (opening, grant) {
+        (Opening::MalformedTls, _) => refuse("malformed TLS"),
+        (Opening::Tls { sni: None }, _) if matches!(target.host, Host::Name(_)) => {
+            refuse("the TLS hello names no server")
+        }
+        (Opening::Tls { sni: Some(sni) }, _) if sni.parse().as_ref() != Ok(&target.host) => {
+            refuse(&format!("the TLS server name {sni} is not the host that was dialled"))
+        }
+        (Opening::Tls { .. } | Opening::Other, Some(grant)) if !opened => Route::Tunnel(grant),
+        (Opening::Tls { .. } | Opening::Http { .. }, _) => Route::Requests,
+        // No HTTP server takes either of these for a request.
+        (Opening::Ssh | Opening::Nothing, Some(grant)) => Route::Tunnel(grant),
+        _ => refuse(
+            "this host has a secret, a request rule or inspect, so only HTTP may be sent to it",
+        ),
+    }
+}

@@ -1,0 +1,140 @@
+//! Resolves an allowed name, checks its addresses, and dials those same addresses.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use hickory_proto::op::Query;
+use hickory_proto::rr::{Name, RecordType};
+use hickory_resolver::config::{LookupIpStrategy, ResolveHosts};
+use hickory_resolver::{Hosts, Resolver, TokioResolver};
+use netpolicy::{Host, HostName, Policy, Provenance};
+use nix::sys::socket::{setsockopt, sockopt};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::failure::Failure;
+use crate::journal::Permit;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The head start of each address over the next (RFC 8305).
+const STAGGER: Duration = Duration::from_millis(250);
+
+/// The host's configuration is read on first use.
+#[derive(Default)]
+pub(crate) struct Dialler {
+    hosts_file: OnceLock<Hosts>,
+    resolver: OnceLock<Result<TokioResolver, Failure>>,
+}
+
+impl Dialler {
+    pub async fn dial(&self, policy: &Policy, permit: &Permit) -> Result<TcpStream, Failure> {
+        let target = permit.grant().target();
+        let addresses = match &target.host {
+            Host::Address(address) => vec![*address],
+            Host::Localhost => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+            Host::Name(name) => self.checked_addresses(policy, permit, name).await?,
+        };
+        let connected = timeout(PATIENCE, connect_any(addresses, target.port)).await;
+        let stream = connected.unwrap_or(Err(io::ErrorKind::TimedOut.into())).and_then(|stream| {
+            stream.set_nodelay(true)?;
+            // No idle limit applies, so this is what notices a peer that has vanished.
+            setsockopt(&stream, sockopt::KeepAlive, &true)?;
+            setsockopt(&stream, sockopt::TcpKeepIdle, &60)?;
+            Ok(stream)
+        });
+        stream.map_err(|error| Failure::upstream("cannot connect", &error))
+    }
+
+    async fn checked_addresses(
+        &self,
+        policy: &Policy,
+        permit: &Permit,
+        name: &HostName,
+    ) -> Result<Vec<IpAddr>, Failure> {
+        let mut query = Name::from_ascii(name.as_str()).map_err(|error| unresolved(&error))?;
+        let pinned = policy.pins.get(name).cloned().unwrap_or_else(|| self.in_hosts_file(&query));
+        let own_addresses;
+        let (mut addresses, provenance) = if pinned.is_empty() {
+            // With a search domain appended, a dotted name would be one that no rule allows.
+            query.set_fqdn(name.as_str().contains('.'));
+            own_addresses = own_addresses_now().map_err(|error| unresolved(&error))?;
+            (self.in_dns(query).await?, Provenance::Dns { own_addresses: &own_addresses })
+        } else {
+            (pinned, Provenance::Pinned)
+        };
+        let mut refusal = None;
+        addresses.retain(|&address| {
+            let checked = policy.check_address(permit.grant(), address, provenance);
+            checked.map_err(|refused| refusal.get_or_insert(refused)).is_ok()
+        });
+        match refusal {
+            Some(refusal) if addresses.is_empty() => {
+                permit.revoke(&refusal);
+                Err(Failure::Blocked(refusal))
+            }
+            _ => Ok(addresses),
+        }
+    }
+
+    fn in_hosts_file(&self, name: &Name) -> Vec<IpAddr> {
+        let hosts = self.hosts_file.get_or_init(|| Hosts::from_system().unwrap_or_default());
+        let found = [RecordType::A, RecordType::AAAA]
+            .map(|kind| hosts.lookup_static_host(&Query::query(name.clone(), kind)));
+        let records = found.iter().flatten().flat_map(|lookup| lookup.answers());
+        records.filter_map(|record| record.data.ip_addr()).collect()
+    }
+
+    async fn in_dns(&self, name: Name) -> Result<Vec<IpAddr>, Failure> {
+        let resolver = self.resolver.get_or_init(|| {
+            let built = Resolver::builder_tokio().and_then(|mut builder| {
+                builder.options_mut().use_hosts_file = ResolveHosts::Never;
+                builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+                builder.build()
+            });
+            built.map_err(|error| {
+                Failure::upstream("cannot use the host's /etc/resolv.conf", &error)
+            })
+        });
+        match resolver.as_ref().map_err(Failure::clone)?.lookup_ip(name).await {
+            Ok(found) => Ok(found.iter().collect()),
+            Err(error) if error.is_no_records_found() => {
+                Err(Failure::Upstream("cannot resolve the name: DNS has no address for it".into()))
+            }
+            Err(error) => Err(unresolved(&error)),
+        }
+    }
+}
+
+fn unresolved(error: &(dyn std::error::Error + 'static)) -> Failure {
+    Failure::upstream("cannot resolve the name", error)
+}
+
+fn own_addresses_now() -> nix::Result<Vec<IpAddr>> {
+    let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
+        v4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))
+    });
+    Ok(addresses.collect())
+}
+
+async fn connect_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
+    let (mut waiting, mut attempts) = (addresses.into_iter(), JoinSet::new());
+    let mut first_error = None;
+    loop {
+        if let Some(address) = waiting.next() {
+            attempts.spawn(TcpStream::connect(SocketAddr::new(address.to_canonical(), port)));
+        }
+        tokio::select! {
+            attempt = attempts.join_next() => match attempt.transpose()? {
+                Some(Ok(stream)) => return Ok(stream),
+                Some(Err(error)) => drop(first_error.get_or_insert(error)),
+                None => return Err(first_error.unwrap_or(io::ErrorKind::AddrNotAvailable.into())),
+            },
+            () = sleep(STAGGER), if waiting.len() > 0 => {}
+        }
+    }
+}

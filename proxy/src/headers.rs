@@ -1,0 +1,100 @@
+//! The headers that concern one hop, and those that say where a request goes and what it does.
+
+use http::header::{self, HeaderName};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Version};
+use netpolicy::{Host, Refusal, Target};
+
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "http2-settings",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+/// Many frameworks take the method from one of these.
+const METHOD_OVERRIDES: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];
+
+/// The authority that a request names, once every mention of one agrees with the target.
+pub(crate) fn authority(request: &Parts, target: &Target) -> Result<Option<String>, Refusal> {
+    let in_uri = request.uri.authority().map(|authority| authority.as_str().as_bytes());
+    let in_headers = request.headers.get_all(header::HOST).iter().map(HeaderValue::as_bytes);
+    let mut named = None;
+    for mention in in_uri.into_iter().chain(in_headers) {
+        let text = String::from_utf8_lossy(mention);
+        let agrees = |(host, port): (Host, Option<u16>)| {
+            host == target.host && port.is_none_or(|port| port == target.port)
+        };
+        if !(text.is_ascii() && Host::with_optional_port(&text).is_ok_and(agrees)) {
+            return Err(Refusal::new(format!(
+                "the request is for {text:.300}, which is not the host that was dialled"
+            )));
+        }
+        named.get_or_insert(text.into_owned());
+    }
+    Ok(named)
+}
+
+/// Each method that a server could take the request to have.
+pub(crate) fn methods(request: &Parts) -> Vec<String> {
+    let overrides = METHOD_OVERRIDES.into_iter().flat_map(|name| tokens(&request.headers, name));
+    [request.method.to_string()]
+        .into_iter()
+        .chain(overrides.map(|method| method.to_uppercase()))
+        .collect()
+}
+
+pub(crate) fn asks_for_websocket(request: &Parts) -> bool {
+    request.version == Version::HTTP_11 && has_token(&request.headers, "upgrade", "websocket")
+}
+
+pub(crate) fn ask_for_websocket(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+pub(crate) fn has_token(headers: &HeaderMap, name: &str, token: &str) -> bool {
+    tokens(headers, name).any(|found| found == token)
+}
+
+/// Whether a header lists something besides `usual`.
+pub(crate) fn has_other_token(headers: &HeaderMap, name: &str, usual: &str) -> bool {
+    tokens(headers, name).any(|found| found != usual)
+}
+
+pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    // Of two framings only the one that was used goes on, so the next hop cannot take the other.
+    // Trailers, for their part, can only follow a chunked body.
+    if headers.contains_key(header::TRANSFER_ENCODING) || headers.contains_key(header::TRAILER) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    let listed: Vec<HeaderName> =
+        tokens(headers, "connection").filter_map(|name| name.parse().ok()).collect();
+    for name in listed.into_iter().chain(HOP_BY_HOP.map(HeaderName::from_static)) {
+        headers.remove(name);
+    }
+}
+
+/// HTTP/2 may split cookies over several fields, and HTTP/1.1 may not.
+pub(crate) fn join_cookies(headers: &mut HeaderMap) {
+    let cookies: Vec<_> =
+        headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+    {
+        headers.insert(header::COOKIE, joined);
+    }
+}
+
+/// The items of a comma-separated header, in lower case.
+fn tokens(headers: &HeaderMap, name: &str) -> impl Iterator<Item = String> {
+    let items =
+        headers.get_all(name).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    items
+        .map(|item| String::from_utf8_lossy(item).trim().to_lowercase())
+        .filter(|item| !item.is_empty())
+}

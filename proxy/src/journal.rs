@@ -1,0 +1,149 @@
+//! The way into the log. Only a logged decision yields the [`Permit`] that dialling needs.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
+
+use lens::{Action, Body, Log, Network, Outcome};
+use netpolicy::{Grant, Refusal, Target};
+use secrets::Vault;
+
+use crate::lock;
+
+const MOST_KINDS_TALLIED: usize = 1000;
+
+pub struct Journal {
+    log: Log,
+    vault: Arc<Vault>,
+    tally: Mutex<Tally>,
+}
+
+/// What was blocked, for the summary at the end of a run.
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub total: u64,
+    pub calls: BTreeMap<BlockedCall, u64>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BlockedCall {
+    pub place: String,
+    pub protocol: String,
+    pub reason: String,
+    pub suggestion: Option<String>,
+}
+
+/// An Allowed call that is in the log. Dropping it logs how the call ended.
+pub(crate) struct Permit {
+    journal: Arc<Journal>,
+    grant: Grant,
+    event: Network,
+    seq: u64,
+    started: Instant,
+    outcome: Mutex<Outcome>,
+    revoked: Mutex<bool>,
+}
+
+impl Journal {
+    pub fn new(log: Log, vault: Arc<Vault>) -> Arc<Self> {
+        Arc::new(Self { log, vault, tally: Mutex::default() })
+    }
+
+    pub fn record(&self, mut body: Body) -> io::Result<u64> {
+        body.texts().for_each(|text| self.vault.redact(text));
+        self.log.append(body)
+    }
+
+    /// Logs a Blocked call. It is blocked whether or not the log takes the event.
+    pub fn block(&self, call: Network, refusal: &Refusal) {
+        let Refusal { reason, rule, suggestion } = refusal.clone();
+        let mut kind = BlockedCall {
+            place: call.place(),
+            protocol: call.protocol.clone(),
+            reason: reason.clone(),
+            suggestion: suggestion.clone(),
+        };
+        [&mut kind.place, &mut kind.reason]
+            .into_iter()
+            .chain(&mut kind.suggestion)
+            .for_each(|text| self.vault.redact(text));
+        let (mut tally, count) = (lock(&self.tally), call.count.unwrap_or(1));
+        tally.total += count;
+        if tally.calls.len() < MOST_KINDS_TALLIED || tally.calls.contains_key(&kind) {
+            *tally.calls.entry(kind).or_default() += count;
+        }
+        let (action, reason, secrets) = (Action::Blocked, Some(reason), Vec::new());
+        let _ = self.record(Body::Network(Network {
+            action,
+            reason,
+            rule,
+            suggestion,
+            secrets,
+            ..call
+        }));
+    }
+
+    pub fn tally(&self) -> Tally {
+        lock(&self.tally).clone()
+    }
+
+    /// No log, no call.
+    pub(crate) fn allow(self: &Arc<Self>, call: Network, grant: Grant) -> Result<Permit, Refusal> {
+        let event =
+            Network { action: Action::Allowed, rule: Some(grant.rule().to_owned()), ..call };
+        match self.record(Body::Network(event.clone())) {
+            Ok(seq) => Ok(Permit {
+                journal: self.clone(),
+                grant,
+                event,
+                seq,
+                started: Instant::now(),
+                outcome: Mutex::default(),
+                revoked: Mutex::default(),
+            }),
+            Err(error) => {
+                let refusal = Refusal::new(format!("the log cannot be written: {error}"));
+                self.block(event, &refusal);
+                Err(refusal)
+            }
+        }
+    }
+}
+
+/// The start of an event about `target`.
+pub(crate) fn call(protocol: &str, target: &Target) -> Network {
+    let (host, port) = (Some(target.host.to_string()), Some(target.port));
+    Network { protocol: protocol.to_owned(), host, port, ..Network::default() }
+}
+
+impl Permit {
+    pub fn grant(&self) -> &Grant {
+        &self.grant
+    }
+
+    pub fn outcome(&self) -> MutexGuard<'_, Outcome> {
+        lock(&self.outcome)
+    }
+
+    /// The first error is the cause, and later ones its effects.
+    pub fn fail(&self, error: impl ToString) {
+        self.outcome().error.get_or_insert_with(|| error.to_string());
+    }
+
+    /// Logs that a later check has stopped the call before it reached its host.
+    pub fn revoke(&self, refusal: &Refusal) {
+        *lock(&self.revoked) = true;
+        self.journal.block(Network { of: Some(self.seq), ..self.event.clone() }, refusal);
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if !*lock(&self.revoked) {
+            let duration_ms = self.started.elapsed().as_millis() as u64;
+            let outcome = Outcome { of: self.seq, duration_ms, ..self.outcome().clone() };
+            let _ = self.journal.record(Body::Result(outcome));
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Tells from a client's first bytes what it speaks.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use rustls::server::Acceptor;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+
+/// For the rest of a ClientHello, or a whole handshake.
+pub(crate) const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(30);
+/// For the rest of what may be a request line, or may be all that another protocol has to say.
+const LINE_PATIENCE: Duration = Duration::from_millis(250);
+const LONGEST_LINE: usize = 16 << 10;
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Opening {
+    Tls {
+        sni: Option<String>,
+    },
+    MalformedTls,
+    Http {
+        http2: bool,
+    },
+    Ssh,
+    Other,
+    /// The client has sent nothing, and will not.
+    Nothing,
+}
+
+/// A client's connection, which gives the bytes already looked at to its next reader.
+pub(crate) struct Client {
+    pub stream: TcpStream,
+    pub seen: BytesMut,
+}
+
+impl Client {
+    /// Waits until there is something to look at. Safe to cancel.
+    pub async fn spoke(&mut self) {
+        if self.seen.is_empty() {
+            self.read_more().await;
+        }
+    }
+
+    /// On `http_port`, all that is not TLS counts as HTTP.
+    pub async fn opening(&mut self, http_port: bool) -> Opening {
+        let started = Instant::now();
+        let mut hello = None;
+        let mut fed = 0;
+        loop {
+            let patience = match &self.seen[..] {
+                [] => return Opening::Nothing,
+                // Any kind of record: some servers would skip an alert to get to the hello.
+                [20..=24, 3, ..] => {
+                    match read_hello(hello.get_or_insert_default(), &self.seen[fed..]) {
+                        Some(opening) => return opening,
+                        None => fed = self.seen.len(),
+                    }
+                    HANDSHAKE_PATIENCE
+                }
+                [20..=24] => LINE_PATIENCE,
+                text => match read_line(text) {
+                    Some(Opening::Other | Opening::Ssh) if http_port => break,
+                    Some(opening) => return opening,
+                    None => LINE_PATIENCE,
+                },
+            };
+            if timeout_at(started + patience, self.read_more()).await != Ok(true) {
+                break;
+            }
+        }
+        match hello {
+            Some(_) => Opening::MalformedTls,
+            None if http_port => Opening::Http { http2: false },
+            None => Opening::Other,
+        }
+    }
+
+    /// Closes with a reset, so that the client sees an error and not an empty answer.
+    pub fn reset(self) {
+        let _ = self.stream.set_zero_linger();
+    }
+
+    async fn read_more(&mut self) -> bool {
+        self.seen.reserve(4096);
+        matches!(self.stream.read_buf(&mut self.seen).await, Ok(1..))
+    }
+}
+
+/// `None` while the hello is incomplete.
+fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8]) -> Option<Opening> {
+    while !bytes.is_empty() {
+        match acceptor.read_tls(&mut bytes).map(|_| acceptor.accept()) {
+            Ok(Ok(None)) => {}
+            Ok(Ok(Some(accepted))) => {
+                return Some(Opening::Tls {
+                    sni: accepted.client_hello().server_name().map(Into::into),
+                });
+            }
+            _ => return Some(Opening::MalformedTls),
+        }
+    }
+    None
+}
+
+/// `None` while more bytes could make it a request line.
+fn read_line(bytes: &[u8]) -> Option<Opening> {
+    let text = bytes.trim_ascii_start();
+    let end = text.iter().position(|&byte| byte == b'\n');
+    let line = &text[..end.unwrap_or(text.len())];
+    let after_method = &line[line.iter().take_while(|byte| byte.is_ascii_uppercase()).count()..];
+    let has_method = after_method.len() < line.len();
+    let could_go_on = end.is_none() && bytes.len() < LONGEST_LINE;
+    if could_go_on && bytes.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(bytes) {
+        None
+    } else if has_method && after_method.starts_with(b" /")
+        || line.windows(6).any(|part| part == b" HTTP/")
+    {
+        Some(Opening::Http { http2: bytes.starts_with(HTTP2_PREFACE) })
+    } else if bytes.starts_with(b"SSH-2.0-") && !could_go_on {
+        Some(Opening::Ssh)
+    } else if could_go_on
+        && (has_method || line.is_empty())
+        && line.is_ascii()
+        && !line.contains(&0)
+    {
+        None
+    } else {
+        Some(Opening::Other)
+    }
+}
+
+impl AsyncRead for Client {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.seen.is_empty() {
+            return Pin::new(&mut self.stream).poll_read(cx, buffer);
+        }
+        let length = self.seen.len().min(buffer.remaining());
+        buffer.put_slice(&self.seen[..length]);
+        self.seen.advance(length);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Client {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_line_is_http_if_a_lenient_server_could_take_it_so() {
+        let http = || Some(Opening::Http { http2: false });
+        let cases = [
+            ("GET /", http()),
+            ("\r\nGET /a HTTP/1.1\r\n", http()),
+            ("get http://a/ HTTP/1.1\r\n", http()),
+            ("SSH-2.0-x /admin HTTP/1.1\r\n", http()),
+            ("PRI * HTTP/2.0\r\n", Some(Opening::Http { http2: true })),
+            ("PRI * HTTP/", None),
+            ("OPTIONS *", None),
+            ("SSH-2.0-OpenSSH_9\r\n", Some(Opening::Ssh)),
+            ("GET key\r\n", Some(Opening::Other)),
+            ("hello", Some(Opening::Other)),
+            ("\0\0\0\x08", Some(Opening::Other)),
+        ];
+        for (bytes, expected) in cases {
+            assert_eq!(read_line(bytes.as_bytes()), expected, "{bytes:?}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The certificates that an origin's own must lead to.
+
+use std::sync::{Arc, OnceLock};
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const END: &str = "-----END CERTIFICATE-----";
+
+#[derive(Default)]
+pub struct Roots {
+    pem: String,
+    /// Built on first use, as many runs open no TLS: for HTTP/1.1 alone, and with HTTP/2.
+    configs: OnceLock<[Arc<ClientConfig>; 2]>,
+}
+
+impl Roots {
+    /// Takes the certificates of a PEM file and nothing else, since such a file may hold a private
+    /// key too, and the bundle goes inside. Returns how many there were.
+    pub fn add(&mut self, file: &[u8]) -> usize {
+        let text = String::from_utf8_lossy(file);
+        let bodies = text.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
+        let bodies = bodies.filter(|body| !body.contains('-'));
+        bodies.map(|body| self.pem.extend([BEGIN, body, END, "\n"])).count()
+    }
+
+    /// Whether a PEM file holds certificates, all of them usable.
+    pub fn is_valid(file: &[u8]) -> bool {
+        let mut roots = Self::default();
+        let count = roots.add(file);
+        count > 0 && roots.store().len() == count
+    }
+
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    pub(crate) fn client_config(&self, offer_http2: bool) -> Arc<ClientConfig> {
+        let configs = self.configs.get_or_init(|| {
+            let base = ClientConfig::builder_with_provider(crate::cryptography())
+                .with_safe_default_protocol_versions()
+                .expect("ring has cipher suites for the default versions")
+                .with_root_certificates(self.store())
+                .with_no_client_auth();
+            [&["http/1.1"][..], &["h2", "http/1.1"]].map(|protocols| {
+                let mut config = base.clone();
+                config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
+                Arc::new(config)
+            })
+        });
+        configs[usize::from(offer_http2)].clone()
+    }
+
+    fn store(&self) -> RootCertStore {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(self.pem.as_bytes()).flatten(),
+        );
+        store
+    }
+}

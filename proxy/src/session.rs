@@ -1,0 +1,182 @@
+//! The client's side of a connection that is read as HTTP.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, Version};
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use lens::Network;
+use netpolicy::{Host, Refusal, Target};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use crate::body::Payload;
+use crate::failure::{Failure, describe};
+use crate::journal::call;
+use crate::opening::{Client, HANDSHAKE_PATIENCE};
+use crate::{Proxy, Slot, exchange};
+
+/// For a request's head, and so between two requests. No limit applies to a body.
+const IDLE_PATIENCE: Duration = Duration::from_secs(900);
+/// For requests that a command sent just before it ended.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+pub(crate) const LONGEST_HEAD: usize = 256 << 10;
+pub(crate) const MOST_HEADERS: usize = 1000;
+
+pub(crate) enum Mode {
+    Forward,
+    /// Every request is logged as Blocked.
+    Refuse(Refusal),
+    /// The connection's failure is in the log already.
+    Explain(Failure),
+}
+
+pub(crate) struct Session {
+    pub proxy: Arc<Proxy>,
+    pub target: Target,
+    pub tls: bool,
+    mode: Mode,
+    had_request: AtomicBool,
+    _slot: Slot,
+}
+
+impl Session {
+    pub fn new(proxy: Arc<Proxy>, target: Target, tls: bool, mode: Mode, slot: Slot) -> Arc<Self> {
+        Arc::new(Self {
+            proxy,
+            target,
+            tls,
+            mode,
+            had_request: AtomicBool::new(false),
+            _slot: slot,
+        })
+    }
+
+    /// Answers as `name`. That differs from the target only where a refusal is to be explained.
+    pub async fn serve_tls(self: Arc<Self>, client: Client, name: &Host) {
+        let handshake = async {
+            let acceptor = TlsAcceptor::from(self.proxy.authority.server_config(name)?);
+            timeout(HANDSHAKE_PATIENCE, acceptor.accept(client)).await?
+        };
+        match handshake.await {
+            Ok(stream) => {
+                let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                self.serve(stream, http2).await;
+            }
+            Err(error) => self.log_end("tls", Some(format!(
+                "the TLS handshake failed, perhaps as the client does not trust the run's CA: {error}"
+            ))),
+        }
+    }
+
+    pub async fn serve(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        http2: bool,
+    ) {
+        let session = self.clone();
+        let service = service_fn(move |request| {
+            let session = session.clone();
+            async move { Ok::<_, Infallible>(session.answer(request).await) }
+        });
+        let connection = async {
+            if http2 {
+                http2::Builder::new(TokioExecutor::new())
+                    .auto_date_header(false)
+                    .max_header_list_size(LONGEST_HEAD as u32)
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await
+            } else {
+                http1::Builder::new()
+                    .auto_date_header(false)
+                    .preserve_header_case(true)
+                    .max_headers(MOST_HEADERS)
+                    .max_buf_size(LONGEST_HEAD)
+                    .half_close(!self.tls)
+                    .timer(TokioTimer::new())
+                    .header_read_timeout(IDLE_PATIENCE)
+                    .serve_connection(TokioIo::new(stream), service)
+                    .with_upgrades()
+                    .await
+            }
+        };
+        let fault = tokio::select! {
+            result = connection => result.err().filter(|error| self.is_malformed(error)),
+            () = async { self.proxy.ended().await; sleep(LAST_WORDS).await } => None,
+            // A refusal must reach the log even if no request ever comes.
+            () = sleep(HANDSHAKE_PATIENCE), if !matches!(self.mode, Mode::Forward) => None,
+        };
+        self.log_end(
+            self.scheme(),
+            fault.map(|error| format!("malformed HTTP: {}", describe(&error))),
+        );
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Payload> {
+        self.had_request.store(true, Ordering::Relaxed);
+        let (method, path) = (request.method().to_string(), request.uri().path().to_owned());
+        let name = format!("{method} {}://{}{path}", self.scheme(), self.authority());
+        let event =
+            Network { method: Some(method), path: Some(path), ..call(self.scheme(), &self.target) };
+        let version = request.version();
+        let failure = match &self.mode {
+            Mode::Forward => match exchange::forward(&self, event, request).await {
+                Ok(response) => return response,
+                Err(failure) => failure,
+            },
+            Mode::Refuse(refusal) => {
+                self.proxy.journal.block(event, refusal);
+                refusal.clone().into()
+            }
+            Mode::Explain(failure) => failure.clone(),
+        };
+        let mut response = failure.response(&name, &self.proxy);
+        if version != Version::HTTP_2 && !matches!(self.mode, Mode::Forward) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
+    /// The target as a URL has it.
+    pub fn authority(&self) -> String {
+        match (self.tls, self.target.port) {
+            (true, 443) | (false, 80) => self.target.host.in_url(),
+            _ => self.target.to_string(),
+        }
+    }
+
+    /// Whether the client broke the protocol, and did not merely hang up.
+    fn is_malformed(&self, error: &hyper::Error) -> bool {
+        let cause = error.source();
+        let h2 = cause.and_then(|cause| cause.downcast_ref::<h2::Error>());
+        let io = cause.and_then(|cause| cause.downcast_ref::<std::io::Error>());
+        error.is_parse()
+            || h2.is_some_and(h2::Error::is_library)
+            || io.is_some_and(|error| error.kind() == std::io::ErrorKind::InvalidData)
+            || error.is_incomplete_message() && !self.had_request.load(Ordering::Relaxed)
+    }
+
+    /// Logs what no request's event has covered.
+    fn log_end(&self, protocol: &str, fault: Option<String>) {
+        let refusal = match (&self.mode, fault) {
+            (Mode::Refuse(refusal), _) if !self.had_request.load(Ordering::Relaxed) => {
+                refusal.clone()
+            }
+            (Mode::Forward, Some(fault)) => Refusal::new(fault),
+            _ => return,
+        };
+        self.proxy.journal.block(call(protocol, &self.target), &refusal);
+    }
+}

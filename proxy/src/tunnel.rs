@@ -1,0 +1,157 @@
+//! Carries bytes both ways without reading them.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use netpolicy::Grant;
+use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+
+use crate::Proxy;
+use crate::failure::Failure;
+use crate::journal::{Permit, call};
+use crate::opening::Client;
+
+const CHUNK: usize = 16 << 10;
+const PIPE_SIZE: usize = 256 << 10;
+
+pub(crate) struct Tunnel {
+    permit: Permit,
+    server: TcpStream,
+}
+
+impl Tunnel {
+    /// Logs the call and dials. A failure has been logged too.
+    pub async fn open(proxy: &Proxy, protocol: &str, grant: Grant) -> Result<Self, Failure> {
+        let permit = proxy.journal.allow(call(protocol, grant.target()), grant)?;
+        match proxy.dialler.dial(&proxy.policy, &permit).await {
+            Ok(server) => Ok(Self { permit, server }),
+            Err(failure) => {
+                if let Failure::Upstream(cause) = &failure {
+                    permit.fail(cause);
+                }
+                Err(failure)
+            }
+        }
+    }
+
+    /// Carries only the server's bytes for now, and tells whether there were any.
+    pub async fn until_client_speaks(&self, client: &mut Client) -> Result<bool, ()> {
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            tokio::select! {
+                () = client.spoke() => break,
+                _ = self.server.readable() => {}
+            }
+            let passed = match self.server.try_read(&mut buffer) {
+                Ok(0) => {
+                    half_close(&client.stream);
+                    break client.spoke().await;
+                }
+                Ok(length) => {
+                    self.permit.outcome().bytes_received += length as u64;
+                    write_all(&client.stream, &buffer[..length]).await
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+                Err(error) => Err(error),
+            };
+            passed.map_err(|error| self.permit.fail(error))?;
+        }
+        Ok(self.permit.outcome().bytes_received > 0)
+    }
+
+    pub async fn carry(self, proxy: &Proxy, client: Client) {
+        let sent = |length| self.permit.outcome().bytes_sent += length as u64;
+        let received = |length| self.permit.outcome().bytes_received += length as u64;
+        let up = async {
+            write_all(&self.server, &client.seen).await?;
+            sent(client.seen.len());
+            copy(&client.stream, &self.server, sent).await
+        };
+        let down = copy(&self.server, &client.stream, received);
+        tokio::pin!(up, down);
+        let carried = tokio::select! {
+            result = &mut up => match result {
+                // Once the sandbox has ended, nobody is left to read what the server still sends.
+                Ok(()) => tokio::select! { result = down => result, () = proxy.ended() => Ok(()) },
+                // A server that has stopped reading may have said why.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => down.await.and(Err(error)),
+                failed => failed,
+            },
+            result = &mut down => match result {
+                Ok(()) => up.await,
+                failed => failed,
+            },
+        };
+        // An abort on one side must not look like a clean end on the other.
+        if let Err(error) = carried {
+            // Many clients close without reading the last TLS record, which is a reset, and no fault.
+            if client.stream.peer_addr().is_ok() {
+                self.permit.fail(error);
+            }
+            let _ = (self.server.set_zero_linger(), client.stream.set_zero_linger());
+        }
+    }
+}
+
+/// Copies one direction to its end, and passes the end on.
+async fn copy(from: &TcpStream, to: &TcpStream, count: impl Fn(usize)) -> io::Result<()> {
+    let mut buffer = vec![0; CHUNK];
+    loop {
+        let length =
+            from.async_io(Interest::READABLE, || Ok(nix::unistd::read(from, &mut buffer)?)).await?;
+        if length == 0 {
+            break;
+        }
+        write_all(to, &buffer[..length]).await?;
+        count(length);
+        // A pipe costs two descriptors, which only a bulk transfer repays.
+        if length == CHUNK
+            && let Ok(pipe) = nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)
+        {
+            splice_all(from, to, pipe, count).await?;
+            break;
+        }
+    }
+    half_close(to);
+    Ok(())
+}
+
+async fn splice_all(
+    from: &TcpStream,
+    to: &TcpStream,
+    (reader, writer): (OwnedFd, OwnedFd),
+    count: impl Fn(usize),
+) -> io::Result<()> {
+    // Past the user's quota for pipes, the default size does too.
+    let _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32));
+    let flags = SpliceFFlags::SPLICE_F_MOVE | SpliceFFlags::SPLICE_F_NONBLOCK;
+    loop {
+        let fill = || Ok(splice(from, None, &writer, None, PIPE_SIZE, flags)?);
+        let mut left = from.async_io(Interest::READABLE, fill).await?;
+        if left == 0 {
+            return Ok(());
+        }
+        while left > 0 {
+            let drain = || Ok(splice(&reader, None, to, None, left, flags)?);
+            let moved = to.async_io(Interest::WRITABLE, drain).await?;
+            count(moved);
+            left -= moved;
+        }
+    }
+}
+
+async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        let written =
+            to.async_io(Interest::WRITABLE, || Ok(nix::unistd::write(to, bytes)?)).await?;
+        bytes = &bytes[written..];
+    }
+    Ok(())
+}
+
+fn half_close(stream: &TcpStream) {
+    // This fails only if the peer is gone, which the other direction finds out.
+    let _ = nix::sys::socket::shutdown(stream.as_raw_fd(), nix::sys::socket::Shutdown::Write);
+}
