@@ -1,1 +1,54 @@
-fn main() {}
+//! The `sandbox` command.
+
+#![forbid(unsafe_code)]
+
+mod cli;
+mod commands;
+mod files;
+mod message;
+mod paths;
+mod policy;
+mod project;
+mod run;
+mod state;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::{Cli, Command};
+
+/// The status for a failure of our own, as `env` and `timeout` use it.
+const FAILURE: u8 = 125;
+
+fn main() -> ExitCode {
+    launcher::take_over_if_internal();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { FAILURE.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    let status = match cli.command {
+        Command::Run(options) => run::run(&options),
+        Command::Allow(options) => commands::allow::allow(&options),
+        Command::Policy(options) => commands::policy::dispatch(&options),
+        Command::Lens(options) => commands::lens::dispatch(&options),
+    };
+    let reader_left = |error: &anyhow::Error| {
+        error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    };
+    ExitCode::from(match status {
+        Ok(status) => status,
+        // As a program that SIGPIPE has ended: `sandbox lens | head` needs no message.
+        Err(error) if reader_left(&error) => 141,
+        Err(error) => {
+            message::say(format!("{error:#}"));
+            FAILURE
+        }
+    })
+}

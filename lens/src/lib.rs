@@ -11,4 +11,4 @@ mod text;
 pub use event::{Action, Body, Event, FileEvent, Network, Outcome, Phase, Run, VERSION};
 pub use log::Log;
 pub use reader::{Line, Reader};
-pub use text::{escape, shell_words};
+pub use text::{escape, json_for_terminals, shell_words};

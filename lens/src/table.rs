@@ -6,8 +6,8 @@ use jiff::tz::TimeZone;
 use crate::{Action, Body, Event, Network, Outcome, Phase, escape, shell_words};
 
 pub const DIM: Style = Style::new().dimmed();
-const GOOD: Style = AnsiColor::Green.on_default();
-const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
 const HEADINGS: [&str; 6] = ["TIME", "ACTION", "PROTO", "TARGET", "RESULT", "DETAIL"];
 /// One hostile name must not push every row's detail off the screen.

@@ -18,7 +18,7 @@ pub fn shell_words<S: AsRef<str>>(words: &[S]) -> String {
 }
 
 /// The same JSON with such characters as `\u` escapes, so that even `cat` of a log is safe.
-pub(crate) fn json_for_terminals(json: &str) -> String {
+pub fn json_for_terminals(json: &str) -> String {
     replace_unsafe(json, |c, out| {
         for unit in c.encode_utf16(&mut [0; 2]) {
             let _ = write!(out, "\\u{unit:04x}");

@@ -174,7 +174,7 @@ impl Policy {
 }
 
 /// Whether an address rule was written for this sensitive range, and does not merely include it.
-fn stays_within(rule: &Rule, range: IpNet) -> bool {
+pub(crate) fn stays_within(rule: &Rule, range: IpNet) -> bool {
     rule.pattern().range().is_none_or(|own| range.contains(&own))
 }
 

@@ -4,7 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 
 use crate::pattern::split_scheme;
-use crate::{Effect, Pattern, RequestPattern, SyntaxError, invalid};
+use crate::policy::stays_within;
+use crate::{Effect, Pattern, RequestPattern, SyntaxError, address, invalid};
 
 /// A pattern of hosts, narrowed to some requests if it starts with a method.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +49,15 @@ impl Rule {
 
     pub fn request(&self) -> Option<&RequestPattern> {
         self.request.as_ref()
+    }
+
+    /// Whether this rule reaches addresses that `other` does not, though `other` covers it: an
+    /// exact name may resolve to a private one, and a sensitive one needs a rule within its range.
+    pub fn opens_more_than(&self, other: &Self) -> bool {
+        let sensitive = self.pattern.range().and_then(|range| address::sensitive(range.addr()));
+        let wider = |(range, _)| !stays_within(other, range) && stays_within(self, range);
+        self.request.is_none() && other.pattern.is_wildcard() && !self.pattern.is_wildcard()
+            || sensitive.is_some_and(wider)
     }
 
     /// Whether every call that `other` matches, this plainly matches too.

@@ -177,6 +177,10 @@ impl Proxy {
 /// One of the connections that a run may have open at a time.
 type Slot = tokio::sync::OwnedSemaphorePermit;
 
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange; docs/architecture.md weighs that"
+)]
 fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

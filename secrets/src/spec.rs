@@ -41,6 +41,12 @@ impl Name {
 }
 
 impl Spec {
+    /// A secret with no hosts yet, swapped in headers, the path and the query of any request.
+    pub fn new(name: Name) -> Self {
+        let places = vec![Place::AnyHeader, Place::Path, Place::Query];
+        Self { name, hosts: Vec::new(), plaintext: Vec::new(), requests: None, places }
+    }
+
     pub fn is_for(&self, target: &Target) -> bool {
         self.hosts.iter().any(|pattern| pattern.matches(target))
     }
@@ -49,10 +55,6 @@ impl Spec {
         self.places.contains(place)
             || matches!(place, Place::Header(_)) && self.places.contains(&Place::AnyHeader)
     }
-}
-
-impl Place {
-    pub const DEFAULT: [Self; 3] = [Self::AnyHeader, Self::Path, Self::Query];
 }
 
 impl FromStr for Name {

@@ -1,0 +1,93 @@
+//! `sandbox allow`: adds rules to a policy file, and keeps its comments and its trust.
+
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::{Context, Result, anyhow, bail};
+use netpolicy::{Effect, Rule};
+use toml_edit::{Array, DocumentMut, Item, Table};
+
+use crate::cli::{AllowOptions, PolicyFlags};
+use crate::message::{say, shown};
+use crate::paths;
+use crate::policy::{self, Policy, Untrusted, trust};
+use crate::project::{POLICY_FILE, Project};
+
+pub fn allow(options: &AllowOptions) -> Result<u8> {
+    let project = Project::find()?;
+    let flags = PolicyFlags { file: options.policy.clone(), ..PolicyFlags::default() };
+    let mut policy = Policy::load(&project, &flags, Untrusted::Refuse)?;
+    let path = policy
+        .file
+        .clone()
+        .or(project.workspace.as_ref().map(|workspace| workspace.join(POLICY_FILE)));
+    let path = path.context(
+        "this directory is no workspace: change to a project's, or name a file with --policy",
+    )?;
+
+    let mut new = Vec::new();
+    for text in &options.rules {
+        let rule = Rule::parse(text, Effect::Allow)
+            .map_err(|error| anyhow!("{}: {error}", lens::shell_words(&[text])))?;
+        if let Some(deny) = policy.network.deny.iter().find(|deny| deny.covers(&rule)) {
+            bail!("\"{rule}\" would have no effect, as deny has \"{deny}\": edit {}", shown(&path));
+        } else if policy.network.allow.contains(&rule) {
+            say(format!("\"{rule}\" is allowed already"));
+        } else {
+            new.push(rule.to_string());
+            policy.network.allow.push(rule);
+        }
+    }
+    if new.is_empty() {
+        return Ok(0);
+    }
+
+    let old = policy.files.remove(&path).unwrap_or_default();
+    let edited = edit(&old, policy::decode(&path, &old)?, &new)?;
+    // What is trusted is made from the trusted bytes, whatever the disk holds by now.
+    policy.files.insert(path.clone(), edited.clone());
+    let checked = Policy::from_file(&project, &path, policy.files)?;
+    checked.validate()?;
+    let mode = path.metadata().map_or(0o644, |file| file.permissions().mode());
+    paths::replace(&path, &edited, mode)
+        .with_context(|| format!("cannot write {}", shown(&path)))?;
+    if !policy.named {
+        trust::remember(&project.state.trust_record(&path), &checked.files)?;
+    }
+    say(format!("allowed {} in {}, from the next run on", new.join(", "), shown(&path)));
+    Ok(0)
+}
+
+/// `text` is `bytes` without its byte-order mark.
+fn edit(bytes: &[u8], text: &str, rules: &[String]) -> Result<Vec<u8>> {
+    let mut document: DocumentMut = text.replace("\r\n", "\n").parse()?;
+    let network = document.entry("network").or_insert(Item::Table(Table::new()));
+    let allow = network["allow"].or_insert(toml_edit::value(Array::new()));
+    let allow = allow.as_array_mut().context("allow must be a list")?;
+    for rule in rules {
+        append(allow, rule);
+    }
+    let edited = document.to_string();
+    let edited = if text.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited };
+    Ok([&bytes[..bytes.len() - text.len()], edited.as_bytes()].concat())
+}
+
+/// In a list with one rule a line, a comment after the last rule stays with that rule.
+fn append(list: &mut Array, rule: &str) {
+    let text = |raw: Option<&toml_edit::RawString>| {
+        raw.and_then(|raw| raw.as_str()).unwrap_or_default().to_owned()
+    };
+    let (before, after) = list
+        .iter()
+        .last()
+        .map(|last| (text(last.decor().prefix()), text(last.decor().suffix())))
+        .unwrap_or_default();
+    let tail = after + &text(Some(list.trailing()));
+    let Some((comments, closing)) = tail.rsplit_once('\n') else { return list.push(rule) };
+    let indent = before.rsplit_once('\n').map_or("  ", |(_, indent)| indent);
+    list.iter_mut().last().into_iter().for_each(|last| last.decor_mut().set_suffix(""));
+    list.push_formatted(
+        toml_edit::Value::from(rule).decorated(format!("{comments}\n{indent}"), ""),
+    );
+    list.set_trailing_comma(true);
+    list.set_trailing(format!("\n{closing}"));
+}

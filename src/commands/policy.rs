@@ -1,0 +1,71 @@
+//! `sandbox policy`.
+
+use std::io::{Write, stdout};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{show, test};
+use crate::cli::{PolicyCommand, PolicyFlags, PolicyOptions};
+use crate::files::{self, View, Watcher};
+use crate::message::{plural, say, shown};
+use crate::policy::trust::Review;
+use crate::policy::{Policy, Untrusted};
+use crate::project::{POLICY_FILE, Project};
+
+pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
+    let project = Project::find()?;
+    if let PolicyCommand::Trust = options.command {
+        return trust(&project, &options.flags);
+    }
+    let policy = Policy::load(&project, &options.flags, Untrusted::Warn)?;
+    let view = View::new(&project, &policy)?;
+    let guards = files::guards(&project, &policy, &view, None)?;
+    let found = Watcher::new(&view, guards.clone(), &policy.unhide)?.scan()?;
+    let (report, status) = match &options.command {
+        PolicyCommand::Show { nft: true } => {
+            (format!("{:#}\n", netpolicy::ruleset(&policy.network.localhost_ports())), 0)
+        }
+        PolicyCommand::Show { nft: false } => (show::describe(&project, &policy, &view, &found), 0),
+        PolicyCommand::Test { target } => {
+            test::verdict(&project, &policy, &view, &guards, &found, target)?
+        }
+        _ => (check(&policy), 0),
+    };
+    anstream::stdout().write_all(report.as_bytes())?;
+    Ok(status)
+}
+
+fn check(policy: &Policy) -> String {
+    let warnings = [policy.void_rules(), policy.unreachable_secrets()].concat();
+    warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+    let subject =
+        policy.file.as_deref().map_or(format!("there is no {POLICY_FILE}; the policy"), shown);
+    match warnings.len() {
+        0 => format!("{subject} is valid\n"),
+        count => format!("{subject} is valid, with {}\n", plural(count as u64, "warning")),
+    }
+}
+
+fn trust(project: &Project, flags: &PolicyFlags) -> Result<u8> {
+    let path = match &flags.file {
+        Some(file) => project.resolve(&project.absolute(file, &project.directory), &[])?.real,
+        None => project
+            .workspace
+            .as_ref()
+            .context("this directory is no workspace: change to a project's")?
+            .join(POLICY_FILE),
+    };
+    let review = Review::new(project, &path)?;
+    review.policy.validate()?;
+    let (name, exists) = (shown(&path), review.policy.file.is_some());
+    if review.is_trusted() {
+        ensure!(exists, "there is no {name} to trust");
+        writeln!(stdout(), "{name} is trusted already")?;
+        return Ok(0);
+    }
+    review.accept()?;
+    let changes: String =
+        review.changes().trim_start().lines().map(|line| lens::escape(line) + "\n").collect();
+    writeln!(stdout(), "{changes}\n{} {name}", if exists { "trusted" } else { "forgot" })?;
+    Ok(0)
+}

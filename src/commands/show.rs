@@ -1,0 +1,123 @@
+//! `sandbox policy show`: all that a run would be given.
+
+use std::fmt::Display;
+
+use launcher::{Access, CoverKind, MountKind};
+use lens::table::DIM;
+
+use crate::files::{Found, View};
+use crate::message::shown;
+use crate::policy::{Policy, Secret, Source};
+use crate::project::Project;
+
+/// A label, its subject and a remark.
+type Row = (&'static str, String, String);
+
+pub fn describe(project: &Project, policy: &Policy, view: &View, found: &Found) -> String {
+    let path = |path: &Option<std::path::PathBuf>| path.as_deref().map_or("none".into(), shown);
+    let sections = [
+        (
+            "Project",
+            vec![
+                row("workspace", path(&project.workspace), ""),
+                row("policy", path(&policy.file), ""),
+            ],
+        ),
+        ("Files", files(policy, view, found)),
+        ("Network", network(policy)),
+        ("Secrets", policy.secrets.values().flat_map(secret).collect()),
+        ("Environment", environment(policy)),
+    ];
+    let sections = sections.iter().filter(|(_, rows)| !rows.is_empty()).map(|(title, rows)| {
+        let remarked = rows.iter().filter(|(.., remark)| !remark.is_empty());
+        let width =
+            remarked.map(|(_, subject, _)| subject.chars().count()).max().unwrap_or(0).min(48);
+        let lines = rows.iter().map(|(label, subject, remark)| match remark.is_empty() {
+            true => format!("  {label:10} {subject}\n"),
+            false => format!("  {label:10} {subject:width$}  {DIM}{remark}{DIM:#}\n"),
+        });
+        format!("{title}\n{}", lines.collect::<String>())
+    });
+    sections.collect::<Vec<_>>().join("\n")
+}
+
+fn files(policy: &Policy, view: &View, found: &Found) -> Vec<Row> {
+    let mounts = view.mounts().filter_map(|(mount, why)| {
+        let path = mount.path.display();
+        Some(match mount.kind {
+            MountKind::Host(Access::Read) => row("read", path, why),
+            MountKind::Host(Access::Write) => row("write", path, why),
+            MountKind::Private(source) => {
+                row("write", path, format!("{why}, kept in {}", source.display()))
+            }
+            MountKind::Scratch => row("write", path, format!("empty, and {why}")),
+            MountKind::Link(_) => return None,
+        })
+    });
+    let patterns = [("hide", &policy.hide), ("unhide", &policy.unhide)];
+    let patterns = patterns
+        .into_iter()
+        .flat_map(|(label, list)| list.iter().map(move |pattern| row(label, pattern, "")));
+    let covers = found.iter().filter_map(|(cover, why)| match cover.kind {
+        CoverKind::Hide => Some(row("hidden", cover.path.display(), why)),
+        CoverKind::ReadOnly => Some(row("read-only", cover.path.display(), why)),
+        CoverKind::Pin | CoverKind::Replace(_) => None,
+    });
+    mounts.chain(patterns).chain(covers).collect()
+}
+
+fn network(policy: &Policy) -> Vec<Row> {
+    let network = &policy.network;
+    let mut rows: Vec<_> = network.allow.iter().map(|rule| row("allow", rule, "")).collect();
+    rows.extend(network.deny.iter().map(|rule| row("deny", rule, "")));
+    rows.extend(network.inspect.iter().map(|pattern| row("inspect", pattern, "")));
+    rows.extend(
+        network
+            .pins
+            .iter()
+            .map(|(name, addresses)| row("pin", format!("{name} = {}", list(addresses)), "")),
+    );
+    rows.extend(policy.ca_files.iter().map(|path| row("trust CA", path.display(), "")));
+    rows.push(row(
+        "block",
+        if network.allow.is_empty() { "everything" } else { "everything else" },
+        "",
+    ));
+    rows
+}
+
+fn secret(Secret { spec, source }: &Secret) -> Vec<Row> {
+    let from = match &source.value {
+        Source::Env(name) => format!("the variable {name}"),
+        Source::File(path) => format!("the file {}", path.display()),
+        Source::Command(program, _) => format!("the command {}", program.display()),
+    };
+    let mut rows = vec![
+        row("name", &spec.name, spec.name.placeholder()),
+        row("  from", from, ""),
+        row("  hosts", list(&spec.hosts), ""),
+        row("  in", list(&spec.places), ""),
+    ];
+    rows.extend(spec.requests.as_ref().map(|requests| row("  requests", list(requests), "")));
+    rows.extend(
+        (!spec.plaintext.is_empty()).then(|| row("  over HTTP", list(&spec.plaintext), "")),
+    );
+    rows
+}
+
+fn environment(policy: &Policy) -> Vec<Row> {
+    let passed = policy.pass.iter().map(|name| row("pass", &name.value, ""));
+    passed
+        .chain(
+            policy.set.iter().map(|(name, text)| row("set", format!("{name}={}", text.value), "")),
+        )
+        .collect()
+}
+
+fn row(label: &'static str, subject: impl Display, remark: impl Display) -> Row {
+    (label, lens::escape(&subject.to_string()), lens::escape(&remark.to_string()))
+}
+
+fn list(items: &[impl Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}

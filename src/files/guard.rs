@@ -1,0 +1,181 @@
+//! What is taken away again from the paths that a sandbox is given.
+
+use std::collections::BTreeSet;
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use launcher::{Access, CoverKind};
+use nix::unistd::Uid;
+
+use super::pattern::{Part, PathPattern};
+use super::{View, host_bundle, system};
+use crate::paths;
+use crate::policy::{Policy, Source};
+use crate::project::{POLICY_FILE, Project};
+
+/// Members of a group can often read these, and the command keeps the user's groups.
+const SYSTEM_KEYS: [&str; 4] =
+    ["/etc/ssl/private", "/etc/pki/tls/private", "/etc/shadow", "/etc/gshadow"];
+/// How far below the workspace `.env` files are sought at the start: to `apps/web/.env`.
+const ENV_FILE_DEPTH: usize = 2;
+
+/// A cover for every path that matches, now or later in the run.
+#[derive(Clone)]
+pub struct Guard {
+    pub pattern: PathPattern,
+    pub kind: CoverKind,
+    pub why: &'static str,
+    /// Whether `unhide` can lift it.
+    pub liftable: bool,
+    pub(super) only: Only,
+}
+
+/// Which of the matching paths a guard is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Only {
+    Anything,
+    Files,
+    /// What is not readable by all.
+    Private,
+}
+
+pub fn guards(
+    project: &Project,
+    policy: &Policy,
+    view: &View,
+    log: Option<&Path>,
+) -> Result<Vec<Guard>> {
+    let mut guards = Vec::new();
+    let mut add =
+        |path: &Path, kind, why| guards.push(Guard::new(PathPattern::literal(path), kind, why));
+
+    for place in &project.state.own_places {
+        add(place, CoverKind::Hide, "sandbox's own state");
+    }
+    for (link, _) in &project.state.directory.links {
+        add(link, CoverKind::Pin, "it leads to sandbox's own state");
+    }
+    for secret in policy.secrets.values() {
+        if let Source::File(path) = &secret.source.value {
+            add(path, CoverKind::Hide, "a secret's source");
+        }
+    }
+    log.into_iter().for_each(|log| add(log, CoverKind::Hide, "the run's log"));
+    SYSTEM_KEYS.iter().for_each(|path| add(Path::new(path), CoverKind::Hide, "the system's keys"));
+    system::replaced().for_each(|(path, name)| {
+        add(&path, CoverKind::Replace(name.into()), "the sandbox has its own")
+    });
+
+    let mut frozen: Vec<(PathBuf, _)> = Vec::new();
+    frozen.extend(
+        policy
+            .files
+            .keys()
+            .filter(|_| policy.named)
+            .map(|path| (path.clone(), "part of the policy")),
+    );
+    frozen.extend(std::env::current_exe().map(|path| (path, "the sandbox program")));
+    frozen.extend(host_bundle(project, &view.writable)?.map(|path| (path, "the host's CA bundle")));
+    for (path, why) in frozen.iter().filter(|(path, _)| view.access(path) == Some(Access::Write)) {
+        add(path, CoverKind::ReadOnly, why);
+    }
+    for (path, access) in &view.granted {
+        if *access == Access::Read
+            && path.parent().and_then(|parent| view.access(parent)) == Some(Access::Write)
+        {
+            add(path, CoverKind::ReadOnly, "granted read-only");
+        }
+    }
+    // Were these removed, the next run could take a directory further up for its workspace. A
+    // trusted policy needs no pin, as its record marks the place.
+    if let Some(workspace) = &project.workspace {
+        let file = workspace.join(POLICY_FILE);
+        let untrusted = Some(file).filter(|file| !paths::exists(&project.state.trust_record(file)));
+        for marker in untrusted
+            .into_iter()
+            .chain([workspace.join(".git")])
+            .filter(|marker| paths::exists(marker))
+        {
+            add(&marker, CoverKind::Pin, "it marks the workspace");
+        }
+    }
+
+    let liftable = |pattern, why, only| Guard {
+        liftable: true,
+        only,
+        ..Guard::new(pattern, CoverKind::Hide, why)
+    };
+    guards.extend(
+        policy
+            .hide
+            .iter()
+            .map(|pattern| liftable(pattern.clone(), "the policy's hide", Only::Anything)),
+    );
+    // A directory called .env is a Python environment.
+    guards.extend(env_file_places(project, view).iter().map(|place| {
+        liftable(PathPattern::literal(place).then(Part::EnvFile), "hidden by default", Only::Files)
+    }));
+    // The command has no capabilities, but as uid 0 it owns what only root should read.
+    if Uid::effective().is_root() {
+        guards.extend(["/etc", "/usr/local/etc"].map(|place| {
+            let pattern =
+                PathPattern::literal(Path::new(place)).then(Part::AnyDepth).then(Part::AnyDepth);
+            liftable(pattern, "only root may read it", Only::Private)
+        }));
+    }
+    Ok(guards)
+}
+
+impl Guard {
+    /// Whether a file that appeared at `path` would be hidden, whatever its mode.
+    pub fn would_hide(&self, path: &Path) -> bool {
+        self.kind == CoverKind::Hide && self.only != Only::Private && self.pattern.takes_in(path)
+    }
+
+    pub(super) fn applies_to(&self, file: &Metadata) -> bool {
+        match self.only {
+            Only::Anything => true,
+            Only::Files => !file.is_dir(),
+            Only::Private => file.mode() & 0o004 == 0,
+        }
+    }
+
+    fn new(pattern: PathPattern, kind: CoverKind, why: &'static str) -> Self {
+        Self { pattern, kind, why, liftable: false, only: Only::Anything }
+    }
+}
+
+/// The top of each grant, the way down to the current directory, and the workspace's directories
+/// that hold such a file now.
+fn env_file_places(project: &Project, view: &View) -> BTreeSet<PathBuf> {
+    let mut places: BTreeSet<_> =
+        view.granted.keys().filter(|path| path.is_dir()).cloned().collect();
+    if let Some(workspace) = &project.workspace {
+        places.extend(
+            project
+                .directory
+                .ancestors()
+                .take_while(|place| place != workspace)
+                .map(Path::to_owned),
+        );
+        find_env_files(workspace, ENV_FILE_DEPTH, &mut places);
+    }
+    places
+}
+
+fn find_env_files(directory: &Path, depth: usize, places: &mut BTreeSet<PathBuf>) {
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if Part::EnvFile.matches(&name) {
+            places.insert(directory.to_owned());
+        } else if depth > 0
+            && name != ".git"
+            && name != "node_modules"
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+        {
+            find_env_files(&entry.path(), depth - 1, places);
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! What a sandbox sees of the host's files.
+
+mod guard;
+mod pattern;
+mod system;
+mod view;
+mod watch;
+
+pub use guard::{Guard, guards};
+pub use pattern::PathPattern;
+pub use system::{BUNDLE, OwnFiles, host_bundle};
+pub use view::View;
+pub use watch::{Found, Watcher};

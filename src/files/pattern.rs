@@ -1,0 +1,106 @@
+//! Patterns over absolute paths, matched one name at a time.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Component, Path};
+
+use anyhow::{Result, bail, ensure};
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::project::Project;
+
+#[derive(Clone)]
+pub struct PathPattern(pub(super) Vec<Part>);
+
+#[derive(Clone)]
+pub(super) enum Part {
+    Name(OsString),
+    Glob(GlobMatcher),
+    /// `**`
+    AnyDepth,
+    /// `.env`, `.env.local` and `.env.*.local`. Compiling that glob would slow down every start.
+    EnvFile,
+}
+
+impl PathPattern {
+    /// A glob as the user wrote it. `base` is taken as it is, whatever characters it has.
+    pub fn parse(project: &Project, base: &Path, text: &str) -> Result<Self> {
+        let (base, rest) = Path::new(text)
+            .strip_prefix("~")
+            .map_or((base, Path::new(text)), |rest| (&project.home.real, rest));
+        let mut parts = Self::literal(base).0;
+        for component in rest.components() {
+            let name = component.as_os_str().to_string_lossy();
+            match component {
+                Component::RootDir => parts.clear(),
+                Component::ParentDir => {
+                    ensure!(
+                        matches!(parts.pop(), Some(Part::Name(_)) | None),
+                        ".. cannot follow a wildcard"
+                    );
+                }
+                Component::Normal(_) if name == "**" => parts.push(Part::AnyDepth),
+                Component::Normal(_) if name.contains("**") => {
+                    bail!("** stands alone between slashes, as in **/*.pem")
+                }
+                Component::Normal(_) if name.contains(['*', '?', '[', '{', '\\']) => {
+                    parts.push(Part::Glob(GlobBuilder::new(&name).build()?.compile_matcher()));
+                }
+                Component::Normal(name) => parts.push(Part::Name(name.into())),
+                _ => {}
+            }
+        }
+        // A directory is hidden with all that is in it.
+        while parts.pop_if(|part| matches!(part, Part::AnyDepth)).is_some() {}
+        Ok(Self(parts))
+    }
+
+    pub fn literal(path: &Path) -> Self {
+        Self(path.iter().skip(1).map(|name| Part::Name(name.into())).collect())
+    }
+
+    pub(super) fn then(mut self, part: Part) -> Self {
+        self.0.push(part);
+        self
+    }
+
+    /// Whether it matches `path` or a directory above it.
+    pub fn takes_in(&self, path: &Path) -> bool {
+        takes_in(&self.0, &path.iter().skip(1).collect::<Vec<_>>())
+    }
+}
+
+fn takes_in(parts: &[Part], names: &[&OsStr]) -> bool {
+    match (parts, names) {
+        ([], _) => true,
+        (_, []) => false,
+        ([Part::AnyDepth, rest @ ..], _) => {
+            (0..names.len()).any(|skipped| takes_in(rest, &names[skipped..]))
+        }
+        ([part, rest @ ..], [name, deeper @ ..]) => part.matches(name) && takes_in(rest, deeper),
+    }
+}
+
+impl Part {
+    pub fn matches(&self, name: &OsStr) -> bool {
+        match self {
+            Self::Name(own) => own == name,
+            Self::Glob(glob) => glob.is_match(name),
+            Self::AnyDepth => true,
+            Self::EnvFile => name.as_encoded_bytes().strip_prefix(b".env").is_some_and(|rest| {
+                rest.is_empty() || rest.starts_with(b".") && rest.ends_with(b".local")
+            }),
+        }
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|part| match part {
+            Part::Name(name) => write!(f, "/{}", name.display()),
+            Part::Glob(glob) => write!(f, "/{}", glob.glob()),
+            Part::AnyDepth => write!(f, "/**"),
+            Part::EnvFile => write!(f, "/{{.env,.env.local,.env.*.local}}"),
+        })
+    }
+}

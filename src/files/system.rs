@@ -1,0 +1,85 @@
+//! The files under `/etc` that a sandbox gets its own version of.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use netpolicy::Capture;
+use nix::unistd::{Gid, Group, Uid, User};
+
+use crate::message::shown;
+use crate::paths;
+use crate::project::Project;
+
+/// The name of our CA bundle among the sandbox's own files.
+pub const BUNDLE: &str = "ca-bundle.pem";
+
+/// Where the distributions keep their bundle of roots.
+const BUNDLES: [&str; 5] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/pki/tls/cert.pem",
+    "/etc/ssl/cert.pem",
+];
+const IN_ETC: [&str; 5] = ["resolv.conf", "hosts", "nsswitch.conf", "passwd", "group"];
+
+pub struct OwnFiles {
+    pub user: String,
+    pub dns: Ipv4Addr,
+    /// Names and contents.
+    pub files: Vec<(String, Vec<u8>)>,
+}
+
+impl OwnFiles {
+    pub fn new(home: &Path, bundle: String) -> Self {
+        let (uid, gid) = (Uid::effective(), Gid::effective());
+        let account = User::from_uid(uid).ok().flatten();
+        let (user, shell) = account
+            .map_or(("user".into(), "/bin/sh".into()), |account| (account.name, account.shell));
+        let group = Group::from_gid(gid).ok().flatten().map_or(user.clone(), |group| group.name);
+        // With no resolv.conf to stand in for, resolvers ask 127.0.0.1.
+        let dns = if paths::exists(Path::new("/etc/resolv.conf")) {
+            Capture::DNS
+        } else {
+            Ipv4Addr::LOCALHOST
+        };
+        // The first entry for an id counts. Files of all other users appear as nobody's.
+        let contents = [
+            format!("nameserver {dns}\noptions ndots:0\n"),
+            "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n".into(),
+            "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n"
+                .into(),
+            format!(
+                "{user}:x:{uid}:{gid}::{}:{}\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+                home.display(),
+                shell.display()
+            ),
+            format!("{group}:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n"),
+        ];
+        let files = IN_ETC.into_iter().zip(contents).chain([(BUNDLE, bundle)]);
+        Self {
+            user,
+            dns,
+            files: files.map(|(name, text)| (name.to_owned(), text.into_bytes())).collect(),
+        }
+    }
+}
+
+/// The host's paths that our files stand in for, each with the name of ours.
+pub(super) fn replaced() -> impl Iterator<Item = (PathBuf, &'static str)> {
+    let in_etc = IN_ETC.map(|name| (Path::new("/etc").join(name), name));
+    in_etc.into_iter().chain(BUNDLES.map(|path| (path.into(), BUNDLE)))
+}
+
+/// The real path of the host's bundle of roots, if it has one.
+pub fn host_bundle(project: &Project, writable: &[PathBuf]) -> Result<Option<PathBuf>> {
+    let named = std::env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty());
+    let path = named.map(|path| project.directory.join(path));
+    let path = path.or_else(|| BUNDLES.iter().map(PathBuf::from).find(|path| path.exists()));
+    let resolve = |path: PathBuf| {
+        let context = || format!("cannot read the CA bundle {}", shown(&path));
+        Ok(project.resolve(&path, writable).with_context(context)?.real)
+    };
+    path.map(resolve).transpose()
+}

@@ -1,0 +1,203 @@
+//! The mounts of a sandbox, worked out from a policy.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use launcher::{Access, Mount, MountKind, OWN_FILES};
+
+use crate::message::shown;
+use crate::paths::{self, Resolved};
+use crate::policy::Policy;
+use crate::project::Project;
+
+/// Those that exist are visible, read-only.
+const SYSTEM: [&str; 16] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/etc",
+    "/opt",
+    "/nix/store",
+    "/nix/var/nix/profiles",
+    "/gnu/store",
+    "/run/current-system",
+    "/var/lib/ca-certificates",
+    "/sys/devices/system/cpu",
+    "/sys/devices/system/node",
+];
+const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
+const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", OWN_FILES];
+
+pub struct View {
+    /// Each with the reason why it is there.
+    mounts: BTreeMap<PathBuf, (MountKind, String)>,
+    /// The workspace and the granted paths.
+    pub granted: BTreeMap<PathBuf, Access>,
+    pub writable: Vec<PathBuf>,
+    /// `$HOME` inside.
+    pub home: PathBuf,
+    /// Where the private home lies on the host.
+    pub private_home: PathBuf,
+}
+
+impl View {
+    pub fn new(project: &Project, policy: &Policy) -> Result<Self> {
+        let private_home =
+            project.state.private_home(project.workspace.as_ref().unwrap_or(&project.directory));
+        let home = match project.home.real.parent() {
+            Some(_) => project.home.clone(),
+            None => Resolved { real: "/home/sandbox".into(), links: Vec::new() },
+        };
+        let mut view = Self {
+            mounts: BTreeMap::new(),
+            granted: BTreeMap::new(),
+            writable: Vec::new(),
+            home: if home.links.is_empty() {
+                home.real.clone()
+            } else {
+                project.state.home.clone()
+            },
+            private_home: private_home.clone(),
+        };
+        for path in SYSTEM {
+            let found =
+                paths::resolve(Path::new(path)).ok().filter(|found| paths::exists(&found.real));
+            found
+                .into_iter()
+                .for_each(|found| view.add(found, MountKind::Host(Access::Read), "system"));
+        }
+        for path in SCRATCH {
+            view.add(
+                Resolved { real: path.into(), links: Vec::new() },
+                MountKind::Scratch,
+                "ends with the run",
+            );
+        }
+        view.add(home, MountKind::Private(private_home), "private home");
+        if let Some(workspace) = &project.workspace {
+            let place = Resolved { real: workspace.clone(), links: Vec::new() };
+            view.grant(project, place, Access::Write, "workspace").map_err(|error| {
+                error.context(format!("{} cannot be the workspace", shown(workspace)))
+            })?;
+        }
+
+        let to_write = policy.write.iter().filter_map(|grant| paths::resolve(&grant.value).ok());
+        let to_write: Vec<_> = to_write.map(|found| found.real).collect();
+        // In this order, so that `read` can freeze the workspace, and `write` wins over `read`.
+        for (grants, access) in [(&policy.read, Access::Read), (&policy.write, Access::Write)] {
+            for grant in grants {
+                grant.try_map(|path| {
+                    let found = project.resolve(path, &to_write)?;
+                    ensure!(
+                        paths::exists(&found.real),
+                        "{} does not exist: create it, or remove the grant",
+                        shown(&found.real)
+                    );
+                    view.grant(project, found, access, &grant.origin.place())
+                })?;
+            }
+        }
+        view.writable = view
+            .granted
+            .iter()
+            .filter(|(_, access)| **access == Access::Write)
+            .map(|(path, _)| path.clone())
+            .collect();
+        view.drop_needless();
+        Ok(view)
+    }
+
+    /// Parents first, each with its reason.
+    pub fn mounts(&self) -> impl Iterator<Item = (Mount, &str)> {
+        self.mounts.iter().map(|(path, (kind, why))| {
+            (Mount { path: path.clone(), kind: kind.clone() }, why.as_str())
+        })
+    }
+
+    /// The mount that `path` lies on inside: its place, its kind and its reason.
+    pub fn mount_of(&self, path: &Path) -> Option<(&Path, &MountKind, &str)> {
+        let (place, (kind, why)) =
+            path.ancestors().find_map(|place| self.mounts.get_key_value(place))?;
+        Some((place, kind, why))
+    }
+
+    /// The access to the host's own file at a real path, before anything is hidden.
+    pub fn access(&self, path: &Path) -> Option<Access> {
+        match self.mount_of(path)? {
+            (_, MountKind::Host(access), _) => Some(*access),
+            _ => None,
+        }
+    }
+
+    /// The host's paths that are mounted at or under `path`.
+    pub fn host_mounts_under(&self, path: &Path) -> impl Iterator<Item = &Path> {
+        let under = self.mounts.iter().filter(move |(place, (kind, _))| {
+            place.starts_with(path) && matches!(kind, MountKind::Host(_))
+        });
+        under.map(|(place, _)| place.as_path())
+    }
+
+    /// The directories above `path` that a sandbox could rename, and so move it out of our sight.
+    pub fn movable_parents<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+        path.ancestors().skip(1).filter(|parent| {
+            let on = self.mount_of(parent).filter(|(place, ..)| place != parent);
+            matches!(on, Some((_, MountKind::Host(Access::Write) | MountKind::Private(_), _)))
+        })
+    }
+
+    fn grant(
+        &mut self,
+        project: &Project,
+        found: Resolved,
+        access: Access,
+        why: &str,
+    ) -> Result<()> {
+        let path = &found.real;
+        ensure!(
+            path.parent().is_some(),
+            "the whole of / cannot be granted: name the directories that are needed"
+        );
+        if let Some(place) = NEVER_GRANTED.iter().find(|place| path.starts_with(place)) {
+            bail!("nothing under {place} can be granted, as the sandbox has its own");
+        }
+        let mut own_places =
+            project.state.own_places.iter().filter_map(|place| paths::resolve(place).ok());
+        if let Some(place) = own_places.find(|place| path.starts_with(&place.real)) {
+            bail!(
+                "{} holds sandbox's own state, which is never visible inside",
+                shown(&place.real)
+            );
+        }
+        self.granted.insert(path.clone(), access);
+        self.add(found, MountKind::Host(access), why);
+        Ok(())
+    }
+
+    /// The host's links on the way are made inside too, so the path works as it was written.
+    fn add(&mut self, found: Resolved, kind: MountKind, why: &str) {
+        for (link, target) in found.links {
+            self.mounts.entry(link).or_insert((MountKind::Link(target), why.to_owned()));
+        }
+        self.mounts.insert(found.real, (kind, why.to_owned()));
+    }
+
+    /// Drops what the mount above already gives. Each mount boundary makes `rename` fail across it.
+    fn drop_needless(&mut self) {
+        for (path, (kind, why)) in std::mem::take(&mut self.mounts) {
+            let needless = match (self.mount_of(&path).map(|(_, above, _)| above), &kind) {
+                (Some(MountKind::Host(_)), MountKind::Link(_)) => true,
+                (Some(MountKind::Host(_)), MountKind::Scratch) => !paths::exists(&path),
+                (Some(above @ MountKind::Host(_)), own) => above == own,
+                _ => false,
+            };
+            if !needless {
+                self.mounts.insert(path, (kind, why));
+            }
+        }
+    }
+}

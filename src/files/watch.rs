@@ -1,0 +1,229 @@
+//! Finds the paths that guards match, and keeps finding them while the run lasts.
+//!
+//! A cover is a mount on a directory entry. When the host replaces the entry, as editors do, the
+//! mount vanishes, and the new file must be covered in its turn.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::fs;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use launcher::{Cover, CoverKind};
+use nix::errno::Errno;
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use nix::unistd::Uid;
+
+use super::pattern::Part;
+use super::{Guard, PathPattern, View};
+use crate::message::shown;
+
+/// Covers, each with its reason.
+pub type Found = BTreeMap<Cover, &'static str>;
+
+/// A directory, a guard's index, and how many parts of its pattern lead to that directory.
+type Position = (PathBuf, usize, usize);
+
+pub struct Watcher<'a> {
+    view: &'a View,
+    guards: Vec<Guard>,
+    unhide: &'a [PathPattern],
+    inotify: Inotify,
+    watched: HashMap<WatchDescriptor, BTreeSet<Position>>,
+    /// The device and inode of each granted directory.
+    identities: Vec<(&'a Path, (u64, u64))>,
+    followed: BTreeSet<PathBuf>,
+    found: Found,
+}
+
+impl<'a> Watcher<'a> {
+    pub fn new(view: &'a View, guards: Vec<Guard>, unhide: &'a [PathPattern]) -> Result<Self> {
+        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).context(
+            "cannot watch the hidden paths; raise the sysctl fs.inotify.max_user_instances",
+        )?;
+        let directories = view.writable.iter().filter(|path| path.is_dir());
+        let identities =
+            directories.filter_map(|path| Some((path.as_path(), identity(path)?))).collect();
+        let (watched, followed, found) = Default::default();
+        Ok(Self { view, guards, unhide, inotify, watched, identities, followed, found })
+    }
+
+    /// All the covers that are needed now.
+    pub fn scan(&mut self) -> Result<Found> {
+        for guard in 0..self.guards.len() {
+            self.enter(Path::new("/"), guard, 0)?;
+        }
+        for (mount, _) in self.view.mounts() {
+            self.pin_parents(&mount.path);
+        }
+        Ok(std::mem::take(&mut self.found))
+    }
+
+    /// The covers that changes on the host may have made necessary.
+    pub fn changes(&mut self) -> Result<Found> {
+        let events = match self.inotify.read_events() {
+            Err(Errno::EAGAIN) => Vec::new(),
+            events => events.context("cannot watch the hidden paths")?,
+        };
+        for event in events {
+            if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
+                self.found = self.scan()?;
+            } else if event.mask.contains(AddWatchFlags::IN_IGNORED) {
+                self.watched.remove(&event.wd);
+            } else if let (Some(name), Some(positions)) = (event.name, self.watched.get(&event.wd))
+            {
+                for (directory, guard, at) in positions.clone() {
+                    // The sandbox keeps a directory that has moved, but our paths no longer reach it.
+                    for (path, known) in
+                        self.identities.iter().filter(|(path, _)| directory.starts_with(path))
+                    {
+                        ensure!(
+                            identity(path) == Some(*known),
+                            "{} was moved or replaced",
+                            shown(path)
+                        );
+                    }
+                    self.consider(&directory, &name, guard, at)?;
+                }
+            }
+        }
+        Ok(std::mem::take(&mut self.found))
+    }
+
+    /// Watches a real directory, and then looks at what is in it, so that nothing is missed.
+    fn enter(&mut self, directory: &Path, guard: usize, at: usize) -> Result<()> {
+        let Some(part) = self.guards[guard].pattern.0.get(at).cloned() else {
+            return self.hit(directory, guard);
+        };
+        let visible = self.view.access(directory).is_some();
+        if visible {
+            let events =
+                AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_ONLYDIR;
+            match self.inotify.add_watch(directory, events | AddWatchFlags::IN_DONT_FOLLOW) {
+                Ok(watch) => drop(self.watched.entry(watch).or_default().insert((
+                    directory.into(),
+                    guard,
+                    at,
+                ))),
+                Err(Errno::ENOENT | Errno::ENOTDIR) => return Ok(()),
+                // Its owner could have taken the permissions away for now, to give them back inside.
+                Err(Errno::EACCES) if is_ours(directory) => {
+                    bail!("cannot look for paths to hide in {}: make it readable", shown(directory))
+                }
+                Err(Errno::EACCES) => {}
+                Err(errno) => bail!(
+                    "cannot watch {} ({errno}): narrow the ** patterns in hide, or raise the sysctl fs.inotify.max_user_watches",
+                    shown(directory)
+                ),
+            }
+        }
+        if let Part::Name(name) = part {
+            return self.consider(directory, &name, guard, at);
+        }
+        if visible
+            || self.view.host_mounts_under(directory).next().is_some()
+            || matches!(part, Part::Glob(_))
+        {
+            for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+                self.consider(directory, &entry.file_name(), guard, at)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Matches one entry of a directory against the pattern's part `at`.
+    fn consider(&mut self, directory: &Path, name: &OsStr, guard: usize, at: usize) -> Result<()> {
+        let (parts, path) = (&self.guards[guard].pattern.0, directory.join(name));
+        if !parts[at].matches(name) {
+            return Ok(());
+        }
+        let (is_last, any_depth) = (at + 1 == parts.len(), matches!(parts[at], Part::AnyDepth));
+        let kind = match path.symlink_metadata() {
+            Ok(metadata) => metadata.file_type(),
+            Err(error)
+                if error.kind() == std::io::ErrorKind::PermissionDenied
+                    && is_ours(directory)
+                    && self.view.access(&path).is_some() =>
+            {
+                bail!("cannot look for paths to hide in {}: make it searchable", shown(directory))
+            }
+            Err(_) => return Ok(()),
+        };
+        match (is_last, any_depth) {
+            (true, true) if kind.is_symlink() => Ok(()),
+            (true, _) => self.hit(&path, guard),
+            (false, true) => {
+                self.consider(directory, name, guard, at + 1)?;
+                if kind.is_dir() { self.enter(&path, guard, at) } else { Ok(()) }
+            }
+            (false, false) if kind.is_dir() => self.enter(&path, guard, at + 1),
+            (false, false) => match fs::canonicalize(&path) {
+                Ok(real) if real.is_dir() => {
+                    let found_before = self.found.len();
+                    self.enter(&real, guard, at + 1)?;
+                    // Pointed elsewhere, the link would leave those files bare in the next run.
+                    if self.found.len() > found_before
+                        && self.view.access(&path) == Some(launcher::Access::Write)
+                    {
+                        self.add(CoverKind::Pin, &path, "it leads to a protected path");
+                    }
+                    Ok(())
+                }
+                _ => Ok(()),
+            },
+        }
+    }
+
+    fn hit(&mut self, path: &Path, index: usize) -> Result<()> {
+        let guard = self.guards[index].clone();
+        let applies = path.metadata().map_or(true, |file| guard.applies_to(&file));
+        if !applies || guard.liftable && self.unhide.iter().any(|pattern| pattern.takes_in(path)) {
+            return Ok(());
+        }
+        let view = self.view;
+        if view.access(path).is_some() {
+            self.add(guard.kind.clone(), path, guard.why);
+        } else if guard.kind == CoverKind::Hide {
+            view.host_mounts_under(path)
+                .for_each(|mount| self.add(CoverKind::Hide, mount, guard.why));
+        }
+        // Hiding a link's name alone would leave the file readable under its own.
+        if guard.kind == CoverKind::Hide
+            && path.is_symlink()
+            && let Ok(target) = crate::paths::resolve(path)
+            && self.followed.insert(target.real.clone())
+        {
+            self.guards.push(Guard { pattern: PathPattern::literal(&target.real), ..guard });
+            self.enter(Path::new("/"), self.guards.len() - 1, 0)?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, kind: CoverKind, path: &Path, why: &'static str) {
+        self.found.entry(Cover { kind, path: path.to_owned() }).or_insert(why);
+        self.pin_parents(path);
+    }
+
+    fn pin_parents(&mut self, path: &Path) {
+        for parent in self.view.movable_parents(path) {
+            let cover = Cover { kind: CoverKind::Pin, path: parent.to_owned() };
+            self.found.entry(cover).or_insert("it holds a protected path");
+        }
+    }
+}
+
+impl AsFd for Watcher<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
+    }
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+fn is_ours(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.uid() == Uid::effective().as_raw())
+}

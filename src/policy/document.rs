@@ -1,0 +1,113 @@
+//! TOML values that know their place in the file.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use toml_edit::{Document, Item};
+
+use super::origin::{Located, Origin, SourceFile};
+
+/// A key and its value.
+pub struct Node<'a> {
+    pub key: &'a str,
+    /// The key's place.
+    pub origin: Origin,
+    file: &'a Rc<SourceFile>,
+    item: &'a Item,
+}
+
+/// Words that people use for our keys, and the tables that some of our keys belong in.
+const MEANINGS: [(&[&str], &str); 9] = [
+    (
+        &["allow", "allowed", "allowlist", "allowed_hosts", "allowed_domains", "domains"],
+        "allow under [network]",
+    ),
+    (&["deny", "block", "blocked", "denylist"], "deny under [network]"),
+    (&["read", "readonly", "read_only"], "read under [filesystem]"),
+    (&["write", "writable", "read_write"], "write under [filesystem]"),
+    (&["hide", "hidden", "mask"], "hide under [filesystem]"),
+    (&["files", "fs"], "[filesystem]"),
+    (&["environment", "pass", "set"], "pass or set under [env]"),
+    (
+        &["value", "env", "file", "command", "source"],
+        "from = { env = \"NAME\" } under [secrets.NAME]",
+    ),
+    (&["extends", "include"], "extends, above the first table"),
+];
+
+/// A line with a syntax error is quoted only from a file that the user named or wrote as a policy.
+pub fn parse(file: &Rc<SourceFile>, quote: bool) -> Result<Document<String>> {
+    Document::parse(file.text.clone()).map_err(|error| {
+        let start = error.span().unwrap_or_default().start;
+        let (origin, message) =
+            (Origin::File(file.clone(), start..start), error.message().replace('\n', "; "));
+        let message = format!("not valid TOML: {message}");
+        if quote { origin.error(message) } else { anyhow::anyhow!("{}: {message}", origin.place()) }
+    })
+}
+
+impl<'a> Node<'a> {
+    pub fn root(file: &'a Rc<SourceFile>, document: &'a Document<String>) -> Self {
+        Self { key: "", origin: Origin::File(file.clone(), 0..0), file, item: document.as_item() }
+    }
+
+    /// The entries of a table whose keys are the user's to choose.
+    pub fn entries(&self) -> Result<Vec<Node<'a>>> {
+        let table = self.item.as_table_like().ok_or_else(|| self.expected("a table"))?;
+        let entry = |(key, item)| {
+            let span = table.key(key).and_then(|key| key.span());
+            Node { key, origin: self.origin_at(span), file: self.file, item }
+        };
+        Ok(table.iter().map(entry).collect())
+    }
+
+    /// The entries of a table, none of them unknown.
+    pub fn fields(&self, known: &[&str]) -> Result<Vec<Node<'a>>> {
+        let entries = self.entries()?;
+        let Some(unknown) = entries.iter().find(|entry| !known.contains(&entry.key)) else {
+            return Ok(entries);
+        };
+        let word = unknown.key.to_lowercase().replace('-', "_");
+        let close = known.iter().map(|key| (strsim::damerau_levenshtein(key, &word), *key)).min();
+        let close =
+            close.filter(|(distance, key)| *distance <= key.len().div_ceil(4)).map(|(_, key)| key);
+        let meaning = close.or(MEANINGS
+            .iter()
+            .find(|(words, _)| words.contains(&&*word))
+            .map(|(_, meaning)| *meaning));
+        let hint = match meaning {
+            Some(meaning) => format!("did you mean {meaning}?"),
+            None => format!("the keys here are {}", known.join(", ")),
+        };
+        Err(unknown.origin.error(format!("unknown key {:?}: {hint}", unknown.key)))
+    }
+
+    pub fn string(&self) -> Result<Located<&'a str>> {
+        let text = self.item.as_str().ok_or_else(|| self.expected("a string in quotes"))?;
+        Ok(self.origin_at(self.item.span()).holding(text))
+    }
+
+    pub fn strings(&self) -> Result<Vec<Located<&'a str>>> {
+        let wrong = || self.expected("a list of strings, such as [\"a\", \"b\"]");
+        let items = self.item.as_array().ok_or_else(wrong)?.iter();
+        items
+            .map(|item| Ok(self.origin_at(item.span()).holding(item.as_str().ok_or_else(wrong)?)))
+            .collect()
+    }
+
+    pub fn one_or_more_strings(&self) -> Result<Vec<Located<&'a str>>> {
+        if self.item.is_array() { self.strings() } else { Ok(vec![self.string()?]) }
+    }
+
+    pub fn boolean(&self) -> Result<bool> {
+        self.item.as_bool().ok_or_else(|| self.expected("true or false"))
+    }
+
+    fn expected(&self, what: &str) -> anyhow::Error {
+        self.origin.error(format!("{} must be {what}", self.key))
+    }
+
+    fn origin_at(&self, span: Option<std::ops::Range<usize>>) -> Origin {
+        span.map_or(self.origin.clone(), |span| Origin::File(self.file.clone(), span))
+    }
+}

@@ -1,0 +1,282 @@
+//! Reads policy files. Every key that is accepted here is enforced.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use netpolicy::{Effect, Host, Pattern, Rule};
+use secrets::{Name, Place, Spec};
+
+use super::document::{self, Node};
+use super::origin::SourceFile;
+use super::{Located, Policy, Secret, Source};
+use crate::files::PathPattern;
+use crate::message::shown;
+use crate::paths;
+use crate::project::Project;
+
+const MOST_MEGABYTES: u64 = 1;
+const MOST_FILES: usize = 64;
+
+/// Contents by real path.
+pub type Files = BTreeMap<PathBuf, Vec<u8>>;
+
+/// A policy file's text, without a byte-order mark.
+pub fn decode<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a str> {
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text =
+        text.with_context(|| format!("{} is not UTF-8 text: save it as UTF-8", shown(path)))?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+impl Policy {
+    /// Takes a file's bytes from `known` if they are there, and else from the disk.
+    pub fn from_file(project: &Project, path: &Path, known: Files) -> Result<Self> {
+        let mut reader = Reader { project, known, open: Vec::new(), policy: Self::default() };
+        let path = reader.fetch(path)?;
+        reader.read(&path)?;
+        Ok(Self { file: Some(path), ..reader.policy })
+    }
+}
+
+struct Reader<'a> {
+    project: &'a Project,
+    known: Files,
+    /// The file being read, after those that extend it.
+    open: Vec<PathBuf>,
+    policy: Policy,
+}
+
+impl Reader<'_> {
+    /// Adds a file to the policy's, and returns its real path.
+    fn fetch(&mut self, path: &Path) -> Result<PathBuf> {
+        let context = || format!("cannot read {}", shown(path));
+        let real = self.project.resolve(path, &[]).with_context(context)?.real;
+        if !self.policy.files.contains_key(&real) {
+            ensure!(
+                self.policy.files.len() < MOST_FILES,
+                "a policy is made of at most {MOST_FILES} files"
+            );
+            let bytes =
+                self.known.remove(&real).map_or_else(|| paths::read(&real, MOST_MEGABYTES), Ok);
+            self.policy.files.insert(real.clone(), bytes.with_context(context)?);
+        }
+        Ok(real)
+    }
+
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let text = decode(path, &self.policy.files[path])?.to_owned();
+        let file = Rc::new(SourceFile { path: path.to_owned(), text });
+        let document = document::parse(&file, self.open.is_empty())?;
+        self.open.push(path.to_owned());
+        let mut tables = Node::root(&file, &document).fields(&[
+            "extends",
+            "filesystem",
+            "env",
+            "network",
+            "secrets",
+        ])?;
+        // Where two files set the same thing, the one that extends has the last word.
+        tables.sort_by_key(|table| table.key != "extends");
+        for table in tables {
+            match table.key {
+                "extends" => table.strings()?.iter().try_for_each(|entry| self.extend(entry))?,
+                "filesystem" => self.filesystem(&table)?,
+                "env" => self.env(&table)?,
+                "network" => self.network(&table)?,
+                _ => table.entries()?.iter().try_for_each(|secret| self.secret(secret))?,
+            }
+        }
+        self.open.pop();
+        Ok(())
+    }
+
+    fn extend(&mut self, entry: &Located<&str>) -> Result<()> {
+        let files_before = self.policy.files.len();
+        let path = entry.try_map(|text| {
+            ensure!(
+                text.ends_with(".toml"),
+                "extends takes the paths of policy files, which end in .toml"
+            );
+            let path = self.fetch(&self.path(text)?)?;
+            ensure!(!self.open.contains(&path), "these files extend each other in a circle");
+            Ok(path)
+        })?;
+        if self.policy.files.len() > files_before { self.read(&path.value) } else { Ok(()) }
+    }
+
+    fn filesystem(&mut self, table: &Node<'_>) -> Result<()> {
+        for field in table.fields(&["read", "write", "hide", "unhide"])? {
+            for entry in field.strings()? {
+                let path = entry.try_map(|text| self.path(text))?;
+                let pattern =
+                    entry.try_map(|text| PathPattern::parse(self.project, self.base(), text));
+                match field.key {
+                    "read" => self.policy.read.push(path),
+                    "write" => self.policy.write.push(path),
+                    "hide" => self.policy.hide.push(pattern?.value),
+                    _ => self.policy.unhide.push(pattern?.value),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn env(&mut self, table: &Node<'_>) -> Result<()> {
+        for field in table.fields(&["pass", "set"])? {
+            if field.key == "pass" {
+                for entry in field.strings()? {
+                    self.policy.pass.push(entry.try_map(|text| text.parse())?);
+                }
+                continue;
+            }
+            for entry in field.entries()? {
+                let value = entry.string()?.value;
+                ensure!(!value.contains('\0'), entry.origin.error("a variable cannot hold a NUL"));
+                self.policy.set.insert(name_of(&entry)?, entry.origin.holding(value.to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    fn network(&mut self, table: &Node<'_>) -> Result<()> {
+        for field in table.fields(&["allow", "deny", "unlisted", "inspect", "ca_files", "hosts"])? {
+            match field.key {
+                "allow" => field.strings()?.iter().try_for_each(|rule| self.policy.allow(rule))?,
+                "deny" => self
+                    .policy
+                    .network
+                    .deny
+                    .extend(each(&field, |text| Rule::parse(text, Effect::Deny))?),
+                // Like deny it only tightens, so a name with no port means every port.
+                "inspect" => self
+                    .policy
+                    .network
+                    .inspect
+                    .extend(each(&field, |text| Pattern::parse(text, Effect::Deny))?),
+                "unlisted" => {
+                    let mode = field.string()?;
+                    ensure!(
+                        mode.value == "block",
+                        mode.origin.error("the only value for unlisted is \"block\"")
+                    );
+                }
+                "ca_files" => {
+                    let files = each(&field, |text| self.ca_file(text))?;
+                    self.policy.ca_files.extend(files);
+                }
+                _ => field.entries()?.iter().try_for_each(|pin| self.pin(pin))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn ca_file(&mut self, text: &str) -> Result<PathBuf> {
+        let path = self.fetch(&self.path(text)?)?;
+        let pem = decode(&path, &self.policy.files[&path])
+            .is_ok_and(|pem| proxy::Roots::is_valid(pem.as_bytes()));
+        ensure!(
+            pem,
+            "expected a UTF-8 file of PEM certificates; `openssl x509 -inform der -in FILE` converts a binary one"
+        );
+        Ok(path)
+    }
+
+    fn pin(&mut self, pin: &Node<'_>) -> Result<()> {
+        if pin.entries().is_ok() {
+            bail!(pin.origin.error(
+                "a name with dots needs quotes, as in \"api.example.test\" = \"127.0.0.1\""
+            ));
+        }
+        let Ok(Host::Name(name)) = pin.key.parse() else {
+            bail!(pin.origin.error("expected a host name, with no wildcard and no port"));
+        };
+        let address = |entry: &Located<&str>| {
+            Ok(entry
+                .try_map(|text| {
+                    text.parse::<IpAddr>().or(Err("expected an IP address, with no port"))
+                })?
+                .value)
+        };
+        let addresses: Vec<_> =
+            pin.one_or_more_strings()?.iter().map(address).collect::<Result<_>>()?;
+        ensure!(!addresses.is_empty(), pin.origin.error("give at least one address"));
+        self.policy.network.pins.insert(name, addresses);
+        Ok(())
+    }
+
+    fn secret(&mut self, table: &Node<'_>) -> Result<()> {
+        let name = name_of(table)?;
+        let mut spec = Spec::new(name.clone());
+        let (mut source, mut plaintext) = (None, false);
+        for field in table.fields(&["hosts", "from", "requests", "in", "plaintext"])? {
+            match field.key {
+                "hosts" => spec.hosts = each(&field, |text| Pattern::parse(text, Effect::Allow))?,
+                "from" => source = Some(field.origin.holding(self.source(&field)?)),
+                "requests" => spec.requests = Some(each(&field, str::parse)?),
+                "in" => spec.places = each(&field, str::parse::<Place>)?,
+                _ => plaintext = field.boolean()?,
+            }
+        }
+        let lacks = |what: String| table.origin.error(format!("{name} needs {what}"));
+        ensure!(
+            !spec.hosts.is_empty(),
+            lacks("the hosts that may get it: hosts = [\"api.example.com\"]".into())
+        );
+        let source = source
+            .ok_or_else(|| lacks(format!("a source, such as from = {{ env = \"{name}\" }}")))?;
+        if plaintext {
+            spec.plaintext = spec.hosts.clone();
+        }
+        self.policy.secrets.insert(name, Secret { spec, source });
+        Ok(())
+    }
+
+    fn source(&self, from: &Node<'_>) -> Result<Source> {
+        let fields = from.fields(&["env", "file", "command"])?;
+        let [field] = &fields[..] else {
+            bail!(from.origin.error("from takes exactly one of env, file and command"));
+        };
+        // Errors point at the key, in case the value is the secret itself.
+        let blame = |error: anyhow::Error| field.origin.error(error);
+        Ok(match field.key {
+            "env" => Source::Env(
+                field.string()?.value.parse().map_err(|error: &str| blame(anyhow!(error)))?,
+            ),
+            "file" => Source::File(self.path(field.string()?.value).map_err(blame)?),
+            _ => {
+                let mut words = field.strings()?.into_iter().map(|word| word.value.to_owned());
+                let program = words.next().ok_or_else(|| blame(anyhow!("name a program")))?;
+                let program = if program.contains('/') {
+                    self.path(&program).map_err(blame)?
+                } else {
+                    program.into()
+                };
+                Source::Command(program, words.collect())
+            }
+        })
+    }
+
+    fn path(&self, text: &str) -> Result<PathBuf> {
+        ensure!(!text.is_empty() && !text.contains('\0'), "expected a path");
+        Ok(self.project.absolute(Path::new(text), self.base()))
+    }
+
+    /// The directory of the file being read.
+    fn base(&self) -> &Path {
+        self.open.last().and_then(|file| file.parent()).unwrap_or(Path::new("/"))
+    }
+}
+
+fn each<T, E: std::fmt::Display>(
+    list: &Node<'_>,
+    mut parse: impl FnMut(&str) -> Result<T, E>,
+) -> Result<Vec<T>> {
+    list.strings()?.iter().map(|entry| Ok(entry.try_map(|text| parse(text))?.value)).collect()
+}
+
+fn name_of(node: &Node<'_>) -> Result<Name> {
+    node.key.parse().map_err(|error| node.origin.error(error))
+}

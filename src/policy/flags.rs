@@ -1,0 +1,57 @@
+//! Adds the command line's flags to a policy.
+
+use anyhow::{Result, anyhow};
+use netpolicy::{Effect, Pattern, Rule};
+use secrets::{Name, Spec};
+
+use super::{Located, Origin, Policy, Secret, Source};
+use crate::cli::PolicyFlags;
+use crate::project::Project;
+
+impl Policy {
+    pub(super) fn add_flags(&mut self, project: &Project, flags: &PolicyFlags) -> Result<()> {
+        for (flag, paths, grants) in
+            [("--read", &flags.read, &mut self.read), ("--write", &flags.write, &mut self.write)]
+        {
+            grants.extend(paths.iter().map(|path| {
+                Origin::Flag(format!("{flag} {}", path.display()))
+                    .holding(project.absolute(path, &project.directory))
+            }));
+        }
+        for rule in &flags.allow {
+            self.allow(
+                &Origin::Flag(format!("--allow {}", lens::shell_words(&[rule]))).holding(rule),
+            )?;
+        }
+        flags.secret.iter().try_for_each(|secret| self.add_secret(secret))
+    }
+
+    pub(super) fn allow(&mut self, rule: &Located<&str>) -> Result<()> {
+        self.network.allow.push(rule.try_map(|text| Rule::parse(text, Effect::Allow))?.value);
+        self.allow_origins.push(rule.origin.clone());
+        Ok(())
+    }
+
+    fn add_secret(&mut self, text: &str) -> Result<()> {
+        // The text is not repeated until it has this form: it may be NAME=value.
+        let parts =
+            text.split_once('@').and_then(|(name, host)| Some((name.parse::<Name>().ok()?, host)));
+        let (name, host) = parts.ok_or_else(|| {
+            anyhow!("--secret takes NAME@HOST, as in API_TOKEN@api.example.com: the name of a variable, not its value")
+        })?;
+        let host = Origin::Flag(format!("--secret {name}@{host}")).holding(host);
+        let pattern = host.try_map(|text| Pattern::parse(text, Effect::Allow))?.value;
+        let secret = self.secrets.entry(name.clone()).or_insert_with(|| Secret {
+            spec: Spec::new(name.clone()),
+            source: host.origin.holding(Source::Env(name)),
+        });
+        if host.value.to_ascii_lowercase().starts_with("http://") {
+            secret.spec.plaintext.push(pattern.clone());
+        }
+        secret.spec.hosts.push(pattern);
+        match self.network.allow.iter().any(|rule| rule.to_string() == host.value) {
+            true => Ok(()),
+            false => self.allow(&host),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The policy of a run: a file, the files it extends, and the flags.
+
+mod document;
+mod file;
+mod flags;
+mod origin;
+pub mod trust;
+mod validate;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use secrets::{Name, Spec};
+
+pub use file::{Files, decode};
+pub use origin::{Located, Origin};
+
+use crate::cli::PolicyFlags;
+use crate::files::PathPattern;
+use crate::project::{POLICY_FILE, Project};
+
+/// Paths are absolute, and not yet resolved.
+#[derive(Default)]
+pub struct Policy {
+    pub file: Option<PathBuf>,
+    /// Whether the file was named with `--policy`, and so needs no trust.
+    pub named: bool,
+    /// The bytes of every file that was read for it.
+    pub files: Files,
+    pub read: Vec<Located<PathBuf>>,
+    pub write: Vec<Located<PathBuf>>,
+    pub hide: Vec<PathPattern>,
+    pub unhide: Vec<PathPattern>,
+    pub pass: Vec<Located<Name>>,
+    pub set: BTreeMap<Name, Located<String>>,
+    pub network: netpolicy::Policy,
+    /// Keys of `files`.
+    pub ca_files: Vec<PathBuf>,
+    pub secrets: BTreeMap<Name, Secret>,
+    /// The place of each rule in `network.allow`.
+    allow_origins: Vec<Origin>,
+}
+
+pub struct Secret {
+    pub spec: Spec,
+    pub source: Located<Source>,
+}
+
+pub enum Source {
+    Env(Name),
+    File(PathBuf),
+    /// The program is a bare name or an absolute path.
+    Command(PathBuf, Vec<String>),
+}
+
+/// What to do about a workspace's policy that is not trusted as it stands.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Untrusted {
+    /// Ask at a terminal, and fail elsewhere.
+    Ask,
+    Refuse,
+    /// Only for commands that grant nothing.
+    Warn,
+}
+
+impl Policy {
+    pub fn load(project: &Project, flags: &PolicyFlags, untrusted: Untrusted) -> Result<Self> {
+        let mut policy = match (&flags.file, &project.workspace) {
+            (Some(file), _) => {
+                let path = project.absolute(file, &project.directory);
+                Self { named: true, ..Self::from_file(project, &path, Files::new())? }
+            }
+            (None, Some(workspace)) => {
+                trust::load(project, &workspace.join(POLICY_FILE), untrusted)?
+            }
+            (None, None) => Self::default(),
+        };
+        policy.add_flags(project, flags)?;
+        policy.validate()?;
+        Ok(policy)
+    }
+}

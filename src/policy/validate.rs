@@ -1,0 +1,74 @@
+//! Errors and warnings that only the whole policy shows.
+
+use anyhow::{Result, bail};
+use netpolicy::Rule;
+
+use super::{Policy, Source};
+
+impl Policy {
+    pub fn validate(&self) -> Result<()> {
+        let passed = self.pass.iter().map(|name| (&name.value, &name.origin, true));
+        let set = self.set.iter().map(|(name, value)| (name, &value.origin, false));
+        for (name, origin, is_passed) in passed.chain(set) {
+            for (secret_name, secret) in &self.secrets {
+                if is_passed
+                    && matches!(&secret.source.value, Source::Env(source) if source == name)
+                {
+                    bail!(origin.error(format!("{name} holds the value of the secret {secret_name}, so it cannot be passed in: remove it here")));
+                } else if name == secret_name {
+                    bail!(origin.error(format!(
+                        "{name} is a secret, and holds its placeholder inside: remove it here"
+                    )));
+                }
+            }
+        }
+        if let Some(rule) = self.network.rule_within_stand_ins() {
+            let (_, origin) = self.allow_rules().find(|(own, _)| *own == rule).unzip();
+            let message = "inside, these addresses stand in for names: allow a name, and pin it under [network.hosts]";
+            origin.map_or(Ok(()), |origin| Err(origin.error(message)))?;
+        }
+        Ok(())
+    }
+
+    /// Rules that have no effect.
+    pub fn void_rules(&self) -> Vec<String> {
+        let allow = &self.network.allow;
+        let warnings = self.allow_rules().enumerate().filter_map(|(index, (rule, origin))| {
+            let broader = |&(at, other): &(usize, &Rule)| {
+                at != index
+                    && other.covers(rule)
+                    && (at < index || !rule.covers(other))
+                    && !rule.opens_more_than(other)
+            };
+            let why = match self.network.deny.iter().find(|deny| deny.covers(rule)) {
+                Some(deny) => format!("deny has \"{deny}\""),
+                None => format!(
+                    "\"{}\" already allows all of it",
+                    allow.iter().enumerate().find(broader)?.1
+                ),
+            };
+            Some(format!("{}: \"{rule}\" has no effect: {why}", origin.place()))
+        });
+        warnings.collect()
+    }
+
+    /// Hosts of secrets that cannot be reached.
+    pub fn unreachable_secrets(&self) -> Vec<String> {
+        let hosts = self
+            .secrets
+            .values()
+            .flat_map(|secret| secret.spec.hosts.iter().map(move |host| (secret, host)));
+        let closed = hosts.filter(|(_, host)| {
+            !self.network.allow.iter().any(|rule| rule.pattern().overlaps(host))
+        });
+        let warnings = closed.map(|(secret, host)| {
+            let (place, name) = (secret.source.origin.place(), &secret.spec.name);
+            format!("{place}: no rule allows {host}, so {name} cannot reach it: add it to allow under [network]")
+        });
+        warnings.collect()
+    }
+
+    fn allow_rules(&self) -> impl Iterator<Item = (&Rule, &super::Origin)> {
+        self.network.allow.iter().zip(&self.allow_origins)
+    }
+}

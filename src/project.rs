@@ -1,0 +1,90 @@
+//! Where a command was started: its workspace, and the paths that can be believed from there.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::Uid;
+
+use crate::message::shown;
+use crate::paths::{self, Resolved};
+use crate::state::State;
+
+pub const POLICY_FILE: &str = "sandbox.toml";
+
+pub struct Project {
+    pub state: State,
+    pub home: Resolved,
+    pub directory: PathBuf,
+    /// `None` in the home directory and in `/`, which only a grant opens.
+    pub workspace: Option<PathBuf>,
+}
+
+impl Project {
+    pub fn find() -> Result<Self> {
+        let state = State::locate()?;
+        let home = paths::resolve(&state.home)
+            .with_context(|| format!("cannot reach {}", shown(&state.home)))?;
+        let directory = std::env::current_dir().context("cannot find the current directory")?;
+        let candidates = || {
+            directory
+                .ancestors()
+                .take_while(|place| *place != home.real && place.parent().is_some())
+        };
+        // A trusted policy that has been removed still marks the place, so its absence is noticed.
+        let has_policy = |place: &&Path| {
+            let file = place.join(POLICY_FILE);
+            paths::exists(&file) || paths::exists(&state.trust_record(&file))
+        };
+        let found = candidates()
+            .find(has_policy)
+            .or_else(|| candidates().find(|place| is_repository(place)));
+        let workspace = found.or(candidates().next()).map(Path::to_owned);
+        Ok(Self { state, home, directory, workspace })
+    }
+
+    /// Makes a path absolute: `~` is the home, and a relative path starts at `base`.
+    pub fn absolute(&self, path: &Path, base: &Path) -> PathBuf {
+        match path.strip_prefix("~") {
+            Ok(rest) => self.state.home.join(rest),
+            Err(_) => base.join(path),
+        }
+    }
+
+    /// Resolves a path that the user named. `writable` is what this run can write besides the
+    /// workspace.
+    pub fn resolve(&self, path: &Path, writable: &[PathBuf]) -> Result<Resolved> {
+        let resolved = paths::resolve(path)?;
+        for (link, _) in &resolved.links {
+            if let Some(place) = self.writable_by_a_sandbox(link.parent().unwrap_or(link), writable)
+            {
+                bail!(
+                    "{} is a symbolic link, and a sandbox that can write {} could have put it there\n\
+                     if you mean {}, name that path itself",
+                    shown(link),
+                    shown(place),
+                    shown(&resolved.real),
+                );
+            }
+        }
+        Ok(resolved)
+    }
+
+    /// The place at or above `path` that this run or an earlier one can write.
+    pub fn writable_by_a_sandbox<'a>(
+        &'a self,
+        path: &'a Path,
+        writable: &'a [PathBuf],
+    ) -> Option<&'a Path> {
+        let now = self.workspace.iter().chain(writable).find(|place| path.starts_with(place));
+        now.map(PathBuf::as_path).or_else(|| self.state.once_writable(path))
+    }
+}
+
+/// Anybody can put a `.git` in a directory such as `/tmp`, so there it must be the user's own.
+fn is_repository(place: &Path) -> bool {
+    place.join(".git").symlink_metadata().is_ok_and(|git| {
+        git.uid() == Uid::effective().as_raw()
+            || place.metadata().is_ok_and(|place| place.mode() & 0o1002 != 0o1002)
+    })
+}

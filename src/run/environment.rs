@@ -1,0 +1,120 @@
+//! The command as it starts inside, with an environment that is built up from nothing.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use launcher::{Command, OWN_FILES};
+use secrets::Vault;
+
+use crate::files::{BUNDLE, View};
+use crate::policy::{Policy, Source};
+use crate::project::Project;
+
+/// These come from the host unasked, as do the locale's categories.
+const SAFE: [&str; 13] = [
+    "COLORTERM",
+    "COLUMNS",
+    "FORCE_COLOR",
+    "LANG",
+    "LANGUAGE",
+    "LINES",
+    "NO_COLOR",
+    "PATH",
+    "SHELL",
+    "TERM",
+    "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION",
+    "TZ",
+];
+/// Terminals and ssh set-ups carry other things in names that start with `LC_`.
+const LOCALE: [&str; 13] = [
+    "ADDRESS",
+    "ALL",
+    "COLLATE",
+    "CTYPE",
+    "IDENTIFICATION",
+    "MEASUREMENT",
+    "MESSAGES",
+    "MONETARY",
+    "NAME",
+    "NUMERIC",
+    "PAPER",
+    "TELEPHONE",
+    "TIME",
+];
+const CA_VARIABLES: [&str; 13] = [
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+    "CODEX_CA_CERTIFICATE",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NIX_SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+];
+
+pub fn command(
+    project: &Project,
+    policy: &Policy,
+    view: &View,
+    user: &str,
+    words: &[OsString],
+    vault: &Vault,
+) -> Result<Command> {
+    let from_host = |name: String| {
+        let is_source =
+            |source: &Source| matches!(source, Source::Env(own) if own.as_str() == name);
+        let value = std::env::var_os(&name)
+            .filter(|_| !policy.secrets.values().any(|secret| is_source(&secret.source.value)));
+        value.map(|value| (name, value))
+    };
+    let own = [
+        ("PATH", "/usr/local/bin:/usr/bin:/bin".into()),
+        ("HOME", view.home.clone().into()),
+        ("PWD", project.directory.clone().into()),
+        ("USER", user.into()),
+        ("LOGNAME", user.into()),
+        ("TMPDIR", "/tmp".into()),
+    ];
+    let bundle = CA_VARIABLES.map(|name| (name, Path::new(OWN_FILES).join(BUNDLE).into()));
+    let mut variables: BTreeMap<String, OsString> =
+        own.into_iter().chain(bundle).map(|(name, value)| (name.into(), value)).collect();
+    let safe =
+        SAFE.map(String::from).into_iter().chain(LOCALE.map(|category| format!("LC_{category}")));
+    variables.extend(
+        safe.chain(policy.pass.iter().map(|name| name.value.to_string())).filter_map(from_host),
+    );
+    variables.extend(
+        policy.set.iter().map(|(name, text)| (name.to_string(), text.value.clone().into())),
+    );
+
+    for (name, value) in &variables {
+        if let Some(secret) = vault.found_in(value.as_encoded_bytes()) {
+            bail!(
+                "the variable {name} holds the value of the secret {secret}, so it cannot go inside\nremove it from [env]"
+            );
+        }
+    }
+    if let Some(secret) = words.iter().find_map(|word| vault.found_in(word.as_encoded_bytes())) {
+        bail!(
+            "the command line holds the value of {secret}: your shell has expanded ${secret} outside the sandbox\n\
+             let a shell inside expand it, as in: sandbox run ... -- sh -c 'command \"${secret}\"'"
+        );
+    }
+    variables
+        .extend(policy.secrets.keys().map(|name| (name.to_string(), name.placeholder().into())));
+    let (program, arguments) = words.split_first().context("name a command to run")?;
+    Ok(Command {
+        program: program.clone(),
+        arguments: arguments.into(),
+        environment: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        directory: project.directory.clone(),
+    })
+}

@@ -1,0 +1,204 @@
+//! `sandbox run`: prepares a run, and wires the launcher to the proxy.
+
+mod environment;
+mod log;
+mod sources;
+mod summary;
+mod supervise;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use launcher::{Command, Confined, Plan, Sandbox};
+use lens::{Body, Phase, Run};
+use netpolicy::Capture;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use proxy::{Authority, Config, Journal, Listeners, Proxy, Roots};
+
+use crate::cli::RunOptions;
+use crate::files::{self, OwnFiles, View, Watcher};
+use crate::message::{say, shown};
+use crate::policy::{Policy, Untrusted};
+use crate::project::Project;
+use crate::{FAILURE, paths, state};
+use supervise::Ending;
+
+pub fn run(options: &RunOptions) -> Result<u8> {
+    let project = Project::find()?;
+    let policy = Policy::load(&project, &options.policy, Untrusted::Ask)?;
+    // As early as it can be: no secret has been read, and pid 1 starts up while we go on.
+    let sandbox = Sandbox::new()?;
+    harden_this_process()?;
+
+    let view = View::new(&project, &policy)?;
+    ensure!(
+        view.access(&project.directory).is_some(),
+        "{} is never taken as a workspace, as that would open all of it\n\
+         change to a project's directory{}",
+        shown(&project.directory),
+        if project.directory.parent().is_some() {
+            ", or grant this one with --read . or --write ."
+        } else {
+            ""
+        },
+    );
+    let log_file =
+        options.log.as_ref().map(|path| log::locate(&project, &view, path)).transpose()?;
+    let guards = files::guards(&project, &policy, &view, log_file.as_deref())?;
+    let vault = Arc::new(sources::read_all(&project, &policy, &view)?);
+    let (id, roots) = (log::new_id()?, roots(&project, &policy, &view)?);
+    let authority = Authority::new(&id).context("cannot make the run's CA")?;
+    let own = OwnFiles::new(&view.home, [roots.pem(), &authority.certificate_pem()].concat());
+    let command =
+        environment::command(&project, &policy, &view, &own.user, &options.command, &vault)?;
+    if !options.quiet {
+        policy.unreachable_secrets().iter().for_each(|warning| say(format!("warning: {warning}")));
+    }
+
+    state::create_private(&view.private_home)?;
+    view.writable.iter().try_for_each(|path| project.state.remember_writable(path))?;
+    let journal =
+        Journal::new(log::create(&project.state, &id, log_file.as_deref())?, vault.clone());
+    let allow_command = allow_command(&project, &policy);
+    let network = policy.network.clone();
+    let config = Config {
+        policy: network,
+        vault,
+        journal: journal.clone(),
+        authority,
+        roots,
+        allow_command: allow_command.clone(),
+    };
+    let proxy = Proxy::new(config);
+
+    let start = |layers| Run {
+        command: options.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+        workspace: project.workspace.as_ref().map(|path| path.to_string_lossy().into()),
+        policy: policy.file.as_ref().map(|path| path.to_string_lossy().into()),
+        layers,
+        ..Run::default()
+    };
+    let confined = Watcher::new(&view, guards, &policy.unhide).and_then(|mut watcher| {
+        sandbox.confine(&plan(&policy, &view, own, &mut watcher)?);
+        Ok((sandbox.confined()?, watcher))
+    });
+    let layers = confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
+    journal.record(Body::Run(start(layers))).context("cannot write the log")?;
+    let ending = confined.and_then(|(confined, watcher)| {
+        serve(sandbox, confined, watcher, &command, proxy, &journal)
+    });
+
+    let (status, error) = match ending {
+        Ok(Ending::Exited(status)) => (status, None),
+        Ok(Ending::NotStarted(errno)) => {
+            summary::not_started(&project, &view, &command.program, errno)
+        }
+        Err(error) => (FAILURE, Some(format!("{error:#}"))),
+    };
+    let tally = journal.tally();
+    let fails = options.fail_on_blocked && status == 0 && tally.total > 0;
+    let (status, error) = if fails {
+        (FAILURE, Some("a call was blocked, and --fail-on-blocked is set".into()))
+    } else {
+        (status, error)
+    };
+    let end = Run { phase: Phase::End, exit: Some(status), error: error.clone(), ..Run::default() };
+    if let Err(error) = journal.record(Body::Run(end)) {
+        say(format!("the log is incomplete: {error}"));
+    }
+    if !options.quiet {
+        summary::blocked(&tally, &id, &allow_command);
+    }
+    error.into_iter().for_each(say);
+    Ok(status)
+}
+
+/// After the clone, so that the command inherits none of this.
+fn harden_this_process() -> Result<()> {
+    // No core dump holds the secrets, and no other process of the user's can read them here.
+    nix::sys::prctl::set_dumpable(false)?;
+    // A limit on file size must fail a write to the log, and not kill us.
+    SigSet::from(Signal::SIGXFSZ).thread_block()?;
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
+}
+
+fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
+    let mut roots = Roots::default();
+    if let Some(path) = files::host_bundle(project, &view.writable)? {
+        roots.add(&paths::read(&path, 16).with_context(|| {
+            format!("cannot read the CA bundle {} (SSL_CERT_FILE names another)", shown(&path))
+        })?);
+    }
+    for path in &policy.ca_files {
+        roots.add(&policy.files[path]);
+    }
+    Ok(roots)
+}
+
+fn plan(policy: &Policy, view: &View, own: OwnFiles, watcher: &mut Watcher<'_>) -> Result<Plan> {
+    let ports = policy.network.localhost_ports();
+    let cap = std::env::var("SANDBOX_MAX_LANDLOCK_ABI").ok().map(|cap| cap.parse());
+    Ok(Plan {
+        mounts: view.mounts().map(|(mount, _)| mount).collect(),
+        files: own.files,
+        covers: watcher.scan()?.into_keys().collect(),
+        network: launcher::Network {
+            ruleset: netpolicy::ruleset(&ports).to_string(),
+            own_v4: Capture::OWN_V4,
+            own_v6: Capture::OWN_V6,
+            dns: own.dns,
+            capture_port: Capture::PORT,
+            reserved_ports: ports.into_iter().collect(),
+        },
+        max_landlock_abi: cap.transpose().context("SANDBOX_MAX_LANDLOCK_ABI must be a number")?,
+    })
+}
+
+/// Runs the command to its end. The proxy has its own thread, so that no flood of traffic delays
+/// a signal or a cover.
+fn serve(
+    sandbox: Sandbox,
+    confined: Confined,
+    mut watcher: Watcher<'_>,
+    command: &Command,
+    proxy: Arc<Proxy>,
+    journal: &Journal,
+) -> Result<Ending> {
+    let Confined { captured, dns_udp, dns_tcp, drops, .. } = confined;
+    // Before the thread starts, which inherits the blocked signals.
+    let mut supervisor = supervise::Supervisor::new(&sandbox, &drops, &proxy, journal)?;
+    supervisor.cover_again(&mut watcher)?;
+    sandbox.start(command)?;
+    let serving = proxy.clone().serve(Listeners { captured, dns_udp, dns_tcp });
+    let thread = std::thread::Builder::new()
+        .spawn(|| {
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serving)
+        })
+        .context("cannot start the proxy")?;
+    let ending = supervisor.wait(&mut watcher);
+    let recorded = supervisor.finish();
+    drop(sandbox);
+    proxy.end();
+    let counted = supervise::log_last_drops(&drops, recorded, &proxy, journal);
+    match thread.join() {
+        Ok(served) => served.context("the proxy failed")?,
+        Err(_) => bail!("the proxy crashed"),
+    }
+    counted.and(ending)
+}
+
+/// What to type in front of a rule so that the next run has it.
+fn allow_command(project: &Project, policy: &Policy) -> String {
+    let named: Option<&PathBuf> = policy.file.as_ref().filter(|_| policy.named);
+    match (named, &project.workspace) {
+        (Some(file), _) => {
+            let file = file.strip_prefix(&project.directory).unwrap_or(file);
+            lens::shell_words(&["sandbox", "allow", "--policy", &file.to_string_lossy()])
+        }
+        (None, Some(_)) => "sandbox allow".into(),
+        (None, None) => "sandbox run --allow".into(),
+    }
+}

@@ -1,0 +1,79 @@
+//! What the user is told when a run ends.
+
+use std::cmp::Reverse;
+use std::ffi::OsStr;
+use std::path::Path;
+
+use nix::errno::Errno;
+use proxy::Tally;
+
+use crate::files::View;
+use crate::message::{plural, say, shown};
+use crate::project::Project;
+
+const MOST_SHOWN: usize = 8;
+
+pub fn blocked(tally: &Tally, run: &str, allow_command: &str) {
+    let mut calls: Vec<_> = tally.calls.iter().collect();
+    calls.sort_by_key(|(_, count)| Reverse(**count));
+    calls.truncate(MOST_SHOWN);
+    for &(call, &count) in &calls {
+        let what = match call.protocol.as_str() {
+            "dns" => format!("{} of", plural(count, "lookup")),
+            "udp" | "icmp" | "ip" => {
+                format!("{} to", plural(count, &format!("{} packet", call.protocol.to_uppercase())))
+            }
+            _ => format!("{} to", plural(count, "call")),
+        };
+        let place = if call.place == "-" { "an unknown host" } else { &call.place };
+        let advice = call
+            .suggestion
+            .as_ref()
+            .map(|rule| format!("\nto allow it: {allow_command} {}", lens::shell_words(&[rule])));
+        say(format!(
+            "blocked {what} {} ({}){}",
+            lens::escape(place),
+            lens::escape(&call.reason),
+            advice.unwrap_or_default()
+        ));
+    }
+    if let more @ 1.. = tally.total - calls.iter().map(|(_, count)| **count).sum::<u64>() {
+        say(format!("blocked {more} more; to see them all: sandbox lens {run} --blocked"));
+    }
+}
+
+/// The status and the message for a command that could not be executed.
+pub fn not_started(
+    project: &Project,
+    view: &View,
+    program: &OsStr,
+    errno: Errno,
+) -> (u8, Option<String>) {
+    let name = shown(Path::new(program));
+    if errno != Errno::ENOENT {
+        return (126, Some(format!("cannot run {name}: {}", errno.desc())));
+    }
+    let search =
+        if name.contains('/') { "".into() } else { std::env::var_os("PATH").unwrap_or_default() };
+    let on_host = std::env::split_paths(&search)
+        .map(|place| project.directory.join(place).join(program))
+        .find(|path| path.is_file());
+    let advice = on_host.and_then(|path| crate::paths::resolve(&path).ok()).map(|found| {
+        let way = found.links.iter().map(|(link, _)| link).chain([&found.real]);
+        let unseen = way.filter(|path| {
+            view.mount_of(path).is_none() || view.access(path).is_none() && !path.is_dir()
+        });
+        let flags: Vec<_> = unseen
+            .filter_map(|path| path.parent())
+            .flat_map(|place| ["--read".into(), shown(place)])
+            .collect();
+        match flags.is_empty() {
+            true => "\nthe file is there, but the interpreter that it names is not".into(),
+            false => format!(
+                "\nit is on the host, but not visible inside: add {}",
+                lens::shell_words(&flags)
+            ),
+        }
+    });
+    (127, Some(format!("{name}: command not found{}", advice.unwrap_or_default())))
+}

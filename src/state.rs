@@ -1,0 +1,123 @@
+//! What is kept between runs, under `$XDG_STATE_HOME/sandbox`. No sandbox can see it.
+//!
+//! ```text
+//! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
+//! homes/NAME-KEY/      a project's private home
+//! trust/KEY.json       the trusted copy of a policy
+//! writable/KEY         a path that some sandbox could write
+//! ```
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use etcetera::BaseStrategy;
+use etcetera::base_strategy::Xdg;
+
+use crate::message::shown;
+use crate::paths::{self, Resolved};
+
+pub struct State {
+    pub home: PathBuf,
+    pub directory: Resolved,
+    /// Every place where sandbox keeps or may keep something, with and without the XDG variables.
+    pub own_places: Vec<PathBuf>,
+}
+
+/// An entry of `runs/`.
+pub struct KnownRun {
+    pub id: String,
+    pub log: PathBuf,
+}
+
+impl State {
+    pub fn locate() -> Result<Self> {
+        let xdg = Xdg::new().context("cannot find your home directory: set HOME")?;
+        let home = std::path::absolute(xdg.home_dir())?;
+        let state = std::path::absolute(xdg.state_dir().unwrap_or_else(|| xdg.data_dir()))?;
+        let defaults = [".local/state", ".local/share", ".config"].map(|place| home.join(place));
+        let bases = [state.clone(), xdg.data_dir(), xdg.config_dir()].into_iter().chain(defaults);
+        let mut own_places: Vec<_> = bases.map(|base| base.join("sandbox")).collect();
+        own_places.sort();
+        own_places.dedup();
+        let directory = paths::resolve(&state.join("sandbox")).with_context(|| unusable(&state))?;
+        Ok(Self { home, directory, own_places })
+    }
+
+    /// The private home of a workspace.
+    pub fn private_home(&self, workspace: &Path) -> PathBuf {
+        let name = workspace.file_name().unwrap_or_default().to_string_lossy();
+        let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+        self.place("homes").join(format!("{name}-{}", key(workspace)))
+    }
+
+    pub fn trust_record(&self, policy: &Path) -> PathBuf {
+        self.place("trust").join(key(policy) + ".json")
+    }
+
+    /// Remembers for good that a sandbox could write `path`, and so could have left anything there.
+    pub fn remember_writable(&self, path: &Path) -> Result<()> {
+        let record = self.place("writable").join(key(path));
+        if !paths::exists(&record) {
+            create_private(&self.place("writable"))?;
+            fs::write(&record, path.as_os_str().as_bytes()).with_context(|| unusable(&record))?;
+        }
+        Ok(())
+    }
+
+    /// The place at or above `path` that some sandbox could write.
+    pub fn once_writable<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let (records, homes) = (self.place("writable"), self.place("homes"));
+        path.ancestors().find(|place| {
+            place.parent() == Some(&homes) || paths::exists(&records.join(key(place)))
+        })
+    }
+
+    /// The place of a new run's log. Names sort by the time of the start.
+    pub fn new_run(&self, id: &str) -> Result<PathBuf> {
+        create_private(&self.place("runs"))?;
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ");
+        Ok(self.place("runs").join(format!("{time}-{id}.jsonl")))
+    }
+
+    /// Oldest first.
+    pub fn runs(&self) -> Result<Vec<KnownRun>> {
+        let directory = self.place("runs");
+        let list =
+            || fs::read_dir(&directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>();
+        let mut logs: Vec<_> = match list() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            logs => logs.with_context(|| unusable(&directory))?,
+        };
+        logs.sort();
+        let run = |entry: PathBuf| {
+            let id = entry.to_str()?.strip_suffix(".jsonl")?.rsplit_once('-')?.1.to_owned();
+            Some(KnownRun { id, log: fs::read_link(&entry).unwrap_or(entry) })
+        };
+        Ok(logs.into_iter().filter_map(run).collect())
+    }
+
+    fn place(&self, name: &str) -> PathBuf {
+        self.directory.real.join(name)
+    }
+}
+
+pub fn create_private(directory: &Path) -> Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(directory)
+        .with_context(|| unusable(directory))
+}
+
+fn unusable(path: &Path) -> String {
+    format!("cannot keep state in {} (XDG_STATE_HOME sets another place)", shown(path))
+}
+
+fn key(path: &Path) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, path.as_os_str().as_bytes());
+    hex::encode(&digest.as_ref()[..16])
+}
