@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use lens::Outcome;
 use secrets::Scrubber;
@@ -13,14 +15,20 @@ use secrets::Scrubber;
 use crate::failure::describe;
 use crate::journal::Permit;
 
+const LINGER: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub(crate) struct Payload {
     ready: VecDeque<Result<Frame<Bytes>, hyper::Error>>,
     source: Option<Source>,
 }
 
+/// A request's body. If nobody wants it, it is read and thrown away for a while: a client that is
+/// cut off while it sends may never look at the response that says why.
+pub(crate) struct Upload(Option<Incoming>);
+
 struct Source {
-    body: Incoming,
+    body: Pin<Box<dyn Body<Data = Bytes, Error = hyper::Error> + Send + Sync>>,
     permit: Arc<Permit>,
     counter: fn(&mut Outcome) -> &mut u64,
     scrubber: Option<Scrubber>,
@@ -32,9 +40,9 @@ impl Payload {
         Self { ready: frame.into_iter().collect(), source: None }
     }
 
-    pub fn request(body: Incoming, permit: Arc<Permit>) -> Self {
+    pub fn request(body: Upload, permit: Arc<Permit>) -> Self {
         Self::of(Source {
-            body,
+            body: Box::pin(body),
             permit,
             counter: |outcome| &mut outcome.bytes_sent,
             scrubber: None,
@@ -42,7 +50,12 @@ impl Payload {
     }
 
     pub fn response(body: Incoming, permit: Arc<Permit>, scrubber: Option<Scrubber>) -> Self {
-        Self::of(Source { body, permit, counter: |outcome| &mut outcome.bytes_received, scrubber })
+        Self::of(Source {
+            body: Box::pin(body),
+            permit,
+            counter: |outcome| &mut outcome.bytes_received,
+            scrubber,
+        })
     }
 
     fn of(source: Source) -> Self {
@@ -64,7 +77,7 @@ impl Body for Payload {
         {
             let mut pass =
                 |data: Bytes| ready.extend((!data.is_empty()).then(|| Ok(Frame::data(data))));
-            match ready!(Pin::new(&mut source.body).poll_frame(cx))
+            match ready!(source.body.as_mut().poll_frame(cx))
                 .map(|frame| frame.map(Frame::into_data))
             {
                 Some(Ok(Ok(data))) => {
@@ -116,6 +129,39 @@ impl Drop for Source {
     fn drop(&mut self) {
         if let Some(count @ 1..) = self.scrubber.as_ref().map(Scrubber::count) {
             self.permit.outcome().scrubbed = Some(count);
+        }
+    }
+}
+
+impl Upload {
+    pub fn new(body: Incoming) -> Self {
+        Self(Some(body))
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+        self.0.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(cx))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.as_ref().is_none_or(Incoming::is_end_stream)
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            runtime.spawn(async { tokio::time::timeout(LINGER, discard).await });
         }
     }
 }

@@ -15,7 +15,7 @@ use netpolicy::{Grant, Refusal};
 use secrets::{FrameScrubber, Scrubber, Swapped};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::body::Payload;
+use crate::body::{Payload, Upload};
 use crate::failure::Failure;
 use crate::headers;
 use crate::journal::Permit;
@@ -26,7 +26,7 @@ use crate::session::Session;
 pub(crate) async fn forward(
     session: &Arc<Session>,
     event: Network,
-    request: Request<Incoming>,
+    request: Request<Upload>,
 ) -> Result<Response<Payload>, Failure> {
     let proxy = &session.proxy;
     let (mut head, body) = request.into_parts();

@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::body::Payload;
+use crate::body::{Payload, Upload};
 use crate::failure::{Failure, describe};
 use crate::journal::call;
 use crate::opening::{Client, HANDSHAKE_PATIENCE};
@@ -126,6 +126,7 @@ impl Session {
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Payload> {
         self.had_request.store(true, Ordering::Relaxed);
+        let request = request.map(Upload::new);
         let (method, path) = (request.method().to_string(), request.uri().path().to_owned());
         let name = format!("{method} {}://{}{path}", self.scheme(), self.authority());
         let event =

@@ -166,7 +166,12 @@ fn env_file_places(project: &Project, view: &View) -> BTreeSet<PathBuf> {
 }
 
 fn find_env_files(directory: &Path, depth: usize, places: &mut BTreeSet<PathBuf>) {
-    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+    let Ok(entries) = fs::read_dir(directory) else {
+        // It may hold one. The watcher decides whether not knowing is a reason to stop.
+        places.insert(directory.to_owned());
+        return;
+    };
+    for entry in entries.flatten() {
         let name = entry.file_name();
         if Part::EnvFile.matches(&name) {
             places.insert(directory.to_owned());

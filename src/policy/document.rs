@@ -35,14 +35,11 @@ const MEANINGS: [(&[&str], &str); 9] = [
     (&["extends", "include"], "extends, above the first table"),
 ];
 
-/// A line with a syntax error is quoted only from a file that the user named or wrote as a policy.
-pub fn parse(file: &Rc<SourceFile>, quote: bool) -> Result<Document<String>> {
+/// A line that cannot be parsed is not quoted, as there is no telling what it holds.
+pub fn parse(file: &Rc<SourceFile>) -> Result<Document<String>> {
     Document::parse(file.text.clone()).map_err(|error| {
-        let start = error.span().unwrap_or_default().start;
-        let (origin, message) =
-            (Origin::File(file.clone(), start..start), error.message().replace('\n', "; "));
-        let message = format!("not valid TOML: {message}");
-        if quote { origin.error(message) } else { anyhow::anyhow!("{}: {message}", origin.place()) }
+        let place = Origin::File(file.clone(), error.span().unwrap_or_default()).place();
+        anyhow::anyhow!("{place}: not valid TOML: {}", error.message().replace('\n', "; "))
     })
 }
 

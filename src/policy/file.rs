@@ -69,7 +69,7 @@ impl Reader<'_> {
     fn read(&mut self, path: &Path) -> Result<()> {
         let text = decode(path, &self.policy.files[path])?.to_owned();
         let file = Rc::new(SourceFile { path: path.to_owned(), text });
-        let document = document::parse(&file, self.open.is_empty())?;
+        let document = document::parse(&file)?;
         self.open.push(path.to_owned());
         let mut tables = Node::root(&file, &document).fields(&[
             "extends",

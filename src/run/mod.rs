@@ -15,6 +15,7 @@ use lens::{Body, Phase, Run};
 use netpolicy::Capture;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{dup2_stdin, dup2_stdout};
 use proxy::{Authority, Config, Journal, Listeners, Proxy, Roots};
 
 use crate::cli::RunOptions;
@@ -171,6 +172,9 @@ fn serve(
     // Before the thread starts, which inherits the blocked signals.
     let mut supervisor = supervise::Supervisor::new(&sandbox, &drops, &proxy, journal)?;
     supervisor.cover_again(&mut watcher)?;
+    // The other end of a pipe must see the command close it, as it would without us.
+    let null = std::fs::File::open("/dev/null")?;
+    dup2_stdin(&null).and(dup2_stdout(&null))?;
     sandbox.start(command)?;
     let serving = proxy.clone().serve(Listeners { captured, dns_udp, dns_tcp });
     let thread = std::thread::Builder::new()

@@ -1,0 +1,42 @@
+//! What the tests' scripts start with.
+
+/// For both sides. Every wait is for a condition, and is bounded.
+pub const SHELL: &str = r#"
+eventually() {
+    tries=0
+    until eval "$1"; do
+        tries=$((tries + 1)); [ $tries -lt 1500 ] || { echo "never: $1" >&2; exit 99; }
+        sleep 0.02
+    done
+}
+status() { curl -s -m 20 -o /dev/null -w '%{http_code} ' "$@"; }
+"#;
+
+pub const PYTHON: &str = r#"
+import socket
+import ssl
+def dial(host: str, port: int) -> socket.socket:
+    return socket.create_connection((host, port), timeout=20)
+def strict() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    return context
+def tls(host: str, name: str = "") -> ssl.SSLSocket:
+    return strict().wrap_socket(dial(host, 443), server_hostname=name or host)
+def rest(connection: socket.socket) -> bytes:
+    """All that the peer still sends, and how it ended if that was by a reset."""
+    received = b""
+    try:
+        while chunk := connection.recv(65536):
+            received += chunk
+    except ConnectionResetError:
+        received += b"<reset>"
+    return received
+def ask(host: str, port: int, request: bytes) -> bytes:
+    try:
+        connection = dial(host, port)
+        connection.sendall(request)
+    except (ConnectionResetError, BrokenPipeError):
+        return b"<reset>"
+    return rest(connection)
+"#;

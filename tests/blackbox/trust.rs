@@ -1,0 +1,110 @@
+//! Promise 5: nothing inside can widen its policy, now or for a later run.
+
+use crate::assert_has;
+use crate::rig::with_rig;
+
+const CALL: &str = "status https://api.example.com";
+const OPEN: &str = "network.allow = ['api.example.com']\n";
+
+#[test]
+fn a_policy_counts_only_once_it_is_trusted() {
+    with_rig(|rig| {
+        rig.write("sandbox.toml", OPEN);
+        rig.run("", CALL).refused("sandbox policy trust");
+        rig.sh("sandbox allow example.org").refused("is not trusted yet");
+        assert_has!(rig.sh("sandbox policy trust").ok(), "+ network.allow");
+        assert_eq!(rig.run("", CALL).ok(), "200");
+        rig.sh("cp -r . ../copy; cd ../copy; sandbox run -- echo ran")
+            .refused("is not trusted yet");
+    });
+}
+
+#[test]
+fn a_change_from_inside_counts_neither_now_nor_later() {
+    with_rig(|rig| {
+        rig.write("base.toml", "");
+        rig.write("ca.pem", rig.authority.pem());
+        let changes = [
+            (format!("echo \"{OPEN}\" > sandbox.toml"), "has changed since you trusted it"),
+            (format!("echo \"{OPEN}\" > base.toml"), "names a file that has changed"),
+            ("cat $SSL_CERT_FILE > ca.pem".into(), "names a file that has changed"),
+            ("rm sandbox.toml".into(), "has gone missing"),
+        ];
+        for (change, words) in changes {
+            rig.write("base.toml", "");
+            rig.policy("extends = ['base.toml']\nnetwork.ca_files = ['ca.pem']");
+            assert_eq!(rig.run("", &format!("{change}; {CALL}")).ok(), "403");
+            rig.run("", CALL).refused(words);
+            rig.sh("mkdir -p deep; cd deep; sandbox run -- echo ran").refused(words);
+        }
+        assert_eq!(rig.https.connections(), 0);
+        assert_has!(rig.sh("sandbox policy trust").ok(), "forgot");
+        assert_eq!(rig.run("", CALL).ok(), "403");
+    });
+}
+
+#[test]
+fn trust_given_inside_counts_for_nothing_outside() {
+    with_rig(|rig| {
+        let script = format!(
+            "echo \"{OPEN}\" > sandbox.toml; sandbox policy trust && sandbox allow example.org; {CALL}"
+        );
+        assert!(rig.run("--read /mnt/bin", &script).ok().ends_with("403"));
+        rig.run("", CALL).refused("is not trusted yet");
+        rig.sh("rm sandbox.toml").ok();
+        assert!(rig.run("--read /mnt/bin --write ~", &script).ok().ends_with("403"));
+        rig.run("", CALL).refused("is not trusted yet");
+    });
+}
+
+#[test]
+fn a_named_policy_and_what_it_names_are_read_only_inside() {
+    with_rig(|rig| {
+        rig.write("ci/policy.toml", "extends = ['base.toml']");
+        rig.write("ci/base.toml", OPEN);
+        let script = format!(
+            "for file in ci/*.toml; do (echo >> $file) || rm $file || mv $file other; done 2>/dev/null; mv ci moved 2>/dev/null; {CALL}"
+        );
+        assert_eq!(rig.run("--policy ci/policy.toml", &script).ok(), "200");
+        assert_eq!(
+            (rig.read("ci/policy.toml"), rig.read("ci/base.toml")),
+            ("extends = ['base.toml']".into(), OPEN.into())
+        );
+    });
+}
+
+#[test]
+fn the_program_and_the_hosts_roots_are_read_only_inside() {
+    with_rig(|rig| {
+        let script = r#"cp /mnt/bin/sandbox /mnt/ca.pem .; SSL_CERT_FILE=ca.pem ./sandbox run -- sh -c "$INNER""#;
+        rig.sh_with(script, "! rm sandbox && ! (echo >> ca.pem)").ok();
+    });
+}
+
+#[test]
+fn a_terminal_gets_one_question_that_shows_the_change() {
+    with_rig(|rig| {
+        rig.policy("# old\n");
+        rig.write("sandbox.toml", format!("# new \u{202e}\n{OPEN}"));
+        rig.write(
+            "../ask.py",
+            r#"
+import os, pty, sys
+pid, terminal = pty.fork()
+if not pid:
+    os.execvp("sandbox", ["sandbox", "run", "--", "true"])
+seen = b""
+while b"[y/N]" not in seen:
+    seen += os.read(terminal, 999)
+os.write(terminal, sys.argv[1].encode() + b"\n")
+print(seen.decode(), os.wait()[1] >> 8)"#,
+        );
+        let declined = rig.sh("python3 ../ask.py ''").ok();
+        ["- # old", "+ # new \\u{202e}", "+ network.allow", "]  125"]
+            .iter()
+            .for_each(|part| assert_has!(declined, part));
+        rig.run("", CALL).refused("has changed");
+        assert!(rig.sh("python3 ../ask.py y").ok().ends_with(" 0"));
+        assert_eq!(rig.run("", CALL).ok(), "200");
+    });
+}
