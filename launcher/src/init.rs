@@ -11,12 +11,13 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Pid};
 
 use crate::channel::Channel;
 use crate::error::Step;
 use crate::{
-    Command, Error, Plan, Report, file_rules, forwarded_signals, network, root, seccomp, sys,
+    Command, Cover, Error, Plan, Report, file_rules, forwarded_signals, network, root, seccomp, sys,
 };
 
 pub(crate) const NAME: &CStr = c"sandbox-init";
@@ -48,11 +49,21 @@ fn confine(channel: &Channel) -> Result<(Vec<String>, Vec<OwnedFd>), Error> {
     unistd::sethostname("sandbox")
         .step("set the host name")
         .map_err(Error::blame_namespace_limits)?;
+
+    let inherited_umask = umask(Mode::empty());
+    // The supervisor fills this directory, and has done so when it sends the covers.
+    let (root, own_files) = root::new()?;
+    channel
+        .send(&Ok::<_, Error>(()), &[own_files.as_fd()])
+        .step("ask for the sandbox's own files")?;
+    drop(own_files);
+    // Before the root changes: root's own /proc will be read-only, and this writes to /proc/sys.
+    let network = network::set_up(&channel.receive().step("receive the network's plan")?.0)?;
     let (plan, _) = channel.receive::<Plan>().step("receive the plan")?;
     let abi = file_rules::usable_abi(plan.max_landlock_abi)?;
-    // Before the root changes: root's own /proc will be read-only, and this writes to /proc/sys.
-    let network = network::set_up(&plan.network)?;
-    root::build(&plan)?;
+    root::enter(&root, &plan.mounts)?;
+    root::seal(root, &channel.receive::<Vec<Cover>>().step("receive the covers")?.0)?;
+    umask(inherited_umask);
     // Everything from here on only takes away.
     sys::drop_capabilities().step("drop the capabilities")?;
     prctl::set_no_new_privs().step("give up new privileges")?;

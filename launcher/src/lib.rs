@@ -21,7 +21,9 @@ mod sys;
 pub use channel::Report;
 pub use drops::Drops;
 pub use error::Error;
-pub use plan::{Access, Command, Cover, CoverKind, Mount, MountKind, Network, OWN_FILES, Plan};
+pub use plan::{
+    Access, Command, Cover, CoverKind, Mount, MountKind, Network, OWN_FILES, OwnFile, Plan,
+};
 pub use sandbox::{Confined, Sandbox, forwarded_signals};
 
 /// Call this first in `main`. In a process that a [`Sandbox`] started, it does not return.

@@ -6,19 +6,20 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// The read-only directory inside that holds [`Plan::files`].
+/// The read-only directory inside that holds each [`OwnFile`].
 pub const OWN_FILES: &str = "/.sandbox";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
     /// Parents first. `/proc` and `/dev` are always there, and are not listed.
     pub mounts: Vec<Mount>,
-    /// Names and contents.
-    pub files: Vec<(String, Vec<u8>)>,
-    pub covers: Vec<Cover>,
-    pub network: Network,
     /// Makes a new kernel behave like an older one.
     pub max_landlock_abi: Option<i32>,
+}
+
+pub struct OwnFile {
+    pub name: String,
+    pub text: String,
 }
 
 /// Paths in a plan are absolute and pass through no symbolic link. One that does is refused.
@@ -61,7 +62,7 @@ pub enum CoverKind {
     /// It cannot be renamed or removed.
     Pin,
     ReadOnly,
-    /// One of [`Plan::files`] stands in its place.
+    /// The [`OwnFile`] of this name stands in its place.
     Replace(String),
     /// An empty, read-only file or directory stands in its place.
     Hide,

@@ -1,21 +1,21 @@
 //! Builds the new root from a plan's mounts.
 
 use std::ffi::CStr;
-use std::fs::{self, DirBuilder};
-use std::io::{stderr, stdin, stdout};
+use std::fs::{self, File};
+use std::io::{Write, stderr, stdin, stdout};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat, umask};
+use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 use nix::unistd::{self, Uid, UnlinkatFlags};
 
 use crate::error::Step;
 use crate::sys::{self, NO_DEVICES, NO_EXEC, NO_SUID, READ_ONLY};
-use crate::{Access, Cover, CoverKind, Error, MountKind, OWN_FILES, Plan, cover};
+use crate::{Access, Cover, CoverKind, Error, Mount, MountKind, OWN_FILES, OwnFile, cover};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -32,14 +32,32 @@ enum Piece {
     Link(PathBuf),
 }
 
-pub(crate) fn build(plan: &Plan) -> Result<(), Error> {
-    let inherited_umask = umask(Mode::empty());
+/// An empty root, and its directory for the sandbox's own files.
+pub(crate) fn new() -> Result<(OwnedFd, OwnedFd), Error> {
+    let root = tmpfs(c"0755")?;
+    let name = Path::new(OWN_FILES.trim_start_matches('/'));
+    let own_files = mount_point(&root, name, true).step(format_args!("make {OWN_FILES}"))?;
+    Ok((root, own_files))
+}
+
+pub(crate) fn write_own_files(directory: OwnedFd, files: &[OwnFile]) -> Result<(), Error> {
+    let write = |OwnFile { name, text }: &OwnFile| {
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let mut file = File::from(openat(&directory, name.as_str(), flags, Mode::empty())?);
+        file.set_permissions(PermissionsExt::from_mode(0o644))?;
+        file.write_all(text.as_bytes())
+    };
+    files.iter().try_for_each(write).step(format_args!("fill {OWN_FILES}"))
+}
+
+/// Makes `root` this namespace's root, with these mounts and nothing else of the host's.
+pub(crate) fn enter(root: &OwnedFd, mounts: &[Mount]) -> Result<(), Error> {
     // What the host mounts later must not appear inside, where nothing would restrict it.
     mount::<str, _, str, str>(None, "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)
         .step("detach from the host's mounts")
         .map_err(Error::blame_namespace_limits)?;
     let mut pieces = kernel_pieces()?;
-    for entry in &plan.mounts {
+    for entry in mounts {
         let piece = match &entry.kind {
             MountKind::Host(Access::Read) => from_host(&entry.path, READ_ONLY | NO_DEVICES)?,
             MountKind::Host(Access::Write) => from_host(&entry.path, NO_DEVICES)?,
@@ -51,31 +69,31 @@ pub(crate) fn build(plan: &Plan) -> Result<(), Error> {
     }
 
     // The host's tree goes before anything is placed, so no later path can lead into it.
-    let root = tmpfs(c"0755")?;
     open_path("/")
-        .and_then(|old| sys::attach(&root, old))
-        .and_then(|()| unistd::fchdir(&root))
+        .and_then(|old| sys::attach(root, old))
+        .and_then(|()| unistd::fchdir(root))
         .and_then(|()| unistd::pivot_root(".", "."))
         .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
         .and_then(|()| unistd::chdir("/"))
         .step("change to the new root")?;
 
     for (path, piece) in &pieces {
-        place(&root, path, piece).step(format_args!("mount {}", path.display())).map_err(|error| {
+        place(root, path, piece).step(format_args!("mount {}", path.display())).map_err(|error| {
             let remedy = "a link or a file is in the way, probably left in the private home by an \
                           earlier run: remove it there (`sandbox policy show` gives the place)";
             error.remedy_for(&[libc::ELOOP, libc::ENOTDIR, libc::EISDIR, libc::EINVAL], remedy)
         })?;
     }
-    write_own_files(plan).step(format_args!("fill {OWN_FILES}"))?;
     cover::prepare()?;
-    sys::seal(&root).step("make the root read-only")?;
     if Uid::effective().is_root() {
         cover::apply(&owner_only_proc_files().step("list /proc")?)?;
     }
-    cover::apply(&plan.covers)?;
-    umask(inherited_umask);
     Ok(())
+}
+
+pub(crate) fn seal(root: OwnedFd, covers: &[Cover]) -> Result<(), Error> {
+    sys::seal(root).step("make the root read-only")?;
+    cover::apply(covers).map(drop)
 }
 
 /// Opens a path without following any link. A link as its last part is opened itself.
@@ -170,15 +188,6 @@ fn place(root: &OwnedFd, path: &Path, piece: &Piece) -> nix::Result<()> {
             unistd::symlinkat(target, &parent, name)
         }
     }
-}
-
-fn write_own_files(plan: &Plan) -> std::io::Result<()> {
-    DirBuilder::new().mode(0o755).create(OWN_FILES)?;
-    plan.files.iter().try_for_each(|(name, contents)| {
-        let path = Path::new(OWN_FILES).join(name);
-        fs::write(&path, contents)?;
-        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o644))
-    })
 }
 
 fn owner_only_proc_files() -> std::io::Result<Vec<Cover>> {

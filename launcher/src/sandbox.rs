@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::vec::IntoIter;
 use std::{fs, io};
 
 use nix::sys::prctl;
@@ -13,11 +14,14 @@ use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getsockname
 use nix::sys::stat::fstat;
 use nix::sys::wait::waitpid;
 use nix::unistd::{Gid, Pid, Uid, execve};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::channel::Channel;
 use crate::error::Step;
-use crate::{Command, Cover, Drops, Error, Plan, Report, cover, init, sys};
+use crate::{Command, Cover, Drops, Error, Network, OwnFile, Plan, Report, cover, init, root, sys};
 
+const HEAR: &str = "hear from the sandbox's first process";
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
     | libc::CLONE_NEWPID
@@ -53,7 +57,10 @@ pub fn forwarded_signals() -> SigSet {
 
 impl Sandbox {
     /// Makes the namespaces. Call it before any thread starts and before any secret is read.
-    pub fn new() -> Result<Self, Error> {
+    ///
+    /// Pid 1 is told what to do in three parts, here, in [`Sandbox::mount`] and in
+    /// [`Sandbox::confine`], so that it works on one while the caller prepares the next.
+    pub fn new(network: &Network) -> Result<Self, Error> {
         check_standard_streams()?;
         let step = "create the namespaces";
         // The directory has two links of its own, and one for each thread.
@@ -67,10 +74,19 @@ impl Sandbox {
         let (uid, gid) = (Uid::effective(), Gid::effective());
         // SAFETY: there is one thread, as checked above, and the child executes or exits below.
         match unsafe { sys::fork_into(NAMESPACES) }.step(step) {
-            Ok(Some((pid, pidfd))) => Ok(Self { pid, pidfd, channel: Channel(ours) }),
+            Ok(Some((pid, pidfd))) => {
+                drop(theirs);
+                let sandbox = Self { pid, pidfd, channel: Channel(ours) };
+                sandbox.tell(network);
+                // A new process can queue for milliseconds behind its parent. Waiting for its first word lets it
+                // run at once, and we wake on an idle core.
+                sandbox.answer::<()>()?;
+                Ok(sandbox)
+            }
             Ok(None) => {
+                let theirs = Channel(theirs);
                 let Err(error) = become_init(&theirs, uid, gid);
-                let _ = Channel(theirs).send(&Err::<(), _>(error.blame_namespace_limits()), &[]);
+                let _ = theirs.send(&Err::<(), _>(error.blame_namespace_limits()), &[]);
                 // SAFETY: it ends the process without running the parent's destructors.
                 unsafe { libc::_exit(125) }
             }
@@ -78,17 +94,20 @@ impl Sandbox {
         }
     }
 
-    /// Starts on the plan. The caller can do other work until it needs [`Sandbox::confined`].
-    pub fn confine(&self, plan: &Plan) {
-        // This fails only when pid 1 has failed first, and its own account is the better one.
-        let _ = self.channel.send(plan, &[]);
+    pub fn mount(&self, plan: &Plan) {
+        self.tell(plan);
     }
 
-    pub fn confined(&self) -> Result<Confined, Error> {
-        let step = "hear from the sandbox's first process";
-        let (answer, fds) = self.channel.receive::<Result<Vec<String>, Error>>().step(step)?;
-        let (layers, mut fds) = (answer?, fds.into_iter());
-        let mut next = || fds.next().ok_or_else(|| Error::new(step, "a socket is missing"));
+    /// Waits until every layer is in force.
+    pub fn confine(&self, files: Vec<OwnFile>, covers: &[Cover]) -> Result<Confined, Error> {
+        let next = |fds: &mut IntoIter<OwnedFd>| {
+            fds.next().ok_or_else(|| Error::new(HEAR, "a descriptor is missing"))
+        };
+        let ((), mut fds) = self.answer()?;
+        root::write_own_files(next(&mut fds)?, &files)?;
+        self.tell(&covers);
+        let (layers, mut fds) = self.answer()?;
+        let mut next = || next(&mut fds);
         let (drops, dns_udp, dns_tcp) =
             (Drops::new(next()?, next()?), next()?.into(), next()?.into());
         Ok(Confined { layers, drops, dns_udp, dns_tcp, captured: fds.map(Into::into).collect() })
@@ -100,18 +119,27 @@ impl Sandbox {
 
     /// Passes a signal on to the command, unless it has had the same one through its group.
     pub fn signal(&self, signal: i32) {
-        // If pid 1 is gone, `report` says so.
-        let _ = self.channel.send(&signal, &[]);
+        self.tell(&signal);
     }
 
     /// Waits for the next report. The sandbox's descriptor is readable when one is ready.
     pub fn report(&self) -> Result<Report, Error> {
-        Ok(self.channel.receive().step("hear from the sandbox's first process")?.0)
+        Ok(self.channel.receive().step(HEAR)?.0)
     }
 
     /// Adds covers to a running sandbox, and returns those that were not in place.
     pub fn cover(&self, covers: &[Cover]) -> Result<Vec<Cover>, Error> {
         cover::from_outside(self.pidfd.as_fd(), covers)
+    }
+
+    fn answer<T: DeserializeOwned>(&self) -> Result<(T, IntoIter<OwnedFd>), Error> {
+        let (answer, fds) = self.channel.receive::<Result<T, Error>>().step(HEAR)?;
+        Ok((answer?, fds.into_iter()))
+    }
+
+    /// This fails only when pid 1 has failed first, and its own account is the better one.
+    fn tell(&self, message: &impl Serialize) {
+        let _ = self.channel.send(message, &[]);
     }
 }
 
@@ -130,7 +158,7 @@ impl Drop for Sandbox {
 }
 
 /// Runs in the copy of the supervisor, and replaces it: the copy has the host's environment.
-fn become_init(channel: &UnixStream, uid: Uid, gid: Gid) -> Result<Infallible, Error> {
+fn become_init(channel: &Channel, uid: Uid, gid: Gid) -> Result<Infallible, Error> {
     prctl::set_pdeathsig(Signal::SIGKILL).step("tie the sandbox to the supervisor")?;
     fs::write("/proc/self/setgroups", "deny")
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
@@ -138,7 +166,8 @@ fn become_init(channel: &UnixStream, uid: Uid, gid: Gid) -> Result<Infallible, E
         .step("map the user into the namespace")?;
     let needed = [sys::CAP_DAC_OVERRIDE, sys::CAP_SETPCAP, sys::CAP_NET_ADMIN, sys::CAP_SYS_ADMIN];
     sys::keep_capabilities(&needed).step("keep the namespace's capabilities")?;
-    sys::inherit_only(channel.as_raw_fd()).step("close inherited descriptors")?;
+    channel.send(&Ok::<_, Error>(()), &[]).step("reach the supervisor")?;
+    sys::inherit_only(channel.0.as_raw_fd()).step("close inherited descriptors")?;
     execve::<_, &CStr>(c"/proc/self/exe", &[init::NAME], &[]).step("execute the first process")
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use memchr::{memchr, memmem};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -20,9 +21,12 @@ impl Roots {
     /// Takes the certificates of a PEM file and nothing else, since such a file may hold a private
     /// key too, and the bundle goes inside. Returns how many there were.
     pub fn add(&mut self, file: &[u8]) -> usize {
-        let text = String::from_utf8_lossy(file);
-        let bodies = text.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-        let bodies = bodies.filter(|body| !body.contains('-'));
+        self.pem.reserve(file.len());
+        let bodies = memmem::find_iter(file, BEGIN).filter_map(|at| {
+            let rest = &file[at + BEGIN.len()..];
+            let (body, after) = rest.split_at(memchr(b'-', rest)?);
+            str::from_utf8(body).ok().filter(|_| after.starts_with(END.as_bytes()))
+        });
         bodies.map(|body| self.pem.extend([BEGIN, body, END, "\n"])).count()
     }
 

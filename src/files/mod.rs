@@ -8,6 +8,6 @@ mod watch;
 
 pub use guard::{Guard, guards};
 pub use pattern::PathPattern;
-pub use system::{BUNDLE, OwnFiles, host_bundle};
+pub use system::{Account, BUNDLE, dns_address, host_bundle, own_files};
 pub use view::View;
 pub use watch::{Found, Watcher};

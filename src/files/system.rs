@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use launcher::OwnFile;
 use netpolicy::Capture;
 use nix::unistd::{Gid, Group, Uid, User};
 
@@ -24,46 +25,43 @@ const BUNDLES: [&str; 5] = [
 ];
 const IN_ETC: [&str; 5] = ["resolv.conf", "hosts", "nsswitch.conf", "passwd", "group"];
 
-pub struct OwnFiles {
-    pub user: String,
-    pub dns: Ipv4Addr,
-    /// Names and contents.
-    pub files: Vec<(String, Vec<u8>)>,
+/// The user, as they are known inside.
+pub struct Account {
+    pub name: String,
+    shell: PathBuf,
 }
 
-impl OwnFiles {
-    pub fn new(home: &Path, bundle: String) -> Self {
-        let (uid, gid) = (Uid::effective(), Gid::effective());
-        let account = User::from_uid(uid).ok().flatten();
-        let (user, shell) = account
-            .map_or(("user".into(), "/bin/sh".into()), |account| (account.name, account.shell));
-        let group = Group::from_gid(gid).ok().flatten().map_or(user.clone(), |group| group.name);
-        // With no resolv.conf to stand in for, resolvers ask 127.0.0.1.
-        let dns = if paths::exists(Path::new("/etc/resolv.conf")) {
-            Capture::DNS
-        } else {
-            Ipv4Addr::LOCALHOST
-        };
-        // The first entry for an id counts. Files of all other users appear as nobody's.
-        let contents = [
-            format!("nameserver {dns}\noptions ndots:0\n"),
-            "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n".into(),
-            "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n"
-                .into(),
-            format!(
-                "{user}:x:{uid}:{gid}::{}:{}\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-                home.display(),
-                shell.display()
-            ),
-            format!("{group}:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n"),
-        ];
-        let files = IN_ETC.into_iter().zip(contents).chain([(BUNDLE, bundle)]);
-        Self {
-            user,
-            dns,
-            files: files.map(|(name, text)| (name.to_owned(), text.into_bytes())).collect(),
+impl Account {
+    pub fn current() -> Self {
+        match User::from_uid(Uid::effective()) {
+            Ok(Some(User { name, shell, .. })) => Self { name, shell },
+            _ => Self { name: "user".into(), shell: "/bin/sh".into() },
         }
     }
+}
+
+/// Where the DNS stub listens. With no resolv.conf to stand in for, resolvers ask 127.0.0.1.
+pub fn dns_address() -> Ipv4Addr {
+    if paths::exists(Path::new("/etc/resolv.conf")) { Capture::DNS } else { Ipv4Addr::LOCALHOST }
+}
+
+pub fn own_files(account: &Account, home: &Path, bundle: String) -> Vec<OwnFile> {
+    let (user, uid, gid) = (&account.name, Uid::effective(), Gid::effective());
+    let group = Group::from_gid(gid).ok().flatten().map_or(user.clone(), |group| group.name);
+    // The first entry for an id counts. Files of all other users appear as nobody's.
+    let texts = [
+        format!("nameserver {}\noptions ndots:0\n", dns_address()),
+        "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n".into(),
+        "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n".into(),
+        format!(
+            "{user}:x:{uid}:{gid}::{}:{}\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+            home.display(),
+            account.shell.display()
+        ),
+        format!("{group}:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n"),
+    ];
+    let files = IN_ETC.into_iter().zip(texts).chain([(BUNDLE, bundle)]);
+    files.map(|(name, text)| OwnFile { name: name.into(), text }).collect()
 }
 
 /// The host's paths that our files stand in for, each with the name of ours.

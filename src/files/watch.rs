@@ -5,15 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
-use std::fs;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::fs::{self, Metadata};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use launcher::{Cover, CoverKind};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use nix::unistd::Uid;
 
 use super::pattern::Part;
@@ -92,6 +94,18 @@ impl<'a> Watcher<'a> {
         Ok(std::mem::take(&mut self.found))
     }
 
+    /// Ends the watching without the wait that dropping would bring: the last close of an inotify
+    /// descriptor sleeps for up to 20 ms. So the descriptor is posted to a socket along with that
+    /// socket itself, and the last close falls to the kernel's collector of such cycles.
+    pub fn close(self) {
+        let Ok((sender, receiver)) = UnixDatagram::pair() else { return };
+        let fds = [self.inotify.as_fd().as_raw_fd(), receiver.as_raw_fd()];
+        let rights = [ControlMessage::ScmRights(&fds)];
+        let _ = sendmsg::<()>(sender.as_raw_fd(), &[], &rights, MsgFlags::empty(), None);
+        // In this order: the sender's end is what wakes the collector.
+        drop((self, receiver, sender));
+    }
+
     /// Watches a real directory, and then looks at what is in it, so that nothing is missed.
     fn enter(&mut self, directory: &Path, guard: usize, at: usize) -> Result<()> {
         let Some(part) = self.guards[guard].pattern.0.get(at).cloned() else {
@@ -126,8 +140,13 @@ impl<'a> Watcher<'a> {
             || self.view.host_mounts_under(directory).next().is_some()
             || matches!(part, Part::Glob(_))
         {
+            // A final ** neither matches a link nor follows one, and /etc is mostly links.
+            let parts = &self.guards[guard].pattern.0[at..];
+            let skips_links = parts.iter().all(|part| matches!(part, Part::AnyDepth));
             for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-                self.consider(directory, &entry.file_name(), guard, at)?;
+                if !(skips_links && entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+                    self.consider(directory, &entry.file_name(), guard, at)?;
+                }
             }
         }
         Ok(())
@@ -135,13 +154,12 @@ impl<'a> Watcher<'a> {
 
     /// Matches one entry of a directory against the pattern's part `at`.
     fn consider(&mut self, directory: &Path, name: &OsStr, guard: usize, at: usize) -> Result<()> {
-        let (parts, path) = (&self.guards[guard].pattern.0, directory.join(name));
-        if !parts[at].matches(name) {
+        if !self.guards[guard].pattern.0[at].matches(name) {
             return Ok(());
         }
-        let (is_last, any_depth) = (at + 1 == parts.len(), matches!(parts[at], Part::AnyDepth));
-        let kind = match path.symlink_metadata() {
-            Ok(metadata) => metadata.file_type(),
+        let path = directory.join(name);
+        match path.symlink_metadata() {
+            Ok(entry) => self.matched(&path, &entry, guard, at),
             Err(error)
                 if error.kind() == std::io::ErrorKind::PermissionDenied
                     && is_ours(directory)
@@ -149,25 +167,33 @@ impl<'a> Watcher<'a> {
             {
                 bail!("cannot look for paths to hide in {}: make it searchable", shown(directory))
             }
-            Err(_) => return Ok(()),
-        };
-        match (is_last, any_depth) {
-            (true, true) if kind.is_symlink() => Ok(()),
-            (true, _) => self.hit(&path, guard),
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Goes on from an entry that matches the pattern's part `at`.
+    fn matched(&mut self, path: &Path, entry: &Metadata, guard: usize, at: usize) -> Result<()> {
+        let parts = &self.guards[guard].pattern.0;
+        match (at + 1 == parts.len(), matches!(parts[at], Part::AnyDepth)) {
+            (true, true) if entry.is_symlink() => Ok(()),
+            (true, _) if !entry.is_symlink() && !self.guards[guard].applies_to(entry) => Ok(()),
+            (true, _) => self.hit(path, guard),
             (false, true) => {
-                self.consider(directory, name, guard, at + 1)?;
-                if kind.is_dir() { self.enter(&path, guard, at) } else { Ok(()) }
+                if parts[at + 1].matches(path.file_name().unwrap_or_default()) {
+                    self.matched(path, entry, guard, at + 1)?;
+                }
+                if entry.is_dir() { self.enter(path, guard, at) } else { Ok(()) }
             }
-            (false, false) if kind.is_dir() => self.enter(&path, guard, at + 1),
-            (false, false) => match fs::canonicalize(&path) {
+            (false, false) if entry.is_dir() => self.enter(path, guard, at + 1),
+            (false, false) => match fs::canonicalize(path) {
                 Ok(real) if real.is_dir() => {
                     let found_before = self.found.len();
                     self.enter(&real, guard, at + 1)?;
                     // Pointed elsewhere, the link would leave those files bare in the next run.
                     if self.found.len() > found_before
-                        && self.view.access(&path) == Some(launcher::Access::Write)
+                        && self.view.access(path) == Some(launcher::Access::Write)
                     {
-                        self.add(CoverKind::Pin, &path, "it leads to a protected path");
+                        self.add(CoverKind::Pin, path, "it leads to a protected path");
                     }
                     Ok(())
                 }

@@ -19,7 +19,7 @@ use nix::unistd::{dup2_stdin, dup2_stdout};
 use proxy::{Authority, Config, Journal, Listeners, Proxy, Roots};
 
 use crate::cli::RunOptions;
-use crate::files::{self, OwnFiles, View, Watcher};
+use crate::files::{self, Account, View, Watcher};
 use crate::message::{say, shown};
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
@@ -30,7 +30,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let project = Project::find()?;
     let policy = Policy::load(&project, &options.policy, Untrusted::Ask)?;
     // As early as it can be: no secret has been read, and pid 1 starts up while we go on.
-    let sandbox = Sandbox::new()?;
+    let sandbox = Sandbox::new(&network(&policy))?;
     harden_this_process()?;
 
     let view = View::new(&project, &policy)?;
@@ -45,23 +45,28 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             ""
         },
     );
+    state::create_private(&view.private_home)?;
+    sandbox.mount(&plan(&view)?);
+
     let log_file =
         options.log.as_ref().map(|path| log::locate(&project, &view, path)).transpose()?;
     let guards = files::guards(&project, &policy, &view, log_file.as_deref())?;
     let vault = Arc::new(sources::read_all(&project, &policy, &view)?);
-    let (id, roots) = (log::new_id()?, roots(&project, &policy, &view)?);
+    let (id, roots, account) =
+        (log::new_id()?, roots(&project, &policy, &view)?, Account::current());
     let authority = Authority::new(&id).context("cannot make the run's CA")?;
-    let own = OwnFiles::new(&view.home, [roots.pem(), &authority.certificate_pem()].concat());
+    let bundle = [roots.pem(), &authority.certificate_pem()].concat();
+    let own_files = files::own_files(&account, &view.home, bundle);
     let command =
-        environment::command(&project, &policy, &view, &own.user, &options.command, &vault)?;
+        environment::command(&project, &policy, &view, &account.name, &options.command, &vault)?;
     if !options.quiet {
         policy.unreachable_secrets().iter().for_each(|warning| say(format!("warning: {warning}")));
     }
 
-    state::create_private(&view.private_home)?;
     view.writable.iter().try_for_each(|path| project.state.remember_writable(path))?;
     let journal =
         Journal::new(log::create(&project.state, &id, log_file.as_deref())?, vault.clone());
+
     let allow_command = allow_command(&project, &policy);
     let network = policy.network.clone();
     let config = Config {
@@ -82,8 +87,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         ..Run::default()
     };
     let confined = Watcher::new(&view, guards, &policy.unhide).and_then(|mut watcher| {
-        sandbox.confine(&plan(&policy, &view, own, &mut watcher)?);
-        Ok((sandbox.confined()?, watcher))
+        let covers: Vec<_> = watcher.scan()?.into_keys().collect();
+        Ok((sandbox.confine(own_files, &covers)?, watcher))
     });
     let layers = confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
     journal.record(Body::Run(start(layers))).context("cannot write the log")?;
@@ -139,21 +144,23 @@ fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
     Ok(roots)
 }
 
-fn plan(policy: &Policy, view: &View, own: OwnFiles, watcher: &mut Watcher<'_>) -> Result<Plan> {
+fn network(policy: &Policy) -> launcher::Network {
     let ports = policy.network.localhost_ports();
+    launcher::Network {
+        ruleset: netpolicy::ruleset(&ports).to_string(),
+        own_v4: Capture::OWN_V4,
+        own_v6: Capture::OWN_V6,
+        dns: files::dns_address(),
+        capture_port: Capture::PORT,
+        reserved_ports: ports.into_iter().collect(),
+    }
+}
+
+fn plan(view: &View) -> Result<Plan> {
     let cap = std::env::var("SANDBOX_MAX_LANDLOCK_ABI").ok().map(|cap| cap.parse());
     Ok(Plan {
         mounts: view.mounts().map(|(mount, _)| mount).collect(),
-        files: own.files,
-        covers: watcher.scan()?.into_keys().collect(),
-        network: launcher::Network {
-            ruleset: netpolicy::ruleset(&ports).to_string(),
-            own_v4: Capture::OWN_V4,
-            own_v6: Capture::OWN_V6,
-            dns: own.dns,
-            capture_port: Capture::PORT,
-            reserved_ports: ports.into_iter().collect(),
-        },
+
         max_landlock_abi: cap.transpose().context("SANDBOX_MAX_LANDLOCK_ABI must be a number")?,
     })
 }
@@ -185,6 +192,7 @@ fn serve(
     let ending = supervisor.wait(&mut watcher);
     let recorded = supervisor.finish();
     drop(sandbox);
+    watcher.close();
     proxy.end();
     let counted = supervise::log_last_drops(&drops, recorded, &proxy, journal);
     match thread.join() {
