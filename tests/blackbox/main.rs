@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "in a test's helper too, a panic is the report")]
 
 mod bad_input;
+mod docs;
 mod files;
 mod http;
 mod lens;
