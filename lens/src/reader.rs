@@ -48,7 +48,10 @@ impl Reader {
                 Ok(_) => "was written by a newer version of sandbox",
                 Err(_) if text.is_empty() => continue,
                 // The parser's own message could quote a file that is not a log at all.
-                Err(_) => "is not a sandbox event",
+                Err(error) if error.is_data() => {
+                    "is not a sandbox event: a field is missing or has the wrong type"
+                }
+                Err(_) => "is not a sandbox event: a log has one JSON object a line",
             };
             let message = format!("line {} {problem}", self.lines_read);
             return Err(io::Error::new(io::ErrorKind::InvalidData, message));

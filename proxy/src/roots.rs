@@ -27,7 +27,10 @@ impl Roots {
             let (body, after) = rest.split_at(memchr(b'-', rest)?);
             str::from_utf8(body).ok().filter(|_| after.starts_with(END.as_bytes()))
         });
-        bodies.map(|body| self.pem.extend([BEGIN, body, END, "\n"])).count()
+        // Clients inside differ in the line endings and indentation that they put up with.
+        let lines =
+            |body| [BEGIN].into_iter().chain(str::split_ascii_whitespace(body)).chain([END]);
+        bodies.map(|body| lines(body).for_each(|line| self.pem.extend([line, "\n"]))).count()
     }
 
     /// Whether a PEM file holds certificates, all of them usable.
@@ -63,5 +66,20 @@ impl Roots {
             CertificateDer::pem_slice_iter(self.pem.as_bytes()).flatten(),
         );
         store
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn line_endings_and_indentation_make_no_difference() {
+        let pem = crate::Authority::new("test").unwrap().certificate_pem();
+        for ending in ["\n", "\r\n", "\r", " \n    "] {
+            let mut roots = Roots::default();
+            assert_eq!(roots.add(pem.replace('\n', ending).as_bytes()), 1);
+            assert_eq!(roots.pem(), pem);
+        }
     }
 }

@@ -97,9 +97,10 @@ fn print_table(path: &Path, options: &LensOptions, out: &mut impl Write) -> Resu
         Ok(())
     })?;
 
-    let (mut rows, mut unfinished) = (0, HashMap::new());
+    let (mut rows, mut unknown, mut unfinished) = (0, 0, HashMap::new());
     read(path, options.follow, |line| {
         let Some(Line { event, .. }) = line else { return Ok(out.flush()?) };
+        unknown += u64::from(matches!(event.body, Body::Other));
         if !is_wanted(&event, options) || revoked.remove(&event.seq) {
             return Ok(());
         }
@@ -125,7 +126,12 @@ fn print_table(path: &Path, options: &LensOptions, out: &mut impl Write) -> Resu
         }
         Ok(())
     })?;
-    if rows == 0 {
+    out.flush()?;
+    if unknown > 0 {
+        say(format!(
+            "this version does not know the kind of {unknown} of the events; --json shows them"
+        ));
+    } else if rows == 0 {
         say(if options.blocked { "nothing was blocked" } else { "the log has no events" });
     }
     Ok(())

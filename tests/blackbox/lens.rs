@@ -112,6 +112,9 @@ fn a_log_that_was_cut_off_or_saved_again_still_opens() {
             rig.write("saved", saved);
             assert_eq!(rig.sh("sandbox lens --log saved").ok(), table);
         }
+        rig.write("saved", log.replacen(r#""kind":"network""#, r#""kind":"future""#, 1));
+        assert_has!(rig.sh("sandbox lens --log saved").stderr, "kind of 1 of the events");
+        assert_has!(rig.sh("sandbox lens --log saved --json").ok(), "future");
     });
 }
 

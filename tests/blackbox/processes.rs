@@ -204,7 +204,7 @@ fn killing_the_supervisor_leaves_no_process_no_mount_and_no_file() {
             "cat /proc/self/mountinfo; find /tmp ~ -path ~/.local -prune -o -print | sort";
         let before = rig.sh(snapshot).ok();
         let script = r#"sandbox run -- sh -c "$INNER" & eventually '[ "$(pgrep -cf "^sleep 600")" = 2 ]'
-            kill -STOP $(pgrep -f ^sandbox-init); kill -KILL $!; eventually '! pgrep -f "^(sleep 600|sandbox)" > /dev/null'"#;
+            kill -STOP $(pgrep -f ^sandbox-init); kill -KILL $!; wait; eventually '! pgrep -f "^(sleep 600|sandbox)" > /dev/null'"#;
         rig.sh_with(script, "trap '' TERM HUP; touch /tmp/file; setsid sleep 600 & sleep 600").ok();
         assert_eq!(rig.sh(snapshot).ok(), before);
         assert_has!(rig.sh("sandbox lens runs").ok(), "killed");

@@ -224,12 +224,15 @@ fn the_value_is_in_no_file_no_process_and_no_log() {
         // With more rights than the command has: the memory of pid 1, of the command, and of a
         // control outside that does hold the value.
         let memory = r#"
-import os, sys
+import ctypes, os, sys
+span = ctypes.c_size_t * 2
 for pid in sys.argv[1:]:
-    found, memory = False, open(f"/proc/{pid}/mem", "rb", 0)
+    found = False
     for start, end in ((int(x, 16) for x in line.split()[0].split("-")) for line in open(f"/proc/{pid}/maps") if " rw" in line):
-        memory.seek(start)
-        found |= os.environb[b"TOKEN"] in memory.read(end - start)
+        copy = ctypes.create_string_buffer(size := end - start)
+        here, there = span(ctypes.addressof(copy), size), span(start, size)
+        assert ctypes.CDLL(None).process_vm_readv(int(pid), here, 1, there, 1, ctypes.c_long(0)) == size
+        found |= os.environb[b"TOKEN"] in copy.raw
     print(found)"#;
         rig.write("/tmp/memory.py", memory);
         let script =

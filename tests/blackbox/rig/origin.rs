@@ -225,7 +225,11 @@ async fn fill(
             None
         }
         "files" => out.send_data(std::fs::read(file).ok()?.into()).await.ok(),
-        _ => out.send_data("hello".into()).await.ok(),
+        _ => {
+            // curl 7.88 hangs if an HTTP/2 response is complete before it has sent its request's body.
+            while let Some(Ok(_)) = body.frame().await {}
+            out.send_data("hello".into()).await.ok()
+        }
     }
 }
 
