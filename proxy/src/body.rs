@@ -11,11 +11,14 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use lens::Outcome;
 use secrets::Scrubber;
+use tokio::time::{Sleep, sleep};
 
 use crate::failure::describe;
 use crate::journal::Permit;
 
 const LINGER: Duration = Duration::from_secs(5);
+/// How long the scrubber may keep the end of a chunk while it waits for the next.
+const SILENCE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(crate) struct Payload {
@@ -32,6 +35,8 @@ struct Source {
     permit: Arc<Permit>,
     counter: fn(&mut Outcome) -> &mut u64,
     scrubber: Option<Scrubber>,
+    /// Runs from the moment that the next chunk is first found missing.
+    silence: Option<Pin<Box<Sleep>>>,
 }
 
 impl Payload {
@@ -46,6 +51,7 @@ impl Payload {
             permit,
             counter: |outcome| &mut outcome.bytes_sent,
             scrubber: None,
+            silence: None,
         })
     }
 
@@ -55,6 +61,7 @@ impl Payload {
             permit,
             counter: |outcome| &mut outcome.bytes_received,
             scrubber,
+            silence: None,
         })
     }
 
@@ -77,9 +84,11 @@ impl Body for Payload {
         {
             let mut pass =
                 |data: Bytes| ready.extend((!data.is_empty()).then(|| Ok(Frame::data(data))));
-            match ready!(source.body.as_mut().poll_frame(cx))
-                .map(|frame| frame.map(Frame::into_data))
-            {
+            let Poll::Ready(next) = source.body.as_mut().poll_frame(cx) else {
+                return source.poll_silence(cx).map(|data| Some(Ok(Frame::data(data))));
+            };
+            source.silence = None;
+            match next.map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(data))) => {
                     *(source.counter)(&mut source.permit.outcome()) += data.len() as u64;
                     pass(match &mut source.scrubber {
@@ -122,6 +131,19 @@ impl Body for Payload {
         } else {
             SizeHint::with_exact(lengths.sum())
         }
+    }
+}
+
+impl Source {
+    /// Ready with what the scrubber lets go of, once the origin has paused.
+    fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
+        let Some(scrubber) = self.scrubber.as_mut().filter(|scrubber| scrubber.is_holding()) else {
+            return Poll::Pending;
+        };
+        ready!(self.silence.get_or_insert_with(|| Box::pin(sleep(SILENCE))).as_mut().poll(cx));
+        Some(scrubber.after_silence())
+            .filter(|data| !data.is_empty())
+            .map_or(Poll::Pending, Poll::Ready)
     }
 }
 

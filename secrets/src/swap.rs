@@ -1,6 +1,8 @@
 //! Puts values in the place of placeholders, where their specs allow it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use base64::Engine;
 use base64::alphabet::STANDARD;
@@ -29,6 +31,8 @@ const DISTINCTIVE: usize = 8;
 #[derive(Default)]
 pub struct Vault {
     secrets: Vec<(Spec, Value)>,
+    /// Shared by its scrubbers.
+    probed: Arc<AtomicBool>,
 }
 
 /// What became of a request's placeholders.
@@ -43,7 +47,7 @@ impl Vault {
     pub fn new(mut secrets: Vec<(Spec, Value)>) -> Self {
         // Where one name starts another, the longer must be tried first.
         secrets.sort_by_key(|(spec, _)| std::cmp::Reverse(spec.name.as_str().len()));
-        Self { secrets }
+        Self { secrets, probed: Arc::default() }
     }
 
     pub fn concerns(&self, target: &Target) -> bool {
@@ -111,7 +115,8 @@ impl Vault {
             replacements
                 .extend(spellings(value.expose()).map(|text| (text, spec.name.placeholder())));
         }
-        let scrubber = (!replacements.is_empty()).then(|| Scrubber::new(replacements));
+        let scrubber =
+            (!replacements.is_empty()).then(|| Scrubber::new(replacements, self.probed.clone()));
         let names = |names: BTreeSet<&Name>| names.iter().map(ToString::to_string).collect();
         let scrubber = scrubber.transpose().map_err(unusable)?;
         Ok(Swapped { swapped: names(pass.swapped), unswapped: names(pass.left), scrubber })
@@ -126,7 +131,9 @@ impl Vault {
 fn approve(spec: &Spec, target: &Target, tls: bool, call: Request<'_>) -> Result<(), Refusal> {
     let name = &spec.name;
     if !tls && !spec.plaintext.iter().any(|pattern| pattern.matches(target)) {
-        let remedy = "use https, or set plaintext = true for it";
+        let remedy = format!(
+            "use https, or permit it with plaintext = true or --secret {name}@http://{target}"
+        );
         return Err(Refusal::new(format!("{name} is not sent over plain HTTP: {remedy}")));
     }
     match &spec.requests {

@@ -301,3 +301,39 @@ fn a_command_source_runs_nothing_that_a_sandbox_could_write() {
         assert_eq!(attempt("['../safe/get']").ok(), "ran");
     });
 }
+
+#[test]
+fn a_good_guess_at_the_value_comes_back_in_the_same_pieces_as_a_bad_one() {
+    with_rig(|rig| {
+        let code = format!(
+            r#"
+for guess in [b"{}", b"wrong-one"]:
+    peer = tls("api.example.com")
+    peer.sendall(b"GET /reflect?%s HTTP/1.1\r\nHost: api.example.com\r\nConnection: close\r\n\r\n" % guess)
+    print(rest(peer).split(b"\r\n\r\n", 1)[1].replace(guess, b"GUESS"))"#,
+            &KEY[..9]
+        );
+        let output = rig.python(SECRET, &code).ok();
+        let (good, bad) = output.split_once('\n').unwrap();
+        assert!(good == bad && good.contains("/reflect?GUESS"), "{output}");
+    });
+}
+
+#[test]
+fn a_stream_that_pauses_delivers_all_but_the_start_of_a_value() {
+    with_rig(|rig| {
+        let (front, back) = KEY.split_at(10);
+        let code = format!(
+            r#"
+peer = tls("api.example.com")
+peer.sendall(b"POST /duplex HTTP/1.1\r\nHost: api.example.com\r\nTransfer-Encoding: chunked\r\n\r\n")
+for piece, awaited in [(b"one", b"one\r\n"), (b"two {front}", b"two \r\n"), (b"{back}\n", b"{PLACEHOLDER}\n\r\n")]:
+    peer.sendall(b"%x\r\n%s\r\n" % (len(piece), piece))
+    seen = b""
+    while not seen.endswith(awaited):
+        seen += peer.recv(999)
+    print(b"{front}" in seen)"#
+        );
+        assert_eq!(rig.python(SECRET, &code).ok(), "False\nFalse\nFalse");
+    });
+}
