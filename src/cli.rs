@@ -62,7 +62,9 @@ pub struct PolicyFlags {
     /// Allow HOST, *.DOMAIN, **.DOMAIN, HOST:PORT, a CIDR range, localhost:PORT or "METHOD HOST/PATH"
     #[arg(long, value_name = "RULE", global = true)]
     pub allow: Vec<String>,
-    /// Put a placeholder in $NAME, swap in your $NAME on calls to HOST, and allow HOST
+    /// Put a placeholder in $NAME, swap in your $NAME on calls to HOST, and allow HOST.
+    /// NAME@http://HOST:PORT permits plain HTTP
+
     #[arg(long, value_name = "NAME@HOST", global = true)]
     pub secret: Vec<String>,
     /// Make PATH visible, read-only

@@ -22,9 +22,16 @@ pub struct Resolved {
 
 /// `path` is absolute.
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
+    let (resolved, outcome) = resolve_partly(path);
+    outcome.map(|()| resolved)
+}
+
+/// Also gives the way up to an error. A sandbox can cause one, with a permission or with a path
+/// that is too long for us and not for the kernel, so a check must not pass because of it.
+pub fn resolve_partly(path: &Path) -> (Resolved, io::Result<()>) {
     let mut resolved = Resolved { real: "/".into(), links: Vec::new() };
-    resolved.walk(path)?;
-    Ok(resolved)
+    let outcome = resolved.walk(path);
+    (resolved, outcome)
 }
 
 impl Resolved {

@@ -26,6 +26,7 @@ impl Project {
         let home = paths::resolve(&state.home)
             .with_context(|| format!("cannot reach {}", shown(&state.home)))?;
         let directory = std::env::current_dir().context("cannot find the current directory")?;
+        refuse_planted_way(&state, &directory)?;
         let candidates = || {
             directory
                 .ancestors()
@@ -79,6 +80,29 @@ impl Project {
         let now = self.workspace.iter().chain(writable).find(|place| path.starts_with(place));
         now.map(PathBuf::as_path).or_else(|| self.state.once_writable(path))
     }
+}
+
+/// The shell has followed the links in `$PWD` without a word. One that a sandbox has planted would
+/// make some other place of the user's the workspace.
+fn refuse_planted_way(state: &State, directory: &Path) -> Result<()> {
+    let Some(typed) = std::env::var_os("PWD").map(PathBuf::from) else { return Ok(()) };
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    if typed == directory || typed.is_relative() || identity(&typed) != identity(directory) {
+        return Ok(());
+    }
+    for (link, _) in paths::resolve_partly(&typed).0.links {
+        let mut places =
+            link.ancestors().skip(1).filter_map(|above| state.once_writable(above)).peekable();
+        if places.peek().is_some() && !places.any(|place| directory.starts_with(place)) {
+            bail!(
+                "you came to {} through the symbolic link {}, which a sandbox could have put there\n\
+                 if that is where you mean to be, run: cd -P .",
+                shown(directory),
+                shown(&link),
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Anybody can put a `.git` in a directory such as `/tmp`, so there it must be the user's own.

@@ -20,8 +20,18 @@ pub enum Report {
     NotStarted(i32),
     /// The command was stopped by this signal.
     Stopped(i32),
-    /// The command ended with this status, 128+n after a signal, and every other process is gone.
+    /// The command ended with this status, and every other process is gone.
     Exited(u8),
+    /// The same, but by this signal.
+    Killed(i32),
+}
+
+/// What the supervisor says while the command runs.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Signal(i32),
+    /// Put the command's group in the terminal's foreground.
+    TakeTerminal,
 }
 
 pub(crate) struct Channel(pub UnixStream);

@@ -2,19 +2,20 @@
 
 use std::ffi::CStr;
 use std::fs::File;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::io::stdin;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Pid};
 
-use crate::channel::Channel;
+use crate::channel::{Channel, Order};
 use crate::error::Step;
 use crate::{
     Command, Cover, Error, Plan, Report, file_rules, forwarded_signals, network, root, seccomp, sys,
@@ -90,15 +91,27 @@ fn run(channel: &Channel) -> Result<Report, Error> {
     let inherited_mask = SigSet::thread_get_mask().step("read the signal mask")?;
     let child_ended = SigSet::from(Signal::SIGCHLD);
     child_ended.thread_block().step("block SIGCHLD")?;
+    // Or a process in the background could not choose the foreground.
+    SigSet::from(Signal::SIGTTOU).thread_block().step("block SIGTTOU")?;
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let children = SignalFd::with_flags(&child_ended, flags).step("watch for children")?;
 
     let mut starter = process::Command::new(&command.program);
     starter.args(&command.arguments).env_clear().envs(command.environment);
-    // SAFETY: the closure makes one system call, which is safe between fork and exec.
-    unsafe { starter.pre_exec(move || Ok(inherited_mask.thread_set_mask()?)) };
+    let terminal = command.takes_terminal.then(|| stdin().as_fd().try_clone_to_owned());
+    let terminal = terminal.transpose().step("keep the terminal")?;
+    let prepare = move || {
+        if command.takes_terminal {
+            unistd::setpgid(Pid::this(), Pid::this())?;
+            // SAFETY: standard input stays open until the command is executed.
+            unistd::tcsetpgrp(unsafe { BorrowedFd::borrow_raw(0) }, Pid::this())?;
+        }
+        Ok(inherited_mask.thread_set_mask()?)
+    };
+    // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+    unsafe { starter.pre_exec(prepare) };
     let child = match starter.spawn() {
-        Ok(child) => child.id(),
+        Ok(child) => Pid::from_raw(child.id() as i32),
         Err(error) => return Ok(Report::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL))),
     };
     // Only now: one that stayed pending from before the command existed would count as delivered.
@@ -110,46 +123,56 @@ fn run(channel: &Channel) -> Result<Report, Error> {
         .and(unistd::dup2_stderr(&null))
         .step("let go of the standard streams")?;
 
-    let status = wait_for(child, channel, &children)?;
+    let ending = wait_for(child, channel, &children, terminal)?;
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while sys::reap(0).is_some() {}
-    Ok(Report::Exited(status))
+    Ok(ending)
 }
 
-fn wait_for(child: u32, channel: &Channel, children: &SignalFd) -> Result<u8, Error> {
+fn wait_for(
+    child: Pid,
+    channel: &Channel,
+    children: &SignalFd,
+    terminal: Option<OwnedFd>,
+) -> Result<Report, Error> {
     loop {
         let mut ready =
             [channel.0.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         poll(&mut ready, PollTimeout::NONE).step("wait for the command")?;
         if ready[0].any() == Some(true) {
-            let (signal, _) = channel.receive::<i32>().step("hear from the supervisor")?;
-            forward(
-                Signal::try_from(signal).step("pass on a signal")?,
-                Pid::from_raw(child as i32),
-            );
+            match (channel.receive().step("hear from the supervisor")?.0, &terminal) {
+                (Order::Signal(signal), _) => {
+                    forward(signal.try_into().step("pass on a signal")?, child, terminal.is_some())
+                }
+                (Order::TakeTerminal, Some(terminal)) => drop(unistd::tcsetpgrp(terminal, child)),
+                (Order::TakeTerminal, None) => {}
+            }
         }
         children.read_signal().step("wait for the command")?;
         while let Some((pid, status)) = sys::reap(libc::WNOHANG | libc::WUNTRACED) {
-            if pid != child {
+            if pid as i32 != child.as_raw() {
                 continue;
             } else if libc::WIFSTOPPED(status) {
                 channel
                     .send(&Report::Stopped(libc::WSTOPSIG(status)), &[])
                     .step("report a stop")?;
             } else if libc::WIFSIGNALED(status) {
-                return Ok(128 + libc::WTERMSIG(status) as u8);
+                return Ok(Report::Killed(libc::WTERMSIG(status)));
             } else {
-                return Ok(libc::WEXITSTATUS(status) as u8);
+                return Ok(Report::Exited(libc::WEXITSTATUS(status) as u8));
             }
         }
     }
 }
 
-/// The supervisor, pid 1 and the command share a process group. A signal to the group, such as
-/// Ctrl-C, reaches all three, and is pending here. One to the supervisor alone is not.
-fn forward(signal: Signal, child: Pid) {
+/// Unless the command leads the job, it shares a process group with the supervisor and pid 1. A
+/// signal to that group, such as Ctrl-C, reaches all three, and is pending here. One to the
+/// supervisor alone is not.
+fn forward(signal: Signal, child: Pid, leads_the_job: bool) {
     let came_to_the_group = sys::take_pending(signal) == Some(0);
-    if !(came_to_the_group && unistd::getpgid(Some(child)) == unistd::getpgid(None)) {
+    if leads_the_job && matches!(signal, Signal::SIGCONT | Signal::SIGTSTP) {
+        let _ = killpg(child, signal);
+    } else if !(came_to_the_group && unistd::getpgid(Some(child)) == unistd::getpgid(None)) {
         let _ = kill(child, signal);
     }
 }

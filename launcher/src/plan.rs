@@ -88,6 +88,8 @@ pub struct Command {
     pub environment: Vec<(OsString, OsString)>,
     #[serde(with = "any_path")]
     pub directory: PathBuf,
+    /// Whether it gets a process group of its own, in the foreground of its standard input.
+    pub takes_terminal: bool,
 }
 
 /// serde's own way with a path refuses one that is not UTF-8.

@@ -17,7 +17,7 @@ use nix::unistd::{Gid, Pid, Uid, execve};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::channel::Channel;
+use crate::channel::{Channel, Order};
 use crate::error::Step;
 use crate::{Command, Cover, Drops, Error, Network, OwnFile, Plan, Report, cover, init, root, sys};
 
@@ -119,7 +119,12 @@ impl Sandbox {
 
     /// Passes a signal on to the command, unless it has had the same one through its group.
     pub fn signal(&self, signal: i32) {
-        self.tell(&signal);
+        self.tell(&Order::Signal(signal));
+    }
+
+    /// Gives the terminal back to a command that [takes it](Command::takes_terminal).
+    pub fn hand_over_terminal(&self) {
+        self.tell(&Order::TakeTerminal);
     }
 
     /// Waits for the next report. The sandbox's descriptor is readable when one is ready.

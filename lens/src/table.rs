@@ -12,6 +12,7 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 const HEADINGS: [&str; 6] = ["TIME", "ACTION", "PROTO", "TARGET", "RESULT", "DETAIL"];
 /// One hostile name must not push every row's detail off the screen.
 const WIDEST_COLUMN: usize = 60;
+const LONGEST_COMMAND: usize = 80;
 
 /// Lays events out in columns. Show it every event with [`Table::fit`] first for exact widths; a
 /// later, wider cell widens its column from there on.
@@ -54,6 +55,14 @@ impl Table {
         Some(self.line(&cells, styles))
     }
 
+    /// A second row for a call that has ended since its first was printed.
+    pub fn late_row(&self, call: &Event, outcome: &Outcome) -> Option<String> {
+        let mut cells = self.cells(call, Some(outcome))?;
+        cells[1] = "ended".into();
+        let result = if outcome.error.is_some() { BAD } else { DIM };
+        Some(self.line(&cells, [DIM, DIM, DIM, DIM, result, DIM]))
+    }
+
     fn cells(&self, event: &Event, outcome: Option<&Outcome>) -> Option<[String; 6]> {
         let action = event.body.action().map(|action| format!("{action:?}")).unwrap_or_default();
         let [action, protocol, target, result, detail] = match &event.body {
@@ -72,7 +81,7 @@ impl Table {
             }
             Body::Run(run) => {
                 let (label, detail) = match run.phase {
-                    Phase::Start => ("start", shell_words(&run.command)),
+                    Phase::Start => ("start", shortened(shell_words(&run.command))),
                     Phase::End => ("exit", run.error.clone().unwrap_or_default()),
                 };
                 let status = run.exit.map(|status| status.to_string()).unwrap_or_default();
@@ -116,6 +125,13 @@ fn detail(call: &Network, outcome: Option<&Outcome>) -> String {
         outcome.and_then(|outcome| outcome.error.as_ref()).map(|error| format!("({error})")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
+}
+
+fn shortened(text: String) -> String {
+    match text.char_indices().nth(LONGEST_COMMAND) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
 }
 
 fn size(bytes: u64) -> String {

@@ -75,7 +75,12 @@ impl Policy {
     pub fn decide_request(&self, target: &Target, request: Request<'_>) -> Result<Grant, Refusal> {
         let denies = |rule: &&Rule| rule.request().is_none_or(|own| own.possibly_matches(request));
         if let Some(rule) = self.denying(target).find(denies) {
-            return Err(Refusal::denied(rule));
+            let mut refusal = Refusal::denied(rule);
+            if rule.request().is_some() && is_evasive(request.path) {
+                refusal.reason +=
+                    ", as a path with a dot segment or a control byte could lead anywhere";
+            }
+            return Err(refusal);
         }
         let allows = |rule: &&Rule| rule.request().is_none_or(|own| own.surely_matches(request));
         Grant::best(target, self.allowing(target).filter(allows)).ok_or_else(|| {

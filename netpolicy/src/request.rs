@@ -85,8 +85,10 @@ impl FromStr for RequestPattern {
 
     fn from_str(text: &str) -> Result<Self, SyntaxError> {
         match text.trim().split_once(' ') {
-            Some((method, path)) => Self::new(method, path.trim_start()),
-            None => invalid("expected a method and a path, as in POST /v1/orders"),
+            Some((method, path)) if path.trim_start().starts_with('/') => {
+                Self::new(method, path.trim_start())
+            }
+            _ => invalid("expected a method and a path with no host, as in POST /v1/orders"),
         }
     }
 }

@@ -69,7 +69,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         }
     }
 
-    let opening = client.opening(target.port == 80).await;
+    let opening = client.opening(target.port).await;
     let protocol =
         if matches!(opening, Opening::Tls { .. } | Opening::MalformedTls) { "tls" } else { "tcp" };
     let mode = match route(reach, opened, &target, &opening) {

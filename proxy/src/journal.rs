@@ -1,6 +1,6 @@
 //! The way into the log. Only a logged decision yields the [`Permit`] that dialling needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
@@ -19,11 +19,17 @@ pub struct Journal {
     tally: Mutex<Tally>,
 }
 
-/// What was blocked, for the summary at the end of a run.
+/// What went wrong, for the summary at the end of a run.
 #[derive(Clone, Default)]
 pub struct Tally {
     pub total: u64,
     pub calls: BTreeMap<BlockedCall, u64>,
+    /// Allowed requests that got a 502: the first cause for each host and port.
+    pub failures: BTreeMap<String, String>,
+    /// Paths that appeared during the run, and were hidden.
+    pub hidden: BTreeSet<String>,
+    /// How many events the log did not take, and why it did not take the first.
+    pub unlogged: Option<(u64, String)>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +58,15 @@ impl Journal {
 
     pub fn record(&self, mut body: Body) -> io::Result<u64> {
         body.texts().for_each(|text| self.vault.redact(text));
-        self.log.append(body)
+        if let Body::File(file) = &body
+            && file.op == "hide"
+        {
+            let hidden = &mut lock(&self.tally).hidden;
+            hidden.extend((hidden.len() < MOST_KINDS_TALLIED).then(|| file.path.clone()));
+        }
+        self.log.append(body).inspect_err(|error| {
+            lock(&self.tally).unlogged.get_or_insert((0, error.to_string())).0 += 1;
+        })
     }
 
     /// Logs a Blocked call. It is blocked whether or not the log takes the event.
@@ -73,6 +87,7 @@ impl Journal {
         if tally.calls.len() < MOST_KINDS_TALLIED || tally.calls.contains_key(&kind) {
             *tally.calls.entry(kind).or_default() += count;
         }
+        drop(tally);
         let (action, reason, secrets) = (Action::Blocked, Some(reason), Vec::new());
         let _ = self.record(Body::Network(Network {
             action,
@@ -86,6 +101,15 @@ impl Journal {
 
     pub fn tally(&self) -> Tally {
         lock(&self.tally).clone()
+    }
+
+    pub(crate) fn count_failure(&self, target: &Target, cause: &str) {
+        let mut texts = [target.to_string(), cause.to_owned()];
+        texts.iter_mut().for_each(|text| self.vault.redact(text));
+        let ([place, cause], mut tally) = (texts, lock(&self.tally));
+        if tally.failures.len() < MOST_KINDS_TALLIED {
+            tally.failures.entry(place).or_insert(cause);
+        }
     }
 
     /// No log, no call.

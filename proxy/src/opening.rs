@@ -47,23 +47,25 @@ impl Client {
         }
     }
 
-    /// On `http_port`, all that is not TLS counts as HTTP.
-    pub async fn opening(&mut self, http_port: bool) -> Opening {
+    /// On port 80, all that is not TLS counts as HTTP.
+    pub async fn opening(&mut self, port: u16) -> Opening {
+        let http_port = port == 80;
         let started = Instant::now();
         let mut hello = None;
         let mut fed = 0;
         loop {
             let patience = match &self.seen[..] {
                 [] => return Opening::Nothing,
-                // Any kind of record: some servers would skip an alert to get to the hello.
-                [20..=24, 3, ..] => {
+                // Any kind of record: some servers would skip an alert to get to the hello. Some
+                // ignore its version too, but on other ports these two bytes may well be a length.
+                [20..=24, rest @ ..] if port == 443 || matches!(rest, [] | [3, ..]) => {
                     match read_hello(hello.get_or_insert_default(), &self.seen[fed..]) {
                         Some(opening) => return opening,
                         None => fed = self.seen.len(),
                     }
                     HANDSHAKE_PATIENCE
                 }
-                [20..=24] => LINE_PATIENCE,
+
                 text => match read_line(text) {
                     Some(Opening::Other | Opening::Ssh) if http_port => break,
                     Some(opening) => return opening,

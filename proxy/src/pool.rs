@@ -30,6 +30,10 @@ use crate::{Proxy, headers, lock};
 
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
 const MOST_IDLE_PER_HOST: usize = 64;
+/// Clients share an HTTP/2 connection, and each that stops reading keeps its stream's part of the
+/// window. This much lets 128 do so before the others have to wait.
+const SHARED_WINDOW: u32 = 128 * STREAM_WINDOW;
+const STREAM_WINDOW: u32 = 2 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Transport {
@@ -207,6 +211,8 @@ async fn handshake(
     if http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         let (sender, connection) = builder
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(SHARED_WINDOW)
             .max_header_list_size(LONGEST_HEAD as u32)
             .handshake(stream)
             .await

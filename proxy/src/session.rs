@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::header::CONNECTION;
-use http::{HeaderValue, Request, Response, Version};
+use http::{HeaderValue, Method, Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -131,7 +131,7 @@ impl Session {
         let name = format!("{method} {}://{}{path}", self.scheme(), self.authority());
         let event =
             Network { method: Some(method), path: Some(path), ..call(self.scheme(), &self.target) };
-        let version = request.version();
+        let (version, is_head) = (request.version(), request.method() == Method::HEAD);
         let failure = match &self.mode {
             Mode::Forward => match exchange::forward(&self, event, request).await {
                 Ok(response) => return response,
@@ -143,7 +143,13 @@ impl Session {
             }
             Mode::Explain(failure) => failure.clone(),
         };
+        if let Failure::Upstream(cause) = &failure {
+            self.proxy.journal.count_failure(&self.target, cause);
+        }
         let mut response = failure.response(&name, &self.proxy);
+        if is_head {
+            *response.body_mut() = Payload::default();
+        }
         if version != Version::HTTP_2 && !matches!(self.mode, Mode::Forward) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

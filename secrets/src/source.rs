@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use zeroize::Zeroizing;
 
+use crate::Name;
+
 const LONGEST_VALUE: usize = 16 << 10;
 /// Long enough to type a passphrase or touch a key.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
@@ -25,6 +27,8 @@ pub enum SourceError {
     NotText,
     #[error("it has several lines or a control character; give the value alone, on one line")]
     NotOneLine,
+    #[error("it has the form NAME=value; the file must hold the value alone")]
+    Assignment,
     #[error("it ended with {0}; run it yourself to see its message")]
     Failed(ExitStatus),
     #[error("it gave no answer in 60 seconds")]
@@ -48,8 +52,15 @@ impl Value {
         }
     }
 
-    pub fn read(source: impl Read) -> Result<Self, SourceError> {
-        Self::new(&read_bounded(source)?)
+    pub fn from_file(file: impl Read) -> Result<Self, SourceError> {
+        let value = Self::new(&read_bounded(file)?)?;
+        // The padding of base64 and base32 has nothing after it.
+        let assignment =
+            value.0.trim_start_matches("export ").trim_end_matches('=').split_once('=');
+        match assignment.map(|(name, _)| name.trim_end().parse::<Name>()) {
+            Some(Ok(name)) if name.is_conventional() => Err(SourceError::Assignment),
+            _ => Ok(value),
+        }
     }
 
     /// The command's standard error is dropped, as it may repeat the value.
@@ -122,6 +133,16 @@ mod tests {
     fn what_editors_add_is_dropped() {
         for saved in ["key", "key\n", "key\r\n", "\u{feff}key \r\n\r\n"] {
             assert_eq!(Value::new(saved.as_bytes()).unwrap().expose(), "key");
+        }
+    }
+
+    #[test]
+    fn a_line_of_a_dotenv_file_is_no_value() {
+        for line in ["API_KEY=key", "export KEY='key'", "KEY = a2V5cw=="] {
+            assert!(matches!(Value::from_file(line.as_bytes()), Err(SourceError::Assignment)));
+        }
+        for value in ["NNSXS===", "a2V5cw==", "sv=2024&sig=x"] {
+            assert_eq!(Value::from_file(value.as_bytes()).unwrap().expose(), value);
         }
     }
 

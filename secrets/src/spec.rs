@@ -35,6 +35,11 @@ impl Name {
         &self.0
     }
 
+    /// Whether it is in upper case. Otherwise it may be a key that was typed in a name's place.
+    pub fn is_conventional(&self) -> bool {
+        !self.0.contains(char::is_lowercase)
+    }
+
     pub fn placeholder(&self) -> String {
         format!("sandbox:resolve:env:{self}")
     }

@@ -15,7 +15,11 @@ use crate::project::{POLICY_FILE, Project};
 pub fn allow(options: &AllowOptions) -> Result<u8> {
     let project = Project::find()?;
     let flags = PolicyFlags { file: options.policy.clone(), ..PolicyFlags::default() };
-    let mut policy = Policy::load(&project, &flags, Untrusted::Refuse)?;
+    let named = flags.file.as_ref().map(|file| project.absolute(file, &project.directory));
+    let mut policy = match named.filter(|file| !paths::exists(file)) {
+        Some(file) => Policy::unwritten(project.resolve(&file, &[])?.real),
+        None => Policy::load(&project, &flags, Untrusted::Refuse)?,
+    };
     let path = policy
         .file
         .clone()
@@ -32,9 +36,8 @@ pub fn allow(options: &AllowOptions) -> Result<u8> {
             bail!("\"{rule}\" would have no effect, as deny has \"{deny}\": edit {}", shown(&path));
         } else if policy.network.allow.contains(&rule) {
             say(format!("\"{rule}\" is allowed already"));
-        } else {
+        } else if !new.contains(&rule.to_string()) {
             new.push(rule.to_string());
-            policy.network.allow.push(rule);
         }
     }
     if new.is_empty() {

@@ -105,11 +105,9 @@ fn print_table(path: &Path, options: &LensOptions, out: &mut impl Write) -> Resu
             return Ok(());
         }
         let row = match (&event.body, outcomes.remove(&event.seq)) {
-            // A call that fails after its row was printed gets a second row.
-            (Body::Result(outcome), _) => {
-                let call = unfinished.remove(&outcome.of).filter(|_| outcome.error.is_some());
-                call.and_then(|call| table.row(&Event { time: event.time, ..call }, Some(outcome)))
-            }
+            (Body::Result(outcome), _) => unfinished
+                .remove(&outcome.of)
+                .and_then(|call| table.late_row(&Event { time: event.time, ..call }, outcome)),
             (_, outcome) => {
                 if outcome.is_none() && event.body.action() == Some(Action::Allowed) {
                     unfinished.insert(event.seq, event.clone());

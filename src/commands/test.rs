@@ -25,7 +25,9 @@ pub fn verdict(
     text: &str,
 ) -> Result<(String, u8)> {
     let first_name = text.split('/').next().unwrap_or_default();
+    let is_directory_name = text.contains('/') && !first_name.contains(['.', ':', ' ']);
     let is_path = text.starts_with(['/', '.', '~'])
+        || is_directory_name
         || !text.is_empty() && paths::exists(&project.directory.join(first_name));
     let (subject, decision) = if is_path {
         let path = project.absolute(Path::new(text), &project.directory);
@@ -89,6 +91,13 @@ fn on_call(policy: &netpolicy::Policy, text: &str) -> Result<(String, Decision)>
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let (host, port) = Host::with_optional_port(authority)?;
     let target = Target { host, port: port.unwrap_or(default_port) };
+
+    if let Host::Address(address) = target.host
+        && address.is_loopback()
+    {
+        let why = "this address stays inside the sandbox; only localhost:PORT leads to the host";
+        return Ok((target.to_string(), Err(why.into())));
+    }
 
     let allowed = |grant: Grant| {
         let pins = if let Host::Name(name) = &target.host { policy.pins.get(name) } else { None };

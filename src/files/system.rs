@@ -51,7 +51,7 @@ pub fn own_files(account: &Account, home: &Path, bundle: String) -> Vec<OwnFile>
     // The first entry for an id counts. Files of all other users appear as nobody's.
     let texts = [
         format!("nameserver {}\noptions ndots:0\n", dns_address()),
-        "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n".into(),
+        "127.0.0.1 localhost sandbox\n::1 localhost sandbox ip6-localhost\n".into(),
         "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n".into(),
         format!(
             "{user}:x:{uid}:{gid}::{}:{}\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",

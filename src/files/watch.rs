@@ -6,13 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::{self, Metadata};
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use launcher::{Cover, CoverKind};
+use launcher::{Access, Cover, CoverKind};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
@@ -21,6 +22,7 @@ use nix::unistd::Uid;
 use super::pattern::Part;
 use super::{Guard, PathPattern, View};
 use crate::message::shown;
+use crate::paths::{self, Resolved};
 
 /// Covers, each with its reason.
 pub type Found = BTreeMap<Cover, &'static str>;
@@ -161,7 +163,7 @@ impl<'a> Watcher<'a> {
         match path.symlink_metadata() {
             Ok(entry) => self.matched(&path, &entry, guard, at),
             Err(error)
-                if error.kind() == std::io::ErrorKind::PermissionDenied
+                if error.kind() == ErrorKind::PermissionDenied
                     && is_ours(directory)
                     && self.view.access(&path).is_some() =>
             {
@@ -185,20 +187,42 @@ impl<'a> Watcher<'a> {
                 if entry.is_dir() { self.enter(path, guard, at) } else { Ok(()) }
             }
             (false, false) if entry.is_dir() => self.enter(path, guard, at + 1),
-            (false, false) => match fs::canonicalize(path) {
-                Ok(real) if real.is_dir() => {
-                    let found_before = self.found.len();
-                    self.enter(&real, guard, at + 1)?;
-                    // Pointed elsewhere, the link would leave those files bare in the next run.
-                    if self.found.len() > found_before
-                        && self.view.access(path) == Some(launcher::Access::Write)
-                    {
-                        self.add(CoverKind::Pin, path, "it leads to a protected path");
-                    }
-                    Ok(())
+            (false, false) if entry.is_symlink() => {
+                let Some(target) = self.follow(path)?.filter(|target| target.real.is_dir()) else {
+                    return Ok(());
+                };
+                let found_before = self.found.len();
+                self.enter(&target.real, guard, at + 1)?;
+                if self.found.len() > found_before {
+                    self.pin_links(&target);
                 }
-                _ => Ok(()),
-            },
+                Ok(())
+            }
+            (false, false) => Ok(()),
+        }
+    }
+
+    /// Where a link leads. Not knowing is an error if a sandbox could have brought it about.
+    fn follow(&self, link: &Path) -> Result<Option<Resolved>> {
+        match paths::resolve_partly(link) {
+            (target, Ok(())) => Ok(Some(target)),
+            (_, Err(error)) if error.kind() == ErrorKind::NotADirectory => Ok(None),
+            (way, Err(error)) if self.view.access(&way.real).is_some() && is_ours(&way.real) => {
+                bail!(
+                    "cannot follow the link {} to hide what it leads to ({error}): mend or remove it",
+                    shown(link)
+                )
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Pointed elsewhere, any of them would leave the target bare in the next run.
+    fn pin_links(&mut self, target: &Resolved) {
+        for (link, _) in &target.links {
+            if self.view.access(link) == Some(Access::Write) {
+                self.add(CoverKind::Pin, link, "it leads to a protected path");
+            }
         }
     }
 
@@ -218,11 +242,13 @@ impl<'a> Watcher<'a> {
         // Hiding a link's name alone would leave the file readable under its own.
         if guard.kind == CoverKind::Hide
             && path.is_symlink()
-            && let Ok(target) = crate::paths::resolve(path)
-            && self.followed.insert(target.real.clone())
+            && let Some(target) = self.follow(path)?
         {
-            self.guards.push(Guard { pattern: PathPattern::literal(&target.real), ..guard });
-            self.enter(Path::new("/"), self.guards.len() - 1, 0)?;
+            self.pin_links(&target);
+            if self.followed.insert(target.real.clone()) {
+                self.guards.push(Guard { pattern: PathPattern::literal(&target.real), ..guard });
+                self.enter(Path::new("/"), self.guards.len() - 1, 0)?;
+            }
         }
         Ok(())
     }

@@ -235,9 +235,12 @@ impl Reader<'_> {
     }
 
     fn source(&self, from: &Node<'_>) -> Result<Source> {
+        let example =
+            "from takes exactly one of env, file and command, as in from = { env = \"NAME\" }";
+        ensure!(from.entries().is_ok(), from.origin.error(example));
         let fields = from.fields(&["env", "file", "command"])?;
         let [field] = &fields[..] else {
-            bail!(from.origin.error("from takes exactly one of env, file and command"));
+            bail!(from.origin.error(example));
         };
         // Errors point at the key, in case the value is the secret itself.
         let blame = |error: anyhow::Error| field.origin.error(error);
@@ -261,6 +264,10 @@ impl Reader<'_> {
 
     fn path(&self, text: &str) -> Result<PathBuf> {
         ensure!(!text.is_empty() && !text.contains('\0'), "expected a path");
+        ensure!(
+            !text.starts_with('$'),
+            "variables are not expanded in a path: write ~ for your home"
+        );
         Ok(self.project.absolute(Path::new(text), self.base()))
     }
 

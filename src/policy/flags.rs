@@ -36,8 +36,13 @@ impl Policy {
         // The text is not repeated until it has this form: it may be NAME=value.
         let parts =
             text.split_once('@').and_then(|(name, host)| Some((name.parse::<Name>().ok()?, host)));
-        let (name, host) = parts.ok_or_else(|| {
-            anyhow!("--secret takes NAME@HOST, as in API_TOKEN@api.example.com: the name of a variable, not its value")
+        let is_name = |name: &Name| {
+            name.is_conventional()
+                || self.secrets.contains_key(name)
+                || std::env::var_os(name.as_str()).is_some()
+        };
+        let (name, host) = parts.filter(|(name, _)| is_name(name)).ok_or_else(|| {
+            anyhow!("--secret takes NAME@HOST, as in API_TOKEN@api.example.com: the name of a variable that is set, not its value")
         })?;
         let host = Origin::Flag(format!("--secret {name}@{host}")).holding(host);
         let pattern = host.try_map(|text| Pattern::parse(text, Effect::Allow))?.value;

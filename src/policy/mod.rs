@@ -80,4 +80,9 @@ impl Policy {
         policy.validate()?;
         Ok(policy)
     }
+
+    /// The policy of a named file that is yet to be made.
+    pub fn unwritten(file: PathBuf) -> Self {
+        Self { file: Some(file), named: true, ..Self::default() }
+    }
 }

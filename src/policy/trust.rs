@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Files, Policy, Untrusted};
-use crate::message::{say, shown};
+use crate::message::{plural, say, shown};
 use crate::project::Project;
 use crate::{paths, state};
 
@@ -46,6 +46,8 @@ pub(super) fn load(project: &Project, path: &Path, untrusted: Untrusted) -> Resu
         say(format!("{problem}\n{}", review.changes()));
         ensure!(confirm("Trust it? [y/N] ")?, "not trusted, so nothing was run");
         review.accept()?;
+    } else if review.policy.files.is_empty() {
+        bail!("{problem}\nrestore it, or go on without it after: sandbox policy trust");
     } else {
         bail!("{problem}\nread it, then accept it with: sandbox policy trust");
     }
@@ -74,7 +76,8 @@ impl Review {
         remember(&self.record, &self.policy.files)
     }
 
-    /// The lines that differ from the trusted copy. Of certificates, only that they differ.
+    /// Each file that differs from the trusted copy, with its changes marked; of certificates, only
+    /// that they differ. It is shown whole, as a line means nothing without its table and its key.
     pub fn changes(&self) -> String {
         let mut report = String::new();
         let all: BTreeSet<_> = self.policy.files.keys().chain(self.trusted.keys()).collect();
@@ -97,15 +100,16 @@ impl Review {
             let diff = similar::TextDiff::configure()
                 .timeout(std::time::Duration::from_secs(1))
                 .diff_slices(&old, &new);
-            let groups = diff.grouped_ops(3);
-            for change in groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation))
-            {
+            let mut changed = 0;
+            for change in diff.iter_all_changes() {
+                changed += u64::from(change.tag() != similar::ChangeTag::Equal);
                 let _ =
                     writeln!(report, "{} {}", change.tag(), change.value().replace('\t', "    "));
             }
-            if groups.is_empty() {
-                report += "  (only its line endings or its byte-order mark)\n";
-            }
+            let _ = match changed {
+                0 => writeln!(report, "(only its line endings or its byte-order mark differ)"),
+                _ => writeln!(report, "({} added or removed)", plural(changed, "line")),
+            };
         }
         report
     }

@@ -1,6 +1,7 @@
 //! Opens a run's log.
 
 use std::fs::File;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -44,9 +45,14 @@ pub fn create(state: &State, id: &str, chosen: Option<&Path>) -> Result<Log> {
 fn clear_earlier_log(file: &File) -> Result<()> {
     let mut reader = Reader::new(file.try_clone()?);
     ensure!(!reader.is_live()?, "another run is writing it: choose another file");
+    // Only the name that we were given is hidden.
+    ensure!(
+        file.metadata()?.nlink() == 1,
+        "it has a hard link, through which a sandbox could change it: remove it first"
+    );
     let is_log = file.metadata()?.len() == 0 || matches!(reader.next_line(), Ok(Some(_)));
     ensure!(is_log, "it is not a sandbox log, so it is left as it is: choose another file");
-    file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    file.set_permissions(PermissionsExt::from_mode(0o600))?;
     Ok(file.set_len(0)?)
 }
 

@@ -5,6 +5,7 @@ mod log;
 mod sources;
 mod summary;
 mod supervise;
+mod terminal;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use proxy::{Authority, Config, Journal, Listeners, Proxy, Roots};
 
 use crate::cli::RunOptions;
 use crate::files::{self, Account, View, Watcher};
-use crate::message::{say, shown};
+use crate::message::{plural, say, shown};
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
 use crate::{FAILURE, paths, state};
@@ -96,7 +97,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         serve(sandbox, confined, watcher, &command, proxy, &journal)
     });
 
+    let interrupted = matches!(ending, Ok(Ending::Interrupted));
     let (status, error) = match ending {
+        Ok(Ending::Interrupted) => (128 + Signal::SIGINT as u8, None),
         Ok(Ending::Exited(status)) => (status, None),
         Ok(Ending::NotStarted(errno)) => {
             summary::not_started(&project, &view, &command.program, errno)
@@ -111,13 +114,19 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         (status, error)
     };
     let end = Run { phase: Phase::End, exit: Some(status), error: error.clone(), ..Run::default() };
-    if let Err(error) = journal.record(Body::Run(end)) {
-        say(format!("the log is incomplete: {error}"));
+    let _ = journal.record(Body::Run(end));
+    if let Some((count, cause)) = journal.tally().unlogged {
+        say(format!("the log is incomplete, lacking {}: {cause}", plural(count, "event")));
     }
     if !options.quiet {
+        summary::troubles(&tally);
         summary::blocked(&tally, &id, &allow_command);
     }
     error.into_iter().for_each(say);
+    if interrupted {
+        // A shell leaves its loop or script only if its child has died of the Ctrl-C too.
+        terminal::mirror(Signal::SIGINT)?;
+    }
     Ok(status)
 }
 
@@ -177,7 +186,8 @@ fn serve(
 ) -> Result<Ending> {
     let Confined { captured, dns_udp, dns_tcp, drops, .. } = confined;
     // Before the thread starts, which inherits the blocked signals.
-    let mut supervisor = supervise::Supervisor::new(&sandbox, &drops, &proxy, journal)?;
+    let mut supervisor =
+        supervise::Supervisor::new(&sandbox, &drops, &proxy, journal, command.takes_terminal)?;
     supervisor.cover_again(&mut watcher)?;
     // The other end of a pipe must see the command close it, as it would without us.
     let null = std::fs::File::open("/dev/null")?;
@@ -190,8 +200,9 @@ fn serve(
         })
         .context("cannot start the proxy")?;
     let ending = supervisor.wait(&mut watcher);
-    let recorded = supervisor.finish();
+    let (recorded, terminal) = supervisor.finish();
     drop(sandbox);
+    terminal.into_iter().for_each(terminal::Terminal::reclaim);
     watcher.close();
     proxy.end();
     let counted = supervise::log_last_drops(&drops, recorded, &proxy, journal);

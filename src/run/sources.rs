@@ -30,16 +30,16 @@ fn read(project: &Project, writable: &[PathBuf], source: &Source) -> Result<Valu
     match source {
         Source::Env(name) => {
             let value = env::var_os(name.as_str());
-            let value = value
-                .with_context(|| format!("the variable {name} is not set: export it first"))?;
+            let value = value.with_context(|| match name.is_conventional() {
+                true => format!("the variable {name} is not set: export it first"),
+                false => "env takes the name of a variable that is set, not its value".into(),
+            })?;
             Value::new(value.as_encoded_bytes()).with_context(|| format!("the variable {name}"))
         }
         Source::File(path) => {
             let read = || -> Result<_> {
-                Ok(Value::read(paths::open(
-                    &project.resolve(path, writable)?.real,
-                    OFlag::O_RDONLY,
-                )?)?)
+                let real = project.resolve(path, writable)?.real;
+                Ok(Value::from_file(paths::open(&real, OFlag::O_RDONLY)?)?)
             };
             read().with_context(|| format!("the file {}", shown(path)))
         }
@@ -61,7 +61,7 @@ fn command(
     arguments: &[String],
 ) -> Result<Command> {
     let tainted = |path: &Path| {
-        let found = paths::resolve(path).ok()?;
+        let (found, _) = paths::resolve_partly(path);
         let mut way = found.links.iter().map(|(link, _)| link).chain([&found.real]);
         way.find_map(|step| project.writable_by_a_sandbox(step, writable).map(Path::to_owned))
     };

@@ -13,6 +13,19 @@ use crate::project::Project;
 
 const MOST_SHOWN: usize = 8;
 
+/// What was not blocked by a rule, and yet may have puzzled the command.
+pub fn troubles(tally: &Tally) {
+    for (place, cause) in tally.failures.iter().take(MOST_SHOWN) {
+        say(format!("{place} is allowed, but a call to it failed ({})", lens::escape(cause)));
+    }
+    for path in tally.hidden.iter().take(MOST_SHOWN) {
+        say(format!("hid {}, which appeared during the run", lens::escape(path)));
+    }
+    if !tally.hidden.is_empty() {
+        say("to let the command use such a file, list it in unhide under [filesystem]");
+    }
+}
+
 pub fn blocked(tally: &Tally, run: &str, allow_command: &str) {
     let mut calls: Vec<_> = tally.calls.iter().collect();
     calls.sort_by_key(|(_, count)| Reverse(**count));

@@ -1,6 +1,5 @@
 //! The supervisor's loop: signals, job control, covers that came off, and dropped packets.
 
-use std::fs::File;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, bail};
@@ -8,16 +7,20 @@ use launcher::{CoverKind, Drops, Report, Sandbox};
 use lens::{Action, Body, FileEvent, Network};
 use netpolicy::Refusal;
 use nix::errno::Errno;
+use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal, killpg, raise};
+use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{getpgrp, tcgetpgrp, tcsetpgrp};
+
 use proxy::{Journal, Proxy};
 
+use super::terminal::{self, Terminal};
 use crate::files::Watcher;
 
 pub enum Ending {
     Exited(u8),
+    /// By Ctrl-C.
+    Interrupted,
     NotStarted(Errno),
 }
 
@@ -27,7 +30,9 @@ pub struct Supervisor<'a> {
     proxy: &'a Proxy,
     journal: &'a Journal,
     signals: SignalFd,
-    terminal: Option<File>,
+    terminal: Option<Terminal>,
+    /// Whether the command has its own process group, which gets the terminal in our place.
+    handed_over: bool,
     recorded_drops: u64,
 }
 
@@ -37,6 +42,7 @@ impl<'a> Supervisor<'a> {
         drops: &'a Drops,
         proxy: &'a Proxy,
         journal: &'a Journal,
+        handed_over: bool,
     ) -> Result<Self> {
         let forwarded = launcher::forwarded_signals();
         forwarded.thread_block()?;
@@ -48,12 +54,14 @@ impl<'a> Supervisor<'a> {
             proxy,
             journal,
             signals,
-            terminal: File::open("/dev/tty").ok(),
+            terminal: Terminal::controlling(),
+            handed_over,
             recorded_drops: 0,
         })
     }
 
     pub fn wait(&mut self, watcher: &mut Watcher<'_>) -> Result<Ending> {
+        let mut saw_ctrl_c = false;
         loop {
             let sources =
                 [self.sandbox.as_fd(), watcher.as_fd(), self.drops.as_fd(), self.signals.as_fd()];
@@ -70,24 +78,60 @@ impl<'a> Supervisor<'a> {
             if packets {
                 self.recorded_drops += log_drops(self.drops, self.proxy)?.unwrap_or(0);
             }
-            let mut continued = false;
-            while let Some(signal) = self.signals.read_signal()? {
-                continued |= signal.ssi_signo == Signal::SIGCONT as u32;
-                self.sandbox.signal(signal.ssi_signo as i32);
-            }
+            let continued = self.forward_signals(&mut saw_ctrl_c)?;
             match report.then(|| self.sandbox.report()).transpose()? {
                 Some(Report::Exited(status)) => return Ok(Ending::Exited(status)),
+                Some(Report::Killed(libc::SIGINT)) if saw_ctrl_c || self.handed_over => {
+                    return Ok(Ending::Interrupted);
+                }
+                Some(Report::Killed(signal)) => return Ok(Ending::Exited(128 + signal as u8)),
                 Some(Report::NotStarted(errno)) => {
                     return Ok(Ending::NotStarted(Errno::from_raw(errno)));
                 }
                 Some(Report::Failed(error)) => bail!(error),
                 // After a SIGCONT it is old news: the whole group was stopped, and we with it.
                 Some(Report::Stopped(signal)) if !continued && self.terminal.is_some() => {
-                    stop_like(signal)?
+                    self.stop_like(signal)?;
+                    // No SIGCONT comes if we were not stopped after all.
+                    if !self.forward_signals(&mut saw_ctrl_c)? && self.handed_over {
+                        self.forward(libc::SIGCONT);
+                    }
                 }
                 _ => {}
             }
         }
+    }
+
+    /// Tells whether SIGCONT was among them.
+    fn forward_signals(&self, saw_ctrl_c: &mut bool) -> Result<bool> {
+        let mut continued = false;
+        while let Some(signal) = self.signals.read_signal()? {
+            let number = signal.ssi_signo as i32;
+            continued |= number == libc::SIGCONT;
+            *saw_ctrl_c |= number == libc::SIGINT && signal.ssi_code == libc::SI_KERNEL;
+            self.forward(number);
+        }
+        Ok(continued)
+    }
+
+    fn forward(&self, signal: i32) {
+        if signal == libc::SIGCONT && self.holds_the_commands_terminal() {
+            self.sandbox.hand_over_terminal();
+        }
+        self.sandbox.signal(signal);
+    }
+
+    fn stop_like(&self, signal: i32) -> Result<()> {
+        match signal {
+            // It wants the terminal, which `fg` has given to us while it ran.
+            libc::SIGTTIN | libc::SIGTTOU if self.holds_the_commands_terminal() => Ok(()),
+            libc::SIGTSTP => terminal::mirror(Signal::SIGTSTP),
+            _ => terminal::mirror(Signal::SIGSTOP),
+        }
+    }
+
+    fn holds_the_commands_terminal(&self) -> bool {
+        self.handed_over && self.terminal.as_ref().is_some_and(Terminal::has_us_in_front)
     }
 
     pub fn cover_again(&self, watcher: &mut Watcher<'_>) -> Result<()> {
@@ -113,16 +157,9 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    /// Takes the terminal back from a shell inside that has died with it. Returns how many dropped
-    /// packets have been logged.
-    pub fn finish(self) -> u64 {
-        if let Some(terminal) = &self.terminal
-            && tcgetpgrp(terminal).is_ok_and(|group| killpg(group, None) == Err(Errno::ESRCH))
-            && SigSet::from(Signal::SIGTTOU).thread_block().is_ok()
-        {
-            let _ = tcsetpgrp(terminal, getpgrp());
-        }
-        self.recorded_drops
+    /// Returns how many dropped packets have been logged, and the terminal.
+    pub fn finish(self) -> (u64, Option<Terminal>) {
+        (self.recorded_drops, self.terminal)
     }
 }
 
@@ -153,15 +190,4 @@ pub fn log_last_drops(
 fn log_drops(drops: &Drops, proxy: &Proxy) -> Result<Option<u64>> {
     let packets = drops.next_packets().context("cannot read dropped packets")?;
     Ok(packets.map(|packets| packets.iter().map(|packet| proxy.log_dropped(packet)).count() as u64))
-}
-
-/// The user's shell watches us, not the command. So we stop when it does.
-fn stop_like(signal: i32) -> Result<()> {
-    if signal == Signal::SIGTSTP as i32 {
-        let suspend = SigSet::from(Signal::SIGTSTP);
-        raise(Signal::SIGTSTP).and(suspend.thread_unblock()).and(suspend.thread_block())?;
-    } else {
-        raise(Signal::SIGSTOP)?;
-    }
-    Ok(())
 }

@@ -63,7 +63,10 @@ fn a_wrong_policy_is_shown_at_its_line() {
             ("extends = ['loop.toml']".into(), "in a circle"),
             ("extends = ['claude']".into(), "which end in .toml"),
             ("#".repeat(2 << 20), "larger than 1 MB"),
+            ("filesystem.read = ['$HOME/data']".into(), "write ~ for your home"),
             ("[secrets.S]".into(), "S needs the hosts"),
+            (secret("from = 'S'"), "as in from = { env"),
+            (secret("requests = ['GET example.com/a']"), "a path with no host"),
             (secret(""), "S needs a source"),
             (secret("from = { env = 'A', file = 'b' }"), "exactly one of"),
             (secret("from.env = 'TOKEN'\nin = ['body']"), "a placeholder is swapped in"),
@@ -88,7 +91,12 @@ fn no_error_repeats_a_secret() {
         rig.write("two-lines", format!("{KEY}\n{KEY}"));
         let secret = |rest: String| format!("[secrets.S]\nhosts = ['example.com']\n{rest}");
         let mut outputs = vec![rig.run("--policy .env", "true"), rig.sh("sandbox lens --log .env")];
+        // A key can have the form of a variable's name.
+        let like_a_name = KEY.replace('-', "_");
+        outputs.push(rig.run(&format!("--secret {like_a_name}@example.com"), "true"));
         for text in [
+            secret(format!("from.env = '{like_a_name}'")),
+            secret("from.file = '.env'".into()),
             format!("[secrets]\nS = '{KEY}'"),
             secret(format!("value = '{KEY}'")),
             secret(format!("value = {KEY}")),
@@ -102,7 +110,7 @@ fn no_error_repeats_a_secret() {
             outputs.push(rig.run("--policy bad.toml", "true"));
         }
         for output in outputs {
-            assert!(output.status == 125 && !output.stderr.contains(&KEY[..10]), "{output:?}");
+            assert!(output.status == 125 && !output.stderr.contains(&KEY[12..]), "{output:?}");
         }
     });
 }

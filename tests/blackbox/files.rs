@@ -134,7 +134,9 @@ fn a_file_that_the_host_replaces_or_adds_is_hidden_again_and_logged() {
             eventually '[ $(sandbox lens --blocked --json | wc -l) = 2 ]'; touch replaced; wait $!"#;
         let inner =
             "touch started; eventually '[ -e replaced ]'; cat .env keys/new.pem; ! mv keys moved";
-        assert_eq!(rig.sh_with(script, inner).ok(), "");
+        let output = rig.sh_with(script, inner);
+        assert_eq!(output.ok(), "");
+        assert_has!(output.stderr, "hid /mnt/home/project/.env, which appeared during the run");
         let mut paths: Vec<_> = rig
             .events("file")
             .iter()

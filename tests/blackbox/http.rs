@@ -257,3 +257,34 @@ print(rest(healthy)[-5:], socket.gethostbyname("www.example.com")[:7])"#;
         assert_eq!(rig.http.connections(), 0);
     });
 }
+
+#[test]
+fn a_head_request_gets_its_refusal_or_its_failure_with_no_body() {
+    with_rig(|rig| {
+        let script = "for version in --http1.1 --http2; do
+            status -I $version https://example.org; status -I $version https://api.example.com:444; done";
+        let output = rig.run("--secret TOKEN@api.example.com:444", script);
+        assert_has!(
+            output.stderr,
+            "api.example.com:444 is allowed, but a call to it failed (cannot connect"
+        );
+        assert_eq!(output.ok(), "403 502 403 502");
+    });
+}
+
+#[test]
+fn clients_that_stop_reading_hold_up_no_other() {
+    with_rig(|rig| {
+        inspected(rig);
+        let code = r#"
+def get(path):
+    peer = tls("api.example.com")
+    peer.sendall(b"GET %s HTTP/1.1\r\nHost: api.example.com\r\nConnection: close\r\n\r\n" % path)
+    peer.recv(1)
+    return peer
+paused = [get(b"/megabytes/40") for _ in range(4)]
+print(len(rest(get(b"/megabytes/40"))) >> 20)"#;
+        assert_eq!(rig.python("", code).ok(), "40");
+        assert_eq!(rig.https.connections(), 1);
+    });
+}

@@ -157,3 +157,13 @@ fn the_summary_counts_calls_stays_short_and_can_fail_the_run() {
         rig.run("--fail-on-blocked --allow cdn.example.org", call).ok();
     });
 }
+
+#[test]
+fn follow_adds_a_row_when_a_call_ends() {
+    with_rig(|rig| {
+        let script = r#"sandbox run --allow api.example.com -- sh -c "$INNER" > /dev/null &
+            eventually '[ -e started ]'; sandbox lens --follow > followed; grep ended followed"#;
+        let inner = "touch started; eventually 'grep -qs Allowed followed' | status -T - http://api.example.com/count";
+        assert_has!(rig.sh_with(script, inner).ok(), "200     PUT /count");
+    });
+}

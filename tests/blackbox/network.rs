@@ -324,6 +324,7 @@ fn without_the_log_there_is_no_call() {
             rig.sh_with(script, "for n in $(seq 20); do status http://api.example.com; done");
         assert!(output.ok().starts_with("200") && output.ok().ends_with("403"), "{output:?}");
         assert_has!(output.stderr, "the log cannot be written");
+        assert_has!(output.stderr, "the log is incomplete, lacking");
         assert_eq!(
             rig.http.requests().len(),
             rig.calls().iter().filter(|call| call.starts_with("Allowed")).count()

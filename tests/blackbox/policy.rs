@@ -36,6 +36,8 @@ fn test_gives_the_verdict_and_the_rule_and_sends_nothing() {
                 "http://169.254.169.254/",
                 "Blocked  GET 169.254.169.254:80/  (a link-local address needs a rule of its own)",
             ),
+            ("127.0.0.2:80", "Blocked  127.0.0.2:80  (this address stays inside"),
+            ("src/new.rs", "Allowed  /mnt/home/project/src/new.rs"),
             ("./new", "Allowed  /mnt/home/project/new  (read and write: workspace)"),
             (
                 "~/data/file",
@@ -161,5 +163,13 @@ fn allow_keeps_comments_line_endings_and_trust() {
         rig.sh("sandbox allow 10.1.0.1").refused("deny has");
         rig.sh("sandbox allow a.example.org 'a*b'").refused("a wildcard is a whole first label");
         assert_eq!(rig.read("sandbox.toml"), expected);
+    });
+}
+
+#[test]
+fn allow_creates_a_named_file() {
+    with_rig(|rig| {
+        rig.sh("sandbox allow --policy ../new.toml a.test a.test").ok();
+        assert_eq!(rig.read("../new.toml"), "[network]\nallow = [\"a.test\"]\n");
     });
 }

@@ -160,34 +160,6 @@ print(repr(run.stdout.read()), run.wait())"#);
 }
 
 #[test]
-fn a_terminal_works_with_ctrl_z_fg_and_ctrl_c() {
-    with_rig(|rig| {
-        rig.write(
-            "terminal.py",
-            r#"
-import os, pty
-pid, terminal = pty.fork()
-if not pid:
-    os.execvp("bash", ["bash", "--norc", "-i"])
-def send(keys, expected):
-    os.write(terminal, keys)
-    seen = b""
-    while expected not in seen:
-        seen += os.read(terminal, 999)
-send(b"sandbox run -- sh -c 'tty; exec sed -u s/in/out/'\n", b"/dev/console")
-send(b"\x1a", b"Stopped")
-send(b"fg\n", b"s/in/out/")
-send(b"in\n", b"out\r")
-send(b"\x03", b"$ ")
-send(b"echo status $?\n", b"status 130")
-send(b"sandbox run -- bash --norc -ic 'echo $((6*7)); kill -9 $$'; echo $((7*7))\n", b"49")
-print("done")"#,
-        );
-        assert_eq!(rig.sh("python3 terminal.py").ok(), "done");
-    });
-}
-
-#[test]
 fn orphans_are_reaped_and_nothing_outlives_the_command() {
     with_rig(|rig| {
         let script = "(true &); setsid sleep 600 & eventually '! ps -e -o stat= | grep -q Z'";

@@ -108,3 +108,20 @@ print(seen.decode(), os.wait()[1] >> 8)"#,
         assert_eq!(rig.run("", CALL).ok(), "200");
     });
 }
+
+#[test]
+fn a_changed_line_is_shown_under_its_own_key() {
+    with_rig(|rig| {
+        let others = "'a.test',\n".repeat(8);
+        let policy = |denied: &str, allowed: &str| {
+            format!("[network]\ndeny = [\n{denied}{others}]\nallow = [\n{others}{allowed}]\n")
+        };
+        rig.policy(&policy("", ""));
+        rig.write("sandbox.toml", policy("'b.test',\n", "'c.test',\n"));
+        let shown = rig.sh("sandbox policy trust").ok();
+        assert_has!(
+            shown.split_once("allow = [").unwrap().1,
+            "+ 'c.test',\n  ]\n(2 lines added or removed)"
+        );
+    });
+}

@@ -137,9 +137,9 @@ except ssl.SSLWantReadError:
 peer = dial("api.example.com", 8443)
 while "Allowed" not in open("../logs/seen").read():
     time.sleep(0.02)
-for piece in [hello[:3], hello[3:40], hello[40:]]:
+for piece in [hello[:1], hello[1:40], hello[40:]]:
     peer.sendall(piece)
-    time.sleep(0.02)
+    time.sleep(0.4)
 peer.recv(1)"#;
         rig.write("../logs/seen", "");
         rig.sh("(eventually 'grep -qs Allowed /tmp/events'; echo Allowed > ../logs/seen) >/dev/null 2>&1 &").ok();
@@ -176,5 +176,14 @@ fn the_next_address_is_tried_and_a_failure_says_why() {
             rig.events("result").iter().filter(|result| result["error"].is_string()).count(),
             2
         );
+    });
+}
+
+#[test]
+fn an_odd_record_version_does_not_get_a_hello_past_the_check() {
+    with_rig(|rig| {
+        let code = r#"print(ask("api.example.com", 443, b"\x16\4\1\0\5hello"))"#;
+        assert_eq!(rig.python("--allow api.example.com", code).ok(), "b'<reset>'");
+        assert_eq!((rig.https.connections(), rig.reasons()), (0, vec!["malformed TLS".into()]));
     });
 }

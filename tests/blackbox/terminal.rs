@@ -1,0 +1,81 @@
+//! A run that is typed into an interactive shell behaves as the bare command would.
+
+use crate::rig::with_rig;
+
+const SESSION: &str = r#"
+import os, pty, select, sys
+pid, terminal = pty.fork()
+if not pid:
+    os.execvpe("bash", ["bash", "--norc", "-ib"], os.environ | {"PS1": "outside> "})
+def send(keys: bytes, expected: bytes) -> bytes:
+    os.write(terminal, keys)
+    seen = b""
+    while expected not in seen:
+        if not select.select([terminal], [], [], 20)[0]:
+            sys.exit(f"after {keys!r} came {seen!r}, and no {expected!r}")
+        seen += os.read(terminal, 999)
+    return seen
+send(b"", b"outside> ")
+"#;
+
+fn type_in(steps: &str) {
+    with_rig(|rig| {
+        rig.write("session.py", format!("{SESSION}{steps}\nprint('done')"));
+        assert_eq!(rig.sh("python3 session.py").ok(), "done");
+    });
+}
+
+#[test]
+fn ctrl_z_fg_and_ctrl_c_work_alone_and_in_a_pipeline() {
+    type_in(
+        r#"
+for rest in [b"", b" | cat"]:
+    send(b"sandbox run -- sh -c 'tty; sed -u s/in/out/ | cat'" + rest + b"\n", b"/dev/console")
+    send(b"\x1a", b"Stopped")
+    send(b"fg\n", b"s/in/out/")
+    send(b"in\n", b"out\r")
+    send(b"\x03", b"outside> ")
+    send(b"echo status $?\n", b"status 130")"#,
+    );
+}
+
+#[test]
+fn a_job_that_ran_on_in_the_background_gets_the_terminal_back() {
+    type_in(
+        r#"
+os.mkfifo("go")
+send(b"sandbox run -- sh -c 'tty; cat go; sed -u s/in/out/'\n", b"/dev/console")
+send(b"\x1a", b"Stopped")
+send(b"bg\n", b"&\r")
+with open("go", "w"):
+    send(b"fg\n", b"s/in/out/")
+    while os.tcgetpgrp(terminal) == pid:
+        pass
+send(b"in\n", b"out\r")
+send(b"\x04", b"outside> ")"#,
+    );
+}
+
+#[test]
+fn ctrl_c_ends_a_loop_in_the_shell_and_in_a_script() {
+    type_in(
+        r#"
+loop = b"for round in 1 2; do sandbox run -- sed -u s/in/out/; echo $((6*7)); done"
+for line in [loop, b"bash -c '" + loop + b"'"]:
+    send(line + b"\nin\n", b"out\r")
+    assert b"42" not in send(b"\x03", b"outside> ")"#,
+    );
+}
+
+#[test]
+fn an_interactive_shell_inside_gives_the_terminal_back_however_it_ends() {
+    type_in(
+        r#"
+send(b"sandbox run -- env PS1='in''side> ' sh; echo status $?\n", b"inside> ")
+send(b"exit 7\n", b"status 7")
+send(b"sandbox run -- no-such-command; echo status $?\n", b"status 127")
+killed = b"sandbox run -- bash --norc -ic 'kill -9 \\$\\$'; echo $((6*7)); sed -u s/in/out/"
+send(b'sh -c "' + killed + b'"\n', b"42")
+send(b"in\n", b"out\r")"#,
+    );
+}
