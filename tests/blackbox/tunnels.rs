@@ -93,10 +93,10 @@ fn other_blocked_tcp_is_reset() {
             "print(ask('git.example.com', 22, b''), ask('git.example.com', 5432, b'\\0\\0'))";
         assert_eq!(rig.python("--allow git.example.com", code).ok(), "b'<reset>' b'<reset>'");
         assert_eq!(count(), 0);
-        assert_eq!(
-            rig.calls(),
-            ["Blocked tcp git.example.com:22", "Blocked tcp git.example.com:5432"]
-        );
+        // If the reset comes before connect() has returned, the client tries its other address too.
+        let mut calls = rig.calls();
+        calls.dedup();
+        assert_eq!(calls, ["Blocked tcp git.example.com:22", "Blocked tcp git.example.com:5432"]);
         assert_eq!(
             rig.python("--allow git.example.com:22", code).ok(),
             "b'SSH-2.0-test' b'<reset>'"

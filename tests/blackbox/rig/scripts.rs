@@ -25,13 +25,13 @@ def tls(host: str, name: str = "") -> ssl.SSLSocket:
     return strict().wrap_socket(dial(host, 443), server_hostname=name or host)
 def rest(connection: socket.socket) -> bytes:
     """All that the peer still sends, and how it ended if that was by a reset."""
-    received = b""
+    received = bytearray()
     try:
         while chunk := connection.recv(65536):
             received += chunk
     except ConnectionResetError:
         received += b"<reset>"
-    return received
+    return bytes(received)
 def ask(host: str, port: int, request: bytes) -> bytes:
     try:
         connection = dial(host, port)
