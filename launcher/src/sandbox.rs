@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::vec::IntoIter;
 use std::{fs, io};
 
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getsockname};
@@ -22,10 +23,10 @@ use crate::error::Step;
 use crate::{Command, Cover, Drops, Error, Network, OwnFile, Plan, Report, cover, init, root, sys};
 
 const HEAR: &str = "hear from the sandbox's first process";
+/// The network namespace follows in [`become_init`].
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
     | libc::CLONE_NEWPID
-    | libc::CLONE_NEWNET
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP;
@@ -172,6 +173,8 @@ fn become_init(channel: &Channel, uid: Uid, gid: Gid) -> Result<Infallible, Erro
     let needed = [sys::CAP_DAC_OVERRIDE, sys::CAP_SETPCAP, sys::CAP_NET_ADMIN, sys::CAP_SYS_ADMIN];
     sys::keep_capabilities(&needed).step("keep the namespace's capabilities")?;
     channel.send(&Ok::<_, Error>(()), &[]).step("reach the supervisor")?;
+    // It takes the kernel longer than all the others, and the supervisor need not wait for it.
+    unshare(CloneFlags::CLONE_NEWNET).step("create the namespaces")?;
     sys::inherit_only(channel.0.as_raw_fd()).step("close inherited descriptors")?;
     execve::<_, &CStr>(c"/proc/self/exe", &[init::NAME], &[]).step("execute the first process")
 }
