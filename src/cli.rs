@@ -30,6 +30,9 @@ pub enum Command {
     Allow(AllowOptions),
     /// Check, show, test or trust the policy
     Policy(PolicyOptions),
+    /// Keep secrets in the encrypted store
+    #[command(subcommand)]
+    Secret(SecretCommand),
 }
 
 #[derive(Args)]
@@ -62,9 +65,8 @@ pub struct PolicyFlags {
     /// Allow HOST, *.DOMAIN, **.DOMAIN, HOST:PORT, a CIDR range, localhost:PORT or "METHOD HOST/PATH"
     #[arg(long, value_name = "RULE", global = true)]
     pub allow: Vec<String>,
-    /// Put a placeholder in $NAME, swap in your $NAME on calls to HOST, and allow HOST.
-    /// NAME@http://HOST:PORT permits plain HTTP
-
+    /// Put a placeholder in $NAME, swap in your $NAME (else the stored secret) on calls to HOST, and
+    /// allow HOST. NAME@http://HOST:PORT permits plain HTTP
     #[arg(long, value_name = "NAME@HOST", global = true)]
     pub secret: Vec<String>,
     /// Make PATH visible, read-only
@@ -128,4 +130,100 @@ pub struct LensOptions {
     /// Keep printing until the run ends
     #[arg(long, short)]
     pub follow: bool,
+}
+
+#[derive(Subcommand)]
+pub enum SecretCommand {
+    /// Store a value, read from a hidden prompt or from standard input
+    Set {
+        #[command(flatten)]
+        name: SecretName,
+        #[command(flatten)]
+        scope: ScopeFlags,
+    },
+    /// List the stored secrets, without their values
+    List {
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show where a secret may go, and the last 100 attempts to use it
+    Show {
+        #[command(flatten)]
+        name: SecretName,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Change where a secret may go and its limits, keeping its value
+    Edit {
+        #[command(flatten)]
+        name: SecretName,
+        #[command(flatten)]
+        scope: ScopeFlags,
+    },
+    /// Block every use of a secret from now on, in running sandboxes too
+    Revoke {
+        #[command(flatten)]
+        name: SecretName,
+    },
+    /// Remove a secret and its attempts
+    Rm {
+        #[command(flatten)]
+        name: SecretName,
+    },
+    /// Store the values of a .env file
+    Import {
+        file: PathBuf,
+        /// Store only these [default: all]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        /// Replace values that are stored already
+        #[arg(long)]
+        replace: bool,
+        #[command(flatten)]
+        scope: ScopeFlags,
+    },
+}
+
+#[derive(Args)]
+pub struct SecretName {
+    /// The variable that holds its placeholder inside, such as API_TOKEN
+    #[arg(value_name = "NAME")]
+    pub name: String,
+    /// Taken only to be refused in our own words: clap would repeat what may be the value.
+    #[arg(hide = true)]
+    pub extra: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Scope (a flag replaces what was stored, and `none` takes it away)")]
+pub struct ScopeFlags {
+    /// A host that may get it, as for --allow; repeatable [default: those that a policy names]
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    pub host: Vec<String>,
+    /// A request that it may be used for, such as "POST /v1/orders"; repeatable
+    #[arg(long, value_name = "METHOD PATH")]
+    pub request: Vec<String>,
+    /// Where it may be swapped: header, header:NAME, path, query, body, websocket or sigv4; repeatable
+    #[arg(long = "in", value_name = "PLACE", value_delimiter = ',')]
+    pub places: Vec<String>,
+    /// A project that may use it; repeatable [default: the current one]
+    #[arg(long, value_name = "DIRECTORY")]
+    pub project: Vec<PathBuf>,
+    /// One more project that may use it; repeatable
+    #[arg(long, value_name = "DIRECTORY")]
+    pub add_project: Vec<PathBuf>,
+    /// Let every project use it
+    #[arg(long, conflicts_with_all = ["project", "add_project"])]
+    pub all_projects: bool,
+    /// When it ends: a time from now such as 8h or 7d, or a date
+    #[arg(long, value_name = "WHEN")]
+    pub expires: Option<String>,
+    /// How many requests may use it from now on, over all runs
+    #[arg(long, value_name = "COUNT")]
+    pub max_uses: Option<String>,
+    /// How fast it may be used over all runs, such as 30/min
+    #[arg(long, value_name = "RATE")]
+    pub rate: Option<String>,
 }

@@ -35,6 +35,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(&options),
         Command::Allow(options) => commands::allow::allow(&options),
         Command::Policy(options) => commands::policy::dispatch(&options),
+        Command::Secret(command) => commands::secret::dispatch(&command),
         Command::Lens(options) => commands::lens::dispatch(&options),
     };
     let reader_left = |error: &anyhow::Error| {

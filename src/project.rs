@@ -12,6 +12,7 @@ use crate::state::State;
 
 pub const POLICY_FILE: &str = "sandbox.toml";
 
+#[derive(Clone)]
 pub struct Project {
     pub state: State,
     pub home: Resolved,
@@ -27,6 +28,13 @@ impl Project {
             .with_context(|| format!("cannot reach {}", shown(&state.home)))?;
         let directory = std::env::current_dir().context("cannot find the current directory")?;
         refuse_planted_way(&state, &directory)?;
+        let project = Self { state, home, directory, workspace: None };
+        Ok(Self { workspace: project.workspace_of(&project.directory), ..project })
+    }
+
+    /// The workspace of a command that starts in a real directory.
+    pub fn workspace_of(&self, directory: &Path) -> Option<PathBuf> {
+        let Self { state, home, .. } = self;
         let candidates = || {
             directory
                 .ancestors()
@@ -40,8 +48,7 @@ impl Project {
         let found = candidates()
             .find(has_policy)
             .or_else(|| candidates().find(|place| is_repository(place)));
-        let workspace = found.or(candidates().next()).map(Path::to_owned);
-        Ok(Self { state, home, directory, workspace })
+        found.or(candidates().next()).map(Path::to_owned)
     }
 
     /// Makes a path absolute: `~` is the home, and a relative path starts at `base`.

@@ -3,6 +3,7 @@
 //! ```text
 //! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
 //! homes/NAME-KEY/      a project's private home
+//! secrets/             the secret store
 //! trust/KEY.json       the trusted copy of a policy
 //! writable/KEY         a path that some sandbox could write
 //! ```
@@ -16,10 +17,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
+use secrets::store::{self, Store};
 
 use crate::message::shown;
 use crate::paths::{self, Resolved};
 
+#[derive(Clone)]
 pub struct State {
     pub home: PathBuf,
     pub directory: Resolved,
@@ -98,6 +101,41 @@ impl State {
             Some(KnownRun { id, log: fs::read_link(&entry).unwrap_or(entry) })
         };
         Ok(logs.into_iter().filter_map(run).collect())
+    }
+
+    pub fn has_store(&self) -> bool {
+        paths::exists(&self.place("secrets"))
+    }
+
+    /// `None` if nothing was ever stored.
+    pub fn open_store(&self) -> Result<Option<Store>> {
+        Store::open(&self.place("secrets")).map_err(|error| self.blame_store(error))
+    }
+
+    pub fn read_store<T>(
+        &self,
+        read: impl FnOnce(&Store) -> Result<T, store::Error>,
+    ) -> Result<Option<T>> {
+        self.open_store()?
+            .map(|store| read(&store).map_err(|error| self.blame_store(error)))
+            .transpose()
+    }
+
+    /// Makes all of `change` or none.
+    pub fn change_store<T>(&self, change: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+        create_private(&self.directory.real)?;
+        let store = Store::open_or_create(&self.place("secrets"))
+            .map_err(|error| self.blame_store(error))?;
+        let result = store.change(true, || change(&store)).map_err(|error| {
+            error.downcast().map_or_else(|other| other, |error| self.blame_store(error))
+        })?;
+        // Should this fail, the last process to close the store does it.
+        let _ = store.purge();
+        Ok(result)
+    }
+
+    pub fn blame_store(&self, error: store::Error) -> anyhow::Error {
+        anyhow::anyhow!("cannot use the secret store in {}: {error}", shown(&self.place("secrets")))
     }
 
     fn place(&self, name: &str) -> PathBuf {

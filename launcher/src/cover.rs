@@ -1,6 +1,7 @@
 //! Hides, freezes and pins paths inside the new root, at the start and while the command runs.
 
 use std::fs::{self, DirBuilder};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
@@ -66,7 +67,8 @@ fn apply_one(cover: &Cover) -> nix::Result<bool> {
             return sys::attach(sys::copy_tree(&target, READ_ONLY)?, &target).map(|()| true);
         }
         CoverKind::Replace(name) => open_path(Path::new(OWN_FILES).join(name))?,
-        CoverKind::Hide => empty_like(&target)?,
+        CoverKind::Show(text) if !is_directory(&target)? => file_with(text)?,
+        CoverKind::Show(_) | CoverKind::Hide => empty_like(&target)?,
     };
     if identity(&source)? == identity(&target)? {
         return Ok(false);
@@ -86,6 +88,16 @@ fn pin(target: &OwnedFd) -> nix::Result<bool> {
     let view = sys::copy_tree(target, READ_ONLY)?;
     sys::attach(&view, mount_point(nix::fcntl::AT_FDCWD, &place, is_directory(target)?)?)?;
     sys::attach(sys::copy_tree(empty_like(target)?, READ_ONLY)?, view).map(|()| true)
+}
+
+/// The same text gives the same file, so that a cover that is in place is recognised.
+fn file_with(text: &str) -> nix::Result<OwnedFd> {
+    let name = BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
+    let place = Path::new(PINS).join(format!("text-{name:x}"));
+    if open_path(&place).is_err() {
+        fs::write(&place, text).map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))?;
+    }
+    open_path(place)
 }
 
 fn empty_like(target: &OwnedFd) -> nix::Result<OwnedFd> {

@@ -25,6 +25,7 @@ pub use plan::{
     Access, Command, Cover, CoverKind, Mount, MountKind, Network, OWN_FILES, OwnFile, Plan,
 };
 pub use sandbox::{Confined, Sandbox, forwarded_signals};
+pub use sys::detach;
 
 /// Call this first in `main`. In a process that a [`Sandbox`] started, it does not return.
 pub fn take_over_if_internal() {

@@ -64,6 +64,8 @@ pub enum CoverKind {
     ReadOnly,
     /// The [`OwnFile`] of this name stands in its place.
     Replace(String),
+    /// As `Hide`, but a file that stands in its place has this text.
+    Show(String),
     /// An empty, read-only file or directory stands in its place.
     Hide,
 }

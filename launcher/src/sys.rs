@@ -131,6 +131,14 @@ pub fn load_seccomp(program: &mut [libc::sock_filter]) -> nix::Result<()> {
         .map(drop)
 }
 
+/// For a program that starts while a sandbox runs: it gets no terminal, a group of its own, and
+/// none of the supervisor's blocked signals.
+pub fn detach(command: &mut std::process::Command) {
+    let prepare = || Ok(nix::unistd::setsid().and_then(|_| SigSet::empty().thread_set_mask())?);
+    // SAFETY: both calls are async-signal-safe, and nothing is allocated.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) };
+}
+
 /// Takes a blocked signal if it is pending, and gives its sender: 0 for one outside the namespace.
 pub fn take_pending(signal: Signal) -> Option<i32> {
     let (set, now) = (SigSet::from(signal), libc::timespec { tv_sec: 0, tv_nsec: 0 });

@@ -108,6 +108,9 @@ pub struct Outcome {
     pub bytes_sent: u64,
     pub bytes_received: u64,
     pub duration_ms: u64,
+    /// Secrets that were first swapped as a body or a WebSocket streamed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
     /// How often a secret's value was taken out of the response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scrubbed: Option<u64>,

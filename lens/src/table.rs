@@ -115,7 +115,10 @@ fn detail(call: &Network, outcome: Option<&Outcome>) -> String {
             .map(|(method, path)| format!("{method} {path}")),
         call.count.map(|count| format!("{count} times")),
         call.reason.as_ref().map(|reason| format!("({reason})")),
-        list("with", &call.secrets),
+        list(
+            "with",
+            &[&call.secrets[..], outcome.map_or(&[], |outcome| &outcome.secrets)].concat(),
+        ),
         list("placeholder only:", &call.unswapped),
         outcome.and_then(|outcome| outcome.scrubbed).map(|count| format!("scrubbed {count}")),
         outcome.filter(|outcome| outcome.error.is_none()).map(|outcome| {

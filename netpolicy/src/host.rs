@@ -58,6 +58,13 @@ impl HostName {
 const NOT_A_HOST: &str = "expected a host name such as api.example.com, or an IP address";
 
 impl Host {
+    /// The name that the proxy answers itself, with the request as it would have been sent.
+    pub const REHEARSAL: &str = "echo.sandbox.internal";
+
+    pub fn is_rehearsal(&self) -> bool {
+        matches!(self, Self::Name(name) if name.as_str() == Self::REHEARSAL)
+    }
+
     /// Parses `host`, `host:port`, `[v6]` or `[v6]:port`, as in a URL or a `Host` header.
     pub fn with_optional_port(text: &str) -> Result<(Self, Option<u16>), SyntaxError> {
         let (host, port) = split_port(text);
@@ -69,6 +76,16 @@ impl Host {
         match self {
             Self::Address(IpAddr::V6(address)) => format!("[{address}]"),
             other => other.to_string(),
+        }
+    }
+}
+
+impl Target {
+    /// As a URL has it.
+    pub fn authority(&self, tls: bool) -> String {
+        match (tls, self.port) {
+            (true, 443) | (false, 80) => self.host.in_url(),
+            _ => self.to_string(),
         }
     }
 }

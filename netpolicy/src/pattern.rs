@@ -77,10 +77,17 @@ impl Pattern {
         self.hosts.covers(&other.hosts) && self.ports.covers(other.ports)
     }
 
-    /// Whether some target matches both. Any two of our sets are either nested or apart.
+    /// Whether some target matches both.
     pub fn overlaps(&self, other: &Self) -> bool {
-        (self.hosts.covers(&other.hosts) || other.hosts.covers(&self.hosts))
-            && (self.ports.covers(other.ports) || other.ports.covers(self.ports))
+        self.intersection(other).is_some()
+    }
+
+    /// The targets that match both. Any two of our sets are either nested or apart.
+    pub fn intersection(&self, other: &Self) -> Option<Self> {
+        let pairs = [(self, other), (other, self)];
+        let (_, hosts) = pairs.iter().find(|(wide, narrow)| wide.hosts.covers(&narrow.hosts))?;
+        let (_, ports) = pairs.iter().find(|(wide, narrow)| wide.ports.covers(narrow.ports))?;
+        Some(Self { hosts: hosts.hosts.clone(), ports: ports.ports })
     }
 
     /// The addresses of an address or CIDR pattern.
@@ -220,6 +227,15 @@ impl Ports {
             Self::One(port) => self.contains(port),
             _ => self == other || self == Self::Any,
         }
+    }
+}
+
+/// As in an allow rule.
+impl std::str::FromStr for Pattern {
+    type Err = SyntaxError;
+
+    fn from_str(text: &str) -> Result<Self, SyntaxError> {
+        Self::parse(text, Effect::Allow)
     }
 }
 

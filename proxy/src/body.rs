@@ -1,156 +1,128 @@
-//! Bodies as they stream through: counted, and scrubbed where a secret could be in them.
+//! Bodies in the form that hyper takes them.
 
 use std::collections::VecDeque;
+use std::error::Error;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use lens::Outcome;
-use secrets::Scrubber;
-use tokio::time::{Sleep, sleep};
-
-use crate::failure::describe;
-use crate::journal::Permit;
+use tokio::sync::OwnedSemaphorePermit;
 
 const LINGER: Duration = Duration::from_secs(5);
-/// How long the scrubber may keep the end of a chunk while it waits for the next.
-const SILENCE: Duration = Duration::from_millis(50);
+
+pub(crate) type Fault = Box<dyn Error + Send + Sync>;
+/// A share of the memory that whole bodies may take.
+pub(crate) type Room = OwnedSemaphorePermit;
+
+/// Makes a body's frames. It is dropped after the last, or after a fault.
+pub(crate) trait Producer: Send + 'static {
+    fn next(&mut self) -> impl Future<Output = Result<Option<Frame<Bytes>>, Fault>> + Send;
+}
 
 #[derive(Default)]
 pub(crate) struct Payload {
-    ready: VecDeque<Result<Frame<Bytes>, hyper::Error>>,
-    source: Option<Source>,
+    ready: VecDeque<Frame<Bytes>>,
+    rest: Rest,
+    room: Option<Room>,
+}
+
+type NextFrame = dyn Future<Output = (Option<Frame<Bytes>>, Rest)> + Send;
+
+#[derive(Default)]
+enum Rest {
+    #[default]
+    Nothing,
+    Coming(Pin<Box<NextFrame>>),
+    Fault(Fault),
+    /// A fault that hyper has had a turn to flush before. It drops what it has not flushed.
+    Flushed(Fault),
 }
 
 /// A request's body. If nobody wants it, it is read and thrown away for a while: a client that is
 /// cut off while it sends may never look at the response that says why.
 pub(crate) struct Upload(Option<Incoming>);
 
-struct Source {
-    body: Pin<Box<dyn Body<Data = Bytes, Error = hyper::Error> + Send + Sync>>,
-    permit: Arc<Permit>,
-    counter: fn(&mut Outcome) -> &mut u64,
-    scrubber: Option<Scrubber>,
-    /// Runs from the moment that the next chunk is first found missing.
-    silence: Option<Pin<Box<Sleep>>>,
+impl Payload {
+    pub fn whole(bytes: impl Into<Bytes>, room: Option<Room>) -> Self {
+        let frame = Some(bytes.into()).filter(|bytes| !bytes.is_empty()).map(Frame::data);
+        Self { ready: frame.into_iter().collect(), rest: Rest::Nothing, room }
+    }
+
+    pub fn produced_by(producer: impl Producer) -> Self {
+        Self { rest: Rest::of(Box::new(producer)), ..Self::default() }
+    }
+
+    /// Reads ahead as far as `room` lets it. If that is to the end, the body gets a length.
+    pub async fn gather(&mut self, room: Room) {
+        let most = self.room.insert(room).num_permits() as u64;
+        while matches!(self.rest, Rest::Coming(_)) && self.length_at_hand() <= most {
+            std::future::poll_fn(|cx| self.poll_rest(cx)).await;
+        }
+    }
+
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Rest::Coming(coming) = &mut self.rest {
+            let frame;
+            (frame, self.rest) = ready!(coming.as_mut().poll(cx));
+            self.ready.extend(frame);
+        }
+        Poll::Ready(())
+    }
+
+    fn length_at_hand(&self) -> u64 {
+        self.ready.iter().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum()
+    }
 }
 
-impl Payload {
-    pub fn text(text: String) -> Self {
-        let frame = (!text.is_empty()).then(|| Ok(Frame::data(text.into())));
-        Self { ready: frame.into_iter().collect(), source: None }
-    }
-
-    pub fn request(body: Upload, permit: Arc<Permit>) -> Self {
-        Self::of(Source {
-            body: Box::pin(body),
-            permit,
-            counter: |outcome| &mut outcome.bytes_sent,
-            scrubber: None,
-            silence: None,
-        })
-    }
-
-    pub fn response(body: Incoming, permit: Arc<Permit>, scrubber: Option<Scrubber>) -> Self {
-        Self::of(Source {
-            body: Box::pin(body),
-            permit,
-            counter: |outcome| &mut outcome.bytes_received,
-            scrubber,
-            silence: None,
-        })
-    }
-
-    fn of(source: Source) -> Self {
-        Self { ready: VecDeque::new(), source: (!source.body.is_end_stream()).then_some(source) }
+impl Rest {
+    fn of(mut producer: Box<impl Producer>) -> Self {
+        Self::Coming(Box::pin(async move {
+            match producer.next().await {
+                Ok(Some(frame)) => (Some(frame), Self::of(producer)),
+                Ok(None) => (None, Self::Nothing),
+                Err(fault) => (None, Self::Fault(fault)),
+            }
+        }))
     }
 }
 
 impl Body for Payload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Fault;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        let Self { ready, source: slot } = &mut *self;
-        while ready.is_empty()
-            && let Some(source) = slot
-        {
-            let mut pass =
-                |data: Bytes| ready.extend((!data.is_empty()).then(|| Ok(Frame::data(data))));
-            let Poll::Ready(next) = source.body.as_mut().poll_frame(cx) else {
-                return source.poll_silence(cx).map(|data| Some(Ok(Frame::data(data))));
-            };
-            source.silence = None;
-            match next.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(data))) => {
-                    *(source.counter)(&mut source.permit.outcome()) += data.len() as u64;
-                    pass(match &mut source.scrubber {
-                        Some(scrubber) => scrubber.push(data),
-                        None => data,
-                    });
-                }
-                Some(Err(error)) => {
-                    source.permit.fail(describe(&error));
-                    ready.push_back(Err(error));
-                    *slot = None;
-                    // hyper drops what it has not flushed when it meets an error. Let it flush.
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                last => {
-                    let mut trailers = last.and_then(|last| last.ok()?.err()?.into_trailers().ok());
-                    if let Some(scrubber) = &mut source.scrubber {
-                        pass(scrubber.finish());
-                        trailers.iter_mut().for_each(|trailers| scrubber.headers(trailers));
-                    }
-                    ready.extend(trailers.map(|trailers| Ok(Frame::trailers(trailers))));
-                    *slot = None;
-                }
-            }
+    ) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+        if self.ready.is_empty() {
+            ready!(self.poll_rest(cx));
         }
-        Poll::Ready(ready.pop_front())
+        if let Some(frame) = self.ready.pop_front() {
+            return Poll::Ready(Some(Ok(frame)));
+        }
+        match std::mem::take(&mut self.rest) {
+            Rest::Fault(fault) => {
+                self.rest = Rest::Flushed(fault);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            Rest::Flushed(fault) => Poll::Ready(Some(Err(fault))),
+            _ => Poll::Ready(None),
+        }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.ready.is_empty() && self.source.is_none()
+        self.ready.is_empty() && matches!(self.rest, Rest::Nothing)
     }
 
-    /// A forwarded body's length is for its own Content-Length header to tell, if it kept one.
+    /// A streamed body's length is for its own Content-Length header to tell, if it kept one.
     fn size_hint(&self) -> SizeHint {
-        let lengths =
-            self.ready.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64);
-        if self.source.is_some() {
-            SizeHint::default()
-        } else {
-            SizeHint::with_exact(lengths.sum())
-        }
-    }
-}
-
-impl Source {
-    /// Ready with what the scrubber lets go of, once the origin has paused.
-    fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
-        let Some(scrubber) = self.scrubber.as_mut().filter(|scrubber| scrubber.is_holding()) else {
-            return Poll::Pending;
-        };
-        ready!(self.silence.get_or_insert_with(|| Box::pin(sleep(SILENCE))).as_mut().poll(cx));
-        Some(scrubber.after_silence())
-            .filter(|data| !data.is_empty())
-            .map_or(Poll::Pending, Poll::Ready)
-    }
-}
-
-impl Drop for Source {
-    fn drop(&mut self) {
-        if let Some(count @ 1..) = self.scrubber.as_ref().map(Scrubber::count) {
-            self.permit.outcome().scrubbed = Some(count);
+        match self.rest {
+            Rest::Nothing => SizeHint::with_exact(self.length_at_hand()),
+            _ => SizeHint::default(),
         }
     }
 }
@@ -174,6 +146,10 @@ impl Body for Upload {
 
     fn is_end_stream(&self) -> bool {
         self.0.as_ref().is_none_or(Incoming::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
     }
 }
 

@@ -41,6 +41,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         return client.reset();
     };
     let reach = match host {
+        Some(host) if host.is_rehearsal() => Ok(Reach::OnlyRequests),
         Some(_) => proxy.policy.decide_connection(&target),
         None => Err(Refusal::new("this stand-in address belongs to no name in this run")),
     };

@@ -1,26 +1,23 @@
 //! One request and its response: check, swap, log, send, scrub.
 
-use std::io;
 use std::sync::Arc;
 
-use http::header::{self, HeaderValue};
+use http::header::SET_COOKIE;
 use http::request::Parts;
-use http::{Method, Request, Response, StatusCode, Uri, Version};
+use http::{Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
-use hyper::ext::ReasonPhrase;
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use lens::Network;
 use netpolicy::{Grant, Refusal};
-use secrets::{FrameScrubber, Scrubber, Swapped};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use secrets::Call;
 
 use crate::body::{Payload, Upload};
 use crate::failure::Failure;
-use crate::headers;
 use crate::journal::Permit;
 use crate::pool::{Outgoing, Transport};
+use crate::request::{self, Content};
 use crate::session::Session;
+use crate::{draw, headers, response, websocket};
 
 /// Whatever it returns is in the log.
 pub(crate) async fn forward(
@@ -29,7 +26,7 @@ pub(crate) async fn forward(
     request: Request<Upload>,
 ) -> Result<Response<Payload>, Failure> {
     let proxy = &session.proxy;
-    let (mut head, body) = request.into_parts();
+    let (mut head, upload) = request.into_parts();
     let upgrade =
         headers::asks_for_websocket(&head).then(|| head.extensions.remove::<OnUpgrade>()).flatten();
     let transport = match (session.tls, upgrade.is_some(), head.version) {
@@ -39,70 +36,69 @@ pub(crate) async fn forward(
         (false, _, Version::HTTP_2) => Transport::PlainHttp2,
         (false, ..) => Transport::Plain,
     };
-    let (authority, grant, Swapped { swapped, unswapped, scrubber }) = prepare(session, &mut head)
-        .inspect_err(|refusal| proxy.journal.block(event.clone(), refusal))?;
-    if upgrade.is_some() {
-        headers::ask_for_websocket(&mut head.headers);
-    }
-    if scrubber.is_some() {
-        // What is compressed cannot be searched.
-        head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-    }
-    let permit =
-        Arc::new(proxy.journal.allow(Network { secrets: swapped, unswapped, ..event }, grant)?);
+    let mut call = request::call(proxy, Some(session.target.clone()), session.tls, &head);
+    let undecided = proxy.journal.undecided(event);
+    let (authority, grant, content) = match prepare(session, &mut call, &mut head, upload).await {
+        Ok(prepared) => prepared,
+        Err(refusal) => {
+            proxy.journal.block(undecided.into_event(), &refusal);
+            // It may have been refused before its placeholders were looked for.
+            let _ = call.rewrite(&mut head, "", &mut None);
+            draw::record(&mut call, &refusal).await;
+            return Err(refusal.into());
+        }
+    };
+    let event =
+        Network { secrets: call.swapped(), unswapped: call.unswapped(), ..undecided.into_event() };
+    let permit = Arc::new(proxy.journal.allow(event, grant)?);
 
-    let outgoing =
-        Outgoing { transport, authority, head, body: Payload::request(body, permit.clone()) };
+    let body = content.into_payload(&mut head, &call, permit.clone());
     // This stands if the task is dropped while it waits.
     permit.outcome().error = Some("the client left before the response came".into());
-    let response = proxy.pool.send(proxy, &permit, outgoing).await;
-    permit.outcome().error = None;
     let response =
-        response.and_then(|response| respond(session, &permit, response, upgrade, scrubber));
+        proxy.pool.send(proxy, &permit, Outgoing { transport, authority, head, body }).await;
+    permit.outcome().error = None;
+    if let Some(refusal) = permit.stopped() {
+        return Err(refusal.into());
+    }
+    let response = async { respond(session, &permit, call, response?, upgrade).await }.await;
     if let Err(Failure::Upstream(cause)) = &response {
         permit.fail(cause);
     }
     response
 }
 
-/// Decides on the request, and makes its head the one that the origin will get.
-fn prepare(session: &Session, head: &mut Parts) -> Result<(String, Grant, Swapped), Refusal> {
+/// Decides on the request, and makes it the one that the origin will get.
+async fn prepare(
+    session: &Session,
+    call: &mut Call,
+    head: &mut Parts,
+    upload: Upload,
+) -> Result<(String, Grant, Content), Refusal> {
     let (proxy, target) = (&session.proxy, &session.target);
-    if head.method == Method::CONNECT {
-        return Err(Refusal::new("CONNECT would open a tunnel to a host that no rule has checked"));
-    }
-    if headers::has_other_token(&head.headers, "transfer-encoding", "chunked") {
-        return Err(Refusal::new("the only transfer coding understood is chunked"));
-    }
+    let grant = request::decide(proxy, target, head, call)?;
     let authority = headers::authority(head, target)?.unwrap_or_else(|| session.authority());
-    let (methods, path) = (headers::methods(head), head.uri.path().to_owned());
-    let calls: Vec<_> =
-        methods.iter().map(|method| netpolicy::Request { method, path: &path }).collect();
-    let grant = proxy.policy.decide_request(target, calls[0])?;
-    calls[1..].iter().try_for_each(|&call| proxy.policy.decide_request(target, call).map(drop))?;
-
-    let takes_trailers = headers::has_token(&head.headers, "te", "trailers");
-    headers::strip_hop_by_hop(&mut head.headers);
-    if takes_trailers {
-        head.headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    let mut content = Content::read(proxy, call, head, upload).await?;
+    call.examine(head, &authority, content.whole.as_deref())?;
+    request::tidy(head, call);
+    // A dry run finds the secrets that it needs, and its faults before they cost a use.
+    call.rewrite(&mut head.clone(), &authority, &mut content.whole.clone())?;
+    if call.wants() {
+        draw::with(call, Call::draw).await?;
+        call.rewrite(head, &authority, &mut content.whole)?;
     }
-    // hyper tells the client to continue as soon as the body is wanted.
-    head.headers.remove(header::EXPECT);
-    head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-    Ok((authority, grant, proxy.vault.swap(target, session.tls, &calls, head)?))
+    Ok((authority, grant, content))
 }
 
-fn respond(
+async fn respond(
     session: &Arc<Session>,
     permit: &Arc<Permit>,
+    call: Call,
     response: Response<Incoming>,
     upgrade: Option<OnUpgrade>,
-    mut scrubber: Option<Scrubber>,
 ) -> Result<Response<Payload>, Failure> {
     let (mut head, body) = response.into_parts();
     permit.outcome().status = Some(head.status.as_u16());
-    let encoded = headers::has_other_token(&head.headers, "content-encoding", "identity");
     if headers::has_other_token(&head.headers, "transfer-encoding", "chunked") {
         return Err(Failure::Upstream(
             "the response has a transfer coding other than chunked".into(),
@@ -111,73 +107,37 @@ fn respond(
     let is_websocket = headers::has_token(&head.headers, "upgrade", "websocket");
     headers::strip_hop_by_hop(&mut head.headers);
     head.version = Version::default();
-    if let Some(scrubber) = &mut scrubber {
-        scrubber.headers(&mut head.headers);
-        head.extensions.remove::<ReasonPhrase>();
-        if !body.is_end_stream() {
-            if encoded {
-                let cause = "the response is compressed against our request, and cannot be checked for secrets";
-                return Err(Failure::Upstream(cause.into()));
-            }
-            head.headers.remove(header::CONTENT_LENGTH);
+    if call.is_exclusive() {
+        // A client would send it back, and be blocked for that.
+        head.headers.remove(SET_COOKIE);
+    }
+    let mut scrubber = call.scrubber();
+    scrubber.iter_mut().for_each(|scrubber| response::scrub_head(&mut head, scrubber, permit));
+    let is_bare = body.is_end_stream()
+        || call.purpose().methods[0] == Method::HEAD.as_str()
+        || [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&head.status);
+
+    let payload = match scrubber {
+        _ if head.status == StatusCode::SWITCHING_PROTOCOLS => {
+            let (Some(client), Some(server), true) =
+                (upgrade, head.extensions.remove(), is_websocket)
+            else {
+                return Err(Failure::Upstream(
+                    "the server switched to a protocol that was not asked for".into(),
+                ));
+            };
+            headers::ask_for_websocket(&mut head.headers);
+            let carry = websocket::carry(permit.clone(), [client, server], call, scrubber);
+            let session = session.clone();
+            tokio::spawn(async move { (carry.await, drop(session)) });
+            Payload::default()
         }
-    }
-    if head.status == StatusCode::SWITCHING_PROTOCOLS {
-        let (Some(client), Some(server), true) = (upgrade, head.extensions.remove(), is_websocket)
-        else {
-            return Err(Failure::Upstream(
-                "the server switched to a protocol that was not asked for".into(),
-            ));
-        };
-        headers::ask_for_websocket(&mut head.headers);
-        tokio::spawn(carry_websocket(session.clone(), permit.clone(), client, server, scrubber));
-        return Ok(Response::from_parts(head, Payload::text(String::new())));
-    }
-    Ok(Response::from_parts(head, Payload::response(body, permit.clone(), scrubber)))
-}
-
-async fn carry_websocket(
-    session: Arc<Session>,
-    permit: Arc<Permit>,
-    client: OnUpgrade,
-    server: OnUpgrade,
-    scrubber: Option<Scrubber>,
-) {
-    let mut frames = scrubber.map(FrameScrubber::new);
-    let carry = async {
-        let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
-        let (from_client, to_client) = tokio::io::split(TokioIo::new(client));
-        let (from_server, to_server) = tokio::io::split(TokioIo::new(server));
-        let up = relay(from_client, to_server, |bytes| {
-            permit.outcome().bytes_sent += bytes.len() as u64;
-            Ok(bytes.to_vec())
-        });
-        let down = relay(from_server, to_client, |bytes| {
-            permit.outcome().bytes_received += bytes.len() as u64;
-            let Some(frames) = &mut frames else { return Ok(bytes.to_vec()) };
-            frames.push(bytes).inspect(|_| {
-                permit.outcome().scrubbed = Some(frames.count()).filter(|&count| count > 0)
-            })
-        });
-        // WebSocket has its own closing handshake, and no use for half a connection.
-        tokio::select! { result = up => result, result = down => result }
+        None => response::passed(body, permit.clone()),
+        Some(_) if is_bare => Payload::default(),
+        Some(scrubber) => {
+            let (proxy, permit) = (&session.proxy, permit.clone());
+            response::scrubbed(proxy, &mut head, body, permit, scrubber, call.is_signed()).await?
+        }
     };
-    match carry.await {
-        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => permit.fail(error),
-        _ => {}
-    }
-    drop((permit, session));
-}
-
-async fn relay(
-    mut from: impl AsyncRead + Unpin,
-    mut to: impl AsyncWrite + Unpin,
-    mut filter: impl FnMut(&[u8]) -> io::Result<Vec<u8>>,
-) -> io::Result<()> {
-    let mut buffer = vec![0; 32 << 10];
-    while let length @ 1.. = from.read(&mut buffer).await? {
-        to.write_all(&filter(&buffer[..length])?).await?;
-        to.flush().await?;
-    }
-    to.shutdown().await
+    Ok(Response::from_parts(head, payload))
 }

@@ -47,7 +47,7 @@ impl Failure {
         };
         proxy.vault.redact(&mut text);
         let text: String = text.lines().map(|line| lens::escape(line) + "\n").collect();
-        let mut response = Response::new(Payload::text(text));
+        let mut response = Response::new(Payload::whole(text, None));
         *response.status_mut() = status;
         let verdict = if status == StatusCode::FORBIDDEN { "blocked" } else { "failed" };
         let headers = response.headers_mut();

@@ -91,7 +91,7 @@ pub(crate) fn join_cookies(headers: &mut HeaderMap) {
 }
 
 /// The items of a comma-separated header, in lower case.
-fn tokens(headers: &HeaderMap, name: &str) -> impl Iterator<Item = String> {
+pub(crate) fn tokens(headers: &HeaderMap, name: &str) -> impl Iterator<Item = String> {
     let items =
         headers.get_all(name).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
     items

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
 use lens::{Action, Body, Log, Network, Outcome};
@@ -49,6 +49,13 @@ pub(crate) struct Permit {
     started: Instant,
     outcome: Mutex<Outcome>,
     revoked: Mutex<bool>,
+    stopped: OnceLock<Refusal>,
+}
+
+/// A request that is being read or decided on. Dropping it logs that its client has left.
+pub(crate) struct Undecided<'a> {
+    journal: &'a Journal,
+    event: Option<Network>,
 }
 
 impl Journal {
@@ -114,23 +121,52 @@ impl Journal {
 
     /// No log, no call.
     pub(crate) fn allow(self: &Arc<Self>, call: Network, grant: Grant) -> Result<Permit, Refusal> {
-        let event =
-            Network { action: Action::Allowed, rule: Some(grant.rule().to_owned()), ..call };
+        let (event, seq) = self.record_allowed(call, grant.rule())?;
+        let (journal, started) = (self.clone(), Instant::now());
+        let (outcome, revoked, stopped) = Default::default();
+        Ok(Permit { journal, grant, event, seq, started, outcome, revoked, stopped })
+    }
+
+    /// Logs a call that goes nowhere, and so gets no permit. What it returns logs the status.
+    pub(crate) fn rehearse(&self, call: Network) -> Result<impl FnOnce(u16), Refusal> {
+        let (_, of) = self.record_allowed(call, "rehearsal")?;
+        Ok(move |status| {
+            let _ = self.record(Body::Result(Outcome {
+                of,
+                status: Some(status),
+                ..Outcome::default()
+            }));
+        })
+    }
+
+    pub(crate) fn undecided(&self, event: Network) -> Undecided<'_> {
+        Undecided { journal: self, event: Some(event) }
+    }
+
+    fn record_allowed(&self, call: Network, rule: &str) -> Result<(Network, u64), Refusal> {
+        let event = Network { action: Action::Allowed, rule: Some(rule.to_owned()), ..call };
         match self.record(Body::Network(event.clone())) {
-            Ok(seq) => Ok(Permit {
-                journal: self.clone(),
-                grant,
-                event,
-                seq,
-                started: Instant::now(),
-                outcome: Mutex::default(),
-                revoked: Mutex::default(),
-            }),
+            Ok(seq) => Ok((event, seq)),
             Err(error) => {
                 let refusal = Refusal::new(format!("the log cannot be written: {error}"));
                 self.block(event, &refusal);
                 Err(refusal)
             }
+        }
+    }
+}
+
+impl Undecided<'_> {
+    pub fn into_event(mut self) -> Network {
+        self.event.take().unwrap_or_default()
+    }
+}
+
+impl Drop for Undecided<'_> {
+    fn drop(&mut self) {
+        if let Some(event) = self.event.take() {
+            self.journal
+                .block(event, &Refusal::new("the client left before the request could be sent"));
         }
     }
 }
@@ -155,6 +191,26 @@ impl Permit {
         self.outcome().error.get_or_insert_with(|| error.to_string());
     }
 
+    pub fn count_scrubs(&self, count: u64) {
+        self.outcome().scrubbed = Some(count).filter(|&count| count > 0);
+    }
+
+    /// Notes the secrets that were first swapped after the call was logged.
+    pub fn add_secrets(&self, mut all: Vec<String>) {
+        all.retain(|name| !self.event.secrets.contains(name));
+        self.outcome().secrets = all;
+    }
+
+    /// Logs that the rest of a call under way is blocked, and returns the error that ends it.
+    pub fn stop(&self, refusal: &Refusal) -> io::Error {
+        self.journal.block(self.event.clone(), self.stopped.get_or_init(|| refusal.clone()));
+        io::Error::other(refusal.reason.clone())
+    }
+
+    pub fn stopped(&self) -> Option<Refusal> {
+        self.stopped.get().cloned()
+    }
+
     /// Logs that a later check has stopped the call before it reached its host.
     pub fn revoke(&self, refusal: &Refusal) {
         *lock(&self.revoked) = true;
@@ -166,7 +222,8 @@ impl Drop for Permit {
     fn drop(&mut self) {
         if !*lock(&self.revoked) {
             let duration_ms = self.started.elapsed().as_millis() as u64;
-            let outcome = Outcome { of: self.seq, duration_ms, ..self.outcome().clone() };
+            let mut outcome = Outcome { of: self.seq, duration_ms, ..self.outcome().clone() };
+            outcome.error = self.stopped.take().map(|refusal| refusal.reason).or(outcome.error);
             let _ = self.journal.record(Body::Result(outcome));
         }
     }

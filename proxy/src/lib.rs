@@ -6,8 +6,10 @@
 mod authority;
 mod body;
 mod connection;
+mod decode;
 mod dial;
 mod dns;
+mod draw;
 mod exchange;
 mod failure;
 mod headers;
@@ -16,9 +18,13 @@ mod names;
 mod opening;
 mod packet;
 mod pool;
+mod rehearsal;
+mod request;
+mod response;
 mod roots;
 mod session;
 mod tunnel;
+mod websocket;
 
 use std::io;
 use std::net::{TcpListener, UdpSocket};
@@ -37,6 +43,10 @@ pub use journal::{BlockedCall, Journal, Tally};
 pub use roots::Roots;
 
 const MOST_CONNECTIONS: u32 = 4096;
+/// A body of up to this many bytes may be held whole, so that it keeps a `Content-Length`.
+const SHORT_BODY: u32 = 1 << 20;
+/// For all bodies that are held whole at one time.
+const MOST_MEMORY: usize = 256 << 20;
 /// How long data that a command sent just before it ended may take to leave.
 const DRAIN: Duration = Duration::from_secs(2);
 
@@ -53,6 +63,8 @@ pub struct Proxy {
     pool: pool::Pool,
     greeters: connection::Greeters,
     slots: Arc<Semaphore>,
+    /// One permit a byte.
+    memory: Arc<Semaphore>,
     ended: watch::Sender<bool>,
 }
 
@@ -89,6 +101,7 @@ impl Proxy {
             pool: Default::default(),
             greeters: Default::default(),
             slots: Arc::new(Semaphore::new(MOST_CONNECTIONS as usize)),
+            memory: Arc::new(Semaphore::new(MOST_MEMORY)),
             ended: watch::Sender::new(false),
         })
     }
@@ -112,6 +125,7 @@ impl Proxy {
         if self.slots.available_permits() < MOST_CONNECTIONS as usize {
             let _ = tokio::time::timeout(DRAIN, self.slots.acquire_many(MOST_CONNECTIONS)).await;
         }
+        self.vault.close();
         self.lookups.settle_all(&self.journal);
         Ok(())
     }

@@ -22,7 +22,7 @@ use crate::body::{Payload, Upload};
 use crate::failure::{Failure, describe};
 use crate::journal::call;
 use crate::opening::{Client, HANDSHAKE_PATIENCE};
-use crate::{Proxy, Slot, exchange};
+use crate::{Proxy, Slot, exchange, rehearsal};
 
 /// For a request's head, and so between two requests. No limit applies to a body.
 const IDLE_PATIENCE: Duration = Duration::from_secs(900);
@@ -132,21 +132,21 @@ impl Session {
         let event =
             Network { method: Some(method), path: Some(path), ..call(self.scheme(), &self.target) };
         let (version, is_head) = (request.version(), request.method() == Method::HEAD);
-        let failure = match &self.mode {
-            Mode::Forward => match exchange::forward(&self, event, request).await {
-                Ok(response) => return response,
-                Err(failure) => failure,
-            },
+        let answer = match &self.mode {
+            Mode::Forward if self.target.host.is_rehearsal() => {
+                rehearsal::answer(&self, event, request).await
+            }
+            Mode::Forward => exchange::forward(&self, event, request).await,
             Mode::Refuse(refusal) => {
                 self.proxy.journal.block(event, refusal);
-                refusal.clone().into()
+                Err(refusal.clone().into())
             }
-            Mode::Explain(failure) => failure.clone(),
+            Mode::Explain(failure) => Err(failure.clone()),
         };
-        if let Failure::Upstream(cause) = &failure {
+        if let Err(Failure::Upstream(cause)) = &answer {
             self.proxy.journal.count_failure(&self.target, cause);
         }
-        let mut response = failure.response(&name, &self.proxy);
+        let mut response = answer.unwrap_or_else(|failure| failure.response(&name, &self.proxy));
         if is_head {
             *response.body_mut() = Payload::default();
         }
@@ -158,10 +158,7 @@ impl Session {
 
     /// The target as a URL has it.
     pub fn authority(&self) -> String {
-        match (self.tls, self.target.port) {
-            (true, 443) | (false, 80) => self.target.host.in_url(),
-            _ => self.target.to_string(),
-        }
+        self.target.authority(self.tls)
     }
 
     /// Whether the client broke the protocol, and did not merely hang up.

@@ -3,14 +3,37 @@
 
 #![forbid(unsafe_code)]
 
+mod call;
+pub mod dotenv;
+mod exclusive;
+mod filter;
+mod find;
+mod limits;
+mod lookalike;
 mod scrub;
+mod sigv4;
 mod source;
 mod spec;
+pub mod store;
+mod stream;
 mod swap;
+mod syntax;
+mod vault;
 mod websocket;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use call::{Call, Purpose};
+pub use filter::{Filter, Next};
+pub use limits::{Allowance, Expiry, Interval, Limits, Rate};
 pub use scrub::Scrubber;
 pub use source::{SourceError, Value};
-pub use spec::{Name, Place, Spec};
-pub use swap::{Swapped, Vault};
+pub use spec::{Name, Place, Placeholder, Spec};
+pub use swap::Need;
+pub use vault::{Deposit, Ledger, Supply, Vault};
 pub use websocket::FrameScrubber;
+
+/// A panic in one request must not stop the others.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -3,16 +3,21 @@
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use zeroize::Zeroizing;
 
-use crate::Name;
+use crate::{Interval, Name, Place};
 
 const LONGEST_VALUE: usize = 16 << 10;
-/// Long enough to type a passphrase or touch a key.
-const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
+/// Scrubbing less would tear ordinary responses apart.
+const SHORTEST_VALUE: usize = 4;
+/// A shorter value turns up in ordinary text, so it is sought only in its own hosts' responses.
+const DISTINCTIVE: usize = 8;
 
 /// A secret's value. It cannot be printed, compared or serialised, and is wiped when dropped.
 pub struct Value(Zeroizing<String>);
@@ -25,14 +30,20 @@ pub enum SourceError {
     TooLong,
     #[error("it is not UTF-8 text; if it was saved as UTF-16, save it as UTF-8")]
     NotText,
-    #[error("it has several lines or a control character; give the value alone, on one line")]
+    #[error("it is too short to scrub safely: it needs at least {0} characters")]
+    TooShort(usize),
+    #[error("it has a control character; give the value alone")]
+    Control,
+    #[error(
+        "it has several lines, which a header cannot hold; give the value alone, on one line, or let it be swapped in the body only"
+    )]
     NotOneLine,
     #[error("it has the form NAME=value; the file must hold the value alone")]
     Assignment,
     #[error("it ended with {0}; run it yourself to see its message")]
     Failed(ExitStatus),
-    #[error("it gave no answer in 60 seconds")]
-    TimedOut,
+    #[error("it gave no answer in {0}; if it needs longer, raise the secret's timeout")]
+    TimedOut(Interval),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -44,11 +55,32 @@ impl Value {
             return Err(SourceError::TooLong);
         }
         let text = str::from_utf8(bytes).or(Err(SourceError::NotText))?;
-        match text.trim_start_matches('\u{feff}').trim() {
-            "" => Err(SourceError::Empty),
-            text if text.contains('\0') => Err(SourceError::NotText),
-            text if text.contains(char::is_control) => Err(SourceError::NotOneLine),
-            text => Ok(Self(Zeroizing::new(text.to_owned()))),
+        let text = Zeroizing::new(text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n"));
+        let layout: &[char] = if text.contains('\n') { &['\n', '\t'] } else { &[] };
+        match text.chars().count() {
+            0 => Err(SourceError::Empty),
+            _ if text.contains('\0') => Err(SourceError::NotText),
+            _ if text.contains(|own: char| own.is_control() && !layout.contains(&own)) => {
+                Err(SourceError::Control)
+            }
+            1..SHORTEST_VALUE => Err(SourceError::TooShort(SHORTEST_VALUE)),
+            _ => Ok(Self(text)),
+        }
+    }
+
+    pub fn fits(&self, places: &[Place]) -> Result<(), SourceError> {
+        let is_header = |place: &Place| matches!(place, Place::AnyHeader | Place::Header(_));
+        match self.0.contains('\n') && places.iter().any(is_header) {
+            true => Err(SourceError::NotOneLine),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether it is long enough to be sought in any text, and not be found there by chance.
+    pub fn check_distinctive(&self) -> Result<(), SourceError> {
+        match self.0.chars().count() {
+            ..DISTINCTIVE => Err(SourceError::TooShort(DISTINCTIVE)),
+            _ => Ok(()),
         }
     }
 
@@ -64,11 +96,24 @@ impl Value {
     }
 
     /// The command's standard error is dropped, as it may repeat the value.
-    pub fn from_command(command: &mut Command) -> Result<Self, SourceError> {
+    pub fn from_command(
+        command: &mut Command,
+        patience: Interval,
+        unwanted: &AtomicBool,
+    ) -> Result<Self, SourceError> {
         let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.spawn()?;
-        let output = output_within(&mut child, Instant::now() + COMMAND_PATIENCE);
-        if output.is_err() {
+        let start = Instant::now();
+        let is_late = || start.elapsed() > patience.0 || unwanted.load(Ordering::Relaxed);
+        let output = output_of(&mut child, &is_late).map_err(|error| match error {
+            SourceError::Io(error) if error.kind() == io::ErrorKind::TimedOut => {
+                SourceError::TimedOut(patience)
+            }
+            other => other,
+        });
+        if output.is_err() && matches!(child.try_wait(), Ok(None)) {
+            // It has a group of its own unless it may ask for a passphrase at the terminal.
+            let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
             let _ = child.kill();
             let _ = child.wait();
         }
@@ -87,17 +132,17 @@ fn read_bounded(source: impl Read) -> io::Result<Zeroizing<Vec<u8>>> {
     Ok(bytes)
 }
 
-fn output_within(child: &mut Child, deadline: Instant) -> Result<Zeroizing<Vec<u8>>, SourceError> {
-    let output = read_bounded(Output { child, deadline }).map_err(|error| match error.kind() {
-        io::ErrorKind::TimedOut => SourceError::TimedOut,
-        _ => error.into(),
-    })?;
+fn output_of(
+    child: &mut Child,
+    is_late: &dyn Fn() -> bool,
+) -> Result<Zeroizing<Vec<u8>>, SourceError> {
+    let output = read_bounded(Output { child, is_late })?;
     loop {
         match child.try_wait()? {
             _ if output.len() > LONGEST_VALUE => return Err(SourceError::TooLong),
             Some(status) if status.success() => return Ok(output),
             Some(status) => return Err(SourceError::Failed(status)),
-            None if Instant::now() > deadline => return Err(SourceError::TimedOut),
+            None if is_late() => return Err(io::Error::from(io::ErrorKind::TimedOut).into()),
             None => std::thread::sleep(Duration::from_millis(1)),
         }
     }
@@ -106,12 +151,12 @@ fn output_within(child: &mut Child, deadline: Instant) -> Result<Zeroizing<Vec<u
 /// A child's standard output. It ends with the child, even if a daemon has kept the pipe.
 struct Output<'a> {
     child: &'a mut Child,
-    deadline: Instant,
+    is_late: &'a dyn Fn() -> bool,
 }
 
 impl Read for Output<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while Instant::now() < self.deadline {
+        while !(self.is_late)() {
             let ended = self.child.try_wait()?.is_some();
             let Some(pipe) = &mut self.child.stdout else { return Ok(0) };
             let patience = if ended { PollTimeout::ZERO } else { 50u8.into() };
@@ -131,8 +176,8 @@ mod tests {
 
     #[test]
     fn what_editors_add_is_dropped() {
-        for saved in ["key", "key\n", "key\r\n", "\u{feff}key \r\n\r\n"] {
-            assert_eq!(Value::new(saved.as_bytes()).unwrap().expose(), "key");
+        for saved in ["a\nkey", "a\nkey\n", "a\r\nkey\r\n", "\u{feff}a\nkey \r\n\r\n"] {
+            assert_eq!(Value::new(saved.as_bytes()).unwrap().expose(), "a\nkey");
         }
     }
 
@@ -144,14 +189,5 @@ mod tests {
         for value in ["NNSXS===", "a2V5cw==", "sv=2024&sig=x"] {
             assert_eq!(Value::from_file(value.as_bytes()).unwrap().expose(), value);
         }
-    }
-
-    #[test]
-    fn a_command_that_hangs_is_given_up() {
-        let mut child = Command::new("sleep").arg("30").stdout(Stdio::piped()).spawn().unwrap();
-        let output = output_within(&mut child, Instant::now() + Duration::from_millis(20));
-        child.kill().unwrap();
-        child.wait().unwrap();
-        assert!(matches!(output, Err(SourceError::TimedOut)));
     }
 }

@@ -1,215 +1,212 @@
-//! Puts values in the place of placeholders, where their specs allow it.
-
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+//! Puts values in the place of a request's placeholders, where their specs allow it.
 
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use http::header::AUTHORIZATION;
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE};
 use http::request::Parts;
-use http::{HeaderValue, Uri};
-use netpolicy::{Refusal, Request, Target};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use http::{HeaderName, HeaderValue, Uri};
+use netpolicy::Refusal;
 use zeroize::Zeroizing;
 
-use crate::scrub::Replacement;
-use crate::{Name, Place, Scrubber, Spec, Value};
+use crate::filter::BodySwapper;
+use crate::stream::{Part, Settled};
+use crate::syntax::{Context, Syntax};
+use crate::{Call, Filter, Place, exclusive};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
-const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-/// A token with a colon or a slash must reach a path as it would without the sandbox.
-const PATH: &AsciiSet = &COMPONENT.remove(b'/').remove(b':').remove(b'@').remove(b'=').remove(b'+');
-/// A shorter value turns up in ordinary text, so it is sought only in its own hosts' responses.
-const DISTINCTIVE: usize = 8;
+/// A short placeholder, repeated, could otherwise stand for gigabytes of a long value.
+const MOST_GROWTH: usize = 1 << 20;
+/// A body that one of these describes must arrive as it is, and is not searched.
+const SEALS: [&str; 5] =
+    ["content-encoding", "content-digest", "content-md5", "digest", "x-amz-content-sha256"];
 
-/// The secrets of one run.
-#[derive(Default)]
-pub struct Vault {
-    secrets: Vec<(Spec, Value)>,
-    /// Shared by its scrubbers.
-    probed: Arc<AtomicBool>,
+/// What a call needs of its request's body before the head can be sent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Nothing,
+    /// A short body is best had whole: it keeps a `Content-Length`, and its refusal sends nothing.
+    WholeIfShort,
+    /// Its hash is part of a signature.
+    Whole,
 }
 
-/// What became of a request's placeholders.
-pub struct Swapped {
-    pub swapped: Vec<String>,
-    pub unswapped: Vec<String>,
-    /// For the response, if the target is some secret's host.
-    pub scrubber: Option<Scrubber>,
-}
-
-impl Vault {
-    pub fn new(mut secrets: Vec<(Spec, Value)>) -> Self {
-        // Where one name starts another, the longer must be tried first.
-        secrets.sort_by_key(|(spec, _)| std::cmp::Reverse(spec.name.as_str().len()));
-        Self { secrets, probed: Arc::default() }
-    }
-
-    pub fn concerns(&self, target: &Target) -> bool {
-        self.secrets.iter().any(|(spec, _)| spec.is_for(target))
-    }
-
-    /// The secret whose value `text` holds.
-    pub fn found_in(&self, text: &[u8]) -> Option<&Name> {
-        let holds = |value: &str| text.windows(value.len()).any(|part| part == value.as_bytes());
-        self.distinctive().find(|(_, value)| holds(value)).map(|(name, _)| name)
-    }
-
-    /// Takes values out of text that is about to be logged or shown.
-    pub fn redact(&self, text: &mut String) {
-        for (name, value) in self.distinctive() {
-            if text.contains(value) {
-                *text = text.replace(value, &name.placeholder());
-            }
+impl Call {
+    pub fn need(&self, head: &Parts) -> Need {
+        if self.needs_body_hash(head) {
+            Need::Whole
+        } else if self.body_syntax(head).is_some() {
+            Need::WholeIfShort
+        } else {
+            Need::Nothing
         }
     }
 
-    /// `calls` are the ways in which a server could take the request. After a refusal, `request`
-    /// may hold values and must be dropped.
-    pub fn swap(
-        &self,
-        target: &Target,
-        tls: bool,
-        calls: &[Request<'_>],
-        request: &mut Parts,
-    ) -> Result<Swapped, Refusal> {
-        let uri = request.uri.clone();
-        let mut pass =
-            Pass { vault: self, target, swapped: BTreeSet::new(), left: BTreeSet::new() };
-        let mut replacements = Vec::new();
-        for (name, value) in &mut request.headers {
-            let place = Place::Header(name.clone());
-            let basic = (name == AUTHORIZATION).then(|| pass.swap_basic(value, &place)).flatten();
-            let swapped = match basic {
-                Some((swapped, original)) => {
-                    let header = format!("Basic {}", *swapped).into_bytes();
-                    replacements.push((swapped, original));
-                    Some(header)
-                }
-                None => pass.swap(value.as_bytes(), &place),
-            };
-            if let Some(swapped) = swapped {
-                *value = HeaderValue::from_bytes(&swapped).map_err(unusable)?;
+    /// Looks at the credentials of a request that is still as its client made it.
+    pub fn examine(
+        &mut self,
+        head: &Parts,
+        authority: &str,
+        body: Option<&[u8]>,
+    ) -> Result<(), Refusal> {
+        self.identify_signer(head, authority, body)?;
+        if self.is_exclusive() { exclusive::check(self, head) } else { Ok(()) }
+    }
+
+    /// Makes the request the one to send, and notes each secret that it lacks for that. After a
+    /// refusal, the request may hold values and must be dropped.
+    pub fn rewrite(
+        &mut self,
+        head: &mut Parts,
+        authority: &str,
+        body: &mut Option<Bytes>,
+    ) -> Result<(), Refusal> {
+        self.derived.clear();
+        if let Some((bytes, syntax)) = body.as_mut().zip(self.body_syntax(head))
+            && let Some(swapped) = self.swap(bytes, &Place::Body, syntax)?
+        {
+            head.headers.insert(CONTENT_LENGTH, swapped.len().into());
+            *bytes = swapped;
+        }
+        for (name, value) in &mut head.headers {
+            if let Some(swapped) = self.swap_header(name, value)? {
+                *value = HeaderValue::from_maybe_shared(swapped).map_err(unusable)?;
                 value.set_sensitive(true);
             }
         }
-        let path = pass.swap(uri.path().as_bytes(), &Place::Path);
-        let query = uri.query().and_then(|query| pass.swap(query.as_bytes(), &Place::Query));
-        if path.is_some() || query.is_some() {
-            let mut text = path.unwrap_or(uri.path().into());
-            if let Some(query) = query.or(uri.query().map(Into::into)) {
-                text.extend([b'?'].into_iter().chain(query));
+        let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
+        let new_path = self.swap(path.as_bytes(), &Place::Path, Syntax::Segment)?;
+        let new_query = self.swap(query.as_bytes(), &Place::Query, Syntax::Parameter)?;
+        if new_path.is_some() || new_query.is_some() {
+            let parts = [
+                new_path.as_deref().unwrap_or(path.as_bytes()),
+                head.uri.query().map_or(b"", |_| b"?"),
+                new_query.as_deref().unwrap_or(query.as_bytes()),
+            ];
+            head.uri = Uri::try_from(parts.concat()).map_err(unusable)?;
+        }
+        self.sign(head, authority)
+    }
+
+    /// What a body that was not had whole must pass through. It may change the body's length.
+    pub fn body_filter(&self, head: &mut Parts) -> Option<Box<dyn Filter>> {
+        let Some(syntax) = self.body_syntax(head) else { return self.chunk_signer() };
+        head.headers.remove(CONTENT_LENGTH);
+        Some(Box::new(BodySwapper::new(Place::Body, syntax)))
+    }
+
+    pub(crate) fn note(&mut self, settled: &Settled, place: &Place) {
+        for found in &settled.found {
+            match self.may_swap(found.tag, place) {
+                true => self.want(found.tag, place),
+                false => drop(self.left.insert(found.tag)),
             }
-            request.uri = Uri::try_from(text).map_err(unusable)?;
         }
-
-        for (spec, value) in self.secrets.iter().filter(|(spec, _)| spec.is_for(target)) {
-            if pass.swapped.contains(&spec.name) {
-                calls.iter().try_for_each(|&call| approve(spec, target, tls, call))?;
-            }
-            replacements
-                .extend(spellings(value.expose()).map(|text| (text, spec.name.placeholder())));
-        }
-        let scrubber =
-            (!replacements.is_empty()).then(|| Scrubber::new(replacements, self.probed.clone()));
-        let names = |names: BTreeSet<&Name>| names.iter().map(ToString::to_string).collect();
-        let scrubber = scrubber.transpose().map_err(unusable)?;
-        Ok(Swapped { swapped: names(pass.swapped), unswapped: names(pass.left), scrubber })
     }
 
-    fn distinctive(&self) -> impl Iterator<Item = (&Name, &str)> {
-        let all = self.secrets.iter().map(|(spec, value)| (&spec.name, value.expose()));
-        all.filter(|(_, value)| value.len() >= DISTINCTIVE)
-    }
-}
-
-fn approve(spec: &Spec, target: &Target, tls: bool, call: Request<'_>) -> Result<(), Refusal> {
-    let name = &spec.name;
-    if !tls && !spec.plaintext.iter().any(|pattern| pattern.matches(target)) {
-        let remedy = format!(
-            "use https, or permit it with plaintext = true or --secret {name}@http://{target}"
-        );
-        return Err(Refusal::new(format!("{name} is not sent over plain HTTP: {remedy}")));
-    }
-    match &spec.requests {
-        Some(approved) if !approved.iter().any(|pattern| pattern.surely_matches(call)) => {
-            Err(Refusal::new(format!("this request is not among the requests approved for {name}")))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn unusable<E>(_: E) -> Refusal {
-    Refusal::new("the request is too long once its placeholders are swapped")
-}
-
-/// One request's way through the vault.
-struct Pass<'a> {
-    vault: &'a Vault,
-    target: &'a Target,
-    swapped: BTreeSet<&'a Name>,
-    left: BTreeSet<&'a Name>,
-}
-
-impl Pass<'_> {
     /// The text with its placeholders swapped, if any was.
-    fn swap(&mut self, text: &[u8], place: &Place) -> Option<Vec<u8>> {
-        const PREFIXES: [&[u8]; 3] =
-            [b"sandbox:resolve:env:", b"sandbox%3Aresolve%3Aenv%3A", b"sandbox%3aresolve%3aenv%3a"];
-        let (mut output, mut done) = (Vec::new(), 0);
-        for at in 0..text.len() {
-            let Some(prefix) =
-                PREFIXES.iter().find(|prefix| at >= done && text[at..].starts_with(prefix))
-            else {
-                continue;
-            };
-            let rest = &text[at + prefix.len()..];
-            let named =
-                |(spec, _): &&(Spec, Value)| rest.starts_with(spec.name.as_str().as_bytes());
-            let Some((spec, value)) = self.vault.secrets.iter().find(named) else { continue };
-            if !spec.is_for(self.target) || !spec.may_stand_in(place) {
-                self.left.insert(&spec.name);
-                continue;
-            }
-            let encoded = |set| utf8_percent_encode(value.expose(), set).flat_map(str::bytes);
-            output.extend(&text[done..at]);
-            match (place, prefix.contains(&b'%')) {
-                (Place::Query, _) | (_, true) => output.extend(encoded(COMPONENT)),
-                (Place::Path, false) => output.extend(encoded(PATH)),
-                _ => output.extend(value.expose().as_bytes()),
-            }
-            done = at + prefix.len() + spec.name.as_str().len();
-            self.swapped.insert(&spec.name);
+    pub(crate) fn fill(
+        &self,
+        settled: &Settled,
+        place: &Place,
+        context: &mut Context,
+    ) -> Result<Option<Bytes>, Refusal> {
+        if !settled.found.iter().any(|found| self.may_swap(found.tag, place)) {
+            context.read(&settled.text);
+            return Ok(None);
         }
-        (done > 0).then(|| [&output, &text[done..]].concat())
+        let mut output = Vec::with_capacity(settled.text.len());
+        for Part { text, tag } in settled.parts() {
+            match tag.filter(|&index| self.may_swap(index, place)) {
+                Some(index) => {
+                    output.extend(self.spell(index, context.syntax_for(text))?.as_bytes())
+                }
+                None => output.extend(text),
+            }
+            context.read(text);
+            if output.len() > settled.text.len() + MOST_GROWTH {
+                return Err(unusable(()));
+            }
+        }
+        Ok(Some(output.into()))
     }
 
-    /// The encoded credentials after the swap and before it.
-    fn swap_basic(&mut self, header: &HeaderValue, place: &Place) -> Option<Replacement> {
-        let (scheme, original) = header.to_str().ok()?.split_once(' ')?;
-        let original = scheme.eq_ignore_ascii_case("basic").then_some(original.trim())?;
-        let mut credentials = Zeroizing::new(self.swap(&BASE64.decode(original).ok()?, place)?);
-        // In https://$TOKEN@host, the client took the placeholder's own colon for the separator.
-        if !credentials.contains(&b':') {
-            credentials.push(b':');
+    fn spell(
+        &self,
+        index: usize,
+        syntax: Result<Syntax, &str>,
+    ) -> Result<Zeroizing<String>, Refusal> {
+        let name = self.name(index);
+        let refuse =
+            |why| Refusal::new(format!("the placeholder of {name} cannot be swapped: {why}"));
+        let syntax = syntax.map_err(refuse)?;
+        match self.drawn.get(&index).map(|value| value.expose()) {
+            Some(value) if syntax == Syntax::Cookie && value.contains(';') => {
+                Err(refuse("its value would not stay one cookie"))
+            }
+            Some(value) => Ok(syntax.escape(value)),
+            None => Ok(format!("[secret:{name}]").into()),
         }
-        Some((Zeroizing::new(BASE64.encode(&*credentials)), original.to_owned()))
+    }
+
+    fn swap(
+        &mut self,
+        text: &[u8],
+        place: &Place,
+        syntax: Syntax,
+    ) -> Result<Option<Bytes>, Refusal> {
+        if self.vault.placeholders.find(text, 0..text.len()).is_none() {
+            return Ok(None);
+        }
+        let settled = Settled::whole(&self.vault.placeholders, text);
+        self.note(&settled, place);
+        self.fill(&settled, place, &mut Context::new(syntax))
+    }
+
+    fn swap_header(
+        &mut self,
+        name: &HeaderName,
+        value: &HeaderValue,
+    ) -> Result<Option<Bytes>, Refusal> {
+        let place = Place::Header(name.clone());
+        let Some((original, credentials)) = (name == AUTHORIZATION).then(|| basic(value)).flatten()
+        else {
+            let syntax = if name == COOKIE { Syntax::Cookie } else { Syntax::Text };
+            return self.swap(value.as_bytes(), &place, syntax);
+        };
+        let Some(swapped) = self.swap(&credentials, &place, Syntax::Text)? else { return Ok(None) };
+        if self.wants() {
+            return Ok(Some([b"Basic base64(", &swapped[..], b")"].concat().into()));
+        }
+        // In https://$TOKEN@host, the client took the placeholder's own colon for the separator.
+        let colon: &[u8] = if swapped.contains(&b':') { b"" } else { b":" };
+        let encoded = BASE64.encode([&swapped, colon].concat());
+        let header = format!("Basic {encoded}");
+        self.derived.push((encoded.into(), original.to_owned()));
+        Ok(Some(header.into()))
+    }
+
+    /// The syntax of the body, if placeholders are to be swapped in it.
+    fn body_syntax(&self, head: &Parts) -> Option<Syntax> {
+        let is_sealed = SEALS.iter().any(|name| head.headers.contains_key(*name));
+        if !self.swaps_in(&Place::Body) || is_sealed || self.signer.is_some() {
+            return None;
+        }
+        Syntax::of_body(head.headers.get(CONTENT_TYPE).map_or(Ok(""), HeaderValue::to_str).ok()?)
     }
 }
 
-/// The forms in which a swap can have sent a value, and so in which a server may repeat it.
-fn spellings(value: &str) -> impl Iterator<Item = Zeroizing<String>> {
-    let mut all = BTreeSet::from([value.to_owned()]);
-    all.extend([COMPONENT, PATH].map(|set| utf8_percent_encode(value, set).to_string()));
-    // In base64 it has three, by its offset: the characters that depend on no byte around it.
-    for offset in (0..3).filter(|_| value.len() >= DISTINCTIVE) {
-        let encoded = Zeroizing::new(BASE64.encode([&[0; 2][..offset], value.as_bytes()].concat()));
-        all.insert(encoded[(offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6].to_owned());
-    }
-    all.into_iter().map(Zeroizing::new)
+/// Basic credentials, encoded and decoded.
+pub(crate) fn basic(header: &HeaderValue) -> Option<(&str, Vec<u8>)> {
+    let (scheme, encoded) = header.to_str().ok()?.split_once(' ')?;
+    let encoded = scheme.eq_ignore_ascii_case("basic").then_some(encoded.trim())?;
+    Some((encoded, BASE64.decode(encoded).ok()?))
+}
+
+pub(crate) fn unusable<E>(_: E) -> Refusal {
+    Refusal::new("the request is too long once its placeholders are swapped")
 }

@@ -1,72 +1,85 @@
-//! Scrubs the WebSocket frames that a server sends (RFC 6455, section 5.2).
+//! Scrubs a server's WebSocket frames, and swaps in a client's (RFC 6455, section 5.2).
 //!
-//! Scrubbing changes lengths, so each piece of a message is sent on as a fragment of its own. No
-//! frame is ever buffered whole.
+//! Both change lengths, so each piece of a message is sent on as a fragment of its own. No frame is
+//! ever buffered whole.
 
 use std::io;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
+use netpolicy::Refusal;
 
-use crate::Scrubber;
+use crate::filter::BodySwapper;
+use crate::syntax::Syntax;
+use crate::{Call, Filter, Next, Place, Scrubber};
 
 const FINAL: u8 = 0x80;
 const RESERVED: u8 = 0x70;
 const CONTROL: u8 = 0x08;
+const TEXT: u8 = 0x01;
+const MASKED: u8 = 0x80;
 const LONGEST_CONTROL: usize = 125;
+
+type Mask = Option<[u8; 4]>;
 
 pub struct FrameScrubber {
     scrubber: Scrubber,
+    frames: Frames,
+}
+
+struct FrameSwapper {
+    frames: Frames,
+    /// For the text message that is under way.
+    swapper: Option<BodySwapper>,
+    /// The piece that the swapper has, without its payload.
+    swapping: Option<Piece>,
+}
+
+/// Takes frames apart, and puts pieces together again.
+#[derive(Default)]
+struct Frames {
+    /// A client's frames are masked, and a server's are not.
+    masked: bool,
     input: BytesMut,
-    /// The first byte of the data frame being read, and how much of its payload is still to come.
-    frame: Option<(u8, u64)>,
+    /// The data frame being read, as far as it is still to come.
+    frame: Option<Header>,
     /// The opcode of a message whose first fragment has not been sent yet, else 0.
-    opcode: u8,
+    unsent_opcode: u8,
+}
+
+#[derive(Clone, Copy)]
+struct Header {
+    first: u8,
+    length: u64,
+    mask: Mask,
+}
+
+/// A control frame, or as much of a data frame as has come.
+struct Piece {
+    /// As in a frame that held just this piece.
+    first: u8,
+    payload: Bytes,
+    mask: Mask,
 }
 
 impl FrameScrubber {
     pub fn new(scrubber: Scrubber) -> Self {
-        Self { scrubber, input: BytesMut::new(), frame: None, opcode: 0 }
+        Self { scrubber, frames: Frames::default() }
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> io::Result<Vec<u8>> {
-        self.input.extend_from_slice(bytes);
+        self.frames.input.extend_from_slice(bytes);
         let mut output = Vec::new();
-        loop {
-            let (first, left) = match self.frame.take() {
-                Some(frame) => frame,
-                None => {
-                    let Some((first, size, length)) = header(&self.input)? else { break };
-                    if first & CONTROL != 0 {
-                        let Some(payload) = self.input.get(size..size + length as usize) else {
-                            break;
-                        };
-                        let scrubbed = self.scrubber.whole(payload);
-                        write_frame(
-                            &mut output,
-                            first,
-                            &scrubbed[..scrubbed.len().min(LONGEST_CONTROL)],
-                        );
-                        self.input.advance(size + length as usize);
-                        continue;
-                    }
-                    self.input.advance(size);
-                    self.opcode |= first & !FINAL;
-                    (first, length)
-                }
-            };
-            let piece = self.input.split_to(left.min(self.input.len() as u64) as usize);
-            let left = left - piece.len() as u64;
-            let safe = self.scrubber.push(piece.freeze());
-            if left == 0 && first & FINAL != 0 {
-                let rest = [safe, self.scrubber.finish()].concat();
-                write_frame(&mut output, FINAL | std::mem::take(&mut self.opcode), &rest);
-            } else if !safe.is_empty() {
-                write_frame(&mut output, std::mem::take(&mut self.opcode), &safe);
+        while let Some(mut piece) = self.frames.read()? {
+            if piece.first & CONTROL != 0 {
+                piece.payload = self.scrubber.whole(&piece.payload);
+                piece.payload.truncate(LONGEST_CONTROL);
+            } else if piece.first & FINAL != 0 {
+                piece.payload =
+                    [self.scrubber.push(piece.payload), self.scrubber.finish()].concat().into();
+            } else {
+                piece.payload = self.scrubber.push(piece.payload);
             }
-            if left > 0 {
-                self.frame = Some((first, left));
-                break;
-            }
+            output.extend(self.frames.write(piece));
         }
         Ok(output)
     }
@@ -76,42 +89,150 @@ impl FrameScrubber {
     }
 }
 
-/// A frame's first byte, the size of its header and the length of its payload.
-fn header(input: &[u8]) -> io::Result<Option<(u8, usize, u64)>> {
-    let Some((&[first, short], rest)) = input.split_first_chunk() else { return Ok(None) };
-    let oversized = first & CONTROL != 0 && usize::from(short) > LONGEST_CONTROL;
-    if first & RESERVED != 0 || short > 127 || oversized {
-        return Err(io::Error::other("a WebSocket frame is masked, compressed or malformed"));
+impl Call {
+    /// What the client's frames must pass through, if placeholders are to be swapped in them.
+    pub fn frame_filter(&self) -> Option<Box<dyn Filter>> {
+        let frames = Frames { masked: true, ..Frames::default() };
+        let swapper = FrameSwapper { frames, swapper: None, swapping: None };
+        self.swaps_in(&Place::WebSocket).then(|| Box::new(swapper) as _)
     }
-    Ok(match short {
-        126 => rest.first_chunk().map(|&bytes| (first, 4, u16::from_be_bytes(bytes).into())),
-        127 => rest.first_chunk().map(|&bytes| (first, 10, u64::from_be_bytes(bytes))),
-        _ => Some((first, 2, short.into())),
-    })
 }
 
-fn write_frame(output: &mut Vec<u8>, first: u8, payload: &[u8]) {
-    output.push(first);
+impl Filter for FrameSwapper {
+    fn feed(&mut self, chunk: Option<Bytes>) {
+        self.frames.input.extend_from_slice(&chunk.unwrap_or_default());
+    }
+
+    fn next(&mut self, call: &mut Call) -> Result<Next, Refusal> {
+        loop {
+            if let Some((swapper, piece)) = self.swapper.as_mut().zip(self.swapping.as_ref()) {
+                let Next::Send(payload) = swapper.next(call)? else { return Ok(Next::Draw) };
+                let piece = Piece { payload, ..*piece };
+                self.swapping = None;
+                self.swapper.take_if(|_| piece.first & FINAL != 0);
+                return Ok(Next::Send(self.frames.write(piece).into()));
+            }
+            let read = self.frames.read().map_err(|error| Refusal::new(error.to_string()))?;
+            let Some(mut piece) = read else { return Ok(Next::Feed) };
+            if let opcode @ 1..CONTROL = piece.first & !FINAL {
+                // Each message is a use of its own.
+                call.drawn.clear();
+                self.swapper =
+                    (opcode == TEXT).then(|| BodySwapper::new(Place::WebSocket, Syntax::Message));
+            }
+            let Some(swapper) = self.swapper.as_mut().filter(|_| piece.first & CONTROL == 0) else {
+                return Ok(Next::Send(self.frames.write(piece).into()));
+            };
+            match (piece.first & FINAL, std::mem::take(&mut piece.payload)) {
+                (0, payload) => swapper.feed(Some(payload)),
+                (_, payload) => swapper.feed_last(payload),
+            }
+            self.swapping = Some(piece);
+        }
+    }
+}
+
+impl Frames {
+    fn read(&mut self) -> io::Result<Option<Piece>> {
+        let Header { first, length, mask } = match self.frame {
+            Some(_) if self.input.is_empty() => return Ok(None),
+            Some(rest) => rest,
+            None => match self.header()? {
+                Some((header, size))
+                    if header.first & CONTROL == 0
+                        || self.input.len() as u64 >= size as u64 + header.length =>
+                {
+                    self.input.advance(size);
+                    header
+                }
+                _ => return Ok(None),
+            },
+        };
+        let mut payload = self.input.split_to(length.min(self.input.len() as u64) as usize);
+        apply(mask, &mut payload);
+        let left = length - payload.len() as u64;
+        let mut next_mask = mask;
+        next_mask.iter_mut().for_each(|mask| mask.rotate_left(payload.len() % 4));
+        self.frame =
+            (left > 0).then_some(Header { first: first & FINAL, length: left, mask: next_mask });
+        let first = if left > 0 { first & !FINAL } else { first };
+        Ok(Some(Piece { first, payload: payload.freeze(), mask }))
+    }
+
+    /// The next frame's header, and its size.
+    fn header(&self) -> io::Result<Option<(Header, usize)>> {
+        let Some((&[first, second], rest)) = self.input.split_first_chunk() else {
+            return Ok(None);
+        };
+        let short = second & !MASKED;
+        let bad_control =
+            first & CONTROL != 0 && (usize::from(short) > LONGEST_CONTROL || first & FINAL == 0);
+        if first & RESERVED != 0 || (second & MASKED != 0) != self.masked || bad_control {
+            return Err(io::Error::other(
+                "a WebSocket frame is compressed, wrongly masked or malformed",
+            ));
+        }
+        let length = match short {
+            126 => rest
+                .split_first_chunk()
+                .map(|(&bytes, rest)| (u16::from_be_bytes(bytes).into(), rest)),
+            127 => rest.split_first_chunk().map(|(&bytes, rest)| (u64::from_be_bytes(bytes), rest)),
+            _ => Some((short.into(), rest)),
+        };
+        Ok(length.and_then(|(length, rest)| {
+            let (mask, rest) = match self.masked {
+                true => rest.split_first_chunk().map(|(&mask, rest)| (Some(mask), rest))?,
+                false => (None, rest),
+            };
+            Some((Header { first, length, mask }, self.input.len() - rest.len()))
+        }))
+    }
+
+    /// An empty piece that does not end its message needs no frame.
+    fn write(&mut self, Piece { mut first, payload, mask }: Piece) -> Vec<u8> {
+        if first & CONTROL == 0 {
+            self.unsent_opcode |= first & !FINAL;
+            if payload.is_empty() && first & FINAL == 0 {
+                return Vec::new();
+            }
+            first |= std::mem::take(&mut self.unsent_opcode);
+        }
+        frame(first, &payload, mask)
+    }
+}
+
+fn frame(first: u8, payload: &[u8], mask: Mask) -> Vec<u8> {
+    let mut output = vec![first];
     match u16::try_from(payload.len()) {
         Ok(length @ 0..126) => output.push(length as u8),
         Ok(length) => output.extend([126].into_iter().chain(length.to_be_bytes())),
         Err(_) => output.extend([127].into_iter().chain((payload.len() as u64).to_be_bytes())),
     }
+    output[1] |= mask.map_or(0, |_| MASKED);
+    output.extend(mask.into_iter().flatten());
+    let start = output.len();
     output.extend(payload);
+    apply(mask, &mut output[start..]);
+    output
+}
+
+fn apply(mask: Mask, payload: &mut [u8]) {
+    if let Some(mask) = mask {
+        payload.iter_mut().zip(mask.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scrub::tests::scrubber;
+    use crate::scrub::tests::{PLACEHOLDER, call, scrubber};
 
     /// Whole messages and control frames, each with its opcode.
-    fn messages(mut stream: &[u8]) -> Vec<(u8, String)> {
+    fn messages(stream: &[u8], masked: bool) -> Vec<(u8, String)> {
+        let mut frames = Frames { masked, input: stream.into(), ..Frames::default() };
         let (mut messages, mut open) = (Vec::new(), (0, String::new()));
-        while let Some((first, size, length)) = header(stream).unwrap() {
-            let payload;
-            (payload, stream) = stream[size..].split_at(length as usize);
-            let payload = str::from_utf8(payload).unwrap();
+        while let Some(Piece { first, payload, .. }) = frames.read().unwrap() {
+            let payload = str::from_utf8(&payload).unwrap();
             if first & CONTROL != 0 {
                 messages.push((first & !FINAL, payload.to_owned()));
                 continue;
@@ -124,25 +245,59 @@ mod tests {
         messages
     }
 
+    fn stream(frames: &[(u8, &str)], mask: Mask) -> Vec<u8> {
+        frames.iter().flat_map(|(first, text)| frame(*first, text.as_bytes(), mask)).collect()
+    }
+
     #[test]
     fn a_value_is_found_across_fragments_however_the_bytes_arrive() {
         let long = "x".repeat(70_000);
-        let mut stream = Vec::new();
-        let frames = [(1, "sec"), (0x89, "secret"), (0x80, "ret!"), (0x82, ""), (0x81, &long)];
-        frames.iter().for_each(|(first, text)| write_frame(&mut stream, *first, text.as_bytes()));
+        let frames = [(1, "hid"), (0x89, "hidden"), (0x80, "den!"), (0x82, ""), (0x81, &long)];
+        let stream = stream(&frames, None);
         for size in [1, 2, 7, 300, stream.len()] {
-            let mut frames = FrameScrubber::new(scrubber(&["secret"]));
+            let mut frames = FrameScrubber::new(scrubber(&["hidden"]));
             let output: Vec<_> =
                 stream.chunks(size).flat_map(|chunk| frames.push(chunk).unwrap()).collect();
-            let expected = [(9, "<gone>"), (1, "<gone>!"), (2, ""), (1, &long)];
-            assert_eq!(messages(&output), expected.map(|(opcode, text)| (opcode, text.to_owned())));
+            let expected = [(9, PLACEHOLDER), (1, &format!("{PLACEHOLDER}!")), (2, ""), (1, &long)];
+            assert_eq!(
+                messages(&output, false),
+                expected.map(|(opcode, text)| (opcode, text.to_owned()))
+            );
+        }
+    }
+
+    #[test]
+    fn a_placeholder_is_swapped_in_text_messages_only_and_each_is_one_use() {
+        let ((front, back), json) =
+            (PLACEHOLDER.split_at(9), format!(r#"["{PLACEHOLDER}", "{PLACEHOLDER}"]"#));
+        let frames =
+            [(1, front), (0x89, PLACEHOLDER), (0x80, back), (0x82, PLACEHOLDER), (0x81, &json)];
+        let stream = stream(&frames, Some([1, 2, 3, 4]));
+        for size in [1, 2, 7, stream.len()] {
+            let mut call = call(&["a\"key"]);
+            let (mut filter, mut chunks) = (call.frame_filter().unwrap(), stream.chunks(size));
+            let (mut output, mut uses) = (Vec::new(), 0);
+            loop {
+                match filter.next(&mut call).unwrap() {
+                    Next::Send(bytes) => output.extend(bytes),
+                    Next::Draw => uses += call.draw().map_or(0, |()| 1),
+                    Next::Feed if chunks.len() == 0 => break,
+                    Next::Feed => filter.feed(chunks.next().map(Bytes::copy_from_slice)),
+                }
+            }
+            let expected =
+                [(9, PLACEHOLDER), (1, "a\"key"), (2, PLACEHOLDER), (1, r#"["a\"key", "a\"key"]"#)];
+            assert_eq!(
+                (messages(&output, true), uses),
+                (expected.map(|(opcode, text)| (opcode, text.to_owned())).into(), 2)
+            );
         }
     }
 
     #[test]
     fn a_frame_that_cannot_be_read_ends_the_stream() {
         for frame in [[0xc1, 0], [0x81, 0x80], [0x89, 126]] {
-            assert!(FrameScrubber::new(scrubber(&["secret"])).push(&frame).is_err());
+            assert!(FrameScrubber::new(scrubber(&["hidden"])).push(&frame).is_err());
         }
     }
 }

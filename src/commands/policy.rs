@@ -17,7 +17,10 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
     if let PolicyCommand::Trust = options.command {
         return trust(&project, &options.flags);
     }
-    let policy = Policy::load(&project, &options.flags, Untrusted::Warn)?;
+    let mut policy = Policy::load(&project, &options.flags, Untrusted::Warn)?;
+    // The store is this machine's, and a policy is valid without it.
+    let stored = policy.narrow_to_store(&project);
+    let stored = stored.errors.iter().map(|error| format!("{error:#}")).chain(stored.warnings);
     let view = View::new(&project, &policy)?;
     let guards = files::guards(&project, &policy, &view, None)?;
     let found = Watcher::new(&view, guards.clone(), &policy.unhide)?.scan()?;
@@ -29,14 +32,14 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
         PolicyCommand::Test { target } => {
             test::verdict(&project, &policy, &view, &guards, &found, target)?
         }
-        _ => (check(&policy), 0),
+        _ => (check(&policy, stored.collect()), 0),
     };
     anstream::stdout().write_all(report.as_bytes())?;
     Ok(status)
 }
 
-fn check(policy: &Policy) -> String {
-    let warnings = [policy.void_rules(), policy.unreachable_secrets()].concat();
+fn check(policy: &Policy, about_store: Vec<String>) -> String {
+    let warnings = [policy.void_rules(), about_store, policy.unreachable_secrets()].concat();
     warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
     let subject =
         policy.file.as_deref().map_or(format!("there is no {POLICY_FILE}; the policy"), shown);

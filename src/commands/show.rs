@@ -4,9 +4,11 @@ use std::fmt::Display;
 
 use launcher::{Access, CoverKind, MountKind};
 use lens::table::DIM;
+use secrets::{Limits, Placeholder};
 
+use super::secret::report;
 use crate::files::{Found, View};
-use crate::message::shown;
+use crate::message::{listed, shown};
 use crate::policy::{Policy, Secret, Source};
 use crate::project::Project;
 
@@ -59,7 +61,7 @@ fn files(policy: &Policy, view: &View, found: &Found) -> Vec<Row> {
         .into_iter()
         .flat_map(|(label, list)| list.iter().map(move |pattern| row(label, pattern, "")));
     let covers = found.iter().filter_map(|(cover, why)| match cover.kind {
-        CoverKind::Hide => Some(row("hidden", cover.path.display(), why)),
+        CoverKind::Hide | CoverKind::Show(_) => Some(row("hidden", cover.path.display(), why)),
         CoverKind::ReadOnly => Some(row("read-only", cover.path.display(), why)),
         CoverKind::Pin | CoverKind::Replace(_) => None,
     });
@@ -75,7 +77,7 @@ fn network(policy: &Policy) -> Vec<Row> {
         network
             .pins
             .iter()
-            .map(|(name, addresses)| row("pin", format!("{name} = {}", list(addresses)), "")),
+            .map(|(name, addresses)| row("pin", format!("{name} = {}", listed(addresses)), "")),
     );
     rows.extend(policy.ca_files.iter().map(|path| row("trust CA", path.display(), "")));
     rows.push(row(
@@ -90,18 +92,42 @@ fn secret(Secret { spec, source }: &Secret) -> Vec<Row> {
     let from = match &source.value {
         Source::Env(name) => format!("the variable {name}"),
         Source::File(path) => format!("the file {}", path.display()),
-        Source::Command(program, _) => format!("the command {}", program.display()),
+        Source::Command(program) => {
+            let refresh = program.refresh.map(|interval| format!(", again after {interval}"));
+            format!("the command {}{}", program.path.display(), refresh.unwrap_or_default())
+        }
+        Source::Store(Some(_)) => "the store".into(),
+        Source::Store(None) => "the store, which cannot give it: see `sandbox policy check`".into(),
+    };
+    let placeholder = match &spec.placeholder {
+        Placeholder::Named => spec.name.placeholder(),
+        Placeholder::Lookalike => "a look-alike of its value".into(),
+        Placeholder::Given(_) => "the policy's placeholder".into(),
     };
     let mut rows = vec![
-        row("name", &spec.name, spec.name.placeholder()),
+        row("name", &spec.name, placeholder),
         row("  from", from, ""),
-        row("  hosts", list(&spec.hosts), ""),
-        row("  in", list(&spec.places), ""),
+        row("  hosts", listed(&spec.hosts), ""),
+        row("  in", listed(spec.places()), ""),
     ];
-    rows.extend(spec.requests.as_ref().map(|requests| row("  requests", list(requests), "")));
+    rows.extend(spec.requests.as_ref().map(|requests| row("  requests", listed(requests), "")));
     rows.extend(
-        (!spec.plaintext.is_empty()).then(|| row("  over HTTP", list(&spec.plaintext), "")),
+        (!spec.plaintext.is_empty()).then(|| row("  over HTTP", listed(&spec.plaintext), "")),
     );
+    rows.extend(spec.exclusive.then(|| row("  others", "blocked: it is exclusive", "")));
+    let Limits { expires, max_uses, rate } = spec.limits;
+    rows.extend(expires.map(|expiry| row("  expires", expiry, "")));
+    rows.extend(max_uses.map(|most| row("  max_uses", most, "")));
+    rows.extend(rate.map(|rate| row("  rate", rate, "")));
+    if let Source::Store(Some(entry)) = &source.value {
+        rows.extend(
+            (!entry.requests.is_empty())
+                .then(|| row("  requests", listed(&entry.requests), "stored")),
+        );
+        rows.extend(
+            report::limits(&entry.limits).iter().map(|limit| row("  limit", limit, "stored")),
+        );
+    }
     rows
 }
 
@@ -116,8 +142,4 @@ fn environment(policy: &Policy) -> Vec<Row> {
 
 fn row(label: &'static str, subject: impl Display, remark: impl Display) -> Row {
     (label, lens::escape(&subject.to_string()), lens::escape(&remark.to_string()))
-}
-
-fn list(items: &[impl Display]) -> String {
-    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }

@@ -92,6 +92,12 @@ fn on_call(policy: &netpolicy::Policy, text: &str) -> Result<(String, Decision)>
     let (host, port) = Host::with_optional_port(authority)?;
     let target = Target { host, port: port.unwrap_or(default_port) };
 
+    if target.host.is_rehearsal() {
+        return Ok((
+            target.to_string(),
+            Ok("a rehearsal: the proxy answers it, and sends nothing".into()),
+        ));
+    }
     if let Host::Address(address) = target.host
         && address.is_loopback()
     {

@@ -1,6 +1,8 @@
 //! TOML values that know their place in the file.
 
+use std::fmt::Display;
 use std::rc::Rc;
+use std::str::FromStr;
 
 use anyhow::Result;
 use toml_edit::{Document, Item};
@@ -17,7 +19,8 @@ pub struct Node<'a> {
 }
 
 /// Words that people use for our keys, and the tables that some of our keys belong in.
-const MEANINGS: [(&[&str], &str); 9] = [
+const MEANINGS: [(&[&str], &str); 10] = [
+    (&["refresh", "timeout"], "it beside from, under [secrets.NAME]"),
     (
         &["allow", "allowed", "allowlist", "allowed_hosts", "allowed_domains", "domains"],
         "allow under [network]",
@@ -90,6 +93,22 @@ impl<'a> Node<'a> {
         items
             .map(|item| Ok(self.origin_at(item.span()).holding(item.as_str().ok_or_else(wrong)?)))
             .collect()
+    }
+
+    pub fn each<T, E: Display>(
+        &self,
+        mut parse: impl FnMut(&str) -> Result<T, E>,
+    ) -> Result<Vec<T>> {
+        self.strings()?.iter().map(|entry| Ok(entry.try_map(|text| parse(text))?.value)).collect()
+    }
+
+    pub fn parsed<T: FromStr<Err: Display>>(&self) -> Result<T> {
+        Ok(self.string()?.try_map(|text| text.parse())?.value)
+    }
+
+    pub fn count(&self) -> Result<u64> {
+        let count = self.item.as_integer().filter(|&count| count > 0).map(i64::unsigned_abs);
+        count.ok_or_else(|| self.expected("a whole number of 1 or more"))
     }
 
     pub fn one_or_more_strings(&self) -> Result<Vec<Located<&'a str>>> {

@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use netpolicy::{Effect, Host, Pattern, Rule};
-use secrets::{Name, Place, Spec};
+use secrets::Name;
 
 use super::document::{self, Node};
 use super::origin::SourceFile;
-use super::{Located, Policy, Secret, Source};
+use super::{Located, Policy, secret};
 use crate::files::PathPattern;
 use crate::message::shown;
 use crate::paths;
@@ -149,13 +149,13 @@ impl Reader<'_> {
                     .policy
                     .network
                     .deny
-                    .extend(each(&field, |text| Rule::parse(text, Effect::Deny))?),
+                    .extend(field.each(|text| Rule::parse(text, Effect::Deny))?),
                 // Like deny it only tightens, so a name with no port means every port.
                 "inspect" => self
                     .policy
                     .network
                     .inspect
-                    .extend(each(&field, |text| Pattern::parse(text, Effect::Deny))?),
+                    .extend(field.each(|text| Pattern::parse(text, Effect::Deny))?),
                 "unlisted" => {
                     let mode = field.string()?;
                     ensure!(
@@ -164,7 +164,7 @@ impl Reader<'_> {
                     );
                 }
                 "ca_files" => {
-                    let files = each(&field, |text| self.ca_file(text))?;
+                    let files = field.each(|text| self.ca_file(text))?;
                     self.policy.ca_files.extend(files);
                 }
                 _ => field.entries()?.iter().try_for_each(|pin| self.pin(pin))?,
@@ -208,58 +208,9 @@ impl Reader<'_> {
     }
 
     fn secret(&mut self, table: &Node<'_>) -> Result<()> {
-        let name = name_of(table)?;
-        let mut spec = Spec::new(name.clone());
-        let (mut source, mut plaintext) = (None, false);
-        for field in table.fields(&["hosts", "from", "requests", "in", "plaintext"])? {
-            match field.key {
-                "hosts" => spec.hosts = each(&field, |text| Pattern::parse(text, Effect::Allow))?,
-                "from" => source = Some(field.origin.holding(self.source(&field)?)),
-                "requests" => spec.requests = Some(each(&field, str::parse)?),
-                "in" => spec.places = each(&field, str::parse::<Place>)?,
-                _ => plaintext = field.boolean()?,
-            }
-        }
-        let lacks = |what: String| table.origin.error(format!("{name} needs {what}"));
-        ensure!(
-            !spec.hosts.is_empty(),
-            lacks("the hosts that may get it: hosts = [\"api.example.com\"]".into())
-        );
-        let source = source
-            .ok_or_else(|| lacks(format!("a source, such as from = {{ env = \"{name}\" }}")))?;
-        if plaintext {
-            spec.plaintext = spec.hosts.clone();
-        }
-        self.policy.secrets.insert(name, Secret { spec, source });
+        let secret = secret::read(name_of(table)?, table, &|text| self.path(text))?;
+        self.policy.secrets.insert(secret.spec.name.clone(), secret);
         Ok(())
-    }
-
-    fn source(&self, from: &Node<'_>) -> Result<Source> {
-        let example =
-            "from takes exactly one of env, file and command, as in from = { env = \"NAME\" }";
-        ensure!(from.entries().is_ok(), from.origin.error(example));
-        let fields = from.fields(&["env", "file", "command"])?;
-        let [field] = &fields[..] else {
-            bail!(from.origin.error(example));
-        };
-        // Errors point at the key, in case the value is the secret itself.
-        let blame = |error: anyhow::Error| field.origin.error(error);
-        Ok(match field.key {
-            "env" => Source::Env(
-                field.string()?.value.parse().map_err(|error: &str| blame(anyhow!(error)))?,
-            ),
-            "file" => Source::File(self.path(field.string()?.value).map_err(blame)?),
-            _ => {
-                let mut words = field.strings()?.into_iter().map(|word| word.value.to_owned());
-                let program = words.next().ok_or_else(|| blame(anyhow!("name a program")))?;
-                let program = if program.contains('/') {
-                    self.path(&program).map_err(blame)?
-                } else {
-                    program.into()
-                };
-                Source::Command(program, words.collect())
-            }
-        })
     }
 
     fn path(&self, text: &str) -> Result<PathBuf> {
@@ -275,13 +226,6 @@ impl Reader<'_> {
     fn base(&self) -> &Path {
         self.open.last().and_then(|file| file.parent()).unwrap_or(Path::new("/"))
     }
-}
-
-fn each<T, E: std::fmt::Display>(
-    list: &Node<'_>,
-    mut parse: impl FnMut(&str) -> Result<T, E>,
-) -> Result<Vec<T>> {
-    list.strings()?.iter().map(|entry| Ok(entry.try_map(|text| parse(text))?.value)).collect()
 }
 
 fn name_of(node: &Node<'_>) -> Result<Name> {

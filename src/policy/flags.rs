@@ -23,7 +23,7 @@ impl Policy {
                 &Origin::Flag(format!("--allow {}", lens::shell_words(&[rule]))).holding(rule),
             )?;
         }
-        flags.secret.iter().try_for_each(|secret| self.add_secret(secret))
+        flags.secret.iter().try_for_each(|secret| self.add_secret(project, secret))
     }
 
     pub(super) fn allow(&mut self, rule: &Located<&str>) -> Result<()> {
@@ -32,23 +32,29 @@ impl Policy {
         Ok(())
     }
 
-    fn add_secret(&mut self, text: &str) -> Result<()> {
+    fn add_secret(&mut self, project: &Project, text: &str) -> Result<()> {
         // The text is not repeated until it has this form: it may be NAME=value.
         let parts =
             text.split_once('@').and_then(|(name, host)| Some((name.parse::<Name>().ok()?, host)));
+        let is_set = |name: &Name| std::env::var_os(name.as_str()).is_some();
         let is_name = |name: &Name| {
             name.is_conventional()
                 || self.secrets.contains_key(name)
-                || std::env::var_os(name.as_str()).is_some()
+                || is_set(name)
+                || matches!(project.state.read_store(|store| store.entry(name)), Ok(Some(Some(_))))
         };
         let (name, host) = parts.filter(|(name, _)| is_name(name)).ok_or_else(|| {
-            anyhow!("--secret takes NAME@HOST, as in API_TOKEN@api.example.com: the name of a variable that is set, not its value")
+            anyhow!("--secret takes NAME@HOST, as in API_TOKEN@api.example.com: the name of a variable or a stored secret, not its value")
         })?;
         let host = Origin::Flag(format!("--secret {name}@{host}")).holding(host);
         let pattern = host.try_map(|text| Pattern::parse(text, Effect::Allow))?.value;
         let secret = self.secrets.entry(name.clone()).or_insert_with(|| Secret {
             spec: Spec::new(name.clone()),
-            source: host.origin.holding(Source::Env(name)),
+            source: host.origin.holding(if is_set(&name) {
+                Source::Env(name)
+            } else {
+                Source::Store(None)
+            }),
         });
         if host.value.to_ascii_lowercase().starts_with("http://") {
             secret.spec.plaintext.push(pattern.clone());

@@ -4,6 +4,8 @@ mod document;
 mod file;
 mod flags;
 mod origin;
+mod secret;
+mod stored;
 pub mod trust;
 mod validate;
 
@@ -11,7 +13,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use secrets::{Name, Spec};
+use secrets::store::Entry;
+use secrets::{Interval, Name, Spec};
 
 pub use file::{Files, decode};
 pub use origin::{Located, Origin};
@@ -50,8 +53,18 @@ pub struct Secret {
 pub enum Source {
     Env(Name),
     File(PathBuf),
-    /// The program is a bare name or an absolute path.
-    Command(PathBuf, Vec<String>),
+    Command(Program),
+    /// Its entry is there once [`Policy::narrow_to_store`] has found it.
+    Store(Option<Box<Entry>>),
+}
+
+#[derive(Clone)]
+pub struct Program {
+    /// A bare name or an absolute path.
+    pub path: PathBuf,
+    pub arguments: Vec<String>,
+    pub refresh: Option<Interval>,
+    pub timeout: Interval,
 }
 
 /// What to do about a workspace's policy that is not trusted as it stands.

@@ -108,8 +108,7 @@ pub fn command(
              let a shell inside expand it, as in: sandbox run ... -- sh -c 'command \"${secret}\"'"
         );
     }
-    variables
-        .extend(policy.secrets.keys().map(|name| (name.to_string(), name.placeholder().into())));
+    variables.extend(vault.placeholders().map(|(name, text)| (name.to_string(), text.into())));
     let (program, arguments) = words.split_first().context("name a command to run")?;
     Ok(Command {
         program: program.clone(),

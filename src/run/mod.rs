@@ -1,5 +1,6 @@
 //! `sandbox run`: prepares a run, and wires the launcher to the proxy.
 
+mod dotenv;
 mod environment;
 mod log;
 mod sources;
@@ -25,14 +26,17 @@ use crate::message::{plural, say, shown};
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
 use crate::{FAILURE, paths, state};
+use dotenv::EnvFiles;
 use supervise::Ending;
 
 pub fn run(options: &RunOptions) -> Result<u8> {
     let project = Project::find()?;
-    let policy = Policy::load(&project, &options.policy, Untrusted::Ask)?;
+    let mut policy = Policy::load(&project, &options.policy, Untrusted::Ask)?;
     // As early as it can be: no secret has been read, and pid 1 starts up while we go on.
     let sandbox = Sandbox::new(&network(&policy))?;
     harden_this_process()?;
+    let stored = policy.narrow_to_store(&project);
+    stored.errors.into_iter().try_for_each(Err)?;
 
     let view = View::new(&project, &policy)?;
     ensure!(
@@ -52,16 +56,20 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let log_file =
         options.log.as_ref().map(|path| log::locate(&project, &view, path)).transpose()?;
     let guards = files::guards(&project, &policy, &view, log_file.as_deref())?;
-    let vault = Arc::new(sources::read_all(&project, &policy, &view)?);
     let (id, roots, account) =
         (log::new_id()?, roots(&project, &policy, &view)?, Account::current());
+    let vault = Arc::new(sources::read_all(&project, &policy, &view, &id)?);
     let authority = Authority::new(&id).context("cannot make the run's CA")?;
     let bundle = [roots.pem(), &authority.certificate_pem()].concat();
     let own_files = files::own_files(&account, &view.home, bundle);
     let command =
         environment::command(&project, &policy, &view, &account.name, &options.command, &vault)?;
     if !options.quiet {
-        policy.unreachable_secrets().iter().for_each(|warning| say(format!("warning: {warning}")));
+        let short = vault.short().map(|name| {
+            format!("{name} has under 8 characters: text that holds it by chance is scrubbed too, and the log is not")
+        });
+        let warnings = stored.warnings.into_iter().chain(policy.unreachable_secrets()).chain(short);
+        warnings.for_each(|warning| say(format!("warning: {warning}")));
     }
 
     view.writable.iter().try_for_each(|path| project.state.remember_writable(path))?;
@@ -72,7 +80,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let network = policy.network.clone();
     let config = Config {
         policy: network,
-        vault,
+        vault: vault.clone(),
         journal: journal.clone(),
         authority,
         roots,
@@ -87,14 +95,15 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         layers,
         ..Run::default()
     };
+    let env_files = EnvFiles { policy: &policy, vault: &vault };
     let confined = Watcher::new(&view, guards, &policy.unhide).and_then(|mut watcher| {
-        let covers: Vec<_> = watcher.scan()?.into_keys().collect();
+        let covers: Vec<_> = env_files.fill(watcher.scan()?).into_keys().collect();
         Ok((sandbox.confine(own_files, &covers)?, watcher))
     });
     let layers = confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
     journal.record(Body::Run(start(layers))).context("cannot write the log")?;
     let ending = confined.and_then(|(confined, watcher)| {
-        serve(sandbox, confined, watcher, &command, proxy, &journal)
+        serve(sandbox, confined, watcher, &env_files, &command, proxy, &journal)
     });
 
     let interrupted = matches!(ending, Ok(Ending::Interrupted));
@@ -180,14 +189,21 @@ fn serve(
     sandbox: Sandbox,
     confined: Confined,
     mut watcher: Watcher<'_>,
+    env_files: &EnvFiles<'_>,
     command: &Command,
     proxy: Arc<Proxy>,
     journal: &Journal,
 ) -> Result<Ending> {
     let Confined { captured, dns_udp, dns_tcp, drops, .. } = confined;
     // Before the thread starts, which inherits the blocked signals.
-    let mut supervisor =
-        supervise::Supervisor::new(&sandbox, &drops, &proxy, journal, command.takes_terminal)?;
+    let mut supervisor = supervise::Supervisor::new(
+        &sandbox,
+        &drops,
+        &proxy,
+        journal,
+        env_files,
+        command.takes_terminal,
+    )?;
     supervisor.cover_again(&mut watcher)?;
     // The other end of a pipe must see the command close it, as it would without us.
     let null = std::fs::File::open("/dev/null")?;

@@ -3,31 +3,73 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
 use nix::fcntl::OFlag;
 use nix::unistd::{AccessFlags, access};
-use secrets::{Value, Vault};
+use secrets::store::Store;
+use secrets::{Deposit, Ledger, Name, Supply, Value, Vault};
 
 use crate::files::View;
 use crate::message::shown;
 use crate::paths;
-use crate::policy::{Policy, Source};
+use crate::policy::{Policy, Program, Secret, Source};
 use crate::project::Project;
 
-pub fn read_all(project: &Project, policy: &Policy, view: &View) -> Result<Vault> {
-    let secrets = policy.secrets.iter().map(|(name, secret)| {
-        let value = secret.source.try_map(|source| {
-            read(project, &view.writable, source)
-                .with_context(|| format!("cannot read the secret {name}"))
+pub fn read_all(project: &Project, policy: &Policy, view: &View, run: &str) -> Result<Vault> {
+    let is_stored = |secret: &Secret| matches!(secret.source.value, Source::Store(_));
+    let store = policy.secrets.values().any(is_stored).then(|| project.state.open_store());
+    let store = store.transpose()?.flatten();
+    let deposits = policy.secrets.iter().map(|(name, Secret { spec, source })| {
+        let value = source.try_map(|source| {
+            let value = read(project, &view.writable, store.as_ref(), name, source);
+            let value = value.and_then(|value| Ok(value.fits(spec.places()).map(|()| value)?));
+            value.with_context(|| format!("cannot read the secret {name}"))
         });
-        Ok((secret.spec.clone(), value?.value))
+        Ok(Deposit {
+            spec: spec.clone(),
+            value: value?.value,
+            supply: supply(project, view, &source.value),
+        })
     });
-    Ok(Vault::new(secrets.collect::<Result<_>>()?))
+    let deposits = deposits.collect::<Result<_>>()?;
+    let ledger =
+        store.map(|store| Ledger { store, run: run.into(), project: project.workspace.clone() });
+    Vault::new(deposits, ledger).map_err(anyhow::Error::msg)
 }
 
-fn read(project: &Project, writable: &[PathBuf], source: &Source) -> Result<Value> {
+fn supply(project: &Project, view: &View, source: &Source) -> Supply {
     match source {
+        Source::Store(_) => Supply::Store,
+        Source::Command(program @ Program { refresh: Some(interval), .. }) => {
+            let (project, writable, program) =
+                (project.clone(), view.writable.clone(), program.clone());
+            // What the program names is checked each time: a later run may have been given it.
+            let fetch = move |unwanted: &AtomicBool| -> Result<_> {
+                let mut command = command(&project, &writable, &program)?;
+                launcher::detach(&mut command);
+                Ok(Value::from_command(&mut command, program.timeout, unwanted)?)
+            };
+            let explain = |error| format!("its command: {error:#}").replace('\n', "; ");
+            Supply::Refresh(*interval, Box::new(move |unwanted| fetch(unwanted).map_err(explain)))
+        }
+        _ => Supply::None,
+    }
+}
+
+fn read(
+    project: &Project,
+    writable: &[PathBuf],
+    store: Option<&Store>,
+    name: &Name,
+    source: &Source,
+) -> Result<Value> {
+    match source {
+        Source::Store(_) => {
+            let value = store.context("the store has just been removed")?.value(name);
+            value.map_err(|error| project.state.blame_store(error))
+        }
         Source::Env(name) => {
             let value = env::var_os(name.as_str());
             let value = value.with_context(|| match name.is_conventional() {
@@ -43,11 +85,12 @@ fn read(project: &Project, writable: &[PathBuf], source: &Source) -> Result<Valu
             };
             read().with_context(|| format!("the file {}", shown(path)))
         }
-        Source::Command(program, arguments) => {
+        Source::Command(program) => {
             let run = || -> Result<_> {
-                Ok(Value::from_command(&mut command(project, writable, program, arguments)?)?)
+                let mut command = command(project, writable, program)?;
+                Ok(Value::from_command(&mut command, program.timeout, &AtomicBool::new(false))?)
             };
-            run().with_context(|| format!("the command {}", shown(program)))
+            run().with_context(|| format!("the command {}", shown(&program.path)))
         }
     }
 }
@@ -57,8 +100,7 @@ fn read(project: &Project, writable: &[PathBuf], source: &Source) -> Result<Valu
 fn command(
     project: &Project,
     writable: &[PathBuf],
-    program: &Path,
-    arguments: &[String],
+    Program { path: program, arguments, .. }: &Program,
 ) -> Result<Command> {
     let tainted = |path: &Path| {
         let (found, _) = paths::resolve_partly(path);

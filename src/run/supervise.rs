@@ -14,6 +14,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use proxy::{Journal, Proxy};
 
+use super::dotenv::EnvFiles;
 use super::terminal::{self, Terminal};
 use crate::files::Watcher;
 
@@ -29,6 +30,7 @@ pub struct Supervisor<'a> {
     drops: &'a Drops,
     proxy: &'a Proxy,
     journal: &'a Journal,
+    env_files: &'a EnvFiles<'a>,
     signals: SignalFd,
     terminal: Option<Terminal>,
     /// Whether the command has its own process group, which gets the terminal in our place.
@@ -42,6 +44,7 @@ impl<'a> Supervisor<'a> {
         drops: &'a Drops,
         proxy: &'a Proxy,
         journal: &'a Journal,
+        env_files: &'a EnvFiles<'a>,
         handed_over: bool,
     ) -> Result<Self> {
         let forwarded = launcher::forwarded_signals();
@@ -53,6 +56,7 @@ impl<'a> Supervisor<'a> {
             drops,
             proxy,
             journal,
+            env_files,
             signals,
             terminal: Terminal::controlling(),
             handed_over,
@@ -135,13 +139,13 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn cover_again(&self, watcher: &mut Watcher<'_>) -> Result<()> {
-        let found = watcher.changes()?;
+        let found = self.env_files.fill(watcher.changes()?);
         if found.is_empty() {
             return Ok(());
         }
         for cover in self.sandbox.cover(&found.keys().cloned().collect::<Vec<_>>())? {
             let (op, what) = match cover.kind {
-                CoverKind::Hide => ("hide", "hidden"),
+                CoverKind::Hide | CoverKind::Show(_) => ("hide", "hidden"),
                 CoverKind::ReadOnly => ("freeze", "made read-only"),
                 CoverKind::Replace(_) | CoverKind::Pin => continue,
             };

@@ -2,17 +2,23 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test's helper too, a panic is the report")]
 
+mod aws;
 mod bad_input;
 mod docs;
+mod dotenv;
 mod files;
 mod http;
 mod lens;
+mod limits;
 mod network;
 mod planted;
 mod policy;
 mod processes;
 mod rig;
+mod scrubbing;
 mod secrets;
+mod store;
+mod swapping;
 mod terminal;
 mod trust;
 mod tunnels;

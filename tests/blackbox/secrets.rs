@@ -4,16 +4,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::assert_has;
-use crate::rig::{ADDRESS, KEY, PLACEHOLDER, with_rig};
-
-const SECRET: &str = "--secret TOKEN@api.example.com";
+use crate::rig::{KEY, PLACEHOLDER, SECRET, with_rig};
 
 #[test]
 fn the_api_gets_the_key_and_lens_lists_one_allowed_and_one_blocked_call() {
     with_rig(|rig| {
-        let output = rig.sh(r#"SERVICE_API_TOKEN=real sandbox run --secret SERVICE_API_TOKEN@api.example.com -- \
+        let output = rig.sh(r#"SERVICE_API_TOKEN=real-key sandbox run --secret SERVICE_API_TOKEN@api.example.com -- \
             sh -c 'echo $SERVICE_API_TOKEN; curl -s -H "Authorization: Bearer $SERVICE_API_TOKEN" https://api.example.com/v1/items; curl -si https://other.example.org'"#);
-        assert_eq!(rig.https.headers("authorization"), ["Bearer real"]);
+        assert_eq!(rig.https.headers("authorization"), ["Bearer real-key"]);
         assert!(
             output.ok().starts_with("sandbox:resolve:env:SERVICE_API_TOKEN\nhelloHTTP/2 403"),
             "{output:?}"
@@ -52,7 +50,7 @@ fn a_placeholder_is_swapped_in_headers_basic_path_and_query_but_not_the_body() {
         );
         assert_eq!(
             rig.https.lines()[0],
-            "GET /bot1:a+b/c%20d%26/me?key=1%3Aa%2Bb%2Fc%20d%26&again=1%3Aa%2Bb%2Fc%20d%26 HTTP/2.0"
+            "GET /bot1:a+b%2Fc%20d%26/me?key=1%3Aa%2Bb%2Fc%20d%26&again=1%3Aa%2Bb%2Fc%20d%26 HTTP/2.0"
         );
         assert_eq!(rig.https.headers("x-api-key")[0], "1:a+b/c d&,other");
         let basic = ["git:1:a+b/c d&", "1:a+b/c d&:", "1:a+b/c d&"]
@@ -118,87 +116,6 @@ fn requests_and_in_narrow_a_secret_and_it_opens_no_host() {
         assert_eq!(
             (&*rig.https.headers("authorization")[0], &*rig.https.headers("x-note")[0]),
             (KEY, PLACEHOLDER)
-        );
-    });
-}
-
-#[test]
-fn a_value_that_comes_back_is_scrubbed_wherever_it_is() {
-    with_rig(|rig| {
-        let script = r#"for version in --http1.1 --http2; do
-            curl -sSi $version --compressed -H "Authorization: $TOKEN" "https://api.example.com/reflect?$TOKEN"; echo
-            curl -sSi $version -H 'TE: trailers' -H "Authorization: $TOKEN" https://api.example.com/drip; echo; done"#;
-        let output = rig.run(SECRET, script).ok();
-        assert!(!output.contains(KEY) && output.matches(PLACEHOLDER).count() == 10, "{output}");
-        assert_eq!(rig.https.headers("accept-encoding"), ["identity"; 4]);
-        assert_eq!(
-            rig.events("result")
-                .iter()
-                .map(|result| result["scrubbed"].as_u64().unwrap())
-                .collect::<Vec<_>>(),
-            [3, 2, 3, 2]
-        );
-        let basic =
-            r#"curl -sS -u "git:$TOKEN" https://api.example.com/drip | cut -c7- | base64 -d"#;
-        assert_eq!(rig.run(SECRET, basic).ok(), format!("git:{PLACEHOLDER}"));
-    });
-}
-
-#[test]
-fn a_response_that_cannot_be_searched_is_withheld() {
-    with_rig(|rig| {
-        assert_eq!(rig.run(SECRET, "status https://api.example.com/gzip").ok(), "502");
-        assert_eq!(
-            rig.run("--allow api.example.com", "status http://api.example.com/gzip").ok(),
-            "200"
-        );
-    });
-}
-
-#[test]
-fn a_status_line_and_a_header_name_are_scrubbed_too() {
-    with_rig(|rig| {
-        let _server = rig.tcp_server(&format!("{ADDRESS}:8000"), |mut stream| {
-            use std::io::{Read, Write};
-            assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
-            write!(stream, "HTTP/1.1 401 bad key {KEY}\r\nX-{KEY}: 1\r\n\r\n").unwrap();
-        });
-        let output = rig
-            .run(
-                "--secret TOKEN@http://api.example.com:8000",
-                "curl -si http://api.example.com:8000",
-            )
-            .ok();
-        assert!(
-            output.starts_with("HTTP/1.1 401")
-                && !output.to_lowercase().contains(&KEY.to_lowercase()),
-            "{output}"
-        );
-    });
-}
-
-#[test]
-fn a_websocket_is_swapped_at_the_handshake_and_scrubbed_after_it() {
-    with_rig(|rig| {
-        let code = r#"
-import os
-peer = tls("api.example.com")
-peer.sendall(b"GET /socket HTTP/1.1\r\nHost: api.example.com\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
-    b"Sec-WebSocket-Extensions: permessage-deflate\r\nAuthorization: " + os.environb[b"TOKEN"] + b"\r\n\r\n")
-stream = peer.makefile("rb")
-print(stream.readline().split()[1])
-while stream.readline().strip():
-    pass
-def message():
-    first, length = stream.read(2)
-    return stream.read(length) + (b"" if first & 0x80 else message())
-print(message().decode())
-peer.sendall(b"\x81\x84\0\0\0\0ping")
-print(message())"#;
-        assert_eq!(rig.python(SECRET, code).ok(), format!("b'101'\n{PLACEHOLDER}\nb'ping'"));
-        assert_eq!(
-            (rig.https.headers("authorization"), rig.https.headers("sec-websocket-extensions")),
-            (vec![KEY.into()], vec![String::new()])
         );
     });
 }
@@ -299,41 +216,5 @@ fn a_command_source_runs_nothing_that_a_sandbox_could_write() {
         attempt("['sh', 'get']").refused("it ended with exit status");
         rig.sh("[ ! -e /tmp/ran ]").ok();
         assert_eq!(attempt("['../safe/get']").ok(), "ran");
-    });
-}
-
-#[test]
-fn a_good_guess_at_the_value_comes_back_in_the_same_pieces_as_a_bad_one() {
-    with_rig(|rig| {
-        let code = format!(
-            r#"
-for guess in [b"{}", b"wrong-one"]:
-    peer = tls("api.example.com")
-    peer.sendall(b"GET /reflect?%s HTTP/1.1\r\nHost: api.example.com\r\nConnection: close\r\n\r\n" % guess)
-    print(rest(peer).split(b"\r\n\r\n", 1)[1].replace(guess, b"GUESS"))"#,
-            &KEY[..9]
-        );
-        let output = rig.python(SECRET, &code).ok();
-        let (good, bad) = output.split_once('\n').unwrap();
-        assert!(good == bad && good.contains("/reflect?GUESS"), "{output}");
-    });
-}
-
-#[test]
-fn a_stream_that_pauses_delivers_all_but_the_start_of_a_value() {
-    with_rig(|rig| {
-        let (front, back) = KEY.split_at(10);
-        let code = format!(
-            r#"
-peer = tls("api.example.com")
-peer.sendall(b"POST /duplex HTTP/1.1\r\nHost: api.example.com\r\nTransfer-Encoding: chunked\r\n\r\n")
-for piece, awaited in [(b"one", b"one\r\n"), (b"two {front}", b"two \r\n"), (b"{back}\n", b"{PLACEHOLDER}\n\r\n")]:
-    peer.sendall(b"%x\r\n%s\r\n" % (len(piece), piece))
-    seen = b""
-    while not seen.endswith(awaited):
-        seen += peer.recv(999)
-    print(b"{front}" in seen)"#
-        );
-        assert_eq!(rig.python(SECRET, &code).ok(), "False\nFalse\nFalse");
     });
 }

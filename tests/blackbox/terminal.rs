@@ -1,26 +1,10 @@
 //! A run that is typed into an interactive shell behaves as the bare command would.
 
-use crate::rig::with_rig;
-
-const SESSION: &str = r#"
-import os, pty, select, sys
-pid, terminal = pty.fork()
-if not pid:
-    os.execvpe("bash", ["bash", "--norc", "-ib"], os.environ | {"PS1": "outside> "})
-def send(keys: bytes, expected: bytes) -> bytes:
-    os.write(terminal, keys)
-    seen = b""
-    while expected not in seen:
-        if not select.select([terminal], [], [], 20)[0]:
-            sys.exit(f"after {keys!r} came {seen!r}, and no {expected!r}")
-        seen += os.read(terminal, 999)
-    return seen
-send(b"", b"outside> ")
-"#;
+use crate::rig::{TERMINAL, with_rig};
 
 fn type_in(steps: &str) {
     with_rig(|rig| {
-        rig.write("session.py", format!("{SESSION}{steps}\nprint('done')"));
+        rig.write("session.py", format!("{TERMINAL}{steps}\nprint('done')"));
         assert_eq!(rig.sh("python3 session.py").ok(), "done");
     });
 }

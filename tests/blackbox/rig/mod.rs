@@ -4,9 +4,11 @@
 //! Commands run as an ordinary user in `~/project`, with `sandbox` on the path and the made-up
 //! [`KEY`] in `$TOKEN`.
 
+pub mod aws;
 mod dns;
 mod origin;
 mod output;
+mod routes;
 mod scripts;
 
 use std::fs::{self, File};
@@ -23,10 +25,12 @@ use serde_json::Value;
 
 pub use origin::{Authority, Origin, Protocols};
 pub use output::Output;
+pub use scripts::TERMINAL;
 use scripts::{PYTHON, SHELL};
 
 pub const KEY: &str = "made-up-key-7Qw2xP9zLk";
 pub const PLACEHOLDER: &str = "sandbox:resolve:env:TOKEN";
+pub const SECRET: &str = "--secret TOKEN@api.example.com";
 pub const HOME: &str = "/mnt/home";
 pub const PROJECT: &str = "/mnt/home/project";
 /// Where names lead, unless `dns` has something else for them.
@@ -183,6 +187,18 @@ impl Rig {
     pub fn policy(&self, toml: &str) {
         self.write("sandbox.toml", toml);
         self.sh("sandbox policy trust").ok();
+    }
+
+    /// Trusts a policy with one secret for `api.example.com`, from `$TOKEN`, and with these keys.
+    pub fn secret_policy(&self, keys: &str) {
+        let start =
+            "network.allow = ['*.example.com']\n[secrets.TOKEN]\nhosts = ['api.example.com']";
+        self.policy(&format!("{start}\nfrom.env = 'TOKEN'\n{keys}"));
+    }
+
+    /// Stores [`KEY`] as `STORED`.
+    pub fn store(&self, flags: &str) {
+        self.sh(&format!("echo $TOKEN | sandbox secret set STORED {flags}")).ok();
     }
 
     /// The latest run's events of one kind.

@@ -40,3 +40,20 @@ def ask(host: str, port: int, request: bytes) -> bytes:
         return b"<reset>"
     return rest(connection)
 "#;
+
+/// Types into an interactive shell.
+pub const TERMINAL: &str = r#"
+import os, pty, select, sys
+pid, terminal = pty.fork()
+if not pid:
+    os.execvpe("bash", ["bash", "--norc", "-ib"], os.environ | {"PS1": "outside> "})
+def send(keys: bytes, expected: bytes) -> bytes:
+    os.write(terminal, keys)
+    seen = b""
+    while expected not in seen:
+        if not select.select([terminal], [], [], 20)[0]:
+            sys.exit(f"after {keys!r} came {seen!r}, and no {expected!r}")
+        seen += os.read(terminal, 999)
+    return seen
+send(b"", b"outside> ")
+"#;

@@ -1,0 +1,154 @@
+//! Undoes content codings in small steps, so that a body of any size takes little memory.
+
+use std::io;
+
+use bytes::{Buf, Bytes, BytesMut};
+use compression_codecs::core::util::{PartialBuffer, WriteBuffer};
+use compression_codecs::zstd::params::DParameter;
+use compression_codecs::{
+    BrotliDecoder, DecodeV2, DeflateDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder,
+};
+
+const MOST_CODINGS: usize = 3;
+const STEP: usize = 32 << 10;
+/// 8 MB, the most that RFC 9659 lets a response ask for.
+const ZSTD_WINDOW_BITS: u32 = 23;
+
+/// The outermost coding is first.
+pub(crate) struct Decoder {
+    stages: Vec<Stage>,
+    scratch: Vec<u8>,
+}
+
+struct Stage {
+    coding: Coding,
+    /// `None` before a compressed stream and after it.
+    codec: Option<Box<dyn DecodeV2 + Send>>,
+    input: BytesMut,
+    /// Whether the codec may have more to give for the input that it has had.
+    draining: bool,
+    ended_once: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Coding {
+    Gzip,
+    Deflate,
+    Brotli,
+    Zstd,
+}
+
+impl Decoder {
+    /// `codings` are in the order of the header. `None` if there is nothing to undo.
+    pub fn new(codings: impl Iterator<Item = String>) -> Result<Option<Self>, String> {
+        let stage = |name: String| {
+            let coding = match &*name {
+                "gzip" | "x-gzip" => Coding::Gzip,
+                "deflate" => Coding::Deflate,
+                "br" => Coding::Brotli,
+                "zstd" => Coding::Zstd,
+                // The name is not repeated: in lower case, a value in it would not be recognised.
+                _ => {
+                    return Err(
+                        "a content encoding other than gzip, deflate, br and zstd".to_owned()
+                    );
+                }
+            };
+            Ok(Stage {
+                coding,
+                codec: None,
+                input: BytesMut::new(),
+                draining: false,
+                ended_once: false,
+            })
+        };
+        let mut stages =
+            codings.filter(|name| name != "identity").map(stage).collect::<Result<Vec<_>, _>>()?;
+        stages.reverse();
+        match stages.len() {
+            0 => Ok(None),
+            1..=MOST_CODINGS => Ok(Some(Self { stages, scratch: vec![0; STEP] })),
+            _ => Err(format!("more than {MOST_CODINGS} content encodings")),
+        }
+    }
+
+    /// Takes the next chunk, once [`Decoder::step`] has asked for it.
+    pub fn feed(&mut self, chunk: &[u8]) {
+        self.stages[0].input.extend_from_slice(chunk);
+    }
+
+    /// Does a bounded amount of work, and returns what came of it. `None` asks for the next chunk.
+    pub fn step(&mut self) -> io::Result<Option<Bytes>> {
+        for at in (0..self.stages.len()).rev() {
+            let Some(length) = self.stages[at].step(&mut self.scratch)? else { continue };
+            let output = &self.scratch[..length];
+            let Some(next) = self.stages.get_mut(at + 1) else {
+                return Ok(Some(Bytes::copy_from_slice(output)));
+            };
+            next.input.extend_from_slice(output);
+            return Ok(Some(Bytes::new()));
+        }
+        Ok(None)
+    }
+
+    /// Fails if the body has ended in the middle of a compressed stream.
+    pub fn finish(&self) -> io::Result<()> {
+        let is_open =
+            |stage: &Stage| stage.codec.is_some() || !stage.ended_once && !stage.input.is_empty();
+        match self.stages.iter().any(is_open) {
+            true => Err(io::Error::other("it ends too early")),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Stage {
+    /// How much it has written to `output`. `None` asks for input.
+    fn step(&mut self, output: &mut [u8]) -> io::Result<Option<usize>> {
+        if self.codec.is_none() {
+            self.codec = self.start();
+        }
+        let Some(codec) = self.codec.as_mut().filter(|_| self.draining || !self.input.is_empty())
+        else {
+            return Ok(None);
+        };
+        let mut input = PartialBuffer::new(&self.input[..]);
+        let mut output = WriteBuffer::new_initialized(output);
+        let ended = match codec.decode(&mut input, &mut output) {
+            // To flate2, having nothing to do is an error. A real one comes again with more input.
+            Err(_) if self.input.is_empty() => false,
+            other => other?,
+        };
+        let (read, written) = (input.written().len(), output.written_len());
+        self.input.advance(read);
+        self.draining = written > 0;
+        if ended {
+            (self.codec, self.ended_once) = (None, true);
+        }
+        Ok(Some(written))
+    }
+
+    /// The codec for the stream that starts in the input. gzip and zstd allow several in a row.
+    fn start(&mut self) -> Option<Box<dyn DecodeV2 + Send>> {
+        let &first = self.input.first()?;
+        Some(match (self.coding, self.ended_once) {
+            (Coding::Gzip, again) if !again || first == 0x1f => Box::new(GzipDecoder::new()),
+            (Coding::Zstd, _) => {
+                Box::new(ZstdDecoder::new_with_params(&[DParameter::window_log_max(
+                    ZSTD_WINDOW_BITS,
+                )]))
+            }
+            (Coding::Brotli, false) => Box::new(BrotliDecoder::new()),
+            // The name means zlib's format, but many servers leave out its header.
+            (Coding::Deflate, false) => match u16::from_be_bytes(*self.input.first_chunk()?) {
+                header if first & 0x0f == 8 && header % 31 == 0 => Box::new(ZlibDecoder::new()),
+                _ => Box::new(DeflateDecoder::new()),
+            },
+            // Clients pass over what follows the end, too.
+            _ => {
+                self.input.clear();
+                return None;
+            }
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! A request on its way out: decided on, and made the one that the origin will get.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{self, HeaderValue};
+use http::request::Parts;
+use http::{Method, Uri};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body, Frame};
+use netpolicy::{Grant, Refusal, Target};
+use secrets::{Call, Filter, Need, Purpose};
+
+use crate::body::{Fault, Payload, Producer, Room, Upload};
+use crate::failure::describe;
+use crate::journal::Permit;
+use crate::{Proxy, SHORT_BODY, draw, headers};
+
+/// S3 takes a body's hash from a header. No other service of AWS takes a body of this size.
+const LARGEST_HASHED: u32 = 32 << 20;
+
+/// A request's body, as far as it has been read.
+pub(crate) struct Content {
+    /// All of it, if it was needed before the head could go.
+    pub whole: Option<Bytes>,
+    upload: Upload,
+    room: Option<Room>,
+}
+
+struct Streamed {
+    upload: Upload,
+    permit: Arc<Permit>,
+    filter: Option<(Box<dyn Filter>, Call)>,
+    /// The frame after the last data, once that has come.
+    last: Option<Option<Frame<Bytes>>>,
+}
+
+pub(crate) fn call(proxy: &Proxy, target: Option<Target>, tls: bool, head: &Parts) -> Call {
+    let (methods, path) = (headers::methods(head), head.uri.path().to_owned());
+    Call::new(proxy.vault.clone(), Purpose { target, tls, methods, path })
+}
+
+/// The network policy's decision.
+pub(crate) fn decide(
+    proxy: &Proxy,
+    target: &Target,
+    head: &Parts,
+    call: &Call,
+) -> Result<Grant, Refusal> {
+    if head.method == Method::CONNECT {
+        return Err(Refusal::new("CONNECT would open a tunnel to a host that no rule has checked"));
+    }
+    if headers::has_other_token(&head.headers, "transfer-encoding", "chunked") {
+        return Err(Refusal::new("the only transfer coding understood is chunked"));
+    }
+    let Purpose { methods, path, .. } = &**call.purpose();
+    let decide = |method| proxy.policy.decide_request(target, netpolicy::Request { method, path });
+    let grant = decide(head.method.as_str())?;
+    methods[1..].iter().try_for_each(|method| decide(method).map(drop)).map(|()| grant)
+}
+
+/// Leaves the head as the origin will get it, but for its placeholders.
+pub(crate) fn tidy(head: &mut Parts, call: &Call) {
+    let (takes_trailers, is_websocket) =
+        (headers::has_token(&head.headers, "te", "trailers"), headers::asks_for_websocket(head));
+    let headers = &mut head.headers;
+    headers::strip_hop_by_hop(headers);
+    if takes_trailers {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+    if is_websocket {
+        headers::ask_for_websocket(headers);
+    }
+    // hyper tells the client to continue as soon as the body is wanted.
+    headers.remove(header::EXPECT);
+    if call.is_guarded() {
+        // A response that comes as it is needs no decoding, and keeps its length and its digests.
+        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        for name in ["accept-charset", "grpc-accept-encoding", "sec-websocket-extensions"] {
+            headers.remove(name);
+        }
+    }
+    head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+}
+
+impl Content {
+    /// Reads as much as the call needs.
+    pub async fn read(
+        proxy: &Proxy,
+        call: &Call,
+        head: &Parts,
+        upload: Upload,
+    ) -> Result<Self, Refusal> {
+        let is_short = upload.size_hint().exact().is_some_and(|length| length <= SHORT_BODY.into())
+            && !head.headers.contains_key(header::TRAILER);
+        match call.need(head) {
+            Need::Whole => {
+                Self::whole(
+                    proxy,
+                    upload,
+                    LARGEST_HASHED,
+                    "a signed body with no x-amz-content-sha256",
+                )
+                .await
+            }
+            Need::WholeIfShort if is_short => {
+                Self::whole(proxy, upload, SHORT_BODY, "this body").await
+            }
+            _ => Ok(Self { whole: None, upload, room: None }),
+        }
+    }
+
+    /// `what` names the body in a refusal.
+    pub async fn whole(
+        proxy: &Proxy,
+        mut upload: Upload,
+        most: u32,
+        what: &str,
+    ) -> Result<Self, Refusal> {
+        let too_long = || Refusal::new(format!("{what} may have at most {} MB", most >> 20));
+        let length = upload.size_hint().exact().map_or(Ok(most), u32::try_from);
+        let length = length.ok().filter(|&length| length <= most).ok_or_else(too_long)?;
+        let room = proxy.memory.clone().acquire_many_owned(length).await.ok();
+        match Limited::new(&mut upload, most as usize).collect().await {
+            Ok(body) => Ok(Self { whole: Some(body.to_bytes()), upload, room }),
+            Err(error) if error.is::<LengthLimitError>() => Err(too_long()),
+            Err(error) => {
+                Err(Refusal::new(format!("the body did not come whole: {}", describe(&*error))))
+            }
+        }
+    }
+
+    pub fn into_payload(self, head: &mut Parts, call: &Call, permit: Arc<Permit>) -> Payload {
+        let Self { whole, upload, room } = self;
+        match whole {
+            Some(bytes) => {
+                permit.outcome().bytes_sent = bytes.len() as u64;
+                Payload::whole(bytes, room)
+            }
+            None if upload.is_end_stream() => Payload::default(),
+            None => {
+                let filter = call.body_filter(head).map(|filter| (filter, call.clone()));
+                Payload::produced_by(Streamed { upload, permit, filter, last: None })
+            }
+        }
+    }
+}
+
+impl Producer for Streamed {
+    async fn next(&mut self) -> Result<Option<Frame<Bytes>>, Fault> {
+        loop {
+            if let Some((filter, call)) = &mut self.filter
+                && let Some(data) = draw::filtered(&mut **filter, call, &self.permit).await?
+            {
+                return Ok(Some(Frame::data(data)));
+            } else if let Some(last) = &mut self.last {
+                return Ok(last.take());
+            }
+            let frame = self.upload.frame().await.transpose();
+            let data = match frame
+                .inspect_err(|error| self.permit.fail(describe(error)))?
+                .map(Frame::into_data)
+            {
+                Some(Ok(data)) => Some(data),
+                last => {
+                    self.last = Some(last.and_then(Result::err));
+                    None
+                }
+            };
+            self.permit.outcome().bytes_sent += data.as_ref().map_or(0, |data| data.len() as u64);
+            match (&mut self.filter, data) {
+                (Some((filter, _)), data) => filter.feed(data),
+                (None, Some(data)) if !data.is_empty() => return Ok(Some(Frame::data(data))),
+                _ => {}
+            }
+        }
+    }
+}

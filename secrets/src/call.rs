@@ -1,0 +1,279 @@
+//! One request's claim on the vault: which secrets it wants, and whether it gets them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use netpolicy::{Refusal, Request, RequestPattern, Target};
+
+use crate::scrub::Derived;
+use crate::sigv4::Signer;
+use crate::store::{self, Attempt, Entry};
+use crate::vault::Secret;
+use crate::{Ledger, Name, Place, Scrubber, Value, Vault, lock};
+
+/// The most that the store keeps of a request's path.
+const LONGEST_PATH: usize = 300;
+
+/// Until [`Call::draw`] has given it a value, it swaps that secret's placeholder for a mark.
+#[derive(Clone)]
+pub struct Call {
+    pub(crate) vault: Arc<Vault>,
+    pub(crate) purpose: Arc<Purpose>,
+    /// The places of the secrets that are yet to be drawn.
+    pub(crate) wanted: BTreeMap<usize, Vec<Place>>,
+    pub(crate) drawn: BTreeMap<usize, Arc<Value>>,
+    /// The secrets whose placeholder travels unchanged.
+    pub(crate) left: BTreeSet<usize>,
+    pub(crate) derived: Vec<Derived>,
+    pub(crate) signer: Option<Signer>,
+    /// Every secret that has been drawn, in this message or an earlier one.
+    used: BTreeSet<usize>,
+}
+
+pub struct Purpose {
+    /// `None` in a rehearsal that names no host. It then counts as every secret's.
+    pub target: Option<Target>,
+    pub tls: bool,
+    /// Each method that a server could take the request to have, its own first.
+    pub methods: Vec<String>,
+    pub path: String,
+}
+
+impl Purpose {
+    pub(crate) fn is_among(&self, approved: &[RequestPattern]) -> bool {
+        self.target.is_none()
+            || self.methods.iter().all(|method| {
+                let request = Request { method, path: &self.path };
+                approved.iter().any(|pattern| pattern.surely_matches(request))
+            })
+    }
+}
+
+impl Call {
+    pub fn new(vault: Arc<Vault>, purpose: Purpose) -> Self {
+        let (wanted, drawn, left, derived, signer, used) = Default::default();
+        Self { vault, purpose: Arc::new(purpose), wanted, drawn, left, derived, signer, used }
+    }
+
+    pub fn purpose(&self) -> &Arc<Purpose> {
+        &self.purpose
+    }
+
+    pub fn may_block(&self) -> bool {
+        self.vault.may_block()
+    }
+
+    /// Whether its host is some secret's.
+    pub fn is_guarded(&self) -> bool {
+        self.own_secrets().next().is_some()
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.purpose.target.is_some() && self.own_secrets().any(|(_, own)| own.spec.exclusive)
+    }
+
+    /// Whether it is signed for AWS with a placeholder.
+    pub fn is_signed(&self) -> bool {
+        self.signer.is_some()
+    }
+
+    pub fn wants(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
+    /// The secrets that it has used or asks for.
+    pub fn swapped(&self) -> Vec<String> {
+        self.names(&self.used.iter().chain(self.wanted.keys()).copied().collect())
+    }
+
+    pub fn unswapped(&self) -> Vec<String> {
+        self.names(&self.left)
+    }
+
+    /// For the response, if the host is some secret's.
+    pub fn scrubber(&self) -> Option<Scrubber> {
+        let secrets: Vec<_> = self.own_secrets().map(|(index, _)| index).collect();
+        (!secrets.is_empty())
+            .then(|| Scrubber::new(self.vault.clone(), secrets, self.derived.clone()))
+    }
+
+    /// Says whether [`Call::draw`] would succeed, and spends nothing.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let now = Timestamp::now();
+        for (&index, places) in &self.wanted {
+            let secret = &self.vault.secrets[index];
+            self.approve(secret)?;
+            lock(&self.vault.allowances)[index].check(now).map_err(refusal(secret))?;
+            if let Some(ledger) = self.vault.ledger.as_ref().filter(|_| secret.is_stored()) {
+                self.entry(&lock(ledger), secret, places)?.check(now).map_err(refusal(secret))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Spends one use of each secret that is wanted, or of none, and takes their values.
+    pub fn draw(&mut self) -> Result<(), Refusal> {
+        // A request that is refused anyway must not start a command.
+        self.check()?;
+        let vault = &self.vault;
+        let mut values = BTreeMap::new();
+        for &index in self.wanted.keys() {
+            let secret = &vault.secrets[index];
+            values.insert(index, vault.fresh_value(secret).map_err(refusal(secret))?);
+        }
+        let (mut allowances, now) = (lock(&vault.allowances), Timestamp::now());
+        for &index in self.wanted.keys() {
+            allowances[index].check(now).map_err(refusal(&vault.secrets[index]))?;
+        }
+        if let Some(ledger) = vault.ledger.as_ref().filter(|_| self.stored().next().is_some()) {
+            values.extend(self.draw_stored(&lock(ledger))?);
+        }
+        self.wanted.keys().for_each(|&index| allowances[index].spend(now));
+        drop(allowances);
+        self.used.extend(std::mem::take(&mut self.wanted).into_keys());
+        self.drawn.extend(values);
+        Ok(())
+    }
+
+    /// Lists a refusal with each stored secret that was wanted. It stands whether or not that works.
+    pub fn record(&self, refusal: &Refusal) {
+        if let Some(ledger) = self.vault.ledger.as_ref().filter(|_| self.stored().next().is_some())
+        {
+            let ledger = lock(ledger);
+            let attempt = self.attempt(&ledger, Some(refusal));
+            let record =
+                |(_, secret): (_, &Secret)| ledger.store.record(&secret.spec.name, &attempt);
+            let _ = ledger.store.change(false, || self.stored().try_for_each(record));
+        }
+    }
+
+    /// Whether a connection that has used secrets may stay open: none is revoked or has expired.
+    pub fn check_standing(&self) -> Result<(), Refusal> {
+        let now = Timestamp::now();
+        for &index in &self.used {
+            let secret = &self.vault.secrets[index];
+            lock(&self.vault.allowances)[index].check_expiry(now).map_err(refusal(secret))?;
+            if let Some(ledger) = self.vault.ledger.as_ref().filter(|_| secret.is_stored()) {
+                self.entry(&lock(ledger), secret, &[])?
+                    .check_standing(now)
+                    .map_err(refusal(secret))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn own_secrets(&self) -> impl Iterator<Item = (usize, &Secret)> {
+        self.vault.secrets.iter().enumerate().filter(|(index, _)| self.is_own(*index))
+    }
+
+    pub(crate) fn may_swap(&self, index: usize, place: &Place) -> bool {
+        self.is_own(index) && self.vault.secrets[index].spec.may_stand_in(place)
+    }
+
+    pub(crate) fn swaps_in(&self, place: &Place) -> bool {
+        (0..self.vault.secrets.len()).any(|index| self.may_swap(index, place))
+    }
+
+    pub(crate) fn want(&mut self, index: usize, place: &Place) {
+        if !self.drawn.contains_key(&index) {
+            let places = self.wanted.entry(index).or_default();
+            places.extend((!places.contains(place)).then(|| place.clone()));
+        }
+    }
+
+    pub(crate) fn name(&self, index: usize) -> &Name {
+        &self.vault.secrets[index].spec.name
+    }
+
+    fn is_own(&self, index: usize) -> bool {
+        self.purpose
+            .target
+            .as_ref()
+            .is_none_or(|target| self.vault.secrets[index].spec.is_for(target))
+    }
+
+    fn names(&self, indices: &BTreeSet<usize>) -> Vec<String> {
+        indices.iter().map(|&index| self.name(index).to_string()).collect()
+    }
+
+    fn stored(&self) -> impl Iterator<Item = (usize, &Secret)> {
+        let wanted = self.wanted.keys().map(|&index| (index, &self.vault.secrets[index]));
+        wanted.filter(|(_, secret)| secret.is_stored())
+    }
+
+    /// The policy's part of the decision.
+    fn approve(&self, Secret { spec, .. }: &Secret) -> Result<(), Refusal> {
+        let (name, Some(target)) = (&spec.name, &self.purpose.target) else { return Ok(()) };
+        if !self.purpose.tls && !spec.plaintext.iter().any(|pattern| pattern.matches(target)) {
+            let remedy = format!(
+                "use https, or permit it with plaintext = true or --secret {name}@http://{target}"
+            );
+            return Err(Refusal::new(format!("{name} is not sent over plain HTTP: {remedy}")));
+        }
+        match &spec.requests {
+            Some(approved) if !self.purpose.is_among(approved) => Err(Refusal::new(format!(
+                "this request is not among the requests approved for {name}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The entry as it is now, if it is for this call.
+    fn entry(&self, ledger: &Ledger, secret: &Secret, places: &[Place]) -> Result<Entry, Refusal> {
+        ledger.store.check_identity()?;
+        let entry = ledger.store.entry(&secret.spec.name)?;
+        let entry =
+            entry.ok_or_else(|| refusal(secret)("has been removed from the store".into()))?;
+        entry
+            .check_scope(ledger.project.as_deref(), &self.purpose, places)
+            .map_err(refusal(secret))?;
+        Ok(entry)
+    }
+
+    /// The count is committed before any value is sent, so a crash can lose a use but not add one.
+    fn draw_stored(&self, ledger: &Ledger) -> Result<Vec<(usize, Arc<Value>)>, Refusal> {
+        let store = &ledger.store;
+        let is_counted = |(_, secret): (_, &Secret)| {
+            store
+                .entry(&secret.spec.name)
+                .ok()
+                .flatten()
+                .is_none_or(|own| own.limits.max_uses.is_some())
+        };
+        store.change(self.stored().any(is_counted), || {
+            let attempt = self.attempt(ledger, None);
+            let draw = |(index, secret): (usize, &Secret)| {
+                let name = &secret.spec.name;
+                let mut entry = self.entry(ledger, secret, &self.wanted[&index])?;
+                entry.check(attempt.time).map_err(refusal(secret))?;
+                entry.limits.spend(attempt.time);
+                store.edit(name, &entry).and_then(|()| store.record(name, &attempt))?;
+                let value = self.vault.learn(secret, store.value(name)?);
+                Ok((index, value.map_err(|cause| Refusal::new(format!("{name}: {cause}")))?))
+            };
+            self.stored().map(draw).collect()
+        })
+    }
+
+    fn attempt(&self, ledger: &Ledger, refusal: Option<&Refusal>) -> Attempt {
+        let Purpose { target, methods, path, .. } = &*self.purpose;
+        let target = target.as_ref().map(Target::to_string).unwrap_or_default();
+        let mut texts = [methods.first().cloned().unwrap_or_default(), path.clone()];
+        let mut reason = refusal.map(|refusal| refusal.reason.clone());
+        texts.iter_mut().chain(&mut reason).for_each(|text| self.vault.redact(text));
+        let [method, path] = texts;
+        let request = format!("{method:.20} {target}{path:.LONGEST_PATH$}");
+        Attempt { time: Timestamp::now(), run: ledger.run.clone(), request, reason }
+    }
+}
+
+fn refusal(secret: &Secret) -> impl Fn(String) -> Refusal {
+    |words| Refusal::new(format!("{} {words}", secret.spec.name))
+}
+
+impl From<store::Error> for Refusal {
+    fn from(error: store::Error) -> Self {
+        Self::new(format!("the secret store cannot be used: {error}").replace('\n', "; "))
+    }
+}

@@ -1,0 +1,156 @@
+//! Finds credentials in a request's head that are not ours.
+//!
+//! Holding our placeholder is not enough: in `Bearer theirs, ours` a server may take the first.
+
+use http::header::{AUTHORIZATION, COOKIE, SEC_WEBSOCKET_PROTOCOL};
+use http::request::Parts;
+use http::{HeaderName, HeaderValue};
+use netpolicy::Refusal;
+use percent_encoding::percent_decode_str;
+
+use crate::stream::Settled;
+use crate::swap::basic;
+use crate::{Call, Place};
+
+/// A header or a parameter carries a credential if its name, without punctuation, ends in one of
+/// these and in none of the next.
+const CREDENTIALS: [&str; 18] = [
+    "assertion",
+    "auth",
+    "authentication",
+    "authorization",
+    "bearer",
+    "credential",
+    "credentials",
+    "jwt",
+    "key",
+    "keyid",
+    "passwd",
+    "password",
+    "pwd",
+    "secret",
+    "sessionid",
+    "sig",
+    "signature",
+    "token",
+];
+const HARMLESS: [&str; 17] = [
+    "cachekey",
+    "clienttoken",
+    "continuationtoken",
+    "csrftoken",
+    "encryptionawskmskeyid",
+    "encryptioncustomerkey",
+    "idempotencykey",
+    "idempotencytoken",
+    "nexttoken",
+    "pagetoken",
+    "paginationtoken",
+    "partitionkey",
+    "proxyauthorization",
+    "sortkey",
+    "synctoken",
+    "websocketkey",
+    "xsrftoken",
+];
+/// What a request that we sign names its signer with. Another's would fail the signature.
+const SIGNED: [&str; 4] = ["authorization", "xamzcredential", "xamzsecuritytoken", "xamzsignature"];
+/// The other half of Basic credentials may be a user's name, but nothing as long as a key.
+const LONGEST_USER: usize = 19;
+
+pub(crate) fn check(call: &Call, head: &Parts) -> Result<(), Refusal> {
+    let exclusive = || call.own_secrets().filter(|(_, secret)| secret.spec.exclusive);
+    let Some((index, _)) = exclusive().next() else { return Ok(()) };
+    let refuse = |index, what: &str| {
+        Err(Refusal::new(format!("{} is exclusive, and {what}", call.name(index))))
+    };
+    for (name, value) in &head.headers {
+        if !is_header_ours(call, name, value) {
+            return refuse(
+                index,
+                &format!("the header {:.60} carries another credential", name.as_str()),
+            );
+        }
+    }
+    for parameter in head.uri.query().unwrap_or_default().split(['&', ';']) {
+        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+        let name = percent_decode_str(name).decode_utf8_lossy();
+        if is_credential(call, &name) && !is_ours(call, value.as_bytes(), &Place::Query) {
+            return refuse(index, &format!("the parameter {name:.60} carries another credential"));
+        }
+    }
+    // A key in a path has no name to know it by, so ours must be there.
+    let path = Settled::whole(&call.vault.placeholders, head.uri.path().as_bytes());
+    let has_ours = path.found.iter().any(|found| call.may_swap(found.tag, &Place::Path));
+    match exclusive().find(|(_, secret)| secret.spec.places() == [Place::Path]) {
+        Some((index, _)) if !has_ours => refuse(index, "the path does not hold its placeholder"),
+        _ => Ok(()),
+    }
+}
+
+fn is_header_ours(call: &Call, name: &HeaderName, value: &HeaderValue) -> bool {
+    let place = Place::Header(name.clone());
+    let ours = |text: &[u8]| is_ours(call, text.trim_ascii(), &place);
+    let items = |separator| value.as_bytes().split(move |&byte| byte == separator);
+    if name == COOKIE {
+        return items(b';')
+            .all(|cookie| ours(split_once(cookie, b'=').map_or(cookie, |pair| pair.1)));
+    } else if name == SEC_WEBSOCKET_PROTOCOL {
+        // Browsers can set no other header, so some APIs take api-key.KEY as a protocol's name.
+        return items(b',').all(|item| {
+            let dots = (0..item.len()).filter(|&at| item[at] == b'.');
+            let mut keys =
+                dots.filter(|&at| is_credential(call, &String::from_utf8_lossy(&item[..at])));
+            keys.next().is_none_or(|at| ours(&item[at + 1..]))
+        });
+    } else if let Some((_, both)) = (name == AUTHORIZATION).then(|| basic(value)).flatten() {
+        let is_user = |text: &[u8]| text.len() <= LONGEST_USER || text.contains(&b'@');
+        let is_key = |text: &[u8]| !text.is_empty() && ours(text);
+        let mut halves =
+            (0..both.len()).filter(|&at| both[at] == b':').map(|at| (&both[..at], &both[at + 1..]));
+        return is_key(&both)
+            || halves.any(|(user, password)| {
+                is_key(user) && (is_user(password) || is_key(password))
+                    || is_user(user) && is_key(password)
+            });
+    }
+    let is_named = call.own_secrets().any(|(_, secret)| secret.spec.places().contains(&place));
+    let is_signed = call.signer.is_some() && name == AUTHORIZATION;
+    // As in `Bearer KEY` and `Token token="KEY"`.
+    let is_word = |text: &[u8]| {
+        text.len() <= LONGEST_USER
+            && text.iter().all(|&byte| byte.is_ascii_alphabetic() || byte == b'-')
+    };
+    let after_word = |text, separator| {
+        split_once(text, separator).filter(|(word, _)| is_word(word)).map_or(text, |pair| pair.1)
+    };
+    let key = after_word(value.as_bytes(), b' ');
+    let unquoted =
+        |text| <[u8]>::strip_prefix(text, b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+    let parameter = after_word(key, b'=');
+    is_signed
+        || !is_named && !is_credential(call, name.as_str())
+        || ours(key)
+        || !parameter.is_empty() && ours(unquoted(parameter).unwrap_or(parameter))
+}
+
+fn is_credential(call: &Call, name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(|own: char| !own.is_ascii_alphanumeric(), "");
+    let ends_in = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+    ends_in(&CREDENTIALS)
+        && !ends_in(&HARMLESS)
+        && !(call.signer.is_some() && SIGNED.contains(&&*name))
+}
+
+/// Whether the text is empty, or one placeholder of this host's and no more.
+fn is_ours(call: &Call, text: &[u8], place: &Place) -> bool {
+    let found = call.vault.placeholders.find(text, 0..1);
+    text.is_empty()
+        || found
+            .is_some_and(|found| found.range.end == text.len() && call.may_swap(found.tag, place))
+}
+
+fn split_once(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
+    let at = text.iter().position(|&byte| byte == separator)?;
+    Some((&text[..at], &text[at + 1..]))
+}

@@ -1,0 +1,255 @@
+//! Finds texts in bytes, however each of their characters is escaped.
+//!
+//! Encoders disagree on which characters to escape, so a list of spellings would have no end. Each
+//! character is matched on its own instead: as itself, or as `%2F`, `\u002f`, `\/` or `&#47;`.
+
+use std::ops::Range;
+
+use zeroize::Zeroizing;
+
+/// The bytes that start an escape.
+const ESCAPES: [u8; 3] = *b"%\\&";
+/// The most bytes that an escape spends on one.
+const WIDEST: usize = 6;
+/// The most bytes that are read of a numeric entity before it is given up.
+const LONGEST_ENTITY: usize = 10;
+
+pub(crate) struct Finder {
+    needles: Vec<Needle>,
+    /// One bit for each pair of bytes that a match can start with.
+    starts: Box<[u64; 1024]>,
+    longest: usize,
+    breaks: Breaks,
+}
+
+pub(crate) struct Needle {
+    text: Zeroizing<String>,
+    form: Form,
+    tag: usize,
+    /// One bit for each of the `ESCAPES` that the text holds.
+    escapes: u8,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    Text,
+    /// In the standard alphabet. The one for URLs matches too.
+    Base64,
+    /// In lower case. Upper case matches too.
+    Hex,
+}
+
+pub(crate) struct Found {
+    pub range: Range<usize>,
+    pub tag: usize,
+}
+
+/// The most that a match can hold of line breaks.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Breaks {
+    None,
+    Lines,
+    BlankLines,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Miss {
+    Different,
+    /// The text ended first.
+    Short,
+}
+
+impl Needle {
+    /// `text` has at least two bytes.
+    pub fn new(text: Zeroizing<String>, form: Form, tag: usize) -> Self {
+        let held = (0..ESCAPES.len()).filter(|&at| text.as_bytes().contains(&ESCAPES[at]));
+        Self { escapes: held.map(|at| 1 << at).sum(), text, form, tag }
+    }
+
+    /// What the start of `text` is under each reading: a match of some length, or a miss after
+    /// some characters.
+    ///
+    /// Where the needle has a `%`, the text `%25` is either that or the start of `%`, `2`, `5`. An
+    /// encoder escapes its own escape byte always or never, so one reading for each choice is enough.
+    fn readings(&self, text: &[u8]) -> impl Iterator<Item = Result<usize, (Miss, usize)>> {
+        (0..=self.escapes).filter(|choice| choice & !self.escapes == 0).map(move |choice| {
+            self.text.chars().enumerate().try_fold(0, |at, (count, wanted)| {
+                let rest = &text[at..];
+                let escape = ESCAPES.iter().position(|&byte| char::from(byte) == wanted);
+                let length = match (escape, self.twin(wanted)) {
+                    (Some(bit), _) if choice & (1 << bit) != 0 => escaped(rest, wanted),
+                    (_, None) => spelled(rest, wanted),
+                    (_, Some(twin)) => spelled(rest, wanted)
+                        .or_else(|miss| spelled(rest, twin).map_err(|other| miss.max(other))),
+                };
+                length.map(|length| at + length).map_err(|miss| (miss, count))
+            })
+        })
+    }
+
+    fn twin(&self, character: char) -> Option<char> {
+        match (self.form, character) {
+            (Form::Base64, '+') => Some('-'),
+            (Form::Base64, '/') => Some('_'),
+            (Form::Hex, 'a'..='f') => Some(character.to_ascii_uppercase()),
+            _ => None,
+        }
+    }
+
+    fn starts(&self, mut add: impl FnMut(u8, u8)) {
+        let either = |at: usize| {
+            let byte = self.text.as_bytes()[at];
+            [byte, self.twin(byte.into()).map_or(byte, |twin| twin as u8)]
+        };
+        for first in either(0) {
+            either(1).into_iter().chain(ESCAPES).chain(*b"+").for_each(|second| add(first, second));
+            let digit = b"0123456789abcdef"[usize::from(first >> 4)];
+            let escapes = [[b'%', digit], [b'%', digit.to_ascii_uppercase()], *b"\\u", *b"&#"];
+            escapes.into_iter().for_each(|[first, second]| add(first, second));
+            if !first.is_ascii_alphanumeric() {
+                (0..=u8::MAX).for_each(|second| b"\\&+".iter().for_each(|&own| add(own, second)));
+            }
+        }
+    }
+}
+
+impl Finder {
+    pub fn new(needles: Vec<Needle>) -> Self {
+        let mut starts = Box::new([0; 1024]);
+        for needle in &needles {
+            needle.starts(|first, second| {
+                let (word, bit) = position(first, second);
+                starts[word] |= bit;
+            });
+        }
+        let longest = needles.iter().map(|needle| WIDEST * needle.text.len() + LONGEST_ENTITY);
+        let breaks = needles.iter().map(|needle| match &needle.text {
+            text if text.contains("\n\n") => Breaks::BlankLines,
+            text if text.contains(char::is_control) => Breaks::Lines,
+            _ => Breaks::None,
+        });
+        let (longest, breaks) = (longest.max().unwrap_or(0), breaks.max().unwrap_or(Breaks::None));
+        Self { needles, starts, longest, breaks }
+    }
+
+    /// The first match that starts within `starts`, and the longest of those that start there.
+    pub fn find(&self, text: &[u8], mut starts: Range<usize>) -> Option<Found> {
+        loop {
+            let searched = text.get(starts.start..text.len().min(starts.end + 1))?;
+            let start = starts.start
+                + searched.array_windows().position(|&[first, second]| {
+                    let (word, bit) = position(first, second);
+                    self.starts[word] & bit != 0
+                })?;
+            let matches = self.needles.iter().filter_map(|needle| {
+                Some((needle.readings(&text[start..]).flatten().max()?, needle.tag))
+            });
+            // Of equally long matches this takes the first needle's.
+            if let Some((length, tag)) = matches.rev().max_by_key(|(length, _)| *length) {
+                return Some(Found { range: start..start + length, tag });
+            }
+            starts.start = start + 1;
+        }
+    }
+
+    /// The first place from which the rest of `text` is the start of a match, and how many
+    /// characters of the needle it has.
+    pub fn unfinished(&self, text: &[u8], from: usize) -> Option<(usize, usize)> {
+        (self.start_of_tail(text, from)..text.len()).find_map(|at| {
+            let readings = self.needles.iter().flat_map(|needle| needle.readings(&text[at..]));
+            let misses = readings.filter_map(Result::err);
+            let counts = misses.filter(|(miss, _)| *miss == Miss::Short).map(|(_, count)| count);
+            Some((at, counts.max()?))
+        })
+    }
+
+    /// The first place from which the rest of `text` could be the start of a match, for all that
+    /// the needles' lengths tell. No match reaches past the end of a server-sent event.
+    pub fn start_of_tail(&self, text: &[u8], from: usize) -> usize {
+        let earliest = text.len().saturating_sub(self.longest).max(from);
+        let is_boundary = |&end: &usize| match self.breaks {
+            Breaks::None => text[end - 1].is_ascii_control(),
+            Breaks::Lines => text[..end].ends_with(b"\n\n") || text[..end].ends_with(b"\n\r\n"),
+            Breaks::BlankLines => false,
+        };
+        (earliest + 1..=text.len()).rfind(is_boundary).unwrap_or(earliest)
+    }
+}
+
+fn position(first: u8, second: u8) -> (usize, u64) {
+    (usize::from(first) << 2 | usize::from(second >> 6), 1 << (second & 63))
+}
+
+/// The length of `wanted` at the start of `text`, as itself or escaped.
+fn spelled(text: &[u8], wanted: char) -> Result<usize, Miss> {
+    match text.first() {
+        Some(&byte) if byte.is_ascii() && char::from(byte) == wanted => Ok(1),
+        Some(byte) if byte.is_ascii() => escaped(text, wanted),
+        _ => literal(text, 0, wanted.encode_utf8(&mut [0; 4]).as_bytes()),
+    }
+}
+
+fn escaped(text: &[u8], wanted: char) -> Result<usize, Miss> {
+    match text {
+        [] | [b'\\' | b'&'] => Err(Miss::Short),
+        [b'+', ..] if wanted == ' ' => Ok(1),
+        [b'%', ..] => (wanted.encode_utf8(&mut [0; 4]).bytes())
+            .try_fold(0, |at, byte| digits(text, literal(text, at, b"%")?, byte.into(), 2)),
+        [b'\\', b'u', ..] => (wanted.encode_utf16(&mut [0; 2]).iter())
+            .try_fold(0, |at, &unit| digits(text, literal(text, at, b"\\u")?, unit, 4)),
+        [b'\\', ..] => match wanted {
+            '\n' => literal(text, 1, b"n"),
+            '\t' => literal(text, 1, b"t"),
+            _ if wanted.is_ascii_punctuation() => literal(text, 1, &[wanted as u8]),
+            _ => Err(Miss::Different),
+        },
+        [b'&', b'#', ..] => numeric_entity(text, wanted),
+        [b'&', ..] => literal(text, 0, entity(wanted).ok_or(Miss::Different)?.as_bytes()),
+        _ => Err(Miss::Different),
+    }
+}
+
+/// The name that XML has for a character.
+pub(crate) fn entity(character: char) -> Option<&'static str> {
+    match character {
+        '&' => Some("&amp;"),
+        '<' => Some("&lt;"),
+        '>' => Some("&gt;"),
+        '"' => Some("&quot;"),
+        '\'' => Some("&apos;"),
+        _ => None,
+    }
+}
+
+fn numeric_entity(text: &[u8], wanted: char) -> Result<usize, Miss> {
+    let (radix, start) = if matches!(text.get(2), Some(b'x' | b'X')) { (16, 3) } else { (10, 2) };
+    let mut number = 0;
+    for at in start..LONGEST_ENTITY.min(WIDEST * wanted.len_utf8()) {
+        match *text.get(at).ok_or(Miss::Short)? {
+            b';' if number == u32::from(wanted) => return Ok(at + 1),
+            byte => {
+                number =
+                    number * radix + char::from(byte).to_digit(radix).ok_or(Miss::Different)?;
+            }
+        }
+    }
+    Err(Miss::Different)
+}
+
+/// Where `expected` ends, if it stands in `text` at `at`.
+fn literal(text: &[u8], at: usize, expected: &[u8]) -> Result<usize, Miss> {
+    match &text[at..] {
+        rest if rest.starts_with(expected) => Ok(at + expected.len()),
+        rest if expected.starts_with(rest) => Err(Miss::Short),
+        _ => Err(Miss::Different),
+    }
+}
+
+/// The same for a number of `count` hexadecimal digits.
+fn digits(text: &[u8], at: usize, number: u16, count: usize) -> Result<usize, Miss> {
+    (0..count).rev().try_fold(at, |at, place| {
+        let digit = char::from(*text.get(at).ok_or(Miss::Short)?).to_digit(16);
+        let agrees = digit == Some(u32::from(number >> (4 * place) & 15));
+        agrees.then_some(at + 1).ok_or(Miss::Different)
+    })
+}

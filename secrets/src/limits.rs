@@ -1,0 +1,205 @@
+//! For how long, how often and how fast a secret may be used.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// The time of each use in the window is kept, so that a rate is exact.
+const MOST_PER_WINDOW: u32 = 10_000;
+const WINDOWS: [(&[&str], u32); 4] = [
+    (&["s", "sec", "second"], 1),
+    (&["min", "m", "minute"], 60),
+    (&["h", "hour"], 3600),
+    (&["day", "d"], 86_400),
+];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    pub expires: Option<Expiry>,
+    pub max_uses: Option<u64>,
+    pub rate: Option<Rate>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Expiry {
+    After(Interval),
+    At(Timestamp),
+}
+
+/// A length of time that is more than none.
+#[derive(Clone, Copy, Debug)]
+pub struct Interval(pub Duration);
+
+/// At most `count` uses in any `seconds`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Rate {
+    count: u32,
+    seconds: u32,
+}
+
+/// Limits that have begun to count.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Allowance {
+    pub expires: Option<Timestamp>,
+    pub max_uses: Option<u64>,
+    /// Since `max_uses` was set.
+    pub uses: u64,
+    pub rate: Option<Rate>,
+    /// The uses within the rate's window, in milliseconds since 1970.
+    recent: VecDeque<i64>,
+}
+
+impl Allowance {
+    pub fn new(limits: Limits, now: Timestamp) -> Self {
+        let Limits { expires, max_uses, rate } = limits;
+        Self { expires: expires.map(|expiry| expiry.from(now)), max_uses, rate, ..Self::default() }
+    }
+
+    /// Says why there can be no use now, in words that follow the secret's name.
+    pub fn check(&self, now: Timestamp) -> Result<(), String> {
+        self.check_expiry(now)?;
+        match (self.max_uses, self.rate) {
+            (Some(most), _) if self.uses >= most => Err(format!("is spent (max_uses is {most})")),
+            (_, Some(rate)) if self.within_window(now).count() >= rate.count as usize => {
+                Err(format!("is over its rate of {rate}: try again later"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_expiry(&self, now: Timestamp) -> Result<(), String> {
+        match self.expires {
+            Some(end) if now >= end => Err(format!("expired at {end:.0}")),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn spend(&mut self, now: Timestamp) {
+        self.uses += 1;
+        self.recent = self.within_window(now).collect();
+        self.recent.extend(self.rate.map(|_| now.as_millisecond()));
+    }
+
+    fn within_window(&self, now: Timestamp) -> impl Iterator<Item = i64> {
+        let window = self.rate.map_or(0, |rate| i64::from(rate.seconds) * 1000);
+        self.recent.iter().copied().filter(move |time| now.as_millisecond() - time < window)
+    }
+}
+
+impl Expiry {
+    pub fn from(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::After(Interval(duration)) => now.checked_add(duration).unwrap_or(Timestamp::MAX),
+            Self::At(time) => time,
+        }
+    }
+}
+
+impl FromStr for Expiry {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let local = || TimeZone::system().to_timestamp(text.parse()?);
+        let time = || text.parse().or_else(|_| local());
+        text.parse().map(Self::After).or_else(|_| time().map(Self::At)).or(Err(
+            "expected a length of time such as 30m, 8h or 7d, or a date such as 2030-01-31",
+        ))
+    }
+}
+
+impl FromStr for Interval {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let span = text.parse::<Span>();
+        let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+        let duration = duration.ok().filter(|duration| duration.is_positive());
+        duration
+            .map(|duration| Self(duration.unsigned_abs()))
+            .ok_or("expected a length of time such as 45s, 30m, 8h or 7d")
+    }
+}
+
+impl FromStr for Rate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let rate = text.split_once('/').and_then(|(count, unit)| {
+            let (_, seconds) = WINDOWS.iter().find(|(names, _)| names.contains(&unit.trim()))?;
+            Some(Self { count: count.trim().parse().ok()?, seconds: *seconds })
+        });
+        rate.filter(|rate| (1..=MOST_PER_WINDOW).contains(&rate.count))
+            .ok_or("expected a count from 1 to 10000 for each s, min, h or day, such as 30/min")
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match WINDOWS.iter().find(|(_, seconds)| *seconds == self.seconds) {
+            Some((names, _)) => write!(f, "{}/{}", self.count, names[0]),
+            None => write!(f, "{}/{}s", self.count, self.seconds),
+        }
+    }
+}
+
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#}", jiff::SignedDuration::try_from(self.0).or(Err(fmt::Error))?)
+    }
+}
+
+impl fmt::Display for Expiry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::After(interval) => write!(f, "{interval} after the start"),
+            Self::At(time) => write!(f, "{time:.0}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Which of these attempts, given in milliseconds, are let through.
+    fn granted(limits: Limits, times: &[i64]) -> Vec<i64> {
+        let mut allowance = Allowance::new(limits, Timestamp::UNIX_EPOCH);
+        let mut attempt = |time| {
+            let now = Timestamp::from_millisecond(time).unwrap();
+            allowance.check(now).map(|()| allowance.spend(now)).is_ok()
+        };
+        times.iter().copied().filter(|&time| attempt(time)).collect()
+    }
+
+    #[test]
+    fn a_rate_holds_in_every_window_and_a_refusal_does_not_count() {
+        let limits = Limits { rate: "2/s".parse().ok(), ..Limits::default() };
+        assert_eq!(granted(limits, &[0, 900, 999, 1000, 1899, 1900]), [0, 900, 1000, 1900]);
+    }
+
+    #[test]
+    fn uses_and_time_run_out() {
+        assert_eq!(granted(Limits { max_uses: Some(2), ..Limits::default() }, &[0, 1, 2]), [0, 1]);
+        for text in ["1m", "60s", "1970-01-01T00:01:00Z"] {
+            let limits = Limits { expires: text.parse().ok(), ..Limits::default() };
+            assert_eq!(granted(limits, &[59_999, 60_000]), [59_999], "{text}");
+        }
+    }
+
+    #[test]
+    fn a_limit_that_means_nothing_is_refused() {
+        assert!(
+            ["", "8", "0s", "-1h", "3mo", "soon"]
+                .iter()
+                .all(|text| text.parse::<Expiry>().is_err())
+        );
+        assert!(
+            ["30", "0/s", "1/week", "10001/h"].iter().all(|text| text.parse::<Rate>().is_err())
+        );
+    }
+}

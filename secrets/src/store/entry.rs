@@ -1,0 +1,131 @@
+//! All that is stored of a secret besides its value. This is the JSON in the `entry` column.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use netpolicy::{Pattern, RequestPattern};
+use serde::{Deserialize, Serialize};
+
+use crate::{Allowance, Place, Purpose, Spec};
+
+/// An empty list leaves the matter to the policy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    #[serde(with = "texts")]
+    pub hosts: Vec<Pattern>,
+    #[serde(with = "texts")]
+    pub requests: Vec<RequestPattern>,
+    #[serde(with = "texts", rename = "in")]
+    pub places: Vec<Place>,
+    pub projects: Projects,
+    pub limits: Allowance,
+    /// When the value was.
+    pub set: Timestamp,
+    pub revoked: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Projects {
+    All,
+    /// The real paths of their workspaces.
+    Only(Vec<String>),
+}
+
+impl Entry {
+    pub fn new(projects: Projects) -> Self {
+        let (hosts, requests, places, limits) = Default::default();
+        Self { hosts, requests, places, projects, limits, set: Timestamp::now(), revoked: None }
+    }
+
+    /// Cuts a policy's hosts and places down to the stored ones, and returns those that reached
+    /// further. Requests need no cutting, as each use must pass both lists.
+    pub fn narrow(&self, spec: &mut Spec) -> Vec<String> {
+        let mut wider = Vec::new();
+        if spec.hosts.is_empty() {
+            spec.hosts = self.hosts.clone();
+        } else if !self.hosts.is_empty() {
+            let asked = std::mem::take(&mut spec.hosts);
+            for host in asked {
+                spec.hosts.extend(self.hosts.iter().filter_map(|own| own.intersection(&host)));
+                if !self.hosts.iter().any(|own| own.covers(&host)) {
+                    wider.push(host.to_string());
+                }
+            }
+        }
+        if !self.places.is_empty() {
+            let asked = spec.places.take().unwrap_or(self.places.clone());
+            let (mut kept, cut): (Vec<_>, Vec<_>) =
+                asked.into_iter().partition(|place| place.is_within(&self.places));
+            kept.extend(self.places.iter().filter(|own| own.is_within(&cut)).cloned());
+            wider.extend(cut.iter().map(|place| format!("in = \"{place}\"")));
+            spec.places = Some(kept);
+        }
+        wider
+    }
+
+    pub fn admits(&self, project: Option<&Path>) -> bool {
+        match &self.projects {
+            Projects::All => true,
+            Projects::Only(paths) => paths.iter().any(|path| Some(Path::new(path)) == project),
+        }
+    }
+
+    /// Says why there can be no use now, in words that follow the secret's name.
+    pub fn check(&self, now: Timestamp) -> Result<(), String> {
+        self.check_standing(now)?;
+        self.limits.check(now)
+    }
+
+    /// The same for a use that has begun.
+    pub(crate) fn check_standing(&self, now: Timestamp) -> Result<(), String> {
+        match self.revoked {
+            Some(time) => Err(format!("was revoked at {time:.0}")),
+            None => self.limits.check_expiry(now),
+        }
+    }
+
+    pub(crate) fn check_scope(
+        &self,
+        project: Option<&Path>,
+        purpose: &Purpose,
+        places: &[Place],
+    ) -> Result<(), String> {
+        let is_host = |target| self.hosts.iter().any(|pattern| pattern.matches(target));
+        let misplaced = places.iter().find(|place| !place.is_within(&self.places));
+        if !self.admits(project) {
+            Err("is not stored for this project".into())
+        } else if !self.hosts.is_empty() && !purpose.target.as_ref().is_none_or(is_host) {
+            Err("is not stored for this host".into())
+        } else if !self.requests.is_empty() && !purpose.is_among(&self.requests) {
+            Err("is not stored for this request".into())
+        } else if let Some(place) = misplaced.filter(|_| !self.places.is_empty()) {
+            Err(format!("is not stored for use in {place}"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A list as its items are written in a policy.
+mod texts {
+    use std::fmt::Display;
+    use std::str::FromStr;
+
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(items: &[impl Display], out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(items.iter().map(ToString::to_string))
+    }
+
+    pub fn deserialize<'de, D, T>(input: D) -> Result<Vec<T>, D::Error>
+    where
+        D: Deserializer<'de>,
+        T: FromStr<Err: Display>,
+    {
+        let texts = Vec::<String>::deserialize(input)?;
+        texts.iter().map(|text| text.parse().map_err(D::Error::custom)).collect()
+    }
+}

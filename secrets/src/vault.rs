@@ -1,0 +1,221 @@
+//! The secrets of one run: their values, their placeholders, and what is left of their limits.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use netpolicy::Target;
+
+use crate::find::{Finder, Form, Needle};
+use crate::lookalike::lookalike;
+use crate::scrub::needles;
+use crate::store::Store;
+use crate::stream::Settled;
+use crate::{Allowance, Interval, Name, Placeholder, Spec, Value, lock};
+
+/// How many of a secret's values are scrubbed: the current one, and those before it.
+const VALUES_KEPT: usize = 16;
+/// Requests that have queued behind a failed refresh share its failure.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+pub struct Vault {
+    pub(crate) secrets: Vec<Secret>,
+    /// Each needle's tag is an index into `secrets`.
+    pub(crate) placeholders: Finder,
+    /// The policy's limits, in the order of `secrets`.
+    pub(crate) allowances: Mutex<Vec<Allowance>>,
+    pub(crate) ledger: Option<Mutex<Ledger>>,
+    /// Whether any response of this run has fallen silent on a telling part of a value.
+    pub(crate) probed: AtomicBool,
+    /// Finds every distinctive value.
+    distinctive: Mutex<Finder>,
+    /// How often a new value has come.
+    generation: AtomicU64,
+    closed: AtomicBool,
+}
+
+pub struct Deposit {
+    pub spec: Spec,
+    pub value: Value,
+    pub supply: Supply,
+}
+
+/// Where a secret's later values come from.
+pub enum Supply {
+    None,
+    Store,
+    /// Called for a use, once the value is older than the interval. It must give up when the flag
+    /// is set.
+    Refresh(Interval, Box<Fetch>),
+}
+
+type Fetch = dyn Fn(&AtomicBool) -> Result<Value, String> + Send + Sync;
+
+/// The store, and who asks it.
+pub struct Ledger {
+    pub store: Store,
+    pub run: String,
+    pub project: Option<PathBuf>,
+}
+
+pub(crate) struct Secret {
+    pub spec: Spec,
+    pub placeholder: String,
+    pub supply: Supply,
+    /// The current one is last.
+    values: Mutex<Vec<Arc<Value>>>,
+    /// When the last refresh ended, and how. The wall clock goes on while a laptop sleeps.
+    refreshed: Mutex<(Timestamp, Result<(), String>)>,
+}
+
+impl Vault {
+    pub fn new(deposits: Vec<Deposit>, ledger: Option<Ledger>) -> Result<Self, String> {
+        let now = Timestamp::now();
+        let secret = |Deposit { spec, value, supply }| Secret {
+            placeholder: match &spec.placeholder {
+                Placeholder::Named => spec.name.placeholder(),
+                Placeholder::Lookalike => lookalike(&spec.name, value.expose()),
+                Placeholder::Given(text) => text.clone(),
+            },
+            spec,
+            supply,
+            values: Mutex::new(vec![Arc::new(value)]),
+            refreshed: Mutex::new((now, Ok(()))),
+        };
+        let secrets: Vec<_> = deposits.into_iter().map(secret).collect();
+        let placeholders = secrets.iter().enumerate().flat_map(|(index, secret)| {
+            let mut texts = vec![secret.placeholder.clone(), secret.spec.name.placeholder()];
+            texts.dedup();
+            texts.into_iter().map(move |text| Needle::new(text.into(), Form::Text, index))
+        });
+        let allowances = secrets.iter().map(|secret| Allowance::new(secret.spec.limits, now));
+        let vault = Self {
+            placeholders: Finder::new(placeholders.collect()),
+            allowances: Mutex::new(allowances.collect()),
+            ledger: ledger.map(Mutex::new),
+            probed: AtomicBool::new(false),
+            distinctive: Mutex::new(distinctive(&secrets)),
+            generation: AtomicU64::new(0),
+            closed: AtomicBool::new(false),
+            secrets,
+        };
+        vault.check_placeholders().map(|()| vault)
+    }
+
+    /// Each secret's name, and what the sandbox gets for it.
+    pub fn placeholders(&self) -> impl Iterator<Item = (&Name, &str)> {
+        self.secrets.iter().map(|secret| (&secret.spec.name, secret.placeholder.as_str()))
+    }
+
+    /// The secrets that are too short to be told from ordinary text.
+    pub fn short(&self) -> impl Iterator<Item = &Name> {
+        let is_short =
+            |secret: &&Secret| secret.values().iter().any(|own| own.check_distinctive().is_err());
+        self.secrets.iter().filter(is_short).map(|secret| &secret.spec.name)
+    }
+
+    pub fn concerns(&self, target: &Target) -> bool {
+        self.secrets.iter().any(|secret| secret.spec.is_for(target))
+    }
+
+    /// The secret whose value `text` holds.
+    pub fn found_in(&self, text: &[u8]) -> Option<&Name> {
+        let found = lock(&self.distinctive).find(text, 0..text.len())?;
+        Some(&self.secrets[found.tag].spec.name)
+    }
+
+    /// Takes values out of text that is about to be logged or shown.
+    pub fn redact(&self, text: &mut String) {
+        if self.found_in(text.as_bytes()).is_some() {
+            let settled = Settled::whole(&lock(&self.distinctive), text.as_bytes());
+            let redacted = settled.replace(|index| &self.secrets[index].placeholder);
+            *text = String::from_utf8_lossy(&redacted).into();
+        }
+    }
+
+    /// Whether drawing a value can wait for a disk or a command.
+    pub fn may_block(&self) -> bool {
+        self.secrets.iter().any(|secret| !matches!(secret.supply, Supply::None))
+    }
+
+    /// Ends any refresh that is under way.
+    pub fn close(&self) {
+        self.closed.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Acquire)
+    }
+
+    /// The value to send now.
+    pub(crate) fn fresh_value(&self, secret: &Secret) -> Result<Arc<Value>, String> {
+        if let Supply::Refresh(Interval(interval), fetch) = &secret.supply {
+            let (time, outcome) = &mut *lock(&secret.refreshed);
+            let age = Timestamp::now().duration_since(*time).unsigned_abs();
+            if age >= if outcome.is_ok() { *interval } else { PAUSE_AFTER_FAILURE } {
+                *outcome =
+                    fetch(&self.closed).and_then(|value| self.learn(secret, value)).map(drop);
+                *time = Timestamp::now();
+            }
+            outcome.clone().map_err(|cause| format!("could not be refreshed: {cause}"))?;
+        }
+        lock(&secret.values).last().cloned().ok_or_else(|| "has no value".into())
+    }
+
+    /// Makes `value` the current one. Every scrubber knows it before it can be sent.
+    pub(crate) fn learn(&self, secret: &Secret, value: Value) -> Result<Arc<Value>, String> {
+        value.fits(secret.spec.places()).map_err(|error| error.to_string())?;
+        let mut values = lock(&secret.values);
+        if let Some(current) = values.last().filter(|last| last.expose() == value.expose()) {
+            return Ok(current.clone());
+        }
+        let value = Arc::new(value);
+        values.push(value.clone());
+        if values.len() > VALUES_KEPT {
+            values.remove(0);
+        }
+        self.generation.fetch_add(1, Ordering::Release);
+        drop(values);
+        let mut finder = lock(&self.distinctive);
+        *finder = distinctive(&self.secrets);
+        Ok(value)
+    }
+
+    fn check_placeholders(&self) -> Result<(), String> {
+        for (index, Secret { spec, placeholder, .. }) in self.secrets.iter().enumerate() {
+            let name = &spec.name;
+            let is_twin = |other: &&Secret| other.placeholder == *placeholder;
+            if let Some(other) = self.secrets[..index].iter().find(is_twin) {
+                return Err(format!(
+                    "{} and {name} have one placeholder: give each its own",
+                    other.spec.name
+                ));
+            } else if let Some(owner) = self.found_in(placeholder.as_bytes()) {
+                return Err(format!(
+                    "the placeholder of {name} holds the value of {owner}: a placeholder must be made up, and a value real"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Secret {
+    pub fn values(&self) -> Vec<Arc<Value>> {
+        lock(&self.values).clone()
+    }
+
+    pub fn is_stored(&self) -> bool {
+        matches!(self.supply, Supply::Store)
+    }
+}
+
+fn distinctive(secrets: &[Secret]) -> Finder {
+    let all = secrets.iter().enumerate().flat_map(|(index, secret)| {
+        let values = secret.values().into_iter().filter(|value| value.check_distinctive().is_ok());
+        values.flat_map(move |value| needles(value.expose(), index))
+    });
+    Finder::new(all.collect())
+}

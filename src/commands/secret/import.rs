@@ -1,0 +1,97 @@
+//! `sandbox secret import`: stores the values of a `.env` file, all in one step.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use secrets::dotenv::{self, Assignment};
+use secrets::store::Store;
+use secrets::{Name, Place, Value};
+
+use super::{Changes, called, check, renewed};
+use crate::message::{plural, say, shown};
+use crate::paths;
+use crate::project::Project;
+
+const MOST_MEGABYTES: u64 = 1;
+
+/// With `names`, only those are stored, and one that cannot be is an error.
+pub fn import(
+    project: &Project,
+    file: &Path,
+    names: &[Name],
+    replace: bool,
+    changes: &Changes,
+) -> Result<String> {
+    let read = || -> Result<_> {
+        let real = project.resolve(&project.absolute(file, &project.directory), &[])?.real;
+        Ok(dotenv::parse(&paths::read(&real, MOST_MEGABYTES)?)?)
+    };
+    let nothing = || format!("nothing was imported from {}", shown(file));
+    let mut assignments = read().with_context(nothing)?;
+    if !names.is_empty() {
+        assignments.retain(|own| own.name.as_ref().is_some_and(|name| names.contains(name)));
+    }
+    let is_missing = |name: &&Name| assignments.iter().all(|own| own.name.as_ref() != Some(name));
+    if let Some(name) = names.iter().find(is_missing) {
+        bail!("{}: it does not set {}", nothing(), called(name));
+    }
+    ensure!(!assignments.is_empty(), "{}: it sets no variable", nothing());
+
+    let stored = project.state.change_store(|store| {
+        let mut stored = Vec::new();
+        for assignment in &assignments {
+            // A stray line of a key can look like a name.
+            let name = assignment.name.as_ref().filter(|name| name.is_conventional());
+            let subject = format!(
+                "line {}{}",
+                assignment.line,
+                name.map(|name| format!(" ({name})")).unwrap_or_default()
+            );
+            match put(project, store, assignment, replace, changes)? {
+                Ok(name) => stored.push(name),
+                Err(why) if names.is_empty() => say(format!("skipped {subject}: {why}")),
+                Err(why) => bail!("{}: {subject}: {why}", nothing()),
+            }
+        }
+        Ok(stored)
+    })?;
+    let first = stored.first().with_context(nothing)?;
+    let list: Vec<_> = stored.iter().map(|name| name.as_str()).collect();
+    Ok(format!(
+        "stored {}: {}\nthe file is unchanged; to use one: sandbox run --secret {first}@HOST -- COMMAND\n",
+        plural(list.len() as u64, "secret"),
+        list.join(", "),
+    ))
+}
+
+/// The inner error is about this assignment alone.
+fn put<'a>(
+    project: &Project,
+    store: &Store,
+    assignment: &'a Assignment,
+    replace: bool,
+    changes: &Changes,
+) -> Result<Result<&'a Name>> {
+    let Some(name) = &assignment.name else {
+        return Ok(Err(anyhow!("no variable can have its name")));
+    };
+    let old = store.entry(name)?;
+    if old.is_some() && !replace {
+        return Ok(Err(anyhow!("it is stored already; --replace replaces the value")));
+    } else if assignment.refers_to_another() {
+        return Ok(Err(anyhow!(
+            "it refers to another variable; store the result with `sandbox secret set`"
+        )));
+    }
+    let mut entry = renewed(changes.apply(project, old)?);
+    let value = Value::new(assignment.value.as_bytes()).map_err(Into::into).and_then(|value| {
+        if entry.places.is_empty() && value.fits(Place::usual(name)).is_err() {
+            entry.places = vec![Place::Body];
+        }
+        check(name, &entry.places, &value).map(|()| value)
+    });
+    Ok(match value {
+        Ok(value) => store.set(name, &entry, &value).map(|()| Ok(name))?,
+        Err(why) => Err(why),
+    })
+}

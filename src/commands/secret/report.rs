@@ -1,0 +1,150 @@
+//! `sandbox secret list` and `show`.
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use lens::table::{BAD, DIM, GOOD};
+use secrets::store::{Attempt, Entry, Projects};
+use secrets::{Allowance, Name};
+use serde_json::json;
+
+use super::absent;
+use crate::message::{listed, say};
+use crate::project::Project;
+
+pub fn list(project: &Project, json: bool) -> Result<String> {
+    let all = project.state.read_store(|store| {
+        Ok(store.names()?.into_iter().map(|name| (store.entry(&name), name)).collect::<Vec<_>>())
+    })?;
+    let entries = all.unwrap_or_default().into_iter().filter_map(|(entry, name)| {
+        Some((name, entry.inspect_err(|error| say(format!("warning: {error}"))).ok()??))
+    });
+    if json {
+        return Ok(entries.map(|(name, entry)| format!("{}\n", as_json(&name, &entry))).collect());
+    }
+    let row = |(name, entry): (Name, Entry)| {
+        [
+            name.to_string(),
+            state(&entry).into(),
+            or_policys(&entry.hosts),
+            projects(&entry),
+            limits(&entry.limits).join(", "),
+        ]
+    };
+    let rows: Vec<_> = entries.map(row).collect();
+    if rows.is_empty() {
+        say("nothing is stored; to store a secret: sandbox secret set NAME --host HOST");
+        return Ok(String::new());
+    }
+    Ok(table(["NAME", "STATE", "HOSTS", "PROJECTS", "LIMITS"], rows))
+}
+
+pub fn show(project: &Project, name: &Name, json: bool) -> Result<String> {
+    let found = project
+        .state
+        .read_store(|store| Ok(store.entry(name)?.zip(Some(store.attempts(name)?))))?;
+    let (entry, attempts) = found.flatten().ok_or_else(|| absent(name))?;
+    let action = |attempt: &Attempt| if attempt.reason.is_some() { "Blocked" } else { "Allowed" };
+    if json {
+        let attempt = |own: &Attempt| json!({ "time": own.time, "run": own.run, "request": own.request, "action": action(own), "reason": own.reason });
+        let mut object = as_json(name, &entry);
+        object["attempts"] = attempts.iter().map(attempt).collect();
+        return Ok(format!("{object}\n"));
+    }
+    let row = |own: &Attempt| {
+        let reason = own.reason.as_ref().map(|reason| format!("  ({reason})")).unwrap_or_default();
+        [local(own.time), own.run.clone(), action(own).into(), format!("{}{reason}", own.request)]
+    };
+    let attempts = match attempts.is_empty() {
+        true => "no attempts yet\n".into(),
+        false => table(["TIME", "RUN", "OUTCOME", "REQUEST"], attempts.iter().map(row).collect()),
+    };
+    Ok(format!("{name}\n{}\n{attempts}", details(&entry)))
+}
+
+pub fn details(entry: &Entry) -> String {
+    let limits = Some(limits(&entry.limits).join(", ")).filter(|text| !text.is_empty());
+    let revoked = entry.revoked.map(|time| format!(" at {}", local(time))).unwrap_or_default();
+    let rows = [
+        ("state", format!("{}{revoked}", state(entry))),
+        ("set", local(entry.set)),
+        ("hosts", or_policys(&entry.hosts)),
+        ("requests", or_policys(&entry.requests)),
+        ("in", or_policys(&entry.places)),
+        ("projects", projects(entry)),
+        ("limits", limits.unwrap_or("none".into())),
+    ];
+    rows.map(|(label, text)| format!("  {label:9} {}\n", lens::escape(&text))).concat()
+}
+
+pub fn limits(limits: &Allowance) -> Vec<String> {
+    let all = [
+        limits.expires.map(|time| format!("until {}", local(time))),
+        limits
+            .max_uses
+            .map(|most| format!("{} of {most} uses left", most.saturating_sub(limits.uses))),
+        limits.rate.map(|rate| rate.to_string()),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+fn as_json(name: &Name, entry: &Entry) -> serde_json::Value {
+    let Allowance { expires, max_uses, uses, rate, .. } = &entry.limits;
+    let projects = match &entry.projects {
+        Projects::All => json!("all"),
+        Projects::Only(paths) => json!(paths),
+    };
+    let stored = json!(entry);
+    json!({
+        "name": name.as_str(), "state": state(entry), "set": entry.set, "revoked": entry.revoked,
+        "hosts": stored["hosts"], "requests": stored["requests"], "in": stored["in"], "projects": projects,
+        "expires": expires, "max_uses": max_uses, "uses": uses, "rate": rate.map(|rate| rate.to_string()),
+    })
+}
+
+fn state(Entry { revoked, limits, .. }: &Entry) -> &'static str {
+    if revoked.is_some() {
+        "revoked"
+    } else if limits.expires.is_some_and(|end| end <= Timestamp::now()) {
+        "expired"
+    } else if limits.max_uses.is_some_and(|most| limits.uses >= most) {
+        "spent"
+    } else {
+        "active"
+    }
+}
+
+fn projects(entry: &Entry) -> String {
+    match &entry.projects {
+        Projects::All => "all".into(),
+        Projects::Only(paths) => listed(paths),
+    }
+}
+
+fn or_policys(items: &[impl Display]) -> String {
+    if items.is_empty() { "as the policy says".into() } else { listed(items) }
+}
+
+fn local(time: Timestamp) -> String {
+    TimeZone::system().to_datetime(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| lens::escape(&cell))).collect();
+    let width = |column: usize| {
+        rows.iter().map(|row| row[column].chars().count()).fold(headings[column].len(), usize::max)
+    };
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |cells: [&str; N]| {
+        let cells = cells.iter().zip(widths).map(|(&cell, width)| match cell {
+            "Allowed" | "active" => format!("{GOOD}{cell:width$}{GOOD:#}"),
+            "Blocked" | "revoked" | "expired" | "spent" => format!("{BAD}{cell:width$}{BAD:#}"),
+            _ => format!("{cell:width$}"),
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    let body = rows.iter().map(|row| line(row.each_ref().map(String::as_str)) + "\n");
+    format!("{DIM}{}{DIM:#}\n{}", line(headings), body.collect::<String>())
+}

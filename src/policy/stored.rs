@@ -1,0 +1,78 @@
+//! Holds a policy's stored secrets to what the store allows them.
+
+use anyhow::{Context, Result, bail, ensure};
+use secrets::store::Entry;
+use secrets::{Name, Spec};
+
+use super::{Origin, Policy, Source};
+use crate::message::shown;
+use crate::project::Project;
+
+/// What the store has to say about a policy.
+#[derive(Default)]
+pub struct Findings {
+    /// Any of these stops a run.
+    pub errors: Vec<anyhow::Error>,
+    pub warnings: Vec<String>,
+}
+
+impl Policy {
+    /// Opens the store only if a secret comes from there, and reads no value.
+    pub fn narrow_to_store(&mut self, project: &Project) -> Findings {
+        let mut findings = Findings::default();
+        for (name, secret) in &mut self.secrets {
+            let (Source::Store(slot), origin) = (&mut secret.source.value, &secret.source.origin)
+            else {
+                continue;
+            };
+            let narrowed = entry(project, name, origin)
+                .and_then(|entry| Ok((narrow(project, &entry, &mut secret.spec)?, entry)));
+            match narrowed {
+                Ok((warnings, entry)) => {
+                    let warnings =
+                        warnings.iter().map(|text| format!("{}: {text}", origin.place()));
+                    findings.warnings.extend(warnings);
+                    *slot = Some(Box::new(entry));
+                }
+                Err(error) => findings.errors.push(origin.error(error)),
+            }
+        }
+        findings
+    }
+}
+
+fn entry(project: &Project, name: &Name, origin: &Origin) -> Result<Entry> {
+    let entry = project.state.read_store(|store| store.entry(name))?;
+    entry.flatten().with_context(|| match origin {
+        Origin::Flag(_) => format!("the variable {name} is not set, and the store has no {name}: export it, or run `sandbox secret set {name}`"),
+        Origin::File(..) => format!("{name} is not in the store: run `sandbox secret set {name}`, or add from = {{ env = \"{name}\" }}"),
+    })
+}
+
+/// Returns the warnings.
+fn narrow(project: &Project, entry: &Entry, spec: &mut Spec) -> Result<Vec<String>> {
+    let name = spec.name.clone();
+    if !entry.admits(project.workspace.as_deref()) {
+        let (place, flag) = match &project.workspace {
+            Some(workspace) => (shown(workspace), "--add-project ."),
+            None => ("a run with no workspace".into(), "--all-projects"),
+        };
+        bail!(
+            "{name} is not stored for {place}: to let it be used here, run `sandbox secret edit {name} {flag}`"
+        );
+    }
+    let wider = entry.narrow(spec).join(", ");
+    let remedy = format!("a policy cannot widen a stored secret; see `sandbox secret show {name}`");
+    ensure!(
+        !spec.hosts.is_empty() || !wider.is_empty(),
+        "{name} needs the hosts that may get it: hosts = [\"api.example.com\"], or `sandbox secret edit {name} --host HOST`"
+    );
+    ensure!(
+        !spec.hosts.is_empty() && !spec.places().is_empty(),
+        "{name} is not stored for {wider}: {remedy}"
+    );
+    let widened =
+        (!wider.is_empty()).then(|| format!("{name} is not stored for all of {wider}: {remedy}"));
+    let unusable = entry.check(jiff::Timestamp::now()).err().map(|words| format!("{name} {words}"));
+    Ok(widened.into_iter().chain(unusable).collect())
+}
