@@ -66,7 +66,7 @@ pub struct PolicyFlags {
     #[arg(long, value_name = "RULE", global = true)]
     pub allow: Vec<String>,
     /// Put a placeholder in $NAME, swap in your $NAME (else the stored secret) on calls to HOST, and
-    /// allow HOST. NAME@http://HOST:PORT permits plain HTTP
+    /// allow HOST. NAME@http://HOST:PORT permits plain HTTP; NAME alone takes the stored hosts
     #[arg(long, value_name = "NAME@HOST", global = true)]
     pub secret: Vec<String>,
     /// Make PATH visible, read-only
@@ -199,7 +199,7 @@ pub struct SecretName {
 #[derive(Args)]
 #[command(next_help_heading = "Scope (a flag replaces what was stored, and `none` takes it away)")]
 pub struct ScopeFlags {
-    /// A host that may get it, as for --allow; repeatable [default: those that a policy names]
+    /// A host that may get it, as for --allow; http://HOST permits plain HTTP; repeatable [default: those that a policy names]
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub host: Vec<String>,
     /// A request that it may be used for, such as "POST /v1/orders"; repeatable

@@ -102,7 +102,7 @@ impl Pattern {
         matches!(self.hosts, Hosts::Children(_) | Hosts::Descendants(_))
     }
 
-    pub(crate) fn localhost_port(&self) -> Option<u16> {
+    pub fn localhost_port(&self) -> Option<u16> {
         match (&self.hosts, self.ports) {
             (Hosts::Localhost, Ports::One(port)) => Some(port),
             _ => None,

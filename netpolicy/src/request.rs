@@ -72,7 +72,7 @@ impl RequestPattern {
     }
 
     /// Whether every request that `other` matches, this plainly matches too.
-    pub(crate) fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         let subtree = self.path.strip_suffix("**").filter(|front| !front.contains('*'));
         (self.method.is_none() || self.method == other.method)
             && (self.path == other.path

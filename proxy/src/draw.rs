@@ -22,15 +22,31 @@ pub(crate) async fn with(
     Ok(())
 }
 
+/// The same for work that the call does not depend on.
+pub(crate) async fn attempt(call: &mut Call, work: impl FnOnce(&Call) + Send + 'static) {
+    let work = |call: &mut Call| {
+        work(call);
+        Ok(())
+    };
+    let _ = with(call, work).await;
+}
+
 /// Lists a refusal with the stored secrets that the call asked for.
 pub(crate) async fn record(call: &mut Call, refusal: &Refusal) {
     if call.wants() {
         let refusal = refusal.clone();
-        let record = move |call: &mut Call| {
-            call.record(&refusal);
-            Ok(())
-        };
-        let _ = with(call, record).await;
+        attempt(call, move |call| call.record(&refusal)).await;
+    }
+}
+
+/// Ends a call under way if a secret that it has used is revoked or has expired. Whatever it sends
+/// from then on would be as good as a new request with that secret.
+pub(crate) async fn check_standing(call: &mut Call, permit: &Permit) -> io::Result<()> {
+    match call.is_metered() {
+        true => {
+            with(call, |call| call.check_standing()).await.map_err(|refusal| permit.stop(&refusal))
+        }
+        false => Ok(()),
     }
 }
 

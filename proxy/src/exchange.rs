@@ -55,13 +55,16 @@ pub(crate) async fn forward(
     let body = content.into_payload(&mut head, &call, permit.clone());
     // This stands if the task is dropped while it waits.
     permit.outcome().error = Some("the client left before the response came".into());
-    let response =
-        proxy.pool.send(proxy, &permit, Outgoing { transport, authority, head, body }).await;
+    // Without a length, HTTP/1.0 cannot tell an abort from the end.
+    let needs_length = call.is_signed() || head.version == Version::HTTP_10;
+    let outgoing = Outgoing { transport, authority, head, body, is_metered: call.is_metered() };
+    let response = proxy.pool.send(proxy, &permit, outgoing).await;
     permit.outcome().error = None;
     if let Some(refusal) = permit.stopped() {
         return Err(refusal.into());
     }
-    let response = async { respond(session, &permit, call, response?, upgrade).await }.await;
+    let response =
+        async { respond(session, &permit, call, response?, upgrade, needs_length).await }.await;
     if let Err(Failure::Upstream(cause)) = &response {
         permit.fail(cause);
     }
@@ -87,6 +90,9 @@ async fn prepare(
         draw::with(call, Call::draw).await?;
         call.rewrite(head, &authority, &mut content.whole)?;
     }
+    if call.may_be_behind() {
+        draw::attempt(call, |call| call.catch_up()).await;
+    }
     Ok((authority, grant, content))
 }
 
@@ -96,6 +102,7 @@ async fn respond(
     call: Call,
     response: Response<Incoming>,
     upgrade: Option<OnUpgrade>,
+    needs_length: bool,
 ) -> Result<Response<Payload>, Failure> {
     let (mut head, body) = response.into_parts();
     permit.outcome().status = Some(head.status.as_u16());
@@ -133,10 +140,10 @@ async fn respond(
             Payload::default()
         }
         None => response::passed(body, permit.clone()),
-        Some(_) if is_bare => Payload::default(),
+        Some(_) if is_bare => response::bare(&mut head),
         Some(scrubber) => {
             let (proxy, permit) = (&session.proxy, permit.clone());
-            response::scrubbed(proxy, &mut head, body, permit, scrubber, call.is_signed()).await?
+            response::scrubbed(proxy, &mut head, body, permit, scrubber, needs_length).await?
         }
     };
     Ok(Response::from_parts(head, payload))

@@ -50,6 +50,8 @@ pub(crate) struct Outgoing {
     /// Its URI is a path and a query.
     pub head: Parts,
     pub body: Payload,
+    /// Whether it must not be sent twice, as each time would be a use of a secret.
+    pub is_metered: bool,
 }
 
 #[derive(Clone, Default)]
@@ -78,11 +80,11 @@ impl Pool {
         permit: &Permit,
         outgoing: Outgoing,
     ) -> Result<Response<Incoming>, Failure> {
-        let Outgoing { transport, authority, head, mut body } = outgoing;
+        let Outgoing { transport, authority, head, mut body, is_metered } = outgoing;
         let grant = permit.grant();
         let key =
             Key { target: grant.target().clone(), transport, by_wildcard: grant.by_wildcard() };
-        let repeatable = head.method.is_idempotent() && body.is_end_stream();
+        let repeatable = head.method.is_idempotent() && body.is_end_stream() && !is_metered;
         let mut idle = self.take(&key);
         loop {
             let reused = idle.is_some();

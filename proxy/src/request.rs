@@ -30,7 +30,9 @@ pub(crate) struct Content {
 struct Streamed {
     upload: Upload,
     permit: Arc<Permit>,
-    filter: Option<(Box<dyn Filter>, Call)>,
+    call: Call,
+    filter: Option<Box<dyn Filter>>,
+    _room: Option<Room>,
     /// The frame after the last data, once that has come.
     last: Option<Option<Frame<Bytes>>>,
 }
@@ -106,6 +108,10 @@ impl Content {
             Need::WholeIfShort if is_short => {
                 Self::whole(proxy, upload, SHORT_BODY, "this body").await
             }
+            Need::Chunks => {
+                let room = proxy.memory.clone().acquire_many_owned(SHORT_BODY).await.ok();
+                Ok(Self { whole: None, upload, room })
+            }
             _ => Ok(Self { whole: None, upload, room: None }),
         }
     }
@@ -139,8 +145,15 @@ impl Content {
             }
             None if upload.is_end_stream() => Payload::default(),
             None => {
-                let filter = call.body_filter(head).map(|filter| (filter, call.clone()));
-                Payload::produced_by(Streamed { upload, permit, filter, last: None })
+                let (filter, call) = (call.body_filter(head), call.clone());
+                Payload::produced_by(Streamed {
+                    upload,
+                    permit,
+                    call,
+                    filter,
+                    _room: room,
+                    last: None,
+                })
             }
         }
     }
@@ -149,14 +162,16 @@ impl Content {
 impl Producer for Streamed {
     async fn next(&mut self) -> Result<Option<Frame<Bytes>>, Fault> {
         loop {
-            if let Some((filter, call)) = &mut self.filter
-                && let Some(data) = draw::filtered(&mut **filter, call, &self.permit).await?
+            if let Some(filter) = &mut self.filter
+                && let Some(data) =
+                    draw::filtered(&mut **filter, &mut self.call, &self.permit).await?
             {
                 return Ok(Some(Frame::data(data)));
             } else if let Some(last) = &mut self.last {
                 return Ok(last.take());
             }
             let frame = self.upload.frame().await.transpose();
+            draw::check_standing(&mut self.call, &self.permit).await?;
             let data = match frame
                 .inspect_err(|error| self.permit.fail(describe(error)))?
                 .map(Frame::into_data)
@@ -169,7 +184,7 @@ impl Producer for Streamed {
             };
             self.permit.outcome().bytes_sent += data.as_ref().map_or(0, |data| data.len() as u64);
             match (&mut self.filter, data) {
-                (Some((filter, _)), data) => filter.feed(data),
+                (Some(filter), data) => filter.feed(data),
                 (None, Some(data)) if !data.is_empty() => return Ok(Some(Frame::data(data))),
                 _ => {}
             }

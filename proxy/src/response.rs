@@ -75,15 +75,7 @@ pub(crate) async fn scrubbed(
         return Err(refuse("only a range of something compressed".into()));
     }
     let length = body.size_hint().exact().filter(|_| head.headers.contains_key(CONTENT_LENGTH));
-    if decoder.is_some() {
-        let stale = head
-            .headers
-            .keys()
-            .filter(|name| DIGESTS.iter().any(|own| name.as_str().starts_with(own)));
-        for name in stale.cloned().chain([CONTENT_ENCODING, CONTENT_LENGTH]).collect::<Vec<_>>() {
-            head.headers.remove(name);
-        }
-    }
+    describe_decoded(&mut head.headers);
     // These have lengths inside them, or in other headers, that must stay true.
     let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let is_framed =
@@ -105,6 +97,23 @@ pub(crate) async fn scrubbed(
         }
     }
     Ok(payload)
+}
+
+/// For a response that has no body, but tells of one. Were that compressed, its length would show
+/// how much of the value a guess beside it has.
+pub(crate) fn bare(head: &mut Parts) -> Payload {
+    describe_decoded(&mut head.headers);
+    Payload::default()
+}
+
+fn describe_decoded(headers: &mut HeaderMap) {
+    if headers::has_other_token(headers, "content-encoding", "identity") {
+        let stale =
+            headers.keys().filter(|name| DIGESTS.iter().any(|own| name.as_str().starts_with(own)));
+        for name in stale.cloned().chain([CONTENT_ENCODING, CONTENT_LENGTH]).collect::<Vec<_>>() {
+            headers.remove(name);
+        }
+    }
 }
 
 impl Download {

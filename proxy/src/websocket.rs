@@ -9,7 +9,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use secrets::{Call, FrameScrubber, Scrubber};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use crate::draw;
 use crate::journal::Permit;
@@ -30,7 +30,8 @@ pub(crate) async fn carry(
         let (from_server, to_server) = tokio::io::split(TokioIo::new(server));
         // WebSocket has its own closing handshake, and no use for half a connection.
         tokio::select! {
-            result = up(from_client, to_server, &permit, call) => result,
+            result = up(from_client, to_server, &permit, call.clone()) => result,
+            result = watch(&permit, call) => result,
             result = down(from_server, to_client, &permit, scrubber) => result,
         }
     };
@@ -47,15 +48,8 @@ async fn up(
     mut call: Call,
 ) -> io::Result<()> {
     let mut filter = call.frame_filter();
-    loop {
-        let read = timeout(RECHECK, read(&mut from)).await;
-        // The socket itself is logged in, so each message is as good as a request with the secret.
-        if !call.swapped().is_empty() {
-            let standing = draw::with(&mut call, |call| call.check_standing()).await;
-            standing.map_err(|refusal| permit.stop(&refusal))?;
-        }
-        let Ok(read) = read else { continue };
-        let Some(bytes) = read? else { return to.shutdown().await };
+    while let Some(bytes) = read(&mut from).await? {
+        draw::check_standing(&mut call, permit).await?;
         permit.outcome().bytes_sent += bytes.len() as u64;
         if let Some(filter) = &mut filter {
             filter.feed(Some(bytes));
@@ -65,6 +59,15 @@ async fn up(
         } else {
             write(&mut to, &bytes).await?;
         }
+    }
+    to.shutdown().await
+}
+
+/// On its own, as a client can stall the way up while it goes on reading.
+async fn watch(permit: &Permit, mut call: Call) -> io::Result<()> {
+    loop {
+        sleep(RECHECK).await;
+        draw::check_standing(&mut call, permit).await?;
     }
 }
 

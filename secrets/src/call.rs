@@ -1,7 +1,7 @@
 //! One request's claim on the vault: which secrets it wants, and whether it gets them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use netpolicy::{Refusal, Request, RequestPattern, Target};
@@ -10,7 +10,7 @@ use crate::scrub::Derived;
 use crate::sigv4::Signer;
 use crate::store::{self, Attempt, Entry};
 use crate::vault::Secret;
-use crate::{Ledger, Name, Place, Scrubber, Value, Vault, lock};
+use crate::{Ledger, Limits, Name, Place, Scrubber, Value, Vault, lock};
 
 /// The most that the store keeps of a request's path.
 const LONGEST_PATH: usize = 300;
@@ -27,8 +27,8 @@ pub struct Call {
     pub(crate) left: BTreeSet<usize>,
     pub(crate) derived: Vec<Derived>,
     pub(crate) signer: Option<Signer>,
-    /// Every secret that has been drawn, in this message or an earlier one.
-    used: BTreeSet<usize>,
+    /// Every secret that it or a clone has drawn, in this message or an earlier one.
+    used: Arc<Mutex<BTreeSet<usize>>>,
 }
 
 pub struct Purpose {
@@ -84,7 +84,32 @@ impl Call {
 
     /// The secrets that it has used or asks for.
     pub fn swapped(&self) -> Vec<String> {
-        self.names(&self.used.iter().chain(self.wanted.keys()).copied().collect())
+        self.names(&lock(&self.used).iter().chain(self.wanted.keys()).copied().collect())
+    }
+
+    /// Whether it has used a secret that has limits or can be revoked.
+    pub fn is_metered(&self) -> bool {
+        lock(&self.used).iter().map(|&index| &self.vault.secrets[index]).any(|secret| {
+            secret.is_stored()
+                || !matches!(
+                    secret.spec.limits,
+                    Limits { expires: None, max_uses: None, rate: None }
+                )
+        })
+    }
+
+    /// Whether its host has a stored secret that it has not drawn, and so may not know the value of.
+    pub fn may_be_behind(&self) -> bool {
+        self.undrawn().next().is_some()
+    }
+
+    /// Learns those values for the scrubber. One that cannot be read cannot be sent either.
+    pub fn catch_up(&self) {
+        for (secret, ledger) in self.undrawn().zip(self.vault.ledger.iter().cycle()) {
+            if let Ok(value) = lock(ledger).store.value(&secret.spec.name) {
+                let _ = self.vault.learn(secret, value);
+            }
+        }
     }
 
     pub fn unswapped(&self) -> Vec<String> {
@@ -131,7 +156,7 @@ impl Call {
         }
         self.wanted.keys().for_each(|&index| allowances[index].spend(now));
         drop(allowances);
-        self.used.extend(std::mem::take(&mut self.wanted).into_keys());
+        lock(&self.used).extend(std::mem::take(&mut self.wanted).into_keys());
         self.drawn.extend(values);
         Ok(())
     }
@@ -148,10 +173,11 @@ impl Call {
         }
     }
 
-    /// Whether a connection that has used secrets may stay open: none is revoked or has expired.
+    /// Whether an upload or a WebSocket that has used secrets may go on: none is revoked or has expired.
     pub fn check_standing(&self) -> Result<(), Refusal> {
         let now = Timestamp::now();
-        for &index in &self.used {
+        let used = lock(&self.used).clone();
+        for index in used {
             let secret = &self.vault.secrets[index];
             lock(&self.vault.allowances)[index].check_expiry(now).map_err(refusal(secret))?;
             if let Some(ledger) = self.vault.ledger.as_ref().filter(|_| secret.is_stored()) {
@@ -184,6 +210,11 @@ impl Call {
 
     pub(crate) fn name(&self, index: usize) -> &Name {
         &self.vault.secrets[index].spec.name
+    }
+
+    fn undrawn(&self) -> impl Iterator<Item = &Secret> {
+        let all = self.own_secrets().filter(|(index, _)| !self.drawn.contains_key(index));
+        all.map(|(_, secret)| secret).filter(|secret| secret.is_stored())
     }
 
     fn is_own(&self, index: usize) -> bool {

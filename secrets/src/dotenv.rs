@@ -29,7 +29,15 @@ pub enum Error {
 impl Assignment {
     /// Whether a loader would put another variable's value into this one.
     pub fn refers_to_another(&self) -> bool {
-        !self.written.starts_with('\'') && self.written.replace("\\$", "").contains("${")
+        // A lone $ is more often part of a password.
+        let is_reference = |after: &str| {
+            let name = after.split(|own: char| !own.is_ascii_alphanumeric() && own != '_').next();
+            let name =
+                name.filter(|name| name.len() > 2).and_then(|name| name.parse::<Name>().ok());
+            after.starts_with('{') || name.is_some_and(|name| name.is_conventional())
+        };
+        !self.written.starts_with('\'')
+            && self.written.replace("\\$", "").split('$').skip(1).any(is_reference)
     }
 }
 
@@ -83,6 +91,9 @@ fn statement(text: &str, line: usize) -> Result<(Option<Assignment>, &str), Erro
             let comment =
                 rest.match_indices('#').find(|(at, _)| rest[..*at].ends_with([' ', '\t']));
             let value = rest[..comment.map_or(rest.len(), |(at, _)| at)].trim();
+            if value.starts_with("-----BEGIN") && !value.contains("-----END") {
+                return Err(Error::NoAssignment(line + 1));
+            }
             (value.to_owned().into(), value, after)
         }
     };
@@ -161,6 +172,11 @@ exported=`x'y`"#;
         }
         let first = &parse(b"A=one#two ${B} # three").unwrap()[0];
         assert!(*first.written == "one#two ${B}" && first.refers_to_another());
+        let all = parse(b"A=$OTHER/path\nB=pa$$w0rd$A1").unwrap();
+        assert_eq!(
+            all.iter().map(Assignment::refers_to_another).collect::<Vec<_>>(),
+            [true, false]
+        );
     }
 
     #[test]
@@ -168,7 +184,7 @@ exported=`x'y`"#;
         for (text, error) in [
             ("A=1\nB=\"open\nC=2", Error::Unclosed(2)),
             ("A=\"open\nB=\"2\"", Error::AfterQuote(1)),
-            ("A=-----BEGIN\nbW9yZQ+\n", Error::NoAssignment(2)),
+            ("A=-----BEGIN\nbW9yZQ=\n", Error::NoAssignment(2)),
             ("A: yaml", Error::NoAssignment(1)),
             ("A\0=\0", Error::NotText),
         ] {

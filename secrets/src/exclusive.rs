@@ -79,10 +79,14 @@ pub(crate) fn check(call: &Call, head: &Parts) -> Result<(), Refusal> {
             return refuse(index, &format!("the parameter {name:.60} carries another credential"));
         }
     }
-    // A key in a path has no name to know it by, so ours must be there.
+    // A key in a path has no name to know it by, so ours must be there, where `requests` has it.
     let path = Settled::whole(&call.vault.placeholders, head.uri.path().as_bytes());
     let has_ours = path.found.iter().any(|found| call.may_swap(found.tag, &Place::Path));
     match exclusive().find(|(_, secret)| secret.spec.places() == [Place::Path]) {
+        Some((index, secret)) if secret.spec.requests.is_none() => refuse(
+            index,
+            "in a path it needs requests that show its place, such as \"POST /botPLACEHOLDER/*\"",
+        ),
         Some((index, _)) if !has_ours => refuse(index, "the path does not hold its placeholder"),
         _ => Ok(()),
     }
@@ -104,15 +108,7 @@ fn is_header_ours(call: &Call, name: &HeaderName, value: &HeaderValue) -> bool {
             keys.next().is_none_or(|at| ours(&item[at + 1..]))
         });
     } else if let Some((_, both)) = (name == AUTHORIZATION).then(|| basic(value)).flatten() {
-        let is_user = |text: &[u8]| text.len() <= LONGEST_USER || text.contains(&b'@');
-        let is_key = |text: &[u8]| !text.is_empty() && ours(text);
-        let mut halves =
-            (0..both.len()).filter(|&at| both[at] == b':').map(|at| (&both[..at], &both[at + 1..]));
-        return is_key(&both)
-            || halves.any(|(user, password)| {
-                is_key(user) && (is_user(password) || is_key(password))
-                    || is_user(user) && is_key(password)
-            });
+        return is_basic_ours(call, &both, &place);
     }
     let is_named = call.own_secrets().any(|(_, secret)| secret.spec.places().contains(&place));
     let is_signed = call.signer.is_some() && name == AUTHORIZATION;
@@ -132,6 +128,20 @@ fn is_header_ours(call: &Call, name: &HeaderName, value: &HeaderValue) -> bool {
         || !is_named && !is_credential(call, name.as_str())
         || ours(key)
         || !parameter.is_empty() && ours(unquoted(parameter).unwrap_or(parameter))
+}
+
+/// A server splits the credentials at the first colon, once the placeholders are gone.
+fn is_basic_ours(call: &Call, both: &[u8], place: &Place) -> bool {
+    let first = call.vault.placeholders.find(both, 0..1).map_or(0, |found| found.range.end);
+    let (user, password) = match split_once(&both[first..], b':') {
+        Some((_, password)) => (&both[..both.len() - password.len() - 1], password),
+        None => (both, &b""[..]),
+    };
+    let is_key = |text: &[u8]| !text.is_empty() && is_ours(call, text, place);
+    let is_name = |text: &[u8]| text.len() <= LONGEST_USER;
+    let is_address = split_once(user, b'@').is_some_and(|(_, domain)| domain.contains(&b'.'));
+    is_key(user) && (is_name(password) || is_key(password))
+        || is_key(password) && (is_name(user) || is_address)
 }
 
 fn is_credential(call: &Call, name: &str) -> bool {

@@ -20,6 +20,9 @@ pub(crate) struct Finder {
     starts: Box<[u64; 1024]>,
     longest: usize,
     breaks: Breaks,
+    /// Whether a match is also sought within another. If a value's start could be used up by the
+    /// match before it, the rest of that value would pass.
+    pub overlaps: bool,
 }
 
 pub(crate) struct Needle {
@@ -129,7 +132,11 @@ impl Finder {
             _ => Breaks::None,
         });
         let (longest, breaks) = (longest.max().unwrap_or(0), breaks.max().unwrap_or(Breaks::None));
-        Self { needles, starts, longest, breaks }
+        Self { needles, starts, longest, breaks, overlaps: true }
+    }
+
+    pub fn without_overlaps(self) -> Self {
+        Self { overlaps: false, ..self }
     }
 
     /// The first match that starts within `starts`, and the longest of those that start there.
@@ -154,8 +161,8 @@ impl Finder {
 
     /// The first place from which the rest of `text` is the start of a match, and how many
     /// characters of the needle it has.
-    pub fn unfinished(&self, text: &[u8], from: usize) -> Option<(usize, usize)> {
-        (self.start_of_tail(text, from)..text.len()).find_map(|at| {
+    pub fn unfinished(&self, text: &[u8]) -> Option<(usize, usize)> {
+        (self.start_of_tail(text)..text.len()).find_map(|at| {
             let readings = self.needles.iter().flat_map(|needle| needle.readings(&text[at..]));
             let misses = readings.filter_map(Result::err);
             let counts = misses.filter(|(miss, _)| *miss == Miss::Short).map(|(_, count)| count);
@@ -165,8 +172,8 @@ impl Finder {
 
     /// The first place from which the rest of `text` could be the start of a match, for all that
     /// the needles' lengths tell. No match reaches past the end of a server-sent event.
-    pub fn start_of_tail(&self, text: &[u8], from: usize) -> usize {
-        let earliest = text.len().saturating_sub(self.longest).max(from);
+    pub fn start_of_tail(&self, text: &[u8]) -> usize {
+        let earliest = text.len().saturating_sub(self.longest);
         let is_boundary = |&end: &usize| match self.breaks {
             Breaks::None => text[end - 1].is_ascii_control(),
             Breaks::Lines => text[..end].ends_with(b"\n\n") || text[..end].ends_with(b"\n\r\n"),

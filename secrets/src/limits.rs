@@ -66,7 +66,12 @@ impl Allowance {
         match (self.max_uses, self.rate) {
             (Some(most), _) if self.uses >= most => Err(format!("is spent (max_uses is {most})")),
             (_, Some(rate)) if self.within_window(now).count() >= rate.count as usize => {
-                Err(format!("is over its rate of {rate}: try again later"))
+                let oldest = self
+                    .within_window(now)
+                    .nth_back((rate.count as usize).saturating_sub(1))
+                    .unwrap_or_default();
+                let wait = i64::from(rate.seconds) - (now.as_millisecond() - oldest) / 1000;
+                Err(format!("is over its rate of {rate}: try again in {}", rounded_up(wait)))
             }
             _ => Ok(()),
         }
@@ -85,9 +90,18 @@ impl Allowance {
         self.recent.extend(self.rate.map(|_| now.as_millisecond()));
     }
 
-    fn within_window(&self, now: Timestamp) -> impl Iterator<Item = i64> {
+    fn within_window(&self, now: Timestamp) -> impl DoubleEndedIterator<Item = i64> {
         let window = self.rate.map_or(0, |rate| i64::from(rate.seconds) * 1000);
         self.recent.iter().copied().filter(move |time| now.as_millisecond() - time < window)
+    }
+}
+
+/// Coarse, so that a run's summary can count such refusals together.
+fn rounded_up(seconds: i64) -> String {
+    match seconds {
+        ..=1 => "1 s".into(),
+        2..=60 => format!("{} s", (seconds + 9) / 10 * 10),
+        _ => format!("{} min", (seconds + 59) / 60),
     }
 }
 

@@ -30,15 +30,17 @@ pub enum SourceError {
     TooLong,
     #[error("it is not UTF-8 text; if it was saved as UTF-16, save it as UTF-8")]
     NotText,
-    #[error("it is too short to scrub safely: it needs at least {0} characters")]
-    TooShort(usize),
+    #[error(
+        "it is too short to scrub safely: a value needs {DISTINCTIVE} characters in the store, and {SHORTEST_VALUE} elsewhere"
+    )]
+    TooShort,
     #[error("it has a control character; give the value alone")]
     Control,
     #[error(
         "it has several lines, which a header cannot hold; give the value alone, on one line, or let it be swapped in the body only"
     )]
     NotOneLine,
-    #[error("it has the form NAME=value; the file must hold the value alone")]
+    #[error("it has the form NAME=value; give the value alone")]
     Assignment,
     #[error("it ended with {0}; run it yourself to see its message")]
     Failed(ExitStatus),
@@ -63,7 +65,7 @@ impl Value {
             _ if text.contains(|own: char| own.is_control() && !layout.contains(&own)) => {
                 Err(SourceError::Control)
             }
-            1..SHORTEST_VALUE => Err(SourceError::TooShort(SHORTEST_VALUE)),
+            1..SHORTEST_VALUE => Err(SourceError::TooShort),
             _ => Ok(Self(text)),
         }
     }
@@ -76,10 +78,14 @@ impl Value {
         }
     }
 
+    pub fn is_quoted(&self) -> bool {
+        ['"', '\''].into_iter().any(|quote| self.0.starts_with(quote) && self.0.ends_with(quote))
+    }
+
     /// Whether it is long enough to be sought in any text, and not be found there by chance.
     pub fn check_distinctive(&self) -> Result<(), SourceError> {
         match self.0.chars().count() {
-            ..DISTINCTIVE => Err(SourceError::TooShort(DISTINCTIVE)),
+            ..DISTINCTIVE => Err(SourceError::TooShort),
             _ => Ok(()),
         }
     }

@@ -60,9 +60,15 @@ impl Name {
         &self.0
     }
 
-    /// Whether it is in upper case. Otherwise it may be a key that was typed in a name's place.
+    /// Whether it is words in upper case. Otherwise it may be a key that was typed in a name's place.
     pub fn is_conventional(&self) -> bool {
-        !self.0.contains(char::is_lowercase)
+        !self.0.contains(char::is_lowercase) && !self.looks_like_a_key()
+    }
+
+    pub fn looks_like_a_key(&self) -> bool {
+        self.0
+            .split('_')
+            .any(|word| word.len() >= 16 && word.contains(|own: char| own.is_ascii_digit()))
     }
 
     pub fn placeholder(&self) -> String {

@@ -8,6 +8,8 @@ use crate::find::{Finder, Found};
 #[derive(Default)]
 pub(crate) struct Stream {
     held: Vec<u8>,
+    /// How much of `held` has been settled as part of a match. Another may still start in there.
+    covered: usize,
 }
 
 /// How much of a chunk's end is held.
@@ -20,7 +22,7 @@ pub(crate) enum Hold {
     Nothing,
 }
 
-/// A stretch of the stream that no match reaches out of.
+/// A stretch of the stream. Of a match that overlaps the one before, it lists the rest.
 pub(crate) struct Settled {
     pub text: Bytes,
     pub found: Vec<Found>,
@@ -39,21 +41,22 @@ impl Stream {
             true => chunk,
             false => [&self.held[..], &chunk].concat().into(),
         };
-        let cut = |from| match hold {
-            Hold::Tail => finder.start_of_tail(&text, from),
-            Hold::Prefix => finder.unfinished(&text, from).map_or(text.len(), |(at, _)| at),
+        let doubt = match hold {
+            Hold::Tail => finder.start_of_tail(&text),
+            Hold::Prefix => finder.unfinished(&text).map_or(text.len(), |(at, _)| at),
             Hold::Nothing => text.len(),
         };
-        let (mut found, mut done, mut doubt) = (Vec::new(), 0, cut(0));
-        while let Some(next) = finder.find(&text, done..doubt) {
-            done = next.range.end;
-            found.push(next);
-            if done > doubt {
-                doubt = cut(done);
+        let (start, mut found) = (self.covered, Vec::new());
+        let (mut done, mut from) = (start, if finder.overlaps { 0 } else { start });
+        while let Some(Found { range, tag }) = finder.find(&text, from..doubt) {
+            from = if finder.overlaps { range.start + 1 } else { range.end };
+            if range.end > done {
+                found.push(Found { range: range.start.max(done) - start..range.end - start, tag });
+                done = range.end;
             }
         }
-        self.held = text[doubt..].to_vec();
-        Settled { text: text.slice(..doubt), found }
+        (self.held, self.covered) = (text[doubt..].to_vec(), done.saturating_sub(doubt));
+        Settled { text: text.slice(start..done.max(doubt)), found }
     }
 
     pub fn held(&self) -> &[u8] {

@@ -21,6 +21,9 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 /// A short placeholder, repeated, could otherwise stand for gigabytes of a long value.
 const MOST_GROWTH: usize = 1 << 20;
+/// Basic credentials up to this size come back in a response as they were sent. In longer ones only
+/// the value is replaced, as the sender could make them slow to search for.
+const LONGEST_RESTORED: usize = 128;
 /// A body that one of these describes must arrive as it is, and is not searched.
 const SEALS: [&str; 5] =
     ["content-encoding", "content-digest", "content-md5", "digest", "x-amz-content-sha256"];
@@ -33,12 +36,14 @@ pub enum Need {
     WholeIfShort,
     /// Its hash is part of a signature.
     Whole,
+    /// It is signed in chunks of up to 1 MB, each of which is held whole.
+    Chunks,
 }
 
 impl Call {
     pub fn need(&self, head: &Parts) -> Need {
-        if self.needs_body_hash(head) {
-            Need::Whole
+        if let Some(need) = self.need_for_signing(head) {
+            need
         } else if self.body_syntax(head).is_some() {
             Need::WholeIfShort
         } else {
@@ -66,11 +71,18 @@ impl Call {
         body: &mut Option<Bytes>,
     ) -> Result<(), Refusal> {
         self.derived.clear();
-        if let Some((bytes, syntax)) = body.as_mut().zip(self.body_syntax(head))
-            && let Some(swapped) = self.swap(bytes, &Place::Body, syntax)?
-        {
-            head.headers.insert(CONTENT_LENGTH, swapped.len().into());
-            *bytes = swapped;
+        match (body, self.body_syntax(head)) {
+            (Some(bytes), Some(syntax)) => {
+                if let Some(swapped) = self.swap(bytes, &Place::Body, syntax)? {
+                    head.headers.insert(CONTENT_LENGTH, swapped.len().into());
+                    *bytes = swapped;
+                }
+            }
+            (Some(bytes), None) => {
+                let found = Settled::whole(&self.vault.placeholders, bytes).found;
+                self.left.extend(found.iter().map(|found| found.tag));
+            }
+            (None, _) => {}
         }
         for (name, value) in &mut head.headers {
             if let Some(swapped) = self.swap_header(name, value)? {
@@ -144,13 +156,16 @@ impl Call {
         let refuse =
             |why| Refusal::new(format!("the placeholder of {name} cannot be swapped: {why}"));
         let syntax = syntax.map_err(refuse)?;
-        match self.drawn.get(&index).map(|value| value.expose()) {
-            Some(value) if syntax == Syntax::Cookie && value.contains(';') => {
-                Err(refuse("its value would not stay one cookie"))
-            }
-            Some(value) => Ok(syntax.escape(value)),
-            None => Ok(format!("[secret:{name}]").into()),
+        let drawn = self.drawn.get(&index);
+        let expected = || drawn.cloned().or(self.vault.secrets[index].values().pop());
+        if syntax == Syntax::Cookie && expected().is_some_and(|value| value.expose().contains(';'))
+        {
+            return Err(refuse("its value would not stay one cookie"));
         }
+        Ok(drawn.map_or_else(
+            || format!("[secret:{name}]").into(),
+            |value| syntax.escape(value.expose()),
+        ))
     }
 
     fn swap(
@@ -186,7 +201,9 @@ impl Call {
         let colon: &[u8] = if swapped.contains(&b':') { b"" } else { b":" };
         let encoded = BASE64.encode([&swapped, colon].concat());
         let header = format!("Basic {encoded}");
-        self.derived.push((encoded.into(), original.to_owned()));
+        if credentials.len() <= LONGEST_RESTORED && self.derived.is_empty() {
+            self.derived.push((encoded.into(), original.to_owned()));
+        }
         Ok(Some(header.into()))
     }
 

@@ -92,7 +92,7 @@ impl Vault {
         });
         let allowances = secrets.iter().map(|secret| Allowance::new(secret.spec.limits, now));
         let vault = Self {
-            placeholders: Finder::new(placeholders.collect()),
+            placeholders: Finder::new(placeholders.collect()).without_overlaps(),
             allowances: Mutex::new(allowances.collect()),
             ledger: ledger.map(Mutex::new),
             probed: AtomicBool::new(false),
@@ -159,7 +159,9 @@ impl Vault {
                     fetch(&self.closed).and_then(|value| self.learn(secret, value)).map(drop);
                 *time = Timestamp::now();
             }
-            outcome.clone().map_err(|cause| format!("could not be refreshed: {cause}"))?;
+            outcome
+                .clone()
+                .map_err(|cause| format!("could not be refreshed by its command: {cause}"))?;
         }
         lock(&secret.values).last().cloned().ok_or_else(|| "has no value".into())
     }

@@ -1,7 +1,8 @@
 //! Adds the command line's flags to a policy.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use netpolicy::{Effect, Pattern, Rule};
+use secrets::store::Entry;
 use secrets::{Name, Spec};
 
 use super::{Located, Origin, Policy, Secret, Source};
@@ -33,6 +34,11 @@ impl Policy {
     }
 
     fn add_secret(&mut self, project: &Project, text: &str) -> Result<()> {
+        if let Ok(name) = text.parse::<Name>()
+            && let Some(Some(entry)) = project.state.read_store(|store| store.entry(&name))?
+        {
+            return self.add_stored(name, &entry);
+        }
         // The text is not repeated until it has this form: it may be NAME=value.
         let parts =
             text.split_once('@').and_then(|(name, host)| Some((name.parse::<Name>().ok()?, host)));
@@ -44,7 +50,7 @@ impl Policy {
                 || matches!(project.state.read_store(|store| store.entry(name)), Ok(Some(Some(_))))
         };
         let (name, host) = parts.filter(|(name, _)| is_name(name)).ok_or_else(|| {
-            anyhow!("--secret takes NAME@HOST, as in API_TOKEN@api.example.com: the name of a variable or a stored secret, not its value")
+            anyhow!("--secret takes NAME@HOST, as in API_TOKEN@api.example.com, or a stored secret's NAME alone: a name, and not its value")
         })?;
         let host = Origin::Flag(format!("--secret {name}@{host}")).holding(host);
         let pattern = host.try_map(|text| Pattern::parse(text, Effect::Allow))?.value;
@@ -60,9 +66,28 @@ impl Policy {
             secret.spec.plaintext.push(pattern.clone());
         }
         secret.spec.hosts.push(pattern);
+        self.allow_once(&host)
+    }
+
+    /// `--secret NAME` stands for each of the stored hosts.
+    fn add_stored(&mut self, name: Name, entry: &Entry) -> Result<()> {
+        let origin = Origin::Flag(format!("--secret {name}"));
+        ensure!(
+            !entry.hosts.is_empty(),
+            origin.error(format!("{name} is stored with no hosts: write {name}@HOST"))
+        );
+        let stored = || Secret {
+            spec: Spec::new(name.clone()),
+            source: origin.holding(Source::Store(None)),
+        };
+        self.secrets.entry(name.clone()).or_insert_with(stored);
+        entry.hosts.iter().try_for_each(|host| self.allow_once(&origin.holding(&host.to_string())))
+    }
+
+    fn allow_once(&mut self, host: &Located<&str>) -> Result<()> {
         match self.network.allow.iter().any(|rule| rule.to_string() == host.value) {
             true => Ok(()),
-            false => self.allow(&host),
+            false => self.allow(host),
         }
     }
 }

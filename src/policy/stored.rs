@@ -1,6 +1,7 @@
 //! Holds a policy's stored secrets to what the store allows them.
 
 use anyhow::{Context, Result, bail, ensure};
+use netpolicy::{Host, HostName};
 use secrets::store::Entry;
 use secrets::{Name, Spec};
 
@@ -17,18 +18,31 @@ pub struct Findings {
 }
 
 impl Policy {
-    /// Opens the store only if a secret comes from there, and reads no value.
+    /// Reads no value.
     pub fn narrow_to_store(&mut self, project: &Project) -> Findings {
         let mut findings = Findings::default();
         for (name, secret) in &mut self.secrets {
-            let (Source::Store(slot), origin) = (&mut secret.source.value, &secret.source.origin)
-            else {
-                continue;
-            };
+            let origin = &secret.source.origin;
+            if let (Source::Env(_), Origin::Flag(_)) = (&secret.source.value, origin)
+                && entry(project, name, origin).is_ok()
+            {
+                findings.warnings.push(format!(
+                    "your variable {name} is used, and not the stored {name} with its scope and limits: unset it to use that"
+                ));
+            }
+            let Source::Store(slot) = &mut secret.source.value else { continue };
             let narrowed = entry(project, name, origin)
                 .and_then(|entry| Ok((narrow(project, &entry, &mut secret.spec)?, entry)));
             match narrowed {
-                Ok((warnings, entry)) => {
+                Ok((mut warnings, entry)) => {
+                    let is_stored = |host: &&HostName| {
+                        entry.hosts.iter().any(|own| own.matches_host(&Host::Name((*host).clone())))
+                    };
+                    let pinned = self.network.pins.keys().find(is_stored);
+                    let is_unverified = !self.ca_files.is_empty() || !entry.plaintext.is_empty();
+                    warnings.extend(pinned.filter(|_| is_unverified).map(|host| {
+                        format!("the policy picks the address of {host}, and no public CA need vouch for it: {name} goes to whoever is there")
+                    }));
                     let warnings =
                         warnings.iter().map(|text| format!("{}: {text}", origin.place()));
                     findings.warnings.extend(warnings);
@@ -44,7 +58,7 @@ impl Policy {
 fn entry(project: &Project, name: &Name, origin: &Origin) -> Result<Entry> {
     let entry = project.state.read_store(|store| store.entry(name))?;
     entry.flatten().with_context(|| match origin {
-        Origin::Flag(_) => format!("the variable {name} is not set, and the store has no {name}: export it, or run `sandbox secret set {name}`"),
+        Origin::Flag(_) => format!("the variable {name} is not set, and the store has no {name}: export it, or run `sandbox secret set {name}` or `sandbox secret import .env {name}`"),
         Origin::File(..) => format!("{name} is not in the store: run `sandbox secret set {name}`, or add from = {{ env = \"{name}\" }}"),
     })
 }

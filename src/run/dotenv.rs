@@ -1,11 +1,20 @@
 //! What the sandbox sees in a hidden `.env` file, so that a dotenv loader works there.
 
+use std::fs::File;
+use std::io::Read;
+
+use anyhow::{Context, Result};
 use launcher::{Cover, CoverKind};
+use nix::fcntl::OFlag;
 use secrets::{Vault, dotenv};
 
 use crate::files::Found;
 use crate::paths;
 use crate::policy::Policy;
+
+/// What is read of all files that are covered together. They stay visible meanwhile, and the command
+/// can make as many as it likes.
+const MOST_BYTES: u64 = 128 << 10;
 
 pub struct EnvFiles<'a> {
     pub policy: &'a Policy,
@@ -15,25 +24,32 @@ pub struct EnvFiles<'a> {
 impl EnvFiles<'_> {
     /// Gives each hidden `.env` file its text.
     pub fn fill(&self, found: Found) -> Found {
+        let mut budget = MOST_BYTES;
         let fill = |(cover, why): (Cover, _)| {
             let name = cover.path.file_name().unwrap_or_default().as_encoded_bytes();
             let is_env_file = name == b".env" || name.starts_with(b".env.");
-            let text = (cover.kind == CoverKind::Hide && is_env_file).then(|| self.text(&cover));
+            let text = (cover.kind == CoverKind::Hide && is_env_file)
+                .then(|| self.text(&cover, &mut budget));
             let kind = text.filter(|text| !text.is_empty()).map_or(cover.kind, CoverKind::Show);
             (Cover { kind, path: cover.path }, why)
         };
         found.into_iter().map(fill).collect()
     }
 
-    fn text(&self, cover: &Cover) -> String {
+    fn text(&self, cover: &Cover, budget: &mut u64) -> String {
         let placeholders = self.vault.placeholders().map(|(name, text)| format!("{name}={text}\n"));
         let mut text: String = placeholders.collect();
         // A link is not followed: a sandbox could have aimed it at some other project's file.
-        let bytes =
-            (!self.policy.pass.is_empty()).then(|| paths::read(&cover.path, 1).ok()).flatten();
-        match dotenv::parse(&bytes.unwrap_or_default()) {
-            Err(error) => text += &format!("# sandbox passes nothing from this file: {error}\n"),
-            Ok(assignments) => text.extend(assignments.iter().filter_map(|own| self.line(own))),
+        let file =
+            (!self.policy.pass.is_empty()).then(|| paths::open(&cover.path, OFlag::O_RDONLY));
+        match file.and_then(Result::ok).map(|file| read(file, budget)) {
+            Some(Ok(assignments)) => {
+                text.extend(assignments.iter().filter_map(|own| self.line(own)))
+            }
+            Some(Err(error)) => {
+                text += &format!("# sandbox passes nothing from this file: {error}\n")
+            }
+            None => {}
         }
         text
     }
@@ -52,4 +68,11 @@ impl EnvFiles<'_> {
             None => format!("{name}={}\n", **written),
         })
     }
+}
+
+fn read(file: File, budget: &mut u64) -> Result<Vec<dotenv::Assignment>> {
+    let (length, mut bytes) = (file.metadata()?.len(), Vec::new());
+    *budget = budget.checked_sub(length).context("the hidden .env files have over 128 kB")?;
+    file.take(length).read_to_end(&mut bytes)?;
+    Ok(dotenv::parse(&bytes)?)
 }

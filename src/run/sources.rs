@@ -51,7 +51,7 @@ fn supply(project: &Project, view: &View, source: &Source) -> Supply {
                 launcher::detach(&mut command);
                 Ok(Value::from_command(&mut command, program.timeout, unwanted)?)
             };
-            let explain = |error| format!("its command: {error:#}").replace('\n', "; ");
+            let explain = |error| format!("{error:#}").replace('\n', "; ");
             Supply::Refresh(*interval, Box::new(move |unwanted| fetch(unwanted).map_err(explain)))
         }
         _ => Supply::None,

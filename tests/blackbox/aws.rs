@@ -96,6 +96,8 @@ print(error(s3.put_object, Bucket="bucket", Key="denied", Metadata={{"key": os.e
 
         client(rig, &(sandbox(&NAMES[..1]) + " env AWS_SECRET_ACCESS_KEY=undeclared"), &code).ok();
         assert_has!(rig.reasons()[0], "declare the secret access key for this host too");
+        client(rig, &sandbox(&NAMES), &code.replace("s3v4", "s3"));
+        assert_has!(rig.reasons()[0], "it has a version 2 signature");
     });
 }
 
@@ -105,7 +107,7 @@ fn a_streamed_upload_gets_the_signatures_that_aws_has_published() {
     with_rig(|rig| {
         let code = r#"
 import hashlib, hmac, http.client, os
-def upload(time: str, cut: int = 0) -> int:
+def upload(time: str, cut: int = 0, query: str = "", **more: str) -> int:
     scope, key = f"{time[:8]}/us-east-1/s3/aws4_request", b"AWS4" + os.environb[b"AWS_SECRET_ACCESS_KEY"]
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
@@ -115,7 +117,7 @@ def upload(time: str, cut: int = 0) -> int:
     headers = {"content-encoding": "aws-chunked", "host": "s3.amazonaws.com", "x-amz-content-sha256": mode, "x-amz-date": time,
         "x-amz-decoded-content-length": "66560", "x-amz-storage-class": "REDUCED_REDUNDANCY", "x-amz-trailer": "x-amz-checksum-crc32c"}
     names = ";".join(headers)
-    last = sign("", sha("\n".join(["PUT", path, "", *map(":".join, headers.items()), "", names, mode])))
+    last = sign("", sha("\n".join(["PUT", path, query, *map(":".join, headers.items()), "", names, mode])))
     headers["authorization"] = f"AWS4-HMAC-SHA256 Credential={os.environ['AWS_ACCESS_KEY_ID']}/{scope},SignedHeaders={names},Signature={last}"
     body, checksum = "", "x-amz-checksum-crc32c:sOO8/Q=="
     for data in ["a" * 65536, "a" * 1024, ""]:
@@ -124,10 +126,12 @@ def upload(time: str, cut: int = 0) -> int:
     last = sign("-TRAILER", last, sha(checksum + "\n"))
     body += f"{checksum}\r\nx-amz-trailer-signature:{last}\r\n\r\n"
     peer = http.client.HTTPSConnection("s3.amazonaws.com")
-    peer.request("PUT", path, body[cut:], headers)
+    peer.request("PUT", path + (query and f"?{query}&X-Amz-Signature=0"), body[cut:], headers | more)
     return peer.getresponse().status
-print(upload("20130524T000000Z"), upload("20130524T000000Z", 6), upload("29990101T000000Z"))"#;
-        assert_eq!(client(rig, &sandbox(&NAMES[..2]), code).ok(), "200 403 403");
+print(upload("20130524T000000Z"), upload("20130524T000000Z", 6), upload("29990101T000000Z"))
+later = "X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential=id%2Fscope&X-Amz-Date=29990101T000000Z&X-Amz-SignedHeaders=host"
+print(upload("20130524T000000Z", 0, later, connection="authorization"))"#;
+        assert_eq!(client(rig, &sandbox(&NAMES[..2]), code).ok(), "200 403 403\n403");
         let seed = "Signature=106e2a8a18243abcf37539882f36619c00e2dfc72633413f02d3b74544bfeb8e";
         assert_has!(rig.https.headers("authorization")[0], seed);
         let lines = [
@@ -142,5 +146,6 @@ print(upload("20130524T000000Z"), upload("20130524T000000Z", 6), upload("2999010
         assert!(rig.https.received() == [lines.join("\r\n")]);
         assert_has!(rig.reasons()[0], "not in signed chunks");
         assert_has!(rig.reasons()[1], "more than 15 minutes ahead");
+        assert_has!(rig.reasons()[2], "not the one that was checked");
     });
 }

@@ -104,6 +104,9 @@ fn a_loader_finds_placeholders_and_passed_values_and_nothing_else() {
         );
         assert_eq!(rig.read(".env"), file);
 
+        rig.write(".env.big.local", format!("NOTE={}", "x".repeat(200_000)));
+        assert_has!(rig.run(SECRET, "cat .env.big.local").ok(), "have over 128 kB");
+
         let replace = format!(
             r#"sandbox run {SECRET} -- sh -c "$INNER" & eventually '[ -e started ]'; printf 'PORT=6000\nOTHER=x' > new; mv new .env
             eventually 'sandbox lens --json | grep -q hide'; touch replaced; wait"#

@@ -1,7 +1,7 @@
 //! How long, how often and how fast a secret may be used, and how it is taken back.
 
 use crate::assert_has;
-use crate::rig::{KEY, PLACEHOLDER, with_rig};
+use crate::rig::{ADDRESS, KEY, PLACEHOLDER, PYTHON, with_rig};
 
 const STORED: &str = "--secret STORED@api.example.com";
 /// `use` prints the status of one request with the secret.
@@ -68,7 +68,7 @@ fn expiry_and_rate_hold_in_a_policy_and_in_the_store() {
         assert_has!(rig.reasons()[0], "TOKEN expired at");
         rig.secret_policy("expires = '1h'\nrate = '2/h'");
         assert_eq!(rig.run("", &format!("{USE} use; use; use")).ok(), "200 200 403");
-        assert_has!(rig.reasons()[0], "TOKEN is over its rate of 2/h");
+        assert_has!(rig.reasons()[0], "TOKEN is over its rate of 2/h: try again in 60 min");
 
         rig.policy("");
         rig.store("--rate 3/h --expires 1d");
@@ -152,6 +152,79 @@ asyncio.run(main())"#;
 }
 
 #[test]
+fn revoking_stops_an_upload_that_was_opened_in_advance_and_a_websocket_that_is_stalled() {
+    with_rig(|rig| {
+        // It accepts a WebSocket, and then sends pings and reads nothing.
+        let _deaf = rig.tcp_server(&format!("{ADDRESS}:8000"), |mut stream| {
+            use std::io::{Read, Write};
+            assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
+            write!(stream, "HTTP/1.1 101 Yes\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
+                .unwrap();
+            while stream.write_all(&[0x89, 0]).is_ok() {
+                std::thread::sleep(std::time::Duration::from_millis(20));
+            }
+        });
+        let client = r#"
+import os, time
+head = b" HTTP/1.1\r\nHost: api.example.com\r\nAuthorization: " + os.environb[b"STORED"] + b"\r\n"
+upload, stalled = tls("api.example.com"), dial("api.example.com", 8000)
+upload.sendall(b"POST /keep" + head + b"Content-Length: 4\r\nConnection: close\r\n\r\n")
+stalled.sendall(b"GET /" + head + b"Connection: upgrade\r\nUpgrade: websocket\r\n\r\n")
+stalled.recv(99)
+stalled.settimeout(0.5)
+try:
+    while True:
+        stalled.sendall(bytes(1 << 20))
+except TimeoutError:
+    stalled.settimeout(20)
+open("open", "w").close()
+while not os.path.exists("revoked"):
+    time.sleep(0.01)
+upload.sendall(b"late")
+print(rest(upload).split()[1])
+rest(stalled)"#;
+        rig.write("client.py", format!("{PYTHON}{client}"));
+        rig.store("");
+        let script = format!(
+            "sandbox run {STORED} --secret STORED@http://api.example.com:8000 -- python3 client.py &
+            eventually '[ -e open ]'; sandbox secret revoke STORED >&2; touch revoked; wait $!"
+        );
+        assert_eq!((rig.sh(&script).ok().as_str(), rig.https.received().len()), ("b'403'", 0));
+    });
+}
+
+#[test]
+fn a_request_with_a_counted_secret_is_never_sent_again() {
+    with_rig(|rig| {
+        // It answers one request on each connection, and hangs up on the next.
+        let connections = rig.tcp_server(&format!("{ADDRESS}:8000"), |mut stream| {
+            use std::io::{Read, Write};
+            assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
+            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").unwrap();
+            let _ = stream.read(&mut [0; 4096]);
+        });
+        rig.store("--max-uses 1");
+        let script = r#"url=http://api.example.com:8000; status $url; status -H "Authorization: $STORED" $url"#;
+        assert_eq!(rig.run("--secret STORED@http://api.example.com:8000", script).ok(), "200 502");
+        assert_eq!(connections(), 1);
+    });
+}
+
+#[test]
+fn a_value_that_is_set_during_a_run_is_scrubbed_before_its_first_use() {
+    with_rig(|rig| {
+        rig.store("");
+        rig.write("../served/new", "made-up-second-key");
+        let script = format!(
+            r#"sandbox run {STORED} -- sh -c "$INNER" & eventually '[ -e started ]'; sandbox secret set STORED < ../served/new >&2; touch set; wait"#
+        );
+        let inner =
+            "touch started; eventually '[ -e set ]'; curl -sS https://api.example.com/served/new";
+        assert_eq!(rig.sh_with(&script, inner).ok(), "sandbox:resolve:env:STORED");
+    });
+}
+
+#[test]
 fn show_lists_the_last_100_attempts_refused_ones_too() {
     with_rig(|rig| {
         rig.store("--request 'GET /ok/*'");
@@ -205,7 +278,7 @@ fn a_command_is_run_again_once_its_value_is_old_and_a_failure_blocks() {
         assert_eq!(rig.https.headers("authorization")[..4], sent);
         assert_has!(
             rig.reasons()[0],
-            "TOKEN could not be refreshed: its command: it ended with exit status: 3"
+            "TOKEN could not be refreshed by its command: it ended with exit status: 3"
         );
         assert_has!(rig.reasons()[1], "the client left");
         rig.sh("eventually '! pgrep -x sleep'").ok();

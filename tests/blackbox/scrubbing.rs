@@ -1,5 +1,8 @@
 //! Responses from a secret's hosts lose its value, and are otherwise as they were sent.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
 use crate::assert_has;
 use crate::rig::{ADDRESS, KEY, PLACEHOLDER, Rig, SECRET, with_rig};
 
@@ -150,6 +153,17 @@ for front in [b"", b"a", b"ab"]:
 }
 
 #[test]
+fn a_match_that_the_command_has_shaped_cannot_use_up_the_start_of_a_value() {
+    with_rig(|rig| {
+        rig.write("../served/twice", BASE64_STANDARD.encode(format!("uuu:{KEY}{KEY}")));
+        let script = r#"curl -sS -u "uuu:${TOKEN}m" https://api.example.com/served/twice"#;
+        let output = rig.run(SECRET, script).ok();
+        assert!(!output.contains(&BASE64_STANDARD.encode(&KEY[1..19])), "{output}");
+        assert_eq!(rig.events("result")[0]["scrubbed"], 2);
+    });
+}
+
+#[test]
 fn a_compressed_response_is_scrubbed_whether_or_not_it_was_asked_for() {
     with_rig(|rig| {
         let text = |key| format!("the key is {key}, {}and again {key}", "and so on, ".repeat(9000));
@@ -216,6 +230,8 @@ fn a_body_that_is_cut_short_stays_an_abort_and_shows_no_part_of_a_value() {
             try abort; try 'served/text?content-length=999'; try 'served/text?content-encoding=gzip'
             for coding in {codings}; do try "served/text.$coding?content-encoding=$coding"; done; done; true"#
         );
+        let old = "curl -s -0 'http://api.example.com/served/text?content-length=2000000' > /dev/null; echo $?";
+        assert_eq!(rig.run("--secret TOKEN@http://api.example.com", old).ok(), "18");
         let output = rig.run(SECRET, &script).ok();
         assert!(
             output.contains("aaa\n") && !output.contains("whole") && !output.contains("made"),
@@ -236,7 +252,8 @@ fn lengths_stay_right() {
         let masked = format!("<{}> {sent}", "*".repeat(KEY.len()));
         let script = format!(
             r#"get() {{ curl -sS --http1.1 -w ' %header{{content-length}}\n' "$@"; }}; url='https://api.example.com/served/text?content-length={sent}'
-            get "$url"; get "$url&status=206"; get "$url&content-type=application/grpc"; get -I -o /dev/null "$url""#
+            get "$url"; get "$url&status=206"; get "$url&content-type=application/grpc"; get -I -o /dev/null "$url"
+            get -I -o /dev/null "$url&content-encoding=gzip""#
         );
         let output = rig.run(SECRET, &script).ok();
         // A body that takes over 50 ms comes in chunks, with no length.

@@ -41,11 +41,12 @@ fn a_variable_comes_before_the_store_and_a_policy_needs_only_the_name() {
     with_rig(|rig| {
         rig.store("--host api.example.com --in header:authorization");
         let inner = format!("{USE} use https://api.example.com/$STORED");
-        rig.sh_with(
-            r#"STORED=from-variable sandbox run --secret STORED@api.example.com -- sh -c "$INNER""#,
-            &inner,
-        )
-        .ok();
+        let script =
+            r#"STORED=from-variable sandbox run --secret STORED@api.example.com -- sh -c "$INNER""#;
+        assert_has!(
+            rig.sh_with(script, &inner).stderr,
+            "your variable STORED is used, and not the stored"
+        );
         rig.policy("network.allow = ['api.example.com']\n[secrets.STORED]");
         rig.run("", &inner).ok();
         assert_eq!(rig.https.headers("authorization"), ["from-variable", KEY]);
@@ -70,7 +71,7 @@ fn a_policy_narrows_a_stored_secret_and_never_widens_it() {
         assert_eq!(output.ok(), "200 200 403");
         assert_has!(
             output.stderr,
-            r#"STORED is not stored for all of **.example.com, in = "query""#
+            r#"STORED is not stored for all of **.example.com, "* /**", in = "query""#
         );
         assert_eq!(rig.https.lines()[1], "GET /v1/?sandbox:resolve:env:STORED HTTP/2.0");
         policy("hosts = ['a.api.example.com']\nrequests = ['GET /v1/items']\nmax_uses = 99");
@@ -83,6 +84,25 @@ fn a_policy_narrows_a_stored_secret_and_never_widens_it() {
         rig.policy("");
         rig.run("--secret STORED@other.example.com", "echo ran")
             .refused("a policy cannot widen a stored secret");
+    });
+}
+
+#[test]
+fn a_policy_cannot_send_a_stored_secret_in_the_clear_or_reroute_it_unnoticed() {
+    with_rig(|rig| {
+        rig.store("--host api.example.com");
+        let script = format!("{USE} use http://api.example.com");
+        let output = rig.run("--secret STORED@http://api.example.com", &script);
+        assert_eq!((output.ok().as_str(), rig.http.connections()), ("403", 0));
+        assert_has!(output.stderr, "not stored for all of http://api.example.com:80");
+        rig.sh("sandbox secret edit STORED --host http://api.example.com").ok();
+        assert_eq!(rig.run("--secret STORED", &script).ok(), "200");
+        assert_eq!(rig.http.headers("authorization"), [KEY]);
+        rig.store("--host api.example.com");
+        rig.policy(
+            "network = { hosts = { 'api.example.com' = '10.0.0.7' }, ca_files = ['/mnt/ca.pem'] }",
+        );
+        assert_has!(rig.run("--secret STORED", "true").stderr, "STORED goes to whoever is there");
     });
 }
 
@@ -120,7 +140,7 @@ fn a_bad_value_or_flag_changes_nothing_and_is_not_repeated() {
         for (script, words) in [
             ("sandbox secret set STORED", "it is empty"),
             ("echo zLk | sandbox secret set STORED", "too short to scrub safely"),
-            ("echo P9zLk | sandbox secret set STORED", "at least 8 characters"),
+            ("echo P9zLk | sandbox secret set STORED", "8 characters in the store"),
             (
                 r"printf '%s\n' $TOKEN $TOKEN | sandbox secret set STORED",
                 "which a header cannot hold",
@@ -132,6 +152,7 @@ fn a_bad_value_or_flag_changes_nothing_and_is_not_repeated() {
             ("sandbox secret set STORED=$TOKEN", "give one name and no value"),
             ("sandbox secret set $TOKEN", "expected a secret's name"),
             ("sandbox secret show $(echo $TOKEN | tr - _)", "nothing is stored under that name"),
+            ("echo $TOKEN | sandbox secret set ghp_0123456789abcdefzLk", "that looks like a key"),
             ("sandbox secret edit STORED", "name something to change"),
             ("sandbox secret edit STORED --rate $TOKEN", "--rate: expected a count"),
             ("sandbox secret edit STORED --max-uses 0", "1 or more"),

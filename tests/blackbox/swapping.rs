@@ -75,11 +75,11 @@ fn a_value_of_several_lines_can_go_in_a_body() {
 #[test]
 fn a_value_is_never_put_where_it_would_break_out() {
     with_rig(|rig| {
-        rig.secret_policy("in = ['header', 'path', 'query', 'body']");
+        rig.secret_policy("in = ['header', 'path', 'query', 'body']\nmax_uses = 1");
         let script = r#"url=https://api.example.com/keep
-            status "$url/$TOKEN/end?a=$TOKEN&b=1"; status -b "id=$TOKEN" $url; status "$url?a=%$TOKEN"; status "$url/%4$TOKEN"
+            status -b "id=$TOKEN" $url; status "$url/$TOKEN/end?a=$TOKEN&b=1"; status "$url?a=%$TOKEN"; status "$url/%4$TOKEN"
             status --json "[$TOKEN]" $url; status --json "[\"\\$TOKEN\"]" $url; status -H Content-Type:text/plain -d "\\u00$TOKEN" $url"#;
-        assert_eq!(with_value(rig, AWKWARD, script).ok(), "200 403 403 403 403 403 403");
+        assert_eq!(with_value(rig, AWKWARD, script).ok(), "403 200 403 403 403 403 403");
         let sent = "GET /keep/a%22b%5Cc%26d=%3Ce%3E%2F..%3B%20f/end?a=a%22b%5Cc%26d%3D%3Ce%3E%2F..%3B%20f&b=1 HTTP/2.0";
         assert_eq!(rig.https.lines(), [sent]);
         let words = [
@@ -151,14 +151,14 @@ fn exclusive_blocks_every_other_credential_at_its_hosts() {
             status -H "$ours" -H 'Idempotency-Key: 1' "$url/?page_token=1"; status $url; status -u "git:$TOKEN" $url; status -u "$TOKEN:" $url
             status "$url/?api_key=$TOKEN"; status -H "Authorization: Token token=\"$TOKEN\"" $url; status -u a:$theirs https://other.example.com; echo
             status -H "Authorization: Bearer $theirs" $url; status -H "$ours" -H "Authorization: $theirs" $url; status -H "$ours, $theirs" $url
-            status -H "Authorization: $theirs $TOKEN" $url; status -u "$theirs:$TOKEN" $url; status -u "me:$theirs" $url; status -H "$ours" -b id=1 $url
+            status -H "Authorization: $theirs $TOKEN" $url; status -u "$theirs:$TOKEN" $url; status -u "me:$theirs" $url; status -u "$theirs:@.:$TOKEN" $url; status -H "$ours" -b id=1 $url
             for name in X-Api-Key x_api_key Private-Token; do status -H "$ours" -H "$name: $theirs" $url; done
             status -H "$ours" "$url/?a=1&access%5Ftoken=$theirs"; status -H "Sec-WebSocket-Protocol: chat, api-key.$theirs" $url; echo
             curl -s -o /dev/null -w '%header{set-cookie}' "$url/served/none?set-cookie=id""#;
         rig.secret_policy("exclusive = true");
         assert_eq!(
             rig.run("", script).ok(),
-            format!("{}\n{}403", "200 ".repeat(7), "403 ".repeat(11))
+            format!("{}\n{}403", "200 ".repeat(7), "403 ".repeat(12))
         );
         assert_eq!(rig.https.lines().len(), 8);
         assert_has!(
@@ -168,11 +168,16 @@ fn exclusive_blocks_every_other_credential_at_its_hosts() {
         rig.secret_policy("");
         assert_eq!(
             rig.run("", script).ok(),
-            format!("{}\n{}\nid", "200 ".repeat(7), "200 ".repeat(12))
+            format!("{}\n{}\nid", "200 ".repeat(7), "200 ".repeat(13))
         );
+        let bots = "for path in bot$TOKEN/send botTHEIRS/send botTHEIRS/$TOKEN bot$TOKEN/../botTHEIRS/send; do
+            status --path-as-is https://api.example.com/$path; done";
         rig.secret_policy("exclusive = true\nin = ['path']");
-        let bots = "status https://api.example.com/bot$TOKEN/send https://api.example.com/botTHEIRS/send -o /dev/null";
-        assert_eq!(rig.run("", bots).ok(), "200 403");
+        assert_eq!(rig.run("", bots).ok(), "403 403 403 403");
+        rig.secret_policy(&format!(
+            "exclusive = true\nin = ['path']\nrequests = ['GET /bot{PLACEHOLDER}/**']"
+        ));
+        assert_eq!(rig.run("", bots).ok(), "200 403 403 403");
     });
 }
 

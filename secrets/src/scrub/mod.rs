@@ -68,7 +68,7 @@ impl Scrubber {
             return Bytes::new();
         }
         let safe = self.pass(Bytes::new(), Hold::Prefix);
-        let known = self.finder.unfinished(self.stream.held(), 0).map_or(0, |(_, count)| count);
+        let known = self.finder.unfinished(self.stream.held()).map_or(0, |(_, count)| count);
         self.vault.probed.fetch_or(known >= TELLING, Ordering::Relaxed);
         safe
     }

@@ -172,14 +172,21 @@ proptest! {
     }
 
     #[test]
-    fn values_that_overlap_are_scrubbed_alike_in_any_pieces(
+    fn no_byte_of_values_that_overlap_is_left_in_any_pieces(
         values in vec("[ab]{4,6}", 1..4),
-        text in "[aabb%\n]{0,60}",
+        text in "([ab]{1,9}\n?){0,20}",
         cuts in vec(any::<(Index, bool)>(), 0..12),
     ) {
         let output = streamed(&mut scrubber(&values), text.as_bytes(), &cuts);
         prop_assert_eq!(&output, &scrubber(&values).whole(text.as_bytes()));
-        let output = String::from_utf8(output).unwrap();
-        prop_assert!(values.iter().all(|value| !output.contains(value)));
+        let mut expected = text.clone().into_bytes();
+        for (at, value) in (0..text.len()).flat_map(|at| values.iter().map(move |value| (at, value))) {
+            if text[at..].starts_with(value) {
+                expected[at..at + value.len()].fill(b'*');
+            }
+        }
+        let mut masking = scrubber(&values);
+        masking.keep_length();
+        prop_assert_eq!(streamed(&mut masking, text.as_bytes(), &cuts), expected);
     }
 }

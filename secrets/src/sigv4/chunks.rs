@@ -10,7 +10,7 @@ use crate::{Call, Filter, Next};
 
 const SIGNATURE: usize = 64;
 /// A chunk's signature comes before its data, so the chunk is held whole.
-const LARGEST_CHUNK: usize = 8 << 20;
+const LARGEST_CHUNK: usize = 1 << 20;
 const LONGEST_LINE: usize = 128;
 const LONGEST_TRAILER: usize = 8 << 10;
 const TRAILER_SIGNATURE: &str = "x-amz-trailer-signature:";
@@ -53,7 +53,7 @@ impl ChunkSigner {
             .ok_or_else(malformed)?;
         if size > LARGEST_CHUNK {
             return Err(Refusal::new(
-                "a signed chunk is larger than 8 MB: upload in smaller chunks",
+                "a signed chunk is larger than 1 MB: upload in smaller chunks",
             ));
         }
         let length = line + 2 + if size > 0 { size + 2 } else { 0 };

@@ -14,9 +14,9 @@ use jiff::{SignedDuration, Timestamp};
 use netpolicy::Refusal;
 
 use crate::swap::unusable;
-use crate::{Call, Filter, Place};
+use crate::{Call, Filter, Need, Place};
 use chunks::ChunkSigner;
-use request::{ALGORITHM, Signed, Style, hash, signature};
+use request::{ALGORITHM, Signed, Style, hash, signature, version_2_key_id};
 
 /// As far as AWS lets a clock be ahead. A signature for a later time would outlast a revocation.
 const MOST_AHEAD: SignedDuration = SignedDuration::from_mins(15);
@@ -29,15 +29,19 @@ const MOST_SIGNED_HEADERS: usize = 200;
 #[derive(Clone)]
 pub(crate) struct Signer {
     secret: usize,
+    /// What was checked of the signature.
+    checked: String,
     style: Style,
     payload: String,
     chunks: Option<ChunkSigner>,
 }
 
 impl Call {
-    pub(crate) fn needs_body_hash(&self, head: &Parts) -> bool {
-        self.swaps_in(&Place::SigV4)
-            && Signed::parse(head).is_some_and(|signed| signed.declared_payload(head).is_none())
+    pub(crate) fn need_for_signing(&self, head: &Parts) -> Option<Need> {
+        match self.swaps_in(&Place::SigV4).then(|| Signed::parse(head))??.declared_payload(head) {
+            Some(payload) => SIGNED_CHUNKS.contains(&&*payload).then_some(Need::Chunks),
+            None => Some(Need::Whole),
+        }
     }
 
     pub(crate) fn identify_signer(
@@ -46,11 +50,16 @@ impl Call {
         authority: &str,
         body: Option<&[u8]>,
     ) -> Result<(), Refusal> {
+        let refuse =
+            |why: &str| Err(Refusal::new(format!("the request cannot be signed for AWS: {why}")));
+        if version_2_key_id(head).is_some_and(|id| self.is_own_placeholder(&id)) {
+            return refuse(
+                "it has a version 2 signature; in boto3, set signature_version=\"s3v4\"",
+            );
+        }
         let Some(signed) = self.is_guarded().then(|| Signed::parse(head)).flatten() else {
             return Ok(());
         };
-        let refuse =
-            |why: &str| Err(Refusal::new(format!("the request cannot be signed for AWS: {why}")));
         let names: Vec<_> = signed.headers.split(';').collect();
         if names.len() > MOST_SIGNED_HEADERS || !names.is_sorted_by(|first, second| first < second)
         {
@@ -67,15 +76,12 @@ impl Call {
             Some((keys.iter().find(|(_, key)| signature(key, &text) == signed.signature)?.0, style))
         });
         let Some((secret, style)) = found else {
-            let id = self.vault.placeholders.find(signed.key_id.as_bytes(), 0..1);
-            return match id.filter(|id| self.own_secrets().any(|(index, _)| index == id.tag)) {
-                None => Ok(()),
-                Some(_) if signed.algorithm != ALGORITHM => {
-                    refuse("of its algorithms only SigV4 is supported")
-                }
-                Some(_) => refuse(
+            return match (self.is_own_placeholder(&signed.key_id), &*signed.algorithm) {
+                (false, _) => Ok(()),
+                (true, ALGORITHM) => refuse(
                     "no placeholder has signed it; declare the secret access key for this host too",
                 ),
+                (true, _) => refuse("of its algorithms only SigV4 is supported"),
             };
         };
         self.want(secret, &Place::SigV4);
@@ -90,15 +96,18 @@ impl Call {
         } else if payload.starts_with("STREAMING-AWS4") && !SIGNED_CHUNKS.contains(&&*payload) {
             return refuse("signed event streams are not supported");
         }
-        self.signer = Some(Signer { secret, style, payload, chunks: None });
+        self.signer =
+            Some(Signer { secret, checked: signed.summary(), style, payload, chunks: None });
         Ok(())
     }
 
     /// Comes last, as it signs what the swaps have made.
     pub(crate) fn sign(&mut self, head: &mut Parts, authority: &str) -> Result<(), Refusal> {
         let Some(signer) = &mut self.signer else { return Ok(()) };
-        let mut signed = Signed::parse(head)
-            .ok_or_else(|| Refusal::new("a swap has garbled the request's signature"))?;
+        let mut signed =
+            Signed::parse(head).filter(|signed| signed.summary() == signer.checked).ok_or_else(
+                || Refusal::new("the request's signature is not the one that was checked"),
+            )?;
         // The headers that concern one hop are gone.
         let names = signed
             .headers
@@ -132,6 +141,11 @@ impl Call {
             }
         }
         write(head, &signed)
+    }
+
+    fn is_own_placeholder(&self, text: &str) -> bool {
+        let found = self.vault.placeholders.find(text.as_bytes(), 0..1);
+        found.is_some_and(|found| self.own_secrets().any(|(index, _)| index == found.tag))
     }
 
     pub(crate) fn chunk_signer(&self) -> Option<Box<dyn Filter>> {

@@ -79,6 +79,12 @@ impl Signed {
         })
     }
 
+    /// All that no swap may change. Without its `Authorization`, which a `Connection` header can
+    /// have removed, a request may show a second signature in its query.
+    pub fn summary(&self) -> String {
+        format!("{} {} {} {}", self.presigned, self.time, self.headers, self.signature)
+    }
+
     /// What stands for the body in the signed text, unless that is a hash that only the body gives.
     pub fn declared_payload(&self, head: &Parts) -> Option<String> {
         let header = head.headers.get("x-amz-content-sha256").and_then(|value| value.to_str().ok());
@@ -178,6 +184,13 @@ impl Style {
         pairs.sort();
         pairs.iter().map(|pair| pair.join("=")).collect::<Vec<_>>().join("&")
     }
+}
+
+/// It starts with the key's id, if the request is signed in the way that came before SigV4.
+pub(super) fn version_2_key_id(head: &Parts) -> Option<String> {
+    let header =
+        head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("AWS "));
+    header.map(Into::into).or_else(|| parameter(head, "AWSAccessKeyId"))
 }
 
 pub(super) fn hash(bytes: &[u8]) -> String {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use netpolicy::{Pattern, RequestPattern};
+use netpolicy::{Host, Pattern, RequestPattern, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::{Allowance, Place, Purpose, Spec};
@@ -14,6 +14,9 @@ use crate::{Allowance, Place, Purpose, Spec};
 pub struct Entry {
     #[serde(with = "texts")]
     pub hosts: Vec<Pattern>,
+    /// Those of `hosts` that may get it over plain HTTP.
+    #[serde(with = "texts")]
+    pub plaintext: Vec<Pattern>,
     #[serde(with = "texts")]
     pub requests: Vec<RequestPattern>,
     #[serde(with = "texts", rename = "in")]
@@ -35,12 +38,21 @@ pub enum Projects {
 
 impl Entry {
     pub fn new(projects: Projects) -> Self {
-        let (hosts, requests, places, limits) = Default::default();
-        Self { hosts, requests, places, projects, limits, set: Timestamp::now(), revoked: None }
+        let (hosts, plaintext, requests, places, limits) = Default::default();
+        Self {
+            hosts,
+            plaintext,
+            requests,
+            places,
+            projects,
+            limits,
+            set: Timestamp::now(),
+            revoked: None,
+        }
     }
 
-    /// Cuts a policy's hosts and places down to the stored ones, and returns those that reached
-    /// further. Requests need no cutting, as each use must pass both lists.
+    /// Cuts a policy's hosts and places down to the stored ones, and returns what reached further.
+    /// The rest needs no cutting, as each use must pass the entry too.
     pub fn narrow(&self, spec: &mut Spec) -> Vec<String> {
         let mut wider = Vec::new();
         if spec.hosts.is_empty() {
@@ -54,6 +66,16 @@ impl Entry {
                 }
             }
         }
+        let unencrypted = spec.plaintext.iter().filter(|host| {
+            host.localhost_port().is_none() && !self.plaintext.iter().any(|own| own.overlaps(host))
+        });
+        wider.extend(
+            unencrypted.filter(|_| !self.hosts.is_empty()).map(|host| format!("http://{host}")),
+        );
+        spec.plaintext.extend(self.plaintext.iter().cloned());
+        let requests = spec.requests.iter().flatten().filter(|_| !self.requests.is_empty());
+        let requests = requests.filter(|asked| !self.requests.iter().any(|own| own.covers(asked)));
+        wider.extend(requests.map(|asked| format!("\"{asked}\"")));
         if !self.places.is_empty() {
             let asked = spec.places.take().unwrap_or(self.places.clone());
             let (mut kept, cut): (Vec<_>, Vec<_>) =
@@ -93,11 +115,21 @@ impl Entry {
         places: &[Place],
     ) -> Result<(), String> {
         let is_host = |target| self.hosts.iter().any(|pattern| pattern.matches(target));
+        // What stays on this machine needs no TLS.
+        let may_be_plain = |target: &Target| {
+            target.host == Host::Localhost || self.plaintext.iter().any(|own| own.matches(target))
+        };
         let misplaced = places.iter().find(|place| !place.is_within(&self.places));
         if !self.admits(project) {
             Err("is not stored for this project".into())
         } else if !self.hosts.is_empty() && !purpose.target.as_ref().is_none_or(is_host) {
             Err("is not stored for this host".into())
+        } else if !self.hosts.is_empty()
+            && !purpose.tls
+            && !purpose.target.as_ref().is_none_or(may_be_plain)
+        {
+            Err("is not stored for plain HTTP: use https, or store it with --host http://HOST"
+                .into())
         } else if !self.requests.is_empty() && !purpose.is_among(&self.requests) {
             Err("is not stored for this request".into())
         } else if let Some(place) = misplaced.filter(|_| !self.places.is_empty()) {

@@ -190,6 +190,11 @@ impl Store {
         (identity(&self.directory).ok() == Some(self.identity)).then_some(()).ok_or(Error::Replaced)
     }
 
+    /// Whether the key file is there, and is this database's.
+    pub fn check_key(&self) -> Result<(), Error> {
+        self.cipher().map(drop)
+    }
+
     fn cipher(&self) -> Result<Cipher, Error> {
         let cipher = Cipher::read(&self.directory.join(KEY));
         let cipher = cipher.map_err(|error| unreadable("the key file", &error))?;

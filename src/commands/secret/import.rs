@@ -56,9 +56,10 @@ pub fn import(
         Ok(stored)
     })?;
     let first = stored.first().with_context(nothing)?;
+    let host = if changes.names_hosts() { "" } else { "@HOST" };
     let list: Vec<_> = stored.iter().map(|name| name.as_str()).collect();
     Ok(format!(
-        "stored {}: {}\nthe file is unchanged; to use one: sandbox run --secret {first}@HOST -- COMMAND\n",
+        "stored {}: {}\nthe file is unchanged; to use one: sandbox run --secret {first}{host} -- COMMAND\n",
         plural(list.len() as u64, "secret"),
         list.join(", "),
     ))

@@ -40,6 +40,10 @@ pub fn dispatch(command: &SecretCommand) -> Result<u8> {
 }
 
 fn set(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
+    ensure!(
+        !name.looks_like_a_key(),
+        "that looks like a key, and not like a name such as API_TOKEN\n{NO_VALUES}"
+    );
     // Nobody should type a key, and then hear that a flag is missing.
     let known = project.state.read_store(|store| store.entry(name))?.flatten();
     let places = changes.apply(project, known)?.places;
@@ -50,6 +54,9 @@ fn set(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
         store.set(name, &entry, &value)?;
         Ok(entry)
     })?;
+    if value.is_quoted() {
+        say("warning: the value is in quotes, and they are stored as part of it");
+    }
     warn_if_unusable(name, &entry);
     Ok(format!("stored {name}\n{}", report::details(&entry)))
 }
@@ -75,7 +82,7 @@ fn revoke(project: &Project, name: &Name) -> Result<String> {
         Ok(())
     })?;
     Ok(format!(
-        "revoked {name}: no sandbox can use it until it is set again; its issuer still accepts it\n"
+        "revoked {name}: the store gives it to no sandbox until it is set again\nits issuer still accepts it, and any copy in a variable or a file still works\n"
     ))
 }
 
@@ -122,7 +129,11 @@ fn renewed(entry: Entry) -> Entry {
 
 fn warn_if_unusable(name: &Name, entry: &Entry) {
     if let Err(words) = entry.check(Timestamp::now()) {
-        say(format!("warning: {name} {words}"));
+        let remedy = match entry.revoked {
+            Some(_) => "set it again to lift that",
+            None => "--expires, --max-uses and --rate change its limits",
+        };
+        say(format!("warning: {name} {words}; {remedy}"));
     }
 }
 

@@ -16,6 +16,9 @@ use crate::project::Project;
 
 pub fn list(project: &Project, json: bool) -> Result<String> {
     let all = project.state.read_store(|store| {
+        if let Err(error) = store.check_key() {
+            say(format!("warning: {}", project.state.blame_store(error)));
+        }
         Ok(store.names()?.into_iter().map(|name| (store.entry(&name), name)).collect::<Vec<_>>())
     })?;
     let entries = all.unwrap_or_default().into_iter().filter_map(|(entry, name)| {
@@ -28,7 +31,7 @@ pub fn list(project: &Project, json: bool) -> Result<String> {
         [
             name.to_string(),
             state(&entry).into(),
-            or_policys(&entry.hosts),
+            hosts(&entry),
             projects(&entry),
             limits(&entry.limits).join(", "),
         ]
@@ -70,7 +73,7 @@ pub fn details(entry: &Entry) -> String {
     let rows = [
         ("state", format!("{}{revoked}", state(entry))),
         ("set", local(entry.set)),
-        ("hosts", or_policys(&entry.hosts)),
+        ("hosts", hosts(entry)),
         ("requests", or_policys(&entry.requests)),
         ("in", or_policys(&entry.places)),
         ("projects", projects(entry)),
@@ -99,7 +102,8 @@ fn as_json(name: &Name, entry: &Entry) -> serde_json::Value {
     let stored = json!(entry);
     json!({
         "name": name.as_str(), "state": state(entry), "set": entry.set, "revoked": entry.revoked,
-        "hosts": stored["hosts"], "requests": stored["requests"], "in": stored["in"], "projects": projects,
+        "hosts": stored["hosts"], "plaintext": stored["plaintext"],
+        "requests": stored["requests"], "in": stored["in"], "projects": projects,
         "expires": expires, "max_uses": max_uses, "uses": uses, "rate": rate.map(|rate| rate.to_string()),
     })
 }
@@ -114,6 +118,13 @@ fn state(Entry { revoked, limits, .. }: &Entry) -> &'static str {
     } else {
         "active"
     }
+}
+
+fn hosts(entry: &Entry) -> String {
+    let scheme = |host| if entry.plaintext.contains(host) { "http://" } else { "" };
+    or_policys(
+        &entry.hosts.iter().map(|host| format!("{}{host}", scheme(host))).collect::<Vec<_>>(),
+    )
 }
 
 fn projects(entry: &Entry) -> String {

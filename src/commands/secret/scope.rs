@@ -20,6 +20,7 @@ const NONE: &str = "none";
 /// `None` leaves a setting as it is.
 pub struct Changes {
     hosts: Option<Vec<Pattern>>,
+    plaintext: Vec<Pattern>,
     requests: Option<Vec<RequestPattern>>,
     places: Option<Vec<Place>>,
     projects: Option<Projects>,
@@ -34,11 +35,13 @@ impl Changes {
         let workspaces = |paths: &[std::path::PathBuf]| {
             paths.iter().map(|path| workspace(project, path)).collect::<Result<Vec<_>>>()
         };
+        let is_http = |host: &&String| host.to_ascii_lowercase().starts_with("http://");
         let only = Some(workspaces(&flags.project)?).filter(|paths| !paths.is_empty());
         let max_uses =
             limit("--max-uses", &flags.max_uses).ok().filter(|most| *most != Some(Some(0)));
         Ok(Self {
             hosts: list("--host", &flags.host)?,
+            plaintext: flags.host.iter().filter(is_http).flat_map(|host| host.parse()).collect(),
             requests: list("--request", &flags.request)?,
             places: list("--in", &flags.places)?,
             projects: flags.all_projects.then_some(Projects::All).or(only.map(Projects::Only)),
@@ -51,11 +54,16 @@ impl Changes {
     }
 
     pub fn is_empty(&self) -> bool {
-        let Self { hosts, requests, places, projects, added_projects, expires, max_uses, rate } =
-            self;
+        let Self {
+            hosts, requests, places, projects, added_projects, expires, max_uses, rate, ..
+        } = self;
         matches!((hosts, requests, places, projects), (None, None, None, None))
             && matches!((expires, max_uses, rate), (None, None, None))
             && added_projects.is_empty()
+    }
+
+    pub fn names_hosts(&self) -> bool {
+        self.hosts.as_ref().is_some_and(|hosts| !hosts.is_empty())
     }
 
     /// A new secret is for the current project unless the flags say otherwise.
@@ -66,7 +74,9 @@ impl Changes {
             _ => Projects::Only(Vec::new()),
         };
         let mut entry = Entry { projects, ..old.unwrap_or_else(|| Entry::new(Projects::All)) };
-        entry.hosts = self.hosts.clone().unwrap_or(entry.hosts);
+        if let Some(hosts) = &self.hosts {
+            (entry.hosts, entry.plaintext) = (hosts.clone(), self.plaintext.clone());
+        }
         entry.requests = self.requests.clone().unwrap_or(entry.requests);
         entry.places = self.places.clone().unwrap_or(entry.places);
         let (limits, now) = (&mut entry.limits, Timestamp::now());

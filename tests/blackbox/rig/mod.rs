@@ -25,8 +25,8 @@ use serde_json::Value;
 
 pub use origin::{Authority, Origin, Protocols};
 pub use output::Output;
-pub use scripts::TERMINAL;
-use scripts::{PYTHON, SHELL};
+use scripts::SHELL;
+pub use scripts::{PYTHON, TERMINAL};
 
 pub const KEY: &str = "made-up-key-7Qw2xP9zLk";
 pub const PLACEHOLDER: &str = "sandbox:resolve:env:TOKEN";
