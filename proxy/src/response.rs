@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
 use hyper::ext::ReasonPhrase;
 use secrets::Scrubber;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::body::{Fault, Payload, Producer};
 use crate::decode::Decoder;
@@ -20,7 +20,7 @@ use crate::journal::Permit;
 use crate::{Proxy, SHORT_BODY, headers};
 
 /// How long the end of a chunk, or the head of a short response, may wait for what follows.
-const SILENCE: Duration = Duration::from_millis(50);
+const PATIENCE: Duration = Duration::from_millis(50);
 /// Headers that start so describe the body as it was compressed.
 const DIGESTS: [&str; 6] =
     ["content-digest", "content-md5", "digest", "repr-digest", "x-amz-checksum-", "x-goog-hash"];
@@ -32,8 +32,8 @@ struct Download {
     decoder: Option<Decoder>,
     scrubber: Option<Scrubber>,
     trailers: Option<HeaderMap>,
-    /// Whether the scrubber has been told of the present silence.
-    silent: bool,
+    /// When the scrubber is to let go of what it can, if it has not by then.
+    deadline: Option<Instant>,
 }
 
 pub(crate) fn scrub_head(head: &mut Parts, scrubber: &mut Scrubber, permit: &Permit) {
@@ -91,7 +91,7 @@ pub(crate) async fn scrubbed(
         && length.is_some_and(|length| length <= SHORT_BODY.into())
         && let Ok(room) = proxy.memory.clone().try_acquire_many_owned(SHORT_BODY)
     {
-        let _ = timeout(SILENCE, payload.gather(room)).await;
+        let _ = timeout(PATIENCE, payload.gather(room)).await;
         if let Some(length) = payload.size_hint().exact() {
             head.headers.insert(CONTENT_LENGTH, length.into());
         }
@@ -123,7 +123,7 @@ impl Download {
         decoder: Option<Decoder>,
         scrubber: Option<Scrubber>,
     ) -> Self {
-        Self { body: Some(body), permit, decoder, scrubber, trailers: None, silent: false }
+        Self { body: Some(body), permit, decoder, scrubber, trailers: None, deadline: None }
     }
 
     /// The next of the body that is safe to pass on, which may be nothing yet.
@@ -137,18 +137,16 @@ impl Download {
             return Ok(self.scrub(data));
         }
         let Some(body) = &mut self.body else { return Ok(Bytes::new()) };
-        let frame =
-            match self.scrubber.as_mut().filter(|scrubber| scrubber.is_holding() && !self.silent) {
-                None => body.frame().await,
-                Some(scrubber) => match timeout(SILENCE, body.frame()).await {
-                    Ok(frame) => frame,
-                    Err(_) => {
-                        self.silent = true;
-                        return Ok(scrubber.after_silence());
-                    }
-                },
-            };
-        self.silent = false;
+        let frame = match self.scrubber.as_mut().zip(self.deadline) {
+            None => body.frame().await,
+            Some((scrubber, deadline)) => match timeout_at(deadline, body.frame()).await {
+                Ok(frame) => frame,
+                Err(_) => {
+                    self.deadline = None;
+                    return Ok(scrubber.after_wait());
+                }
+            },
+        };
         match frame.transpose()?.map(Frame::into_data) {
             Some(Ok(data)) => {
                 self.permit.outcome().bytes_received += data.len() as u64;
@@ -168,10 +166,16 @@ impl Download {
     }
 
     fn scrub(&mut self, data: Bytes) -> Bytes {
-        match &mut self.scrubber {
-            Some(scrubber) if !data.is_empty() => scrubber.push(data),
-            _ => data,
-        }
+        let length = data.len();
+        let Some(scrubber) = self.scrubber.as_mut().filter(|_| length > 0) else { return data };
+        let safe = scrubber.push(data);
+        // The time runs from the oldest byte that is held, so a steady trickle does not extend it.
+        self.deadline = match (scrubber.held(), self.deadline) {
+            (0, _) => None,
+            (held, Some(deadline)) if held > length => Some(deadline),
+            _ => Some(Instant::now() + PATIENCE),
+        };
+        safe
     }
 }
 

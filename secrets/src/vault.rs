@@ -27,7 +27,7 @@ pub struct Vault {
     /// The policy's limits, in the order of `secrets`.
     pub(crate) allowances: Mutex<Vec<Allowance>>,
     pub(crate) ledger: Option<Mutex<Ledger>>,
-    /// Whether any response of this run has fallen silent on a telling part of a value.
+    /// Whether any response of this run has paused on a telling part of a value.
     pub(crate) probed: AtomicBool,
     /// Finds every distinctive value.
     distinctive: Mutex<Finder>,

@@ -268,6 +268,27 @@ fn lengths_stay_right() {
 }
 
 #[test]
+fn a_line_that_trickles_in_is_passed_on_before_it_ends() {
+    with_rig(|rig| {
+        let _server = rig.tcp_server(&format!("{ADDRESS}:8000"), |mut stream| {
+            use std::io::{Read, Write};
+            assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
+            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: 2000000\r\n\r\n").unwrap();
+            // It then aborts, which loses all that is still held.
+            for _ in 0..100 {
+                stream.write_all(b".").unwrap();
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        });
+        let output = rig.run(
+            "--secret TOKEN@http://api.example.com:8000",
+            "curl -s http://api.example.com:8000",
+        );
+        assert_eq!((output.status, output.stdout.get(..10)), (18, Some("..........")));
+    });
+}
+
+#[test]
 fn a_compressed_event_arrives_before_the_next_is_sent() {
     with_rig(|rig| {
         let _server = rig.tcp_server(&format!("{ADDRESS}:8000"), |mut stream| {

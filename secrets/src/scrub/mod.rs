@@ -3,7 +3,7 @@
 //! The end of each chunk is held back, in case a value goes on in the next. The client can see
 //! where the cut falls. If that depended on the value, a host that echoes guesses would give the
 //! value away byte by byte. So the cut depends only on the longest value's length, unless the
-//! stream has fallen silent.
+//! stream has kept us waiting.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -22,7 +22,7 @@ use crate::syntax::Syntax;
 /// Something that one request made from a value, and what its sender had in that place.
 pub(crate) type Derived = (Zeroizing<String>, String);
 
-/// A stream that falls silent after this many characters of a value is not doing so by chance.
+/// A stream that pauses after this many characters of a value is not doing so by chance.
 const TELLING: usize = 4;
 /// A line of a longer value that has this much, and no space, is worth hiding on its own.
 const TELLING_LINE: usize = 32;
@@ -57,13 +57,14 @@ impl Scrubber {
         self.pass(chunk, Hold::Tail)
     }
 
-    pub fn is_holding(&self) -> bool {
-        !self.stream.held().is_empty()
+    /// How many bytes it holds back.
+    pub fn held(&self) -> usize {
+        self.stream.held().len()
     }
 
-    /// For a stream that has paused, perhaps to wait for the client: returns what is held, unless
+    /// For a stream that is slow, or waits for the client: returns what is held, unless
     /// a value could start with it. That answers a guess, so it ends with the run's first good one.
-    pub fn after_silence(&mut self) -> Bytes {
+    pub fn after_wait(&mut self) -> Bytes {
         if self.vault.probed.load(Ordering::Relaxed) {
             return Bytes::new();
         }

@@ -39,7 +39,7 @@ fn streamed(scrubber: &mut Scrubber, text: &[u8], cuts: &[(Index, bool)]) -> Vec
             scrubber.push(Bytes::copy_from_slice(&text[std::mem::replace(&mut done, at)..at])),
         );
         if silence {
-            output.extend(scrubber.after_silence());
+            output.extend(scrubber.after_wait());
         }
     }
     [output, scrubber.finish().into()].concat()
@@ -78,7 +78,7 @@ fn a_line_passes_at_once_and_an_unfinished_one_after_a_silence() {
     let mut scrubber = scrubber(&["hidden"]);
     assert_eq!(scrubber.push("data: 1\n\n".into()), "data: 1\n\n");
     assert_eq!(scrubber.push("a hid".into()), "");
-    assert_eq!(scrubber.after_silence(), "a ");
+    assert_eq!(scrubber.after_wait(), "a ");
     assert_eq!(scrubber.push("den hid".into()), "");
     assert_eq!(scrubber.finish(), format!("{PLACEHOLDER} hid"));
     assert_eq!(scrubber.count(), 1);
@@ -97,7 +97,7 @@ fn after_one_good_guess_no_silence_tells_anything() {
     let call = call(&["hidden"]);
     let guess = |text: &'static str| {
         let mut scrubber = call.scrubber().unwrap();
-        (scrubber.push(text.into()), scrubber.after_silence().len()).1
+        (scrubber.push(text.into()), scrubber.after_wait().len()).1
     };
     assert_eq!(["hidx", "hidd", "hiddx", "hidde"].map(guess), [4, 0, 0, 0]);
 }
