@@ -26,6 +26,17 @@ pub enum Command {
     Run(RunOptions),
     /// Show what a run called, Allowed or Blocked
     Lens(LensOptions),
+    /// List the sandboxes that are running
+    Ps {
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// End a running sandbox: SIGTERM to its command, and SIGKILL to all after 5 seconds
+    Stop {
+        /// A run's id, or its start
+        run: String,
+    },
     /// Add a network rule to the policy file
     Allow(AllowOptions),
     /// Check, show, test or trust the policy
@@ -33,6 +44,8 @@ pub enum Command {
     /// Keep secrets in the encrypted store
     #[command(subcommand)]
     Secret(SecretCommand),
+    /// Print a script that completes sandbox's commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -62,6 +75,9 @@ pub struct PolicyFlags {
     /// Use FILE in place of the workspace's sandbox.toml
     #[arg(long = "policy", value_name = "FILE", global = true)]
     pub file: Option<PathBuf>,
+    /// Refuse the --policy file unless it has this SHA-256. Repeat it for each file that it names
+    #[arg(long = "policy-sha256", value_name = "HEX", global = true)]
+    pub sha256: Vec<String>,
     /// Allow HOST, *.DOMAIN, **.DOMAIN, HOST:PORT, a CIDR range, localhost:PORT or "METHOD HOST/PATH"
     #[arg(long, value_name = "RULE", global = true)]
     pub allow: Vec<String>,

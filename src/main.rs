@@ -4,6 +4,7 @@
 
 mod cli;
 mod commands;
+mod control;
 mod files;
 mod message;
 mod paths;
@@ -36,6 +37,9 @@ fn main() -> ExitCode {
         Command::Allow(options) => commands::allow::allow(&options),
         Command::Policy(options) => commands::policy::dispatch(&options),
         Command::Secret(command) => commands::secret::dispatch(&command),
+        Command::Ps { json } => commands::live::ps(json),
+        Command::Stop { run } => commands::live::stop(&run),
+        Command::Completions { shell } => commands::completions(shell),
         Command::Lens(options) => commands::lens::dispatch(&options),
     };
     let reader_left = |error: &anyhow::Error| {

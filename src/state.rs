@@ -3,6 +3,7 @@
 //! ```text
 //! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
 //! homes/NAME-KEY/      a project's private home
+//! live/ID              the socket of a run that is under way
 //! secrets/             the secret store
 //! trust/KEY.json       the trusted copy of a policy
 //! writable/KEY         a path that some sandbox could write
@@ -101,6 +102,10 @@ impl State {
             Some(KnownRun { id, log: fs::read_link(&entry).unwrap_or(entry) })
         };
         Ok(logs.into_iter().filter_map(run).collect())
+    }
+
+    pub fn live_runs(&self) -> PathBuf {
+        self.place("live")
     }
 
     pub fn has_store(&self) -> bool {

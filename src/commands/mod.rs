@@ -2,8 +2,21 @@
 
 pub mod allow;
 pub mod lens;
+pub mod live;
 pub mod policy;
 mod runs;
 pub mod secret;
 mod show;
 mod test;
+
+use std::io::Write;
+
+use clap::CommandFactory;
+
+pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<u8> {
+    // Given standard output itself, it would panic when the reader leaves.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut crate::cli::Cli::command(), "sandbox", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(0)
+}

@@ -16,16 +16,16 @@ use crate::paths;
 use crate::state::{KnownRun, State};
 
 #[derive(Default, Serialize)]
-struct Summary {
-    run: String,
-    time: Timestamp,
-    command: Vec<String>,
-    workspace: Option<String>,
-    running: bool,
-    exit: Option<u8>,
-    allowed: u64,
-    blocked: u64,
-    log: String,
+pub struct Summary {
+    pub run: String,
+    pub time: Timestamp,
+    pub command: Vec<String>,
+    pub workspace: Option<String>,
+    pub running: bool,
+    pub exit: Option<u8>,
+    pub allowed: u64,
+    pub blocked: u64,
+    pub log: String,
 }
 
 pub fn list(state: &State, options: &LensOptions, out: &mut impl Write) -> Result<()> {
@@ -33,9 +33,7 @@ pub fn list(state: &State, options: &LensOptions, out: &mut impl Write) -> Resul
     let runs = state.runs()?.into_iter().filter_map(|run| summarise(&run).ok());
     let runs: Vec<_> = runs.filter(|run| !options.blocked || run.blocked > 0).collect();
     if options.json {
-        return runs.iter().try_for_each(|run| {
-            Ok(writeln!(out, "{}", lens::json_for_terminals(&serde_json::to_string(run)?))?)
-        });
+        return print_json(&runs, out);
     } else if runs.is_empty() {
         say("there are no runs to list");
         return Ok(());
@@ -55,6 +53,12 @@ pub fn list(state: &State, options: &LensOptions, out: &mut impl Write) -> Resul
     Ok(())
 }
 
+pub fn print_json(runs: &[Summary], out: &mut impl Write) -> Result<()> {
+    runs.iter().try_for_each(|run| {
+        Ok(writeln!(out, "{}", lens::json_for_terminals(&serde_json::to_string(run)?))?)
+    })
+}
+
 /// A reader of the run's log, and its first event.
 pub fn open(run: &KnownRun) -> Result<(Reader, Option<Event>)> {
     let mut reader = Reader::new(paths::open(&run.log, OFlag::O_RDONLY)?);
@@ -63,7 +67,7 @@ pub fn open(run: &KnownRun) -> Result<(Reader, Option<Event>)> {
     Ok((reader, first))
 }
 
-fn summarise(run: &KnownRun) -> Result<Summary> {
+pub fn summarise(run: &KnownRun) -> Result<Summary> {
     let (mut reader, mut next) = open(run)?;
     ensure!(next.is_some(), "it has not started yet");
     let (log, running) = (run.log.to_string_lossy().into(), reader.is_live()?);

@@ -12,7 +12,7 @@ mod validate;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use secrets::store::Entry;
 use secrets::{Interval, Name, Spec};
 
@@ -79,6 +79,10 @@ pub enum Untrusted {
 
 impl Policy {
     pub fn load(project: &Project, flags: &PolicyFlags, untrusted: Untrusted) -> Result<Self> {
+        ensure!(
+            flags.sha256.is_empty() || flags.file.is_some(),
+            "--policy-sha256 pins a named file: add --policy FILE"
+        );
         let mut policy = match (&flags.file, &project.workspace) {
             (Some(file), _) => {
                 let path = project.absolute(file, &project.directory);
@@ -89,6 +93,7 @@ impl Policy {
             }
             (None, None) => Self::default(),
         };
+        policy.check_digests(&flags.sha256)?;
         policy.add_flags(project, flags)?;
         policy.validate()?;
         Ok(policy)

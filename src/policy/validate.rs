@@ -1,9 +1,11 @@
 //! Errors and warnings that only the whole policy shows.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use netpolicy::Rule;
+use ring::digest::{SHA256, digest};
 
 use super::{Policy, Source};
+use crate::message::shown;
 
 impl Policy {
     pub fn validate(&self) -> Result<()> {
@@ -26,6 +28,25 @@ impl Policy {
             let (_, origin) = self.allow_rules().find(|(own, _)| *own == rule).unzip();
             let message = "inside, these addresses stand in for names: allow a name, and pin it under [network.hosts]";
             origin.map_or(Ok(()), |origin| Err(origin.error(message)))?;
+        }
+        Ok(())
+    }
+
+    /// Once one file is pinned, all must be: any of them can widen the policy.
+    pub(super) fn check_digests(&self, pins: &[String]) -> Result<()> {
+        let is_digest = |pin: &String| hex::decode(pin).is_ok_and(|bytes| bytes.len() == 32);
+        ensure!(
+            pins.iter().all(is_digest),
+            "--policy-sha256 takes 64 hexadecimal digits, as sha256sum prints them"
+        );
+        for (path, bytes) in self.files.iter().filter(|_| !pins.is_empty()) {
+            let actual = hex::encode(digest(&SHA256, bytes));
+            ensure!(
+                pins.iter().any(|pin| pin.eq_ignore_ascii_case(&actual)),
+                "{} has the SHA-256 {actual}, which no --policy-sha256 gives\n\
+                 read the file, and pin that if it is as you mean it",
+                shown(path)
+            );
         }
         Ok(())
     }

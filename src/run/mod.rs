@@ -21,6 +21,7 @@ use nix::unistd::{dup2_stdin, dup2_stdout};
 use proxy::{Authority, Config, Journal, Listeners, Proxy, Roots};
 
 use crate::cli::RunOptions;
+use crate::control::Control;
 use crate::files::{self, Account, View, Watcher};
 use crate::message::{plural, say, shown};
 use crate::policy::{Policy, Untrusted};
@@ -76,6 +77,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let journal =
         Journal::new(log::create(&project.state, &id, log_file.as_deref())?, vault.clone());
 
+    let mut control = Control::new(&project.state, &id)?;
+
     let allow_command = allow_command(&project, &policy);
     let network = policy.network.clone();
     let config = Config {
@@ -103,13 +106,17 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let layers = confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
     journal.record(Body::Run(start(layers))).context("cannot write the log")?;
     let ending = confined.and_then(|(confined, watcher)| {
-        serve(sandbox, confined, watcher, &env_files, &command, proxy, &journal)
+        serve((sandbox, confined), watcher, &env_files, &command, proxy, &journal, &mut control)
     });
 
     let interrupted = matches!(ending, Ok(Ending::Interrupted));
     let (status, error) = match ending {
         Ok(Ending::Interrupted) => (128 + Signal::SIGINT as u8, None),
         Ok(Ending::Exited(status)) => (status, None),
+        Ok(Ending::Killed) => (
+            128 + Signal::SIGKILL as u8,
+            Some("the command did not end for `sandbox stop`, and was killed".into()),
+        ),
         Ok(Ending::NotStarted(errno)) => {
             summary::not_started(&project, &view, &command.program, errno)
         }
@@ -186,13 +193,13 @@ fn plan(view: &View) -> Result<Plan> {
 /// Runs the command to its end. The proxy has its own thread, so that no flood of traffic delays
 /// a signal or a cover.
 fn serve(
-    sandbox: Sandbox,
-    confined: Confined,
+    (sandbox, confined): (Sandbox, Confined),
     mut watcher: Watcher<'_>,
     env_files: &EnvFiles<'_>,
     command: &Command,
     proxy: Arc<Proxy>,
     journal: &Journal,
+    control: &mut Control,
 ) -> Result<Ending> {
     let Confined { captured, dns_udp, dns_tcp, drops, .. } = confined;
     // Before the thread starts, which inherits the blocked signals.
@@ -215,7 +222,7 @@ fn serve(
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serving)
         })
         .context("cannot start the proxy")?;
-    let ending = supervisor.wait(&mut watcher);
+    let ending = supervisor.wait(&mut watcher, control);
     let (recorded, terminal) = supervisor.finish();
     drop(sandbox);
     terminal.into_iter().for_each(terminal::Terminal::reclaim);

@@ -1,6 +1,7 @@
 //! The supervisor's loop: signals, job control, covers that came off, and dropped packets.
 
 use std::os::fd::AsFd;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use launcher::{CoverKind, Drops, Report, Sandbox};
@@ -16,12 +17,15 @@ use proxy::{Journal, Proxy};
 
 use super::dotenv::EnvFiles;
 use super::terminal::{self, Terminal};
+use crate::control::{Control, GRACE};
 use crate::files::Watcher;
 
 pub enum Ending {
     Exited(u8),
     /// By Ctrl-C.
     Interrupted,
+    /// For `sandbox stop`, as SIGTERM did not end it.
+    Killed,
     NotStarted(Errno),
 }
 
@@ -64,23 +68,40 @@ impl<'a> Supervisor<'a> {
         })
     }
 
-    pub fn wait(&mut self, watcher: &mut Watcher<'_>) -> Result<Ending> {
-        let mut saw_ctrl_c = false;
+    pub fn wait(&mut self, watcher: &mut Watcher<'_>, control: &mut Control) -> Result<Ending> {
+        let (mut saw_ctrl_c, mut deadline) = (false, None::<Instant>);
         loop {
-            let sources =
-                [self.sandbox.as_fd(), watcher.as_fd(), self.drops.as_fd(), self.signals.as_fd()];
+            let patience = match deadline.map(|end| end.checked_duration_since(Instant::now())) {
+                Some(None) => return Ok(Ending::Killed),
+                Some(Some(left)) => left.try_into()?,
+                None => PollTimeout::NONE,
+            };
+            let sources = [
+                self.sandbox.as_fd(),
+                watcher.as_fd(),
+                self.drops.as_fd(),
+                control.as_fd(),
+                self.signals.as_fd(),
+            ];
             let mut sources = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            match poll(&mut sources, PollTimeout::NONE) {
+            match poll(&mut sources, patience) {
                 Err(Errno::EINTR) => continue,
                 other => other?,
             };
-            let [report, changes, packets, _] = sources.map(|source| source.any() == Some(true));
+            let [report, changes, packets, caller, _] =
+                sources.map(|source| source.any() == Some(true));
             if changes {
                 self.cover_again(watcher)
                     .context("stopped the run, as a hidden path could not be kept hidden")?;
             }
             if packets {
                 self.recorded_drops += log_drops(self.drops, self.proxy)?.unwrap_or(0);
+            }
+            if caller && control.asks_to_stop() && deadline.is_none() {
+                deadline = Some(Instant::now() + GRACE);
+                [libc::SIGTERM, libc::SIGCONT]
+                    .into_iter()
+                    .for_each(|signal| self.sandbox.signal(signal));
             }
             let continued = self.forward_signals(&mut saw_ctrl_c)?;
             match report.then(|| self.sandbox.report()).transpose()? {
@@ -94,7 +115,9 @@ impl<'a> Supervisor<'a> {
                 }
                 Some(Report::Failed(error)) => bail!(error),
                 // After a SIGCONT it is old news: the whole group was stopped, and we with it.
-                Some(Report::Stopped(signal)) if !continued && self.terminal.is_some() => {
+                Some(Report::Stopped(signal))
+                    if !continued && self.terminal.is_some() && deadline.is_none() =>
+                {
                     self.stop_like(signal)?;
                     // No SIGCONT comes if we were not stopped after all.
                     if !self.forward_signals(&mut saw_ctrl_c)? && self.handed_over {

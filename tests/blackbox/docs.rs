@@ -30,3 +30,13 @@ fn each_promise_names_tests_that_exist() {
         assert!(code.contains(&format!("#[test]\nfn {name}()")), "there is no test {name}");
     }
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    with_rig(|rig| {
+        let script = r#"source <(sandbox completions bash); COMP_WORDS=(sandbox secret rev); COMP_CWORD=2
+            _sandbox sandbox rev secret; echo "${COMPREPLY[@]}""#;
+        rig.write("complete", script);
+        assert_eq!(rig.sh("bash complete").ok(), "revoke");
+    });
+}

@@ -10,6 +10,7 @@ mod files;
 mod http;
 mod lens;
 mod limits;
+mod live;
 mod network;
 mod planted;
 mod policy;

@@ -125,3 +125,23 @@ fn a_changed_line_is_shown_under_its_own_key() {
         );
     });
 }
+
+#[test]
+fn a_pinned_policy_runs_only_while_every_file_of_it_is_unchanged() {
+    with_rig(|rig| {
+        rig.write("ci.toml", "extends = ['team.toml']");
+        rig.write("team.toml", "network.allow = ['api.example.com']");
+        let [own, team] = ["ci", "team"].map(|name| {
+            format!("--policy-sha256 {}", &rig.sh(&format!("sha256sum {name}.toml")).ok()[..64])
+        });
+        let flags = format!("--policy ci.toml {own} {team} --fail-on-blocked");
+        assert_eq!(rig.run(&flags, "status https://api.example.com").ok(), "200");
+        assert_eq!(rig.run(&flags, "status https://example.org").status, 125);
+        rig.run(&format!("--policy ci.toml {own}"), "echo ran")
+            .refused("team.toml has the SHA-256");
+        rig.run(&own, "echo ran").refused("add --policy FILE");
+        rig.run("--policy ci.toml --policy-sha256 ''", "echo ran").refused("64 hexadecimal digits");
+        rig.write("team.toml", "network.allow = ['**.example.com']");
+        rig.run(&flags, "echo ran").refused("team.toml has the SHA-256");
+    });
+}

@@ -1,0 +1,131 @@
+//! How other commands reach a run while it lasts: a Unix socket, `live/ID` in the state.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::Pid;
+
+use crate::message::shown;
+use crate::state::{self, State};
+
+/// How long a command has between SIGTERM and SIGKILL.
+pub const GRACE: Duration = Duration::from_secs(5);
+const STOP: [u8; 1] = *b"s";
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// The supervisor's end.
+pub struct Control {
+    listener: UnixListener,
+    path: PathBuf,
+    /// Those who asked for the end. They hear of it when this is dropped.
+    waiting: Vec<UnixStream>,
+}
+
+pub struct LiveRun {
+    pub id: String,
+    stream: UnixStream,
+}
+
+impl Control {
+    pub fn new(state: &State, id: &str) -> Result<Self> {
+        let directory = state.live_runs();
+        state::create_private(&directory)?;
+        // It gets its name once it listens, or it could be taken for a dead run's and removed.
+        let (draft, path) = (format!(".{id}"), directory.join(id));
+        let listen = || -> io::Result<_> {
+            let listener = within(&directory, &draft, |path| UnixListener::bind(path))?;
+            listener.set_nonblocking(true)?;
+            fs::rename(directory.join(&draft), &path).map(|()| listener)
+        };
+        let listener =
+            listen().with_context(|| format!("cannot make a socket in {}", shown(&directory)))?;
+        Ok(Self { listener, path, waiting: Vec::new() })
+    }
+
+    /// Takes the next caller, and tells whether it wants the run stopped.
+    pub fn asks_to_stop(&mut self) -> bool {
+        let Ok((mut stream, _)) = self.listener.accept() else { return false };
+        let mut order = [0];
+        let heard =
+            stream.set_read_timeout(Some(PAUSE)).and_then(|()| stream.read_exact(&mut order));
+        let is_stop = heard.is_ok() && order == STOP;
+        self.waiting.extend(is_stop.then_some(stream));
+        is_stop
+    }
+}
+
+impl AsFd for Control {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// The ids of the runs under way. The sockets of those that were killed are removed.
+pub fn live_ids(state: &State) -> Result<Vec<String>> {
+    let directory = state.live_runs();
+    let entries = match fs::read_dir(&directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(|| format!("cannot read {}", shown(&directory)))?,
+    };
+    let ids = entries.flatten().flat_map(|entry| entry.file_name().into_string());
+    let is_live = |id: &String| match LiveRun::reach(state, id) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+            let _ = fs::remove_file(directory.join(id));
+            false
+        }
+        reached => reached.is_ok(),
+    };
+    Ok(ids.filter(|id| !id.starts_with('.')).filter(is_live).collect())
+}
+
+impl LiveRun {
+    pub fn reach(state: &State, id: &str) -> io::Result<Self> {
+        Ok(Self {
+            id: id.into(),
+            stream: within(&state.live_runs(), id, |path| UnixStream::connect(path))?,
+        })
+    }
+
+    /// Returns when the run has ended, and its log is complete.
+    pub fn stop(mut self) -> Result<()> {
+        // This is 0 for a process outside our pid namespace, which would mean our own group.
+        let supervisor =
+            Some(getsockopt(&self.stream, PeerCredentials)?.pid()).filter(|&pid| pid > 0);
+        self.stream.set_read_timeout(Some(PAUSE))?;
+        // A run that has just ended takes no order, and needs none.
+        let (_, start) = (self.stream.write_all(&STOP), Instant::now());
+        while self.stream.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            ensure!(
+                start.elapsed() < 6 * GRACE,
+                "run {} does not answer: kill its sandbox process",
+                self.id
+            );
+            // A run that is suspended hears nothing.
+            supervisor.map(|pid| kill(Pid::from_raw(pid), Signal::SIGCONT));
+        }
+        Ok(())
+    }
+}
+
+/// A socket's path has at most 107 bytes, which the state's own can exceed.
+fn within<T>(
+    directory: &Path,
+    name: &str,
+    reach: impl FnOnce(&str) -> io::Result<T>,
+) -> io::Result<T> {
+    let directory = File::open(directory)?;
+    reach(&format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()))
+}
