@@ -18,7 +18,8 @@ use nix::unistd::{self, Pid};
 use crate::channel::{Channel, Order};
 use crate::error::Step;
 use crate::{
-    Command, Cover, Error, Plan, Report, file_rules, forwarded_signals, network, root, seccomp, sys,
+    Command, Cover, Error, Plan, Report, file_rules, forwarded_signals, network, root, seccomp,
+    sockets, sys,
 };
 
 pub(crate) const NAME: &CStr = c"sandbox-init";
@@ -31,11 +32,11 @@ pub(crate) fn main() -> ! {
     // SAFETY: the supervisor leaves the channel as descriptor 3, and nothing here has opened one.
     let channel = Channel(unsafe { UnixStream::from_raw_fd(3) });
     match confine(&channel) {
-        Ok((layers, sockets)) => {
+        Ok(Confinement { layers, sockets, requests }) => {
             let fds: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
             if channel.send(&Ok::<_, Error>(layers), &fds).is_ok() {
                 drop(sockets);
-                let _ = channel.send(&run(&channel).unwrap_or_else(Report::Failed), &[]);
+                let _ = channel.send(&run(&channel, &requests).unwrap_or_else(Report::Failed), &[]);
             }
         }
         Err(error) => drop(channel.send(&Err::<(), _>(error), &[])),
@@ -44,8 +45,16 @@ pub(crate) fn main() -> ! {
     process::exit(0)
 }
 
-/// The whole confinement. Returns the layers in force, and the sockets for the supervisor.
-fn confine(channel: &Channel) -> Result<(Vec<String>, Vec<OwnedFd>), Error> {
+struct Confinement {
+    layers: Vec<String>,
+    /// For the supervisor.
+    sockets: Vec<OwnedFd>,
+    /// Where it asks for more.
+    requests: Channel,
+}
+
+/// The whole confinement.
+fn confine(channel: &Channel) -> Result<Confinement, Error> {
     // First, as it is the first use of a capability: a refusal here has a known remedy.
     unistd::sethostname("sandbox")
         .step("set the host name")
@@ -81,10 +90,12 @@ fn confine(channel: &Channel) -> Result<(Vec<String>, Vec<OwnedFd>), Error> {
     layers.extend(["no capabilities", "seccomp", "nftables"].map(String::from));
     layers.extend(network.logs_drops.then(|| "nflog".to_owned()));
     layers.push(format!("landlock ABI {abi}"));
-    Ok((layers, network.sockets))
+    let (ours, theirs) = UnixStream::pair().step("make a second channel")?;
+    let sockets = [theirs.into()].into_iter().chain(network.sockets).collect();
+    Ok(Confinement { layers, sockets, requests: Channel(ours) })
 }
 
-fn run(channel: &Channel) -> Result<Report, Error> {
+fn run(channel: &Channel, requests: &Channel) -> Result<Report, Error> {
     let (command, _) = channel.receive::<Command>().step("receive the command")?;
     unistd::chdir(&command.directory)
         .step(format_args!("enter {}", command.directory.display()))?;
@@ -123,7 +134,7 @@ fn run(channel: &Channel) -> Result<Report, Error> {
         .and(unistd::dup2_stderr(&null))
         .step("let go of the standard streams")?;
 
-    let ending = wait_for(child, channel, &children, terminal)?;
+    let ending = wait_for(child, channel, requests, &children, terminal)?;
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while sys::reap(0).is_some() {}
     Ok(ending)
@@ -132,12 +143,13 @@ fn run(channel: &Channel) -> Result<Report, Error> {
 fn wait_for(
     child: Pid,
     channel: &Channel,
+    requests: &Channel,
     children: &SignalFd,
     terminal: Option<OwnedFd>,
 ) -> Result<Report, Error> {
     loop {
-        let mut ready =
-            [channel.0.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut ready = [channel.0.as_fd(), requests.0.as_fd(), children.as_fd()]
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         poll(&mut ready, PollTimeout::NONE).step("wait for the command")?;
         if ready[0].any() == Some(true) {
             match (channel.receive().step("hear from the supervisor")?.0, &terminal) {
@@ -147,6 +159,9 @@ fn wait_for(
                 (Order::TakeTerminal, Some(terminal)) => drop(unistd::tcsetpgrp(terminal, child)),
                 (Order::TakeTerminal, None) => {}
             }
+        }
+        if ready[1].any() == Some(true) {
+            sockets::serve(requests).step("hear from the proxy")?;
         }
         children.read_signal().step("wait for the command")?;
         while let Some((pid, status)) = sys::reap(libc::WNOHANG | libc::WUNTRACED) {

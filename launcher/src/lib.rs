@@ -16,6 +16,7 @@ mod plan;
 mod root;
 mod sandbox;
 mod seccomp;
+mod sockets;
 mod sys;
 
 pub use channel::Report;
@@ -25,6 +26,7 @@ pub use plan::{
     Access, Command, Cover, CoverKind, Mount, MountKind, Network, OWN_FILES, OwnFile, Plan,
 };
 pub use sandbox::{Confined, Sandbox, forwarded_signals};
+pub use sockets::Sockets;
 pub use sys::detach;
 
 /// Call this first in `main`. In a process that a [`Sandbox`] started, it does not return.

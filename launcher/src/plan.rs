@@ -79,7 +79,7 @@ pub struct Network {
     pub dns: Ipv4Addr,
     /// Where the ruleset sends captured connections, on loopback.
     pub capture_port: u16,
-    /// Loopback ports that the ruleset captures, which no client may get as its own.
+    /// Loopback ports that are captured or published, which no client may get as its own.
     pub reserved_ports: Vec<u16>,
 }
 

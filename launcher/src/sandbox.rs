@@ -20,7 +20,9 @@ use serde::de::DeserializeOwned;
 
 use crate::channel::{Channel, Order};
 use crate::error::Step;
-use crate::{Command, Cover, Drops, Error, Network, OwnFile, Plan, Report, cover, init, root, sys};
+use crate::{
+    Command, Cover, Drops, Error, Network, OwnFile, Plan, Report, Sockets, cover, init, root, sys,
+};
 
 const HEAR: &str = "hear from the sandbox's first process";
 /// The network namespace follows in [`become_init`].
@@ -46,6 +48,7 @@ pub struct Confined {
     pub dns_udp: UdpSocket,
     pub dns_tcp: TcpListener,
     pub drops: Drops,
+    pub sockets: Sockets,
 }
 
 /// The signals that the supervisor should block and pass to [`Sandbox::signal`].
@@ -109,9 +112,17 @@ impl Sandbox {
         self.tell(&covers);
         let (layers, mut fds) = self.answer()?;
         let mut next = || next(&mut fds);
+        let sockets = Sockets(Channel(next()?.into()).into());
         let (drops, dns_udp, dns_tcp) =
             (Drops::new(next()?, next()?), next()?.into(), next()?.into());
-        Ok(Confined { layers, drops, dns_udp, dns_tcp, captured: fds.map(Into::into).collect() })
+        Ok(Confined {
+            layers,
+            sockets,
+            drops,
+            dns_udp,
+            dns_tcp,
+            captured: fds.map(Into::into).collect(),
+        })
     }
 
     pub fn start(&self, command: &Command) -> Result<(), Error> {

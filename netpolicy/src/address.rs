@@ -37,6 +37,10 @@ pub(crate) fn sensitive(address: IpAddr) -> Option<(IpNet, &'static str)> {
     SENSITIVE.into_iter().find(|(range, _)| aliases(address).any(|alias| range.contains(&alias)))
 }
 
+pub(crate) fn sensitive_ranges() -> impl Iterator<Item = IpNet> {
+    SENSITIVE.into_iter().map(|(range, _)| range)
+}
+
 pub(crate) fn is_private(address: IpAddr) -> bool {
     aliases(address).any(|alias| PRIVATE.iter().any(|range| range.contains(&alias)))
 }

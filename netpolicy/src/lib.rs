@@ -11,6 +11,7 @@ mod policy;
 mod request;
 mod rule;
 mod ruleset;
+mod stand_ins;
 
 pub use host::{Host, HostName, Target};
 pub use pattern::{Effect, Pattern};
@@ -18,6 +19,7 @@ pub use policy::{Grant, Policy, Provenance, Reach, Refusal};
 pub use request::{Request, RequestPattern};
 pub use rule::Rule;
 pub use ruleset::{Capture, ruleset};
+pub use stand_ins::StandIns;
 
 /// Text that is not a host, a pattern or a rule. The message says what to write instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::request::is_evasive;
-use crate::{Capture, Host, HostName, Pattern, Request, Rule, Target, address};
+use crate::{Host, HostName, Pattern, Request, Rule, StandIns, Target, address};
 
 /// The network part of a policy. The default allows nothing.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,9 @@ pub struct Policy {
     pub inspect: Vec<Pattern>,
     /// Addresses to use for these names in place of DNS.
     pub pins: BTreeMap<HostName, Vec<IpAddr>>,
+    /// The ports inside that appear on the host's loopback.
+    pub publish: BTreeSet<u16>,
+    pub stand_ins: StandIns,
 }
 
 /// Proof that a rule allows a call. Only a [`Policy`] makes one.
@@ -144,6 +147,13 @@ impl Policy {
         }
     }
 
+    /// Decides a connection from the host's loopback into the sandbox.
+    pub fn decide_inbound(&self, port: u16) -> Result<Grant, Refusal> {
+        let target = Target { host: Host::Localhost, port };
+        let grant = Grant { target, rule: "publish".into(), by_wildcard: false };
+        self.publish.contains(&port).then_some(grant).ok_or(Refusal::new("it is not published"))
+    }
+
     pub fn inspects(&self, target: &Target) -> bool {
         self.inspect.iter().any(|pattern| pattern.matches(target))
     }
@@ -155,9 +165,10 @@ impl Policy {
 
     /// A rule for addresses that can never be dialled as such, since they stand in for names.
     pub fn rule_within_stand_ins(&self) -> Option<&Rule> {
-        let stand_ins = [IpNet::V4(Capture::STAND_INS_V4), IpNet::V6(Capture::STAND_INS_V6)];
         self.allow.iter().find(|rule| {
-            rule.pattern().range().is_some_and(|own| stand_ins.iter().any(|all| all.contains(&own)))
+            rule.pattern()
+                .range()
+                .is_some_and(|own| self.stand_ins.ranges().any(|all| all.contains(&own)))
         })
     }
 

@@ -6,7 +6,6 @@
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use ipnet::{Ipv4Net, Ipv6Net};
 use serde_json::{Value, json};
 
 /// The addresses of the network inside a sandbox.
@@ -16,10 +15,6 @@ impl Capture {
     /// The sandbox's own addresses, which are the source of all captured traffic.
     pub const OWN_V4: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
     pub const OWN_V6: Ipv6Addr = Ipv6Addr::new(0xfd73, 0x616e, 0x6462, 0, 0, 0, 0, 1);
-    /// What the DNS stub answers with: the two ranges reserved for benchmarks.
-    pub const STAND_INS_V4: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
-    pub const STAND_INS_V6: Ipv6Net =
-        Ipv6Net::new_assert(Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 0), 111);
     pub const DNS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
     /// The proxy's port on loopback. No server inside can have it, so it is one that none wants.
     pub const PORT: u16 = 1;

@@ -100,7 +100,7 @@ fn data(
 ) -> Result<Option<RData>, (ResponseCode, &'static str)> {
     let wanted = [RecordType::A, RecordType::AAAA].contains(&question.query_type);
     let (v4, v6) = match question.name.to_ascii().parse() {
-        Ok(Host::Localhost) => (Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST),
+        Ok(Host::Localhost) => (Ipv4Addr::LOCALHOST, Some(Ipv6Addr::LOCALHOST)),
         Ok(Host::Name(name)) => {
             let decision = proxy.policy.decide_lookup(&name);
             let stand_ins = wanted.then(|| proxy.names.stand_ins(&name, decision.is_ok()));
@@ -116,7 +116,7 @@ fn data(
     };
     Ok(match question.query_type {
         RecordType::A => Some(RData::A(v4.into())),
-        RecordType::AAAA => Some(RData::AAAA(v6.into())),
+        RecordType::AAAA => v6.map(|v6| RData::AAAA(v6.into())),
         _ => None,
     })
 }

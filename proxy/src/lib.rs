@@ -13,6 +13,7 @@ mod draw;
 mod exchange;
 mod failure;
 mod headers;
+mod inbound;
 mod journal;
 mod names;
 mod opening;
@@ -39,6 +40,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 pub use authority::Authority;
+pub use inbound::InsideSockets;
 pub use journal::{BlockedCall, Journal, Tally};
 pub use roots::Roots;
 
@@ -83,19 +85,22 @@ pub struct Listeners {
     pub captured: Vec<TcpListener>,
     pub dns_udp: UdpSocket,
     pub dns_tcp: TcpListener,
+    /// On the host's loopback.
+    pub published: Vec<TcpListener>,
+    pub inside: InsideSockets,
 }
 
 impl Proxy {
     pub fn new(config: Config) -> Arc<Self> {
         let Config { policy, vault, journal, authority, roots, allow_command } = config;
         Arc::new(Self {
+            names: names::Names::new(policy.stand_ins),
             policy,
             vault,
             journal,
             authority,
             roots,
             allow_command,
-            names: Default::default(),
             lookups: Default::default(),
             dialler: Default::default(),
             pool: Default::default(),
@@ -111,6 +116,12 @@ impl Proxy {
         let mut loops = JoinSet::new();
         for listener in listeners.captured {
             loops.spawn(self.clone().accept(listener, connection::serve));
+        }
+        for listener in listeners.published {
+            let inside = listeners.inside.clone();
+            let serve =
+                move |proxy, stream, slot| inbound::serve(proxy, inside.clone(), stream, slot);
+            loops.spawn(self.clone().accept(listener, serve));
         }
         loops.spawn(self.clone().accept(listeners.dns_tcp, dns::serve_stream));
         let (proxy, socket) = (self.clone(), listeners.dns_udp);
@@ -167,7 +178,7 @@ impl Proxy {
     async fn accept<F>(
         self: Arc<Self>,
         listener: TcpListener,
-        serve: fn(Arc<Self>, tokio::net::TcpStream, Option<Slot>) -> F,
+        serve: impl Fn(Arc<Self>, tokio::net::TcpStream, Option<Slot>) -> F,
     ) -> io::Result<()>
     where
         F: Future<Output = ()> + Send + 'static,

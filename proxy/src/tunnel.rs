@@ -36,6 +36,11 @@ impl Tunnel {
         }
     }
 
+    /// For a connection to the outside that is there already.
+    pub fn to(server: TcpStream, permit: Permit) -> Self {
+        Self { permit, server }
+    }
+
     /// Carries only the server's bytes for now, and tells whether there were any.
     pub async fn until_client_speaks(&self, client: &mut Client) -> Result<bool, ()> {
         let mut buffer = vec![0; CHUNK];

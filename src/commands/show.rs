@@ -79,6 +79,7 @@ fn network(policy: &Policy) -> Vec<Row> {
             .iter()
             .map(|(name, addresses)| row("pin", format!("{name} = {}", listed(addresses)), "")),
     );
+    rows.extend(network.publish.iter().map(|port| row("publish", port, "on the host's loopback")));
     rows.extend(policy.ca_files.iter().map(|path| row("trust CA", path.display(), "")));
     rows.push(row(
         "block",

@@ -106,6 +106,14 @@ impl<'a> Node<'a> {
         Ok(self.string()?.try_map(|text| text.parse())?.value)
     }
 
+    pub fn ports(&self) -> Result<Vec<u16>> {
+        let port = |item: &toml_edit::Value| {
+            u16::try_from(item.as_integer()?).ok().filter(|&port| port > 0)
+        };
+        let ports = self.item.as_array().and_then(|items| items.iter().map(port).collect());
+        ports.ok_or_else(|| self.expected("a list of ports, such as [3000]"))
+    }
+
     pub fn count(&self) -> Result<u64> {
         let count = self.item.as_integer().filter(|&count| count > 0).map(i64::unsigned_abs);
         count.ok_or_else(|| self.expected("a whole number of 1 or more"))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use netpolicy::{Effect, Host, Pattern, Rule};
+use netpolicy::{Effect, Host, Pattern, Rule, StandIns};
 use secrets::Name;
 
 use super::document::{self, Node};
@@ -142,7 +142,16 @@ impl Reader<'_> {
     }
 
     fn network(&mut self, table: &Node<'_>) -> Result<()> {
-        for field in table.fields(&["allow", "deny", "unlisted", "inspect", "ca_files", "hosts"])? {
+        for field in table.fields(&[
+            "allow",
+            "deny",
+            "unlisted",
+            "inspect",
+            "ca_files",
+            "hosts",
+            "publish",
+            "stand_ins",
+        ])? {
             match field.key {
                 "allow" => field.strings()?.iter().try_for_each(|rule| self.policy.allow(rule))?,
                 "deny" => self
@@ -162,6 +171,12 @@ impl Reader<'_> {
                         mode.value == "block",
                         mode.origin.error("the only value for unlisted is \"block\"")
                     );
+                }
+                "publish" => self.policy.network.publish.extend(field.ports()?),
+                "stand_ins" => {
+                    let texts: Vec<_> = field.strings()?.iter().map(|text| text.value).collect();
+                    let ranges = StandIns::parse(&texts).map_err(|error| field.origin.error(error));
+                    self.policy.network.stand_ins = ranges?;
                 }
                 "ca_files" => {
                     let files = field.each(|text| self.ca_file(text))?;

@@ -24,6 +24,15 @@ impl Policy {
                 }
             }
         }
+        for (rule, origin) in self.allow_rules() {
+            if let Some(port) =
+                rule.pattern().localhost_port().filter(|port| self.network.publish.contains(port))
+            {
+                bail!(origin.error(format!(
+                    "port {port} is published too: keep publish for a server inside, or this rule for one on the host"
+                )));
+            }
+        }
         if let Some(rule) = self.network.rule_within_stand_ins() {
             let (_, origin) = self.allow_rules().find(|(own, _)| *own == rule).unzip();
             let message = "inside, these addresses stand in for names: allow a name, and pin it under [network.hosts]";

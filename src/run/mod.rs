@@ -3,11 +3,13 @@
 mod dotenv;
 mod environment;
 mod log;
+mod publish;
 mod sources;
 mod summary;
 mod supervise;
 mod terminal;
 
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -73,6 +75,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         warnings.for_each(|warning| say(format!("warning: {warning}")));
     }
 
+    let published = publish::listen(&policy)?;
     view.writable.iter().try_for_each(|path| project.state.remember_writable(path))?;
     let journal =
         Journal::new(log::create(&project.state, &id, log_file.as_deref())?, vault.clone());
@@ -106,7 +109,15 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let layers = confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
     journal.record(Body::Run(start(layers))).context("cannot write the log")?;
     let ending = confined.and_then(|(confined, watcher)| {
-        serve((sandbox, confined), watcher, &env_files, &command, proxy, &journal, &mut control)
+        serve(
+            (sandbox, confined, published),
+            watcher,
+            &env_files,
+            &command,
+            proxy,
+            &journal,
+            &mut control,
+        )
     });
 
     let interrupted = matches!(ending, Ok(Ending::Interrupted));
@@ -177,7 +188,7 @@ fn network(policy: &Policy) -> launcher::Network {
         own_v6: Capture::OWN_V6,
         dns: files::dns_address(),
         capture_port: Capture::PORT,
-        reserved_ports: ports.into_iter().collect(),
+        reserved_ports: ports.union(&policy.network.publish).copied().collect(),
     }
 }
 
@@ -193,7 +204,7 @@ fn plan(view: &View) -> Result<Plan> {
 /// Runs the command to its end. The proxy has its own thread, so that no flood of traffic delays
 /// a signal or a cover.
 fn serve(
-    (sandbox, confined): (Sandbox, Confined),
+    (sandbox, confined, published): (Sandbox, Confined, Vec<TcpListener>),
     mut watcher: Watcher<'_>,
     env_files: &EnvFiles<'_>,
     command: &Command,
@@ -201,7 +212,7 @@ fn serve(
     journal: &Journal,
     control: &mut Control,
 ) -> Result<Ending> {
-    let Confined { captured, dns_udp, dns_tcp, drops, .. } = confined;
+    let Confined { captured, dns_udp, dns_tcp, drops, sockets, .. } = confined;
     // Before the thread starts, which inherits the blocked signals.
     let mut supervisor = supervise::Supervisor::new(
         &sandbox,
@@ -216,7 +227,8 @@ fn serve(
     let null = std::fs::File::open("/dev/null")?;
     dup2_stdin(&null).and(dup2_stdout(&null))?;
     sandbox.start(command)?;
-    let serving = proxy.clone().serve(Listeners { captured, dns_udp, dns_tcp });
+    let inside = Arc::new(move |address| sockets.tcp(address));
+    let serving = proxy.clone().serve(Listeners { captured, dns_udp, dns_tcp, published, inside });
     let thread = std::thread::Builder::new()
         .spawn(|| {
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serving)

@@ -15,6 +15,7 @@ mod network;
 mod planted;
 mod policy;
 mod processes;
+mod publish;
 mod rig;
 mod scrubbing;
 mod secrets;

@@ -331,3 +331,26 @@ fn without_the_log_there_is_no_call() {
         );
     });
 }
+
+#[test]
+fn the_stand_in_range_can_be_one_that_fetch_tools_take_for_public() {
+    with_rig(|rig| {
+        let code = r#"
+import ipaddress, urllib.request
+found = {entry[4][0] for entry in socket.getaddrinfo("api.example.com", 443)}
+print(sorted(found), all(ipaddress.ip_address(address).is_global for address in found))
+print(urllib.request.urlopen("https://api.example.com").read())"#;
+        for (ranges, expected) in [
+            ("", "['198.18.0.1', '2001:2::1'] False"),
+            ("network.stand_ins = ['11.0.0.0/24']", "['11.0.0.1'] True"),
+            ("network.stand_ins = ['11.0.0.0/8', '2a00::/16']", "['11.0.0.1', '2a00::1'] True"),
+        ] {
+            rig.policy(ranges);
+            assert_eq!(
+                rig.python("--allow api.example.com", code).ok(),
+                format!("{expected}\nb'hello'")
+            );
+        }
+        rig.run("--allow 11.0.0.7", "echo ran").refused("stand in for names");
+    });
+}
