@@ -22,7 +22,8 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
     let stored = policy.narrow_to_store(&project);
     let stored = stored.errors.iter().map(|error| format!("{error:#}")).chain(stored.warnings);
     let view = View::new(&project, &policy)?;
-    let guards = files::guards(&project, &policy, &view, None)?;
+    let guards =
+        files::guards(&project, &policy, &view, &files::git::Repositories::find(&view)?, None)?;
     let found = Watcher::new(&view, guards.clone(), &policy.unhide)?.scan()?;
     let (report, status) = match &options.command {
         PolicyCommand::Show { nft: true } => {

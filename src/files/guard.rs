@@ -9,6 +9,7 @@ use anyhow::Result;
 use launcher::{Access, CoverKind};
 use nix::unistd::Uid;
 
+use super::git::Repositories;
 use super::pattern::{Part, PathPattern};
 use super::{View, host_bundle, system};
 use crate::paths;
@@ -20,6 +21,9 @@ const SYSTEM_KEYS: [&str; 4] =
     ["/etc/ssl/private", "/etc/pki/tls/private", "/etc/shadow", "/etc/gshadow"];
 /// How far below the workspace `.env` files are sought at the start: to `apps/web/.env`.
 const ENV_FILE_DEPTH: usize = 2;
+
+/// The reason for a path that stops the run by appearing.
+pub const FORBIDDEN: &str = "git on the host would take its config or its hooks from it";
 
 /// A cover for every path that matches, now or later in the run.
 #[derive(Clone)]
@@ -45,6 +49,7 @@ pub fn guards(
     project: &Project,
     policy: &Policy,
     view: &View,
+    repositories: &Repositories,
     log: Option<&Path>,
 ) -> Result<Vec<Guard>> {
     let mut guards = Vec::new();
@@ -87,6 +92,13 @@ pub fn guards(
         {
             add(path, CoverKind::ReadOnly, "granted read-only");
         }
+    }
+    for path in &repositories.frozen {
+        add(path, CoverKind::ReadOnly, "git on the host would run what it says");
+    }
+    for path in &repositories.forbidden {
+        add(path, CoverKind::ReadOnly, FORBIDDEN);
+        path.parent().into_iter().for_each(|parent| add(parent, CoverKind::Pin, "it is git's"));
     }
     // Were these removed, the next run could take a directory further up for its workspace. A
     // trusted policy needs no pin, as its record marks the place.

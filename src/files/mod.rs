@@ -1,12 +1,13 @@
 //! What a sandbox sees of the host's files.
 
+pub mod git;
 mod guard;
 mod pattern;
 mod system;
 mod view;
 mod watch;
 
-pub use guard::{Guard, guards};
+pub use guard::{FORBIDDEN, Guard, guards};
 pub use pattern::PathPattern;
 pub use system::{Account, BUNDLE, dns_address, host_bundle, own_files};
 pub use view::View;

@@ -8,6 +8,7 @@ use launcher::OwnFile;
 use netpolicy::Capture;
 use nix::unistd::{Gid, Group, Uid, User};
 
+use super::git;
 use crate::message::shown;
 use crate::paths;
 use crate::project::Project;
@@ -60,7 +61,10 @@ pub fn own_files(account: &Account, home: &Path, bundle: String) -> Vec<OwnFile>
         ),
         format!("{group}:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n"),
     ];
-    let files = IN_ETC.into_iter().zip(texts).chain([(BUNDLE, bundle)]);
+    let files = IN_ETC
+        .into_iter()
+        .zip(texts)
+        .chain([(BUNDLE, bundle), (git::SETTINGS, git::SETTINGS_TEXT.into())]);
     files.map(|(name, text)| OwnFile { name: name.into(), text }).collect()
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use launcher::{Access, Mount, MountKind, OWN_FILES};
 
+use super::git;
 use crate::message::shown;
 use crate::paths::{self, Resolved};
 use crate::policy::Policy;
@@ -101,6 +102,13 @@ impl View {
                     view.grant(project, found, access, &grant.origin.place())
                 })?;
             }
+        }
+        // It is as writable as the worktree, unless the policy has its own word on it.
+        if let Some(repository) =
+            git::main_repository(project).filter(|found| !view.granted.contains_key(&found.real))
+            && let Some(access) = project.workspace.as_ref().and_then(|path| view.access(path))
+        {
+            view.grant(project, repository, access, "the worktree's repository")?;
         }
         view.writable = view
             .granted

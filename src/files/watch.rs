@@ -40,6 +40,9 @@ pub struct Watcher<'a> {
     identities: Vec<(&'a Path, (u64, u64))>,
     followed: BTreeSet<PathBuf>,
     found: Found,
+    /// For each file called `config`: how often its lock has been made, less how often it has then
+    /// taken the file's place.
+    unused_locks: BTreeMap<PathBuf, i64>,
 }
 
 impl<'a> Watcher<'a> {
@@ -50,8 +53,18 @@ impl<'a> Watcher<'a> {
         let directories = view.writable.iter().filter(|path| path.is_dir());
         let identities =
             directories.filter_map(|path| Some((path.as_path(), identity(path)?))).collect();
-        let (watched, followed, found) = Default::default();
-        Ok(Self { view, guards, unhide, inotify, watched, identities, followed, found })
+        let (watched, followed, found, unused_locks) = Default::default();
+        Ok(Self {
+            view,
+            guards,
+            unhide,
+            inotify,
+            watched,
+            identities,
+            followed,
+            found,
+            unused_locks,
+        })
     }
 
     /// All the covers that are needed now.
@@ -78,6 +91,12 @@ impl<'a> Watcher<'a> {
                 self.watched.remove(&event.wd);
             } else if let (Some(name), Some(positions)) = (event.name, self.watched.get(&event.wd))
             {
+                if let (Some((directory, ..)), Some(own @ ("config" | "config.lock"))) =
+                    (positions.first(), name.to_str())
+                {
+                    *self.unused_locks.entry(directory.join("config")).or_default() +=
+                        if own == "config" { -1 } else { 1 };
+                }
                 for (directory, guard, at) in positions.clone() {
                     // The sandbox keeps a directory that has moved, but our paths no longer reach it.
                     for (path, known) in
@@ -94,6 +113,16 @@ impl<'a> Watcher<'a> {
             }
         }
         Ok(std::mem::take(&mut self.found))
+    }
+
+    /// The config files that git has tried to change, and could not.
+    pub fn refused_configs(&mut self) -> Vec<PathBuf> {
+        let _ = self.changes();
+        self.unused_locks
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .map(|(path, _)| path.clone())
+            .collect()
     }
 
     /// Ends the watching without the wait that dropping would bring: the last close of an inotify

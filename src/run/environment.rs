@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use launcher::{Command, OWN_FILES};
 use secrets::Vault;
 
-use crate::files::{BUNDLE, View};
+use crate::files::{BUNDLE, View, git};
 use crate::policy::{Policy, Source};
 use crate::project::Project;
 
@@ -82,6 +82,7 @@ pub fn command(
         ("USER", user.into()),
         ("LOGNAME", user.into()),
         ("TMPDIR", "/tmp".into()),
+        ("GIT_CONFIG_SYSTEM", Path::new(OWN_FILES).join(git::SETTINGS).into()),
     ];
     let bundle = CA_VARIABLES.map(|name| (name, Path::new(OWN_FILES).join(BUNDLE).into()));
     let mut variables: BTreeMap<String, OsString> =

@@ -24,6 +24,7 @@ use proxy::{Authority, Config, Journal, Listeners, Proxy, Roots};
 
 use crate::cli::RunOptions;
 use crate::control::Control;
+use crate::files::git::Repositories;
 use crate::files::{self, Account, View, Watcher};
 use crate::message::{plural, say, shown};
 use crate::policy::{Policy, Untrusted};
@@ -58,7 +59,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
 
     let log_file =
         options.log.as_ref().map(|path| log::locate(&project, &view, path)).transpose()?;
-    let guards = files::guards(&project, &policy, &view, log_file.as_deref())?;
+    let repositories = Repositories::find(&view)?;
+    let guards = files::guards(&project, &policy, &view, &repositories, log_file.as_deref())?;
     let (id, roots, account) =
         (log::new_id()?, roots(&project, &policy, &view)?, Account::current());
     let vault = Arc::new(sources::read_all(&project, &policy, &view, &id)?);
@@ -108,17 +110,22 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     });
     let layers = confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
     journal.record(Body::Run(start(layers))).context("cannot write the log")?;
-    let ending = confined.and_then(|(confined, watcher)| {
-        serve(
+    let mut refused_configs = Vec::new();
+    let ending = confined.and_then(|(confined, mut watcher)| {
+        let ending = serve(
             (sandbox, confined, published),
-            watcher,
+            &mut watcher,
             &env_files,
             &command,
             proxy,
             &journal,
             &mut control,
-        )
+        );
+        refused_configs = watcher.refused_configs();
+        watcher.close();
+        ending
     });
+    let ending = repositories.set_aside(&id).and_then(|moved| summary::with_moved(ending, &moved));
 
     let interrupted = matches!(ending, Ok(Ending::Interrupted));
     let (status, error) = match ending {
@@ -146,6 +153,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         say(format!("the log is incomplete, lacking {}: {cause}", plural(count, "event")));
     }
     if !options.quiet {
+        refused_configs.retain(|path| repositories.frozen.contains(path));
+        summary::refused_configs(&refused_configs);
         summary::troubles(&tally);
         summary::blocked(&tally, &id, &allow_command);
     }
@@ -205,7 +214,7 @@ fn plan(view: &View) -> Result<Plan> {
 /// a signal or a cover.
 fn serve(
     (sandbox, confined, published): (Sandbox, Confined, Vec<TcpListener>),
-    mut watcher: Watcher<'_>,
+    watcher: &mut Watcher<'_>,
     env_files: &EnvFiles<'_>,
     command: &Command,
     proxy: Arc<Proxy>,
@@ -222,7 +231,7 @@ fn serve(
         env_files,
         command.takes_terminal,
     )?;
-    supervisor.cover_again(&mut watcher)?;
+    supervisor.cover_again(watcher)?;
     // The other end of a pipe must see the command close it, as it would without us.
     let null = std::fs::File::open("/dev/null")?;
     dup2_stdin(&null).and(dup2_stdout(&null))?;
@@ -234,11 +243,10 @@ fn serve(
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serving)
         })
         .context("cannot start the proxy")?;
-    let ending = supervisor.wait(&mut watcher, control);
+    let ending = supervisor.wait(watcher, control);
     let (recorded, terminal) = supervisor.finish();
     drop(sandbox);
     terminal.into_iter().for_each(terminal::Terminal::reclaim);
-    watcher.close();
     proxy.end();
     let counted = supervise::log_last_drops(&drops, recorded, &proxy, journal);
     match thread.join() {

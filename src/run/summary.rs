@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Result, ensure};
 use nix::errno::Errno;
 use proxy::Tally;
 
@@ -24,6 +25,28 @@ pub fn troubles(tally: &Tally) {
     if !tally.hidden.is_empty() {
         say("to let the command use such a file, list it in unhide under [filesystem]");
     }
+}
+
+pub fn refused_configs(paths: &[PathBuf]) {
+    for path in paths.iter().take(MOST_SHOWN) {
+        say(format!(
+            "git could not change {}: it is read-only inside, as git on the host runs what it says\n\
+             set remotes, upstreams and options outside; `git push` needs no upstream",
+            shown(path)
+        ));
+    }
+}
+
+/// A run that has left something for git on the host to run has failed, however it ended.
+pub fn with_moved<T>(ending: Result<T>, moved: &[PathBuf]) -> Result<T> {
+    let places: Vec<_> = moved.iter().map(|path| shown(path)).collect();
+    let cause = ending.as_ref().err().map(|error| format!("{error:#}\n")).unwrap_or_default();
+    ensure!(
+        moved.is_empty(),
+        "{cause}set aside what git on the host might have run, as {}\nread it, and remove it unless you made it",
+        places.join(", ")
+    );
+    ending
 }
 
 pub fn blocked(tally: &Tally, run: &str, allow_command: &str) {

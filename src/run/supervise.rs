@@ -18,7 +18,8 @@ use proxy::{Journal, Proxy};
 use super::dotenv::EnvFiles;
 use super::terminal::{self, Terminal};
 use crate::control::{Control, GRACE};
-use crate::files::Watcher;
+use crate::files::{FORBIDDEN, Watcher};
+use crate::message::shown;
 
 pub enum Ending {
     Exited(u8),
@@ -92,7 +93,7 @@ impl<'a> Supervisor<'a> {
                 sources.map(|source| source.any() == Some(true));
             if changes {
                 self.cover_again(watcher)
-                    .context("stopped the run, as a hidden path could not be kept hidden")?;
+                    .context("stopped the run, to keep a protected path safe")?;
             }
             if packets {
                 self.recorded_drops += log_drops(self.drops, self.proxy)?.unwrap_or(0);
@@ -163,7 +164,9 @@ impl<'a> Supervisor<'a> {
 
     pub fn cover_again(&self, watcher: &mut Watcher<'_>) -> Result<()> {
         let found = self.env_files.fill(watcher.changes()?);
-        if found.is_empty() {
+        if let Some((cover, why)) = found.iter().find(|(_, why)| **why == FORBIDDEN) {
+            bail!("{} has appeared, and {why}", shown(&cover.path));
+        } else if found.is_empty() {
             return Ok(());
         }
         for cover in self.sandbox.cover(&found.keys().cloned().collect::<Vec<_>>())? {

@@ -7,6 +7,7 @@ mod bad_input;
 mod docs;
 mod dotenv;
 mod files;
+mod git;
 mod http;
 mod lens;
 mod limits;
