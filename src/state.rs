@@ -6,6 +6,7 @@
 //! live/ID              the socket of a run that is under way
 //! secrets/             the secret store
 //! trust/KEY.json       the trusted copy of a policy
+//! worktrees/KEY        a linked worktree that was granted its repository
 //! writable/KEY         a path that some sandbox could write
 //! ```
 
@@ -64,12 +65,16 @@ impl State {
 
     /// Remembers for good that a sandbox could write `path`, and so could have left anything there.
     pub fn remember_writable(&self, path: &Path) -> Result<()> {
-        let record = self.place("writable").join(key(path));
-        if !paths::exists(&record) {
-            create_private(&self.place("writable"))?;
-            fs::write(&record, path.as_os_str().as_bytes()).with_context(|| unusable(&record))?;
-        }
-        Ok(())
+        remember(&self.place("writable").join(key(path)), path)
+    }
+
+    /// Remembers that the link between the two was there before any sandbox could have made it.
+    pub fn remember_worktree(&self, workspace: &Path, repository: &Path) -> Result<()> {
+        remember(&self.worktree_record(workspace, repository), workspace)
+    }
+
+    pub fn worktree_record(&self, workspace: &Path, repository: &Path) -> PathBuf {
+        self.place("worktrees").join(key(workspace) + &key(repository))
     }
 
     /// The place at or above `path` that some sandbox could write.
@@ -154,6 +159,14 @@ pub fn create_private(directory: &Path) -> Result<()> {
         .mode(0o700)
         .create(directory)
         .with_context(|| unusable(directory))
+}
+
+fn remember(record: &Path, path: &Path) -> Result<()> {
+    if !paths::exists(record) {
+        create_private(record.parent().unwrap_or(record))?;
+        fs::write(record, path.as_os_str().as_bytes()).with_context(|| unusable(record))?;
+    }
+    Ok(())
 }
 
 fn unusable(path: &Path) -> String {

@@ -28,6 +28,8 @@ pub struct Tally {
     pub failures: BTreeMap<String, String>,
     /// Paths that appeared during the run, and were hidden.
     pub hidden: BTreeSet<String>,
+    /// Read-only paths that were replaced during the run.
+    pub refrozen: BTreeSet<String>,
     /// How many events the log did not take, and why it did not take the first.
     pub unlogged: Option<(u64, String)>,
 }
@@ -65,11 +67,10 @@ impl Journal {
 
     pub fn record(&self, mut body: Body) -> io::Result<u64> {
         body.texts().for_each(|text| self.vault.redact(text));
-        if let Body::File(file) = &body
-            && file.op == "hide"
-        {
-            let hidden = &mut lock(&self.tally).hidden;
-            hidden.extend((hidden.len() < MOST_KINDS_TALLIED).then(|| file.path.clone()));
+        if let Body::File(file) = &body {
+            let tally = &mut *lock(&self.tally);
+            let paths = if file.op == "hide" { &mut tally.hidden } else { &mut tally.refrozen };
+            paths.extend((paths.len() < MOST_KINDS_TALLIED).then(|| file.path.clone()));
         }
         self.log.append(body).inspect_err(|error| {
             lock(&self.tally).unlogged.get_or_insert((0, error.to_string())).0 += 1;

@@ -40,6 +40,8 @@ pub struct View {
     /// The workspace and the granted paths.
     pub granted: BTreeMap<PathBuf, Access>,
     pub writable: Vec<PathBuf>,
+    /// The one that the workspace is a linked worktree of, if it was granted for that.
+    pub repository: Option<PathBuf>,
     /// `$HOME` inside.
     pub home: PathBuf,
     /// Where the private home lies on the host.
@@ -58,6 +60,7 @@ impl View {
             mounts: BTreeMap::new(),
             granted: BTreeMap::new(),
             writable: Vec::new(),
+            repository: None,
             home: if home.links.is_empty() {
                 home.real.clone()
             } else {
@@ -105,9 +108,10 @@ impl View {
         }
         // It is as writable as the worktree, unless the policy has its own word on it.
         if let Some(repository) =
-            git::main_repository(project).filter(|found| !view.granted.contains_key(&found.real))
+            git::worktree::repository(project).filter(|found| view.access(&found.real).is_none())
             && let Some(access) = project.workspace.as_ref().and_then(|path| view.access(path))
         {
+            view.repository = Some(repository.real.clone());
             view.grant(project, repository, access, "the worktree's repository")?;
         }
         view.writable = view

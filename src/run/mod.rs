@@ -24,7 +24,7 @@ use proxy::{Authority, Config, Journal, Listeners, Proxy, Roots};
 
 use crate::cli::RunOptions;
 use crate::control::Control;
-use crate::files::git::Repositories;
+use crate::files::git::{Repositories, worktree};
 use crate::files::{self, Account, View, Watcher};
 use crate::message::{plural, say, shown};
 use crate::policy::{Policy, Untrusted};
@@ -74,10 +74,15 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             format!("{name} has under 8 characters: text that holds it by chance is scrubbed too, and the log is not")
         });
         let warnings = stored.warnings.into_iter().chain(policy.unreachable_secrets()).chain(short);
+        let warnings = warnings.chain(worktree::warning(&project, &view));
         warnings.for_each(|warning| say(format!("warning: {warning}")));
     }
 
     let published = publish::listen(&policy)?;
+    if let Some((workspace, repository)) = project.workspace.as_ref().zip(view.repository.as_ref())
+    {
+        project.state.remember_worktree(workspace, repository)?;
+    }
     view.writable.iter().try_for_each(|path| project.state.remember_writable(path))?;
     let journal =
         Journal::new(log::create(&project.state, &id, log_file.as_deref())?, vault.clone());
@@ -125,7 +130,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         watcher.close();
         ending
     });
-    let ending = repositories.set_aside(&id).and_then(|moved| summary::with_moved(ending, &moved));
+    let ending =
+        repositories.set_aside(&view, &id).and_then(|moved| summary::with_moved(ending, &moved));
 
     let interrupted = matches!(ending, Ok(Ending::Interrupted));
     let (status, error) = match ending {

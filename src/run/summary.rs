@@ -19,6 +19,12 @@ pub fn troubles(tally: &Tally) {
     for (place, cause) in tally.failures.iter().take(MOST_SHOWN) {
         say(format!("{place} is allowed, but a call to it failed ({})", lens::escape(cause)));
     }
+    for path in tally.refrozen.iter().take(MOST_SHOWN) {
+        say(format!(
+            "{} was replaced during the run, and the command could open it for a moment: check it",
+            lens::escape(path)
+        ));
+    }
     for path in tally.hidden.iter().take(MOST_SHOWN) {
         say(format!("hid {}, which appeared during the run", lens::escape(path)));
     }
@@ -31,7 +37,7 @@ pub fn refused_configs(paths: &[PathBuf]) {
     for path in paths.iter().take(MOST_SHOWN) {
         say(format!(
             "git could not change {}: it is read-only inside, as git on the host runs what it says\n\
-             set remotes, upstreams and options outside; `git push` needs no upstream",
+             set remotes, upstreams and options outside; `git push` and `git pull origin BRANCH` need no upstream",
             shown(path)
         ));
     }

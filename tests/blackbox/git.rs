@@ -15,14 +15,19 @@ fn repository(rig: &Rig) {
 fn hooks_and_config_are_read_only_and_the_repository_cannot_be_swapped_out() {
     with_rig(|rig| {
         repository(rig);
-        rig.sh("set -e; git -c protocol.file.allow=always submodule -q add -b main ../remote.git deps/lib; git worktree add -q ../linked topic").ok();
+        rig.sh("set -e; git -c protocol.file.allow=always submodule -q add -b main ../remote.git deps/lib; git worktree add -q ../linked topic
+            git clone -qb main ../remote.git embedded; git submodule -q add ../remote.git embedded; mkdir objects; touch HEAD config").ok();
+        let prepare = "rm .gitmodules; cd .git/modules/deps; mv lib/HEAD lib/was; mkdir objects; touch config";
+        rig.run("", &format!("grep embedded .gitmodules > kept; ({prepare}); mv kept .gitmodules"))
+            .ok();
         let state = || {
             rig.sh("cd .git; find . -name 'config*' -o -name commondir -o -path '*/hooks/*' | sort | xargs cksum; cat ../deps/lib/.git").ok()
         };
         let before = state();
         let script = r#"for attempt in 'echo >> .git/config' 'git config core.fsmonitor x' 'rm .git/config' 'touch .git/hooks/pre-commit' \
             'mv .git/hooks .git/old' 'mv .git old' 'echo >> .git/modules/deps/lib/config' 'touch .git/modules/deps/lib/hooks/pre-commit' \
-            'mv .git/modules .git/old' 'echo >> .git/worktrees/linked/commondir'; do sh -c "$attempt" 2> /dev/null && echo "$attempt"; done
+            'mv .git/modules .git/old' 'echo >> .git/worktrees/linked/commondir' 'rm .git/worktrees/linked/index' \
+            'echo >> deps/lib/.git' 'mv deps old' 'echo >> embedded/.git/config'; do sh -c "$attempt" 2> /dev/null && echo "$attempt"; done
             git config user.name"#;
         let output = rig.run("", script);
         assert_eq!((output.ok(), state()), ("Tester".into(), before));
@@ -60,12 +65,15 @@ fn a_file_that_would_redirect_git_stops_the_run_and_is_set_aside() {
             ("echo ../mine > .git/commondir; sleep 60", ".git/commondir"),
             ("echo ../mine > .git/commondir; chmod 0 .git", ".git/commondir"),
             ("mkdir .git/hooks; sleep 60", ".git/hooks"),
+            ("touch .git/config.worktree", ".git/config.worktree"),
             ("cp .git/HEAD HEAD", "HEAD"),
         ] {
             let output = rig.run("", script);
             output.refused(&format!("/mnt/home/project/{path}.from-"));
             rig.sh(&format!("git log && [ ! -e {path} ]")).ok();
         }
+        rig.write(".git/commondir", "../mine");
+        rig.run("", "echo ran").refused("a sandbox may have left it");
     });
 }
 
@@ -83,6 +91,10 @@ fn a_linked_worktree_gets_its_repository_only_if_that_points_back() {
         assert_eq!(rig.sh("git log -1 --format=%s topic").ok(), "two");
 
         rig.sh("cd ../linked; sandbox run --read . -- sh -c 'git log && ! git branch other'").ok();
+        rig.sh(
+            "cd ../linked; sandbox run --read ../project -- sh -c 'git log && ! git branch other'",
+        )
+        .ok();
 
         for forgery in [
             "echo gitdir: ~/project/.git > .git",
@@ -104,7 +116,8 @@ fn hooks_that_are_a_link_stay_one_and_the_host_can_still_change_the_config() {
             eventually 'sandbox lens --json | grep -q freeze'; touch changed; wait $!"#;
         let inner = "touch started; eventually '[ -e changed ]'; git config user.name; ! { rm .git/hooks || (echo >> .git/config); } 2> /dev/null";
         let output = rig.sh_with(script, inner);
-        assert_eq!((output.ok().as_str(), output.stderr.as_str()), ("Other", ""));
+        assert_eq!((output.ok().as_str(), output.stderr.lines().count()), ("Other", 1));
+        assert_has!(output.stderr, "/.git/config was replaced during the run");
     });
 }
 
@@ -112,10 +125,37 @@ fn hooks_that_are_a_link_stay_one_and_the_host_can_still_change_the_config() {
 fn one_run_cannot_prepare_the_repository_for_the_next() {
     with_rig(|rig| {
         repository(rig);
-        rig.run("", "mkdir -p .git/modules/x/objects; touch .git/modules/x/HEAD").ok();
+        rig.run("", "mkdir -p .git/modules/x/objects; touch .git/modules/x/config").ok();
         rig.run("", "! mv .git/modules/x .git/y && chmod 300 .git/modules").ok();
         rig.run("", "echo ran").refused("make it readable and searchable");
         rig.sh("chmod 700 .git/modules; chmod 0 .git").ok();
         rig.run("", "echo ran").refused("make it readable and searchable");
+    });
+}
+
+#[test]
+fn a_worktree_gets_no_repository_that_holds_other_checkouts_or_that_it_has_only_claimed() {
+    with_rig(|rig| {
+        repository(rig);
+        let bare = "cd ../remote.git; git worktree add -q main; git worktree add -q topic; cd topic; sandbox run -- test ! -e ../main";
+        let claim = "git worktree add -q ../reused topic; cp ../reused/.git claim; rm -r ../reused; mkdir ../reused; cd ../reused
+            sandbox run -- sh -c 'cat > .git' < ../project/claim; sandbox run -- test ! -e ../project";
+        for script in [bare, claim] {
+            let output = rig.sh(script);
+            output.ok();
+            assert_has!(output.stderr, "git will not work inside");
+        }
+    });
+}
+
+#[test]
+fn nothing_is_set_aside_through_a_link() {
+    with_rig(|rig| {
+        repository(rig);
+        rig.sh("mkdir -p .git/modules/m; touch .git/modules/m/config").ok();
+        let script = r#"sandbox run -- sh -c "$INNER" & eventually '[ -e started ]'; rm -r .git/modules/m; touch removed; wait; ls ../remote.git"#;
+        let inner = "touch started; eventually '[ -e removed ]'; ln -s ~/remote.git .git/modules/m";
+        let output = rig.sh_with(script, inner).ok();
+        assert!(output.contains("hooks\n") && !output.contains("from-"), "{output}");
     });
 }
