@@ -55,6 +55,9 @@ and 126 or 127 when the command cannot be run or found.")]
 pub struct RunOptions {
     #[command(flatten)]
     pub policy: PolicyFlags,
+    /// Choose no preset from the command's name
+    #[arg(long)]
+    pub no_preset: bool,
     /// Write the event log to FILE, replacing an earlier log there
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
@@ -70,7 +73,7 @@ pub struct RunOptions {
 }
 
 /// The flags that make up a policy. They add to the file.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct PolicyFlags {
     /// Use FILE in place of the workspace's sandbox.toml
     #[arg(long = "policy", value_name = "FILE", global = true)]
@@ -85,6 +88,9 @@ pub struct PolicyFlags {
     /// allow HOST. NAME@http://HOST:PORT permits plain HTTP; NAME alone takes the stored hosts
     #[arg(long, value_name = "NAME@HOST", global = true)]
     pub secret: Vec<String>,
+    /// Add what an agent or a service needs, such as claude, openai or github
+    #[arg(long, value_name = "NAME", global = true)]
+    pub preset: Vec<String>,
     /// Make PATH visible, read-only
     #[arg(long, value_name = "PATH", global = true)]
     pub read: Vec<PathBuf>,

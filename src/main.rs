@@ -9,6 +9,7 @@ mod files;
 mod message;
 mod paths;
 mod policy;
+mod presets;
 mod project;
 mod run;
 mod state;

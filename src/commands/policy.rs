@@ -21,6 +21,8 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
     // The store is this machine's, and a policy is valid without it.
     let stored = policy.narrow_to_store(&project);
     let stored = stored.errors.iter().map(|error| format!("{error:#}")).chain(stored.warnings);
+    let about_presets = policy.presets.iter().flat_map(|own| own.warnings.clone());
+    let stored = stored.chain(about_presets);
     let view = View::new(&project, &policy)?;
     let guards =
         files::guards(&project, &policy, &view, &files::git::Repositories::find(&view)?, None)?;

@@ -25,6 +25,14 @@ pub fn describe(project: &Project, policy: &Policy, view: &View, found: &Found) 
                 row("policy", path(&policy.file), ""),
             ],
         ),
+        (
+            "Presets",
+            policy
+                .presets
+                .iter()
+                .map(|own| row("preset", &own.preset.name, &own.summary))
+                .collect(),
+        ),
         ("Files", files(policy, view, found)),
         ("Network", network(policy)),
         ("Secrets", policy.secrets.values().flat_map(secret).collect()),

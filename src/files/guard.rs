@@ -125,6 +125,11 @@ pub fn guards(
             .iter()
             .map(|pattern| liftable(pattern.clone(), "the policy's hide", Only::Anything)),
     );
+    guards.extend(
+        view.credentials
+            .iter()
+            .map(|pattern| liftable(pattern.clone(), "it may hold a token", Only::Files)),
+    );
     // A directory called .env is a Python environment.
     guards.extend(env_file_places(project, view).iter().map(|place| {
         liftable(PathPattern::literal(place).then(Part::EnvFile), "hidden by default", Only::Files)

@@ -4,6 +4,7 @@ pub mod git;
 mod guard;
 mod pattern;
 mod system;
+pub mod tools;
 mod view;
 mod watch;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use launcher::{Access, Mount, MountKind, OWN_FILES};
 
-use super::git;
+use super::{PathPattern, git, tools};
 use crate::message::shown;
 use crate::paths::{self, Resolved};
 use crate::policy::Policy;
@@ -42,6 +42,8 @@ pub struct View {
     pub writable: Vec<PathBuf>,
     /// The one that the workspace is a linked worktree of, if it was granted for that.
     pub repository: Option<PathBuf>,
+    /// The files of the visible toolchains that may hold a credential.
+    pub credentials: Vec<PathPattern>,
     /// `$HOME` inside.
     pub home: PathBuf,
     /// Where the private home lies on the host.
@@ -61,6 +63,7 @@ impl View {
             granted: BTreeMap::new(),
             writable: Vec::new(),
             repository: None,
+            credentials: Vec::new(),
             home: if home.links.is_empty() {
                 home.real.clone()
             } else {
@@ -120,8 +123,45 @@ impl View {
             .filter(|(_, access)| **access == Access::Write)
             .map(|(path, _)| path.clone())
             .collect();
+        view.add_tools(project, policy)?;
         view.drop_needless();
         Ok(view)
+    }
+
+    /// After the policy's grants, which they never narrow.
+    fn add_tools(&mut self, project: &Project, policy: &Policy) -> Result<()> {
+        for (place, credentials) in
+            tools::toolchains(project).filter(|_| !policy.without_toolchains)
+        {
+            let Some(real) = self.offer(project, &place, "toolchain") else { continue };
+            for glob in credentials {
+                self.credentials.push(PathPattern::parse(project, &real, glob)?);
+            }
+        }
+        for path in policy.agent.iter().flat_map(|program| tools::installation(project, program)) {
+            self.offer(project, &path, "the agent's installation");
+        }
+        for own in &policy.presets {
+            for path in tools::instructions(project, own.preset) {
+                self.offer(project, &path, &format!("preset {}", own.preset.name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows a path that nobody has asked for, read-only, and returns its real place. It stays out if
+    /// it is missing, holds the whole home, or lies behind a link that a sandbox could have made.
+    fn offer(&mut self, project: &Project, path: &Path, why: &str) -> Option<PathBuf> {
+        let found = project.resolve(path, &self.writable).ok()?;
+        let real = found.real.clone();
+        if !paths::exists(&real) || project.home.real.starts_with(&real) {
+            return None;
+        } else if self.access(&real).is_some() {
+            self.add_links(found.links, why);
+        } else {
+            self.grant(project, found, Access::Read, why).ok()?;
+        }
+        Some(real)
     }
 
     /// Parents first, each with its reason.
@@ -192,10 +232,14 @@ impl View {
 
     /// The host's links on the way are made inside too, so the path works as it was written.
     fn add(&mut self, found: Resolved, kind: MountKind, why: &str) {
-        for (link, target) in found.links {
+        self.add_links(found.links, why);
+        self.mounts.insert(found.real, (kind, why.to_owned()));
+    }
+
+    fn add_links(&mut self, links: Vec<(PathBuf, PathBuf)>, why: &str) {
+        for (link, target) in links {
             self.mounts.entry(link).or_insert((MountKind::Link(target), why.to_owned()));
         }
-        self.mounts.insert(found.real, (kind, why.to_owned()));
     }
 
     /// Drops what the mount above already gives. Each mount boundary makes `rename` fail across it.

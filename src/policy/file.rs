@@ -14,8 +14,8 @@ use super::origin::SourceFile;
 use super::{Located, Policy, secret};
 use crate::files::PathPattern;
 use crate::message::shown;
-use crate::paths;
 use crate::project::Project;
+use crate::{paths, presets};
 
 const MOST_MEGABYTES: u64 = 1;
 const MOST_FILES: usize = 64;
@@ -94,12 +94,13 @@ impl Reader<'_> {
     }
 
     fn extend(&mut self, entry: &Located<&str>) -> Result<()> {
+        if !entry.value.ends_with(".toml") {
+            let hint = |error| format!("{error}; or name policy files, which end in .toml");
+            self.policy.want(entry.try_map(|name| presets::named(name).map_err(hint))?.value);
+            return Ok(());
+        }
         let files_before = self.policy.files.len();
         let path = entry.try_map(|text| {
-            ensure!(
-                text.ends_with(".toml"),
-                "extends takes the paths of policy files, which end in .toml"
-            );
             let path = self.fetch(&self.path(text)?)?;
             ensure!(!self.open.contains(&path), "these files extend each other in a circle");
             Ok(path)
@@ -108,7 +109,11 @@ impl Reader<'_> {
     }
 
     fn filesystem(&mut self, table: &Node<'_>) -> Result<()> {
-        for field in table.fields(&["read", "write", "hide", "unhide"])? {
+        for field in table.fields(&["read", "write", "hide", "unhide", "toolchains"])? {
+            if field.key == "toolchains" {
+                self.policy.without_toolchains = !field.boolean()?;
+                continue;
+            }
             for entry in field.strings()? {
                 let path = entry.try_map(|text| self.path(text))?;
                 let pattern =

@@ -7,6 +7,7 @@ use secrets::{Name, Spec};
 
 use super::{Located, Origin, Policy, Secret, Source};
 use crate::cli::PolicyFlags;
+use crate::presets;
 use crate::project::Project;
 
 impl Policy {
@@ -23,6 +24,10 @@ impl Policy {
             self.allow(
                 &Origin::Flag(format!("--allow {}", lens::shell_words(&[rule]))).holding(rule),
             )?;
+        }
+        for name in &flags.preset {
+            let origin = Origin::Flag(format!("--preset {}", lens::shell_words(&[name])));
+            self.want(presets::named(name).map_err(|error| origin.error(error))?);
         }
         flags.secret.iter().try_for_each(|secret| self.add_secret(project, secret))
     }
@@ -84,7 +89,7 @@ impl Policy {
         entry.hosts.iter().try_for_each(|host| self.allow_once(&origin.holding(&host.to_string())))
     }
 
-    fn allow_once(&mut self, host: &Located<&str>) -> Result<()> {
+    pub(super) fn allow_once(&mut self, host: &Located<&str>) -> Result<()> {
         match self.network.allow.iter().any(|rule| rule.to_string() == host.value) {
             true => Ok(()),
             false => self.allow(host),

@@ -4,12 +4,14 @@ mod document;
 mod file;
 mod flags;
 mod origin;
+mod preset;
 mod secret;
 mod stored;
 pub mod trust;
 mod validate;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -21,6 +23,7 @@ pub use origin::{Located, Origin};
 
 use crate::cli::PolicyFlags;
 use crate::files::PathPattern;
+use crate::presets::Preset;
 use crate::project::{POLICY_FILE, Project};
 
 /// Paths are absolute, and not yet resolved.
@@ -35,12 +38,18 @@ pub struct Policy {
     pub write: Vec<Located<PathBuf>>,
     pub hide: Vec<PathPattern>,
     pub unhide: Vec<PathPattern>,
+    pub without_toolchains: bool,
     pub pass: Vec<Located<Name>>,
     pub set: BTreeMap<Name, Located<String>>,
     pub network: netpolicy::Policy,
     /// Keys of `files`.
     pub ca_files: Vec<PathBuf>,
     pub secrets: BTreeMap<Name, Secret>,
+    pub presets: Vec<preset::Applied>,
+    /// The program of an agent that the run starts, as it was typed.
+    pub agent: Option<OsString>,
+    /// Presets that are yet to be added.
+    wanted: Vec<&'static Preset>,
     /// The place of each rule in `network.allow`.
     allow_origins: Vec<Origin>,
 }
@@ -95,6 +104,7 @@ impl Policy {
         };
         policy.check_digests(&flags.sha256)?;
         policy.add_flags(project, flags)?;
+        policy.add_presets(project)?;
         policy.validate()?;
         Ok(policy)
     }

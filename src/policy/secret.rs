@@ -23,7 +23,7 @@ const KEYS: [&str; 12] = [
     "timeout",
 ];
 /// Long enough to type a passphrase or touch a key.
-const USUAL_TIMEOUT: Interval = Interval(std::time::Duration::from_secs(60));
+pub(super) const USUAL_TIMEOUT: Interval = Interval(std::time::Duration::from_secs(60));
 
 /// `path` makes a path of the file absolute.
 pub fn read(

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use launcher::{Command, OWN_FILES};
 use secrets::Vault;
 
-use crate::files::{BUNDLE, View, git};
+use crate::files::{BUNDLE, View, git, tools};
 use crate::policy::{Policy, Source};
 use crate::project::Project;
 
@@ -85,8 +85,12 @@ pub fn command(
         ("GIT_CONFIG_SYSTEM", Path::new(OWN_FILES).join(git::SETTINGS).into()),
     ];
     let bundle = CA_VARIABLES.map(|name| (name, Path::new(OWN_FILES).join(BUNDLE).into()));
-    let mut variables: BTreeMap<String, OsString> =
-        own.into_iter().chain(bundle).map(|(name, value)| (name.into(), value)).collect();
+    let mut variables: BTreeMap<String, OsString> = own
+        .into_iter()
+        .chain(bundle)
+        .chain(tools::variables(view))
+        .map(|(name, value)| (name.into(), value))
+        .collect();
     let safe =
         SAFE.map(String::from).into_iter().chain(LOCALE.map(|category| format!("LC_{category}")));
     variables.extend(

@@ -29,13 +29,20 @@ use crate::files::{self, Account, View, Watcher};
 use crate::message::{plural, say, shown};
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
-use crate::{FAILURE, paths, state};
+use crate::{FAILURE, paths, presets, state};
 use dotenv::EnvFiles;
 use supervise::Ending;
 
 pub fn run(options: &RunOptions) -> Result<u8> {
     let project = Project::find()?;
-    let mut policy = Policy::load(&project, &options.policy, Untrusted::Ask)?;
+    let agent = presets::for_command(&options.command);
+    let chosen = agent.filter(|_| !options.no_preset);
+    let mut flags = options.policy.clone();
+    flags.preset.extend(chosen.map(|preset| preset.name.clone()));
+    let mut policy = Policy::load(&project, &flags, Untrusted::Ask)?;
+    if policy.presets.iter().any(|own| agent.is_some_and(|agent| agent.name == own.preset.name)) {
+        policy.agent = options.command.first().cloned();
+    }
     // As early as it can be: no secret has been read, and pid 1 starts up while we go on.
     let sandbox = Sandbox::new(&network(&policy))?;
     harden_this_process()?;
@@ -69,12 +76,19 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let own_files = files::own_files(&account, &view.home, bundle);
     let command =
         environment::command(&project, &policy, &view, &account.name, &options.command, &vault)?;
+    let about_home = presets::prepare_home(&project, &policy, &view, &vault);
     if !options.quiet {
+        for own in &policy.presets {
+            let is_chosen = chosen.is_some_and(|chosen| chosen.name == own.preset.name);
+            let undo = if is_chosen { " (--no-preset turns it off)" } else { "" };
+            say(format!("preset {}{undo}: {}", own.preset.name, own.summary));
+            own.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+        }
         let short = vault.short().map(|name| {
             format!("{name} has under 8 characters: text that holds it by chance is scrubbed too, and the log is not")
         });
         let warnings = stored.warnings.into_iter().chain(policy.unreachable_secrets()).chain(short);
-        let warnings = warnings.chain(worktree::warning(&project, &view));
+        let warnings = warnings.chain(worktree::warning(&project, &view)).chain(about_home);
         warnings.for_each(|warning| say(format!("warning: {warning}")));
     }
 

@@ -36,7 +36,32 @@ pub fn read_all(project: &Project, policy: &Policy, view: &View, run: &str) -> R
     let deposits = deposits.collect::<Result<_>>()?;
     let ledger =
         store.map(|store| Ledger { store, run: run.into(), project: project.workspace.clone() });
-    Vault::new(deposits, ledger).map_err(anyhow::Error::msg)
+    let vault = Vault::new(deposits, ledger).map_err(anyhow::Error::msg)?;
+    policy
+        .secrets
+        .values()
+        .try_for_each(|secret| refuse_telling_script(project, view, &vault, secret))?;
+    Ok(vault)
+}
+
+/// A script in `~/.local/bin` is visible inside, and may do no more than print the key.
+fn refuse_telling_script(
+    project: &Project,
+    view: &View,
+    vault: &Vault,
+    secret: &Secret,
+) -> Result<()> {
+    let Source::Command(program) = &secret.source.value else { return Ok(()) };
+    let real =
+        paths::resolve(command(project, &view.writable, program)?.get_program().as_ref())?.real;
+    let text = view.access(&real).and_then(|_| paths::read(&real, 1).ok());
+    if let Some(name) = text.and_then(|text| vault.found_in(&text)) {
+        bail!(secret.source.origin.error(format!(
+   "{} holds the value of {name}, and is visible inside: move the value to the store, with `sandbox secret set {name}`",
+   shown(&real)
+  )));
+    }
+    Ok(())
 }
 
 fn supply(project: &Project, view: &View, source: &Source) -> Supply {

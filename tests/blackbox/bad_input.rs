@@ -64,7 +64,7 @@ fn a_wrong_policy_is_shown_at_its_line() {
             ),
             ("env.pass = ['A-B']".into(), "a variable's name"),
             ("extends = ['loop.toml']".into(), "in a circle"),
-            ("extends = ['claude']".into(), "which end in .toml"),
+            ("extends = ['clod']".into(), "which end in .toml"),
             ("#".repeat(2 << 20), "larger than 1 MB"),
             ("filesystem.read = ['$HOME/data']".into(), "write ~ for your home"),
             ("secrets.S.from.env = 'TOKEN'".into(), "S needs the hosts"),

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test's helper too, a panic is the report")]
 
+mod agents;
 mod aws;
 mod bad_input;
 mod docs;
@@ -15,6 +16,7 @@ mod live;
 mod network;
 mod planted;
 mod policy;
+mod presets;
 mod processes;
 mod publish;
 mod rig;
@@ -23,5 +25,6 @@ mod secrets;
 mod store;
 mod swapping;
 mod terminal;
+mod toolchains;
 mod trust;
 mod tunnels;

@@ -6,6 +6,7 @@
 
 pub mod aws;
 mod dns;
+pub mod model;
 mod origin;
 mod output;
 mod routes;
@@ -177,6 +178,12 @@ impl Rig {
     pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
         self.sh(&format!("mkdir -p \"$(dirname '{path}')\" && touch '{path}'")).ok();
         fs::write(Path::new(PROJECT).join(path), contents).unwrap();
+    }
+
+    /// Puts a directory from outside the rig at a path that starts at the home.
+    pub fn lend(&self, directory: &File, path: &str) {
+        self.sh(&format!("mkdir -p ~/{path}")).ok();
+        bind(&format!("/proc/self/fd/{}", directory.as_raw_fd()), &format!("{HOME}/{path}"));
     }
 
     pub fn read(&self, path: &str) -> String {

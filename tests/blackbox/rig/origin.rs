@@ -107,7 +107,7 @@ impl Origin {
         self.requests().into_iter().map(|seen| seen.line).collect()
     }
 
-    /// The whole bodies and messages that `/keep`, `/talk` and the AWS routes were sent.
+    /// The whole bodies and messages that `/keep`, `/talk`, the AWS routes and the model were sent.
     pub fn received(&self) -> Vec<String> {
         self.received
             .lock()

@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::aws;
+use super::{aws, model};
 
 /// From RFC 6455.
 const WEBSOCKET_ID: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
@@ -31,6 +31,19 @@ pub async fn respond(mut request: Request<Incoming>, received: Received) -> Resp
         request.headers().get("authorization").cloned().unwrap_or(HeaderValue::from_static(""));
     let route = request.uri().path().split('/').nth(1).unwrap_or_default().to_owned();
     let headers = response.headers_mut();
+    if let Some(answer) = model::api(request.uri().path()) {
+        headers.insert("content-type", HeaderValue::from_static("text/event-stream"));
+        tokio::spawn(async move {
+            let body = request.into_body().collect().await.ok()?.to_bytes();
+            received.lock().unwrap().push(body.clone());
+            for event in answer(&String::from_utf8_lossy(&body)) {
+                sender.send_data(event.into()).await.ok()?;
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            Some(())
+        });
+        return response;
+    }
     match route.as_str() {
         "reflect" => {
             headers.insert("x-reflected", credentials.clone());

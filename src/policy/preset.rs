@@ -1,0 +1,165 @@
+//! Adds presets to a policy. What the policy says itself has the last word.
+
+use std::env;
+
+use anyhow::{Result, anyhow};
+use secrets::{Name, Placeholder, Spec};
+
+use super::secret::USUAL_TIMEOUT;
+use super::{Origin, Policy, Program, Secret, Source};
+use crate::message::listed;
+use crate::presets::{self, Credential, Preset};
+use crate::project::Project;
+
+pub struct Applied {
+    pub preset: &'static Preset,
+    /// The variable that the program finds its key in, or its placeholder.
+    pub credential: Option<Name>,
+    /// What it has added, for the user.
+    pub summary: String,
+    pub warnings: Vec<String>,
+}
+
+impl Policy {
+    pub(super) fn want(&mut self, preset: &'static Preset) {
+        if !self.wanted.iter().any(|own| own.name == preset.name) {
+            self.wanted.push(preset);
+        }
+    }
+
+    /// Reads no value.
+    pub(super) fn add_presets(&mut self, project: &Project) -> Result<()> {
+        for preset in std::mem::take(&mut self.wanted) {
+            let (mut warnings, mut hosts) = (Vec::new(), preset.allow.clone());
+            let credential = self.add_credential(project, preset, &mut warnings)?;
+            let mut keys = Vec::from_iter(credential.clone());
+            for name in &preset.providers {
+                let provider = presets::named(name)?;
+                if let Some(key) = self.add_credential(project, provider, &mut warnings)? {
+                    keys.push(key);
+                    hosts.extend_from_slice(&provider.allow);
+                }
+            }
+            if keys.is_empty() {
+                hosts.extend(preset.login.iter().flat_map(|login| login.allow.clone()));
+                warnings.push(without_key(preset));
+            }
+            let origin = origin_of(preset);
+            hosts.iter().try_for_each(|rule| self.allow_once(&origin.holding(rule)))?;
+            for (name, value) in &preset.env {
+                let name: Name = name.parse().map_err(|error| anyhow!("{name}: {error}"))?;
+                if !self.decides(&name) {
+                    self.set.insert(name, origin.holding(value.clone()));
+                }
+            }
+            let (hidden, own): (Vec<_>, _) =
+                keys.iter().partition(|name| self.secrets.contains_key(name));
+            let parts = [
+                (!hosts.is_empty()).then(|| format!("allows {}", listed(&hosts))),
+                (!hidden.is_empty()).then(|| format!("a placeholder in {}", listed(&hidden))),
+                (!own.is_empty()).then(|| format!("{} as [env] gives it", listed(&own))),
+                preset.inner_sandbox.then(|| "its own sandbox is off".into()),
+            ];
+            let parts: Vec<_> = parts.into_iter().flatten().collect();
+            let summary = if parts.is_empty() { "allows nothing".into() } else { parts.join("; ") };
+            self.presets.push(Applied { preset, credential, summary, warnings });
+        }
+        Ok(())
+    }
+
+    /// Takes the first that the policy has, else the first in the environment, else in the store.
+    fn add_credential(
+        &mut self,
+        project: &Project,
+        preset: &Preset,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Name>> {
+        let named = preset.credentials.iter().map(|own| Ok((own.name.parse()?, own)));
+        let all: Vec<(Name, &Credential)> =
+            named.collect::<Result<_, &str>>().map_err(anyhow::Error::msg)?;
+        if let Some((name, _)) = all.iter().find(|(name, _)| self.decides(name)) {
+            return Ok(Some(name.clone()));
+        }
+        let redirection = preset.redirected_by.iter().find(|name| is_set(name));
+        let mut sources = Vec::new();
+        for (name, own) in all.iter().filter(|(name, _)| is_set(name.as_str())) {
+            match redirection {
+                Some(variable) => warnings.push(format!(
+                    "{name} is left out, as {variable} is set and the key may be for that server\n\
+                     declare it under [secrets.{name}] with its host, and pass {variable} under [env]"
+                )),
+                None => sources.push((name, own, Source::Env(name.clone()))),
+            }
+        }
+        for (name, own) in &all {
+            let Some(Some(entry)) = project.state.read_store(|store| store.entry(name))? else {
+                continue;
+            };
+            if entry.admits(project.workspace.as_deref()) {
+                sources.push((name, own, Source::Store(None)));
+            } else if sources.is_empty() {
+                warnings.push(format!(
+                    "{name} is stored for other projects only: `sandbox secret edit {name} --add-project .` adds this one"
+                ));
+            }
+        }
+        let commands = all.iter().filter_map(|(name, own)| Some((name, own, program(own)?)));
+        let Some((name, own, source)) = sources.into_iter().chain(commands).next() else {
+            return Ok(None);
+        };
+        let spec = Spec {
+            hosts: own.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?,
+            places: Some(vec![
+                format!("header:{}", own.header).parse().map_err(|error| anyhow!("{error}"))?,
+            ]),
+            placeholder: Placeholder::Lookalike,
+            ..Spec::new(name.clone())
+        };
+        self.secrets
+            .insert(name.clone(), Secret { spec, source: origin_of(preset).holding(source) });
+        Ok(Some(name.clone()))
+    }
+
+    /// Whether it says what this variable holds inside.
+    fn decides(&self, name: &Name) -> bool {
+        self.secrets.contains_key(name)
+            || self.set.contains_key(name)
+            || self.pass.iter().any(|own| own.value == *name) && is_set(name.as_str())
+    }
+}
+
+fn origin_of(preset: &Preset) -> Origin {
+    Origin::Flag(format!("preset {}", preset.name))
+}
+
+fn is_set(variable: &str) -> bool {
+    env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+/// Only if it is installed. Where it may be run from is checked with any other secret's command.
+fn program(credential: &Credential) -> Option<Source> {
+    let (name, arguments) = credential.command.split_first()?;
+    env::split_paths(&env::var_os("PATH")?).find(|place| place.join(name).is_file())?;
+    Some(Source::Command(Program {
+        path: name.into(),
+        arguments: arguments.into(),
+        refresh: None,
+        timeout: USUAL_TIMEOUT,
+    }))
+}
+
+fn without_key(preset: &Preset) -> String {
+    let about = &preset.about;
+    match (&preset.login, preset.credentials.first()) {
+        (Some(login), _) => format!(
+            "no key for {about}, so you can log in inside, where the agent can read that login\nsafer: {}",
+            login.safer
+        ),
+        (None, Some(Credential { name, .. })) => {
+            format!("no key for {about}: export {name}, or run `sandbox secret set {name}`")
+        }
+        (None, None) => format!(
+            "no key for {about}: export your provider's, such as OPENAI_API_KEY, or store it with `sandbox secret set`"
+        ),
+    }
+}

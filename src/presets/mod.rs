@@ -1,0 +1,101 @@
+//! What known agents and services need, as the files in `presets/` describe it.
+
+mod command;
+mod home;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use command::for_command;
+pub use home::prepare_home;
+
+macro_rules! texts {
+    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../presets/", $name, ".toml")))),*] };
+}
+
+static ALL: LazyLock<Vec<Preset>> = LazyLock::new(|| {
+    let texts = texts!(
+        "aider" "anthropic" "claude" "codex" "deepseek" "gemini" "github" "google" "groq" "mistral"
+        "openai" "opencode" "openrouter" "xai"
+    );
+    let read = |(name, text): (&str, &str)| Preset {
+        name: name.into(),
+        ..toml_edit::de::from_str(text).expect("a test reads every preset")
+    };
+    texts.map(read).into()
+});
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Preset {
+    #[serde(skip)]
+    pub name: String,
+    pub about: String,
+    /// The names of the agent's program and of its package.
+    pub commands: Vec<String>,
+    pub allow: Vec<String>,
+    /// Presets that are added if their key is at hand.
+    pub providers: Vec<String>,
+    /// Alternatives, in the order that the program itself prefers.
+    pub credentials: Vec<Credential>,
+    /// With one of these set on the host, a key beside it is meant for some other server.
+    pub redirected_by: Vec<String>,
+    /// For when no credential is at hand.
+    pub login: Option<Login>,
+    pub env: BTreeMap<String, String>,
+    /// Whether `env` or `settings` turn off a sandbox of the agent's own, which could not start.
+    pub inner_sandbox: bool,
+    /// The agent's own, from the home.
+    pub directory: PathBuf,
+    /// What is visible of the host's `directory`, read-only. `NAME/*` leaves `NAME` itself writable.
+    pub show: Vec<String>,
+    pub settings: Vec<Settings>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Credential {
+    pub name: String,
+    pub hosts: Vec<String>,
+    pub header: String,
+    /// Prints it, when no alternative is in the environment or the store.
+    #[serde(default)]
+    pub command: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Login {
+    pub allow: Vec<String>,
+    pub safer: String,
+}
+
+/// A JSON or TOML file of the private home. A dot in a key leads into a table.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub file: PathBuf,
+    /// The keys that are copied from the host's file. Any other could hold a credential.
+    pub carry: Vec<String>,
+    pub set: BTreeMap<String, Value>,
+    /// Set in a run with a credential, whose name replaces `{credential}`, and taken back without.
+    pub with_key: BTreeMap<String, Value>,
+    /// Set in a run with a credential, for good.
+    pub after_key: BTreeMap<String, Value>,
+}
+
+pub fn all() -> &'static [Preset] {
+    &ALL
+}
+
+pub fn named(name: &str) -> Result<&'static Preset> {
+    all().iter().find(|preset| preset.name == name).with_context(|| {
+        let names: Vec<_> = all().iter().map(|preset| preset.name.as_str()).collect();
+        format!("no preset has this name; there are {}", names.join(", "))
+    })
+}

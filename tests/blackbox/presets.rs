@@ -1,0 +1,189 @@
+//! What a preset adds and leaves out, seen by a script under an agent's name.
+
+use crate::assert_has;
+use crate::rig::{KEY, Output, Rig, with_rig};
+
+const CALL: &str = r#"status -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $ANTHROPIC_API_KEY" https://api.anthropic.com"#;
+
+/// Runs `script` as the agent `name`. `start` is the command line up to the `--`.
+fn agent(rig: &Rig, name: &str, start: &str, script: &str) -> Output {
+    rig.write(&format!("../agents/{name}"), "#!/bin/sh\neval \"$1\"");
+    rig.sh_with(
+        &format!("chmod +x ~/agents/*; PATH=~/agents:$PATH {start} -- {name} \"$INNER\""),
+        script,
+    )
+}
+
+#[test]
+fn every_preset_is_valid_and_its_keys_reach_their_hosts() {
+    with_rig(|rig| {
+        let error = rig.sh("sandbox run --preset clod -- true");
+        error.refused("--preset clod: no preset has this name");
+        let names: Vec<_> =
+            error.stderr.trim().split_once("there are ").unwrap().1.split(", ").collect();
+        assert_eq!(names.len(), 14);
+        let keys = "ANTHROPIC DEEPSEEK GEMINI GROQ MISTRAL OPENAI OPENROUTER XAI".split(' ');
+        let keys: String = keys.map(|name| format!("{name}_API_KEY=$TOKEN ")).collect();
+        for name in names {
+            let check =
+                rig.sh(&format!("{keys} GH_TOKEN=$TOKEN sandbox policy check --preset {name}"));
+            assert!(check.ok().ends_with("is valid"), "{check:#?}");
+            assert_has!(rig.run(&format!("--preset {name}"), "true").stderr, "no key for");
+        }
+    });
+}
+
+#[test]
+fn the_commands_name_picks_the_preset_and_the_key_goes_into_one_header_of_one_host() {
+    with_rig(|rig| {
+        let other = CALL.replace("api.anthropic.com", "other.example.com");
+        let script = format!("{CALL}; {other}; status https://claude.ai");
+        let start = "ANTHROPIC_API_KEY=$TOKEN sandbox run --allow other.example.com";
+        let output = agent(rig, "claude", start, &script);
+        assert_eq!(output.ok(), "200 200 403");
+        assert_eq!(
+            output.stderr.lines().next().unwrap(),
+            "sandbox: preset claude (--no-preset turns it off): allows api.anthropic.com; \
+             a placeholder in ANTHROPIC_API_KEY; its own sandbox is off"
+        );
+        let [swapped, elsewhere] = &rig.https.headers("x-api-key")[..] else { panic!() };
+        assert!(swapped == KEY && elsewhere != KEY && !elsewhere.is_empty());
+        assert_eq!(rig.https.headers("x-other"), [elsewhere.as_str(); 2]);
+    });
+}
+
+#[test]
+fn a_preset_can_be_turned_off_denied_or_named_by_the_policy() {
+    with_rig(|rig| {
+        let start = "ANTHROPIC_API_KEY=$TOKEN sandbox run";
+        let off = format!("{start} --no-preset --read ~/agents");
+        assert_eq!(
+            agent(rig, "claude", &off, &format!("{CALL}; echo $ANTHROPIC_API_KEY")).ok(),
+            "403"
+        );
+        rig.policy("network.deny = ['**.anthropic.com']");
+        assert_eq!(agent(rig, "claude", start, CALL).ok(), "403");
+        assert_eq!(rig.https.connections(), 0);
+
+        rig.policy("extends = ['anthropic']");
+        assert_eq!(rig.sh_with(&format!("{start} -- sh -c \"$INNER\""), CALL).ok(), "200");
+        rig.policy("[secrets.ANTHROPIC_API_KEY]\nhosts = ['api.anthropic.com']\nfrom.env = 'TOKEN'\nmax_uses = 1");
+        assert_eq!(agent(rig, "claude", start, &format!("{CALL}; {CALL}")).ok(), "200 403");
+        assert_eq!(rig.https.headers("x-api-key"), [KEY; 2]);
+    });
+}
+
+#[test]
+fn with_no_key_for_the_provider_the_login_hosts_are_allowed_and_the_safer_way_is_named() {
+    with_rig(|rig| {
+        rig.sh("mkdir ~/other; cd ~/other; echo $TOKEN | sandbox secret set ANTHROPIC_API_KEY")
+            .ok();
+        for (variables, warning) in [
+            ("ANTHROPIC_API_KEY=", "stored for other projects only"),
+            (
+                "ANTHROPIC_API_KEY=$TOKEN ANTHROPIC_BASE_URL=https://gateway.example.com",
+                "may be for that server",
+            ),
+        ] {
+            let script = "status https://claude.ai; echo $ANTHROPIC_API_KEY";
+            let output = agent(rig, "claude", &format!("{variables} sandbox run"), script);
+            assert_eq!(output.ok(), "200");
+            for part in [warning, "the agent can read that login", "claude setup-token"] {
+                assert_has!(output.stderr, part);
+            }
+        }
+    });
+}
+
+#[test]
+fn an_agent_of_many_providers_reaches_those_whose_key_is_at_hand() {
+    with_rig(|rig| {
+        let script = r#"status -H "authorization: Bearer $GROQ_API_KEY" https://api.groq.com; status https://api.x.ai"#;
+        assert_eq!(agent(rig, "aider", "GROQ_API_KEY=$TOKEN sandbox run", script).ok(), "200 403");
+        assert_eq!(rig.https.headers("authorization"), [format!("Bearer {KEY}")]);
+    });
+}
+
+#[test]
+fn instructions_and_settings_carry_in_and_logins_and_tokens_do_not() {
+    with_rig(|rig| {
+        rig.write("../.claude/.credentials.json", "private-login");
+        rig.write("../.claude.json", r#"{"theme": "light", "primaryApiKey": "private-key"}"#);
+        let settings = "\u{feff}{\"model\": \"mine\",\r\n\"env\": {\"A\": \"private-token\"},
+            \"permissions\": {\"allow\": [\"Bash(curl -u private-password)\"], \"deny\": [\"WebFetch\"]}}";
+        rig.write("../.claude/settings.json", settings);
+        rig.write("../checkout/SKILL.md", "a skill\n");
+        rig.sh("mkdir ~/.claude/skills; ln -s ../../checkout ~/.claude/skills/mine; ln -s ~ ~/.claude/skills/all").ok();
+        let first = "cd; cat .claude/skills/mine/SKILL.md; grep -rl private- .; touch .claude/skills/new 2>/dev/null || echo frozen
+            sed 's/\"model\"/\"saved\": 1, &/' .claude/settings.json >.claude/new; mv .claude/new .claude/settings.json";
+        assert_eq!(agent(rig, "claude", "sandbox run", first).ok(), "a skill\nfrozen");
+        assert_eq!(rig.read("../.claude/settings.json"), settings);
+
+        rig.write("../.claude/settings.json", settings.replace("mine", "changed"));
+        let inside = agent(
+            rig,
+            "claude",
+            "sandbox run",
+            "cat ~/.claude/settings.json ~/.claude.json | tr -d ' \\n'",
+        );
+        assert_eq!(
+            inside.ok(),
+            r#"{"model":"changed","permissions":{"deny":["WebFetch"]},"sandbox":{"enabled":false},"saved":1}{"theme":"light"}"#
+        );
+    });
+}
+
+#[test]
+fn settings_that_are_broken_or_hold_the_key_stay_out_with_a_warning() {
+    with_rig(|rig| {
+        for (text, cause) in [
+            (format!("model = '{KEY}"), "it is not valid TOML"),
+            (format!("model = '{KEY}'"), "model holds the value of OPENAI_API_KEY"),
+        ] {
+            rig.write("../.codex/config.toml", text);
+            let output = agent(
+                rig,
+                "codex",
+                "OPENAI_API_KEY=$TOKEN sandbox run",
+                "cat ~/.codex/config.toml",
+            );
+            assert_has!(output.ok(), r#"env_key = "OPENAI_API_KEY""#);
+            assert_has!(output.stderr, cause);
+            assert!(!format!("{output:?}").contains(KEY));
+        }
+        rig.write("../.codex/config.toml", "");
+        let for_login = agent(rig, "codex", "sandbox run", "cat ~/.codex/config.toml").ok();
+        assert!(for_login.contains("sandbox_mode") && !for_login.contains("model_provider ="));
+    });
+}
+
+#[test]
+fn a_link_in_the_private_home_leads_no_settings_to_the_host() {
+    with_rig(|rig| {
+        rig.write("../victim/config.toml", "");
+        for plant in
+            ["ln -s ~/victim ~/.codex", "mkdir ~/.codex; ln -s ~/victim/config.toml ~/.codex"]
+        {
+            rig.run("", &format!("rm -rf ~/.codex; {plant}")).ok();
+            assert_has!(agent(rig, "codex", "sandbox run", "true").stderr, "cannot update");
+            assert_eq!(rig.sh("ls -A ~/victim; cat ~/victim/*").ok(), "config.toml");
+        }
+    });
+}
+
+#[test]
+fn git_gets_the_token_that_gh_has_as_a_placeholder() {
+    with_rig(|rig| {
+        rig.write("../tools/gh", "#!/bin/sh\n[ \"$1 $2\" = 'auth token' ] && echo $TOKEN");
+        let script = r#"password=$(printf 'url=https://github.com\n' | git credential fill | sed -n s/password=//p)
+            echo $password; status -u "x:$password" https://github.com; git ls-remote --get-url git@github.com:a/b"#;
+        let start = "chmod +x ~/tools/gh; PATH=~/tools:$PATH sandbox run --preset github -- sh -c \"$INNER\"";
+        let output = rig.sh_with(start, script).ok();
+        assert!(
+            output.ends_with("\n200 https://github.com/a/b") && !output.contains(KEY),
+            "{output}"
+        );
+        let expected = rig.sh("printf x:$TOKEN | base64").ok();
+        assert_eq!(rig.https.headers("authorization"), [format!("Basic {expected}")]);
+    });
+}
