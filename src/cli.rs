@@ -37,7 +37,7 @@ pub enum Command {
         /// A run's id, or its start
         run: String,
     },
-    /// Add a network rule to the policy file
+    /// Add a network rule to the policy file, and to the sandboxes that are running with it
     Allow(AllowOptions),
     /// Check, show, test or trust the policy
     Policy(PolicyOptions),
@@ -61,6 +61,9 @@ pub struct RunOptions {
     /// Write the event log to FILE, replacing an earlier log there
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
+    /// Let unlisted public hosts through, for `sandbox policy suggest` to list
+    #[arg(long, conflicts_with = "fail_on_blocked")]
+    pub learn: bool,
     /// Exit with 125 if the command succeeds but a call was blocked
     #[arg(long)]
     pub fail_on_blocked: bool,
@@ -131,6 +134,14 @@ pub enum PolicyCommand {
     Test {
         /// A host, a URL, "METHOD URL" or a path
         target: String,
+    },
+    /// Print the rules that a run lacked
+    Suggest {
+        /// A run's id or its start [default: this workspace's latest run]
+        run: Option<String>,
+        /// Read the events from FILE
+        #[arg(long, value_name = "FILE", conflicts_with = "run")]
+        log: Option<PathBuf>,
     },
     /// Accept the workspace's sandbox.toml as it is now
     Trust,

@@ -1,8 +1,11 @@
 //! How other commands reach a run while it lasts: a Unix socket, `live/ID` in the state.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -18,6 +21,8 @@ use crate::state::{self, State};
 /// How long a command has between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(5);
 const STOP: [u8; 1] = *b"s";
+/// The path of a policy file follows, up to the end of the stream.
+const RELOAD: [u8; 1] = *b"r";
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// The supervisor's end.
@@ -26,6 +31,12 @@ pub struct Control {
     path: PathBuf,
     /// Those who asked for the end. They hear of it when this is dropped.
     waiting: Vec<UnixStream>,
+}
+
+pub enum Order {
+    Stop,
+    /// For the runs that use this file. The caller reads the answer from the stream.
+    Reload(PathBuf, UnixStream),
 }
 
 pub struct LiveRun {
@@ -49,15 +60,22 @@ impl Control {
         Ok(Self { listener, path, waiting: Vec::new() })
     }
 
-    /// Takes the next caller, and tells whether it wants the run stopped.
-    pub fn asks_to_stop(&mut self) -> bool {
-        let Ok((mut stream, _)) = self.listener.accept() else { return false };
-        let mut order = [0];
-        let heard =
-            stream.set_read_timeout(Some(PAUSE)).and_then(|()| stream.read_exact(&mut order));
-        let is_stop = heard.is_ok() && order == STOP;
-        self.waiting.extend(is_stop.then_some(stream));
-        is_stop
+    /// Takes the next caller.
+    pub fn order(&mut self) -> Option<Order> {
+        let (mut stream, _) = self.listener.accept().ok()?;
+        let (mut order, mut path) = ([0], Vec::new());
+        stream.set_read_timeout(Some(GRACE)).and_then(|()| stream.read_exact(&mut order)).ok()?;
+        match order {
+            STOP => {
+                self.waiting.push(stream);
+                Some(Order::Stop)
+            }
+            RELOAD => {
+                stream.read_to_end(&mut path).ok()?;
+                Some(Order::Reload(OsString::from_vec(path).into(), stream))
+            }
+            _ => None,
+        }
     }
 }
 
@@ -97,6 +115,19 @@ impl LiveRun {
             id: id.into(),
             stream: within(&state.live_runs(), id, |path| UnixStream::connect(path))?,
         })
+    }
+
+    /// Returns what has come of it. A run with another policy says nothing.
+    pub fn reload(mut self, file: &Path) -> Option<String> {
+        self.stream.write_all(&[&RELOAD, file.as_os_str().as_bytes()].concat()).ok()?;
+        self.stream
+            .shutdown(Shutdown::Write)
+            .and(self.stream.set_read_timeout(Some(GRACE)))
+            .ok()?;
+        match io::read_to_string(self.stream) {
+  Err(error) if error.kind() == ErrorKind::WouldBlock => Some("is suspended or still starting: if this is its policy, it takes the new rules when it goes on".into()),
+  answer => answer.ok().filter(|answer| !answer.is_empty()),
+ }
     }
 
     /// Returns when the run has ended, and its log is complete.

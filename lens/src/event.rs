@@ -41,10 +41,12 @@ pub enum Action {
 pub enum Phase {
     #[default]
     Start,
+    /// The network rules were read again, or could not be.
+    Reload,
     End,
 }
 
-/// The start or the end of a run.
+/// The start or the end of a run, or a change of its policy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Run {

@@ -82,6 +82,7 @@ impl Table {
             Body::Run(run) => {
                 let (label, detail) = match run.phase {
                     Phase::Start => ("start", shortened(shell_words(&run.command))),
+                    Phase::Reload => ("reload", run.error.clone().unwrap_or_default()),
                     Phase::End => ("exit", run.error.clone().unwrap_or_default()),
                 };
                 let status = run.exit.map(|status| status.to_string()).unwrap_or_default();
@@ -113,6 +114,8 @@ fn detail(call: &Network, outcome: Option<&Outcome>) -> String {
             .as_ref()
             .zip(call.path.as_ref())
             .map(|(method, path)| format!("{method} {path}")),
+        (call.action == Action::Allowed && call.suggestion.is_some())
+            .then(|| "(unlisted, let through by --learn)".into()),
         call.count.map(|count| format!("{count} times")),
         call.reason.as_ref().map(|reason| format!("({reason})")),
         list(

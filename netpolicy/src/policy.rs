@@ -8,6 +8,9 @@ use ipnet::IpNet;
 use crate::request::is_evasive;
 use crate::{Host, HostName, Pattern, Request, Rule, StandIns, Target, address};
 
+/// The `rule` of a call that only learning has let through. No rule can be spelt so.
+pub const LEARNED: &str = "--learn";
+
 /// The network part of a policy. The default allows nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -20,6 +23,8 @@ pub struct Policy {
     /// The ports inside that appear on the host's loopback.
     pub publish: BTreeSet<u16>,
     pub stand_ins: StandIns,
+    /// Whether a public host that no rule names is let through.
+    pub learn: bool,
 }
 
 /// Proof that a rule allows a call. Only a [`Policy`] makes one.
@@ -71,7 +76,10 @@ impl Policy {
             }
             Some(grant) => Ok(Reach::Whole(grant)),
             None if self.allowing(target).next().is_some() => Ok(Reach::OnlyRequests),
-            None => Err(Refusal::unlisted(target)),
+            None => self.unlisted(target).map(|grant| match self.denying(target).next() {
+                Some(_) => Reach::ExceptRequests(grant),
+                None => Reach::Whole(grant),
+            }),
         }
     }
 
@@ -86,10 +94,11 @@ impl Policy {
             return Err(refusal);
         }
         let allows = |rule: &&Rule| rule.request().is_none_or(|own| own.surely_matches(request));
+        if self.allowing(target).next().is_none() {
+            return self.unlisted(target);
+        }
         Grant::best(target, self.allowing(target).filter(allows)).ok_or_else(|| {
-            if self.allowing(target).next().is_none() {
-                Refusal::unlisted(target)
-            } else if is_evasive(request.path) {
+            if is_evasive(request.path) {
                 Refusal::new("no request rule matches a path with a dot segment or a control byte")
             } else {
                 Refusal::new("no rule allows this request")
@@ -125,7 +134,8 @@ impl Policy {
             && covering.next().is_none()
         {
             let reason = format!("it resolves to {address}, a private address");
-            return Err(Refusal::new(format!("{reason}, which a wildcard does not open"))
+            let opener = if grant.is_learned() { LEARNED } else { "a wildcard" };
+            return Err(Refusal::new(format!("{reason}, which {opener} does not open"))
                 .suggesting(Some(host_rule(&grant.target))));
         }
         Ok(())
@@ -143,6 +153,7 @@ impl Policy {
             _ if host.is_rehearsal() => Ok(()),
             (Some(rule), _) => Err(Refusal::denied(rule)),
             (None, Some(_)) => Ok(()),
+            (None, None) if self.learn => Ok(()),
             (None, None) => Err(Refusal::unlisted(&Target { host, port: 443 })),
         }
     }
@@ -152,6 +163,36 @@ impl Policy {
         let target = Target { host: Host::Localhost, port };
         let grant = Grant { target, rule: "publish".into(), by_wildcard: false };
         self.publish.contains(&port).then_some(grant).ok_or(Refusal::new("it is not published"))
+    }
+
+    /// Whether a connection that `old` let through may be carrying something that this would not.
+    /// Nothing says here which address a name led to, so any rule for addresses counts for all names.
+    pub fn narrows(&self, old: &Self, target: &Target) -> bool {
+        let Ok(reach) = old.decide_connection(target) else { return false };
+        let name = match &target.host {
+            Host::Name(name) => Some(name),
+            _ => None,
+        };
+        let is_for_addresses = |rule: &&Rule| name.is_some() && rule.pattern().range().is_some();
+        let mut denied = self.denying(target).chain(self.deny.iter().filter(is_for_addresses));
+        let mut allowed = old.allowing(target).chain(old.allow.iter().filter(is_for_addresses));
+        let is_lost = |rule: &Rule| {
+            // An exact name may lead to a private address, and a wildcard may not.
+            let stands_in = |own: &Rule| {
+                own.covers(rule)
+                    && !rule.opens_more_than(own)
+                    && (rule.pattern().is_wildcard() || !own.pattern().is_wildcard())
+            };
+            !self.allow.iter().any(|own| own == rule || stands_in(own))
+        };
+        // A request rule for a host ends the learning of it.
+        let is_confined = !matches!(reach, Reach::OnlyRequests)
+            && matches!(self.decide_connection(target), Ok(Reach::OnlyRequests));
+        is_confined
+            || denied.any(|rule| !old.deny.contains(rule))
+            || allowed.any(is_lost)
+            || self.inspects(target) && !old.inspects(target)
+            || name.is_some_and(|name| self.pins.get(name) != old.pins.get(name))
     }
 
     pub fn inspects(&self, target: &Target) -> bool {
@@ -170,6 +211,21 @@ impl Policy {
                 .range()
                 .is_some_and(|own| self.stand_ins.ranges().any(|all| all.contains(&own)))
         })
+    }
+
+    /// A learned name is held to public addresses when it is dialled, as a wildcard's is.
+    fn unlisted(&self, target: &Target) -> Result<Grant, Refusal> {
+        let may_be_public = match target.host {
+            Host::Name(_) => true,
+            Host::Address(address) => {
+                address::sensitive(address).is_none() && !address::is_private(address)
+            }
+            Host::Localhost => false,
+        };
+        match self.learn && may_be_public {
+            true => Ok(Grant { target: target.clone(), rule: LEARNED.into(), by_wildcard: true }),
+            false => Err(Refusal::unlisted(target)),
+        }
     }
 
     fn allowing(&self, target: &Target) -> impl Iterator<Item = &Rule> {
@@ -208,6 +264,15 @@ impl Grant {
     /// Whether only a wildcard matched, which keeps the name from private addresses.
     pub fn by_wildcard(&self) -> bool {
         self.by_wildcard
+    }
+
+    pub fn is_learned(&self) -> bool {
+        self.rule == LEARNED
+    }
+
+    /// The rule that would allow a learned call.
+    pub fn suggestion(&self) -> Option<String> {
+        self.is_learned().then(|| host_rule(&self.target))
     }
 
     /// An exact rule wins over a wildcard, as it lets the name resolve to more.

@@ -40,14 +40,15 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         proxy.journal.block(call("tcp", &target), &refusal);
         return client.reset();
     };
+    let standing = proxy.rules.standing(target.clone());
     let reach = match host {
         Some(host) if host.is_rehearsal() => Ok(Reach::OnlyRequests),
-        Some(_) => proxy.policy.decide_connection(&target),
+        Some(_) => standing.policy.decide_connection(&target),
         None => Err(Refusal::new("this stand-in address belongs to no name in this run")),
     };
     let opened = !matches!(reach, Ok(Reach::Whole(_)))
         || proxy.vault.concerns(&target)
-        || proxy.policy.inspects(&target);
+        || standing.policy.inspects(&target);
 
     // A client that stays silent may be waiting for the server, so a tunnel is dialled for it.
     // What it sends later is looked at all the same.
@@ -58,7 +59,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
                 let Ok(tunnel) = Tunnel::open(&proxy, "tcp", grant.clone()).await else {
                     return client.reset();
                 };
-                match tunnel.until_client_speaks(&mut client).await {
+                match tunnel.until_client_speaks(&mut client, standing.withdrawn()).await {
                     Ok(true) => drop(lock(&proxy.greeters.0).insert(target.clone())),
                     Ok(false) => {}
                     Err(()) => return client.reset(),
@@ -80,7 +81,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
                 None => Tunnel::open(&proxy, protocol, grant).await,
             };
             match tunnel {
-                Ok(tunnel) => return tunnel.carry(&proxy, client).await,
+                Ok(tunnel) => return tunnel.carry(&proxy, standing.withdrawn(), client).await,
                 Err(failure) => Mode::Explain(failure),
             }
         }
@@ -90,11 +91,11 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
     drop(early);
     match opening {
         Opening::Http { http2 } => {
-            Session::new(proxy, target, false, mode, slot).serve(client, http2).await
+            Session::new(proxy, standing, false, mode, slot).serve(client, http2).await
         }
         Opening::Tls { sni } => {
             let name = sni.and_then(|sni| sni.parse().ok()).unwrap_or(target.host.clone());
-            Session::new(proxy, target, true, mode, slot).serve_tls(client, &name).await;
+            Session::new(proxy, standing, true, mode, slot).serve_tls(client, &name).await;
         }
         _ => {
             if let Mode::Refuse(refusal) = mode {

@@ -33,6 +33,9 @@ impl Dialler {
     pub async fn dial(&self, policy: &Policy, permit: &Permit) -> Result<TcpStream, Failure> {
         let target = permit.grant().target();
         let addresses = match &target.host {
+            Host::Address(address) if permit.grant().is_learned() => {
+                checked(policy, permit, vec![*address], false)?
+            }
             Host::Address(address) => vec![*address],
             Host::Localhost => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
             Host::Name(name) => self.checked_addresses(policy, permit, name).await?,
@@ -56,27 +59,13 @@ impl Dialler {
     ) -> Result<Vec<IpAddr>, Failure> {
         let mut query = Name::from_ascii(name.as_str()).map_err(|error| unresolved(&error))?;
         let pinned = policy.pins.get(name).cloned().unwrap_or_else(|| self.in_hosts_file(&query));
-        let own_addresses;
-        let (mut addresses, provenance) = if pinned.is_empty() {
-            // With a search domain appended, a dotted name would be one that no rule allows.
-            query.set_fqdn(name.as_str().contains('.'));
-            own_addresses = own_addresses_now().map_err(|error| unresolved(&error))?;
-            (self.in_dns(query).await?, Provenance::Dns { own_addresses: &own_addresses })
-        } else {
-            (pinned, Provenance::Pinned)
-        };
-        let mut refusal = None;
-        addresses.retain(|&address| {
-            let checked = policy.check_address(permit.grant(), address, provenance);
-            checked.map_err(|refused| refusal.get_or_insert(refused)).is_ok()
-        });
-        match refusal {
-            Some(refusal) if addresses.is_empty() => {
-                permit.revoke(&refusal);
-                Err(Failure::Blocked(refusal))
-            }
-            _ => Ok(addresses),
+        if !pinned.is_empty() {
+            // The hosts file names the machine itself, which nobody has asked to have learned.
+            return checked(policy, permit, pinned, !permit.grant().is_learned());
         }
+        // With a search domain appended, a dotted name would be one that no rule allows.
+        query.set_fqdn(name.as_str().contains('.'));
+        checked(policy, permit, self.in_dns(query).await?, false)
     }
 
     fn in_hosts_file(&self, name: &Name) -> Vec<IpAddr> {
@@ -105,6 +94,32 @@ impl Dialler {
             }
             Err(error) => Err(unresolved(&error)),
         }
+    }
+}
+
+/// Those that the policy lets a call reach. If it refuses them all, that is logged.
+fn checked(
+    policy: &Policy,
+    permit: &Permit,
+    mut addresses: Vec<IpAddr>,
+    is_users_word: bool,
+) -> Result<Vec<IpAddr>, Failure> {
+    let own =
+        (!is_users_word).then(own_addresses_now).transpose().map_err(|error| unresolved(&error))?;
+    let provenance = own
+        .as_deref()
+        .map_or(Provenance::Pinned, |own_addresses| Provenance::Dns { own_addresses });
+    let mut refusal = None;
+    addresses.retain(|&address| {
+        let checked = policy.check_address(permit.grant(), address, provenance);
+        checked.map_err(|refused| refusal.get_or_insert(refused)).is_ok()
+    });
+    match refusal {
+        Some(refusal) if addresses.is_empty() => {
+            permit.revoke(&refusal);
+            Err(Failure::Blocked(refusal))
+        }
+        _ => Ok(addresses),
     }
 }
 

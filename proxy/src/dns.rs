@@ -102,7 +102,7 @@ fn data(
     let (v4, v6) = match question.name.to_ascii().parse() {
         Ok(Host::Localhost) => (Ipv4Addr::LOCALHOST, Some(Ipv6Addr::LOCALHOST)),
         Ok(Host::Name(name)) => {
-            let decision = proxy.policy.decide_lookup(&name);
+            let decision = proxy.rules.now().decide_lookup(&name);
             let stand_ins = wanted.then(|| proxy.names.stand_ins(&name, decision.is_ok()));
             let full = (ResponseCode::ServFail, "too many different names were looked up");
             let stand_ins = stand_ins.map(|stand_ins| stand_ins.ok_or(full)).transpose()?;

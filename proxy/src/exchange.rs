@@ -136,7 +136,9 @@ async fn respond(
             headers::ask_for_websocket(&mut head.headers);
             let carry = websocket::carry(permit.clone(), [client, server], call, scrubber);
             let session = session.clone();
-            tokio::spawn(async move { (carry.await, drop(session)) });
+            tokio::spawn(async move {
+                tokio::select! { () = carry => {}, () = session.withdrawn() => {} }
+            });
             Payload::default()
         }
         None => response::passed(body, permit.clone()),

@@ -25,7 +25,8 @@ pub(crate) async fn serve(
     let Ok(address) = outside.local_addr() else { return };
     let event = call("inbound", &Target { host: Host::Localhost, port: address.port() });
     let full = Refusal::new(format!("{MOST_CONNECTIONS} connections are open already"));
-    let grant = slot.as_ref().ok_or(full).and_then(|_| proxy.policy.decide_inbound(address.port()));
+    let grant =
+        slot.as_ref().ok_or(full).and_then(|_| proxy.rules.now().decide_inbound(address.port()));
     let grant = grant.inspect_err(|refusal| proxy.journal.block(event.clone(), refusal));
     if let Ok(permit) = grant.and_then(|grant| proxy.journal.allow(event, grant)) {
         // A server that is told to listen on "localhost" picks either family.
@@ -39,7 +40,7 @@ pub(crate) async fn serve(
             Ok(stream) => {
                 let _ = (stream.set_nodelay(true), outside.set_nodelay(true));
                 return Tunnel::to(outside, permit)
-                    .carry(&proxy, Client { stream, seen: BytesMut::new() })
+                    .carry(&proxy, std::future::pending(), Client { stream, seen: BytesMut::new() })
                     .await;
             }
             Err(error) => permit.fail(format!("no server inside takes the connection: {error}")),

@@ -23,6 +23,8 @@ pub struct Journal {
 #[derive(Clone, Default)]
 pub struct Tally {
     pub total: u64,
+    /// The calls that only learning has let through.
+    pub learned: u64,
     pub calls: BTreeMap<BlockedCall, u64>,
     /// Allowed requests that got a 502: the first cause for each host and port.
     pub failures: BTreeMap<String, String>,
@@ -122,7 +124,11 @@ impl Journal {
 
     /// No log, no call.
     pub(crate) fn allow(self: &Arc<Self>, call: Network, grant: Grant) -> Result<Permit, Refusal> {
-        let (event, seq) = self.record_allowed(call, grant.rule())?;
+        let (event, seq) =
+            self.record_allowed(Network { suggestion: grant.suggestion(), ..call }, grant.rule())?;
+        if grant.is_learned() {
+            lock(&self.tally).learned += 1;
+        }
         let (journal, started) = (self.clone(), Instant::now());
         let (outcome, revoked, stopped) = Default::default();
         Ok(Permit { journal, grant, event, seq, started, outcome, revoked, stopped })
@@ -215,6 +221,9 @@ impl Permit {
     /// Logs that a later check has stopped the call before it reached its host.
     pub fn revoke(&self, refusal: &Refusal) {
         *lock(&self.revoked) = true;
+        if self.grant.is_learned() {
+            lock(&self.journal.tally).learned -= 1;
+        }
         self.journal.block(Network { of: Some(self.seq), ..self.event.clone() }, refusal);
     }
 }

@@ -23,6 +23,7 @@ mod rehearsal;
 mod request;
 mod response;
 mod roots;
+mod rules;
 mod session;
 mod tunnel;
 mod websocket;
@@ -53,7 +54,7 @@ const MOST_MEMORY: usize = 256 << 20;
 const DRAIN: Duration = Duration::from_secs(2);
 
 pub struct Proxy {
-    policy: Policy,
+    rules: rules::Rules,
     vault: Arc<Vault>,
     journal: Arc<Journal>,
     authority: Authority,
@@ -95,7 +96,7 @@ impl Proxy {
         let Config { policy, vault, journal, authority, roots, allow_command } = config;
         Arc::new(Self {
             names: names::Names::new(policy.stand_ins),
-            policy,
+            rules: rules::Rules::new(policy),
             vault,
             journal,
             authority,
@@ -139,6 +140,11 @@ impl Proxy {
         self.vault.close();
         self.lookups.settle_all(&self.journal);
         Ok(())
+    }
+
+    /// Closes the connections that the new policy may not allow. Its `stand_ins` are not used.
+    pub fn set_policy(&self, policy: Policy) {
+        self.rules.replace(policy);
     }
 
     /// Says that no process is left in the sandbox.

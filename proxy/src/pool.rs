@@ -66,6 +66,9 @@ struct Key {
     transport: Transport,
     /// A wildcard's request must not ride on a connection to an address that it may not reach.
     by_wildcard: bool,
+    /// Nor on one to an address that only an earlier policy, or a pin, has let through.
+    edition: u64,
+    is_learned: bool,
 }
 
 enum Sender {
@@ -82,8 +85,13 @@ impl Pool {
     ) -> Result<Response<Incoming>, Failure> {
         let Outgoing { transport, authority, head, mut body, is_metered } = outgoing;
         let grant = permit.grant();
-        let key =
-            Key { target: grant.target().clone(), transport, by_wildcard: grant.by_wildcard() };
+        let key = Key {
+            target: grant.target().clone(),
+            transport,
+            by_wildcard: grant.by_wildcard(),
+            edition: proxy.rules.edition(),
+            is_learned: grant.is_learned(),
+        };
         let repeatable = head.method.is_idempotent() && body.is_end_stream() && !is_metered;
         let mut idle = self.take(&key);
         loop {
@@ -184,7 +192,7 @@ fn frame(
 }
 
 async fn connect(proxy: &Proxy, permit: &Permit, transport: Transport) -> Result<Sender, Failure> {
-    let stream = proxy.dialler.dial(&proxy.policy, permit).await?;
+    let stream = proxy.dialler.dial(&proxy.rules.now(), permit).await?;
     if let Transport::Plain | Transport::PlainHttp2 = transport {
         return handshake(stream, transport == Transport::PlainHttp2).await;
     }

@@ -56,7 +56,8 @@ pub(crate) fn decide(
         return Err(Refusal::new("the only transfer coding understood is chunked"));
     }
     let Purpose { methods, path, .. } = &**call.purpose();
-    let decide = |method| proxy.policy.decide_request(target, netpolicy::Request { method, path });
+    let policy = proxy.rules.now();
+    let decide = |method| policy.decide_request(target, netpolicy::Request { method, path });
     let grant = decide(head.method.as_str())?;
     methods[1..].iter().try_for_each(|method| decide(method).map(drop)).map(|()| grant)
 }

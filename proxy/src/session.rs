@@ -22,6 +22,7 @@ use crate::body::{Payload, Upload};
 use crate::failure::{Failure, describe};
 use crate::journal::call;
 use crate::opening::{Client, HANDSHAKE_PATIENCE};
+use crate::rules::Standing;
 use crate::{Proxy, Slot, exchange, rehearsal};
 
 /// For a request's head, and so between two requests. No limit applies to a body.
@@ -43,16 +44,24 @@ pub(crate) struct Session {
     pub proxy: Arc<Proxy>,
     pub target: Target,
     pub tls: bool,
+    standing: Standing,
     mode: Mode,
     had_request: AtomicBool,
     _slot: Slot,
 }
 
 impl Session {
-    pub fn new(proxy: Arc<Proxy>, target: Target, tls: bool, mode: Mode, slot: Slot) -> Arc<Self> {
+    pub fn new(
+        proxy: Arc<Proxy>,
+        standing: Standing,
+        tls: bool,
+        mode: Mode,
+        slot: Slot,
+    ) -> Arc<Self> {
         Arc::new(Self {
             proxy,
-            target,
+            target: standing.target.clone(),
+            standing,
             tls,
             mode,
             had_request: AtomicBool::new(false),
@@ -111,6 +120,7 @@ impl Session {
         let fault = tokio::select! {
             result = connection => result.err().filter(|error| self.is_malformed(error)),
             () = async { self.proxy.ended().await; sleep(LAST_WORDS).await } => None,
+            () = self.withdrawn() => None,
             // A refusal must reach the log even if no request ever comes.
             () = sleep(HANDSHAKE_PATIENCE), if !matches!(self.mode, Mode::Forward) => None,
         };
@@ -118,6 +128,12 @@ impl Session {
             self.scheme(),
             fault.map(|error| format!("malformed HTTP: {}", describe(&error))),
         );
+    }
+
+    /// Waits for a policy that ends this connection, and logs that.
+    pub async fn withdrawn(&self) {
+        let refusal = self.standing.withdrawn().await;
+        self.proxy.journal.block(call(self.scheme(), &self.target), &refusal);
     }
 
     pub fn scheme(&self) -> &'static str {

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use netpolicy::Grant;
+use netpolicy::{Grant, Refusal};
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
@@ -25,7 +25,7 @@ impl Tunnel {
     /// Logs the call and dials. A failure has been logged too.
     pub async fn open(proxy: &Proxy, protocol: &str, grant: Grant) -> Result<Self, Failure> {
         let permit = proxy.journal.allow(call(protocol, grant.target()), grant)?;
-        match proxy.dialler.dial(&proxy.policy, &permit).await {
+        match proxy.dialler.dial(&proxy.rules.now(), &permit).await {
             Ok(server) => Ok(Self { permit, server }),
             Err(failure) => {
                 if let Failure::Upstream(cause) = &failure {
@@ -42,7 +42,21 @@ impl Tunnel {
     }
 
     /// Carries only the server's bytes for now, and tells whether there were any.
-    pub async fn until_client_speaks(&self, client: &mut Client) -> Result<bool, ()> {
+    pub async fn until_client_speaks(
+        &self,
+        client: &mut Client,
+        withdrawn: impl Future<Output = Refusal>,
+    ) -> Result<bool, ()> {
+        tokio::select! {
+            biased;
+            refusal = withdrawn => self.permit.stop(&refusal),
+            greeted = self.carry_greeting(client) => return greeted,
+        };
+        let _ = self.server.set_zero_linger();
+        Err(())
+    }
+
+    async fn carry_greeting(&self, client: &mut Client) -> Result<bool, ()> {
         let mut buffer = vec![0; CHUNK];
         loop {
             tokio::select! {
@@ -66,7 +80,12 @@ impl Tunnel {
         Ok(self.permit.outcome().bytes_received > 0)
     }
 
-    pub async fn carry(self, proxy: &Proxy, client: Client) {
+    pub async fn carry(
+        self,
+        proxy: &Proxy,
+        withdrawn: impl Future<Output = Refusal>,
+        client: Client,
+    ) {
         let sent = |length| self.permit.outcome().bytes_sent += length as u64;
         let received = |length| self.permit.outcome().bytes_received += length as u64;
         let up = async {
@@ -76,18 +95,25 @@ impl Tunnel {
         };
         let down = copy(&self.server, &client.stream, received);
         tokio::pin!(up, down);
+        let both = async {
+            tokio::select! {
+                result = &mut up => match result {
+                    // Once the sandbox has ended, nobody is left to read what the server still sends.
+                    Ok(()) => tokio::select! { result = down => result, () = proxy.ended() => Ok(()) },
+                    // A server that has stopped reading may have said why.
+                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => down.await.and(Err(error)),
+                    failed => failed,
+                },
+                result = &mut down => match result {
+                    Ok(()) => up.await,
+                    failed => failed,
+                },
+            }
+        };
         let carried = tokio::select! {
-            result = &mut up => match result {
-                // Once the sandbox has ended, nobody is left to read what the server still sends.
-                Ok(()) => tokio::select! { result = down => result, () = proxy.ended() => Ok(()) },
-                // A server that has stopped reading may have said why.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => down.await.and(Err(error)),
-                failed => failed,
-            },
-            result = &mut down => match result {
-                Ok(()) => up.await,
-                failed => failed,
-            },
+            biased;
+            refusal = withdrawn => Err(self.permit.stop(&refusal)),
+            result = both => result,
         };
         // An abort on one side must not look like a clean end on the other.
         if let Err(error) = carried {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use netpolicy::{Effect, Rule};
 use toml_edit::{Array, DocumentMut, Item, Table};
 
+use super::live;
 use crate::cli::{AllowOptions, PolicyFlags};
 use crate::message::{say, shown};
 use crate::paths;
@@ -41,7 +42,7 @@ pub fn allow(options: &AllowOptions) -> Result<u8> {
         }
     }
     if new.is_empty() {
-        return Ok(0);
+        return live::reload(&project.state, &path);
     }
 
     let old = policy.files.remove(&path).unwrap_or_default();
@@ -56,8 +57,8 @@ pub fn allow(options: &AllowOptions) -> Result<u8> {
     if !policy.named {
         trust::remember(&project.state.trust_record(&path), &checked.files)?;
     }
-    say(format!("allowed {} in {}, from the next run on", new.join(", "), shown(&path)));
-    Ok(0)
+    say(format!("allowed {} in {}", new.join(", "), shown(&path)));
+    live::reload(&project.state, &path)
 }
 
 /// `text` is `bytes` without its byte-order mark.

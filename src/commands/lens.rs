@@ -34,7 +34,7 @@ pub fn dispatch(options: &LensOptions) -> Result<u8> {
     Ok(0)
 }
 
-fn find(wanted: Option<&str>) -> Result<PathBuf> {
+pub(super) fn find(wanted: Option<&str>) -> Result<PathBuf> {
     let mut known = State::locate()?.runs()?;
     known.retain(|run| run.id.starts_with(wanted.unwrap_or_default()));
     let run = match (wanted, &known[..]) {
@@ -49,7 +49,11 @@ fn find(wanted: Option<&str>) -> Result<PathBuf> {
 }
 
 /// Calls `show` for each event, and with `None` whenever the end of the file is reached.
-fn read(path: &Path, follow: bool, mut show: impl FnMut(Option<Line>) -> Result<()>) -> Result<()> {
+pub(super) fn read(
+    path: &Path,
+    follow: bool,
+    mut show: impl FnMut(Option<Line>) -> Result<()>,
+) -> Result<()> {
     let context = || format!("cannot read {}", shown(path));
     let mut reader = Reader::new(File::open(path).with_context(context)?);
     loop {

@@ -1,6 +1,7 @@
-//! `sandbox ps` and `sandbox stop`.
+//! Commands for the runs that are under way.
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use jiff::tz::TimeZone;
@@ -40,6 +41,16 @@ pub fn ps(json: bool) -> Result<u8> {
                 "{run:6}  {time}  {allowed:7}  {blocked:7}  {place:width$}  {command:.100}"
             )?;
         }
+    }
+    Ok(0)
+}
+
+/// Tells the runs that use a policy file to read it again.
+pub fn reload(state: &State, file: &Path) -> Result<u8> {
+    for id in control::live_ids(state)? {
+        // One that cannot be reached has just ended.
+        let answer = LiveRun::reach(state, &id).ok().and_then(|run| run.reload(file));
+        answer.into_iter().for_each(|answer| say(format!("run {id} {answer}")));
     }
     Ok(0)
 }

@@ -7,6 +7,7 @@ pub mod policy;
 mod runs;
 pub mod secret;
 mod show;
+mod suggest;
 mod test;
 
 use std::io::Write;

@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{show, test};
+use super::{live, show, suggest, test};
 use crate::cli::{PolicyCommand, PolicyFlags, PolicyOptions};
 use crate::files::{self, View, Watcher};
 use crate::message::{plural, say, shown};
@@ -18,6 +18,9 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
         return trust(&project, &options.flags);
     }
     let mut policy = Policy::load(&project, &options.flags, Untrusted::Warn)?;
+    if let PolicyCommand::Suggest { run, log } = &options.command {
+        return suggest::suggest(&project, &policy, run.as_deref(), log.as_deref());
+    }
     // The store is this machine's, and a policy is valid without it.
     let stored = policy.narrow_to_store(&project);
     let stored = stored.errors.iter().map(|error| format!("{error:#}")).chain(stored.warnings);
@@ -67,11 +70,11 @@ fn trust(project: &Project, flags: &PolicyFlags) -> Result<u8> {
     if review.is_trusted() {
         ensure!(exists, "there is no {name} to trust");
         writeln!(stdout(), "{name} is trusted already")?;
-        return Ok(0);
+        return live::reload(&project.state, &path);
     }
     review.accept()?;
     let changes: String =
         review.changes().trim_start().lines().map(|line| lens::escape(line) + "\n").collect();
     writeln!(stdout(), "{changes}\n{} {name}", if exists { "trusted" } else { "forgot" })?;
-    Ok(0)
+    live::reload(&project.state, &path)
 }

@@ -75,7 +75,7 @@ pub fn summarise(run: &KnownRun) -> Result<Summary> {
     while let Some(event) = next {
         match event.body {
             Body::Run(run) if run.phase == Phase::End => summary.exit = run.exit,
-            Body::Run(run) => {
+            Body::Run(run) if run.phase == Phase::Start => {
                 (summary.time, summary.command, summary.workspace) =
                     (event.time, run.command, run.workspace)
             }

@@ -4,6 +4,7 @@ mod dotenv;
 mod environment;
 mod log;
 mod publish;
+mod reload;
 mod sources;
 mod summary;
 mod supervise;
@@ -31,6 +32,7 @@ use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
 use crate::{FAILURE, paths, presets, state};
 use dotenv::EnvFiles;
+use reload::Reloader;
 use supervise::Ending;
 
 pub fn run(options: &RunOptions) -> Result<u8> {
@@ -43,6 +45,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if policy.presets.iter().any(|own| agent.is_some_and(|agent| agent.name == own.preset.name)) {
         policy.agent = options.command.first().cloned();
     }
+    policy.network.learn = options.learn;
     // As early as it can be: no secret has been read, and pid 1 starts up while we go on.
     let sandbox = Sandbox::new(&network(&policy))?;
     harden_this_process()?;
@@ -89,6 +92,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         });
         let warnings = stored.warnings.into_iter().chain(policy.unreachable_secrets()).chain(short);
         let warnings = warnings.chain(worktree::warning(&project, &view)).chain(about_home);
+        let warnings =
+            warnings.chain(options.learn.then(|| {
+                "with --learn, the command can send what it reads to any public host".into()
+            }));
         warnings.for_each(|warning| say(format!("warning: {warning}")));
     }
 
@@ -138,7 +145,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             &command,
             proxy,
             &journal,
-            &mut control,
+            (&mut control, &Reloader { project: &project, flags: &flags, policy: &policy }),
         );
         refused_configs = watcher.refused_configs();
         watcher.close();
@@ -176,6 +183,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         refused_configs.retain(|path| repositories.frozen.contains(path));
         summary::refused_configs(&refused_configs);
         summary::troubles(&tally);
+        summary::learned(&tally, &id);
         summary::blocked(&tally, &id, &allow_command);
     }
     error.into_iter().for_each(say);
@@ -239,7 +247,7 @@ fn serve(
     command: &Command,
     proxy: Arc<Proxy>,
     journal: &Journal,
-    control: &mut Control,
+    (control, reloader): (&mut Control, &Reloader<'_>),
 ) -> Result<Ending> {
     let Confined { captured, dns_udp, dns_tcp, drops, sockets, .. } = confined;
     // Before the thread starts, which inherits the blocked signals.
@@ -263,7 +271,7 @@ fn serve(
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serving)
         })
         .context("cannot start the proxy")?;
-    let ending = supervisor.wait(watcher, control);
+    let ending = supervisor.wait(watcher, control, reloader);
     let (recorded, terminal) = supervisor.finish();
     drop(sandbox);
     terminal.into_iter().for_each(terminal::Terminal::reclaim);
@@ -276,8 +284,8 @@ fn serve(
     counted.and(ending)
 }
 
-/// What to type in front of a rule so that the next run has it.
-fn allow_command(project: &Project, policy: &Policy) -> String {
+/// What to type in front of a rule to add it.
+pub fn allow_command(project: &Project, policy: &Policy) -> String {
     let named: Option<&PathBuf> = policy.file.as_ref().filter(|_| policy.named);
     match (named, &project.workspace) {
         (Some(file), _) => {

@@ -33,6 +33,15 @@ pub fn troubles(tally: &Tally) {
     }
 }
 
+pub fn learned(tally: &Tally, run: &str) {
+    if tally.learned > 0 {
+        say(format!(
+            "let {} to unlisted hosts through\nto see their rules: sandbox policy suggest {run}",
+            plural(tally.learned, "call")
+        ));
+    }
+}
+
 pub fn refused_configs(paths: &[PathBuf]) {
     for path in paths.iter().take(MOST_SHOWN) {
         say(format!(

@@ -1,5 +1,6 @@
 //! The supervisor's loop: signals, job control, covers that came off, and dropped packets.
 
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
@@ -16,8 +17,9 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use proxy::{Journal, Proxy};
 
 use super::dotenv::EnvFiles;
+use super::reload::Reloader;
 use super::terminal::{self, Terminal};
-use crate::control::{Control, GRACE};
+use crate::control::{Control, GRACE, Order};
 use crate::files::{FORBIDDEN, Watcher};
 use crate::message::shown;
 
@@ -69,7 +71,12 @@ impl<'a> Supervisor<'a> {
         })
     }
 
-    pub fn wait(&mut self, watcher: &mut Watcher<'_>, control: &mut Control) -> Result<Ending> {
+    pub fn wait(
+        &mut self,
+        watcher: &mut Watcher<'_>,
+        control: &mut Control,
+        reloader: &Reloader<'_>,
+    ) -> Result<Ending> {
         let (mut saw_ctrl_c, mut deadline) = (false, None::<Instant>);
         loop {
             let patience = match deadline.map(|end| end.checked_duration_since(Instant::now())) {
@@ -98,11 +105,19 @@ impl<'a> Supervisor<'a> {
             if packets {
                 self.recorded_drops += log_drops(self.drops, self.proxy)?.unwrap_or(0);
             }
-            if caller && control.asks_to_stop() && deadline.is_none() {
-                deadline = Some(Instant::now() + GRACE);
-                [libc::SIGTERM, libc::SIGCONT]
-                    .into_iter()
-                    .for_each(|signal| self.sandbox.signal(signal));
+            match caller.then(|| control.order()).flatten() {
+                Some(Order::Reload(file, mut caller))
+                    if reloader.file().as_ref() == Some(&file) =>
+                {
+                    let _ = caller.write_all(reloader.reload(self.proxy, self.journal)?.as_bytes());
+                }
+                Some(Order::Stop) if deadline.is_none() => {
+                    deadline = Some(Instant::now() + GRACE);
+                    [libc::SIGTERM, libc::SIGCONT]
+                        .into_iter()
+                        .for_each(|signal| self.sandbox.signal(signal));
+                }
+                _ => {}
             }
             let continued = self.forward_signals(&mut saw_ctrl_c)?;
             match report.then(|| self.sandbox.report()).transpose()? {

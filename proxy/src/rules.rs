@@ -1,0 +1,64 @@
+//! The network policy in force, which the user can replace while connections are open.
+
+use std::sync::Arc;
+
+use netpolicy::{Policy, Refusal, Target};
+use tokio::sync::watch;
+
+pub(crate) struct Rules(watch::Sender<Edition>);
+
+#[derive(Clone)]
+struct Edition {
+    policy: Arc<Policy>,
+    number: u64,
+}
+
+/// A connection, and the policy that it was decided under.
+#[derive(Clone)]
+pub(crate) struct Standing {
+    pub target: Target,
+    pub policy: Arc<Policy>,
+    editions: watch::Receiver<Edition>,
+}
+
+impl Rules {
+    pub fn new(policy: Policy) -> Self {
+        Self(watch::Sender::new(Edition { policy: Arc::new(policy), number: 0 }))
+    }
+
+    pub fn now(&self) -> Arc<Policy> {
+        self.0.borrow().policy.clone()
+    }
+
+    /// Grows with each replacement.
+    pub fn edition(&self) -> u64 {
+        self.0.borrow().number
+    }
+
+    pub fn replace(&self, policy: Policy) {
+        self.0
+            .send_modify(|old| *old = Edition { policy: Arc::new(policy), number: old.number + 1 });
+    }
+
+    pub fn standing(&self, target: Target) -> Standing {
+        let editions = self.0.subscribe();
+        let policy = editions.borrow().policy.clone();
+        Standing { target, policy, editions }
+    }
+}
+
+impl Standing {
+    /// Waits for a policy under which the connection may be carrying more than is allowed.
+    pub async fn withdrawn(&self) -> Refusal {
+        let (mut editions, mut before) = (self.editions.clone(), self.policy.clone());
+        // Each edition is set against the last, as a request may rest on a rule that came later.
+        while editions.changed().await.is_ok() {
+            let now = editions.borrow_and_update().policy.clone();
+            if now.narrows(&before, &self.target) {
+                return Refusal::new("closed, as the policy has changed");
+            }
+            before = now;
+        }
+        std::future::pending().await
+    }
+}
