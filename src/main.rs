@@ -7,6 +7,7 @@ mod commands;
 mod control;
 mod files;
 mod message;
+mod outside;
 mod paths;
 mod policy;
 mod presets;

@@ -1,5 +1,6 @@
 //! Where a command was started: its workspace, and the paths that can be believed from there.
 
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -57,6 +58,15 @@ impl Project {
             Ok(rest) => self.state.home.join(rest),
             Err(_) => base.join(path),
         }
+    }
+
+    /// Where the shell would find a command.
+    pub fn program(&self, name: &OsStr) -> Option<PathBuf> {
+        let is_path = name.as_encoded_bytes().contains(&b'/');
+        let search = if is_path { "".into() } else { std::env::var_os("PATH").unwrap_or_default() };
+        let mut places =
+            std::env::split_paths(&search).map(|place| self.directory.join(place).join(name));
+        places.find(|path| path.is_file())
     }
 
     /// Resolves a path that the user named. `writable` is what this run can write besides the

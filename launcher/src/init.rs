@@ -108,7 +108,7 @@ fn run(channel: &Channel, requests: &Channel) -> Result<Report, Error> {
     let children = SignalFd::with_flags(&child_ended, flags).step("watch for children")?;
 
     let mut starter = process::Command::new(&command.program);
-    starter.args(&command.arguments).env_clear().envs(command.environment);
+    starter.arg0(&command.name).args(&command.arguments).env_clear().envs(command.environment);
     let terminal = command.takes_terminal.then(|| stdin().as_fd().try_clone_to_owned());
     let terminal = terminal.transpose().step("keep the terminal")?;
     let prepare = move || {

@@ -19,7 +19,7 @@ pub struct Plan {
 
 pub struct OwnFile {
     pub name: String,
-    pub text: String,
+    pub bytes: Vec<u8>,
 }
 
 /// Paths in a plan are absolute and pass through no symbolic link. One that does is refused.
@@ -34,6 +34,12 @@ pub struct Mount {
 pub enum MountKind {
     /// The host's file or directory of the same path.
     Host(Access),
+    /// Another file or directory of the host, read-only.
+    Alias(#[serde(with = "any_path")] PathBuf),
+    /// The host's Unix socket of the same path, to connect to.
+    Socket,
+    /// The host's device of the same path.
+    Device,
     /// Another directory of the host, writable.
     Private(#[serde(with = "any_path")] PathBuf),
     /// An empty, writable directory that ends with the run.
@@ -86,6 +92,8 @@ pub struct Network {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Command {
     pub program: OsString,
+    /// Its `argv[0]`.
+    pub name: OsString,
     pub arguments: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
     #[serde(with = "any_path")]

@@ -41,11 +41,11 @@ pub(crate) fn new() -> Result<(OwnedFd, OwnedFd), Error> {
 }
 
 pub(crate) fn write_own_files(directory: OwnedFd, files: &[OwnFile]) -> Result<(), Error> {
-    let write = |OwnFile { name, text }: &OwnFile| {
+    let write = |OwnFile { name, bytes }: &OwnFile| {
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         let mut file = File::from(openat(&directory, name.as_str(), flags, Mode::empty())?);
         file.set_permissions(PermissionsExt::from_mode(0o644))?;
-        file.write_all(text.as_bytes())
+        file.write_all(bytes)
     };
     files.iter().try_for_each(write).step(format_args!("fill {OWN_FILES}"))
 }
@@ -59,7 +59,11 @@ pub(crate) fn enter(root: &OwnedFd, mounts: &[Mount]) -> Result<(), Error> {
     let mut pieces = kernel_pieces()?;
     for entry in mounts {
         let piece = match &entry.kind {
-            MountKind::Host(Access::Read) => from_host(&entry.path, READ_ONLY | NO_DEVICES)?,
+            MountKind::Host(Access::Read) | MountKind::Socket => {
+                from_host(&entry.path, READ_ONLY | NO_DEVICES)?
+            }
+            MountKind::Alias(source) => from_host(source, READ_ONLY | NO_DEVICES)?,
+            MountKind::Device => from_host(&entry.path, READ_ONLY)?,
             MountKind::Host(Access::Write) => from_host(&entry.path, NO_DEVICES)?,
             MountKind::Private(source) => from_host(source, NO_DEVICES)?,
             MountKind::Scratch => Piece::Mount(tmpfs(c"1777")?),
@@ -81,7 +85,7 @@ pub(crate) fn enter(root: &OwnedFd, mounts: &[Mount]) -> Result<(), Error> {
         place(root, path, piece).step(format_args!("mount {}", path.display())).map_err(|error| {
             let remedy = "a link or a file is in the way, probably left in the private home by an \
                           earlier run: remove it there (`sandbox policy show` gives the place)";
-            error.remedy_for(&[libc::ELOOP, libc::ENOTDIR, libc::EISDIR, libc::EINVAL], remedy)
+            error.remedy_for(&[libc::ELOOP, libc::ENOTDIR, libc::EISDIR, libc::EINVAL, libc::EEXIST], remedy)
         })?;
     }
     cover::prepare()?;

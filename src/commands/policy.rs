@@ -27,6 +27,7 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
     let about_presets = policy.presets.iter().flat_map(|own| own.warnings.clone());
     let stored = stored.chain(about_presets);
     let view = View::new(&project, &policy)?;
+    let stored = stored.chain(view.warnings.clone());
     let guards =
         files::guards(&project, &policy, &view, &files::git::Repositories::find(&view)?, None)?;
     let found = Watcher::new(&view, guards.clone(), &policy.unhide)?.scan()?;

@@ -68,6 +68,8 @@ fn on_path(policy: &Policy, view: &View, guards: &[Guard], found: &Found, path: 
         (Some((_, MountKind::Host(Access::Write), why)), ..) => {
             Ok(format!("read and write: {why}"))
         }
+        (Some((_, MountKind::Socket, why)), ..) => Ok(format!("connect: {why}")),
+        (Some((_, MountKind::Device, why)), ..) => Ok(format!("read and write: {why}")),
         (Some((place, ..)), ..) => {
             Err(format!("no grant covers it; the sandbox has its own {}", place.display()))
         }

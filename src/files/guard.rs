@@ -169,6 +169,9 @@ impl Guard {
 fn env_file_places(project: &Project, view: &View) -> BTreeSet<PathBuf> {
     let mut places: BTreeSet<_> =
         view.granted.keys().filter(|path| path.is_dir()).cloned().collect();
+    for place in &view.instructions {
+        find_env_files(place, ENV_FILE_DEPTH, &mut places);
+    }
     if let Some(workspace) = &project.workspace {
         places.extend(
             project

@@ -65,7 +65,7 @@ pub fn own_files(account: &Account, home: &Path, bundle: String) -> Vec<OwnFile>
         .into_iter()
         .zip(texts)
         .chain([(BUNDLE, bundle), (git::SETTINGS, git::SETTINGS_TEXT.into())]);
-    files.map(|(name, text)| OwnFile { name: name.into(), text }).collect()
+    files.map(|(name, text)| OwnFile { name: name.into(), bytes: text.into() }).collect()
 }
 
 /// The host's paths that our files stand in for, each with the name of ours.

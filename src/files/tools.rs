@@ -5,8 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::View;
+use anyhow::Result;
+
+use super::{PathPattern, View};
 use crate::paths;
+use crate::policy::Policy;
 use crate::presets::Preset;
 use crate::project::Project;
 
@@ -38,6 +41,7 @@ const TOOLCHAINS: [Toolchain; 9] = [
     Toolchain::new("XDG_BIN_HOME", ".local/bin", "", &[]),
 ];
 const PIPX: [&str; 2] = ["*/pip.conf", "*/pipx_metadata.json"];
+const IN_ENVIRONMENT: [&str; 3] = ["pip.conf", "pipx_metadata.json", "uv-receipt.toml"];
 /// These go inside with their directories. The others would send a tool's writes there.
 const PASSED: [&str; 4] = ["NVM_DIR", "PYENV_ROOT", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR"];
 
@@ -52,14 +56,100 @@ impl Toolchain {
     }
 }
 
-/// The place of each toolchain that is installed, and the globs for its credentials.
-pub fn toolchains(project: &Project) -> impl Iterator<Item = (PathBuf, &'static [&'static str])> {
-    let places = TOOLCHAINS.iter().map(|toolchain| {
-        let top = named_by(toolchain.variable);
-        let top = top.unwrap_or_else(|| project.state.home.join(toolchain.usual));
-        (top.join(toolchain.part), toolchain.credentials)
-    });
-    places.filter(|(place, _)| place.is_dir())
+impl View {
+    /// After the policy's grants, which they never narrow.
+    pub(super) fn add_tools(&mut self, project: &Project, policy: &Policy) -> Result<()> {
+        for toolchain in TOOLCHAINS.iter().filter(|_| !policy.without_toolchains) {
+            let top = named_by(toolchain.variable);
+            let place = top
+                .unwrap_or_else(|| project.state.home.join(toolchain.usual))
+                .join(toolchain.part);
+            if place.is_dir()
+                && let Some(real) = self.offer(project, &place, "toolchain")
+            {
+                self.hide_in(project, &real, toolchain.credentials)?;
+            }
+        }
+        if let Some(program) = &policy.agent {
+            self.add_installation(project, program)?;
+        }
+        policy.presets.iter().try_for_each(|own| self.add_instructions(project, own.preset))
+    }
+
+    /// A program as the shell would find it, with the package tree or the environment that it is in.
+    fn add_installation(&mut self, project: &Project, program: &OsStr) -> Result<()> {
+        // A link that a sandbox has planted must not pick the tree.
+        let found =
+            project.program(program).and_then(|path| project.resolve(&path, &self.writable).ok());
+        let Some(found) = found else { return Ok(()) };
+        let above = || found.real.ancestors().skip(1);
+        let packages = above().filter(|place| place.ends_with("node_modules")).last();
+        let environment = above().nth(1).filter(|place| {
+            place.join("pyvenv.cfg").is_file()
+                && project.state.once_writable(&place.join("pyvenv.cfg")).is_none()
+        });
+        let tree = packages.or(environment).unwrap_or(&found.real);
+        if let Some(real) = self.offer(project, tree, "the agent's installation") {
+            self.hide_in(project, &real, &IN_ENVIRONMENT)?;
+            let is_lost = found.links.iter().any(|(link, _)| self.access(link).is_none());
+            self.program = is_lost.then_some(found.real);
+        }
+        Ok(())
+    }
+
+    /// The user's instructions and skills for an agent.
+    fn add_instructions(&mut self, project: &Project, preset: &Preset) -> Result<()> {
+        for name in &preset.show {
+            let top = project.state.home.join(&preset.directory).join(name.trim_end_matches("/*"));
+            if !self.may_follow(&top, |real| real.file_name() == top.file_name()) {
+                continue;
+            }
+            let mut shown: Vec<_> = fs::read_dir(&top)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+                .collect();
+            shown.retain(|path| !path.file_name().is_some_and(is_dotted));
+            // Skills are often links to a checkout somewhere else.
+            if name.ends_with("/*") || shown.iter().any(|path| path.is_symlink()) {
+                shown.retain(|path| self.may_follow(path, |real| real.join("SKILL.md").is_file()));
+            } else {
+                shown = vec![top];
+            }
+            for path in shown {
+                let real = self.offer(project, &path, &format!("preset {}", preset.name));
+                if let Some(real) = real.filter(|real| {
+                    real.is_dir() && !self.writable.iter().any(|own| real.starts_with(own))
+                }) {
+                    self.hide_in(project, &real, &[".git/config"])?;
+                    self.instructions.push(real);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A link can come along in a directory that the user has copied from a stranger, and lead to
+    /// `~/.ssh`. So its target must look like instructions, or be visible anyway.
+    fn may_follow(&mut self, path: &Path, fits: impl Fn(&Path) -> bool) -> bool {
+        let Some(real) = path.is_symlink().then(|| path.canonicalize().ok()).flatten() else {
+            return !path.is_symlink();
+        };
+        let is_markdown = real.is_file() && real.extension().is_some_and(|kind| kind == "md");
+        let follows = is_markdown || real.is_dir() && fits(&real) || self.access(&real).is_some();
+        if !follows {
+            self.leave_out(path, &real, "it is a link to neither a skill nor Markdown");
+        }
+        follows
+    }
+
+    fn hide_in(&mut self, project: &Project, place: &Path, globs: &[&str]) -> Result<()> {
+        for glob in globs {
+            self.credentials.push(PathPattern::parse(project, place, glob)?);
+        }
+        Ok(())
+    }
 }
 
 /// What the toolchains need in the environment.
@@ -72,41 +162,6 @@ pub fn variables(view: &View) -> Vec<(&'static str, OsString)> {
     let uv = view.home.join(".local/share/uv");
     let is_frozen = access(&uv.join("tools")) == Some(launcher::Access::Read);
     passed.chain(is_frozen.then(|| ("UV_TOOL_DIR", uv.join("private-tools").into()))).collect()
-}
-
-/// A program as the shell would find it, after the package tree or the environment that it is in.
-pub fn installation(project: &Project, program: &OsStr) -> Vec<PathBuf> {
-    let is_path = program.as_encoded_bytes().contains(&b'/');
-    let search = if is_path { "".into() } else { env::var_os("PATH").unwrap_or_default() };
-    let mut places = env::split_paths(&search).map(|place| project.directory.join(place));
-    let Some(path) = places.find_map(|place| Some(place.join(program)).filter(|at| at.is_file()))
-    else {
-        return Vec::new();
-    };
-    // A link that a sandbox has planted must not pick the tree.
-    let Ok(found) = project.resolve(&path, &[]) else { return Vec::new() };
-    let above = || found.real.ancestors().skip(1);
-    let packages = above().filter(|place| place.ends_with("node_modules")).last();
-    let environment = above().nth(1).filter(|place| place.join("pyvenv.cfg").is_file());
-    packages.or(environment).map(Path::to_owned).into_iter().chain([path]).collect()
-}
-
-/// The user's instructions and skills for an agent.
-pub fn instructions(project: &Project, preset: &Preset) -> Vec<PathBuf> {
-    let directory = project.state.home.join(&preset.directory);
-    let entries = |place: PathBuf| {
-        let paths = fs::read_dir(place).into_iter().flatten().flatten().map(|entry| entry.path());
-        paths.filter(|path| !path.file_name().is_some_and(is_dotted)).collect::<Vec<_>>()
-    };
-    let each = |name: &String| match name.strip_suffix("/*") {
-        Some(parent) => entries(directory.join(parent)),
-        None => {
-            // Skills are often links to a checkout somewhere else.
-            let links = entries(directory.join(name)).into_iter().filter(|path| path.is_symlink());
-            [directory.join(name)].into_iter().chain(links).collect()
-        }
-    };
-    preset.show.iter().flat_map(each).collect()
 }
 
 fn is_dotted(name: &OsStr) -> bool {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use launcher::{Access, Mount, MountKind, OWN_FILES};
 
-use super::{PathPattern, git, tools};
+use super::{PathPattern, git};
 use crate::message::shown;
 use crate::paths::{self, Resolved};
 use crate::policy::Policy;
@@ -44,6 +44,13 @@ pub struct View {
     pub repository: Option<PathBuf>,
     /// The files of the visible toolchains that may hold a credential.
     pub credentials: Vec<PathPattern>,
+    /// The directories of instructions and skills, where `.env` files are sought.
+    pub instructions: Vec<PathBuf>,
+    /// The real path of an agent's program, where the way to it as typed is not there inside.
+    pub program: Option<PathBuf>,
+    pub warnings: Vec<String>,
+    /// Read-only paths of the home that lead through a link: as written, resolved, and the reason.
+    linked: Vec<(PathBuf, Resolved, String)>,
     /// `$HOME` inside.
     pub home: PathBuf,
     /// Where the private home lies on the host.
@@ -64,6 +71,10 @@ impl View {
             writable: Vec::new(),
             repository: None,
             credentials: Vec::new(),
+            instructions: Vec::new(),
+            program: None,
+            warnings: Vec::new(),
+            linked: Vec::new(),
             home: if home.links.is_empty() {
                 home.real.clone()
             } else {
@@ -105,7 +116,13 @@ impl View {
                         "{} does not exist: create it, or remove the grant",
                         shown(&found.real)
                     );
-                    view.grant(project, found, access, &grant.origin.place())
+                    let why = grant.origin.place();
+                    let found = if access == Access::Read {
+                        view.unlinked(project, path, found, &why)
+                    } else {
+                        found
+                    };
+                    view.grant(project, found, access, &why)
                 })?;
             }
         }
@@ -124,44 +141,91 @@ impl View {
             .map(|(path, _)| path.clone())
             .collect();
         view.add_tools(project, policy)?;
+        view.add_aliases();
         view.drop_needless();
         Ok(view)
     }
 
-    /// After the policy's grants, which they never narrow.
-    fn add_tools(&mut self, project: &Project, policy: &Policy) -> Result<()> {
-        for (place, credentials) in
-            tools::toolchains(project).filter(|_| !policy.without_toolchains)
-        {
-            let Some(real) = self.offer(project, &place, "toolchain") else { continue };
-            for glob in credentials {
-                self.credentials.push(PathPattern::parse(project, &real, glob)?);
-            }
-        }
-        for path in policy.agent.iter().flat_map(|program| tools::installation(project, program)) {
-            self.offer(project, &path, "the agent's installation");
-        }
-        for own in &policy.presets {
-            for path in tools::instructions(project, own.preset) {
-                self.offer(project, &path, &format!("preset {}", own.preset.name));
-            }
-        }
-        Ok(())
-    }
-
     /// Shows a path that nobody has asked for, read-only, and returns its real place. It stays out if
     /// it is missing, holds the whole home, or lies behind a link that a sandbox could have made.
-    fn offer(&mut self, project: &Project, path: &Path, why: &str) -> Option<PathBuf> {
-        let found = project.resolve(path, &self.writable).ok()?;
-        let real = found.real.clone();
+    pub(super) fn offer(&mut self, project: &Project, path: &Path, why: &str) -> Option<PathBuf> {
+        let real = paths::resolve(path).ok()?.real;
         if !paths::exists(&real) || project.home.real.starts_with(&real) {
             return None;
-        } else if self.access(&real).is_some() {
-            self.add_links(found.links, why);
-        } else {
-            self.grant(project, found, Access::Read, why).ok()?;
         }
+        let is_visible = self.access(&real).is_some();
+        let Ok(found) = project.resolve(path, &self.writable) else {
+            return (!is_visible)
+                .then(|| self.leave_out(path, &real, "a sandbox could have made the link to it"))
+                .and(None);
+        };
+        if !is_visible {
+            self.grant(
+                project,
+                Resolved { real: real.clone(), links: Vec::new() },
+                Access::Read,
+                why,
+            )
+            .ok()?;
+        }
+        let found = self.unlinked(project, path, found, why);
+        self.add_links(found.links, why);
         Some(real)
+    }
+
+    pub(super) fn leave_out(&mut self, path: &Path, real: &Path, cause: &str) {
+        self.warnings.push(format!(
+            "{} is left out, as {cause}\nif you made that link yourself: {}",
+            shown(path),
+            lens::shell_words(&["--read", &real.to_string_lossy()])
+        ));
+    }
+
+    /// Takes the links off a path of the home, and leaves them to [`Self::add_aliases`].
+    fn unlinked(&mut self, project: &Project, path: &Path, found: Resolved, why: &str) -> Resolved {
+        let rest = path.strip_prefix(&project.state.home).or(path.strip_prefix(&project.home.real));
+        let rest = rest.ok().filter(|rest| !rest.iter().any(|name| name == ".."));
+        match rest.map(|rest| project.home.real.join(rest)).filter(|place| *place != found.real) {
+            Some(place) => {
+                self.linked.push((place, found.clone(), why.into()));
+                Resolved { links: Vec::new(), ..found }
+            }
+            None => found,
+        }
+    }
+
+    /// Dotfiles are often links. Made again in the private home, such a link would stay there, and
+    /// lead the writes for all of `~/.cargo` to the host's. So the target is mounted at the path
+    /// as it was written.
+    fn add_aliases(&mut self) {
+        let mut linked = std::mem::take(&mut self.linked);
+        linked.sort_by(|a, b| a.0.cmp(&b.0));
+        linked.retain(|(place, found, why)| {
+            let is_free = self.is_private(place);
+            if is_free {
+                self.mounts
+                    .insert(place.clone(), (MountKind::Alias(found.real.clone()), why.clone()));
+            }
+            !is_free
+        });
+        for (_, Resolved { mut links, .. }, why) in linked {
+            links.retain(|(link, _)| !self.mounts.keys().any(|place| place.starts_with(link)));
+            self.add_links(links, &why);
+        }
+    }
+
+    /// Whether a path inside leads to the private home.
+    pub fn is_private(&self, path: &Path) -> bool {
+        matches!(self.mount_of(path), Some((_, MountKind::Private(_), _)))
+    }
+
+    /// The other places inside where the host's file at a real path appears.
+    pub fn aliases_of<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = PathBuf> {
+        self.mounts.iter().filter_map(move |(place, (kind, _))| match kind {
+            MountKind::Alias(source) if source.starts_with(path) => Some(place.clone()),
+            MountKind::Alias(source) => Some(place.join(path.strip_prefix(source).ok()?)),
+            _ => None,
+        })
     }
 
     /// Parents first, each with its reason.
@@ -246,7 +310,7 @@ impl View {
     fn drop_needless(&mut self) {
         for (path, (kind, why)) in std::mem::take(&mut self.mounts) {
             let needless = match (self.mount_of(&path).map(|(_, above, _)| above), &kind) {
-                (Some(MountKind::Host(_)), MountKind::Link(_)) => true,
+                (Some(MountKind::Host(_) | MountKind::Alias(_)), MountKind::Link(_)) => true,
                 (Some(MountKind::Host(_)), MountKind::Scratch) => !paths::exists(&path),
                 (Some(above @ MountKind::Host(_)), own) => above == own,
                 _ => false,

@@ -39,6 +39,8 @@ pub struct Policy {
     pub hide: Vec<PathPattern>,
     pub unhide: Vec<PathPattern>,
     pub without_toolchains: bool,
+    /// Whether the command may make namespaces and mounts of its own.
+    pub nested: bool,
     pub pass: Vec<Located<Name>>,
     pub set: BTreeMap<Name, Located<String>>,
     pub network: netpolicy::Policy,
@@ -74,6 +76,8 @@ pub struct Program {
     pub arguments: Vec<String>,
     pub refresh: Option<Interval>,
     pub timeout: Interval,
+    /// Whether a run goes on without the secret if this fails.
+    pub optional: bool,
 }
 
 /// What to do about a workspace's policy that is not trusted as it stands.

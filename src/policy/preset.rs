@@ -3,6 +3,7 @@
 use std::env;
 
 use anyhow::{Result, anyhow};
+use netpolicy::Pattern;
 use secrets::{Name, Placeholder, Spec};
 
 use super::secret::USUAL_TIMEOUT;
@@ -13,7 +14,7 @@ use crate::project::Project;
 
 pub struct Applied {
     pub preset: &'static Preset,
-    /// The variable that the program finds its key in, or its placeholder.
+    /// The variable that the program finds its provider's key in, or its placeholder.
     pub credential: Option<Name>,
     /// What it has added, for the user.
     pub summary: String,
@@ -31,11 +32,12 @@ impl Policy {
     pub(super) fn add_presets(&mut self, project: &Project) -> Result<()> {
         for preset in std::mem::take(&mut self.wanted) {
             let (mut warnings, mut hosts) = (Vec::new(), preset.allow.clone());
-            let credential = self.add_credential(project, preset, &mut warnings)?;
-            let mut keys = Vec::from_iter(credential.clone());
+            let key = self.add_credential(project, preset, preset, &mut warnings)?;
+            let mut keys = Vec::from_iter(key.clone());
+            let credential = key.filter(|name| self.is_for_provider(project, preset, name));
             for name in &preset.providers {
                 let provider = presets::named(name)?;
-                if let Some(key) = self.add_credential(project, provider, &mut warnings)? {
+                if let Some(key) = self.add_credential(project, preset, provider, &mut warnings)? {
                     keys.push(key);
                     hosts.extend_from_slice(&provider.allow);
                 }
@@ -58,7 +60,7 @@ impl Policy {
                 (!hosts.is_empty()).then(|| format!("allows {}", listed(&hosts))),
                 (!hidden.is_empty()).then(|| format!("a placeholder in {}", listed(&hidden))),
                 (!own.is_empty()).then(|| format!("{} as [env] gives it", listed(&own))),
-                preset.inner_sandbox.then(|| "its own sandbox is off".into()),
+                preset.turns_sandbox_off(self.nested).then(|| "its own sandbox is off".into()),
             ];
             let parts: Vec<_> = parts.into_iter().flatten().collect();
             let summary = if parts.is_empty() { "allows nothing".into() } else { parts.join("; ") };
@@ -71,6 +73,7 @@ impl Policy {
     fn add_credential(
         &mut self,
         project: &Project,
+        agent: &Preset,
         preset: &Preset,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Name>> {
@@ -80,14 +83,17 @@ impl Policy {
         if let Some((name, _)) = all.iter().find(|(name, _)| self.decides(name)) {
             return Ok(Some(name.clone()));
         }
-        let redirection = preset.redirected_by.iter().find(|name| is_set(name));
         let mut sources = Vec::new();
+        let mut is_redirected = false;
         for (name, own) in all.iter().filter(|(name, _)| is_set(name.as_str())) {
-            match redirection {
-                Some(variable) => warnings.push(format!(
-                    "{name} is left out, as {variable} is set and the key may be for that server\n\
-                     declare it under [secrets.{name}] with its host, and pass {variable} under [env]"
-                )),
+            match self.redirection(project, agent, preset) {
+                Some(cause) => {
+                    is_redirected = true;
+                    warnings.push(format!(
+                        "{name} is left out, as {cause} is set and the key may be for that server\n\
+                         declare it under [secrets.{name}] with its host, and give the agent that address under [env]"
+                    ));
+                }
                 None => sources.push((name, own, Source::Env(name.clone()))),
             }
         }
@@ -95,7 +101,15 @@ impl Policy {
             let Some(Some(entry)) = project.state.read_store(|store| store.entry(name))? else {
                 continue;
             };
-            if entry.admits(project.workspace.as_deref()) {
+            let is_own = |host: &Pattern| {
+                own.hosts.iter().any(|own| own.parse().is_ok_and(|own| host.overlaps(&own)))
+            };
+            if !entry.hosts.is_empty() && !entry.hosts.iter().any(is_own) {
+                warnings.push(format!(
+                    "{name} is left out, as it is stored for {} only",
+                    listed(&entry.hosts)
+                ));
+            } else if entry.admits(project.workspace.as_deref()) {
                 sources.push((name, own, Source::Store(None)));
             } else if sources.is_empty() {
                 warnings.push(format!(
@@ -103,7 +117,11 @@ impl Policy {
                 ));
             }
         }
-        let commands = all.iter().filter_map(|(name, own)| Some((name, own, program(own)?)));
+        // Such a program would print the variable that has just been left out.
+        let commands = all
+            .iter()
+            .filter(|_| !is_redirected)
+            .filter_map(|(name, own)| Some((name, own, program(own)?)));
         let Some((name, own, source)) = sources.into_iter().chain(commands).next() else {
             return Ok(None);
         };
@@ -118,6 +136,29 @@ impl Policy {
         self.secrets
             .insert(name.clone(), Secret { spec, source: origin_of(preset).holding(source) });
         Ok(Some(name.clone()))
+    }
+
+    /// The variable or the setting that sends `agent` to some other server than `provider`'s.
+    fn redirection(&self, project: &Project, agent: &Preset, provider: &Preset) -> Option<String> {
+        let value = |name: &String| {
+            let own = self.set.iter().find(|(own, _)| own.as_str() == name);
+            own.map(|(_, text)| text.value.clone()).or_else(|| env::var(name).ok())
+        };
+        let variables =
+            provider.redirected_by.iter().filter_map(|name| Some((name.clone(), value(name)?)));
+        let mut all = variables.chain(presets::addresses(project, agent, provider));
+        all.find(|(_, address)| !provider.is_own(address)).map(|(cause, _)| cause)
+    }
+
+    /// A key that the policy declares or passes may be for a gateway.
+    fn is_for_provider(&self, project: &Project, preset: &Preset, name: &Name) -> bool {
+        let is_own = |host: &Pattern| {
+            preset.allow.iter().any(|own| own.parse().is_ok_and(|own| host.covers(&own)))
+        };
+        match self.secrets.get(name).filter(|secret| !secret.spec.hosts.is_empty()) {
+            Some(secret) => secret.spec.hosts.iter().any(is_own),
+            None => self.redirection(project, preset, preset).is_none(),
+        }
     }
 
     /// Whether it says what this variable holds inside.
@@ -145,6 +186,7 @@ fn program(credential: &Credential) -> Option<Source> {
         arguments: arguments.into(),
         refresh: None,
         timeout: USUAL_TIMEOUT,
+        optional: true,
     }))
 }
 

@@ -107,6 +107,7 @@ fn source(from: &Node<'_>, path: &dyn Fn(&str) -> Result<PathBuf>) -> Result<Sou
                 arguments: words.collect(),
                 refresh: None,
                 timeout: USUAL_TIMEOUT,
+                optional: false,
             })
         }
     })

@@ -8,34 +8,39 @@ use super::Preset;
 /// These fetch a package and run its program.
 const RUNNERS: [&str; 3] = ["bunx", "npx", "uvx"];
 /// Their options that take the next word.
-const WITH_VALUE: [&str; 9] = [
-    "--cache",
-    "--default-index",
-    "--from",
-    "--index",
-    "--package",
-    "--python",
-    "--registry",
-    "--with",
-    "-p",
-];
+const WITH_VALUE: [&str; 6] =
+    ["--cache", "--default-index", "--index", "--python", "--registry", "--with"];
 
+/// A runner's word names a package, and the one called `claude` is not the agent.
 pub fn for_command(words: &[OsString]) -> Option<&'static Preset> {
     let (program, arguments) = words.split_first()?;
-    let mut name = Path::new(program).file_name()?.to_str()?;
+    let name = Path::new(program).file_name()?.to_str()?;
+    let mut presets = super::all().iter();
     if RUNNERS.contains(&name) {
-        name = without_version(first_operand(arguments)?);
+        let package = without_version(package(arguments)?);
+        presets.find(|preset| preset.commands.get(1).is_some_and(|own| own == package))
+    } else {
+        presets.find(|preset| preset.commands.iter().any(|own| own == name))
     }
-    super::all().iter().find(|preset| preset.commands.iter().any(|command| command == name))
 }
 
-fn first_operand(arguments: &[OsString]) -> Option<&str> {
+fn package(arguments: &[OsString]) -> Option<&str> {
     let mut words = arguments.iter();
     loop {
-        match words.next()?.to_str()? {
-            option if WITH_VALUE.contains(&option) => drop(words.next()),
-            option if option.starts_with('-') => {}
-            operand => return Some(operand),
+        let word = words.next()?.to_str()?;
+        match (word, word.split_once('=')) {
+            ("--from" | "--package", _) => return words.next()?.to_str(),
+            (_, Some(("--from" | "--package", package))) => return Some(package),
+            // To uvx it means a version of Python.
+            ("-p", _) => match words.next()?.to_str()? {
+                version
+                    if version.starts_with(|own: char| own.is_ascii_digit())
+                        || version.starts_with("python") => {}
+                package => return Some(package),
+            },
+            _ if WITH_VALUE.contains(&word) => drop(words.next()),
+            _ if word.starts_with('-') => {}
+            _ => return Some(word),
         }
     }
 }
@@ -66,6 +71,10 @@ mod tests {
             ("npx @openai/codex@npm:other", None),
             ("npx --package claude other", None),
             ("npx prettier claude", None),
+            ("npx claude", None),
+            ("uvx --from=other aider", None),
+            ("uvx -p 3.12 aider-chat", Some("aider")),
+            ("npx -p @openai/codex codex", Some("codex")),
             ("npx", None),
             ("echo claude", None),
             ("claude-helper", None),

@@ -1,18 +1,19 @@
 //! Carries the user's settings for an agent into the private home, without their credentials.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open, openat, renameat};
-use nix::sys::stat::{Mode, mkdirat};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, open, openat, openat2, renameat};
+use nix::sys::stat::{Mode, fstatat, mkdirat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 use secrets::Vault;
 use serde_json::{Map, Value};
 
-use super::Settings;
+use super::{Preset, Settings};
 use crate::files::View;
 use crate::message::shown;
 use crate::paths;
@@ -26,21 +27,29 @@ type Table = Map<String, Value>;
 /// Returns warnings. An agent runs without its settings, and no promise rests on them.
 pub fn prepare_home(project: &Project, policy: &Policy, view: &View, vault: &Vault) -> Vec<String> {
     let mut warnings = Vec::new();
-    // With the host's own home granted, the agent has the files themselves.
-    if view.access(&project.home.real).is_some() {
-        return warnings;
-    }
     for applied in &policy.presets {
+        sweep(project, view, applied.preset);
         for settings in &applied.preset.settings {
             let source = project.state.home.join(&settings.file);
-            let carried =
-                carried(project, view, vault, settings, &source).unwrap_or_else(|error| {
-                    warnings
-                        .push(format!("your settings in {} stay out: {error:#}", shown(&source)));
-                    Vec::new()
-                });
+            if !view.is_private(&project.home.real.join(&settings.file)) {
+                warnings.push(format!(
+                    "{} is granted, so the preset's settings for it do not apply",
+                    shown(&source)
+                ));
+                continue;
+            }
+            let keys = settings
+                .carry
+                .iter()
+                .chain(settings.unless_nested.keys().filter(|_| policy.nested));
+            let mut values = carried(project, view, vault, keys, &source).unwrap_or_else(|error| {
+                warnings.push(format!("your settings in {} stay out: {error:#}", shown(&source)));
+                Table::new()
+            });
+            values.extend(settings.set.clone());
+            values.extend(settings.unless_nested.clone().into_iter().filter(|_| !policy.nested));
             let credential = applied.credential.as_ref().map(|name| name.as_str());
-            if let Err(error) = update(&view.private_home, settings, carried, credential) {
+            if let Err(error) = update(&view.private_home, settings, values, credential) {
                 let file = shown(&view.private_home.join(&settings.file));
                 warnings.push(format!("cannot update {file}: {error:#}\nmend it or remove it"));
             }
@@ -49,62 +58,107 @@ pub fn prepare_home(project: &Project, policy: &Policy, view: &View, vault: &Vau
     warnings
 }
 
+/// The servers that the user's settings name for a provider, each after the setting's name.
+pub fn addresses(project: &Project, agent: &Preset, provider: &Preset) -> Vec<(String, String)> {
+    let mut found = Vec::new();
+    for settings in agent.settings.iter().filter(|own| !own.redirected_by.is_empty()) {
+        let source = project.state.home.join(&settings.file);
+        let host = project
+            .resolve(&source, &[])
+            .and_then(|found| read(&found.real, &source))
+            .unwrap_or_default();
+        found.extend(settings.redirected_by.iter().filter_map(|key| {
+            let key = key.replace("{provider}", &provider.name);
+            Some((format!("{key} in {}", shown(&source)), lookup(&host, &key)?.as_str()?.into()))
+        }));
+    }
+    found
+}
+
 fn carried<'a>(
     project: &Project,
     view: &View,
     vault: &Vault,
-    settings: &'a Settings,
+    keys: impl Iterator<Item = &'a String>,
     source: &Path,
-) -> Result<Vec<(&'a str, Value)>> {
+) -> Result<Table> {
     let host = read(&project.resolve(source, &view.writable)?.real, source)?;
-    let mut values = Vec::new();
-    for key in &settings.carry {
-        let Some(value) = lookup(&host, key) else {
-            continue;
-        };
+    let mut values = Table::new();
+    for (key, value) in keys.filter_map(|key| Some((key, lookup(&host, key)?))) {
         if let Some(secret) = vault.found_in(value.to_string().as_bytes()) {
             bail!("{key} holds the value of {secret}");
         }
-        values.push((key.as_str(), value.clone()));
+        values.insert(key.clone(), value.clone());
     }
     Ok(values)
 }
 
-/// What the agent has saved under other keys stays.
+/// What the agent has saved stays. What the last run has set and this one does not is taken back.
 fn update(
     home: &Path,
     settings: &Settings,
-    carried: Vec<(&str, Value)>,
+    mut values: Table,
     credential: Option<&str>,
 ) -> Result<()> {
+    let record = settings.file.with_added_extension("set-by-sandbox");
     let old = read(&home.join(&settings.file), &settings.file)?;
+    let last = read(&home.join(&record), &record).unwrap_or_default();
     let mut new = old.clone();
-    let first = settings.after_key.iter().filter(|_| credential.is_some());
-    let fixed = settings.set.iter().chain(first).map(|(key, value)| (key.as_str(), value.clone()));
-    for (key, value) in carried.into_iter().chain(fixed) {
+    for (key, _) in last.iter().filter(|(key, value)| lookup(&old, key) == Some(value)) {
         let (table, name) = place(&mut new, key)?;
-        table.insert(name.into(), value);
+        table.remove(name);
     }
-    for (key, value) in &settings.with_key {
-        if let Some(credential) = credential {
-            let value = value.to_string().replace("{credential}", credential).parse()?;
-            let (table, name) = place(&mut new, key)?;
-            table.insert(name.into(), value);
-        } else if let Some(own) = lookup(&old, key)
-            && (own == value || own.is_object())
-        {
-            let (table, name) = place(&mut new, key)?;
-            table.remove(name);
+    for ((key, value), name) in
+        settings.with_key.iter().filter_map(|entry| Some((entry, credential?)))
+    {
+        values.insert(key.clone(), value.to_string().replace("{credential}", name).parse()?);
+    }
+    for (key, value) in
+        values.iter().chain(settings.after_key.iter().filter(|_| credential.is_some()))
+    {
+        let (table, name) = place(&mut new, key)?;
+        table.insert(name.into(), value.clone());
+    }
+    if new != old {
+        let text = match is_toml(&settings.file) {
+            true => toml_edit::ser::to_string_pretty(&new)?,
+            false => serde_json::to_string_pretty(&new)? + "\n",
+        };
+        write(home, &settings.file, &text)?;
+    }
+    if values != last { write(home, &record, &serde_json::to_string(&values)?) } else { Ok(()) }
+}
+
+/// A mount leaves an empty file or directory, which would hide the agent's other instructions once
+/// the user has removed theirs.
+fn sweep(project: &Project, view: &View, preset: &Preset) {
+    for name in &preset.show {
+        let top = preset.directory.join(name.trim_end_matches("/*"));
+        let entries = fs::read_dir(view.private_home.join(&top)).into_iter().flatten().flatten();
+        for path in entries.map(|entry| top.join(entry.file_name())).chain([top.clone()]) {
+            let inside = project.home.real.join(&path);
+            if view.is_private(&inside)
+                && !view.mounts().any(|(mount, _)| mount.path.starts_with(&inside))
+            {
+                let _ = remove_if_empty(&view.private_home.join(path));
+            }
         }
     }
-    if new == old {
-        return Ok(());
-    }
-    let text = match is_toml(&settings.file) {
-        true => toml_edit::ser::to_string_pretty(&new)?,
-        false => serde_json::to_string_pretty(&new)? + "\n",
-    };
-    write(home, &settings.file, &text)
+}
+
+fn remove_if_empty(path: &Path) -> Option<()> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let (parent, name) = (openat2(AT_FDCWD, path.parent()?, how).ok()?, path.file_name()?);
+    let is_empty_file =
+        fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?.st_size == 0 && !path.is_dir();
+    unlinkat(
+        &parent,
+        name,
+        if is_empty_file { UnlinkatFlags::NoRemoveDir } else { UnlinkatFlags::RemoveDir },
+    )
+    .ok()
 }
 
 fn lookup<'a>(table: &'a Table, key: &str) -> Option<&'a Value> {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use command::for_command;
-pub use home::prepare_home;
+pub use home::{addresses, prepare_home};
 
 macro_rules! texts {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../presets/", $name, ".toml")))),*] };
@@ -48,7 +48,7 @@ pub struct Preset {
     /// For when no credential is at hand.
     pub login: Option<Login>,
     pub env: BTreeMap<String, String>,
-    /// Whether `env` or `settings` turn off a sandbox of the agent's own, which could not start.
+    /// Whether `env` turns off a sandbox of the agent's own, which could not start.
     pub inner_sandbox: bool,
     /// The agent's own, from the home.
     pub directory: PathBuf,
@@ -83,10 +83,28 @@ pub struct Settings {
     /// The keys that are copied from the host's file. Any other could hold a credential.
     pub carry: Vec<String>,
     pub set: BTreeMap<String, Value>,
-    /// Set in a run with a credential, whose name replaces `{credential}`, and taken back without.
+    /// The keys of the host's file that can name another server. `{provider}` is a provider's name.
+    pub redirected_by: Vec<String>,
+    /// Turns the agent's own sandbox off. With `nested`, these keys are carried instead.
+    pub unless_nested: BTreeMap<String, Value>,
+    /// Set in a run with a credential, whose name replaces `{credential}`.
     pub with_key: BTreeMap<String, Value>,
     /// Set in a run with a credential, for good.
     pub after_key: BTreeMap<String, Value>,
+}
+
+impl Preset {
+    pub fn turns_sandbox_off(&self, nested: bool) -> bool {
+        self.inner_sandbox
+            || !nested && self.settings.iter().any(|own| !own.unless_nested.is_empty())
+    }
+
+    /// Whether a URL, a host or a provider's name leads where the preset does anyway.
+    pub fn is_own(&self, address: &str) -> bool {
+        let host = address.trim_start_matches("https://").split('/').next().unwrap_or_default();
+        host.is_empty()
+            || self.allow.iter().any(|own| own == host || *own == format!("api.{host}.com"))
+    }
 }
 
 pub fn all() -> &'static [Preset] {

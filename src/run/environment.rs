@@ -116,7 +116,8 @@ pub fn command(
     variables.extend(vault.placeholders().map(|(name, text)| (name.to_string(), text.into())));
     let (program, arguments) = words.split_first().context("name a command to run")?;
     Ok(Command {
-        program: program.clone(),
+        program: view.program.clone().map_or_else(|| program.clone(), Into::into),
+        name: program.clone(),
         arguments: arguments.into(),
         environment: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
         directory: project.directory.clone(),

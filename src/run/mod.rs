@@ -73,7 +73,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let guards = files::guards(&project, &policy, &view, &repositories, log_file.as_deref())?;
     let (id, roots, account) =
         (log::new_id()?, roots(&project, &policy, &view)?, Account::current());
-    let vault = Arc::new(sources::read_all(&project, &policy, &view, &id)?);
+    let (vault, missing_keys) = sources::read_all(&project, &policy, &view, &id)?;
+    let vault = Arc::new(vault);
     let authority = Authority::new(&id).context("cannot make the run's CA")?;
     let bundle = [roots.pem(), &authority.certificate_pem()].concat();
     let own_files = files::own_files(&account, &view.home, bundle);
@@ -91,7 +92,11 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             format!("{name} has under 8 characters: text that holds it by chance is scrubbed too, and the log is not")
         });
         let warnings = stored.warnings.into_iter().chain(policy.unreachable_secrets()).chain(short);
-        let warnings = warnings.chain(worktree::warning(&project, &view)).chain(about_home);
+        let warnings = warnings
+            .chain(worktree::warning(&project, &view))
+            .chain(about_home)
+            .chain(missing_keys)
+            .chain(view.warnings.clone());
         let warnings =
             warnings.chain(options.learn.then(|| {
                 "with --learn, the command can send what it reads to any public host".into()

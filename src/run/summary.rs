@@ -104,11 +104,7 @@ pub fn not_started(
     if errno != Errno::ENOENT {
         return (126, Some(format!("cannot run {name}: {}", errno.desc())));
     }
-    let search =
-        if name.contains('/') { "".into() } else { std::env::var_os("PATH").unwrap_or_default() };
-    let on_host = std::env::split_paths(&search)
-        .map(|place| project.directory.join(place).join(program))
-        .find(|path| path.is_file());
+    let on_host = project.program(program);
     let advice = on_host.and_then(|path| crate::paths::resolve(&path).ok()).map(|found| {
         let way = found.links.iter().map(|(link, _)| link).chain([&found.real]);
         let unseen = way.filter(|path| {

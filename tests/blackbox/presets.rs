@@ -114,7 +114,7 @@ fn instructions_and_settings_carry_in_and_logins_and_tokens_do_not() {
         rig.write("../.claude/settings.json", settings);
         rig.write("../checkout/SKILL.md", "a skill\n");
         rig.sh("mkdir ~/.claude/skills; ln -s ../../checkout ~/.claude/skills/mine; ln -s ~ ~/.claude/skills/all").ok();
-        let first = "cd; cat .claude/skills/mine/SKILL.md; grep -rl private- .; touch .claude/skills/new 2>/dev/null || echo frozen
+        let first = "cd; cat .claude/skills/mine/SKILL.md; grep -rl private- .; touch .claude/skills/mine/new 2>/dev/null || echo frozen
             sed 's/\"model\"/\"saved\": 1, &/' .claude/settings.json >.claude/new; mv .claude/new .claude/settings.json";
         assert_eq!(agent(rig, "claude", "sandbox run", first).ok(), "a skill\nfrozen");
         assert_eq!(rig.read("../.claude/settings.json"), settings);
@@ -185,5 +185,146 @@ fn git_gets_the_token_that_gh_has_as_a_placeholder() {
         );
         let expected = rig.sh("printf x:$TOKEN | base64").ok();
         assert_eq!(rig.https.headers("authorization"), [format!("Basic {expected}")]);
+    });
+}
+
+#[test]
+fn a_key_beside_another_servers_address_stays_out_wherever_that_is_named() {
+    with_rig(|rig| {
+        let start = "ANTHROPIC_API_KEY=$TOKEN OPENAI_API_KEY=$TOKEN sandbox run";
+        for (name, file, text, key) in [
+            (
+                "claude",
+                ".claude/settings.json",
+                r#"{"env": {"ANTHROPIC_BASE_URL": "https://a.example"}}"#,
+                "ANTHROPIC",
+            ),
+            ("codex", ".codex/config.toml", "model_provider = 'ours'", "OPENAI"),
+            (
+                "opencode",
+                ".config/opencode/opencode.json",
+                r#"{"provider": {"openai": {"options": {"baseURL": "https://a.example"}}}}"#,
+                "OPENAI",
+            ),
+        ] {
+            rig.write(&format!("../{file}"), text);
+            let output = agent(rig, name, start, &format!("echo ${key}_API_KEY"));
+            assert_eq!(output.ok(), "");
+            assert_has!(output.stderr, format!("{file} is set and the key may be for that server"));
+        }
+        rig.write(
+            "../.codex/config.toml",
+            "model_provider = 'openai'\nopenai_base_url = 'https://api.openai.com/v1'",
+        );
+        assert_ne!(agent(rig, "codex", start, "echo $OPENAI_API_KEY").ok(), "");
+        rig.policy("env.set.OPENAI_BASE_URL = 'https://a.example'");
+        assert_eq!(agent(rig, "codex", start, "echo $OPENAI_API_KEY").ok(), "");
+
+        rig.policy("[secrets.OPENAI_API_KEY]\nhosts = ['a.example']\nfrom.env = 'TOKEN'");
+        assert!(
+            !agent(rig, "codex", start, "cat ~/.codex/config.toml").ok().contains("api.openai.com")
+        );
+    });
+}
+
+#[test]
+fn a_token_for_another_github_or_none_at_all_means_no_key() {
+    with_rig(|rig| {
+        rig.write("../tools/gh", "#!/bin/sh\n[ -n \"$GH_TOKEN\" ] && echo $GH_TOKEN");
+        rig.sh("chmod +x ~/tools/gh; echo $TOKEN | sandbox secret set GITHUB_TOKEN --host git.example.com").ok();
+        for (variables, warning) in [
+            ("", "no GH_TOKEN after all"),
+            ("GH_HOST=git.example.com GH_TOKEN=$TOKEN", "as GH_HOST is set"),
+        ] {
+            let start = format!(
+                "{variables} PATH=~/tools:$PATH sandbox run --preset github -- sh -c \"$INNER\""
+            );
+            let output = rig.sh_with(&start, "echo $GH_TOKEN $GITHUB_TOKEN");
+            assert_eq!(output.ok(), "");
+            assert_has!(output.stderr, warning);
+            assert_has!(output.stderr, "it is stored for git.example.com only");
+        }
+    });
+}
+
+#[test]
+fn a_link_among_the_skills_shows_only_a_skill_and_not_its_env_file() {
+    with_rig(|rig| {
+        for path in
+            [".ssh/id", "checkout/scripts/.env", "checkout/.git/config", ".claude/agents/a/.env"]
+        {
+            rig.write(&format!("../{path}"), "private");
+        }
+        rig.write("../checkout/SKILL.md", "a skill");
+        rig.sh("cd ~/.claude; mkdir skills; ln -s ~/checkout skills; ln -s ~/.ssh skills/keys; ln -s ~/.ssh rules; ln -s ~/.ssh/id CLAUDE.md").ok();
+        let output = agent(
+            rig,
+            "claude",
+            "sandbox run",
+            "grep -R -e private -e 'a skill' ~/.claude ~/.ssh ~/checkout -h; true",
+        );
+        assert_eq!(output.ok(), "a skill\na skill");
+        assert_has!(output.stderr, "skills/keys is left out, as it is a link to neither");
+    });
+}
+
+#[test]
+fn dotfiles_may_become_links_and_go_away_between_runs() {
+    with_rig(|rig| {
+        rig.write("../.codex/AGENTS.override.md", "mine\n");
+        rig.write("../.codex/config.toml", "approval_policy = 'never'");
+        rig.write("../.cargo/bin/tool", "tool\n");
+        let script = "cd; cat .codex/*.md .cargo/bin/tool; grep -c never .codex/config.toml; touch .cargo/cache .codex/state";
+        for change in [
+            "true",
+            "mkdir dotfiles; mv .codex .cargo dotfiles; ln -s dotfiles/.codex dotfiles/.cargo .",
+            "mv .codex/AGENTS.override.md dotfiles/all.md; ln -s ../all.md .codex/AGENTS.override.md",
+        ] {
+            rig.sh(&format!("cd; {change}")).ok();
+            assert_eq!(
+                agent(rig, "codex", "sandbox run", script).ok(),
+                "mine\ntool\n1",
+                "{change}"
+            );
+        }
+        rig.policy("filesystem.hide = ['~/dotfiles/.cargo/bin/tool', '~/dotfiles/*.md']");
+        assert_eq!(agent(rig, "codex", "sandbox run", script).ok(), "1");
+        rig.sh("rm ~/.codex/*").ok();
+        assert_eq!(
+            agent(
+                rig,
+                "codex",
+                "sandbox run",
+                "grep -c never ~/.codex/config.toml; ls ~/.codex | grep -c AGENTS; true"
+            )
+            .ok(),
+            "0\n0"
+        );
+    });
+}
+
+#[test]
+fn a_settings_file_that_is_granted_stays_as_it_is() {
+    with_rig(|rig| {
+        rig.write("../.codex/config.toml", "model = 'mine'");
+        let output = agent(
+            rig,
+            "codex",
+            "sandbox run --read ~/.codex/config.toml",
+            "cat ~/.codex/config.toml",
+        );
+        assert_eq!(output.ok(), "model = 'mine'");
+        assert_has!(output.stderr, "is granted, so the preset's settings for it do not apply");
+    });
+}
+
+#[test]
+fn an_agents_environment_is_visible_without_the_token_that_installed_it() {
+    with_rig(|rig| {
+        rig.policy("filesystem.toolchains = false");
+        rig.write("../venv/pyvenv.cfg", "home\n");
+        rig.write("../venv/uv-receipt.toml", KEY);
+        rig.write("../venv/bin/aider", "#!/bin/sh\ncat ~/venv/*.*");
+        assert_eq!(rig.sh("chmod +x ~/venv/bin/*; sandbox run -- ~/venv/bin/aider").ok(), "home");
     });
 }

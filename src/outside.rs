@@ -1,0 +1,68 @@
+//! Starts the user's own programs on the host.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::{AccessFlags, access};
+
+use crate::message::shown;
+use crate::paths;
+use crate::policy::Program;
+use crate::project::Project;
+
+/// It runs outside any sandbox, with the user's rights. So nothing that it names may be a
+/// sandbox's work.
+pub fn command(
+    project: &Project,
+    writable: &[PathBuf],
+    Program { path: program, arguments, .. }: &Program,
+) -> Result<Command> {
+    let tainted = |path: &Path| {
+        let (found, _) = paths::resolve_partly(path);
+        let mut way = found.links.iter().map(|(link, _)| link).chain([&found.real]);
+        way.find_map(|step| project.writable_by_a_sandbox(step, writable).map(Path::to_owned))
+    };
+    let host_path = env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
+    let search: Vec<_> = env::split_paths(&host_path)
+        .filter(|place| place.is_absolute() && tainted(place).is_none())
+        .collect();
+    let is_program = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
+    let program =
+        match program.is_absolute() {
+            true => program.to_owned(),
+            false => search.iter().map(|place| place.join(program)).find(is_program).context(
+                "it is not on PATH, leaving out the directories that a sandbox can write",
+            )?,
+        };
+    // An argument can be a line of shell, or --option=path. Each word may name a script.
+    let words = arguments
+        .iter()
+        .flat_map(|text| text.split(|c: char| c.is_whitespace() || "'\";&|<>()=`".contains(c)));
+    let named =
+        arguments.iter().map(String::as_str).chain(words).filter(|word| word.contains('/')).map(
+            |word| {
+                let word = word.replacen("${HOME}", "~", 1).replacen("$HOME", "~", 1);
+                project.absolute(Path::new(&word), Path::new("/"))
+            },
+        );
+    for path in named.chain([program.clone()]) {
+        if let Some(place) = tainted(&path) {
+            bail!(
+                "it names {}, and a sandbox can write {}, in this run or an earlier one\n\
+                 keep the program and its scripts where no sandbox writes, such as ~/.local/bin",
+                shown(&path),
+                shown(&place),
+            );
+        }
+    }
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .current_dir("/")
+        .env("PATH", env::join_paths(search)?)
+        .env("PWD", "/")
+        .env_remove("OLDPWD");
+    Ok(command)
+}
