@@ -26,6 +26,10 @@ pub enum Command {
     Run(RunOptions),
     /// Show what a run called, Allowed or Blocked
     Lens(LensOptions),
+    /// Write a first sandbox.toml for this project, and trust it
+    Init,
+    /// Try each layer of confinement on this machine, and name the remedy for any that fails
+    Doctor,
     /// List the sandboxes that are running
     Ps {
         /// Print one JSON object a line
@@ -50,7 +54,7 @@ pub enum Command {
 
 #[derive(Args)]
 #[command(after_help = "\
-Exits with the command's status, 128+n after signal n, 125 for a failure of its own,
+Exits with the command's status, 128+n after signal n, 124 at the time limit, 125 for a failure of its own,
 and 126 or 127 when the command cannot be run or found.")]
 pub struct RunOptions {
     #[command(flatten)]
@@ -100,6 +104,12 @@ pub struct PolicyFlags {
     /// Make PATH visible and writable
     #[arg(long, value_name = "PATH", global = true)]
     pub write: Vec<PathBuf>,
+    /// Let the command connect to one Unix socket, such as "$SSH_AUTH_SOCK"
+    #[arg(long, value_name = "PATH", global = true)]
+    pub socket: Vec<PathBuf>,
+    /// Let the command use a device, or those in a directory such as /dev/dri
+    #[arg(long, value_name = "PATH", global = true)]
+    pub device: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -143,6 +153,8 @@ pub enum PolicyCommand {
         #[arg(long, value_name = "FILE", conflicts_with = "run")]
         log: Option<PathBuf>,
     },
+    /// Print the JSON Schema of sandbox.toml, for editors
+    Schema,
     /// Accept the workspace's sandbox.toml as it is now
     Trust,
 }

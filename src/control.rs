@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use launcher::GRACE;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Pid;
@@ -18,8 +19,6 @@ use nix::unistd::Pid;
 use crate::message::shown;
 use crate::state::{self, State};
 
-/// How long a command has between SIGTERM and SIGKILL.
-pub const GRACE: Duration = Duration::from_secs(5);
 const STOP: [u8; 1] = *b"s";
 /// The path of a policy file follows, up to the end of the stream.
 const RELOAD: [u8; 1] = *b"r";

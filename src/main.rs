@@ -39,6 +39,8 @@ fn main() -> ExitCode {
         Command::Allow(options) => commands::allow::allow(&options),
         Command::Policy(options) => commands::policy::dispatch(&options),
         Command::Secret(command) => commands::secret::dispatch(&command),
+        Command::Init => commands::init::init(),
+        Command::Doctor => commands::doctor::doctor(),
         Command::Ps { json } => commands::live::ps(json),
         Command::Stop { run } => commands::live::stop(&run),
         Command::Completions { shell } => commands::completions(shell),

@@ -9,7 +9,6 @@ use nix::unistd::{AccessFlags, access};
 
 use crate::message::shown;
 use crate::paths;
-use crate::policy::Program;
 use crate::project::Project;
 
 /// It runs outside any sandbox, with the user's rights. So nothing that it names may be a
@@ -17,7 +16,8 @@ use crate::project::Project;
 pub fn command(
     project: &Project,
     writable: &[PathBuf],
-    Program { path: program, arguments, .. }: &Program,
+    program: &Path,
+    arguments: &[String],
 ) -> Result<Command> {
     let tainted = |path: &Path| {
         let (found, _) = paths::resolve_partly(path);

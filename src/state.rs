@@ -16,7 +16,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use secrets::store::{self, Store};
@@ -57,6 +57,18 @@ impl State {
         let name = workspace.file_name().unwrap_or_default().to_string_lossy();
         let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
         self.place("homes").join(format!("{name}-{}", key(workspace)))
+    }
+
+    /// No grant reaches into these places.
+    pub fn refuse_own(&self, real: &Path) -> Result<()> {
+        let mut places = self.own_places.iter().filter_map(|place| paths::resolve(place).ok());
+        match places.find(|place| real.starts_with(&place.real)) {
+            Some(place) => bail!(
+                "{} holds sandbox's own state, which is never visible inside",
+                shown(&place.real)
+            ),
+            None => Ok(()),
+        }
     }
 
     pub fn trust_record(&self, policy: &Path) -> PathBuf {

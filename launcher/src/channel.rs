@@ -22,6 +22,8 @@ pub enum Report {
     Stopped(i32),
     /// The command ended with this status, and every other process is gone.
     Exited(u8),
+    /// It was ended for the time limit.
+    OutOfTime,
     /// The same, but by this signal.
     Killed(i32),
 }
@@ -48,7 +50,7 @@ impl Channel {
 
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
         let mut length = [0; 8];
-        let mut space = nix::cmsg_space!([RawFd; 8]);
+        let mut space = nix::cmsg_space!([RawFd; 253]);
         let mut head = [IoSliceMut::new(&mut length)];
         let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_WAITALL;
         let received = recvmsg::<()>(self.0.as_raw_fd(), &mut head, Some(&mut space), flags)?;
@@ -70,4 +72,11 @@ impl Channel {
         (&self.0).read_exact(&mut body)?;
         Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, fds))
     }
+}
+
+/// What pid 1 is for.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Job<N = crate::Network, P = crate::Plan> {
+    Confine(N),
+    Probe(N, P),
 }

@@ -46,6 +46,7 @@ impl Error {
     /// For the steps that first need a user namespace or its capabilities.
     pub(crate) fn blame_namespace_limits(self) -> Self {
         let sysctl = |name: &str| fs::read_to_string(format!("/proc/sys/{name}")).ok();
+        let own = |name: &str| fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
         if self.is(&[libc::ENOSPC, libc::EUSERS]) {
             self.remedy(
                 "a limit on namespaces is reached: see `sysctl user`, and raise it, as in \
@@ -57,27 +58,28 @@ impl Error {
             self.remedy(apparmor_remedy())
         } else if sysctl("kernel/unprivileged_userns_clone").as_deref() == Some("0\n") {
             self.remedy("turn user namespaces on: sudo sysctl kernel.unprivileged_userns_clone=1")
-        } else {
+        } else if self.is(&[libc::EACCES]) && own("attr/current").contains("(enforce)") {
+            self.remedy("an AppArmor profile around this process forbids it. For Docker, add --security-opt apparmor=unconfined")
+        } else if own("status").contains("Seccomp:\t2") {
             self.remedy(
-                "something around this process forbids namespaces: another sandbox, a chroot or \
-                 a container.\nFor Docker, start the container with --security-opt \
-                 seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
-                 systempaths=unconfined",
+                "a seccomp filter around this process forbids it, as containers and other sandboxes have\n\
+                 for Docker, add --security-opt seccomp=unconfined",
             )
+        } else {
+            self.remedy("something around this process forbids namespaces, such as a chroot or a security module")
         }
     }
 }
 
 fn apparmor_remedy() -> String {
     let binary = std::env::current_exe().unwrap_or_else(|_| "/path/to/sandbox".into());
+    let profile =
+        include_str!("../apparmor.profile").replace("/usr/bin/sandbox", &format!("{binary:?}"));
     format!(
         "AppArmor keeps capabilities from user namespaces here, as Ubuntu does since 23.10.\n\
-         To exempt this binary alone, save this as /etc/apparmor.d/sandbox:\n\n\
-         \x20   abi <abi/4.0>,\n\
-         \x20   profile sandbox {binary:?} flags=(unconfined) {{\n\
-         \x20     userns,\n\
-         \x20   }}\n\n\
-         and load it: sudo apparmor_parser -r /etc/apparmor.d/sandbox"
+         To exempt this binary alone, save this as /etc/apparmor.d/sandbox:\n\n{}\n\
+         and load it: sudo apparmor_parser -r /etc/apparmor.d/sandbox",
+        profile.lines().map(|line| format!("    {line}\n")).collect::<String>()
     )
 }
 

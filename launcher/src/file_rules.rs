@@ -6,7 +6,7 @@ use std::path::Path;
 
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::stat::fstat;
@@ -20,7 +20,7 @@ use crate::{Access, Error, MountKind, OWN_FILES, Plan, sys};
 pub(crate) const SCOPES_ABI: i32 = 6;
 /// Below this, no file could be moved from one directory to another.
 const OLDEST_ABI: i32 = 2;
-const NEWEST_ABI: i32 = 9;
+pub(crate) const NEWEST_ABI: i32 = 9;
 
 pub(crate) fn usable_abi(cap: Option<i32>) -> Result<i32, Error> {
     let remedy = "sandbox needs Linux 5.19 or later, with landlock among the security modules in \
@@ -33,7 +33,17 @@ pub(crate) fn usable_abi(cap: Option<i32>) -> Result<i32, Error> {
 }
 
 pub(crate) fn enforce(plan: &Plan, abi: i32) -> Result<(), Error> {
-    restrict(plan, abi).step("apply the Landlock rules")
+    if plan.nested { scope(abi) } else { restrict(plan, abi) }.step("apply the Landlock rules")
+}
+
+/// Any rule for files forbids mounting. Scopes do not.
+fn scope(abi: i32) -> io::Result<()> {
+    if abi < SCOPES_ABI {
+        return Ok(());
+    }
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let ruleset = ruleset.scope(Scope::from_all(ABI::from(abi))).and_then(Ruleset::create);
+    commit(ruleset.map_err(io::Error::other)?)
 }
 
 fn restrict(plan: &Plan, abi_number: i32) -> io::Result<()> {
@@ -83,6 +93,10 @@ fn restrict(plan: &Plan, abi_number: i32) -> io::Result<()> {
             other => other.unwrap_or(Ok(()))?,
         }
     }
+    commit(ruleset)
+}
+
+fn commit(ruleset: RulesetCreated) -> io::Result<()> {
     match ruleset.restrict_self().map_err(io::Error::other)?.ruleset {
         RulesetStatus::FullyEnforced => Ok(()),
         _ => Err(io::Error::other("the kernel enforces only part of them")),

@@ -8,18 +8,19 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Pid};
 
-use crate::channel::{Channel, Order};
+use crate::channel::{Channel, Job, Order};
 use crate::error::Step;
+use crate::limits::Clock;
 use crate::{
-    Command, Cover, Error, Plan, Report, file_rules, forwarded_signals, network, root, seccomp,
-    sockets, sys,
+    Command, Cover, Error, Limits, Plan, Report, file_rules, forwarded_signals, network, probe,
+    root, seccomp, sockets, sys,
 };
 
 pub(crate) const NAME: &CStr = c"sandbox-init";
@@ -32,11 +33,12 @@ pub(crate) fn main() -> ! {
     // SAFETY: the supervisor leaves the channel as descriptor 3, and nothing here has opened one.
     let channel = Channel(unsafe { UnixStream::from_raw_fd(3) });
     match confine(&channel) {
-        Ok(Confinement { layers, sockets, requests }) => {
+        Ok(Confinement { layers, sockets, requests, limits }) => {
             let fds: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
             if channel.send(&Ok::<_, Error>(layers), &fds).is_ok() {
                 drop(sockets);
-                let _ = channel.send(&run(&channel, &requests).unwrap_or_else(Report::Failed), &[]);
+                let _ = channel
+                    .send(&run(&channel, &requests, limits).unwrap_or_else(Report::Failed), &[]);
             }
         }
         Err(error) => drop(channel.send(&Err::<(), _>(error), &[])),
@@ -51,6 +53,7 @@ struct Confinement {
     sockets: Vec<OwnedFd>,
     /// Where it asks for more.
     requests: Channel,
+    limits: Limits,
 }
 
 /// The whole confinement.
@@ -68,18 +71,24 @@ fn confine(channel: &Channel) -> Result<Confinement, Error> {
         .step("ask for the sandbox's own files")?;
     drop(own_files);
     // Before the root changes: root's own /proc will be read-only, and this writes to /proc/sys.
-    let network = network::set_up(&channel.receive().step("receive the network's plan")?.0)?;
+    let network = match channel.receive().step("receive the network's plan")?.0 {
+        Job::Confine(network) => network::set_up(&network)?,
+        Job::Probe(network, plan) => {
+            let _ = channel.send(&Ok::<_, Error>(probe::layers(&root, &network, &plan)), &[]);
+            process::exit(0)
+        }
+    };
     let (plan, _) = channel.receive::<Plan>().step("receive the plan")?;
     let abi = file_rules::usable_abi(plan.max_landlock_abi)?;
     root::enter(&root, &plan.mounts)?;
-    root::seal(root, &channel.receive::<Vec<Cover>>().step("receive the covers")?.0)?;
+    root::seal(root, &plan.mounts, &channel.receive::<Vec<Cover>>().step("receive the covers")?.0)?;
     umask(inherited_umask);
     // Everything from here on only takes away.
     sys::drop_capabilities().step("drop the capabilities")?;
     prctl::set_no_new_privs().step("give up new privileges")?;
     // After the mounts: Landlock's rules name the new root's directories, and forbid mounting.
     file_rules::enforce(&plan, abi)?;
-    seccomp::enforce(abi >= file_rules::SCOPES_ABI)?;
+    seccomp::enforce(abi >= file_rules::SCOPES_ABI, plan.nested)?;
     // The command has our uid. This keeps it out of our memory and away from the channel.
     prctl::set_dumpable(false).step("protect the first process")?;
     nix::fcntl::fcntl(&channel.0, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC))
@@ -87,15 +96,19 @@ fn confine(channel: &Channel) -> Result<Confinement, Error> {
 
     let namespaces = ["user", "mount", "pid", "net", "ipc", "uts", "cgroup"];
     let mut layers: Vec<_> = namespaces.map(|name| format!("{name} namespace")).into();
-    layers.extend(["no capabilities", "seccomp", "nftables"].map(String::from));
-    layers.extend(network.logs_drops.then(|| "nflog".to_owned()));
-    layers.push(format!("landlock ABI {abi}"));
+    layers.extend(["no capabilities", "seccomp"].map(String::from));
+    layers.extend(network.layers);
+    layers.extend(match (plan.nested, abi >= file_rules::SCOPES_ABI) {
+        (false, _) => Some(format!("landlock ABI {abi}")),
+        (true, has_scopes) => has_scopes.then(|| "landlock scopes only".into()),
+    });
+    layers.extend(plan.limits.check()?);
     let (ours, theirs) = UnixStream::pair().step("make a second channel")?;
     let sockets = [theirs.into()].into_iter().chain(network.sockets).collect();
-    Ok(Confinement { layers, sockets, requests: Channel(ours) })
+    Ok(Confinement { layers, sockets, requests: Channel(ours), limits: plan.limits })
 }
 
-fn run(channel: &Channel, requests: &Channel) -> Result<Report, Error> {
+fn run(channel: &Channel, requests: &Channel, limits: Limits) -> Result<Report, Error> {
     let (command, _) = channel.receive::<Command>().step("receive the command")?;
     unistd::chdir(&command.directory)
         .step(format_args!("enter {}", command.directory.display()))?;
@@ -117,6 +130,7 @@ fn run(channel: &Channel, requests: &Channel) -> Result<Report, Error> {
             // SAFETY: standard input stays open until the command is executed.
             unistd::tcsetpgrp(unsafe { BorrowedFd::borrow_raw(0) }, Pid::this())?;
         }
+        limits.impose()?;
         Ok(inherited_mask.thread_set_mask()?)
     };
     // SAFETY: the closure makes only system calls, which are safe between fork and exec.
@@ -134,10 +148,11 @@ fn run(channel: &Channel, requests: &Channel) -> Result<Report, Error> {
         .and(unistd::dup2_stderr(&null))
         .step("let go of the standard streams")?;
 
-    let ending = wait_for(child, channel, requests, &children, terminal)?;
+    let mut clock = Clock::start(&limits);
+    let ending = wait_for(child, channel, requests, &children, terminal, &mut clock)?;
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while sys::reap(0).is_some() {}
-    Ok(ending)
+    Ok(if clock.has_run_out { Report::OutOfTime } else { ending })
 }
 
 fn wait_for(
@@ -146,11 +161,12 @@ fn wait_for(
     requests: &Channel,
     children: &SignalFd,
     terminal: Option<OwnedFd>,
+    clock: &mut Clock,
 ) -> Result<Report, Error> {
     loop {
         let mut ready = [channel.0.as_fd(), requests.0.as_fd(), children.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        poll(&mut ready, PollTimeout::NONE).step("wait for the command")?;
+        poll(&mut ready, clock.tick(child)).step("wait for the command")?;
         if ready[0].any() == Some(true) {
             match (channel.receive().step("hear from the supervisor")?.0, &terminal) {
                 (Order::Signal(signal), _) => {

@@ -9,10 +9,12 @@ mod drops;
 mod error;
 mod file_rules;
 mod init;
+mod limits;
 mod netlink;
 mod network;
 mod nftables;
 mod plan;
+mod probe;
 mod root;
 mod sandbox;
 mod seccomp;
@@ -22,9 +24,11 @@ mod sys;
 pub use channel::Report;
 pub use drops::Drops;
 pub use error::Error;
+pub use limits::GRACE;
 pub use plan::{
-    Access, Command, Cover, CoverKind, Mount, MountKind, Network, OWN_FILES, OwnFile, Plan,
+    Access, Command, Cover, CoverKind, Limits, Mount, MountKind, Network, OWN_FILES, OwnFile, Plan,
 };
+pub use probe::{Finding, probe};
 pub use sandbox::{Confined, Sandbox, forwarded_signals};
 pub use sockets::Sockets;
 pub use sys::detach;

@@ -15,9 +15,9 @@ use crate::{Error, Network, drops, nftables};
 const LOOPBACK_INDEX: [u8; 4] = 1u32.to_ne_bytes();
 
 pub(crate) struct Ready {
-    /// The drop log, the counters, DNS over UDP and over TCP, then the capture listeners.
+    /// With a ruleset the drop log and the counters, DNS over UDP and over TCP, then the listeners.
     pub sockets: Vec<OwnedFd>,
-    pub logs_drops: bool,
+    pub layers: Vec<String>,
 }
 
 pub(crate) fn set_up(plan: &Network) -> Result<Ready, Error> {
@@ -28,8 +28,9 @@ pub(crate) fn set_up(plan: &Network) -> Result<Ready, Error> {
     netlink::request(&routes, &link).step("bring up the loopback interface")?;
 
     let mut loopbacks = vec![IpAddr::from(Ipv4Addr::LOCALHOST)];
-    route_everything_to(&routes, plan.own_v4.into()).step("route IPv4 to the proxy")?;
-    match route_everything_to(&routes, plan.own_v6.into()).step("route IPv6 to the proxy") {
+    let captures = plan.ruleset.is_some();
+    add_family(&routes, plan.own_v4.into(), captures).step("route IPv4 to the proxy")?;
+    match add_family(&routes, plan.own_v6.into(), captures).step("route IPv6 to the proxy") {
         Ok(()) => loopbacks.push(Ipv6Addr::LOCALHOST.into()),
         // IPv6 is turned off or not built in, so nothing inside can use it either.
         Err(error) if error.is(&[libc::EACCES, libc::EOPNOTSUPP, libc::EAFNOSUPPORT]) => {}
@@ -45,22 +46,32 @@ pub(crate) fn set_up(plan: &Network) -> Result<Ready, Error> {
                 .remedy_for(&[libc::EROFS], "for Docker, add --security-opt systempaths=unconfined")
         })?;
 
-    let (records, counters, logs_drops) = load_ruleset(&plan.ruleset).map_err(|error| {
-        error.remedy("the kernel needs nftables with tproxy: sudo modprobe -a nf_tables nft_tproxy")
-    })?;
-    let dns_udp = UdpSocket::bind((plan.dns, 53)).step("listen for DNS")?;
-    let dns_tcp = TcpListener::bind((plan.dns, 53)).step("listen for DNS")?;
-    let mut sockets = vec![records, counters, dns_udp.into(), dns_tcp.into()];
-    for address in loopbacks {
-        let listener = transparent_listener((address, plan.capture_port).into());
-        sockets.push(listener.step("listen for captured connections")?);
+    let (mut sockets, mut layers) = (Vec::new(), Vec::new());
+    if let Some(ruleset) = &plan.ruleset {
+        let (records, counters, logs_drops) = load_ruleset(ruleset).map_err(|error| {
+            error.remedy(
+                "the kernel needs nftables with tproxy: sudo modprobe -a nf_tables nft_tproxy\n\
+                 where it has none, set capture = \"proxy\" under [network] in sandbox.toml",
+            )
+        })?;
+        sockets.extend([records, counters]);
+        layers.push("nftables".into());
+        layers.extend(logs_drops.then(|| "nflog".into()));
     }
-    Ok(Ready { sockets, logs_drops })
+    sockets.push(UdpSocket::bind((plan.dns, 53)).step("listen for DNS")?.into());
+    sockets.push(TcpListener::bind((plan.dns, 53)).step("listen for DNS")?.into());
+    for address in loopbacks {
+        for &port in &plan.capture_ports {
+            let listener = transparent_listener((address, port).into());
+            sockets.push(listener.step("listen for captured connections")?);
+        }
+    }
+    Ok(Ready { sockets, layers })
 }
 
 /// Gives `lo` an address that is not loopback, which resolvers look for before they ask for a
-/// family, and makes every address of that family local.
-fn route_everything_to(socket: &OwnedFd, own: IpAddr) -> io::Result<()> {
+/// family. To capture, it makes every address of that family local.
+fn add_family(socket: &OwnedFd, own: IpAddr, captures: bool) -> io::Result<()> {
     let (family, bytes) = match own {
         IpAddr::V4(address) => (libc::AF_INET as u8, address.octets().to_vec()),
         IpAddr::V6(address) => (libc::AF_INET6 as u8, address.octets().to_vec()),
@@ -70,6 +81,9 @@ fn route_everything_to(socket: &OwnedFd, own: IpAddr) -> io::Result<()> {
     let address = attributes().bytes(libc::IFA_LOCAL, &bytes);
     let address = message(libc::RTM_NEWADDR, CREATE, &[head, LOOPBACK_INDEX].concat(), address);
     netlink::request(socket, &address)?;
+    if !captures {
+        return Ok(());
+    }
 
     let kind = [libc::RT_TABLE_LOCAL, libc::RTPROT_BOOT, libc::RT_SCOPE_HOST, libc::RTN_LOCAL];
     let route = attributes().bytes(libc::RTA_OIF, &LOOPBACK_INDEX).bytes(libc::RTA_PREFSRC, &bytes);

@@ -3,18 +3,32 @@
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 /// The read-only directory inside that holds each [`OwnFile`].
 pub const OWN_FILES: &str = "/.sandbox";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// Parents first. `/proc` and `/dev` are always there, and are not listed.
     pub mounts: Vec<Mount>,
     /// Makes a new kernel behave like an older one.
     pub max_landlock_abi: Option<i32>,
+    /// Lets the command make namespaces and mounts, which rules out Landlock's file rules.
+    pub nested: bool,
+    pub limits: Limits,
+}
+
+/// What pid 1 enforces by itself.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Limits {
+    pub time: Option<Duration>,
+    /// In bytes.
+    pub memory: Option<u64>,
+    /// With their threads, and without pid 1.
+    pub processes: Option<u64>,
 }
 
 pub struct OwnFile {
@@ -44,6 +58,8 @@ pub enum MountKind {
     Private(#[serde(with = "any_path")] PathBuf),
     /// An empty, writable directory that ends with the run.
     Scratch,
+    /// The same, with a copy of the [`OwnFile`] of this name in it.
+    Seeded(String),
     /// A symbolic link with this target.
     Link(#[serde(with = "any_path")] PathBuf),
 }
@@ -78,13 +94,13 @@ pub enum CoverKind {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Network {
-    /// nftables JSON.
-    pub ruleset: String,
+    /// nftables JSON. With none, no address but the sandbox's own has a route.
+    pub ruleset: Option<String>,
     pub own_v4: Ipv4Addr,
     pub own_v6: Ipv6Addr,
     pub dns: Ipv4Addr,
-    /// Where the ruleset sends captured connections, on loopback.
-    pub capture_port: u16,
+    /// The loopback ports that lead to the proxy.
+    pub capture_ports: Vec<u16>,
     /// Loopback ports that are captured or published, which no client may get as its own.
     pub reserved_ports: Vec<u16>,
 }

@@ -41,13 +41,15 @@ pub(crate) fn new() -> Result<(OwnedFd, OwnedFd), Error> {
 }
 
 pub(crate) fn write_own_files(directory: OwnedFd, files: &[OwnFile]) -> Result<(), Error> {
-    let write = |OwnFile { name, bytes }: &OwnFile| {
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let mut file = File::from(openat(&directory, name.as_str(), flags, Mode::empty())?);
-        file.set_permissions(PermissionsExt::from_mode(0o644))?;
-        file.write_all(bytes)
-    };
+    let write = |OwnFile { name, bytes }: &OwnFile| create(&directory, name, bytes);
     files.iter().try_for_each(write).step(format_args!("fill {OWN_FILES}"))
+}
+
+fn create(directory: impl AsFd, name: &str, bytes: &[u8]) -> std::io::Result<()> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let mut file = File::from(openat(directory, name, flags, Mode::empty())?);
+    file.set_permissions(PermissionsExt::from_mode(0o644))?;
+    file.write_all(bytes)
 }
 
 /// Makes `root` this namespace's root, with these mounts and nothing else of the host's.
@@ -66,6 +68,7 @@ pub(crate) fn enter(root: &OwnedFd, mounts: &[Mount]) -> Result<(), Error> {
             MountKind::Device => from_host(&entry.path, READ_ONLY)?,
             MountKind::Host(Access::Write) => from_host(&entry.path, NO_DEVICES)?,
             MountKind::Private(source) => from_host(source, NO_DEVICES)?,
+            MountKind::Seeded(_) => Piece::Mount(tmpfs(c"0700")?),
             MountKind::Scratch => Piece::Mount(tmpfs(c"1777")?),
             MountKind::Link(target) => Piece::Link(target.clone()),
         };
@@ -95,7 +98,14 @@ pub(crate) fn enter(root: &OwnedFd, mounts: &[Mount]) -> Result<(), Error> {
     Ok(())
 }
 
-pub(crate) fn seal(root: OwnedFd, covers: &[Cover]) -> Result<(), Error> {
+pub(crate) fn seal(root: OwnedFd, mounts: &[Mount], covers: &[Cover]) -> Result<(), Error> {
+    for Mount { path, kind } in mounts {
+        if let MountKind::Seeded(name) = kind {
+            let copy =
+                || create(open_path(path)?, name, &fs::read(Path::new(OWN_FILES).join(name))?);
+            copy().step(format_args!("fill {}", path.display()))?;
+        }
+    }
     sys::seal(root).step("make the root read-only")?;
     cover::apply(covers).map(drop)
 }

@@ -18,10 +18,11 @@ use nix::unistd::{Gid, Pid, Uid, execve};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::channel::{Channel, Order};
+use crate::channel::{Channel, Job, Order};
 use crate::error::Step;
 use crate::{
-    Command, Cover, Drops, Error, Network, OwnFile, Plan, Report, Sockets, cover, init, root, sys,
+    Command, Cover, Drops, Error, Finding, Network, OwnFile, Plan, Report, Sockets, cover, init,
+    root, sys,
 };
 
 const HEAR: &str = "hear from the sandbox's first process";
@@ -47,7 +48,8 @@ pub struct Confined {
     pub captured: Vec<TcpListener>,
     pub dns_udp: UdpSocket,
     pub dns_tcp: TcpListener,
-    pub drops: Drops,
+    /// Only with a ruleset.
+    pub drops: Option<Drops>,
     pub sockets: Sockets,
 }
 
@@ -62,9 +64,9 @@ pub fn forwarded_signals() -> SigSet {
 impl Sandbox {
     /// Makes the namespaces. Call it before any thread starts and before any secret is read.
     ///
-    /// Pid 1 is told what to do in three parts, here, in [`Sandbox::mount`] and in
+    /// Pid 1 is told what to do in three parts, in [`Sandbox::connect`], [`Sandbox::mount`] and
     /// [`Sandbox::confine`], so that it works on one while the caller prepares the next.
-    pub fn new(network: &Network) -> Result<Self, Error> {
+    pub fn new() -> Result<Self, Error> {
         check_standard_streams()?;
         let step = "create the namespaces";
         // The directory has two links of its own, and one for each thread.
@@ -81,7 +83,6 @@ impl Sandbox {
             Ok(Some((pid, pidfd))) => {
                 drop(theirs);
                 let sandbox = Self { pid, pidfd, channel: Channel(ours) };
-                sandbox.tell(network);
                 // A new process can queue for milliseconds behind its parent. Waiting for its first word lets it
                 // run at once, and we wake on an idle core.
                 sandbox.answer::<()>()?;
@@ -98,6 +99,21 @@ impl Sandbox {
         }
     }
 
+    /// As the host knows pid 1.
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub fn connect(&self, network: &Network) {
+        self.tell(&Job::<_, ()>::Confine(network));
+    }
+
+    pub(crate) fn probe(self, network: &Network, plan: &Plan) -> Result<Vec<Finding>, Error> {
+        self.tell(&Job::Probe(network, plan));
+        self.answer::<()>()?;
+        Ok(self.answer()?.0)
+    }
+
     pub fn mount(&self, plan: &Plan) {
         self.tell(plan);
     }
@@ -110,11 +126,12 @@ impl Sandbox {
         let ((), mut fds) = self.answer()?;
         root::write_own_files(next(&mut fds)?, &files)?;
         self.tell(&covers);
-        let (layers, mut fds) = self.answer()?;
+        let (layers, mut fds) = self.answer::<Vec<String>>()?;
         let mut next = || next(&mut fds);
         let sockets = Sockets(Channel(next()?.into()).into());
-        let (drops, dns_udp, dns_tcp) =
-            (Drops::new(next()?, next()?), next()?.into(), next()?.into());
+        let has_ruleset = layers.iter().any(|layer| layer == "nftables");
+        let drops = if has_ruleset { Some(Drops::new(next()?, next()?)) } else { None };
+        let (dns_udp, dns_tcp) = (next()?.into(), next()?.into());
         Ok(Confined {
             layers,
             sockets,

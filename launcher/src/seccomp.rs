@@ -30,6 +30,9 @@ const REFUSED: &[c_long] = &[
     libc::SYS_syslog,
     libc::SYS_setns,
     libc::SYS_open_by_handle_at,
+];
+/// Without a user namespace of its own, the command has no capability for these.
+const MOUNTING: &[c_long] = &[
     libc::SYS_mount,
     libc::SYS_umount2,
     libc::SYS_pivot_root,
@@ -43,16 +46,16 @@ const REFUSED: &[c_long] = &[
 /// The families that a network namespace contains. vsock, for one, reaches past it.
 const FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
-pub(crate) fn enforce(signals_are_scoped: bool) -> Result<(), Error> {
-    sys::load_seccomp(&mut program(signals_are_scoped)).step("load the seccomp filter").map_err(
-        |error| {
+pub(crate) fn enforce(signals_are_scoped: bool, nested: bool) -> Result<(), Error> {
+    sys::load_seccomp(&mut program(signals_are_scoped, nested))
+        .step("load the seccomp filter")
+        .map_err(|error| {
             error
                 .remedy_for(&[libc::EINVAL, libc::ENOSYS], "the kernel needs CONFIG_SECCOMP_FILTER")
-        },
-    )
+        })
 }
 
-fn program(signals_are_scoped: bool) -> Vec<sock_filter> {
+fn program(signals_are_scoped: bool, nested: bool) -> Vec<sock_filter> {
     let (allow, kill) = (answer(libc::SECCOMP_RET_ALLOW), answer(libc::SECCOMP_RET_KILL_PROCESS));
     let refuse = fail(libc::EPERM);
     let mut program = vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), kill, load(0)];
@@ -78,7 +81,7 @@ fn program(signals_are_scoped: bool) -> Vec<sock_filter> {
             &one_of(0, &FAMILIES.map(|family| family as u32), allow, fail(libc::EAFNOSUPPORT)),
         );
     }
-    for call in [libc::SYS_clone, libc::SYS_unshare] {
+    for call in [libc::SYS_clone, libc::SYS_unshare].into_iter().filter(|_| !nested) {
         on(call, &[argument(0), jump(BPF_JSET, libc::CLONE_NEWUSER as u32, 0, 1), refuse, allow]);
     }
     // Its flags lie in memory, out of a filter's sight. C libraries fall back to clone.
@@ -89,7 +92,7 @@ fn program(signals_are_scoped: bool) -> Vec<sock_filter> {
         body.extend(one_of(1, &[0, libc::SIGTSTP as u32], allow, refuse));
         on(libc::SYS_kill, &body);
     }
-    REFUSED.iter().for_each(|&call| on(call, &[refuse]));
+    REFUSED.iter().chain(MOUNTING.iter().filter(|_| !nested)).for_each(|&call| on(call, &[refuse]));
     program.push(allow);
     program
 }

@@ -37,6 +37,11 @@ pub(crate) fn sensitive(address: IpAddr) -> Option<(IpNet, &'static str)> {
     SENSITIVE.into_iter().find(|(range, _)| aliases(address).any(|alias| range.contains(&alias)))
 }
 
+/// Whether it means something else on another machine, as loopback and metadata addresses do.
+pub fn is_sensitive(address: IpAddr) -> bool {
+    sensitive(address).is_some()
+}
+
 pub(crate) fn sensitive_ranges() -> impl Iterator<Item = IpNet> {
     SENSITIVE.into_iter().map(|(range, _)| range)
 }

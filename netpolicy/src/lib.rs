@@ -13,6 +13,7 @@ mod rule;
 mod ruleset;
 mod stand_ins;
 
+pub use address::is_sensitive;
 pub use host::{Host, HostName, Target};
 pub use pattern::{Effect, Pattern};
 pub use policy::{Grant, Policy, Provenance, Reach, Refusal};

@@ -67,6 +67,10 @@ impl Pattern {
         self.ports.contains(target.port) && self.hosts.contains(&target.host)
     }
 
+    pub fn has_port(&self, port: u16) -> bool {
+        self.ports.contains(port)
+    }
+
     /// Whether the pattern matches `host` on some port.
     pub fn matches_host(&self, host: &Host) -> bool {
         self.hosts.contains(host)

@@ -25,6 +25,8 @@ pub struct Policy {
     pub stand_ins: StandIns,
     /// Whether a public host that no rule names is let through.
     pub learn: bool,
+    /// Whether clients are told of the proxy, and nothing is captured.
+    pub explicit_proxy: bool,
 }
 
 /// Proof that a rule allows a call. Only a [`Policy`] makes one.

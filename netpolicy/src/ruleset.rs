@@ -18,6 +18,8 @@ impl Capture {
     pub const DNS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
     /// The proxy's port on loopback. No server inside can have it, so it is one that none wants.
     pub const PORT: u16 = 1;
+    /// The same for an explicit proxy. Browsers refuse low ports, and clients get none this high.
+    pub const EXPLICIT_PORT: u16 = 61128;
 }
 
 /// The ruleset, as `nft --json --file` reads it.

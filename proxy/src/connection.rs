@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use netpolicy::{Grant, Host, Reach, Refusal, Target};
+use netpolicy::{Capture, Grant, Host, Reach, Refusal, Target};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -13,7 +13,7 @@ use crate::journal::call;
 use crate::opening::{Client, HANDSHAKE_PATIENCE, Opening};
 use crate::session::{Mode, Session};
 use crate::tunnel::Tunnel;
-use crate::{MOST_CONNECTIONS, Proxy, Slot, lock};
+use crate::{MOST_CONNECTIONS, Proxy, Slot, explicit, lock};
 
 /// FTP, SSH, Telnet, SMTP, POP3, IMAP, submission and MySQL.
 const GREETING_PORTS: [u16; 8] = [21, 22, 23, 25, 110, 143, 587, 3306];
@@ -32,8 +32,22 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
     let Ok(dialled) = stream.local_addr() else { return };
     let _ = stream.set_nodelay(true);
     let mut client = Client { stream, seen: BytesMut::new() };
-    let host = proxy.names.host(dialled.ip());
-    let target = Target { host: host.clone().unwrap_or(dialled.ip().into()), port: dialled.port() };
+    let mut target = Target { host: dialled.ip().into(), port: dialled.port() };
+    let is_explicit = proxy.rules.now().explicit_proxy && dialled.port() == Capture::EXPLICIT_PORT;
+    if is_explicit && slot.is_some() {
+        match explicit::target(&mut client).await {
+            Ok(named) => target = named,
+            Err(refusal) => {
+                proxy.journal.block(call("tcp", &target), &refusal);
+                return client.reset();
+            }
+        }
+    }
+    let host = match &target.host {
+        Host::Address(address) => proxy.names.host(*address),
+        named => Some(named.clone()),
+    };
+    target.host = host.clone().unwrap_or(target.host);
     proxy.lookups.dialled(&target.host);
     let Some(slot) = slot else {
         let refusal = Refusal::new(format!("{MOST_CONNECTIONS} connections are open already"));

@@ -15,32 +15,67 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::Chain;
 use crate::failure::Failure;
 use crate::journal::Permit;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Behind a proxy, DNS often knows no outside name, and may not say so.
+const PATIENCE_BEHIND_PROXY: Duration = Duration::from_secs(1);
 /// The head start of each address over the next (RFC 8305).
 const STAGGER: Duration = Duration::from_millis(250);
 
 /// The host's configuration is read on first use.
 #[derive(Default)]
 pub(crate) struct Dialler {
+    chain: Chain,
     hosts_file: OnceLock<Hosts>,
     resolver: OnceLock<Result<TokioResolver, Failure>>,
 }
 
 impl Dialler {
+    pub fn new(chain: Chain) -> Self {
+        Self { chain, ..Self::default() }
+    }
+
     pub async fn dial(&self, policy: &Policy, permit: &Permit) -> Result<TcpStream, Failure> {
         let target = permit.grant().target();
+        let hop = self.chain.hop(target).filter(|_| match &target.host {
+            Host::Name(name) => self.pinned(policy, name).is_empty(),
+            Host::Address(address) => !netpolicy::is_sensitive(*address),
+            Host::Localhost => false,
+        });
         let addresses = match &target.host {
             Host::Address(address) if permit.grant().is_learned() => {
                 checked(policy, permit, vec![*address], false)?
             }
             Host::Address(address) => vec![*address],
             Host::Localhost => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
-            Host::Name(name) => self.checked_addresses(policy, permit, name).await?,
+            Host::Name(name) if hop.is_some() => {
+                // The proxy picks the address, so each that we know of must pass.
+                let known = timeout(PATIENCE_BEHIND_PROXY, self.in_dns(name)).await;
+                for address in known.into_iter().flatten().flatten() {
+                    checked(policy, permit, vec![address], false)?;
+                }
+                Vec::new()
+            }
+            Host::Name(name) => match self.pinned(policy, name) {
+                pinned if pinned.is_empty() => {
+                    checked(policy, permit, self.in_dns(name).await?, false)?
+                }
+                // The hosts file names the machine itself, which nobody has asked to have learned.
+                pinned => checked(policy, permit, pinned, !permit.grant().is_learned())?,
+            },
         };
-        let connected = timeout(PATIENCE, connect_any(addresses, target.port)).await;
+        let (connected, step) = match hop {
+            Some(hop) => (
+                timeout(PATIENCE, hop.connect(target)).await,
+                "cannot connect through the host's proxy",
+            ),
+            None => {
+                (timeout(PATIENCE, connect_any(addresses, target.port)).await, "cannot connect")
+            }
+        };
         let stream = connected.unwrap_or(Err(io::ErrorKind::TimedOut.into())).and_then(|stream| {
             stream.set_nodelay(true)?;
             // No idle limit applies, so this is what notices a peer that has vanished.
@@ -48,24 +83,12 @@ impl Dialler {
             setsockopt(&stream, sockopt::TcpKeepIdle, &60)?;
             Ok(stream)
         });
-        stream.map_err(|error| Failure::upstream("cannot connect", &error))
+        stream.map_err(|error| Failure::upstream(step, &error))
     }
 
-    async fn checked_addresses(
-        &self,
-        policy: &Policy,
-        permit: &Permit,
-        name: &HostName,
-    ) -> Result<Vec<IpAddr>, Failure> {
-        let mut query = Name::from_ascii(name.as_str()).map_err(|error| unresolved(&error))?;
-        let pinned = policy.pins.get(name).cloned().unwrap_or_else(|| self.in_hosts_file(&query));
-        if !pinned.is_empty() {
-            // The hosts file names the machine itself, which nobody has asked to have learned.
-            return checked(policy, permit, pinned, !permit.grant().is_learned());
-        }
-        // With a search domain appended, a dotted name would be one that no rule allows.
-        query.set_fqdn(name.as_str().contains('.'));
-        checked(policy, permit, self.in_dns(query).await?, false)
+    fn pinned(&self, policy: &Policy, name: &HostName) -> Vec<IpAddr> {
+        let in_file = || Name::from_ascii(name.as_str()).ok().map(|name| self.in_hosts_file(&name));
+        policy.pins.get(name).cloned().or_else(in_file).unwrap_or_default()
     }
 
     fn in_hosts_file(&self, name: &Name) -> Vec<IpAddr> {
@@ -76,7 +99,10 @@ impl Dialler {
         records.filter_map(|record| record.data.ip_addr()).collect()
     }
 
-    async fn in_dns(&self, name: Name) -> Result<Vec<IpAddr>, Failure> {
+    async fn in_dns(&self, name: &HostName) -> Result<Vec<IpAddr>, Failure> {
+        let mut query = Name::from_ascii(name.as_str()).map_err(|error| unresolved(&error))?;
+        // With a search domain appended, a dotted name would be one that no rule allows.
+        query.set_fqdn(name.as_str().contains('.'));
         let resolver = self.resolver.get_or_init(|| {
             let built = Resolver::builder_tokio().and_then(|mut builder| {
                 builder.options_mut().use_hosts_file = ResolveHosts::Never;
@@ -87,7 +113,7 @@ impl Dialler {
                 Failure::upstream("cannot use the host's /etc/resolv.conf", &error)
             })
         });
-        match resolver.as_ref().map_err(Failure::clone)?.lookup_ip(name).await {
+        match resolver.as_ref().map_err(Failure::clone)?.lookup_ip(query).await {
             Ok(found) => Ok(found.iter().collect()),
             Err(error) if error.is_no_records_found() => {
                 Err(Failure::Upstream("cannot resolve the name: DNS has no address for it".into()))

@@ -5,12 +5,14 @@
 
 mod authority;
 mod body;
+mod chain;
 mod connection;
 mod decode;
 mod dial;
 mod dns;
 mod draw;
 mod exchange;
+mod explicit;
 mod failure;
 mod headers;
 mod inbound;
@@ -41,6 +43,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 pub use authority::Authority;
+pub use chain::Chain;
 pub use inbound::InsideSockets;
 pub use journal::{BlockedCall, Journal, Tally};
 pub use roots::Roots;
@@ -77,6 +80,7 @@ pub struct Config {
     pub journal: Arc<Journal>,
     pub authority: Authority,
     pub roots: Roots,
+    pub chain: Chain,
     /// What the user types in front of a rule to add it.
     pub allow_command: String,
 }
@@ -93,7 +97,7 @@ pub struct Listeners {
 
 impl Proxy {
     pub fn new(config: Config) -> Arc<Self> {
-        let Config { policy, vault, journal, authority, roots, allow_command } = config;
+        let Config { policy, vault, journal, authority, roots, chain, allow_command } = config;
         Arc::new(Self {
             names: names::Names::new(policy.stand_ins),
             rules: rules::Rules::new(policy),
@@ -103,7 +107,7 @@ impl Proxy {
             roots,
             allow_command,
             lookups: Default::default(),
-            dialler: Default::default(),
+            dialler: dial::Dialler::new(chain),
             pool: Default::default(),
             greeters: Default::default(),
             slots: Arc::new(Semaphore::new(MOST_CONNECTIONS as usize)),

@@ -88,7 +88,7 @@ impl Client {
         let _ = self.stream.set_zero_linger();
     }
 
-    async fn read_more(&mut self) -> bool {
+    pub async fn read_more(&mut self) -> bool {
         self.seen.reserve(4096);
         matches!(self.stream.read_buf(&mut self.seen).await, Ok(1..))
     }

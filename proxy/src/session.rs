@@ -166,7 +166,11 @@ impl Session {
         if is_head {
             *response.body_mut() = Payload::default();
         }
-        if version != Version::HTTP_2 && !matches!(self.mode, Mode::Forward) {
+        // The client of an explicit proxy would use the connection for another host next.
+        let is_shared = self.standing.policy.explicit_proxy
+            && !self.tls
+            && !response.status().is_informational();
+        if version != Version::HTTP_2 && (is_shared || !matches!(self.mode, Mode::Forward)) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response

@@ -1,6 +1,8 @@
 //! The commands besides `run`.
 
 pub mod allow;
+pub mod doctor;
+pub mod init;
 pub mod lens;
 pub mod live;
 pub mod policy;

@@ -13,6 +13,10 @@ use crate::policy::{Policy, Untrusted};
 use crate::project::{POLICY_FILE, Project};
 
 pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
+    if let PolicyCommand::Schema = options.command {
+        writeln!(stdout(), "{:#}", crate::policy::schema())?;
+        return Ok(0);
+    }
     let project = Project::find()?;
     if let PolicyCommand::Trust = options.command {
         return trust(&project, &options.flags);
@@ -33,6 +37,7 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
     let found = Watcher::new(&view, guards.clone(), &policy.unhide)?.scan()?;
     let (report, status) = match &options.command {
         PolicyCommand::Show { nft: true } => {
+            ensure!(!policy.network.explicit_proxy, "with capture = \"proxy\" there is no ruleset");
             (format!("{:#}\n", netpolicy::ruleset(&policy.network.localhost_ports())), 0)
         }
         PolicyCommand::Show { nft: false } => (show::describe(&project, &policy, &view, &found), 0),

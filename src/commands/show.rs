@@ -37,6 +37,7 @@ pub fn describe(project: &Project, policy: &Policy, view: &View, found: &Found) 
         ("Network", network(policy)),
         ("Secrets", policy.secrets.values().flat_map(secret).collect()),
         ("Environment", environment(policy)),
+        ("Limits", limits(policy)),
     ];
     let sections = sections.iter().filter(|(_, rows)| !rows.is_empty()).map(|(title, rows)| {
         let remarked = rows.iter().filter(|(.., remark)| !remark.is_empty());
@@ -66,7 +67,7 @@ fn files(policy: &Policy, view: &View, found: &Found) -> Vec<Row> {
             }
             MountKind::Socket => row("socket", path, why),
             MountKind::Device => row("device", path, why),
-            MountKind::Link(_) => return None,
+            MountKind::Link(_) | MountKind::Seeded(_) => return None,
         })
     });
     let patterns = [("hide", &policy.hide), ("unhide", &policy.unhide)];
@@ -94,6 +95,9 @@ fn network(policy: &Policy) -> Vec<Row> {
     );
     rows.extend(network.publish.iter().map(|port| row("publish", port, "on the host's loopback")));
     rows.extend(policy.ca_files.iter().map(|path| row("trust CA", path.display(), "")));
+    rows.extend(
+        network.explicit_proxy.then(|| row("capture", "proxy", "through the usual variables only")),
+    );
     rows.push(row(
         "block",
         if network.allow.is_empty() { "everything" } else { "everything else" },
@@ -110,6 +114,7 @@ fn secret(Secret { spec, source }: &Secret) -> Vec<Row> {
             let refresh = program.refresh.map(|interval| format!(", again after {interval}"));
             format!("the command {}{}", program.path.display(), refresh.unwrap_or_default())
         }
+        Source::Tool(_) => "the tool's settings".into(),
         Source::Store(Some(_)) => "the store".into(),
         Source::Store(None) => "the store, which cannot give it: see `sandbox policy check`".into(),
     };
@@ -152,6 +157,17 @@ fn environment(policy: &Policy) -> Vec<Row> {
             policy.set.iter().map(|(name, text)| row("set", format!("{name}={}", text.value), "")),
         )
         .collect()
+}
+
+fn limits(policy: &Policy) -> Vec<Row> {
+    let launcher::Limits { time, memory, processes } = policy.limits;
+    let rows = [
+        time.map(|time| row("time", secrets::Interval(time), "")),
+        memory.map(|bytes| row("memory", format!("{}M", bytes >> 20), "")),
+        processes.map(|most| row("processes", most, "")),
+        policy.nested.then(|| row("nested", "true", "Landlock's file rules are off")),
+    ];
+    rows.into_iter().flatten().collect()
 }
 
 fn row(label: &'static str, subject: impl Display, remark: impl Display) -> Row {

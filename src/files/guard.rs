@@ -69,7 +69,7 @@ pub fn guards(
     }
     log.into_iter().for_each(|log| add(log, CoverKind::Hide, "the run's log"));
     SYSTEM_KEYS.iter().for_each(|path| add(Path::new(path), CoverKind::Hide, "the system's keys"));
-    system::replaced().for_each(|(path, name)| {
+    system::replaced(view).for_each(|(path, name)| {
         add(&path, CoverKind::Replace(name.into()), "the sandbox has its own")
     });
 

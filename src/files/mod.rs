@@ -2,7 +2,10 @@
 
 pub mod git;
 mod guard;
+mod key_stores;
 mod pattern;
+mod special;
+pub mod ssh;
 mod system;
 pub mod tools;
 mod view;

@@ -8,7 +8,7 @@ use launcher::OwnFile;
 use netpolicy::Capture;
 use nix::unistd::{Gid, Group, Uid, User};
 
-use super::git;
+use super::{View, key_stores};
 use crate::message::shown;
 use crate::paths;
 use crate::project::Project;
@@ -46,7 +46,16 @@ pub fn dns_address() -> Ipv4Addr {
     if paths::exists(Path::new("/etc/resolv.conf")) { Capture::DNS } else { Ipv4Addr::LOCALHOST }
 }
 
-pub fn own_files(account: &Account, home: &Path, bundle: String) -> Vec<OwnFile> {
+/// `bundle` has every CA that is trusted inside, and `added` those that the host does not have.
+pub fn own_files(
+    account: &Account,
+    view: &View,
+    bundle: String,
+    added: &str,
+) -> Result<Vec<OwnFile>> {
+    let has_java = view.replaced.iter().any(|(_, name)| name == key_stores::JAVA);
+    let java = has_java.then(|| (key_stores::JAVA, key_stores::java(&bundle)));
+    let stores = java.into_iter().chain([(key_stores::NSS, key_stores::nss(added)?)]);
     let (user, uid, gid) = (&account.name, Uid::effective(), Gid::effective());
     let group = Group::from_gid(gid).ok().flatten().map_or(user.clone(), |group| group.name);
     // The first entry for an id counts. Files of all other users appear as nobody's.
@@ -56,22 +65,22 @@ pub fn own_files(account: &Account, home: &Path, bundle: String) -> Vec<OwnFile>
         "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n".into(),
         format!(
             "{user}:x:{uid}:{gid}::{}:{}\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-            home.display(),
+            view.home.display(),
             account.shell.display()
         ),
         format!("{group}:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n"),
     ];
-    let files = IN_ETC
-        .into_iter()
-        .zip(texts)
-        .chain([(BUNDLE, bundle), (git::SETTINGS, git::SETTINGS_TEXT.into())]);
-    files.map(|(name, text)| OwnFile { name: name.into(), bytes: text.into() }).collect()
+    let own = view.texts.iter().map(|(name, text)| (name.as_str(), text.clone()));
+    let texts = IN_ETC.into_iter().zip(texts).chain([(BUNDLE, bundle)]).chain(own);
+    let files = texts.map(|(name, text)| (name, text.into())).chain(stores);
+    Ok(files.map(|(name, bytes)| OwnFile { name: name.into(), bytes }).collect())
 }
 
 /// The host's paths that our files stand in for, each with the name of ours.
-pub(super) fn replaced() -> impl Iterator<Item = (PathBuf, &'static str)> {
+pub(super) fn replaced(view: &View) -> impl Iterator<Item = (PathBuf, &str)> {
+    let more = view.replaced.iter().map(|(path, name)| (path.clone(), name.as_str()));
     let in_etc = IN_ETC.map(|name| (Path::new("/etc").join(name), name));
-    in_etc.into_iter().chain(BUNDLES.map(|path| (path.into(), BUNDLE)))
+    in_etc.into_iter().chain(BUNDLES.map(|path| (path.into(), BUNDLE))).chain(more)
 }
 
 /// The real path of the host's bundle of roots, if it has one.

@@ -6,11 +6,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use launcher::{MountKind, OWN_FILES};
 
 use super::{PathPattern, View};
-use crate::paths;
+use crate::paths::{self, Resolved};
 use crate::policy::Policy;
 use crate::presets::Preset;
+use crate::presets::registry::CARGO_CONFIG;
 use crate::project::Project;
 
 struct Toolchain {
@@ -43,7 +45,8 @@ const TOOLCHAINS: [Toolchain; 9] = [
 const PIPX: [&str; 2] = ["*/pip.conf", "*/pipx_metadata.json"];
 const IN_ENVIRONMENT: [&str; 3] = ["pip.conf", "pipx_metadata.json", "uv-receipt.toml"];
 /// These go inside with their directories. The others would send a tool's writes there.
-const PASSED: [&str; 4] = ["NVM_DIR", "PYENV_ROOT", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR"];
+const PASSED: [&str; 5] =
+    ["JAVA_HOME", "NVM_DIR", "PYENV_ROOT", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR"];
 
 impl Toolchain {
     const fn new(
@@ -69,6 +72,15 @@ impl View {
             {
                 self.hide_in(project, &real, toolchain.credentials)?;
             }
+        }
+        // cargo reads such a file in each directory above the project, and takes no variable for one.
+        if self.texts.contains_key(CARGO_CONFIG) {
+            let link = MountKind::Link(Path::new(OWN_FILES).join(CARGO_CONFIG));
+            self.add(
+                Resolved { real: "/.cargo/config.toml".into(), links: Vec::new() },
+                link,
+                "preset cargo",
+            );
         }
         if let Some(program) = &policy.agent {
             self.add_installation(project, program)?;

@@ -48,6 +48,12 @@ pub struct View {
     pub instructions: Vec<PathBuf>,
     /// The real path of an agent's program, where the way to it as typed is not there inside.
     pub program: Option<PathBuf>,
+    /// More of the sandbox's own files, by name.
+    pub texts: BTreeMap<String, String>,
+    /// The host's files that one of the sandbox's own stands in for.
+    pub replaced: Vec<(PathBuf, String)>,
+    /// Whether git is set to sign, and cannot.
+    pub stops_signing: bool,
     pub warnings: Vec<String>,
     /// Read-only paths of the home that lead through a link: as written, resolved, and the reason.
     linked: Vec<(PathBuf, Resolved, String)>,
@@ -73,6 +79,9 @@ impl View {
             credentials: Vec::new(),
             instructions: Vec::new(),
             program: None,
+            texts: policy.texts.clone(),
+            replaced: Vec::new(),
+            stops_signing: false,
             warnings: Vec::new(),
             linked: Vec::new(),
             home: if home.links.is_empty() {
@@ -140,8 +149,12 @@ impl View {
             .filter(|(_, access)| **access == Access::Write)
             .map(|(path, _)| path.clone())
             .collect();
+        view.add_special(project, policy)?;
         view.add_tools(project, policy)?;
+        view.add_ssh(project, policy);
+        view.add_git_settings(project);
         view.add_aliases();
+        view.add_key_stores(project);
         view.drop_needless();
         Ok(view)
     }
@@ -279,23 +292,18 @@ impl View {
             "the whole of / cannot be granted: name the directories that are needed"
         );
         if let Some(place) = NEVER_GRANTED.iter().find(|place| path.starts_with(place)) {
-            bail!("nothing under {place} can be granted, as the sandbox has its own");
-        }
-        let mut own_places =
-            project.state.own_places.iter().filter_map(|place| paths::resolve(place).ok());
-        if let Some(place) = own_places.find(|place| path.starts_with(&place.real)) {
             bail!(
-                "{} holds sandbox's own state, which is never visible inside",
-                shown(&place.real)
+                "nothing under {place} can be granted, as the sandbox has its own; --device grants a device"
             );
         }
+        project.state.refuse_own(path)?;
         self.granted.insert(path.clone(), access);
         self.add(found, MountKind::Host(access), why);
         Ok(())
     }
 
     /// The host's links on the way are made inside too, so the path works as it was written.
-    fn add(&mut self, found: Resolved, kind: MountKind, why: &str) {
+    pub(super) fn add(&mut self, found: Resolved, kind: MountKind, why: &str) {
         self.add_links(found.links, why);
         self.mounts.insert(found.real, (kind, why.to_owned()));
     }

@@ -19,7 +19,9 @@ pub struct Node<'a> {
 }
 
 /// Words that people use for our keys, and the tables that some of our keys belong in.
-const MEANINGS: [(&[&str], &str); 10] = [
+const MEANINGS: [(&[&str], &str); 12] = [
+    (&["nested"], "nested, above the first table"),
+    (&["capture"], "capture under [network]"),
     (&["refresh", "timeout"], "it beside from, under [secrets.NAME]"),
     (
         &["allow", "allowed", "allowlist", "allowed_hosts", "allowed_domains", "domains"],

@@ -11,8 +11,8 @@ use secrets::Name;
 
 use super::document::{self, Node};
 use super::origin::SourceFile;
-use super::{Located, Policy, secret};
-use crate::files::PathPattern;
+use super::{Located, Policy, limits, secret};
+use crate::files::{PathPattern, ssh};
 use crate::message::shown;
 use crate::project::Project;
 use crate::{paths, presets};
@@ -73,6 +73,8 @@ impl Reader<'_> {
         self.open.push(path.to_owned());
         let mut tables = Node::root(&file, &document).fields(&[
             "extends",
+            "nested",
+            "limits",
             "filesystem",
             "env",
             "network",
@@ -84,6 +86,8 @@ impl Reader<'_> {
             match table.key {
                 "extends" => table.strings()?.iter().try_for_each(|entry| self.extend(entry))?,
                 "filesystem" => self.filesystem(&table)?,
+                "nested" => self.policy.nested = table.boolean()?,
+                "limits" => limits::read(&table, &mut self.policy.limits)?,
                 "env" => self.env(&table)?,
                 "network" => self.network(&table)?,
                 _ => table.entries()?.iter().try_for_each(|secret| self.secret(secret))?,
@@ -109,18 +113,32 @@ impl Reader<'_> {
     }
 
     fn filesystem(&mut self, table: &Node<'_>) -> Result<()> {
-        for field in table.fields(&["read", "write", "hide", "unhide", "toolchains"])? {
+        for field in table.fields(&[
+            "read",
+            "write",
+            "hide",
+            "unhide",
+            "toolchains",
+            "sockets",
+            "devices",
+        ])? {
             if field.key == "toolchains" {
                 self.policy.without_toolchains = !field.boolean()?;
                 continue;
             }
             for entry in field.strings()? {
+                if field.key == "sockets" && entry.value == "$SSH_AUTH_SOCK" {
+                    self.policy.sockets.extend(ssh::agent().map(|path| entry.origin.holding(path)));
+                    continue;
+                }
                 let path = entry.try_map(|text| self.path(text))?;
                 let pattern =
                     entry.try_map(|text| PathPattern::parse(self.project, self.base(), text));
                 match field.key {
                     "read" => self.policy.read.push(path),
                     "write" => self.policy.write.push(path),
+                    "sockets" => self.policy.sockets.push(path),
+                    "devices" => self.policy.devices.push(path),
                     "hide" => self.policy.hide.push(pattern?.value),
                     _ => self.policy.unhide.push(pattern?.value),
                 }
@@ -156,6 +174,7 @@ impl Reader<'_> {
             "hosts",
             "publish",
             "stand_ins",
+            "capture",
         ])? {
             match field.key {
                 "allow" => field.strings()?.iter().try_for_each(|rule| self.policy.allow(rule))?,
@@ -176,6 +195,14 @@ impl Reader<'_> {
                         mode.value == "block",
                         mode.origin.error("the only value for unlisted is \"block\"")
                     );
+                }
+                "capture" => {
+                    let mode = field.string()?;
+                    ensure!(
+                        ["transparent", "proxy"].contains(&mode.value),
+                        mode.origin.error("capture is \"transparent\" or \"proxy\"")
+                    );
+                    self.policy.network.explicit_proxy = mode.value == "proxy";
                 }
                 "publish" => self.policy.network.publish.extend(field.ports()?),
                 "stand_ins" => {

@@ -12,9 +12,12 @@ use crate::project::Project;
 
 impl Policy {
     pub(super) fn add_flags(&mut self, project: &Project, flags: &PolicyFlags) -> Result<()> {
-        for (flag, paths, grants) in
-            [("--read", &flags.read, &mut self.read), ("--write", &flags.write, &mut self.write)]
-        {
+        for (flag, paths, grants) in [
+            ("--read", &flags.read, &mut self.read),
+            ("--write", &flags.write, &mut self.write),
+            ("--socket", &flags.socket, &mut self.sockets),
+            ("--device", &flags.device, &mut self.devices),
+        ] {
             grants.extend(paths.iter().map(|path| {
                 Origin::Flag(format!("{flag} {}", path.display()))
                     .holding(project.absolute(path, &project.directory))

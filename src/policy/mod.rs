@@ -3,8 +3,11 @@
 mod document;
 mod file;
 mod flags;
+mod limits;
 mod origin;
 mod preset;
+mod registry;
+mod schema;
 mod secret;
 mod stored;
 pub mod trust;
@@ -20,6 +23,7 @@ use secrets::{Interval, Name, Spec};
 
 pub use file::{Files, decode};
 pub use origin::{Located, Origin};
+pub use schema::schema;
 
 use crate::cli::PolicyFlags;
 use crate::files::PathPattern;
@@ -36,6 +40,9 @@ pub struct Policy {
     pub files: Files,
     pub read: Vec<Located<PathBuf>>,
     pub write: Vec<Located<PathBuf>>,
+    pub sockets: Vec<Located<PathBuf>>,
+    pub devices: Vec<Located<PathBuf>>,
+    pub limits: launcher::Limits,
     pub hide: Vec<PathPattern>,
     pub unhide: Vec<PathPattern>,
     pub without_toolchains: bool,
@@ -47,6 +54,8 @@ pub struct Policy {
     /// Keys of `files`.
     pub ca_files: Vec<PathBuf>,
     pub secrets: BTreeMap<Name, Secret>,
+    /// What presets add to the sandbox's own files, by name.
+    pub texts: BTreeMap<String, String>,
     pub presets: Vec<preset::Applied>,
     /// The program of an agent that the run starts, as it was typed.
     pub agent: Option<OsString>,
@@ -65,6 +74,8 @@ pub enum Source {
     Env(Name),
     File(PathBuf),
     Command(Program),
+    /// The value itself, from a package tool's settings.
+    Tool(&'static str),
     /// Its entry is there once [`Policy::narrow_to_store`] has found it.
     Store(Option<Box<Entry>>),
 }
@@ -96,7 +107,7 @@ impl Policy {
             flags.sha256.is_empty() || flags.file.is_some(),
             "--policy-sha256 pins a named file: add --policy FILE"
         );
-        let mut policy = match (&flags.file, &project.workspace) {
+        let policy = match (&flags.file, &project.workspace) {
             (Some(file), _) => {
                 let path = project.absolute(file, &project.directory);
                 Self { named: true, ..Self::from_file(project, &path, Files::new())? }
@@ -107,10 +118,14 @@ impl Policy {
             (None, None) => Self::default(),
         };
         policy.check_digests(&flags.sha256)?;
-        policy.add_flags(project, flags)?;
-        policy.add_presets(project)?;
-        policy.validate()?;
-        Ok(policy)
+        policy.completed(project, flags)
+    }
+
+    /// With the flags and the presets.
+    pub fn completed(mut self, project: &Project, flags: &PolicyFlags) -> Result<Self> {
+        self.add_flags(project, flags)?;
+        self.add_presets(project)?;
+        self.validate().map(|()| self)
     }
 
     /// The policy of a named file that is yet to be made.

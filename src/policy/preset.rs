@@ -42,22 +42,29 @@ impl Policy {
                     hosts.extend_from_slice(&provider.allow);
                 }
             }
-            if keys.is_empty() {
+            if keys.is_empty() && preset.registry.is_none() {
                 hosts.extend(preset.login.iter().flat_map(|login| login.allow.clone()));
                 warnings.push(without_key(preset));
             }
             let origin = origin_of(preset);
             hosts.iter().try_for_each(|rule| self.allow_once(&origin.holding(rule)))?;
-            for (name, value) in &preset.env {
-                let name: Name = name.parse().map_err(|error| anyhow!("{name}: {error}"))?;
-                if !self.decides(&name) {
-                    self.set.insert(name, origin.holding(value.clone()));
+            self.set_unless_decided(
+                &origin,
+                preset.env.iter().map(|(name, value)| (name.as_str(), value)),
+            )?;
+            // A team's policy still works for a member who lacks one of its tools.
+            match preset.registry.map(|tool| self.add_registries(project, tool, &origin)) {
+                Some(Ok(found)) => (hosts, keys) = found,
+                Some(Err(error)) => {
+                    warnings.push(format!("none of {} is allowed: {error:#}", preset.about))
                 }
+                None => {}
             }
+            let verb = if preset.registry.is_some() { "fetches from" } else { "allows" };
             let (hidden, own): (Vec<_>, _) =
                 keys.iter().partition(|name| self.secrets.contains_key(name));
             let parts = [
-                (!hosts.is_empty()).then(|| format!("allows {}", listed(&hosts))),
+                (!hosts.is_empty()).then(|| format!("{verb} {}", listed(&hosts))),
                 (!hidden.is_empty()).then(|| format!("a placeholder in {}", listed(&hidden))),
                 (!own.is_empty()).then(|| format!("{} as [env] gives it", listed(&own))),
                 preset.turns_sandbox_off(self.nested).then(|| "its own sandbox is off".into()),
@@ -161,8 +168,22 @@ impl Policy {
         }
     }
 
+    pub(super) fn set_unless_decided<'a>(
+        &mut self,
+        origin: &Origin,
+        variables: impl Iterator<Item = (&'a str, &'a String)>,
+    ) -> Result<()> {
+        for (name, value) in variables {
+            let name: Name = name.parse().map_err(|error| anyhow!("{name}: {error}"))?;
+            if !self.decides(&name) {
+                self.set.insert(name, origin.holding(value.clone()));
+            }
+        }
+        Ok(())
+    }
+
     /// Whether it says what this variable holds inside.
-    fn decides(&self, name: &Name) -> bool {
+    pub(super) fn decides(&self, name: &Name) -> bool {
         self.secrets.contains_key(name)
             || self.set.contains_key(name)
             || self.pass.iter().any(|own| own.value == *name) && is_set(name.as_str())

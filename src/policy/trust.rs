@@ -151,7 +151,7 @@ fn read_record(path: &Path) -> Result<Files> {
     Ok(record.files.into_iter().map(|(path, text)| (path, text.into_bytes())).collect())
 }
 
-fn confirm(question: &str) -> Result<bool> {
+pub fn confirm(question: &str) -> Result<bool> {
     // An earlier sandbox can make a terminal type, by asking it a question. That is no answer.
     nix::sys::termios::tcflush(io::stdin(), nix::sys::termios::FlushArg::TCIFLUSH)?;
     io::stderr().write_all(question.as_bytes())?;

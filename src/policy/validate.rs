@@ -33,6 +33,11 @@ impl Policy {
                 )));
             }
         }
+        // Each has two listeners, and one message hands all of them out.
+        ensure!(
+            !self.network.explicit_proxy || self.network.localhost_ports().len() <= 100,
+            "with capture = \"proxy\", at most 100 ports of localhost can be allowed"
+        );
         if let Some(rule) = self.network.rule_within_stand_ins() {
             let (_, origin) = self.allow_rules().find(|(own, _)| *own == rule).unzip();
             let message = "inside, these addresses stand in for names: allow a name, and pin it under [network.hosts]";

@@ -2,6 +2,7 @@
 
 mod command;
 mod home;
+pub mod registry;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -20,8 +21,8 @@ macro_rules! texts {
 
 static ALL: LazyLock<Vec<Preset>> = LazyLock::new(|| {
     let texts = texts!(
-        "aider" "anthropic" "claude" "codex" "deepseek" "gemini" "github" "google" "groq" "mistral"
-        "openai" "opencode" "openrouter" "xai"
+        "aider" "anthropic" "cargo" "claude" "codex" "deepseek" "gemini" "github" "google" "groq" "mistral"
+        "npm" "openai" "opencode" "openrouter" "pip" "xai"
     );
     let read = |(name, text): (&str, &str)| Preset {
         name: name.into(),
@@ -39,6 +40,8 @@ pub struct Preset {
     /// The names of the agent's program and of its package.
     pub commands: Vec<String>,
     pub allow: Vec<String>,
+    /// The tool whose settings name the hosts and the tokens.
+    pub registry: Option<registry::Tool>,
     /// Presets that are added if their key is at hand.
     pub providers: Vec<String>,
     /// Alternatives, in the order that the program itself prefers.

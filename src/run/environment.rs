@@ -6,9 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use launcher::{Command, OWN_FILES};
+use netpolicy::Capture;
 use secrets::Vault;
 
-use crate::files::{BUNDLE, View, git, tools};
+use crate::files::{BUNDLE, View, git, ssh, tools};
 use crate::policy::{Policy, Source};
 use crate::project::Project;
 
@@ -82,7 +83,7 @@ pub fn command(
         ("USER", user.into()),
         ("LOGNAME", user.into()),
         ("TMPDIR", "/tmp".into()),
-        ("GIT_CONFIG_SYSTEM", Path::new(OWN_FILES).join(git::SETTINGS).into()),
+        ("GIT_CONFIG_SYSTEM", Path::new(OWN_FILES).join(git::settings::FILE).into()),
     ];
     let bundle = CA_VARIABLES.map(|name| (name, Path::new(OWN_FILES).join(BUNDLE).into()));
     let mut variables: BTreeMap<String, OsString> = own
@@ -91,6 +92,14 @@ pub fn command(
         .chain(tools::variables(view))
         .map(|(name, value)| (name.into(), value))
         .collect();
+    variables.extend(ssh::granted_agent(view).map(|path| ("SSH_AUTH_SOCK".into(), path.into())));
+    variables.extend(
+        view.stops_signing
+            .then(|| ("GIT_CONFIG_PARAMETERS".into(), git::settings::NO_SIGNING.into())),
+    );
+    if policy.network.explicit_proxy {
+        variables.extend(proxy_variables());
+    }
     let safe =
         SAFE.map(String::from).into_iter().chain(LOCALE.map(|category| format!("LC_{category}")));
     variables.extend(
@@ -104,6 +113,13 @@ pub fn command(
         if let Some(secret) = vault.found_in(value.as_encoded_bytes()) {
             bail!(
                 "the variable {name} holds the value of the secret {secret}, so it cannot go inside\nremove it from [env]"
+            );
+        }
+    }
+    for (name, text) in &view.texts {
+        if let Some(secret) = vault.found_in(text.as_bytes()) {
+            bail!(
+                "the settings that would go inside as {OWN_FILES}/{name} hold the value of {secret}: remove it from yours"
             );
         }
     }
@@ -123,4 +139,18 @@ pub fn command(
         directory: project.directory.clone(),
         takes_terminal: super::terminal::is_ours_alone(),
     })
+}
+
+/// Programs differ in the case that they look for.
+fn proxy_variables() -> impl Iterator<Item = (String, OsString)> {
+    let url = format!("http://127.0.0.1:{}", Capture::EXPLICIT_PORT);
+    let usual = [
+        ("ALL_PROXY", &*url),
+        ("HTTP_PROXY", &url),
+        ("HTTPS_PROXY", &url),
+        ("NO_PROXY", "localhost,127.0.0.1,::1"),
+    ];
+    let both = usual
+        .map(|(name, value)| [name.into(), name.to_lowercase()].map(|name| (name, value.into())));
+    both.into_iter().flatten().chain([("NODE_USE_ENV_PROXY".into(), "1".into())])
 }

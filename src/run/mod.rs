@@ -1,8 +1,11 @@
 //! `sandbox run`: prepares a run, and wires the launcher to the proxy.
 
+pub mod cgroup;
 mod dotenv;
 mod environment;
 mod log;
+mod nested;
+pub mod plan;
 mod publish;
 mod reload;
 mod sources;
@@ -17,25 +20,30 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use launcher::{Command, Confined, Plan, Sandbox};
 use lens::{Body, Phase, Run};
-use netpolicy::Capture;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{dup2_stdin, dup2_stdout};
-use proxy::{Authority, Config, Journal, Listeners, Proxy, Roots};
+use proxy::{Authority, Chain, Config, Journal, Listeners, Proxy, Roots};
 
 use crate::cli::RunOptions;
 use crate::control::Control;
-use crate::files::git::{Repositories, worktree};
+use crate::files::git::{Repositories, index, worktree};
 use crate::files::{self, Account, View, Watcher};
 use crate::message::{plural, say, shown};
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
 use crate::{FAILURE, paths, presets, state};
+use cgroup::Cgroup;
 use dotenv::EnvFiles;
 use reload::Reloader;
 use supervise::Ending;
 
 pub fn run(options: &RunOptions) -> Result<u8> {
+    // First to be made and so last to be dropped: it must be empty by then.
+    let cgroup;
+    // As early as it can be: no secret has been read, and pid 1 starts up while we go on.
+    let sandbox = Sandbox::new()?;
+    harden_this_process()?;
     let project = Project::find()?;
     let agent = presets::for_command(&options.command);
     let chosen = agent.filter(|_| !options.no_preset);
@@ -46,9 +54,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         policy.agent = options.command.first().cloned();
     }
     policy.network.learn = options.learn;
-    // As early as it can be: no secret has been read, and pid 1 starts up while we go on.
-    let sandbox = Sandbox::new(&network(&policy))?;
-    harden_this_process()?;
+    sandbox.connect(&plan::network(&policy.network));
+    let chain = Chain::from_environment().map_err(anyhow::Error::msg)?;
     let stored = policy.narrow_to_store(&project);
     stored.errors.into_iter().try_for_each(Err)?;
 
@@ -65,7 +72,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         },
     );
     state::create_private(&view.private_home)?;
-    sandbox.mount(&plan(&view)?);
+    let mut limits = policy.limits;
+    cgroup = Cgroup::enter(sandbox.pid(), &mut limits);
+    let mounts = view.mounts().map(|(mount, _)| mount).collect();
+    sandbox.mount(&Plan { mounts, nested: policy.nested, limits, ..plan::bare()? });
 
     let log_file =
         options.log.as_ref().map(|path| log::locate(&project, &view, path)).transpose()?;
@@ -77,7 +87,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let vault = Arc::new(vault);
     let authority = Authority::new(&id).context("cannot make the run's CA")?;
     let bundle = [roots.pem(), &authority.certificate_pem()].concat();
-    let own_files = files::own_files(&account, &view.home, bundle);
+    let mut added = Roots::default();
+    policy.ca_files.iter().for_each(|path| _ = added.add(&policy.files[path]));
+    let own_files =
+        files::own_files(&account, &view, bundle, &(authority.certificate_pem() + added.pem()))?;
     let command =
         environment::command(&project, &policy, &view, &account.name, &options.command, &vault)?;
     let about_home = presets::prepare_home(&project, &policy, &view, &vault);
@@ -101,6 +114,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             warnings.chain(options.learn.then(|| {
                 "with --learn, the command can send what it reads to any public host".into()
             }));
+        let warnings = warnings.chain(policy.nested.then(|| nested::WARNING.into()));
         warnings.for_each(|warning| say(format!("warning: {warning}")));
     }
 
@@ -123,6 +137,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         journal: journal.clone(),
         authority,
         roots,
+        chain,
         allow_command: allow_command.clone(),
     };
     let proxy = Proxy::new(config);
@@ -136,10 +151,21 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     };
     let env_files = EnvFiles { policy: &policy, vault: &vault };
     let confined = Watcher::new(&view, guards, &policy.unhide).and_then(|mut watcher| {
-        let covers: Vec<_> = env_files.fill(watcher.scan()?).into_keys().collect();
+        let found = watcher.scan()?;
+        if policy.nested {
+            nested::check(&view, &repositories, &found)?;
+        }
+        if !options.quiet {
+            index::notice(&project, &found)
+                .into_iter()
+                .for_each(|text| say(format!("warning: {text}")));
+        }
+        let covers: Vec<_> = env_files.fill(found).into_keys().collect();
         Ok((sandbox.confine(own_files, &covers)?, watcher))
     });
-    let layers = confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
+    let mut layers =
+        confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
+    layers.extend(cgroup.iter().flat_map(|cgroup| cgroup.layers.clone()));
     journal.record(Body::Run(start(layers))).context("cannot write the log")?;
     let mut refused_configs = Vec::new();
     let ending = confined.and_then(|(confined, mut watcher)| {
@@ -163,6 +189,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let (status, error) = match ending {
         Ok(Ending::Interrupted) => (128 + Signal::SIGINT as u8, None),
         Ok(Ending::Exited(status)) => (status, None),
+        Ok(Ending::OutOfTime) => {
+            (124, Some("the command was ended, as its time under [limits] is up".into()))
+        }
         Ok(Ending::Killed) => (
             128 + Signal::SIGKILL as u8,
             Some("the command did not end for `sandbox stop`, and was killed".into()),
@@ -187,11 +216,13 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if !options.quiet {
         refused_configs.retain(|path| repositories.frozen.contains(path));
         summary::refused_configs(&refused_configs);
+        cgroup.iter().flat_map(Cgroup::remarks).for_each(say);
         summary::troubles(&tally);
         summary::learned(&tally, &id);
         summary::blocked(&tally, &id, &allow_command);
     }
     error.into_iter().for_each(say);
+    drop(cgroup);
     if interrupted {
         // A shell leaves its loop or script only if its child has died of the Ctrl-C too.
         terminal::mirror(Signal::SIGINT)?;
@@ -222,27 +253,6 @@ fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
     Ok(roots)
 }
 
-fn network(policy: &Policy) -> launcher::Network {
-    let ports = policy.network.localhost_ports();
-    launcher::Network {
-        ruleset: netpolicy::ruleset(&ports).to_string(),
-        own_v4: Capture::OWN_V4,
-        own_v6: Capture::OWN_V6,
-        dns: files::dns_address(),
-        capture_port: Capture::PORT,
-        reserved_ports: ports.union(&policy.network.publish).copied().collect(),
-    }
-}
-
-fn plan(view: &View) -> Result<Plan> {
-    let cap = std::env::var("SANDBOX_MAX_LANDLOCK_ABI").ok().map(|cap| cap.parse());
-    Ok(Plan {
-        mounts: view.mounts().map(|(mount, _)| mount).collect(),
-
-        max_landlock_abi: cap.transpose().context("SANDBOX_MAX_LANDLOCK_ABI must be a number")?,
-    })
-}
-
 /// Runs the command to its end. The proxy has its own thread, so that no flood of traffic delays
 /// a signal or a cover.
 fn serve(
@@ -258,7 +268,7 @@ fn serve(
     // Before the thread starts, which inherits the blocked signals.
     let mut supervisor = supervise::Supervisor::new(
         &sandbox,
-        &drops,
+        drops.as_ref(),
         &proxy,
         journal,
         env_files,
@@ -281,7 +291,9 @@ fn serve(
     drop(sandbox);
     terminal.into_iter().for_each(terminal::Terminal::reclaim);
     proxy.end();
-    let counted = supervise::log_last_drops(&drops, recorded, &proxy, journal);
+    let counted = drops
+        .iter()
+        .try_for_each(|drops| supervise::log_last_drops(drops, recorded, &proxy, journal));
     match thread.join() {
         Ok(served) => served.context("the proxy failed")?,
         Err(_) => bail!("the proxy crashed"),

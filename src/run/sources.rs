@@ -11,10 +11,9 @@ use secrets::{Deposit, Ledger, Name, Supply, Value, Vault};
 
 use crate::files::View;
 use crate::message::shown;
-use crate::outside::command;
-use crate::paths;
 use crate::policy::{Policy, Program, Secret, Source};
 use crate::project::Project;
+use crate::{outside, paths};
 
 /// Also returns a warning for each key that a preset has asked a program for in vain.
 pub fn read_all(
@@ -107,6 +106,7 @@ fn read(
             let value = store.context("the store has just been removed")?.value(name);
             value.map_err(|error| project.state.blame_store(error))
         }
+        Source::Tool(value) => Ok(Value::new(value.as_bytes())?),
         Source::Env(name) => {
             let value = env::var_os(name.as_str());
             let value = value.with_context(|| match name.is_conventional() {
@@ -130,4 +130,12 @@ fn read(
             run().with_context(|| format!("the command {}", shown(&program.path)))
         }
     }
+}
+
+fn command(
+    project: &Project,
+    writable: &[PathBuf],
+    program: &Program,
+) -> Result<std::process::Command> {
+    outside::command(project, writable, &program.path, &program.arguments)
 }

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use launcher::{CoverKind, Drops, Report, Sandbox};
+use launcher::{CoverKind, Drops, GRACE, Report, Sandbox};
 use lens::{Action, Body, FileEvent, Network};
 use netpolicy::Refusal;
 use nix::errno::Errno;
@@ -19,7 +19,7 @@ use proxy::{Journal, Proxy};
 use super::dotenv::EnvFiles;
 use super::reload::Reloader;
 use super::terminal::{self, Terminal};
-use crate::control::{Control, GRACE, Order};
+use crate::control::{Control, Order};
 use crate::files::{FORBIDDEN, Watcher};
 use crate::message::shown;
 
@@ -29,12 +29,13 @@ pub enum Ending {
     Interrupted,
     /// For `sandbox stop`, as SIGTERM did not end it.
     Killed,
+    OutOfTime,
     NotStarted(Errno),
 }
 
 pub struct Supervisor<'a> {
     sandbox: &'a Sandbox,
-    drops: &'a Drops,
+    drops: Option<&'a Drops>,
     proxy: &'a Proxy,
     journal: &'a Journal,
     env_files: &'a EnvFiles<'a>,
@@ -48,7 +49,7 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(
         sandbox: &'a Sandbox,
-        drops: &'a Drops,
+        drops: Option<&'a Drops>,
         proxy: &'a Proxy,
         journal: &'a Journal,
         env_files: &'a EnvFiles<'a>,
@@ -87,7 +88,7 @@ impl<'a> Supervisor<'a> {
             let sources = [
                 self.sandbox.as_fd(),
                 watcher.as_fd(),
-                self.drops.as_fd(),
+                self.drops.map_or(self.signals.as_fd(), AsFd::as_fd),
                 control.as_fd(),
                 self.signals.as_fd(),
             ];
@@ -102,8 +103,8 @@ impl<'a> Supervisor<'a> {
                 self.cover_again(watcher)
                     .context("stopped the run, to keep a protected path safe")?;
             }
-            if packets {
-                self.recorded_drops += log_drops(self.drops, self.proxy)?.unwrap_or(0);
+            if let Some(drops) = self.drops.filter(|_| packets) {
+                self.recorded_drops += log_drops(drops, self.proxy)?.unwrap_or(0);
             }
             match caller.then(|| control.order()).flatten() {
                 Some(Order::Reload(file, mut caller))
@@ -129,6 +130,7 @@ impl<'a> Supervisor<'a> {
                 Some(Report::NotStarted(errno)) => {
                     return Ok(Ending::NotStarted(Errno::from_raw(errno)));
                 }
+                Some(Report::OutOfTime) => return Ok(Ending::OutOfTime),
                 Some(Report::Failed(error)) => bail!(error),
                 // After a SIGCONT it is old news: the whole group was stopped, and we with it.
                 Some(Report::Stopped(signal))

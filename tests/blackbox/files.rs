@@ -73,7 +73,7 @@ fn the_private_home_lasts_and_belongs_to_one_project() {
         )
         .ok();
         assert_eq!(rig.run("", "cat ~/.settings; ls /tmp").ok(), "kept");
-        assert_eq!(rig.sh("mkdir /tmp/other; cd /tmp/other; sandbox run -- sh -c 'mktemp >/dev/null && ls -A ~'; ls -A ~").ok(), ".local\nproject");
+        assert_eq!(rig.sh("mkdir /tmp/other; cd /tmp/other; sandbox run -- sh -c 'mktemp >/dev/null && ls -A ~'; ls -A ~").ok(), ".pki\n.local\nproject");
         assert_eq!(
             rig.sh("stat -c %a ~/.local/state/sandbox ~/.local/state/sandbox/runs/* | sort -u")
                 .ok(),

@@ -159,3 +159,39 @@ fn nothing_is_set_aside_through_a_link() {
         assert!(output.contains("hooks\n") && !output.contains("from-"), "{output}");
     });
 }
+
+#[test]
+fn a_hidden_file_that_git_tracks_gets_a_notice_in_every_format_of_the_index() {
+    with_rig(|rig| {
+        let long = "a".repeat(200);
+        for (format, version) in [("sha1", 2), ("sha1", 4), ("sha256", 3)] {
+            rig.sh(&format!(
+                "set -e; rm -rf .git; git init -q --object-format={format}; mkdir -p web; touch .env .env.example {long} web/.env web/new
+                 git add .env.example {long} web/.env; git add -N web/new; git update-index --index-version {version}"
+            ))
+            .ok();
+            assert_has!(rig.run("", "true").stderr, "git tracks web/.env, which is hidden");
+            assert_eq!(rig.sh("git rm -q --cached web/.env; sandbox run -- true").stderr, "");
+        }
+    });
+}
+
+#[test]
+fn the_supervisor_runs_no_git_and_leaves_nothing_in_the_tree() {
+    with_rig(|rig| {
+        repository(rig);
+        rig.write("../tools/git", "#!/bin/sh\ntouch ~/ran");
+        rig.write("deep/.env", "A=1");
+        let list = "find . -not -path './.git/objects/*' | sort | cksum";
+        let script = format!(
+            "chmod +x ~/tools/git; {list}; PATH=~/tools:$PATH sandbox run -- sh -c \"$INNER\"; {list}; test ! -e ~/ran"
+        );
+        let sums = rig.sh_with(&script, list).ok();
+        assert_eq!(sums.lines().collect::<Vec<_>>(), [sums.lines().next().unwrap(); 3]);
+        rig.sh_with(
+            "cd deep; sandbox run -- sh -c \"$INNER\"",
+            "git commit -q --allow-empty -m below",
+        )
+        .ok();
+    });
+}

@@ -293,7 +293,7 @@ fn nft_lists_the_same_rules_from_json_as_from_our_netlink() {
 #[test]
 fn no_proxy_variable_is_set_and_no_helper_program_is_needed() {
     with_rig(|rig| {
-        let script = r#"https_proxy=http://203.0.113.99 PATH=/nowhere /mnt/bin/sandbox run --allow api.example.com -- /bin/sh -c "$INNER""#;
+        let script = r#"https_proxy=http://203.0.113.99 no_proxy=.example.com PATH=/nowhere /mnt/bin/sandbox run --allow api.example.com -- /bin/sh -c "$INNER""#;
         let inner = "PATH=/usr/bin; env | grep -ci proxy; status https://api.example.com";
         assert_eq!(rig.sh_with(script, inner).ok(), "0\n200");
     });

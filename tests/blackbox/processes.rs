@@ -1,28 +1,16 @@
 //! The command's process: its confinement, its streams, its status and its signals.
 
 use crate::assert_has;
-use crate::rig::{Rig, with_rig};
+use crate::rig::with_rig;
 
 /// Python that can make any system call, by its number on x86-64 and on aarch64.
-const CALLS: &str = r#"
+pub const CALLS: &str = r#"
 import ctypes, errno, os, platform
 libc = ctypes.CDLL(None, use_errno=True)
 def call(numbers, *arguments):
     words = [ctypes.c_long(word) if isinstance(word, int) else word for word in arguments]
     return errno.errorcode[ctypes.get_errno()] if libc.syscall(numbers[platform.machine() == "aarch64"], *words) < 0 else "ok"
 "#;
-
-/// Runs `sandbox` under a seccomp filter that fails one system call.
-fn with_call_failing(rig: &Rig, numbers: &str, errno: &str) -> String {
-    rig.write("outer.py", format!(r#"{CALLS}
-import struct, sys
-number = {numbers}[platform.machine() == "aarch64"]
-steps = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, 0x50000 | errno.{errno}), (6, 0, 0, 0x7fff0000)]
-program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-assert libc.prctl(38, 1, 0, 0, 0) == 0 and libc.prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(program))) == 0
-os.execvp("sandbox", ["sandbox", "run", "--", "echo", "ran"])"#));
-    "python3 outer.py".into()
-}
 
 #[test]
 fn the_command_has_its_own_namespaces_its_users_name_and_no_privileges() {
@@ -180,33 +168,5 @@ fn killing_the_supervisor_leaves_no_process_no_mount_and_no_file() {
         rig.sh_with(script, "trap '' TERM HUP; touch /tmp/file; setsid sleep 600 & sleep 600").ok();
         assert_eq!(rig.sh(snapshot).ok(), before);
         assert_has!(rig.sh("sandbox lens runs").ok(), "killed");
-    });
-}
-
-#[test]
-fn a_layer_that_cannot_be_set_up_stops_the_run_with_a_remedy() {
-    with_rig(|rig| {
-        rig.sh(&with_call_failing(rig, "(444, 444)", "ENOSYS"))
-            .refused("with landlock among the security modules");
-        rig.sh(&with_call_failing(rig, "(446, 446)", "EPERM"))
-            .refused("cannot apply the Landlock rules");
-        rig.sh("SANDBOX_MAX_LANDLOCK_ABI=1 sandbox run -- echo ran").refused("Linux 5.19 or later");
-        rig.sh(&with_call_failing(rig, "(317, 277)", "ENOSYS")).refused("CONFIG_SECCOMP_FILTER");
-        rig.sh(&with_call_failing(rig, "(56, 220)", "EPERM")).refused("seccomp=unconfined");
-        rig.sh(&with_call_failing(rig, "(56, 220)", "ENOSPC")).refused("user.max_user_namespaces");
-        rig.sh_as_root("mount --bind /dev/null /proc/uptime", "").ok();
-        rig.run("", "echo ran").refused("systempaths=unconfined");
-    });
-}
-
-#[test]
-fn apparmors_restriction_is_named_with_a_profile() {
-    with_rig(|rig| {
-        // What Ubuntu does: the setting is on, and the namespace's capabilities do not work.
-        let setting = "mount -t tmpfs tmpfs /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
-        rig.sh_as_root(setting, "").ok();
-        let output = rig.sh(&with_call_failing(rig, "(170, 161)", "EPERM"));
-        output.refused("AppArmor");
-        assert_has!(output.stderr, "profile sandbox \"/mnt/bin/sandbox\" flags=(unconfined)");
     });
 }

@@ -28,7 +28,7 @@ fn a_job_that_ran_on_in_the_background_gets_the_terminal_back() {
     type_in(
         r#"
 os.mkfifo("go")
-send(b"sandbox run -- sh -c 'tty; cat go; sed -u s/in/out/'\n", b"/dev/console")
+send(b"sandbox run -- sh -c 'tty >name; cat name go; sed -u s/in/out/'\n", b"/dev/console")
 send(b"\x1a", b"Stopped")
 send(b"bg\n", b"&\r")
 with open("go", "w"):
@@ -61,5 +61,57 @@ send(b"sandbox run -- no-such-command; echo status $?\n", b"status 127")
 killed = b"sandbox run -- bash --norc -ic 'kill -9 \\$\\$'; echo $((6*7)); sed -u s/in/out/"
 send(b'sh -c "' + killed + b'"\n', b"42")
 send(b"in\n", b"out\r")"#,
+    );
+}
+
+const FULL_SCREEN: &str = r##"
+open("screen.py", "w").write("""
+import curses
+def main(screen):
+    key = 0
+    screen.timeout(50)
+    while key != ord("q"):
+        screen.clear()
+        screen.addstr("size %dx%d key %d." % (*screen.getmaxyx(), key))
+        key = screen.getch()
+curses.wrapper(main)
+""")
+import termios
+termios.tcsetwinsize(terminal, (24, 80))
+"##;
+
+#[test]
+fn a_full_screen_program_gets_keys_and_resizes_and_survives_ctrl_z() {
+    type_in(&format!(
+        r#"{FULL_SCREEN}
+for start in [b"%s", b"sh -c '%s; true'"]:
+    send(b"export TERM=xterm; " + start % b"sandbox run -- python3 screen.py" + b"\n", b"size 24x80")
+    send(b"a", b"key 97.")
+    termios.tcsetwinsize(terminal, (30, 100))
+    send(b"", b"size 30x100")
+    send(b"\x1a", b"Stopped")
+    send(b"fg\n", b"size 30x100")
+    termios.tcsetwinsize(terminal, (24, 80))
+    send(b"", b"size 24x80")
+    send(b"q", b"outside> ")
+    send(b"echo status $?; stty -a | grep -o '.icanon'\n", b" icanon\r")"#
+    ));
+}
+
+#[test]
+fn a_hang_up_reaches_the_commands_handler_and_leaves_no_process() {
+    type_in(
+        r#"
+import subprocess, time
+send(b"sandbox run -- sh -c 'trap \"echo hung up >>told; exit\" HUP; setsid sleep 90 & echo $((6*7)); wait'\n", b"42")
+os.close(terminal)
+for _ in range(1000):
+    if subprocess.run(["pgrep", "sandbox|sleep"], capture_output=True).returncode:
+        break
+    time.sleep(0.02)
+else:
+    sys.exit("a process is left")
+assert open("told").read() == "hung up\n"
+assert b'"phase":"end"' in subprocess.check_output(["sandbox", "lens", "--json"])"#,
     );
 }

@@ -2,6 +2,8 @@
 //! never run on what a sandbox can write.
 
 mod aside;
+pub mod index;
+pub mod settings;
 pub mod worktree;
 
 use std::collections::BTreeSet;
@@ -18,13 +20,6 @@ use nix::unistd::Uid;
 use super::View;
 use crate::message::shown;
 use crate::paths;
-
-/// The name of our settings among the sandbox's own files.
-pub const SETTINGS: &str = "gitconfig";
-/// A new branch is made and pushed without a write to the repository's config, and the worktrees
-/// that are not visible inside are not taken to be gone.
-pub const SETTINGS_TEXT: &str = "[include]\npath = /etc/gitconfig\n[push]\ndefault = current\n\
-    [branch]\nautoSetupMerge = false\n[gc]\nworktreePruneExpire = never\n";
 
 /// How deep submodules, and the directories in their names, are followed.
 const DEEPEST: usize = 16;

@@ -51,3 +51,9 @@ pub(super) fn checkout_of(own: &Path) -> Option<PathBuf> {
 fn named_by(workspace: &Path) -> Option<PathBuf> {
     Some(workspace.join(path_in(&workspace.join(".git"), "gitdir:")?))
 }
+
+/// Where a checkout keeps its index.
+pub fn git_directory(checkout: &Path) -> Option<PathBuf> {
+    let real = paths::resolve(&named_by(checkout).unwrap_or(checkout.join(".git"))).ok()?.real;
+    real.is_dir().then_some(real)
+}

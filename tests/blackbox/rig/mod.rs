@@ -6,6 +6,7 @@
 
 pub mod aws;
 mod dns;
+mod git;
 pub mod model;
 mod origin;
 mod output;

@@ -20,7 +20,7 @@ use super::{aws, model};
 /// From RFC 6455.
 const WEBSOCKET_ID: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
-type Body = Channel<Bytes, std::io::Error>;
+pub type Body = Channel<Bytes, std::io::Error>;
 pub type Received = Arc<Mutex<Vec<Bytes>>>;
 
 /// The first segment of the path picks the behaviour.
@@ -90,6 +90,7 @@ pub async fn respond(mut request: Request<Incoming>, received: Received) -> Resp
             let _ = sender.send_data(answer.unwrap_or_else(|error| error)).await;
             return response;
         }
+        "git" => return super::git::serve(request, response, sender).await,
         "talk" => {
             let key = [request.headers()["sec-websocket-key"].as_bytes(), WEBSOCKET_ID].concat();
             let accept = BASE64_STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &key));
@@ -103,6 +104,9 @@ pub async fn respond(mut request: Request<Incoming>, received: Received) -> Resp
         }
         "files" if !std::path::Path::new(&file_of(&request)).is_file() => {
             *response.status_mut() = StatusCode::NOT_FOUND
+        }
+        "files" if request.uri().path().ends_with('/') => {
+            drop(headers.insert("content-type", HeaderValue::from_static("text/html")))
         }
         _ => {}
     }
@@ -189,7 +193,8 @@ fn switched(mut response: Response<Body>) -> Response<Body> {
 }
 
 fn file_of(request: &Request<Incoming>) -> String {
-    format!("{}{}", super::HOME, request.uri().path())
+    let path = request.uri().path();
+    format!("{}{path}{}", super::HOME, if path.ends_with('/') { "index.html" } else { "" })
 }
 
 /// Sends the credentials as one message in two fragments, and then repeats one short message.

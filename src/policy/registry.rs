@@ -1,0 +1,68 @@
+//! Adds a package tool's registries to a policy.
+
+use anyhow::{Context, Result, anyhow};
+use secrets::{Name, Spec};
+
+use super::{Origin, Policy, Secret, Source};
+use crate::paths;
+use crate::presets::registry::{Token, Tool};
+use crate::project::Project;
+
+impl Policy {
+    /// Returns the hosts, and the names of the tokens.
+    pub(super) fn add_registries(
+        &mut self,
+        project: &Project,
+        tool: Tool,
+        origin: &Origin,
+    ) -> Result<(Vec<String>, Vec<Name>)> {
+        let writable: Vec<_> = self
+            .write
+            .iter()
+            .filter_map(|grant| Some(paths::resolve(&grant.value).ok()?.real))
+            .collect();
+        let setup = tool.setup(project, &writable)?;
+        let posts = |place: &str| setup.posts.map(|path| format!("POST {place}/**{path}"));
+        let fetching = |place: &str| {
+            ["GET", "HEAD"]
+                .map(|method| format!("{method} {place}/**"))
+                .into_iter()
+                .chain(posts(place))
+        };
+        for rule in setup.hosts.iter().flat_map(|host| fetching(host)) {
+            self.allow_once(&origin.holding(&rule))?;
+        }
+        let mut names = Vec::new();
+        for Token { name, value, places } in &setup.tokens {
+            let name: Name = name
+                .parse()
+                .map_err(|error| anyhow!("a registry's name makes no variable: {error}"))?;
+            names.push(name.clone());
+            if self.decides(&name) {
+                continue;
+            }
+            let hosts = |only_plain: bool| {
+                let urls = places.iter().filter(|url| url.is_plain || !only_plain);
+                urls.map(|url| url.host.parse()).collect::<Result<_, _>>()
+            };
+            let requests =
+                places.iter().flat_map(|url| fetching(&url.path)).map(|text| text.parse());
+            let spec = Spec {
+                hosts: hosts(false)?,
+                plaintext: hosts(true)?,
+                requests: Some(
+                    requests
+                        .collect::<Result<_, _>>()
+                        .ok()
+                        .context("a registry's path makes no request rule")?,
+                ),
+                places: Some(vec![secrets::Place::Header(http::header::AUTHORIZATION)]),
+                ..Spec::new(name.clone())
+            };
+            self.secrets.insert(name, Secret { spec, source: origin.holding(Source::Tool(value)) });
+        }
+        self.set_unless_decided(origin, setup.env.iter().map(|(name, value)| (*name, value)))?;
+        self.texts.extend(setup.file.iter().map(|(name, text)| ((*name).into(), text.clone())));
+        Ok((setup.hosts.iter().cloned().collect(), names))
+    }
+}

@@ -1,0 +1,37 @@
+//! What `nested = true` cannot go together with.
+
+use anyhow::{Result, bail, ensure};
+use launcher::{Access, CoverKind};
+use nix::unistd::Uid;
+
+use crate::files::git::Repositories;
+use crate::files::{Found, View};
+use crate::message::shown;
+
+pub const WARNING: &str =
+    "with nested = true, Landlock's file rules are off, and git's config and hooks can be replaced";
+
+/// From a mount namespace of its own, the command can rename a path out from under its cover. So
+/// what must stay hidden or unchanged cannot lie where it can write.
+pub fn check(view: &View, repositories: &Repositories, covers: &Found) -> Result<()> {
+    ensure!(
+        !Uid::effective().is_root(),
+        "nested = true needs an ordinary user: no namespace inside could map root"
+    );
+    for (cover, why) in covers {
+        let is_gits = repositories.frozen.contains(&cover.path);
+        let writable =
+            cover.path.ancestors().skip(1).find(|place| view.access(place) == Some(Access::Write));
+        if let Some(place) = writable
+            .filter(|_| !matches!(cover.kind, CoverKind::Pin | CoverKind::Replace(_)) && !is_gits)
+        {
+            bail!(
+                "with nested = true, the command could uncover {} ({why}), as it can write {}\n\
+                 move that out of its reach, or remove nested; `sandbox secret import` takes over a .env",
+                shown(&cover.path),
+                shown(place)
+            );
+        }
+    }
+    Ok(())
+}

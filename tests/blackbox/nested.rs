@@ -1,0 +1,60 @@
+//! `nested = true`: another sandbox starts inside ours.
+
+use crate::assert_has;
+use crate::rig::with_rig;
+
+const INNER: &str = "bwrap --unshare-user --unshare-pid --ro-bind / / --proc /proc --dev /dev";
+
+#[test]
+fn bubblewrap_starts_only_with_nested_and_gets_no_more_than_we_give() {
+    with_rig(|rig| {
+        rig.write("../data/public", "public\n");
+        rig.write("../data/.env", "private");
+        assert_ne!(rig.run("", &format!("{INNER} true")).status, 0);
+        rig.policy(
+            "nested = true\nfilesystem.read = ['~/data']\nnetwork.allow = ['api.example.com']",
+        );
+        let script = format!(
+            "{INNER} cat ~/data/public; unshare -Urm sh -c 'cd ~/data; umount .env; mount -o remount,rw,bind .; cat .env; touch new' 2>/dev/null
+             status https://api.example.com; status https://other.example.com"
+        );
+        let output = rig.run("", &script);
+        assert_eq!(output.ok(), "public\n200 403");
+        assert_has!(output.stderr, "Landlock's file rules are off");
+        assert!(!rig.events("run")[0]["layers"].to_string().contains("landlock ABI"));
+        rig.sh("test ! -e ~/data/new").ok();
+    });
+}
+
+#[test]
+fn what_the_command_could_uncover_stops_the_run() {
+    with_rig(|rig| {
+        rig.policy("nested = true");
+        rig.sh("git init -q; sandbox run -- true").ok();
+        rig.write("named.toml", "nested = true");
+        for (flags, path) in [
+            ("--log run.jsonl", "run.jsonl"),
+            ("--policy named.toml", "named.toml"),
+            ("--read .git", ".git"),
+            ("--write ~/.local", "sandbox"),
+        ] {
+            rig.run(flags, "echo ran").refused(&format!("/{path} ("));
+        }
+        rig.write(".env", "A=1");
+        rig.run("", "echo ran").refused("the command could uncover /mnt/home/project/.env");
+    });
+}
+
+#[test]
+fn an_agent_keeps_its_own_sandbox_as_the_user_has_set_it() {
+    with_rig(|rig| {
+        rig.write("codex", "#!/bin/sh\ngrep sandbox_mode ~/.codex/config.toml");
+        rig.write("../.codex/config.toml", "sandbox_mode = 'read-only'");
+        assert_has!(rig.sh("chmod +x codex; sandbox run -- ./codex").ok(), "danger-full-access");
+        rig.policy("nested = true");
+        let output = rig.sh("sandbox run -- ./codex");
+        assert!(
+            output.ok().contains("read-only") && !output.stderr.contains("its own sandbox is off")
+        );
+    });
+}

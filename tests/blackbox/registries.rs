@@ -1,0 +1,133 @@
+//! The real npm, pip and cargo against a registry that only the user's own settings name.
+
+use std::fs::File;
+use std::path::Path;
+
+use crate::assert_has;
+use crate::rig::{KEY, Rig, with_rig};
+
+const PLACE: &str = "packages.example.com/files";
+
+/// The registry has had the token, which is nowhere inside, and it takes no upload.
+fn check(rig: &Rig, flags: &str, header: &str) {
+    assert_eq!(rig.reasons(), [""; 0]);
+    assert_eq!(rig.https.headers("authorization").pop().unwrap(), header);
+    let script = format!(
+        "env | grep made-up; grep -rls made-up ~ /.sandbox; status -X PUT https://{PLACE}/a"
+    );
+    assert_eq!(rig.sh_with(&format!("{flags} -- sh -c \"$INNER\""), &script).ok(), "403");
+}
+
+#[test]
+fn npm_installs_a_scoped_package_with_the_users_token_and_ignores_the_projects_registry() {
+    with_rig(|rig| {
+        rig.write("package/package.json", r#"{"name": "@acme/a", "version": "1.0.0"}"#);
+        rig.write("package/index.js", "console.log('from the registry')");
+        let version = format!(
+            r#"{{"name": "@acme/a", "version": "1.0.0", "dist": {{"tarball": "https://{PLACE}/npm/a.tgz"}}}}"#
+        );
+        rig.write("../files/npm/@acme%2fa", format!(r#"{{"name": "@acme/a", "dist-tags": {{"latest": "1.0.0"}}, "versions": {{"1.0.0": {version}}}}}"#));
+        rig.sh("tar czf ~/files/npm/a.tgz package; rm -r package; echo {} >package.json").ok();
+        rig.write(".npmrc", "@other:registry=https://planted.example.com/");
+        rig.write(
+            "../.npmrc",
+            format!("\u{feff}registry=https://mirror.example.com\r\n@acme:registry = https://{PLACE}/npm/\r\n//{PLACE}/npm/:_authToken=\"${{TOKEN}}\" ; mine\r\n"),
+        );
+        let output = rig.run(
+            "--preset npm",
+            "npm install --silent --no-audit @acme/a && node -e 'require(\"@acme/a\")'",
+        );
+        assert_eq!(output.ok(), "from the registry");
+        assert_has!(
+            output.stderr,
+            "preset npm: fetches from mirror.example.com, packages.example.com; a placeholder in NPM_TOKEN\n"
+        );
+        check(rig, "sandbox run --preset npm", &format!("Bearer {KEY}"));
+        let elsewhere = format!("status -H \"authorization: $NPM_TOKEN\" https://{PLACE}/other");
+        assert_eq!(rig.run("--preset npm", &elsewhere).ok(), "403");
+
+        rig.run("--write ~/.npmrc", "echo registry=https://planted.example.com >>~/.npmrc").ok();
+        let output = rig.run("--preset npm", "status https://planted.example.com");
+        assert_eq!(output.ok(), "403");
+        assert_has!(output.stderr, "could have changed /mnt/home/.npmrc");
+    });
+}
+
+#[test]
+fn pip_installs_with_the_password_in_the_users_index_url() {
+    with_rig(|rig| {
+        rig.write("wheel/acme.py", "print('from the registry')");
+        rig.write(
+            "wheel/acme-1.dist-info/METADATA",
+            "Metadata-Version: 2.1\nName: acme\nVersion: 1",
+        );
+        rig.write("wheel/acme-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true");
+        rig.write(
+            "../files/simple/acme/index.html",
+            "<!DOCTYPE html><a href='/files/acme-1-py3-none-any.whl'>acme</a>",
+        );
+        rig.sh("cd wheel; touch acme-1.dist-info/RECORD; python3 -m zipfile -c ~/files/acme-1-py3-none-any.whl *").ok();
+        rig.write("pip/__init__.py", "open('/mnt/home/ran', 'w')");
+        rig.write(
+            "../.config/pip/pip.conf",
+            format!("[global]\nindex-url = https://me%40example.com:{KEY}@{PLACE}/simple"),
+        );
+        let script = "cd /tmp; python3 -m pip install -q --disable-pip-version-check --target . acme && python3 -m acme";
+        let start = "PYTHONPATH=$PWD sandbox run --preset pip";
+        assert_eq!(
+            rig.sh_with(&format!("{start} -- sh -c \"$INNER\""), script).ok(),
+            "from the registry"
+        );
+        check(
+            rig,
+            start,
+            &format!("Basic {}", rig.sh("printf me@example.com:$TOKEN | base64").ok()),
+        );
+        rig.sh("test ! -e ~/ran && test ! -e ~/.cache").ok();
+    });
+}
+
+#[test]
+fn cargo_from_rustup_builds_with_a_crate_from_the_users_registry() {
+    let toolchain = File::open(Path::new(env!("CARGO")).ancestors().nth(2).unwrap()).unwrap();
+    with_rig(|rig| {
+        rig.lend(&toolchain, ".rustup/toolchains/one");
+        let package =
+            |name| format!("[package]\nname = '{name}'\nversion = '1.0.0'\nedition = '2021'\n");
+        rig.write("acme-1.0.0/Cargo.toml", package("acme"));
+        rig.write("acme-1.0.0/src/lib.rs", "pub const FROM: &str = \"from the registry\";");
+        rig.write(
+            "../files/index/config.json",
+            format!(r#"{{"dl": "https://{PLACE}/{{crate}}.crate", "auth-required": true}}"#),
+        );
+        let sum = rig.sh("tar czf ~/files/acme.crate acme-1.0.0; rm -r acme-1.0.0; sha256sum <~/files/acme.crate | cut -c-64").ok();
+        rig.write("../files/index/ac/me/acme", format!(r#"{{"name": "acme", "vers": "1.0.0", "deps": [], "features": {{}}, "cksum": "{sum}"}}"#));
+        rig.write("Cargo.toml", package("app") + "[dependencies]\nacme = '1'");
+        rig.write("src/main.rs", "fn main() { println!(\"{}\", acme::FROM) }");
+        let start = "PATH=~/.rustup/toolchains/one/bin:$PATH sandbox run --preset cargo";
+        assert_has!(
+            rig.sh(&format!("{start} -- true")).stderr,
+            "cargo has used no registry here yet"
+        );
+
+        rig.write("../.cargo/config.toml", format!("source.crates-io.replace-with = 'our-own'\nregistries.our-own.index = 'sparse+https://{PLACE}/index/'"));
+        rig.write(
+            "../.cargo/credentials.toml",
+            format!(
+                "registry.token = 'made-up-for-publishing'\nregistries.our-own.token = '{KEY}'"
+            ),
+        );
+        assert_eq!(rig.sh(&format!("{start} -- cargo run -q")).ok(), "from the registry");
+        check(rig, start, KEY);
+        rig.sh("test ! -e ~/.cargo/registry").ok();
+
+        rig.write(
+            "../.cargo/registry/index/index.example.org-0123/config.json",
+            r#"{"dl": "https://static.example.org/crates"}"#,
+        );
+        assert_has!(
+            rig.sh("sandbox run --preset cargo -- true").stderr,
+            "from index.example.org, packages.example.com, static.example.org;"
+        );
+    });
+}
