@@ -151,6 +151,8 @@ fn route(reach: Result<Reach, Refusal>, opened: bool, target: &Target, opening: 
         (Opening::Tls { .. } | Opening::Http { .. }, _) => Route::Requests,
         // No HTTP server takes either of these for a request.
         (Opening::Ssh | Opening::Nothing, Some(grant)) => Route::Tunnel(grant),
+        // A spare connection that was never used is no call.
+        (Opening::Nothing, None) => Route::Requests,
         _ => refuse(
             "this host has a secret, a request rule or inspect, so only HTTP may be sent to it",
         ),

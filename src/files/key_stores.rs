@@ -81,7 +81,9 @@ pub fn nss(pem: &str) -> Result<Vec<u8>> {
     const TRUST: &[u8] = b"\xceSCS";
     const TRUSTED_CA: &[u8] = b"\xceSCR";
     let mut database = Connection::open_in_memory()?;
-    database.execute_batch(&format!("PRAGMA page_size = 1024; CREATE TABLE nssPublic (id PRIMARY KEY, {COLUMNS})"))?;
+    database.execute_batch(&format!(
+        "PRAGMA page_size = 1024; CREATE TABLE nssPublic (id PRIMARY KEY, {COLUMNS})"
+    ))?;
     let mut insert = database.prepare(&format!(
         "INSERT INTO nssPublic VALUES ((SELECT count(*) + 1 FROM nssPublic){})",
         ", nullif(?, x'')".repeat(12)

@@ -31,6 +31,7 @@ impl Policy {
     /// Reads no value.
     pub(super) fn add_presets(&mut self, project: &Project) -> Result<()> {
         for preset in std::mem::take(&mut self.wanted) {
+            let origin = origin_of(preset);
             let (mut warnings, mut hosts) = (Vec::new(), preset.allow.clone());
             let key = self.add_credential(project, preset, preset, &mut warnings)?;
             let mut keys = Vec::from_iter(key.clone());
@@ -38,6 +39,12 @@ impl Policy {
             for name in &preset.providers {
                 let provider = presets::named(name)?;
                 if let Some(key) = self.add_credential(project, preset, provider, &mut warnings)? {
+                    let other = preset
+                        .key_variables
+                        .get(name)
+                        .map(String::as_str)
+                        .filter(|_| self.secrets.contains_key(&key));
+                    self.set_unless_decided(&origin, other.into_iter().zip([&key.placeholder()]))?;
                     keys.push(key);
                     hosts.extend_from_slice(&provider.allow);
                 }
@@ -46,7 +53,6 @@ impl Policy {
                 hosts.extend(preset.login.iter().flat_map(|login| login.allow.clone()));
                 warnings.push(without_key(preset));
             }
-            let origin = origin_of(preset);
             hosts.iter().try_for_each(|rule| self.allow_once(&origin.holding(rule)))?;
             self.set_unless_decided(
                 &origin,
@@ -132,11 +138,14 @@ impl Policy {
         let Some((name, own, source)) = sources.into_iter().chain(commands).next() else {
             return Ok(None);
         };
+        let place = if agent.key_in_query.contains(&preset.name) {
+            "query".into()
+        } else {
+            format!("header:{}", own.header)
+        };
         let spec = Spec {
             hosts: own.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?,
-            places: Some(vec![
-                format!("header:{}", own.header).parse().map_err(|error| anyhow!("{error}"))?,
-            ]),
+            places: Some(vec![place.parse().map_err(|error| anyhow!("{error}"))?]),
             placeholder: Placeholder::Lookalike,
             ..Spec::new(name.clone())
         };

@@ -44,6 +44,10 @@ pub struct Preset {
     pub registry: Option<registry::Tool>,
     /// Presets that are added if their key is at hand.
     pub providers: Vec<String>,
+    /// By provider, the only variable that the agent takes its key from.
+    pub key_variables: BTreeMap<String, String>,
+    /// The providers whose key the agent puts in the query, and not in their header.
+    pub key_in_query: Vec<String>,
     /// Alternatives, in the order that the program itself prefers.
     pub credentials: Vec<Credential>,
     /// With one of these set on the host, a key beside it is meant for some other server.

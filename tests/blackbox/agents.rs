@@ -4,46 +4,59 @@ use std::fs::File;
 
 use crate::assert_has;
 use crate::rig::model::REPLY;
-use crate::rig::{KEY, Rig, with_rig};
+use crate::rig::{KEY, Rig, TERMINAL, with_rig};
 
+const AGENTS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/agents");
 const CLAUDE: &str = "sandbox run -- claude -p 'write the file' --dangerously-skip-permissions";
 const CODEX: &str = "sandbox run -- codex exec --skip-git-repo-check 'write the file'";
+const GEMINI: &str = "sandbox run -- gemini --skip-trust --yolo -p 'write the file'";
+const OPENCODE: &str = "sandbox run -- opencode run 'write the file'";
+const AIDER: &str = "sandbox run -- aider --yes-always --no-pretty -m 'write the file'";
 const INSTRUCTION: &str = "Always answer in haiku.";
 
 /// They lie in a directory of the home that is no toolchain's, and `$PATH` leads there by links.
 fn with_agents(test: impl FnOnce(&Rig)) {
-    let packages = concat!(env!("CARGO_TARGET_TMPDIR"), "/agents/node_modules");
-    let packages = File::open(packages).expect("scripts/install-agents installs the agents");
+    let agents = File::open(AGENTS).expect("scripts/install-agents installs the agents");
     with_rig(|rig| {
-        rig.lend(&packages, "apps/node_modules");
+        rig.lend(&agents, "apps");
         rig.sh("mkdir ~/links && cd ~/links
                 ln -s ../apps/node_modules/@anthropic-ai/claude-code-linux-*/claude .
-                ln -s ../apps/node_modules/.bin/codex .")
+                ln -s ../apps/node_modules/opencode-linux-*/bin/opencode .
+                ln -s ../apps/node_modules/.bin/codex ../apps/node_modules/.bin/gemini .
+                ln -s ../apps/aider/bin/aider .")
             .ok();
         test(rig);
     });
 }
 
-/// Has the agent do its job, and returns all that it told the model.
-fn works(rig: &Rig, variables: &str, command: &str, (header, value): (&str, &str)) -> String {
-    let before = rig.https.requests().len();
-    let output = rig.sh(&format!("rm -f made.txt; PATH=~/links:$PATH {variables} {command}"));
-    assert_eq!(output.ok(), REPLY, "{output:#?}");
-    assert_has!(output.stderr, "(--no-preset turns it off): allows api.");
+/// Has the agent write the file, and returns what it printed and all that it told the model.
+fn edits(rig: &Rig, variables: &str, command: &str, (place, value): (&str, &str)) -> [String; 2] {
+    let (requests, bodies) = (rig.https.requests().len(), rig.https.received().len());
+    let output = rig.sh(&format!("rm -f *.txt; PATH=~/links:$PATH {variables} {command}"));
+    assert_has!(output.ok(), REPLY);
+    assert_has!(output.stderr, "(--no-preset turns it off): allows ");
     assert_eq!(rig.read("made.txt"), "by the agent\n");
-    let mut posts = rig.https.requests().split_off(before);
-    posts.retain(|seen| seen.line.starts_with("POST /v1/"));
-    assert!(
-        posts.len() >= 2 && posts.iter().all(|seen| seen.headers[header] == value),
-        "{posts:#?}"
-    );
+    let mut posts = rig.https.requests().split_off(requests);
+    posts.retain(|seen| seen.line.starts_with("POST "));
+    let has_key = posts.iter().all(|seen| match place {
+        "query" => seen.line.contains(value),
+        header => seen.headers[header] == value,
+    });
+    assert!(has_key && !posts.is_empty(), "{posts:#?}");
     assert_eq!(rig.reasons(), [""; 0], "{}", output.stderr);
 
-    assert_has!(rig.read("env.txt"), "TMPDIR=/tmp");
     let search = rig.sh("grep -rl $TOKEN ~/project ~/.local/state/sandbox; echo $?");
     assert_eq!(search.ok(), "1");
-    let told = rig.https.received().concat();
-    assert!(!told.contains(KEY) && !output.stderr.contains(KEY));
+    let told = rig.https.received()[bodies..].concat();
+    assert!(!told.contains(KEY) && !format!("{output:?}").contains(KEY));
+    [output.ok(), told]
+}
+
+/// The same through a tool call, which also saves its environment where the key is searched for.
+fn works(rig: &Rig, variables: &str, command: &str, key: (&str, &str)) -> String {
+    let [printed, told] = edits(rig, variables, command, key);
+    assert_eq!(printed, REPLY);
+    assert_has!(rig.read("env.txt"), "TMPDIR=/tmp");
     told
 }
 
@@ -82,4 +95,92 @@ fn codex_edits_a_file_with_either_key_and_the_users_instructions_and_settings() 
             assert_has!(told, r#""model":"my-model""#);
         }
     });
+}
+
+#[test]
+fn gemini_cli_edits_a_file_with_the_users_instructions_and_settings() {
+    with_agents(|rig| {
+        rig.write("../.gemini/GEMINI.md", INSTRUCTION);
+        rig.write("../.gemini/settings.json", r#"{"model": {"name": "my-model"}}"#);
+        rig.write(".gemini/settings.json", r#"{"tools": {"sandbox": true}}"#);
+        let told = works(rig, "GEMINI_API_KEY=$TOKEN", GEMINI, ("x-goog-api-key", KEY));
+        assert_has!(told, INSTRUCTION);
+        assert_has!(rig.calls().concat(), "/models/my-model:streamGenerateContent");
+    });
+}
+
+#[test]
+fn opencode_edits_a_file_with_the_users_instructions_and_settings() {
+    with_agents(|rig| {
+        rig.write("../.config/opencode/AGENTS.md", INSTRUCTION);
+        rig.write("../.config/opencode/opencode.json", r#"{"model": "anthropic/claude-opus-4-6"}"#);
+        let told = works(rig, "ANTHROPIC_API_KEY=$TOKEN", OPENCODE, ("x-api-key", KEY));
+        assert_has!(told, INSTRUCTION);
+        assert_has!(told, r#""model":"claude-opus-4-6""#);
+    });
+}
+
+#[test]
+fn opencode_picks_the_provider_whose_key_is_at_hand() {
+    with_agents(|rig| {
+        let bearer = ("authorization", &*format!("Bearer {KEY}"));
+        works(rig, "OPENAI_API_KEY=$TOKEN", OPENCODE, bearer);
+        works(rig, "DEEPSEEK_API_KEY=$TOKEN", OPENCODE, bearer);
+        works(rig, "GEMINI_API_KEY=$TOKEN", OPENCODE, ("x-goog-api-key", KEY));
+    });
+}
+
+#[test]
+fn aider_edits_a_file_and_commits_it() {
+    with_agents(|rig| {
+        rig.sh("git init; git config user.name Me; git config user.email me@example.com").ok();
+        edits(rig, "OPENAI_API_KEY=$TOKEN", AIDER, ("authorization", &format!("Bearer {KEY}")));
+        assert_eq!(rig.sh("git log --format=%s -- made.txt").ok(), REPLY);
+    });
+}
+
+#[test]
+fn aider_reads_settings_that_are_shown_and_sends_googles_key_in_the_query() {
+    with_agents(|rig| {
+        rig.write("../.aider.conf.yml", "git: false\nread: style.md");
+        rig.write("style.md", INSTRUCTION);
+        let aider = AIDER.replace("run", "run --read ~/.aider.conf.yml");
+        let [_, told] = edits(rig, "ANTHROPIC_API_KEY=$TOKEN", &aider, ("x-api-key", KEY));
+        assert_has!(told, INSTRUCTION);
+
+        edits(rig, "GEMINI_API_KEY=$TOKEN", &aider, ("query", &format!("?key={KEY}&")));
+    });
+}
+
+/// Starts the agent at a terminal, answers the `dialogues`, and waits for the model's reply.
+fn converses(variable: &str, command: &str, dialogues: &str, (header, value): (&str, &str)) {
+    with_agents(|rig| {
+        let start = format!("stty rows 40 cols 120; {variable}=$TOKEN sandbox run -- {command}");
+        let script = format!(
+            r#"{TERMINAL}
+import time
+keys = b"{start}\n"
+for shown, answer in [{dialogues}]:
+    send(keys, shown)
+    time.sleep(1)  # A dialogue ignores keys that come too soon, and gives no sign of when.
+    keys = answer
+send(keys, b"written.")"#
+        );
+        rig.write("../session.py", script);
+        rig.sh("git init; PATH=~/links:$PATH TERM=xterm-256color python3 ~/session.py").ok();
+        assert!(rig.https.headers(header).iter().any(|sent| sent == value));
+    });
+}
+
+#[test]
+fn claude_code_at_a_terminal_asks_about_the_folder_and_the_key_and_for_no_login() {
+    let dialogues =
+        r#"(b"Trust", b"\x1b[B"), (b"Yes", b"\r"), (b"custom", b"\x1b[A"), (b"Yes", b"\r")"#;
+    converses("ANTHROPIC_API_KEY", "claude hello --tools ''", dialogues, ("x-api-key", KEY));
+}
+
+#[test]
+fn codex_at_a_terminal_asks_about_the_folder_and_for_no_login() {
+    let key = ("authorization", &*format!("Bearer {KEY}"));
+    converses("OPENAI_API_KEY", "codex hello", r#"(b"Trust", b"\r")"#, key);
 }

@@ -319,9 +319,9 @@ fn a_call_is_in_the_log_before_it_reaches_its_host() {
 fn without_the_log_there_is_no_call() {
     with_rig(|rig| {
         let script =
-            r#"prlimit --fsize=3000 sandbox run --allow api.example.com -- sh -c "$INNER""#;
+            r#"prlimit --fsize=8000 sandbox run --allow api.example.com -- sh -c "$INNER""#;
         let output =
-            rig.sh_with(script, "for n in $(seq 20); do status http://api.example.com; done");
+            rig.sh_with(script, "for n in $(seq 50); do status http://api.example.com; done");
         assert!(output.ok().starts_with("200") && output.ok().ends_with("403"), "{output:?}");
         assert_has!(output.stderr, "the log cannot be written");
         assert_has!(output.stderr, "the log is incomplete, lacking");

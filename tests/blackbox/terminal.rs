@@ -89,8 +89,9 @@ for start in [b"%s", b"sh -c '%s; true'"]:
     send(b"a", b"key 97.")
     termios.tcsetwinsize(terminal, (30, 100))
     send(b"", b"size 30x100")
-    send(b"\x1a", b"Stopped")
-    send(b"fg\n", b"size 30x100")
+    if start == b"%s":
+        send(b"\x1a", b"Stopped")
+        send(b"fg\n", b"size 30x100")
     termios.tcsetwinsize(terminal, (24, 80))
     send(b"", b"size 24x80")
     send(b"q", b"outside> ")

@@ -32,12 +32,13 @@ pub async fn respond(mut request: Request<Incoming>, received: Received) -> Resp
     let route = request.uri().path().split('/').nth(1).unwrap_or_default().to_owned();
     let headers = response.headers_mut();
     if let Some(answer) = model::api(request.uri().path()) {
-        headers.insert("content-type", HeaderValue::from_static("text/event-stream"));
+        let body = request.into_body().collect().await.unwrap_or_default().to_bytes();
+        let (kind, pieces) = answer(&String::from_utf8_lossy(&body));
+        received.lock().unwrap().push(body);
+        headers.insert("content-type", HeaderValue::from_static(kind));
         tokio::spawn(async move {
-            let body = request.into_body().collect().await.ok()?.to_bytes();
-            received.lock().unwrap().push(body.clone());
-            for event in answer(&String::from_utf8_lossy(&body)) {
-                sender.send_data(event.into()).await.ok()?;
+            for piece in pieces {
+                sender.send_data(piece.into()).await.ok()?;
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
             Some(())
