@@ -44,11 +44,13 @@ impl Project {
         // A trusted policy that has been removed still marks the place, so its absence is noticed.
         let has_policy = |place: &&Path| {
             let file = place.join(POLICY_FILE);
-            paths::exists(&file) || paths::exists(&state.trust_record(&file))
+            paths::exists(&file)
+                || paths::exists(&state.trust_record(&file))
+                || state.had_marker(&file)
         };
-        let found = candidates()
-            .find(has_policy)
-            .or_else(|| candidates().find(|place| is_repository(place)));
+        let found = candidates().find(has_policy).or_else(|| {
+            candidates().find(|place| is_repository(place) || state.had_marker(&place.join(".git")))
+        });
         found.or(candidates().next()).map(Path::to_owned)
     }
 

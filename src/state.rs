@@ -4,6 +4,7 @@
 //! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
 //! homes/NAME-KEY/      a project's private home
 //! live/ID              the socket of a run that is under way
+//! markers/KEY          what marked a workspace when a nested run began
 //! secrets/             the secret store
 //! trust/KEY.json       the trusted copy of a policy
 //! worktrees/KEY        a linked worktree that was granted its repository
@@ -27,6 +28,8 @@ use crate::paths::{self, Resolved};
 #[derive(Clone)]
 pub struct State {
     pub home: PathBuf,
+    /// Where other programs keep the user's settings.
+    pub config: PathBuf,
     pub directory: Resolved,
     /// Every place where sandbox keeps or may keep something, with and without the XDG variables.
     pub own_places: Vec<PathBuf>,
@@ -49,7 +52,7 @@ impl State {
         own_places.sort();
         own_places.dedup();
         let directory = paths::resolve(&state.join("sandbox")).with_context(|| unusable(&state))?;
-        Ok(Self { home, directory, own_places })
+        Ok(Self { home, config: xdg.config_dir(), directory, own_places })
     }
 
     /// The private home of a workspace.
@@ -77,12 +80,25 @@ impl State {
 
     /// Remembers for good that a sandbox could write `path`, and so could have left anything there.
     pub fn remember_writable(&self, path: &Path) -> Result<()> {
-        remember(&self.place("writable").join(key(path)), path)
+        remember(&self.writable_record(path), path)
+    }
+
+    pub fn writable_record(&self, path: &Path) -> PathBuf {
+        self.place("writable").join(key(path))
     }
 
     /// Remembers that the link between the two was there before any sandbox could have made it.
     pub fn remember_worktree(&self, workspace: &Path, repository: &Path) -> Result<()> {
         remember(&self.worktree_record(workspace, repository), workspace)
+    }
+
+    /// Remembers a `.git` or a policy file that a sandbox could have removed.
+    pub fn remember_marker(&self, path: &Path) -> Result<()> {
+        remember(&self.place("markers").join(key(path)), path)
+    }
+
+    pub fn had_marker(&self, path: &Path) -> bool {
+        paths::exists(&self.place("markers").join(key(path)))
     }
 
     pub fn worktree_record(&self, workspace: &Path, repository: &Path) -> PathBuf {

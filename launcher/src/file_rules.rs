@@ -60,7 +60,9 @@ fn restrict(plan: &Plan, abi_number: i32) -> io::Result<()> {
         (Path::new("/dev"), write),
     ];
     grants.extend(plan.mounts.iter().filter_map(|mount| match mount.kind {
-        MountKind::Host(Access::Read) | MountKind::Alias(_) => Some((mount.path.as_path(), read)),
+        MountKind::Host(Access::Read) | MountKind::Alias(_, Access::Read) => {
+            Some((mount.path.as_path(), read))
+        }
         MountKind::Socket => {
             Some((mount.path.as_path(), AccessFs::ResolveUnix | AccessFs::ReadFile))
         }

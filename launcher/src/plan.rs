@@ -48,8 +48,8 @@ pub struct Mount {
 pub enum MountKind {
     /// The host's file or directory of the same path.
     Host(Access),
-    /// Another file or directory of the host, read-only.
-    Alias(#[serde(with = "any_path")] PathBuf),
+    /// Another file or directory of the host.
+    Alias(#[serde(with = "any_path")] PathBuf, Access),
     /// The host's Unix socket of the same path, to connect to.
     Socket,
     /// The host's device of the same path.

@@ -64,10 +64,12 @@ pub(crate) fn enter(root: &OwnedFd, mounts: &[Mount]) -> Result<(), Error> {
             MountKind::Host(Access::Read) | MountKind::Socket => {
                 from_host(&entry.path, READ_ONLY | NO_DEVICES)?
             }
-            MountKind::Alias(source) => from_host(source, READ_ONLY | NO_DEVICES)?,
+            MountKind::Alias(source, Access::Read) => from_host(source, READ_ONLY | NO_DEVICES)?,
             MountKind::Device => from_host(&entry.path, READ_ONLY)?,
             MountKind::Host(Access::Write) => from_host(&entry.path, NO_DEVICES)?,
-            MountKind::Private(source) => from_host(source, NO_DEVICES)?,
+            MountKind::Private(source) | MountKind::Alias(source, Access::Write) => {
+                from_host(source, NO_DEVICES)?
+            }
             MountKind::Seeded(_) => Piece::Mount(tmpfs(c"0700")?),
             MountKind::Scratch => Piece::Mount(tmpfs(c"1777")?),
             MountKind::Link(target) => Piece::Link(target.clone()),

@@ -40,11 +40,14 @@ impl Chain {
             }
         };
         let (http, https) = (checked("HTTP_PROXY")?, checked("HTTPS_PROXY")?);
+        let exempt = read("NO_PROXY").replace("*.", ".");
+        let without_port = |entry| match str::split_once(entry, ':') {
+            Some((host, port)) if port.trim().parse::<u16>().is_ok() => host,
+            _ => entry,
+        };
+        let exempt = exempt.split(',').map(without_port).collect::<Vec<_>>().join(",");
         let is_used = !(http.is_empty() && https.is_empty()) && read("NO_PROXY") != "*";
-        Ok(Self(
-            is_used
-                .then(|| Matcher::builder().http(http).https(https).no(read("NO_PROXY")).build()),
-        ))
+        Ok(Self(is_used.then(|| Matcher::builder().http(http).https(https).no(exempt).build())))
     }
 
     pub fn is_used(&self) -> bool {

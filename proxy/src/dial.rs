@@ -9,7 +9,7 @@ use hickory_proto::op::Query;
 use hickory_proto::rr::{Name, RecordType};
 use hickory_resolver::config::{LookupIpStrategy, ResolveHosts};
 use hickory_resolver::{Hosts, Resolver, TokioResolver};
-use netpolicy::{Host, HostName, Policy, Provenance};
+use netpolicy::{Host, HostName, Policy, Provenance, Refusal};
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -54,7 +54,18 @@ impl Dialler {
             Host::Name(name) if hop.is_some() => {
                 // The proxy picks the address, so each that we know of must pass.
                 let known = timeout(PATIENCE_BEHIND_PROXY, self.in_dns(name)).await;
-                for address in known.into_iter().flatten().flatten() {
+                let known: Vec<_> = known.into_iter().flatten().flatten().collect();
+                if known.is_empty() && permit.grant().is_learned() {
+                    let refusal = Refusal {
+                        suggestion: permit.grant().suggestion(),
+                        ..Refusal::new(
+                            "only the host's proxy can resolve it, so it may be private, which --learn does not open",
+                        )
+                    };
+                    permit.revoke(&refusal);
+                    return Err(Failure::Blocked(refusal));
+                }
+                for address in known {
                     checked(policy, permit, vec![address], false)?;
                 }
                 Vec::new()

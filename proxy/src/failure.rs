@@ -33,7 +33,7 @@ impl Failure {
                 if let Some(rule) = suggestion {
                     let _ = writeln!(
                         text,
-                        "To allow it, the user can run this outside the sandbox, and start again:"
+                        "To allow it, the user can run this outside the sandbox:"
                     );
                     let _ = writeln!(
                         text,

@@ -1,9 +1,11 @@
 //! `sandbox allow`: adds rules to a policy file, and keeps its comments and its trust.
 
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, anyhow, bail};
 use netpolicy::{Effect, Rule};
+use nix::fcntl::OFlag;
 use toml_edit::{Array, DocumentMut, Item, Table};
 
 use super::live;
@@ -52,8 +54,14 @@ pub fn allow(options: &AllowOptions) -> Result<u8> {
     let checked = Policy::from_file(&project, &path, policy.files)?;
     checked.validate()?;
     let mode = path.metadata().map_or(0o644, |file| file.permissions().mode());
-    paths::replace(&path, &edited, mode)
-        .with_context(|| format!("cannot write {}", shown(&path)))?;
+    // A new file in its place would not be read-only in the sandboxes that are running with it.
+    let written = match policy.named && paths::exists(&path) {
+        true => paths::open(&path, OFlag::O_WRONLY).and_then(|mut file| {
+            file.write_all(&edited).and_then(|()| file.set_len(edited.len() as u64))
+        }),
+        false => paths::replace(&path, &edited, mode),
+    };
+    written.with_context(|| format!("cannot write {}", shown(&path)))?;
     if !policy.named {
         trust::remember(&project.state.trust_record(&path), &checked.files)?;
     }

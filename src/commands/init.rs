@@ -2,22 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, stderr, stdin};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use netpolicy::{Effect, Host, Rule};
 
 use crate::cli::PolicyFlags;
-use crate::message::{say, shown};
+use crate::message::{listed, say, shown};
 use crate::paths;
 use crate::policy::{Files, Policy, trust};
 use crate::presets::registry::Url;
 use crate::project::{POLICY_FILE, Project};
 
+/// It stands for each such name, and for each `.txt` in a directory called `requirements`.
+const REQUIREMENTS: &str = "requirements*.txt";
 const PRESETS: [(&str, &[&str]); 3] = [
     ("cargo", &["Cargo.toml"]),
     ("npm", &["package.json"]),
-    ("pip", &["Pipfile", "pyproject.toml", "requirements.txt", "setup.py"]),
+    ("pip", &["Pipfile", "pyproject.toml", REQUIREMENTS, "setup.py"]),
 ];
 /// Each with the words on the lines that say where a package is from.
 const LOCK_FILES: [(&str, &[&str]); 10] = [
@@ -28,7 +30,7 @@ const LOCK_FILES: [(&str, &[&str]); 10] = [
     ("package-lock.json", &["\"resolved\""]),
     ("pnpm-lock.yaml", &["tarball:"]),
     ("poetry.lock", &["url ="]),
-    ("requirements.txt", &["index-url", "--find-links", " @ "]),
+    (REQUIREMENTS, &["index-url", "--find-links", "-f ", "-i ", " @ "]),
     ("uv.lock", &["url =", "registry ="]),
     ("yarn.lock", &["resolved "]),
 ];
@@ -43,8 +45,10 @@ pub fn init() -> Result<u8> {
     let file = workspace.join(POLICY_FILE);
     ensure!(!paths::exists(&file), "{} exists already: edit it, or remove it first", shown(&file));
 
-    let presets =
-        PRESETS.iter().filter(|(_, marks)| marks.iter().any(|mark| workspace.join(mark).is_file()));
+    let files = files_of(workspace);
+    let presets = PRESETS
+        .iter()
+        .filter(|(_, marks)| files.iter().any(|(kind, _)| marks.contains(&kind.as_str())));
     let presets: Vec<_> = presets.map(|(name, _)| name.to_string()).collect();
     let given = Policy::default()
         .completed(&project, &PolicyFlags { preset: presets.clone(), ..PolicyFlags::default() })?;
@@ -52,9 +56,9 @@ pub fn init() -> Result<u8> {
         say(format!("preset {}: {}", own.preset.name, own.summary));
         own.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
     }
-    let mut offered = locked_rules(workspace);
-    offered.retain(|_, (rule, _)| {
-        !given.network.allow.iter().any(|own| own.pattern().covers(rule.pattern()))
+    let mut offered = locked_hosts(&files);
+    offered.retain(|_, (rules, _)| {
+        !given.network.allow.iter().any(|own| own.pattern().covers(rules[0].pattern()))
     });
     if offered.len() > MOST_OFFERED {
         say(format!(
@@ -63,14 +67,22 @@ pub fn init() -> Result<u8> {
         ));
     }
     let (can_ask, mut rules) = (stdin().is_terminal() && stderr().is_terminal(), String::new());
-    for (text, (_, lock)) in offered.iter().take(MOST_OFFERED) {
+    for (host, (own, lock)) in offered.iter().take(MOST_OFFERED) {
+        let own: Vec<_> = own.iter().map(Rule::to_string).collect();
         let is_wanted = can_ask
-            && trust::confirm(&format!("{lock} fetches from there. Allow \"{text}\"? [y/N] "))?;
-        rules += &format!("  {}\"{text}\", # in {lock}\n", if is_wanted { "" } else { "# " });
+            && trust::confirm(&format!(
+                "Your {lock} names {host}. Allow {}? [y/N] ",
+                listed(&own)
+            ))?;
+        rules += &format!(
+            "  {}\"{}\", # in {lock}\n",
+            if is_wanted { "" } else { "# " },
+            own.join("\", \"")
+        );
         if !can_ask {
             say(format!(
                 "{lock} names another host; to allow it: sandbox allow {}",
-                lens::shell_words(&[text])
+                lens::shell_words(&own)
             ));
         }
     }
@@ -103,26 +115,48 @@ pub fn init() -> Result<u8> {
     Ok(0)
 }
 
-/// Rules by their text, each with a file that calls for it. Only names are offered, no addresses.
-fn locked_rules(workspace: &Path) -> BTreeMap<String, (Rule, &'static str)> {
-    let mut rules = BTreeMap::new();
-    for (name, marks) in LOCK_FILES.iter().filter(|(name, _)| paths::exists(&workspace.join(name)))
-    {
-        let file = workspace.join(name);
-        let bytes = paths::read(&file, 64).with_context(|| format!("cannot read {}", shown(&file)));
-        let text = bytes.and_then(|bytes| Ok(crate::policy::decode(&file, &bytes)?.to_owned()));
+/// Those at the top and one directory down, each after its name as the tables have it.
+fn files_of(workspace: &Path) -> Vec<(String, PathBuf)> {
+    let entries = |place: &Path| {
+        std::fs::read_dir(place).into_iter().flatten().flatten().map(|entry| entry.path())
+    };
+    let below =
+        entries(workspace).filter(|path| !path.is_symlink()).flat_map(|place| entries(&place));
+    let named = |path: PathBuf| {
+        let name = path.file_name()?.to_str()?;
+        let lists = name.starts_with("requirements") || path.parent()?.ends_with("requirements");
+        Some((if lists && name.ends_with(".txt") { REQUIREMENTS } else { name }.into(), path))
+    };
+    entries(workspace).chain(below).filter_map(named).collect()
+}
+
+/// Each with the rules for fetching, and a file that calls for them. No address is offered.
+fn locked_hosts(files: &[(String, PathBuf)]) -> BTreeMap<String, (Vec<Rule>, &'static str)> {
+    let mut hosts = BTreeMap::new();
+    for (kind, file) in files {
+        let Some((name, marks)) = LOCK_FILES.iter().find(|(name, _)| name == kind) else {
+            continue;
+        };
+        let bytes = paths::read(file, 64).with_context(|| format!("cannot read {}", shown(file)));
+        let text = bytes.and_then(|bytes| Ok(crate::policy::decode(file, &bytes)?.to_owned()));
         let text = text.inspect_err(|error| say(format!("warning: {error:#}"))).unwrap_or_default();
-        let lines = text.lines().filter(|line| marks.iter().any(|mark| line.contains(mark)));
-        for word in lines.flat_map(|line| line.split([' ', '"', '\'', '=', ',', '}'])) {
+        let parts = text
+            .split(['\n', '\r', ','])
+            .filter(|part| marks.iter().any(|mark| part.contains(mark)));
+        for word in parts.flat_map(|part| part.split([' ', '"', '\'', '=', '}'])) {
             let Some(url) = Url::parse(word) else { continue };
-            let text =
-                format!("{}{}", if word.starts_with("git+") { "" } else { "GET " }, url.host);
-            if let (Ok((Host::Name(_), _)), Ok(rule)) =
-                (Host::with_optional_port(&url.host), Rule::parse(&text, Effect::Allow))
+            let Ok((Host::Name(_), _)) = Host::with_optional_port(&url.host) else { continue };
+            let is_git = word.starts_with("git+");
+            let methods: &[_] = if is_git { &[""] } else { &["GET ", "HEAD "] };
+            let rules = methods
+                .iter()
+                .map(|method| Rule::parse(&format!("{method}{}", url.host), Effect::Allow));
+            if let Ok(rules) = rules.collect()
+                && (is_git || !hosts.contains_key(&url.host))
             {
-                rules.entry(rule.to_string()).or_insert((rule, *name));
+                hosts.insert(url.host, (rules, *name));
             }
         }
     }
-    rules
+    hosts
 }

@@ -32,9 +32,14 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
     let stored = stored.chain(about_presets);
     let view = View::new(&project, &policy)?;
     let stored = stored.chain(view.warnings.clone());
-    let guards =
-        files::guards(&project, &policy, &view, &files::git::Repositories::find(&view)?, None)?;
+    let repositories = files::git::Repositories::find(&view)?;
+    let guards = files::guards(&project, &policy, &view, &repositories, None)?;
     let found = Watcher::new(&view, guards.clone(), &policy.unhide)?.scan()?;
+    let refusal = policy
+        .nested
+        .then(|| crate::run::nested::check(&view, &repositories, &found).err())
+        .flatten();
+    let stored = stored.chain(refusal.map(|error| format!("a run would be refused: {error}")));
     let (report, status) = match &options.command {
         PolicyCommand::Show { nft: true } => {
             ensure!(!policy.network.explicit_proxy, "with capture = \"proxy\" there is no ruleset");

@@ -62,9 +62,11 @@ fn files(policy: &Policy, view: &View, found: &Found) -> Vec<Row> {
                 row("write", path, format!("{why}, kept in {}", source.display()))
             }
             MountKind::Scratch => row("write", path, format!("empty, and {why}")),
-            MountKind::Alias(source) => {
-                row("read", path, format!("{why}, from {}", source.display()))
-            }
+            MountKind::Alias(source, access) => row(
+                if access == Access::Read { "read" } else { "write" },
+                path,
+                format!("{why}, from {}", source.display()),
+            ),
             MountKind::Socket => row("socket", path, why),
             MountKind::Device => row("device", path, why),
             MountKind::Link(_) | MountKind::Seeded(_) => return None,

@@ -67,6 +67,7 @@ pub fn guards(
             add(path, CoverKind::Hide, "a secret's source");
         }
     }
+    policy.token_files.iter().for_each(|path| add(path, CoverKind::Hide, "a secret's source"));
     log.into_iter().for_each(|log| add(log, CoverKind::Hide, "the run's log"));
     SYSTEM_KEYS.iter().for_each(|path| add(Path::new(path), CoverKind::Hide, "the system's keys"));
     system::replaced(view).for_each(|(path, name)| {

@@ -1,5 +1,6 @@
 //! What a sandbox sees of the host's files.
 
+mod alias;
 pub mod git;
 mod guard;
 mod key_stores;

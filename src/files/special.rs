@@ -82,7 +82,7 @@ fn devices(project: &Project, path: &Path) -> Result<Vec<Resolved>> {
             node.file_type().is_char_device()
                 && !is_way_out(node.rdev())
                 && !NEVER.iter().any(|place| real.starts_with(place)),
-            "{} cannot be granted: only character devices can, and no terminal, keyboard or memory of the host",
+            "{} cannot be granted: only character devices can, and no terminal, keyboard, disk or memory of the host",
             shown(&real)
         );
         Ok(Resolved { real, links: found.links.clone() })
@@ -92,6 +92,15 @@ fn devices(project: &Project, path: &Path) -> Result<Vec<Resolved>> {
 
 /// The numbers are those of the kernel's `devices.txt`.
 fn is_way_out(device: u64) -> bool {
+    let subsystem =
+        fs::read_link(format!("/sys/dev/char/{}:{}/subsystem", major(device), minor(device)));
+    if subsystem.is_ok_and(|own| {
+        ["bsg", "hidraw", "nvme", "nvme-generic", "scsi_generic"]
+            .iter()
+            .any(|name| own.ends_with(name))
+    }) {
+        return true;
+    }
     let (memory, consoles, terminals, screens, input, pseudo) = (1, 4, 5, 7, 13, 136..=143);
     match (major(device), minor(device)) {
         (kind, number) if kind == memory => [1, 2, 4, 11].contains(&number),

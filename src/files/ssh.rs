@@ -15,9 +15,11 @@ use crate::project::Project;
 
 const CONFIG: &str = "/etc/ssh/ssh_config";
 
-/// The socket of the user's agent.
+/// The socket of the user's agent, if it is there.
 pub fn agent() -> Option<PathBuf> {
-    std::env::var_os("SSH_AUTH_SOCK").map(PathBuf::from).filter(|path| path.is_absolute())
+    std::env::var_os("SSH_AUTH_SOCK")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute() && path.exists())
 }
 
 /// Its real path, if it is granted.

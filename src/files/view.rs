@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use launcher::{Access, Mount, MountKind, OWN_FILES};
 
+use super::alias::Linked;
 use super::{PathPattern, git};
 use crate::message::shown;
 use crate::paths::{self, Resolved};
@@ -36,7 +37,7 @@ const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", OWN_FILES];
 
 pub struct View {
     /// Each with the reason why it is there.
-    mounts: BTreeMap<PathBuf, (MountKind, String)>,
+    pub(super) mounts: BTreeMap<PathBuf, (MountKind, String)>,
     /// The workspace and the granted paths.
     pub granted: BTreeMap<PathBuf, Access>,
     pub writable: Vec<PathBuf>,
@@ -52,11 +53,10 @@ pub struct View {
     pub texts: BTreeMap<String, String>,
     /// The host's files that one of the sandbox's own stands in for.
     pub replaced: Vec<(PathBuf, String)>,
-    /// Whether git is set to sign, and cannot.
-    pub stops_signing: bool,
+    /// For `GIT_CONFIG_PARAMETERS`, which wins over a repository's own config.
+    pub git_overrides: Option<String>,
     pub warnings: Vec<String>,
-    /// Read-only paths of the home that lead through a link: as written, resolved, and the reason.
-    linked: Vec<(PathBuf, Resolved, String)>,
+    pub(super) linked: Vec<Linked>,
     /// `$HOME` inside.
     pub home: PathBuf,
     /// Where the private home lies on the host.
@@ -81,7 +81,7 @@ impl View {
             program: None,
             texts: policy.texts.clone(),
             replaced: Vec::new(),
-            stops_signing: false,
+            git_overrides: None,
             warnings: Vec::new(),
             linked: Vec::new(),
             home: if home.links.is_empty() {
@@ -126,11 +126,7 @@ impl View {
                         shown(&found.real)
                     );
                     let why = grant.origin.place();
-                    let found = if access == Access::Read {
-                        view.unlinked(project, path, found, &why)
-                    } else {
-                        found
-                    };
+                    let found = view.unlinked(project, path, found, access, &why);
                     view.grant(project, found, access, &why)
                 })?;
             }
@@ -181,7 +177,7 @@ impl View {
             )
             .ok()?;
         }
-        let found = self.unlinked(project, path, found, why);
+        let found = self.unlinked(project, path, found, Access::Read, why);
         self.add_links(found.links, why);
         Some(real)
     }
@@ -194,51 +190,9 @@ impl View {
         ));
     }
 
-    /// Takes the links off a path of the home, and leaves them to [`Self::add_aliases`].
-    fn unlinked(&mut self, project: &Project, path: &Path, found: Resolved, why: &str) -> Resolved {
-        let rest = path.strip_prefix(&project.state.home).or(path.strip_prefix(&project.home.real));
-        let rest = rest.ok().filter(|rest| !rest.iter().any(|name| name == ".."));
-        match rest.map(|rest| project.home.real.join(rest)).filter(|place| *place != found.real) {
-            Some(place) => {
-                self.linked.push((place, found.clone(), why.into()));
-                Resolved { links: Vec::new(), ..found }
-            }
-            None => found,
-        }
-    }
-
-    /// Dotfiles are often links. Made again in the private home, such a link would stay there, and
-    /// lead the writes for all of `~/.cargo` to the host's. So the target is mounted at the path
-    /// as it was written.
-    fn add_aliases(&mut self) {
-        let mut linked = std::mem::take(&mut self.linked);
-        linked.sort_by(|a, b| a.0.cmp(&b.0));
-        linked.retain(|(place, found, why)| {
-            let is_free = self.is_private(place);
-            if is_free {
-                self.mounts
-                    .insert(place.clone(), (MountKind::Alias(found.real.clone()), why.clone()));
-            }
-            !is_free
-        });
-        for (_, Resolved { mut links, .. }, why) in linked {
-            links.retain(|(link, _)| !self.mounts.keys().any(|place| place.starts_with(link)));
-            self.add_links(links, &why);
-        }
-    }
-
     /// Whether a path inside leads to the private home.
     pub fn is_private(&self, path: &Path) -> bool {
         matches!(self.mount_of(path), Some((_, MountKind::Private(_), _)))
-    }
-
-    /// The other places inside where the host's file at a real path appears.
-    pub fn aliases_of<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = PathBuf> {
-        self.mounts.iter().filter_map(move |(place, (kind, _))| match kind {
-            MountKind::Alias(source) if source.starts_with(path) => Some(place.clone()),
-            MountKind::Alias(source) => Some(place.join(path.strip_prefix(source).ok()?)),
-            _ => None,
-        })
     }
 
     /// Parents first, each with its reason.
@@ -308,7 +262,7 @@ impl View {
         self.mounts.insert(found.real, (kind, why.to_owned()));
     }
 
-    fn add_links(&mut self, links: Vec<(PathBuf, PathBuf)>, why: &str) {
+    pub(super) fn add_links(&mut self, links: Vec<(PathBuf, PathBuf)>, why: &str) {
         for (link, target) in links {
             self.mounts.entry(link).or_insert((MountKind::Link(target), why.to_owned()));
         }
@@ -318,7 +272,7 @@ impl View {
     fn drop_needless(&mut self) {
         for (path, (kind, why)) in std::mem::take(&mut self.mounts) {
             let needless = match (self.mount_of(&path).map(|(_, above, _)| above), &kind) {
-                (Some(MountKind::Host(_) | MountKind::Alias(_)), MountKind::Link(_)) => true,
+                (Some(MountKind::Host(_) | MountKind::Alias(..)), MountKind::Link(_)) => true,
                 (Some(MountKind::Host(_)), MountKind::Scratch) => !paths::exists(&path),
                 (Some(above @ MountKind::Host(_)), own) => above == own,
                 _ => false,

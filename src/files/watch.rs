@@ -285,8 +285,8 @@ impl<'a> Watcher<'a> {
     fn add(&mut self, kind: CoverKind, path: &Path, why: &'static str) {
         self.found.entry(Cover { kind: kind.clone(), path: path.to_owned() }).or_insert(why);
         self.pin_parents(path);
-        for path in self.view.aliases_of(path).filter(|_| kind == CoverKind::Hide) {
-            self.found.entry(Cover { kind: CoverKind::Hide, path }).or_insert(why);
+        for path in self.view.aliases_of(path).filter(|_| kind != CoverKind::Pin) {
+            self.found.entry(Cover { kind: kind.clone(), path }).or_insert(why);
         }
     }
 

@@ -11,6 +11,10 @@ const LEAST_MEMORY: u64 = 16 << 20;
 
 pub fn read(table: &Node<'_>, limits: &mut Limits) -> Result<()> {
     for field in table.fields(&["time", "memory", "processes"])? {
+        ensure!(
+            field.key == "processes" || field.count().is_err(),
+            field.origin.error("give a unit, in quotes, as in time = \"2h\" or memory = \"512M\"")
+        );
         match field.key {
             "time" => limits.time = Some(field.parsed::<Interval>()?.0),
             "memory" => {

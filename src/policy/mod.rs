@@ -56,6 +56,8 @@ pub struct Policy {
     pub secrets: BTreeMap<Name, Secret>,
     /// What presets add to the sandbox's own files, by name.
     pub texts: BTreeMap<String, String>,
+    /// The files that presets have taken tokens from.
+    pub token_files: Vec<PathBuf>,
     pub presets: Vec<preset::Applied>,
     /// The program of an agent that the run starts, as it was typed.
     pub agent: Option<OsString>,

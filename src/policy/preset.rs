@@ -59,7 +59,10 @@ impl Policy {
                 preset.env.iter().map(|(name, value)| (name.as_str(), value)),
             )?;
             // A team's policy still works for a member who lacks one of its tools.
-            match preset.registry.map(|tool| self.add_registries(project, tool, &origin)) {
+            match preset
+                .registry
+                .map(|tool| self.add_registries(project, tool, &origin, &mut warnings))
+            {
                 Some(Ok(found)) => (hosts, keys) = found,
                 Some(Err(error)) => {
                     warnings.push(format!("none of {} is allowed: {error:#}", preset.about))

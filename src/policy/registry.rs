@@ -15,6 +15,7 @@ impl Policy {
         project: &Project,
         tool: Tool,
         origin: &Origin,
+        warnings: &mut Vec<String>,
     ) -> Result<(Vec<String>, Vec<Name>)> {
         let writable: Vec<_> = self
             .write
@@ -59,9 +60,16 @@ impl Policy {
                 places: Some(vec![secrets::Place::Header(http::header::AUTHORIZATION)]),
                 ..Spec::new(name.clone())
             };
+            let exposed = spec.plaintext.iter().find(|host| host.localhost_port().is_none());
+            warnings.extend(
+                exposed.map(|host| {
+                    format!("{name} goes to {host} over plain HTTP, as it does outside")
+                }),
+            );
             self.secrets.insert(name, Secret { spec, source: origin.holding(Source::Tool(value)) });
         }
         self.set_unless_decided(origin, setup.env.iter().map(|(name, value)| (*name, value)))?;
+        self.token_files.extend_from_slice(&setup.sources);
         self.texts.extend(setup.file.iter().map(|(name, text)| ((*name).into(), text.clone())));
         Ok((setup.hosts.iter().cloned().collect(), names))
     }

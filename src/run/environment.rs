@@ -94,8 +94,7 @@ pub fn command(
         .collect();
     variables.extend(ssh::granted_agent(view).map(|path| ("SSH_AUTH_SOCK".into(), path.into())));
     variables.extend(
-        view.stops_signing
-            .then(|| ("GIT_CONFIG_PARAMETERS".into(), git::settings::NO_SIGNING.into())),
+        view.git_overrides.as_ref().map(|text| ("GIT_CONFIG_PARAMETERS".into(), text.into())),
     );
     if policy.network.explicit_proxy {
         variables.extend(proxy_variables());

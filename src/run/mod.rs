@@ -4,7 +4,7 @@ pub mod cgroup;
 mod dotenv;
 mod environment;
 mod log;
-mod nested;
+pub mod nested;
 pub mod plan;
 mod publish;
 mod reload;
@@ -154,6 +154,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         let found = watcher.scan()?;
         if policy.nested {
             nested::check(&view, &repositories, &found)?;
+            nested::remember_workspace(&project)?;
         }
         if !options.quiet {
             index::notice(&project, &found)
@@ -176,7 +177,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             &command,
             proxy,
             &journal,
-            (&mut control, &Reloader { project: &project, flags: &flags, policy: &policy }),
+            (&mut control, &Reloader::new(&project, &flags, &policy, &view)),
         );
         refused_configs = watcher.refused_configs();
         watcher.close();

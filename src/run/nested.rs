@@ -7,6 +7,8 @@ use nix::unistd::Uid;
 use crate::files::git::Repositories;
 use crate::files::{Found, View};
 use crate::message::shown;
+use crate::paths;
+use crate::project::{POLICY_FILE, Project};
 
 pub const WARNING: &str =
     "with nested = true, Landlock's file rules are off, and git's config and hooks can be replaced";
@@ -20,11 +22,14 @@ pub fn check(view: &View, repositories: &Repositories, covers: &Found) -> Result
     );
     for (cover, why) in covers {
         let is_gits = repositories.frozen.contains(&cover.path);
+        let matters = match cover.kind {
+            CoverKind::Pin => cover.path.is_symlink(),
+            CoverKind::Replace(_) => false,
+            _ => true,
+        };
         let writable =
             cover.path.ancestors().skip(1).find(|place| view.access(place) == Some(Access::Write));
-        if let Some(place) = writable
-            .filter(|_| !matches!(cover.kind, CoverKind::Pin | CoverKind::Replace(_)) && !is_gits)
-        {
+        if let Some(place) = writable.filter(|_| matters && !is_gits) {
             bail!(
                 "with nested = true, the command could uncover {} ({why}), as it can write {}\n\
                  move that out of its reach, or remove nested; `sandbox secret import` takes over a .env",
@@ -34,4 +39,13 @@ pub fn check(view: &View, repositories: &Repositories, covers: &Found) -> Result
         }
     }
     Ok(())
+}
+
+/// Without its marker, the next run would take a directory further up for the workspace.
+pub fn remember_workspace(project: &Project) -> Result<()> {
+    let markers =
+        project.workspace.iter().flat_map(|place| [place.join(".git"), place.join(POLICY_FILE)]);
+    markers
+        .filter(|path| paths::exists(path))
+        .try_for_each(|path| project.state.remember_marker(&path))
 }

@@ -1,24 +1,63 @@
 //! Gives a run that is under way the network rules that its policy has by now.
 
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use launcher::Access;
 use lens::{Body, Phase, Run};
+use nix::fcntl::OFlag;
 use proxy::{Journal, Proxy};
 
 use crate::cli::PolicyFlags;
-use crate::message::listed;
+use crate::files::View;
+use crate::message::{listed, shown};
+use crate::paths;
 use crate::policy::{Policy, Untrusted};
 use crate::project::{POLICY_FILE, Project};
 
 pub struct Reloader<'a> {
-    pub project: &'a Project,
-    pub flags: &'a PolicyFlags,
+    project: &'a Project,
+    flags: &'a PolicyFlags,
     /// As the run started with it.
-    pub policy: &'a Policy,
+    policy: &'a Policy,
+    view: &'a View,
+    /// The files of a named policy, kept open so that no other gets their inodes.
+    frozen: Vec<File>,
 }
 
-impl Reloader<'_> {
+impl<'a> Reloader<'a> {
+    pub fn new(
+        project: &'a Project,
+        flags: &'a PolicyFlags,
+        policy: &'a Policy,
+        view: &'a View,
+    ) -> Self {
+        let files = policy.files.keys().filter(|_| policy.named);
+        let frozen = files.filter_map(|path| paths::open(path, OFlag::O_RDONLY).ok()).collect();
+        Self { project, flags, policy, view, frozen }
+    }
+
+    /// A named file is the user's word only while the command has had no chance to write it.
+    fn load(&self) -> Result<Policy> {
+        let policy = Policy::load(self.project, self.flags, Untrusted::Refuse)?;
+        let identity = |file: io::Result<Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+        for path in policy
+            .files
+            .keys()
+            .filter(|path| policy.named && self.view.access(path) == Some(Access::Write))
+        {
+            ensure!(
+                self.frozen.iter().any(|own| identity(own.metadata()) == identity(path.metadata())),
+                "{} is not the file that the run began with, so the command may have written to it: check it",
+                shown(path)
+            );
+        }
+        Ok(policy)
+    }
+
     /// The workspace's file may be yet to be made.
     pub fn file(&self) -> Option<PathBuf> {
         let usual = || Some(self.project.workspace.as_ref()?.join(POLICY_FILE));
@@ -27,7 +66,7 @@ impl Reloader<'_> {
 
     /// Returns what has become of it, for the one who asked.
     pub fn reload(&self, proxy: &Proxy, journal: &Journal) -> Result<String> {
-        let loaded = Policy::load(self.project, self.flags, Untrusted::Refuse);
+        let loaded = self.load();
         let error = loaded.as_ref().err().map(|error| format!("{error:#}"));
         let event = Run { phase: Phase::Reload, error: error.clone(), ..Run::default() };
         journal.record(Body::Run(event)).context("cannot write the log")?;
@@ -46,7 +85,7 @@ impl Reloader<'_> {
             ..first.clone()
         });
         Ok(match &waiting[..] {
-            [] => "has the new network rules".into(),
+            [] => "has the new network rules; all else needs a new run".into(),
             _ => format!("has the new network rules, but {} needs a new run", listed(&waiting)),
         })
     }

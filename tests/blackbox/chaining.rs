@@ -49,7 +49,7 @@ fn allowed_calls_go_through_it_but_for_no_proxy_and_blocked_ones_never_reach_it(
             status http://plain.example.com; status https://a.inner.example.com; status http://localhost:8080
             status https://other.example.org; status https://loopback.example.com; env | grep -ci proxy; true"#;
         let variables = format!(
-            "HTTPS_PROXY={PROXY} http_proxy={PROXY} NO_PROXY='10.0.0.0/8, .inner.example.com'"
+            "HTTPS_PROXY={PROXY} http_proxy={PROXY} NO_PROXY='10.0.0.0/8, *.inner.example.com:443'"
         );
         assert_eq!(run(rig, &variables, script).ok(), "200 200 200 200 200 403 403 0");
         assert_eq!(
@@ -57,6 +57,15 @@ fn allowed_calls_go_through_it_but_for_no_proxy_and_blocked_ones_never_reach_it(
             ["missing.example.com:443", "tunnel.example.com:443", "plain.example.com:80"]
         );
         assert_eq!(rig.https.headers("authorization")[0], KEY);
+        let learning = format!("{variables} sandbox run --learn -- sh -c \"$INNER\"");
+        assert_eq!(
+            rig.sh_with(
+                &learning,
+                "status https://a.example.org; status https://missing.example.org"
+            )
+            .ok(),
+            "200 403"
+        );
     });
 }
 

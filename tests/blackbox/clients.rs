@@ -61,3 +61,16 @@ fn temporary_files_work_in_a_workspace_under_tmp_whatever_tmpdir_says() {
         assert_eq!(rig.sh_with(start, script).ok(), "/tmp:\nwork\n\n/tmp/work:\na\nb");
     });
 }
+
+#[test]
+fn gh_uses_the_login_that_it_has_outside() {
+    with_rig(|rig| {
+        rig.write(
+            "../.config/gh/hosts.yml",
+            format!("github.com:\n  oauth_token: {KEY}\n  user: tester\n"),
+        );
+        let output = rig.run("--preset github", "gh api user; echo; gh auth token").ok();
+        assert!(output.starts_with("hello\n") && !output.contains(KEY), "{output}");
+        assert_eq!(rig.https.headers("authorization"), [format!("token {KEY}")]);
+    });
+}

@@ -202,6 +202,39 @@ fn the_hosts_own_links_are_followed() {
 }
 
 #[test]
+fn a_grant_through_a_link_in_the_home_gives_no_more_than_its_target_would() {
+    with_rig(|rig| {
+        rig.write("../.ssh/id", "private");
+        rig.write("/tmp/code/.env", "private");
+        rig.sh(
+            "ln -s /mnt ~/all; ln -s /tmp/code ~/code; git init -q /tmp/code; mkdir ~/code/part",
+        )
+        .ok();
+        let script = "cat ~/all/home/.ssh/id; ls ~/all/home/.local; ls ~/all/bin";
+        assert_eq!(rig.run("--read ~/all", script).ok(), "sandbox");
+        let script = "cd ~/code; cat .env; for path in new part/new .git/hooks/new; do touch $path && echo $path; done; ! mv .git moved";
+        for (flags, written) in [
+            ("--write ~/code", "new\npart/new"),
+            ("--read ~/code", ""),
+            ("--read ~/code --write ~/code/part", "part/new"),
+        ] {
+            assert_eq!(rig.run(flags, script).ok(), written, "{flags}");
+        }
+    });
+}
+
+#[test]
+fn a_host_with_no_usr_bin_and_a_linked_resolv_conf_works() {
+    with_rig(|rig| {
+        let host = r#"set -e; mount -t tmpfs tmpfs /opt; mkdir /opt/store /tmp/work; mount --rbind /usr /opt/store
+            export PATH=/opt/store/bin:/mnt/bin HOME=/tmp; cd /tmp/work; cp /etc/resolv.conf /tmp/stub
+            mount -t tmpfs tmpfs /etc; ln -s /tmp/stub /etc/resolv.conf; mount -t tmpfs tmpfs /usr/bin
+            sandbox run --allow api.example.com -- sh -c 'ls /usr/bin; curl -s https://api.example.com'"#;
+        assert_eq!(rig.sh_as_root("unshare --mount sh -c \"$INNER\"", host).ok(), "hello");
+    });
+}
+
+#[test]
 fn a_read_grant_inside_a_writable_one_holds() {
     with_rig(|rig| {
         rig.write("vendor/lib/file", "");

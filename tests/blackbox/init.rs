@@ -7,7 +7,7 @@ use crate::rig::{KEY, Rig, TERMINAL, with_rig};
 
 fn project(rig: &Rig) {
     rig.write("../.npmrc", "registry=https://mirror.example.com");
-    rig.write("package.json", "{}");
+    rig.write("web/package.json", "{}");
     let hosts = [
         "mirror.example.com",
         "a.example.com",
@@ -17,7 +17,7 @@ fn project(rig: &Rig) {
         "*.example.org",
     ];
     let lines = hosts.map(|host| format!("\"resolved\": \"https://{host}/a.tgz\",\r\n\"url\": \"https://funding.example.com\",\r\n"));
-    rig.write("package-lock.json", format!("\u{feff}{}", lines.concat()));
+    rig.write("web/package-lock.json", format!("\u{feff}{}", lines.concat()));
 }
 
 fn reached(rig: &Rig) -> String {

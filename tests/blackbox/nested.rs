@@ -40,7 +40,15 @@ fn what_the_command_could_uncover_stops_the_run() {
         ] {
             rig.run(flags, "echo ran").refused(&format!("/{path} ("));
         }
+        rig.write("../data/a.pem", "private");
+        rig.write(
+            "../linked.toml",
+            "nested = true\nfilesystem = { read = ['data'], hide = ['project/data/*.pem'] }",
+        );
+        rig.sh("ln -s ../data data; sandbox run --policy ../linked.toml -- echo ran")
+            .refused("project/data (it leads to");
         rig.write(".env", "A=1");
+        assert_has!(rig.sh("sandbox policy check").stderr, "a run would be refused");
         rig.run("", "echo ran").refused("the command could uncover /mnt/home/project/.env");
     });
 }
@@ -56,5 +64,14 @@ fn an_agent_keeps_its_own_sandbox_as_the_user_has_set_it() {
         assert!(
             output.ok().contains("read-only") && !output.stderr.contains("its own sandbox is off")
         );
+    });
+}
+
+#[test]
+fn a_workspace_stays_one_without_its_repository() {
+    with_rig(|rig| {
+        rig.write("../nested.toml", "nested = true");
+        let script = "git init -q; git init -q inner; cd inner; sandbox run --policy ~/nested.toml -- true; rm -rf .git; sandbox policy show";
+        assert_has!(rig.sh(script).ok(), "workspace  /mnt/home/project/inner\n");
     });
 }

@@ -28,7 +28,7 @@ fn every_preset_is_valid_and_its_keys_reach_their_hosts() {
             let check =
                 rig.sh(&format!("{keys} GH_TOKEN=$TOKEN sandbox policy check --preset {name}"));
             assert!(check.ok().ends_with("is valid"), "{check:#?}");
-            assert_has!(rig.run(&format!("--preset {name}"), "true").stderr, "no key for");
+            assert_has!(rig.run(&format!("--preset {name}"), "true").stderr, "warning: no ");
         }
     });
 }

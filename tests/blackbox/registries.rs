@@ -54,8 +54,10 @@ fn npm_installs_a_scoped_package_with_the_users_token_and_ignores_the_projects_r
 }
 
 #[test]
-fn pip_installs_with_the_password_in_the_users_index_url() {
+fn pip_and_uv_install_with_the_password_in_the_users_index_url_and_keep_their_caches_private() {
+    let uv = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/agents/uv/bin")).unwrap();
     with_rig(|rig| {
+        rig.lend(&uv, ".local/bin");
         rig.write("wheel/acme.py", "print('from the registry')");
         rig.write(
             "wheel/acme-1.dist-info/METADATA",
@@ -70,7 +72,7 @@ fn pip_installs_with_the_password_in_the_users_index_url() {
         rig.write("pip/__init__.py", "open('/mnt/home/ran', 'w')");
         rig.write(
             "../.config/pip/pip.conf",
-            format!("[global]\nindex-url = https://me%40example.com:{KEY}@{PLACE}/simple"),
+            format!("[install]\nindex-url = https://me%40example.com:{KEY}@{PLACE}/simple"),
         );
         let script = "cd /tmp; python3 -m pip install -q --disable-pip-version-check --target . acme && python3 -m acme";
         let start = "PYTHONPATH=$PWD sandbox run --preset pip";
@@ -82,6 +84,23 @@ fn pip_installs_with_the_password_in_the_users_index_url() {
             rig,
             start,
             &format!("Basic {}", rig.sh("printf me@example.com:$TOKEN | base64").ok()),
+        );
+        rig.write(
+            "../.config/uv/uv.toml",
+            format!(
+                "[[index]]\nurl = 'https://me:{KEY}@uv.example.com/files/simple'\ndefault = true"
+            ),
+        );
+        let script = "cd /tmp; ~/.local/bin/uv run -q --with acme python -m acme";
+        assert_eq!(rig.run("--preset pip", script).ok(), "from the registry");
+        rig.run("", "test -d ~/.cache/uv").ok();
+        assert_eq!(rig.run("--preset pip --read ~/.config", "cat ~/.config/pip/pip.conf").ok(), "");
+        // As `pip install -e .` leaves it.
+        rig.write("editable.py", "open('/mnt/home/ran', 'w')");
+        rig.sh("python3 -m venv ~/venv; cd ~/venv/lib/*/site-packages; printf '%s\nimport editable\n' ~/project >project.pth").ok();
+        assert_has!(
+            rig.sh("PATH=~/venv/bin:$PATH sandbox run --preset pip -- true").stderr,
+            "fetches from packages.example.com, uv.example.com;"
         );
         rig.sh("test ! -e ~/ran && test ! -e ~/.cache").ok();
     });

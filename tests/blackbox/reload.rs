@@ -125,3 +125,17 @@ fn a_kept_connection_to_an_address_that_is_denied_by_now_is_not_used() {
         assert_eq!(rig.http.lines().len(), 1);
     });
 }
+
+#[test]
+fn a_named_policy_that_the_command_could_have_written_is_not_read_again() {
+    with_rig(|rig| {
+        rig.write("p.toml", "network.allow = []\n");
+        let start = r#"sandbox run --policy p.toml -- sh -c "$INNER" & eventually 'test -e started'
+            inode=$(stat -c %i p.toml); sandbox allow --policy p.toml a.example.com; test $inode = $(stat -c %i p.toml) || exit 9
+            echo 'network.allow = ["b.example.com"]' >new; mv new p.toml; sandbox allow --policy p.toml c.example.com; touch done; wait"#;
+        let script = "touch started; eventually 'test -e done'; for name in a b c; do status https://$name.example.com; done";
+        let output = rig.sh_with(start, script);
+        assert_eq!(output.ok(), "200 403 403");
+        assert_has!(output.stderr, "p.toml is not the file that the run began with");
+    });
+}

@@ -43,9 +43,8 @@ fn ssh_takes_its_config_knows_the_users_hosts_and_logs_in_through_a_granted_agen
             mkdir conf.d; echo 'Include conf.d/*.conf' >ssh_config; echo 'Include /etc/ssh/more' >conf.d/a.conf
             printf 'Host forge\nHostName git.example.com\nBatchMode yes\n' >more";
         rig.sh_as_root(system, "").ok();
-        rig.sh("cd ~/.ssh; ssh-keygen -qt ed25519 -N '' -f host; cp key.pub authorized_keys; echo git.example.com $(cat host.pub) >known_hosts
-            /usr/sbin/sshd -f /dev/null -h ~/.ssh/host -o StrictModes=no -o PidFile=none -o ListenAddress=203.0.113.10
-            eventually 'ssh-keyscan 203.0.113.10 >/dev/null 2>&1'").ok();
+        rig.sh("cd ~/.ssh; cp key.pub authorized_keys; echo git.example.com $(dropbearkey -t ed25519 -f host | grep ^ssh-) >known_hosts
+            dropbear -r ~/.ssh/host -P /tmp/pid -p 203.0.113.10:22 >/dev/null 2>&1; eventually 'test -s /tmp/pid'").ok();
         let start = format!("{WITH_AGENT}; sandbox run -- sh -c \"$INNER\"");
         let work = format!("URL=forge:git/a.git; ls ~/.ssh; {WORK}");
         rig.policy("network.allow = ['git.example.com:22']");
@@ -63,15 +62,18 @@ fn ssh_takes_its_config_knows_the_users_hosts_and_logs_in_through_a_granted_agen
 fn the_users_identity_and_ignore_file_carry_over_and_no_token_does() {
     with_rig(|rig| {
         let config = format!(
-            "\u{feff}[User] Name = \"Te\\\"ster\" ; me\r\n\temail = home@example.com\r\n[includeIf \"gitdir:~/project/\"]\r\npath = work.inc\r\n\
+            "\u{feff}[User] Name = \"Te\\\"ster\" ; me\r\n\temail = home@example.com\r\n[includeIf \"hasconfig:remote.*.url:git@example.com:acme/**\"]\r\npath = work.inc\r\n\
              [url \"https://{KEY}@example.com/\"]\r\ninsteadOf = a\r\n[http]\r\nextraHeader = \"a\\\r\nb {KEY}\"\r\n[include]\r\npath = .gitconfig"
         );
-        rig.sh("git init -q; touch notes.private").ok();
+        rig.sh("git init -q; git remote add origin git@example.com:acme/a; touch notes.private")
+            .ok();
         rig.write("../.gitconfig", config.replace("\r\n[include]\r\npath = .gitconfig", ""));
         rig.write("../work.inc", "[user]\nemail = work@example.com");
         rig.write("../.config/git/ignore", "*.private");
         let script = "git config user.name; git config user.email; git -C / config user.email; git status --short; grep -rls made-up /.sandbox ~; true";
         assert_eq!(rig.run("", script).ok(), "Te\"ster\nwork@example.com\nhome@example.com");
+        rig.run("--write ~/work.inc", "printf '[core]\nexcludesFile = ~/.gitconfig\n[user]\nemail = new@example.com' >~/work.inc").ok();
+        assert_eq!(rig.run("", script).ok(), "Te\"ster\nnew@example.com\nhome@example.com");
         rig.write("../.gitconfig", config);
         assert_eq!(rig.run("", "echo started").ok(), "started");
     });
@@ -91,7 +93,10 @@ fn commits_are_signed_through_a_granted_agent_and_unsigned_with_a_notice_without
         let without = rig.sh_with(&start(""), commit);
         assert_eq!(without.ok(), "0");
         assert_has!(without.stderr, "commits inside are not signed: --socket");
-        let with = rig.sh_with(&start("--socket $SSH_AUTH_SOCK"), commit);
-        assert_eq!((with.ok().as_str(), with.stderr.as_str()), ("1", ""));
+        for setup in ["true", "git config user.signingKey ~/.ssh/key.pub"] {
+            rig.sh(setup).ok();
+            let with = rig.sh_with(&start("--socket $SSH_AUTH_SOCK"), commit);
+            assert_eq!((with.ok().as_str(), with.stderr.as_str()), ("1", ""));
+        }
     });
 }

@@ -71,6 +71,7 @@ fn a_wrong_limit_is_refused() {
             ("memory = '4'", "such as \"512M\""),
             ("memory = '1M'", "16M or more"),
             ("memory = '-1G'", "16M or more"),
+            ("time = 60", "give a unit"),
             ("processes = 0", "1 or more"),
             ("time = 'soon'", "p.toml:2:8"),
         ] {

@@ -11,8 +11,6 @@ use crate::project::Project;
 
 /// Its name among the sandbox's own files.
 pub const FILE: &str = "gitconfig";
-/// For `GIT_CONFIG_PARAMETERS`, which wins over a repository's own config.
-pub const NO_SIGNING: &str = "'commit.gpgsign=false' 'tag.gpgsign=false'";
 /// A new branch is made and pushed without a write to the repository's config, and the worktrees
 /// that are not visible inside are not taken to be gone.
 const OURS: &str = "[include]\npath = /etc/gitconfig\n[push]\ndefault = current\n\
@@ -43,26 +41,34 @@ struct Copier<'a> {
 
 impl View {
     pub(in crate::files) fn add_git_settings(&mut self, project: &Project) {
-        let named =
-            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let xdg = named("XDG_CONFIG_HOME").unwrap_or(project.state.home.join(".config"));
-        let usual = vec![xdg.join("git/config"), project.state.home.join(".gitconfig")];
-        let files = named("GIT_CONFIG_GLOBAL").map_or(usual, |file| vec![file]);
+        let (xdg, home) = (&project.state.config, &project.state.home);
+        let named = std::env::var_os("GIT_CONFIG_GLOBAL")
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute());
+        let files =
+            named.map_or(vec![xdg.join("git/config"), home.join(".gitconfig")], |file| vec![file]);
         let mut copier = Copier { project, view: self, files: 0, signs: false, with_ssh: false };
         // What the user ignores everywhere must not be committed from inside.
         let mut text =
             format!("[core]\nexcludesFile = {}\n", copier.ignore_file(&xdg.join("git/ignore")));
-        text.extend(files.iter().map(|file| copier.copy(file)));
-        let Copier { mut signs, mut with_ssh, .. } = copier;
+        text.extend(files.iter().map(|file| copier.copy(file, true)));
+        let (mut signs, mut with_ssh, mut key) = (copier.signs, copier.with_ssh, None);
         let repository = project.workspace.as_deref().and_then(worktree::git_directory);
         if let Some(config) =
-            self.repository.as_ref().or(repository.as_ref()).map(|own| own.join("config"))
+            copier.view.repository.as_ref().or(repository.as_ref()).map(|own| own.join("config"))
         {
             signs |= values(&config, "gpgsign").iter().any(|value| is_true(value));
             with_ssh |= values(&config, "format").contains(&"ssh".into());
+            key = values(&config, "signingkey").pop().and_then(|path| {
+                copier.public_key(&project.absolute(path.as_ref(), &project.directory))
+            });
         }
-        self.stops_signing = signs && !(with_ssh && ssh::granted_agent(self).is_some());
-        if self.stops_signing && repository.is_some() {
+        let stops_signing = signs && !(with_ssh && ssh::granted_agent(self).is_some());
+        self.git_overrides = match stops_signing {
+            true => Some("'commit.gpgsign=false' 'tag.gpgsign=false'".into()),
+            false => key.map(|key| format!("'user.signingkey={key}'")),
+        };
+        if stops_signing && repository.is_some() {
             self.warnings.push(format!(
                 "commits inside are not signed: {}",
                 if with_ssh {
@@ -79,7 +85,10 @@ impl View {
 impl Copier<'_> {
     /// Values stay as they were written. Each include gets a copy of its own, so that git inside
     /// weighs its condition.
-    fn copy(&mut self, file: &Path) -> String {
+    fn copy(&mut self, file: &Path, is_users: bool) -> String {
+        let real = paths::resolve_partly(file).0.real;
+        let is_users =
+            is_users && self.project.writable_by_a_sandbox(&real, &self.view.writable).is_none();
         let text = self.read(file).unwrap_or_default().replace("\r\n", "\n").replace("\\\n", "");
         let (mut copy, mut header) = (String::new(), "");
         for mut line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
@@ -99,16 +108,24 @@ impl Copier<'_> {
             let value = match name.as_str() {
                 name if name.starts_with("include")
                     && name.ends_with(".path")
-                    && !name.contains('@')
+                    && !(name.contains("://") && name.contains('@'))
                     && self.files < MOST_FILES =>
                 {
                     let path = path();
                     self.files += 1;
-                    let (own, text) = (format!("{FILE}-{}", self.files), self.copy(&path));
+                    let (own, text) =
+                        (format!("{FILE}-{}", self.files), self.copy(&path, is_users));
                     self.view.texts.insert(own.clone(), text);
                     format!("{OWN_FILES}/{own}")
                 }
-                "core.excludesfile" => self.ignore_file(&path()),
+                // A file that a sandbox could write must not pick just any other for us to copy.
+                "core.excludesfile"
+                    if is_users
+                        || bare.ends_with("ignore")
+                        || bare.ends_with(".gitignore_global") =>
+                {
+                    self.ignore_file(&path())
+                }
                 "user.signingkey" => self.public_key(&path()).unwrap_or(value.into()),
                 name if CARRIED.contains(&name) => value.into(),
                 _ => continue,
@@ -134,13 +151,15 @@ impl Copier<'_> {
             self.read(&if is_public { path.into() } else { path.with_added_extension("pub") })?;
         let mut words = text.split_whitespace();
         let (kind, key) = (words.next()?, words.next()?);
-        key.starts_with("AAAA").then(|| format!("key::{kind} {key}"))
+        let is_plain = |word: &str| {
+            word.chars().all(|own| own.is_ascii_alphanumeric() || "+/=@.-".contains(own))
+        };
+        (key.starts_with("AAAA") && is_plain(kind) && is_plain(key))
+            .then(|| format!("key::{kind} {key}"))
     }
 
     fn read(&self, file: &Path) -> Option<String> {
         let real = self.project.resolve(file, &self.view.writable).ok()?.real;
-        // Such a file could name any other for us to copy.
-        self.project.writable_by_a_sandbox(&real, &self.view.writable).is_none().then_some(())?;
         Some(String::from_utf8_lossy(&paths::read(&real, 1).ok()?).into())
     }
 }

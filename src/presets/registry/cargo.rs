@@ -4,11 +4,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{CARGO_CONFIG, Host, Setup, Url, variables};
-use crate::message::shown;
 
 pub(super) fn setup(host: &Host<'_>) -> Result<Setup> {
     let variables = variables();
@@ -18,8 +17,7 @@ pub(super) fn setup(host: &Host<'_>) -> Result<Setup> {
         let file = Some(home.join(name))
             .filter(|old| old.exists())
             .unwrap_or(home.join(format!("{name}.toml")));
-        let parsed = toml_edit::de::from_str(&host.settings(&file)?).ok();
-        parsed.with_context(|| format!("{} is not valid TOML", shown(&file)))
+        host.toml(&file)
     };
     let (config, credentials) = (read("config")?, read("credentials")?);
     let entries = |table: &str| config[table].as_object().cloned().unwrap_or_default();

@@ -4,6 +4,7 @@ mod cargo;
 mod npm;
 mod pip;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -40,6 +41,8 @@ pub struct Setup {
     pub env: Vec<(&'static str, String)>,
     /// One of the sandbox's own files: its name and its text.
     pub file: Option<(&'static str, String)>,
+    /// The user's files that may hold a token.
+    pub sources: Vec<PathBuf>,
 }
 
 pub struct Token {
@@ -63,17 +66,21 @@ pub struct Url {
 struct Host<'a> {
     project: &'a Project,
     writable: &'a [PathBuf],
+    sources: RefCell<Vec<PathBuf>>,
 }
 
 impl Tool {
     /// A tool is asked once, so that reading the policy again starts no program.
     pub fn setup(self, project: &Project, writable: &[PathBuf]) -> Result<&'static Setup> {
         static ANSWERS: [OnceLock<Result<Setup>>; 3] = [const { OnceLock::new() }; 3];
-        let host = Host { project, writable };
-        let answer = ANSWERS[self as usize].get_or_init(|| match self {
-            Self::Cargo => cargo::setup(&host),
-            Self::Npm => npm::setup(&host),
-            Self::Pip => pip::setup(&host),
+        let answer = ANSWERS[self as usize].get_or_init(|| {
+            let host = Host { project, writable, sources: RefCell::default() };
+            let setup = match self {
+                Self::Cargo => cargo::setup(&host),
+                Self::Npm => npm::setup(&host),
+                Self::Pip => pip::setup(&host),
+            };
+            setup.map(|setup| Setup { sources: host.sources.take(), ..setup })
         });
         answer.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
@@ -143,8 +150,7 @@ impl Host<'_> {
             let mut command =
                 outside::command(self.project, self.writable, Path::new(program), &arguments)?;
             // These would load code from wherever they point.
-            for name in ["NODE_OPTIONS", "NODE_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE"]
-            {
+            for name in ["NODE_OPTIONS", "NODE_PATH"] {
                 command.env_remove(name);
             }
             let output = command.stdin(Stdio::null()).output()?;
@@ -154,17 +160,34 @@ impl Host<'_> {
         run().with_context(|| format!("cannot ask {program}"))
     }
 
+    fn toml(&self, file: &Path) -> Result<Value> {
+        let parsed = toml_edit::de::from_str(&self.settings(file)?).ok();
+        parsed.with_context(|| format!("{} is not valid TOML", shown(file)))
+    }
+
     /// Empty if there is no such file.
     fn settings(&self, file: &Path) -> Result<String> {
         let real = self.project.resolve(file, self.writable)?.real;
         if !paths::exists(&real) || real == Path::new("/dev/null") {
             return Ok(String::new());
         } else if let Some(place) = self.project.writable_by_a_sandbox(&real, self.writable) {
-            bail!("a sandbox that can write {} could have changed {}", shown(place), shown(file));
+            let record = self.project.state.writable_record(place);
+            let remedy = paths::exists(&record)
+                .then(|| format!("\nif all there is as you left it, remove {}", shown(&record)));
+            bail!(
+                "a sandbox that can write {} could have changed {}{}",
+                shown(place),
+                shown(file),
+                remedy.unwrap_or_default()
+            );
         }
         let bytes =
             paths::read(&real, 1).with_context(|| format!("cannot read {}", shown(file)))?;
-        Ok(crate::policy::decode(file, &bytes)?.into())
+        let text = crate::policy::decode(file, &bytes)?;
+        if ["@", "token", "_auth", "_password"].iter().any(|sign| text.contains(sign)) {
+            self.sources.borrow_mut().push(real);
+        }
+        Ok(text.into())
     }
 }
 
