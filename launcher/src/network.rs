@@ -50,7 +50,7 @@ pub(crate) fn set_up(plan: &Network) -> Result<Ready, Error> {
     if let Some(ruleset) = &plan.ruleset {
         let (records, counters, logs_drops) = load_ruleset(ruleset).map_err(|error| {
             error.remedy(
-                "the kernel needs nftables with tproxy: sudo modprobe -a nf_tables nft_tproxy\n\
+                "the kernel needs nftables with tproxy: sudo modprobe -a nf_tables nft_tproxy (older ones nft_objref too)\n\
                  where it has none, set capture = \"proxy\" under [network] in sandbox.toml",
             )
         })?;

@@ -31,10 +31,8 @@ impl Failure {
             Self::Blocked(Refusal { reason, suggestion, .. }) => {
                 let mut text = format!("sandbox: blocked {call} ({reason})\n");
                 if let Some(rule) = suggestion {
-                    let _ = writeln!(
-                        text,
-                        "To allow it, the user can run this outside the sandbox:"
-                    );
+                    let _ =
+                        writeln!(text, "To allow it, the user can run this outside the sandbox:");
                     let _ = writeln!(
                         text,
                         "    {} {}",

@@ -7,6 +7,9 @@ use launcher::Limits;
 use nix::unistd::{Pid, getpid};
 
 const TOP: &str = "/sys/fs/cgroup";
+/// The processes are one level below the limits, as a nested command can mount its own cgroup and
+/// write its files.
+const LEAF: &str = "command";
 
 pub struct Cgroup {
     directory: PathBuf,
@@ -17,7 +20,7 @@ impl Cgroup {
     /// Moves `process` into a new one, and takes what that enforces out of `limits`.
     pub fn enter(process: Pid, limits: &mut Limits) -> Option<Self> {
         let cgroup = Self::create(limits)?;
-        fs::write(cgroup.directory.join("cgroup.procs"), process.to_string()).ok()?;
+        fs::write(cgroup.directory.join(LEAF).join("cgroup.procs"), process.to_string()).ok()?;
         (limits.memory, limits.processes) = (None, None);
         Some(cgroup)
     }
@@ -39,6 +42,8 @@ impl Cgroup {
             layers.into_iter().flatten().map(|what| format!("{what} limit by cgroup v2")).collect();
         let cgroup = Self { directory, layers };
 
+        fs::create_dir(cgroup.directory.join(LEAF)).ok()?;
+
         // Leaving ours must lift none of its limits.
         let processes = limits.processes.map(|most| most.saturating_add(1).min(1 << 22));
         for (name, wanted) in [
@@ -53,6 +58,7 @@ impl Cgroup {
             ),
             ("pids.max", processes),
             ("cpu.max", None),
+            ("cgroup.max.descendants", Some(1)),
         ] {
             let ours = fs::read_to_string(Path::new(TOP).join(own).join(name))
                 .ok()
@@ -70,26 +76,30 @@ impl Cgroup {
         Some(cgroup)
     }
 
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.has_counted("memory.events", "oom_kill ")
+    }
+
     /// What its limits have done to the command.
     pub fn remarks(&self) -> impl Iterator<Item = &'static str> {
-        let counters = [
-            (
-                "memory.events",
-                "oom_kill ",
-                "a process was killed for want of memory: see memory under [limits]",
-            ),
-            ("pids.events", "max ", "a process could not start: see processes under [limits]"),
+        let remarks = [
+            self.ran_out_of_memory()
+                .then_some("a process was killed for want of memory: see memory under [limits]"),
+            self.has_counted("pids.events", "max ")
+                .then_some("a process could not start: see processes under [limits]"),
         ];
-        counters.into_iter().filter_map(|(file, key, remark)| {
-            let events = fs::read_to_string(self.directory.join(file)).ok()?;
-            (events.lines().find_map(|line| line.strip_prefix(key))? != "0").then_some(remark)
-        })
+        remarks.into_iter().flatten()
+    }
+
+    fn has_counted(&self, file: &str, key: &str) -> bool {
+        let events = fs::read_to_string(self.directory.join(file)).unwrap_or_default();
+        events.lines().filter_map(|line| line.strip_prefix(key)).any(|count| count != "0")
     }
 }
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.directory);
+        remove(&self.directory);
     }
 }
 
@@ -103,7 +113,11 @@ fn sweep(parent: &Path) {
         if owner.is_some_and(|pid| {
             pid == std::process::id() || !Path::new(&format!("/proc/{pid}")).exists()
         }) {
-            let _ = fs::remove_dir(entry.path());
+            remove(&entry.path());
         }
     }
+}
+
+fn remove(directory: &Path) {
+    let _ = (fs::remove_dir(directory.join(LEAF)), fs::remove_dir(directory));
 }

@@ -183,6 +183,15 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         watcher.close();
         ending
     });
+    // Among small processes the kernel may pick pid 1, and all the others go with it.
+    let ending = ending.or_else(|error| {
+        match error.is::<launcher::Error>()
+            && cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory)
+        {
+            true => Ok(Ending::Exited(128 + Signal::SIGKILL as u8)),
+            false => Err(error),
+        }
+    });
     let ending =
         repositories.set_aside(&view, &id).and_then(|moved| summary::with_moved(ending, &moved));
 
