@@ -203,3 +203,21 @@ fn a_wrong_rule_says_what_to_write() {
         assert!(error.contains(advice), "{rule}: {error}");
     }
 }
+
+#[test]
+fn learning_opens_no_metadata_address_by_number_or_by_name() {
+    let policy = Policy { learn: true, ..Policy::default() };
+    let target = |host: &str| Target { host: host.parse().unwrap(), port: 80 };
+    let Ok(Reach::Whole(grant)) = policy.decide_connection(&target("a.example.com")) else {
+        panic!()
+    };
+    for address in ["169.254.169.254", "100.100.100.200", "fd00:ec2::254", "::ffff:169.254.169.254"]
+    {
+        assert!(policy.decide_connection(&target(address)).is_err(), "{address}");
+        let from_dns = Provenance::Dns { own_addresses: &[] };
+        assert!(
+            policy.check_address(&grant, address.parse().unwrap(), from_dns).is_err(),
+            "{address}"
+        );
+    }
+}

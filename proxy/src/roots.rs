@@ -40,11 +40,6 @@ impl Roots {
         count > 0 && roots.store().len() == count
     }
 
-    /// The certificates of a PEM text, as DER.
-    pub fn certificates(pem: &str) -> impl Iterator<Item = Vec<u8>> {
-        CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().map(|own| own.to_vec())
-    }
-
     pub fn pem(&self) -> &str {
         &self.pem
     }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use launcher::MountKind;
-use proxy::Roots;
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, digest};
 use rusqlite::{Connection, MAIN_DB, params_from_iter};
+use sha1::{Digest, Sha1};
 
 use super::View;
 use crate::paths::Resolved;
@@ -55,7 +55,7 @@ impl View {
 
 /// In the JKS format, which every JDK reads without its password.
 pub fn java(pem: &str) -> Vec<u8> {
-    let certificates: Vec<_> = Roots::certificates(pem).collect();
+    let certificates: Vec<_> = certificates(pem).collect();
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     let (magic, version, trusted, no_date) = (0xfeed_feed_u32, 2, 2u32, [0; 8]);
     let mut store = [magic, version, certificates.len() as u32].map(u32::to_be_bytes).concat();
@@ -67,8 +67,12 @@ pub fn java(pem: &str) -> Vec<u8> {
     }
     let password: Vec<_> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
     // The format prescribes these words.
-    let check = digest(&SHA1, &[&password[..], b"Mighty Aphrodite", &store].concat());
-    store.extend_from_slice(check.as_ref());
+    let check = Sha1::new()
+        .chain_update(password)
+        .chain_update("Mighty Aphrodite")
+        .chain_update(&store)
+        .finalize();
+    store.extend_from_slice(&check);
     store
 }
 
@@ -88,10 +92,10 @@ pub fn nss(pem: &str) -> Result<Vec<u8>> {
         "INSERT INTO nssPublic VALUES ((SELECT count(*) + 1 FROM nssPublic){})",
         ", nullif(?, x'')".repeat(12)
     ))?;
-    for (index, der) in Roots::certificates(pem).enumerate() {
+    for (index, der) in certificates(pem).enumerate() {
         let [serial, _, issuer, _, subject] =
             fields(&der).context("a CA's certificate is malformed")?;
-        let (label, hash) = (format!("sandbox {index}"), digest(&SHA1, &der));
+        let (label, hash) = (format!("sandbox {index}"), Sha1::digest(&der));
         let (label, yes, no, none): (_, &[u8], &[u8], &[u8]) = (label.as_bytes(), &[1], &[0], &[]);
         insert.execute(params_from_iter([
             CERTIFICATE,
@@ -108,22 +112,18 @@ pub fn nss(pem: &str) -> Result<Vec<u8>> {
             none,
         ]))?;
         insert.execute(params_from_iter([
-            TRUST,
-            yes,
-            no,
-            label,
-            none,
-            none,
-            issuer,
-            serial,
-            none,
-            yes,
-            TRUSTED_CA,
-            hash.as_ref(),
+            TRUST, yes, no, label, none, none, issuer, serial, none, yes, TRUSTED_CA, &hash,
         ]))?;
     }
     drop(insert);
     Ok(database.serialize(MAIN_DB)?.to_vec())
+}
+
+/// `pem` is as [`proxy::Roots`] writes it. rustls decodes in constant time, which would add
+/// milliseconds to each start, as would ring's SHA-1.
+fn certificates(pem: &str) -> impl Iterator<Item = Vec<u8>> {
+    let bodies = pem.split("-----").skip(2).step_by(4);
+    bodies.filter_map(|body| BASE64_STANDARD.decode(body.lines().collect::<String>()).ok())
 }
 
 /// A certificate's first five fields after its version, each with its tag.

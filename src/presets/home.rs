@@ -48,7 +48,15 @@ pub fn prepare_home(project: &Project, policy: &Policy, view: &View, vault: &Vau
             });
             values.extend(settings.set.clone());
             values.extend(settings.unless_nested.clone().into_iter().filter(|_| !policy.nested));
-            let credential = applied.credential.as_ref().map(|name| name.as_str());
+            let credential = applied.credential.as_ref().map(|name| {
+                let placeholder =
+                    vault.placeholders().find(|(own, _)| *own == name).map_or("", |(_, text)| text);
+                (
+                    name.as_str(),
+                    &placeholder
+                        [placeholder.floor_char_boundary(placeholder.len().saturating_sub(20))..],
+                )
+            });
             if let Err(error) = update(&view.private_home, settings, values, credential) {
                 let file = shown(&view.private_home.join(&settings.file));
                 warnings.push(format!("cannot update {file}: {error:#}\nmend it or remove it"));
@@ -98,7 +106,7 @@ fn update(
     home: &Path,
     settings: &Settings,
     mut values: Table,
-    credential: Option<&str>,
+    credential: Option<(&str, &str)>,
 ) -> Result<()> {
     let record = settings.file.with_added_extension("set-by-sandbox");
     let old = read(&home.join(&settings.file), &settings.file)?;
@@ -108,10 +116,17 @@ fn update(
         let (table, name) = place(&mut new, key)?;
         table.remove(name);
     }
-    for ((key, value), name) in
+    for ((key, value), (name, end)) in
         settings.with_key.iter().filter_map(|entry| Some((entry, credential?)))
     {
-        values.insert(key.clone(), value.to_string().replace("{credential}", name).parse()?);
+        values.insert(
+            key.clone(),
+            value
+                .to_string()
+                .replace("{credential}", name)
+                .replace("\"{end}\"", &Value::from(end).to_string())
+                .parse()?,
+        );
     }
     for (key, value) in
         values.iter().chain(settings.after_key.iter().filter(|_| credential.is_some()))

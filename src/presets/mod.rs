@@ -94,7 +94,8 @@ pub struct Settings {
     pub redirected_by: Vec<String>,
     /// Turns the agent's own sandbox off. With `nested`, these keys are carried instead.
     pub unless_nested: BTreeMap<String, Value>,
-    /// Set in a run with a credential, whose name replaces `{credential}`.
+    /// Set in a run with a credential, whose name replaces `{credential}`. The last 20 characters of
+    /// its placeholder replace `{end}`.
     pub with_key: BTreeMap<String, Value>,
     /// Set in a run with a credential, for good.
     pub after_key: BTreeMap<String, Value>,

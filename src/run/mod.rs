@@ -5,6 +5,7 @@ mod dotenv;
 mod environment;
 mod log;
 pub mod nested;
+mod notices;
 pub mod plan;
 mod publish;
 mod reload;
@@ -27,7 +28,7 @@ use proxy::{Authority, Chain, Config, Journal, Listeners, Proxy, Roots};
 
 use crate::cli::RunOptions;
 use crate::control::Control;
-use crate::files::git::{Repositories, index, worktree};
+use crate::files::git::{Repositories, index};
 use crate::files::{self, Account, View, Watcher};
 use crate::message::{plural, say, shown};
 use crate::policy::{Policy, Untrusted};
@@ -95,27 +96,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         environment::command(&project, &policy, &view, &account.name, &options.command, &vault)?;
     let about_home = presets::prepare_home(&project, &policy, &view, &vault);
     if !options.quiet {
-        for own in &policy.presets {
-            let is_chosen = chosen.is_some_and(|chosen| chosen.name == own.preset.name);
-            let undo = if is_chosen { " (--no-preset turns it off)" } else { "" };
-            say(format!("preset {}{undo}: {}", own.preset.name, own.summary));
-            own.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
-        }
-        let short = vault.short().map(|name| {
-            format!("{name} has under 8 characters: text that holds it by chance is scrubbed too, and the log is not")
-        });
-        let warnings = stored.warnings.into_iter().chain(policy.unreachable_secrets()).chain(short);
-        let warnings = warnings
-            .chain(worktree::warning(&project, &view))
-            .chain(about_home)
-            .chain(missing_keys)
-            .chain(view.warnings.clone());
-        let warnings =
-            warnings.chain(options.learn.then(|| {
-                "with --learn, the command can send what it reads to any public host".into()
-            }));
-        let warnings = warnings.chain(policy.nested.then(|| nested::WARNING.into()));
-        warnings.for_each(|warning| say(format!("warning: {warning}")));
+        notices::presets(&policy, chosen);
+        let found = [stored.warnings, about_home, missing_keys].concat();
+        notices::warnings(&project, &policy, &view, &vault, found);
     }
 
     let published = publish::listen(&policy)?;
@@ -157,9 +140,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             nested::remember_workspace(&project)?;
         }
         if !options.quiet {
-            index::notice(&project, &found)
-                .into_iter()
-                .for_each(|text| say(format!("warning: {text}")));
+            index::notice(&project, &found).into_iter().for_each(notices::warn);
         }
         let covers: Vec<_> = env_files.fill(found).into_keys().collect();
         Ok((sandbox.confine(own_files, &covers)?, watcher))

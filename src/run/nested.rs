@@ -10,9 +10,6 @@ use crate::message::shown;
 use crate::paths;
 use crate::project::{POLICY_FILE, Project};
 
-pub const WARNING: &str =
-    "with nested = true, Landlock's file rules are off, and git's config and hooks can be replaced";
-
 /// From a mount namespace of its own, the command can rename a path out from under its cover. So
 /// what must stay hidden or unchanged cannot lie where it can write.
 pub fn check(view: &View, repositories: &Repositories, covers: &Found) -> Result<()> {

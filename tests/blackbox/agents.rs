@@ -98,6 +98,16 @@ fn codex_edits_a_file_with_either_key_and_the_users_instructions_and_settings() 
 }
 
 #[test]
+fn codex_works_in_its_own_sandbox_when_ours_is_nested() {
+    with_agents(|rig| {
+        rig.policy("nested = true");
+        rig.write("../.codex/config.toml", "model = 'my-model'\nsandbox_mode = 'workspace-write'");
+        works(rig, "OPENAI_API_KEY=$TOKEN", CODEX, ("authorization", &format!("Bearer {KEY}")));
+        assert_has!(rig.read("env.txt"), "CODEX_SANDBOX_NETWORK_DISABLED=1");
+    });
+}
+
+#[test]
 fn gemini_cli_edits_a_file_with_the_users_instructions_and_settings() {
     with_agents(|rig| {
         rig.write("../.gemini/GEMINI.md", INSTRUCTION);
@@ -173,9 +183,8 @@ send(keys, b"written.")"#
 }
 
 #[test]
-fn claude_code_at_a_terminal_asks_about_the_folder_and_the_key_and_for_no_login() {
-    let dialogues =
-        r#"(b"Trust", b"\x1b[B"), (b"Yes", b"\r"), (b"custom", b"\x1b[A"), (b"Yes", b"\r")"#;
+fn claude_code_at_a_terminal_asks_about_the_folder_and_for_no_login() {
+    let dialogues = r#"(b"Trust", b"\x1b[B"), (b"Yes", b"\r")"#;
     converses("ANTHROPIC_API_KEY", "claude hello --tools ''", dialogues, ("x-api-key", KEY));
 }
 

@@ -1,0 +1,52 @@
+//! What the user is told before a run starts.
+
+use secrets::Vault;
+
+use crate::files::View;
+use crate::files::git::worktree;
+use crate::message::say;
+use crate::policy::Policy;
+use crate::presets::Preset;
+use crate::project::Project;
+
+const LEARNING: &str = "with --learn, the command can send what it reads to any public host";
+const NESTED: &str =
+    "with nested = true, Landlock's file rules are off, and git's config and hooks can be replaced";
+
+/// `chosen` is the one that the command's name has picked.
+pub fn presets(policy: &Policy, chosen: Option<&Preset>) {
+    for own in &policy.presets {
+        let is_chosen = chosen.is_some_and(|chosen| chosen.name == own.preset.name);
+        let undo = if is_chosen { " (--no-preset turns it off)" } else { "" };
+        say(format!("preset {}{undo}: {}", own.preset.name, own.summary));
+        own.warnings.iter().for_each(warn);
+    }
+}
+
+/// `found` are those that came up while the run was prepared.
+pub fn warnings(
+    project: &Project,
+    policy: &Policy,
+    view: &View,
+    vault: &Vault,
+    found: Vec<String>,
+) {
+    found.iter().chain(&policy.unreachable_secrets()).chain(&view.warnings).for_each(warn);
+    for name in vault.short() {
+        warn(format!(
+            "{name} has under 8 characters: text that holds it by chance is scrubbed too, and the log is not"
+        ));
+    }
+    worktree::warning(project, view).into_iter().for_each(warn);
+    policy
+        .network
+        .learn
+        .then_some(LEARNING)
+        .into_iter()
+        .chain(policy.nested.then_some(NESTED))
+        .for_each(warn);
+}
+
+pub fn warn(text: impl AsRef<str>) {
+    say(format!("warning: {}", text.as_ref()));
+}
