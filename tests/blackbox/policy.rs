@@ -124,10 +124,12 @@ fn a_policy_saved_with_crlf_or_a_byte_order_mark_reads_the_same() {
 #[test]
 fn extends_and_flags_add_to_a_file_and_paths_start_at_their_own_file() {
     with_rig(|rig| {
-        rig.write("../shared/data/file", "found ");
-        rig.write("../shared/base.toml", "filesystem.read = ['data']\nnetwork.allow = ['a.example.com']\nenv.set = { A = 'base', B = 'base' }");
-        rig.policy("env.set.B = 'own'\nextends = ['../shared/base.toml']\nnetwork.allow = ['b.example.com']");
-        let script = "cat ~/shared/data/file; for name in a b c d; do status https://$name.example.com; done; echo $A $B";
+        rig.write("../team/data/file", "found ");
+        rig.write("../team/base.toml", "filesystem.read = ['data']\nnetwork.allow = ['a.example.com']\nenv.set = { A = 'base', B = 'base' }");
+        rig.policy(
+            "env.set.B = 'own'\nextends = ['../team/base.toml']\nnetwork.allow = ['b.example.com']",
+        );
+        let script = "cat ~/team/data/file; for name in a b c d; do status https://$name.example.com; done; echo $A $B";
         assert_eq!(
             rig.run("--allow https://c.example.com/", script).ok(),
             "found 200 200 200 403 base own"
