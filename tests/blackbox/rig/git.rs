@@ -26,7 +26,7 @@ pub async fn serve(
     }
     let header = |name| head.headers.get(name).map_or("", |value| value.to_str().unwrap());
     let mut backend = Command::new("git");
-    backend.arg("http-backend").envs([
+    backend.arg("http-backend").current_dir("/").envs([
         ("GIT_CONFIG_GLOBAL", &*format!("{}/git/config", super::HOME)),
         ("GIT_HTTP_EXPORT_ALL", "1"),
         ("GIT_PROJECT_ROOT", super::HOME),
