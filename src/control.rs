@@ -123,10 +123,13 @@ impl LiveRun {
             .shutdown(Shutdown::Write)
             .and(self.stream.set_read_timeout(Some(GRACE)))
             .ok()?;
+        let later = "if this is its policy, it takes the new rules when it goes on";
         match io::read_to_string(self.stream) {
-  Err(error) if error.kind() == ErrorKind::WouldBlock => Some("is suspended or still starting: if this is its policy, it takes the new rules when it goes on".into()),
-  answer => answer.ok().filter(|answer| !answer.is_empty()),
- }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Some(format!("is suspended or still starting: {later}"))
+            }
+            answer => answer.ok().filter(|answer| !answer.is_empty()),
+        }
     }
 
     /// Returns when the run has ended, and its log is complete.

@@ -14,6 +14,10 @@ pub fn say(text: impl AsRef<str>) {
     let _ = std::io::stderr().write_all(lines.collect::<String>().as_bytes());
 }
 
+pub fn warn(text: impl AsRef<str>) {
+    say(format!("warning: {}", text.as_ref()));
+}
+
 /// A path on one line.
 pub fn shown(path: &Path) -> String {
     lens::escape(&path.to_string_lossy())

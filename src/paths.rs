@@ -29,12 +29,17 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
 /// Also gives the way up to an error. A sandbox can cause one, with a permission or with a path
 /// that is too long for us and not for the kernel, so a check must not pass because of it.
 pub fn resolve_partly(path: &Path) -> (Resolved, io::Result<()>) {
-    let mut resolved = Resolved { real: "/".into(), links: Vec::new() };
+    let mut resolved = Resolved::direct("/");
     let outcome = resolved.walk(path);
     (resolved, outcome)
 }
 
 impl Resolved {
+    /// With no link on the way.
+    pub fn direct(real: impl Into<PathBuf>) -> Self {
+        Self { real: real.into(), links: Vec::new() }
+    }
+
     fn walk(&mut self, path: &Path) -> io::Result<()> {
         for component in path.components() {
             match component {
@@ -99,4 +104,14 @@ pub fn replace(real: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
 /// Whether anything is at the path, a dangling link too.
 pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
+}
+
+/// What can be read of a directory.
+pub fn entries<P: AsRef<Path>>(directory: P) -> impl Iterator<Item = PathBuf> + use<P> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The path in a variable of the host, if it is absolute.
+pub fn from_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }

@@ -54,6 +54,10 @@ impl Project {
         found.or(candidates().next()).map(Path::to_owned)
     }
 
+    pub fn needed_workspace(&self) -> Result<&Path> {
+        self.workspace.as_deref().context("this directory is no workspace: change to a project's")
+    }
+
     /// Makes a path absolute: `~` is the home, and a relative path starts at `base`.
     pub fn absolute(&self, path: &Path, base: &Path) -> PathBuf {
         match path.strip_prefix("~") {

@@ -22,10 +22,10 @@ pub enum Report {
     Stopped(i32),
     /// The command ended with this status, and every other process is gone.
     Exited(u8),
-    /// It was ended for the time limit.
-    OutOfTime,
     /// The same, but by this signal.
     Killed(i32),
+    /// It was ended for the time limit.
+    OutOfTime,
 }
 
 /// What the supervisor says while the command runs.

@@ -9,7 +9,7 @@ use crate::request::is_evasive;
 use crate::{Host, HostName, Pattern, Request, Rule, StandIns, Target, address};
 
 /// The `rule` of a call that only learning has let through. No rule can be spelt so.
-pub const LEARNED: &str = "--learn";
+const LEARNED: &str = "--learn";
 
 /// The network part of a policy. The default allows nothing.
 #[derive(Clone, Debug, Default)]

@@ -9,7 +9,7 @@ use lens::table::{BAD, DIM, GOOD};
 use proxy::{Chain, Roots};
 
 use crate::cli::PolicyFlags;
-use crate::message::{plural, say, shown};
+use crate::message::{plural, shown, warn};
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
 use crate::run::cgroup::Cgroup;
@@ -21,7 +21,7 @@ const LAYERS: [&str; 5] = ["namespaces", "network", "mounts", "Landlock", "secco
 pub fn doctor() -> Result<u8> {
     let project = Project::find()?;
     let policy = Policy::load(&project, &PolicyFlags::default(), Untrusted::Warn);
-    let policy = policy.inspect_err(|error| say(format!("warning: {error:#}"))).unwrap_or_default();
+    let policy = policy.inspect_err(|error| warn(format!("{error:#}"))).unwrap_or_default();
     let mut found = launcher::probe(&plan::network(&policy.network), &plan::bare()?);
     let layers = LAYERS.map(|layer| {
         let at = found.iter().position(|(name, _)| name == layer);

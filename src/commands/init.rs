@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use netpolicy::{Effect, Host, Rule};
 
 use crate::cli::PolicyFlags;
-use crate::message::{listed, say, shown};
+use crate::message::{listed, say, shown, warn};
 use crate::paths;
 use crate::policy::{Files, Policy, trust};
 use crate::presets::registry::Url;
@@ -38,10 +38,7 @@ const MOST_OFFERED: usize = 20;
 
 pub fn init() -> Result<u8> {
     let project = Project::find()?;
-    let workspace = project
-        .workspace
-        .as_ref()
-        .context("this directory is no workspace: change to a project's")?;
+    let workspace = project.needed_workspace()?;
     let file = workspace.join(POLICY_FILE);
     ensure!(!paths::exists(&file), "{} exists already: edit it, or remove it first", shown(&file));
 
@@ -52,17 +49,14 @@ pub fn init() -> Result<u8> {
     let presets: Vec<_> = presets.map(|(name, _)| name.to_string()).collect();
     let given = Policy::default()
         .completed(&project, &PolicyFlags { preset: presets.clone(), ..PolicyFlags::default() })?;
-    for own in &given.presets {
-        say(format!("preset {}: {}", own.preset.name, own.summary));
-        own.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
-    }
+    crate::run::notices::presets(&given, None);
     let mut offered = locked_hosts(&files);
     offered.retain(|_, (rules, _)| {
         !given.network.allow.iter().any(|own| own.pattern().covers(rules[0].pattern()))
     });
     if offered.len() > MOST_OFFERED {
-        say(format!(
-            "warning: the lock files name {} hosts, of which {MOST_OFFERED} are offered",
+        warn(format!(
+            "the lock files name {} hosts, of which {MOST_OFFERED} are offered",
             offered.len()
         ));
     }
@@ -117,17 +111,14 @@ pub fn init() -> Result<u8> {
 
 /// Those at the top and one directory down, each after its name as the tables have it.
 fn files_of(workspace: &Path) -> Vec<(String, PathBuf)> {
-    let entries = |place: &Path| {
-        std::fs::read_dir(place).into_iter().flatten().flatten().map(|entry| entry.path())
-    };
     let below =
-        entries(workspace).filter(|path| !path.is_symlink()).flat_map(|place| entries(&place));
+        paths::entries(workspace).filter(|path| !path.is_symlink()).flat_map(paths::entries);
     let named = |path: PathBuf| {
         let name = path.file_name()?.to_str()?;
         let lists = name.starts_with("requirements") || path.parent()?.ends_with("requirements");
         Some((if lists && name.ends_with(".txt") { REQUIREMENTS } else { name }.into(), path))
     };
-    entries(workspace).chain(below).filter_map(named).collect()
+    paths::entries(workspace).chain(below).filter_map(named).collect()
 }
 
 /// Each with the rules for fetching, and a file that calls for them. No address is offered.
@@ -139,7 +130,7 @@ fn locked_hosts(files: &[(String, PathBuf)]) -> BTreeMap<String, (Vec<Rule>, &'s
         };
         let bytes = paths::read(file, 64).with_context(|| format!("cannot read {}", shown(file)));
         let text = bytes.and_then(|bytes| Ok(crate::policy::decode(file, &bytes)?.to_owned()));
-        let text = text.inspect_err(|error| say(format!("warning: {error:#}"))).unwrap_or_default();
+        let text = text.inspect_err(|error| warn(format!("{error:#}"))).unwrap_or_default();
         let parts = text
             .split(['\n', '\r', ','])
             .filter(|part| marks.iter().any(|mark| part.contains(mark)));

@@ -2,12 +2,12 @@
 
 use std::io::{Write, stdout};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::{live, show, suggest, test};
 use crate::cli::{PolicyCommand, PolicyFlags, PolicyOptions};
 use crate::files::{self, View, Watcher};
-use crate::message::{plural, say, shown};
+use crate::message::{plural, shown, warn};
 use crate::policy::trust::Review;
 use crate::policy::{Policy, Untrusted};
 use crate::project::{POLICY_FILE, Project};
@@ -57,7 +57,7 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
 
 fn check(policy: &Policy, about_store: Vec<String>) -> String {
     let warnings = [policy.void_rules(), about_store, policy.unreachable_secrets()].concat();
-    warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+    warnings.iter().for_each(warn);
     let subject =
         policy.file.as_deref().map_or(format!("there is no {POLICY_FILE}; the policy"), shown);
     match warnings.len() {
@@ -69,11 +69,7 @@ fn check(policy: &Policy, about_store: Vec<String>) -> String {
 fn trust(project: &Project, flags: &PolicyFlags) -> Result<u8> {
     let path = match &flags.file {
         Some(file) => project.resolve(&project.absolute(file, &project.directory), &[])?.real,
-        None => project
-            .workspace
-            .as_ref()
-            .context("this directory is no workspace: change to a project's")?
-            .join(POLICY_FILE),
+        None => project.needed_workspace()?.join(POLICY_FILE),
     };
     let review = Review::new(project, &path)?;
     review.policy.validate()?;

@@ -34,7 +34,7 @@ impl View {
         match rest.map(|rest| project.home.real.join(rest)).filter(|place| *place != found.real) {
             Some(place) => {
                 self.linked.push(Linked { place, found: found.clone(), access, why: why.into() });
-                Resolved { links: Vec::new(), ..found }
+                Resolved::direct(found.real)
             }
             None => found,
         }
@@ -60,7 +60,7 @@ impl View {
                 _ => false,
             };
             if is_wanted && !holds_our_own {
-                let at = Resolved { real: place.clone(), links: Vec::new() };
+                let at = Resolved::direct(place.clone());
                 self.add(at, MountKind::Alias(found.real.clone(), *access), why);
             }
             !is_wanted || holds_our_own

@@ -44,11 +44,7 @@ impl View {
         // NSS wants to write beside it, and two runs of one project have two CAs.
         let real = project.home.real.join(".pki/nssdb");
         if self.is_private(&real) {
-            self.add(
-                Resolved { real, links: Vec::new() },
-                MountKind::Seeded(NSS.into()),
-                "it has the run's CA",
-            );
+            self.add(Resolved::direct(real), MountKind::Seeded(NSS.into()), "it has the run's CA");
         }
     }
 }

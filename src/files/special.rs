@@ -35,11 +35,7 @@ impl View {
             .into_iter()
             .filter(|place| !policy.devices.is_empty() && Path::new(place).is_dir())
         {
-            self.add(
-                Resolved { real: place.into(), links: Vec::new() },
-                MountKind::Host(Access::Read),
-                "for the devices",
-            );
+            self.add(Resolved::direct(place), MountKind::Host(Access::Read), "for the devices");
         }
         Ok(())
     }

@@ -17,9 +17,7 @@ const CONFIG: &str = "/etc/ssh/ssh_config";
 
 /// The socket of the user's agent, if it is there.
 pub fn agent() -> Option<PathBuf> {
-    std::env::var_os("SSH_AUTH_SOCK")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute() && path.exists())
+    paths::from_variable("SSH_AUTH_SOCK").filter(|path| path.exists())
 }
 
 /// Its real path, if it is granted.
@@ -62,14 +60,11 @@ fn find_included(config: &str, found: &mut BTreeMap<PathBuf, String>) {
             name.split_once('*')
                 .map_or(own == name, |(start, end)| own.starts_with(start) && own.ends_with(end))
         };
-        let entries = pattern
-            .parent()
-            .and_then(|parent| fs::read_dir(parent).ok())
-            .into_iter()
-            .flatten()
-            .flatten();
-        for entry in entries.filter(|entry| entry.file_name().to_str().is_some_and(matches)) {
-            if let Ok(real) = entry.path().canonicalize()
+        let entries = pattern.parent().into_iter().flat_map(paths::entries);
+        for path in entries
+            .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(matches))
+        {
+            if let Ok(real) = path.canonicalize()
                 && !found.contains_key(&real)
                 && real.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o004 != 0)
                 && let Ok(text) = fs::read_to_string(&real)

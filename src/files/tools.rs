@@ -1,9 +1,7 @@
 //! The user's toolchains and agents, which often lie under the home.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use launcher::{MountKind, OWN_FILES};
@@ -63,7 +61,7 @@ impl View {
     /// After the policy's grants, which they never narrow.
     pub(super) fn add_tools(&mut self, project: &Project, policy: &Policy) -> Result<()> {
         for toolchain in TOOLCHAINS.iter().filter(|_| !policy.without_toolchains) {
-            let top = named_by(toolchain.variable);
+            let top = paths::from_variable(toolchain.variable);
             let place = top
                 .unwrap_or_else(|| project.state.home.join(toolchain.usual))
                 .join(toolchain.part);
@@ -76,11 +74,7 @@ impl View {
         // cargo reads such a file in each directory above the project, and takes no variable for one.
         if self.texts.contains_key(CARGO_CONFIG) {
             let link = MountKind::Link(Path::new(OWN_FILES).join(CARGO_CONFIG));
-            self.add(
-                Resolved { real: "/.cargo/config.toml".into(), links: Vec::new() },
-                link,
-                "preset cargo",
-            );
+            self.add(Resolved::direct("/.cargo/config.toml"), link, "preset cargo");
         }
         if let Some(program) = &policy.agent {
             self.add_installation(project, program)?;
@@ -116,12 +110,7 @@ impl View {
             if !self.may_follow(&top, |real| real.file_name() == top.file_name()) {
                 continue;
             }
-            let mut shown: Vec<_> = fs::read_dir(&top)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-                .collect();
+            let mut shown: Vec<_> = paths::entries(&top).collect();
             shown.retain(|path| !path.file_name().is_some_and(is_dotted));
             // Skills are often links to a checkout somewhere else.
             if name.ends_with("/*") || shown.iter().any(|path| path.is_symlink()) {
@@ -168,7 +157,7 @@ impl View {
 pub fn variables(view: &View) -> Vec<(&'static str, OsString)> {
     let access = |path: &Path| view.access(&paths::resolve(path).ok()?.real);
     let passed = PASSED.into_iter().filter_map(|name| {
-        Some((name, named_by(name).filter(|place| access(place).is_some())?.into()))
+        Some((name, paths::from_variable(name).filter(|place| access(place).is_some())?.into()))
     });
     // uv locks its directory of tools even to run one from its cache.
     let uv = view.home.join(".local/share/uv");
@@ -178,8 +167,4 @@ pub fn variables(view: &View) -> Vec<(&'static str, OsString)> {
 
 fn is_dotted(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".")
-}
-
-fn named_by(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).map(PathBuf::from).filter(|place| place.is_absolute())
 }

@@ -69,7 +69,7 @@ impl View {
             project.state.private_home(project.workspace.as_ref().unwrap_or(&project.directory));
         let home = match project.home.real.parent() {
             Some(_) => project.home.clone(),
-            None => Resolved { real: "/home/sandbox".into(), links: Vec::new() },
+            None => Resolved::direct("/home/sandbox"),
         };
         let mut view = Self {
             mounts: BTreeMap::new(),
@@ -99,22 +99,17 @@ impl View {
                 .for_each(|found| view.add(found, MountKind::Host(Access::Read), "system"));
         }
         for path in SCRATCH {
-            view.add(
-                Resolved { real: path.into(), links: Vec::new() },
-                MountKind::Scratch,
-                "ends with the run",
-            );
+            view.add(Resolved::direct(path), MountKind::Scratch, "ends with the run");
         }
         view.add(home, MountKind::Private(private_home), "private home");
         if let Some(workspace) = &project.workspace {
-            let place = Resolved { real: workspace.clone(), links: Vec::new() };
+            let place = Resolved::direct(workspace.clone());
             view.grant(project, place, Access::Write, "workspace").map_err(|error| {
                 error.context(format!("{} cannot be the workspace", shown(workspace)))
             })?;
         }
 
-        let to_write = policy.write.iter().filter_map(|grant| paths::resolve(&grant.value).ok());
-        let to_write: Vec<_> = to_write.map(|found| found.real).collect();
+        let to_write = policy.write_places();
         // In this order, so that `read` can freeze the workspace, and `write` wins over `read`.
         for (grants, access) in [(&policy.read, Access::Read), (&policy.write, Access::Write)] {
             for grant in grants {
@@ -164,18 +159,13 @@ impl View {
         }
         let is_visible = self.access(&real).is_some();
         let Ok(found) = project.resolve(path, &self.writable) else {
-            return (!is_visible)
-                .then(|| self.leave_out(path, &real, "a sandbox could have made the link to it"))
-                .and(None);
+            if !is_visible {
+                self.leave_out(path, &real, "a sandbox could have made the link to it");
+            }
+            return None;
         };
         if !is_visible {
-            self.grant(
-                project,
-                Resolved { real: real.clone(), links: Vec::new() },
-                Access::Read,
-                why,
-            )
-            .ok()?;
+            self.grant(project, Resolved::direct(real.clone()), Access::Read, why).ok()?;
         }
         let found = self.unlinked(project, path, found, Access::Read, why);
         self.add_links(found.links, why);

@@ -130,6 +130,14 @@ impl Policy {
         self.validate().map(|()| self)
     }
 
+    /// Where the `write` grants lead.
+    pub fn write_places(&self) -> Vec<PathBuf> {
+        self.write
+            .iter()
+            .filter_map(|grant| Some(crate::paths::resolve(&grant.value).ok()?.real))
+            .collect()
+    }
+
     /// The policy of a named file that is yet to be made.
     pub fn unwritten(file: PathBuf) -> Self {
         Self { file: Some(file), named: true, ..Self::default() }

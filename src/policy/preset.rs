@@ -28,7 +28,6 @@ impl Policy {
         }
     }
 
-    /// Reads no value.
     pub(super) fn add_presets(&mut self, project: &Project) -> Result<()> {
         for preset in std::mem::take(&mut self.wanted) {
             let origin = origin_of(preset);
@@ -137,7 +136,7 @@ impl Policy {
         let commands = all
             .iter()
             .filter(|_| !is_redirected)
-            .filter_map(|(name, own)| Some((name, own, program(own)?)));
+            .filter_map(|(name, own)| Some((name, own, program(project, own)?)));
         let Some((name, own, source)) = sources.into_iter().chain(commands).next() else {
             return Ok(None);
         };
@@ -211,9 +210,9 @@ fn is_set(variable: &str) -> bool {
 }
 
 /// Only if it is installed. Where it may be run from is checked with any other secret's command.
-fn program(credential: &Credential) -> Option<Source> {
+fn program(project: &Project, credential: &Credential) -> Option<Source> {
     let (name, arguments) = credential.command.split_first()?;
-    env::split_paths(&env::var_os("PATH")?).find(|place| place.join(name).is_file())?;
+    project.program(name.as_ref())?;
     Some(Source::Command(Program {
         path: name.into(),
         arguments: arguments.into(),

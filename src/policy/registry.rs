@@ -4,7 +4,6 @@ use anyhow::{Context, Result, anyhow};
 use secrets::{Name, Spec};
 
 use super::{Origin, Policy, Secret, Source};
-use crate::paths;
 use crate::presets::registry::{Token, Tool};
 use crate::project::Project;
 
@@ -17,12 +16,7 @@ impl Policy {
         origin: &Origin,
         warnings: &mut Vec<String>,
     ) -> Result<(Vec<String>, Vec<Name>)> {
-        let writable: Vec<_> = self
-            .write
-            .iter()
-            .filter_map(|grant| Some(paths::resolve(&grant.value).ok()?.real))
-            .collect();
-        let setup = tool.setup(project, &writable)?;
+        let setup = tool.setup(project, &self.write_places())?;
         let posts = |place: &str| setup.posts.map(|path| format!("POST {place}/**{path}"));
         let fetching = |place: &str| {
             ["GET", "HEAD"]

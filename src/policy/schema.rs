@@ -13,7 +13,7 @@ pub fn schema() -> Value {
     let choice = |values: Value, about| json!({"enum": values, "description": about});
     let table = |about, keys: Value| json!({"type": "object", "description": about, "properties": keys, "additionalProperties": false});
     let map = |about, values: Value| json!({"type": "object", "description": about, "additionalProperties": values});
-    let names: Vec<_> = presets::all().iter().map(|preset| &preset.name).collect();
+    let names = presets::names();
 
     let secret = table(
         "Inside, the variable of this name holds a placeholder.",

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Files, Policy, Untrusted};
-use crate::message::{plural, say, shown};
+use crate::message::{plural, say, shown, warn};
 use crate::project::Project;
 use crate::{paths, state};
 
@@ -38,9 +38,7 @@ pub(super) fn load(project: &Project, path: &Path, untrusted: Untrusted) -> Resu
     }
     let problem = review.problem();
     if untrusted == Untrusted::Warn {
-        say(format!(
-            "warning: {problem}, so a run will not use it until you run: sandbox policy trust"
-        ));
+        warn(format!("{problem}, so a run will not use it until you run: sandbox policy trust"));
     } else if untrusted == Untrusted::Ask && io::stdin().is_terminal() && io::stderr().is_terminal()
     {
         say(format!("{problem}\n{}", review.changes()));

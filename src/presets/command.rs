@@ -15,12 +15,12 @@ const WITH_VALUE: [&str; 6] =
 pub fn for_command(words: &[OsString]) -> Option<&'static Preset> {
     let (program, arguments) = words.split_first()?;
     let name = Path::new(program).file_name()?.to_str()?;
-    let mut presets = super::all().iter();
     if RUNNERS.contains(&name) {
         let package = without_version(package(arguments)?);
-        presets.find(|preset| preset.commands.get(1).is_some_and(|own| own == package))
+        super::mentioning(package)
+            .find(|preset| preset.commands.get(1).is_some_and(|own| own == package))
     } else {
-        presets.find(|preset| preset.commands.iter().any(|own| own == name))
+        super::mentioning(name).find(|preset| preset.commands.iter().any(|own| own == name))
     }
 }
 
@@ -76,6 +76,10 @@ mod tests {
             ("uvx -p 3.12 aider-chat", Some("aider")),
             ("npx -p @openai/codex codex", Some("codex")),
             ("npx", None),
+            ("gemini", Some("gemini")),
+            ("npx @google/gemini-cli", Some("gemini")),
+            ("opencode", Some("opencode")),
+            ("aider", Some("aider")),
             ("echo claude", None),
             ("claude-helper", None),
             ("github", None),

@@ -6,7 +6,7 @@ pub mod registry;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -19,17 +19,10 @@ macro_rules! texts {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../presets/", $name, ".toml")))),*] };
 }
 
-static ALL: LazyLock<Vec<Preset>> = LazyLock::new(|| {
-    let texts = texts!(
-        "aider" "anthropic" "cargo" "claude" "codex" "deepseek" "gemini" "github" "google" "groq" "mistral"
-        "npm" "openai" "opencode" "openrouter" "pip" "xai"
-    );
-    let read = |(name, text): (&str, &str)| Preset {
-        name: name.into(),
-        ..toml_edit::de::from_str(text).expect("a test reads every preset")
-    };
-    texts.map(read).into()
-});
+const TEXTS: [(&str, &str); 17] = texts!(
+    "aider" "anthropic" "cargo" "claude" "codex" "deepseek" "gemini" "github" "google" "groq" "mistral"
+    "npm" "openai" "opencode" "openrouter" "pip" "xai"
+);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -115,13 +108,28 @@ impl Preset {
     }
 }
 
-pub fn all() -> &'static [Preset] {
-    &ALL
+pub fn names() -> [&'static str; TEXTS.len()] {
+    TEXTS.map(|(name, _)| name)
 }
 
 pub fn named(name: &str) -> Result<&'static Preset> {
-    all().iter().find(|preset| preset.name == name).with_context(|| {
-        let names: Vec<_> = all().iter().map(|preset| preset.name.as_str()).collect();
-        format!("no preset has this name; there are {}", names.join(", "))
+    let index = names().iter().position(|own| *own == name);
+    index
+        .map(parsed)
+        .with_context(|| format!("no preset has this name; there are {}", names().join(", ")))
+}
+
+/// Those that have `word` as a string somewhere, so that most runs parse none.
+fn mentioning(word: &str) -> impl Iterator<Item = &'static Preset> {
+    let quoted = format!("\"{word}\"");
+    (0..TEXTS.len()).filter(move |&index| TEXTS[index].1.contains(&quoted)).map(parsed)
+}
+
+fn parsed(index: usize) -> &'static Preset {
+    static PARSED: [OnceLock<Preset>; TEXTS.len()] = [const { OnceLock::new() }; TEXTS.len()];
+    let (name, text) = TEXTS[index];
+    PARSED[index].get_or_init(|| Preset {
+        name: name.into(),
+        ..toml_edit::de::from_str(text).expect("a test reads every preset")
     })
 }

@@ -5,7 +5,7 @@ mod dotenv;
 mod environment;
 mod log;
 pub mod nested;
-mod notices;
+pub mod notices;
 pub mod plan;
 mod publish;
 mod reload;
@@ -30,7 +30,7 @@ use crate::cli::RunOptions;
 use crate::control::Control;
 use crate::files::git::{Repositories, index};
 use crate::files::{self, Account, View, Watcher};
-use crate::message::{plural, say, shown};
+use crate::message::{plural, say, shown, warn};
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
 use crate::{FAILURE, paths, presets, state};
@@ -140,7 +140,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             nested::remember_workspace(&project)?;
         }
         if !options.quiet {
-            index::notice(&project, &found).into_iter().for_each(notices::warn);
+            index::notice(&project, &found).into_iter().for_each(warn);
         }
         let covers: Vec<_> = env_files.fill(found).into_keys().collect();
         Ok((sandbox.confine(own_files, &covers)?, watcher))

@@ -4,7 +4,7 @@ use secrets::Vault;
 
 use crate::files::View;
 use crate::files::git::worktree;
-use crate::message::say;
+use crate::message::{say, warn};
 use crate::policy::Policy;
 use crate::presets::Preset;
 use crate::project::Project;
@@ -45,8 +45,4 @@ pub fn warnings(
         .into_iter()
         .chain(policy.nested.then_some(NESTED))
         .for_each(warn);
-}
-
-pub fn warn(text: impl AsRef<str>) {
-    say(format!("warning: {}", text.as_ref()));
 }

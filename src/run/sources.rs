@@ -67,10 +67,9 @@ fn refuse_telling_script(
     let real = paths::resolve(command.get_program().as_ref())?.real;
     let text = view.access(&real).and_then(|_| paths::read(&real, 1).ok());
     if let Some(name) = text.and_then(|text| vault.found_in(&text)) {
-        bail!(secret.source.origin.error(format!(
-   "{} holds the value of {name}, and is visible inside: move the value to the store, with `sandbox secret set {name}`",
-   shown(&real)
-  )));
+        let remedy = format!("move the value to the store, with `sandbox secret set {name}`");
+        let cause = format!("{} holds the value of {name}, and is visible inside", shown(&real));
+        bail!(secret.source.origin.error(format!("{cause}: {remedy}")));
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use secrets::store::{Entry, Store};
 use secrets::{Name, Place, Value};
 
 use crate::cli::{SecretCommand, SecretName};
-use crate::message::say;
+use crate::message::warn;
 use crate::project::Project;
 use scope::Changes;
 
@@ -55,7 +55,7 @@ fn set(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
         Ok(entry)
     })?;
     if value.is_quoted() {
-        say("warning: the value is in quotes, and they are stored as part of it");
+        warn("the value is in quotes, and they are stored as part of it");
     }
     warn_if_unusable(name, &entry);
     Ok(format!("stored {name}\n{}", report::details(&entry)))
@@ -133,7 +133,7 @@ fn warn_if_unusable(name: &Name, entry: &Entry) {
             Some(_) => "set it again to lift that",
             None => "--expires, --max-uses and --rate change its limits",
         };
-        say(format!("warning: {name} {words}; {remedy}"));
+        warn(format!("{name} {words}; {remedy}"));
     }
 }
 

@@ -11,18 +11,18 @@ use secrets::{Allowance, Name};
 use serde_json::json;
 
 use super::absent;
-use crate::message::{listed, say};
+use crate::message::{listed, say, warn};
 use crate::project::Project;
 
 pub fn list(project: &Project, json: bool) -> Result<String> {
     let all = project.state.read_store(|store| {
         if let Err(error) = store.check_key() {
-            say(format!("warning: {}", project.state.blame_store(error)));
+            warn(project.state.blame_store(error).to_string());
         }
         Ok(store.names()?.into_iter().map(|name| (store.entry(&name), name)).collect::<Vec<_>>())
     })?;
     let entries = all.unwrap_or_default().into_iter().filter_map(|(entry, name)| {
-        Some((name, entry.inspect_err(|error| say(format!("warning: {error}"))).ok()??))
+        Some((name, entry.inspect_err(|error| warn(error.to_string())).ok()??))
     });
     if json {
         return Ok(entries.map(|(name, entry)| format!("{}\n", as_json(&name, &entry))).collect());

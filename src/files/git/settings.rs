@@ -1,6 +1,6 @@
 //! git's settings inside: the user's identity and habits, and nothing that could hold a token.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use launcher::OWN_FILES;
 
@@ -42,9 +42,7 @@ struct Copier<'a> {
 impl View {
     pub(in crate::files) fn add_git_settings(&mut self, project: &Project) {
         let (xdg, home) = (&project.state.config, &project.state.home);
-        let named = std::env::var_os("GIT_CONFIG_GLOBAL")
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute());
+        let named = paths::from_variable("GIT_CONFIG_GLOBAL");
         let files =
             named.map_or(vec![xdg.join("git/config"), home.join(".gitconfig")], |file| vec![file]);
         let mut copier = Copier { project, view: self, files: 0, signs: false, with_ssh: false };

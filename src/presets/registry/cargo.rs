@@ -2,7 +2,6 @@
 //! environment, and its cache of indexes says where each registry keeps its packages.
 
 use std::fs;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -11,7 +10,7 @@ use super::{CARGO_CONFIG, Host, Setup, Url, variables};
 
 pub(super) fn setup(host: &Host<'_>) -> Result<Setup> {
     let variables = variables();
-    let home = variables.get("CARGO_HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+    let home = crate::paths::from_variable("CARGO_HOME");
     let home = home.unwrap_or(host.project.state.home.join(".cargo"));
     let read = |name: &str| -> Result<Value> {
         let file = Some(home.join(name))
