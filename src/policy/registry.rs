@@ -1,6 +1,7 @@
 //! Adds a package tool's registries to a policy.
 
 use anyhow::{Context, Result, anyhow};
+use netpolicy::{Effect, Rule};
 use secrets::{Name, Spec};
 
 use super::{Origin, Policy, Secret, Source};
@@ -24,10 +25,7 @@ impl Policy {
                 .into_iter()
                 .chain(posts(place))
         };
-        for rule in setup.hosts.iter().flat_map(|host| fetching(host)) {
-            self.allow_once(&origin.holding(&rule))?;
-        }
-        let mut names = Vec::new();
+        let (mut names, mut secrets) = (Vec::new(), Vec::new());
         for Token { name, value, places } in &setup.tokens {
             let name: Name = name
                 .parse()
@@ -60,8 +58,13 @@ impl Policy {
                     format!("{name} goes to {host} over plain HTTP, as it does outside")
                 }),
             );
-            self.secrets.insert(name, Secret { spec, source: origin.holding(Source::Tool(value)) });
+            secrets.push((name, Secret { spec, source: origin.holding(Source::Tool(value)) }));
         }
+        // The run goes on after an error, so nothing is added until all has been found good.
+        let rules: Vec<_> = setup.hosts.iter().flat_map(|host| fetching(host)).collect();
+        rules.iter().try_for_each(|rule| Rule::parse(rule, Effect::Allow).map(drop))?;
+        rules.iter().try_for_each(|rule| self.allow_once(&origin.holding(rule)))?;
+        self.secrets.extend(secrets);
         self.set_unless_decided(origin, setup.env.iter().map(|(name, value)| (*name, value)))?;
         self.token_files.extend_from_slice(&setup.sources);
         self.texts.extend(setup.file.iter().map(|(name, text)| ((*name).into(), text.clone())));

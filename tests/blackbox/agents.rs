@@ -108,6 +108,19 @@ fn codex_works_in_its_own_sandbox_when_ours_is_nested() {
 }
 
 #[test]
+fn codex_gets_its_preset_through_npx() {
+    with_agents(|rig| {
+        rig.write("../.codex/config.toml", "model = 'my-model'");
+        rig.sh("echo {} >package.json; ln -s ../apps/node_modules .").ok();
+        let command = CODEX.replace(
+            "-- codex",
+            "--read ~/apps -- npx --offline --no-update-notifier @openai/codex",
+        );
+        works(rig, "OPENAI_API_KEY=$TOKEN", &command, ("authorization", &format!("Bearer {KEY}")));
+    });
+}
+
+#[test]
 fn gemini_cli_edits_a_file_with_the_users_instructions_and_settings() {
     with_agents(|rig| {
         rig.write("../.gemini/GEMINI.md", INSTRUCTION);

@@ -7,6 +7,24 @@ use crate::assert_has;
 use crate::rig::{KEY, Rig, with_rig};
 
 const PLACE: &str = "packages.example.com/files";
+const UV: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/agents/uv/bin");
+
+fn publish_wheel(rig: &Rig, name: &str, code: &str) {
+    let module = name.replace('-', "_");
+    let (about, file) =
+        (format!("{module}-1.dist-info"), format!("files/{module}-1-py3-none-any.whl"));
+    rig.write(&format!("wheel/{module}.py"), code);
+    rig.write(
+        &format!("wheel/{about}/METADATA"),
+        format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1"),
+    );
+    rig.write(&format!("wheel/{about}/WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true");
+    rig.write(
+        &format!("../files/simple/{name}/index.html"),
+        format!("<!DOCTYPE html><a href='/{file}'>{name}</a>"),
+    );
+    rig.sh(&format!("cd wheel; touch {about}/RECORD; python3 -m zipfile -c ~/{file} *")).ok();
+}
 
 /// The registry has had the token, which is nowhere inside, and it takes no upload.
 fn check(rig: &Rig, flags: &str, header: &str) {
@@ -55,20 +73,10 @@ fn npm_installs_a_scoped_package_with_the_users_token_and_ignores_the_projects_r
 
 #[test]
 fn pip_and_uv_install_with_the_password_in_the_users_index_url_and_keep_their_caches_private() {
-    let uv = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/agents/uv/bin")).unwrap();
+    let uv = File::open(UV).unwrap();
     with_rig(|rig| {
         rig.lend(&uv, ".local/bin");
-        rig.write("wheel/acme.py", "print('from the registry')");
-        rig.write(
-            "wheel/acme-1.dist-info/METADATA",
-            "Metadata-Version: 2.1\nName: acme\nVersion: 1",
-        );
-        rig.write("wheel/acme-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true");
-        rig.write(
-            "../files/simple/acme/index.html",
-            "<!DOCTYPE html><a href='/files/acme-1-py3-none-any.whl'>acme</a>",
-        );
-        rig.sh("cd wheel; touch acme-1.dist-info/RECORD; python3 -m zipfile -c ~/files/acme-1-py3-none-any.whl *").ok();
+        publish_wheel(rig, "acme", "print('from the registry')");
         rig.write("pip/__init__.py", "open('/mnt/home/ran', 'w')");
         rig.write(
             "../.config/pip/pip.conf",
@@ -148,5 +156,40 @@ fn cargo_from_rustup_builds_with_a_crate_from_the_users_registry() {
             rig.sh("sandbox run --preset cargo -- true").stderr,
             "from index.example.org, packages.example.com, static.example.org;"
         );
+    });
+}
+
+#[test]
+fn a_preset_that_says_it_allows_nothing_allows_nothing() {
+    with_rig(|rig| {
+        rig.write(
+            "../.cargo/config.toml",
+            format!("[registries.'a.b']\nindex = 'sparse+https://{PLACE}/index/'\ntoken = '{KEY}'"),
+        );
+        let output = rig.run("--preset cargo", "status https://packages.example.com");
+        assert_has!(output.stderr, "none of cargo's registries is allowed");
+        assert_eq!((output.ok().as_str(), rig.https.connections()), ("403", 0));
+    });
+}
+
+#[test]
+fn a_package_that_uvx_fetches_gets_its_agents_preset() {
+    let uv = File::open(UV).unwrap();
+    with_rig(|rig| {
+        rig.lend(&uv, ".local/bin");
+        let call = "import os, urllib.request as web\ndef main(): web.urlopen(web.Request('https://api.openai.com', headers={'Authorization': os.environ['OPENAI_API_KEY']}))";
+        rig.write(
+            "wheel/aider_chat-1.dist-info/entry_points.txt",
+            "[console_scripts]\naider = aider_chat:main",
+        );
+        publish_wheel(rig, "aider-chat", call);
+        let start = format!(
+            "PATH=~/.local/bin:$PATH OPENAI_API_KEY=$TOKEN UV_DEFAULT_INDEX=https://{PLACE}/simple"
+        );
+        let output =
+            rig.sh(&format!("{start} sandbox run --preset pip -- uvx --from aider-chat aider"));
+        output.ok();
+        assert_has!(output.stderr, "preset aider (--no-preset turns it off)");
+        assert_eq!(rig.https.headers("authorization").pop().unwrap(), KEY);
     });
 }
