@@ -66,13 +66,17 @@ send(b"in\n", b"out\r")"#,
 
 const FULL_SCREEN: &str = r##"
 open("screen.py", "w").write("""
-import curses
+import curses, os
 def main(screen):
     key = 0
     screen.timeout(50)
     while key != ord("q"):
-        screen.clear()
-        screen.addstr("size %dx%d key %d." % (*screen.getmaxyx(), key))
+        if key != -1:
+            screen.clear()
+            screen.addstr("size %dx%d key %d." % (*screen.getmaxyx(), key))
+            screen.refresh()
+            # curses ignores Ctrl-Z while it draws.
+            os.write(1, b"drawn %d" % screen.getmaxyx()[0])
         key = screen.getch()
 curses.wrapper(main)
 """)
@@ -88,7 +92,7 @@ for start in [b"%s", b"sh -c '%s; true'"]:
     send(b"export TERM=xterm; " + start % b"sandbox run -- python3 screen.py" + b"\n", b"size 24x80")
     send(b"a", b"key 97.")
     termios.tcsetwinsize(terminal, (30, 100))
-    send(b"", b"size 30x100")
+    assert b"size 30x100" in send(b"", b"drawn 30")
     if start == b"%s":
         send(b"\x1a", b"Stopped")
         send(b"fg\n", b"size 30x100")
