@@ -23,6 +23,7 @@ pub enum Body {
     Run(Run),
     Network(Network),
     Result(Outcome),
+    Process(Process),
     File(FileEvent),
     /// A kind that this version does not show.
     #[serde(other)]
@@ -63,6 +64,42 @@ pub struct Run {
     pub exit: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// At the end: the network calls, so that a list of runs need not read them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<Counts>,
+    /// At the end: what the run has left for the host to execute.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub review: Vec<Review>,
+    /// At the end: how many events are missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub allowed: u64,
+    pub blocked: u64,
+}
+
+/// A file that the run added or changed, and that the host would execute unasked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Review {
+    pub path: String,
+    pub reason: String,
+}
+
+/// The process that an event is about. Its fields stand among the event's own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    /// As the sandbox numbers it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// The name of its program.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<String>,
+    /// The `seq` of the `process` event that started the program which has acted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<u64>,
 }
 
 /// One tunnel, request, DNS question or dropped packet.
@@ -98,6 +135,8 @@ pub struct Network {
     /// How many calls the event stands for, when more than one could not be told apart.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+    #[serde(flatten)]
+    pub actor: Actor,
 }
 
 /// How an Allowed call ended.
@@ -120,6 +159,28 @@ pub struct Outcome {
     pub error: Option<String>,
 }
 
+/// A program that was executed. Its actor has the new name, and the old program's `by`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub action: Action,
+    pub path: String,
+    pub command: Vec<String>,
+    /// Whether `command` lacks its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    pub cwd: String,
+    /// The parent's pid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
 /// Something that happened to a path.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -127,8 +188,30 @@ pub struct FileEvent {
     pub action: Action,
     pub op: String,
     pub path: String,
+    /// The old name of what was renamed, or the target of a link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// The grant that allows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The kind of grant that would have allowed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Need>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+/// A key of `[filesystem]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Need {
+    Read,
+    Write,
+    Unhide,
 }
 
 impl Network {
@@ -146,12 +229,26 @@ impl Body {
     /// Every field that holds free text.
     pub fn texts(&mut self) -> impl Iterator<Item = &mut String> {
         let texts: Vec<_> = match self {
-            Self::Run(run) => run.command.iter_mut().chain(&mut run.error).collect(),
-            Self::Network(Network { host, method, path, reason, suggestion, .. }) => {
-                [host, method, path, reason, suggestion].into_iter().flatten().collect()
+            Self::Run(Run { command, workspace, policy, error, review, .. }) => {
+                let paths = review.iter_mut().map(|file| &mut file.path);
+                let single = [workspace, policy, error].into_iter().flatten();
+                command.iter_mut().chain(single).chain(paths).collect()
+            }
+            Self::Network(Network {
+                host, method, path, rule, reason, suggestion, actor, ..
+            }) => {
+                let texts = [host, method, path, rule, reason, suggestion, &mut actor.process];
+                texts.into_iter().flatten().collect()
             }
             Self::Result(outcome) => outcome.error.iter_mut().collect(),
-            Self::File(file) => [&mut file.path].into_iter().chain(&mut file.reason).collect(),
+            Self::Process(Process { path, command, cwd, reason, actor, .. }) => {
+                let optional = [reason, &mut actor.process].into_iter().flatten();
+                [path, cwd].into_iter().chain(command).chain(optional).collect()
+            }
+            Self::File(FileEvent { path, from, rule, reason, actor, .. }) => {
+                let optional = [from, rule, reason, &mut actor.process].into_iter().flatten();
+                optional.chain([path]).collect()
+            }
             Self::Other => Vec::new(),
         };
         texts.into_iter()
@@ -159,9 +256,9 @@ impl Body {
 
     pub fn action(&self) -> Option<Action> {
         match self {
-            Self::Network(Network { action, .. }) | Self::File(FileEvent { action, .. }) => {
-                Some(*action)
-            }
+            Self::Network(Network { action, .. })
+            | Self::Process(Process { action, .. })
+            | Self::File(FileEvent { action, .. }) => Some(*action),
             _ => None,
         }
     }

@@ -8,7 +8,10 @@ mod reader;
 pub mod table;
 mod text;
 
-pub use event::{Action, Body, Event, FileEvent, Network, Outcome, Phase, Run, VERSION};
+pub use event::{
+    Action, Actor, Body, Counts, Event, FileEvent, Need, Network, Outcome, Phase, Process, Review,
+    Run, VERSION,
+};
 pub use log::Log;
 pub use reader::{Line, Reader};
 pub use text::{escape, json_for_terminals, shell_words};

@@ -75,6 +75,13 @@ impl Table {
                 };
                 [action, call.protocol.clone(), call.place(), result, detail(call, outcome)]
             }
+            Body::Process(process) => [
+                action,
+                "exec".into(),
+                process.path.clone(),
+                String::new(),
+                shortened(shell_words(&process.command)),
+            ],
             Body::File(file) => {
                 let reason = file.reason.clone().unwrap_or_default();
                 [action, "file".into(), file.path.clone(), String::new(), reason]

@@ -197,8 +197,13 @@ impl<'a> Supervisor<'a> {
                 found[&cover]
             );
             let path = cover.path.to_string_lossy().into();
-            let event =
-                FileEvent { action: Action::Blocked, op: op.into(), path, reason: Some(reason) };
+            let event = FileEvent {
+                action: Action::Blocked,
+                op: op.into(),
+                path,
+                reason: Some(reason),
+                ..FileEvent::default()
+            };
             self.journal.record(Body::File(event)).context("cannot write the log")?;
         }
         Ok(())
