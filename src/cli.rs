@@ -24,8 +24,8 @@ pub struct Cli {
 pub enum Command {
     /// Run a command in a sandbox
     Run(RunOptions),
-    /// Show what a run called, Allowed or Blocked
-    Lens(LensOptions),
+    /// Show what a run ran, touched and called, Allowed or Blocked
+    Lens(Box<LensOptions>),
     /// Write a first sandbox.toml for this project, and trust it
     Init,
     /// Try each layer of confinement on this machine, and name the remedy for any that fails
@@ -48,6 +48,15 @@ pub enum Command {
     /// Keep secrets in the encrypted store
     #[command(subcommand)]
     Secret(SecretCommand),
+    /// List what was trusted, allowed, stored and revoked in the last 30 days
+    Trail {
+        /// List the last hash of each run's log instead
+        #[arg(long)]
+        runs: bool,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a script that completes sandbox's commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -160,22 +169,72 @@ pub enum PolicyCommand {
 }
 
 #[derive(Args)]
+#[command(
+    override_usage = "sandbox lens [RUN] [OPTIONS]\n       sandbox lens runs [OPTIONS]\n       sandbox lens verify [RUN] [--log FILE] [--all] [--hash HEX]"
+)]
 pub struct LensOptions {
-    /// A run's id or its start, or `runs` to list them [default: the latest run]
+    /// A run's id or its start; `runs` to list them, or `verify` to check a log [default: the latest run]
     pub run: Option<String>,
+    #[arg(hide = true)]
+    pub verified: Option<String>,
     /// Read the events from FILE
-    #[arg(long, value_name = "FILE", conflicts_with = "run")]
+    #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
+    /// Take every run that is kept
+    #[arg(long, conflicts_with_all = ["log", "follow", "hash"])]
+    pub all: bool,
     /// Print one JSON object a line
     #[arg(long)]
     pub json: bool,
-    /// Show only what was blocked
-    #[arg(long)]
-    pub blocked: bool,
+    /// Sum up by host, with what was blocked and what to change
+    #[arg(long, conflicts_with = "follow")]
+    pub summary: bool,
+    /// Show each program under the one that started it
+    #[arg(long, conflicts_with_all = ["follow", "json", "summary"])]
+    pub tree: bool,
+    /// Send the events to an OTLP/HTTP collector
+    #[arg(long, value_name = "URL", conflicts_with_all = ["follow", "json", "summary", "tree"])]
+    pub otlp: Option<proxy::Endpoint>,
+    /// For verify: the last hash, as `sandbox trail --runs` gave it where the run was made
+    #[arg(long, value_name = "HEX")]
+    pub hash: Option<String>,
+    #[command(flatten)]
+    pub filters: Filters,
     /// Keep printing until the run ends
     #[arg(long, short)]
     pub follow: bool,
 }
+
+#[derive(Args)]
+#[group(id = "filters")]
+pub struct Filters {
+    /// Show only this kind of event; repeatable
+    #[arg(long, help_heading = FILTERS, value_delimiter = ',', value_parser = ["run", "network", "result", "process", "file"])]
+    pub kind: Vec<String>,
+    /// Show only what was allowed, or blocked
+    #[arg(long, help_heading = FILTERS, ignore_case = true, value_parser = ["allowed", "blocked"])]
+    pub action: Option<String>,
+    /// The same as --action blocked
+    #[arg(long, help_heading = FILTERS, conflicts_with = "action")]
+    pub blocked: bool,
+    /// Show only calls to HOST, HOST:PORT or a pattern such as '*.example.com'; repeatable
+    #[arg(long, help_heading = FILTERS)]
+    pub host: Vec<String>,
+    /// Show only calls that carried this secret or its placeholder; repeatable
+    #[arg(long, help_heading = FILTERS, value_name = "NAME")]
+    pub secret: Vec<String>,
+    /// Show only what a program of this name, or this pid, did; repeatable
+    #[arg(long, help_heading = FILTERS, value_name = "NAME")]
+    pub process: Vec<String>,
+    /// Show only what came from then on: a time ago such as 10m, 14:30, or 2026-01-05
+    #[arg(long, help_heading = FILTERS, value_name = "WHEN")]
+    pub since: Option<String>,
+    /// Show only what came up to then
+    #[arg(long, help_heading = FILTERS, value_name = "WHEN")]
+    pub until: Option<String>,
+}
+
+const FILTERS: &str = "Filters";
 
 #[derive(Subcommand)]
 pub enum SecretCommand {

@@ -5,6 +5,7 @@
 mod cli;
 mod commands;
 mod control;
+mod export;
 mod files;
 mod message;
 mod outside;
@@ -12,8 +13,10 @@ mod paths;
 mod policy;
 mod presets;
 mod project;
+mod retention;
 mod run;
 mod state;
+mod trail;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Doctor => commands::doctor::doctor(),
         Command::Ps { json } => commands::live::ps(json),
         Command::Stop { run } => commands::live::stop(&run),
+        Command::Trail { runs, json } => commands::trail::trail(runs, json),
         Command::Completions { shell } => commands::completions(shell),
         Command::Lens(options) => commands::lens::dispatch(&options),
     };

@@ -6,6 +6,7 @@
 //! live/ID              the socket of a run that is under way
 //! markers/KEY          what marked a workspace when a nested run began
 //! secrets/             the secret store
+//! trail/               changes by the user, and each log's last hash
 //! trust/KEY.json       the trusted copy of a policy
 //! worktrees/KEY        a linked worktree that was granted its repository
 //! writable/KEY         a path that some sandbox could write
@@ -24,6 +25,7 @@ use secrets::store::{self, Store};
 
 use crate::message::shown;
 use crate::paths::{self, Resolved};
+use crate::retention::Keep;
 
 #[derive(Clone)]
 pub struct State {
@@ -36,9 +38,12 @@ pub struct State {
 }
 
 /// An entry of `runs/`.
+#[derive(Clone)]
 pub struct KnownRun {
     pub id: String,
     pub log: PathBuf,
+    /// Whether the log is a `--log` file.
+    pub is_elsewhere: bool,
 }
 
 impl State {
@@ -114,15 +119,15 @@ impl State {
     }
 
     /// The place of a new run's log. Names sort by the time of the start.
-    pub fn new_run(&self, id: &str) -> Result<PathBuf> {
-        create_private(&self.place("runs"))?;
+    pub fn new_run(&self, id: &str, keep: Keep) -> Result<PathBuf> {
+        create_private(&self.run_logs())?;
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ");
-        Ok(self.place("runs").join(format!("{time}-{id}.jsonl")))
+        Ok(self.run_logs().join(format!("{time}{}-{id}.jsonl", keep.suffix())))
     }
 
     /// Oldest first.
     pub fn runs(&self) -> Result<Vec<KnownRun>> {
-        let directory = self.place("runs");
+        let directory = self.run_logs();
         let list =
             || fs::read_dir(&directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>();
         let mut logs: Vec<_> = match list() {
@@ -132,9 +137,18 @@ impl State {
         logs.sort();
         let run = |entry: PathBuf| {
             let id = entry.to_str()?.strip_suffix(".jsonl")?.rsplit_once('-')?.1.to_owned();
-            Some(KnownRun { id, log: fs::read_link(&entry).unwrap_or(entry) })
+            let target = fs::read_link(&entry).ok();
+            Some(KnownRun { id, is_elsewhere: target.is_some(), log: target.unwrap_or(entry) })
         };
         Ok(logs.into_iter().filter_map(run).collect())
+    }
+
+    pub fn run_logs(&self) -> PathBuf {
+        self.place("runs")
+    }
+
+    pub fn trail(&self) -> PathBuf {
+        self.place("trail")
     }
 
     pub fn live_runs(&self) -> PathBuf {

@@ -15,22 +15,32 @@ pub struct Drops {
     counters: OwnedFd,
 }
 
+pub struct Packet {
+    /// Its first bytes, from the IP header on.
+    pub bytes: Vec<u8>,
+    /// Its socket's, or 0.
+    pub mark: u32,
+}
+
 impl Drops {
     pub(crate) fn new(records: OwnedFd, counters: OwnedFd) -> Self {
         Self { records, counters }
     }
 
-    /// The first bytes of some dropped packets, from the IP header on, if any are waiting.
-    pub fn next_packets(&self) -> io::Result<Option<Vec<Vec<u8>>>> {
-        const PAYLOAD: u16 = libc::NFULA_PAYLOAD as u16;
+    /// Some dropped packets, if any are waiting.
+    pub fn next_packets(&self) -> io::Result<Option<Vec<Packet>>> {
         let messages = match netlink::receive(&self.records) {
             // Records were lost in a flood. `total` still counts them.
             Err(Errno::ENOBUFS) => Some(Vec::new()),
             messages => messages?,
         };
-        let payload =
-            |(_, body): &netlink::Received| Some(netlink::find(body.get(4..)?, PAYLOAD)?.to_vec());
-        Ok(messages.map(|messages| messages.iter().filter_map(payload).collect()))
+        let packet = |(_, body): &netlink::Received| {
+            let find = |kind| netlink::find(body.get(4..)?, kind as u16);
+            let mark = find(libc::NFULA_MARK).and_then(|mark| mark.try_into().ok());
+            let mark = mark.map_or(0, u32::from_be_bytes);
+            Some(Packet { bytes: find(libc::NFULA_PAYLOAD)?.to_vec(), mark })
+        };
+        Ok(messages.map(|messages| messages.iter().filter_map(packet).collect()))
     }
 
     /// How many packets were dropped in all, with a record or without.

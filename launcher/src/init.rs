@@ -18,6 +18,7 @@ use nix::unistd::{self, Pid};
 use crate::channel::{Channel, Job, Order};
 use crate::error::Step;
 use crate::limits::Clock;
+use crate::observe::Watch;
 use crate::{
     Command, Cover, Error, Limits, Plan, Report, file_rules, forwarded_signals, network, probe,
     root, seccomp, sockets, sys,
@@ -33,9 +34,9 @@ pub(crate) fn main() -> ! {
     // SAFETY: the supervisor leaves the channel as descriptor 3, and nothing here has opened one.
     let channel = Channel(unsafe { UnixStream::from_raw_fd(3) });
     match confine(&channel) {
-        Ok(Confinement { layers, sockets, requests, limits }) => {
+        Ok(Confinement { layers, watched, sockets, requests, limits }) => {
             let fds: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
-            if channel.send(&Ok::<_, Error>(layers), &fds).is_ok() {
+            if channel.send(&Ok::<_, Error>((layers, watched)), &fds).is_ok() {
                 drop(sockets);
                 let _ = channel
                     .send(&run(&channel, &requests, limits).unwrap_or_else(Report::Failed), &[]);
@@ -49,6 +50,7 @@ pub(crate) fn main() -> ! {
 
 struct Confinement {
     layers: Vec<String>,
+    watched: Result<Watch, Error>,
     /// For the supervisor.
     sockets: Vec<OwnedFd>,
     /// Where it asks for more.
@@ -88,7 +90,9 @@ fn confine(channel: &Channel) -> Result<Confinement, Error> {
     prctl::set_no_new_privs().step("give up new privileges")?;
     // After the mounts: Landlock's rules name the new root's directories, and forbid mounting.
     file_rules::enforce(&plan, abi)?;
-    seccomp::enforce(abi >= file_rules::SCOPES_ABI, plan.nested)?;
+    let limited = plan.limits.check()?;
+    // From here until the supervisor has the listener, a watched call would wait for ever.
+    let listener = seccomp::enforce(abi >= file_rules::SCOPES_ABI, plan.nested, plan.watch)?;
     // The command has our uid. This keeps it out of our memory and away from the channel.
     prctl::set_dumpable(false).step("protect the first process")?;
     nix::fcntl::fcntl(&channel.0, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC))
@@ -102,10 +106,12 @@ fn confine(channel: &Channel) -> Result<Confinement, Error> {
         (false, _) => Some(format!("landlock ABI {abi}")),
         (true, has_scopes) => has_scopes.then(|| "landlock scopes only".into()),
     });
-    layers.extend(plan.limits.check()?);
+    layers.extend(limited);
     let (ours, theirs) = UnixStream::pair().step("make a second channel")?;
-    let sockets = [theirs.into()].into_iter().chain(network.sockets).collect();
-    Ok(Confinement { layers, sockets, requests: Channel(ours), limits: plan.limits })
+    let mut sockets = vec![theirs.into()];
+    let watched = listener.map(|listener| sockets.extend(listener)).map(|()| plan.watch);
+    sockets.extend(network.sockets);
+    Ok(Confinement { layers, watched, sockets, requests: Channel(ours), limits: plan.limits })
 }
 
 fn run(channel: &Channel, requests: &Channel, limits: Limits) -> Result<Report, Error> {

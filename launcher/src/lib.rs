@@ -13,6 +13,7 @@ mod limits;
 mod netlink;
 mod network;
 mod nftables;
+pub mod observe;
 mod plan;
 mod probe;
 mod root;
@@ -22,7 +23,7 @@ mod sockets;
 mod sys;
 
 pub use channel::Report;
-pub use drops::Drops;
+pub use drops::{Drops, Packet};
 pub use error::Error;
 pub use limits::GRACE;
 pub use plan::{

@@ -75,7 +75,8 @@ impl Clock {
         let now = Instant::now();
         if self.next.is_some_and(|next| next <= now) {
             let _ = match self.has_run_out {
-                true => kill(command, Signal::SIGKILL),
+                // Not the command alone: while its tracer is suspended, we would not hear of its end.
+                true => kill(Pid::from_raw(-1), Signal::SIGKILL),
                 false => kill(command, Signal::SIGTERM).and(kill(command, Signal::SIGCONT)),
             };
             (self.next, self.has_run_out) = (Some(now + GRACE), true);

@@ -58,7 +58,11 @@ pub(crate) fn set_up(plan: &Network) -> Result<Ready, Error> {
         layers.push("nftables".into());
         layers.extend(logs_drops.then(|| "nflog".into()));
     }
-    sockets.push(UdpSocket::bind((plan.dns, 53)).step("listen for DNS")?.into());
+    let dns = UdpSocket::bind((plan.dns, 53)).step("listen for DNS")?;
+    // The observer marks each socket with its process. Without these, calls have no name.
+    let _ = socket::setsockopt(&dns, sockopt::RcvMark, &true);
+    let _ = fs::write("/proc/sys/net/ipv4/tcp_fwmark_accept", "1");
+    sockets.push(dns.into());
     sockets.push(TcpListener::bind((plan.dns, 53)).step("listen for DNS")?.into());
     for address in loopbacks {
         for &port in &plan.capture_ports {

@@ -19,6 +19,7 @@ pub struct Plan {
     /// Lets the command make namespaces and mounts, which rules out Landlock's file rules.
     pub nested: bool,
     pub limits: Limits,
+    pub watch: crate::observe::Watch,
 }
 
 /// What pid 1 enforces by itself.

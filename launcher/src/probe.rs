@@ -31,7 +31,7 @@ pub(crate) fn layers(root: &OwnedFd, network: &Network, plan: &Plan) -> Vec<Find
     let _ = prctl::set_no_new_privs();
     let landlock = file_rules::usable_abi(plan.max_landlock_abi)
         .and_then(|abi| file_rules::enforce(plan, abi).map(|()| describe(abi)));
-    let seccomp = seccomp::enforce(true, false).map(|()| "filter loaded".into());
+    let seccomp = seccomp::enforce(true, false, Default::default()).map(|_| "filter loaded".into());
     let layers =
         [("network", network), ("mounts", mounts), ("Landlock", landlock), ("seccomp", seccomp)];
     layers.map(|(name, finding)| (name.into(), finding)).into()

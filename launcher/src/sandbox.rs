@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 
 use crate::channel::{Channel, Job, Order};
 use crate::error::Step;
+use crate::observe::{self, Observer, Watch};
 use crate::{
     Command, Cover, Drops, Error, Finding, Network, OwnFile, Plan, Report, Sockets, cover, init,
     root, sys,
@@ -51,6 +52,8 @@ pub struct Confined {
     /// Only with a ruleset.
     pub drops: Option<Drops>,
     pub sockets: Sockets,
+    /// If the plan watches anything: what hears of it, or why nothing can.
+    pub observer: Result<Option<Observer>, Error>,
 }
 
 /// The signals that the supervisor should block and pass to [`Sandbox::signal`].
@@ -114,6 +117,11 @@ impl Sandbox {
         Ok(self.answer()?.0)
     }
 
+    /// Ask this before a plan that watches anything.
+    pub fn can_be_watched(&self) -> Result<(), Error> {
+        observe::check_access(self.pid)
+    }
+
     pub fn mount(&self, plan: &Plan) {
         self.tell(plan);
     }
@@ -126,15 +134,26 @@ impl Sandbox {
         let ((), mut fds) = self.answer()?;
         root::write_own_files(next(&mut fds)?, &files)?;
         self.tell(&covers);
-        let (layers, mut fds) = self.answer::<Vec<String>>()?;
+        let ((mut layers, watched), mut fds) =
+            self.answer::<(Vec<String>, Result<Watch, Error>)>()?;
         let mut next = || next(&mut fds);
         let sockets = Sockets(Channel(next()?.into()).into());
+        let listener =
+            watched.as_ref().is_ok_and(|watch| watch.is_on()).then(&mut next).transpose()?;
         let has_ruleset = layers.iter().any(|layer| layer == "nftables");
         let drops = if has_ruleset { Some(Drops::new(next()?, next()?)) } else { None };
-        let (dns_udp, dns_tcp) = (next()?.into(), next()?.into());
+        let (dns_udp, dns_tcp): (UdpSocket, _) = (next()?.into(), next()?.into());
+        let observer = match (watched, listener) {
+            (Ok(watch), Some(listener)) => {
+                Ok(Some(Observer::new(listener, self.pid, dns_udp.as_fd(), watch)?))
+            }
+            (watched, _) => watched.map(|_| None),
+        };
+        layers.extend(matches!(observer, Ok(Some(_))).then(|| "observer".into()));
         Ok(Confined {
             layers,
             sockets,
+            observer,
             drops,
             dns_udp,
             dns_tcp,

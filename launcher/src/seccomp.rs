@@ -1,11 +1,15 @@
 //! The system calls that would get around the other layers, or that only widen the kernel's
-//! attack surface.
+//! attack surface, and those that the supervisor is told of.
+
+use std::os::fd::OwnedFd;
 
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
 };
 
 use crate::error::Step;
+use crate::observe::calls::{self, CHANGING, ROUTINE_SIGNALS, Shape};
+use crate::observe::{Files, Watch};
 use crate::{Error, sys};
 
 #[cfg(target_arch = "x86_64")]
@@ -46,16 +50,33 @@ const MOUNTING: &[c_long] = &[
 /// The families that a network namespace contains. vsock, for one, reaches past it.
 const FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
-pub(crate) fn enforce(signals_are_scoped: bool, nested: bool) -> Result<(), Error> {
-    sys::load_seccomp(&mut program(signals_are_scoped, nested))
-        .step("load the seccomp filter")
-        .map_err(|error| {
-            error
-                .remedy_for(&[libc::EINVAL, libc::ENOSYS], "the kernel needs CONFIG_SECCOMP_FILTER")
-        })
+/// The supervisor's descriptor for the watched calls, or why the filter in force watches none.
+pub(crate) type Listener = Result<Option<OwnedFd>, Error>;
+
+pub(crate) fn enforce(
+    signals_are_scoped: bool,
+    nested: bool,
+    watch: Watch,
+) -> Result<Listener, Error> {
+    let load = |watch: Watch| {
+        sys::load_seccomp(&mut program(signals_are_scoped, nested, watch), watch.is_on())
+    };
+    let error = match load(watch) {
+        Ok(listener) => return Ok(Ok(listener)),
+        Err(error) => error,
+    };
+    load(Watch::default()).step("load the seccomp filter").map_err(|error| {
+        error.remedy_for(&[libc::EINVAL, libc::ENOSYS], "the kernel needs CONFIG_SECCOMP_FILTER")
+    })?;
+    Ok(Err(error).step(crate::observe::STEP).map_err(|error| {
+        error.remedy_for(
+            &[libc::EBUSY],
+            "a container or a sandbox around this one has the only seccomp listener",
+        )
+    }))
 }
 
-fn program(signals_are_scoped: bool, nested: bool) -> Vec<sock_filter> {
+fn program(signals_are_scoped: bool, nested: bool, watch: Watch) -> Vec<sock_filter> {
     let (allow, kill) = (answer(libc::SECCOMP_RET_ALLOW), answer(libc::SECCOMP_RET_KILL_PROCESS));
     let refuse = fail(libc::EPERM);
     let mut program = vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), kill, load(0)];
@@ -73,6 +94,32 @@ fn program(signals_are_scoped: bool, nested: bool) -> Vec<sock_filter> {
         [argument(index)].into_iter().chain(tests).chain([otherwise, listed]).collect::<Vec<_>>()
     };
 
+    let notify = answer(libc::SECCOMP_RET_USER_NOTIF);
+    for (call, shape) in calls::watched(watch) {
+        let body = match shape {
+            Shape::Open(name) if watch.files != Files::All => {
+                vec![
+                    argument(name.path as u32 + 1),
+                    jump(BPF_JSET, CHANGING as u32, 0, 1),
+                    notify,
+                    allow,
+                ]
+            }
+            // Only with an address, and one as long as an internet address is.
+            Shape::SendTo => vec![argument(5), jump(BPF_JGE, 16, 0, 1), notify, allow],
+            Shape::SignalAction => {
+                let mut body = vec![argument(1), jump(BPF_JEQ, 0, 0, 1), allow];
+                body.extend(one_of(0, &ROUTINE_SIGNALS.map(|signal| signal as u32), notify, allow));
+                body
+            }
+            Shape::Trace => {
+                let starts = [libc::PTRACE_TRACEME, libc::PTRACE_ATTACH, libc::PTRACE_SEIZE];
+                one_of(0, &starts.map(|request| request as _), notify, allow)
+            }
+            _ => vec![notify],
+        };
+        on(call, &body);
+    }
     // Typing into the terminal would run commands in the user's shell.
     on(libc::SYS_ioctl, &one_of(1, &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32], refuse, allow));
     for call in [libc::SYS_socket, libc::SYS_socketpair] {

@@ -123,12 +123,21 @@ pub fn landlock_abi() -> nix::Result<i32> {
     Errno::result(abi).map(|abi| abi as i32)
 }
 
-pub fn load_seccomp(program: &mut [libc::sock_filter]) -> nix::Result<()> {
+/// With `listens`, it returns the descriptor that the filter's notifications come to.
+pub fn load_seccomp(
+    program: &mut [libc::sock_filter],
+    listens: bool,
+) -> nix::Result<Option<OwnedFd>> {
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
-    let mode = libc::SECCOMP_SET_MODE_FILTER;
-    // SAFETY: `program` points at `len` instructions, which the kernel copies.
-    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, mode, 0, &raw const program) })
-        .map(drop)
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, if listens { flags } else { 0 });
+    // SAFETY: `program` points at `len` instructions, which the kernel copies. With these flags the
+    // result is a new descriptor.
+    unsafe {
+        let result = libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program);
+        if listens { owned(result).map(Some) } else { Errno::result(result).map(|_| None) }
+    }
 }
 
 /// For a program that starts while a sandbox runs: it gets no terminal, a group of its own, and
@@ -185,7 +194,7 @@ fn prctl(option: i32, first: u64, second: u64) -> nix::Result<()> {
 
 /// # Safety
 /// `result` comes from a call that returns a new descriptor.
-unsafe fn owned(result: c_long) -> nix::Result<OwnedFd> {
+pub unsafe fn owned(result: c_long) -> nix::Result<OwnedFd> {
     // SAFETY: nothing else owns a new descriptor.
     Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }

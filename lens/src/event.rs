@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 /// The `v` of every event that this version writes.
 pub const VERSION: u32 = 1;
+/// Of the arguments of a program inside, in bytes.
+const LONGEST_COMMAND: usize = 16 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
@@ -176,6 +178,8 @@ pub struct Process {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Need>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
     #[serde(flatten)]
     pub actor: Actor,
@@ -225,6 +229,15 @@ impl Network {
     }
 }
 
+impl Counts {
+    /// Counts one `network` event.
+    pub fn add(&mut self, action: Action, count: Option<u64>, overrules: Option<u64>) {
+        let total = if action == Action::Allowed { &mut self.allowed } else { &mut self.blocked };
+        *total = total.saturating_add(count.unwrap_or(1));
+        self.allowed = self.allowed.saturating_sub(overrules.is_some().into());
+    }
+}
+
 impl Body {
     /// Every field that holds free text.
     pub fn texts(&mut self) -> impl Iterator<Item = &mut String> {
@@ -252,6 +265,37 @@ impl Body {
             Self::Other => Vec::new(),
         };
         texts.into_iter()
+    }
+
+    /// Comes after redaction, which would not know a key that has been cut in two.
+    pub(crate) fn shorten(&mut self) {
+        let Self::Process(Process { command, truncated, .. }) = self else { return };
+        let mut room = LONGEST_COMMAND;
+        command.retain_mut(|word| {
+            let has_room = room > 0;
+            *truncated |= word.len() > room || !has_room;
+            word.truncate(word.floor_char_boundary(room));
+            room = room.saturating_sub(word.len() + 4);
+            has_room
+        });
+    }
+
+    pub(crate) fn repeatable(&mut self) -> Option<(&mut Option<u64>, &mut Actor)> {
+        match self {
+            Self::Network(Network { count, actor, .. })
+            | Self::Process(Process { count, actor, .. })
+            | Self::File(FileEvent { count, actor, .. }) => Some((count, actor)),
+            _ => None,
+        }
+    }
+
+    pub fn actor(&self) -> Option<&Actor> {
+        match self {
+            Self::Network(Network { actor, .. })
+            | Self::Process(Process { actor, .. })
+            | Self::File(FileEvent { actor, .. }) => Some(actor),
+            _ => None,
+        }
     }
 
     pub fn action(&self) -> Option<Action> {

@@ -1,17 +1,21 @@
-//! The event log of a run: its types, its writer, its reader and its terminal view.
+//! The event log of a run: its types, its writer, its reader and its views.
 
 #![forbid(unsafe_code)]
 
+mod chain;
 mod event;
 mod log;
+pub mod otlp;
 mod reader;
+mod repeats;
 pub mod table;
 mod text;
 
+pub use chain::{Seal, has_hash};
 pub use event::{
     Action, Actor, Body, Counts, Event, FileEvent, Need, Network, Outcome, Phase, Process, Review,
     Run, VERSION,
 };
-pub use log::Log;
-pub use reader::{Line, Reader};
+pub use log::{Fill, Log, USUAL_CAP};
+pub use reader::{Glance, Line, Reader};
 pub use text::{escape, json_for_terminals, shell_words};

@@ -3,47 +3,115 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use jiff::Timestamp;
 
-use crate::{Body, Event, VERSION};
+use crate::repeats::Repeats;
+use crate::{Body, Counts, Event, Phase, Run, Seal, VERSION};
 
-/// Appends events to one file. Nothing is buffered: when [`Log::append`] returns, the kernel has
-/// the whole line, and killing the process cannot lose it.
+/// The default for a log's size, in bytes.
+pub const USUAL_CAP: u64 = 1 << 30;
+
+/// Appends events to one file. Only repeats of a Blocked event are held back: for all others the
+/// kernel has the whole line when [`Log::append`] returns, and killing the process cannot lose it.
 pub struct Log {
     run: String,
     file: File,
+    cap: u64,
+    length: AtomicU64,
     tail: Mutex<Tail>,
 }
 
 #[derive(Default)]
 struct Tail {
-    seq: u64,
-    length: u64,
+    chain: Seal,
+    repeats: Repeats,
+    calls: Counts,
+}
+
+/// The last eighth of a log is kept for what is under way when it fills up.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Fill {
+    Roomy,
+    /// No new call may start.
+    Full,
+    /// The run must end.
+    Brimming,
 }
 
 impl Log {
     /// Takes an empty file. The lock held on it tells readers that the run is still going.
     pub fn new(file: File, run: String) -> io::Result<Self> {
         file.lock()?;
-        Ok(Self { run, file, tail: Mutex::default() })
+        Ok(Self { run, file, cap: USUAL_CAP, length: 0.into(), tail: Mutex::default() })
     }
 
-    /// Writes one event and returns its `seq`. After an error the file is as it was before.
-    pub fn append(&self, body: Body) -> io::Result<u64> {
-        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
-        let seq = tail.seq + 1;
+    /// Only the run's last event is written past this size.
+    pub fn with_cap(self, cap: u64) -> Self {
+        Self { cap, ..self }
+    }
+
+    /// Writes one event and returns the last `seq`. After an error the file is as it was before.
+    pub fn append(&self, mut body: Body) -> io::Result<u64> {
+        body.shorten();
+        let tail = &mut *self.tail();
+        if let Body::Network(call) = &body {
+            tail.calls.add(call.action, call.count, call.of);
+        }
+        match tail.repeats.pass(body, Instant::now()) {
+            Some(body) => self.write(tail, body),
+            None => Ok(tail.chain.events),
+        }
+    }
+
+    /// Writes the folded repeats that are due, or all. Returns an error for each that it could not.
+    pub fn settle(&self, all: bool) -> Vec<io::Error> {
+        let tail = &mut *self.tail();
+        let due = tail.repeats.due((!all).then(Instant::now));
+        due.into_iter().filter_map(|body| self.write(tail, body).err()).collect()
+    }
+
+    pub fn fill(&self) -> Fill {
+        match self.cap.saturating_sub(self.length.load(Ordering::Relaxed)) {
+            left if left > self.cap / 8 => Fill::Roomy,
+            left if left > self.cap / 16 => Fill::Full,
+            _ => Fill::Brimming,
+        }
+    }
+
+    pub fn calls(&self) -> Counts {
+        self.tail().calls
+    }
+
+    pub fn seal(&self) -> Seal {
+        self.tail().chain.clone()
+    }
+
+    fn write(&self, tail: &mut Tail, body: Body) -> io::Result<u64> {
+        let is_last = matches!(body, Body::Run(Run { phase: Phase::End, .. }));
+        let seq = tail.chain.events + 1;
         let event = Event { v: VERSION, seq, time: Timestamp::now(), run: self.run.clone(), body };
-        let mut line =
-            crate::text::json_for_terminals(&serde_json::to_string(&event)?).into_bytes();
-        line.push(b'\n');
-        if let Err(error) = self.file.write_all_at(&line, tail.length) {
+        let mut line = crate::text::json_for_terminals(&serde_json::to_string(&event)?);
+        let chain = tail.chain.sign(&mut line);
+        line.push('\n');
+        let start = self.length.load(Ordering::Relaxed);
+        let end = start + line.len() as u64;
+        if end > self.cap && !is_last {
+            return Err(io::Error::other("it has reached max_size under [lens]"));
+        } else if let Err(error) = self.file.write_all_at(line.as_bytes(), start) {
             // Should this fail too, the next event overwrites the fragment.
-            let _ = self.file.set_len(tail.length);
+            let _ = self.file.set_len(start);
             return Err(error);
         }
-        *tail = Tail { seq, length: tail.length + line.len() as u64 };
+        self.length.store(end, Ordering::Relaxed);
+        tail.chain = chain;
         Ok(seq)
+    }
+
+    fn tail(&self) -> MutexGuard<'_, Tail> {
+        self.tail.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

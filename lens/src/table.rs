@@ -1,56 +1,72 @@
-//! Events as rows for a terminal. Rows carry ANSI styles, for the caller's stream to keep or strip.
+//! Events as rows for a terminal.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
 use jiff::tz::TimeZone;
 
-use crate::{Action, Body, Event, Network, Outcome, Phase, escape, shell_words};
+use crate::{
+    Action, Body, Event, FileEvent, Network, Outcome, Phase, Process, Run, escape, shell_words,
+};
 
 pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
+const PLAIN: Style = Style::new();
 
-const HEADINGS: [&str; 6] = ["TIME", "ACTION", "PROTO", "TARGET", "RESULT", "DETAIL"];
+const HEADINGS: [&str; 7] = ["TIME", "PROCESS", "ACTION", "WHAT", "TARGET", "RESULT", "DETAIL"];
 /// One hostile name must not push every row's detail off the screen.
-const WIDEST_COLUMN: usize = 60;
+const WIDEST_COLUMN: usize = 48;
 const LONGEST_COMMAND: usize = 80;
 
 /// Lays events out in columns. Show it every event with [`Table::fit`] first for exact widths; a
 /// later, wider cell widens its column from there on.
 pub struct Table {
-    widths: [usize; 5],
+    widths: [usize; 7],
     zone: TimeZone,
+    has_colour: bool,
+    has_many_runs: bool,
+    workspace: Option<PathBuf>,
 }
 
 impl Default for Table {
     fn default() -> Self {
-        Self { widths: [8, 7, 5, 24, 6], zone: TimeZone::system() }
+        Self::new(true, false)
     }
 }
 
 impl Table {
-    pub fn fit(&mut self, event: &Event) {
-        if let Some(cells) = self.cells(event, None) {
-            for (width, cell) in self.widths.iter_mut().zip(&cells) {
-                *width = cell.chars().count().min(WIDEST_COLUMN).max(*width);
-            }
+    /// With many runs, the first column has each row's run and day too.
+    pub fn new(has_colour: bool, has_many_runs: bool) -> Self {
+        let (widths, zone) = ([8, 7, 7, 6, 24, 6, 0], TimeZone::system());
+        Self { widths, zone, has_colour, has_many_runs, workspace: None }
+    }
+
+    /// From the start of a run on, paths in its workspace are relative.
+    pub fn enter(&mut self, run: &Run) {
+        if run.phase == Phase::Start && !self.has_many_runs {
+            self.workspace = run.workspace.clone().map(Into::into);
         }
     }
 
+    pub fn fit(&mut self, event: &Event) {
+        self.cells(event, None).inspect(|cells| widen(&mut self.widths, cells));
+    }
+
     pub fn headings(&self) -> String {
-        self.line(&HEADINGS.map(String::from), [DIM; 6])
+        self.line(&HEADINGS.map(String::from), [DIM; 7])
     }
 
     /// The row for an event that has one, with the outcome of the call if that is known.
     pub fn row(&mut self, event: &Event, outcome: Option<&Outcome>) -> Option<String> {
-        self.fit(event);
         let cells = self.cells(event, outcome)?;
-        let plain = Style::new();
-        let result =
-            if outcome.is_some_and(|outcome| outcome.error.is_some()) { BAD } else { plain };
+        widen(&mut self.widths, &cells);
+        let result = if outcome.is_some_and(|own| own.error.is_some()) { BAD } else { PLAIN };
         let styles = match event.body.action() {
-            Some(Action::Allowed) => [DIM, GOOD, plain, plain, result, plain],
-            Some(Action::Blocked) => [DIM, BAD, plain, plain, plain, plain],
-            None => [DIM; 6],
+            Some(Action::Allowed) => [DIM, DIM, GOOD, PLAIN, PLAIN, result, PLAIN],
+            Some(Action::Blocked) => [DIM, DIM, BAD, PLAIN, PLAIN, PLAIN, PLAIN],
+            None => [DIM; 7],
         };
         Some(self.line(&cells, styles))
     }
@@ -58,14 +74,14 @@ impl Table {
     /// A second row for a call that has ended since its first was printed.
     pub fn late_row(&self, call: &Event, outcome: &Outcome) -> Option<String> {
         let mut cells = self.cells(call, Some(outcome))?;
-        cells[1] = "ended".into();
+        cells[2] = "ended".into();
         let result = if outcome.error.is_some() { BAD } else { DIM };
-        Some(self.line(&cells, [DIM, DIM, DIM, DIM, result, DIM]))
+        Some(self.line(&cells, [DIM, DIM, DIM, DIM, DIM, result, DIM]))
     }
 
-    fn cells(&self, event: &Event, outcome: Option<&Outcome>) -> Option<[String; 6]> {
+    fn cells(&self, event: &Event, outcome: Option<&Outcome>) -> Option<[String; 7]> {
         let action = event.body.action().map(|action| format!("{action:?}")).unwrap_or_default();
-        let [action, protocol, target, result, detail] = match &event.body {
+        let [action, what, target, result, detail] = match &event.body {
             Body::Network(call) => {
                 let result = match outcome {
                     Some(Outcome { error: Some(_), .. }) => "failed".into(),
@@ -75,56 +91,113 @@ impl Table {
                 };
                 [action, call.protocol.clone(), call.place(), result, detail(call, outcome)]
             }
-            Body::Process(process) => [
-                action,
-                "exec".into(),
-                process.path.clone(),
-                String::new(),
-                shortened(shell_words(&process.command)),
-            ],
-            Body::File(file) => {
-                let reason = file.reason.clone().unwrap_or_default();
-                [action, "file".into(), file.path.clone(), String::new(), reason]
+            Body::Process(Process { path, command, cwd, reason, count, .. }) => {
+                let command = shortened(shell_words(command), LONGEST_COMMAND);
+                let is_elsewhere = self.workspace.as_deref() != Some(Path::new(cwd));
+                let place = is_elsewhere.then(|| format!("in {}", self.short(cwd)));
+                let detail = joined([Some(command), place, times(*count), bracketed(reason)]);
+                [action, "exec".into(), self.short(path), String::new(), detail]
+            }
+            Body::File(FileEvent { op, path, from, reason, count, .. }) => {
+                let word = if op == "rename" { "from" } else { "to" };
+                let from = from.as_ref().map(|from| format!("{word} {}", self.short(from)));
+                let detail = joined([from, times(*count), bracketed(reason)]);
+                [action, op.clone(), self.short(path), String::new(), detail]
             }
             Body::Run(run) => {
+                let review =
+                    (!run.review.is_empty()).then(|| "left files to review: see --summary".into());
                 let (label, detail) = match run.phase {
-                    Phase::Start => ("start", shortened(shell_words(&run.command))),
+                    Phase::Start => {
+                        ("start", shortened(shell_words(&run.command), LONGEST_COMMAND))
+                    }
                     Phase::Reload => ("reload", run.error.clone().unwrap_or_default()),
-                    Phase::End => ("exit", run.error.clone().unwrap_or_default()),
+                    Phase::End => ("exit", joined([run.error.clone(), review])),
                 };
                 let status = run.exit.map(|status| status.to_string()).unwrap_or_default();
                 [label.into(), "run".into(), event.run.clone(), status, detail]
             }
             Body::Result(_) | Body::Other => return None,
         };
-        let time = self.zone.to_datetime(event.time).strftime("%H:%M:%S").to_string();
-        Some([time, action, protocol, target, result, detail].map(|cell| escape(&cell)))
+        let moment = self.zone.to_datetime(event.time);
+        let time = match self.has_many_runs {
+            true => format!("{} {:.0} {}", moment.date(), moment.time(), event.run),
+            false => format!("{:.0}", moment.time()),
+        };
+        let process =
+            event.body.actor().and_then(|actor| actor.process.clone()).unwrap_or_default();
+        Some([time, process, action, what, target, result, detail].map(|cell| escape(&cell)))
     }
 
-    fn line(&self, cells: &[String; 6], styles: [Style; 6]) -> String {
-        let used = cells.iter().rposition(|cell| !cell.is_empty()).unwrap_or(0);
-        let styled = (0..=used).map(|column| {
-            let (cell, style) = (&cells[column], styles[column]);
-            let width = if column < used { self.widths[column] } else { 0 };
-            format!("{style}{cell:width$}{style:#}")
-        });
-        styled.collect::<Vec<_>>().join("  ")
+    fn short(&self, path: &str) -> String {
+        let inside = self.workspace.as_ref().and_then(|top| Path::new(path).strip_prefix(top).ok());
+        inside.and_then(Path::to_str).filter(|rest| !rest.is_empty()).unwrap_or(path).into()
     }
+
+    fn line(&self, cells: &[String; 7], styles: [Style; 7]) -> String {
+        line(cells, &self.widths, &if self.has_colour { styles } else { [PLAIN; 7] })
+    }
+}
+
+/// Any table that is known whole. Its cells are escaped, and its headings carry a style.
+pub fn columns<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| escape(&cell))).collect();
+    let mut widths = headings.map(str::len);
+    rows.iter().for_each(|row| widen(&mut widths, row));
+    let rows = rows.iter().map(|row| line(row, &widths, &[PLAIN; N]));
+    let headings = line(&headings.map(String::from), &widths, &[DIM; N]);
+    [headings].into_iter().chain(rows).map(|row| row + "\n").collect()
+}
+
+fn widen(widths: &mut [usize], cells: &[String]) {
+    for (width, cell) in widths.iter_mut().zip(cells) {
+        *width = cell.chars().count().min(WIDEST_COLUMN).max(*width);
+    }
+}
+
+fn line(cells: &[String], widths: &[usize], styles: &[Style]) -> String {
+    let (used, mut line) =
+        (cells.iter().rposition(|cell| !cell.is_empty()).unwrap_or(0), String::with_capacity(200));
+    for (column, (cell, style)) in cells.iter().zip(styles).enumerate().take(used + 1) {
+        match style.is_plain() {
+            true => line.push_str(cell),
+            false => drop(write!(line, "{style}{cell}{style:#}")),
+        }
+        let gap =
+            if column < used { widths[column].saturating_sub(cell.chars().count()) + 2 } else { 0 };
+        line.extend(std::iter::repeat_n(' ', gap));
+    }
+    line
+}
+
+fn joined<const N: usize>(parts: [Option<String>; N]) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
+}
+
+fn times(count: Option<u64>) -> Option<String> {
+    count.map(|count| format!("{count} times"))
+}
+
+fn bracketed(text: &Option<String>) -> Option<String> {
+    text.as_ref().map(|text| format!("({text})"))
 }
 
 fn detail(call: &Network, outcome: Option<&Outcome>) -> String {
     let list = |label: &str, names: &[String]| {
         (!names.is_empty()).then(|| format!("{label} {}", names.join(", ")))
     };
-    let parts = [
+    joined([
         call.method
             .as_ref()
             .zip(call.path.as_ref())
             .map(|(method, path)| format!("{method} {path}")),
         (call.action == Action::Allowed && call.suggestion.is_some())
             .then(|| "(unlisted, let through by --learn)".into()),
-        call.count.map(|count| format!("{count} times")),
-        call.reason.as_ref().map(|reason| format!("({reason})")),
+        times(call.count),
+        bracketed(&call.reason),
         list(
             "with",
             &[&call.secrets[..], outcome.map_or(&[], |outcome| &outcome.secrets)].concat(),
@@ -135,22 +208,22 @@ fn detail(call: &Network, outcome: Option<&Outcome>) -> String {
             let (up, down) = (size(outcome.bytes_sent), size(outcome.bytes_received));
             format!("{up} up, {down} down, {} ms", outcome.duration_ms)
         }),
-        outcome.and_then(|outcome| outcome.error.as_ref()).map(|error| format!("({error})")),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
+        outcome.and_then(|outcome| bracketed(&outcome.error)),
+    ])
 }
 
-fn shortened(text: String) -> String {
-    match text.char_indices().nth(LONGEST_COMMAND) {
+pub fn shortened(text: String, longest: usize) -> String {
+    match text.char_indices().nth(longest) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,
     }
 }
 
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     match bytes {
         0..1_000 => format!("{bytes} B"),
         1_000..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
-        _ => format!("{:.1} MB", bytes as f64 / 1e6),
+        1_000_000..1_000_000_000 => format!("{:.1} MB", bytes as f64 / 1e6),
+        _ => format!("{:.1} GB", bytes as f64 / 1e9),
     }
 }

@@ -27,6 +27,10 @@ pub fn json_for_terminals(json: &str) -> String {
 }
 
 fn replace_unsafe(text: &str, spell: impl Fn(char, &mut String)) -> String {
+    // With no early exit, this is vectorised.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte)) {
+        return text.into();
+    }
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
         let invisible = matches!(c,

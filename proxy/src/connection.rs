@@ -31,6 +31,7 @@ enum Route {
 pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slot>) {
     let Ok(dialled) = stream.local_addr() else { return };
     let _ = stream.set_nodelay(true);
+    let caller = proxy.callers.of_stream(&stream);
     let mut client = Client { stream, seen: BytesMut::new() };
     let mut target = Target { host: dialled.ip().into(), port: dialled.port() };
     let is_explicit = proxy.rules.now().explicit_proxy && dialled.port() == Capture::EXPLICIT_PORT;
@@ -38,7 +39,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         match explicit::target(&mut client).await {
             Ok(named) => target = named,
             Err(refusal) => {
-                proxy.journal.block(call("tcp", &target), &refusal);
+                proxy.journal.block(call("tcp", &target, &caller), &refusal);
                 return client.reset();
             }
         }
@@ -51,10 +52,10 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
     proxy.lookups.dialled(&target.host);
     let Some(slot) = slot else {
         let refusal = Refusal::new(format!("{MOST_CONNECTIONS} connections are open already"));
-        proxy.journal.block(call("tcp", &target), &refusal);
+        proxy.journal.block(call("tcp", &target, &caller), &refusal);
         return client.reset();
     };
-    let standing = proxy.rules.standing(target.clone());
+    let standing = proxy.rules.standing(target.clone(), caller.clone());
     let reach = match host {
         Some(host) if host.is_rehearsal() => Ok(Reach::OnlyRequests),
         Some(_) => standing.policy.decide_connection(&target),
@@ -70,7 +71,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
     if timeout(grace(&proxy, &target, opened), client.spoke()).await.is_err() {
         match &reach {
             Ok(Reach::Whole(grant) | Reach::ExceptRequests(grant)) => {
-                let Ok(tunnel) = Tunnel::open(&proxy, "tcp", grant.clone()).await else {
+                let Ok(tunnel) = Tunnel::open(&proxy, "tcp", grant.clone(), &caller).await else {
                     return client.reset();
                 };
                 match tunnel.until_client_speaks(&mut client, standing.withdrawn()).await {
@@ -92,7 +93,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         Route::Tunnel(grant) => {
             let tunnel = match early.take() {
                 Some(tunnel) => Ok(tunnel),
-                None => Tunnel::open(&proxy, protocol, grant).await,
+                None => Tunnel::open(&proxy, protocol, grant, &caller).await,
             };
             match tunnel {
                 Ok(tunnel) => return tunnel.carry(&proxy, standing.withdrawn(), client).await,
@@ -113,7 +114,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         }
         _ => {
             if let Mode::Refuse(refusal) = mode {
-                proxy.journal.block(call(protocol, &target), &refusal);
+                proxy.journal.block(call(protocol, &target, &caller), &refusal);
             }
             client.reset();
         }

@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
-use lens::Network;
+use lens::{Actor, Network};
 use netpolicy::{Host, HostName, Refusal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{Journal, Proxy, Slot, lock};
+use crate::{Journal, Proxy, Slot, callers, lock};
 
 /// How long a refused name has to be dialled, which logs it with its port.
 const DIAL_WITHIN: Duration = Duration::from_secs(2);
@@ -22,7 +22,7 @@ const TIME_TO_LIVE: u32 = 3600;
 
 /// Refused names that were just looked up, with the refusal unless they have been dialled since.
 #[derive(Default)]
-pub(crate) struct Lookups(Mutex<HashMap<HostName, Option<Refusal>>>);
+pub(crate) struct Lookups(Mutex<HashMap<HostName, Option<(Refusal, Actor)>>>);
 
 impl Lookups {
     pub fn dialled(&self, host: &Host) {
@@ -33,29 +33,31 @@ impl Lookups {
 
     pub fn settle_all(&self, journal: &Journal) {
         for (name, refusal) in lock(&self.0).drain() {
-            refusal.inspect(|refusal| block(journal, Some(name.as_str()), refusal));
+            refusal.inspect(|(refusal, asker)| block(journal, Some(name.as_str()), refusal, asker));
         }
     }
 }
 
 pub(crate) fn serve_datagram(proxy: &Arc<Proxy>, socket: &UdpSocket) -> io::Result<()> {
     let mut query = [0; 4096];
-    let (length, client) = socket.recv_from(&mut query)?;
-    if let Some(answer) = answer(proxy, &query[..length]) {
+    let (length, client, mark) = callers::receive(socket, &mut query)?;
+    let answer = answer(proxy, &query[..length], &proxy.callers.of_mark(mark));
+    if let Some((answer, client)) = answer.zip(client) {
         // A client that is gone needs no answer.
-        let _ = socket.send_to(&answer, client);
+        let _ = socket.send_to(&answer, SocketAddr::from(client));
     }
     Ok(())
 }
 
 pub(crate) async fn serve_stream(proxy: Arc<Proxy>, mut client: TcpStream, slot: Option<Slot>) {
+    let asker = proxy.callers.of_stream(&client);
     while slot.is_some()
         && let Ok(length) = client.read_u16().await
     {
         let mut query = Vec::new();
         // What was cut short is logged as malformed below.
         let _ = (&mut client).take(length.into()).read_to_end(&mut query).await;
-        let Some(answer) = answer(&proxy, &query) else { return };
+        let Some(answer) = answer(&proxy, &query, &asker) else { return };
         let framed = [&(answer.len() as u16).to_be_bytes(), &answer[..]].concat();
         if client.write_all(&framed).await.is_err() {
             return;
@@ -63,20 +65,20 @@ pub(crate) async fn serve_stream(proxy: Arc<Proxy>, mut client: TcpStream, slot:
     }
 }
 
-fn answer(proxy: &Arc<Proxy>, query: &[u8]) -> Option<Vec<u8>> {
+fn answer(proxy: &Arc<Proxy>, query: &[u8], asker: &Actor) -> Option<Vec<u8>> {
     let is_question = |query: &Message| {
         (query.metadata.message_type, query.metadata.op_code) == (MessageType::Query, OpCode::Query)
             && query.queries.len() == 1
     };
     let Some(query) = Message::from_vec(query).ok().filter(is_question) else {
-        block(&proxy.journal, None, &Refusal::new("malformed DNS message"));
+        block(&proxy.journal, None, &Refusal::new("malformed DNS message"), asker);
         return None;
     };
     let mut response = Message::response(query.metadata.id, OpCode::Query);
     response.metadata.recursion_desired = query.metadata.recursion_desired;
     response.metadata.recursion_available = true;
     let question = &query.queries[0];
-    match data(proxy, question) {
+    match data(proxy, question, asker) {
         Ok(data) => {
             let record = |data| Record::from_rdata(question.name.clone(), TIME_TO_LIVE, data);
             response.answers.extend(data.map(record));
@@ -86,6 +88,7 @@ fn answer(proxy: &Arc<Proxy>, query: &[u8]) -> Option<Vec<u8>> {
                 &proxy.journal,
                 Some(question.name.to_ascii().trim_end_matches('.')),
                 &Refusal::new(reason),
+                asker,
             );
             response.metadata.response_code = code;
         }
@@ -97,6 +100,7 @@ fn answer(proxy: &Arc<Proxy>, query: &[u8]) -> Option<Vec<u8>> {
 fn data(
     proxy: &Arc<Proxy>,
     question: &Query,
+    asker: &Actor,
 ) -> Result<Option<RData>, (ResponseCode, &'static str)> {
     let wanted = [RecordType::A, RecordType::AAAA].contains(&question.query_type);
     let (v4, v6) = match question.name.to_ascii().parse() {
@@ -107,7 +111,7 @@ fn data(
             let full = (ResponseCode::ServFail, "too many different names were looked up");
             let stand_ins = stand_ins.map(|stand_ins| stand_ins.ok_or(full)).transpose()?;
             if let Err(refusal) = decision {
-                log_unless_dialled(proxy, name, refusal);
+                log_unless_dialled(proxy, name, refusal, asker);
             }
             let Some(stand_ins) = stand_ins else { return Ok(None) };
             stand_ins
@@ -121,26 +125,27 @@ fn data(
     })
 }
 
-fn log_unless_dialled(proxy: &Arc<Proxy>, name: HostName, mut refusal: Refusal) {
+fn log_unless_dialled(proxy: &Arc<Proxy>, name: HostName, mut refusal: Refusal, asker: &Actor) {
     // No rule would get a reverse lookup an answer.
     refusal.suggestion.take_if(|_| name.as_str().ends_with(".arpa"));
     let mut waiting = lock(&proxy.lookups.0);
     if waiting.contains_key(&name) {
         return;
     } else if waiting.len() >= MOST_WAITING {
-        return block(&proxy.journal, Some(name.as_str()), &refusal);
+        return block(&proxy.journal, Some(name.as_str()), &refusal, asker);
     }
-    waiting.insert(name.clone(), Some(refusal));
+    waiting.insert(name.clone(), Some((refusal, asker.clone())));
     let proxy = proxy.clone();
     tokio::spawn(async move {
         tokio::time::sleep(DIAL_WITHIN).await;
-        if let Some(Some(refusal)) = lock(&proxy.lookups.0).remove(&name) {
-            block(&proxy.journal, Some(name.as_str()), &refusal);
+        if let Some(Some((refusal, asker))) = lock(&proxy.lookups.0).remove(&name) {
+            block(&proxy.journal, Some(name.as_str()), &refusal, &asker);
         }
     });
 }
 
-fn block(journal: &Journal, name: Option<&str>, refusal: &Refusal) {
-    let call = Network { protocol: "dns".into(), host: name.map(Into::into), ..Network::default() };
+fn block(journal: &Journal, name: Option<&str>, refusal: &Refusal, asker: &Actor) {
+    let (host, actor) = (name.map(Into::into), asker.clone());
+    let call = Network { protocol: "dns".into(), host, actor, ..Network::default() };
     journal.block(call, refusal);
 }

@@ -23,7 +23,8 @@ pub(crate) async fn serve(
     slot: Option<Slot>,
 ) {
     let Ok(address) = outside.local_addr() else { return };
-    let event = call("inbound", &Target { host: Host::Localhost, port: address.port() });
+    let target = Target { host: Host::Localhost, port: address.port() };
+    let event = call("inbound", &target, &proxy.callers.at_port(target.port));
     let full = Refusal::new(format!("{MOST_CONNECTIONS} connections are open already"));
     let grant =
         slot.as_ref().ok_or(full).and_then(|_| proxy.rules.now().decide_inbound(address.port()));

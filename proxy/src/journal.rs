@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
-use lens::{Action, Body, Log, Network, Outcome};
+use lens::{Action, Actor, Body, Fill, Log, Network, Outcome, Phase, Run, Seal};
 use netpolicy::{Grant, Refusal, Target};
 use secrets::Vault;
 
@@ -67,16 +67,44 @@ impl Journal {
         Arc::new(Self { log, vault, tally: Mutex::default() })
     }
 
+    /// Takes the run's values, keys of known shapes and the policy's patterns out of `text`.
+    pub fn redact(&self, text: &mut String) {
+        self.vault.redact(text);
+    }
+
     pub fn record(&self, mut body: Body) -> io::Result<u64> {
         body.texts().for_each(|text| self.vault.redact(text));
-        if let Body::File(file) = &body {
+        if let Body::File(file) = &body
+            && matches!(&*file.op, "hide" | "freeze")
+        {
             let tally = &mut *lock(&self.tally);
             let paths = if file.op == "hide" { &mut tally.hidden } else { &mut tally.refrozen };
             paths.extend((paths.len() < MOST_KINDS_TALLIED).then(|| file.path.clone()));
         }
-        self.log.append(body).inspect_err(|error| {
-            lock(&self.tally).unlogged.get_or_insert((0, error.to_string())).0 += 1;
-        })
+        self.log.append(body).inspect_err(|error| self.count_unlogged(error))
+    }
+
+    /// Writes the folded repeats that are due.
+    pub fn settle(&self) {
+        self.log.settle(false).iter().for_each(|error| self.count_unlogged(error));
+    }
+
+    pub fn fill(&self) -> Fill {
+        self.log.fill()
+    }
+
+    /// Writes the run's last event, and returns the end of the chain.
+    pub fn close(&self, end: Run) -> Seal {
+        self.log.settle(true).iter().for_each(|error| self.count_unlogged(error));
+        let unlogged = lock(&self.tally).unlogged.as_ref().map(|(count, _)| *count);
+        let lost = [end.lost, unlogged].into_iter().flatten().reduce(u64::saturating_add);
+        let _ = self.record(Body::Run(Run {
+            phase: Phase::End,
+            calls: Some(self.log.calls()),
+            lost,
+            ..end
+        }));
+        self.log.seal()
     }
 
     /// Logs a Blocked call. It is blocked whether or not the log takes the event.
@@ -150,8 +178,18 @@ impl Journal {
         Undecided { journal: self, event: Some(event) }
     }
 
+    fn count_unlogged(&self, error: &io::Error) {
+        lock(&self.tally).unlogged.get_or_insert((0, error.to_string())).0 += 1;
+    }
+
     fn record_allowed(&self, call: Network, rule: &str) -> Result<(Network, u64), Refusal> {
         let event = Network { action: Action::Allowed, rule: Some(rule.to_owned()), ..call };
+        if self.fill() > Fill::Roomy {
+            let refusal =
+                Refusal::new("the log is full: raise max_size under [lens], and start a new run");
+            self.block(event, &refusal);
+            return Err(refusal);
+        }
         match self.record(Body::Network(event.clone())) {
             Ok(seq) => Ok((event, seq)),
             Err(error) => {
@@ -179,9 +217,15 @@ impl Drop for Undecided<'_> {
 }
 
 /// The start of an event about `target`.
-pub(crate) fn call(protocol: &str, target: &Target) -> Network {
+pub(crate) fn call(protocol: &str, target: &Target, actor: &Actor) -> Network {
     let (host, port) = (Some(target.host.to_string()), Some(target.port));
-    Network { protocol: protocol.to_owned(), host, port, ..Network::default() }
+    Network {
+        protocol: protocol.to_owned(),
+        host,
+        port,
+        actor: actor.clone(),
+        ..Network::default()
+    }
 }
 
 impl Permit {

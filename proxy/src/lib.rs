@@ -5,7 +5,9 @@
 
 mod authority;
 mod body;
+mod callers;
 mod chain;
+mod collector;
 mod connection;
 mod decode;
 mod dial;
@@ -43,7 +45,9 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 pub use authority::Authority;
+pub use callers::Callers;
 pub use chain::Chain;
+pub use collector::{Collector, Endpoint};
 pub use inbound::InsideSockets;
 pub use journal::{BlockedCall, Journal, Tally};
 pub use roots::Roots;
@@ -60,6 +64,7 @@ pub struct Proxy {
     rules: rules::Rules,
     vault: Arc<Vault>,
     journal: Arc<Journal>,
+    callers: Arc<dyn Callers>,
     authority: Authority,
     roots: Roots,
     allow_command: String,
@@ -78,6 +83,7 @@ pub struct Config {
     pub policy: Policy,
     pub vault: Arc<Vault>,
     pub journal: Arc<Journal>,
+    pub callers: Arc<dyn Callers>,
     pub authority: Authority,
     pub roots: Roots,
     pub chain: Chain,
@@ -97,12 +103,14 @@ pub struct Listeners {
 
 impl Proxy {
     pub fn new(config: Config) -> Arc<Self> {
-        let Config { policy, vault, journal, authority, roots, chain, allow_command } = config;
+        let Config { policy, vault, journal, callers, authority, roots, chain, allow_command } =
+            config;
         Arc::new(Self {
             names: names::Names::new(policy.stand_ins),
             rules: rules::Rules::new(policy),
             vault,
             journal,
+            callers,
             authority,
             roots,
             allow_command,
@@ -157,8 +165,8 @@ impl Proxy {
     }
 
     /// Logs a packet that the ruleset dropped, given from its IP header on.
-    pub fn log_dropped(&self, packet: &[u8]) {
-        packet::log(self, packet);
+    pub fn log_dropped(&self, packet: &[u8], mark: u32) {
+        packet::log(self, packet, self.callers.of_mark(mark));
     }
 
     /// Calls `step` whenever `source` is readable, until it would block after [`Proxy::end`].

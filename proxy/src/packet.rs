@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use lens::Network;
+use lens::{Actor, Network};
 use netpolicy::Refusal;
 
 use crate::Proxy;
 
-pub(crate) fn log(proxy: &Proxy, packet: &[u8]) {
-    let mut call = Network { protocol: "ip".into(), ..Network::default() };
+pub(crate) fn log(proxy: &Proxy, packet: &[u8], actor: Actor) {
+    let mut call = Network { protocol: "ip".into(), actor, ..Network::default() };
     if let Some((address, protocol, payload)) = parse(packet) {
         let host = proxy.names.host(address).unwrap_or(address.into());
         proxy.lookups.dialled(&host);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lens::Actor;
 use netpolicy::{Policy, Refusal, Target};
 use tokio::sync::watch;
 
@@ -17,6 +18,7 @@ struct Edition {
 #[derive(Clone)]
 pub(crate) struct Standing {
     pub target: Target,
+    pub caller: Actor,
     pub policy: Arc<Policy>,
     editions: watch::Receiver<Edition>,
 }
@@ -40,10 +42,10 @@ impl Rules {
             .send_modify(|old| *old = Edition { policy: Arc::new(policy), number: old.number + 1 });
     }
 
-    pub fn standing(&self, target: Target) -> Standing {
+    pub fn standing(&self, target: Target, caller: Actor) -> Standing {
         let editions = self.0.subscribe();
         let policy = editions.borrow().policy.clone();
-        Standing { target, policy, editions }
+        Standing { target, caller, policy, editions }
     }
 }
 

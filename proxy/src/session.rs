@@ -133,7 +133,7 @@ impl Session {
     /// Waits for a policy that ends this connection, and logs that.
     pub async fn withdrawn(&self) {
         let refusal = self.standing.withdrawn().await;
-        self.proxy.journal.block(call(self.scheme(), &self.target), &refusal);
+        self.proxy.journal.block(self.event(self.scheme()), &refusal);
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -145,8 +145,7 @@ impl Session {
         let request = request.map(Upload::new);
         let (method, path) = (request.method().to_string(), request.uri().path().to_owned());
         let name = format!("{method} {}://{}{path}", self.scheme(), self.authority());
-        let event =
-            Network { method: Some(method), path: Some(path), ..call(self.scheme(), &self.target) };
+        let event = Network { method: Some(method), path: Some(path), ..self.event(self.scheme()) };
         let (version, is_head) = (request.version(), request.method() == Method::HEAD);
         let answer = match &self.mode {
             Mode::Forward if self.target.host.is_rehearsal() => {
@@ -181,6 +180,10 @@ impl Session {
         self.target.authority(self.tls)
     }
 
+    fn event(&self, protocol: &str) -> Network {
+        call(protocol, &self.target, &self.standing.caller)
+    }
+
     /// Whether the client broke the protocol, and did not merely hang up.
     fn is_malformed(&self, error: &hyper::Error) -> bool {
         let cause = error.source();
@@ -201,6 +204,6 @@ impl Session {
             (Mode::Forward, Some(fault)) => Refusal::new(fault),
             _ => return,
         };
-        self.proxy.journal.block(call(protocol, &self.target), &refusal);
+        self.proxy.journal.block(self.event(protocol), &refusal);
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use lens::Actor;
 use netpolicy::{Grant, Refusal};
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use tokio::io::Interest;
@@ -23,8 +24,13 @@ pub(crate) struct Tunnel {
 
 impl Tunnel {
     /// Logs the call and dials. A failure has been logged too.
-    pub async fn open(proxy: &Proxy, protocol: &str, grant: Grant) -> Result<Self, Failure> {
-        let permit = proxy.journal.allow(call(protocol, grant.target()), grant)?;
+    pub async fn open(
+        proxy: &Proxy,
+        protocol: &str,
+        grant: Grant,
+        caller: &Actor,
+    ) -> Result<Self, Failure> {
+        let permit = proxy.journal.allow(call(protocol, grant.target(), caller), grant)?;
         match proxy.dialler.dial(&proxy.rules.now(), &permit).await {
             Ok(server) => Ok(Self { permit, server }),
             Err(failure) => {

@@ -65,6 +65,9 @@ pub fn allow(options: &AllowOptions) -> Result<u8> {
     if !policy.named {
         trust::remember(&project.state.trust_record(&path), &checked.files)?;
     }
+    new.iter().for_each(|rule| {
+        crate::trail::note(&project.state, "allow", rule, &format!("in {}", shown(&path)))
+    });
     say(format!("allowed {} in {}", new.join(", "), shown(&path)));
     live::reload(&project.state, &path)
 }

@@ -102,6 +102,7 @@ pub fn init() -> Result<u8> {
     paths::replace(&file, text.as_bytes(), 0o644)
         .with_context(|| format!("cannot write {}", shown(&file)))?;
     trust::remember(&project.state.trust_record(&file), &checked.files)?;
+    trust::note(&project.state, &file, &checked.files);
     say(format!(
         "wrote and trusted {}\nnext: sandbox run -- claude, or any other command",
         shown(&file)

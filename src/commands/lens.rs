@@ -1,140 +1,135 @@
-//! `sandbox lens`: a run's events, as a table or as JSON.
+//! `sandbox lens`: finds the logs, and picks the view.
 
-use std::collections::{HashMap, HashSet};
+mod filter;
+mod overview;
+mod select;
+mod timeline;
+mod tree;
+mod verify;
+
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Write, stdout};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use lens::table::Table;
-use lens::{Action, Body, Event, Line, Network, Outcome, Reader};
+use lens::{Line, Reader};
+use proxy::Endpoint;
 
 use super::runs;
 use crate::cli::LensOptions;
-use crate::message::{say, shown};
-use crate::state::State;
-
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+use crate::export::Exporter;
+use crate::message::{plural, say, shown};
+use crate::project::Project;
+use crate::state::{KnownRun, State};
+pub use filter::Filter;
+pub use select::{Pick, select};
 
 pub fn dispatch(options: &LensOptions) -> Result<u8> {
-    let mut out = BufWriter::new(anstream::stdout().lock());
-    if options.run.as_deref() == Some("runs") {
-        ensure!(!options.follow, "--follow shows one run: sandbox lens RUN --follow");
-        runs::list(&State::locate()?, options, &mut out)?;
-    } else {
-        let path = options.log.clone().map_or_else(|| find(options.run.as_deref()), Ok)?;
-        if options.json {
-            print_json(&path, options, &mut out)?
-        } else {
-            print_table(&path, options, &mut out)?
+    let filter = Filter::new(&options.filters)?;
+    let is_one_view = options.follow || options.summary || options.tree || options.otlp.is_some();
+    match (options.run.as_deref(), options.verified.as_deref()) {
+        (Some("verify"), run) => {
+            let is_plain = !(is_one_view || options.json) && filter.is_empty();
+            ensure!(
+                is_plain,
+                "verify checks whole logs, and takes only RUN, --log, --all and --hash"
+            );
+            return verify::verify(run, options);
         }
+        (_, Some(_)) => bail!("name one run, or take them all with --all"),
+        _ if options.hash.is_some() => bail!("--hash belongs to: sandbox lens verify"),
+        (Some("runs"), _) => {
+            ensure!(
+                !is_one_view && options.log.is_none(),
+                "that shows one run: sandbox lens RUN, with the same flags"
+            );
+            return styled(|out| runs::list(&State::locate()?, options.json, &filter, out));
+        }
+        (Some(_), _) => {
+            ensure!(!options.all && options.log.is_none(), "give one of RUN, --log and --all")
+        }
+        _ => {}
     }
-    out.flush()?;
-    Ok(0)
-}
-
-pub(super) fn find(wanted: Option<&str>) -> Result<PathBuf> {
-    let mut known = State::locate()?.runs()?;
-    known.retain(|run| run.id.starts_with(wanted.unwrap_or_default()));
-    let run = match (wanted, &known[..]) {
-        (None, [.., run]) | (_, [run]) => run,
-        (None, _) => bail!("there are no runs yet; start one with: sandbox run -- COMMAND"),
-        (Some(id), []) => bail!("no run is called {id}; to list them: sandbox lens runs"),
-        (Some(id), _) => bail!("several runs start with {id}; to list them: sandbox lens runs"),
+    let logs = match &options.log {
+        Some(log) => vec![log.clone()],
+        None if options.all => all(&filter)?,
+        None => vec![find(options.run.as_deref())?],
     };
-    runs::open(run)
-        .with_context(|| format!("cannot read the log of run {}, {}", run.id, shown(&run.log)))?;
-    Ok(run.log.clone())
-}
-
-/// Calls `show` for each event, and with `None` whenever the end of the file is reached.
-pub(super) fn read(
-    path: &Path,
-    follow: bool,
-    mut show: impl FnMut(Option<Line>) -> Result<()>,
-) -> Result<()> {
-    let context = || format!("cannot read {}", shown(path));
-    let mut reader = Reader::new(File::open(path).with_context(context)?);
-    loop {
-        // Asked first, so that no event is written between the last read and the answer.
-        let live = follow && reader.is_live().with_context(context)?;
-        while let Some(line) = reader.next_line().with_context(context)? {
-            show(Some(line))?;
-        }
-        show(None)?;
-        if !live {
-            return Ok(());
-        }
-        std::thread::sleep(FOLLOW_INTERVAL);
+    if let Some(endpoint) = &options.otlp {
+        ensure!(filter.is_empty(), "--otlp sends whole runs, and takes no filter");
+        export(&logs, endpoint)
+    } else if options.summary {
+        styled(|out| overview::print(&logs, &filter, options.json, out))
+    } else if options.tree {
+        styled(|out| tree::print(&logs, &filter, out))
+    } else {
+        let mut out = BufWriter::with_capacity(64 << 10, stdout().lock());
+        timeline::print(&logs, &filter, options, &mut out).map(|()| 0)
     }
 }
 
-fn is_wanted(event: &Event, options: &LensOptions) -> bool {
-    !options.blocked || event.body.action() == Some(Action::Blocked)
+pub fn find(wanted: Option<&str>) -> Result<PathBuf> {
+    let run = known(wanted)?;
+    runs::open(&run)
+        .with_context(|| format!("cannot read the log of run {}, {}", run.id, shown(&run.log)))?;
+    Ok(run.log)
 }
 
-fn print_json(path: &Path, options: &LensOptions, out: &mut impl Write) -> Result<()> {
-    read(path, options.follow, |line| match line {
-        Some(line) if is_wanted(&line.event, options) => Ok(writeln!(out, "{}", line.json())?),
-        Some(_) => Ok(()),
-        None => Ok(out.flush()?),
-    })
-}
-
-fn print_table(path: &Path, options: &LensOptions, out: &mut impl Write) -> Result<()> {
-    // A first pass puts each call's result on the call's own row.
-    let (mut table, mut outcomes, mut revoked) =
-        (Table::default(), HashMap::<u64, Outcome>::new(), HashSet::new());
-    let is_file = path.metadata().map_or(true, |file| file.is_file());
-    ensure!(is_file, "{} is not a regular file", shown(path));
-    read(path, false, |line| {
-        let Some(Line { event, .. }) = line.filter(|line| is_wanted(&line.event, options)) else {
-            return Ok(());
-        };
-        table.fit(&event);
-        match event.body {
-            Body::Result(outcome) => drop(outcomes.insert(outcome.of, outcome)),
-            Body::Network(Network { of: Some(seq), .. }) => drop(revoked.insert(seq)),
-            _ => {}
-        }
-        Ok(())
-    })?;
-
-    let (mut rows, mut unknown, mut unfinished) = (0, 0, HashMap::new());
-    read(path, options.follow, |line| {
-        let Some(Line { event, .. }) = line else { return Ok(out.flush()?) };
-        unknown += u64::from(matches!(event.body, Body::Other));
-        if !is_wanted(&event, options) || revoked.remove(&event.seq) {
-            return Ok(());
-        }
-        let row = match (&event.body, outcomes.remove(&event.seq)) {
-            (Body::Result(outcome), _) => unfinished
-                .remove(&outcome.of)
-                .and_then(|call| table.late_row(&Event { time: event.time, ..call }, outcome)),
-            (_, outcome) => {
-                if outcome.is_none() && event.body.action() == Some(Action::Allowed) {
-                    unfinished.insert(event.seq, event.clone());
-                }
-                table.row(&event, outcome.as_ref())
-            }
-        };
-        if let Some(row) = row {
-            if rows == 0 {
-                writeln!(out, "{}", table.headings())?;
-            }
-            rows += 1;
-            writeln!(out, "{row}")?;
-        }
-        Ok(())
-    })?;
-    out.flush()?;
-    if unknown > 0 {
-        say(format!(
-            "this version does not know the kind of {unknown} of the events; --json shows them"
-        ));
-    } else if rows == 0 {
-        say(if options.blocked { "nothing was blocked" } else { "the log has no events" });
+/// Calls `show` for each event.
+pub(super) fn read(path: &Path, mut show: impl FnMut(Line)) -> Result<()> {
+    let mut reader = open(path)?;
+    while let Some(line) = reader.next_line().with_context(|| unreadable(path))? {
+        show(line);
     }
     Ok(())
+}
+
+fn known(wanted: Option<&str>) -> Result<KnownRun> {
+    let mut known = State::locate()?.runs()?;
+    known.retain(|run| run.id.starts_with(wanted.unwrap_or_default()));
+    match (wanted, known.pop(), known.is_empty()) {
+        (None, Some(run), _) | (_, Some(run), true) => Ok(run),
+        (None, ..) => bail!("there are no runs yet; start one with: sandbox run -- COMMAND"),
+        (Some(id), None, _) => bail!("no run is called {id}; to list them: sandbox lens runs"),
+        (Some(id), ..) => bail!("several runs start with {id}; to list them: sandbox lens runs"),
+    }
+}
+
+/// A run whose `--log` file has been removed or replaced since has nothing left to show.
+fn all(filter: &Filter) -> Result<Vec<PathBuf>> {
+    let runs = State::locate()?.runs()?.into_iter();
+    let runs = runs.filter(|run| !filter.is_after(&run.log));
+    Ok(runs.filter(|run| !run.is_elsewhere || runs::open(run).is_ok()).map(|run| run.log).collect())
+}
+
+fn open(path: &Path) -> Result<Reader> {
+    File::open(path).map(Reader::new).with_context(|| unreadable(path))
+}
+
+fn unreadable(path: &Path) -> String {
+    format!("cannot read {}", shown(path))
+}
+
+/// Keeps the styles only for a terminal that wants them.
+fn styled(print: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<u8> {
+    let mut out = BufWriter::new(anstream::stdout().lock());
+    print(&mut out)?;
+    Ok(out.flush().map(|()| 0)?)
+}
+
+fn export(logs: &[PathBuf], endpoint: &Endpoint) -> Result<u8> {
+    let roots = crate::run::host_roots(&Project::find()?, &[])?;
+    let mut sent = 0;
+    for log in logs {
+        let file = File::open(log).with_context(|| unreadable(log))?;
+        let mut exporter = Exporter::new(endpoint.clone(), &roots, file)?;
+        let failed = |sent| {
+            format!("cannot send {} to {endpoint}, after {}", shown(log), plural(sent, "event"))
+        };
+        while let count @ 1.. = exporter.step().with_context(|| failed(sent))? {
+            sent += count;
+        }
+    }
+    say(format!("sent {} to {endpoint}", plural(sent, "event")));
+    Ok(0)
 }

@@ -2,6 +2,7 @@
 
 pub mod allow;
 pub mod doctor;
+mod grants;
 pub mod init;
 pub mod lens;
 pub mod live;
@@ -11,6 +12,7 @@ pub mod secret;
 mod show;
 mod suggest;
 mod test;
+pub mod trail;
 
 use std::io::Write;
 

@@ -79,7 +79,7 @@ fn trust(project: &Project, flags: &PolicyFlags) -> Result<u8> {
         writeln!(stdout(), "{name} is trusted already")?;
         return live::reload(&project.state, &path);
     }
-    review.accept()?;
+    review.accept(&project.state)?;
     let changes: String =
         review.changes().trim_start().lines().map(|line| lens::escape(line) + "\n").collect();
     writeln!(stdout(), "{changes}\n{} {name}", if exists { "trusted" } else { "forgot" })?;

@@ -2,15 +2,15 @@
 
 use std::io::Write;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use lens::table::DIM;
-use lens::{Action, Body, Event, Phase, Reader};
+use lens::{Body, Counts, Event, Reader, Run};
 use nix::fcntl::OFlag;
 use serde::Serialize;
 
-use crate::cli::LensOptions;
+use super::lens::{Filter, Pick, select};
 use crate::message::say;
 use crate::paths;
 use crate::state::{KnownRun, State};
@@ -28,11 +28,25 @@ pub struct Summary {
     pub log: String,
 }
 
-pub fn list(state: &State, options: &LensOptions, out: &mut impl Write) -> Result<()> {
+/// With a filter, it lists the runs that have a matching event.
+pub fn list(state: &State, as_json: bool, filter: &Filter, out: &mut dyn Write) -> Result<()> {
+    let has_match = |run: &KnownRun| {
+        let mut found = false;
+        let look = |pick: Option<Pick<'_>>| {
+            found |= pick.is_some_and(|pick| pick.is_match || pick.late_call.is_some());
+            ensure!(!found, "the rest need not be read");
+            Ok(())
+        };
+        filter.is_empty()
+            || !filter.is_after(&run.log) && select(&run.log, filter, false, look).is_err() && found
+    };
     // A run whose --log file has been removed or replaced since has nothing left to show.
-    let runs = state.runs()?.into_iter().filter_map(|run| summarise(&run).ok());
-    let runs: Vec<_> = runs.filter(|run| !options.blocked || run.blocked > 0).collect();
-    if options.json {
+    let runs = state
+        .runs()?
+        .into_iter()
+        .filter_map(|run| summarise(&run).ok().filter(|_| has_match(&run)));
+    let runs: Vec<_> = runs.collect();
+    if as_json {
         return print_json(&runs, out);
     } else if runs.is_empty() {
         say("there are no runs to list");
@@ -53,7 +67,7 @@ pub fn list(state: &State, options: &LensOptions, out: &mut impl Write) -> Resul
     Ok(())
 }
 
-pub fn print_json(runs: &[Summary], out: &mut impl Write) -> Result<()> {
+pub fn print_json(runs: &[impl Serialize], out: &mut dyn Write) -> Result<()> {
     runs.iter().try_for_each(|run| {
         Ok(writeln!(out, "{}", lens::json_for_terminals(&serde_json::to_string(run)?))?)
     })
@@ -68,25 +82,33 @@ pub fn open(run: &KnownRun) -> Result<(Reader, Option<Event>)> {
 }
 
 pub fn summarise(run: &KnownRun) -> Result<Summary> {
-    let (mut reader, mut next) = open(run)?;
-    ensure!(next.is_some(), "it has not started yet");
-    let (log, running) = (run.log.to_string_lossy().into(), reader.is_live()?);
-    let mut summary = Summary { run: run.id.clone(), log, running, ..Summary::default() };
-    while let Some(event) = next {
-        match event.body {
-            Body::Run(run) if run.phase == Phase::End => summary.exit = run.exit,
-            Body::Run(run) if run.phase == Phase::Start => {
-                (summary.time, summary.command, summary.workspace) =
-                    (event.time, run.command, run.workspace)
-            }
-            Body::Network(call) if call.action == Action::Allowed => summary.allowed += 1,
-            Body::Network(call) => {
-                summary.blocked += call.count.unwrap_or(1);
-                summary.allowed = summary.allowed.saturating_sub(call.of.is_some().into());
-            }
+    let (mut reader, first) = open(run)?;
+    let Some(Event { time, body: Body::Run(Run { command, workspace, .. }), .. }) = first else {
+        bail!("it has not started yet");
+    };
+    let (log, running, ending) =
+        (run.log.to_string_lossy().into(), reader.is_live()?, reader.ending());
+    let (mut exit, counted) = ending.map_or((None, None), |end| (end.exit, end.calls));
+    let mut calls = counted.unwrap_or_default();
+    while counted.is_none()
+        && let Some(glance) = reader.next_glance()?
+    {
+        match (&*glance.kind, glance.action) {
+            ("network", Some(action)) => calls.add(action, glance.count, glance.of),
+            ("run", _) if let Body::Run(run) = reader.event(&glance)?.body => exit = run.exit,
             _ => {}
         }
-        next = reader.next_line()?.map(|line| line.event);
     }
-    Ok(summary)
+    let Counts { allowed, blocked } = calls;
+    Ok(Summary {
+        run: run.id.clone(),
+        time,
+        command,
+        workspace,
+        running,
+        exit,
+        allowed,
+        blocked,
+        log,
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use launcher::observe::Watch;
 use launcher::{Access, CoverKind, MountKind};
 use lens::table::DIM;
 use secrets::{Limits, Placeholder};
@@ -38,6 +39,7 @@ pub fn describe(project: &Project, policy: &Policy, view: &View, found: &Found) 
         ("Secrets", policy.secrets.values().flat_map(secret).collect()),
         ("Environment", environment(policy)),
         ("Limits", limits(policy)),
+        ("Log", log(policy)),
     ];
     let sections = sections.iter().filter(|(_, rows)| !rows.is_empty()).map(|(title, rows)| {
         let remarked = rows.iter().filter(|(.., remark)| !remark.is_empty());
@@ -170,6 +172,21 @@ fn limits(policy: &Policy) -> Vec<Row> {
         policy.nested.then(|| row("nested", "true", "Landlock's file rules are off")),
     ];
     rows.into_iter().flatten().collect()
+}
+
+fn log(Policy { lens, .. }: &Policy) -> Vec<Row> {
+    let Watch { processes, files } = lens.watch();
+    let mut rows = vec![
+        row("files", format!("{files:?}").to_lowercase(), ""),
+        row("processes", processes, ""),
+        row("max_size", format!("{}M", lens.max_size() >> 20), ""),
+        row("keep", lens.keep, ""),
+    ];
+    let collector = crate::export::endpoint(lens.otlp.as_ref());
+    rows.extend(collector.transpose().map(|own| {
+        row("otlp", own.map_or_else(|error| error.to_string(), |own| own.to_string()), "")
+    }));
+    rows
 }
 
 fn row(label: &'static str, subject: impl Display, remark: impl Display) -> Row {

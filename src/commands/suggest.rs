@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use lens::{Action, Body, Line, Network};
 use netpolicy::{Effect, Rule};
 
+use super::grants::Grants;
 use super::{lens as logs, runs};
 use crate::message::{listed, plural, say};
 use crate::policy::Policy;
@@ -32,17 +33,26 @@ pub fn suggest(
         (Some(run), _) => logs::find(Some(run))?,
         _ => latest(project)?,
     };
-    let mut needs = BTreeMap::<String, Need>::new();
-    logs::read(&log, false, |line| {
-        if let Some(Body::Network(call)) = line.map(|Line { event, .. }| event.body)
-            && let Some(rule) = lacking(policy, &call)
-        {
-            needs.entry(rule.to_string()).or_default().count(call);
+    let (mut needs, mut grants) = (BTreeMap::<String, Need>::new(), Grants::default());
+    logs::read(&log, |Line { event, .. }| match event.body {
+        Body::Network(call) => {
+            if let Some(rule) = lacking(policy, &call) {
+                needs.entry(rule.to_string()).or_default().count(call);
+            }
         }
-        Ok(())
+        body => grants.count(body),
     })?;
-    if needs.is_empty() {
+    let grants = grants.propose(project, policy)?;
+    if needs.is_empty() && grants.is_empty() {
         say("that run lacked no rule that the policy could add");
+        return Ok(0);
+    } else if !grants.is_empty() {
+        write!(std::io::stdout(), "{grants}{}", if needs.is_empty() { "" } else { "\n" })?;
+        say(
+            "the command chose these paths: copy those that you expect into the policy, and trust it",
+        );
+    }
+    if needs.is_empty() {
         return Ok(0);
     }
     let quoted = |rule: &str| lens::escape(&toml_edit::Value::from(rule).to_string()) + ",";
@@ -87,8 +97,8 @@ impl Need {
     fn count(&mut self, call: Network) {
         match (call.action, call.protocol.as_str()) {
             (Action::Allowed, _) => self.learned += 1,
-            (_, "dns") => self.lookups += 1,
-            _ => self.blocked += 1,
+            (_, "dns") => self.lookups += call.count.unwrap_or(1),
+            _ => self.blocked += call.count.unwrap_or(1),
         }
         if call.of.is_some() {
             self.learned = self.learned.saturating_sub(1);

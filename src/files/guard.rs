@@ -25,6 +25,12 @@ const ENV_FILE_DEPTH: usize = 2;
 /// The reason for a path that stops the run by appearing.
 pub const FORBIDDEN: &str = "git on the host would take its config or its hooks from it";
 
+const BY_POLICY: &str = "the policy's hide";
+const BY_DEFAULT: &str = "hidden by default";
+const MAY_HOLD_TOKEN: &str = "it may hold a token";
+/// The reasons of the covers that a user may want to lift.
+pub const LIFTABLE: [&str; 3] = [BY_POLICY, BY_DEFAULT, MAY_HOLD_TOKEN];
+
 /// A cover for every path that matches, now or later in the run.
 #[derive(Clone)]
 pub struct Guard {
@@ -121,19 +127,16 @@ pub fn guards(
         ..Guard::new(pattern, CoverKind::Hide, why)
     };
     guards.extend(
-        policy
-            .hide
-            .iter()
-            .map(|pattern| liftable(pattern.clone(), "the policy's hide", Only::Anything)),
+        policy.hide.iter().map(|pattern| liftable(pattern.clone(), BY_POLICY, Only::Anything)),
     );
     guards.extend(
         view.credentials
             .iter()
-            .map(|pattern| liftable(pattern.clone(), "it may hold a token", Only::Files)),
+            .map(|pattern| liftable(pattern.clone(), MAY_HOLD_TOKEN, Only::Files)),
     );
     // A directory called .env is a Python environment.
     guards.extend(env_file_places(project, view).iter().map(|place| {
-        liftable(PathPattern::literal(place).then(Part::EnvFile), "hidden by default", Only::Files)
+        liftable(PathPattern::literal(place).then(Part::EnvFile), BY_DEFAULT, Only::Files)
     }));
     // The command has no capabilities, but as uid 0 it owns what only root should read.
     if Uid::effective().is_root() {

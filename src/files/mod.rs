@@ -12,8 +12,8 @@ pub mod tools;
 mod view;
 mod watch;
 
-pub use guard::{FORBIDDEN, Guard, guards};
+pub use guard::{FORBIDDEN, Guard, LIFTABLE, guards};
 pub use pattern::PathPattern;
 pub use system::{Account, BUNDLE, dns_address, host_bundle, own_files};
-pub use view::View;
+pub use view::{SYSTEM_GRANT, View};
 pub use watch::{Found, Watcher};

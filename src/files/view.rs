@@ -32,6 +32,7 @@ const SYSTEM: [&str; 16] = [
     "/sys/devices/system/cpu",
     "/sys/devices/system/node",
 ];
+pub const SYSTEM_GRANT: &str = "system";
 const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", OWN_FILES];
 
@@ -96,7 +97,7 @@ impl View {
                 paths::resolve(Path::new(path)).ok().filter(|found| paths::exists(&found.real));
             found
                 .into_iter()
-                .for_each(|found| view.add(found, MountKind::Host(Access::Read), "system"));
+                .for_each(|found| view.add(found, MountKind::Host(Access::Read), SYSTEM_GRANT));
         }
         for path in SCRATCH {
             view.add(Resolved::direct(path), MountKind::Scratch, "ends with the run");

@@ -19,7 +19,8 @@ pub struct Node<'a> {
 }
 
 /// Words that people use for our keys, and the tables that some of our keys belong in.
-const MEANINGS: [(&[&str], &str); 12] = [
+const MEANINGS: [(&[&str], &str); 13] = [
+    (&["log", "logs", "logging", "audit"], "[lens]"),
     (&["nested"], "nested, above the first table"),
     (&["capture"], "capture under [network]"),
     (&["refresh", "timeout"], "it beside from, under [secrets.NAME]"),

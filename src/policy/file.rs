@@ -78,6 +78,7 @@ impl Reader<'_> {
             "filesystem",
             "env",
             "network",
+            "lens",
             "secrets",
         ])?;
         // Where two files set the same thing, the one that extends has the last word.
@@ -88,6 +89,7 @@ impl Reader<'_> {
                 "filesystem" => self.filesystem(&table)?,
                 "nested" => self.policy.nested = table.boolean()?,
                 "limits" => limits::read(&table, &mut self.policy.limits)?,
+                "lens" => self.policy.lens.read(&table)?,
                 "env" => self.env(&table)?,
                 "network" => self.network(&table)?,
                 _ => table.entries()?.iter().try_for_each(|secret| self.secret(secret))?,

@@ -30,7 +30,7 @@ pub fn read(table: &Node<'_>, limits: &mut Limits) -> Result<()> {
 }
 
 /// Units are powers of 1,024, however they are spelt.
-fn size(text: &str) -> Option<u64> {
+pub fn size(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
     let shift = match &*unit.to_ascii_uppercase() {
         "M" | "MB" | "MIB" => 20,

@@ -3,6 +3,7 @@
 mod document;
 mod file;
 mod flags;
+mod lens;
 mod limits;
 mod origin;
 mod preset;
@@ -43,6 +44,7 @@ pub struct Policy {
     pub sockets: Vec<Located<PathBuf>>,
     pub devices: Vec<Located<PathBuf>>,
     pub limits: launcher::Limits,
+    pub lens: lens::Settings,
     pub hide: Vec<PathPattern>,
     pub unhide: Vec<PathPattern>,
     pub without_toolchains: bool,

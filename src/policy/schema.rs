@@ -65,6 +65,13 @@ pub fn schema() -> Value {
                 "stand_ins": texts("The ranges that names resolve to inside."),
                 "capture": choice(json!(["transparent", "proxy"]), "\"proxy\" is for a kernel without tproxy."),
             })),
+            "lens": table("What is logged, and what becomes of the log.", json!({
+                "files": choice(json!(["off", "writes", "all"]), "Which file events are logged. Default: \"writes\"."),
+                "processes": flag("false logs no programs, and names none on network events."),
+                "max_size": text("The log's cap. Default: \"1G\"."),
+                "keep": text("How long the log is kept, or \"forever\". Default: \"30d\"."),
+                "otlp": text("The URL of an OTLP/HTTP collector that gets each event."),
+            })),
             "secrets": map("Keys that commands can use and cannot read.", secret),
             "limits": table("What a run may use.", json!({
                 "time": text("As in \"2h\"."),

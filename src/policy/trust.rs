@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{Files, Policy, Untrusted};
 use crate::message::{plural, say, shown, warn};
 use crate::project::Project;
-use crate::{paths, state};
+use crate::state::{self, State};
+use crate::{paths, trail};
 
 const VERSION: u32 = 1;
 
@@ -43,7 +44,7 @@ pub(super) fn load(project: &Project, path: &Path, untrusted: Untrusted) -> Resu
     {
         say(format!("{problem}\n{}", review.changes()));
         ensure!(confirm("Trust it? [y/N] ")?, "not trusted, so nothing was run");
-        review.accept()?;
+        review.accept(&project.state)?;
     } else if review.policy.files.is_empty() {
         bail!("{problem}\nrestore it, or go on without it after: sandbox policy trust");
     } else {
@@ -70,8 +71,10 @@ impl Review {
         self.policy.files == self.trusted
     }
 
-    pub fn accept(&self) -> Result<()> {
-        remember(&self.record, &self.policy.files)
+    pub fn accept(&self, state: &State) -> Result<()> {
+        remember(&self.record, &self.policy.files)?;
+        note(state, &self.path, &self.policy.files);
+        Ok(())
     }
 
     /// Each file that differs from the trusted copy, with its changes marked; of certificates, only
@@ -123,6 +126,14 @@ impl Review {
         };
         format!("{} {what}", shown(&self.path))
     }
+}
+
+/// Puts in the trail that a policy is trusted as `files` have it.
+pub fn note(state: &State, policy: &Path, files: &Files) {
+    let digest = files.get(policy).map(|bytes| ring::digest::digest(&ring::digest::SHA256, bytes));
+    let detail = digest
+        .map_or("forgotten, as it is gone".into(), |own| format!("sha256 {}", hex::encode(own)));
+    trail::note(state, "trust", &policy.to_string_lossy(), &detail);
 }
 
 /// Makes `files` the trusted copy in the record at `place`.

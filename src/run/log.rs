@@ -1,19 +1,23 @@
-//! Opens a run's log.
+//! Opens a run's log, and closes it.
 
 use std::fs::File;
+use std::io::Seek;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lens::{Log, Reader};
+use lens::{Log, Reader, Run};
 use nix::fcntl::OFlag;
+use proxy::{Journal, Roots};
 use ring::rand::SystemRandom;
 
+use crate::export::{self, Export, Exporter};
 use crate::files::View;
-use crate::message::shown;
-use crate::paths;
+use crate::message::{plural, say, shown};
+use crate::policy::Policy;
 use crate::project::Project;
 use crate::state::State;
+use crate::{paths, trail};
 
 pub fn new_id() -> Result<String> {
     const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
@@ -28,18 +32,56 @@ pub fn locate(project: &Project, view: &View, path: &Path) -> Result<PathBuf> {
     Ok(found.with_context(|| unusable(path))?.real)
 }
 
-pub fn create(state: &State, id: &str, chosen: Option<&Path>) -> Result<Log> {
-    let entry = state.new_run(id)?;
+/// Where a log lies, and who else gets it.
+pub struct Record {
+    path: PathBuf,
+    exporter: Option<Exporter>,
+    export: Option<Export>,
+}
+
+pub fn create(
+    state: &State,
+    policy: &Policy,
+    roots: &Roots,
+    id: &str,
+    chosen: Option<&Path>,
+) -> Result<(Log, Record)> {
+    let endpoint = export::endpoint(policy.lens.otlp.as_ref())?;
+    let entry = state.new_run(id, policy.lens.keep)?;
     let path = chosen.unwrap_or(&entry);
     let open = || -> Result<_> {
-        let file = paths::open(path, OFlag::O_RDWR | OFlag::O_CREAT)?;
+        let mut file = paths::open(path, OFlag::O_RDWR | OFlag::O_CREAT)?;
         if chosen.is_some() {
             clear_earlier_log(&file)?;
+            file.rewind()?;
             std::os::unix::fs::symlink(path, &entry)?;
         }
-        Ok(Log::new(file, id.to_owned())?)
+        Ok(file)
     };
-    open().with_context(|| unusable(path))
+    let file = open().with_context(|| unusable(path))?;
+    let exporter = endpoint.map(|own| Exporter::new(own, roots, file.try_clone()?)).transpose()?;
+    let log = Log::new(file, id.to_owned()).with_context(|| unusable(path))?;
+    Ok((log.with_cap(policy.lens.max_size()), Record { path: path.into(), exporter, export: None }))
+}
+
+impl Record {
+    /// The thread inherits the blocked signals.
+    pub fn start_export(&mut self) -> Result<()> {
+        self.export = self.exporter.take().map(Exporter::start).transpose()?;
+        Ok(())
+    }
+
+    pub fn close(mut self, state: &State, journal: &Journal, id: &str, end: Run) {
+        let seal = journal.close(end);
+        let events = seal.events;
+        trail::seal(state, id, &self.path, seal);
+        if let Some((count, cause)) = journal.tally().unlogged {
+            say(format!("the log is incomplete, lacking {}: {cause}", plural(count, "event")));
+        }
+        // A run that failed early has started none.
+        let late = self.exporter.take().and_then(|exporter| exporter.start().ok());
+        self.export.or(late).into_iter().for_each(|export| export.finish(id, events));
+    }
 }
 
 fn clear_earlier_log(file: &File) -> Result<()> {

@@ -6,6 +6,7 @@ mod environment;
 mod log;
 pub mod nested;
 pub mod notices;
+pub mod observe;
 pub mod plan;
 mod publish;
 mod reload;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use launcher::{Command, Confined, Plan, Sandbox};
-use lens::{Body, Phase, Run};
+use lens::{Body, Run};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{dup2_stdin, dup2_stdout};
@@ -30,12 +31,13 @@ use crate::cli::RunOptions;
 use crate::control::Control;
 use crate::files::git::{Repositories, index};
 use crate::files::{self, Account, View, Watcher};
-use crate::message::{plural, say, shown, warn};
+use crate::message::{say, shown, warn};
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
-use crate::{FAILURE, paths, presets, state};
+use crate::{FAILURE, paths, presets, retention, state};
 use cgroup::Cgroup;
 use dotenv::EnvFiles;
+use observe::Recorder;
 use reload::Reloader;
 use supervise::Ending;
 
@@ -76,7 +78,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let mut limits = policy.limits;
     cgroup = Cgroup::enter(sandbox.pid(), &mut limits);
     let mounts = view.mounts().map(|(mount, _)| mount).collect();
-    sandbox.mount(&Plan { mounts, nested: policy.nested, limits, ..plan::bare()? });
+    let watch = observe::watch(&sandbox, &policy, options.quiet)?;
+    sandbox.mount(&Plan { mounts, nested: policy.nested, limits, watch, ..plan::bare()? });
 
     let log_file =
         options.log.as_ref().map(|path| log::locate(&project, &view, path)).transpose()?;
@@ -107,8 +110,11 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         project.state.remember_worktree(workspace, repository)?;
     }
     view.writable.iter().try_for_each(|path| project.state.remember_writable(path))?;
-    let journal =
-        Journal::new(log::create(&project.state, &id, log_file.as_deref())?, vault.clone());
+    let (log, mut record) = log::create(&project.state, &policy, &roots, &id, log_file.as_deref())?;
+    let journal = Journal::new(log, vault.clone());
+    let recorder = Recorder::new(journal.clone(), &view, watch);
+    // While pid 1 is busy with the mounts.
+    retention::prune(&project.state);
 
     let mut control = Control::new(&project.state, &id)?;
 
@@ -118,6 +124,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         policy: network,
         vault: vault.clone(),
         journal: journal.clone(),
+        callers: recorder.clone(),
         authority,
         roots,
         chain,
@@ -142,8 +149,13 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         if !options.quiet {
             index::notice(&project, &found).into_iter().for_each(warn);
         }
+        recorder.cover(&found);
         let covers: Vec<_> = env_files.fill(found).into_keys().collect();
-        Ok((sandbox.confine(own_files, &covers)?, watcher))
+        let confined = sandbox.confine(own_files, &covers)?;
+        if let Err(error) = &confined.observer {
+            observe::do_without(&policy, error, options.quiet)?;
+        }
+        Ok((confined, watcher))
     });
     let mut layers =
         confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
@@ -157,7 +169,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             &env_files,
             &command,
             proxy,
-            &journal,
+            (&journal, &recorder, &mut record),
             (&mut control, &Reloader::new(&project, &flags, &policy, &view)),
         );
         refused_configs = watcher.refused_configs();
@@ -199,11 +211,11 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     } else {
         (status, error)
     };
-    let end = Run { phase: Phase::End, exit: Some(status), error: error.clone(), ..Run::default() };
-    let _ = journal.record(Body::Run(end));
-    if let Some((count, cause)) = journal.tally().unlogged {
-        say(format!("the log is incomplete, lacking {}: {cause}", plural(count, "event")));
-    }
+    let findings = recorder.finish();
+    let (review, lost) =
+        (findings.review.clone(), Some(findings.unreadable).filter(|&count| count > 0));
+    let end = Run { exit: Some(status), error: error.clone(), review, lost, ..Run::default() };
+    record.close(&project.state, &journal, &id, end);
     if !options.quiet {
         refused_configs.retain(|path| repositories.frozen.contains(path));
         summary::refused_configs(&refused_configs);
@@ -211,6 +223,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         summary::troubles(&tally);
         summary::learned(&tally, &id);
         summary::blocked(&tally, &id, &allow_command);
+        summary::files(&findings, &project.directory, &id);
     }
     error.into_iter().for_each(say);
     drop(cgroup);
@@ -231,13 +244,18 @@ fn harden_this_process() -> Result<()> {
     Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
 }
 
-fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
+pub fn host_roots(project: &Project, writable: &[PathBuf]) -> Result<Roots> {
     let mut roots = Roots::default();
-    if let Some(path) = files::host_bundle(project, &view.writable)? {
+    if let Some(path) = files::host_bundle(project, writable)? {
         roots.add(&paths::read(&path, 16).with_context(|| {
             format!("cannot read the CA bundle {} (SSL_CERT_FILE names another)", shown(&path))
         })?);
     }
+    Ok(roots)
+}
+
+fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
+    let mut roots = host_roots(project, &view.writable)?;
     for path in &policy.ca_files {
         roots.add(&policy.files[path]);
     }
@@ -252,20 +270,22 @@ fn serve(
     env_files: &EnvFiles<'_>,
     command: &Command,
     proxy: Arc<Proxy>,
-    journal: &Journal,
+    (journal, recorder, record): (&Journal, &Arc<Recorder>, &mut log::Record),
     (control, reloader): (&mut Control, &Reloader<'_>),
 ) -> Result<Ending> {
-    let Confined { captured, dns_udp, dns_tcp, drops, sockets, .. } = confined;
+    let Confined { captured, dns_udp, dns_tcp, drops, sockets, observer, .. } = confined;
     // Before the thread starts, which inherits the blocked signals.
     let mut supervisor = supervise::Supervisor::new(
         &sandbox,
         drops.as_ref(),
         &proxy,
-        journal,
+        (journal, recorder),
         env_files,
         command.takes_terminal,
     )?;
     supervisor.cover_again(watcher)?;
+    observer.into_iter().flatten().try_for_each(|observer| recorder.start(observer))?;
+    record.start_export()?;
     // The other end of a pipe must see the command close it, as it would without us.
     let null = std::fs::File::open("/dev/null")?;
     dup2_stdin(&null).and(dup2_stdout(&null))?;

@@ -8,11 +8,14 @@ use anyhow::{Result, ensure};
 use nix::errno::Errno;
 use proxy::Tally;
 
+use super::observe::Findings;
 use crate::files::View;
 use crate::message::{plural, say, shown};
 use crate::project::Project;
 
 const MOST_SHOWN: usize = 8;
+const MOST_FILES_SHOWN: usize = 4;
+const MOST_TO_REVIEW: usize = 40;
 
 /// What was not blocked by a rule, and yet may have puzzled the command.
 pub fn troubles(tally: &Tally) {
@@ -90,6 +93,44 @@ pub fn blocked(tally: &Tally, run: &str, allow_command: &str) {
     }
     if let more @ 1.. = tally.total - calls.iter().map(|(_, count)| **count).sum::<u64>() {
         say(format!("blocked {more} more; to see them all: sandbox lens {run} --blocked"));
+    }
+}
+
+/// `here` is the current directory.
+pub fn files(findings: &Findings, here: &Path, run: &str) {
+    let name = |path: &str| shown(Path::new(path).strip_prefix(here).unwrap_or(path.as_ref()));
+    for (path, (verb, why, _)) in findings.blocked.iter().take(MOST_FILES_SHOWN) {
+        say(format!("blocked an attempt to {verb} {} ({})", name(path), lens::escape(why)));
+    }
+    if let more @ 1.. = findings.blocked.len().saturating_sub(MOST_FILES_SHOWN) {
+        say(format!(
+            "blocked attempts on {}; to see them all: sandbox lens {run} --blocked",
+            plural(more as u64, "more path")
+        ));
+    }
+    if findings.blocked.values().any(|(.., needs)| needs.is_some()) {
+        say(format!("to see the grants that were lacking: sandbox policy suggest {run}"));
+    }
+    if findings.unreadable > 0 {
+        say(format!(
+            "could not read the arguments of {}, so the log may lack files or programs",
+            plural(findings.unreadable, "system call")
+        ));
+    }
+    let lines = findings.review.iter().take(MOST_TO_REVIEW);
+    let mut lines: Vec<_> =
+        lines.map(|file| format!("  {} ({})", name(&file.path), file.reason)).collect();
+    if let more @ 1.. = findings.review.len() - lines.len() {
+        lines.push(format!("  and {more} more; to see them all: sandbox lens {run} --summary"));
+    }
+    lines.extend(
+        findings.review_is_partial.then(|| "  there were too many to list them all".into()),
+    );
+    if !lines.is_empty() {
+        say(format!(
+            "the run added or changed files that may be executed outside it; read them first:\n{}",
+            lines.join("\n")
+        ));
     }
 }
 

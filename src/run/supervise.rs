@@ -4,24 +4,27 @@ use std::io::Write;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use launcher::{CoverKind, Drops, GRACE, Report, Sandbox};
-use lens::{Action, Body, FileEvent, Network};
+use lens::{Action, Body, FileEvent, Fill, Network};
 use netpolicy::Refusal;
 use nix::errno::Errno;
 use nix::libc;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use proxy::{Journal, Proxy};
 
 use super::dotenv::EnvFiles;
+use super::observe::Recorder;
 use super::reload::Reloader;
 use super::terminal::{self, Terminal};
 use crate::control::{Control, Order};
 use crate::files::{FORBIDDEN, Watcher};
 use crate::message::shown;
+
+const TICK_IN_MILLISECONDS: u16 = 250;
 
 pub enum Ending {
     Exited(u8),
@@ -38,6 +41,7 @@ pub struct Supervisor<'a> {
     drops: Option<&'a Drops>,
     proxy: &'a Proxy,
     journal: &'a Journal,
+    recorder: &'a Recorder,
     env_files: &'a EnvFiles<'a>,
     signals: SignalFd,
     terminal: Option<Terminal>,
@@ -51,7 +55,7 @@ impl<'a> Supervisor<'a> {
         sandbox: &'a Sandbox,
         drops: Option<&'a Drops>,
         proxy: &'a Proxy,
-        journal: &'a Journal,
+        (journal, recorder): (&'a Journal, &'a Recorder),
         env_files: &'a EnvFiles<'a>,
         handed_over: bool,
     ) -> Result<Self> {
@@ -64,6 +68,7 @@ impl<'a> Supervisor<'a> {
             drops,
             proxy,
             journal,
+            recorder,
             env_files,
             signals,
             terminal: Terminal::controlling(),
@@ -80,11 +85,10 @@ impl<'a> Supervisor<'a> {
     ) -> Result<Ending> {
         let (mut saw_ctrl_c, mut deadline) = (false, None::<Instant>);
         loop {
-            let patience = match deadline.map(|end| end.checked_duration_since(Instant::now())) {
-                Some(None) => return Ok(Ending::Killed),
-                Some(Some(left)) => left.try_into()?,
-                None => PollTimeout::NONE,
-            };
+            if deadline.is_some_and(|end| end <= Instant::now()) {
+                return Ok(Ending::Killed);
+            }
+            self.tend_the_log()?;
             let sources = [
                 self.sandbox.as_fd(),
                 watcher.as_fd(),
@@ -93,7 +97,7 @@ impl<'a> Supervisor<'a> {
                 self.signals.as_fd(),
             ];
             let mut sources = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            match poll(&mut sources, patience) {
+            match poll(&mut sources, TICK_IN_MILLISECONDS) {
                 Err(Errno::EINTR) => continue,
                 other => other?,
             };
@@ -147,6 +151,15 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    fn tend_the_log(&self) -> Result<()> {
+        self.journal.settle();
+        ensure!(
+            self.journal.fill() < Fill::Brimming,
+            "stopped the run, as its log has no room for more events\nraise max_size under [lens], or log fewer files"
+        );
+        self.recorder.check()
+    }
+
     /// Tells whether SIGCONT was among them.
     fn forward_signals(&self, saw_ctrl_c: &mut bool) -> Result<bool> {
         let mut continued = false;
@@ -186,6 +199,7 @@ impl<'a> Supervisor<'a> {
         } else if found.is_empty() {
             return Ok(());
         }
+        self.recorder.cover(&found);
         for cover in self.sandbox.cover(&found.keys().cloned().collect::<Vec<_>>())? {
             let (op, what) = match cover.kind {
                 CoverKind::Hide | CoverKind::Show(_) => ("hide", "hidden"),
@@ -241,5 +255,7 @@ pub fn log_last_drops(
 
 fn log_drops(drops: &Drops, proxy: &Proxy) -> Result<Option<u64>> {
     let packets = drops.next_packets().context("cannot read dropped packets")?;
-    Ok(packets.map(|packets| packets.iter().map(|packet| proxy.log_dropped(packet)).count() as u64))
+    Ok(packets.map(|packets| {
+        packets.iter().map(|packet| proxy.log_dropped(&packet.bytes, packet.mark)).count() as u64
+    }))
 }

@@ -140,6 +140,7 @@ fn a_file_that_the_host_replaces_or_adds_is_hidden_again_and_logged() {
         let mut paths: Vec<_> = rig
             .events("file")
             .iter()
+            .filter(|event| event["op"] == "hide")
             .map(|event| event["path"].as_str().unwrap().to_owned())
             .collect();
         paths.sort();

@@ -116,7 +116,9 @@ fn hooks_that_are_a_link_stay_one_and_the_host_can_still_change_the_config() {
             eventually 'sandbox lens --json | grep -q freeze'; touch changed; wait $!"#;
         let inner = "touch started; eventually '[ -e changed ]'; git config user.name; ! { rm .git/hooks || (echo >> .git/config); } 2> /dev/null";
         let output = rig.sh_with(script, inner);
-        assert_eq!((output.ok().as_str(), output.stderr.lines().count()), ("Other", 1));
+        assert_eq!((output.ok().as_str(), output.stderr.lines().count()), ("Other", 3));
+        assert_has!(output.stderr, "blocked an attempt to write .git/config (read-only");
+        assert_has!(output.stderr, "blocked an attempt to remove .git/hooks (");
         assert_has!(output.stderr, "/.git/config was replaced during the run");
     });
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::rig::with_rig;
+use crate::rig::{PROJECT, with_rig};
 
 const CALLS: &str =
     "status http://api.example.com/items; status https://a-much-longer-name.example.org; exit 3";
@@ -11,7 +11,9 @@ const CALLS: &str =
 #[test]
 fn events_have_the_documented_fields() {
     with_rig(|rig| {
-        rig.run("--allow api.example.com --log events", CALLS);
+        let calls =
+            "curl -so out http://api.example.com/items https://a-much-longer-name.example.org";
+        rig.sh(&format!("sandbox run --allow api.example.com --log events -- {calls}")).ok();
         let mut events: Vec<Value> =
             rig.read("events").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq
@@ -21,18 +23,32 @@ fn events_have_the_documented_fields() {
         assert!(time.len() == 24 && time.parse::<jiff::Timestamp>().is_ok(), "{time}");
         for event in events.iter_mut().filter_map(Value::as_object_mut) {
             event.retain(|key, _| {
-                !["v", "seq", "time", "run", "duration_ms"].contains(&key.as_str())
+                !["v", "seq", "time", "run", "duration_ms", "hash"].contains(&key.as_str())
             });
         }
+        // These two come in either order.
+        let mut take =
+            |kind| events.remove(events.iter().position(|event| event["kind"] == kind).unwrap());
+        assert_eq!(
+            take("result"),
+            json!({"kind": "result", "of": 3, "status": 200, "bytes_sent": 0, "bytes_received": 5})
+        );
+        assert_eq!(
+            take("file"),
+            json!({"kind": "file", "action": "Allowed", "op": "create", "path": format!("{PROJECT}/out"), "rule": "workspace",
+                "pid": 2, "process": "curl", "by": 2})
+        );
         assert_eq!(
             events[1..],
             [
+                json!({"kind": "process", "action": "Allowed", "path": "/usr/bin/curl", "command": Vec::from_iter(calls.split(' ')),
+                "cwd": PROJECT, "parent": 1, "pid": 2, "process": "curl"}),
                 json!({"kind": "network", "action": "Allowed", "protocol": "http", "host": "api.example.com", "port": 80,
-                "method": "GET", "path": "/items", "rule": "api.example.com"}),
-                json!({"kind": "result", "of": 2, "status": 200, "bytes_sent": 0, "bytes_received": 5}),
+                "method": "GET", "path": "/items", "rule": "api.example.com", "pid": 2, "process": "curl", "by": 2}),
                 json!({"kind": "network", "action": "Blocked", "protocol": "https", "host": "a-much-longer-name.example.org", "port": 443,
-                "method": "GET", "path": "/", "reason": "no rule allows it", "suggestion": "a-much-longer-name.example.org"}),
-                json!({"kind": "run", "phase": "end", "exit": 3}),
+                "method": "GET", "path": "/", "reason": "no rule allows it", "suggestion": "a-much-longer-name.example.org",
+                "pid": 2, "process": "curl", "by": 2}),
+                json!({"kind": "run", "phase": "end", "exit": 0, "calls": {"allowed": 1, "blocked": 1}}),
             ]
         );
         assert_eq!(rig.sh("sandbox lens --json --log events").stdout, rig.read("events"));
@@ -43,7 +59,7 @@ fn events_have_the_documented_fields() {
 fn the_table_is_aligned_and_coloured_only_for_a_terminal() {
     with_rig(|rig| {
         rig.run("--allow api.example.com", CALLS);
-        let table = rig.sh("sandbox lens").ok();
+        let table = rig.sh("sandbox lens --kind run,network").ok();
         let lines: Vec<_> = table.lines().collect();
         assert_eq!(
             [lines[2].find("GET"), lines[3].find("GET")],
@@ -54,6 +70,12 @@ fn the_table_is_aligned_and_coloured_only_for_a_terminal() {
         assert!(!table.contains('\x1b'));
         let terminal = r#"TERM=xterm python3 -c 'import pty; pty.spawn(["sandbox", "lens"])'"#;
         assert_has!(rig.sh(terminal).ok(), "\x1b[32mAllowed");
+        for view in ["", " --summary", " --tree", " runs", " verify"] {
+            let terminal = terminal
+                .replace(r#"["sandbox", "lens"]"#, &format!(r#""sandbox lens{view}".split()"#));
+            assert_has!(rig.sh(&terminal).ok(), "\x1b[");
+            assert!(!rig.sh(&format!("NO_COLOR=1 {terminal}")).ok().contains('\x1b'), "{view}");
+        }
         let blocked = rig.sh("sandbox lens --blocked").ok();
         assert!(
             blocked.lines().count() == 2 && blocked.contains("a-much-longer-name"),
@@ -107,6 +129,7 @@ fn a_log_that_was_cut_off_or_saved_again_still_opens() {
         for saved in [
             format!("{log}{{\"v\":1,\"seq\":6,\"ti"),
             format!("\u{feff}{}\r\n", log.replace('\n', "\r\n")),
+            format!("{log}{{\"v\":1,\0\0\0\0"),
             log.trim_end().into(),
         ] {
             rig.write("saved", saved);
@@ -130,7 +153,7 @@ stub.recv(99)
 open(".env.\x1b]0;title\a.local", "w")"#;
         let summary = rig.python("--allow api.example.com", code).stderr;
         assert_has!(summary, r"\u{9b}2J\tsandbox:");
-        let views = rig.sh("export CLICOLOR_FORCE=1; sandbox lens; sandbox lens --json; sandbox lens runs; sandbox policy show").ok();
+        let views = rig.sh("export CLICOLOR_FORCE=1; sandbox lens; sandbox lens --summary; sandbox lens --tree; sandbox policy suggest; sandbox lens --json; sandbox lens runs; sandbox policy show").ok();
         assert_has!(views, r".env.\u{1b}]0;title\u{7}.local");
         let ours = ["\x1b[0m", "\x1b[1m", "\x1b[2m", "\x1b[31m", "\x1b[32m", "\n"];
         let rest = ours.iter().fold(summary + &views, |text, style| text.replace(style, ""));
@@ -163,7 +186,7 @@ fn follow_adds_a_row_when_a_call_ends() {
     with_rig(|rig| {
         let script = r#"sandbox run --allow api.example.com -- sh -c "$INNER" > /dev/null &
             eventually '[ -e started ]'; sandbox lens --follow > followed; grep ended followed"#;
-        let inner = "touch started; eventually 'grep -qs Allowed followed' | status -T - http://api.example.com/count";
+        let inner = "touch started; eventually 'grep -qs PUT followed' | status -T - http://api.example.com/count";
         assert_has!(rig.sh_with(script, inner).ok(), "200     PUT /count");
     });
 }

@@ -132,7 +132,7 @@ fn a_resolved_address_is_checked_before_it_is_dialled() {
             (&events[1]["action"], &events[1]["of"]),
             (&"Blocked".into(), &events[0]["seq"])
         );
-        assert!(!rig.sh("sandbox lens").ok().contains("Allowed"));
+        assert!(!rig.sh("sandbox lens --kind network").ok().contains("Allowed"));
         for flags in [
             "--allow private.example.com --allow loopback.example.com",
             "--allow '*.example.com' --allow 0.0.0.0/0",

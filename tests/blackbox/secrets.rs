@@ -30,7 +30,7 @@ fn the_api_gets_the_key_and_lens_lists_one_allowed_and_one_blocked_call() {
             ]
         );
         assert_eq!(rig.events("network")[0]["secrets"], serde_json::json!(["SERVICE_API_TOKEN"]));
-        let table = rig.sh("sandbox lens").ok();
+        let table = rig.sh("sandbox lens --kind network").ok();
         assert_eq!((table.matches("Allowed").count(), table.matches("Blocked").count()), (1, 1));
     });
 }

@@ -239,7 +239,8 @@ fn a_store_of_schema_version_1_opens() {
 fn many_can_make_the_store_at_once() {
     with_rig(|rig| {
         let output = rig.sh("for n in $(seq 12); do echo $TOKEN | sandbox secret set S$n > /dev/null & done; wait; sandbox secret list --json; ls ~/.local/state/sandbox");
-        assert_eq!((output.ok().lines().count(), output.stderr.as_str()), (13, ""));
+        assert_eq!((output.ok().lines().count(), output.stderr.as_str()), (14, ""));
+        assert_eq!(rig.sh("sandbox trail --json").ok().lines().count(), 12);
     });
 }
 

@@ -142,7 +142,7 @@ for piece in [hello[:1], hello[1:40], hello[40:]]:
     time.sleep(0.4)
 peer.recv(1)"#;
         rig.write("../logs/seen", "");
-        rig.sh("(eventually 'grep -qs Allowed /tmp/events'; echo Allowed > ../logs/seen) >/dev/null 2>&1 &").ok();
+        rig.sh("(eventually 'grep -qs protocol /tmp/events'; echo Allowed > ../logs/seen) >/dev/null 2>&1 &").ok();
         rig.python("--allow api.example.com:8443 --log /tmp/events --read ../logs", code).ok();
         assert_eq!((received(), rig.read("/tmp/arrived")), (1, String::new()));
         assert_has!(rig.reasons()[0], "other.example.org is not the host");

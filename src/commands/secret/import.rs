@@ -9,8 +9,8 @@ use secrets::{Name, Place, Value};
 
 use super::{Changes, called, check, renewed};
 use crate::message::{plural, say, shown};
-use crate::paths;
 use crate::project::Project;
+use crate::{paths, trail};
 
 const MOST_MEGABYTES: u64 = 1;
 
@@ -55,6 +55,14 @@ pub fn import(
         }
         Ok(stored)
     })?;
+    for name in &stored {
+        trail::note(
+            &project.state,
+            "secret import",
+            name.as_str(),
+            &format!("from {}", shown(file)),
+        );
+    }
     let first = stored.first().with_context(nothing)?;
     let host = if changes.names_hosts() { "" } else { "@HOST" };
     let list: Vec<_> = stored.iter().map(|name| name.as_str()).collect();

@@ -15,6 +15,7 @@ use secrets::{Name, Place, Value};
 use crate::cli::{SecretCommand, SecretName};
 use crate::message::warn;
 use crate::project::Project;
+use crate::trail;
 use scope::Changes;
 
 pub fn dispatch(command: &SecretCommand) -> Result<u8> {
@@ -54,6 +55,7 @@ fn set(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
         store.set(name, &entry, &value)?;
         Ok(entry)
     })?;
+    note(project, "set", name, &entry);
     if value.is_quoted() {
         warn("the value is in quotes, and they are stored as part of it");
     }
@@ -71,6 +73,7 @@ fn edit(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
         check(name, &entry.places, &store.value(name)?)
             .with_context(|| format!("{name} was not changed"))
     })?;
+    note(project, "edit", name, &entry);
     warn_if_unusable(name, &entry);
     Ok(format!("changed {name}\n{}", report::details(&entry)))
 }
@@ -81,6 +84,7 @@ fn revoke(project: &Project, name: &Name) -> Result<String> {
         entry.revoked.get_or_insert(Timestamp::now());
         Ok(())
     })?;
+    trail::note(&project.state, "secret revoke", name.as_str(), "");
     Ok(format!(
         "revoked {name}: the store gives it to no sandbox until it is set again\nits issuer still accepts it, and any copy in a variable or a file still works\n"
     ))
@@ -91,7 +95,16 @@ fn remove(project: &Project, name: &Name) -> Result<String> {
     project
         .state
         .change_store(|store| store.remove(name)?.then_some(()).ok_or_else(|| absent(name)))?;
+    trail::note(&project.state, "secret rm", name.as_str(), "");
     Ok(format!("removed {name}\n"))
+}
+
+/// Puts a secret's new scope in the trail.
+fn note(project: &Project, change: &str, name: &Name, entry: &Entry) {
+    let details = anstream::adapter::strip_str(&report::details(entry)).to_string();
+    let lines = details.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
+    let detail = lines.collect::<Vec<_>>().join("; ");
+    trail::note(&project.state, &format!("secret {change}"), name.as_str(), &detail);
 }
 
 fn change_entry(

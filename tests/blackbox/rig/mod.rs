@@ -175,6 +175,12 @@ impl Rig {
         self.run(flags, "python3 client.py")
     }
 
+    /// Without site packages, whose start-up hooks may touch files.
+    pub fn bare_python(&self, flags: &str, code: &str) -> Output {
+        self.write("client.py", format!("{PYTHON}{code}"));
+        self.run(flags, "python3 -SB client.py")
+    }
+
     /// Writes a file of the user's, by a path that starts at the project.
     pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
         self.sh(&format!("mkdir -p \"$(dirname '{path}')\" && touch '{path}'")).ok();
@@ -226,6 +232,21 @@ impl Rig {
             format!("{action} {protocol} {host}{port} {method} {path}").trim_end().to_owned()
         };
         self.events("network").iter().map(line).collect()
+    }
+
+    /// What `sandbox lens --json` gives with these flags: of each event, these fields in one line.
+    pub fn lens(&self, flags: &str, fields: &[&str]) -> Vec<String> {
+        let line = |line: &str| {
+            let event: Value = serde_json::from_str(line).unwrap();
+            let values = fields.iter().filter_map(|field| event.get(field));
+            let values = values.map(|value| value.as_str().map_or(value.to_string(), Into::into));
+            values
+                .collect::<Vec<_>>()
+                .join(" ")
+                .replace(&format!("{PROJECT}/"), "")
+                .replace(HOME, "~")
+        };
+        self.sh(&format!("sandbox lens --json {flags}")).ok().lines().map(line).collect()
     }
 
     /// Why each of the latest run's Blocked calls was blocked.

@@ -1,0 +1,107 @@
+//! Posts the log to the user's own collector. No call of a sandbox goes this way.
+
+use std::fmt;
+use std::io::{self, Error};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HOST};
+use http::{HeaderMap, Request, StatusCode, Uri};
+use http_body_util::Full;
+use hyper_util::rt::TokioIo;
+use netpolicy::{Host, Target};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::{Chain, Roots};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The URL of an OTLP/HTTP receiver of logs.
+#[derive(Clone)]
+pub struct Endpoint {
+    target: Target,
+    tls: bool,
+    path: String,
+}
+
+pub struct Collector {
+    endpoint: Endpoint,
+    headers: HeaderMap,
+    chain: Chain,
+    tls: Option<Arc<ClientConfig>>,
+}
+
+impl FromStr for Endpoint {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let uri: Uri = text.parse().ok().filter(|uri: &Uri| uri.query().is_none())?;
+            let tls = ["http", "https"].iter().position(|&own| Some(own) == uri.scheme_str())? == 1;
+            let (host, port) = Host::with_optional_port(uri.authority()?.as_str()).ok()?;
+            let target = Target { host, port: port.unwrap_or(if tls { 443 } else { 80 }) };
+            let path = uri.path().trim_end_matches('/').trim_end_matches("/v1/logs");
+            Some(Self { target, tls, path: format!("{path}/v1/logs") })
+        };
+        parse().ok_or("expected the URL of an OTLP/HTTP receiver, such as http://localhost:4318, with no password and no query")
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.tls { "https" } else { "http" };
+        write!(f, "{scheme}://{}{}", self.target.authority(self.tls), self.path)
+    }
+}
+
+impl Collector {
+    pub fn new(endpoint: Endpoint, headers: HeaderMap, chain: Chain, roots: &Roots) -> Self {
+        let tls = endpoint.tls.then(|| roots.client_config(false));
+        Self { endpoint, headers, chain, tls }
+    }
+
+    pub async fn post(&self, json: Bytes) -> io::Result<StatusCode> {
+        let post = async {
+            let Target { host, port } = &self.endpoint.target;
+            let hop = self.chain.hop(&self.endpoint.target).filter(|_| *host != Host::Localhost);
+            let stream = match hop {
+                Some(hop) => hop.connect(&self.endpoint.target).await?,
+                None => TcpStream::connect((host.to_string(), *port)).await?,
+            };
+            stream.set_nodelay(true)?;
+            let Some(config) = self.tls.clone() else { return self.send(stream, json).await };
+            let name = ServerName::try_from(host.to_string()).map_err(Error::other)?;
+            self.send(TlsConnector::from(config).connect(name, stream).await?, json).await
+        };
+        tokio::time::timeout(PATIENCE, post)
+            .await
+            .map_err(|_| Error::other("it does not answer"))?
+    }
+
+    async fn send(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        json: Bytes,
+    ) -> io::Result<StatusCode> {
+        let Endpoint { target, tls, path } = &self.endpoint;
+        let request = Request::post(path).header(HOST, target.authority(*tls));
+        let request = request.header(CONTENT_TYPE, "application/json").body(Full::new(json));
+        let mut request = request.map_err(Error::other)?;
+        request.headers_mut().extend(self.headers.clone());
+        let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
+        let (mut sender, connection) = handshake.await.map_err(Error::other)?;
+        let response = sender.send_request(request);
+        tokio::pin!(response);
+        let response = tokio::select! {
+            response = &mut response => response,
+            _ = connection => response.await,
+        };
+        response.map(|response| response.status()).map_err(Error::other)
+    }
+}

@@ -1,0 +1,120 @@
+//! Which events the user has asked for.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use globset::{GlobBuilder, GlobMatcher};
+use jiff::civil::{DateTime, Time};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use lens::{Action, Glance};
+use secrets::Interval;
+
+use crate::cli::Filters;
+
+/// An event must pass each kind of test, by any of its values.
+#[derive(Default)]
+pub struct Filter {
+    kinds: Vec<String>,
+    action: Option<Action>,
+    hosts: Vec<GlobMatcher>,
+    secrets: Vec<String>,
+    /// As a name, and as a pid.
+    processes: Vec<(String, Option<u32>)>,
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+}
+
+impl Filter {
+    pub fn new(flags: &Filters) -> Result<Self> {
+        let host = |text: &String| {
+            let glob = text.replace("**", "*").replace(['[', ']'], "");
+            let glob = GlobBuilder::new(glob.trim_end_matches('.')).case_insensitive(true).build();
+            let glob = glob.ok().filter(|_| !text.contains('/')).map(|glob| glob.compile_matcher());
+            glob.with_context(|| format!("--host takes HOST, HOST:PORT or a pattern such as '*.example.com', not {text:?}"))
+        };
+        let is_blocked = |text: &String| text.eq_ignore_ascii_case("blocked");
+        let action = flags.action.as_ref().map(is_blocked).or(flags.blocked.then_some(true));
+        Ok(Self {
+            kinds: flags.kind.clone(),
+            action: action
+                .map(|is_blocked| if is_blocked { Action::Blocked } else { Action::Allowed }),
+            hosts: flags.host.iter().map(host).collect::<Result<_>>()?,
+            secrets: flags.secret.clone(),
+            processes: flags.process.iter().map(|text| (text.clone(), text.parse().ok())).collect(),
+            since: flags.since.as_deref().map(moment).transpose().context("--since")?,
+            until: flags.until.as_deref().map(moment).transpose().context("--until")?,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.action.is_none() && self.is_only_action()
+    }
+
+    /// Whether all that it asks for is what was blocked.
+    pub fn is_only_blocked(&self) -> bool {
+        self.action == Some(Action::Blocked) && self.is_only_action()
+    }
+
+    pub fn wants_kind(&self, kind: &str) -> bool {
+        any(&self.kinds, |own| own == kind)
+    }
+
+    pub fn names_kind(&self, kind: &str) -> bool {
+        self.kinds.iter().any(|own| own == kind)
+    }
+
+    /// Whether a log was last written before the time that is asked for.
+    pub fn is_after(&self, log: &Path) -> bool {
+        let written = || Timestamp::try_from(log.metadata().ok()?.modified().ok()?).ok();
+        // A file's time lags the clock by a tick.
+        let latest = || written()?.checked_add(SignedDuration::from_secs(1)).ok();
+        self.since.is_some_and(|since| latest().is_some_and(|latest| latest < since))
+    }
+
+    /// All the tests but those of kind and secret.
+    pub fn admits(&self, event: &Glance) -> bool {
+        let is_host = |glob: &GlobMatcher| {
+            event.host.as_ref().is_some_and(|host| {
+                let with_port = || event.port.filter(|_| glob.glob().glob().contains(':'));
+                glob.is_match(host)
+                    || with_port().is_some_and(|port| glob.is_match(format!("{host}:{port}")))
+            })
+        };
+        let is_process = |(name, pid): &(String, Option<u32>)| {
+            event.process.as_ref() == Some(name) || pid.is_some() && event.pid == *pid
+        };
+        self.action.is_none_or(|action| event.action == Some(action))
+            && self.since.is_none_or(|since| event.time >= since)
+            && self.until.is_none_or(|until| event.time <= until)
+            && any(&self.processes, is_process)
+            && any(&self.hosts, is_host)
+    }
+
+    pub fn has_secret(&self, event: &Glance) -> bool {
+        any(&self.secrets, |name| event.secrets.contains(name) || event.unswapped.contains(name))
+    }
+
+    fn is_only_action(&self) -> bool {
+        let counts = [self.kinds.len(), self.hosts.len(), self.secrets.len(), self.processes.len()];
+        counts == [0; 4] && self.since.or(self.until).is_none()
+    }
+}
+
+fn any<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {
+    values.is_empty() || values.iter().any(test)
+}
+
+fn moment(text: &str) -> Result<Timestamp> {
+    let (now, zone) = (Timestamp::now(), TimeZone::system());
+    let today = || {
+        text.parse::<Time>()
+            .ok()
+            .filter(|_| text.contains(':'))
+            .map(|time| zone.to_datetime(now).date().to_datetime(time))
+    };
+    let local = || zone.to_timestamp(text.parse::<DateTime>().ok().or_else(today)?).ok();
+    let ago = || now.checked_sub(text.parse::<Interval>().ok()?.0).ok();
+    let moment = text.parse().ok().or_else(local).or_else(ago);
+    moment.with_context(|| format!("expected a time ago such as 10m or 2d, or 14:30, 2026-01-05 or 2026-01-05T14:30Z, not {text:?}"))
+}

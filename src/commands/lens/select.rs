@@ -1,0 +1,84 @@
+//! Reads a log through a filter, and keeps each call together with what is logged of it later.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use lens::{Action, Event, Glance, Reader};
+
+use super::{Filter, open, unreadable};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+/// Calls that have not ended, past which the oldest is given up.
+const MOST_OPEN: usize = 8192;
+
+/// An event of the log, whether the filter takes it or not.
+pub struct Pick<'a> {
+    pub glance: &'a Glance,
+    pub is_match: bool,
+    /// Whether it ends or overrules a call that was a match.
+    pub is_sequel: bool,
+    /// A call that is a match only now, by a secret that its body has carried, with its JSON.
+    pub late_call: Option<Box<(Event, String)>>,
+    reader: &'a Reader,
+    path: &'a Path,
+}
+
+impl Pick<'_> {
+    pub fn event(&self) -> Result<Event> {
+        self.reader.event(self.glance).with_context(|| unreadable(self.path))
+    }
+
+    pub fn json(&self) -> String {
+        self.reader.json()
+    }
+}
+
+/// Calls `visit` for each event, and with `None` whenever the end of the file is reached.
+pub fn select(
+    path: &Path,
+    filter: &Filter,
+    follow: bool,
+    mut visit: impl FnMut(Option<Pick<'_>>) -> Result<()>,
+) -> Result<()> {
+    let (mut reader, mut calls) = (open(path)?, BTreeMap::new());
+    loop {
+        // Asked first, so that no event is written between the last read and the answer.
+        let is_live = follow && reader.is_live().with_context(|| unreadable(path))?;
+        while let Some(glance) = reader.next_glance().with_context(|| unreadable(path))? {
+            let mut pick = Pick {
+                glance: &glance,
+                is_match: false,
+                is_sequel: false,
+                late_call: None,
+                reader: &reader,
+                path,
+            };
+            let (is_admitted, has_secret) = (filter.admits(&glance), filter.has_secret(&glance));
+            pick.is_match = is_admitted && has_secret && filter.wants_kind(&glance.kind);
+            if let Some(waiting) = glance.of.and_then(|call| calls.remove(&call)) {
+                let waiting: Option<_> = waiting;
+                pick.is_sequel = waiting.is_none() || has_secret;
+                pick.late_call = waiting.filter(|_| has_secret && filter.wants_kind("network"));
+                pick.is_match |=
+                    pick.is_sequel && glance.kind == "result" && filter.names_kind("result");
+            } else if is_admitted
+                && glance.kind == "network"
+                && glance.action == Some(Action::Allowed)
+            {
+                let whole = || pick.event().map(|event| Box::new((event, pick.json())));
+                calls.insert(glance.seq, (!has_secret).then(whole).transpose()?);
+                if calls.len() > MOST_OPEN {
+                    calls.pop_first();
+                }
+            }
+            visit(Some(pick))?;
+        }
+        visit(None)?;
+        if !is_live {
+            return Ok(());
+        }
+        std::thread::sleep(FOLLOW_INTERVAL);
+    }
+}

@@ -1,0 +1,260 @@
+//! Makes events of what the observer sees.
+//!
+//! One thread lets each call go on as soon as it has been read. Another judges, redacts and writes,
+//! so that the command does not wait for that.
+
+mod review;
+mod verdict;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use launcher::Sandbox;
+use launcher::observe::{Deed, Doer, Exec, Observer, Op, Place, Sighting, Watch};
+use lens::{Action, Actor, Body, FileEvent, Fill, Need, Process, Review};
+use proxy::{Callers, Journal};
+
+use crate::files::{Found, View};
+use crate::message::warn;
+use crate::policy::Policy;
+use review::Candidates;
+pub use review::is_executed_unasked;
+pub use verdict::may_exist;
+use verdict::{Judge, Verdict};
+
+/// How long sightings gather before they are written.
+const BATCH: Duration = Duration::from_millis(2);
+/// With this many unwritten, the command waits.
+const MOST_WAITING: usize = 128;
+const MARKS_KEPT: usize = 1 << 14;
+const MOST_TALLIED: usize = 1000;
+
+pub struct Recorder {
+    journal: Arc<Journal>,
+    watch: Watch,
+    queue: Mutex<Vec<Sighting>>,
+    notes: Mutex<Notes>,
+    failure: OnceLock<String>,
+}
+
+struct Notes {
+    judge: Judge,
+    marks: VecDeque<(u32, Doer)>,
+    servers: HashMap<u16, Doer>,
+    candidates: Candidates,
+    findings: Findings,
+}
+
+/// For the summary at the end of a run.
+#[derive(Default)]
+pub struct Findings {
+    pub review: Vec<Review>,
+    /// Whether there were too many files to keep track of.
+    pub review_is_partial: bool,
+    /// By path: what was tried first, why it was blocked, and the grant that would allow it.
+    pub blocked: BTreeMap<String, (&'static str, String, Option<Need>)>,
+    pub unreadable: u64,
+}
+
+/// What the policy wants watched, or nothing where that cannot be.
+pub fn watch(sandbox: &Sandbox, policy: &Policy, is_quiet: bool) -> Result<Watch> {
+    match policy.lens.watch().is_on().then(|| sandbox.can_be_watched()) {
+        Some(Err(error)) => do_without(policy, &error, is_quiet).map(|()| Watch::default()),
+        _ => Ok(policy.lens.watch()),
+    }
+}
+
+/// Watching confines nothing, so a run goes on without it, unless its policy asks for it.
+pub fn do_without(policy: &Policy, error: &launcher::Error, is_quiet: bool) -> Result<()> {
+    let remedy = "set files = \"off\" and processes = false under [lens]";
+    if policy.lens.insists_on_watching() {
+        bail!("{error}\nto run with only network calls in the log, {remedy}");
+    } else if !is_quiet {
+        warn(format!("{error}\nonly network calls are logged; to hear no more of this, {remedy}"));
+    }
+    Ok(())
+}
+
+impl Recorder {
+    pub fn new(journal: Arc<Journal>, view: &View, watch: Watch) -> Arc<Self> {
+        let (marks, servers, candidates, findings) = Default::default();
+        let notes = Notes { judge: Judge::new(view), marks, servers, candidates, findings }.into();
+        Arc::new(Self { journal, watch, queue: Mutex::default(), notes, failure: OnceLock::new() })
+    }
+
+    /// Takes note of paths that are about to be covered.
+    pub fn cover(&self, found: &Found) {
+        self.catch_up().judge.cover(found);
+    }
+
+    /// The threads end with the process.
+    pub fn start(self: &Arc<Self>, observer: Observer) -> Result<()> {
+        let recorder = self.clone();
+        let scribe = thread::Builder::new().spawn(move || {
+            loop {
+                thread::park();
+                thread::sleep(BATCH);
+                drop(recorder.catch_up());
+            }
+        });
+        let (recorder, scribe) = (self.clone(), scribe.context("cannot start the observer")?);
+        let listen = move || {
+            if let Err(error) = recorder.listen(observer, scribe.thread()) {
+                let _ = recorder.failure.set(error.to_string());
+            }
+        };
+        thread::Builder::new().spawn(listen).map(drop).context("cannot start the observer")
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |error| bail!("the observer has failed: {error}"))
+    }
+
+    /// For when no process is left.
+    pub fn finish(&self) -> Findings {
+        let notes = &mut *self.catch_up();
+        let (mut review, review_is_partial) = std::mem::take(&mut notes.candidates).confirmed();
+        review.iter_mut().for_each(|file| self.journal.redact(&mut file.path));
+        Findings { review, review_is_partial, ..std::mem::take(&mut notes.findings) }
+    }
+
+    fn listen(&self, mut observer: Observer, scribe: &Thread) -> std::io::Result<()> {
+        while let Some(call) = observer.next_call()? {
+            // The supervisor is about to end the run. What never goes on needs no event.
+            while self.journal.fill() == Fill::Brimming {
+                thread::park();
+            }
+            // Held meanwhile, so that whoever learns of the call's effect finds it in the queue.
+            let mut queue = lock(&self.queue);
+            let Some(sighting) = call.proceed() else { continue };
+            queue.push(sighting);
+            let waiting = queue.len();
+            drop(queue);
+            match waiting {
+                1 => scribe.unpark(),
+                MOST_WAITING.. => drop(self.catch_up()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn catch_up(&self) -> MutexGuard<'_, Notes> {
+        let mut notes = lock(&self.notes);
+        let sightings = std::mem::take(&mut *lock(&self.queue));
+        for sighting in sightings {
+            match sighting {
+                Sighting::Unreadable => notes.findings.unreadable += 1,
+                Sighting::Seen(doer, Deed::Exec(exec)) => self.exec(&mut notes, &doer, exec),
+                Sighting::Seen(doer, Deed::File { op, place, from }) => {
+                    self.file(&mut notes, &doer, op, &place, from.as_ref());
+                }
+                Sighting::Seen(doer, Deed::Marked(mark)) => {
+                    notes.marks.push_front((mark, doer));
+                    notes.marks.truncate(MARKS_KEPT);
+                }
+                Sighting::Seen(doer, Deed::Bound { port }) => {
+                    drop(notes.servers.insert(port, doer))
+                }
+            }
+        }
+        notes
+    }
+
+    fn exec(&self, notes: &mut Notes, doer: &Doer, exec: Exec) {
+        let verdict = notes.judge.exec(&exec.place).filter(|_| self.watch.processes);
+        let Some(verdict) = verdict else { return };
+        self.tally(notes, "run", &exec.place.path, &verdict);
+        let event = Process {
+            action: verdict.action,
+            path: text(&exec.place.path),
+            command: exec.arguments.iter().map(|word| word.to_string_lossy().into()).collect(),
+            truncated: exec.truncated,
+            cwd: text(&exec.directory),
+            parent: exec.parent,
+            reason: (verdict.action == Action::Blocked).then_some(verdict.why),
+            needs: verdict.needs,
+            count: None,
+            actor: Actor { process: Some(exec.started.name.clone()), ..actor(doer) },
+        };
+        let _ = self.journal.record(Body::Process(event)).map(|seq| exec.started.record.set(seq));
+    }
+
+    fn file(&self, notes: &mut Notes, doer: &Doer, op: Op, place: &Place, from: Option<&Place>) {
+        let Some(verdict) = notes.judge.file(op, place, from) else { return };
+        let (name, verb) = match op {
+            Op::Read => ("read", "read"),
+            Op::Write => ("write", "write"),
+            Op::Create => ("create", "create"),
+            Op::Mkdir => ("mkdir", "create"),
+            Op::Link => ("link", "create"),
+            Op::Symlink => ("symlink", "create"),
+            Op::Rename => ("rename", "rename to"),
+            Op::Remove => ("remove", "remove"),
+        };
+        self.tally(notes, verb, &place.path, &verdict);
+        let is_allowed = verdict.action == Action::Allowed;
+        if is_allowed {
+            let from = from.filter(|_| op != Op::Symlink).and_then(|own| notes.judge.on_host(own));
+            let host_path = notes.judge.on_host(place);
+            host_path.inspect(|path| notes.candidates.note(op, path, from.as_deref()));
+        }
+        let (rule, reason) =
+            if is_allowed { (Some(verdict.why), None) } else { (None, Some(verdict.why)) };
+        let _ = self.journal.record(Body::File(FileEvent {
+            action: verdict.action,
+            op: name.into(),
+            path: text(&place.path),
+            from: from.map(|from| text(&from.path)),
+            rule,
+            reason,
+            needs: verdict.needs,
+            count: None,
+            actor: actor(doer),
+        }));
+    }
+
+    fn tally(&self, notes: &mut Notes, verb: &'static str, path: &Path, verdict: &Verdict) {
+        // Python tries this beside each module that it loads, and gets on well without.
+        let is_routine = || path.iter().any(|name| name == "__pycache__");
+        let blocked = &mut notes.findings.blocked;
+        if verdict.action == Action::Blocked && blocked.len() < MOST_TALLIED && !is_routine() {
+            let mut path = text(path);
+            self.journal.redact(&mut path);
+            blocked.entry(path).or_insert((verb, verdict.why.clone(), verdict.needs));
+        }
+    }
+}
+
+/// Each first writes what is waiting, so that a call stands after the start of its program.
+impl Callers for Recorder {
+    fn of_mark(&self, mark: u32) -> Actor {
+        let notes = self.catch_up();
+        let found = (mark != 0).then(|| notes.marks.iter().find(|(own, _)| *own == mark));
+        found.flatten().map(|(_, doer)| actor(doer)).unwrap_or_default()
+    }
+
+    fn at_port(&self, port: u16) -> Actor {
+        self.catch_up().servers.get(&port).map(actor).unwrap_or_default()
+    }
+}
+
+fn actor(Doer { pid, program }: &Doer) -> Actor {
+    Actor {
+        pid: Some(*pid),
+        process: Some(program.name.clone()),
+        by: program.record.get().copied(),
+    }
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into()
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

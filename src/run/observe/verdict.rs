@@ -1,0 +1,202 @@
+//! What the sandbox's mounts and covers make of a call. The kernel decides; this only says how.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use launcher::observe::{Entry, Op, Place};
+use launcher::{Access, CoverKind, MountKind};
+use lens::{Action, Need};
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open, openat};
+use nix::sys::stat::Mode;
+use nix::sys::statfs::fstatfs;
+
+use crate::files::{Found, LIFTABLE, SYSTEM_GRANT, View};
+
+/// autofs, both kinds of AFS, and FUSE. Looking a name up there can send it to another machine.
+const ASKS_AROUND: [u32; 4] = [0x0187, 0x5346_414f, 0x6b41_4653, 0x6573_5546];
+
+pub struct Judge {
+    mounts: HashMap<OsString, (MountKind, String)>,
+    covers: HashMap<OsString, Vec<(CoverKind, &'static str)>>,
+}
+
+pub struct Verdict {
+    pub action: Action,
+    /// The grant, or the reason.
+    pub why: String,
+    pub needs: Option<Need>,
+}
+
+/// What a call asks of a path.
+#[derive(Clone, Copy, PartialEq)]
+enum Asks {
+    Read,
+    Write,
+    Make,
+    /// To take the entry away.
+    Unlink,
+    /// To put something in its place, whether it exists or not.
+    Replace,
+}
+
+impl Judge {
+    pub fn new(view: &View) -> Self {
+        let mounts =
+            view.mounts().map(|(mount, why)| (mount.path.into(), (mount.kind, why.into())));
+        Self { mounts: mounts.collect(), covers: HashMap::new() }
+    }
+
+    pub fn cover(&mut self, found: &Found) {
+        for (cover, why) in found {
+            let covers = self.covers.entry(cover.path.clone().into()).or_default();
+            let kind = if let CoverKind::Show(_) = cover.kind {
+                CoverKind::Hide
+            } else {
+                cover.kind.clone()
+            };
+            if !covers.iter().any(|(own, _)| *own == kind) {
+                covers.push((kind, why));
+            }
+        }
+    }
+
+    /// `None` for a call that fails as it would outside, or is about no ordinary file.
+    pub fn file(&self, op: Op, place: &Place, from: Option<&Place>) -> Option<Verdict> {
+        let asks = match op {
+            Op::Read => Asks::Read,
+            Op::Write => Asks::Write,
+            Op::Remove => Asks::Unlink,
+            Op::Rename => Asks::Replace,
+            Op::Create | Op::Mkdir | Op::Link | Op::Symlink => Asks::Make,
+        };
+        let Some(from) = from.filter(|from| from.entry != Entry::Unnamed) else {
+            return self.judge(place, asks);
+        };
+        let source = self.judge(from, if op == Op::Rename { Asks::Unlink } else { Asks::Read })?;
+        if source.action == Action::Blocked {
+            let why = format!("its source is {}", source.why);
+            return Some(Verdict { why, needs: None, ..source });
+        }
+        // Across mounts it fails, and the program copies instead.
+        let [old, new] = [from, place].map(|own| self.mount_of(&own.path).map(|(at, ..)| at));
+        self.judge(place, asks).filter(|own| own.action == Action::Blocked || old == new)
+    }
+
+    pub fn exec(&self, place: &Place) -> Option<Verdict> {
+        let verdict = self.judge(place, Asks::Read);
+        match place.entry {
+            Entry::Unnamed => allowed(""),
+            Entry::File { is_executable: true } => verdict.or(allowed("")),
+            _ => verdict.filter(|verdict| verdict.action == Action::Blocked),
+        }
+    }
+
+    /// The host's path of a place that the sandbox can write.
+    pub fn on_host(&self, place: &Place) -> Option<PathBuf> {
+        match self.mount_of(&place.path)? {
+            (_, MountKind::Host(Access::Write), _) => Some(place.path.clone()),
+            (at, MountKind::Alias(source, Access::Write), _) => {
+                Some(source.iter().chain(place.path.strip_prefix(at).ok()?).collect())
+            }
+            _ => None,
+        }
+    }
+
+    fn judge(&self, Place { path, entry }: &Place, asks: Asks) -> Option<Verdict> {
+        let is_absent = match asks {
+            Asks::Make | Asks::Replace => *entry == Entry::Unreachable,
+            _ => !entry.exists(),
+        };
+        let covered = self.covered(path, *entry, asks);
+        let needs = Some(if asks == Asks::Read { Need::Read } else { Need::Write });
+        let Some((at, kind, why)) = self.mount_of(path) else {
+            return match path.iter().nth(1)?.to_str() {
+                _ if path.starts_with("/dev/shm") => {
+                    allowed("ends with the run").filter(|_| !is_absent)
+                }
+                Some("dev" | "proc" | "sys") => None,
+                _ if is_absent => ungranted(path, asks, needs),
+                _ if asks == Asks::Read => allowed("the sandbox's own"),
+                _ => blocked("not granted".into(), needs),
+            };
+        };
+        let access = match kind {
+            MountKind::Host(access) | MountKind::Alias(_, access) => *access,
+            MountKind::Link(_) | MountKind::Socket => Access::Read,
+            _ if is_absent => return ungranted(path, asks, needs),
+            _ => Access::Write,
+        };
+        match covered {
+            // Under a hidden directory nothing is to be found inside.
+            Some((CoverKind::Hide, _)) if is_absent && !is_on_host(path, asks) => None,
+            Some((CoverKind::Hide, why)) => {
+                let reason =
+                    if why.starts_with("hidden") { why.into() } else { format!("hidden: {why}") };
+                blocked(reason, LIFTABLE.contains(&why).then_some(Need::Unhide))
+            }
+            _ if is_absent => None,
+            _ if asks == Asks::Read => allowed(why),
+            Some((CoverKind::Pin, why)) => blocked(format!("fixed in place: {why}"), None),
+            Some((_, why)) => blocked(format!("read-only: {why}"), None),
+            None if access == Access::Read => {
+                blocked(format!("read-only: {why}"), needs.filter(|_| why != SYSTEM_GRANT))
+            }
+            None if at == path && matches!(asks, Asks::Unlink | Asks::Replace) => {
+                blocked("fixed in place: it is granted by this name".into(), None)
+            }
+            None => allowed(why),
+        }
+    }
+
+    /// The strongest cover that bears on the call. One whose path has gone has gone with it.
+    fn covered(&self, path: &Path, entry: Entry, asks: Asks) -> Option<(CoverKind, &'static str)> {
+        let places = path.ancestors().enumerate().skip((!entry.exists()).into());
+        let covers = places.flat_map(|(height, place)| {
+            let pins_hold = height == 0 && matches!(asks, Asks::Unlink | Asks::Replace);
+            let own = self.covers.get(place.as_os_str()).into_iter().flatten();
+            own.filter(move |(kind, _)| *kind != CoverKind::Pin || pins_hold)
+        });
+        covers.max().cloned()
+    }
+
+    fn mount_of(&self, path: &Path) -> Option<(&OsStr, &MountKind, &str)> {
+        let mut places = path.ancestors().map(Path::as_os_str);
+        let (at, (kind, why)) = places.find_map(|place| self.mounts.get_key_value(place))?;
+        Some((at, kind, why))
+    }
+}
+
+fn allowed(why: &str) -> Option<Verdict> {
+    Some(Verdict { action: Action::Allowed, why: why.into(), needs: None })
+}
+
+fn blocked(why: String, needs: Option<Need>) -> Option<Verdict> {
+    Some(Verdict { action: Action::Blocked, why, needs })
+}
+
+/// Programs look for many files that exist nowhere. Only one that the host has was kept from them.
+fn ungranted(path: &Path, asks: Asks, needs: Option<Need>) -> Option<Verdict> {
+    blocked("not granted".into(), needs).filter(|_| is_on_host(path, asks))
+}
+
+fn is_on_host(path: &Path, asks: Asks) -> bool {
+    let is_new = matches!(asks, Asks::Make | Asks::Replace);
+    may_exist(path.parent().filter(|_| is_new).unwrap_or(path))
+}
+
+/// The command has chosen `path`, so no link is followed, and no file system is asked that could
+/// carry the name off the machine. What cannot be ruled out counts as there.
+pub fn may_exist(path: &Path) -> bool {
+    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let found = open("/", flags, Mode::empty()).and_then(|root| {
+        path.iter().skip(1).try_fold(root, |parent, name| {
+            match ASKS_AROUND.contains(&(fstatfs(&parent)?.filesystem_type().0 as u32)) {
+                true => Err(Errno::EREMOTE),
+                false => openat(parent, name, flags, Mode::empty()),
+            }
+        })
+    });
+    !matches!(found, Err(Errno::ENOENT | Errno::ENAMETOOLONG))
+}

@@ -1,0 +1,118 @@
+//! The log as OTLP, read by OpenTelemetry's own definitions of the protocol.
+
+use std::fs::File;
+
+use crate::assert_has;
+use crate::rig::{ADDRESS, Rig, with_rig};
+
+/// Answers as the files in its directory say, and keeps each record's body and facts.
+const COLLECTOR: &str = r#"
+import http.server, os
+from google.protobuf.json_format import Parse
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+class Collector(http.server.BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        request = Parse(self.rfile.read(int(self.headers["content-length"])), ExportLogsServiceRequest())
+        is_down = os.path.exists("../down")
+        with open("../bodies", "a") as bodies, open("../facts", "a") as facts:
+            for resource in [] if is_down else request.resource_logs:
+                for record in resource.scope_logs[0].log_records:
+                    fields = {pair.key: pair.value for pair in record.attributes}
+                    print(record.body.string_value, file=bodies)
+                    print(self.path, self.headers["content-type"], self.headers["x-key"], resource.resource.attributes[0].value.string_value,
+                          record.event_name, record.severity_text, fields["sandbox.seq"].int_value, record.time_unix_nano > 10**18, file=facts)
+        self.send_response(503 if is_down else 200)
+        self.end_headers()
+http.server.HTTPServer(("127.0.0.1", 4318), Collector).serve_forever()"#;
+
+fn with_collector(test: impl FnOnce(&Rig)) {
+    let packages = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/agents/otlp"));
+    let packages = packages.expect("scripts/install-agents installs OpenTelemetry's definitions");
+    with_rig(|rig| {
+        rig.lend(&packages, "otlp");
+        rig.write("../collector.py", COLLECTOR);
+        rig.sh("PYTHONPATH=~/otlp python3 ../collector.py >/dev/null 2>&1 & eventually 'curl -so /dev/null localhost:4318'").ok();
+        test(rig);
+    });
+}
+
+#[test]
+fn the_collector_gets_each_event_while_the_run_lasts_and_its_copy_verifies() {
+    with_collector(|rig| {
+        rig.policy("lens.otlp = 'http://localhost:4318'");
+        let script = r#"SANDBOX_OTLP_HEADERS='x-key=made%20up' sandbox run -- sh -c "$INNER" &
+            eventually 'grep -qs "protocol" ../bodies'; touch seen; wait $!"#;
+        let output =
+            rig.sh_with(script, "status http://a.example.org; eventually '[ -e seen ]'; env");
+        assert!(!output.ok().contains("OTLP") && !output.stderr.contains("warning"), "{output:#?}");
+        assert_eq!(rig.read("../bodies"), rig.sh("sandbox lens --json").stdout);
+        assert_has!(
+            rig.read("../facts"),
+            "/v1/logs application/json made up sandbox sandbox.network WARN 4 True\n"
+        );
+        rig.sh("sandbox lens verify --log ../bodies").ok();
+    });
+}
+
+#[test]
+fn a_collector_that_is_down_for_a_while_misses_nothing_and_a_run_can_be_sent_again() {
+    with_collector(|rig| {
+        let script = r#"touch ../down; SANDBOX_OTLP=http://127.0.0.1:4318/v1/logs sandbox run -- sh -c "$INNER" &
+            eventually '[ -e ../bodies ]'; rm ../down; touch up; wait $!"#;
+        assert_eq!(rig.sh_with(script, "eventually '[ -e up ]'").stderr, "");
+        assert_eq!(rig.read("../bodies"), rig.sh("sandbox lens --json").stdout);
+
+        let output = rig.sh(
+            "rm ../bodies; touch ../down; SANDBOX_OTLP=http://localhost:4318 sandbox run -- true",
+        );
+        assert_has!(
+            output.stderr,
+            "3 events did not reach http://localhost:4318/v1/logs: it answered 503"
+        );
+        let again = output.stderr.split_once("again: ").unwrap().1;
+        rig.sh(again).refused("it answered 503");
+        assert_has!(rig.sh(&format!("rm ../down; {again}")).stderr, "sent 3 events");
+        assert_eq!(rig.read("../bodies"), rig.sh("sandbox lens --json").stdout);
+    });
+}
+
+#[test]
+fn a_collector_that_hangs_or_is_dead_stalls_no_call() {
+    with_rig(|rig| {
+        let callers = rig.tcp_server("127.0.0.1:4318", |stream| {
+            drop(std::io::copy(&mut &stream, &mut std::io::sink()))
+        });
+        for (port, cause) in [(4318, "it is too slow"), (4319, "refused")] {
+            rig.policy(&format!(
+                "lens.otlp = 'http://127.0.0.1:{port}'\nnetwork.allow = ['api.example.com']"
+            ));
+            let output = rig.run("", "status 'http://api.example.com/[1-300]' > codes");
+            assert_eq!((output.status, rig.read("codes").matches("200 ").count()), (0, 300));
+            assert_has!(output.stderr, cause);
+        }
+        assert_eq!(callers(), 1);
+    });
+}
+
+#[test]
+fn https_is_verified_and_the_variable_wins_over_the_policy() {
+    with_rig(|rig| {
+        let stranger = std::sync::Arc::new(crate::rig::Authority::new("stranger"));
+        let forged =
+            rig.origin(&format!("{ADDRESS}:8443"), Some((stranger, crate::rig::Protocols::Both)));
+        rig.policy("lens.otlp = 'http://policy.example.com'");
+        let run = |url| {
+            rig.sh(&format!(
+                "SANDBOX_OTLP={url} SANDBOX_OTLP_HEADERS=x-key=made-up sandbox run -- true"
+            ))
+        };
+        assert_eq!(run("https://logs.example.com").stderr, "");
+        assert_eq!(rig.https.headers("x-key")[0], "made-up");
+        assert_has!(run("https://logs.example.com:8443").stderr, "certificate");
+        assert!(forged.headers("x-key").is_empty() && rig.http.headers("x-key").is_empty());
+        run("logs.example.com").refused("SANDBOX_OTLP: expected the URL");
+        let output = rig.sh("SANDBOX_OTLP_HEADERS='Bearer made-up' sandbox run -- true");
+        output.refused("NAME=VALUE");
+        assert!(!output.stderr.contains("made-up"));
+    });
+}
