@@ -5,8 +5,9 @@
 
 use std::fmt;
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::paths;
 use crate::state::State;
@@ -59,18 +60,18 @@ impl fmt::Display for Keep {
 pub fn prune(state: &State) {
     let mut entries: Vec<_> = paths::entries(state.run_logs()).collect();
     entries.sort();
-    // After the first log that is too young, the others with the same term need no look.
     let mut unexpired = Vec::new();
     entries.retain(|entry| {
         let Some(Keep::For(term)) = Keep::of(entry).filter(|own| !unexpired.contains(own)) else {
             return true;
         };
-        let written = entry.metadata().or(entry.symlink_metadata()).and_then(|own| own.modified());
-        if written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > term)) {
+        let Ok(file) = entry.symlink_metadata() else { return true };
+        let is_past = |time: io::Result<SystemTime>| time.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > term));
+        if is_past(file.modified()) {
             return is_live(entry) || fs::remove_file(entry).is_err();
         }
-        // A sandbox can write a --log file, and so keep it young.
-        unexpired.extend((!entry.is_symlink()).then_some(Keep::For(term)));
+        // Names sort by the start, so the later logs with this term need no look.
+        unexpired.extend((!is_past(file.created())).then_some(Keep::For(term)));
         true
     });
     crate::trail::prune(state, entries.first().and_then(|entry| entry.file_name()?.to_str()));

@@ -137,7 +137,7 @@ fn each_run_is_pruned_when_its_own_term_is_up() {
     with_rig(|rig| {
         let start = |flags: &str, name: &str, days: u32| {
             let age = format!(
-                "touch -d '{days} days ago' $(ls -d ~/.local/state/sandbox/runs/* | tail -1)"
+                "touch -h -d '{days} days ago' $(ls -d ~/.local/state/sandbox/runs/* | tail -1)"
             );
             format!("sandbox run {flags} -- true {name}; echo \"{age}\" >> age;")
         };

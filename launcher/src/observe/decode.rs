@@ -192,10 +192,10 @@ impl Decoder {
             0 => OsString::new(),
             address => call.memory.text(address)?,
         };
-        if !path.is_empty() {
-            return self.places.locate(&call.task, start, Path::new(&path), follows);
-        } else if start < 0 {
+        if path.len() >= libc::PATH_MAX as usize || path.is_empty() && start < 0 {
             return Some(Place { path: PathBuf::new(), entry: Entry::Unreachable });
+        } else if !path.is_empty() {
+            return self.places.locate(&call.task, start, Path::new(&path), follows);
         }
         // With AT_EMPTY_PATH it means the descriptor's own file.
         let path = call.task.path_of(start)?;

@@ -19,11 +19,18 @@ const WINDOW: usize = 4096;
 struct Rows<'a, W> {
     out: &'a mut W,
     table: Table,
-    waiting: VecDeque<(Event, Option<Outcome>)>,
+    waiting: VecDeque<Row>,
     /// Calls that were printed before their end.
     unfinished: BTreeMap<u64, Event>,
     printed: u64,
     unknown: u64,
+}
+
+struct Row {
+    event: Event,
+    outcome: Option<Outcome>,
+    /// Whether the call has had a row already.
+    is_late: bool,
 }
 
 pub fn print(
@@ -73,13 +80,12 @@ impl<W: Write> Rows<'_, W> {
         let unfinished = pick.glance.of.and_then(|call| self.unfinished.remove(&call));
         let place = pick.glance.of.filter(|_| pick.is_sequel && unfinished.is_none());
         let place =
-            place.and_then(|call| self.waiting.iter().rposition(|(own, _)| own.seq == call));
+            place.and_then(|call| self.waiting.iter().rposition(|row| row.event.seq == call));
         match (&event.body, place, unfinished) {
-            (Body::Result(outcome), Some(at), _) => self.waiting[at].1 = Some(outcome.clone()),
+            (Body::Result(outcome), Some(at), _) => self.waiting[at].outcome = Some(outcome.clone()),
             (Body::Result(outcome), _, Some(call)) => {
-                self.print_down_to(0)?;
-                let row = self.table.late_row(&Event { time: event.time, ..call }, outcome);
-                self.line(row)?;
+                let (event, outcome) = (Event { time: event.time, ..call }, Some(outcome.clone()));
+                self.waiting.push_back(Row { event, outcome, is_late: true });
             }
             (Body::Network(_), Some(at), _) => drop(self.waiting.remove(at)),
             (Body::Run(run), ..) => self.table.enter(run),
@@ -96,14 +102,17 @@ impl<W: Write> Rows<'_, W> {
         if self.printed == 0 {
             self.table.fit(&event);
         }
-        self.waiting.push_back((event, None));
+        self.waiting.push_back(Row { event, outcome: None, is_late: false });
     }
 
     fn print_down_to(&mut self, left: usize) -> Result<()> {
         while self.waiting.len() > left
-            && let Some((event, outcome)) = self.waiting.pop_front()
+            && let Some(Row { event, outcome, is_late }) = self.waiting.pop_front()
         {
-            let row = self.table.row(&event, outcome.as_ref());
+            let row = match &outcome {
+                Some(outcome) if is_late => self.table.late_row(&event, outcome),
+                outcome => self.table.row(&event, outcome.as_ref()),
+            };
             self.line(row)?;
             if outcome.is_none()
                 && matches!(event.body, Body::Network(Network { action: Action::Allowed, .. }))

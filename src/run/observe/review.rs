@@ -12,6 +12,8 @@ use crate::project::POLICY_FILE;
 
 const MOST_CANDIDATES: usize = 20_000;
 const MOST_LISTED: usize = 1000;
+/// Of all listed paths, which go into one event.
+const MOST_BYTES: usize = 128 << 10;
 
 const GIT: &str = "git runs what it says";
 const HOOK: &str = "git runs it as a hook";
@@ -144,8 +146,14 @@ impl Candidates {
         found.sort_by_key(|file| {
             (file.path.contains("/node_modules/"), file.path.matches('/').count())
         });
-        let is_partial = self.has_overflowed || found.len() > MOST_LISTED;
-        found.truncate(MOST_LISTED);
+        let mut bytes = 0;
+        let fits = found.iter().take(MOST_LISTED).take_while(|file| {
+            bytes += file.path.len();
+            bytes < MOST_BYTES
+        });
+        let count = fits.count();
+        let is_partial = self.has_overflowed || count < found.len();
+        found.truncate(count);
         (found, is_partial)
     }
 }
