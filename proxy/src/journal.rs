@@ -69,11 +69,11 @@ impl Journal {
 
     /// Takes the run's values, keys of known shapes and the policy's patterns out of `text`.
     pub fn redact(&self, text: &mut String) {
-        self.vault.redact(text);
+        self.vault.redact_all(text);
     }
 
     pub fn record(&self, mut body: Body) -> io::Result<u64> {
-        body.texts().for_each(|text| self.vault.redact(text));
+        body.texts().for_each(|text| self.redact(text));
         if let Body::File(file) = &body
             && matches!(&*file.op, "hide" | "freeze")
         {
@@ -119,7 +119,7 @@ impl Journal {
         [&mut kind.place, &mut kind.reason]
             .into_iter()
             .chain(&mut kind.suggestion)
-            .for_each(|text| self.vault.redact(text));
+            .for_each(|text| self.redact(text));
         let (mut tally, count) = (lock(&self.tally), call.count.unwrap_or(1));
         tally.total += count;
         if tally.calls.len() < MOST_KINDS_TALLIED || tally.calls.contains_key(&kind) {
@@ -143,7 +143,7 @@ impl Journal {
 
     pub(crate) fn count_failure(&self, target: &Target, cause: &str) {
         let mut texts = [target.to_string(), cause.to_owned()];
-        texts.iter_mut().for_each(|text| self.vault.redact(text));
+        texts.iter_mut().for_each(|text| self.redact(text));
         let ([place, cause], mut tally) = (texts, lock(&self.tally));
         if tally.failures.len() < MOST_KINDS_TALLIED {
             tally.failures.entry(place).or_insert(cause);

@@ -290,10 +290,10 @@ impl Call {
     fn attempt(&self, ledger: &Ledger, refusal: Option<&Refusal>) -> Attempt {
         let Purpose { target, methods, path, .. } = &*self.purpose;
         let target = target.as_ref().map(Target::to_string).unwrap_or_default();
-        let mut texts = [methods.first().cloned().unwrap_or_default(), path.clone()];
+        let mut texts = [methods.first().cloned().unwrap_or_default(), target, path.clone()];
         let mut reason = refusal.map(|refusal| refusal.reason.clone());
-        texts.iter_mut().chain(&mut reason).for_each(|text| self.vault.redact(text));
-        let [method, path] = texts;
+        texts.iter_mut().chain(&mut reason).for_each(|text| self.vault.redact_all(text));
+        let [method, target, path] = texts;
         let request = format!("{method:.20} {target}{path:.LONGEST_PATH$}");
         Attempt { time: Timestamp::now(), run: ledger.run.clone(), request, reason }
     }

@@ -159,6 +159,17 @@ impl Finder {
         }
     }
 
+    /// Every match, by its start.
+    pub fn all(&self, text: &[u8]) -> impl Iterator<Item = Found> {
+        let first = (!self.needles.is_empty()).then(|| self.find(text, 0..text.len())).flatten();
+        std::iter::successors(first, |last| self.find(text, last.range.start + 1..text.len()))
+    }
+
+    /// The most bytes that a match can have.
+    pub fn longest(&self) -> usize {
+        self.longest
+    }
+
     /// The first place from which the rest of `text` is the start of a match, and how many
     /// characters of the needle it has.
     pub fn unfinished(&self, text: &[u8]) -> Option<(usize, usize)> {

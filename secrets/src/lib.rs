@@ -10,6 +10,7 @@ mod filter;
 mod find;
 mod limits;
 mod lookalike;
+pub mod redact;
 mod scrub;
 mod sigv4;
 mod source;

@@ -10,6 +10,7 @@ use netpolicy::Target;
 
 use crate::find::{Finder, Form, Needle};
 use crate::lookalike::lookalike;
+use crate::redact::Rules;
 use crate::scrub::needles;
 use crate::store::Store;
 use crate::stream::Settled;
@@ -30,7 +31,8 @@ pub struct Vault {
     /// Whether any response of this run has paused on a telling part of a value.
     pub(crate) probed: AtomicBool,
     /// Finds every distinctive value.
-    distinctive: Mutex<Finder>,
+    pub(crate) distinctive: Mutex<Finder>,
+    pub(crate) rules: Rules,
     /// How often a new value has come.
     generation: AtomicU64,
     closed: AtomicBool,
@@ -97,6 +99,7 @@ impl Vault {
             ledger: ledger.map(Mutex::new),
             probed: AtomicBool::new(false),
             distinctive: Mutex::new(distinctive(&secrets)),
+            rules: Rules::default(),
             generation: AtomicU64::new(0),
             closed: AtomicBool::new(false),
             secrets,
@@ -126,7 +129,7 @@ impl Vault {
         Some(&self.secrets[found.tag].spec.name)
     }
 
-    /// Takes values out of text that is about to be logged or shown.
+    /// Takes values out of text that goes back to the command. [`Vault::redact_all`] does more.
     pub fn redact(&self, text: &mut String) {
         if self.found_in(text.as_bytes()).is_some() {
             let settled = Settled::whole(&lock(&self.distinctive), text.as_bytes());
