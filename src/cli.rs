@@ -26,6 +26,8 @@ pub enum Command {
     Run(RunOptions),
     /// Show what a run ran, touched and called, Allowed or Blocked
     Lens(Box<LensOptions>),
+    /// Copy standard input to standard output, without the keys in it
+    Redact(crate::redact::Options),
     /// Write a first sandbox.toml for this project, and trust it
     Init,
     /// Try each layer of confinement on this machine, and name the remedy for any that fails

@@ -13,6 +13,7 @@ mod paths;
 mod policy;
 mod presets;
 mod project;
+mod redact;
 mod retention;
 mod run;
 mod state;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
         Command::Allow(options) => commands::allow::allow(&options),
         Command::Policy(options) => commands::policy::dispatch(&options),
         Command::Secret(command) => commands::secret::dispatch(&command),
+        Command::Redact(options) => redact::filter(&options),
         Command::Init => commands::init::init(),
         Command::Doctor => commands::doctor::doctor(),
         Command::Ps { json } => commands::live::ps(json),

@@ -32,6 +32,8 @@ pub enum Report {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Signal(i32),
+    /// The same, for all of a command that has streams of its own.
+    SignalJob(i32),
     /// Put the command's group in the terminal's foreground.
     TakeTerminal,
 }

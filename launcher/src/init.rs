@@ -21,7 +21,7 @@ use crate::limits::Clock;
 use crate::observe::Watch;
 use crate::{
     Command, Cover, Error, Limits, Plan, Report, file_rules, forwarded_signals, network, probe,
-    root, seccomp, sockets, sys,
+    root, seccomp, sockets, streams, sys,
 };
 
 pub(crate) const NAME: &CStr = c"sandbox-init";
@@ -80,7 +80,8 @@ fn confine(channel: &Channel) -> Result<Confinement, Error> {
             process::exit(0)
         }
     };
-    let (plan, _) = channel.receive::<Plan>().step("receive the plan")?;
+    let (plan, own_streams) = channel.receive::<Plan>().step("receive the plan")?;
+    streams::adopt(own_streams)?;
     let abi = file_rules::usable_abi(plan.max_landlock_abi)?;
     root::enter(&root, &plan.mounts)?;
     root::seal(root, &plan.mounts, &channel.receive::<Vec<Cover>>().step("receive the covers")?.0)?;
@@ -130,8 +131,11 @@ fn run(channel: &Channel, requests: &Channel, limits: Limits) -> Result<Report, 
     starter.arg0(&command.name).args(&command.arguments).env_clear().envs(command.environment);
     let terminal = command.takes_terminal.then(|| stdin().as_fd().try_clone_to_owned());
     let terminal = terminal.transpose().step("keep the terminal")?;
+    let has_own_streams = streams::are_adopted();
     let prepare = move || {
-        if command.takes_terminal {
+        if has_own_streams {
+            streams::lead_job()?;
+        } else if command.takes_terminal {
             unistd::setpgid(Pid::this(), Pid::this())?;
             // SAFETY: standard input stays open until the command is executed.
             unistd::tcsetpgrp(unsafe { BorrowedFd::borrow_raw(0) }, Pid::this())?;
@@ -178,6 +182,7 @@ fn wait_for(
                 (Order::Signal(signal), _) => {
                     forward(signal.try_into().step("pass on a signal")?, child, terminal.is_some())
                 }
+                (Order::SignalJob(signal), _) => streams::signal_job(child, signal),
                 (Order::TakeTerminal, Some(terminal)) => drop(unistd::tcsetpgrp(terminal, child)),
                 (Order::TakeTerminal, None) => {}
             }

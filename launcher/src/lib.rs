@@ -20,6 +20,7 @@ mod root;
 mod sandbox;
 mod seccomp;
 mod sockets;
+mod streams;
 mod sys;
 
 pub use channel::Report;
@@ -32,6 +33,7 @@ pub use plan::{
 pub use probe::{Finding, probe};
 pub use sandbox::{Confined, Sandbox, forwarded_signals};
 pub use sockets::Sockets;
+pub use streams::copy_window_size;
 pub use sys::detach;
 
 /// Call this first in `main`. In a process that a [`Sandbox`] started, it does not return.

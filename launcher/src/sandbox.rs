@@ -126,6 +126,12 @@ impl Sandbox {
         self.tell(plan);
     }
 
+    /// The same, with three standard streams for the command in place of ours. It then has a
+    /// session of its own, whose terminal is the one among them.
+    pub fn mount_with_streams(&self, plan: &Plan, streams: Vec<OwnedFd>) {
+        let _ = self.channel.send(plan, &Vec::from_iter(streams.iter().map(AsFd::as_fd)));
+    }
+
     /// Waits until every layer is in force.
     pub fn confine(&self, files: Vec<OwnFile>, covers: &[Cover]) -> Result<Confined, Error> {
         let next = |fds: &mut IntoIter<OwnedFd>| {
@@ -168,6 +174,11 @@ impl Sandbox {
     /// Passes a signal on to the command, unless it has had the same one through its group.
     pub fn signal(&self, signal: i32) {
         self.tell(&Order::Signal(signal));
+    }
+
+    /// For a command with [streams of its own](Sandbox::mount_with_streams): signals its whole job.
+    pub fn signal_job(&self, signal: i32) {
+        self.tell(&Order::SignalJob(signal));
     }
 
     /// Gives the terminal back to a command that [takes it](Command::takes_terminal).

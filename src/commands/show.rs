@@ -10,7 +10,7 @@ use secrets::{Limits, Placeholder};
 use super::secret::report;
 use crate::files::{Found, View};
 use crate::message::{listed, shown};
-use crate::policy::{Policy, Secret, Source};
+use crate::policy::{Format, Policy, Secret, Source};
 use crate::project::Project;
 
 /// A label, its subject and a remark.
@@ -40,6 +40,7 @@ pub fn describe(project: &Project, policy: &Policy, view: &View, found: &Found) 
         ("Environment", environment(policy)),
         ("Limits", limits(policy)),
         ("Log", log(policy)),
+        ("Redaction", redaction(policy)),
     ];
     let sections = sections.iter().filter(|(_, rows)| !rows.is_empty()).map(|(title, rows)| {
         let remarked = rows.iter().filter(|(.., remark)| !remark.is_empty());
@@ -186,6 +187,20 @@ fn log(Policy { lens, .. }: &Policy) -> Vec<Row> {
     rows.extend(collector.transpose().map(|own| {
         row("otlp", own.map_or_else(|error| error.to_string(), |own| own.to_string()), "")
     }));
+    rows
+}
+
+fn redaction(Policy { redaction, .. }: &Policy) -> Vec<Row> {
+    let places = match redaction.output {
+        None => "the log",
+        Some(Format::Text) => "the log and the output",
+        Some(Format::Acp) => "the log and the output, as ACP",
+    };
+    let mut rows = vec![row("in", places, ""), row("redact", "secrets and well-known keys", "")];
+    rows.extend(
+        redaction.places.iter().map(|place| row("redact", format!("the pattern at {place}"), "")),
+    );
+    rows.push(row("with", &redaction.rules.replacement, ""));
     rows
 }
 

@@ -11,7 +11,7 @@ use secrets::Name;
 
 use super::document::{self, Node};
 use super::origin::SourceFile;
-use super::{Located, Policy, limits, secret};
+use super::{Located, Policy, limits, redact, secret};
 use crate::files::{PathPattern, ssh};
 use crate::message::shown;
 use crate::project::Project;
@@ -80,6 +80,7 @@ impl Reader<'_> {
             "network",
             "lens",
             "secrets",
+            "redact",
         ])?;
         // Where two files set the same thing, the one that extends has the last word.
         tables.sort_by_key(|table| table.key != "extends");
@@ -90,6 +91,7 @@ impl Reader<'_> {
                 "nested" => self.policy.nested = table.boolean()?,
                 "limits" => limits::read(&table, &mut self.policy.limits)?,
                 "lens" => self.policy.lens.read(&table)?,
+                "redact" => redact::read(&table, &mut self.policy.redaction)?,
                 "env" => self.env(&table)?,
                 "network" => self.network(&table)?,
                 _ => table.entries()?.iter().try_for_each(|secret| self.secret(secret))?,

@@ -7,6 +7,7 @@ mod lens;
 mod limits;
 mod origin;
 mod preset;
+mod redact;
 mod registry;
 mod schema;
 mod secret;
@@ -24,6 +25,7 @@ use secrets::{Interval, Name, Spec};
 
 pub use file::{Files, decode};
 pub use origin::{Located, Origin};
+pub use redact::Format;
 pub use schema::schema;
 
 use crate::cli::PolicyFlags;
@@ -56,6 +58,7 @@ pub struct Policy {
     /// Keys of `files`.
     pub ca_files: Vec<PathBuf>,
     pub secrets: BTreeMap<Name, Secret>,
+    pub redaction: redact::Redaction,
     /// What presets add to the sandbox's own files, by name.
     pub texts: BTreeMap<String, String>,
     /// The files that presets have taken tokens from.

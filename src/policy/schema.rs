@@ -73,6 +73,11 @@ pub fn schema() -> Value {
                 "otlp": text("The URL of an OTLP/HTTP collector that gets each event."),
             })),
             "secrets": map("Keys that commands can use and cannot read.", secret),
+            "redact": table("What is taken out of the log, besides secrets and well-known keys.", json!({
+                "patterns": texts("Regular expressions."),
+                "replacement": text("What stands in the place of a match. Default: \"[REDACTED]\"."),
+                "output": choice(json!([false, true, "acp"]), "Whether the command's output is redacted too, as text or as ACP."),
+            })),
             "limits": table("What a run may use.", json!({
                 "time": text("As in \"2h\"."),
                 "memory": text("As in \"4G\"."),

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use launcher::{Cover, CoverKind};
@@ -18,7 +19,7 @@ const MOST_BYTES: u64 = 128 << 10;
 
 pub struct EnvFiles<'a> {
     pub policy: &'a Policy,
-    pub vault: &'a Vault,
+    pub vault: &'a Arc<Vault>,
 }
 
 impl EnvFiles<'_> {

@@ -136,7 +136,7 @@ pub fn command(
         arguments: arguments.into(),
         environment: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
         directory: project.directory.clone(),
-        takes_terminal: super::terminal::is_ours_alone(),
+        takes_terminal: policy.redaction.output.is_none() && super::terminal::is_ours_alone(),
     })
 }
 

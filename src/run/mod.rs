@@ -10,7 +10,7 @@ pub mod observe;
 pub mod plan;
 mod publish;
 mod reload;
-mod sources;
+pub mod sources;
 mod summary;
 mod supervise;
 mod terminal;
@@ -34,6 +34,7 @@ use crate::files::{self, Account, View, Watcher};
 use crate::message::{say, shown, warn};
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
+use crate::redact::Relay;
 use crate::{FAILURE, paths, presets, retention, state};
 use cgroup::Cgroup;
 use dotenv::EnvFiles;
@@ -79,7 +80,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     cgroup = Cgroup::enter(sandbox.pid(), &mut limits);
     let mounts = view.mounts().map(|(mount, _)| mount).collect();
     let watch = observe::watch(&sandbox, &policy, options.quiet)?;
-    sandbox.mount(&Plan { mounts, nested: policy.nested, limits, watch, ..plan::bare()? });
+    let (relay, streams) = policy.redaction.output.map(Relay::new).transpose()?.unzip();
+    let plan = Plan { mounts, nested: policy.nested, limits, watch, ..plan::bare()? };
+    sandbox.mount_with_streams(&plan, streams.unwrap_or_default());
 
     let log_file =
         options.log.as_ref().map(|path| log::locate(&project, &view, path)).transpose()?;
@@ -164,7 +167,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let mut refused_configs = Vec::new();
     let ending = confined.and_then(|(confined, mut watcher)| {
         let ending = serve(
-            (sandbox, confined, published),
+            (sandbox, confined, published, relay),
             &mut watcher,
             &env_files,
             &command,
@@ -225,7 +228,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         summary::blocked(&tally, &id, &allow_command);
         summary::files(&findings, &project.directory, &id);
     }
-    error.into_iter().for_each(say);
+    if let Some(mut error) = error {
+        journal.redact(&mut error);
+        say(error);
+    }
     drop(cgroup);
     if interrupted {
         // A shell leaves its loop or script only if its child has died of the Ctrl-C too.
@@ -265,7 +271,7 @@ fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
 /// Runs the command to its end. The proxy has its own thread, so that no flood of traffic delays
 /// a signal or a cover.
 fn serve(
-    (sandbox, confined, published): (Sandbox, Confined, Vec<TcpListener>),
+    (sandbox, confined, published, mut relay): (Sandbox, Confined, Vec<TcpListener>, Option<Relay>),
     watcher: &mut Watcher<'_>,
     env_files: &EnvFiles<'_>,
     command: &Command,
@@ -274,6 +280,7 @@ fn serve(
     (control, reloader): (&mut Control, &Reloader<'_>),
 ) -> Result<Ending> {
     let Confined { captured, dns_udp, dns_tcp, drops, sockets, observer, .. } = confined;
+    relay.iter_mut().try_for_each(|relay| relay.start(env_files.vault))?;
     // Before the thread starts, which inherits the blocked signals.
     let mut supervisor = supervise::Supervisor::new(
         &sandbox,
@@ -283,6 +290,7 @@ fn serve(
         env_files,
         command.takes_terminal,
     )?;
+    supervisor.relay = relay.as_ref();
     supervisor.cover_again(watcher)?;
     observer.into_iter().flatten().try_for_each(|observer| recorder.start(observer))?;
     record.start_export()?;
@@ -305,11 +313,12 @@ fn serve(
     let counted = drops
         .iter()
         .try_for_each(|drops| supervise::log_last_drops(drops, recorded, &proxy, journal));
+    let relayed = relay.map_or(Ok(()), |relay| supervise::drain(relay, &ending));
     match thread.join() {
         Ok(served) => served.context("the proxy failed")?,
         Err(_) => bail!("the proxy crashed"),
     }
-    counted.and(ending)
+    counted.and(relayed).and(ending)
 }
 
 /// What to type in front of a rule to add it.

@@ -10,7 +10,7 @@ use secrets::store::Store;
 use secrets::{Deposit, Ledger, Name, Supply, Value, Vault};
 
 use crate::files::View;
-use crate::message::shown;
+use crate::message::{shown, warn};
 use crate::policy::{Policy, Program, Secret, Source};
 use crate::project::Project;
 use crate::{outside, paths};
@@ -48,11 +48,37 @@ pub fn read_all(
     let ledger =
         store.map(|store| Ledger { store, run: run.into(), project: project.workspace.clone() });
     let vault = Vault::new(deposits, ledger).map_err(anyhow::Error::msg)?;
+    let vault = vault.with_rules(policy.redaction.rules.clone());
     policy
         .secrets
         .values()
         .try_for_each(|secret| refuse_telling_script(project, view, &vault, secret))?;
     Ok((vault, warnings))
+}
+
+/// Only to know the values. Each must be read, as a filter that lacks one would let it through.
+pub fn read_to_redact(project: &Project, policy: &Policy) -> Result<Vault> {
+    let is_stored = |secret: &Secret| matches!(secret.source.value, Source::Store(_));
+    let store = policy.secrets.values().any(is_stored).then(|| project.state.open_store());
+    let (store, writable) = (store.transpose()?.flatten(), policy.write_places());
+    let mut deposits = Vec::new();
+    for (name, Secret { spec, source }) in &policy.secrets {
+        match (read(project, &writable, store.as_ref(), name, &source.value), &source.value) {
+            (Ok(value), _) => {
+                deposits.push(Deposit { spec: spec.clone(), value, supply: Supply::None })
+            }
+            // A preset only asks whether there is such a key.
+            (Err(error), Source::Command(Program { optional: true, .. })) => {
+                warn(format!("no {name} to redact, from {error:#}"))
+            }
+            (Err(error), _) => {
+                let what = format!("cannot read the secret {name}, and so cannot redact it");
+                bail!(source.origin.error(error.context(what)))
+            }
+        }
+    }
+    let vault = Vault::new(deposits, None).map_err(anyhow::Error::msg)?;
+    Ok(vault.with_rules(policy.redaction.rules.clone()))
 }
 
 /// A script in `~/.local/bin` is visible inside, and may do no more than print the key.

@@ -23,6 +23,7 @@ use super::terminal::{self, Terminal};
 use crate::control::{Control, Order};
 use crate::files::{FORBIDDEN, Watcher};
 use crate::message::shown;
+use crate::redact::Relay;
 
 const TICK_IN_MILLISECONDS: u16 = 250;
 
@@ -47,6 +48,8 @@ pub struct Supervisor<'a> {
     terminal: Option<Terminal>,
     /// Whether the command has its own process group, which gets the terminal in our place.
     handed_over: bool,
+    /// With one, the command is in a session of its own.
+    pub relay: Option<&'a Relay>,
     recorded_drops: u64,
 }
 
@@ -73,6 +76,7 @@ impl<'a> Supervisor<'a> {
             signals,
             terminal: Terminal::controlling(),
             handed_over,
+            relay: None,
             recorded_drops: 0,
         })
     }
@@ -127,7 +131,11 @@ impl<'a> Supervisor<'a> {
             let continued = self.forward_signals(&mut saw_ctrl_c)?;
             match report.then(|| self.sandbox.report()).transpose()? {
                 Some(Report::Exited(status)) => return Ok(Ending::Exited(status)),
-                Some(Report::Killed(libc::SIGINT)) if saw_ctrl_c || self.handed_over => {
+                Some(Report::Killed(libc::SIGINT))
+                    if saw_ctrl_c
+                        || self.handed_over
+                        || self.relay.is_some_and(Relay::saw_ctrl_c) =>
+                {
                     return Ok(Ending::Interrupted);
                 }
                 Some(Report::Killed(signal)) => return Ok(Ending::Exited(128 + signal as u8)),
@@ -140,9 +148,12 @@ impl<'a> Supervisor<'a> {
                 Some(Report::Stopped(signal))
                     if !continued && self.terminal.is_some() && deadline.is_none() =>
                 {
+                    self.relay.inspect(|relay| relay.suspend());
                     self.stop_like(signal)?;
                     // No SIGCONT comes if we were not stopped after all.
-                    if !self.forward_signals(&mut saw_ctrl_c)? && self.handed_over {
+                    if !self.forward_signals(&mut saw_ctrl_c)?
+                        && (self.handed_over || self.relay.is_some())
+                    {
                         self.forward(libc::SIGCONT);
                     }
                 }
@@ -167,7 +178,15 @@ impl<'a> Supervisor<'a> {
             let number = signal.ssi_signo as i32;
             continued |= number == libc::SIGCONT;
             *saw_ctrl_c |= number == libc::SIGINT && signal.ssi_code == libc::SI_KERNEL;
-            self.forward(number);
+            match (self.relay, number) {
+                // The relay has sent it to the rest of our job, and the command has had its own.
+                (Some(_), _) if signal.ssi_pid == std::process::id() => {}
+                (Some(relay), libc::SIGWINCH) if relay.resize() => {}
+                (Some(_), libc::SIGINT | libc::SIGQUIT) if signal.ssi_code == libc::SI_KERNEL => {
+                    self.sandbox.signal_job(number)
+                }
+                _ => self.forward(number),
+            }
         }
         Ok(continued)
     }
@@ -176,7 +195,13 @@ impl<'a> Supervisor<'a> {
         if signal == libc::SIGCONT && self.holds_the_commands_terminal() {
             self.sandbox.hand_over_terminal();
         }
-        self.sandbox.signal(signal);
+        self.relay.filter(|_| signal == libc::SIGCONT).inspect(|relay| relay.resume());
+        match (self.relay, signal) {
+            (Some(_), libc::SIGCONT | libc::SIGTSTP | libc::SIGWINCH) => {
+                self.sandbox.signal_job(signal)
+            }
+            _ => self.sandbox.signal(signal),
+        }
     }
 
     fn stop_like(&self, signal: i32) -> Result<()> {
@@ -227,6 +252,13 @@ impl<'a> Supervisor<'a> {
     pub fn finish(self) -> (u64, Option<Terminal>) {
         (self.recorded_drops, self.terminal)
     }
+}
+
+/// Waits for the reader of the command's output, but not for long in a run that was told to end.
+pub fn drain(relay: Relay, ending: &Result<Ending>) -> Result<()> {
+    let was_told = [libc::SIGHUP, libc::SIGTERM].map(|signal| 128 + signal as u8);
+    let is_patient = matches!(ending, Ok(Ending::Exited(status)) if !was_told.contains(status));
+    relay.finish((!is_patient).then_some(GRACE), matches!(ending, Ok(Ending::Interrupted)))
 }
 
 /// Logs the records that are still waiting, and one event for the packets that left none.

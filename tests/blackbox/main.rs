@@ -31,6 +31,7 @@ mod policy;
 mod presets;
 mod processes;
 mod publish;
+mod redaction;
 mod registries;
 mod reload;
 mod remotes;

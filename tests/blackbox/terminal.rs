@@ -64,7 +64,7 @@ send(b"in\n", b"out\r")"#,
     );
 }
 
-const FULL_SCREEN: &str = r##"
+pub const FULL_SCREEN: &str = r##"
 open("screen.py", "w").write("""
 import curses, os
 def main(screen):
