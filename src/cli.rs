@@ -27,7 +27,7 @@ pub enum Command {
     /// Show what a run ran, touched and called, Allowed or Blocked
     Lens(Box<LensOptions>),
     /// Copy standard input to standard output, without the keys in it
-    Redact(crate::redact::Options),
+    Redact(RedactOptions),
     /// Write a first sandbox.toml for this project, and trust it
     Init,
     /// Try each layer of confinement on this machine, and name the remedy for any that fails
@@ -121,6 +121,16 @@ pub struct PolicyFlags {
     /// Let the command use a device, or those in a directory such as /dev/dri
     #[arg(long, value_name = "PATH", global = true)]
     pub device: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct RedactOptions {
+    /// Read the input as what an agent says in the Agent Client Protocol
+    #[arg(long)]
+    pub acp: bool,
+    /// Use FILE in place of the workspace's sandbox.toml
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -20,15 +20,20 @@ pub enum Format {
     Acp,
 }
 
+/// An error gives its place, and does not quote the line, which may hold a pattern.
 pub fn read(table: &Node<'_>, redaction: &mut Redaction) -> Result<()> {
+    let unquoted =
+        |error: anyhow::Error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default());
+    read_fields(table, redaction).map_err(unquoted)
+}
+
+fn read_fields(table: &Node<'_>, redaction: &mut Redaction) -> Result<()> {
     for field in table.fields(&["patterns", "replacement", "output"])? {
         match field.key {
             "patterns" => {
                 for entry in field.strings()? {
-                    let place = entry.origin.place();
-                    let pattern = entry.value.parse().map_err(|error| anyhow!("{place}: {error}"));
-                    redaction.rules.patterns.push(pattern?);
-                    redaction.places.push(place);
+                    redaction.rules.patterns.push(entry.try_map(|text| text.parse())?.value);
+                    redaction.places.push(entry.origin.place());
                 }
             }
             "replacement" => redaction.rules.replacement = field.string()?.value.into(),

@@ -6,31 +6,20 @@ mod relay;
 
 use std::io::{stdin, stdout};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 
 pub use relay::Relay;
 
-use crate::cli::PolicyFlags;
+use crate::cli::{PolicyFlags, RedactOptions};
 use crate::message::warn;
 use crate::policy::{Format, Policy, Untrusted};
 use crate::project::Project;
 use crate::run::sources;
 use pump::Pump;
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// Read the input as what an agent says in the Agent Client Protocol
-    #[arg(long)]
-    acp: bool,
-    /// Use FILE in place of the workspace's sandbox.toml
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
-}
-
-pub fn filter(options: &Options) -> Result<u8> {
+pub fn filter(options: &RedactOptions) -> Result<u8> {
     // No core dump holds the secrets, and no other process of the user's can read them here.
     nix::sys::prctl::set_dumpable(false)?;
     let project = Project::find()?;

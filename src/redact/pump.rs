@@ -77,8 +77,6 @@ impl Pump {
                 Ok(0) => break,
                 Ok(length) => filter.pass(&buffer[..length], &self.to)?,
                 Err(error) if is_passing(&error) => {}
-                // That is how a pseudo-terminal ends.
-                Err(_) if self.screen.is_some() => break,
                 Err(error) => return Err(error).context("cannot read the text to redact"),
             }
         }

@@ -36,6 +36,8 @@ struct Terminal {
     real: File,
     /// The threads own it, and leave when the user's terminal hangs up. So then does the command's.
     master: Weak<File>,
+    /// Or the terminal would end while the command has none of its names open.
+    _slave: OwnedFd,
     screen: Arc<Screen>,
     keyboard: Option<Arc<Keyboard>>,
 }
@@ -223,7 +225,9 @@ impl Relay {
         let from = Arc::new(File::from(pty.master));
         let master = Arc::downgrade(&from);
         self.pumps.push(Pump { from, to: to?, format: Format::Text, screen: Some(screen.clone()) });
-        self.terminal = Some(Terminal { real: real.try_clone()?, master, screen, keyboard });
+        let _slave = pty.slave.try_clone()?;
+        self.terminal =
+            Some(Terminal { real: real.try_clone()?, master, _slave, screen, keyboard });
         Ok(pty.slave)
     }
 }

@@ -110,7 +110,7 @@ impl Attempts {
             self.open.retain_mut(|(state, start)| {
                 *state = dfa.next_state(*state, byte);
                 if dfa.is_match_state(*state) {
-                    spans.add(*start, base + at);
+                    spans.add(shapes::start_of_key(*stands, *start, base + at), base + at);
                 }
                 !dfa.is_dead_state(*state)
             });
@@ -132,10 +132,10 @@ impl Attempts {
 
     /// Adds what is a match if the text ends here.
     pub fn conclude(&self, pattern: &Pattern, end: usize, spans: &mut Spans) {
-        let dfa = &pattern.0.dfa;
+        let Compiled { dfa, stands, .. } = &*pattern.0;
         let matches =
             self.open.iter().filter(|(state, _)| dfa.is_match_state(dfa.next_eoi_state(*state)));
-        matches.for_each(|&(_, start)| spans.add(start, end));
+        matches.for_each(|&(_, start)| spans.add(shapes::start_of_key(*stands, start, end), end));
     }
 
     pub fn earliest(&self) -> Option<usize> {

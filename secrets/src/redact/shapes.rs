@@ -12,6 +12,8 @@ pub(super) enum Stands {
     Anywhere,
     AtWordStart,
     WithinWord,
+    /// The label starts a word, and stays.
+    AfterLabel,
 }
 
 struct Shape {
@@ -26,6 +28,12 @@ const fn shape(prefixes: &'static [&'static str], rest: &'static str, unmistakab
 }
 
 const SHAPES: [Shape; 16] = [
+    // An AWS secret key has no shape, and is known by its label. This one must come first.
+    shape(
+        &["aws_secret_access_key", "AWS_SECRET_ACCESS_KEY", "SecretAccessKey", "secretAccessKey"],
+        r#"\\?["']?[ \t]*[=:][ \t]*\\?["']?[[:alnum:]/+]{40,}"#,
+        false,
+    ),
     // Anthropic and OpenAI, and the many that copy them.
     shape(&["sk-ant-api", "sk-ant-oat", "sk-ant-ort", "sk-ant-admin"], r"\d\d-[\w-]{16,}", true),
     shape(
@@ -57,13 +65,8 @@ const SHAPES: [Shape; 16] = [
         r"[\w-]{20,}(\.[0-9a-z]{2}\.[0-9a-z]{9}|\.[0-9a-z]{9})?",
         true,
     ),
-    // AWS. A secret key has no shape, and is known by its label.
+    // AWS: a key's id, and a session token.
     shape(&["AKIA", "ASIA", "ABIA", "ACCA"], r"[A-Z0-9]{16,}", false),
-    shape(
-        &["aws_secret_access_key", "AWS_SECRET_ACCESS_KEY", "SecretAccessKey"],
-        r#"\\?["']?[ \t]*[=:][ \t]*\\?["']?[[:alnum:]/+]{40,}"#,
-        false,
-    ),
     shape(&["IQoJb3JpZ2lu", "FwoGZXIvYXdz", "FQoGZXIvYXdz"], r"[[:alnum:]/+%]{20,}=*", true),
     // Google
     shape(&["AIza"], r"[\w-]{30,}", false),
@@ -89,6 +92,8 @@ const SHAPES: [Shape; 16] = [
 
 /// Within a word, this much of a key's prefix stays. No word that ends in `s` then has to wait.
 const LEAD: usize = 3;
+/// Of the key that follows a label.
+const LABELLED_LENGTH: usize = 40;
 /// The longest escape that is recognised before a key.
 pub(super) const LONGEST_ESCAPE: usize = 48;
 
@@ -107,10 +112,16 @@ static PAIRS: [u128; 128] = {
 };
 
 pub(super) fn all() -> &'static [Pattern] {
-    static ALL: LazyLock<[Pattern; 2]> = LazyLock::new(|| {
-        [Stands::AtWordStart, Stands::WithinWord].map(|stands| {
+    static ALL: LazyLock<[Pattern; 3]> = LazyLock::new(|| {
+        let (labelled, others) = SHAPES.split_at(1);
+        let kinds = [
+            (labelled, Stands::AfterLabel),
+            (others, Stands::AtWordStart),
+            (others, Stands::WithinWord),
+        ];
+        kinds.map(|(shapes, stands)| {
             let shapes =
-                SHAPES.iter().filter(|own| own.unmistakable || stands == Stands::AtWordStart);
+                shapes.iter().filter(|own| own.unmistakable || stands != Stands::WithinWord);
             let text = |own: &Shape| {
                 format!("({}){}", own.prefixes.join("|").replace('.', r"\."), own.rest)
             };
@@ -141,9 +152,14 @@ pub(super) fn may_be_in(text: &[u8]) -> bool {
 pub(super) fn lead(stands: Stands, before: &[u8]) -> Option<usize> {
     match stands {
         Stands::Anywhere => Some(0),
-        Stands::AtWordStart => starts_word(before).then_some(0),
+        Stands::AtWordStart | Stands::AfterLabel => starts_word(before).then_some(0),
         Stands::WithinWord => before.last()?.is_ascii_alphanumeric().then_some(LEAD),
     }
+}
+
+/// Where the key starts in a match.
+pub(super) fn start_of_key(stands: Stands, start: usize, end: usize) -> usize {
+    if stands == Stands::AfterLabel { end - LABELLED_LENGTH } else { start }
 }
 
 /// An escape may end in a letter or a digit, and is no part of the word after it.

@@ -41,7 +41,6 @@ fn keys() -> Vec<String> {
         ("glpat-", 20),
         ("AKIA", 16),
         ("ASIA", 16),
-        ("aws_secret_access_key = ", 40),
         ("AIza", 35),
         ("ya29.", 60),
         ("GOCSPX-", 28),
@@ -92,6 +91,9 @@ fn each_shape_is_found_after_punctuation_and_escapes() {
         }
     }
     assert_eq!(stored(&vault, &key("wordghp_", 36)), "wordghp<>");
+    for label in ["aws_secret_access_key = ", "{\"SecretAccessKey\": \""] {
+        assert_eq!(stored(&vault, &key(label, 40)), format!("{label}<>"));
+    }
 }
 
 #[test]
@@ -166,7 +168,7 @@ fn the_rest_of_a_key_whose_start_was_released_is_replaced() {
     for key in [key("ghp_", 36), VALUE.into()] {
         let mut redactor = Redactor::new(vault(&[VALUE], &[]));
         assert_eq!(pushed(&mut redactor, &key[..6]), "");
-        assert_eq!(redactor.release(), key[..6].as_bytes());
+        assert_eq!(redactor.release(), key.as_bytes()[..6]);
         assert_eq!(pushed(&mut redactor, &format!("{} a\n", &key[6..])), "<> a\n");
     }
 }
@@ -210,7 +212,10 @@ fn pieces() -> impl Strategy<Value = Vec<u8>> {
         ".",
         "s",
     ];
-    let texts = [keys(), others.map(String::from).into(), others.map(String::from).into()].concat();
+    let labelled = vec![key("AWS_SECRET_ACCESS_KEY=", 42)];
+    let texts =
+        [keys(), labelled, others.map(String::from).into(), others.map(String::from).into()]
+            .concat();
     let part = (select(texts), any::<Index>(), any::<bool>()).prop_map(|(text, at, is_whole)| {
         text.as_bytes()[..if is_whole { text.len() } else { at.index(text.len()) }].to_vec()
     });

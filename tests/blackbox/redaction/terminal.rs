@@ -36,6 +36,7 @@ for name in /dev/tty /dev/console /dev/stderr /proc/1/fd/* /dev/pts/[0-9]*; do c
 for streams, count in [(b"", 6), (b"| cat", 6), (b"</dev/null", 5), (b">out 2>&1", 3), (b"</dev/null >out 2>&1", 0)]:
     seen = send(b"sandbox run -- sh ways %s; echo $((6*7))x\n" % streams, b"42x")
     assert seen.count(b"[REDACTED] [REDACTED]") == count and b"MadeUp" not in seen, (streams, seen)
+assert b"[REDACTED]" in send(b"sandbox run -- sh -c 'exec <&- >&- 2>&-; sleep 0.3; cat keys >/dev/tty'; echo $((6*7))x\n", b"42x")
 send(b"sandbox run -- sh -c 'test -t 0 -a -t 1 -a -t 2 && tty'\n", b"/dev/console")"#,
     );
 }
