@@ -148,8 +148,10 @@ impl<'a> Supervisor<'a> {
                 Some(Report::Stopped(signal))
                     if !continued && self.terminal.is_some() && deadline.is_none() =>
                 {
-                    self.relay.inspect(|relay| relay.suspend());
-                    self.stop_like(signal)?;
+                    match self.relay {
+                        Some(relay) => terminal::stop_after(|| relay.suspend())?,
+                        None => self.stop_like(signal)?,
+                    }
                     // No SIGCONT comes if we were not stopped after all.
                     if !self.forward_signals(&mut saw_ctrl_c)?
                         && (self.handed_over || self.relay.is_some())

@@ -42,3 +42,11 @@ pub fn mirror(signal: Signal) -> Result<()> {
     let set = SigSet::from(signal);
     Ok(raise(signal).and(set.thread_unblock()).and(set.thread_block())?)
 }
+
+/// As [`mirror`] for Ctrl-Z. A SIGCONT that comes during `prepare` calls the stop off.
+pub fn stop_after(prepare: impl FnOnce()) -> Result<()> {
+    let set = SigSet::from(Signal::SIGTSTP);
+    raise(Signal::SIGTSTP)?;
+    prepare();
+    Ok(set.thread_unblock().and(set.thread_block())?)
+}

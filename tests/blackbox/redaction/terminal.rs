@@ -66,6 +66,8 @@ for form in [b"%s", b"%s | cat", b"bash -c '%s; echo $((6*7))x'"]:
         if first == b"in\n":
             send(first, b"out\r")
         send(b"\x1a", b"Stopped")
+        # A script stops before the run does.
+        until(lambda: os.system("pgrep -r T -x sandbox >/dev/null") == 0)
         send(b"fg\n", b"sh job")
         send(b"in\n", b"out\r")
         assert b"42x" not in send(b"\x03", b"outside> "), form
@@ -130,7 +132,7 @@ send(b"sh outer sh -c 'stty raw -echo; exit 3'\n", b"status 3 1.")
 send(b"sh outer sh -c 'stty raw; kill -9 $$'\n", b"status 137 1.")
 send(b"sh outer no-such-command\n", b"status 127 1.")
 send(b"sh outer env PS1='in''side> ' bash --norc\n", b"inside> ")
-send(b"sh -c 'tty; cat'\n", b"/dev/console")
+send(b"sh -c 'tty; exec cat'\n", b"/dev/console")
 send(b"\x1a", b"inside> ")
 send(b"kill -9 %1; wait; exit 7\nexit 7\n", b"status 7 1.")
 send(b"sh outer sh -c 'tty; cat'\n", b"/dev/console")
