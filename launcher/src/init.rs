@@ -2,8 +2,7 @@
 
 use std::ffi::CStr;
 use std::fs::File;
-use std::io::stdin;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process;
@@ -129,16 +128,12 @@ fn run(channel: &Channel, requests: &Channel, limits: Limits) -> Result<Report, 
 
     let mut starter = process::Command::new(&command.program);
     starter.arg0(&command.name).args(&command.arguments).env_clear().envs(command.environment);
-    let terminal = command.takes_terminal.then(|| stdin().as_fd().try_clone_to_owned());
-    let terminal = terminal.transpose().step("keep the terminal")?;
     let has_own_streams = streams::are_adopted();
+    let terminal = (command.takes_terminal || has_own_streams).then(streams::terminal).flatten();
+    let terminal = terminal.transpose().step("keep the terminal")?;
     let prepare = move || {
-        if has_own_streams {
+        if command.takes_terminal || has_own_streams {
             streams::lead_job()?;
-        } else if command.takes_terminal {
-            unistd::setpgid(Pid::this(), Pid::this())?;
-            // SAFETY: standard input stays open until the command is executed.
-            unistd::tcsetpgrp(unsafe { BorrowedFd::borrow_raw(0) }, Pid::this())?;
         }
         limits.impose()?;
         Ok(inherited_mask.thread_set_mask()?)
@@ -182,7 +177,7 @@ fn wait_for(
                 (Order::Signal(signal), _) => {
                     forward(signal.try_into().step("pass on a signal")?, child, terminal.is_some())
                 }
-                (Order::SignalJob(signal), _) => streams::signal_job(child, signal),
+                (Order::SignalJob(signal), own) => streams::signal_job(child, signal, own.as_ref()),
                 (Order::TakeTerminal, Some(terminal)) => drop(unistd::tcsetpgrp(terminal, child)),
                 (Order::TakeTerminal, None) => {}
             }

@@ -1,8 +1,7 @@
 //! Standard streams that lead to the supervisor, in place of those that it was started with.
 
-use std::fs::File;
-use std::io::IsTerminal;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, killpg};
@@ -47,15 +46,22 @@ pub(crate) fn are_adopted() -> bool {
     unistd::getsid(None) == Ok(Pid::this())
 }
 
+/// The first terminal among the standard streams. Opening `/dev/tty` later on would wait for the observer.
+pub(crate) fn terminal() -> Option<io::Result<OwnedFd>> {
+    // SAFETY: the standard streams are open in pid 1, and until the command is executed.
+    let all = [0, 1, 2].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
+    all.iter().find(|fd| fd.is_terminal()).map(BorrowedFd::try_clone_to_owned)
+}
+
 /// In the command's process: it leads a job, in the foreground of any terminal.
-pub(crate) fn lead_job() -> nix::Result<()> {
+pub(crate) fn lead_job() -> io::Result<()> {
     unistd::setpgid(Pid::this(), Pid::this())?;
-    File::open("/dev/tty").map_or(Ok(()), |terminal| unistd::tcsetpgrp(terminal, Pid::this()))
+    terminal().map_or(Ok(()), |terminal| Ok(unistd::tcsetpgrp(terminal?, Pid::this())?))
 }
 
 /// As a key at a terminal would.
-pub(crate) fn signal_job(command: Pid, signal: i32) {
-    let front = File::open("/dev/tty").ok().and_then(|terminal| unistd::tcgetpgrp(terminal).ok());
+pub(crate) fn signal_job(command: Pid, signal: i32, terminal: Option<&OwnedFd>) {
+    let front = terminal.and_then(|terminal| unistd::tcgetpgrp(terminal).ok());
     let group = front.filter(|group| group.as_raw() > 1).unwrap_or(command);
     let _ = killpg(group, Signal::try_from(signal).ok());
     if signal == libc::SIGCONT && group != command {
