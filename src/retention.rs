@@ -66,7 +66,9 @@ pub fn prune(state: &State) {
             return true;
         };
         let Ok(file) = entry.symlink_metadata() else { return true };
-        let is_past = |time: io::Result<SystemTime>| time.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > term));
+        let is_past = |time: io::Result<SystemTime>| {
+            time.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > term))
+        };
         if is_past(file.modified()) {
             return is_live(entry) || fs::remove_file(entry).is_err();
         }

@@ -5,8 +5,8 @@ use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
-use nix::sys::stat::{FileStat, fstat, fstatat};
+use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, open, openat2, readlinkat};
+use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 use nix::unistd::Pid;
 
 use super::tasks::Task;
@@ -45,7 +45,10 @@ pub struct Places {
 /// The directory of the last call. The next is most often in the same one.
 struct Recent {
     thread: Pid,
+    start: i32,
     as_written: PathBuf,
+    /// We hear of no change to a descriptor. So for one: its link in `/proc`, and what that said.
+    link: Option<(OwnedFd, PathBuf)>,
     real: PathBuf,
     fd: OwnedFd,
 }
@@ -80,34 +83,44 @@ impl Places {
 
     /// `follows` is about a link at the path's end.
     pub fn locate(&mut self, task: &Task, start: i32, path: &Path, follows: bool) -> Option<Place> {
-        let whole = |path: &Path| match path.is_absolute() {
-            true => Some(path.to_owned()),
-            false => task.path_of(start).map(|start| start.join(path)),
-        };
+        let start = if path.is_absolute() { libc::AT_FDCWD } else { start };
         if let Some((directory, name)) = path.parent().zip(path.file_name()) {
-            // We hear nothing of what becomes of a descriptor.
-            let can_be_kept = path.is_absolute() || start == libc::AT_FDCWD;
             let is_same = |own: &Recent| {
-                own.thread == task.thread && own.as_written.as_os_str() == directory.as_os_str()
+                (own.thread, own.start, own.as_written.as_os_str())
+                    == (task.thread, start, directory.as_os_str())
+                    && own.link.as_ref().is_none_or(|(link, was)| {
+                        readlinkat(link, "").is_ok_and(|now| now == was.as_os_str())
+                    })
             };
-            let recent = match self.recent.take().filter(|own| can_be_kept && is_same(own)) {
-                Some(recent) => Some(recent),
-                None => {
-                    let (real, as_written) = (whole(directory)?, directory.to_owned());
-                    let fd = self.open(&real, OFlag::O_DIRECTORY).ok();
-                    fd.map(|fd| Recent { thread: task.thread, as_written, real: tidy(&real), fd })
-                }
-            };
-            if let Some(recent) = recent {
+            self.recent =
+                self.recent.take().filter(is_same).or_else(|| self.enter(task, start, directory));
+            if let Some(recent) = &self.recent {
                 let entry = Entry::of(fstatat(&recent.fd, name, AtFlags::AT_SYMLINK_NOFOLLOW));
-                let path = recent.real.join(name);
-                self.recent = can_be_kept.then_some(recent);
                 if !(follows && entry == Entry::Link) {
-                    return Some(Place { path, entry });
+                    return Some(Place { path: recent.real.join(name), entry });
                 }
             }
         }
-        Some(self.walk(task, &whole(path)?, follows))
+        let start = if path.is_absolute() { PathBuf::new() } else { task.path_of(start)? };
+        Some(self.walk(task, &start.join(path), follows))
+    }
+
+    /// Only for a directory that no link leads to.
+    fn enter(&self, task: &Task, start: i32, directory: &Path) -> Option<Recent> {
+        let (thread, flags) = (task.thread, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC);
+        let (base, link) = match start {
+            _ if directory.is_absolute() => (PathBuf::new(), None),
+            libc::AT_FDCWD => (task.path_of(start)?, None),
+            _ => {
+                let link =
+                    open(&*format!("/proc/{thread}/fd/{start}"), flags, Mode::empty()).ok()?;
+                let base = PathBuf::from(readlinkat(&link, "").ok()?);
+                (base.clone(), Some((link, base)))
+            }
+        };
+        let whole = base.join(directory);
+        let fd = self.open(&whole, OFlag::O_DIRECTORY).ok()?;
+        Some(Recent { thread, start, as_written: directory.into(), link, real: tidy(&whole), fd })
     }
 
     fn walk(&self, task: &Task, path: &Path, follows: bool) -> Place {

@@ -82,7 +82,9 @@ impl<W: Write> Rows<'_, W> {
         let place =
             place.and_then(|call| self.waiting.iter().rposition(|row| row.event.seq == call));
         match (&event.body, place, unfinished) {
-            (Body::Result(outcome), Some(at), _) => self.waiting[at].outcome = Some(outcome.clone()),
+            (Body::Result(outcome), Some(at), _) => {
+                self.waiting[at].outcome = Some(outcome.clone())
+            }
             (Body::Result(outcome), _, Some(call)) => {
                 let (event, outcome) = (Event { time: event.time, ..call }, Some(outcome.clone()));
                 self.waiting.push_back(Row { event, outcome, is_late: true });

@@ -27,9 +27,9 @@ pub use verdict::may_exist;
 use verdict::{Judge, Verdict};
 
 /// How long sightings gather before they are written.
-const BATCH: Duration = Duration::from_millis(2);
+const BATCH: Duration = Duration::from_millis(8);
 /// With this many unwritten, the command waits.
-const MOST_WAITING: usize = 128;
+const MOST_WAITING: usize = 256;
 const MARKS_KEPT: usize = 1 << 14;
 const MOST_TALLIED: usize = 1000;
 
@@ -135,8 +135,10 @@ impl Recorder {
             let waiting = queue.len();
             drop(queue);
             match waiting {
+                _ if waiting >= MOST_WAITING || self.journal.fill() > Fill::Roomy => {
+                    drop(self.catch_up())
+                }
                 1 => scribe.unpark(),
-                MOST_WAITING.. => drop(self.catch_up()),
                 _ => {}
             }
         }
@@ -198,7 +200,7 @@ impl Recorder {
         };
         self.tally(notes, verb, &place.path, &verdict);
         let is_allowed = verdict.action == Action::Allowed;
-        if is_allowed {
+        if is_allowed && op != Op::Read {
             let from = from.filter(|_| op != Op::Symlink).and_then(|own| notes.judge.on_host(own));
             let host_path = notes.judge.on_host(place);
             host_path.inspect(|path| notes.candidates.note(op, path, from.as_deref()));

@@ -95,7 +95,7 @@ pub struct Candidates {
 
 impl Candidates {
     pub fn note(&mut self, op: Op, path: &Path, from: Option<&Path>) {
-        if matches!(op, Op::Read | Op::Mkdir) {
+        if op == Op::Mkdir {
             return;
         } else if op == Op::Remove {
             self.files.remove(path);
