@@ -10,22 +10,21 @@ pub mod observe;
 pub mod plan;
 mod publish;
 mod reload;
+mod serve;
 pub mod sources;
 mod summary;
 mod supervise;
 mod terminal;
 
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use launcher::{Command, Confined, Plan, Sandbox};
+use anyhow::{Context, Result, ensure};
+use launcher::{Plan, Sandbox};
 use lens::{Body, Run};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{dup2_stdin, dup2_stdout};
-use proxy::{Authority, Chain, Config, Journal, Listeners, Proxy, Roots};
+use proxy::{Authority, Chain, Config, Journal, Proxy, Roots};
 
 use crate::cli::RunOptions;
 use crate::control::Control;
@@ -40,6 +39,7 @@ use cgroup::Cgroup;
 use dotenv::EnvFiles;
 use observe::Recorder;
 use reload::Reloader;
+use serve::{Services, serve};
 use supervise::Ending;
 
 pub fn run(options: &RunOptions) -> Result<u8> {
@@ -166,15 +166,18 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     journal.record(Body::Run(start(layers))).context("cannot write the log")?;
     let mut refused_configs = Vec::new();
     let ending = confined.and_then(|(confined, mut watcher)| {
-        let ending = serve(
-            (sandbox, confined, published, relay),
-            &mut watcher,
-            &env_files,
-            &command,
+        let services = Services {
             proxy,
-            (&journal, &recorder, &mut record),
-            (&mut control, &Reloader::new(&project, &flags, &policy, &view)),
-        );
+            published,
+            relay,
+            journal: &journal,
+            recorder: &recorder,
+            record: &mut record,
+            env_files: &env_files,
+            control: &mut control,
+            reloader: &Reloader::new(&project, &flags, &policy, &view),
+        };
+        let ending = serve(sandbox, confined, &command, &mut watcher, services);
         refused_configs = watcher.refused_configs();
         watcher.close();
         ending
@@ -266,59 +269,6 @@ fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
         roots.add(&policy.files[path]);
     }
     Ok(roots)
-}
-
-/// Runs the command to its end. The proxy has its own thread, so that no flood of traffic delays
-/// a signal or a cover.
-fn serve(
-    (sandbox, confined, published, mut relay): (Sandbox, Confined, Vec<TcpListener>, Option<Relay>),
-    watcher: &mut Watcher<'_>,
-    env_files: &EnvFiles<'_>,
-    command: &Command,
-    proxy: Arc<Proxy>,
-    (journal, recorder, record): (&Journal, &Arc<Recorder>, &mut log::Record),
-    (control, reloader): (&mut Control, &Reloader<'_>),
-) -> Result<Ending> {
-    let Confined { captured, dns_udp, dns_tcp, drops, sockets, observer, .. } = confined;
-    relay.iter_mut().try_for_each(|relay| relay.start(env_files.vault))?;
-    // Before the thread starts, which inherits the blocked signals.
-    let mut supervisor = supervise::Supervisor::new(
-        &sandbox,
-        drops.as_ref(),
-        &proxy,
-        (journal, recorder),
-        env_files,
-        command.takes_terminal,
-    )?;
-    supervisor.relay = relay.as_ref();
-    supervisor.cover_again(watcher)?;
-    observer.into_iter().flatten().try_for_each(|observer| recorder.start(observer))?;
-    record.start_export()?;
-    // The other end of a pipe must see the command close it, as it would without us.
-    let null = std::fs::File::open("/dev/null")?;
-    dup2_stdin(&null).and(dup2_stdout(&null))?;
-    sandbox.start(command)?;
-    let inside = Arc::new(move |address| sockets.tcp(address));
-    let serving = proxy.clone().serve(Listeners { captured, dns_udp, dns_tcp, published, inside });
-    let thread = std::thread::Builder::new()
-        .spawn(|| {
-            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serving)
-        })
-        .context("cannot start the proxy")?;
-    let ending = supervisor.wait(watcher, control, reloader);
-    let (recorded, terminal) = supervisor.finish();
-    drop(sandbox);
-    terminal.into_iter().for_each(terminal::Terminal::reclaim);
-    proxy.end();
-    let counted = drops
-        .iter()
-        .try_for_each(|drops| supervise::log_last_drops(drops, recorded, &proxy, journal));
-    let relayed = relay.map_or(Ok(()), |relay| supervise::drain(relay, &ending));
-    match thread.join() {
-        Ok(served) => served.context("the proxy failed")?,
-        Err(_) => bail!("the proxy crashed"),
-    }
-    counted.and(relayed).and(ending)
 }
 
 /// What to type in front of a rule to add it.

@@ -108,7 +108,8 @@ fn a_hang_up_reaches_the_commands_handler_and_leaves_no_process() {
     type_in(
         r#"
 import subprocess, time
-send(b"sandbox run -- sh -c 'trap \"echo hung up >>told; exit\" HUP; setsid sleep 90 & echo $((6*7)); wait'\n", b"42")
+# The shell and the kernel each send one.
+send(b"sandbox run -- sh -c 'trap \"trap : HUP; echo hung up >>told; exit\" HUP; setsid sleep 90 & echo $((6*7)); wait'\n", b"42")
 os.close(terminal)
 for _ in range(1000):
     if subprocess.run(["pgrep", "sandbox|sleep"], capture_output=True).returncode:
