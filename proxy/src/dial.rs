@@ -15,9 +15,9 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::Chain;
 use crate::failure::Failure;
 use crate::journal::Permit;
+use crate::{Chain, reserved};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Behind a proxy, DNS often knows no outside name, and may not say so.
@@ -78,6 +78,16 @@ impl Dialler {
                 pinned => checked(policy, permit, pinned, !permit.grant().is_learned())?,
             },
         };
+        // The host's proxy may run on this machine, and lead any name to it.
+        let may_be_here = hop.is_some() || addresses.iter().copied().any(netpolicy::is_sensitive);
+        let check_port = || match may_be_here.then(|| reserved::check(target.port)) {
+            Some(Err(refusal)) => {
+                permit.revoke(&refusal);
+                Err(Failure::Blocked(refusal))
+            }
+            _ => Ok(()),
+        };
+        check_port()?;
         let (connected, step) = match hop {
             Some(hop) => (
                 timeout(PATIENCE, hop.connect(target)).await,
@@ -87,6 +97,8 @@ impl Dialler {
                 (timeout(PATIENCE, connect_any(addresses, target.port)).await, "cannot connect")
             }
         };
+        // The page may have been opened in the meantime.
+        check_port()?;
         let stream = connected.unwrap_or(Err(io::ErrorKind::TimedOut.into())).and_then(|stream| {
             stream.set_nodelay(true)?;
             // No idle limit applies, so this is what notices a peer that has vanished.

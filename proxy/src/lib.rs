@@ -25,6 +25,7 @@ mod packet;
 mod pool;
 mod rehearsal;
 mod request;
+mod reserved;
 mod response;
 mod roots;
 mod rules;
@@ -50,6 +51,7 @@ pub use chain::Chain;
 pub use collector::{Collector, Endpoint};
 pub use inbound::InsideSockets;
 pub use journal::{BlockedCall, Journal, Tally};
+pub use reserved::{Claim, listen_reserved};
 pub use roots::Roots;
 
 const MOST_CONNECTIONS: u32 = 4096;
