@@ -215,6 +215,22 @@ pub struct LensOptions {
     /// Keep printing until the run ends
     #[arg(long, short)]
     pub follow: bool,
+    #[command(flatten)]
+    pub page: PageOptions,
+}
+
+#[derive(Args)]
+#[group(id = "page", conflicts_with_all = ["verified", "all", "json", "summary", "tree", "otlp", "hash", "filters", "follow"])]
+pub struct PageOptions {
+    /// Serve the runs to a browser on this machine, and print the link
+    #[arg(long)]
+    pub web: bool,
+    /// The port for --web [default: a free one]
+    #[arg(long, requires = "web", conflicts_with = "html")]
+    pub port: Option<u16>,
+    /// Write the run as one self-contained page, to FILE or to standard output
+    #[arg(long, value_name = "FILE", conflicts_with = "web")]
+    pub html: Option<Option<PathBuf>>,
 }
 
 #[derive(Args)]

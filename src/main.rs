@@ -18,6 +18,7 @@ mod retention;
 mod run;
 mod state;
 mod trail;
+mod web;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -50,6 +51,9 @@ fn main() -> ExitCode {
         Command::Stop { run } => commands::live::stop(&run),
         Command::Trail { runs, json } => commands::trail::trail(runs, json),
         Command::Completions { shell } => commands::completions(shell),
+        Command::Lens(options) if options.page.web || options.page.html.is_some() => {
+            web::dispatch(&options)
+        }
         Command::Lens(options) => commands::lens::dispatch(&options),
     };
     let reader_left = |error: &anyhow::Error| {

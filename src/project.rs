@@ -24,13 +24,18 @@ pub struct Project {
 
 impl Project {
     pub fn find() -> Result<Self> {
-        let state = State::locate()?;
+        let directory = std::env::current_dir().context("cannot find the current directory")?;
+        let project = Self::with_workspace(State::locate()?, None)?;
+        refuse_planted_way(&project.state, &directory)?;
+        Ok(Self { workspace: project.workspace_of(&directory), directory, ..project })
+    }
+
+    /// As seen from the top of a workspace that is known already, by its real path.
+    pub fn with_workspace(state: State, workspace: Option<PathBuf>) -> Result<Self> {
         let home = paths::resolve(&state.home)
             .with_context(|| format!("cannot reach {}", shown(&state.home)))?;
-        let directory = std::env::current_dir().context("cannot find the current directory")?;
-        refuse_planted_way(&state, &directory)?;
-        let project = Self { state, home, directory, workspace: None };
-        Ok(Self { workspace: project.workspace_of(&project.directory), ..project })
+        let directory = workspace.clone().unwrap_or_else(|| home.real.clone());
+        Ok(Self { state, home, directory, workspace })
     }
 
     /// The workspace of a command that starts in a real directory.

@@ -6,6 +6,7 @@ mod chain;
 mod event;
 mod log;
 pub mod otlp;
+pub mod page;
 mod reader;
 mod repeats;
 pub mod table;

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use netpolicy::{Effect, Rule};
@@ -16,12 +17,17 @@ use crate::policy::{self, Policy, Untrusted, trust};
 use crate::project::{POLICY_FILE, Project};
 
 pub fn allow(options: &AllowOptions) -> Result<u8> {
-    let project = Project::find()?;
-    let flags = PolicyFlags { file: options.policy.clone(), ..PolicyFlags::default() };
+    add(&Project::find()?, options.policy.clone(), &options.rules)?.into_iter().for_each(say);
+    Ok(0)
+}
+
+/// Adds to the named file, or else to the workspace's. Returns what there is to tell the user.
+pub fn add(project: &Project, file: Option<PathBuf>, rules: &[String]) -> Result<Vec<String>> {
+    let flags = PolicyFlags { file, ..PolicyFlags::default() };
     let named = flags.file.as_ref().map(|file| project.absolute(file, &project.directory));
     let mut policy = match named.filter(|file| !paths::exists(file)) {
         Some(file) => Policy::unwritten(project.resolve(&file, &[])?.real),
-        None => Policy::load(&project, &flags, Untrusted::Refuse)?,
+        None => Policy::load(project, &flags, Untrusted::Refuse)?,
     };
     let path = policy
         .file
@@ -31,27 +37,27 @@ pub fn allow(options: &AllowOptions) -> Result<u8> {
         "this directory is no workspace: change to a project's, or name a file with --policy",
     )?;
 
-    let mut new = Vec::new();
-    for text in &options.rules {
+    let (mut new, mut messages) = (Vec::new(), Vec::new());
+    for text in rules {
         let rule = Rule::parse(text, Effect::Allow)
             .map_err(|error| anyhow!("{}: {error}", lens::shell_words(&[text])))?;
         if let Some(deny) = policy.network.deny.iter().find(|deny| deny.covers(&rule)) {
             bail!("\"{rule}\" would have no effect, as deny has \"{deny}\": edit {}", shown(&path));
         } else if policy.network.allow.contains(&rule) {
-            say(format!("\"{rule}\" is allowed already"));
+            messages.push(format!("\"{rule}\" is allowed already"));
         } else if !new.contains(&rule.to_string()) {
             new.push(rule.to_string());
         }
     }
     if new.is_empty() {
-        return live::reload(&project.state, &path);
+        return Ok([messages, live::tell(&project.state, &path)?].concat());
     }
 
     let old = policy.files.remove(&path).unwrap_or_default();
     let edited = edit(&old, policy::decode(&path, &old)?, &new)?;
     // What is trusted is made from the trusted bytes, whatever the disk holds by now.
     policy.files.insert(path.clone(), edited.clone());
-    let checked = Policy::from_file(&project, &path, policy.files)?;
+    let checked = Policy::from_file(project, &path, policy.files)?;
     checked.validate()?;
     let mode = path.metadata().map_or(0o644, |file| file.permissions().mode());
     // A new file in its place would not be read-only in the sandboxes that are running with it.
@@ -68,8 +74,8 @@ pub fn allow(options: &AllowOptions) -> Result<u8> {
     new.iter().for_each(|rule| {
         crate::trail::note(&project.state, "allow", rule, &format!("in {}", shown(&path)))
     });
-    say(format!("allowed {} in {}", new.join(", "), shown(&path)));
-    live::reload(&project.state, &path)
+    messages.push(format!("allowed {} in {}", new.join(", "), shown(&path)));
+    Ok([messages, live::tell(&project.state, &path)?].concat())
 }
 
 /// `text` is `bytes` without its byte-order mark.

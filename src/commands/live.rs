@@ -45,14 +45,16 @@ pub fn ps(json: bool) -> Result<u8> {
     Ok(0)
 }
 
-/// Tells the runs that use a policy file to read it again.
 pub fn reload(state: &State, file: &Path) -> Result<u8> {
-    for id in control::live_ids(state)? {
-        // One that cannot be reached has just ended.
-        let answer = LiveRun::reach(state, &id).ok().and_then(|run| run.reload(file));
-        answer.into_iter().for_each(|answer| say(format!("run {id} {answer}")));
-    }
+    tell(state, file)?.into_iter().for_each(say);
     Ok(0)
+}
+
+/// Tells the runs that use a policy file to read it again, and returns their answers.
+pub fn tell(state: &State, file: &Path) -> Result<Vec<String>> {
+    // One that cannot be reached has just ended.
+    let ask = |id| Some(format!("run {id} {}", LiveRun::reach(state, id).ok()?.reload(file)?));
+    Ok(control::live_ids(state)?.iter().map(String::as_str).filter_map(ask).collect())
 }
 
 pub fn stop(start: &str) -> Result<u8> {

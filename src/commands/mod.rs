@@ -7,7 +7,7 @@ pub mod init;
 pub mod lens;
 pub mod live;
 pub mod policy;
-mod runs;
+pub mod runs;
 pub mod secret;
 mod show;
 mod suggest;

@@ -48,3 +48,4 @@ mod toolchains;
 mod trail;
 mod trust;
 mod tunnels;
+mod web;

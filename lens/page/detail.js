@@ -1,0 +1,96 @@
+// The panel that tells all about one event.
+
+import { button, byId, el, h, icon, patch, refocus, verdict } from "./dom.js";
+import { swapped, unswapped } from "./log.js";
+import { remedy } from "./remedy.js";
+import { linkTo, redraw } from "./route.js";
+import { duration, joined, number, preciseClock, shortened, size } from "./text.js";
+
+/** @type {import("./log.js").Entry | undefined} */
+export let inspected;
+/** What had the focus before the panel. @type {Element | null} */
+let opener = null;
+
+/** @param {import("./log.js").Entry} entry @param {boolean} focus */
+export function inspect(entry, focus) {
+  inspected = entry;
+  opener = document.activeElement;
+  redraw();
+  if (focus) byId("detail").focus();
+}
+
+export function closeDetail() {
+  const hadFocus = byId("detail").contains(document.activeElement);
+  inspected = undefined;
+  byId("detail").hidden = true;
+  if (hadFocus && opener) refocus(opener);
+}
+
+/** @param {import("./log.js").Log} log */
+export function drawDetail(log) {
+  if (!inspected) return;
+  const { event, action, outcome, line, verb, target, rest } = inspected;
+  const fix = remedy(log, inspected, "detail");
+  const why = action === "Blocked" ? event.reason : event.rule;
+  const closer = { "data-key": "close", "aria-label": "Close" };
+  const json = [line, outcome].flatMap((it) => (it ? JSON.stringify(it, null, 2).split("\n") : []));
+  byId("detail").hidden = false;
+  patch(
+    byId("detail"),
+    el(
+      "header",
+      action && verdict(action),
+      el("span.dim", `${event.kind} event ${event.seq}`),
+      button("quiet", closer, closeDetail, icon("close")),
+    ),
+    el("h2.mono", el("span.dim", `${verb} `), el("bdi", target), el("bdi.rest", rest)),
+    action &&
+      (why || fix) &&
+      el(
+        `section.why.${action.toLowerCase()}`,
+        why && el("h3", action === "Blocked" ? "Reason" : "Rule"),
+        why && el(action === "Blocked" ? "p" : "p.mono", why),
+        fix,
+      ),
+    el("dl", ...factsOf(log, inspected)),
+    el("details", el("summary", "As logged"), el("pre", ...json.map((text) => el("div", text)))),
+  );
+}
+
+/** @param {import("./log.js").Log} log @param {import("./log.js").Entry} entry */
+function factsOf(log, entry) {
+  const { event, outcome, action, count, time } = entry;
+  const starter = log.bySeq.get(event.by ?? -1);
+  /** @param {string | undefined} text @param {import("./route.js").Changes} filter */
+  const link = (text, filter) => text && h("a.mono", { href: linkTo("timeline", filter) }, text);
+  /** @param {unknown} text */
+  const mono = (text) => (text ? el("span.mono", String(text)) : null);
+  /** @type {Record<string, import("./dom.js").Child>} */
+  const facts = {
+    Time: joined(preciseClock(time), `${duration(time - log.first)} into the run`),
+    Repeats: count > 1 && `stands for ${number(count)} alike`,
+    "Deny rule": action === "Blocked" && mono(event.rule),
+    Host: link(event.host, { host: event.host }),
+    Protocol: joined(event.protocol, event.port && `port ${event.port}`),
+    Path: event.kind === "file" ? link(event.path, { path: event.path }) : mono(event.path),
+    [event.op === "rename" ? "Old name" : "Target"]: mono(event.from),
+    Directory: mono(event.cwd),
+    Status: joined(outcome?.status),
+    Error: outcome?.error ?? event.error,
+    Took: outcome && duration(outcome.duration_ms ?? 0),
+    Sent: outcome && size(outcome.bytes_sent ?? 0),
+    Received: outcome && size(outcome.bytes_received ?? 0),
+    "Swapped in": mono(swapped(entry).join(", ")),
+    "Not swapped": mono(unswapped(entry).join(", ")),
+    Scrubbed: outcome?.scrubbed ? `a secret's value, ${number(outcome.scrubbed)}×` : null,
+    Process: joined(event.process, event.pid && `pid ${event.pid}`),
+    [event.kind === "process" ? "Started by" : "Command"]:
+      starter && link(shortened(starter.target + starter.rest), { program: event.by }),
+    Workspace: mono(event.workspace),
+    Policy: mono(event.policy),
+    Layers: event.kind === "run" && event.layers?.join(", "),
+  };
+  return Object.entries(facts).flatMap(([name, fact]) =>
+    fact ? [el("dt", name), el("dd", fact)] : [],
+  );
+}

@@ -1,0 +1,108 @@
+// The keys that work anywhere on the page, and the two buttons in its corner.
+
+import { closeDetail, inspected } from "./detail.js";
+import { button, byId, dismiss, el, icon, patch, showDialog } from "./dom.js";
+import { changed, currentView, go, linkTo, routed, VIEWS } from "./route.js";
+import { REPORT } from "./source.js";
+
+const KEY_SHEET = {
+  "1 … 6": "Overview, timeline, hosts, processes, files, secrets",
+  "/": "Search: every word must match, and !word must not",
+  b: "Show only what was Blocked, or all again",
+  "j k ↓ ↑": "Next or previous row; also Home, End and the page keys",
+  "← →": "Previous or next bar of the chart",
+  Enter: "Open the row or the bar",
+  a: "Allow the call that is open",
+  Esc: "Close the event, or clear the search",
+  r: "The list of runs",
+  t: "Light or dark",
+  "?": "This sheet",
+};
+
+function showKeys() {
+  const served = ["a", "r"];
+  const rows = Object.entries(KEY_SHEET).filter(([keys]) => !(REPORT && served.includes(keys)));
+  const cells = rows.flatMap(([keys, meaning]) => [
+    el("dt", ...keys.split(" ").map((key) => (key === "…" ? key : el("kbd", key)))),
+    el("dd", meaning),
+  ]);
+  showDialog("Keys", el("dl.keys", ...cells), el("footer", dismiss("Close")));
+}
+
+function toggleTheme() {
+  const { dataset } = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  dataset.theme = (dataset.theme ?? system) === "dark" ? "light" : "dark";
+  withStorage((storage) => storage.setItem("theme", dataset.theme ?? ""));
+}
+
+/** A report in a sandboxed frame has none, and then only forgets its theme. @param {(storage: Storage) => void} use */
+function withStorage(use) {
+  try {
+    use(localStorage);
+  } catch {}
+}
+
+/** @param {string} selector */
+const first = (selector) => /** @type {HTMLElement | null} */ (document.querySelector(selector));
+const focusRows = () => (first(".list:not([hidden])") ?? first(".causes button"))?.focus();
+
+/** @param {string} link */
+function jump(link) {
+  go(link);
+  focusRows();
+}
+
+/** @param {Element} bar @param {number} step */
+function moveInChart(bar, step) {
+  const bars = [...document.querySelectorAll(".bars a")];
+  /** @type {HTMLElement | undefined} */ (bars[bars.indexOf(bar) + step])?.focus();
+}
+
+/** What a key does, if anything. @param {string} key @param {Element} target */
+function actionOf(key, target) {
+  if (key === "Escape") {
+    if (inspected) return closeDetail;
+    return () => {
+      go(changed({ q: "" }), true);
+      focusRows();
+    };
+  }
+  if (target.id === "search") return key === "Enter" || key === "ArrowDown" ? focusRows : null;
+  const inRun = Boolean(REPORT || routed("run"));
+  const view = inRun && VIEWS[Number(key) - 1];
+  if (view) return () => jump(linkTo(view));
+  const action = routed("action") === "Blocked" ? "" : "Blocked";
+  const listed = currentView() === "overview" ? "timeline" : currentView();
+  const [inList, inChart] = [target.matches(".list"), target.matches(".bars a")];
+  return {
+    "/": () => byId("search").focus(),
+    "?": showKeys,
+    t: toggleTheme,
+    a: () => first("#detail:not([hidden]) .allow")?.click(),
+    b: inRun && (() => jump(changed({ view: listed, action }))),
+    r: !REPORT && (() => jump("#")),
+    j: !inList && focusRows,
+    k: !inList && focusRows,
+    ArrowLeft: inChart && (() => moveInChart(target, -1)),
+    ArrowRight: inChart && (() => moveInChart(target, 1)),
+  }[key];
+}
+
+export function listenToKeys() {
+  withStorage((storage) => {
+    const theme = storage.getItem("theme");
+    if (theme) document.documentElement.dataset.theme = theme;
+  });
+  /** @param {string} name @param {string} label @param {() => void} act */
+  const tool = (name, label, act) =>
+    button("quiet", { "data-key": name, "aria-label": label, title: label }, act, icon(name));
+  patch(byId("tools"), tool("theme", "Light or dark", toggleTheme), tool("keys", "Keys", showKeys));
+  addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || first("dialog[open]")) return;
+    const act = event.target instanceof Element && actionOf(event.key, event.target);
+    if (!act) return;
+    event.preventDefault();
+    act();
+  });
+}

@@ -1,0 +1,102 @@
+// A list of any length. Only the rows in sight are in the document.
+
+import { el, h, patch } from "./dom.js";
+
+const SPARE_ROWS = 6;
+
+/**
+ * @typedef {object} Rows
+ * @property {number} length
+ * @property {(index: number) => import("./dom.js").Child[]} cells
+ * @property {(index: number, byKey: boolean) => void} open
+ * @property {(index: number) => void} [visit] Called when a key has moved to a row.
+ * @property {boolean} [follows] Whether the end stays in sight as rows are added.
+ */
+
+export class List {
+  #sheet = h("div.sheet", { role: "presentation" });
+  /** @type {Rows} */
+  #rows = { length: 0, cells: () => [], open: () => {} };
+  #chosen = 0;
+
+  /** @param {string} label */
+  constructor(label) {
+    const attributes = { role: "listbox", tabindex: 0, "aria-label": label };
+    this.element = h("div.list", attributes, this.#sheet);
+    this.element.addEventListener("scroll", () => this.#draw());
+    this.element.addEventListener("keydown", (event) => this.#press(event));
+    this.element.addEventListener("click", ({ target }) => {
+      const place = target instanceof Element && target.closest(".row")?.ariaPosInSet;
+      if (!place) return;
+      this.#choose(Number(place) - 1);
+      this.#rows.open(this.#chosen, false);
+    });
+    new ResizeObserver(() => this.#draw()).observe(this.element);
+  }
+
+  /** @param {Rows} rows @param {boolean} isNew Whether they answer another question than the last. */
+  show(rows, isNew) {
+    const { scrollTop, clientHeight, scrollHeight } = this.element;
+    const follow = rows.follows && rows.length > this.#rows.length;
+    const wasAtEnd = scrollTop + clientHeight >= scrollHeight - 2;
+    this.#rows = rows;
+    this.#chosen = isNew ? 0 : Math.max(Math.min(this.#chosen, rows.length - 1), 0);
+    this.#sheet.style.setProperty("--rows", String(rows.length));
+    if (isNew ? rows.follows : follow && wasAtEnd) {
+      this.element.scrollTop = this.element.scrollHeight;
+      if (isNew) this.#chosen = Math.max(rows.length - 1, 0);
+    } else if (isNew) this.element.scrollTop = 0;
+    this.#draw();
+    // What had the focus has left with the view before this one.
+    if (isNew && document.activeElement === document.body)
+      this.element.focus({ preventScroll: true });
+  }
+
+  get #height() {
+    return Number.parseFloat(getComputedStyle(this.element).getPropertyValue("--row")) || 36;
+  }
+
+  #draw() {
+    const { scrollTop, clientHeight } = this.element;
+    const first = Math.max(Math.floor(scrollTop / this.#height) - SPARE_ROWS, 0);
+    const end = Math.ceil((scrollTop + clientHeight) / this.#height) + SPARE_ROWS;
+    const rows = [];
+    for (let index = first; index < Math.min(end, this.#rows.length); index++) {
+      const attributes = {
+        id: `row-${index}`,
+        role: "option",
+        "aria-selected": String(index === this.#chosen),
+        "aria-posinset": index + 1,
+        "aria-setsize": this.#rows.length,
+        "--index": index,
+      };
+      rows.push(h("div.row", attributes, ...this.#rows.cells(index).map((it) => it || el("span"))));
+    }
+    patch(this.#sheet, ...rows);
+    this.element.setAttribute("aria-activedescendant", `row-${this.#chosen}`);
+  }
+
+  /** @param {number} index */
+  #choose(index) {
+    this.#chosen = Math.max(Math.min(index, this.#rows.length - 1), 0);
+    const top = this.#chosen * this.#height;
+    const { scrollTop, clientHeight } = this.element;
+    this.element.scrollTop = Math.min(Math.max(scrollTop, top + this.#height - clientHeight), top);
+    this.#draw();
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey || !this.#rows.length) return;
+    const page = Math.floor(this.element.clientHeight / this.#height);
+    /** @type {Record<string, number>} */
+    const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page };
+    const move = { ...moves, Home: -Infinity, End: Infinity }[event.key];
+    if (move) {
+      this.#choose(this.#chosen + move);
+      this.#rows.visit?.(this.#chosen);
+    } else if (event.key === "Enter") this.#rows.open(this.#chosen, true);
+    else return;
+    event.preventDefault();
+  }
+}

@@ -1,0 +1,143 @@
+// A run's events, as entries that look alike whatever their kind.
+
+import { duration, joined, shellWords } from "./text.js";
+
+/**
+ * A line of the log. Only the fields of its own kind are sure to have these types.
+ * @typedef {{seq: number, time: string, run: string, kind: string} & Partial<{
+ *   action: "Allowed" | "Blocked", rule: string, reason: string, count: number, of: number,
+ *   pid: number, parent: number, process: string, by: number,
+ *   protocol: string, host: string, port: number, method: string, path: string,
+ *   suggestion: string, secrets: string[], unswapped: string[],
+ *   status: number, bytes_sent: number, bytes_received: number, duration_ms: number,
+ *   scrubbed: number, error: string,
+ *   command: string[], truncated: boolean, cwd: string, op: string, from: string, needs: string,
+ *   phase: string, workspace: string, policy: string, layers: string[], exit: number,
+ *   review: {path: string, reason: string}[], lost: number,
+ * }>} LogEvent
+ */
+
+/**
+ * @typedef {object} Entry
+ * @property {LogEvent} event For an unknown kind, only the fields that all kinds have.
+ * @property {object} line As it was logged.
+ * @property {number} time
+ * @property {"Allowed" | "Blocked" | undefined} action
+ * @property {number} count How many times it happened.
+ * @property {string} verb
+ * @property {string} target
+ * @property {string} rest What follows the target.
+ * @property {LogEvent} [outcome]
+ * @property {boolean} [overruled]
+ * @property {string} [searched] All of its text, in lower case.
+ */
+
+const KINDS = ["run", "network", "process", "file"];
+const COMMON_FIELDS = ["v", "seq", "time", "run", "kind", "action", "hash"];
+
+export class Log {
+  /** @type {Entry[]} */
+  entries = [];
+  /** @type {Map<number, Entry>} */
+  bySeq = new Map();
+  /** @type {LogEvent | undefined} */
+  start;
+  /** @type {LogEvent | undefined} */
+  end;
+  first = Infinity;
+  last = -Infinity;
+  /** @type {Omit<import("./source.js").Batch, "events">} */
+  state = { offset: 0, more: true, live: false, omitted: 0, editable: false };
+
+  /** @param {string} id */
+  constructor(id) {
+    this.id = id;
+  }
+
+  /** @param {import("./source.js").Batch} batch */
+  take({ events, ...state }) {
+    this.state = state;
+    for (const event of events) this.#add(event);
+    if (events.length) this.entries = this.entries.filter((entry) => !entry.overruled);
+  }
+
+  /** A path in the workspace, from there. @param {string} path */
+  near(path) {
+    const top = this.start?.workspace;
+    return top && path.startsWith(`${top}/`) ? path.slice(top.length + 1) : path;
+  }
+
+  /** @param {LogEvent} line */
+  #add(line) {
+    const time = Date.parse(line.time) || Math.max(this.last, 0);
+    this.first = Math.min(this.first, time);
+    this.last = Math.max(this.last, time);
+    const call = this.bySeq.get(line.of ?? -1);
+    if (line.kind === "result") {
+      if (call) Object.assign(call, { outcome: line, searched: undefined });
+      return;
+    }
+    if (line.kind === "network" && line.action !== "Allowed" && call?.action === "Allowed") {
+      call.overruled = true;
+    }
+    if (line.kind === "run" && line.phase === "start") this.start ??= line;
+    if (line.kind === "run" && line.phase === "end") this.end = line;
+    const { seq, run, kind } = line;
+    const event = KINDS.includes(kind) ? line : { seq, run, kind, time: line.time };
+    const action = line.action === "Allowed" || line.action === "Blocked" ? line.action : undefined;
+    const [verb = "", target = "", rest = ""] = this.#words(line);
+    const entry = { event, line, time, action, count: event.count ?? 1, verb, target, rest };
+    this.entries.push(entry);
+    this.bySeq.set(seq, entry);
+  }
+
+  /** @param {LogEvent} event */
+  #words(event) {
+    const path = event.path ?? "";
+    switch (event.kind) {
+      case "network":
+        return [event.method ?? event.protocol, placeOf(event), path];
+      case "process": {
+        const [program = path, ...rest] = event.command ?? [];
+        return ["exec", shellWords([program]), ` ${shellWords(rest)}${event.truncated ? "…" : ""}`];
+      }
+      case "file": {
+        const from =
+          event.from && `${event.op === "rename" ? " from" : " to"} ${this.near(event.from)}`;
+        return [event.op, this.near(path), from ?? ""];
+      }
+      case "run":
+        if (event.phase === "start") return ["start", shellWords(event.command ?? [])];
+        if (event.phase === "end") return ["end", `exit ${event.exit ?? "unknown"}`];
+        return ["reload", event.error ? "the old rules stay" : "new network rules"];
+      default: {
+        const own = Object.entries(event).filter(([key]) => !COMMON_FIELDS.includes(key));
+        return [event.kind, "", JSON.stringify(Object.fromEntries(own))];
+      }
+    }
+  }
+}
+
+/** The host, with its port unless that is the protocol's usual one. @param {LogEvent} call */
+function placeOf({ host, port, protocol }) {
+  const usual = protocol === "http" ? 80 : protocol === "https" || protocol === "tls" ? 443 : null;
+  const name = host ?? "an unknown host";
+  if (!port || port === usual) return name;
+  return name.includes(":") ? `[${name}]:${port}` : `${name}:${port}`;
+}
+
+/** The secrets that were swapped in. @param {Entry} entry */
+export const swapped = ({ event, outcome }) =>
+  event.kind === "network"
+    ? [...new Set([event.secrets ?? [], outcome?.secrets ?? []].flat())]
+    : [];
+
+/** The secrets whose placeholder travelled unchanged. @param {Entry} entry */
+export const unswapped = ({ event }) => (event.kind === "network" && event.unswapped) || [];
+
+/** Why it was stopped, or how it ended. @param {Entry} entry */
+export function remarkOn({ event, outcome, action }) {
+  if (action === "Blocked") return event.reason ?? "";
+  if (outcome?.error) return `failed: ${outcome.error}`;
+  return outcome ? joined(outcome.status, duration(outcome.duration_ms ?? 0)) : (event.error ?? "");
+}

@@ -1,0 +1,90 @@
+// What would allow something: a button that does it, or text to copy.
+
+import { button, dismiss, el, h, showDialog, verdict } from "./dom.js";
+import { redraw } from "./route.js";
+import { ask, messageOf } from "./source.js";
+import { shellWords, spell } from "./text.js";
+
+/** @typedef {import("./log.js").Log} Log */
+
+/** Each file and rule that this page has added. @type {Set<string>} */
+const added = new Set();
+
+/** @param {Log} log @param {import("./log.js").Entry} entry @param {string} place */
+export function remedy(log, { event }, place) {
+  const key = `${place} ${log.id} ${event.seq}`;
+  if ((event.kind === "file" || event.kind === "process") && event.needs) {
+    return copyable(key, `${event.needs} = [${JSON.stringify(event.path)}]`, "[filesystem]");
+  }
+  const rule = event.kind === "network" && event.suggestion;
+  if (!rule) return null;
+  const { workspace, policy } = log.start ?? {};
+  const usual = workspace && `${workspace}/sandbox.toml`;
+  const file = policy ?? usual;
+  if (!file) return copyable(key, shellWords([`--allow=${rule}`]), "sandbox run");
+  if (!log.state.editable) {
+    const flags = [file === usual ? [] : ["--policy", file], rule.startsWith("-") ? ["--"] : []];
+    return copyable(key, shellWords(["sandbox", "allow", ...flags.flat(), rule]));
+  }
+  const attributes = { "data-key": `allow ${key}` };
+  if (added.has(`${file}\0${rule}`)) {
+    return h("span.added", { ...attributes, tabindex: -1 }, verdict("Allowed", "Rule added"));
+  }
+  const order = { run: log.id, seq: event.seq, rule, file };
+  const labelled = { ...attributes, "aria-label": `Allow ${rule}` };
+  return button("plain.allow", labelled, () => confirmRule(order), "Allow…");
+}
+
+/** @param {string} key @param {string} text @param {string} [context] Where it belongs. */
+function copyable(key, text, context) {
+  const code = el("code", text);
+  /** @param {HTMLElement} self */
+  const copy = async (self) => {
+    try {
+      await navigator.clipboard.writeText(spell(text));
+      self.textContent = "Copied";
+    } catch {
+      getSelection()?.selectAllChildren(self.previousSibling ?? self);
+      self.textContent = "Press Ctrl-C";
+    }
+  };
+  const copier = button("quiet", { "data-key": `copy ${key}` }, copy, "Copy");
+  return el("div.copyable", context && el("span.dim.mono", context), code, copier);
+}
+
+/** @param {{run: string, seq: number, rule: string, file: string}} order */
+function confirmRule(order) {
+  const facts = () =>
+    el(
+      "dl.order",
+      el("dt", "Rule"),
+      el("dd.mono.rule", order.rule),
+      el("dt", "File"),
+      el("dd.mono", order.file),
+    );
+  /** @param {string} title @param {string} tone @param {string[]} messages */
+  const conclude = (title, tone, messages) => {
+    const lines = messages.flatMap((text) => text.split("\n")).map((line) => el("p", line));
+    const outcome = h(`div.outcome.${tone}`, { role: "alert" }, ...lines);
+    showDialog(title, facts(), outcome, el("footer", dismiss("Close")));
+  };
+  /** @param {HTMLElement} self @param {MouseEvent} click */
+  const send = async (self, click) => {
+    // The second half of a double click on Allow can land here, and is no consent.
+    if (click.detail > 1) return;
+    self.toggleAttribute("disabled", true);
+    try {
+      const messages = await ask("allow", order);
+      added.add(`${order.file}\0${order.rule}`);
+      conclude("The rule is in the policy", "good", messages);
+      redraw();
+    } catch (error) {
+      conclude("The rule was not added", "bad", [messageOf(error)]);
+    }
+  };
+  const warning =
+    "The agent chose this host, so read its name with care. The agent will be able to send it " +
+    "anything that it can read, in running sandboxes and in later ones.";
+  const agree = button("primary", { "data-key": "confirm" }, send, "Add the rule");
+  showDialog("Allow this?", facts(), el("p.dim", warning), el("footer", dismiss("Cancel"), agree));
+}

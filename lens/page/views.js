@@ -1,0 +1,217 @@
+// The timeline, and the views by host, process, file and secret.
+
+import { chart } from "./chart.js";
+import { inspect, inspected } from "./detail.js";
+import { el, empty, h, icon, patch, tally, verdict } from "./dom.js";
+import { among, asTree, busiest, FACETS, grouped, matching } from "./groups.js";
+import { List } from "./list.js";
+import { remarkOn, swapped, unswapped } from "./log.js";
+import { changed, go, linkTo, routed } from "./route.js";
+import { joined, number, plural, preciseClock, shortened, size } from "./text.js";
+
+/** @typedef {import("./groups.js").Group} Group */
+/** @typedef {import("./log.js").Log} Log */
+/** @typedef {import("./log.js").Entry} Entry */
+/**
+ * @typedef {object} Grouping
+ * @property {keyof typeof FACETS} facet
+ * @property {string} noun
+ * @property {string} about The heading of what `describe` returns.
+ * @property {(groups: Group[]) => Group[]} order
+ * @property {(group: Group) => string} describe
+ */
+
+/** @type {Record<string, Grouping>} */
+const GROUPINGS = {
+  hosts: {
+    facet: "host",
+    noun: "host",
+    about: "Traffic",
+    order: busiest,
+    describe(group) {
+      /** @param {"bytes_sent" | "bytes_received"} way */
+      const sum = (way) => size(group.entries.reduce((n, it) => n + (it.outcome?.[way] ?? 0), 0));
+      const secrets = among(group, swapped);
+      const traffic = `${sum("bytes_sent")} up, ${sum("bytes_received")} down`;
+      return group.allowed ? joined(traffic, secrets && `with ${secrets}`) : remarkOn(group.head);
+    },
+  },
+  processes: {
+    facet: "program",
+    noun: "program",
+    about: "Touched",
+    order: asTree,
+    describe(group) {
+      const files = grouped(group.entries, FACETS.path).length;
+      return joined(among(group, FACETS.host), files && plural(files, "file"));
+    },
+  },
+  files: {
+    facet: "path",
+    noun: "file",
+    about: "What happened",
+    order: (groups) => groups.sort((a, b) => b.blocked - a.blocked || (a.key < b.key ? -1 : 1)),
+    describe(group) {
+      const who = among(group, ({ event }) => (event.process ? [event.process] : []));
+      return joined(
+        among(group, (entry) => [entry.verb]),
+        who && `by ${who}`,
+      );
+    },
+  },
+  secrets: {
+    facet: "secret",
+    noun: "secret",
+    about: "Where it went",
+    order: busiest,
+    describe(group) {
+      /** @param {(entry: Entry) => string[]} names */
+      const hosts = (names) =>
+        among(group, (it) =>
+          it.action === "Allowed" && names(it).includes(group.key) ? [it.target] : [],
+        );
+      const [real, fake] = [hosts(swapped), hosts(unswapped)];
+      return joined(real && `swapped in for ${real}`, fake && `only its placeholder to ${fake}`);
+    },
+  },
+};
+
+/** Makes a view's frame, and returns what draws it. @param {HTMLElement} parent @param {string} view */
+export function listView(parent, view) {
+  const [top, headings, vacancy, list] = [
+    el("div.top"),
+    el("div.headings"),
+    el("div"),
+    new List(view),
+  ];
+  const grouping = GROUPINGS[view];
+  const table = el(
+    `div.card.table.${grouping ? "groups" : "events"}`,
+    headings,
+    vacancy,
+    list.element,
+  );
+  const noun = grouping?.noun ?? "event";
+  const names = grouping
+    ? [noun, grouping.about, "Allowed", "Blocked"]
+    : ["Time", "Action", "Event", "Process", "Outcome"];
+  patch(headings, ...names.map((name) => el("span", name)));
+  parent.replaceChildren(top, table);
+  let [question, answered] = ["", ""];
+  /** @param {Log} log */
+  return (log) => {
+    const now = JSON.stringify([location.hash, log.state]);
+    if (now === answered) return;
+    const entries = matching(log.entries);
+    const [from, to] = [Number(routed("from") || -Infinity), Number(routed("to") || Infinity)];
+    const within = entries.filter(({ time }) => time >= from && time < to);
+    const rows = grouping ? groupRows(log, within, grouping) : eventRows(log, within);
+    patch(top, !grouping && chart(log, entries), filters(log, plural(rows.length, noun)));
+    const none =
+      within.length < log.entries.length
+        ? empty(
+            `No ${noun} matches`,
+            h("a", { href: linkTo(view) }, "Clear the search and the filters"),
+          )
+        : empty(`No ${noun} is in this log`, log.state.live && "The run is still going.");
+    patch(vacancy, !rows.length && none);
+    list.element.hidden = !rows.length;
+    list.show(rows, question !== location.hash);
+    [question, answered] = [location.hash, now];
+  };
+}
+
+/** @param {Log} log @param {string} count */
+function filters(log, count) {
+  /** @param {string} key @param {Record<string, string>} choices */
+  const choice = (key, choices) => {
+    const links = Object.entries(choices).map(([value, label]) => {
+      const current = routed(key) === value && "true";
+      const href = changed({ [key]: value });
+      return h("a", { href, "aria-current": current, "data-key": `${key} ${value}` }, label);
+    });
+    return h("div.choice", { role: "group", "aria-label": key }, ...links);
+  };
+  const labels = {
+    host: routed("host"),
+    path: log.near(routed("path")),
+    secret: routed("secret"),
+    program: commandOf(log, routed("program")),
+    from: `${preciseClock(Number(routed("from")))} to ${preciseClock(Number(routed("to")))}`,
+  };
+  const chips = Object.entries(labels).map(([key, label]) => {
+    const href = changed(key === "from" ? { from: "", to: "" } : { [key]: "" });
+    const parts = [el("span.dim", key), el("bdi.mono", shortened(label, 120)), icon("close")];
+    return routed(key) && h("a.chip", { href, title: "Remove this filter" }, ...parts);
+  });
+  return el(
+    "div.filters",
+    choice("action", { "": "All", Allowed: "Allowed", Blocked: "Blocked" }),
+    routed("view") === "timeline" &&
+      choice("kind", { "": "All", network: "Network", process: "Processes", file: "Files" }),
+    ...chips,
+    h("span.count.dim", { role: "status", "aria-live": log.state.live && "off" }, count),
+  );
+}
+
+/** @param {Log} log @param {string} seq */
+function commandOf(log, seq) {
+  const entry = log.bySeq.get(Number(seq));
+  return entry ? entry.target + entry.rest : `the program of event ${seq}`;
+}
+
+/** @param {Log} log @param {Entry[]} entries @returns {import("./list.js").Rows} */
+function eventRows(log, entries) {
+  const at = (/** @type {number} */ index) => /** @type {Entry} */ (entries[index]);
+  return {
+    length: entries.length,
+    follows: log.state.live,
+    open: (index, byKey) => inspect(at(index), byKey),
+    visit: (index) => inspected && inspect(at(index), false),
+    cells(index) {
+      const entry = at(index);
+      const { event, action, verb, target, rest, count, outcome } = entry;
+      return [
+        el("span.time.dim", preciseClock(entry.time)),
+        action && verdict(action),
+        el(
+          "span.event",
+          icon(event.kind),
+          el("span.verb.mono.dim", shortened(verb)),
+          el("span.mono", el("bdi", shortened(target)), el("bdi.rest", shortened(rest))),
+          swapped(entry).length > 0 && h("span.key", { title: "With a secret" }, icon("secret")),
+          count > 1 && el("span.times", `${number(count)}×`),
+        ),
+        el("span.who.dim", joined(event.process)),
+        el(
+          outcome?.error ? "span.remark.failed" : "span.remark.dim",
+          shortened(joined(remarkOn(entry))),
+        ),
+      ];
+    },
+  };
+}
+
+/** @param {Log} log @param {Entry[]} entries @param {Grouping} grouping @returns {import("./list.js").Rows} */
+function groupRows(log, entries, { facet, order, describe }) {
+  const groups = order(grouped(entries, FACETS[facet]));
+  const at = (/** @type {number} */ index) => /** @type {Group} */ (groups[index]);
+  /** @type {Map<Group, string>} */
+  const described = new Map();
+  return {
+    length: groups.length,
+    open: (index) => go(changed({ view: "timeline", [facet]: at(index).key })),
+    cells(index) {
+      const group = at(index);
+      const name = facet === "program" ? commandOf(log, group.key) : log.near(group.key);
+      if (!described.has(group)) described.set(group, shortened(describe(group)));
+      const depth = { "--depth": Math.min(group.depth ?? 0, 12) };
+      return [
+        h(`span.name.mono${group.depth ? ".child" : ""}`, depth, shortened(name)),
+        el("span.remark.dim", described.get(group)),
+        tally("Allowed", group.allowed),
+        tally("Blocked", group.blocked),
+      ];
+    },
+  };
+}

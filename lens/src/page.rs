@@ -1,0 +1,74 @@
+//! The one HTML document that shows runs in a browser, joined from the files in `page/`.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ring::digest::{SHA256, digest};
+
+macro_rules! files {
+    ($($name:literal),*) => { [$(include_str!(concat!("../page/", $name))),*] };
+}
+
+const STYLES: [&str; 4] = files!["base.css", "frame.css", "overview.css", "lists.css"];
+/// Each comes after those that it imports. Joined, they share one scope.
+const MODULES: [&str; 15] = files![
+    "text.js",
+    "dom.js",
+    "route.js",
+    "source.js",
+    "log.js",
+    "groups.js",
+    "remedy.js",
+    "detail.js",
+    "chart.js",
+    "list.js",
+    "overview.js",
+    "views.js",
+    "runs.js",
+    "keys.js",
+    "main.js"
+];
+
+pub struct Page {
+    pub html: String,
+    /// Its Content Security Policy: only its own script and style, and no text as markup.
+    pub policy: String,
+}
+
+impl Page {
+    /// The page that asks its server for runs.
+    pub fn served() -> Self {
+        Self::new("'self'", "")
+    }
+
+    /// The page that holds one run, given as JSON, and asks nobody.
+    pub fn report(json: &str) -> Self {
+        // In JSON this character stands only inside strings. Without it nothing ends the element.
+        Self::new("'none'", &json.replace('<', r"\u003c"))
+    }
+
+    fn new(connect: &str, json: &str) -> Self {
+        // A browser reads CR LF as LF before it takes the hash.
+        let style = STYLES.concat().replace('\r', "");
+        let script = MODULES.map(|module| without_imports(&module.replace('\r', ""))).concat();
+        let hash = |text: &str| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes()));
+        let policy = format!(
+            "default-src 'none'; script-src 'sha256-{}'; style-src 'sha256-{}'; img-src data:; \
+             connect-src {connect}; base-uri 'none'; form-action 'none'; \
+             require-trusted-types-for 'script'; trusted-types 'none'",
+            hash(&script),
+            hash(&style),
+        );
+        let html = format!(
+            include_str!("../page/page.html"),
+            policy = policy,
+            style = style,
+            json = json,
+            script = script
+        );
+        Self { html, policy }
+    }
+}
+
+fn without_imports(module: &str) -> String {
+    module.rsplit_once(".js\";\n").map_or(module, |(_, rest)| rest).to_owned()
+}

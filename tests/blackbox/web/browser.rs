@@ -1,0 +1,46 @@
+//! The page in Chromium. Each test runs the script of its name, which holds the assertions.
+
+use std::fs::File;
+
+use crate::rig::with_rig;
+
+fn in_browser(script: &str) {
+    let tools = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/page-tools/node_modules"))
+        .expect("scripts/install-page-tools installs Playwright");
+    let scripts = File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/blackbox/web")).unwrap();
+    with_rig(|rig| {
+        rig.lend(&tools, "node_modules");
+        rig.lend(&scripts, "scripts");
+        assert_eq!(rig.sh(&format!("node ~/scripts/{script}.mjs")).ok(), "passed");
+    });
+}
+
+#[test]
+fn a_running_sandbox_is_shown_live_and_gets_the_rule_that_is_allowed() {
+    in_browser("live");
+}
+
+#[test]
+fn the_views_add_up_by_host_process_file_and_secret() {
+    in_browser("views");
+}
+
+#[test]
+fn text_from_inside_is_never_markup_in_the_page_or_the_report() {
+    in_browser("hostile");
+}
+
+#[test]
+fn the_page_works_by_keyboard_in_both_themes_and_on_a_phone() {
+    in_browser("access");
+}
+
+#[test]
+fn a_hundred_thousand_events_keep_the_document_small() {
+    in_browser("large");
+}
+
+#[test]
+fn a_flood_past_the_limit_is_announced_and_hides_no_file_to_review() {
+    in_browser("flood");
+}
