@@ -11,7 +11,7 @@ const STEPS = [1, 2, 5, 10, 20, 50, 100, 200, 500].concat(
 /** @param {import("./log.js").Log} log @param {import("./log.js").Entry[]} entries */
 export function chart(log, entries) {
   const span = Math.max(log.last - log.first, 0);
-  const least = span / (innerWidth < 720 ? 40 : 120);
+  const least = span / (innerWidth < 720 ? 40 : 100);
   const step = STEPS.find((step) => step > least) ?? Math.ceil(least / 3.6e6) * 3.6e6;
   const length = Math.max(Math.floor(span / step) + 1, 16);
   const bars = Array.from({ length }, () => ({ Allowed: 0, Blocked: 0 }));
@@ -35,8 +35,14 @@ export function chart(log, entries) {
       "data-key": `bar ${index}`,
       tabindex: index === firstUsed ? 0 : -1,
     };
-    const up = Allowed > 0 && h("i.up", { "--share": Allowed / most });
-    return h("a", attributes, up, Blocked > 0 && h("i.down", { "--share": Blocked / mostBlocked }));
+    // On a linear scale, one burst of file events would flatten all else.
+    const up = Allowed > 0 && h("i.up", { "--share": Math.sqrt(Allowed / most) });
+    return h(
+      "a",
+      attributes,
+      up,
+      Blocked > 0 && h("i.down", { "--share": Math.sqrt(Blocked / mostBlocked) }),
+    );
   });
   const ticks = [0, 0.5, 1].map((share) =>
     el("span", stamp(log.first + Math.round(share * length * step))),
@@ -48,7 +54,7 @@ export function chart(log, entries) {
       "figcaption",
       verdict("Allowed", "Allowed, above"),
       verdict("Blocked", "Blocked, below"),
-      el("span.dim", `events per ${duration(step)}`),
+      el("span.dim", `events per ${duration(step)}, square-root scale`),
     ),
     el(
       "div.scale",

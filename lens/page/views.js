@@ -21,6 +21,9 @@ import { joined, number, plural, preciseClock, shortened, size } from "./text.js
  * @property {(group: Group) => string} describe
  */
 
+/** One commit writes dozens of these, so they come last. @param {Group} file */
+const inGit = (file) => Number(file.key.includes("/.git/"));
+
 /** @type {Record<string, Grouping>} */
 const GROUPINGS = {
   hosts: {
@@ -50,7 +53,10 @@ const GROUPINGS = {
     facet: "path",
     noun: "file",
     about: "What happened",
-    order: (groups) => groups.sort((a, b) => b.blocked - a.blocked || (a.key < b.key ? -1 : 1)),
+    order: (groups) =>
+      groups.sort(
+        (a, b) => b.blocked - a.blocked || inGit(a) - inGit(b) || (a.key < b.key ? -1 : 1),
+      ),
     describe(group) {
       const who = among(group, ({ event }) => (event.process ? [event.process] : []));
       return joined(
