@@ -55,23 +55,28 @@ impl Log {
     }
 
     /// Writes one event and returns the last `seq`. After an error the file is as it was before.
-    pub fn append(&self, mut body: Body) -> io::Result<u64> {
-        body.shorten();
-        let tail = &mut *self.tail();
-        if let Body::Network(call) = &body {
-            tail.calls.add(call.action, call.count, call.of);
-        }
-        match tail.repeats.pass(body, Instant::now()) {
-            Some(body) => self.write(tail, body),
-            None => Ok(tail.chain.events),
-        }
+    pub fn append(&self, body: Body) -> io::Result<u64> {
+        self.append_all([body])
+    }
+
+    /// The same for several, with one system call: all are written, or none.
+    pub fn append_all(&self, bodies: impl IntoIterator<Item = Body>) -> io::Result<u64> {
+        let (tail, now) = (&mut *self.tail(), Instant::now());
+        let due = bodies.into_iter().filter_map(|mut body| {
+            body.shorten();
+            if let Body::Network(call) = &body {
+                tail.calls.add(call.action, call.count, call.of);
+            }
+            tail.repeats.pass(body, now)
+        });
+        self.write(&mut tail.chain, due)
     }
 
     /// Writes the folded repeats that are due, or all. Returns an error for each that it could not.
     pub fn settle(&self, all: bool) -> Vec<io::Error> {
         let tail = &mut *self.tail();
         let due = tail.repeats.due((!all).then(Instant::now));
-        due.into_iter().filter_map(|body| self.write(tail, body).err()).collect()
+        due.into_iter().filter_map(|body| self.write(&mut tail.chain, [body]).err()).collect()
     }
 
     pub fn fill(&self) -> Fill {
@@ -90,25 +95,29 @@ impl Log {
         self.tail().chain.clone()
     }
 
-    fn write(&self, tail: &mut Tail, body: Body) -> io::Result<u64> {
-        let is_last = matches!(body, Body::Run(Run { phase: Phase::End, .. }));
-        let seq = tail.chain.events + 1;
-        let event = Event { v: VERSION, seq, time: Timestamp::now(), run: self.run.clone(), body };
-        let mut line = crate::text::json_for_terminals(&serde_json::to_string(&event)?);
-        let chain = tail.chain.sign(&mut line);
-        line.push('\n');
+    fn write(&self, chain: &mut Seal, bodies: impl IntoIterator<Item = Body>) -> io::Result<u64> {
+        let (mut next, mut lines, mut is_last) = (chain.clone(), String::new(), false);
+        let time = Timestamp::now();
+        for body in bodies {
+            is_last = matches!(body, Body::Run(Run { phase: Phase::End, .. }));
+            let event =
+                Event { v: VERSION, seq: next.events + 1, time, run: self.run.clone(), body };
+            let mut line = crate::text::json_for_terminals(&serde_json::to_string(&event)?);
+            next = next.sign(&mut line);
+            lines.extend([&line, "\n"]);
+        }
         let start = self.length.load(Ordering::Relaxed);
-        let end = start + line.len() as u64;
+        let end = start + lines.len() as u64;
         if end > self.cap && !is_last {
             return Err(io::Error::other("it has reached max_size under [lens]"));
-        } else if let Err(error) = self.file.write_all_at(line.as_bytes(), start) {
+        } else if let Err(error) = self.file.write_all_at(lines.as_bytes(), start) {
             // Should this fail too, the next event overwrites the fragment.
             let _ = self.file.set_len(start);
             return Err(error);
         }
         self.length.store(end, Ordering::Relaxed);
-        tail.chain = chain;
-        Ok(seq)
+        *chain = next;
+        Ok(chain.events)
     }
 
     fn tail(&self) -> MutexGuard<'_, Tail> {

@@ -84,6 +84,17 @@ impl Journal {
         self.log.append(body).inspect_err(|error| self.count_unlogged(error))
     }
 
+    /// For events that no call waits on.
+    pub fn record_all(&self, mut bodies: Vec<Body>) {
+        bodies.iter_mut().flat_map(Body::texts).for_each(|text| self.redact(text));
+        let count = bodies.len();
+        if count > 0
+            && let Err(error) = self.log.append_all(bodies)
+        {
+            (0..count).for_each(|_| self.count_unlogged(&error));
+        }
+    }
+
     /// Writes the folded repeats that are due.
     pub fn settle(&self) {
         self.log.settle(false).iter().for_each(|error| self.count_unlogged(error));

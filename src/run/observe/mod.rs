@@ -148,12 +148,16 @@ impl Recorder {
     fn catch_up(&self) -> MutexGuard<'_, Notes> {
         let mut notes = lock(&self.notes);
         let sightings = std::mem::take(&mut *lock(&self.queue));
+        let mut files = Vec::new();
         for sighting in sightings {
             match sighting {
                 Sighting::Unreadable => notes.findings.unreadable += 1,
-                Sighting::Seen(doer, Deed::Exec(exec)) => self.exec(&mut notes, &doer, exec),
+                Sighting::Seen(doer, Deed::Exec(exec)) => {
+                    self.journal.record_all(std::mem::take(&mut files));
+                    self.exec(&mut notes, &doer, exec);
+                }
                 Sighting::Seen(doer, Deed::File { op, place, from }) => {
-                    self.file(&mut notes, &doer, op, &place, from.as_ref());
+                    files.extend(self.file(&mut notes, &doer, op, &place, from.as_ref()));
                 }
                 Sighting::Seen(doer, Deed::Marked(mark)) => {
                     notes.marks.push_front((mark, doer));
@@ -164,6 +168,7 @@ impl Recorder {
                 }
             }
         }
+        self.journal.record_all(files);
         notes
     }
 
@@ -186,8 +191,15 @@ impl Recorder {
         let _ = self.journal.record(Body::Process(event)).map(|seq| exec.started.record.set(seq));
     }
 
-    fn file(&self, notes: &mut Notes, doer: &Doer, op: Op, place: &Place, from: Option<&Place>) {
-        let Some(verdict) = notes.judge.file(op, place, from) else { return };
+    fn file(
+        &self,
+        notes: &mut Notes,
+        doer: &Doer,
+        op: Op,
+        place: &Place,
+        from: Option<&Place>,
+    ) -> Option<Body> {
+        let verdict = notes.judge.file(op, place, from)?;
         let (name, verb) = match op {
             Op::Read => ("read", "read"),
             Op::Write => ("write", "write"),
@@ -207,7 +219,7 @@ impl Recorder {
         }
         let (rule, reason) =
             if is_allowed { (Some(verdict.why), None) } else { (None, Some(verdict.why)) };
-        let _ = self.journal.record(Body::File(FileEvent {
+        Some(Body::File(FileEvent {
             action: verdict.action,
             op: name.into(),
             path: text(&place.path),
@@ -217,7 +229,7 @@ impl Recorder {
             needs: verdict.needs,
             count: None,
             actor: actor(doer),
-        }));
+        }))
     }
 
     fn tally(&self, notes: &mut Notes, verb: &'static str, path: &Path, verdict: &Verdict) {
