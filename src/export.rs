@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 
 use crate::message::{plural, warn};
 
-pub const ENDPOINT: &str = "SANDBOX_OTLP";
+const ENDPOINT: &str = "SANDBOX_OTLP";
 const HEADERS: &str = "SANDBOX_OTLP_HEADERS";
 const BATCH_BYTES: usize = 256 << 10;
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -46,7 +46,7 @@ struct Progress {
     is_done: bool,
 }
 
-/// The variable wins over a policy, so that the headers go only where their owner sends them.
+/// The variable wins over a policy.
 pub fn endpoint(of_policy: Option<&Endpoint>) -> Result<Option<Endpoint>> {
     match env::var_os(ENDPOINT).filter(|text| !text.is_empty()) {
         Some(text) => {
@@ -57,9 +57,11 @@ pub fn endpoint(of_policy: Option<&Endpoint>) -> Result<Option<Endpoint>> {
 }
 
 impl Exporter {
-    pub fn new(endpoint: Endpoint, roots: &Roots, log: File) -> Result<Self> {
+    /// Our headers go only to an endpoint that the user has named, and to none of a policy's.
+    pub fn new(endpoint: Endpoint, is_users: bool, roots: &Roots, log: File) -> Result<Self> {
         let chain = Chain::from_environment().map_err(anyhow::Error::msg)?;
-        let collector = Collector::new(endpoint.clone(), headers()?, chain, roots);
+        let headers = is_users.then(headers).transpose()?.unwrap_or_default();
+        let collector = Collector::new(endpoint.clone(), headers, chain, roots);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Self { endpoint, collector, runtime, reader: Reader::new(log), pending: None })
     }

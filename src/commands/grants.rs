@@ -140,12 +140,17 @@ fn line(project: &Project, need: Need, path: &Path, attempts: &Attempts) -> Stri
 fn danger(project: &Project, need: Need, path: &Path) -> Option<&'static str> {
     let home = &project.home.real;
     let overlaps = |place: PathBuf| path.starts_with(&place) || place.starts_with(path);
+    let top = path.strip_prefix(home).ok().and_then(|rest| rest.iter().next());
+    let is_settings =
+        top.is_some_and(|top| top.as_encoded_bytes().starts_with(b".") && top != ".cache");
     if home.starts_with(path) || path.parent().and_then(Path::parent).is_none() && path.is_dir() {
         Some("it holds too much")
     } else if need == Need::Unhide || KEY_PLACES.iter().any(|place| overlaps(home.join(place))) {
         Some("it may hold keys")
     } else if need == Need::Write && (is_executed_unasked(path) || is_on_the_path(path)) {
         Some("the host executes what is there")
+    } else if need == Need::Write && is_settings {
+        Some("your programs may execute what is there")
     } else {
         None
     }

@@ -122,7 +122,7 @@ fn export(logs: &[PathBuf], endpoint: &Endpoint) -> Result<u8> {
     let mut sent = 0;
     for log in logs {
         let file = File::open(log).with_context(|| unreadable(log))?;
-        let mut exporter = Exporter::new(endpoint.clone(), &roots, file)?;
+        let mut exporter = Exporter::new(endpoint.clone(), true, &roots, file)?;
         let failed = |sent| {
             format!("cannot send {} to {endpoint}, after {}", shown(log), plural(sent, "event"))
         };

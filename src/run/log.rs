@@ -47,6 +47,7 @@ pub fn create(
     chosen: Option<&Path>,
 ) -> Result<(Log, Record)> {
     let endpoint = export::endpoint(policy.lens.otlp.as_ref())?;
+    let is_users = export::endpoint(None)?.is_some();
     let entry = state.new_run(id, policy.lens.keep)?;
     let path = chosen.unwrap_or(&entry);
     let open = || -> Result<_> {
@@ -59,7 +60,8 @@ pub fn create(
         Ok(file)
     };
     let file = open().with_context(|| unusable(path))?;
-    let exporter = endpoint.map(|own| Exporter::new(own, roots, file.try_clone()?)).transpose()?;
+    let exporter =
+        endpoint.map(|own| Exporter::new(own, is_users, roots, file.try_clone()?)).transpose()?;
     let log = Log::new(file, id.to_owned()).with_context(|| unusable(path))?;
     Ok((log.with_cap(policy.lens.max_size()), Record { path: path.into(), exporter, export: None }))
 }

@@ -115,7 +115,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.writable.iter().try_for_each(|path| project.state.remember_writable(path))?;
     let (log, mut record) = log::create(&project.state, &policy, &roots, &id, log_file.as_deref())?;
     let journal = Journal::new(log, vault.clone());
-    let recorder = Recorder::new(journal.clone(), &view, watch);
+    let recorder = Recorder::new(journal.clone(), &view, watch, policy.lens.max_size());
     // While pid 1 is busy with the mounts.
     retention::prune(&project.state);
 

@@ -40,7 +40,7 @@ fn with_collector(test: impl FnOnce(&Rig)) {
 fn the_collector_gets_each_event_while_the_run_lasts_and_its_copy_verifies() {
     with_collector(|rig| {
         rig.policy("lens.otlp = 'http://localhost:4318'");
-        let script = r#"SANDBOX_OTLP_HEADERS='x-key=made%20up' sandbox run -- sh -c "$INNER" &
+        let script = r#"SANDBOX_OTLP_HEADERS=x-key=private sandbox run -- sh -c "$INNER" &
             eventually 'grep -qs "protocol" ../bodies'; touch seen; wait $!"#;
         let output =
             rig.sh_with(script, "status http://a.example.org; eventually '[ -e seen ]'; env");
@@ -48,7 +48,7 @@ fn the_collector_gets_each_event_while_the_run_lasts_and_its_copy_verifies() {
         assert_eq!(rig.read("../bodies"), rig.sh("sandbox lens --json").stdout);
         assert_has!(
             rig.read("../facts"),
-            "/v1/logs application/json made up sandbox sandbox.network WARN 4 True\n"
+            "/v1/logs application/json None sandbox sandbox.network WARN 4 True\n"
         );
         rig.sh("sandbox lens verify --log ../bodies").ok();
     });
@@ -103,7 +103,7 @@ fn https_is_verified_and_the_variable_wins_over_the_policy() {
         rig.policy("lens.otlp = 'http://policy.example.com'");
         let run = |url| {
             rig.sh(&format!(
-                "SANDBOX_OTLP={url} SANDBOX_OTLP_HEADERS=x-key=made-up sandbox run -- true"
+                "SANDBOX_OTLP={url} SANDBOX_OTLP_HEADERS=x-key=made%2Dup sandbox run -- true"
             ))
         };
         assert_eq!(run("https://logs.example.com").stderr, "");
@@ -111,7 +111,7 @@ fn https_is_verified_and_the_variable_wins_over_the_policy() {
         assert_has!(run("https://logs.example.com:8443").stderr, "certificate");
         assert!(forged.headers("x-key").is_empty() && rig.http.headers("x-key").is_empty());
         run("logs.example.com").refused("SANDBOX_OTLP: expected the URL");
-        let output = rig.sh("SANDBOX_OTLP_HEADERS='Bearer made-up' sandbox run -- true");
+        let output = rig.sh("SANDBOX_OTLP=https://logs.example.com SANDBOX_OTLP_HEADERS='Bearer made-up' sandbox run -- true");
         output.refused("NAME=VALUE");
         assert!(!output.stderr.contains("made-up"));
     });

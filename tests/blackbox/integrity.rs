@@ -51,18 +51,26 @@ fn verify_finds_an_edited_a_dropped_and_a_cut_off_line() {
             ),
             (
                 "{ sed 's/\"run\":\"[^\"]*/\"run\":\"other/' | python3 rehash.py; }",
-                "its last hash is not",
+                "it holds run other",
             ),
         ] {
             rig.sh(&format!("{change} < original > events")).ok();
             assert_has!(doubt(rig, ""), finding);
             doubt(rig, "--log events");
         }
-        rig.sh("rm events").ok();
-        assert_has!(doubt(rig, "--all"), "is gone");
+        rig.sh("sandbox run --log another -- true; cp another events").ok();
+        assert_has!(doubt(rig, "--log events"), "was written by run");
+        rig.sh("sed 's/\"run\":\"[^\"]*/\"run\":\"other/' original | python3 rehash.py > forged")
+            .ok();
+        assert_eq!(rig.sh("flock forged sandbox lens verify --log forged").status, 1);
+        for change in ["rm events", "mkfifo events", "ln -sf another events"] {
+            rig.sh(change).ok();
+            assert_has!(doubt(rig, "--all"), "is gone or replaced");
+            doubt(rig, "--log events");
+        }
 
         let hash = rig
-            .sh("sandbox trail --runs | tail -1 | grep -o '[0-9a-f]*$'; rm -r ~/.local/state")
+            .sh("sandbox trail --runs | sed -n 2p | grep -o '[0-9a-f]*$'; rm -r ~/.local/state")
             .ok();
         assert_has!(doubt(rig, "--log original"), "give --hash");
         rig.sh(&format!("sandbox lens verify --log original --hash {hash}")).ok();
@@ -129,6 +137,10 @@ for number in itertools.count(): open(f"file-{number}", "w")"#;
         let size: u64 = rig.sh("cat ~/.local/state/sandbox/runs/* | wc -c").ok().parse().unwrap();
         assert!((950_000..=1 << 20).contains(&size), "{size}");
         rig.sh("sandbox lens verify").ok();
+
+        let code = "import os\nos.makedirs(deep := '/'.join(['x' * 200] * 10))\nfor n in range(10**6): open(f'{deep}/{n}', 'w')";
+        let output = rig.bare_python("", code);
+        assert!(output.status == 125 && !output.stderr.contains("incomplete"), "{output:#?}");
     });
 }
 

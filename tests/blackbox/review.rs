@@ -40,7 +40,7 @@ fn hooks_tasks_and_settings_are_named_and_nothing_else_is() {
 #[test]
 fn a_file_is_named_however_it_came_to_be_there() {
     with_rig(|rig| {
-        rig.sh("mkdir -p linked hard prepared ~/granted; touch hard/.envrc prepared/tasks.json")
+        rig.sh("mkdir -p linked hard prepared ~/granted ~/private; touch ~/private/unseen hard/.envrc prepared/tasks.json")
             .ok();
         let script = "ln -s linked/.envrc way; echo x > way
             ln hard/.envrc other; echo x >> other
@@ -49,14 +49,19 @@ fn a_file_is_named_however_it_came_to_be_there() {
             ln -s prepared .vscode
             echo x > /tmp/made; mv /tmp/made .mcp.json
             mkdir module; echo 'gitdir: ../repo/.git' > module/.git
+            mkdir -p .husky/_ kept a.git; touch .husky/_/pre-commit; ln -s ~/private a.git/hooks
+            touch kept/.envrc; chmod a-w kept; ! rm -f kept/.envrc; chmod u+w kept
             touch ~/granted/.envrc";
         assert_eq!(
             named(rig, "--write ~/granted", script),
             [
+                ".husky/_/pre-commit",
                 ".mcp.json",
-                ".vscode/tasks.json",
+                ".vscode",
                 &format!("{}/granted/.envrc", PROJECT.trim_end_matches("/project")),
+                "a.git/hooks",
                 "hard/.envrc",
+                "kept/.envrc",
                 "linked/.envrc",
                 "module/.git",
                 "repo/.git/config",
@@ -64,5 +69,17 @@ fn a_file_is_named_however_it_came_to_be_there() {
                 "second/.envrc",
             ]
         );
+    });
+}
+
+#[test]
+fn more_candidates_than_can_be_kept_are_owned_up_to() {
+    with_rig(|rig| {
+        let code = r#"
+import os
+os.makedirs("0/hooks")
+for number in range(200): open(f"0/hooks/{number}" + "x" * 200, "w")
+for number in range(400): os.rename(str(number), str(number + 1))"#;
+        assert_has!(rig.bare_python("", code).stderr, "there were too many to list them all");
     });
 }

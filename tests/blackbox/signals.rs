@@ -5,6 +5,7 @@ use crate::rig::with_rig;
 
 /// Its handler has no SA_RESTART, and it tries nothing twice.
 const STORM: &str = r#"
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -16,6 +17,7 @@ static void count(int signal) { signals++; }
 int main(int arguments, char **words) {
     struct sigaction action = {.sa_handler = count, .sa_flags = arguments > 1 ? SA_RESTART : 0};
     struct itimerval often = {{0, 400}, {0, 400}};
+    struct sockaddr_in peer = {AF_INET, htons(9), {htonl(INADDR_LOOPBACK)}};
     int failures = 0, rounds = 0;
     sigaction(SIGALRM, &action, 0);
     setitimer(ITIMER_REAL, &often, 0);
@@ -25,6 +27,9 @@ int main(int arguments, char **words) {
         failures += rename("d/a", "d/b") != 0;
         failures += unlink("d/b") != 0;
         failures += rmdir("d") != 0;
+        int client = socket(AF_INET, SOCK_DGRAM, 0);
+        failures += connect(client, (struct sockaddr *)&peer, sizeof peer) != 0;
+        close(client);
     }
     printf("%d %d", failures, 5 * rounds);
 }"#;
@@ -51,14 +56,17 @@ def give_up(*_): raise TimeoutError
 signal.signal(signal.SIGALRM, give_up)
 os.mkfifo("pipe")
 reader, writer = socket.socketpair()
-waits = [lambda: open("pipe", "w"), lambda: open("pipe"), lambda: reader.recv(1), lambda: writer.sendall(bytes(1 << 24))]
+server = socket.create_server(("127.0.0.1", 0), backlog=0)
+def connect() -> None:
+    for client in [socket.socket() for _ in range(9)]: client.connect(server.getsockname())
+waits = [connect, lambda: open("pipe", "w"), lambda: open("pipe"), lambda: reader.recv(1), lambda: writer.sendall(bytes(1 << 24))]
 for wait in waits:
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.2)
         wait()
     except TimeoutError:
         print("interrupted")"#;
-        assert_eq!(rig.python("", code).ok(), ["interrupted"; 4].join("\n"));
+        assert_eq!(rig.python("", code).ok(), ["interrupted"; 5].join("\n"));
     });
 }
 

@@ -36,6 +36,8 @@ struct Call {
     task: Task,
     arguments: [u64; 6],
     memory: Memory,
+    /// Whether it can block once it goes on.
+    may_wait: bool,
 }
 
 /// The outer `None` is a call that could not be read, and the inner one a call that is no event.
@@ -57,11 +59,18 @@ impl Decoder {
         let thread = Pid::from_raw(call.pid as i32);
         let Some(task) = self.tasks.get(thread).cloned() else { return Some(Sighting::Unreadable) };
         self.shield.heard_from(thread);
-        let mut call = Call { task, arguments: call.data.args, memory: Memory::of(thread) };
+        let (number, may_wait) =
+            (call.data.nr.into(), matches!(shape, Shape::Connect | Shape::SendTo));
+        let mut call =
+            Call { task, arguments: call.data.args, memory: Memory::of(thread), may_wait };
         let deed = self.deed(shape, &mut call);
         let Task { doer, is_traced, .. } = call.task;
         // After an exec the handlers are gone.
-        if !is_traced && doer.program.fragile.load(Relaxed) && !matches!(shape, Shape::Exec(_)) {
+        let is_fragile = doer.program.fragile.load(Relaxed) && !matches!(shape, Shape::Exec(_));
+        if is_fragile && call.may_wait {
+            self.shield.may_wait(thread, number, [call.arguments[0], call.arguments[1]]);
+        }
+        if is_fragile && !is_traced {
             self.shield.cover(thread);
             self.tasks.get(thread).into_iter().for_each(|task| task.is_traced = true);
         }
@@ -175,7 +184,7 @@ impl Decoder {
             Entry::Missing | Entry::Unreachable if has(libc::O_CREAT) => Some(Op::Create),
             _ if must_be_new => None,
             Entry::Pipe => {
-                self.shield.may_wait(call.task.thread);
+                call.may_wait = true;
                 None
             }
             Entry::Link | Entry::Special | Entry::Unnamed => None,

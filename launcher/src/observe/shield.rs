@@ -5,8 +5,8 @@
 //! fail with EINTR, which no program expects. So the threads of a program with such a handler are
 //! traced. They stop only for signals, and there we have the kernel make the call again.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -35,7 +35,11 @@ struct Tracer {
 
 /// The threads whose last call can wait in its own right, and so be rightly interrupted.
 #[derive(Default)]
-struct Waiting(Mutex<HashSet<Pid>>);
+struct Waiting(Mutex<HashMap<Pid, Likeness>>);
+
+/// Tells a call from the thread's next: its number, its second argument, and its socket.
+#[derive(PartialEq)]
+struct Likeness(i64, u64, Option<PathBuf>);
 
 /// The tracer waits for SIGCHLD, which a thread that did not block it would throw away.
 pub fn prepare() -> nix::Result<()> {
@@ -75,8 +79,8 @@ impl Shield {
         self.waiting.lock().remove(&thread);
     }
 
-    pub fn may_wait(&self, thread: Pid) {
-        self.waiting.lock().extend(self.tracer.as_ref().map(|_| thread));
+    pub fn may_wait(&self, thread: Pid, number: i64, arguments: [u64; 2]) {
+        self.waiting.lock().insert(thread, Likeness::of(thread, number, arguments));
     }
 
     fn start(&self) -> Option<Tracer> {
@@ -110,8 +114,14 @@ impl Drop for Shield {
 }
 
 impl Waiting {
-    fn lock(&self) -> MutexGuard<'_, HashSet<Pid>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Pid, Likeness>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Likeness {
+    fn of(thread: Pid, number: i64, [first, second]: [u64; 2]) -> Self {
+        Self(number, second, std::fs::read_link(format!("/proc/{thread}/fd/{}", first as i32)).ok())
     }
 }
 
@@ -127,9 +137,7 @@ fn resume(thread: Pid, status: i32, watch: Watch, waiting: &Waiting) {
     }
     match (status >> 16, libc::WSTOPSIG(status)) {
         (0, signal) => {
-            if !waiting.lock().contains(&thread) {
-                restart_watched_call(thread, watch);
-            }
+            restart_watched_call(thread, watch, waiting);
             request(libc::PTRACE_CONT as _, thread, signal);
         }
         (libc::PTRACE_EVENT_EXEC, _) => request(libc::PTRACE_DETACH as _, thread, 0),
@@ -140,7 +148,7 @@ fn resume(thread: Pid, status: i32, watch: Watch, waiting: &Waiting) {
 }
 
 #[cfg(target_arch = "x86_64")]
-fn restart_watched_call(thread: Pid, watch: Watch) {
+fn restart_watched_call(thread: Pid, watch: Watch, waiting: &Waiting) {
     use nix::sys::ptrace::{getregs, setregs};
 
     use super::calls::{self, Shape};
@@ -157,14 +165,16 @@ fn restart_watched_call(thread: Pid, watch: Watch) {
         }
         shape => shape.is_some(),
     };
-    if is_watched && registers.rax == RESTART_IF_ASKED {
+    let now = || Likeness::of(thread, registers.orig_rax as i64, [registers.rdi, registers.rsi]);
+    let has_begun = || waiting.lock().get(&thread).is_some_and(|last| *last == now());
+    if is_watched && registers.rax == RESTART_IF_ASKED && !has_begun() {
         let _ = setregs(thread, libc::user_regs_struct { rax: RESTART_ALWAYS, ..registers });
     }
 }
 
 /// Here the kernel has settled on the restart before a tracer is asked.
 #[cfg(not(target_arch = "x86_64"))]
-fn restart_watched_call(_: Pid, _: Watch) {}
+fn restart_watched_call(_: Pid, _: Watch, _: &Waiting) {}
 
 /// A failure means that the thread has just been killed, or has a tracer inside.
 fn request(request: libc::c_long, thread: Pid, data: i32) {

@@ -6,12 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use lens::table::{BAD, GOOD};
 use lens::{Body, Phase, Run, Seal, escape};
+use nix::fcntl::OFlag;
 
 use super::{known, open, unreadable};
 use crate::cli::LensOptions;
 use crate::message::{plural, shown};
 use crate::state::State;
 use crate::trail::{self, Entry};
+use crate::{control, paths};
 
 /// Why it can be relied on, or why not.
 type Finding = Result<String, String>;
@@ -22,7 +24,6 @@ struct End {
     seal: Seal,
     last_event: Option<Run>,
     is_cut_off: bool,
-    is_live: bool,
 }
 
 /// Exits with 1 if any log is in doubt.
@@ -31,33 +32,64 @@ pub fn verify(run: Option<&str>, options: &LensOptions) -> Result<u8> {
     ensure!(ways.into_iter().filter(|&way| way).count() < 2, "give one of RUN, --log and --all");
     let state = State::locate()?;
     let seals = trail::runs(&state)?;
+    let (known_runs, live) = (state.runs()?, control::live_ids(&state)?);
+    // The last run that was given this file.
+    let writer = |log: &Path| {
+        let known = known_runs.iter().rfind(|run| run.log == log).map(|run| run.id.clone());
+        known.or_else(|| {
+            Some(seals.iter().rfind(|entry| Path::new(&entry.detail) == log)?.subject.clone())
+        })
+    };
     let logs = match &options.log {
         Some(log) => vec![(None, log.clone())],
-        None => {
-            let mut runs = if options.all { state.runs()? } else { vec![known(run)?] };
-            // A later run has taken the place of each of these.
-            let replaced = runs.clone();
-            runs.retain(|run| {
-                !options.all
-                    || replaced
-                        .iter()
-                        .rfind(|own| own.log == run.log)
-                        .is_some_and(|own| own.id == run.id)
-            });
-            runs.into_iter().map(|run| (Some(run.id), run.log)).collect()
+        None if options.all => {
+            let own = known_runs
+                .iter()
+                .filter(|run| !run.is_elsewhere || writer(&run.log).as_ref() == Some(&run.id));
+            own.map(|run| (Some(run.id.clone()), run.log.clone())).collect()
         }
+        None => vec![known(run).map(|run| (Some(run.id), run.log))?],
     };
     let (mut out, mut status) = (anstream::stdout().lock(), 0);
     for (id, log) in logs {
-        let finding = match id.is_some() && !log.exists() {
-            true => Err(format!("{} is gone", shown(&log))),
-            false => follow(&log)?.and_then(|end| {
-                let id = id.as_ref().or(end.run.as_ref());
-                judge(
+        // Only the directory is resolved, as a link may have taken the log's place.
+        let real = || {
+            Some(
+                std::path::absolute(&log)
+                    .ok()?
+                    .parent()?
+                    .canonicalize()
+                    .ok()?
+                    .join(log.file_name()?),
+            )
+        };
+        let expected = id.clone().or_else(|| writer(&real()?));
+        let finding = match expected
+            .as_ref()
+            .and_then(|_| paths::open(&real().unwrap_or(log.clone()), OFlag::O_RDONLY).err())
+        {
+            Some(error) => Err(format!("{} is gone or replaced: {error}", shown(&log))),
+            None => follow(&log)?.and_then(|end| {
+                let (hash, own) = (options.hash.as_deref(), expected.as_ref().or(end.run.as_ref()));
+                if let Some(other) =
+                    end.run.as_ref().filter(|run| Some(*run) != own && hash.is_none())
+                {
+                    return Err(format!(
+                        "it holds run {other}, and was written by run {}",
+                        own.unwrap_or(other)
+                    ));
+                }
+                let is_live = expected.as_ref().is_some_and(|id| live.contains(id));
+                let why = judge(
                     &end,
-                    seals.iter().rfind(|entry| Some(&entry.subject) == id),
-                    options.hash.as_deref(),
-                )
+                    is_live,
+                    seals.iter().rfind(|entry| Some(&entry.subject) == own),
+                    hash,
+                )?;
+                Ok(end
+                    .run
+                    .filter(|_| id.is_none())
+                    .map_or(why.clone(), |run| format!("run {run}, {why}")))
             }),
         };
         let (style, word) = if finding.is_ok() { (GOOD, "Intact") } else { (BAD, "In doubt") };
@@ -70,9 +102,7 @@ pub fn verify(run: Option<&str>, options: &LensOptions) -> Result<u8> {
 
 fn follow(log: &Path) -> Result<Result<End, String>> {
     let mut reader = open(log)?;
-    let is_live = reader.is_live().with_context(|| unreadable(log))?;
-    let mut end =
-        End { run: None, seal: Seal::default(), last_event: None, is_cut_off: false, is_live };
+    let mut end = End { run: None, seal: Seal::default(), last_event: None, is_cut_off: false };
     loop {
         let glance = match reader.next_glance() {
             Ok(Some(glance)) => glance,
@@ -106,7 +136,7 @@ fn follow(log: &Path) -> Result<Result<End, String>> {
 }
 
 /// Whoever can edit a log can hash it anew, so its end is held against a hash from elsewhere.
-fn judge(end: &End, kept: Option<&Entry>, given: Option<&str>) -> Finding {
+fn judge(end: &End, is_live: bool, kept: Option<&Entry>, given: Option<&str>) -> Finding {
     let Seal { events, hash } = &end.seal;
     let count = plural(*events, "event");
     let last = end.last_event.as_ref().filter(|run| run.phase == Phase::End);
@@ -118,7 +148,7 @@ fn judge(end: &End, kept: Option<&Entry>, given: Option<&str>) -> Finding {
             ));
         }
         (_, Some(entry)) => (entry.hash.as_deref().unwrap_or_default(), "the trail"),
-        _ if end.is_live => return Ok(format!("{count} so far; the run is still going")),
+        _ if is_live => return Ok(format!("{count} so far; the run is still going")),
         _ if last.is_none() => {
             return Err(format!(
                 "its {count} hold, but it has no end: the run was killed, or the rest was cut off"

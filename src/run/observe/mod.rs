@@ -28,17 +28,30 @@ use verdict::{Judge, Verdict};
 
 /// How long sightings gather before they are written.
 const BATCH: Duration = Duration::from_millis(8);
-/// With this many unwritten, the command waits.
-const MOST_WAITING: usize = 256;
+/// With about this much unwritten, in bytes, the command waits.
+const MOST_WAITING: u64 = 128 << 10;
 const MARKS_KEPT: usize = 1 << 14;
 const MOST_TALLIED: usize = 1000;
 
 pub struct Recorder {
     journal: Arc<Journal>,
     watch: Watch,
-    queue: Mutex<Vec<Sighting>>,
+    /// What may be waiting must fit into what a full log keeps free.
+    most_waiting: u64,
+    queue: Mutex<Queue>,
     notes: Mutex<Notes>,
     failure: OnceLock<String>,
+}
+
+#[derive(Default)]
+struct Queue {
+    items: Vec<Item>,
+    bytes: u64,
+}
+
+enum Item {
+    Seen(Sighting),
+    Covered(Found),
 }
 
 struct Notes {
@@ -80,15 +93,23 @@ pub fn do_without(policy: &Policy, error: &launcher::Error, is_quiet: bool) -> R
 }
 
 impl Recorder {
-    pub fn new(journal: Arc<Journal>, view: &View, watch: Watch) -> Arc<Self> {
+    pub fn new(journal: Arc<Journal>, view: &View, watch: Watch, max_size: u64) -> Arc<Self> {
         let (marks, servers, candidates, findings) = Default::default();
         let notes = Notes { judge: Judge::new(view), marks, servers, candidates, findings }.into();
-        Arc::new(Self { journal, watch, queue: Mutex::default(), notes, failure: OnceLock::new() })
+        let most_waiting = MOST_WAITING.min(max_size / 256);
+        Arc::new(Self {
+            journal,
+            watch,
+            most_waiting,
+            queue: Mutex::default(),
+            notes,
+            failure: OnceLock::new(),
+        })
     }
 
-    /// Takes note of paths that are about to be covered.
+    /// Takes note of paths that are about to be covered. It must not wait for the log.
     pub fn cover(&self, found: &Found) {
-        self.catch_up().judge.cover(found);
+        lock(&self.queue).items.extend(self.watch.is_on().then(|| Item::Covered(found.clone())));
     }
 
     /// The threads end with the process.
@@ -131,15 +152,15 @@ impl Recorder {
             // Held meanwhile, so that whoever learns of the call's effect finds it in the queue.
             let mut queue = lock(&self.queue);
             let Some(sighting) = call.proceed() else { continue };
-            queue.push(sighting);
-            let waiting = queue.len();
+            let is_first = queue.bytes == 0;
+            queue.bytes += size(&sighting) as u64;
+            queue.items.push(Item::Seen(sighting));
+            let is_long = queue.bytes >= self.most_waiting;
             drop(queue);
-            match waiting {
-                _ if waiting >= MOST_WAITING || self.journal.fill() > Fill::Roomy => {
-                    drop(self.catch_up())
-                }
-                1 => scribe.unpark(),
-                _ => {}
+            if is_long || self.journal.fill() > Fill::Roomy {
+                drop(self.catch_up());
+            } else if is_first {
+                scribe.unpark();
             }
         }
         Ok(())
@@ -147,9 +168,16 @@ impl Recorder {
 
     fn catch_up(&self) -> MutexGuard<'_, Notes> {
         let mut notes = lock(&self.notes);
-        let sightings = std::mem::take(&mut *lock(&self.queue));
+        let Queue { items, .. } = std::mem::take(&mut *lock(&self.queue));
         let mut files = Vec::new();
-        for sighting in sightings {
+        for item in items {
+            let sighting = match item {
+                Item::Seen(sighting) => sighting,
+                Item::Covered(found) => {
+                    notes.judge.cover(&found);
+                    continue;
+                }
+            };
             match sighting {
                 Sighting::Unreadable => notes.findings.unreadable += 1,
                 Sighting::Seen(doer, Deed::Exec(exec)) => {
@@ -254,6 +282,21 @@ impl Callers for Recorder {
 
     fn at_port(&self, port: u16) -> Actor {
         self.catch_up().servers.get(&port).map(actor).unwrap_or_default()
+    }
+}
+
+/// Roughly that of its event.
+fn size(sighting: &Sighting) -> usize {
+    let of = |place: &Place| place.path.as_os_str().len();
+    256 + match sighting {
+        Sighting::Seen(_, Deed::File { place, from, .. }) => {
+            of(place) + from.as_ref().map_or(0, of)
+        }
+        Sighting::Seen(_, Deed::Exec(exec)) => {
+            let words = exec.arguments.iter().map(|word| word.len());
+            of(&exec.place) + exec.directory.as_os_str().len() + words.sum::<usize>()
+        }
+        _ => 0,
     }
 }
 

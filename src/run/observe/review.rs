@@ -1,16 +1,19 @@
 //! The files that a run has left for the host to execute unasked, found from its events alone.
 
 use std::collections::BTreeSet;
+use std::fs::{File, FileType};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use launcher::observe::Op;
 use lens::Review;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
 use crate::paths;
 use crate::project::POLICY_FILE;
 
-const MOST_CANDIDATES: usize = 20_000;
+/// For all the paths that are kept or carried along in a run, in bytes.
+const BUDGET: usize = 16 << 20;
 const MOST_LISTED: usize = 1000;
 /// Of all listed paths, which go into one event.
 const MOST_BYTES: usize = 128 << 10;
@@ -20,6 +23,7 @@ const HOOK: &str = "git runs it as a hook";
 const SHELL: &str = "a shell runs it";
 const EDITOR: &str = "an editor runs what it says";
 const AGENT: &str = "an agent runs what it says";
+const LINK: &str = "a link in the place of a directory of hooks or settings";
 
 /// By the end of their paths. A final `/` stands for all that is in the directory.
 const KNOWN: [(&str, &[&str]); 6] = [
@@ -90,22 +94,22 @@ pub struct Candidates {
     files: BTreeSet<PathBuf>,
     /// Directories that were moved or linked into place, with whatever they held.
     arrivals: BTreeSet<PathBuf>,
-    has_overflowed: bool,
+    spent: usize,
 }
 
 impl Candidates {
+    /// A call may yet fail, so none takes a candidate away.
     pub fn note(&mut self, op: Op, path: &Path, from: Option<&Path>) {
-        if op == Op::Mkdir {
-            return;
-        } else if op == Op::Remove {
-            self.files.remove(path);
-            self.arrivals.remove(path);
+        if matches!(op, Op::Mkdir | Op::Remove) || self.spent > BUDGET {
             return;
         }
         if let Some(from) = from.filter(|_| op == Op::Rename) {
-            [&mut self.files, &mut self.arrivals]
-                .into_iter()
-                .for_each(|set| carry(set, from, path));
+            for set in [&mut self.files, &mut self.arrivals] {
+                let after = set.range::<Path, _>((Bound::Excluded(from), Bound::Unbounded));
+                let moved = after.map_while(|own| Some(path.join(own.strip_prefix(from).ok()?)));
+                let moved: Vec<_> = moved.take_while(|own| afford(&mut self.spent, own)).collect();
+                set.extend(moved);
+            }
         }
         // A hard link is a way to write its source, and a rename can be an exchange.
         for path in [Some(path), from].into_iter().flatten() {
@@ -113,33 +117,42 @@ impl Candidates {
                 path.iter().rev().take(2).any(|name| GITS_OWN.iter().any(|own| name == *own));
             let is_file = is_gits || known(path).is_some();
             let has_arrived = matches!(op, Op::Rename | Op::Symlink) && may_hold_any(path);
-            if self.files.len() + self.arrivals.len() >= MOST_CANDIDATES {
-                self.has_overflowed |= is_file || has_arrived;
-                continue;
+            for (is_one, set) in [(is_file, &mut self.files), (has_arrived, &mut self.arrivals)] {
+                if is_one && !set.contains(path) && afford(&mut self.spent, path) {
+                    set.insert(path.to_owned());
+                }
             }
-            self.files.extend(is_file.then(|| path.to_owned()));
-            self.arrivals.extend(has_arrived.then(|| path.to_owned()));
         }
     }
 
     /// Those that are there now, and whether some may be missing.
     pub fn confirmed(mut self) -> (Vec<Review>, bool) {
-        for directory in &self.arrivals {
+        let mut spent = 0;
+        for directory in self.arrivals.iter().filter(|path| kind(path).is_some()) {
             let rests = ends().flat_map(|(_, end)| {
                 let cuts = end.match_indices('/').map(move |(at, _)| (&end[..at], &end[at + 1..]));
                 cuts.filter(|(start, _)| directory.ends_with(start)).map(|(_, rest)| rest)
             });
-            let below = rests.chain(GITS_OWN).map(|rest| directory.join(rest));
-            let is_hooks = directory.ends_with("hooks").then(|| directory.clone());
-            for path in below.chain(is_hooks) {
-                self.files.extend(paths::entries(path.clone()).take(MOST_LISTED).chain([path]));
-            }
+            let below =
+                rests.chain(GITS_OWN).map(|rest| directory.join(rest.trim_end_matches('/')));
+            let within = |path: PathBuf| {
+                let holds_any =
+                    path.ends_with("hooks") || in_known_directory(&path.join("x")).is_some();
+                let is_listed = holds_any && kind(&path).is_some_and(|kind| kind.is_dir());
+                is_listed.then(|| paths::entries(path.clone())).into_iter().flatten().chain([path])
+            };
+            let all = below.chain([directory.clone()]).flat_map(within);
+            self.files.extend(all.take_while(|path| afford(&mut spent, path)));
         }
         let review = |path: &PathBuf| {
-            let reason = known(path)
-                .or_else(|| gits(path))
-                .filter(|_| paths::exists(path) && !path.is_dir())?;
-            Some(Review { path: path.to_string_lossy().into(), reason: reason.into() })
+            let reason = match kind(path)? {
+                kind if kind.is_dir() => in_known_directory(path),
+                kind if kind.is_symlink() => {
+                    known(path).or_else(|| gits(path)).or(leads_to_any(path).then_some(LINK))
+                }
+                _ => known(path).or_else(|| gits(path)),
+            };
+            Some(Review { path: path.to_string_lossy().into(), reason: reason?.into() })
         };
         let mut found: Vec<_> = self.files.iter().filter_map(review).collect();
         // Packages ship such files by the dozen, where no tool looks for them.
@@ -152,7 +165,7 @@ impl Candidates {
             bytes < MOST_BYTES
         });
         let count = fits.count();
-        let is_partial = self.has_overflowed || count < found.len();
+        let is_partial = self.spent.max(spent) > BUDGET || count < found.len();
         found.truncate(count);
         (found, is_partial)
     }
@@ -162,13 +175,16 @@ pub fn is_executed_unasked(path: &Path) -> bool {
     known(path).is_some() || may_hold_any(path)
 }
 
-/// What lay under `from` lies under `to` as well, for all that we know.
-fn carry(set: &mut BTreeSet<PathBuf>, from: &Path, to: &Path) {
-    let after = set.range::<Path, _>((Bound::Excluded(from), Bound::Unbounded));
-    let moved: Vec<_> =
-        after.map_while(|path| Some(to.join(path.strip_prefix(from).ok()?))).collect();
-    let room = MOST_CANDIDATES.saturating_sub(set.len());
-    set.extend(moved.into_iter().take(room));
+fn afford(spent: &mut usize, path: &Path) -> bool {
+    *spent += path.as_os_str().len() + 64;
+    *spent <= BUDGET
+}
+
+/// Nothing is looked at through a link, which the command could have aimed anywhere on the host.
+fn kind(path: &Path) -> Option<FileType> {
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC);
+    let file = openat2(AT_FDCWD, path, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS)).ok()?;
+    File::from(file).metadata().ok().map(|file| file.file_type())
 }
 
 fn ends() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -176,18 +192,33 @@ fn ends() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 fn known(path: &Path) -> Option<&'static str> {
-    let (whole, directory) =
-        (path.as_os_str().as_encoded_bytes(), path.parent()?.as_os_str().as_encoded_bytes());
-    let fits = |end: &str| {
-        let (path, end) = end.strip_suffix('/').map_or((whole, end), |end| (directory, end));
-        path.strip_suffix(end.as_bytes()).is_some_and(|start| start.ends_with(b"/"))
-    };
+    let whole = path.as_os_str().as_encoded_bytes();
+    let fits =
+        |end: &str| whole.strip_suffix(end.as_bytes()).is_some_and(|start| start.ends_with(b"/"));
     let listed = ends().find(|(_, end)| fits(end)).map(|(reason, _)| reason);
     let by_name = || match path.file_name()?.as_encoded_bytes() {
         b".git" => Some(GIT),
         name => name.ends_with(b".code-workspace").then_some(EDITOR),
     };
-    listed.or_else(by_name)
+    listed.or_else(by_name).or_else(|| in_known_directory(path))
+}
+
+fn in_known_directory(path: &Path) -> Option<&'static str> {
+    let whole = path.as_os_str().as_encoded_bytes();
+    // Each of them starts with a dot.
+    let starts = (1..whole.len()).filter(|&at| whole[at] == b'.' && whole[at - 1] == b'/');
+    let is_in =
+        |at: usize, end: &str| end.ends_with('/') && whole[at..].starts_with(end.as_bytes());
+    starts
+        .into_iter()
+        .find_map(|at| ends().find(|(_, end)| is_in(at, end)))
+        .map(|(reason, _)| reason)
+}
+
+/// Whether a link with this name brings such files along.
+fn leads_to_any(link: &Path) -> bool {
+    let is_start = |end: &str| end.match_indices('/').any(|(at, _)| link.ends_with(&end[..at]));
+    ends().any(|(_, end)| is_start(end))
 }
 
 fn may_hold_any(directory: &Path) -> bool {

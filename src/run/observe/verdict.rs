@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use launcher::observe::{Entry, Op, Place};
 use launcher::{Access, CoverKind, MountKind};
 use lens::{Action, Need};
-use nix::errno::Errno;
-use nix::fcntl::{OFlag, open, openat};
+use nix::fcntl::{OFlag, open, openat, readlinkat};
 use nix::sys::stat::Mode;
 use nix::sys::statfs::fstatfs;
 
@@ -16,6 +15,7 @@ use crate::files::{Found, LIFTABLE, SYSTEM_GRANT, View};
 
 /// autofs, both kinds of AFS, and FUSE. Looking a name up there can send it to another machine.
 const ASKS_AROUND: [u32; 4] = [0x0187, 0x5346_414f, 0x6b41_4653, 0x6573_5546];
+const MOST_LINKS: usize = 40;
 
 pub struct Judge {
     mounts: HashMap<OsString, (MountKind, String)>,
@@ -186,17 +186,29 @@ fn is_on_host(path: &Path, asks: Asks) -> bool {
     may_exist(path.parent().filter(|_| is_new).unwrap_or(path))
 }
 
-/// The command has chosen `path`, so no link is followed, and no file system is asked that could
-/// carry the name off the machine. What cannot be ruled out counts as there.
+/// The command has chosen `path`, so no file system is asked that could carry a name off the
+/// machine. What lies on one counts as there.
 pub fn may_exist(path: &Path) -> bool {
     let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    let found = open("/", flags, Mode::empty()).and_then(|root| {
-        path.iter().skip(1).try_fold(root, |parent, name| {
-            match ASKS_AROUND.contains(&(fstatfs(&parent)?.filesystem_type().0 as u32)) {
-                true => Err(Errno::EREMOTE),
-                false => openat(parent, name, flags, Mode::empty()),
+    let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let walk = || -> nix::Result<bool> {
+        let (mut here, mut left, mut links) =
+            (open("/", flags, Mode::empty())?, backwards(path), 0);
+        while let Some(name) = left.pop() {
+            if ASKS_AROUND.contains(&(fstatfs(&here)?.filesystem_type().0 as u32)) {
+                break;
             }
-        })
-    });
-    !matches!(found, Err(Errno::ENOENT | Errno::ENAMETOOLONG))
+            let next = openat(&here, &*name, flags, Mode::empty())?;
+            match readlinkat(&next, "") {
+                Ok(_) if links == MOST_LINKS => return Ok(false),
+                Ok(target) => {
+                    links += 1;
+                    left.extend(backwards(target.as_ref()));
+                }
+                Err(_) => here = next,
+            }
+        }
+        Ok(true)
+    };
+    walk() == Ok(true)
 }
