@@ -9,6 +9,8 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
+
 use crate::paths;
 use crate::state::State;
 
@@ -77,6 +79,12 @@ pub fn prune(state: &State) {
         true
     });
     crate::trail::prune(state, entries.first().and_then(|entry| entry.file_name()?.to_str()));
+}
+
+/// Whether a log of this name, whose run ended then, cannot have been pruned yet.
+pub fn is_still_due(log: &Path, end: Timestamp) -> bool {
+    let age = Timestamp::now().duration_since(end).unsigned_abs();
+    !matches!(Keep::of(log), Some(Keep::For(term)) if age + Duration::from_secs(1) > term)
 }
 
 fn is_live(entry: &Path) -> bool {

@@ -8,7 +8,7 @@ use libc::{
 };
 
 use crate::error::Step;
-use crate::observe::calls::{self, CHANGING, ROUTINE_SIGNALS, Shape};
+use crate::observe::calls::{self, CHANGING, HANDLED_SIGNALS, Shape};
 use crate::observe::{Files, Watch};
 use crate::{Error, sys};
 
@@ -109,7 +109,7 @@ fn program(signals_are_scoped: bool, nested: bool, watch: Watch) -> Vec<sock_fil
             Shape::SendTo => vec![argument(5), jump(BPF_JGE, 16, 0, 1), notify, allow],
             Shape::SignalAction => {
                 let mut body = vec![argument(1), jump(BPF_JEQ, 0, 0, 1), allow];
-                body.extend(one_of(0, &ROUTINE_SIGNALS.map(|signal| signal as u32), notify, allow));
+                body.extend(one_of(0, &HANDLED_SIGNALS.map(|signal| signal as u32), notify, allow));
                 body
             }
             Shape::Trace => {

@@ -14,7 +14,8 @@ const added = new Set();
 export function remedy(log, { event }, place) {
   const key = `${place} ${log.id} ${event.seq}`;
   if ((event.kind === "file" || event.kind === "process") && event.needs) {
-    return copyable(key, `${event.needs} = [${JSON.stringify(event.path)}]`, "[filesystem]");
+    // That command knows which paths exist, and which may hold keys.
+    return copyable(key, shellWords(["sandbox", "policy", "suggest", log.id]));
   }
   const rule = event.kind === "network" && event.suggestion;
   if (!rule) return null;

@@ -120,17 +120,20 @@ impl Journal {
 
     /// Logs a Blocked call. It is blocked whether or not the log takes the event.
     pub fn block(&self, call: Network, refusal: &Refusal) {
-        let Refusal { reason, rule, suggestion } = refusal.clone();
+        let Refusal { reason, rule, mut suggestion } = refusal.clone();
+        // A rule with a key taken out of it would allow nothing.
+        suggestion.take_if(|rule| {
+            let whole = rule.clone();
+            self.redact(rule);
+            *rule != whole
+        });
         let mut kind = BlockedCall {
             place: call.place(),
             protocol: call.protocol.clone(),
             reason: reason.clone(),
             suggestion: suggestion.clone(),
         };
-        [&mut kind.place, &mut kind.reason]
-            .into_iter()
-            .chain(&mut kind.suggestion)
-            .for_each(|text| self.redact(text));
+        [&mut kind.place, &mut kind.reason].into_iter().for_each(|text| self.redact(text));
         let (mut tally, count) = (lock(&self.tally), call.count.unwrap_or(1));
         tally.total += count;
         if tally.calls.len() < MOST_KINDS_TALLIED || tally.calls.contains_key(&kind) {

@@ -1,6 +1,8 @@
 //! The part of `sandbox policy suggest` that is about files.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -9,13 +11,15 @@ use lens::{Body, FileEvent, Need, Process, escape};
 
 use crate::files::View;
 use crate::message::{listed, plural};
-use crate::policy::Policy;
+use crate::policy::{Policy, Secret, Source};
 use crate::project::Project;
 use crate::run::observe::{is_executed_unasked, may_exist};
 
 /// From this many paths in one directory, the directory is proposed.
 const MANY: usize = 4;
 const MOST_PATHS: usize = 10_000;
+const KEY_WORDS: [&str; 9] =
+    [".env", ".p12", ".pem", "credential", "id_", "key", "passw", "secret", "token"];
 /// Where keys usually lie, in the home.
 const KEY_PLACES: [&str; 20] = [
     ".aws",
@@ -81,6 +85,13 @@ impl Grants {
             self.0.into_iter().filter(|((need, path), _)| is_lacking(*need, path)).collect();
         lacking
             .retain(|((_, path), _)| project.state.refuse_own(path).is_ok() && path.is_absolute());
+        // No grant would show a secret's source.
+        let is_source = |path: &PathBuf| {
+            let is_it =
+                |secret: &Secret| matches!(&secret.source.value, Source::File(own) if own == path);
+            policy.secrets.values().any(is_it) || policy.token_files.contains(path)
+        };
+        lacking.retain(|((_, path), _)| !is_source(path));
         let mut siblings = BTreeMap::<_, usize>::new();
         for ((need, path), _) in &lacking {
             *siblings.entry((*need, path.parent().map(Path::to_owned))).or_default() += 1;
@@ -145,15 +156,28 @@ fn danger(project: &Project, need: Need, path: &Path) -> Option<&'static str> {
         top.is_some_and(|top| top.as_encoded_bytes().starts_with(b".") && top != ".cache");
     if home.starts_with(path) || path.parent().and_then(Path::parent).is_none() && path.is_dir() {
         Some("it holds too much")
-    } else if need == Need::Unhide || KEY_PLACES.iter().any(|place| overlaps(home.join(place))) {
+    } else if need == Need::Unhide
+        || looks_secret(path)
+        || KEY_PLACES.iter().any(|place| overlaps(home.join(place)))
+    {
         Some("it may hold keys")
-    } else if need == Need::Write && (is_executed_unasked(path) || is_on_the_path(path)) {
+    } else if need == Need::Write
+        && (is_executed_unasked(path) || is_on_the_path(path) || overlaps(home.join("bin")))
+    {
         Some("the host executes what is there")
     } else if need == Need::Write && is_settings {
         Some("your programs may execute what is there")
     } else {
         None
     }
+}
+
+/// By its name, or because only its owner may read it.
+fn looks_secret(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_private = |file: Metadata| file.is_file() && file.mode() & 0o044 == 0;
+    KEY_WORDS.iter().any(|word| name.contains(word))
+        || path.symlink_metadata().is_ok_and(is_private)
 }
 
 fn is_on_the_path(path: &Path) -> bool {

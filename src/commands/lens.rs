@@ -12,14 +12,14 @@ use std::io::{BufWriter, Write, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use lens::{Line, Reader};
+use lens::{Line, Reader, Run};
 use proxy::Endpoint;
 
 use super::runs;
 use crate::cli::LensOptions;
 use crate::export::Exporter;
 use crate::message::{plural, say, shown};
-use crate::project::Project;
+use crate::project::{POLICY_FILE, Project};
 use crate::state::{KnownRun, State};
 pub use filter::Filter;
 pub use select::{Pick, select};
@@ -82,6 +82,18 @@ pub(super) fn read(path: &Path, mut show: impl FnMut(Line)) -> Result<()> {
         show(line);
     }
     Ok(())
+}
+
+/// What to type in front of a rule, to add it to the policy that a run had.
+pub(super) fn allow_command(start: &Run) -> String {
+    let usual = start.workspace.as_ref().map(|top| format!("{top}/{POLICY_FILE}"));
+    match (&start.policy, usual) {
+        (Some(file), usual) if Some(file) != usual.as_ref() => {
+            lens::shell_words(&["sandbox", "allow", "--policy", file])
+        }
+        (_, Some(_)) => "sandbox allow".into(),
+        (_, None) => "sandbox run --allow".into(),
+    }
 }
 
 fn known(wanted: Option<&str>) -> Result<KnownRun> {

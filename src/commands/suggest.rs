@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use lens::{Action, Body, Line, Network};
+use lens::{Action, Body, Line, Network, Phase};
 use netpolicy::{Effect, Rule};
 
 use super::grants::Grants;
@@ -34,11 +34,15 @@ pub fn suggest(
         _ => latest(project)?,
     };
     let (mut needs, mut grants) = (BTreeMap::<String, Need>::new(), Grants::default());
+    let mut command = crate::run::allow_command(project, policy);
     logs::read(&log, |Line { event, .. }| match event.body {
         Body::Network(call) => {
             if let Some(rule) = lacking(policy, &call) {
                 needs.entry(rule.to_string()).or_default().count(call);
             }
+        }
+        Body::Run(start) if start.phase == Phase::Start && !policy.named => {
+            command = logs::allow_command(&start)
         }
         body => grants.count(body),
     })?;
@@ -62,8 +66,7 @@ pub fn suggest(
     });
     write!(std::io::stdout(), "[network]\nallow = [\n{}]\n", lines.collect::<String>())?;
     say(format!(
-        "the command chose these, so leave out any that you do not expect. To add them all:\n{} {}",
-        crate::run::allow_command(project, policy),
+        "the command chose these, so leave out any that you do not expect. To add them all:\n{command} {}",
         lens::shell_words(&Vec::from_iter(needs.keys()))
     ));
     Ok(0)

@@ -168,7 +168,7 @@ impl<'a> Supervisor<'a> {
         self.journal.settle();
         ensure!(
             self.journal.fill() < Fill::Brimming,
-            "stopped the run, as its log has no room for more events\nraise max_size under [lens], or log fewer files"
+            "stopped the run, as its log has no room for more events: raise max_size under [lens], or log fewer files"
         );
         self.recorder.check()
     }

@@ -8,7 +8,7 @@ mod server;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use lens::Reader;
 use nix::fcntl::OFlag;
 
@@ -24,6 +24,12 @@ pub fn dispatch(options: &LensOptions) -> Result<u8> {
     let run = || chosen(&state, options.log.clone().map_or_else(|| find(wanted), Ok)?);
     if let Some(file) = &options.page.html {
         ensure!(wanted != Some("runs"), "--html shows one run: sandbox lens RUN --html FILE");
+        let is_run = |file: &&PathBuf| {
+            state.runs().is_ok_and(|runs| runs.iter().any(|run| file.as_os_str() == &*run.id))
+        };
+        if let Some(id) = file.as_ref().filter(is_run).map(|file| shown(file)) {
+            bail!("{id} is a run, and --html takes a file: sandbox lens {id} --html report.html");
+        }
         report::write(&run()?, file.as_deref())?;
     } else {
         let has_none = wanted.is_none() && options.log.is_none() && state.runs()?.is_empty();

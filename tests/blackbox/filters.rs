@@ -78,7 +78,11 @@ fn the_summary_has_each_hosts_calls_bytes_and_secrets_and_what_to_change() {
         assert_has!(text, "1  tcp cdn.example.org:22 (no rule allows it)");
         assert_has!(text, "  sandbox allow cdn.example.org:22");
         assert_has!(text, "curl 2, ");
-        rig.run(&flags, WORK).ok();
+        rig.write("named.toml", "");
+        rig.run(&format!("{flags} --policy named.toml"), WORK).ok();
+        let command = "sandbox allow --policy /mnt/home/project/named.toml cdn.example.org:22";
+        assert_has!(rig.sh("sandbox lens --summary").ok(), command);
+        assert_has!(rig.sh("sandbox policy suggest").stderr, command);
         let host = rig.sh("sandbox lens --all --summary --json --host www.example.com").ok();
         assert_eq!(
             serde_json::from_str::<Value>(&host).unwrap(),

@@ -74,7 +74,10 @@ fn verify_finds_an_edited_a_dropped_and_a_cut_off_line() {
             .ok();
         assert_has!(doubt(rig, "--log original"), "give --hash");
         rig.sh(&format!("sandbox lens verify --log original --hash {hash}")).ok();
-        doubt(rig, &format!("--log original --hash 0{hash}"));
+        doubt(rig, &format!("--log original --hash {}", "0".repeat(64)));
+        rig.sh("sandbox lens verify --log original --hash zz").refused("64 digits");
+        rig.sh("sandbox run -- true; rm ~/.local/state/sandbox/runs/*").ok();
+        assert_has!(doubt(rig, "--all"), "is gone");
     });
 }
 
@@ -84,7 +87,9 @@ fn the_log_of_a_killed_run_opens_and_verify_says_that_it_has_no_end() {
         let script = r#"sandbox run -- sh -c "$INNER" & eventually 'sandbox lens | grep -q create'
             sandbox lens verify; kill -KILL $!; wait $!; sandbox lens runs; sandbox lens --summary"#;
         let seen = rig.sh_with(script, "while :; do echo > f; rm f; done").ok();
-        for part in ["the run is still going", " killed ", "Files     create"] {
+        for part in
+            ["the run is still going", " killed ", "Files     create", "no list of files to review"]
+        {
             assert_has!(seen, part);
         }
         assert_has!(doubt(rig, ""), "it has no end");
@@ -175,6 +180,6 @@ fn each_run_is_pruned_when_its_own_term_is_up() {
             kept,
             r#"["sh","-c","touch started; sleep 90"]["true","forever"]["true","long"]["true","young"]["true"]"#
         );
-        rig.sh("sandbox lens verify --log own && sandbox lens verify --all").ok();
+        rig.sh("sandbox lens verify --log own").ok();
     });
 }

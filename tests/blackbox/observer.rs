@@ -164,7 +164,7 @@ for call, path in attempts:
 fn with_all_an_attempt_to_read_shows_and_suggest_proposes_its_grant() {
     with_rig(|rig| {
         rig.sh(
-            "mkdir -p ~/.ssh ~/data ~/out ~/.config/autostart; touch .env f ~/.ssh/id ~/notes; cd ~/data; touch 1 2 3 4",
+            "mkdir -p ~/.ssh ~/data ~/out ~/.config/autostart; touch .env f ~/.vault-token ~/.ssh/id ~/notes; cd ~/data; touch 1 2 3 4",
         )
         .ok();
         let script = "cat f .env ~/.ssh/id ~/notes ~/nowhere ~/data/1 ~/data/2 ~/data/3 ~/data/4; echo > ~/out/new";
@@ -195,8 +195,9 @@ fn with_all_an_attempt_to_read_shows_and_suggest_proposes_its_grant() {
         rig.policy(&format!("lens.files = 'all'\n{proposal}"));
         rig.run("", script).ok();
         assert_eq!(rig.lens("--blocked", &["path"]), [".env", "~/.ssh/id"]);
-        rig.run("", "cat /root/none /var/run/none; touch ~/.config/autostart/a");
-        assert_eq!(rig.lens("--blocked", &["path"]), ["~/.config/autostart/a"]);
+        rig.run("", "cat /root/none /var/run/none ~/.vault-token; touch ~/.config/autostart/a");
+        assert_eq!(rig.lens("--blocked", &["path"]), ["~/.vault-token", "~/.config/autostart/a"]);
+        assert_has!(rig.sh("sandbox policy suggest").ok(), "  # \"~/.vault-token\",");
         assert_has!(rig.sh("sandbox policy suggest").ok(), "  # \"~/.config/autostart/a\",");
         rig.run("--fail-on-blocked", "cat ~/.ssh/id; true").ok();
     });

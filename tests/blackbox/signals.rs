@@ -93,3 +93,25 @@ print(ctypes.CDLL(None).ptrace(0x4206, child, 0, 0))"#;
         assert_eq!(rig.python("", code).ok(), "0");
     });
 }
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_handler_for_a_graceful_end_fails_no_call_either() {
+    with_rig(|rig| {
+        let code = r#"
+import os, signal, time
+seen = []
+for number in (numbers := [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGRTMIN]):
+    if not (worker := os.fork()):
+        signal.signal(number, lambda *_: seen.append(1))
+        if not os.fork():
+            parent = os.getppid()
+            while os.getppid() == parent: os.kill(parent, number); time.sleep(0.001)
+            os._exit(0)
+        while len(seen) < 50: os.mkdir("d"); os.rmdir("d")
+        os._exit(0)
+    print(os.waitpid(worker, 0)[1])"#;
+        let output = rig.bare_python("", code);
+        assert_eq!(output.ok(), "0\n0\n0\n0", "{output:#?}");
+    });
+}

@@ -7,17 +7,28 @@ use super::{Files, Op, Watch};
 /// Any of these makes an `open` more than a read.
 pub const CHANGING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 
-/// The signals that a program takes again and again as it works.
-pub const ROUTINE_SIGNALS: [i32; 9] = [
+/// The signals that a program may take and work on after. Some programs reset every signal at each
+/// start of another, so of the real-time ones only the C library's first four are here.
+pub const HANDLED_SIGNALS: [i32; 19] = [
     libc::SIGALRM,
     libc::SIGCHLD,
+    libc::SIGCONT,
+    libc::SIGHUP,
+    libc::SIGINT,
     libc::SIGIO,
     libc::SIGPROF,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGTSTP,
     libc::SIGURG,
     libc::SIGUSR1,
     libc::SIGUSR2,
     libc::SIGVTALRM,
     libc::SIGWINCH,
+    34,
+    35,
+    36,
+    37,
 ];
 
 /// Each number is the index of an argument.

@@ -142,7 +142,9 @@ impl Decoder {
             Shape::SignalAction => {
                 let [handler, flags] = [0, 1].map(|index| call.memory.word(arguments[1], index));
                 let has_handler = handler.is_some_and(|handler| handler > libc::SIG_IGN as u64);
-                if has_handler && flags.is_some_and(|flags| flags & libc::SA_RESTART as u64 == 0) {
+                // A handler that runs once, as node's does, is there to end the program.
+                let harmless = u64::from((libc::SA_RESTART | libc::SA_RESETHAND) as u32);
+                if has_handler && flags.is_some_and(|flags| flags & harmless == 0) {
                     call.task.doer.program.fragile.store(true, Relaxed);
                 }
                 None

@@ -41,7 +41,11 @@ impl Filter {
                 .map(|is_blocked| if is_blocked { Action::Blocked } else { Action::Allowed }),
             hosts: flags.host.iter().map(host).collect::<Result<_>>()?,
             secrets: flags.secret.clone(),
-            processes: flags.process.iter().map(|text| (text.clone(), text.parse().ok())).collect(),
+            processes: flags
+                .process
+                .iter()
+                .map(|text| (text.rsplit('/').next().unwrap_or(text).into(), text.parse().ok()))
+                .collect(),
             since: flags.since.as_deref().map(moment).transpose().context("--since")?,
             until: flags.until.as_deref().map(moment).transpose().context("--until")?,
         })

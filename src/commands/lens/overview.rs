@@ -6,11 +6,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use lens::table::{BAD, DIM, columns, size};
+use lens::table::{BAD, DIM, columns, shortened, size};
 use lens::{Action, Body, Counts, Event, Network, Phase, Review, escape, shell_words};
 use serde::Serialize;
 
-use super::{Filter, select};
+use super::{Filter, allow_command, select};
 use crate::message::{listed, plural};
 
 const MOST_SHOWN: usize = 10;
@@ -41,10 +41,14 @@ struct Overview {
     programs: Tally,
     files: Tally,
     blocked: Tally,
+    allow_command: Option<String>,
+    /// The commands that would allow what was blocked.
     rules: BTreeSet<String>,
     lacks_grants: bool,
     review: Vec<Review>,
     lost: u64,
+    /// Runs that were killed, or are still going.
+    unended: u64,
 }
 
 pub fn print(logs: &[PathBuf], filter: &Filter, as_json: bool, out: &mut dyn Write) -> Result<()> {
@@ -53,10 +57,7 @@ pub fn print(logs: &[PathBuf], filter: &Filter, as_json: bool, out: &mut dyn Wri
         select(log, filter, false, |pick| {
             let Some(mut pick) = pick else { return Ok(()) };
             pick.late_call.take().into_iter().for_each(|call| overview.add(call.0, true));
-            if pick.is_match
-                || pick.is_sequel
-                || pick.glance.kind == "run" && (logs.len() == 1 || filter.is_empty())
-            {
+            if pick.is_match || pick.is_sequel || pick.glance.kind == "run" {
                 overview.add(pick.event()?, pick.is_match);
             }
             Ok(())
@@ -78,12 +79,15 @@ impl Overview {
     fn add(&mut self, Event { seq, run: id, body, .. }: Event, is_match: bool) {
         match body {
             Body::Run(run) if run.phase == Phase::Start => {
-                self.title = vec![id, format!("{:.100}", shell_words(&run.command))];
+                self.title = vec![id, shortened(shell_words(&run.command), 100)];
+                self.allow_command = Some(allow_command(&run));
+                self.unended += 1;
                 self.workspace = run.workspace;
             }
             Body::Run(run) => {
                 self.title.extend(run.exit.map(|status| format!("(exit {status})")));
-                self.review.extend(run.review);
+                self.unended = self.unended.saturating_sub((run.phase == Phase::End).into());
+                self.review.extend(run.review.into_iter().filter(|_| is_match));
                 self.lost = self.lost.saturating_add(run.lost.unwrap_or(0));
             }
             Body::Network(call) => self.call(seq, call, is_match),
@@ -133,7 +137,9 @@ impl Overview {
         host.secrets.extend(call.secrets.iter().cloned());
         host.processes
             .extend(call.actor.process.clone().filter(|_| host.processes.len() < MOST_SHOWN));
-        self.rules.extend(call.suggestion.clone().filter(|_| self.rules.len() < MOST_NAMES));
+        let command = self.allow_command.as_deref().unwrap_or("sandbox allow");
+        let rule = call.suggestion.as_ref().filter(|_| self.rules.len() < MOST_NAMES);
+        self.rules.extend(rule.map(|rule| format!("  {command} {}", shell_words(&[rule]))));
         match call.action {
             Action::Allowed if self.open.len() < MOST_NAMES => drop(self.open.insert(seq, name)),
             Action::Allowed => {}
@@ -184,11 +190,7 @@ impl Overview {
             more(&self.blocked).map(|rest| format!("       {rest}; --blocked shows them all"));
         sections.push(section(&format!("{BAD}Blocked{BAD:#}"), stopped.chain(rest)));
 
-        let rules = self
-            .rules
-            .iter()
-            .take(MOST_SHOWN)
-            .map(|rule| format!("  {}", shell_words(&["sandbox", "allow", rule])));
+        let rules = self.rules.iter().take(MOST_SHOWN).cloned();
         let id = self.title.first().filter(|_| is_one_run).map_or("RUN".into(), |id| escape(id));
         let others = (self.lacks_grants || self.rules.len() > MOST_SHOWN)
             .then(|| format!("  sandbox policy suggest {id}"));
@@ -203,6 +205,16 @@ impl Overview {
         sections.extend(
             (self.lost > 0).then(|| format!("The log lacks {}.\n", plural(self.lost, "event"))),
         );
+        sections.extend((self.unended > 0).then(|| {
+            let runs = if is_one_run {
+                "The run has".into()
+            } else {
+                format!("{} of the runs have", self.unended)
+            };
+            format!(
+                "{runs} no end in the log, and so no list of files to review: see --kind file.\n"
+            )
+        }));
         sections.retain(|section| !section.is_empty());
         sections.join("\n")
     }

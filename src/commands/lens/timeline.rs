@@ -52,10 +52,12 @@ pub fn print(
     let (table, (waiting, unfinished)) = (Table::new(has_colour, options.all), Default::default());
     let mut rows = Rows { out, table, waiting, unfinished, printed: 0, unknown: 0 };
     for log in logs {
-        select(log, filter, options.follow, |pick| match pick {
+        let read = select(log, filter, options.follow, |pick| match pick {
             Some(pick) => rows.take(pick),
             None => rows.print_down_to(0).and_then(|()| Ok(rows.out.flush()?)),
-        })?;
+        });
+        // What comes before a damaged line is still worth showing.
+        read.and(rows.print_down_to(0))?;
         rows.unfinished.clear();
     }
     match rows {
@@ -64,6 +66,9 @@ pub fn print(
         )),
         Rows { printed: 1.., .. } => {}
         _ if filter.is_only_blocked() => say("nothing was blocked"),
+        _ if filter.names_kind("result") => {
+            say("the table shows a result on its call's row; --json shows it alone")
+        }
         _ if filter.is_empty() => say("there are no events"),
         _ => say("no event matches"),
     }

@@ -1,7 +1,7 @@
 //! `sandbox lens verify`: whether a log is as its run wrote it.
 
 use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use lens::table::{BAD, GOOD};
@@ -13,7 +13,7 @@ use crate::cli::LensOptions;
 use crate::message::{plural, shown};
 use crate::state::State;
 use crate::trail::{self, Entry};
-use crate::{control, paths};
+use crate::{control, paths, retention};
 
 /// Why it can be relied on, or why not.
 type Finding = Result<String, String>;
@@ -30,6 +30,12 @@ struct End {
 pub fn verify(run: Option<&str>, options: &LensOptions) -> Result<u8> {
     let ways = [run.is_some(), options.log.is_some(), options.all];
     ensure!(ways.into_iter().filter(|&way| way).count() < 2, "give one of RUN, --log and --all");
+    let is_hash =
+        |hash: &String| hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+    ensure!(
+        options.hash.iter().all(is_hash),
+        "--hash takes the 64 digits that `sandbox trail --runs` prints"
+    );
     let state = State::locate()?;
     let seals = trail::runs(&state)?;
     let (known_runs, live) = (state.runs()?, control::live_ids(&state)?);
@@ -40,16 +46,28 @@ pub fn verify(run: Option<&str>, options: &LensOptions) -> Result<u8> {
             Some(seals.iter().rfind(|entry| Path::new(&entry.detail) == log)?.subject.clone())
         })
     };
+    let log_of = |entry: &Entry| (Some(entry.subject.clone()), PathBuf::from(&entry.detail));
+    let is_missing = |entry: &&Entry| {
+        let log = Path::new(&entry.detail);
+        log.starts_with(state.run_logs())
+            && !paths::exists(log)
+            && retention::is_still_due(log, entry.time)
+    };
     let logs = match &options.log {
         Some(log) => vec![(None, log.clone())],
         None if options.all => {
             let own = known_runs
                 .iter()
                 .filter(|run| !run.is_elsewhere || writer(&run.log).as_ref() == Some(&run.id));
-            own.map(|run| (Some(run.id.clone()), run.log.clone())).collect()
+            let own = own.map(|run| (Some(run.id.clone()), run.log.clone()));
+            own.chain(seals.iter().filter(is_missing).map(log_of)).collect()
         }
-        None => vec![known(run).map(|run| (Some(run.id), run.log))?],
+        None => match seals.iter().filter(is_missing).find(|entry| Some(&*entry.subject) == run) {
+            Some(entry) => vec![log_of(entry)],
+            None => vec![known(run).map(|run| (Some(run.id), run.log))?],
+        },
     };
+    ensure!(!logs.is_empty(), "there are no runs to verify");
     let (mut out, mut status) = (anstream::stdout().lock(), 0);
     for (id, log) in logs {
         // Only the directory is resolved, as a link may have taken the log's place.
@@ -74,10 +92,13 @@ pub fn verify(run: Option<&str>, options: &LensOptions) -> Result<u8> {
                 if let Some(other) =
                     end.run.as_ref().filter(|run| Some(*run) != own && hash.is_none())
                 {
-                    return Err(format!(
-                        "it holds run {other}, and was written by run {}",
-                        own.unwrap_or(other)
-                    ));
+                    return Err(match writer(&log).as_ref() == Some(other) {
+                        true => format!("the later run {other} has replaced it"),
+                        false => format!(
+                            "it holds run {other}, and was written by run {}",
+                            own.unwrap_or(other)
+                        ),
+                    });
                 }
                 let is_live = expected.as_ref().is_some_and(|id| live.contains(id));
                 let why = judge(
@@ -141,7 +162,7 @@ fn judge(end: &End, is_live: bool, kept: Option<&Entry>, given: Option<&str>) ->
     let count = plural(*events, "event");
     let last = end.last_event.as_ref().filter(|run| run.phase == Phase::End);
     let (expected, source) = match (given, kept) {
-        (Some(given), _) => (given.trim(), "--hash"),
+        (Some(given), _) => (given, "--hash"),
         (_, Some(Entry { events: Some(written), .. })) if events < written => {
             return Err(format!(
                 "its end was cut off: it has {count}, and the run wrote {written}"

@@ -235,7 +235,7 @@ impl Recorder {
             Op::Mkdir => ("mkdir", "create"),
             Op::Link => ("link", "create"),
             Op::Symlink => ("symlink", "create"),
-            Op::Rename => ("rename", "rename to"),
+            Op::Rename => ("rename", "replace"),
             Op::Remove => ("remove", "remove"),
         };
         self.tally(notes, verb, &place.path, &verdict);

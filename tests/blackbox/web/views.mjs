@@ -52,7 +52,7 @@ await inBrowser(async (page) => {
       "read /data unseen",
     );
     const command = String.raw`sandbox allow --policy '/w/ci'\''s.toml' 'GET cdn.example.org/*'`;
-    await shows(page, ".copyable code", command, 'read = ["/data"]');
+    await shows(page, ".copyable code", command, "sandbox policy suggest k3f9x2");
     await page.getByRole("button", { name: "Copy" }).first().click();
     await shows(page, ".copyable button", "Copied", "Copy");
     assert.equal(await page.evaluate(() => navigator.clipboard.readText()), command);
