@@ -123,7 +123,14 @@ function merge(parent, wanted) {
 export function showDialog(title, ...children) {
   const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
   dialog.replaceChildren(h("h2", { id: "dialog-title" }, title), ...nodes(children));
-  if (!dialog.open) dialog.showModal();
+  if (!dialog.open) {
+    // A live update may replace it meanwhile, and then the browser has nothing to go back to.
+    const before = document.activeElement;
+    dialog.addEventListener("close", () => !dialog.open && before && refocus(before), {
+      once: true,
+    });
+    dialog.showModal();
+  }
   /** @type {HTMLElement | null} */ (dialog.querySelector("[data-key=dismiss]"))?.focus();
 }
 

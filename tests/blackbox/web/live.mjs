@@ -27,6 +27,7 @@ await inBrowser(async (page) => {
   await allow("cdn.example.org").click();
   await shows(page, "dialog dd", "cdn.example.org", "/mnt/home/project/sandbox.toml");
   // The focus starts on Cancel, and comes back through the updates that went on meanwhile.
+  await page.locator(".causes li:first-child", { hasText: "cdn.example.org" }).waitFor();
   await page.keyboard.press("Enter");
   await shows(page, ".causes :focus", "Allow…");
   assert(!existsSync("sandbox.toml"));
