@@ -60,11 +60,16 @@ pub fn race(
         }
     }
     times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
-    println!("{title}, {rounds} runs each: median (first to third quartile), ratio");
+    println!(
+        "{title}, {rounds} runs each: median (first to third quartile) and ratio, best and ratio"
+    );
     for ((name, _), own) in contenders.iter().zip(&times) {
         let [low, median, high] = [1, 2, 3].map(|quarter| own[rounds * quarter / 4]);
-        let ratio = median / times[0][rounds / 2];
-        println!("{median:8.1} ms ({low:7.1} to {high:7.1})  {ratio:.2}x  {name}");
+        let (ratio, best, best_ratio) =
+            (median / times[0][rounds / 2], own[0], own[0] / times[0][0]);
+        println!(
+            "{median:8.1} ms ({low:7.1} to {high:7.1})  {ratio:.2}x  {best:8.1} ms  {best_ratio:.2}x  {name}"
+        );
     }
     Ok(())
 }

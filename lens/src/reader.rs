@@ -65,8 +65,24 @@ impl Reader {
 
     /// As [`Reader::next_line`]. The methods below give more of the same line.
     pub fn next_glance(&mut self) -> io::Result<Option<Glance>> {
-        if !self.advance()? {
-            return Ok(None);
+        self.next_glance_among(|_| true)
+    }
+
+    /// Passes over the lines whose text is of no interest, but for the first, which tells a log
+    /// from other files, and those that are plainly damaged.
+    pub fn next_glance_among(
+        &mut self,
+        is_of_interest: impl Fn(&str) -> bool,
+    ) -> io::Result<Option<Glance>> {
+        loop {
+            if !self.advance()? {
+                return Ok(None);
+            }
+            let is_ordinary =
+                self.lines_read > 1 && self.text.starts_with('{') && self.text.ends_with('}');
+            if !is_ordinary || is_of_interest(&self.text) {
+                break;
+            }
         }
         match self.parse::<Glance>()? {
             glance if glance.v <= VERSION => Ok(Some(glance)),

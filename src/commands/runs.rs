@@ -38,7 +38,9 @@ pub fn list(state: &State, as_json: bool, filter: &Filter, out: &mut dyn Write) 
             Ok(())
         };
         filter.is_empty()
-            || !filter.is_after(&run.log) && select(&run.log, filter, false, look).is_err() && found
+            || !filter.is_after(&run.log)
+                && select(&run.log, filter, None, false, look).is_err()
+                && found
     };
     // A run whose --log file has been removed or replaced since has nothing left to show.
     let runs = state

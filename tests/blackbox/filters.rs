@@ -52,6 +52,9 @@ fn filters_combine_within_a_run_and_across_runs() {
             let table = rig.sh(&format!("sandbox lens {flags}")).ok();
             assert_eq!(table.lines().skip(1).count(), expected.len(), "{flags}: {table}");
         }
+        rig.sh(r"sandbox lens --json | sed 's/www/\\u0077ww/g' > escaped").ok();
+        assert_eq!(rig.lens("--log escaped --host www.example.com", &["path"]), ["/two"]);
+        assert_eq!(rig.lens("--kind result", &["kind"]).len(), 2);
         assert_eq!(rig.lens("--process 2", &["process"]), ["sh"]);
         assert_eq!(rig.lens("--host www.example.com --kind result", &["bytes_sent"]), ["5"]);
         assert_has!(rig.sh("sandbox lens --secret TOKEN").ok(), "200     GET /one  with TOKEN");

@@ -23,6 +23,8 @@ pub struct Filter {
     processes: Vec<(String, Option<u32>)>,
     since: Option<Timestamp>,
     until: Option<Timestamp>,
+    /// A line that matches holds a word of each list.
+    clues: Vec<Vec<String>>,
 }
 
 impl Filter {
@@ -36,6 +38,7 @@ impl Filter {
         let is_blocked = |text: &String| text.eq_ignore_ascii_case("blocked");
         let action = flags.action.as_ref().map(is_blocked).or(flags.blocked.then_some(true));
         Ok(Self {
+            clues: clues(flags, action == Some(true)),
             kinds: flags.kind.clone(),
             action: action
                 .map(|is_blocked| if is_blocked { Action::Blocked } else { Action::Allowed }),
@@ -76,6 +79,12 @@ impl Filter {
         self.since.is_some_and(|since| latest().is_some_and(|latest| latest < since))
     }
 
+    /// A search is several times faster than parsing. Only an escape can disguise a word.
+    pub fn may_match(&self, line: &str) -> bool {
+        let holds_any = |words: &Vec<String>| words.iter().any(|word| line.contains(word.as_str()));
+        self.clues.iter().all(holds_any) || line.contains("\\u")
+    }
+
     /// All the tests but those of kind and secret.
     pub fn admits(&self, event: &Glance) -> bool {
         let is_host = |glob: &GlobMatcher| {
@@ -103,6 +112,30 @@ impl Filter {
         let counts = [self.kinds.len(), self.hosts.len(), self.secrets.len(), self.processes.len()];
         counts == [0; 4] && self.since.or(self.until).is_none()
     }
+}
+
+fn clues(flags: &Filters, only_blocked: bool) -> Vec<Vec<String>> {
+    // A value with other characters is no clue, and the empty word is in every line.
+    let longest_part = |text: &String| {
+        let is_plain =
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_*:".contains(&byte));
+        let parts = text.split(['*', ':']).map(|part| part.trim_matches('.')).filter(|_| is_plain);
+        parts.max_by_key(|part| part.len()).unwrap_or_default().to_owned()
+    };
+    let with = |words: Vec<String>, more: &str| {
+        [words.clone(), words.first().map(|_| more.into()).into_iter().collect()].concat()
+    };
+    // A result is found through its call, and so is a secret in a body.
+    let kinds = flags.kind.iter().map(|kind| format!("\"{}\"", kind.replace("result", "network")));
+    let lists = [
+        kinds.collect(),
+        only_blocked.then(|| "\"Blocked\"".into()).into_iter().collect(),
+        // Only a malformed DNS question keeps its case.
+        with(flags.host.iter().map(|host| longest_part(host).to_lowercase()).collect(), "\"dns\""),
+        with(flags.secret.iter().map(longest_part).collect(), "\"network\""),
+        flags.process.iter().map(longest_part).collect(),
+    ];
+    lists.into_iter().filter(|words| !words.is_empty()).collect()
 }
 
 fn any<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {

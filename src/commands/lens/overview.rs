@@ -54,7 +54,7 @@ struct Overview {
 pub fn print(logs: &[PathBuf], filter: &Filter, as_json: bool, out: &mut dyn Write) -> Result<()> {
     let mut overview = Overview::default();
     for log in logs {
-        select(log, filter, false, |pick| {
+        select(log, filter, Some("phase"), false, |pick| {
             let Some(mut pick) = pick else { return Ok(()) };
             pick.late_call.take().into_iter().for_each(|call| overview.add(call.0, true));
             if pick.is_match || pick.is_sequel || pick.glance.kind == "run" {

@@ -35,18 +35,29 @@ impl Pick<'_> {
     }
 }
 
-/// Calls `visit` for each event, and with `None` whenever the end of the file is reached.
+/// Calls `visit` for each event that may matter, for all that have the key or value `also`, and with `None`
+/// whenever the end of the file is reached.
 pub fn select(
     path: &Path,
     filter: &Filter,
+    also: Option<&str>,
     follow: bool,
     mut visit: impl FnMut(Option<Pick<'_>>) -> Result<()>,
 ) -> Result<()> {
     let (mut reader, mut calls) = (open(path)?, BTreeMap::new());
+    let also = also.map(|word| format!("\"{word}\""));
+    let matters = |line: &str, has_open_calls: bool| {
+        filter.may_match(line)
+            || (has_open_calls || filter.names_kind("result")) && line.contains("\"of\"")
+            || also.as_ref().is_some_and(|word| line.contains(word.as_str()))
+    };
     loop {
         // Asked first, so that no event is written between the last read and the answer.
         let is_live = follow && reader.is_live().with_context(|| unreadable(path))?;
-        while let Some(glance) = reader.next_glance().with_context(|| unreadable(path))? {
+        while let Some(glance) = reader
+            .next_glance_among(|line| matters(line, !calls.is_empty()))
+            .with_context(|| unreadable(path))?
+        {
             let mut pick = Pick {
                 glance: &glance,
                 is_match: false,

@@ -46,13 +46,15 @@ pub fn print(
             let mut lines = late.into_iter().chain(pick.is_match.then(|| pick.json()));
             lines.try_for_each(|line| Ok(writeln!(out, "{line}")?))
         };
-        return logs.iter().try_for_each(|log| select(log, filter, options.follow, &mut print));
+        return logs
+            .iter()
+            .try_for_each(|log| select(log, filter, None, options.follow, &mut print));
     }
     let has_colour = AutoStream::choice(&stdout()) != ColorChoice::Never;
     let (table, (waiting, unfinished)) = (Table::new(has_colour, options.all), Default::default());
     let mut rows = Rows { out, table, waiting, unfinished, printed: 0, unknown: 0 };
     for log in logs {
-        let read = select(log, filter, options.follow, |pick| match pick {
+        let read = select(log, filter, None, options.follow, |pick| match pick {
             Some(pick) => rows.take(pick),
             None => rows.print_down_to(0).and_then(|()| Ok(rows.out.flush()?)),
         });

@@ -76,7 +76,7 @@ pub fn print(logs: &[PathBuf], filter: &Filter, out: &mut dyn Write) -> Result<(
 
 fn read(log: &Path, filter: &Filter) -> Result<(String, Vec<Node>)> {
     let (mut run, mut nodes) = (String::new(), Vec::<Node>::new());
-    select(log, filter, false, |pick| {
+    select(log, filter, Some("process"), false, |pick| {
         let Some(pick @ Pick { glance, is_match, .. }) = pick else { return Ok(()) };
         let by = glance.by.or(pick.late_call.as_ref().and_then(|call| call.0.body.actor()?.by));
         let doer = by.and_then(|by| nodes.binary_search_by_key(&by, |node| node.seq).ok());
