@@ -3,7 +3,7 @@
 
 use std::env;
 use std::fs::File;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -13,6 +13,7 @@ use percent_encoding::percent_decode_str;
 use proxy::{Chain, Collector, Endpoint, Roots};
 use tokio::runtime::Runtime;
 
+use crate::lock;
 use crate::message::{plural, warn};
 
 const ENDPOINT: &str = "SANDBOX_OTLP";
@@ -164,8 +165,4 @@ fn headers() -> Result<HeaderMap> {
         .map(header)
         .collect::<Option<_>>();
     headers.with_context(|| format!("{HEADERS} must have the form NAME=VALUE,NAME=VALUE"))
-}
-
-fn lock(progress: &Mutex<Progress>) -> MutexGuard<'_, Progress> {
-    progress.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -22,6 +22,7 @@ mod web;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::Parser;
 
@@ -70,4 +71,9 @@ fn main() -> ExitCode {
             FAILURE
         }
     })
+}
+
+/// A panic in one thread must not stop the others.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

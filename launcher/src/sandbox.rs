@@ -123,7 +123,7 @@ impl Sandbox {
     }
 
     pub fn mount(&self, plan: &Plan) {
-        self.tell(plan);
+        self.mount_with_streams(plan, Vec::new());
     }
 
     /// The same, with three standard streams for the command in place of ours. It then has a

@@ -87,13 +87,8 @@ pub(super) fn read(path: &Path, mut show: impl FnMut(Line)) -> Result<()> {
 /// What to type in front of a rule, to add it to the policy that a run had.
 pub(super) fn allow_command(start: &Run) -> String {
     let usual = start.workspace.as_ref().map(|top| format!("{top}/{POLICY_FILE}"));
-    match (&start.policy, usual) {
-        (Some(file), usual) if Some(file) != usual.as_ref() => {
-            lens::shell_words(&["sandbox", "allow", "--policy", file])
-        }
-        (_, Some(_)) => "sandbox allow".into(),
-        (_, None) => "sandbox run --allow".into(),
-    }
+    let named = start.policy.as_ref().filter(|file| Some(*file) != usual.as_ref());
+    crate::run::allow_command_for(named.map(Path::new), usual.is_some())
 }
 
 fn known(wanted: Option<&str>) -> Result<KnownRun> {

@@ -16,7 +16,7 @@ mod summary;
 mod supervise;
 mod terminal;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -274,12 +274,15 @@ fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
 /// What to type in front of a rule to add it.
 pub fn allow_command(project: &Project, policy: &Policy) -> String {
     let named: Option<&PathBuf> = policy.file.as_ref().filter(|_| policy.named);
-    match (named, &project.workspace) {
-        (Some(file), _) => {
-            let file = file.strip_prefix(&project.directory).unwrap_or(file);
-            lens::shell_words(&["sandbox", "allow", "--policy", &file.to_string_lossy()])
-        }
-        (None, Some(_)) => "sandbox allow".into(),
-        (None, None) => "sandbox run --allow".into(),
+    let named = named.map(|file| file.strip_prefix(&project.directory).unwrap_or(file));
+    allow_command_for(named, project.workspace.is_some())
+}
+
+/// The same, from a policy file that was named, if there is one.
+pub fn allow_command_for(named: Option<&Path>, has_workspace: bool) -> String {
+    match named {
+        Some(file) => lens::shell_words(&["sandbox", "allow", "--policy", &file.to_string_lossy()]),
+        None if has_workspace => "sandbox allow".into(),
+        None => "sandbox run --allow".into(),
     }
 }

@@ -22,9 +22,7 @@ pub fn read_all(
     view: &View,
     run: &str,
 ) -> Result<(Vault, Vec<String>)> {
-    let is_stored = |secret: &Secret| matches!(secret.source.value, Source::Store(_));
-    let store = policy.secrets.values().any(is_stored).then(|| project.state.open_store());
-    let store = store.transpose()?.flatten();
+    let store = store_if_needed(project, policy)?;
     let (mut deposits, mut warnings) = (Vec::new(), Vec::new());
     for (name, Secret { spec, source }) in &policy.secrets {
         let value = read(project, &view.writable, store.as_ref(), name, &source.value);
@@ -58,9 +56,7 @@ pub fn read_all(
 
 /// Only to know the values. Each must be read, as a filter that lacks one would let it through.
 pub fn read_to_redact(project: &Project, policy: &Policy) -> Result<Vault> {
-    let is_stored = |secret: &Secret| matches!(secret.source.value, Source::Store(_));
-    let store = policy.secrets.values().any(is_stored).then(|| project.state.open_store());
-    let (store, writable) = (store.transpose()?.flatten(), policy.write_places());
+    let (store, writable) = (store_if_needed(project, policy)?, policy.write_places());
     let mut deposits = Vec::new();
     for (name, Secret { spec, source }) in &policy.secrets {
         match (read(project, &writable, store.as_ref(), name, &source.value), &source.value) {
@@ -79,6 +75,12 @@ pub fn read_to_redact(project: &Project, policy: &Policy) -> Result<Vault> {
     }
     let vault = Vault::new(deposits, None).map_err(anyhow::Error::msg)?;
     Ok(vault.with_rules(policy.redaction.rules.clone()))
+}
+
+fn store_if_needed(project: &Project, policy: &Policy) -> Result<Option<Store>> {
+    let is_stored = |secret: &Secret| matches!(secret.source.value, Source::Store(_));
+    let store = policy.secrets.values().any(is_stored).then(|| project.state.open_store());
+    Ok(store.transpose()?.flatten())
 }
 
 /// A script in `~/.local/bin` is visible inside, and may do no more than print the key.

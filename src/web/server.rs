@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use axum::extract::{self, Query};
@@ -97,7 +97,7 @@ impl Server {
 
     fn events(&self, Place { run, offset }: Place) -> Result<String> {
         let (run, editable) = self.find(&run)?;
-        let feeds = || self.feeds.lock().unwrap_or_else(PoisonError::into_inner);
+        let feeds = || crate::lock(&self.feeds);
         let read = || -> Result<_> {
             // This notices when a later run has taken the file over.
             runs::open(&run)?;

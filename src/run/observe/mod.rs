@@ -8,7 +8,7 @@ mod verdict;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use lens::{Action, Actor, Body, FileEvent, Fill, Need, Process, Review};
 use proxy::{Callers, Journal};
 
 use crate::files::{Found, View};
+use crate::lock;
 use crate::message::warn;
 use crate::policy::Policy;
 use review::Candidates;
@@ -310,8 +311,4 @@ fn actor(Doer { pid, program }: &Doer) -> Actor {
 
 fn text(path: &Path) -> String {
     path.to_string_lossy().into()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
