@@ -115,7 +115,7 @@ fn follow_shows_calls_as_they_happen_and_ends_with_the_run() {
     with_rig(|rig| {
         let script = r#"sandbox run -q -- sh -c "$INNER" > /dev/null & eventually '[ -e started ]'
             sandbox lens --follow > followed; tail -1 followed"#;
-        let inner = "touch started; eventually 'grep -qs start followed'; status https://late.example.org; eventually 'grep -q late.example.org:443 followed'";
+        let inner = "touch started; eventually 'grep -qs start followed'; status https://late.example.org; eventually 'grep -q late.example.org:[4]43 followed'";
         let last = rig.sh_with(script, inner).ok();
         assert!(last.contains(" exit ") && last.ends_with(" 0"), "{last}");
     });
@@ -186,7 +186,7 @@ fn follow_adds_a_row_when_a_call_ends() {
     with_rig(|rig| {
         let script = r#"sandbox run --allow api.example.com -- sh -c "$INNER" > /dev/null &
             eventually '[ -e started ]'; sandbox lens --follow > followed; grep ended followed"#;
-        let inner = "touch started; eventually 'grep -qs PUT followed' | status -T - http://api.example.com/count";
+        let inner = "touch started; eventually 'grep -qs P[U]T followed' | status -T - http://api.example.com/count";
         assert_has!(rig.sh_with(script, inner).ok(), "200     PUT /count");
     });
 }
