@@ -45,12 +45,14 @@ pub enum Command {
     },
     /// Add a network rule to the policy file, and to the sandboxes that are running with it
     Allow(AllowOptions),
+    /// Answer what a running sandbox has asked for
+    Approve(ApproveOptions),
     /// Check, show, test or trust the policy
     Policy(PolicyOptions),
     /// Keep secrets in the encrypted store
     #[command(subcommand)]
     Secret(SecretCommand),
-    /// List what was trusted, allowed, stored and revoked in the last 30 days
+    /// List what was trusted, allowed, approved, stored and revoked in the last 30 days
     Trail {
         /// List the last hash of each run's log instead
         #[arg(long)]
@@ -82,6 +84,9 @@ pub struct RunOptions {
     /// Exit with 125 if the command succeeds but a call was blocked
     #[arg(long)]
     pub fail_on_blocked: bool,
+    /// Ask nobody, and let nothing wait for an answer. The variable CI does the same
+    #[arg(long)]
+    pub unattended: bool,
     /// Print no warnings and no summary
     #[arg(long, short)]
     pub quiet: bool,
@@ -141,6 +146,31 @@ pub struct AllowOptions {
     /// Edit FILE in place of the workspace's sandbox.toml
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "With no answer among the flags, it asks you at a terminal, and elsewhere lists what waits."
+)]
+#[group(id = "mode", multiple = false, args = ["deny", "once", "always", "json", "watch"])]
+pub struct ApproveOptions {
+    /// A question's id, or its start
+    pub id: Option<String>,
+    /// Block the call
+    #[arg(long, requires = "id")]
+    pub deny: bool,
+    /// Let the call go on
+    #[arg(long, requires = "id")]
+    pub once: bool,
+    /// Let it go on, and add it to the policy
+    #[arg(long, requires = "id")]
+    pub always: bool,
+    /// List what waits, one JSON object a line
+    #[arg(long)]
+    pub json: bool,
+    /// Stay, and bring up each question as it comes
+    #[arg(long, short, conflicts_with = "id")]
+    pub watch: bool,
 }
 
 #[derive(Args)]
@@ -237,7 +267,7 @@ pub struct PageOptions {
 #[group(id = "filters")]
 pub struct Filters {
     /// Show only this kind of event; repeatable
-    #[arg(long, help_heading = FILTERS, value_delimiter = ',', value_parser = ["run", "network", "result", "process", "file"])]
+    #[arg(long, help_heading = FILTERS, value_delimiter = ',', value_parser = ["run", "network", "result", "process", "file", "tool"])]
     pub kind: Vec<String>,
     /// Show only what was allowed, or blocked
     #[arg(long, help_heading = FILTERS, ignore_case = true, value_parser = ["allowed", "blocked"])]
@@ -270,6 +300,9 @@ pub enum SecretCommand {
     Set {
         #[command(flatten)]
         name: SecretName,
+        /// Take the value and its scope on a page in your browser
+        #[arg(long)]
+        web: bool,
         #[command(flatten)]
         scope: ScopeFlags,
     },

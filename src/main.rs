@@ -2,7 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+mod approvals;
 mod cli;
+mod collect;
 mod commands;
 mod control;
 mod export;
@@ -17,6 +19,7 @@ mod redact;
 mod retention;
 mod run;
 mod state;
+mod tools;
 mod trail;
 mod web;
 
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
     let status = match cli.command {
         Command::Run(options) => run::run(&options),
         Command::Allow(options) => commands::allow::allow(&options),
+        Command::Approve(options) => commands::approve::approve(&options),
         Command::Policy(options) => commands::policy::dispatch(&options),
         Command::Secret(command) => commands::secret::dispatch(&command),
         Command::Redact(options) => redact::filter(&options),

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
+//! approvals/ID.json    a question that waits for a person
 //! homes/NAME-KEY/      a project's private home
 //! live/ID              the socket of a run that is under way
 //! markers/KEY          what marked a workspace when a nested run began
@@ -153,6 +154,10 @@ impl State {
 
     pub fn live_runs(&self) -> PathBuf {
         self.place("live")
+    }
+
+    pub fn approvals(&self) -> PathBuf {
+        self.place("approvals")
     }
 
     pub fn has_store(&self) -> bool {

@@ -27,6 +27,7 @@ pub enum Body {
     Result(Outcome),
     Process(Process),
     File(FileEvent),
+    Tool(ToolCall),
     /// A kind that this version does not show.
     #[serde(other)]
     Other,
@@ -157,6 +158,12 @@ pub struct Outcome {
     /// How often a secret's value was taken out of the response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scrubbed: Option<u64>,
+    /// What a tool has answered, as JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+    /// Whether `result` lacks its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -209,6 +216,34 @@ pub struct FileEvent {
     pub actor: Actor,
 }
 
+/// A call of an MCP tool, or a request for a resource or a prompt.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolCall {
+    pub action: Action,
+    /// The connection's name, or `sandbox` for a built-in tool.
+    pub server: String,
+    /// The tool's name, or the method of any other request.
+    pub tool: String,
+    /// As JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<String>,
+    /// Whether `arguments` lacks its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The connection's secret.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
 /// A key of `[filesystem]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -253,7 +288,11 @@ impl Body {
                 let texts = [host, method, path, rule, reason, suggestion, &mut actor.process];
                 texts.into_iter().flatten().collect()
             }
-            Self::Result(outcome) => outcome.error.iter_mut().collect(),
+            Self::Result(Outcome { result, error, .. }) => result.iter_mut().chain(error).collect(),
+            Self::Tool(ToolCall { server, tool, arguments, rule, reason, actor, .. }) => {
+                let optional = [arguments, rule, reason, &mut actor.process].into_iter().flatten();
+                optional.chain([server, tool]).collect()
+            }
             Self::Process(Process { path, command, cwd, reason, actor, .. }) => {
                 let optional = [reason, &mut actor.process].into_iter().flatten();
                 [path, cwd].into_iter().chain(command).chain(optional).collect()
@@ -284,6 +323,7 @@ impl Body {
         match self {
             Self::Network(Network { count, actor, .. })
             | Self::Process(Process { count, actor, .. })
+            | Self::Tool(ToolCall { count, actor, .. })
             | Self::File(FileEvent { count, actor, .. }) => Some((count, actor)),
             _ => None,
         }
@@ -293,6 +333,7 @@ impl Body {
         match self {
             Self::Network(Network { actor, .. })
             | Self::Process(Process { actor, .. })
+            | Self::Tool(ToolCall { actor, .. })
             | Self::File(FileEvent { actor, .. }) => Some(actor),
             _ => None,
         }
@@ -302,6 +343,7 @@ impl Body {
         match self {
             Self::Network(Network { action, .. })
             | Self::Process(Process { action, .. })
+            | Self::Tool(ToolCall { action, .. })
             | Self::File(FileEvent { action, .. }) => Some(*action),
             _ => None,
         }

@@ -15,7 +15,7 @@ mod text;
 pub use chain::{Seal, has_hash};
 pub use event::{
     Action, Actor, Body, Counts, Event, FileEvent, Need, Network, Outcome, Phase, Process, Review,
-    Run, VERSION,
+    Run, ToolCall, VERSION,
 };
 pub use log::{Fill, Log, USUAL_CAP};
 pub use reader::{Glance, Line, Reader};

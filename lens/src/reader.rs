@@ -97,6 +97,7 @@ impl Reader {
             "result" => Body::Result(self.parse()?),
             "process" => Body::Process(self.parse()?),
             "file" => Body::File(self.parse()?),
+            "tool" => Body::Tool(self.parse()?),
             _ => Body::Other,
         };
         let Glance { v, seq, time, .. } = *glance;

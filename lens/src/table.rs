@@ -117,7 +117,7 @@ impl Table {
                 let status = run.exit.map(|status| status.to_string()).unwrap_or_default();
                 [label.into(), "run".into(), event.run.clone(), status, detail]
             }
-            Body::Result(_) | Body::Other => return None,
+            Body::Result(_) | Body::Tool(_) | Body::Other => return None,
         };
         let moment = self.zone.to_datetime(event.time);
         let time = match self.has_many_runs {

@@ -16,7 +16,7 @@ mod stand_ins;
 pub use address::is_sensitive;
 pub use host::{Host, HostName, Target};
 pub use pattern::{Effect, Pattern};
-pub use policy::{Grant, Policy, Provenance, Reach, Refusal};
+pub use policy::{APPROVED_ONCE, Grant, Policy, Provenance, Reach, Refusal};
 pub use request::{Request, RequestPattern};
 pub use rule::Rule;
 pub use ruleset::{Capture, ruleset};

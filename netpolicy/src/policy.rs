@@ -6,10 +6,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::request::is_evasive;
-use crate::{Host, HostName, Pattern, Request, Rule, StandIns, Target, address};
+use crate::{Effect, Host, HostName, Pattern, Request, Rule, StandIns, Target, address};
 
 /// The `rule` of a call that only learning has let through. No rule can be spelt so.
 const LEARNED: &str = "--learn";
+/// The same for a call that a person has let through.
+pub const APPROVED_ONCE: &str = "approved once";
 
 /// The network part of a policy. The default allows nothing.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,8 @@ pub struct Policy {
     pub stand_ins: StandIns,
     /// Whether a public host that no rule names is let through.
     pub learn: bool,
+    /// Whether a person is asked about a host that no rule names.
+    pub ask: bool,
     /// Whether clients are told of the proxy, and nothing is captured.
     pub explicit_proxy: bool,
 }
@@ -170,13 +174,15 @@ impl Policy {
     /// Whether a connection that `old` let through may be carrying something that this would not.
     /// Nothing says here which address a name led to, so any rule for addresses counts for all names.
     pub fn narrows(&self, old: &Self, target: &Target) -> bool {
-        let Ok(reach) = old.decide_connection(target) else { return false };
         let name = match &target.host {
             Host::Name(name) => Some(name),
             _ => None,
         };
         let is_for_addresses = |rule: &&Rule| name.is_some() && rule.pattern().range().is_some();
         let mut denied = self.denying(target).chain(self.deny.iter().filter(is_for_addresses));
+        let is_newly_denied = denied.any(|rule| !old.deny.contains(rule));
+        // A person may have let it through all the same.
+        let Ok(reach) = old.decide_connection(target) else { return is_newly_denied };
         let mut allowed = old.allowing(target).chain(old.allow.iter().filter(is_for_addresses));
         let is_lost = |rule: &Rule| {
             // An exact name may lead to a private address, and a wildcard may not.
@@ -191,10 +197,23 @@ impl Policy {
         let is_confined = !matches!(reach, Reach::OnlyRequests)
             && matches!(self.decide_connection(target), Ok(Reach::OnlyRequests));
         is_confined
-            || denied.any(|rule| !old.deny.contains(rule))
+            || is_newly_denied
             || allowed.any(is_lost)
             || self.inspects(target) && !old.inspects(target)
             || name.is_some_and(|name| self.pins.get(name) != old.pins.get(name))
+    }
+
+    /// The rule that a person is asked for when `target` is called.
+    pub fn question(&self, target: &Target) -> Option<Rule> {
+        let may_ask = self.ask && target.host != Host::Localhost;
+        let refusal = may_ask.then(|| self.decide_connection(target))?.err()?;
+        Rule::parse(&refusal.suggestion?, Effect::Allow).ok()
+    }
+
+    /// The policy for one call that a person has approved. `deny` still wins.
+    pub fn approving(&self, rule: &Rule) -> Self {
+        let allow = vec![rule.clone().renamed(APPROVED_ONCE)];
+        Self { allow, deny: self.deny.clone(), ..Self::default() }
     }
 
     pub fn inspects(&self, target: &Target) -> bool {

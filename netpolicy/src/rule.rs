@@ -43,6 +43,10 @@ impl Rule {
         Ok(Self { text: text.to_owned(), pattern, request })
     }
 
+    pub(crate) fn renamed(self, text: &str) -> Self {
+        Self { text: text.into(), ..self }
+    }
+
     pub fn pattern(&self) -> &Pattern {
         &self.pattern
     }

@@ -5,15 +5,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use netpolicy::{Capture, Grant, Host, Reach, Refusal, Target};
+use netpolicy::{Capture, Grant, Host, Policy, Reach, Refusal, Target};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::journal::call;
 use crate::opening::{Client, HANDSHAKE_PATIENCE, Opening};
+use crate::rules::Standing;
 use crate::session::{Mode, Session};
 use crate::tunnel::Tunnel;
-use crate::{MOST_CONNECTIONS, Proxy, Slot, explicit, lock};
+use crate::{MOST_CONNECTIONS, Proxy, Slot, asking, explicit, lock};
 
 /// FTP, SSH, Telnet, SMTP, POP3, IMAP, submission and MySQL.
 const GREETING_PORTS: [u16; 8] = [21, 22, 23, 25, 110, 143, 587, 3306];
@@ -56,11 +57,19 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         return client.reset();
     };
     let standing = proxy.rules.standing(target.clone(), caller.clone());
-    let reach = match host {
+    let mut reach = match &host {
         Some(host) if host.is_rehearsal() => Ok(Reach::OnlyRequests),
         Some(_) => standing.policy.decide_connection(&target),
         None => Err(Refusal::new("this stand-in address belongs to no name in this run")),
     };
+    let mut unasked = None;
+    if let (Some(_), Err(refusal)) = (host, &reach)
+        && proxy.asking.has_hope(&standing.policy, &target)
+    {
+        unasked = Some(refusal.clone());
+        reach = ask(&proxy, &mut client, &standing, refusal.clone()).await;
+        unasked.take_if(|_| !matches!(reach, Ok(Reach::OnlyRequests)));
+    }
     let opened = !matches!(reach, Ok(Reach::Whole(_)))
         || proxy.vault.concerns(&target)
         || standing.policy.inspects(&target);
@@ -100,7 +109,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
                 Err(failure) => Mode::Explain(failure),
             }
         }
-        Route::Requests => Mode::Forward,
+        Route::Requests => unasked.map_or(Mode::Forward, Mode::Ask),
         Route::Refuse(refusal) => Mode::Refuse(refusal),
     };
     drop(early);
@@ -108,7 +117,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         Opening::Http { http2 } => {
             Session::new(proxy, standing, false, mode, slot).serve(client, http2).await
         }
-        Opening::Tls { sni } => {
+        Opening::Tls { sni, .. } => {
             let name = sni.and_then(|sni| sni.parse().ok()).unwrap_or(target.host.clone());
             Session::new(proxy, standing, true, mode, slot).serve_tls(client, &name).await;
         }
@@ -119,6 +128,37 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
             client.reset();
         }
     }
+}
+
+/// Many clients give up on a handshake after ten seconds, and wait much longer for a response. So
+/// HTTP is read, and held request by request. Any other connection is held whole.
+async fn ask(
+    proxy: &Proxy,
+    client: &mut Client,
+    Standing { target, caller, .. }: &Standing,
+    refusal: Refusal,
+) -> Result<Reach, Refusal> {
+    let opening = match timeout(grace(proxy, target, true), client.spoke()).await {
+        Ok(()) => Some(client.opening(target.port).await),
+        Err(_) => None,
+    };
+    let protocol = match opening {
+        Some(Opening::Nothing | Opening::MalformedTls) => return Err(refusal),
+        Some(Opening::Http { .. }) => return Ok(Reach::OnlyRequests),
+        None if [80, 443].contains(&target.port) => return Ok(Reach::OnlyRequests),
+        Some(Opening::Tls { offers_http, .. })
+            if (offers_http || target.port == 443) && proxy.asking.may_open(target) =>
+        {
+            return Ok(Reach::OnlyRequests);
+        }
+        Some(Opening::Tls { .. }) => "tls",
+        _ => "tcp",
+    };
+    let judge = |policy: &Policy| match policy.decide_connection(target)? {
+        Reach::OnlyRequests => Err(refusal.clone()),
+        reach => Ok(reach),
+    };
+    asking::decide(proxy, target, &call(protocol, target, caller), judge).await
 }
 
 /// How long the client has to speak first. Hearing it first spares a connection that a refusal or
@@ -142,10 +182,10 @@ fn route(reach: Result<Reach, Refusal>, opened: bool, target: &Target, opening: 
     };
     match (opening, grant) {
         (Opening::MalformedTls, _) => refuse("malformed TLS"),
-        (Opening::Tls { sni: None }, _) if matches!(target.host, Host::Name(_)) => {
+        (Opening::Tls { sni: None, .. }, _) if matches!(target.host, Host::Name(_)) => {
             refuse("the TLS hello names no server")
         }
-        (Opening::Tls { sni: Some(sni) }, _) if sni.parse().as_ref() != Ok(&target.host) => {
+        (Opening::Tls { sni: Some(sni), .. }, _) if sni.parse().as_ref() != Ok(&target.host) => {
             refuse(&format!("the TLS server name {sni} is not the host that was dialled"))
         }
         (Opening::Tls { .. } | Opening::Other, Some(grant)) if !opened => Route::Tunnel(grant),

@@ -17,7 +17,7 @@ use crate::journal::Permit;
 use crate::pool::{Outgoing, Transport};
 use crate::request::{self, Content};
 use crate::session::Session;
-use crate::{draw, headers, response, websocket};
+use crate::{asking, draw, headers, response, websocket};
 
 /// Whatever it returns is in the log.
 pub(crate) async fn forward(
@@ -37,17 +37,18 @@ pub(crate) async fn forward(
         (false, ..) => Transport::Plain,
     };
     let mut call = request::call(proxy, Some(session.target.clone()), session.tls, &head);
-    let undecided = proxy.journal.undecided(event);
-    let (authority, grant, content) = match prepare(session, &mut call, &mut head, upload).await {
-        Ok(prepared) => prepared,
-        Err(refusal) => {
-            proxy.journal.block(undecided.into_event(), &refusal);
-            // It may have been refused before its placeholders were looked for.
-            let _ = call.rewrite(&mut head, "", &mut None);
-            draw::record(&mut call, &refusal).await;
-            return Err(refusal.into());
-        }
-    };
+    let undecided = proxy.journal.undecided(event.clone());
+    let (authority, grant, content) =
+        match prepare(session, &event, &mut call, &mut head, upload).await {
+            Ok(prepared) => prepared,
+            Err(refusal) => {
+                proxy.journal.block(undecided.into_event(), &refusal);
+                // It may have been refused before its placeholders were looked for.
+                let _ = call.rewrite(&mut head, "", &mut None);
+                draw::record(&mut call, &refusal).await;
+                return Err(refusal.into());
+            }
+        };
     let event =
         Network { secrets: call.swapped(), unswapped: call.unswapped(), ..undecided.into_event() };
     let permit = Arc::new(proxy.journal.allow(event, grant)?);
@@ -74,12 +75,14 @@ pub(crate) async fn forward(
 /// Decides on the request, and makes it the one that the origin will get.
 async fn prepare(
     session: &Session,
+    event: &Network,
     call: &mut Call,
     head: &mut Parts,
     upload: Upload,
 ) -> Result<(String, Grant, Content), Refusal> {
     let (proxy, target) = (&session.proxy, &session.target);
-    let grant = request::decide(proxy, target, head, call)?;
+    let judge = |policy: &_| request::decide(policy, target, head, call);
+    let grant = asking::decide(proxy, target, event, judge).await?;
     let authority = headers::authority(head, target)?.unwrap_or_else(|| session.authority());
     let mut content = Content::read(proxy, call, head, upload).await?;
     call.examine(head, &authority, content.whole.as_deref())?;

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod asking;
 mod authority;
 mod body;
 mod callers;
@@ -39,12 +40,13 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use netpolicy::Policy;
+use netpolicy::{Pattern, Policy, Rule};
 use secrets::Vault;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
+pub use asking::Asker;
 pub use authority::Authority;
 pub use callers::Callers;
 pub use chain::Chain;
@@ -64,6 +66,7 @@ const DRAIN: Duration = Duration::from_secs(2);
 
 pub struct Proxy {
     rules: rules::Rules,
+    asking: asking::Asking,
     vault: Arc<Vault>,
     journal: Arc<Journal>,
     callers: Arc<dyn Callers>,
@@ -110,6 +113,7 @@ impl Proxy {
         Arc::new(Self {
             names: names::Names::new(policy.stand_ins),
             rules: rules::Rules::new(policy),
+            asking: Default::default(),
             vault,
             journal,
             callers,
@@ -159,6 +163,17 @@ impl Proxy {
     /// Closes the connections that the new policy may not allow. Its `stand_ins` are not used.
     pub fn set_policy(&self, policy: Policy) {
         self.rules.replace(policy);
+    }
+
+    /// The network policy in force.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.rules.now()
+    }
+
+    /// Adds to this policy and to those that replace it, until one of them has the rule itself.
+    /// A host that is newly inspected loses its connections.
+    pub fn add_rules(&self, allow: Vec<Rule>, inspect: Vec<Pattern>) {
+        self.rules.add(allow, inspect);
     }
 
     /// Says that no process is left in the sandbox.

@@ -22,6 +22,7 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 pub(crate) enum Opening {
     Tls {
         sni: Option<String>,
+        offers_http: bool,
     },
     MalformedTls,
     Http {
@@ -100,8 +101,12 @@ fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8]) -> Option<Opening> {
         match acceptor.read_tls(&mut bytes).map(|_| acceptor.accept()) {
             Ok(Ok(None)) => {}
             Ok(Ok(Some(accepted))) => {
+                let hello = accepted.client_hello();
+                let is_http = |name: &[u8]| matches!(name, b"h2" | b"http/1.1");
+                let offers_http = hello.alpn().into_iter().flatten().any(is_http);
                 return Some(Opening::Tls {
-                    sni: accepted.client_hello().server_name().map(Into::into),
+                    sni: hello.server_name().map(Into::into),
+                    offers_http,
                 });
             }
             _ => return Some(Opening::MalformedTls),

@@ -40,7 +40,10 @@ async fn show(
     let target = head.headers.get(TARGET).map(|text| target(text, tls)).transpose()?;
     let mut call = request::call(proxy, target.clone(), tls, &head);
     let mut content = Content::whole(proxy, upload, SHORT_BODY, "the body").await?;
-    target.as_ref().map(|target| request::decide(proxy, target, &head, &call)).transpose()?;
+    target
+        .as_ref()
+        .map(|target| request::decide(&proxy.rules.now(), target, &head, &call))
+        .transpose()?;
     call.examine(&head, &session.authority(), content.whole.as_deref())?;
     request::tidy(&mut head, &call);
     head.headers.remove(TARGET);

@@ -8,7 +8,7 @@ use http::request::Parts;
 use http::{Method, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Frame};
-use netpolicy::{Grant, Refusal, Target};
+use netpolicy::{Grant, Policy, Refusal, Target};
 use secrets::{Call, Filter, Need, Purpose};
 
 use crate::body::{Fault, Payload, Producer, Room, Upload};
@@ -44,7 +44,7 @@ pub(crate) fn call(proxy: &Proxy, target: Option<Target>, tls: bool, head: &Part
 
 /// The network policy's decision.
 pub(crate) fn decide(
-    proxy: &Proxy,
+    policy: &Policy,
     target: &Target,
     head: &Parts,
     call: &Call,
@@ -56,7 +56,6 @@ pub(crate) fn decide(
         return Err(Refusal::new("the only transfer coding understood is chunked"));
     }
     let Purpose { methods, path, .. } = &**call.purpose();
-    let policy = proxy.rules.now();
     let decide = |method| policy.decide_request(target, netpolicy::Request { method, path });
     let grant = decide(head.method.as_str())?;
     methods[1..].iter().try_for_each(|method| decide(method).map(drop)).map(|()| grant)

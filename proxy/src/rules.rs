@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lens::Actor;
-use netpolicy::{Policy, Refusal, Target};
+use netpolicy::{Pattern, Policy, Refusal, Rule, Target};
 use tokio::sync::watch;
 
 pub(crate) struct Rules(watch::Sender<Edition>);
@@ -12,6 +12,8 @@ pub(crate) struct Rules(watch::Sender<Edition>);
 struct Edition {
     policy: Arc<Policy>,
     number: u64,
+    /// What a person has added for this run.
+    added: (Vec<Rule>, Vec<Pattern>),
 }
 
 /// A connection, and the policy that it was decided under.
@@ -25,7 +27,11 @@ pub(crate) struct Standing {
 
 impl Rules {
     pub fn new(policy: Policy) -> Self {
-        Self(watch::Sender::new(Edition { policy: Arc::new(policy), number: 0 }))
+        Self(watch::Sender::new(Edition {
+            policy: Arc::new(policy),
+            number: 0,
+            added: Default::default(),
+        }))
     }
 
     pub fn now(&self) -> Arc<Policy> {
@@ -37,9 +43,26 @@ impl Rules {
         self.0.borrow().number
     }
 
-    pub fn replace(&self, policy: Policy) {
-        self.0
-            .send_modify(|old| *old = Edition { policy: Arc::new(policy), number: old.number + 1 });
+    pub fn replace(&self, mut policy: Policy) {
+        self.0.send_modify(|edition| {
+            let (allow, inspect) = &mut edition.added;
+            allow.retain(|rule| !policy.allow.contains(rule));
+            policy.allow.extend(allow.clone());
+            policy.inspect.extend(inspect.clone());
+            (edition.policy, edition.number) = (Arc::new(policy), edition.number + 1);
+        });
+    }
+
+    pub fn add(&self, mut allow: Vec<Rule>, inspect: Vec<Pattern>) {
+        self.0.send_modify(|edition| {
+            let policy = Arc::make_mut(&mut edition.policy);
+            allow.retain(|rule| !policy.allow.contains(rule));
+            policy.allow.extend(allow.clone());
+            policy.inspect.extend(inspect.clone());
+            edition.added.0.extend(allow);
+            edition.added.1.extend(inspect);
+            edition.number += 1;
+        });
     }
 
     pub fn standing(&self, target: Target, caller: Actor) -> Standing {

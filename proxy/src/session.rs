@@ -34,10 +34,18 @@ pub(crate) const MOST_HEADERS: usize = 1000;
 
 pub(crate) enum Mode {
     Forward,
+    /// As `Forward`, to a host that no rule allows. The refusal stands if no request comes.
+    Ask(Refusal),
     /// Every request is logged as Blocked.
     Refuse(Refusal),
     /// The connection's failure is in the log already.
     Explain(Failure),
+}
+
+impl Mode {
+    fn forwards(&self) -> bool {
+        matches!(self, Self::Forward | Self::Ask(_))
+    }
 }
 
 pub(crate) struct Session {
@@ -122,7 +130,7 @@ impl Session {
             () = async { self.proxy.ended().await; sleep(LAST_WORDS).await } => None,
             () = self.withdrawn() => None,
             // A refusal must reach the log even if no request ever comes.
-            () = sleep(HANDSHAKE_PATIENCE), if !matches!(self.mode, Mode::Forward) => None,
+            () = sleep(HANDSHAKE_PATIENCE), if !self.mode.forwards() => None,
         };
         self.log_end(
             self.scheme(),
@@ -151,7 +159,7 @@ impl Session {
             Mode::Forward if self.target.host.is_rehearsal() => {
                 rehearsal::answer(&self, event, request).await
             }
-            Mode::Forward => exchange::forward(&self, event, request).await,
+            Mode::Forward | Mode::Ask(_) => exchange::forward(&self, event, request).await,
             Mode::Refuse(refusal) => {
                 self.proxy.journal.block(event, refusal);
                 Err(refusal.clone().into())
@@ -169,7 +177,7 @@ impl Session {
         let is_shared = self.standing.policy.explicit_proxy
             && !self.tls
             && !response.status().is_informational();
-        if version != Version::HTTP_2 && (is_shared || !matches!(self.mode, Mode::Forward)) {
+        if version != Version::HTTP_2 && (is_shared || !self.mode.forwards()) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
@@ -201,7 +209,13 @@ impl Session {
             (Mode::Refuse(refusal), _) if !self.had_request.load(Ordering::Relaxed) => {
                 refusal.clone()
             }
-            (Mode::Forward, Some(fault)) => Refusal::new(fault),
+            (Mode::Ask(refusal), fault) if !self.had_request.load(Ordering::Relaxed) => {
+                self.proxy.asking.open_no_more(&self.target);
+                let reason = fault.unwrap_or_else(|| "no request came".into());
+                let reason = format!("{}; {reason}; a new try is held unopened", refusal.reason);
+                Refusal { reason, ..refusal.clone() }
+            }
+            (Mode::Forward | Mode::Ask(_), Some(fault)) => Refusal::new(fault),
             _ => return,
         };
         self.proxy.journal.block(self.event(protocol), &refusal);

@@ -1,6 +1,7 @@
 //! The commands besides `run`.
 
 pub mod allow;
+pub mod approve;
 pub mod doctor;
 mod grants;
 pub mod init;

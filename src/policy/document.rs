@@ -126,6 +126,15 @@ impl<'a> Node<'a> {
         if self.item.is_array() { self.strings() } else { Ok(vec![self.string()?]) }
     }
 
+    /// For a key that takes one of two words.
+    pub fn is_second_of(&self, [first, second]: [&str; 2]) -> Result<bool> {
+        let is_second = |text: &&str| match *text == first || *text == second {
+            true => Ok(*text == second),
+            false => Err(format!("{} is {first:?} or {second:?}", self.key)),
+        };
+        Ok(self.string()?.try_map(is_second)?.value)
+    }
+
     pub fn boolean(&self) -> Result<bool> {
         self.item.as_bool().ok_or_else(|| self.expected("true or false"))
     }

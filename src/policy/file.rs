@@ -81,6 +81,7 @@ impl Reader<'_> {
             "lens",
             "secrets",
             "redact",
+            "approvals",
         ])?;
         // Where two files set the same thing, the one that extends has the last word.
         tables.sort_by_key(|table| table.key != "extends");
@@ -92,6 +93,7 @@ impl Reader<'_> {
                 "limits" => limits::read(&table, &mut self.policy.limits)?,
                 "lens" => self.policy.lens.read(&table)?,
                 "redact" => redact::read(&table, &mut self.policy.redaction)?,
+                "approvals" => self.policy.approvals.read(&table)?,
                 "env" => self.env(&table)?,
                 "network" => self.network(&table)?,
                 _ => table.entries()?.iter().try_for_each(|secret| self.secret(secret))?,
@@ -193,20 +195,10 @@ impl Reader<'_> {
                     .network
                     .inspect
                     .extend(field.each(|text| Pattern::parse(text, Effect::Deny))?),
-                "unlisted" => {
-                    let mode = field.string()?;
-                    ensure!(
-                        mode.value == "block",
-                        mode.origin.error("the only value for unlisted is \"block\"")
-                    );
-                }
+                "unlisted" => self.policy.network.ask = field.is_second_of(["block", "ask"])?,
                 "capture" => {
-                    let mode = field.string()?;
-                    ensure!(
-                        ["transparent", "proxy"].contains(&mode.value),
-                        mode.origin.error("capture is \"transparent\" or \"proxy\"")
-                    );
-                    self.policy.network.explicit_proxy = mode.value == "proxy";
+                    self.policy.network.explicit_proxy =
+                        field.is_second_of(["transparent", "proxy"])?
                 }
                 "publish" => self.policy.network.publish.extend(field.ports()?),
                 "stand_ins" => {

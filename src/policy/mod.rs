@@ -1,6 +1,8 @@
 //! The policy of a run: a file, the files it extends, and the flags.
 
+mod approvals;
 mod document;
+pub mod edit;
 mod file;
 mod flags;
 mod lens;
@@ -23,6 +25,7 @@ use anyhow::{Result, ensure};
 use secrets::store::Entry;
 use secrets::{Interval, Name, Spec};
 
+pub use approvals::Approvals;
 pub use file::{Files, decode};
 pub use origin::{Located, Origin};
 pub use redact::Format;
@@ -47,6 +50,7 @@ pub struct Policy {
     pub devices: Vec<Located<PathBuf>>,
     pub limits: launcher::Limits,
     pub lens: lens::Settings,
+    pub approvals: Approvals,
     pub hide: Vec<PathPattern>,
     pub unhide: Vec<PathPattern>,
     pub without_toolchains: bool,

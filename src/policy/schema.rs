@@ -57,13 +57,18 @@ pub fn schema() -> Value {
             "network": table("With no rule there is no network.", json!({
                 "allow": texts("HOST, *.DOMAIN, **.DOMAIN, HOST:PORT, a CIDR range, localhost:PORT or \"METHOD HOST/PATH\"."),
                 "deny": texts("Rules that win over allow."),
-                "unlisted": choice(json!(["block"]), "What becomes of a host that no rule names."),
+                "unlisted": choice(json!(["block", "ask"]), "What becomes of a host that no rule names."),
                 "inspect": texts("Hosts whose TLS is opened, to log each request."),
                 "publish": list(json!({"type": "integer", "minimum": 1, "maximum": 65535}), "Ports inside, to open on the host's loopback."),
                 "ca_files": texts("PEM files of more CAs to trust."),
                 "hosts": map("Addresses to use in place of DNS.", json!({"type": ["string", "array"], "items": {"type": "string"}})),
                 "stand_ins": texts("The ranges that names resolve to inside."),
                 "capture": choice(json!(["transparent", "proxy"]), "\"proxy\" is for a kernel without tproxy."),
+            })),
+            "approvals": table("How a person is asked.", json!({
+                "timeout": text("How long a call waits for an answer. Default: \"2m\"."),
+                "unattended_tools": choice(json!(["deny", "allow"]), "What becomes of a tool marked \"ask\" when nobody is present."),
+                "builtin_tools": flag("false takes away why_blocked, request_host and collect_secret."),
             })),
             "lens": table("What is logged, and what becomes of the log.", json!({
                 "files": choice(json!(["off", "writes", "all"]), "Which file events are logged. Default: \"writes\"."),

@@ -3,7 +3,7 @@
 pub mod cgroup;
 mod dotenv;
 mod environment;
-mod log;
+pub mod log;
 pub mod nested;
 pub mod notices;
 pub mod observe;
@@ -26,15 +26,17 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use proxy::{Authority, Chain, Config, Journal, Proxy, Roots};
 
+use crate::approvals::Desk;
 use crate::cli::RunOptions;
 use crate::control::Control;
 use crate::files::git::{Repositories, index};
 use crate::files::{self, Account, View, Watcher};
 use crate::message::{say, shown, warn};
+use crate::policy::edit::PolicyFile;
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
 use crate::redact::Relay;
-use crate::{FAILURE, paths, presets, retention, state};
+use crate::{FAILURE, paths, presets, retention, state, tools};
 use cgroup::Cgroup;
 use dotenv::EnvFiles;
 use observe::Recorder;
@@ -134,9 +136,23 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         allow_command: allow_command.clone(),
     };
     let proxy = Proxy::new(config);
+    let context = Arc::new(tools::Context {
+        project: project.clone(),
+        run: id.clone(),
+        command: options.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+        writable: view.writable.clone(),
+        policy_file: PolicyFile::of(&project, &policy, &flags),
+        allow_command: allow_command.clone(),
+        proxy: Arc::downgrade(&proxy),
+        journal: journal.clone(),
+        vault: vault.clone(),
+    });
+    let desk = Desk::new(context.clone(), policy.approvals.clone(), options.unattended);
+    proxy.set_asker(Arc::new(desk.clone()));
+    let _builtin_tools = tools::all(&context, &desk);
 
     let start = |layers| Run {
-        command: options.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+        command: context.command.clone(),
         workspace: project.workspace.as_ref().map(|path| path.to_string_lossy().into()),
         policy: policy.file.as_ref().map(|path| path.to_string_lossy().into()),
         layers,
@@ -175,9 +191,11 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             record: &mut record,
             env_files: &env_files,
             control: &mut control,
+            desk: &desk,
             reloader: &Reloader::new(&project, &flags, &policy, &view),
         };
         let ending = serve(sandbox, confined, &command, &mut watcher, services);
+        desk.close();
         refused_configs = watcher.refused_configs();
         watcher.close();
         ending

@@ -82,6 +82,7 @@ impl<'a> Reloader<'a> {
             deny: network.deny,
             inspect: network.inspect,
             pins: network.pins,
+            ask: network.ask,
             ..first.clone()
         });
         Ok(match &waiting[..] {

@@ -14,6 +14,7 @@ use super::observe::Recorder;
 use super::reload::Reloader;
 use super::supervise::{self, Ending};
 use super::terminal;
+use crate::approvals::Desk;
 use crate::control::Control;
 use crate::files::Watcher;
 use crate::redact::Relay;
@@ -28,6 +29,7 @@ pub struct Services<'a> {
     pub record: &'a mut Record,
     pub env_files: &'a EnvFiles<'a>,
     pub control: &'a mut Control,
+    pub desk: &'a Desk,
     pub reloader: &'a Reloader<'a>,
 }
 
@@ -49,6 +51,7 @@ pub fn serve(
         record,
         env_files,
         control,
+        desk,
         reloader,
     } = services;
     let Confined { captured, dns_udp, dns_tcp, drops, sockets, observer, .. } = confined;
@@ -77,7 +80,7 @@ pub fn serve(
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serving)
         })
         .context("cannot start the proxy")?;
-    let ending = supervisor.wait(watcher, control, reloader);
+    let ending = supervisor.wait(watcher, control, reloader, desk);
     let (recorded, terminal) = supervisor.finish();
     drop(sandbox);
     terminal.into_iter().for_each(terminal::Terminal::reclaim);

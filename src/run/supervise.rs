@@ -20,6 +20,7 @@ use super::dotenv::EnvFiles;
 use super::observe::Recorder;
 use super::reload::Reloader;
 use super::terminal::{self, Terminal};
+use crate::approvals::Desk;
 use crate::control::{Control, Order};
 use crate::files::{FORBIDDEN, Watcher};
 use crate::message::shown;
@@ -86,6 +87,7 @@ impl<'a> Supervisor<'a> {
         watcher: &mut Watcher<'_>,
         control: &mut Control,
         reloader: &Reloader<'_>,
+        desk: &Desk,
     ) -> Result<Ending> {
         let (mut saw_ctrl_c, mut deadline) = (false, None::<Instant>);
         loop {
@@ -93,6 +95,7 @@ impl<'a> Supervisor<'a> {
                 return Ok(Ending::Killed);
             }
             self.tend_the_log()?;
+            desk.tend();
             let sources = [
                 self.sandbox.as_fd(),
                 watcher.as_fd(),

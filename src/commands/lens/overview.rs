@@ -116,7 +116,7 @@ impl Overview {
                     file.count,
                 );
             }
-            Body::Other => {}
+            Body::Tool(_) | Body::Other => {}
         }
     }
 

@@ -21,7 +21,7 @@ use scope::Changes;
 pub fn dispatch(command: &SecretCommand) -> Result<u8> {
     let project = Project::find()?;
     let report = match command {
-        SecretCommand::Set { name, scope } => {
+        SecretCommand::Set { name, scope, web: _ } => {
             set(&project, &parse(name)?, &Changes::parse(&project, scope)?)
         }
         SecretCommand::Edit { name, scope } => {

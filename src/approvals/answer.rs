@@ -1,0 +1,62 @@
+//! The person's side of the queue, for `sandbox approve` and the page.
+
+use anyhow::{Context, Result, bail, ensure};
+use toml_edit::{Item, Table};
+
+use super::queue::{self, Entry};
+use super::{Answer, Subject};
+use crate::commands::allow;
+use crate::control::LiveRun;
+use crate::message::shown;
+use crate::policy::edit;
+use crate::project::Project;
+use crate::state::State;
+use crate::{paths, trail};
+
+/// Returns what there is to tell the person.
+pub fn answer(state: &State, id: &str, answer: Answer) -> Result<Vec<String>> {
+    let entry = queue::find(state, id)?;
+    let (subject, run) = (&entry.question.subject, &entry.run);
+    if let (Subject::Secret { link, .. }, Answer::Once | Answer::Always) = (subject, answer) {
+        bail!("a key is given on its own page: open {link}");
+    }
+    queue::put(state, &entry, answer)?;
+    // Any caller wakes the run, which would otherwise look in a moment.
+    let _ = LiveRun::reach(state, run);
+    Ok(match answer {
+        Answer::Deny => vec![format!("denied: run {run} may not {subject}")],
+        Answer::Once => vec![format!("run {run} may {subject}, this once")],
+        Answer::Always => keep(state, &entry).unwrap_or_else(|error| {
+            vec![format!("run {run} may {subject} until it ends, but no later run: {error:#}")]
+        }),
+    })
+}
+
+fn keep(state: &State, entry: &Entry) -> Result<Vec<String>> {
+    let file = entry.policy.as_ref().context("it has no policy file that may be changed")?;
+    for path in file.named().iter().chain(&entry.workspace) {
+        let is_same = paths::resolve(path)?.real == *path && path.exists();
+        ensure!(is_same, "{} has moved since the run began", shown(path));
+    }
+    let project = Project::with_workspace(state.clone(), entry.workspace.clone())?;
+    match &entry.question.subject {
+        Subject::Host { rule } => allow::add(&project, file.named(), std::slice::from_ref(rule)),
+        Subject::Tool { server, tool, .. } => {
+            let path = edit::change(&project, file.named(), |_, _, document| {
+                let mut implied = Table::new();
+                implied.set_implicit(true);
+                let servers = document.entry("mcp").or_insert(Item::Table(implied));
+                let own = servers[server].or_insert(Item::Table(Table::new()));
+                let word = &mut own["tools"][tool];
+                let decor = word.as_value().map(|old| old.decor().clone()).unwrap_or_default();
+                *word = toml_edit::value("allow");
+                word.as_value_mut().into_iter().for_each(|new| *new.decor_mut() = decor.clone());
+                Ok(())
+            })?;
+            let (what, place) = (format!("{tool} of {server}"), format!("in {}", shown(&path)));
+            trail::note(state, "allow", &what, &place);
+            Ok(vec![format!("allowed {what} {place}")])
+        }
+        Subject::Secret { .. } => Ok(Vec::new()),
+    }
+}

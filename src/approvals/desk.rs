@@ -1,0 +1,292 @@
+//! A run's side of the queue: merges repeats, limits floods, and hands each answer to its calls.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use netpolicy::{APPROVED_ONCE, Effect, Rule};
+use secrets::{Expiry, Interval};
+use tokio::sync::oneshot;
+
+use super::notify::Notifier;
+use super::queue::{Entry, Slip};
+use super::{Answer, Question, Subject};
+use crate::policy::Approvals;
+use crate::tools::Context;
+use crate::{lock, run, trail};
+
+const MOST_OPEN: usize = 10;
+/// New questions in a `WINDOW`, for which a Deny holds too.
+const MOST_NEW: usize = 20;
+const WINDOW: Duration = Duration::from_secs(60);
+/// For one question.
+const MOST_HELD: usize = 100;
+/// Making a key takes longer than saying yes.
+const LEAST_FOR_A_SECRET: Duration = Duration::from_secs(600);
+/// Of a text that the agent has chosen, in characters.
+const LONGEST_TEXT: usize = 1000;
+
+const APPROVED_ALWAYS: &str = "approved always";
+const DENIED: &str = "the user has denied it";
+
+/// The `rule` of the Allowed event, or the `reason` of the Blocked one.
+pub type Decision = Result<String, String>;
+
+#[derive(Clone)]
+pub struct Desk(Arc<Inner>);
+
+struct Inner {
+    context: Arc<Context>,
+    settings: Approvals,
+    is_unattended: bool,
+    notifier: Notifier,
+    book: Mutex<Book>,
+}
+
+#[derive(Default)]
+struct Book {
+    open: Vec<Open>,
+    recent: Vec<Instant>,
+    refused: Vec<(Subject, Instant, String)>,
+    /// By server and name.
+    approved_tools: HashSet<(String, String)>,
+}
+
+struct Open {
+    subject: Subject,
+    slip: Slip,
+    patience: Interval,
+    expires: Timestamp,
+    /// Each with whether it is a call, and not only the wish to make one.
+    held: Vec<(oneshot::Sender<Decision>, bool)>,
+}
+
+/// A place in the queue. Dropping it withdraws the question, unless that is about a host.
+pub struct Ticket {
+    desk: Desk,
+    subject: Subject,
+    decision: oneshot::Receiver<Decision>,
+}
+
+impl Desk {
+    pub fn new(context: Arc<Context>, settings: Approvals, unattended: bool) -> Self {
+        let (is_unattended, notifier) = (is_unattended(unattended), Notifier::default());
+        Self(Arc::new(Inner { context, settings, is_unattended, notifier, book: Mutex::default() }))
+    }
+
+    /// Tells the person. An error is the reason why nobody is asked.
+    pub fn post(&self, question: Question) -> Result<Ticket, String> {
+        let (sender, decision) = oneshot::channel();
+        let (subject, is_call) = (question.subject.clone(), question.call.is_some());
+        let book = &mut *lock(&self.0.book);
+        book.recent.retain(|time| time.elapsed() < WINDOW);
+        book.refused.retain(|(_, time, _)| time.elapsed() < WINDOW);
+        if let Some(rule) = self.standing_approval(book, &subject) {
+            let _ = sender.send(Ok(rule.into()));
+        } else if let Some(open) = book.open.iter_mut().find(|open| open.subject == subject) {
+            open.held.retain(|(sender, _)| !sender.is_closed());
+            if open.held.len() >= MOST_HELD {
+                return Err(format!("{MOST_HELD} such calls wait for an answer already"));
+            }
+            open.slip.repeat();
+            open.held.push((sender, is_call));
+        } else {
+            let open = self.open(book, question)?;
+            book.open.push(Open { held: vec![(sender, is_call)], ..open });
+        }
+        Ok(Ticket { desk: self.clone(), subject, decision })
+    }
+
+    /// Takes the answers that have come, and ends the questions that need none any more.
+    pub fn tend(&self) {
+        let book = &mut *lock(&self.0.book);
+        for open in std::mem::take(&mut book.open) {
+            match (open.slip.answer(), self.without_answer(book, &open)) {
+                (Some(answer), _) => self.carry_out(book, open, answer),
+                (None, Some(decision)) => self.end(book, open, decision),
+                (None, None) => book.open.push(open),
+            }
+        }
+    }
+
+    /// For when no process is left.
+    pub fn close(&self) {
+        let book = &mut *lock(&self.0.book);
+        for open in std::mem::take(&mut book.open) {
+            self.end(book, open, Err("the run ended before an answer came".into()));
+        }
+    }
+
+    fn standing_approval(&self, book: &Book, subject: &Subject) -> Option<&'static str> {
+        let Subject::Tool { server, tool, .. } = subject else { return None };
+        if self.0.is_unattended && self.0.settings.allows_unattended_tools {
+            self.note(subject, &Ok("allowed by unattended_tools".into()));
+            return Some("unattended_tools");
+        }
+        book.approved_tools.contains(&(server.clone(), tool.clone())).then_some(APPROVED_ALWAYS)
+    }
+
+    fn open(&self, book: &mut Book, mut question: Question) -> Result<Open, String> {
+        let (Inner { context, settings, .. }, subject) = (&*self.0, question.subject.clone());
+        if let Some((.., reason)) = book.refused.iter().find(|(own, ..)| *own == subject) {
+            return Err(reason.clone());
+        } else if self.0.is_unattended {
+            let reason = "it needs approval, and this run is unattended".to_owned();
+            if book.refused.len() < MOST_NEW {
+                self.note(&subject, &Err(reason.clone()));
+                book.refused.push((subject, Instant::now(), reason.clone()));
+            }
+            return Err(reason);
+        } else if book.open.len() >= MOST_OPEN || book.recent.len() >= MOST_NEW {
+            return Err(format!(
+                "too many questions: {MOST_OPEN} may wait at a time, and {MOST_NEW} be asked in a minute"
+            ));
+        }
+        book.recent.push(Instant::now());
+        let texts = [&mut question.claim, &mut question.call, &mut question.process];
+        texts.into_iter().flatten().for_each(|text| self.abridge(text));
+        let patience = match subject {
+            Subject::Secret { .. } => Interval(settings.timeout.0.max(LEAST_FOR_A_SECRET)),
+            _ => settings.timeout,
+        };
+        let (time, mut command) = (Timestamp::now(), context.command.clone());
+        let expires = Expiry::After(patience).from(time);
+        command.iter_mut().for_each(|word| self.abridge(word));
+        let post = || -> Result<_> {
+            let entry = Entry {
+                id: run::log::new_id()?,
+                run: context.run.clone(),
+                command,
+                workspace: context.project.workspace.clone(),
+                policy: context.policy_file.clone(),
+                time,
+                expires,
+                count: 1,
+                question,
+            };
+            Slip::post(&context.project.state, &entry)
+        };
+        let slip = post().map_err(|error| format!("the user cannot be asked: {error:#}"))?;
+        let mut wish = subject.to_string();
+        self.abridge(&mut wish);
+        self.0.notifier.tell(context, &wish);
+        Ok(Open { subject, slip, patience, expires, held: Vec::new() })
+    }
+
+    /// A question about a host outlasts its calls, as clients give up sooner than people answer.
+    fn without_answer(&self, book: &Book, open: &Open) -> Option<Decision> {
+        if Timestamp::now() >= open.expires {
+            Some(Err(format!("the user gave no answer in {}", open.patience)))
+        } else if let Some(rule) = rule_of(&open.subject) {
+            let policy = self.0.context.proxy.upgrade()?.policy();
+            let covers = |own: &&Rule| own.covers(&rule) && !rule.opens_more_than(own);
+            policy.allow.iter().find(covers).map(|own| Ok(format!("allowed by \"{own}\"")))
+        } else if open.held.iter().all(|(sender, _)| sender.is_closed()) {
+            Some(Err("the agent has stopped waiting".into()))
+        } else {
+            self.standing_approval(book, &open.subject).map(|rule| Ok(rule.into()))
+        }
+    }
+
+    fn end(&self, book: &mut Book, open: Open, decision: Decision) {
+        match open.slip.withdraw() {
+            Some(answer) => self.carry_out(book, open, answer),
+            None => self.deliver(open, &decision),
+        }
+    }
+
+    fn carry_out(&self, book: &mut Book, mut open: Open, answer: Answer) {
+        open.held.retain(|(sender, _)| !sender.is_closed());
+        let host = rule_of(&open.subject).zip(self.0.context.proxy.upgrade());
+        let decision = match (answer, &open.subject, host) {
+            (Answer::Deny, ..) | (_, Subject::Secret { .. }, _) => {
+                book.refused.push((open.subject.clone(), Instant::now(), DENIED.into()));
+                Err(DENIED)
+            }
+            (Answer::Once, _, Some((rule, proxy))) => {
+                if !open.held.iter().any(|&(_, is_call)| is_call) {
+                    proxy.allow_once(rule);
+                }
+                Ok(APPROVED_ONCE)
+            }
+            // A tool's work can do harm when it is done twice.
+            (Answer::Once, ..) => {
+                for (repeat, _) in open.held.drain(open.held.len().min(1)..) {
+                    let _ = repeat.send(Err("it repeats a call that was approved once".into()));
+                }
+                Ok(APPROVED_ONCE)
+            }
+            (Answer::Always, Subject::Tool { server, tool, .. }, _) => {
+                book.approved_tools.insert((server.clone(), tool.clone()));
+                Ok(APPROVED_ALWAYS)
+            }
+            (Answer::Always, _, host) => {
+                host.into_iter().for_each(|(rule, proxy)| proxy.add_rules(vec![rule], Vec::new()));
+                Ok(APPROVED_ALWAYS)
+            }
+        };
+        self.deliver(open, &decision.map(Into::into).map_err(Into::into));
+    }
+
+    fn deliver(&self, open: Open, decision: &Decision) {
+        self.note(&open.subject, decision);
+        open.held.into_iter().for_each(|(sender, _)| drop(sender.send(decision.clone())));
+    }
+
+    fn note(&self, subject: &Subject, decision: &Decision) {
+        let (change, words) = match decision {
+            Ok(words) => ("approve", words),
+            Err(words) => ("deny", words),
+        };
+        let mut texts = [subject.to_string(), words.clone()];
+        if let Subject::Tool { arguments, .. } = subject {
+            texts[1] += &format!(": {arguments}");
+        }
+        texts.iter_mut().for_each(|text| self.abridge(text));
+        let ([subject, words], context) = (texts, &self.0.context);
+        let detail = format!("run {}: {words}", context.run);
+        trail::note(&context.project.state, change, &subject, &detail);
+    }
+
+    fn abridge(&self, text: &mut String) {
+        self.0.context.journal.redact(text);
+        if let Some((end, _)) = text.char_indices().nth(LONGEST_TEXT) {
+            text.replace_range(end.., "…");
+        }
+    }
+}
+
+impl Ticket {
+    /// Safe to cancel, but not to call again once it has returned.
+    pub async fn decision(&mut self) -> Decision {
+        (&mut self.decision).await.unwrap_or_else(|_| Err("the run has ended".into()))
+    }
+
+    /// Takes the question out of the queue, with a decision that was made elsewhere. If it was
+    /// denied or ran out of time first, that is the error, and nothing may be granted.
+    pub fn close(mut self, decision: Decision) -> Result<(), String> {
+        let book = &mut *lock(&self.desk.0.book);
+        if let Some(index) = book.open.iter().position(|open| open.subject == self.subject) {
+            let open = book.open.remove(index);
+            self.desk.end(book, open, decision.clone());
+        }
+        match self.decision.try_recv() {
+            Ok(own) if own == decision => Ok(()),
+            Ok(Err(reason)) => Err(reason),
+            _ => Err("the question is closed".into()),
+        }
+    }
+}
+
+/// CI systems set the variable `CI`.
+pub fn is_unattended(flag: bool) -> bool {
+    let says_yes = |text: String| !["", "0", "false"].contains(&&*text.to_lowercase());
+    flag || std::env::var("CI").is_ok_and(says_yes)
+}
+
+fn rule_of(subject: &Subject) -> Option<Rule> {
+    let Subject::Host { rule } = subject else { return None };
+    Rule::parse(rule, Effect::Allow).ok()
+}

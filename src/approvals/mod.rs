@@ -1,0 +1,12 @@
+//! An agent asks, and a person decides. No answer passes through the sandbox.
+
+mod answer;
+mod asks;
+mod desk;
+mod notify;
+mod question;
+pub mod queue;
+
+pub use answer::answer;
+pub use desk::{Desk, Ticket};
+pub use question::{Answer, Question, Subject};

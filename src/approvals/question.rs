@@ -1,0 +1,73 @@
+//! What is asked, and what can be answered.
+
+use std::fmt;
+
+use lens::Actor;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Question {
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// Why, in the agent's own words. Nothing checks them.
+    pub claim: Option<String>,
+    /// The first call that is held, as in `GET https://example.org/a`.
+    pub call: Option<String>,
+    /// The name that the asking program has given itself.
+    pub process: Option<String>,
+    /// Our own words.
+    pub warnings: Vec<String>,
+}
+
+/// What an approval lets happen. Questions with the same subject are one.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Subject {
+    Host {
+        rule: String,
+    },
+    Tool {
+        server: String,
+        tool: String,
+        arguments: String,
+    },
+    /// Only its own page can say yes.
+    Secret {
+        names: Vec<String>,
+        link: String,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Answer {
+    Deny,
+    Once,
+    Always,
+}
+
+impl Question {
+    pub fn new(subject: Subject, asker: &Actor) -> Self {
+        let process = asker.process.clone();
+        Self { subject, claim: None, call: None, process, warnings: Vec::new() }
+    }
+}
+
+impl Answer {
+    pub const ALL: [Self; 3] = [Self::Deny, Self::Once, Self::Always];
+
+    pub fn word(self) -> &'static str {
+        ["deny", "once", "always"][self as usize]
+    }
+}
+
+/// It follows "wants to".
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host { rule } => write!(f, "reach {rule}"),
+            Self::Tool { server, tool, .. } => write!(f, "call {tool} of {server}"),
+            Self::Secret { names, .. } => write!(f, "use {}", names.join(", ")),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The one queue of all runs: `approvals/ID.json` in the state.
+//!
+//! An answer renames the file to `ID.ANSWER`, and a run withdraws its question by removing it. Only
+//! one of these can succeed, and a run that is suspended can still be answered.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Question};
+use crate::message::shown;
+use crate::paths;
+use crate::policy::edit::PolicyFile;
+use crate::state::{self, State};
+
+const WAITING: &str = "json";
+const MOST_COUNTED: usize = 9999;
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    pub id: String,
+    pub run: String,
+    pub command: Vec<String>,
+    pub workspace: Option<PathBuf>,
+    /// Where "always" is kept.
+    pub policy: Option<PolicyFile>,
+    pub time: Timestamp,
+    pub expires: Timestamp,
+    /// How often it has been asked. In the file, each line after the first counts one more.
+    pub count: usize,
+    #[serde(flatten)]
+    pub question: Question,
+}
+
+/// A run's hold on its question. The lock on the file tells readers that the run is alive.
+pub struct Slip {
+    file: File,
+    path: PathBuf,
+    count: usize,
+}
+
+impl Slip {
+    pub fn post(state: &State, entry: &Entry) -> Result<Self> {
+        state::create_private(&state.approvals())?;
+        let path = state.approvals().join(&entry.id).with_extension(WAITING);
+        let draft = path.with_extension("");
+        let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(&draft)?;
+        let write = || -> Result<_> {
+            file.lock()?;
+            (&file).write_all(&serde_json::to_vec(entry)?)?;
+            Ok(fs::rename(&draft, &path)?)
+        };
+        write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        Ok(Self { file, path, count: 1 })
+    }
+
+    pub fn repeat(&mut self) {
+        self.count += 1;
+        if self.count <= MOST_COUNTED {
+            let _ = self.file.write_all(b"\n");
+        }
+    }
+
+    /// Takes the answer, if one has come.
+    pub fn answer(&self) -> Option<Answer> {
+        let take = |answer: &Answer| fs::remove_file(self.path.with_extension(answer.word()));
+        Answer::ALL.into_iter().find(|answer| take(answer).is_ok())
+    }
+
+    /// Takes the question away, and gives the answer that came just before.
+    pub fn withdraw(&self) -> Option<Answer> {
+        let _ = fs::remove_file(&self.path);
+        self.answer()
+    }
+}
+
+/// Oldest first. What a killed run has left is removed.
+pub fn waiting(state: &State) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for path in paths::entries(state.approvals()).filter(|path| path.extension().is_some()) {
+        entries.extend(read(&path).with_context(|| format!("cannot read {}", shown(&path)))?);
+    }
+    entries.retain(|entry| Timestamp::now() < entry.expires);
+    entries.sort_by_key(|entry| entry.time);
+    Ok(entries)
+}
+
+pub fn find(state: &State, start: &str) -> Result<Entry> {
+    let mut found = waiting(state)?;
+    found.retain(|entry| !start.is_empty() && entry.id.starts_with(start));
+    ensure!(found.len() < 2, "more than one question starts with {start:?}: give more of the id");
+    found.pop().with_context(|| gone(start))
+}
+
+pub(super) fn put(state: &State, entry: &Entry, answer: Answer) -> Result<()> {
+    let path = state.approvals().join(&entry.id);
+    match fs::rename(path.with_extension(WAITING), path.with_extension(answer.word())) {
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!(gone(&entry.id)),
+        renamed => renamed.with_context(|| format!("cannot write {}", shown(&path))),
+    }
+}
+
+fn read(path: &Path) -> Result<Option<Entry>> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    if file.try_lock_shared().is_ok() {
+        let _ = fs::remove_file(path);
+        return Ok(None);
+    } else if path.extension() != Some(WAITING.as_ref()) {
+        return Ok(None);
+    }
+    let text = std::io::read_to_string(file)?;
+    Ok(Some(Entry { count: text.split('\n').count(), ..serde_json::from_str(&text)? }))
+}
+
+fn gone(id: &str) -> String {
+    format!(
+        "no question {id:?} waits: it may have been answered, or have run out of time; `sandbox approve` lists those that do"
+    )
+}

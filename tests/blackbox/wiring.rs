@@ -1,0 +1,1 @@
+//! The presets tell agents of the MCP connections.
