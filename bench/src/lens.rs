@@ -9,8 +9,16 @@ use crate::race::{Bench, finish, race};
 
 const EVENTS: u64 = 1_000_000;
 const JQ: &str = r#"-c select(.host=="h7.example.com") events"#;
-const VIEWS: [&str; 5] =
-    ["--json --host h7.example.com", "--host h7.example.com", "--blocked", "--json", "--summary"];
+/// The events are a millisecond apart, so the two spans of time take 100,000 and 60,000.
+const VIEWS: [&str; 7] = [
+    "--json --host h7.example.com",
+    "--host h7.example.com",
+    "--blocked",
+    "--since 2026-01-05T10:15:00Z",
+    "--json --since 2026-01-05T10:08:00Z --until 2026-01-05T10:09:00Z",
+    "--json",
+    "--summary",
+];
 
 pub fn run(bench: &Bench) -> Result<()> {
     let mut log = BufWriter::new(File::create(bench.project.join("events"))?);

@@ -18,5 +18,5 @@ pub use event::{
     Run, ToolCall, VERSION,
 };
 pub use log::{Fill, Log, USUAL_CAP};
-pub use reader::{Glance, Line, Reader};
+pub use reader::{Glance, Line, Reader, time_of};
 pub use text::{escape, json_for_terminals, shell_words};

@@ -190,6 +190,14 @@ impl Line {
     }
 }
 
+/// A line's time, without a parse of the rest. `None` unless it stands where the writer puts it.
+pub fn time_of(line: &str) -> Option<Timestamp> {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let rest = line.strip_prefix(r#"{"v":"#)?.trim_start_matches(is_digit);
+    let rest = rest.strip_prefix(r#","seq":"#)?.trim_start_matches(is_digit);
+    rest.strip_prefix(r#","time":""#)?.split_once('"')?.0.parse().ok()
+}
+
 fn printable(json: &str) -> String {
     match memchr::memchr2(b'\r', b'\t', json.as_bytes()) {
         // In valid JSON these two stand only between tokens, where a space does as well.

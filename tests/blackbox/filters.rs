@@ -68,6 +68,26 @@ fn filters_combine_within_a_run_and_across_runs() {
 }
 
 #[test]
+fn a_span_of_time_keeps_its_edges_and_later_results_however_the_lines_are_spelt() {
+    with_rig(|rig| {
+        let call = r#""kind":"network","action":"Allowed","protocol":"https","host":"a.example""#;
+        let result = r#""kind":"result","of":4,"status":201"#;
+        let line = |(seq, fields)| {
+            format!(r#"{{"v":1,"seq":{seq},"time":"2026-01-05T10:00:0{seq}.000Z","run":"r",{fields}}}"#)
+        };
+        let lines = Vec::from_iter((1..).zip([call, call, call, call, call, result]).map(line));
+        let log = lines.join("\n");
+        let span = "--log events --since 2026-01-05T10:00:03Z --until 2026-01-05T10:00:04Z";
+        let in_paris = log.replace("T10", "T11").replace('Z', "+01:00");
+        for text in [in_paris, log.replace("\":", "\": "), log.replace('Z', r"\u005a"), log] {
+            rig.write("events", text);
+            assert_eq!(rig.lens(span, &["seq"]), ["3", "4"]);
+            assert_has!(rig.sh(&format!("sandbox lens {span}")).ok(), " 201 ");
+        }
+    });
+}
+
+#[test]
 fn the_summary_has_each_hosts_calls_bytes_and_secrets_and_what_to_change() {
     with_rig(|rig| {
         let flags = format!("{SECRET} --allow www.example.com");

@@ -82,7 +82,9 @@ impl Filter {
     /// A search is several times faster than parsing. Only an escape can disguise a word.
     pub fn may_match(&self, line: &str) -> bool {
         let holds_any = |words: &Vec<String>| words.iter().any(|word| line.contains(word.as_str()));
-        self.clues.iter().all(holds_any) || line.contains("\\u")
+        let is_timed = self.since.or(self.until).is_some();
+        (!is_timed || lens::time_of(line).is_none_or(|time| self.spans(time)))
+            && (self.clues.iter().all(holds_any) || line.contains("\\u"))
     }
 
     /// All the tests but those of kind and secret.
@@ -98,14 +100,17 @@ impl Filter {
             event.process.as_ref() == Some(name) || pid.is_some() && event.pid == *pid
         };
         self.action.is_none_or(|action| event.action == Some(action))
-            && self.since.is_none_or(|since| event.time >= since)
-            && self.until.is_none_or(|until| event.time <= until)
+            && self.spans(event.time)
             && any(&self.processes, is_process)
             && any(&self.hosts, is_host)
     }
 
     pub fn has_secret(&self, event: &Glance) -> bool {
         any(&self.secrets, |name| event.secrets.contains(name) || event.unswapped.contains(name))
+    }
+
+    fn spans(&self, time: Timestamp) -> bool {
+        self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time <= until)
     }
 
     fn is_only_action(&self) -> bool {

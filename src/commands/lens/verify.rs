@@ -11,12 +11,20 @@ use nix::fcntl::OFlag;
 use super::{known, open, unreadable};
 use crate::cli::LensOptions;
 use crate::message::{plural, shown};
-use crate::state::State;
+use crate::state::{KnownRun, State};
 use crate::trail::{self, Entry};
 use crate::{control, paths, retention};
 
 /// Why it can be relied on, or why not.
 type Finding = Result<String, String>;
+
+/// What this machine knows of its runs, apart from their logs.
+struct Records {
+    state: State,
+    seals: Vec<Entry>,
+    runs: Vec<KnownRun>,
+    live: Vec<String>,
+}
 
 /// How a log whose lines all hold ends.
 struct End {
@@ -36,89 +44,98 @@ pub fn verify(run: Option<&str>, options: &LensOptions) -> Result<u8> {
         options.hash.iter().all(is_hash),
         "--hash takes the 64 digits that `sandbox trail --runs` prints"
     );
-    let state = State::locate()?;
-    let seals = trail::runs(&state)?;
-    let (known_runs, live) = (state.runs()?, control::live_ids(&state)?);
-    // The last run that was given this file.
-    let writer = |log: &Path| {
-        let known = known_runs.iter().rfind(|run| run.log == log).map(|run| run.id.clone());
-        known.or_else(|| {
-            Some(seals.iter().rfind(|entry| Path::new(&entry.detail) == log)?.subject.clone())
-        })
-    };
-    let log_of = |entry: &Entry| (Some(entry.subject.clone()), PathBuf::from(&entry.detail));
-    let is_missing = |entry: &&Entry| {
-        let log = Path::new(&entry.detail);
-        log.starts_with(state.run_logs())
-            && !paths::exists(log)
-            && retention::is_still_due(log, entry.time)
-    };
-    let logs = match &options.log {
-        Some(log) => vec![(None, log.clone())],
-        None if options.all => {
-            let own = known_runs
-                .iter()
-                .filter(|run| !run.is_elsewhere || writer(&run.log).as_ref() == Some(&run.id));
-            let own = own.map(|run| (Some(run.id.clone()), run.log.clone()));
-            own.chain(seals.iter().filter(is_missing).map(log_of)).collect()
-        }
-        None => match seals.iter().filter(is_missing).find(|entry| Some(&*entry.subject) == run) {
-            Some(entry) => vec![log_of(entry)],
-            None => vec![known(run).map(|run| (Some(run.id), run.log))?],
-        },
-    };
+    let records = Records::read()?;
+    let logs = records.logs(run, options)?;
     ensure!(!logs.is_empty(), "there are no runs to verify");
     let (mut out, mut status) = (anstream::stdout().lock(), 0);
     for (id, log) in logs {
-        // Only the directory is resolved, as a link may have taken the log's place.
-        let real = || {
-            Some(
-                std::path::absolute(&log)
-                    .ok()?
-                    .parent()?
-                    .canonicalize()
-                    .ok()?
-                    .join(log.file_name()?),
-            )
-        };
-        let expected = id.clone().or_else(|| writer(&real()?));
-        let finding = match expected
-            .as_ref()
-            .and_then(|_| paths::open(&real().unwrap_or(log.clone()), OFlag::O_RDONLY).err())
-        {
-            Some(error) => Err(format!("{} is gone or replaced: {error}", shown(&log))),
-            None => follow(&log)?.and_then(|end| {
-                let (hash, own) = (options.hash.as_deref(), expected.as_ref().or(end.run.as_ref()));
-                if let Some(other) =
-                    end.run.as_ref().filter(|run| Some(*run) != own && hash.is_none())
-                {
-                    return Err(match writer(&log).as_ref() == Some(other) {
-                        true => format!("the later run {other} has replaced it"),
-                        false => format!(
-                            "it holds run {other}, and was written by run {}",
-                            own.unwrap_or(other)
-                        ),
-                    });
-                }
-                let is_live = expected.as_ref().is_some_and(|id| live.contains(id));
-                let why = judge(
-                    &end,
-                    is_live,
-                    seals.iter().rfind(|entry| Some(&entry.subject) == own),
-                    hash,
-                )?;
-                Ok(end
-                    .run
-                    .filter(|_| id.is_none())
-                    .map_or(why.clone(), |run| format!("run {run}, {why}")))
-            }),
-        };
+        let finding = records.examine(id.as_deref(), &log, options.hash.as_deref())?;
         let (style, word) = if finding.is_ok() { (GOOD, "Intact") } else { (BAD, "In doubt") };
         status |= u8::from(finding.is_err());
         let (name, Ok(why) | Err(why)) = (id.unwrap_or_else(|| shown(&log)), finding);
         writeln!(out, "{style}{word}{style:#}  {}", escape(&format!("{name}: {why}")))?;
     }
     Ok(status)
+}
+
+impl Records {
+    fn read() -> Result<Self> {
+        let state = State::locate()?;
+        let (seals, runs, live) = (trail::runs(&state)?, state.runs()?, control::live_ids(&state)?);
+        Ok(Self { state, seals, runs, live })
+    }
+
+    /// The logs that are asked for, each with its run, unless it was named as a file.
+    fn logs(&self, run: Option<&str>, options: &LensOptions) -> Result<Vec<(Option<String>, PathBuf)>> {
+        let log_of = |entry: &Entry| (Some(entry.subject.clone()), PathBuf::from(&entry.detail));
+        Ok(if let Some(log) = &options.log {
+            vec![(None, log.clone())]
+        } else if options.all {
+            let is_own = |run: &&KnownRun| !run.is_elsewhere || self.writer(&run.log) == Some(&run.id);
+            let own = self.runs.iter().filter(is_own).map(|run| (Some(run.id.clone()), run.log.clone()));
+            own.chain(self.missing().map(log_of)).collect()
+        } else if let Some(entry) = self.missing().find(|entry| Some(&*entry.subject) == run) {
+            vec![log_of(entry)]
+        } else {
+            vec![known(run).map(|run| (Some(run.id), run.log))?]
+        })
+    }
+
+    /// The runs whose log was removed before its time.
+    fn missing(&self) -> impl Iterator<Item = &Entry> {
+        self.seals.iter().filter(|entry| {
+            let log = Path::new(&entry.detail);
+            log.starts_with(self.state.run_logs())
+                && !paths::exists(log)
+                && retention::is_still_due(log, entry.time)
+        })
+    }
+
+    /// The last run that was given this file.
+    fn writer(&self, log: &Path) -> Option<&str> {
+        let sealed = || self.seals.iter().rfind(|entry| Path::new(&entry.detail) == log);
+        let known = self.runs.iter().rfind(|run| run.log == log).map(|run| &*run.id);
+        known.or_else(|| Some(&sealed()?.subject))
+    }
+
+    fn examine(&self, id: Option<&str>, log: &Path, hash: Option<&str>) -> Result<Finding> {
+        let real = in_real_directory(log);
+        let expected = id.or_else(|| self.writer(real.as_ref()?));
+        if expected.is_some()
+            && let Err(error) = paths::open(real.as_deref().unwrap_or(log), OFlag::O_RDONLY)
+        {
+            return Ok(Err(format!("{} is gone or replaced: {error}", shown(log))));
+        }
+        Ok(follow(log)?.and_then(|end| {
+            let found = end.run.as_deref();
+            if let (Some(expected), Some(found), None) = (expected, found, hash) {
+                self.check_run(log, expected, found)?;
+            }
+            let is_live = self.live.iter().any(|live| Some(&**live) == expected);
+            let kept = self.seals.iter().rfind(|entry| Some(&*entry.subject) == expected.or(found));
+            let why = judge(&end, is_live, kept, hash)?;
+            Ok(match (id, found) {
+                (None, Some(run)) => format!("run {run}, {why}"),
+                _ => why,
+            })
+        }))
+    }
+
+    fn check_run(&self, log: &Path, expected: &str, found: &str) -> Result<(), String> {
+        if found == expected {
+            Ok(())
+        } else if self.writer(log) == Some(found) {
+            Err(format!("the later run {found} has replaced it"))
+        } else {
+            Err(format!("it holds run {found}, and was written by run {expected}"))
+        }
+    }
+}
+
+/// Only the directory is resolved, as a link may have taken the log's place.
+fn in_real_directory(log: &Path) -> Option<PathBuf> {
+    let directory = std::path::absolute(log).ok()?.parent()?.canonicalize().ok()?;
+    Some(directory.join(log.file_name()?))
 }
 
 fn follow(log: &Path) -> Result<Result<End, String>> {
