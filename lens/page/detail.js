@@ -32,6 +32,7 @@ export function drawDetail(log) {
   const { event, action, outcome, line, verb, target, rest } = inspected;
   const fix = remedy(log, inspected, "detail");
   const why = action === "Blocked" ? event.reason : event.rule;
+  const isTool = event.kind === "tool";
   const closer = { "data-key": "close", "aria-label": "Close" };
   const json = [line, outcome].flatMap((it) => (it ? JSON.stringify(it, null, 2).split("\n") : []));
   byId("detail").hidden = false;
@@ -43,7 +44,12 @@ export function drawDetail(log) {
       el("span.dim", `${event.kind} event ${event.seq}`),
       button("quiet", closer, closeDetail, icon("close")),
     ),
-    el("h2.mono", el("span.dim", `${verb} `), el("bdi", target), el("bdi.rest", rest)),
+    el(
+      "h2.mono",
+      el("span.dim", `${verb} `),
+      el("bdi", target),
+      el("bdi.rest", isTool ? "" : rest),
+    ),
     action &&
       (why || fix) &&
       el(
@@ -53,13 +59,57 @@ export function drawDetail(log) {
         fix,
       ),
     el("dl", ...factsOf(log, inspected)),
+    isTool && payload("Arguments", event.arguments, event.truncated),
+    isTool && payload("Result", outcome?.result, outcome?.truncated, answerIn),
     el("details", el("summary", "As logged"), el("pre", ...json.map((text) => el("div", text)))),
   );
+}
+
+/**
+ * A tool's JSON, laid out for reading.
+ * @param {string} title @param {string | undefined} json @param {boolean | undefined} isCut
+ * @param {(json: string) => string | undefined} [gist] What to show in its place, if anything.
+ */
+function payload(title, json, isCut, gist) {
+  if (!json) return null;
+  const lines = (gist?.(json) ?? indented(json)).split("\n");
+  return el(
+    "section.payload",
+    el("h3", title),
+    el("pre", ...lines.map((line) => el("div", line || " "))),
+    isCut && el("p.dim", "The rest was too long for the log."),
+  );
+}
+
+/** The words of a result that has nothing but text. @param {string} json */
+function answerIn(json) {
+  try {
+    /** @type {{content: {text?: unknown}[], structuredContent?: unknown}} */
+    const { content, structuredContent } = JSON.parse(json);
+    const isText = !structuredContent && content.every(({ text }) => typeof text === "string");
+    return (isText && content.map(({ text }) => text).join("\n\n")) || undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** It is not parsed, as it may be cut off, and a parse would round long numbers. @param {string} json */
+function indented(json) {
+  let depth = 0;
+  const newLine = () => `\n${"  ".repeat(Math.min(Math.max(depth, 0), 12))}`;
+  return json.replace(/"(?:[^"\\]|\\.)*"?|\{\}|\[\]|[{}[\],:]/g, (token) => {
+    const [opens, closes] = [token === "{" || token === "[", token === "}" || token === "]"];
+    depth += Number(opens) - Number(closes);
+    if (opens || token === ",") return token + newLine();
+    if (closes) return newLine() + token;
+    return token === ":" ? ": " : token;
+  });
 }
 
 /** @param {import("./log.js").Log} log @param {import("./log.js").Entry} entry */
 function factsOf(log, entry) {
   const { event, outcome, action, count, time } = entry;
+  const traffic = event.kind === "network" && outcome;
   const starter = log.bySeq.get(event.by ?? -1);
   /** @param {string | undefined} text @param {import("./route.js").Changes} filter */
   const link = (text, filter) => text && h("a.mono", { href: linkTo("timeline", filter) }, text);
@@ -69,8 +119,9 @@ function factsOf(log, entry) {
   const facts = {
     Time: joined(preciseClock(time), `${duration(time - log.first)} into the run`),
     Repeats: count > 1 && `stands for ${number(count)} alike`,
-    "Deny rule": action === "Blocked" && mono(event.rule),
+    [event.kind === "tool" ? "Rule" : "Deny rule"]: action === "Blocked" && mono(event.rule),
     Host: link(event.host, { host: event.host }),
+    Tool: event.kind === "tool" && link(entry.target, { tool: entry.target }),
     Protocol: joined(event.protocol, event.port && `port ${event.port}`),
     Path: event.kind === "file" ? link(event.path, { path: event.path }) : mono(event.path),
     [event.op === "rename" ? "Old name" : "Target"]: mono(event.from),
@@ -78,8 +129,8 @@ function factsOf(log, entry) {
     Status: joined(outcome?.status),
     Error: outcome?.error ?? event.error,
     Took: outcome && duration(outcome.duration_ms ?? 0),
-    Sent: outcome && size(outcome.bytes_sent ?? 0),
-    Received: outcome && size(outcome.bytes_received ?? 0),
+    Sent: traffic && size(traffic.bytes_sent ?? 0),
+    Received: traffic && size(traffic.bytes_received ?? 0),
     "Swapped in": mono(swapped(entry).join(", ")),
     "Not swapped": mono(unswapped(entry).join(", ")),
     Scrubbed: outcome?.scrubbed ? `a secret's value, ${number(outcome.scrubbed)}×` : null,

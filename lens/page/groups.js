@@ -19,6 +19,7 @@ import { spell } from "./text.js";
 export const FACETS = {
   host: ({ event, target }) => (event.kind === "network" ? [event.host ?? target] : []),
   path: ({ event }) => (event.kind === "file" ? [event.path ?? ""] : []),
+  tool: ({ event, target }) => (event.kind === "tool" ? [target] : []),
   secret: (entry) => [...new Set([...swapped(entry), ...unswapped(entry)])],
   // A program is the event that started it, and all that names that event.
   program: ({ event, action }) => {
@@ -57,7 +58,13 @@ export function searcher() {
 function textOf(entry) {
   if (entry.searched === undefined) {
     const { kind, protocol, port, path, rule, process } = entry.event;
-    const shown = [entry.action, entry.verb, entry.target + entry.rest, remarkOn(entry)];
+    const shown = [
+      entry.action,
+      entry.verb,
+      entry.target + entry.rest,
+      remarkOn(entry),
+      entry.outcome?.result,
+    ];
     const words = [...shown, kind, protocol, port, path, rule, process, ...FACETS.secret(entry)];
     entry.searched = spell(words.join(" ")).toLowerCase();
   }

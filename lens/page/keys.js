@@ -6,7 +6,7 @@ import { changed, currentView, go, linkTo, routed, VIEWS } from "./route.js";
 import { REPORT } from "./source.js";
 
 const KEY_SHEET = {
-  "1 … 6": "Overview, timeline, hosts, processes, files, secrets",
+  "1 … 7": "Overview, timeline, hosts, processes, files, secrets, tools",
   "/": "Search: every word must match, and !word must not",
   b: "Show only what was Blocked, or all again",
   "j k ↓ ↑": "Next or previous row; also Home, End and the page keys",

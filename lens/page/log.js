@@ -12,6 +12,7 @@ import { duration, joined, shellWords } from "./text.js";
  *   status: number, bytes_sent: number, bytes_received: number, duration_ms: number,
  *   scrubbed: number, error: string,
  *   command: string[], truncated: boolean, cwd: string, op: string, from: string, needs: string,
+ *   server: string, tool: string, arguments: string, result: string,
  *   phase: string, workspace: string, policy: string, layers: string[], exit: number,
  *   review: {path: string, reason: string}[], lost: number,
  * }>} LogEvent
@@ -32,7 +33,7 @@ import { duration, joined, shellWords } from "./text.js";
  * @property {string} [searched] All of its text, in lower case.
  */
 
-const KINDS = ["run", "network", "process", "file"];
+const KINDS = ["run", "network", "process", "file", "tool"];
 const COMMON_FIELDS = ["v", "seq", "time", "run", "kind", "action", "hash"];
 
 export class Log {
@@ -106,6 +107,8 @@ export class Log {
           event.from && `${event.op === "rename" ? " from" : " to"} ${this.near(event.from)}`;
         return [event.op, this.near(path), from ?? ""];
       }
+      case "tool":
+        return ["tool", `${event.server}/${event.tool}`, event.arguments && ` ${event.arguments}`];
       case "run":
         if (event.phase === "start") return ["start", shellWords(event.command ?? [])];
         if (event.phase === "end") return ["end", `exit ${event.exit ?? "unknown"}`];
@@ -128,7 +131,7 @@ function placeOf({ host, port, protocol }) {
 
 /** The secrets that were swapped in. @param {Entry} entry */
 export const swapped = ({ event, outcome }) =>
-  event.kind === "network"
+  event.kind === "network" || event.kind === "tool"
     ? [...new Set([event.secrets ?? [], outcome?.secrets ?? []].flat())]
     : [];
 

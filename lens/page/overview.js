@@ -28,6 +28,7 @@ export function overview(log) {
   const files = busiest(
     grouped(done, (it) => (NO_CHANGE.includes(it.verb) ? [] : FACETS.path(it))),
   );
+  const tools = busiest(grouped(done, FACETS.tool));
   const secrets = busiest(grouped(done, swapped));
   const stops = busiest(grouped(log.entries, (it) => (it.action === "Blocked" ? [cause(it)] : [])));
   const learned = busiest(
@@ -51,6 +52,7 @@ export function overview(log) {
   ];
   const parts = [
     deeds("Hosts", hosts, (host) => [host, { host }]),
+    deeds("Tools", tools, (tool) => [tool, { tool }]),
     deeds("Secrets", secrets, (secret) => [secret, { secret }]),
     deeds("Files", files, (path) => [log.near(path), { path }]),
     deeds("Programs", programs, (name) => [name, { kind: "process", q: name }]),
@@ -60,7 +62,7 @@ export function overview(log) {
   const did = el("section.card.did", el("h2", "What it did"), ...parts);
   return [
     review(log),
-    tiles({ stops, hosts, programs, files, secrets }),
+    tiles({ stops, hosts, programs, files, secrets, tools }),
     chart(log, log.entries),
     el("div.columns", el("div", ...changes), did),
   ];
@@ -76,8 +78,8 @@ function cause({ event: { kind, suggestion, reason, needs }, target }) {
 
 const blockedLink = () => linkTo("timeline", { action: "Blocked" });
 
-/** @param {Record<"stops" | "hosts" | "programs" | "files" | "secrets", Group[]>} groups */
-function tiles({ stops, hosts, programs, files, secrets }) {
+/** @param {Record<"stops" | "hosts" | "programs" | "files" | "secrets" | "tools", Group[]>} groups */
+function tiles({ stops, hosts, programs, files, secrets, tools }) {
   const [blocked, calls] = [total(stops, "blocked"), total(hosts, "allowed")];
   const started = total(programs, "allowed");
   // Every run starts a program. A log that shows none does not record programs or changes.
@@ -88,11 +90,14 @@ function tiles({ stops, hosts, programs, files, secrets }) {
     programs: `of ${plural(programs.length, "kind")}`,
     files: `in ${plural(total(files, "allowed"), "step")}`,
     secrets: `in ${plural(total(secrets, "allowed"), "swap")}`,
+    tools: `of ${plural(tools.length, "tool")}`,
   };
   return el(
     "div.tiles",
     tile(blocked ? "blocked" : "allowed", "Blocked", blockedLink(), blocked, notes.stops),
     tile("network", "Calls allowed", linkTo("hosts"), calls, notes.hosts),
+    tools.length > 0 &&
+      tile("tool", "Tool calls", linkTo("tools"), total(tools, "allowed"), notes.tools),
     tile("process", "Programs run", linkTo("processes"), known(started), notes.programs),
     tile("file", "Files changed", linkTo("files"), known(files.length), notes.files),
     tile("secret", "Secrets used", linkTo("secrets"), secrets.length, notes.secrets),
@@ -129,7 +134,7 @@ function causes(log, title, groups, href) {
     const entry = group.entries.find((it) => it.event.protocol !== "dns") ?? group.head;
     const { event, verb, target, rest, outcome } = entry;
     const isWholeHost = event.kind === "network" && !event.suggestion?.includes(" ");
-    const name = isWholeHost ? target : `${verb} ${target}${rest}`;
+    const name = isWholeHost || event.kind === "tool" ? target : `${verb} ${target}${rest}`;
     const who = among(group, (it) => (it.event.process ? [it.event.process] : []));
     const key = { "data-key": `inspect ${title} ${log.id} ${event.seq}` };
     return el(

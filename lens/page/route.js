@@ -2,7 +2,7 @@
 
 /** @typedef {Record<string, string | number | undefined>} Changes */
 
-export const VIEWS = ["overview", "timeline", "hosts", "processes", "files", "secrets"];
+export const VIEWS = ["overview", "timeline", "hosts", "processes", "files", "secrets", "tools"];
 
 /** @param {string} key */
 export const routed = (key) => new URLSearchParams(location.hash.slice(1)).get(key) ?? "";

@@ -1,4 +1,4 @@
-// The timeline, and the views by host, process, file and secret.
+// The timeline, and the views by host, process, file, secret and tool.
 
 import { chart } from "./chart.js";
 import { inspect, inspected } from "./detail.js";
@@ -7,7 +7,7 @@ import { among, asTree, busiest, FACETS, grouped, matching } from "./groups.js";
 import { List } from "./list.js";
 import { remarkOn, swapped, unswapped } from "./log.js";
 import { changed, go, linkTo, routed } from "./route.js";
-import { joined, number, plural, preciseClock, shortened, size } from "./text.js";
+import { duration, joined, number, plural, preciseClock, shortened, size } from "./text.js";
 
 /** @typedef {import("./groups.js").Group} Group */
 /** @typedef {import("./log.js").Log} Log */
@@ -46,7 +46,11 @@ const GROUPINGS = {
     order: asTree,
     describe(group) {
       const files = grouped(group.entries, FACETS.path).length;
-      return joined(among(group, FACETS.host), files && plural(files, "file"));
+      return joined(
+        among(group, FACETS.host),
+        among(group, FACETS.tool),
+        files && plural(files, "file"),
+      );
     },
   },
   files: {
@@ -78,6 +82,24 @@ const GROUPINGS = {
         );
       const [real, fake] = [hosts(swapped), hosts(unswapped)];
       return joined(real && `swapped in for ${real}`, fake && `only its placeholder to ${fake}`);
+    },
+  },
+  tools: {
+    facet: "tool",
+    noun: "tool",
+    about: "How it went",
+    order: busiest,
+    describe(group) {
+      if (!group.allowed) return remarkOn(group.head);
+      const ends = group.entries.flatMap((entry) => entry.outcome ?? []);
+      const took = ends.reduce((sum, end) => sum + (end.duration_ms ?? 0), 0);
+      const failed = ends.filter((end) => end.error).length;
+      const secrets = among(group, swapped);
+      return joined(
+        ends.length && `${duration(took)} in all`,
+        failed && `${number(failed)} failed`,
+        secrets && `with ${secrets}`,
+      );
     },
   },
 };
@@ -142,6 +164,7 @@ function filters(log, count) {
     host: routed("host"),
     path: log.near(routed("path")),
     secret: routed("secret"),
+    tool: routed("tool"),
     program: commandOf(log, routed("program")),
     from: `${preciseClock(Number(routed("from")))} to ${preciseClock(Number(routed("to")))}`,
   };
@@ -154,7 +177,13 @@ function filters(log, count) {
     "div.filters",
     choice("action", { "": "All", Allowed: "Allowed", Blocked: "Blocked" }),
     routed("view") === "timeline" &&
-      choice("kind", { "": "All", network: "Network", process: "Processes", file: "Files" }),
+      choice("kind", {
+        "": "All",
+        network: "Network",
+        process: "Processes",
+        file: "Files",
+        tool: "Tools",
+      }),
     ...chips,
     h("span.count.dim", { role: "status", "aria-live": log.state.live && "off" }, count),
   );

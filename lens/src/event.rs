@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize, Serializer};
 pub const VERSION: u32 = 1;
 /// Of the arguments of a program inside, in bytes.
 const LONGEST_COMMAND: usize = 16 << 10;
+/// Of a tool's arguments, and of its result.
+const LONGEST_JSON: usize = 16 << 10;
+/// Of a name, a reason or an error that an MCP client or server had a say in.
+const LONGEST_REMARK: usize = 2 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
@@ -67,7 +71,7 @@ pub struct Run {
     pub exit: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// At the end: the network calls, so that a list of runs need not read them all.
+    /// At the end: the network and tool calls, so that a list of runs need not read them all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<Counts>,
     /// At the end: what the run has left for the host to execute.
@@ -264,8 +268,15 @@ impl Network {
     }
 }
 
+impl ToolCall {
+    /// `server/tool`.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.server, self.tool)
+    }
+}
+
 impl Counts {
-    /// Counts one `network` event.
+    /// Counts one `network` or `tool` event.
     pub fn add(&mut self, action: Action, count: Option<u64>, overrules: Option<u64>) {
         let total = if action == Action::Allowed { &mut self.allowed } else { &mut self.blocked };
         *total = total.saturating_add(count.unwrap_or(1));
@@ -306,17 +317,47 @@ impl Body {
         texts.into_iter()
     }
 
+    /// Has `redact` edit every text, and before that each string within a tool's JSON, unescaped.
+    pub fn redact(&mut self, redact: impl Fn(&mut String)) {
+        if let Self::Tool(ToolCall { arguments: Some(json), .. })
+        | Self::Result(Outcome { result: Some(json), .. }) = self
+        {
+            crate::json::edit_strings(json, &redact);
+        }
+        self.texts().for_each(redact);
+    }
+
     /// Comes after redaction, which would not know a key that has been cut in two.
     pub(crate) fn shorten(&mut self) {
-        let Self::Process(Process { command, truncated, .. }) = self else { return };
-        let mut room = LONGEST_COMMAND;
-        command.retain_mut(|word| {
-            let has_room = room > 0;
-            *truncated |= word.len() > room || !has_room;
-            word.truncate(word.floor_char_boundary(room));
-            room = room.saturating_sub(word.len() + 4);
-            has_room
-        });
+        let (json, truncated, remarks) = match self {
+            Self::Process(Process { command, truncated, .. }) => {
+                let mut room = LONGEST_COMMAND;
+                return command.retain_mut(|word| {
+                    let has_room = room > 0;
+                    *truncated |= cut(word, room) || !has_room;
+                    room = room.saturating_sub(word.len() + 4);
+                    has_room
+                });
+            }
+            Self::Tool(ToolCall { server, tool, arguments, truncated, reason, .. }) => {
+                (arguments, truncated, [Some(server), Some(tool), reason.as_mut()])
+            }
+            Self::Result(Outcome { result, truncated, error, .. }) => {
+                (result, truncated, [error.as_mut(), None, None])
+            }
+            _ => return,
+        };
+        *truncated |= json.as_mut().is_some_and(|json| cut(json, LONGEST_JSON));
+        for remark in remarks.into_iter().flatten() {
+            if cut(remark, LONGEST_REMARK) {
+                remark.push_str("...");
+            }
+        }
+    }
+
+    /// Whether it is a call that a `result` event will end.
+    pub fn awaits_result(&self) -> bool {
+        matches!(self, Self::Network(_) | Self::Tool(_)) && self.action() == Some(Action::Allowed)
     }
 
     pub(crate) fn repeatable(&mut self) -> Option<(&mut Option<u64>, &mut Actor)> {
@@ -348,6 +389,13 @@ impl Body {
             _ => None,
         }
     }
+}
+
+/// Returns whether it was longer than `most` bytes.
+fn cut(text: &mut String, most: usize) -> bool {
+    let length = text.len();
+    text.truncate(text.floor_char_boundary(most));
+    length > most
 }
 
 fn with_milliseconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {

@@ -4,6 +4,7 @@
 
 mod chain;
 mod event;
+mod json;
 mod log;
 pub mod otlp;
 pub mod page;

@@ -64,8 +64,10 @@ impl Log {
         let (tail, now) = (&mut *self.tail(), Instant::now());
         let due = bodies.into_iter().filter_map(|mut body| {
             body.shorten();
-            if let Body::Network(call) = &body {
-                tail.calls.add(call.action, call.count, call.of);
+            match &body {
+                Body::Network(call) => tail.calls.add(call.action, call.count, call.of),
+                Body::Tool(call) => tail.calls.add(call.action, call.count, None),
+                _ => {}
             }
             tail.repeats.pass(body, now)
         });

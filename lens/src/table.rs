@@ -7,7 +7,8 @@ use anstyle::{AnsiColor, Style};
 use jiff::tz::TimeZone;
 
 use crate::{
-    Action, Body, Event, FileEvent, Network, Outcome, Phase, Process, Run, escape, shell_words,
+    Action, Body, Event, FileEvent, Network, Outcome, Phase, Process, Run, ToolCall, escape,
+    shell_words,
 };
 
 pub const DIM: Style = Style::new().dimmed();
@@ -91,6 +92,11 @@ impl Table {
                 };
                 [action, call.protocol.clone(), call.place(), result, detail(call, outcome)]
             }
+            Body::Tool(call) => {
+                let result =
+                    outcome.map_or("", |own| if own.error.is_some() { "failed" } else { "done" });
+                [action, "tool".into(), call.name(), result.into(), tool_detail(call, outcome)]
+            }
             Body::Process(Process { path, command, cwd, reason, count, .. }) => {
                 let command = shortened(shell_words(command), LONGEST_COMMAND);
                 let is_elsewhere = self.workspace.as_deref() != Some(Path::new(cwd));
@@ -117,7 +123,7 @@ impl Table {
                 let status = run.exit.map(|status| status.to_string()).unwrap_or_default();
                 [label.into(), "run".into(), event.run.clone(), status, detail]
             }
-            Body::Result(_) | Body::Tool(_) | Body::Other => return None,
+            Body::Result(_) | Body::Other => return None,
         };
         let moment = self.zone.to_datetime(event.time);
         let time = match self.has_many_runs {
@@ -185,10 +191,26 @@ fn bracketed(text: &Option<String>) -> Option<String> {
     text.as_ref().map(|text| format!("({text})"))
 }
 
+fn list(label: &str, names: &[String]) -> Option<String> {
+    (!names.is_empty()).then(|| format!("{label} {}", names.join(", ")))
+}
+
+fn tool_detail(call: &ToolCall, outcome: Option<&Outcome>) -> String {
+    let brief = |text: &Option<String>| text.clone().map(|text| shortened(text, LONGEST_COMMAND));
+    let answer = outcome.filter(|outcome| outcome.error.is_none());
+    joined([
+        brief(&call.arguments),
+        times(call.count),
+        bracketed(&call.reason),
+        list("with", &call.secrets),
+        outcome.and_then(|outcome| outcome.scrubbed).map(|count| format!("scrubbed {count}")),
+        outcome.map(|outcome| format!("{} ms", outcome.duration_ms)),
+        answer.and_then(|answer| brief(&answer.result)).map(|result| format!("-> {result}")),
+        outcome.and_then(|outcome| bracketed(&brief(&outcome.error))),
+    ])
+}
+
 fn detail(call: &Network, outcome: Option<&Outcome>) -> String {
-    let list = |label: &str, names: &[String]| {
-        (!names.is_empty()).then(|| format!("{label} {}", names.join(", ")))
-    };
     joined([
         call.method
             .as_ref()

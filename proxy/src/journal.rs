@@ -73,7 +73,15 @@ impl Journal {
     }
 
     pub fn record(&self, mut body: Body) -> io::Result<u64> {
-        body.texts().for_each(|text| self.redact(text));
+        body.redact(|text| self.redact(text));
+        if let Body::Tool(call) = &body
+            && call.action == Action::Blocked
+        {
+            let brief = |text| lens::table::shortened(text, 200);
+            let (place, reason) =
+                (brief(call.name()), brief(call.reason.clone().unwrap_or_default()));
+            self.count(BlockedCall { place, protocol: "tool".into(), reason, suggestion: None }, 1);
+        }
         if let Body::File(file) = &body
             && matches!(&*file.op, "hide" | "freeze")
         {
@@ -86,7 +94,7 @@ impl Journal {
 
     /// For events that no call waits on.
     pub fn record_all(&self, mut bodies: Vec<Body>) {
-        bodies.iter_mut().flat_map(Body::texts).for_each(|text| self.redact(text));
+        bodies.iter_mut().for_each(|body| body.redact(|text| self.redact(text)));
         let count = bodies.len();
         if count > 0
             && let Err(error) = self.log.append_all(bodies)
@@ -134,12 +142,7 @@ impl Journal {
             suggestion: suggestion.clone(),
         };
         [&mut kind.place, &mut kind.reason].into_iter().for_each(|text| self.redact(text));
-        let (mut tally, count) = (lock(&self.tally), call.count.unwrap_or(1));
-        tally.total += count;
-        if tally.calls.len() < MOST_KINDS_TALLIED || tally.calls.contains_key(&kind) {
-            *tally.calls.entry(kind).or_default() += count;
-        }
-        drop(tally);
+        self.count(kind, call.count.unwrap_or(1));
         let (action, reason, secrets) = (Action::Blocked, Some(reason), Vec::new());
         let _ = self.record(Body::Network(Network {
             action,
@@ -190,6 +193,14 @@ impl Journal {
 
     pub(crate) fn undecided(&self, event: Network) -> Undecided<'_> {
         Undecided { journal: self, event: Some(event) }
+    }
+
+    fn count(&self, kind: BlockedCall, count: u64) {
+        let mut tally = lock(&self.tally);
+        tally.total += count;
+        if tally.calls.len() < MOST_KINDS_TALLIED || tally.calls.contains_key(&kind) {
+            *tally.calls.entry(kind).or_default() += count;
+        }
     }
 
     fn count_unlogged(&self, error: &io::Error) {

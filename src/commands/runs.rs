@@ -96,7 +96,7 @@ pub fn summarise(run: &KnownRun) -> Result<Summary> {
         && let Some(glance) = reader.next_glance()?
     {
         match (&*glance.kind, glance.action) {
-            ("network", Some(action)) => calls.add(action, glance.count, glance.of),
+            ("network" | "tool", Some(action)) => calls.add(action, glance.count, glance.of),
             ("run", _) if let Body::Run(run) = reader.event(&glance)?.body => exit = run.exit,
             _ => {}
         }

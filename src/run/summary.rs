@@ -74,6 +74,7 @@ pub fn blocked(tally: &Tally, run: &str, allow_command: &str) {
     for &(call, &count) in &calls {
         let what = match call.protocol.as_str() {
             "dns" => format!("{} of", plural(count, "lookup")),
+            "tool" => format!("{} of the tool", plural(count, "call")),
             "udp" | "icmp" | "ip" => {
                 format!("{} to", plural(count, &format!("{} packet", call.protocol.to_uppercase())))
             }

@@ -73,7 +73,9 @@ fn a_span_of_time_keeps_its_edges_and_later_results_however_the_lines_are_spelt(
         let call = r#""kind":"network","action":"Allowed","protocol":"https","host":"a.example""#;
         let result = r#""kind":"result","of":4,"status":201"#;
         let line = |(seq, fields)| {
-            format!(r#"{{"v":1,"seq":{seq},"time":"2026-01-05T10:00:0{seq}.000Z","run":"r",{fields}}}"#)
+            format!(
+                r#"{{"v":1,"seq":{seq},"time":"2026-01-05T10:00:0{seq}.000Z","run":"r",{fields}}}"#
+            )
         };
         let lines = Vec::from_iter((1..).zip([call, call, call, call, call, result]).map(line));
         let log = lines.join("\n");

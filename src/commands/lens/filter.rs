@@ -12,6 +12,9 @@ use secrets::Interval;
 
 use crate::cli::Filters;
 
+/// The kinds of event that a `result` ends.
+const CALLS: [&str; 2] = ["network", "tool"];
+
 /// An event must pass each kind of test, by any of its values.
 #[derive(Default)]
 pub struct Filter {
@@ -69,6 +72,12 @@ impl Filter {
 
     pub fn names_kind(&self, kind: &str) -> bool {
         self.kinds.iter().any(|own| own == kind)
+    }
+
+    /// Whether events of this kind are calls whose results are of interest.
+    pub fn follows(&self, kind: &str) -> bool {
+        CALLS.contains(&kind)
+            && (self.names_kind(kind) || !CALLS.iter().any(|other| self.names_kind(other)))
     }
 
     /// Whether a log was last written before the time that is asked for.
@@ -131,9 +140,12 @@ fn clues(flags: &Filters, only_blocked: bool) -> Vec<Vec<String>> {
         [words.clone(), words.first().map(|_| more.into()).into_iter().collect()].concat()
     };
     // A result is found through its call, and so is a secret in a body.
-    let kinds = flags.kind.iter().map(|kind| format!("\"{}\"", kind.replace("result", "network")));
+    let kinds = flags.kind.iter().flat_map(|kind| match kind.as_str() {
+        "result" => CALLS.to_vec(),
+        kind => vec![kind],
+    });
     let lists = [
-        kinds.collect(),
+        kinds.map(|kind| format!("\"{kind}\"")).collect(),
         only_blocked.then(|| "\"Blocked\"".into()).into_iter().collect(),
         // Only a malformed DNS question keeps its case.
         with(flags.host.iter().map(|host| longest_part(host).to_lowercase()).collect(), "\"dns\""),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use lens::table::{BAD, DIM, columns, shortened, size};
-use lens::{Action, Body, Counts, Event, Network, Phase, Review, escape, shell_words};
+use lens::{Action, Body, Counts, Event, Network, Phase, Review, ToolCall, escape, shell_words};
 use serde::Serialize;
 
 use super::{Filter, allow_command, select};
@@ -29,6 +29,14 @@ struct Host {
     processes: BTreeSet<String>,
 }
 
+#[derive(Default)]
+struct Tool {
+    calls: Counts,
+    failed: u64,
+    secrets: BTreeSet<String>,
+    processes: BTreeSet<String>,
+}
+
 type Tally = BTreeMap<String, u64>;
 
 #[derive(Default)]
@@ -38,6 +46,9 @@ struct Overview {
     hosts: BTreeMap<String, Host>,
     /// The host of each call that has not ended.
     open: HashMap<u64, String>,
+    tools: BTreeMap<String, Tool>,
+    /// The same for tools.
+    open_tools: HashMap<u64, String>,
     programs: Tally,
     files: Tally,
     blocked: Tally,
@@ -63,6 +74,7 @@ pub fn print(logs: &[PathBuf], filter: &Filter, as_json: bool, out: &mut dyn Wri
             Ok(())
         })?;
         overview.open.clear();
+        overview.open_tools.clear();
         overview.workspace = overview.workspace.filter(|_| logs.len() == 1);
     }
     let mut hosts: Vec<_> = std::mem::take(&mut overview.hosts).into_values().collect();
@@ -91,7 +103,12 @@ impl Overview {
                 self.lost = self.lost.saturating_add(run.lost.unwrap_or(0));
             }
             Body::Network(call) => self.call(seq, call, is_match),
+            Body::Tool(call) => self.tool_call(seq, call),
             Body::Result(outcome) => {
+                let tool = self.open_tools.remove(&outcome.of);
+                if let Some(tool) = tool.and_then(|name| self.tools.get_mut(&name)) {
+                    tool.failed += u64::from(outcome.error.is_some());
+                }
                 let host = self.open.remove(&outcome.of).and_then(|name| self.hosts.get_mut(&name));
                 let Some(host) = host else { return };
                 host.bytes_sent = host.bytes_sent.saturating_add(outcome.bytes_sent);
@@ -116,7 +133,7 @@ impl Overview {
                     file.count,
                 );
             }
-            Body::Tool(_) | Body::Other => {}
+            Body::Other => {}
         }
     }
 
@@ -149,6 +166,34 @@ impl Overview {
         }
     }
 
+    fn tool_call(&mut self, seq: u64, call: ToolCall) {
+        let name = within_bounds(&self.tools, call.name());
+        let tool = self.tools.entry(name.clone()).or_default();
+        tool.calls.add(call.action, call.count, None);
+        tool.secrets.extend(call.secrets);
+        tool.processes.extend(call.actor.process.filter(|_| tool.processes.len() < MOST_SHOWN));
+        if call.action == Action::Blocked {
+            self.block(format!("tool {name}"), call.reason, call.count);
+        } else if self.open_tools.len() < MOST_NAMES {
+            self.open_tools.insert(seq, name);
+        }
+    }
+
+    fn tool_table(&self) -> String {
+        let mut tools = Vec::from_iter(&self.tools);
+        tools.sort_by_key(|(_, tool)| {
+            Reverse(tool.calls.allowed.saturating_add(tool.calls.blocked))
+        });
+        let rows = tools.into_iter().map(|(name, tool)| {
+            let [allowed, blocked, failed] = [tool.calls.allowed, tool.calls.blocked, tool.failed]
+                .map(|count| count.to_string());
+            let [secrets, processes] =
+                [&tool.secrets, &tool.processes].map(|names| listed(&Vec::from_iter(names)));
+            [name.clone(), allowed, blocked, failed, secrets, processes]
+        });
+        columns(["TOOL", "ALLOWED", "BLOCKED", "FAILED", "SECRETS", "PROCESSES"], rows)
+    }
+
     fn block(&mut self, what: String, reason: Option<String>, times: Option<u64>) {
         count(&mut self.blocked, format!("{what} ({})", reason.unwrap_or_default()), times);
     }
@@ -174,6 +219,7 @@ impl Overview {
         } else {
             columns(headings, hosts.iter().map(row))
         });
+        sections.extend((!self.tools.is_empty()).then(|| self.tool_table()));
 
         let totals = [("Programs", &self.programs), ("Files", &self.files)];
         let totals =

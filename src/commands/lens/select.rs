@@ -75,7 +75,7 @@ pub fn select(
                 pick.is_match |=
                     pick.is_sequel && glance.kind == "result" && filter.names_kind("result");
             } else if is_admitted
-                && glance.kind == "network"
+                && filter.follows(&glance.kind)
                 && glance.action == Some(Action::Allowed)
             {
                 let whole = || pick.event().map(|event| Box::new((event, pick.json())));

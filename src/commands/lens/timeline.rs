@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anstream::{AutoStream, ColorChoice};
 use anyhow::Result;
 use lens::table::Table;
-use lens::{Action, Body, Event, Network, Outcome};
+use lens::{Body, Event, Outcome};
 
 use super::{Filter, Pick, select};
 use crate::cli::LensOptions;
@@ -123,9 +123,7 @@ impl<W: Write> Rows<'_, W> {
                 outcome => self.table.row(&event, outcome.as_ref()),
             };
             self.line(row)?;
-            if outcome.is_none()
-                && matches!(event.body, Body::Network(Network { action: Action::Allowed, .. }))
-            {
+            if outcome.is_none() && event.body.awaits_result() {
                 self.unfinished.insert(event.seq, event);
                 if self.unfinished.len() > WINDOW {
                     self.unfinished.pop_first();

@@ -22,6 +22,7 @@ struct Node {
     command: String,
     refusal: Option<String>,
     calls: Counts,
+    tools: Counts,
     files: Counts,
     is_shown: bool,
     children: Vec<usize>,
@@ -99,7 +100,11 @@ fn read(log: &Path, filter: &Filter) -> Result<(String, Vec<Node>)> {
         } else if let Some(node) =
             doer.filter(|_| is_match || pick.late_call.is_some()).map(|at| &mut nodes[at])
         {
-            let counts = if glance.kind == "file" { &mut node.files } else { &mut node.calls };
+            let counts = match &*glance.kind {
+                "file" => &mut node.files,
+                "tool" => &mut node.tools,
+                _ => &mut node.calls,
+            };
             counts.add(
                 glance.action.unwrap_or(Action::Allowed),
                 glance.count,
@@ -114,14 +119,15 @@ fn read(log: &Path, filter: &Filter) -> Result<(String, Vec<Node>)> {
 
 impl Node {
     fn label(&self) -> String {
-        let done = [(self.calls.allowed, "call"), (self.files.allowed, "file event")];
-        let done = done
+        let all = [(self.calls, "call"), (self.tools, "tool call"), (self.files, "file event")];
+        let stopped = all.iter().map(|(counts, _)| counts.blocked).fold(0, u64::saturating_add);
+        let done = all
             .into_iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, noun)| plural(count, noun));
+            .filter(|(counts, _)| counts.allowed > 0)
+            .map(|(counts, noun)| plural(counts.allowed, noun));
         let done: Vec<_> =
             self.pid.map(|pid| format!("pid {pid}")).into_iter().chain(done).collect();
-        let blocked = match (&self.refusal, self.calls.blocked.saturating_add(self.files.blocked)) {
+        let blocked = match (&self.refusal, stopped) {
             (Some(reason), _) => format!("  {BAD}Blocked{BAD:#} ({})", escape(reason)),
             (None, 0) => String::new(),
             (None, count) => format!("  {BAD}{count} Blocked{BAD:#}"),

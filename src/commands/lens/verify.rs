@@ -66,13 +66,19 @@ impl Records {
     }
 
     /// The logs that are asked for, each with its run, unless it was named as a file.
-    fn logs(&self, run: Option<&str>, options: &LensOptions) -> Result<Vec<(Option<String>, PathBuf)>> {
+    fn logs(
+        &self,
+        run: Option<&str>,
+        options: &LensOptions,
+    ) -> Result<Vec<(Option<String>, PathBuf)>> {
         let log_of = |entry: &Entry| (Some(entry.subject.clone()), PathBuf::from(&entry.detail));
         Ok(if let Some(log) = &options.log {
             vec![(None, log.clone())]
         } else if options.all {
-            let is_own = |run: &&KnownRun| !run.is_elsewhere || self.writer(&run.log) == Some(&run.id);
-            let own = self.runs.iter().filter(is_own).map(|run| (Some(run.id.clone()), run.log.clone()));
+            let is_own =
+                |run: &&KnownRun| !run.is_elsewhere || self.writer(&run.log) == Some(&run.id);
+            let own =
+                self.runs.iter().filter(is_own).map(|run| (Some(run.id.clone()), run.log.clone()));
             own.chain(self.missing().map(log_of)).collect()
         } else if let Some(entry) = self.missing().find(|entry| Some(&*entry.subject) == run) {
             vec![log_of(entry)]

@@ -26,6 +26,11 @@ fn the_views_add_up_by_host_process_file_and_secret() {
 }
 
 #[test]
+fn tool_calls_show_their_arguments_and_results_as_text_and_offer_no_network_rule() {
+    in_browser("tools");
+}
+
+#[test]
 fn text_from_inside_is_never_markup_in_the_page_or_the_report() {
     in_browser("hostile");
 }

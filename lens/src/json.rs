@@ -1,0 +1,69 @@
+//! Reaches the text inside JSON, where escapes would hide it from a search.
+
+use serde_json::Value;
+
+/// A tool's result often holds JSON in a string, and that may hold more.
+const DEEPEST: usize = 4;
+
+/// Has `edit` change each string as it reads unescaped. All else stays byte for byte, and `json`
+/// need not be valid.
+pub fn edit_strings(json: &mut String, edit: &impl Fn(&mut String)) {
+    descend(json, edit, DEEPEST);
+}
+
+fn descend(json: &mut String, edit: &impl Fn(&mut String), depth: usize) {
+    let (mut edited, mut rest) = (String::with_capacity(json.len()), json.as_str());
+    while let Some((before, literal, after)) = next_string(rest) {
+        edited.push_str(before);
+        let changed = serde_json::from_str(literal).ok().and_then(|plain: String| {
+            let mut text = plain.clone();
+            if depth > 1 && text.contains('\\') {
+                descend(&mut text, edit, depth - 1);
+            }
+            edit(&mut text);
+            (text != plain).then(|| Value::from(text).to_string())
+        });
+        edited.push_str(changed.as_deref().unwrap_or(literal));
+        rest = after;
+    }
+    *json = edited + rest;
+}
+
+/// What comes before the first string, the string with its quotes, and what follows.
+fn next_string(text: &str) -> Option<(&str, &str, &str)> {
+    let (before, rest) = text.split_at(text.find('"')?);
+    let mut is_escaped = false;
+    let length = rest.bytes().skip(1).position(|byte| {
+        let ends = byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        ends
+    })?;
+    let (literal, after) = rest.split_at(length + 2);
+    Some((before, literal, after))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edited(json: &str) -> String {
+        let mut json = json.to_owned();
+        edit_strings(&mut json, &|text| *text = text.replace("k\"e/y", "X"));
+        json
+    }
+
+    #[test]
+    fn a_text_is_found_in_names_values_and_json_within_json() {
+        assert_eq!(edited(r#"{"k\"e\/y": ["a \u006b\"e/y"]}"#), r#"{"X": ["a X"]}"#);
+        let quoted = |text: String| Value::from(text).to_string();
+        let nested = |text: &str| quoted(quoted(quoted(text.into())));
+        assert_eq!(edited(&nested("k\"e/y")), nested("X"));
+    }
+
+    #[test]
+    fn what_is_not_changed_keeps_its_spelling() {
+        for json in [r#"{"b": 1e400, "a": "\u00e9\\", "c": "\ud800"}"#, "\"open é\\", "", "\""] {
+            assert_eq!(edited(json), json);
+        }
+    }
+}
