@@ -196,10 +196,13 @@ impl Policy {
         // A request rule for a host ends the learning of it.
         let is_confined = !matches!(reach, Reach::OnlyRequests)
             && matches!(self.decide_connection(target), Ok(Reach::OnlyRequests));
+        // One more stands for a new secret, which a response under way is not scrubbed of.
+        let inspections =
+            |policy: &Self| policy.inspect.iter().filter(|own| own.matches(target)).count();
         is_confined
             || is_newly_denied
             || allowed.any(is_lost)
-            || self.inspects(target) && !old.inspects(target)
+            || inspections(self) > inspections(old)
             || name.is_some_and(|name| self.pins.get(name) != old.pins.get(name))
     }
 

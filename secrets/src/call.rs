@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 use netpolicy::{Refusal, Request, RequestPattern, Target};
 
+use crate::find::Finder;
 use crate::scrub::Derived;
 use crate::sigv4::Signer;
 use crate::store::{self, Attempt, Entry};
@@ -19,6 +20,8 @@ const LONGEST_PATH: usize = 300;
 #[derive(Clone)]
 pub struct Call {
     pub(crate) vault: Arc<Vault>,
+    /// Those that the vault had when the request came.
+    pub(crate) placeholders: Arc<Finder>,
     pub(crate) purpose: Arc<Purpose>,
     /// The places of the secrets that are yet to be drawn.
     pub(crate) wanted: BTreeMap<usize, Vec<Place>>,
@@ -53,7 +56,8 @@ impl Purpose {
 impl Call {
     pub fn new(vault: Arc<Vault>, purpose: Purpose) -> Self {
         let (wanted, drawn, left, derived, signer, used) = Default::default();
-        Self { vault, purpose: Arc::new(purpose), wanted, drawn, left, derived, signer, used }
+        let (placeholders, purpose) = (lock(&vault.placeholders).clone(), Arc::new(purpose));
+        Self { vault, placeholders, purpose, wanted, drawn, left, derived, signer, used }
     }
 
     pub fn purpose(&self) -> &Arc<Purpose> {
@@ -105,7 +109,7 @@ impl Call {
 
     /// Learns those values for the scrubber. One that cannot be read cannot be sent either.
     pub fn catch_up(&self) {
-        for (secret, ledger) in self.undrawn().zip(self.vault.ledger.iter().cycle()) {
+        for (secret, ledger) in self.undrawn().zip(self.vault.ledger.get().into_iter().cycle()) {
             if let Ok(value) = lock(ledger).store.value(&secret.spec.name) {
                 let _ = self.vault.learn(secret, value);
             }
@@ -130,7 +134,7 @@ impl Call {
             let secret = &self.vault.secrets[index];
             self.approve(secret)?;
             lock(&self.vault.allowances)[index].check(now).map_err(refusal(secret))?;
-            if let Some(ledger) = self.vault.ledger.as_ref().filter(|_| secret.is_stored()) {
+            if let Some(ledger) = self.vault.ledger.get().filter(|_| secret.is_stored()) {
                 self.entry(&lock(ledger), secret, places)?.check(now).map_err(refusal(secret))?;
             }
         }
@@ -151,7 +155,7 @@ impl Call {
         for &index in self.wanted.keys() {
             allowances[index].check(now).map_err(refusal(&vault.secrets[index]))?;
         }
-        if let Some(ledger) = vault.ledger.as_ref().filter(|_| self.stored().next().is_some()) {
+        if let Some(ledger) = vault.ledger.get().filter(|_| self.stored().next().is_some()) {
             values.extend(self.draw_stored(&lock(ledger))?);
         }
         self.wanted.keys().for_each(|&index| allowances[index].spend(now));
@@ -163,8 +167,7 @@ impl Call {
 
     /// Lists a refusal with each stored secret that was wanted. It stands whether or not that works.
     pub fn record(&self, refusal: &Refusal) {
-        if let Some(ledger) = self.vault.ledger.as_ref().filter(|_| self.stored().next().is_some())
-        {
+        if let Some(ledger) = self.vault.ledger.get().filter(|_| self.stored().next().is_some()) {
             let ledger = lock(ledger);
             let attempt = self.attempt(&ledger, Some(refusal));
             let record =
@@ -180,7 +183,7 @@ impl Call {
         for index in used {
             let secret = &self.vault.secrets[index];
             lock(&self.vault.allowances)[index].check_expiry(now).map_err(refusal(secret))?;
-            if let Some(ledger) = self.vault.ledger.as_ref().filter(|_| secret.is_stored()) {
+            if let Some(ledger) = self.vault.ledger.get().filter(|_| secret.is_stored()) {
                 self.entry(&lock(ledger), secret, &[])?
                     .check_standing(now)
                     .map_err(refusal(secret))?;

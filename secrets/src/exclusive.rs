@@ -80,7 +80,7 @@ pub(crate) fn check(call: &Call, head: &Parts) -> Result<(), Refusal> {
         }
     }
     // A key in a path has no name to know it by, so ours must be there, where `requests` has it.
-    let path = Settled::whole(&call.vault.placeholders, head.uri.path().as_bytes());
+    let path = Settled::whole(&call.placeholders, head.uri.path().as_bytes());
     let has_ours = path.found.iter().any(|found| call.may_swap(found.tag, &Place::Path));
     match exclusive().find(|(_, secret)| secret.spec.places() == [Place::Path]) {
         Some((index, secret)) if secret.spec.requests.is_none() => refuse(
@@ -132,7 +132,7 @@ fn is_header_ours(call: &Call, name: &HeaderName, value: &HeaderValue) -> bool {
 
 /// A server splits the credentials at the first colon, once the placeholders are gone.
 fn is_basic_ours(call: &Call, both: &[u8], place: &Place) -> bool {
-    let first = call.vault.placeholders.find(both, 0..1).map_or(0, |found| found.range.end);
+    let first = call.placeholders.find(both, 0..1).map_or(0, |found| found.range.end);
     let (user, password) = match split_once(&both[first..], b':') {
         Some((_, password)) => (&both[..both.len() - password.len() - 1], password),
         None => (both, &b""[..]),
@@ -154,7 +154,7 @@ fn is_credential(call: &Call, name: &str) -> bool {
 
 /// Whether the text is empty, or one placeholder of this host's and no more.
 fn is_ours(call: &Call, text: &[u8], place: &Place) -> bool {
-    let found = call.vault.placeholders.find(text, 0..1);
+    let found = call.placeholders.find(text, 0..1);
     text.is_empty()
         || found
             .is_some_and(|found| found.range.end == text.len() && call.may_swap(found.tag, place))

@@ -50,7 +50,7 @@ impl Filter for BodySwapper {
 
     fn next(&mut self, call: &mut Call) -> Result<Next, Refusal> {
         if let Some((chunk, hold)) = self.fed.take() {
-            let settled = self.stream.push(&call.vault.placeholders, chunk, hold);
+            let settled = self.stream.push(&call.placeholders, chunk, hold);
             call.note(&settled, &self.place);
             self.settled = Some(settled);
         }

@@ -12,6 +12,7 @@ mod limits;
 mod lookalike;
 pub mod redact;
 mod scrub;
+mod shelf;
 mod sigv4;
 mod source;
 mod spec;

@@ -79,7 +79,7 @@ impl Call {
                 }
             }
             (Some(bytes), None) => {
-                let found = Settled::whole(&self.vault.placeholders, bytes).found;
+                let found = Settled::whole(&self.placeholders, bytes).found;
                 self.left.extend(found.iter().map(|found| found.tag));
             }
             (None, _) => {}
@@ -174,10 +174,10 @@ impl Call {
         place: &Place,
         syntax: Syntax,
     ) -> Result<Option<Bytes>, Refusal> {
-        if self.vault.placeholders.find(text, 0..text.len()).is_none() {
+        if self.placeholders.find(text, 0..text.len()).is_none() {
             return Ok(None);
         }
-        let settled = Settled::whole(&self.vault.placeholders, text);
+        let settled = Settled::whole(&self.placeholders, text);
         self.note(&settled, place);
         self.fill(&settled, place, &mut Context::new(syntax))
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,6 +12,7 @@ use crate::find::{Finder, Form, Needle};
 use crate::lookalike::lookalike;
 use crate::redact::Rules;
 use crate::scrub::needles;
+use crate::shelf::Shelf;
 use crate::store::Store;
 use crate::stream::Settled;
 use crate::{Allowance, Interval, Name, Placeholder, Spec, Value, lock};
@@ -20,14 +21,17 @@ use crate::{Allowance, Interval, Name, Placeholder, Spec, Value, lock};
 const VALUES_KEPT: usize = 16;
 /// Requests that have queued behind a failed refresh share its failure.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// How many secrets can come while a run is under way.
+const MOST_ADMITTED: usize = 64;
 
 pub struct Vault {
-    pub(crate) secrets: Vec<Secret>,
+    /// Of those with one name, the last is swapped. The others are still scrubbed.
+    pub(crate) secrets: Shelf<Secret>,
     /// Each needle's tag is an index into `secrets`.
-    pub(crate) placeholders: Finder,
+    pub(crate) placeholders: Mutex<Arc<Finder>>,
     /// The policy's limits, in the order of `secrets`.
     pub(crate) allowances: Mutex<Vec<Allowance>>,
-    pub(crate) ledger: Option<Mutex<Ledger>>,
+    pub(crate) ledger: OnceLock<Mutex<Ledger>>,
     /// Whether any response of this run has paused on a telling part of a value.
     pub(crate) probed: AtomicBool,
     /// Finds every distinctive value.
@@ -75,28 +79,12 @@ pub(crate) struct Secret {
 impl Vault {
     pub fn new(deposits: Vec<Deposit>, ledger: Option<Ledger>) -> Result<Self, String> {
         let now = Timestamp::now();
-        let secret = |Deposit { spec, value, supply }| Secret {
-            placeholder: match &spec.placeholder {
-                Placeholder::Named => spec.name.placeholder(),
-                Placeholder::Lookalike => lookalike(&spec.name, value.expose()),
-                Placeholder::Given(text) => text.clone(),
-            },
-            spec,
-            supply,
-            values: Mutex::new(vec![Arc::new(value)]),
-            refreshed: Mutex::new((now, Ok(()))),
-        };
-        let secrets: Vec<_> = deposits.into_iter().map(secret).collect();
-        let placeholders = secrets.iter().enumerate().flat_map(|(index, secret)| {
-            let mut texts = vec![secret.placeholder.clone(), secret.spec.name.placeholder()];
-            texts.dedup();
-            texts.into_iter().map(move |text| Needle::new(text.into(), Form::Text, index))
-        });
+        let secrets = Shelf::new(deposits.into_iter().map(Secret::new).collect(), MOST_ADMITTED);
         let allowances = secrets.iter().map(|secret| Allowance::new(secret.spec.limits, now));
         let vault = Self {
-            placeholders: Finder::new(placeholders.collect()).without_overlaps(),
+            placeholders: Mutex::new(placeholders(&secrets)),
             allowances: Mutex::new(allowances.collect()),
-            ledger: ledger.map(Mutex::new),
+            ledger: ledger.map(Mutex::new).map(OnceLock::from).unwrap_or_default(),
             probed: AtomicBool::new(false),
             distinctive: Mutex::new(distinctive(&secrets)),
             rules: Rules::default(),
@@ -107,9 +95,54 @@ impl Vault {
         vault.check_placeholders().map(|()| vault)
     }
 
+    /// Takes stored secrets into a run that is under way. One that replaces another keeps that one's
+    /// placeholder, its `exclusive` and what is left of the policy's limits.
+    ///
+    /// `before_use` runs when every new call is scrubbed of the values, and none can draw them yet.
+    pub fn admit(
+        &self,
+        secrets: Vec<(Spec, Value)>,
+        ledger: Ledger,
+        before_use: impl FnOnce(),
+    ) -> Result<(), String> {
+        let mut allowances = lock(&self.allowances);
+        self.check_room(secrets.len())?;
+        self.ledger.get_or_init(|| Mutex::new(ledger));
+        for (mut spec, value) in secrets {
+            let mut allowance = Allowance::new(spec.limits, Timestamp::now());
+            if let Some((index, old)) =
+                latest(&self.secrets).find(|own| own.1.spec.name == spec.name)
+            {
+                spec.placeholder = Placeholder::Given(old.placeholder.clone());
+                (spec.exclusive, spec.limits) = (old.spec.exclusive, old.spec.limits);
+                allowance = allowances[index].clone();
+            }
+            allowances.push(allowance);
+            self.secrets.push(Secret::new(Deposit { spec, value, supply: Supply::Store }));
+        }
+        let mut finder = lock(&self.distinctive);
+        *finder = distinctive(&self.secrets);
+        drop(finder);
+        *lock(&self.placeholders) = placeholders(&self.secrets);
+        before_use();
+        Ok(())
+    }
+
+    /// Whether [`Vault::admit`] can take as many.
+    pub fn check_room(&self, count: usize) -> Result<(), String> {
+        (self.secrets.len() + count <= self.secrets.capacity())
+            .then_some(())
+            .ok_or(format!("a run takes at most {MOST_ADMITTED} new secrets: start another"))
+    }
+
+    /// Whether the run has this secret from somewhere other than the store.
+    pub fn has_unstored(&self, name: &Name) -> bool {
+        self.secrets.iter().any(|secret| secret.spec.name == *name && !secret.is_stored())
+    }
+
     /// Each secret's name, and what the sandbox gets for it.
     pub fn placeholders(&self) -> impl Iterator<Item = (&Name, &str)> {
-        self.secrets.iter().map(|secret| (&secret.spec.name, secret.placeholder.as_str()))
+        latest(&self.secrets).map(|(_, secret)| (&secret.spec.name, secret.placeholder.as_str()))
     }
 
     /// The secrets that are too short to be told from ordinary text.
@@ -192,7 +225,7 @@ impl Vault {
         for (index, Secret { spec, placeholder, .. }) in self.secrets.iter().enumerate() {
             let name = &spec.name;
             let is_twin = |other: &&Secret| other.placeholder == *placeholder;
-            if let Some(other) = self.secrets[..index].iter().find(is_twin) {
+            if let Some(other) = self.secrets.iter().take(index).find(is_twin) {
                 return Err(format!(
                     "{} and {name} have one placeholder: give each its own",
                     other.spec.name
@@ -208,6 +241,20 @@ impl Vault {
 }
 
 impl Secret {
+    fn new(Deposit { spec, value, supply }: Deposit) -> Self {
+        Self {
+            placeholder: match &spec.placeholder {
+                Placeholder::Named => spec.name.placeholder(),
+                Placeholder::Lookalike => lookalike(&spec.name, value.expose()),
+                Placeholder::Given(text) => text.clone(),
+            },
+            spec,
+            supply,
+            values: Mutex::new(vec![Arc::new(value)]),
+            refreshed: Mutex::new((Timestamp::now(), Ok(()))),
+        }
+    }
+
     pub fn values(&self) -> Vec<Arc<Value>> {
         lock(&self.values).clone()
     }
@@ -217,7 +264,23 @@ impl Secret {
     }
 }
 
-fn distinctive(secrets: &[Secret]) -> Finder {
+/// Those that no later one has replaced, with their indices.
+fn latest(secrets: &Shelf<Secret>) -> impl Iterator<Item = (usize, &Secret)> {
+    secrets.iter().enumerate().filter(|(index, secret)| {
+        secrets.iter().skip(index + 1).all(|later| later.spec.name != secret.spec.name)
+    })
+}
+
+fn placeholders(secrets: &Shelf<Secret>) -> Arc<Finder> {
+    let all = latest(secrets).flat_map(|(index, secret)| {
+        let mut texts = vec![secret.placeholder.clone(), secret.spec.name.placeholder()];
+        texts.dedup();
+        texts.into_iter().map(move |text| Needle::new(text.into(), Form::Text, index))
+    });
+    Arc::new(Finder::new(all.collect()).without_overlaps())
+}
+
+fn distinctive(secrets: &Shelf<Secret>) -> Finder {
     let all = secrets.iter().enumerate().flat_map(|(index, secret)| {
         let values = secret.values().into_iter().filter(|value| value.check_distinctive().is_ok());
         values.flat_map(move |value| needles(value.expose(), index))

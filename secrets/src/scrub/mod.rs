@@ -136,16 +136,16 @@ impl Scrubber {
             return text.into();
         }
         let secrets = &self.vault.secrets;
-        settled.replace(|tag| match secrets.get(tag) {
-            Some(secret) => &secret.placeholder,
-            None => &self.derived[tag - secrets.len()].1,
+        settled.replace(|tag| match tag.checked_sub(secrets.capacity()) {
+            None => &secrets[tag].placeholder,
+            Some(index) => &self.derived[index].1,
         })
     }
 }
 
 fn finder(vault: &Vault, secrets: &[usize], derived: &[Derived]) -> Finder {
     // These come first, so that Basic credentials go back to the very text that was sent.
-    let mut all: Vec<_> = (derived.iter().zip(vault.secrets.len()..))
+    let mut all: Vec<_> = (derived.iter().zip(vault.secrets.capacity()..))
         .flat_map(|((text, _), tag)| needles(text, tag))
         .collect();
     for &index in secrets {

@@ -144,7 +144,7 @@ impl Call {
     }
 
     fn is_own_placeholder(&self, text: &str) -> bool {
-        let found = self.vault.placeholders.find(text.as_bytes(), 0..1);
+        let found = self.placeholders.find(text.as_bytes(), 0..1);
         found.is_some_and(|found| self.own_secrets().any(|(index, _)| index == found.tag))
     }
 

@@ -2,6 +2,7 @@
 
 mod cipher;
 mod entry;
+mod fingerprint;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -14,8 +15,10 @@ use rusqlite::types::FromSql;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction};
 use rusqlite::{TransactionBehavior, params};
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
 
 pub use entry::{Entry, Projects};
+pub use fingerprint::Fingerprint;
 
 use crate::{Name, Value};
 use cipher::{Cipher, random};
@@ -123,6 +126,13 @@ impl Store {
             self.cell("SELECT sealed FROM secrets WHERE name = ?", name)?;
         let plain = self.cipher()?.open(name.as_str(), &sealed.unwrap_or_default());
         plain.and_then(|plain| Value::new(&plain).ok()).ok_or(Error::DamagedSecret(name.clone()))
+    }
+
+    /// The value need not be stored.
+    pub fn fingerprint(&self, name: &Name, value: &Value) -> Result<Fingerprint, Error> {
+        self.check_key()?;
+        let key = Zeroizing::new(fs::read(self.directory.join(KEY))?);
+        Fingerprint::new(&key, name, value).ok_or(Error::Other("cannot derive a key".into()))
     }
 
     /// Oldest first.

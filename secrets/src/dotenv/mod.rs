@@ -1,6 +1,10 @@
-//! Reads `.env` files. No error quotes anything from one.
+//! Reads and edits `.env` files. No error quotes anything from one.
+
+mod write;
 
 use zeroize::Zeroizing;
+
+pub use write::{quote, set};
 
 use crate::Name;
 
@@ -24,6 +28,10 @@ pub enum Error {
     Unclosed(usize),
     #[error("the value that starts on line {0} goes on after its closing quote")]
     AfterQuote(usize),
+    #[error(
+        "loaders would not all read its quotes, $ or \\ alike; in a URL, percent-encode those, or else put it in the file by hand"
+    )]
+    Unquotable,
 }
 
 impl Assignment {
@@ -43,6 +51,15 @@ impl Assignment {
 
 /// Of two assignments to one name, only the later is returned.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Assignment>, Error> {
+    let mut all = assignments(bytes)?;
+    let mut seen = std::collections::BTreeSet::new();
+    all.reverse();
+    all.retain(|own| own.name.clone().is_none_or(|name| seen.insert(name)));
+    all.reverse();
+    Ok(all)
+}
+
+fn assignments(bytes: &[u8]) -> Result<Vec<Assignment>, Error> {
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or(Error::NotText)?.trim_start_matches('\u{feff}');
     let text = Zeroizing::new(text.replace("\r\n", "\n").replace('\r', "\n"));
@@ -53,10 +70,6 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Assignment>, Error> {
         line += rest[..rest.len() - after.len()].matches('\n').count();
         rest = after;
     }
-    let mut seen = std::collections::BTreeSet::new();
-    all.reverse();
-    all.retain(|own| own.name.clone().is_none_or(|name| seen.insert(name)));
-    all.reverse();
     Ok(all)
 }
 
