@@ -1,4 +1,4 @@
-//! The one HTML document that shows runs in a browser, joined from the files in `page/`.
+//! The HTML documents that show runs and take keys in a browser, joined from the files in `page/`.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -46,18 +46,23 @@ impl Page {
         Self::new("'none'", &json.replace('<', r"\u003c"))
     }
 
-    fn new(connect: &str, json: &str) -> Self {
-        // A browser reads CR LF as LF before it takes the hash.
-        let style = STYLES.concat().replace('\r', "");
-        let script = MODULES.map(|module| without_imports(&module.replace('\r', ""))).concat();
-        let hash = |text: &str| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes()));
-        let policy = format!(
-            "default-src 'none'; script-src 'sha256-{}'; style-src 'sha256-{}'; img-src data:; \
-             connect-src {connect}; base-uri 'none'; form-action 'none'; \
-             require-trusted-types-for 'script'; trusted-types 'none'",
-            hash(&script),
-            hash(&style),
+    /// The page on which a person gives keys.
+    pub fn collect() -> Self {
+        let styles = files!["base.css", "frame.css", "collect.css"];
+        let modules =
+            files!["text.js", "dom.js", "collect-api.js", "collect-parts.js", "collect.js"];
+        let (policy, style, script) = join(&styles, &modules, "'self'");
+        let html = format!(
+            include_str!("../page/collect.html"),
+            policy = policy,
+            style = style,
+            script = script
         );
+        Self { html, policy }
+    }
+
+    fn new(connect: &str, json: &str) -> Self {
+        let (policy, style, script) = join(&STYLES, &MODULES, connect);
         let html = format!(
             include_str!("../page/page.html"),
             policy = policy,
@@ -67,6 +72,23 @@ impl Page {
         );
         Self { html, policy }
     }
+}
+
+/// A page's policy, its style and its script.
+fn join(styles: &[&str], modules: &[&str], connect: &str) -> (String, String, String) {
+    // A browser reads CR LF as LF before it takes the hash.
+    let style = styles.concat().replace('\r', "");
+    let script: String =
+        modules.iter().map(|module| without_imports(&module.replace('\r', ""))).collect();
+    let hash = |text: &str| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes()));
+    let policy = format!(
+        "default-src 'none'; script-src 'sha256-{}'; style-src 'sha256-{}'; img-src data:; \
+         connect-src {connect}; base-uri 'none'; form-action 'none'; \
+         require-trusted-types-for 'script'; trusted-types 'none'",
+        hash(&script),
+        hash(&style),
+    );
+    (policy, style, script)
 }
 
 fn without_imports(module: &str) -> String {

@@ -1,25 +1,66 @@
 //! What the sandbox sees in a hidden `.env` file, so that a dotenv loader works there.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use launcher::{Cover, CoverKind};
+use anyhow::{Context, Result, bail};
+use launcher::{Cover, CoverKind, Sandbox};
 use nix::fcntl::OFlag;
-use secrets::{Vault, dotenv};
+use secrets::{Name, Vault, dotenv};
 
-use crate::files::Found;
-use crate::paths;
+use crate::files::{Found, LIFTABLE};
+use crate::message::shown;
 use crate::policy::Policy;
+use crate::{lock, paths};
 
 /// What is read of all files that are covered together. They stay visible meanwhile, and the command
 /// can make as many as it likes.
 const MOST_BYTES: u64 = 128 << 10;
+const REFRESH_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct EnvFiles<'a> {
     pub policy: &'a Policy,
     pub vault: &'a Arc<Vault>,
+    pub covers: &'a Covers,
+}
+
+/// What the supervisor's loop shares with the tool that collects keys.
+#[derive(Default)]
+pub struct Covers {
+    /// Each that has been made in this run.
+    made: Mutex<BTreeMap<Cover, &'static str>>,
+    /// What a person has made readable, by file.
+    revealed: Mutex<BTreeSet<(PathBuf, Name)>>,
+    waiting: Mutex<Vec<mpsc::Sender<()>>>,
+}
+
+impl Covers {
+    /// Whether the file has a cover that can show some of it. Any other protection is an error.
+    pub fn hides(&self, file: &Path) -> Result<bool> {
+        let made = lock(&self.made);
+        let mut over = made.iter().filter(|(cover, _)| file.starts_with(&cover.path));
+        over.try_fold(false, |_, (cover, why)| {
+            if cover.path != file || cover.kind != CoverKind::Hide || !LIFTABLE.contains(why) {
+                bail!("{} is protected ({why})", shown(&cover.path));
+            }
+            Ok(true)
+        })
+    }
+
+    pub fn reveal(&self, file: &Path, name: &Name) {
+        lock(&self.revealed).insert((file.into(), name.clone()));
+    }
+
+    /// Waits until the hidden files show what they should by now.
+    pub fn refresh(&self) {
+        let (sender, done) = mpsc::channel();
+        lock(&self.waiting).push(sender);
+        let _ = done.recv_timeout(REFRESH_PATIENCE);
+    }
 }
 
 impl EnvFiles<'_> {
@@ -27,25 +68,42 @@ impl EnvFiles<'_> {
     pub fn fill(&self, found: Found) -> Found {
         let mut budget = MOST_BYTES;
         let fill = |(cover, why): (Cover, _)| {
-            let name = cover.path.file_name().unwrap_or_default().as_encoded_bytes();
-            let is_env_file = name == b".env" || name.starts_with(b".env.");
-            let text = (cover.kind == CoverKind::Hide && is_env_file)
-                .then(|| self.text(&cover, &mut budget));
+            if cover.kind != CoverKind::Pin {
+                lock(&self.covers.made).insert(cover.clone(), why);
+            }
+            let text = hides_env_file(&cover).then(|| self.text(&cover, &mut budget));
             let kind = text.filter(|text| !text.is_empty()).map_or(cover.kind, CoverKind::Show);
             (Cover { kind, path: cover.path }, why)
         };
         found.into_iter().map(fill).collect()
     }
 
+    /// Serves [`Covers::refresh`]. The new cover goes on top of the old, so nothing is ever bare.
+    pub fn refresh(&self, sandbox: &Sandbox) -> Result<()> {
+        let waiting = std::mem::take(&mut *lock(&self.covers.waiting));
+        if !waiting.is_empty() {
+            let mut found = lock(&self.covers.made).clone();
+            found.retain(|cover, _| hides_env_file(cover) && cover.path.is_file());
+            if !found.is_empty() {
+                sandbox.cover(&Vec::from_iter(self.fill(found).into_keys()))?;
+            }
+        }
+        Ok(())
+    }
+
     fn text(&self, cover: &Cover, budget: &mut u64) -> String {
         let placeholders = self.vault.placeholders().map(|(name, text)| format!("{name}={text}\n"));
         let mut text: String = placeholders.collect();
+        let revealed = lock(&self.covers.revealed);
+        let revealed =
+            revealed.iter().filter(|(file, _)| *file == cover.path).map(|(_, name)| name);
+        let passed: Vec<_> =
+            self.policy.pass.iter().map(|name| &name.value).chain(revealed).collect();
         // A link is not followed: a sandbox could have aimed it at some other project's file.
-        let file =
-            (!self.policy.pass.is_empty()).then(|| paths::open(&cover.path, OFlag::O_RDONLY));
+        let file = (!passed.is_empty()).then(|| paths::open(&cover.path, OFlag::O_RDONLY));
         match file.and_then(Result::ok).map(|file| read(file, budget)) {
             Some(Ok(assignments)) => {
-                text.extend(assignments.iter().filter_map(|own| self.line(own)))
+                text.extend(assignments.iter().filter_map(|own| self.line(own, &passed)))
             }
             Some(Err(error)) => {
                 text += &format!("# sandbox passes nothing from this file: {error}\n")
@@ -59,9 +117,9 @@ impl EnvFiles<'_> {
     fn line(
         &self,
         dotenv::Assignment { name, value, written, .. }: &dotenv::Assignment,
+        passed: &[&Name],
     ) -> Option<String> {
-        let name =
-            name.as_ref().filter(|name| self.policy.pass.iter().any(|own| own.value == **name))?;
+        let name = name.as_ref().filter(|name| passed.contains(name))?;
         Some(match [value, written].iter().find_map(|text| self.vault.found_in(text.as_bytes())) {
             Some(secret) => {
                 format!("# sandbox leaves out {name}: it holds the value of {secret}\n")
@@ -69,6 +127,15 @@ impl EnvFiles<'_> {
             None => format!("{name}={}\n", **written),
         })
     }
+}
+
+pub fn is_env_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name == b".env" || name.starts_with(b".env.")
+}
+
+fn hides_env_file(cover: &Cover) -> bool {
+    cover.kind == CoverKind::Hide && is_env_file(&cover.path)
 }
 
 fn read(file: File, budget: &mut u64) -> Result<Vec<dotenv::Assignment>> {

@@ -1,7 +1,7 @@
 //! `sandbox run`: prepares a run, and wires the launcher to the proxy.
 
 pub mod cgroup;
-mod dotenv;
+pub mod dotenv;
 mod environment;
 pub mod log;
 pub mod nested;
@@ -146,6 +146,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         proxy: Arc::downgrade(&proxy),
         journal: journal.clone(),
         vault: vault.clone(),
+        covers: Default::default(),
     });
     let desk = Desk::new(context.clone(), policy.approvals.clone(), options.unattended);
     proxy.set_asker(Arc::new(desk.clone()));
@@ -158,7 +159,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         layers,
         ..Run::default()
     };
-    let env_files = EnvFiles { policy: &policy, vault: &vault };
+    let env_files = EnvFiles { policy: &policy, vault: &vault, covers: &context.covers };
     let confined = Watcher::new(&view, guards, &policy.unhide).and_then(|mut watcher| {
         let found = watcher.scan()?;
         if policy.nested {

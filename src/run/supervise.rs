@@ -114,6 +114,7 @@ impl<'a> Supervisor<'a> {
                 self.cover_again(watcher)
                     .context("stopped the run, to keep a protected path safe")?;
             }
+            self.env_files.refresh(self.sandbox)?;
             if let Some(drops) = self.drops.filter(|_| packets) {
                 self.recorded_drops += log_drops(drops, self.proxy)?.unwrap_or(0);
             }

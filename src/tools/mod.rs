@@ -24,6 +24,7 @@ pub struct Context {
     pub proxy: Weak<Proxy>,
     pub journal: Arc<Journal>,
     pub vault: Arc<Vault>,
+    pub covers: crate::run::dotenv::Covers,
 }
 
 pub fn all(context: &Arc<Context>, desk: &Desk) -> Vec<Box<dyn Builtin>> {

@@ -2,7 +2,7 @@
 
 mod allow;
 mod feed;
-mod guard;
+pub mod guard;
 mod report;
 mod server;
 

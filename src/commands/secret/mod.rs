@@ -4,6 +4,7 @@ mod import;
 mod prompt;
 pub mod report;
 mod scope;
+mod web;
 
 use std::io::{IsTerminal, Write, stdin};
 
@@ -21,8 +22,8 @@ use scope::Changes;
 pub fn dispatch(command: &SecretCommand) -> Result<u8> {
     let project = Project::find()?;
     let report = match command {
-        SecretCommand::Set { name, scope, web: _ } => {
-            set(&project, &parse(name)?, &Changes::parse(&project, scope)?)
+        SecretCommand::Set { name, scope, web } => {
+            set(&project, &parse(name)?, &Changes::parse(&project, scope)?, *web)
         }
         SecretCommand::Edit { name, scope } => {
             edit(&project, &parse(name)?, &Changes::parse(&project, scope)?)
@@ -40,14 +41,18 @@ pub fn dispatch(command: &SecretCommand) -> Result<u8> {
     Ok(0)
 }
 
-fn set(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
+fn set(project: &Project, name: &Name, changes: &Changes, on_a_page: bool) -> Result<String> {
     ensure!(
         !name.looks_like_a_key(),
         "that looks like a key, and not like a name such as API_TOKEN\n{NO_VALUES}"
     );
     // Nobody should type a key, and then hear that a flag is missing.
     let known = project.state.read_store(|store| store.entry(name))?.flatten();
-    let places = changes.apply(project, known)?.places;
+    let proposed = changes.apply(project, known)?;
+    if on_a_page {
+        return web::set(project, name, changes, proposed);
+    }
+    let places = proposed.places;
     let value = read_value(name).and_then(|value| check(name, &places, &value).map(|()| value));
     let value = value.with_context(|| format!("the value for {} was not stored", called(name)))?;
     let entry = project.state.change_store(|store| {
@@ -100,7 +105,7 @@ fn remove(project: &Project, name: &Name) -> Result<String> {
 }
 
 /// Puts a secret's new scope in the trail.
-fn note(project: &Project, change: &str, name: &Name, entry: &Entry) {
+pub fn note(project: &Project, change: &str, name: &Name, entry: &Entry) {
     let details = anstream::adapter::strip_str(&report::details(entry)).to_string();
     let lines = details.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
     let detail = lines.collect::<Vec<_>>().join("; ");
@@ -136,7 +141,7 @@ fn check(name: &Name, places: &[Place], value: &Value) -> Result<()> {
 }
 
 /// The entry for a new value.
-fn renewed(entry: Entry) -> Entry {
+pub fn renewed(entry: Entry) -> Entry {
     Entry { set: Timestamp::now(), revoked: None, ..entry }
 }
 

@@ -120,14 +120,14 @@ fn state(Entry { revoked, limits, .. }: &Entry) -> &'static str {
     }
 }
 
-fn hosts(entry: &Entry) -> String {
+pub fn hosts(entry: &Entry) -> String {
     let scheme = |host| if entry.plaintext.contains(host) { "http://" } else { "" };
     or_policys(
         &entry.hosts.iter().map(|host| format!("{}{host}", scheme(host))).collect::<Vec<_>>(),
     )
 }
 
-fn projects(entry: &Entry) -> String {
+pub fn projects(entry: &Entry) -> String {
     match &entry.projects {
         Projects::All => "all".into(),
         Projects::Only(paths) => listed(paths),

@@ -1,8 +1,8 @@
-//! Finds the hidden files that git tracks, from its index alone.
+//! Finds out which files git tracks, from its index alone.
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use launcher::CoverKind;
 
@@ -20,19 +20,13 @@ pub fn notice(project: &Project, covers: &Found) -> Option<String> {
     let hidden: Vec<_> =
         hidden.filter_map(|cover| cover.path.strip_prefix(workspace).ok()).collect();
     let directory = hidden.first().and_then(|_| worktree::git_directory(workspace))?;
-    let configs = [directory.join("config"), directory.ancestors().nth(2)?.join("config")];
-    let is_long = configs.iter().any(|config| values(config, "objectformat") == ["sha256"]);
     let mut tracked = BTreeSet::new();
-    each_path(
-        &paths::read(&directory.join("index"), 64).ok()?,
-        if is_long { 32 } else { 20 },
-        |path| {
-            let holds = |own: &&&Path| {
-                matches!(path.strip_prefix(own.as_os_str().as_bytes()), Some([] | [b'/', ..]))
-            };
-            tracked.extend(hidden.iter().find(holds));
-        },
-    );
+    each_path(&paths::read(&directory.join("index"), 64).ok()?, hash_length(&directory), |path| {
+        let holds = |own: &&&Path| {
+            matches!(path.strip_prefix(own.as_os_str().as_bytes()), Some([] | [b'/', ..]))
+        };
+        tracked.extend(hidden.iter().find(holds));
+    });
     let names: Vec<_> =
         tracked.into_iter().take(MOST_SHOWN).map(|path: &&Path| shown(path)).collect();
     (!names.is_empty()).then(|| {
@@ -42,6 +36,34 @@ pub fn notice(project: &Project, covers: &Found) -> Option<String> {
             listed(&names)
         )
     })
+}
+
+/// Whether a repository above a real path tracks it. An index that cannot be read counts as a yes.
+pub fn may_track(file: &Path) -> bool {
+    file.ancestors().skip(1).any(|checkout| {
+        let Some(directory) = worktree::git_directory(checkout) else { return false };
+        let wanted = file.strip_prefix(checkout).unwrap_or(file).as_os_str().as_bytes();
+        let is_index = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().as_bytes();
+            name == b"index" || name.starts_with(b"sharedindex.")
+        };
+        paths::entries(&directory).filter(is_index).any(|index| {
+            let mut is_listed = false;
+            // A sparse index has one entry for a whole directory.
+            let note = |path: &[u8]| {
+                is_listed |= path == wanted || path.ends_with(b"/") && wanted.starts_with(path)
+            };
+            let bytes = paths::read(&index, 64).unwrap_or_default();
+            each_path(&bytes, hash_length(&directory), note).is_none() || is_listed
+        })
+    })
+}
+
+/// A linked worktree's config is that of its repository.
+fn hash_length(directory: &Path) -> usize {
+    let mut places = directory.ancestors().step_by(2).take(2);
+    let is_long = places.any(|place| values(&place.join("config"), "objectformat") == ["sha256"]);
+    if is_long { 32 } else { 20 }
 }
 
 /// The format is in gitformat-index(5). It stops at the first fault.

@@ -1,0 +1,170 @@
+// The fields of the page that takes keys. Each keeps its elements, so that typing is never disturbed.
+
+import { call, wordsOf } from "./collect-api.js";
+import { button, el, h, icon, patch } from "./dom.js";
+
+/** @typedef {import("./collect-api.js").Remark} Remark */
+
+const LARGEST_FILE = 1 << 20;
+const ICON_OF = { fine: "allowed", warning: "warning", danger: "warning", error: "blocked" };
+
+/** @param {import("./dom.js").Attributes} attributes */
+export const input = (attributes) =>
+  /** @type {HTMLInputElement} */ (
+    h("input", { autocomplete: "off", spellcheck: "false", autocapitalize: "off", ...attributes })
+  );
+
+/** @param {Remark} remark */
+export const remark = ({ level, text }) => el(`p.remark.${level}`, icon(ICON_OF[level]), text);
+
+/** @param {string} id @param {import("./dom.js").Child[]} words */
+export function tick(id, ...words) {
+  const box = input({ type: "checkbox", id });
+  return { box, element: el("label.tick", box, el("span", ...words)) };
+}
+
+/**
+ * @param {import("./collect-api.js").Key} key
+ * @param {(values: Record<string, string>) => void} onImport
+ */
+export function keyField({ name, provider }, onImport) {
+  const id = `key-${name}`;
+  const field = input({
+    type: "password",
+    id,
+    "aria-describedby": `${id}-remarks`,
+    "data-1p-ignore": "",
+    "data-lpignore": "true",
+  });
+  const picker = input({ type: "file", id: `${id}-file`, hidden: "" });
+  const remarks = h("div.remarks", { id: `${id}-remarks`, "aria-live": "polite" });
+  const [failure, existing] = [h("div.remarks", { role: "alert" }), el("span")];
+  const replace = tick(`${id}-replace`, el("strong", "Replace it. "), existing);
+  replace.element.classList.add("override", "absent");
+  /** A value of several lines, which the field would join into one. */
+  let lines = "";
+
+  /** @param {string} value */
+  function set(value) {
+    lines = value.includes("\n") ? value : "";
+    field.value = lines ? "" : value;
+    field.placeholder = lines ? `${lines.split("\n").length} lines` : "Type or paste the value";
+    patch(failure);
+  }
+
+  /** @param {Blob | undefined} file */
+  async function take(file) {
+    if (!file) return;
+    try {
+      if (file.size > LARGEST_FILE) throw new Error("Nothing was imported: it has over 1 MB");
+      onImport(await call(`import/${name}`, file));
+    } catch (error) {
+      patch(failure, remark({ level: "error", text: wordsOf(error) }));
+    }
+    picker.value = "";
+  }
+
+  set("");
+  field.addEventListener("input", () => set(field.value));
+  picker.addEventListener("change", () => take(picker.files?.[0]));
+  field.addEventListener("paste", (paste) => {
+    const text = paste.clipboardData?.getData("text").trim() ?? "";
+    if (!/[\r\n]/.test(text) && !new RegExp(`^(export )?${name} ?=`).test(text)) return;
+    paste.preventDefault();
+    take(new Blob([text]));
+  });
+  const reveal = button(
+    "plain",
+    { "data-key": `${id}-show`, "aria-label": `Show ${name}`, "aria-pressed": "false" },
+    (self) => {
+      field.type = field.type === "password" ? "text" : "password";
+      self.setAttribute("aria-pressed", String(field.type === "text"));
+    },
+    "Show",
+  );
+  const pick = { "data-key": `${id}-pick`, "aria-label": `Import ${name} from a file` };
+  const away = { href: provider?.link, target: "_blank", rel: "noreferrer" };
+  const element = el(
+    "div.key",
+    el(
+      "div.spread",
+      h("label.mono", { for: id }, name),
+      provider && h("a", away, `Make one at ${provider.title} ↗`),
+    ),
+    el(
+      "div.entry",
+      field,
+      reveal,
+      button("plain", pick, () => picker.click(), "Import…"),
+      picker,
+    ),
+    failure,
+    remarks,
+    replace.element,
+  );
+  return {
+    name,
+    element,
+    set,
+    value: () => lines || field.value,
+    isReplaced: () => replace.box.checked,
+    /** @param {import("./collect-api.js").KeyReview | undefined} review */
+    show(review) {
+      const all = review?.remarks ?? [];
+      patch(remarks, ...all.map(remark));
+      field.setAttribute("aria-invalid", String(all.some((own) => own.level === "error")));
+      patch(existing, review?.existing);
+      replace.element.classList.toggle("absent", !review?.existing);
+    },
+  };
+}
+
+/**
+ * Hosts or requests, each of which can be left out or edited.
+ * @param {string} noun @param {string[]} texts @param {string} example @param {string} ifNone
+ */
+export function rowList(noun, texts, example, ifNone) {
+  const list = h("ul.rows", { id: `${noun}s` });
+  const none = el("p.none.dim", ifNone);
+
+  /** @param {string} text */
+  function makeRow(text) {
+    const label = `${noun} ${list.children.length + 1}`;
+    const box = input({ type: "checkbox", checked: "", "aria-label": `Allow ${label}` });
+    const field = input({ type: "text", value: text, placeholder: example, "aria-label": label });
+    const [tags, problem] = [el("span.tags"), h("div.remarks", { "aria-live": "polite" })];
+    list.append(el("li", box, field, tags, problem));
+    return { box, field, tags, problem };
+  }
+
+  const rows = texts.map(makeRow);
+  const values = () => rows.map(({ box, field }) => (box.checked ? field.value : ""));
+  const add = button(
+    "link",
+    { "data-key": `add-${noun}`, "aria-label": `Add a ${noun}` },
+    () => {
+      rows.push(makeRow(""));
+      rows.at(-1)?.field.focus();
+    },
+    "Add",
+  );
+  return {
+    /** @param {string} title */
+    section: (title) => el("div", el("div.spread", el("h3", title), add), list, none),
+    values,
+    /** @param {Remark[][]} review */
+    show(review) {
+      none.hidden = values().some(Boolean);
+      rows.forEach(({ field, tags, problem }, index) => {
+        const all = review[index] ?? [];
+        const errors = all.filter((own) => own.level === "error");
+        const pills = errors.length ? [] : all;
+        patch(tags, ...pills.map(({ level, text }) => el(`span.pill.${level}`, text)));
+        // The end of a name says whose it is.
+        const isCut = field.scrollWidth > field.clientWidth;
+        patch(problem, isCut && el("code", field.value), ...errors.map(remark));
+        field.setAttribute("aria-invalid", String(errors.length > 0));
+      });
+    },
+  };
+}

@@ -1,0 +1,297 @@
+// The page on which a person gives keys: for `collect_secret`, and for `sandbox secret set --web`.
+
+import { call, openSession, wordsOf } from "./collect-api.js";
+import { input, keyField, remark, rowList, tick } from "./collect-parts.js";
+import { button, byId, dismiss, el, h, icon, patch, showDialog } from "./dom.js";
+import { shortened } from "./text.js";
+
+/** @typedef {import("./collect-api.js").Form} Form */
+/** @typedef {import("./collect-api.js").Ending} Ending */
+
+/** How long typing must pause before it is checked, in milliseconds. */
+const PAUSE = 120;
+const TIME_LIMITS = {
+  "15m": "15 minutes",
+  "1h": "1 hour",
+  "8h": "8 hours",
+  "1d": "1 day",
+  "7d": "7 days",
+  "30d": "30 days",
+};
+const TITLES = {
+  saved: "Saved",
+  declined: "Declined",
+  closed: "This request is closed",
+  failed: "It could not be saved",
+  gone: "Nothing is asked for here",
+};
+
+let hasEnded = false;
+
+/** Takes the fields away, and what was typed with them. @param {Ending} ending @param {Form} [form] */
+function end({ status, keys = [], notes = [] }, form) {
+  if (hasEnded) return;
+  hasEnded = true;
+  sessionStorage.removeItem("session");
+  byId("dialog").remove();
+  byId("left").hidden = true;
+  const title = h("h1", { tabindex: "-1" }, TITLES[status]);
+  const prints = keys.map(({ name, fingerprint }) =>
+    el(
+      "div.print",
+      el("code", name),
+      el("ul", ...fingerprint.map(([emoji, word]) => el("li", el("span.emoji", emoji), word))),
+    ),
+  );
+  const last = {
+    saved: form?.asker && "The agent is shown the same four emoji. You can close this tab.",
+    declined: "Nothing was saved. You can close this tab.",
+    closed: "Nothing was saved.",
+    failed: "Mend that, and ask again.",
+    gone: "A link works once. Ask again for a new one; sandbox approve shows what waits.",
+  }[status];
+  const card = el(
+    `section.card.ending.${status}`,
+    el("span.seal", icon(status === "saved" ? "allowed" : "close")),
+    title,
+    ...prints,
+    ...notes.map((note) =>
+      el(
+        "p",
+        note.replace(/^\w/, (first) => first.toUpperCase()),
+      ),
+    ),
+    last && el("p.dim", last),
+  );
+  byId("main").replaceChildren(el("div.sheet", card));
+  title.focus();
+}
+
+/** @param {Form} form */
+function heading({ asker, keys, file, store }) {
+  const what = keys.length > 1 ? `${keys.length} keys` : "a key";
+  if (!asker) return el("header", el("h1", "Store a key"), el("p.dim", `For: ${store?.projects}`));
+  return el(
+    "header",
+    el("h1", file ? `An agent asks to read ${what}` : `An agent asks to use ${what}`),
+    el(
+      "p.facts.dim",
+      el("span.mono", shortened(asker.command, 120)),
+      el("span.mono", asker.workspace),
+      el("span", `run ${asker.run}`),
+    ),
+    el(
+      "figure.claim",
+      el(
+        "figcaption",
+        el("span.pill", "Unverified"),
+        `The agent's own words${asker.process ? `, sent by “${asker.process}”` : ""}`,
+      ),
+      el("blockquote", asker.reason),
+    ),
+  );
+}
+
+/** @param {string} title @param {string} aside @param {import("./dom.js").Child[]} children */
+const section = (title, aside, ...children) =>
+  el("section.card", el("div.spread", el("h2", title), el("span.dim", aside)), ...children);
+
+/** @param {number} seconds */
+function countDown(seconds) {
+  const deadline = Date.now() + 1000 * seconds;
+  const show = () => {
+    const minutes = Math.max(1, Math.ceil((deadline - Date.now()) / 60_000));
+    patch(byId("left"), `Expires in ${minutes} min`);
+  };
+  show();
+  setInterval(show, 5000);
+}
+
+/** @param {Form} form */
+function showForm(form) {
+  const { asker, store, file, policy } = form;
+  const [it, them] = form.keys.length > 1 ? ["the keys", "them"] : ["the key", "it"];
+  const keys = form.keys.map((key) =>
+    keyField(key, (values) => {
+      for (const own of keys) own.set(values[own.name] ?? own.value());
+      check();
+    }),
+  );
+  const unbounded = (/** @type {string} */ words) => (asker ? "None" : words);
+  const hosts = rowList(
+    "host",
+    store?.hosts ?? [],
+    "api.example.com",
+    unbounded("Those that a run names"),
+  );
+  const requests = rowList(
+    "request",
+    store?.requests ?? [],
+    "GET /v1/items/*",
+    unbounded("Any that a run's policy approves"),
+  );
+  const expires = /** @type {HTMLSelectElement} */ (
+    h(
+      "select",
+      { id: "expires" },
+      h("option", { value: "" }, store?.limits.length ? "As set" : "None"),
+      ...Object.entries(TIME_LIMITS).map(([value, words]) => h("option", { value }, words)),
+    )
+  );
+  const once = tick("once", "One use only");
+  const keep = tick(
+    "keep",
+    file ? "Let later runs read it too" : "Keep for later runs",
+    el(
+      "small.dim",
+      file
+        ? `Adds to pass in ${policy}, which also lets in a variable of that name`
+        : `Adds the requests and the name to ${policy}`,
+    ),
+  );
+  const tracked = tick(
+    "tracked",
+    el("strong", "Write it anyway. "),
+    "Git tracks this file, so the value could be committed and pushed.",
+  );
+  tracked.element.classList.add("override", "absent");
+  const risks = h("div.risks", { id: "risks", "aria-live": "polite" });
+  const missing = h("p.dim", { id: "missing", role: "status" });
+  const approve = h(
+    "button.primary",
+    { type: "button", id: "approve", "aria-describedby": "missing", "aria-disabled": "true" },
+    file ? "Write to the file" : asker ? "Approve" : "Store",
+  );
+
+  const draft = () => ({
+    values: Object.fromEntries(keys.map((key) => [key.name, key.value()])),
+    replace: keys.filter((key) => key.isReplaced()).map((key) => key.name),
+    hosts: hosts.values(),
+    requests: requests.values(),
+    expires: expires.value,
+    once: once.box.checked,
+    keep: keep.box.checked,
+    tracked: tracked.box.checked,
+  });
+
+  let [latest, timer] = [0, 0];
+  async function check() {
+    const number = ++latest;
+    if (hasEnded) return;
+    /** @type {import("./collect-api.js").Review | string} */
+    const review = await call("check", draft()).catch(wordsOf);
+    if (number !== latest) return;
+    if (typeof review === "string") return patch(missing, review);
+    keys.forEach((key, index) => void key.show(review.keys[index]));
+    hosts.show(review.hosts);
+    requests.show(review.requests);
+    patch(risks, ...review.remarks.map(remark));
+    tracked.element.classList.toggle("absent", !review.tracked);
+    patch(missing, review.missing);
+    approve.setAttribute("aria-disabled", String(review.missing !== null));
+  }
+
+  /** @param {string} path @param {HTMLElement} place Where a refusal is shown. */
+  async function answer(path, place, reason = "") {
+    if (hasEnded) return;
+    try {
+      end(await call(path, { ...draft(), reason }), form);
+    } catch (error) {
+      await check();
+      patch(place, wordsOf(error));
+    }
+  }
+
+  function decline() {
+    if (!asker) return answer("decline", missing);
+    const reason = input({ type: "text", id: "reason", maxlength: 1000 });
+    const problem = h("p.remark.error", { role: "alert" });
+    const send = () => answer("decline", problem, reason.value);
+    reason.addEventListener("keydown", (press) => press.key === "Enter" && send());
+    showDialog(
+      "Decline",
+      h("label.stack", {}, "Tell the agent why, if you like. It reads this.", reason),
+      problem,
+      el("footer", dismiss("Back"), button("primary", { "data-key": "send" }, send, "Decline")),
+    );
+    reason.focus();
+  }
+
+  const places = [...new Set(form.keys.flatMap((key) => key.places))].join(", ");
+  const destination = store
+    ? section(
+        `Where ${it} can go`,
+        asker ? "Enforced. Untick or edit to narrow." : "Enforced",
+        hosts.section("Sent only to"),
+        requests.section(asker ? "For these requests, which become allowed" : "For these requests"),
+        el("p.aside.dim", `Swapped in: ${places}`),
+        risks,
+      )
+    : section(
+        `Where ${it} will go`,
+        "",
+        el("p.path.mono", file),
+        el(
+          "div.risks",
+          remark({
+            level: "danger",
+            text: `The agent can read ${it} in this file, even if the file is hidden, and can send ${them} to its model and to any allowed host.`,
+          }),
+        ),
+        el("p.aside.dim", "The file's other lines stay. If it is hidden, so are its other keys."),
+        tracked.element,
+      );
+  const limits = el(
+    "div.limits",
+    h("label", { for: "expires" }, "Time limit"),
+    expires,
+    once.element,
+    !!store?.limits.length && el("span.dim", `Set: ${store.limits.join(", ")}`),
+  );
+  const sheet = el(
+    "div.sheet",
+    heading(form),
+    destination,
+    section(
+      keys.length > 1 ? "Values" : "Value",
+      file ? "" : asker ? "The agent gets only a placeholder" : "Stored encrypted",
+      ...keys.map((key) => key.element),
+    ),
+    !!(store || policy) && el("section.card", store && limits, policy && keep.element),
+    el(
+      "footer",
+      missing,
+      button("plain", { "data-key": "decline" }, decline, asker ? "Decline…" : "Cancel"),
+      approve,
+    ),
+  );
+  // The button waits for the check, so that no warning about a value goes unseen.
+  sheet.addEventListener("input", () => {
+    latest++;
+    approve.setAttribute("aria-disabled", "true");
+    clearTimeout(timer);
+    timer = setTimeout(check, PAUSE);
+  });
+  approve.addEventListener("click", () => {
+    if (approve.getAttribute("aria-disabled") === "false") answer("approve", missing);
+  });
+  byId("main").replaceChildren(sheet);
+  countDown(form.left);
+  check();
+}
+
+async function start() {
+  /** @type {Form | undefined} */
+  let form;
+  try {
+    await openSession();
+    form = /** @type {Form} */ (await call("form"));
+    showForm(form);
+    // While this is held, the port is still our server's. After it, nothing is sent there.
+    end(await call("ending"), form);
+  } catch (error) {
+    end({ status: form ? "closed" : "gone", notes: [wordsOf(error)] });
+  }
+}
+
+start();

@@ -1,0 +1,257 @@
+//! Serves one form, until it has one answer.
+//!
+//! A link holds its token after the `#`, where no server's log and no preview of the link gets it.
+//! The page trades it for a session's token, and that can be done once.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use axum::body::Bytes;
+use axum::extract::{ConnectInfo, DefaultBodyLimit, Path, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{Html, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use http::header::CONTENT_SECURITY_POLICY;
+use http::{HeaderMap, StatusCode};
+use jiff::Timestamp;
+use nix::unistd::Uid;
+use secrets::Name;
+use secrets::store::Fingerprint;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
+
+use super::form::Form;
+use super::import::import;
+use super::review::{Approval, Draft, Review};
+use crate::lock;
+use crate::web::guard::{self, Token};
+
+/// How long the link for a browser's arguments works.
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
+/// How long the last answers may take to reach the browser.
+const FAREWELL: Duration = Duration::from_secs(2);
+const LARGEST_BODY: usize = 1 << 20;
+const LONGEST_REASON: usize = 1000;
+
+/// It is listening, and serves nothing yet.
+pub struct Page {
+    pub link: String,
+    /// For a browser's arguments: it works for a minute, and only for a program of this user's.
+    pub launch_link: String,
+    listener: TcpListener,
+    claim: proxy::Claim,
+    tokens: Tokens,
+}
+
+pub struct Serving {
+    pub verdict: oneshot::Receiver<Verdict>,
+    server: Arc<Server>,
+    task: JoinHandle<std::io::Result<()>>,
+    _claim: proxy::Claim,
+}
+
+pub enum Verdict {
+    Approved(Box<Approval>),
+    Declined(String),
+}
+
+pub enum Ending {
+    /// With sentences about what was done.
+    Saved(Vec<(Name, Fingerprint)>, Vec<String>),
+    Declined,
+    /// With the reason.
+    Closed(String),
+    Failed(String),
+}
+
+struct Tokens {
+    link: Option<Token>,
+    launch: Option<(Token, Instant)>,
+    sessions: Vec<Token>,
+}
+
+struct Server {
+    form: Arc<Form>,
+    expires: Timestamp,
+    port: u16,
+    tokens: Mutex<Tokens>,
+    verdict: Mutex<Option<oneshot::Sender<Verdict>>>,
+    ending: watch::Sender<Option<Value>>,
+}
+
+type Shared = State<Arc<Server>>;
+type Answer<T> = Result<Json<T>, (StatusCode, String)>;
+
+impl Page {
+    pub fn listen() -> Result<Self> {
+        let (listener, claim) = proxy::listen_reserved(0).context("cannot listen on 127.0.0.1")?;
+        let port = listener.local_addr()?.port();
+        let link =
+            || Token::new().map(|(own, text)| (own, format!("http://127.0.0.1:{port}/#{text}")));
+        let ((token, link), (launch, launch_link)) = (link()?, link()?);
+        let (launch, sessions) = (Some((launch, Instant::now())), Vec::new());
+        Ok(Self {
+            link,
+            launch_link,
+            listener,
+            claim,
+            tokens: Tokens { link: Some(token), launch, sessions },
+        })
+    }
+
+    pub fn serve(self, form: Arc<Form>, expires: Timestamp) -> Result<Serving> {
+        let (sender, verdict) = oneshot::channel();
+        let server = Arc::new(Server {
+            form,
+            expires,
+            port: self.listener.local_addr()?.port(),
+            tokens: Mutex::new(self.tokens),
+            verdict: Mutex::new(Some(sender)),
+            ending: watch::Sender::new(None),
+        });
+        let lens::page::Page { html, policy } = lens::page::Page::collect();
+        let routes = Router::new()
+            .route("/api/form", get(show))
+            .route("/api/check", post(check))
+            .route("/api/import/{name}", post(read_file))
+            .route("/api/approve", post(approve))
+            .route("/api/decline", post(decline))
+            .route("/api/ending", get(|State(own): Shared| async move { Json(own.ended().await) }))
+            .route_layer(middleware::from_fn_with_state(server.clone(), admit))
+            .route("/api/open", post(open))
+            .route("/", get(([(CONTENT_SECURITY_POLICY, policy)], Html(html))))
+            .layer(DefaultBodyLimit::max(LARGEST_BODY));
+        let service = guard::fence(routes.with_state(server.clone()))
+            .into_make_service_with_connect_info::<SocketAddr>();
+        let own = server.clone();
+        let serving = axum::serve(self.listener, service)
+            .with_graceful_shutdown(async move { drop(own.ended().await) });
+        Ok(Serving {
+            verdict,
+            server,
+            task: tokio::spawn(serving.into_future()),
+            _claim: self.claim,
+        })
+    }
+}
+
+impl Serving {
+    /// Tells the open pages, and stops listening.
+    pub async fn end(self, ending: &Ending) {
+        self.server.ending.send_replace(Some(match ending {
+            Ending::Saved(keys, notes) => {
+                let key = |(name, print): &(Name, Fingerprint)| json!({ "name": name.as_str(), "fingerprint": print.0 });
+                json!({ "status": "saved", "keys": Vec::from_iter(keys.iter().map(key)), "notes": notes })
+            }
+            Ending::Declined => json!({ "status": "declined" }),
+            Ending::Closed(reason) => json!({ "status": "closed", "notes": [reason] }),
+            Ending::Failed(reason) => json!({ "status": "failed", "notes": [reason] }),
+        }));
+        let _ = tokio::time::timeout(FAREWELL, self.task).await;
+    }
+}
+
+impl Server {
+    async fn ended(&self) -> Option<Value> {
+        self.ending.subscribe().wait_for(Option::is_some).await.ok()?.clone()
+    }
+
+    /// Only the first verdict counts, and each page hears what has become of that.
+    async fn decide(&self, verdict: Verdict) -> Answer<Option<Value>> {
+        let sender = lock(&self.verdict).take();
+        sender.map(|sender| sender.send(verdict));
+        Ok(Json(self.ended().await))
+    }
+}
+
+async fn open(
+    State(server): Shared,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    headers: HeaderMap,
+) -> Answer<String> {
+    let (given, tokens) = (guard::bearer(&headers), &mut *lock(&server.tokens));
+    let is_launch = |(token, made): &mut (Token, Instant)| {
+        token.is(given) && made.elapsed() < LAUNCH_PATIENCE && is_ours(peer.port(), server.port)
+    };
+    if tokens.link.take_if(|token| token.is(given)).is_none()
+        && tokens.launch.take_if(is_launch).is_none()
+    {
+        return Err(spent());
+    }
+    let (session, text) = Token::new().map_err(unusable)?;
+    tokens.sessions.push(session);
+    Ok(Json(text))
+}
+
+async fn admit(
+    State(server): Shared,
+    request: Request,
+    next: Next,
+) -> Result<Response, (StatusCode, String)> {
+    let given = guard::bearer(request.headers());
+    let is_known = lock(&server.tokens).sessions.iter().any(|token| token.is(given));
+    // A timer does not count the time that the machine has slept.
+    match is_known && Timestamp::now() < server.expires {
+        true => Ok(next.run(request).await),
+        false => Err(spent()),
+    }
+}
+
+async fn show(State(server): Shared) -> Json<Value> {
+    let mut shown = server.form.shown();
+    shown["left"] = json!(server.expires.duration_since(Timestamp::now()).as_secs());
+    Json(shown)
+}
+
+async fn check(State(server): Shared, Json(draft): Json<Draft>) -> Json<Review> {
+    Json(draft.review(&server.form).0)
+}
+
+async fn read_file(State(server): Shared, Path(name): Path<String>, file: Bytes) -> Answer<Value> {
+    let names = &server.form.names;
+    let wanted = names.iter().find(|own| own.as_str() == name).context("no such key is asked for");
+    let values = wanted.and_then(|wanted| import(&file, wanted, names));
+    Ok(Json(json!(values.context("Nothing was imported").map_err(unusable)?)))
+}
+
+async fn approve(State(server): Shared, Json(draft): Json<Draft>) -> Answer<Option<Value>> {
+    match draft.review(&server.form) {
+        (_, Some(approval)) => server.decide(Verdict::Approved(Box::new(approval))).await,
+        (review, None) => Err(unusable(review.missing.unwrap_or_default())),
+    }
+}
+
+async fn decline(State(server): Shared, Json(draft): Json<Draft>) -> Answer<Option<Value>> {
+    let reason = draft.reason.trim();
+    let mut typed = draft.values.values().map(|value| value.trim());
+    if typed.any(|value| value.len() >= 8 && reason.contains(value)) {
+        return Err(unusable("The reason holds a key, and the agent would read it."));
+    } else if reason.chars().count() > LONGEST_REASON {
+        return Err(unusable(format!("A reason has at most {LONGEST_REASON} characters.")));
+    }
+    server.decide(Verdict::Declined(reason.into())).await
+}
+
+/// Whether this user owns the socket that has connected from one port of 127.0.0.1 to another.
+fn is_ours(from: u16, to: u16) -> bool {
+    let loopback = u32::from_ne_bytes([127, 0, 0, 1]);
+    let [from, to] = [from, to].map(|port| format!("{loopback:08X}:{port:04X}"));
+    let (user, table) = (Uid::effective().to_string(), std::fs::read_to_string("/proc/net/tcp"));
+    table.unwrap_or_default().lines().any(|line| {
+        matches!(Vec::from_iter(line.split_whitespace())[..],
+            [_, local, remote, "01", _, _, _, owner, ..] if local == from && remote == to && owner == user)
+    })
+}
+
+fn spent() -> (StatusCode, String) {
+    (StatusCode::UNAUTHORIZED, "This link has been used already, or has expired.".into())
+}
+
+fn unusable(error: impl std::fmt::Display) -> (StatusCode, String) {
+    (StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}"))
+}
