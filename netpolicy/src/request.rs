@@ -146,10 +146,11 @@ fn segments(path: &str, reading: Reading) -> Vec<Vec<u8>> {
 fn matches(pattern: &str, path: &str, reading: Reading) -> bool {
     let segment_matches = |glob: &Vec<u8>, segment: &Vec<u8>| {
         segment.is_empty() == glob.is_empty()
-            && wildcard(glob, segment, |&byte| byte == b'*', |a, b| a == b)
+            && wildcard(glob, segment, |&byte| byte == 0, |a, b| a == b)
     };
-    let (pattern, path) = (segments(pattern, reading), segments(path, reading));
-    wildcard(&pattern, &path, |glob| glob == b"**", segment_matches)
+    // A wildcard becomes a byte that no pattern decodes to, so that %2A is only a star.
+    let (pattern, path) = (segments(&pattern.replace('*', "\0"), reading), segments(path, reading));
+    wildcard(&pattern, &path, |glob| glob == b"\0\0", segment_matches)
 }
 
 /// Matches a sequence in which stars stand for any run of items. Only the last star is ever

@@ -221,3 +221,12 @@ fn learning_opens_no_metadata_address_by_number_or_by_name() {
         );
     }
 }
+
+#[test]
+fn an_escaped_star_in_a_rule_is_no_wildcard() {
+    for star in ["%2A", "%2a%2A", "%252A"] {
+        let policy = policy(&[&format!("GET a.test/{star}")], &[]);
+        assert!(sends(&policy, &format!("GET /{star}")), "{star}");
+        assert!(!sends(&policy, "GET /admin"), "{star}");
+    }
+}
