@@ -152,24 +152,23 @@ pub struct AllowOptions {
 #[command(
     after_help = "With no answer among the flags, it asks you at a terminal, and elsewhere lists what waits."
 )]
-#[group(id = "mode", multiple = false, args = ["deny", "once", "always", "json", "watch"])]
 pub struct ApproveOptions {
     /// A question's id, or its start
     pub id: Option<String>,
     /// Block the call
-    #[arg(long, requires = "id")]
+    #[arg(long, group = "mode", requires = "id")]
     pub deny: bool,
     /// Let the call go on
-    #[arg(long, requires = "id")]
+    #[arg(long, group = "mode", requires = "id")]
     pub once: bool,
     /// Let it go on, and add it to the policy
-    #[arg(long, requires = "id")]
+    #[arg(long, group = "mode", requires = "id")]
     pub always: bool,
     /// List what waits, one JSON object a line
-    #[arg(long)]
+    #[arg(long, group = "mode")]
     pub json: bool,
     /// Stay, and bring up each question as it comes
-    #[arg(long, short, conflicts_with = "id")]
+    #[arg(long, short, group = "mode", conflicts_with = "id")]
     pub watch: bool,
 }
 

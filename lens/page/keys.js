@@ -13,6 +13,7 @@ const KEY_SHEET = {
   "← →": "Previous or next bar of the chart",
   Enter: "Open the row or the bar",
   a: "Allow the call that is open",
+  w: "Go to the question that waits",
   Esc: "Close the event, or clear the search",
   r: "The list of runs",
   t: "Light or dark",
@@ -20,7 +21,7 @@ const KEY_SHEET = {
 };
 
 function showKeys() {
-  const served = ["a", "r"];
+  const served = ["a", "w", "r"];
   const rows = Object.entries(KEY_SHEET).filter(([keys]) => !(REPORT && served.includes(keys)));
   const cells = rows.flatMap(([keys, meaning]) => [
     el("dt", ...keys.split(" ").map((key) => (key === "…" ? key : el("kbd", key)))),
@@ -80,6 +81,7 @@ function actionOf(key, target) {
     "?": showKeys,
     t: toggleTheme,
     a: () => first("#detail:not([hidden]) .allow")?.click(),
+    w: () => first("#questions footer button")?.focus(),
     b: inRun && (() => jump(changed({ view: listed, action }))),
     r: !REPORT && (() => jump("#")),
     j: !inList && focusRows,

@@ -1,5 +1,6 @@
 // Keeps the page in step with its URL and with the log.
 
+import { watchQuestions } from "./approvals.js";
 import { closeDetail, drawDetail } from "./detail.js";
 import { byId, el, empty, h, icon, patch } from "./dom.js";
 import { listenToKeys } from "./keys.js";
@@ -163,4 +164,5 @@ searchBox.addEventListener("input", () => {
 });
 addEventListener("hashchange", draw);
 listenToKeys();
+if (!REPORT) watchQuestions();
 draw();

@@ -5,6 +5,7 @@
 mod chain;
 mod event;
 mod json;
+mod latest;
 mod log;
 pub mod otlp;
 pub mod page;

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
+use crate::latest::Latest;
 use crate::repeats::Repeats;
 use crate::{Body, Counts, Event, Phase, Run, Seal, VERSION};
 
@@ -30,6 +31,7 @@ struct Tail {
     chain: Seal,
     repeats: Repeats,
     calls: Counts,
+    blocked: Latest,
 }
 
 /// The last eighth of a log is kept for what is under way when it fills up.
@@ -64,6 +66,7 @@ impl Log {
         let (tail, now) = (&mut *self.tail(), Instant::now());
         let due = bodies.into_iter().filter_map(|mut body| {
             body.shorten();
+            tail.blocked.note(&body);
             match &body {
                 Body::Network(call) => tail.calls.add(call.action, call.count, call.of),
                 Body::Tool(call) => tail.calls.add(call.action, call.count, None),
@@ -91,6 +94,10 @@ impl Log {
 
     pub fn calls(&self) -> Counts {
         self.tail().calls
+    }
+
+    pub fn latest_blocked(&self) -> Vec<Body> {
+        self.tail().blocked.all()
     }
 
     pub fn seal(&self) -> Seal {

@@ -8,9 +8,10 @@ macro_rules! files {
     ($($name:literal),*) => { [$(include_str!(concat!("../page/", $name))),*] };
 }
 
-const STYLES: [&str; 4] = files!["base.css", "frame.css", "overview.css", "lists.css"];
+const STYLES: [&str; 5] =
+    files!["base.css", "frame.css", "overview.css", "lists.css", "approvals.css"];
 /// Each comes after those that it imports. Joined, they share one scope.
-const MODULES: [&str; 15] = files![
+const MODULES: [&str; 16] = files![
     "text.js",
     "dom.js",
     "route.js",
@@ -24,6 +25,7 @@ const MODULES: [&str; 15] = files![
     "overview.js",
     "views.js",
     "runs.js",
+    "approvals.js",
     "keys.js",
     "main.js"
 ];

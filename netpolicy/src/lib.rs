@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod asking;
 mod host;
 mod pattern;
 mod policy;
@@ -14,9 +15,10 @@ mod ruleset;
 mod stand_ins;
 
 pub use address::is_sensitive;
+pub use asking::APPROVED_ONCE;
 pub use host::{Host, HostName, Target};
 pub use pattern::{Effect, Pattern};
-pub use policy::{APPROVED_ONCE, Grant, Policy, Provenance, Reach, Refusal};
+pub use policy::{Grant, Policy, Provenance, Reach, Refusal};
 pub use request::{Request, RequestPattern};
 pub use rule::Rule;
 pub use ruleset::{Capture, ruleset};

@@ -6,12 +6,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::request::is_evasive;
-use crate::{Effect, Host, HostName, Pattern, Request, Rule, StandIns, Target, address};
+use crate::{Host, HostName, Pattern, Request, Rule, StandIns, Target, address};
 
 /// The `rule` of a call that only learning has let through. No rule can be spelt so.
 const LEARNED: &str = "--learn";
-/// The same for a call that a person has let through.
-pub const APPROVED_ONCE: &str = "approved once";
 
 /// The network part of a policy. The default allows nothing.
 #[derive(Clone, Debug, Default)]
@@ -204,19 +202,6 @@ impl Policy {
             || allowed.any(is_lost)
             || inspections(self) > inspections(old)
             || name.is_some_and(|name| self.pins.get(name) != old.pins.get(name))
-    }
-
-    /// The rule that a person is asked for when `target` is called.
-    pub fn question(&self, target: &Target) -> Option<Rule> {
-        let may_ask = self.ask && target.host != Host::Localhost;
-        let refusal = may_ask.then(|| self.decide_connection(target))?.err()?;
-        Rule::parse(&refusal.suggestion?, Effect::Allow).ok()
-    }
-
-    /// The policy for one call that a person has approved. `deny` still wins.
-    pub fn approving(&self, rule: &Rule) -> Self {
-        let allow = vec![rule.clone().renamed(APPROVED_ONCE)];
-        Self { allow, deny: self.deny.clone(), ..Self::default() }
     }
 
     pub fn inspects(&self, target: &Target) -> bool {

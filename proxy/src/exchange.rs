@@ -37,7 +37,8 @@ pub(crate) async fn forward(
         (false, ..) => Transport::Plain,
     };
     let mut call = request::call(proxy, Some(session.target.clone()), session.tls, &head);
-    let undecided = proxy.journal.undecided(event.clone());
+    let undecided =
+        proxy.journal.undecided(event.clone(), proxy.policy().question(&session.target));
     let (authority, grant, content) =
         match prepare(session, &event, &mut call, &mut head, upload).await {
             Ok(prepared) => prepared,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
 use lens::{Action, Actor, Body, Fill, Log, Network, Outcome, Phase, Run, Seal};
-use netpolicy::{Grant, Refusal, Target};
+use netpolicy::{Grant, Refusal, Rule, Target};
 use secrets::Vault;
 
 use crate::lock;
@@ -60,6 +60,8 @@ pub(crate) struct Permit {
 pub(crate) struct Undecided<'a> {
     journal: &'a Journal,
     event: Option<Network>,
+    /// What a person is asked to allow for it.
+    question: Option<Rule>,
 }
 
 impl Journal {
@@ -154,6 +156,10 @@ impl Journal {
         }));
     }
 
+    pub fn latest_blocked(&self) -> Vec<Body> {
+        self.log.latest_blocked()
+    }
+
     pub fn tally(&self) -> Tally {
         lock(&self.tally).clone()
     }
@@ -191,8 +197,8 @@ impl Journal {
         })
     }
 
-    pub(crate) fn undecided(&self, event: Network) -> Undecided<'_> {
-        Undecided { journal: self, event: Some(event) }
+    pub(crate) fn undecided(&self, event: Network, question: Option<Rule>) -> Undecided<'_> {
+        Undecided { journal: self, event: Some(event), question }
     }
 
     fn count(&self, kind: BlockedCall, count: u64) {
@@ -235,8 +241,12 @@ impl Undecided<'_> {
 impl Drop for Undecided<'_> {
     fn drop(&mut self) {
         if let Some(event) = self.event.take() {
-            self.journal
-                .block(event, &Refusal::new("the client left before the request could be sent"));
+            let reason = match self.question {
+                Some(_) => "the client left before an answer came",
+                None => "the client left before the request could be sent",
+            };
+            let suggestion = self.question.as_ref().map(Rule::to_string);
+            self.journal.block(event, &Refusal { suggestion, ..Refusal::new(reason) });
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use gateway::{Consent, Pending};
 use lens::{Actor, Network};
-use netpolicy::Rule;
+use netpolicy::{Pattern, Rule};
 use proxy::Asker;
 use serde_json::Value;
 
 use super::desk::Decision;
 use super::{Desk, Question, Subject};
+use crate::policy::{Policy, Secret};
 
 /// A person is shown all of a tool's arguments, so this is the most that can be asked about.
 const LONGEST_ARGUMENTS: usize = 64 << 10;
@@ -17,18 +18,29 @@ impl Desk {
         let ticket = self.post(question);
         Box::pin(async move { ticket?.decision().await })
     }
+
+    /// There is no question if the policy allows it already. An error says why nobody is asked.
+    pub fn about_host(&self, rule: &Rule, asker: &Actor) -> Result<Option<Question>, String> {
+        let policy = self.network_policy().ok_or("the run has ended")?;
+        let mut warnings = policy.vet(rule)?;
+        let cautions = self.cautions().iter().filter(|(hosts, _)| hosts.overlaps(rule.pattern()));
+        warnings.extend(cautions.map(|(_, words)| words.clone()));
+        warnings.dedup();
+        let question = Question::new(Subject::Host { rule: rule.to_string() }, asker);
+        Ok(policy.covering(rule).is_none().then_some(Question { warnings, ..question }))
+    }
 }
 
 impl Asker for Desk {
     fn ask(&self, rule: &Rule, held: &Network) -> Pending<'static, Result<(), String>> {
-        let (protocol, place) = (&held.protocol, held.place());
-        let call = match held.method.as_ref().zip(held.path.as_ref()) {
-            Some((method, path)) => format!("{method} {protocol}://{place}{path}"),
-            None => format!("a {protocol} connection to {place}"),
-        };
-        let question = Question::new(Subject::Host { rule: rule.to_string() }, &held.actor);
-        let decision = self.decide(Question { call: Some(call), ..question });
-        Box::pin(async { decision.await.map(drop) })
+        let with_call = |question| self.decide(Question { call: Some(describe(held)), ..question });
+        let decision = self.about_host(rule, &held.actor).map(|question| question.map(with_call));
+        Box::pin(async {
+            match decision? {
+                Some(decision) => decision.await.map(drop),
+                None => Ok(()),
+            }
+        })
     }
 }
 
@@ -47,4 +59,29 @@ impl Consent for Desk {
         }
         self.decide(Question::new(Subject::Tool { server, tool, arguments }, caller))
     }
+}
+
+/// As in `GET https://example.org/a`.
+pub fn describe(call: &Network) -> String {
+    let (protocol, place) = (call.protocol.as_str(), call.place());
+    match call.method.as_ref().zip(call.path.as_ref()) {
+        Some((method, path)) => {
+            let usual_port = if protocol == "https" { ":443" } else { ":80" };
+            format!(
+                "{method} {protocol}://{}{path}",
+                place.strip_suffix(usual_port).unwrap_or(&place)
+            )
+        }
+        None => format!("{protocol} to {place}"),
+    }
+}
+
+/// What a person should know before they open one of these hosts.
+pub(super) fn cautions(policy: &Policy) -> Vec<(Pattern, String)> {
+    let mut cautions = Vec::new();
+    for Secret { spec, .. } in policy.secrets.values() {
+        let words = format!("The agent could use your key {} there.", spec.name);
+        cautions.extend(spec.hosts.iter().map(|hosts| (hosts.clone(), words.clone())));
+    }
+    cautions
 }

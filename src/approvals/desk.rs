@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use netpolicy::{APPROVED_ONCE, Effect, Rule};
+use netpolicy::{APPROVED_ONCE, Effect, Pattern, Rule};
 use secrets::{Expiry, Interval};
 use tokio::sync::oneshot;
 
 use super::notify::Notifier;
 use super::queue::{Entry, Slip};
 use super::{Answer, Question, Subject};
-use crate::policy::Approvals;
+use crate::policy::{Approvals, Policy};
 use crate::tools::Context;
 use crate::{lock, run, trail};
 
@@ -40,6 +40,7 @@ pub struct Desk(Arc<Inner>);
 struct Inner {
     context: Arc<Context>,
     settings: Approvals,
+    cautions: Vec<(Pattern, String)>,
     is_unattended: bool,
     notifier: Notifier,
     book: Mutex<Book>,
@@ -71,9 +72,15 @@ pub struct Ticket {
 }
 
 impl Desk {
-    pub fn new(context: Arc<Context>, settings: Approvals, unattended: bool) -> Self {
-        let (is_unattended, notifier) = (is_unattended(unattended), Notifier::default());
-        Self(Arc::new(Inner { context, settings, is_unattended, notifier, book: Mutex::default() }))
+    pub fn new(context: Arc<Context>, policy: &Policy, unattended: bool) -> Self {
+        Self(Arc::new(Inner {
+            context,
+            settings: policy.approvals.clone(),
+            cautions: super::asks::cautions(policy),
+            is_unattended: is_unattended(unattended),
+            notifier: Notifier::default(),
+            book: Mutex::default(),
+        }))
     }
 
     /// Tells the person. An error is the reason why nobody is asked.
@@ -117,6 +124,14 @@ impl Desk {
         for open in std::mem::take(&mut book.open) {
             self.end(book, open, Err("the run ended before an answer came".into()));
         }
+    }
+
+    pub(super) fn cautions(&self) -> &[(Pattern, String)] {
+        &self.0.cautions
+    }
+
+    pub(super) fn network_policy(&self) -> Option<Arc<netpolicy::Policy>> {
+        Some(self.0.context.proxy.upgrade()?.policy())
     }
 
     fn standing_approval(&self, book: &Book, subject: &Subject) -> Option<&'static str> {
@@ -180,9 +195,7 @@ impl Desk {
         if Timestamp::now() >= open.expires {
             Some(Err(format!("the user gave no answer in {}", open.patience)))
         } else if let Some(rule) = rule_of(&open.subject) {
-            let policy = self.0.context.proxy.upgrade()?.policy();
-            let covers = |own: &&Rule| own.covers(&rule) && !rule.opens_more_than(own);
-            policy.allow.iter().find(covers).map(|own| Ok(format!("allowed by \"{own}\"")))
+            self.network_policy()?.covering(&rule).map(|own| Ok(format!("allowed by \"{own}\"")))
         } else if open.held.iter().all(|(sender, _)| sender.is_closed()) {
             Some(Err("the agent has stopped waiting".into()))
         } else {

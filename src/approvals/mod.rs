@@ -8,5 +8,6 @@ mod question;
 pub mod queue;
 
 pub use answer::answer;
-pub use desk::{Desk, Ticket};
-pub use question::{Answer, Question, Subject};
+pub use asks::describe;
+pub use desk::{Desk, is_unattended};
+pub use question::{Answer, Question, Subject, laid_out};

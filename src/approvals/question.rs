@@ -71,3 +71,8 @@ impl fmt::Display for Subject {
         }
     }
 }
+
+/// A tool's arguments, with a line for each value.
+pub fn laid_out(arguments: &str) -> serde_json::Result<String> {
+    Ok(format!("{:#}", serde_json::from_str::<serde_json::Value>(arguments)?))
+}

@@ -44,6 +44,12 @@ pub struct Slip {
     count: usize,
 }
 
+impl Entry {
+    pub fn seconds_left(&self) -> i64 {
+        self.expires.duration_since(Timestamp::now()).as_secs().max(0)
+    }
+}
+
 impl Slip {
     pub fn post(state: &State, entry: &Entry) -> Result<Self> {
         state::create_private(&state.approvals())?;

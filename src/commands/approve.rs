@@ -5,11 +5,9 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use jiff::Timestamp;
 use lens::escape;
 use lens::table::{BAD, DIM};
 use nix::sys::termios::{FlushArg, tcflush};
-use serde_json::Value;
 
 use crate::approvals::queue::{self, Entry};
 use crate::approvals::{self, Answer, Subject};
@@ -71,7 +69,7 @@ fn hint(entry: &Entry, flags: &str) -> io::Result<()> {
 /// What will be enforced comes last, where no long text can have pushed it off the screen.
 fn show(entry: &Entry) -> Result<()> {
     let (question, mut out) = (&entry.question, anstream::stdout().lock());
-    let left = entry.expires.duration_since(Timestamp::now()).as_secs();
+    let left = entry.seconds_left();
     let repeats =
         if entry.count > 1 { format!(", asked {} times", entry.count) } else { "".into() };
     writeln!(out, "{}  {DIM}{left} s left{repeats}{DIM:#}", entry.id)?;
@@ -87,8 +85,7 @@ fn show(entry: &Entry) -> Result<()> {
         text.iter().try_for_each(|text| row(label, &unverified(text)))?;
     }
     if let Subject::Tool { arguments, .. } = &question.subject {
-        let arguments = format!("{:#}", serde_json::from_str::<Value>(arguments)?);
-        for (index, line) in arguments.split('\n').enumerate() {
+        for (index, line) in approvals::laid_out(arguments)?.split('\n').enumerate() {
             row(if index == 0 { "Arguments" } else { "" }, &lens::json_for_terminals(line))?;
         }
     }

@@ -92,7 +92,9 @@ pub fn init() -> Result<u8> {
          write = []\n\n\
          [network]\n\
          # All else is blocked. `sandbox allow HOST` adds a rule, and `sandbox run --learn` finds them.\n\
-         allow = [\n{rules}]\n\n\
+         allow = [\n{rules}]\n\
+         # With \"ask\", a call to another host waits until you answer with `sandbox approve`.\n\
+         unlisted = \"block\"\n\n\
          # A key that commands can use and cannot read. Store it with `sandbox secret set API_TOKEN`.\n\
          # [secrets.API_TOKEN]\n\
          # hosts = [\"api.example.com\"]\n"

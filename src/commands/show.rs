@@ -37,6 +37,7 @@ pub fn describe(project: &Project, policy: &Policy, view: &View, found: &Found) 
         ("Files", files(policy, view, found)),
         ("Network", network(policy)),
         ("Secrets", policy.secrets.values().flat_map(secret).collect()),
+        ("Approvals", approvals(policy)),
         ("Environment", environment(policy)),
         ("Limits", limits(policy)),
         ("Log", log(policy)),
@@ -104,7 +105,7 @@ fn network(policy: &Policy) -> Vec<Row> {
         network.explicit_proxy.then(|| row("capture", "proxy", "through the usual variables only")),
     );
     rows.push(row(
-        "block",
+        if network.ask { "ask" } else { "block" },
         if network.allow.is_empty() { "everything" } else { "everything else" },
         "",
     ));
@@ -162,6 +163,19 @@ fn environment(policy: &Policy) -> Vec<Row> {
             policy.set.iter().map(|(name, text)| row("set", format!("{name}={}", text.value), "")),
         )
         .collect()
+}
+
+fn approvals(Policy { approvals, .. }: &Policy) -> Vec<Row> {
+    let unattended = if approvals.allows_unattended_tools { "allow" } else { "deny" };
+    vec![
+        row("timeout", approvals.timeout, ""),
+        row("unattended", unattended, "for tools marked \"ask\""),
+        row(
+            "built-in",
+            if approvals.builtin_tools { "on" } else { "off" },
+            "the tools of `sandbox mcp`",
+        ),
+    ]
 }
 
 fn limits(policy: &Policy) -> Vec<Row> {

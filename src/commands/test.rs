@@ -132,5 +132,6 @@ fn on_call(policy: &netpolicy::Policy, text: &str) -> Result<(String, Decision)>
         });
         (target.to_string(), decision)
     };
-    Ok((subject, decision.map_err(|refusal| refusal.reason)))
+    let unless = policy.question(&target).map_or("", |_| "; a run would ask you");
+    Ok((subject, decision.map_err(|refusal| refusal.reason + unless)))
 }

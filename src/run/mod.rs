@@ -105,6 +105,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let about_home = presets::prepare_home(&project, &policy, &view, &vault);
     if !options.quiet {
         notices::presets(&policy, chosen);
+        notices::approvals(&policy, options.unattended);
         let found = [stored.warnings, about_home, missing_keys].concat();
         notices::warnings(&project, &policy, &view, &vault, found);
     }
@@ -148,7 +149,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         vault: vault.clone(),
         covers: Default::default(),
     });
-    let desk = Desk::new(context.clone(), policy.approvals.clone(), options.unattended);
+    let desk = Desk::new(context.clone(), &policy, options.unattended);
     proxy.set_asker(Arc::new(desk.clone()));
     let _builtin_tools = tools::all(&context, &desk);
 

@@ -23,6 +23,15 @@ pub fn presets(policy: &Policy, chosen: Option<&Preset>) {
     }
 }
 
+/// A full-screen agent will cover all that is printed later.
+pub fn approvals(policy: &Policy, unattended: bool) {
+    match (policy.network.ask, crate::approvals::is_unattended(unattended)) {
+        (true, true) => say("this run is unattended, so an unlisted host is blocked at once"),
+        (true, false) => say("a call to an unlisted host waits for you: sandbox approve --watch"),
+        (false, _) => {}
+    }
+}
+
 /// `found` are those that came up while the run was prepared.
 pub fn warnings(
     project: &Project,

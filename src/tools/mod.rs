@@ -1,16 +1,23 @@
 //! The tools that sandbox itself offers to an agent.
 
+mod request_host;
+mod why_blocked;
+
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use gateway::Builtin;
 use proxy::{Journal, Proxy};
 use secrets::Vault;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::approvals::Desk;
 use crate::collect;
 use crate::policy::edit::PolicyFile;
 use crate::project::Project;
+use request_host::RequestHost;
+use why_blocked::WhyBlocked;
 
 /// The run that an agent asks from.
 pub struct Context {
@@ -28,5 +35,12 @@ pub struct Context {
 }
 
 pub fn all(context: &Arc<Context>, desk: &Desk) -> Vec<Box<dyn Builtin>> {
-    collect::tools(context, desk)
+    let mut tools: Vec<Box<dyn Builtin>> =
+        vec![Box::new(WhyBlocked(context.clone())), Box::new(RequestHost(desk.clone()))];
+    tools.extend(collect::tools(context, desk));
+    tools
+}
+
+pub fn arguments_of<T: DeserializeOwned>(arguments: Value) -> Result<T, String> {
+    serde_json::from_value(arguments).map_err(|error| format!("the arguments are wrong: {error}"))
 }

@@ -1,6 +1,7 @@
 //! `sandbox lens --web` and `--html`.
 
 mod allow;
+mod approvals;
 mod feed;
 pub mod guard;
 mod report;

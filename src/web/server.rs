@@ -18,7 +18,7 @@ use serde_json::json;
 
 use super::allow::{self, Order};
 use super::feed::{Feed, unreadable};
-use super::guard;
+use super::{approvals, guard};
 use crate::commands::runs;
 use crate::message::say;
 use crate::state::{KnownRun, State};
@@ -61,6 +61,8 @@ pub fn serve(state: State, first: Option<KnownRun>, port: Option<u16>) -> Result
         .route("/", get(([(CONTENT_SECURITY_POLICY, policy)], Html(html))))
         .route("/api/runs", get(|server| answer(server, Server::runs)))
         .route("/api/events", get(|server, Query(at)| answer(server, |server| server.events(at))))
+        .route("/api/approvals", get(|server| answer(server, |it| approvals::waiting(&it.state))))
+        .route("/api/approve", post(|server, Json(it)| answer(server, |server| server.approve(it))))
         .route("/api/allow", post(|server, Json(it)| answer(server, |server| server.allow(it))));
     let (routes, token) = guard::protect(routes.with_state(Arc::new(server)))?;
 
@@ -123,6 +125,11 @@ impl Server {
         let messages = allow::carry_out(&self.state, &run, order)?;
         messages.iter().for_each(say);
         Ok(json!(messages).to_string())
+    }
+
+    fn approve(&self, reply: approvals::Reply) -> Result<String> {
+        let _alone = self.editing.lock();
+        approvals::answer(&self.state, reply)
     }
 
     /// Also says whether the state knows it. A log from elsewhere could name any file as its policy.

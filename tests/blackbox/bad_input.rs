@@ -49,7 +49,7 @@ fn a_wrong_policy_is_shown_at_its_line() {
                 "4 | 'b..com'\n           | ^^^^^^^^",
             ),
             ("[network\n".into(), "bad.toml:1:9: not valid TOML"),
-            ("network.unlisted = 'ask'".into(), "the only value for unlisted"),
+            ("network.unlisted = 'allow'".into(), "unlisted is \"block\" or \"ask\""),
             ("network.publish = [70000]".into(), "a list of ports"),
             ("network.stand_ins = ['fd00::/64']".into(), "expected an IPv4 range"),
             ("network.stand_ins = ['11.0.0.0/30']".into(), "at least 256 addresses"),

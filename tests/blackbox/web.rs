@@ -52,6 +52,8 @@ fn the_page_needs_its_token_its_host_and_its_origin() {
             ("KEY -H 'origin: http://127.0.0.1:3000' $api/runs", 403),
             ("KEY -H 'origin: null' --json {} $api/allow", 403),
             ("KEY --json {} $api/allow", 403),
+            ("$api/approvals", 401),
+            ("-H 'origin: http://127.0.0.1:7000' --json {} $api/approve", 401),
             ("KEY http://127.0.0.2:7000/api/runs", 0),
             ("KEY http://10.0.0.1:7000/api/runs", 0),
         ];

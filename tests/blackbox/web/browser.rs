@@ -49,3 +49,8 @@ fn a_hundred_thousand_events_keep_the_document_small() {
 fn a_flood_past_the_limit_is_announced_and_hides_no_file_to_review() {
     in_browser("flood");
 }
+
+#[test]
+fn a_held_call_is_answered_on_the_page() {
+    in_browser("approvals");
+}

@@ -1,0 +1,35 @@
+//! The queue of questions, as the page shows it and answers it.
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::approvals::{self, Answer, Subject, queue};
+use crate::message::say;
+use crate::state::State;
+
+#[derive(Deserialize)]
+pub struct Reply {
+    id: String,
+    answer: Answer,
+}
+
+pub fn waiting(state: &State) -> Result<String> {
+    let shown = |mut entry: queue::Entry| {
+        // A browser would round the long numbers, if it did the layout.
+        if let Subject::Tool { arguments, .. } = &mut entry.question.subject {
+            *arguments = approvals::laid_out(arguments)?;
+        }
+        let mut shown = serde_json::to_value(&entry)?;
+        shown["left"] = entry.seconds_left().into();
+        Ok(shown)
+    };
+    Ok(json!(queue::waiting(state)?.into_iter().map(shown).collect::<Result<Vec<_>>>()?)
+        .to_string())
+}
+
+pub fn answer(state: &State, Reply { id, answer }: Reply) -> Result<String> {
+    let messages = approvals::answer(state, &id, answer)?;
+    messages.iter().for_each(say);
+    Ok(json!(messages).to_string())
+}
