@@ -47,6 +47,11 @@ pub enum Command {
     Allow(AllowOptions),
     /// Answer what a running sandbox has asked for
     Approve(ApproveOptions),
+    /// Inside a sandbox: serve an MCP connection, or the built-in tools, on standard input and output
+    Mcp {
+        /// The NAME of [mcp.NAME] in the policy
+        name: Option<String>,
+    },
     /// Check, show, test or trust the policy
     Policy(PolicyOptions),
     /// Keep secrets in the encrypted store
@@ -87,6 +92,9 @@ pub struct RunOptions {
     /// Ask nobody, and let nothing wait for an answer. The variable CI does the same
     #[arg(long)]
     pub unattended: bool,
+    /// Run an MCP connection's command, for the run that has started this one
+    #[arg(long, hide = true)]
+    pub for_mcp: bool,
     /// Print no warnings and no summary
     #[arg(long, short)]
     pub quiet: bool,

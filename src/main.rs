@@ -9,6 +9,7 @@ mod commands;
 mod control;
 mod export;
 mod files;
+mod mcp;
 mod message;
 mod outside;
 mod paths;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         Command::Policy(options) => commands::policy::dispatch(&options),
         Command::Secret(command) => commands::secret::dispatch(&command),
         Command::Redact(options) => redact::filter(&options),
+        Command::Mcp { name } => mcp::bridge::bridge(name.as_deref()),
         Command::Init => commands::init::init(),
         Command::Doctor => commands::doctor::doctor(),
         Command::Ps { json } => commands::live::ps(json),

@@ -120,9 +120,9 @@ impl State {
     }
 
     /// The place of a new run's log. Names sort by the time of the start.
-    pub fn new_run(&self, id: &str, keep: Keep) -> Result<PathBuf> {
+    pub fn new_run(&self, id: &str, keep: Keep, time: jiff::Timestamp) -> Result<PathBuf> {
         create_private(&self.run_logs())?;
-        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ");
+        let time = time.strftime("%Y%m%dT%H%M%S%.6fZ");
         Ok(self.run_logs().join(format!("{time}{}-{id}.jsonl", keep.suffix())))
     }
 

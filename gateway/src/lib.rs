@@ -1,11 +1,41 @@
 //! Stands between an agent and its MCP servers.
+//!
+//! No message is passed on as it came. The gateway is a server to the agent and a client to each
+//! server, so the two need not speak the same revision, and each gets only what was decided on.
 
 #![forbid(unsafe_code)]
 
-use std::pin::Pin;
+pub mod bridge;
+mod client;
+mod endpoint;
+mod lines;
+mod picks;
+mod progress;
+mod protocol;
+mod record;
+mod streamable;
+mod upstream;
 
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use http::{Request, Response};
 use lens::Actor;
+use proxy::{Internal, Journal, Reply};
+use secrets::{Interval, Vault};
 use serde_json::Value;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use endpoint::{Endpoint, Server, Shared};
+pub use picks::{Permission, Picks};
+use upstream::Upstream;
+pub use upstream::{Launch, Remote, Transport};
+
+/// The name of the server of the built-in tools.
+pub const BUILTIN: &str = "sandbox";
 
 /// Dropping it calls the work off.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -30,4 +60,84 @@ pub trait Builtin: Send + Sync {
 
     /// Gives a JSON object, or the words of a tool error. Nobody has checked `arguments`.
     fn call(&self, arguments: Value, caller: Actor) -> Pending<'_, Result<Value, String>>;
+}
+
+pub struct Gateway {
+    endpoints: BTreeMap<String, Arc<Endpoint>>,
+    bridges: Arc<Semaphore>,
+    shared: Arc<Shared>,
+}
+
+pub struct Config {
+    pub journal: Arc<Journal>,
+    pub consent: Arc<dyn Consent>,
+    /// Their values are taken out of all that a client gets.
+    pub vaults: Vec<Arc<Vault>>,
+    /// `None` turns their server off.
+    pub builtin: Option<Vec<Box<dyn Builtin>>>,
+    pub connections: Vec<Connection>,
+}
+
+pub struct Connection {
+    pub name: String,
+    pub transport: Transport,
+    pub picks: Picks,
+    /// For one request, with the server's start.
+    pub timeout: Interval,
+    /// Their names, for the log.
+    pub secrets: Vec<String>,
+}
+
+impl Gateway {
+    /// Starts no server.
+    pub fn new(Config { journal, consent, vaults, builtin, connections }: Config) -> Arc<Self> {
+        let shared = Arc::new(Shared { journal, consent, vaults });
+        let builtin = builtin.map(|tools| {
+            let name = |tool: &dyn Builtin| Some(tool.definition()["name"].as_str()?.to_owned());
+            let tools = tools.into_iter().filter_map(|tool| Some((name(&*tool)?, tool)));
+            let server = Server::Builtin(tools.collect());
+            Endpoint::new(BUILTIN.into(), server, Picks::default(), Vec::new(), shared.clone())
+        });
+        let others = connections.into_iter().map(|own| {
+            let server = Server::Other(Box::new(Upstream::new(own.transport, own.timeout)));
+            Endpoint::new(own.name, server, own.picks, own.secrets, shared.clone())
+        });
+        let endpoints = others.chain(builtin).map(|own| (own.name.clone(), own)).collect();
+        Arc::new(Self { endpoints, bridges: Arc::new(Semaphore::new(bridge::MOST)), shared })
+    }
+
+    /// Ends the servers' processes and sessions.
+    pub async fn close(&self) {
+        self.shared.vaults.iter().for_each(|vault| vault.close());
+        let close = |endpoint: Arc<Endpoint>| async move {
+            if let Server::Other(server) = &endpoint.server {
+                server.close().await;
+            }
+        };
+        JoinSet::from_iter(self.endpoints.values().cloned().map(close)).join_all().await;
+    }
+
+    fn not_found(&self, name: Option<&str>) -> String {
+        let others: Vec<_> = self.endpoints.keys().filter(|own| *own != BUILTIN).cloned().collect();
+        match name.filter(|name| *name != BUILTIN) {
+            None => "the built-in tools are off: see builtin_tools under [approvals]".into(),
+            Some(name) if others.is_empty() => format!("the policy has no [mcp.{name}]"),
+            Some(name) => format!("the policy has no [mcp.{name}], only {}", others.join(", ")),
+        }
+    }
+}
+
+impl Internal for Gateway {
+    fn answer(
+        self: Arc<Self>,
+        request: Request<Result<Bytes, String>>,
+        caller: Actor,
+    ) -> Pending<'static, Response<Reply>> {
+        Box::pin(async move { streamable::answer(&self, request, caller).await })
+    }
+}
+
+/// A panic in one call must not stop the others.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

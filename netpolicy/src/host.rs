@@ -61,6 +61,18 @@ impl Host {
     /// The name that the proxy answers itself, with the request as it would have been sent.
     pub const REHEARSAL: &str = "echo.sandbox.internal";
 
+    /// The name of the MCP gateway, which the proxy serves too.
+    pub const GATEWAY: &str = "mcp.sandbox.internal";
+
+    /// Whether the proxy answers for it, with no rule and no dialling.
+    pub fn is_internal(&self) -> bool {
+        self.is_rehearsal() || self.is_gateway()
+    }
+
+    pub fn is_gateway(&self) -> bool {
+        matches!(self, Self::Name(name) if name.as_str() == Self::GATEWAY)
+    }
+
     pub fn is_rehearsal(&self) -> bool {
         matches!(self, Self::Name(name) if name.as_str() == Self::REHEARSAL)
     }

@@ -154,7 +154,7 @@ impl Policy {
             rule.request().is_none() && matches(1) && matches(2)
         };
         match (self.deny.iter().find(closes_every_port), self.allow.iter().find(named)) {
-            _ if host.is_rehearsal() => Ok(()),
+            _ if host.is_internal() => Ok(()),
             (Some(rule), _) => Err(Refusal::denied(rule)),
             (None, Some(_)) => Ok(()),
             (None, None) if self.learn => Ok(()),

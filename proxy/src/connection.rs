@@ -58,7 +58,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
     };
     let standing = proxy.rules.standing(target.clone(), caller.clone());
     let mut reach = match &host {
-        Some(host) if host.is_rehearsal() => Ok(Reach::OnlyRequests),
+        Some(host) if host.is_internal() => Ok(Reach::OnlyRequests),
         Some(_) => standing.policy.decide_connection(&target),
         None => Err(Refusal::new("this stand-in address belongs to no name in this run")),
     };

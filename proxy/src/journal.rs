@@ -16,6 +16,7 @@ const MOST_KINDS_TALLIED: usize = 1000;
 pub struct Journal {
     log: Log,
     vault: Arc<Vault>,
+    withheld: OnceLock<Arc<Vault>>,
     tally: Mutex<Tally>,
 }
 
@@ -66,11 +67,17 @@ pub(crate) struct Undecided<'a> {
 
 impl Journal {
     pub fn new(log: Log, vault: Arc<Vault>) -> Arc<Self> {
-        Arc::new(Self { log, vault, tally: Mutex::default() })
+        Arc::new(Self { log, vault, withheld: OnceLock::new(), tally: Mutex::default() })
+    }
+
+    /// Adds the secrets that the sandbox has not even a placeholder for. Only the first counts.
+    pub fn redact_too(&self, withheld: Arc<Vault>) {
+        let _ = self.withheld.set(withheld);
     }
 
     /// Takes the run's values, keys of known shapes and the policy's patterns out of `text`.
     pub fn redact(&self, text: &mut String) {
+        self.withheld.get().inspect(|vault| vault.redact(text));
         self.vault.redact_all(text);
     }
 

@@ -19,6 +19,7 @@ mod explicit;
 mod failure;
 mod headers;
 mod inbound;
+mod internal;
 mod journal;
 mod names;
 mod opening;
@@ -37,7 +38,7 @@ mod websocket;
 use std::io;
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use netpolicy::{Pattern, Policy, Rule};
@@ -52,6 +53,7 @@ pub use callers::Callers;
 pub use chain::Chain;
 pub use collector::{Collector, Endpoint};
 pub use inbound::InsideSockets;
+pub use internal::{Fetched, Internal, LONGEST_MESSAGE, Reply};
 pub use journal::{BlockedCall, Journal, Tally};
 pub use reserved::{Claim, listen_reserved};
 pub use roots::Roots;
@@ -67,6 +69,7 @@ const DRAIN: Duration = Duration::from_secs(2);
 pub struct Proxy {
     rules: rules::Rules,
     asking: asking::Asking,
+    internal: OnceLock<Arc<dyn Internal>>,
     vault: Arc<Vault>,
     journal: Arc<Journal>,
     callers: Arc<dyn Callers>,
@@ -114,6 +117,7 @@ impl Proxy {
             names: names::Names::new(policy.stand_ins),
             rules: rules::Rules::new(policy),
             asking: Default::default(),
+            internal: OnceLock::new(),
             vault,
             journal,
             callers,

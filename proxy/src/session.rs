@@ -23,7 +23,7 @@ use crate::failure::{Failure, describe};
 use crate::journal::call;
 use crate::opening::{Client, HANDSHAKE_PATIENCE};
 use crate::rules::Standing;
-use crate::{Proxy, Slot, exchange, rehearsal};
+use crate::{Proxy, Slot, exchange, internal, rehearsal};
 
 /// For a request's head, and so between two requests. No limit applies to a body.
 const IDLE_PATIENCE: Duration = Duration::from_secs(900);
@@ -117,7 +117,8 @@ impl Session {
                     .preserve_header_case(true)
                     .max_headers(MOST_HEADERS)
                     .max_buf_size(LONGEST_HEAD)
-                    .half_close(!self.tls)
+                    // The gateway must notice a client that has left, to cancel its call.
+                    .half_close(!self.tls && !self.target.host.is_gateway())
                     .timer(TokioTimer::new())
                     .header_read_timeout(IDLE_PATIENCE)
                     .serve_connection(TokioIo::new(stream), service)
@@ -128,7 +129,7 @@ impl Session {
         let fault = tokio::select! {
             result = connection => result.err().filter(|error| self.is_malformed(error)),
             () = async { self.proxy.ended().await; sleep(LAST_WORDS).await } => None,
-            () = self.withdrawn() => None,
+            () = self.withdrawn(), if !self.target.host.is_gateway() => None,
             // A refusal must reach the log even if no request ever comes.
             () = sleep(HANDSHAKE_PATIENCE), if !self.mode.forwards() => None,
         };
@@ -158,6 +159,9 @@ impl Session {
         let answer = match &self.mode {
             Mode::Forward if self.target.host.is_rehearsal() => {
                 rehearsal::answer(&self, event, request).await
+            }
+            Mode::Forward if self.target.host.is_gateway() => {
+                Ok(internal::answer(&self.proxy, request, &self.standing.caller).await)
             }
             Mode::Forward | Mode::Ask(_) => exchange::forward(&self, event, request).await,
             Mode::Refuse(refusal) => {

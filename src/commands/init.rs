@@ -97,7 +97,12 @@ pub fn init() -> Result<u8> {
          unlisted = \"block\"\n\n\
          # A key that commands can use and cannot read. Store it with `sandbox secret set API_TOKEN`.\n\
          # [secrets.API_TOKEN]\n\
-         # hosts = [\"api.example.com\"]\n"
+         # hosts = [\"api.example.com\"]\n\n\
+         # An MCP server, of which the agent gets only these tools, and never the key.\n\
+         # [mcp.tickets]\n\
+         # url = \"https://mcp.example.com/mcp\"\n\
+         # secret = \"TICKETS_TOKEN\"\n\
+         # tools = {{ search = \"allow\", close_ticket = \"ask\" }}\n"
     );
     let checked =
         Policy::from_file(&project, &file, Files::from([(file.clone(), text.clone().into())]))?;

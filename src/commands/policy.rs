@@ -32,6 +32,8 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
     let stored = stored.chain(about_presets);
     let view = View::new(&project, &policy)?;
     let stored = stored.chain(view.warnings.clone());
+    let stored = stored.chain(policy.connection_warnings());
+    let stored = stored.chain(crate::mcp::server::warnings(&project, &policy, &view.writable));
     let repositories = files::git::Repositories::find(&view)?;
     let guards = files::guards(&project, &policy, &view, &repositories, None)?;
     let found = Watcher::new(&view, guards.clone(), &policy.unhide)?.scan()?;

@@ -2,14 +2,17 @@
 
 use std::fmt::Display;
 
+use gateway::Permission;
 use launcher::observe::Watch;
 use launcher::{Access, CoverKind, MountKind};
 use lens::table::DIM;
+use netpolicy::Host;
 use secrets::{Limits, Placeholder};
 
 use super::secret::report;
 use crate::files::{Found, View};
 use crate::message::{listed, shown};
+use crate::policy::mcp::{Connection, Server, Url};
 use crate::policy::{Format, Policy, Secret, Source};
 use crate::project::Project;
 
@@ -36,8 +39,9 @@ pub fn describe(project: &Project, policy: &Policy, view: &View, found: &Found) 
         ),
         ("Files", files(policy, view, found)),
         ("Network", network(policy)),
-        ("Secrets", policy.secrets.values().flat_map(secret).collect()),
         ("Approvals", approvals(policy)),
+        ("Secrets", policy.secrets.values().flat_map(|own| secret(policy, own)).collect()),
+        ("MCP", policy.mcp.iter().flat_map(connection).chain(builtin_tools(policy)).collect()),
         ("Environment", environment(policy)),
         ("Limits", limits(policy)),
         ("Log", log(policy)),
@@ -112,7 +116,7 @@ fn network(policy: &Policy) -> Vec<Row> {
     rows
 }
 
-fn secret(Secret { spec, source }: &Secret) -> Vec<Row> {
+fn secret(policy: &Policy, Secret { spec, source }: &Secret) -> Vec<Row> {
     let from = match &source.value {
         Source::Env(name) => format!("the variable {name}"),
         Source::File(path) => format!("the file {}", path.display()),
@@ -125,6 +129,7 @@ fn secret(Secret { spec, source }: &Secret) -> Vec<Row> {
         Source::Store(None) => "the store, which cannot give it: see `sandbox policy check`".into(),
     };
     let placeholder = match &spec.placeholder {
+        _ if policy.withholds(&spec.name) => "only for MCP, with no placeholder inside".into(),
         Placeholder::Named => spec.name.placeholder(),
         Placeholder::Lookalike => "a look-alike of its value".into(),
         Placeholder::Given(_) => "the policy's placeholder".into(),
@@ -154,6 +159,43 @@ fn secret(Secret { spec, source }: &Secret) -> Vec<Row> {
         );
     }
     rows
+}
+
+fn connection((name, own): (&String, &Connection)) -> Vec<Row> {
+    let mut rows = vec![row("name", name, format!("http://{}/{name}", Host::GATEWAY))];
+    rows.extend(own.server.iter().map(|server| match &server.value {
+        Server::Url(Url { target, tls, path, .. }) => {
+            let (scheme, path) = (if *tls { "https" } else { "http" }, path.split('?').next());
+            row(
+                "  url",
+                format!("{scheme}://{}{}", target.authority(*tls), path.unwrap_or_default()),
+                "",
+            )
+        }
+        Server::Command(program, arguments) => {
+            let words = [&[program.to_string_lossy().into()], &arguments[..]].concat();
+            row("  command", lens::shell_words(&words), "in a sandbox of its own")
+        }
+    }));
+    let carrier = own.url().map(|_| format!("in {}", own.header().name)).unwrap_or_default();
+    rows.extend(own.secrets.iter().map(|name| row("  secret", &name.value, &carrier)));
+    rows.extend(own.picks.tools.iter().map(|(tool, permission)| {
+        row("  tool", tool, if *permission == Permission::Ask { "ask" } else { "allow" })
+    }));
+    rows.extend(own.picks.resources.iter().map(|uri| row("  resource", uri, "")));
+    rows.extend(own.picks.prompts.iter().map(|name| row("  prompt", name, "")));
+    rows.extend(own.allow.iter().map(|rule| row("  allow", &rule.value, "")));
+    rows.extend(own.read.iter().map(|path| row("  read", path.value.display(), "")));
+    rows.extend(
+        own.env.iter().map(|(name, text)| row("  env", format!("{name}={}", text.value), "")),
+    );
+    rows.push(row("  timeout", own.timeout, ""));
+    rows
+}
+
+fn builtin_tools(policy: &Policy) -> Option<Row> {
+    let remark = format!("the built-in tools, at http://{}/", Host::GATEWAY);
+    policy.approvals.builtin_tools.then(|| row("name", gateway::BUILTIN, remark))
 }
 
 fn environment(policy: &Policy) -> Vec<Row> {

@@ -13,7 +13,7 @@ use super::git::Repositories;
 use super::pattern::{Part, PathPattern};
 use super::{View, host_bundle, system};
 use crate::paths;
-use crate::policy::{Policy, Source};
+use crate::policy::Policy;
 use crate::project::{POLICY_FILE, Project};
 
 /// Members of a group can often read these, and the command keeps the user's groups.
@@ -68,12 +68,7 @@ pub fn guards(
     for (link, _) in &project.state.directory.links {
         add(link, CoverKind::Pin, "it leads to sandbox's own state");
     }
-    for secret in policy.secrets.values() {
-        if let Source::File(path) = &secret.source.value {
-            add(path, CoverKind::Hide, "a secret's source");
-        }
-    }
-    policy.token_files.iter().for_each(|path| add(path, CoverKind::Hide, "a secret's source"));
+    policy.source_files().for_each(|path| add(path, CoverKind::Hide, "a secret's source"));
     log.into_iter().for_each(|log| add(log, CoverKind::Hide, "the run's log"));
     SYSTEM_KEYS.iter().for_each(|path| add(Path::new(path), CoverKind::Hide, "the system's keys"));
     system::replaced(view).for_each(|(path, name)| {

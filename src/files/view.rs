@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use launcher::{Access, Mount, MountKind, OWN_FILES};
 
 use super::alias::Linked;
 use super::{PathPattern, git};
+use crate::mcp::bridge;
 use crate::message::shown;
 use crate::paths::{self, Resolved};
 use crate::policy::Policy;
@@ -33,6 +34,8 @@ const SYSTEM: [&str; 16] = [
     "/sys/devices/system/node",
 ];
 pub const SYSTEM_GRANT: &str = "system";
+/// First on `PATH` inside.
+pub const OWN_PROGRAMS: &str = "/.sandbox/bin";
 const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", OWN_FILES];
 
@@ -66,8 +69,8 @@ pub struct View {
 
 impl View {
     pub fn new(project: &Project, policy: &Policy) -> Result<Self> {
-        let private_home =
-            project.state.private_home(project.workspace.as_ref().unwrap_or(&project.directory));
+        let key = policy.served.as_ref().map(|own| &own.home_key).or(project.workspace.as_ref());
+        let private_home = project.state.private_home(key.unwrap_or(&project.directory));
         let home = match project.home.real.parent() {
             Some(_) => project.home.clone(),
             None => Resolved::direct("/home/sandbox"),
@@ -147,8 +150,26 @@ impl View {
         view.add_git_settings(project);
         view.add_aliases();
         view.add_key_stores(project);
+        view.add_gateway(policy)?;
         view.drop_needless();
         Ok(view)
+    }
+
+    fn add_gateway(&mut self, policy: &Policy) -> Result<()> {
+        if policy.served.is_some() {
+            // Any of a server's grants may be a workspace.
+            self.instructions.extend(policy.read.iter().flat_map(|own| own.value.canonicalize()));
+            return Ok(());
+        }
+        let program = std::env::current_exe().context("cannot find the sandbox program")?;
+        let program = MountKind::Alias(program, Access::Read);
+        self.add(
+            Resolved::direct(Path::new(OWN_PROGRAMS).join("sandbox")),
+            program,
+            "for `sandbox mcp`",
+        );
+        self.texts.insert(bridge::ADDRESS_FILE.into(), bridge::address(&policy.network));
+        Ok(())
     }
 
     /// Shows a path that nobody has asked for, read-only, and returns its real place. It stays out if

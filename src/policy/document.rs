@@ -19,7 +19,8 @@ pub struct Node<'a> {
 }
 
 /// Words that people use for our keys, and the tables that some of our keys belong in.
-const MEANINGS: [(&[&str], &str); 13] = [
+const MEANINGS: [(&[&str], &str); 14] = [
+    (&["mcpservers", "mcp_servers", "servers"], "[mcp.NAME]"),
     (&["log", "logs", "logging", "audit"], "[lens]"),
     (&["nested"], "nested, above the first table"),
     (&["capture"], "capture under [network]"),

@@ -11,7 +11,7 @@ use secrets::Name;
 
 use super::document::{self, Node};
 use super::origin::SourceFile;
-use super::{Located, Policy, limits, redact, secret};
+use super::{Located, Policy, limits, mcp, redact, secret};
 use crate::files::{PathPattern, ssh};
 use crate::message::shown;
 use crate::project::Project;
@@ -37,6 +37,8 @@ impl Policy {
         let mut reader = Reader { project, known, open: Vec::new(), policy: Self::default() };
         let path = reader.fetch(path)?;
         reader.read(&path)?;
+        reader.policy.settle_connections()?;
+        reader.policy.secrets.values().try_for_each(secret::check_hosts)?;
         Ok(Self { file: Some(path), ..reader.policy })
     }
 }
@@ -82,6 +84,7 @@ impl Reader<'_> {
             "secrets",
             "redact",
             "approvals",
+            "mcp",
         ])?;
         // Where two files set the same thing, the one that extends has the last word.
         tables.sort_by_key(|table| table.key != "extends");
@@ -94,6 +97,7 @@ impl Reader<'_> {
                 "lens" => self.policy.lens.read(&table)?,
                 "redact" => redact::read(&table, &mut self.policy.redaction)?,
                 "approvals" => self.policy.approvals.read(&table)?,
+                "mcp" => table.entries()?.iter().try_for_each(|own| self.connection(own))?,
                 "env" => self.env(&table)?,
                 "network" => self.network(&table)?,
                 _ => table.entries()?.iter().try_for_each(|secret| self.secret(secret))?,
@@ -161,11 +165,7 @@ impl Reader<'_> {
                 }
                 continue;
             }
-            for entry in field.entries()? {
-                let value = entry.string()?.value;
-                ensure!(!value.contains('\0'), entry.origin.error("a variable cannot hold a NUL"));
-                self.policy.set.insert(name_of(&entry)?, entry.origin.holding(value.to_owned()));
-            }
+            self.policy.set.extend(variables(&field)?);
         }
         Ok(())
     }
@@ -256,6 +256,11 @@ impl Reader<'_> {
         Ok(())
     }
 
+    fn connection(&mut self, table: &Node<'_>) -> Result<()> {
+        let mut all = std::mem::take(&mut self.policy.mcp);
+        mcp::read(&mut all, table, &|text| self.path(text)).map(|()| self.policy.mcp = all)
+    }
+
     fn path(&self, text: &str) -> Result<PathBuf> {
         ensure!(!text.is_empty() && !text.contains('\0'), "expected a path");
         ensure!(
@@ -269,6 +274,15 @@ impl Reader<'_> {
     fn base(&self) -> &Path {
         self.open.last().and_then(|file| file.parent()).unwrap_or(Path::new("/"))
     }
+}
+
+pub(super) fn variables(table: &Node<'_>) -> Result<BTreeMap<Name, Located<String>>> {
+    let variable = |entry: &Node<'_>| {
+        let value = entry.string()?.value;
+        ensure!(!value.contains('\0'), entry.origin.error("a variable cannot hold a NUL"));
+        Ok((name_of(entry)?, entry.origin.holding(value.to_owned())))
+    };
+    table.entries()?.iter().map(variable).collect()
 }
 
 fn name_of(node: &Node<'_>) -> Result<Name> {

@@ -1,6 +1,6 @@
 //! Adds the command line's flags to a policy.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use netpolicy::{Effect, Pattern, Rule};
 use secrets::store::Entry;
 use secrets::{Name, Spec};
@@ -42,6 +42,12 @@ impl Policy {
     }
 
     fn add_secret(&mut self, project: &Project, text: &str) -> Result<()> {
+        let name = text.split('@').next().and_then(|name| name.parse().ok());
+        if let Some(name) = name.filter(|name| self.withholds(name)) {
+            bail!(
+                "{name} is an MCP connection's secret, which the command never gets: give --secret one of another name"
+            );
+        }
         if let Ok(name) = text.parse::<Name>()
             && let Some(Some(entry)) = project.state.read_store(|store| store.entry(&name))?
         {

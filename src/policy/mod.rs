@@ -7,6 +7,7 @@ mod file;
 mod flags;
 mod lens;
 mod limits;
+pub mod mcp;
 mod origin;
 mod preset;
 mod redact;
@@ -19,7 +20,7 @@ mod validate;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use secrets::store::Entry;
@@ -33,6 +34,7 @@ pub use schema::schema;
 
 use crate::cli::PolicyFlags;
 use crate::files::PathPattern;
+use crate::mcp::server::Served;
 use crate::presets::Preset;
 use crate::project::{POLICY_FILE, Project};
 
@@ -61,7 +63,11 @@ pub struct Policy {
     pub network: netpolicy::Policy,
     /// Keys of `files`.
     pub ca_files: Vec<PathBuf>,
+    /// With those that [`Policy::withholds`].
     pub secrets: BTreeMap<Name, Secret>,
+    pub mcp: BTreeMap<String, mcp::Connection>,
+    /// Only in the run of a connection's command.
+    pub served: Option<Served>,
     pub redaction: redact::Redaction,
     /// What presets add to the sandbox's own files, by name.
     pub texts: BTreeMap<String, String>,
@@ -145,6 +151,15 @@ impl Policy {
             .iter()
             .filter_map(|grant| Some(crate::paths::resolve(&grant.value).ok()?.real))
             .collect()
+    }
+
+    /// The files that secrets come from.
+    pub fn source_files(&self) -> impl Iterator<Item = &Path> {
+        let named = self.secrets.values().filter_map(|secret| match &secret.source.value {
+            Source::File(path) => Some(path),
+            _ => None,
+        });
+        named.chain(&self.token_files).map(PathBuf::as_path)
     }
 
     /// The policy of a named file that is yet to be made.

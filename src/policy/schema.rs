@@ -36,6 +36,23 @@ pub fn schema() -> Value {
             "timeout": text("How long a command may take."),
         }),
     );
+    let picks = |about| json!({"type": ["boolean", "array"], "items": {"type": "string"}, "description": about});
+    let connection = table(
+        "Inside, it is at http://mcp.sandbox.internal/NAME and at `sandbox mcp NAME`.",
+        json!({
+            "url": text("A server that speaks Streamable HTTP."),
+            "command": texts("A server that speaks stdio, and its arguments. It gets a sandbox of its own."),
+            "secret": json!({"type": ["string", "array"], "items": {"type": "string"}, "description": "The name of the server's secret, which the agent never gets."}),
+            "header": text("What carries the secret to a url. Default: \"Authorization: Bearer\"."),
+            "tools": map("The tools that can be used. No other is listed.", choice(json!(["allow", "ask"]), "\"ask\" holds each call for a person.")),
+            "resources": picks("true, or the URIs that can be read. * may end one."),
+            "prompts": picks("true, or the names of the prompts that can be used."),
+            "timeout": text("How long a request may take. Default: \"5m\"."),
+            "allow": texts("The network rules of the command."),
+            "env": map("Variables of the command.", json!({"type": "string"})),
+            "read": texts("Paths that the command may read."),
+        }),
+    );
     let mut schema = table(
         "What commands may do under `sandbox run`.",
         json!({
@@ -77,6 +94,7 @@ pub fn schema() -> Value {
                 "keep": text("How long the log is kept, or \"forever\". Default: \"30d\"."),
                 "otlp": text("The URL of an OTLP/HTTP collector that gets each event."),
             })),
+            "mcp": map("MCP servers, by name.", connection),
             "secrets": map("Keys that commands can use and cannot read.", secret),
             "redact": table("What is taken out of the log, besides secrets and well-known keys.", json!({
                 "patterns": texts("Regular expressions."),

@@ -59,12 +59,6 @@ pub fn read(
             ),
         }
     }
-    ensure!(
-        !spec.hosts.is_empty() || matches!(source.value, Source::Store(_)),
-        table.origin.error(format!(
-            "{name} needs the hosts that may get it: hosts = [\"api.example.com\"]"
-        ))
-    );
     if plaintext {
         ensure!(
             !spec.hosts.is_empty(),
@@ -73,6 +67,18 @@ pub fn read(
         spec.plaintext = spec.hosts.clone();
     }
     Ok(Secret { spec, source })
+}
+
+/// Comes last, as a connection gives its secret the host of its URL.
+pub fn check_hosts(Secret { spec, source }: &Secret) -> Result<()> {
+    ensure!(
+        !spec.hosts.is_empty() || matches!(source.value, Source::Store(_)),
+        source.origin.error(format!(
+            "{} needs the hosts that may get it: hosts = [\"api.example.com\"]",
+            spec.name
+        ))
+    );
+    Ok(())
 }
 
 /// Errors point at the key, in case the value is the secret itself.

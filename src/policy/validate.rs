@@ -17,6 +17,10 @@ impl Policy {
                     && matches!(&secret.source.value, Source::Env(source) if source == name)
                 {
                     bail!(origin.error(format!("{name} holds the value of the secret {secret_name}, so it cannot be passed in: remove it here")));
+                } else if name == secret_name && self.withholds(name) {
+                    bail!(origin.error(format!(
+                        "{name} is an MCP connection's secret, and stays outside: remove it here"
+                    )));
                 } else if name == secret_name {
                     bail!(origin.error(format!(
                         "{name} is a secret, and holds its placeholder inside: remove it here"
@@ -92,6 +96,7 @@ impl Policy {
         let hosts = self
             .secrets
             .values()
+            .filter(|secret| !self.withholds(&secret.spec.name))
             .flat_map(|secret| secret.spec.hosts.iter().map(move |host| (secret, host)));
         let closed = hosts.filter(|(_, host)| {
             !self.network.allow.iter().any(|rule| rule.pattern().overlaps(host))

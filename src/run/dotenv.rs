@@ -25,6 +25,7 @@ const REFRESH_PATIENCE: Duration = Duration::from_secs(10);
 pub struct EnvFiles<'a> {
     pub policy: &'a Policy,
     pub vault: &'a Arc<Vault>,
+    pub withheld: &'a Vault,
     pub covers: &'a Covers,
 }
 
@@ -120,7 +121,8 @@ impl EnvFiles<'_> {
         passed: &[&Name],
     ) -> Option<String> {
         let name = name.as_ref().filter(|name| passed.contains(name))?;
-        Some(match [value, written].iter().find_map(|text| self.vault.found_in(text.as_bytes())) {
+        let found_in = |text| self.vault.found_in(text).or(self.withheld.found_in(text));
+        Some(match [value, written].iter().find_map(|text| found_in(text.as_bytes())) {
             Some(secret) => {
                 format!("# sandbox leaves out {name}: it holds the value of {secret}\n")
             }

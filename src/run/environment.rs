@@ -9,7 +9,7 @@ use launcher::{Command, OWN_FILES};
 use netpolicy::Capture;
 use secrets::Vault;
 
-use crate::files::{BUNDLE, View, git, ssh, tools};
+use crate::files::{BUNDLE, OWN_PROGRAMS, View, git, ssh, tools};
 use crate::policy::{Policy, Source};
 use crate::project::Project;
 
@@ -67,7 +67,7 @@ pub fn command(
     view: &View,
     user: &str,
     words: &[OsString],
-    vault: &Vault,
+    [vault, withheld]: [&Vault; 2],
 ) -> Result<Command> {
     let from_host = |name: String| {
         let is_source =
@@ -107,22 +107,26 @@ pub fn command(
     variables.extend(
         policy.set.iter().map(|(name, text)| (name.to_string(), text.value.clone().into())),
     );
+    if let Some(path) = variables.get_mut("PATH") {
+        *path = [OWN_PROGRAMS.as_ref(), path.as_os_str()].join(":".as_ref());
+    }
 
+    let found_in = |text: &[u8]| vault.found_in(text).or_else(|| withheld.found_in(text));
     for (name, value) in &variables {
-        if let Some(secret) = vault.found_in(value.as_encoded_bytes()) {
+        if let Some(secret) = found_in(value.as_encoded_bytes()) {
             bail!(
                 "the variable {name} holds the value of the secret {secret}, so it cannot go inside\nremove it from [env]"
             );
         }
     }
     for (name, text) in &view.texts {
-        if let Some(secret) = vault.found_in(text.as_bytes()) {
+        if let Some(secret) = found_in(text.as_bytes()) {
             bail!(
                 "the settings that would go inside as {OWN_FILES}/{name} hold the value of {secret}: remove it from yours"
             );
         }
     }
-    if let Some(secret) = words.iter().find_map(|word| vault.found_in(word.as_encoded_bytes())) {
+    if let Some(secret) = words.iter().find_map(|word| found_in(word.as_encoded_bytes())) {
         bail!(
             "the command line holds the value of {secret}: your shell has expanded ${secret} outside the sandbox\n\
              let a shell inside expand it, as in: sandbox run ... -- sh -c 'command \"${secret}\"'"

@@ -48,7 +48,8 @@ pub fn create(
 ) -> Result<(Log, Record)> {
     let endpoint = export::endpoint(policy.lens.otlp.as_ref())?;
     let is_users = export::endpoint(None)?.is_some();
-    let entry = state.new_run(id, policy.lens.keep)?;
+    let time = policy.served.as_ref().map_or_else(jiff::Timestamp::now, |own| own.filed);
+    let entry = state.new_run(id, policy.lens.keep, time)?;
     let path = chosen.unwrap_or(&entry);
     let open = || -> Result<_> {
         let mut file = paths::open(path, OFlag::O_RDWR | OFlag::O_CREAT)?;

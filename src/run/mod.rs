@@ -31,12 +31,13 @@ use crate::cli::RunOptions;
 use crate::control::Control;
 use crate::files::git::{Repositories, index};
 use crate::files::{self, Account, View, Watcher};
+use crate::mcp::server::Handover;
 use crate::message::{say, shown, warn};
 use crate::policy::edit::PolicyFile;
 use crate::policy::{Policy, Untrusted};
 use crate::project::Project;
 use crate::redact::Relay;
-use crate::{FAILURE, paths, presets, retention, state, tools};
+use crate::{FAILURE, mcp, paths, presets, retention, state, tools};
 use cgroup::Cgroup;
 use dotenv::EnvFiles;
 use observe::Recorder;
@@ -50,24 +51,33 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     // As early as it can be: no secret has been read, and pid 1 starts up while we go on.
     let sandbox = Sandbox::new()?;
     harden_this_process()?;
-    let project = Project::find()?;
+    let handover = options.for_mcp.then(Handover::receive).transpose()?;
+    // An MCP server has no workspace, but the secrets of the project that has started it.
+    let owner = handover.as_ref().map_or_else(Project::find, Handover::owner)?;
+    let project = match handover {
+        Some(_) => Project::with_workspace(owner.state.clone(), None)?,
+        None => owner.clone(),
+    };
     let agent = presets::for_command(&options.command);
     let chosen = agent.filter(|_| !options.no_preset);
     let mut flags = options.policy.clone();
     flags.preset.extend(chosen.map(|preset| preset.name.clone()));
-    let mut policy = Policy::load(&project, &flags, Untrusted::Ask)?;
+    let mut policy = match handover {
+        Some(handover) => handover.policy(&owner, &options.command)?,
+        None => Policy::load(&project, &flags, Untrusted::Ask)?,
+    };
     if policy.presets.iter().any(|own| agent.is_some_and(|agent| agent.name == own.preset.name)) {
         policy.agent = options.command.first().cloned();
     }
     policy.network.learn = options.learn;
     sandbox.connect(&plan::network(&policy.network));
     let chain = Chain::from_environment().map_err(anyhow::Error::msg)?;
-    let stored = policy.narrow_to_store(&project);
+    let stored = policy.narrow_to_store(&owner);
     stored.errors.into_iter().try_for_each(Err)?;
 
     let view = View::new(&project, &policy)?;
     ensure!(
-        view.access(&project.directory).is_some(),
+        view.access(&project.directory).is_some() || policy.served.is_some(),
         "{} is never taken as a workspace, as that would open all of it\n\
          change to a project's directory{}",
         shown(&project.directory),
@@ -90,9 +100,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         options.log.as_ref().map(|path| log::locate(&project, &view, path)).transpose()?;
     let repositories = Repositories::find(&view)?;
     let guards = files::guards(&project, &policy, &view, &repositories, log_file.as_deref())?;
-    let (id, roots, account) =
-        (log::new_id()?, roots(&project, &policy, &view)?, Account::current());
-    let (vault, missing_keys) = sources::read_all(&project, &policy, &view, &id)?;
+    let (id, roots, account) = (log::new_id()?, roots(&owner, &policy, &view)?, Account::current());
+    let (vault, missing_keys) = sources::read_all(&owner, &policy, &view, &id)?;
+    let withheld = Arc::new(sources::read_withheld(&owner, &policy, &view, &id)?);
     let vault = Arc::new(vault);
     let authority = Authority::new(&id).context("cannot make the run's CA")?;
     let bundle = [roots.pem(), &authority.certificate_pem()].concat();
@@ -100,8 +110,14 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     policy.ca_files.iter().for_each(|path| _ = added.add(&policy.files[path]));
     let own_files =
         files::own_files(&account, &view, bundle, &(authority.certificate_pem() + added.pem()))?;
-    let command =
-        environment::command(&project, &policy, &view, &account.name, &options.command, &vault)?;
+    let command = environment::command(
+        &project,
+        &policy,
+        &view,
+        &account.name,
+        &options.command,
+        [&vault, &withheld],
+    )?;
     let about_home = presets::prepare_home(&project, &policy, &view, &vault);
     if !options.quiet {
         notices::presets(&policy, chosen);
@@ -116,8 +132,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         project.state.remember_worktree(workspace, repository)?;
     }
     view.writable.iter().try_for_each(|path| project.state.remember_writable(path))?;
+    let began = jiff::Timestamp::now();
     let (log, mut record) = log::create(&project.state, &policy, &roots, &id, log_file.as_deref())?;
     let journal = Journal::new(log, vault.clone());
+    journal.redact_too(withheld.clone());
     let recorder = Recorder::new(journal.clone(), &view, watch, policy.lens.max_size());
     // While pid 1 is busy with the mounts.
     retention::prune(&project.state);
@@ -147,11 +165,21 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         proxy: Arc::downgrade(&proxy),
         journal: journal.clone(),
         vault: vault.clone(),
+        withheld: withheld.clone(),
         covers: Default::default(),
     });
     let desk = Desk::new(context.clone(), &policy, options.unattended);
     proxy.set_asker(Arc::new(desk.clone()));
-    let _builtin_tools = tools::all(&context, &desk);
+    let gateway = mcp::gateway(&mcp::Run {
+        context: &context,
+        policy: &policy,
+        view: &view,
+        desk: &desk,
+        callers: recorder.clone(),
+        log: log_file.as_deref(),
+        began,
+    })?;
+    proxy.set_internal(gateway.clone());
 
     let start = |layers| Run {
         command: context.command.clone(),
@@ -160,7 +188,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         layers,
         ..Run::default()
     };
-    let env_files = EnvFiles { policy: &policy, vault: &vault, covers: &context.covers };
+    let env_files = EnvFiles { policy: &policy, vault: &vault, withheld: &withheld, covers: &context.covers };
     let confined = Watcher::new(&view, guards, &policy.unhide).and_then(|mut watcher| {
         let found = watcher.scan()?;
         if policy.nested {
@@ -186,6 +214,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let ending = confined.and_then(|(confined, mut watcher)| {
         let services = Services {
             proxy,
+            gateway,
             published,
             relay,
             journal: &journal,
@@ -283,7 +312,7 @@ pub fn host_roots(project: &Project, writable: &[PathBuf]) -> Result<Roots> {
     Ok(roots)
 }
 
-fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
+pub fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
     let mut roots = host_roots(project, &view.writable)?;
     for path in &policy.ca_files {
         roots.add(&policy.files[path]);
@@ -293,6 +322,9 @@ fn roots(project: &Project, policy: &Policy, view: &View) -> Result<Roots> {
 
 /// What to type in front of a rule to add it.
 pub fn allow_command(project: &Project, policy: &Policy) -> String {
+    if let Some(served) = &policy.served {
+        return format!("under [mcp.{}], add to allow:", served.name);
+    }
     let named: Option<&PathBuf> = policy.file.as_ref().filter(|_| policy.named);
     let named = named.map(|file| file.strip_prefix(&project.directory).unwrap_or(file));
     allow_command_for(named, project.workspace.is_some())

@@ -42,6 +42,7 @@ impl<'a> Reloader<'a> {
 
     /// A named file is the user's word only while the command has had no chance to write it.
     fn load(&self) -> Result<Policy> {
+        ensure!(self.policy.served.is_none(), "an MCP server takes its rules from its own run");
         let policy = Policy::load(self.project, self.flags, Untrusted::Refuse)?;
         let identity = |file: io::Result<Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
         for path in policy

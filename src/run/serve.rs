@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use gateway::Gateway;
 use launcher::{Command, Confined, Sandbox};
 use nix::unistd::{dup2_stdin, dup2_stdout};
 use proxy::{Journal, Listeners, Proxy};
@@ -22,6 +23,7 @@ use crate::redact::Relay;
 /// All that stands ready outside when the sandbox is confined.
 pub struct Services<'a> {
     pub proxy: Arc<Proxy>,
+    pub gateway: Arc<Gateway>,
     pub published: Vec<TcpListener>,
     pub relay: Option<Relay>,
     pub journal: &'a Journal,
@@ -44,6 +46,7 @@ pub fn serve(
 ) -> Result<Ending> {
     let Services {
         proxy,
+        gateway,
         published,
         mut relay,
         journal,
@@ -75,6 +78,11 @@ pub fn serve(
     sandbox.start(command)?;
     let inside = Arc::new(move |address| sockets.tcp(address));
     let serving = proxy.clone().serve(Listeners { captured, dns_udp, dns_tcp, published, inside });
+    let serving = async move {
+        let served = serving.await;
+        gateway.close().await;
+        served
+    };
     let thread = std::thread::Builder::new()
         .spawn(|| {
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serving)

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Context, Result, bail};
 use nix::fcntl::OFlag;
 use secrets::store::Store;
-use secrets::{Deposit, Ledger, Name, Supply, Value, Vault};
+use secrets::{Deposit, Ledger, Name, Place, Spec, Supply, Value, Vault};
 
 use crate::files::View;
 use crate::message::{shown, warn};
@@ -22,19 +22,41 @@ pub fn read_all(
     view: &View,
     run: &str,
 ) -> Result<(Vault, Vec<String>)> {
-    let store = store_if_needed(project, policy)?;
+    fill(project, policy, view, run, false)
+}
+
+/// The secrets of MCP connections, which [`read_all`] leaves out.
+pub fn read_withheld(project: &Project, policy: &Policy, view: &View, run: &str) -> Result<Vault> {
+    Ok(fill(project, policy, view, run, true)?.0)
+}
+
+fn fill(
+    project: &Project,
+    policy: &Policy,
+    view: &View,
+    run: &str,
+    withheld: bool,
+) -> Result<(Vault, Vec<String>)> {
+    let wanted =
+        || policy.secrets.values().filter(|own| policy.withholds(&own.spec.name) == withheld);
+    let store = store_if_needed(project, wanted())?;
     let (mut deposits, mut warnings) = (Vec::new(), Vec::new());
-    for (name, Secret { spec, source }) in &policy.secrets {
+    for Secret { spec, source } in wanted() {
+        let name = &spec.name;
+        // An agent's arguments must not be able to bring a connection's secret anywhere else.
+        let only =
+            |headers: Vec<Place>| headers.into_iter().filter(|own| own.is_within(spec.places()));
+        let places =
+            withheld.then(|| only(policy.headers_of(name)).collect()).or(spec.places.clone());
+        let spec = Spec { places, ..spec.clone() };
         let value = read(project, &view.writable, store.as_ref(), name, &source.value);
         match (
             value.and_then(|value| Ok(value.fits(spec.places()).map(|()| value)?)),
             &source.value,
         ) {
-            (Ok(value), source) => deposits.push(Deposit {
-                spec: spec.clone(),
-                value,
-                supply: supply(project, view, source),
-            }),
+            (Ok(value), source) => {
+                deposits.push(Deposit { spec, value, supply: supply(project, view, source) })
+            }
             (Err(error), Source::Command(Program { optional: true, .. })) => {
                 warnings.push(format!("no {name} after all, from {error:#}"))
             }
@@ -47,16 +69,14 @@ pub fn read_all(
         store.map(|store| Ledger { store, run: run.into(), project: project.workspace.clone() });
     let vault = Vault::new(deposits, ledger).map_err(anyhow::Error::msg)?;
     let vault = vault.with_rules(policy.redaction.rules.clone());
-    policy
-        .secrets
-        .values()
-        .try_for_each(|secret| refuse_telling_script(project, view, &vault, secret))?;
+    wanted().try_for_each(|secret| refuse_telling_script(project, view, &vault, secret))?;
     Ok((vault, warnings))
 }
 
 /// Only to know the values. Each must be read, as a filter that lacks one would let it through.
 pub fn read_to_redact(project: &Project, policy: &Policy) -> Result<Vault> {
-    let (store, writable) = (store_if_needed(project, policy)?, policy.write_places());
+    let (store, writable) =
+        (store_if_needed(project, policy.secrets.values())?, policy.write_places());
     let mut deposits = Vec::new();
     for (name, Secret { spec, source }) in &policy.secrets {
         match (read(project, &writable, store.as_ref(), name, &source.value), &source.value) {
@@ -77,9 +97,12 @@ pub fn read_to_redact(project: &Project, policy: &Policy) -> Result<Vault> {
     Ok(vault.with_rules(policy.redaction.rules.clone()))
 }
 
-fn store_if_needed(project: &Project, policy: &Policy) -> Result<Option<Store>> {
+fn store_if_needed<'a>(
+    project: &Project,
+    mut secrets: impl Iterator<Item = &'a Secret>,
+) -> Result<Option<Store>> {
     let is_stored = |secret: &Secret| matches!(secret.source.value, Source::Store(_));
-    let store = policy.secrets.values().any(is_stored).then(|| project.state.open_store());
+    let store = secrets.any(is_stored).then(|| project.state.open_store());
     Ok(store.transpose()?.flatten())
 }
 

@@ -31,6 +31,8 @@ pub struct Context {
     pub proxy: Weak<Proxy>,
     pub journal: Arc<Journal>,
     pub vault: Arc<Vault>,
+    /// The secrets of MCP connections, of which the agent has not even a placeholder.
+    pub withheld: Arc<Vault>,
     pub covers: crate::run::dotenv::Covers,
 }
 

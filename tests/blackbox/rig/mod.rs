@@ -7,6 +7,7 @@
 pub mod aws;
 mod dns;
 mod git;
+pub mod mcp;
 pub mod model;
 mod origin;
 mod output;

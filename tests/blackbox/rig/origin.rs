@@ -54,6 +54,12 @@ impl Authority {
         self.0.pem()
     }
 
+    /// A certificate and its key, in one file, for a server that is not the rig's own.
+    pub fn issue(&self, name: &str) -> String {
+        let (key, params) = (KeyPair::generate().unwrap(), CertificateParams::new([name.into()]));
+        params.unwrap().signed_by(&key, &self.0).unwrap().pem() + &key.serialize_pem()
+    }
+
     #[allow(deprecated, reason = "the product's provider is the one at hand")]
     fn config(&self, name: String, protocols: Protocols) -> Arc<rustls::ServerConfig> {
         let (key, mut params) =

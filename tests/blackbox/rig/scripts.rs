@@ -9,6 +9,11 @@ eventually() {
         sleep 0.02
     done
 }
+# Inside: `tool NAME ARGUMENTS [CONNECTION]` calls an MCP tool, and prints the JSON-RPC response.
+tool() {
+    printf '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"%s","arguments":%s}}' "$1" "$2" |
+        curl -s -m 90 --data-binary @- "http://mcp.sandbox.internal/$3"
+}
 status() { curl -s -m 20 -o /dev/null -w '%{http_code} ' "$@"; }
 "#;
 

@@ -1,0 +1,175 @@
+//! One client's messages, whatever has carried them.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use lens::Actor;
+use serde_json::{Value, json};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use crate::endpoint::{Endpoint, MOST_IN_FLIGHT};
+use crate::progress::Progress;
+use crate::protocol::*;
+use crate::{Pending, lock};
+
+const LONGEST_BATCH: usize = 64;
+/// Of an id, a progress token, a method or a name, in bytes.
+const LONGEST_NAME: usize = 2048;
+
+pub(crate) struct Client {
+    pub endpoint: Arc<Endpoint>,
+    /// Sets its ids apart from those of others. Without one, it can cancel only by leaving.
+    pub session: Option<String>,
+    pub caller: Actor,
+    /// For its notifications.
+    pub out: mpsc::Sender<Value>,
+}
+
+/// Leads to the response, if there is to be one.
+pub(crate) enum Step {
+    Done(Option<Value>),
+    Work(Pending<'static, Option<Value>>),
+}
+
+/// A request of the right shape.
+pub(crate) struct Call {
+    pub method: String,
+    /// An object.
+    pub params: Value,
+    pub is_current: bool,
+    pub caller: Actor,
+    pub progress: Progress,
+}
+
+/// A place among an endpoint's requests in flight.
+struct Flight {
+    endpoint: Arc<Endpoint>,
+    key: Option<(String, String)>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Client {
+    /// By the time that it returns, a later message can cancel this one.
+    pub fn take(&self, message: Value) -> Step {
+        let Value::Array(batch) = message else { return self.take_one(message) };
+        if !(1..=LONGEST_BATCH).contains(&batch.len()) {
+            let words = format!("a batch has 1 to {LONGEST_BATCH} messages");
+            return Step::refusal(&Value::Null, INVALID_REQUEST, words);
+        }
+        let (mut responses, mut works) = (Vec::new(), Vec::new());
+        for message in batch {
+            match self.take_one(message) {
+                Step::Done(response) => responses.extend(response),
+                Step::Work(work) => works.push(work),
+            }
+        }
+        let gathered = |responses: Vec<_>| (!responses.is_empty()).then(|| responses.into());
+        if works.is_empty() {
+            return Step::Done(gathered(responses));
+        }
+        Step::Work(Box::pin(async move {
+            responses.extend(JoinSet::from_iter(works).join_all().await.into_iter().flatten());
+            gathered(responses)
+        }))
+    }
+
+    fn take_one(&self, message: Value) -> Step {
+        let mut message = object(message);
+        let (id, params) = (message.remove("id"), message.remove("params").unwrap_or_default());
+        let method = message.get("method").and_then(Value::as_str);
+        if method.is_none() && (message.contains_key("result") || message.contains_key("error")) {
+            // Nothing was asked of the client.
+            return Step::Done(None);
+        }
+        let is_sound = message.get("jsonrpc").is_some_and(|version| version == "2.0")
+            && id.as_ref().is_none_or(is_id)
+            && (params.is_object() || params.is_null());
+        let Some(method) = method.filter(|method| is_sound && method.len() <= LONGEST_NAME) else {
+            let id = id.filter(is_id).unwrap_or_default();
+            return Step::refusal(&id, INVALID_REQUEST, "this is no JSON-RPC 2.0 request");
+        };
+        let Some(id) = id else {
+            self.notice(method, &params);
+            return Step::Done(None);
+        };
+        if subject(method, &params).is_some_and(|name| name.len() > LONGEST_NAME) {
+            let words = format!("a name or a URI may have at most {LONGEST_NAME} bytes");
+            return Step::refusal(&id, INVALID_PARAMS, words);
+        }
+        self.request(&id, method, params)
+            .unwrap_or_else(|error| Step::Done(Some(response(&id, Err(error)))))
+    }
+
+    fn request(&self, id: &Value, method: &str, params: Value) -> Result<Step, Value> {
+        let version = &params["_meta"][VERSION_KEY];
+        if !version.is_null() && version != CURRENT {
+            let mut error = error(UNSUPPORTED_VERSION, "this protocol version is not supported");
+            let supported = Vec::from_iter([CURRENT].into_iter().chain(EARLIER));
+            error["data"] = json!({"supported": supported, "requested": version});
+            return Err(error);
+        }
+        let token = Some(&params["_meta"]["progressToken"]).filter(|token| is_id(token));
+        let call = Call {
+            method: method.into(),
+            is_current: version == CURRENT,
+            caller: self.caller.clone(),
+            progress: Progress::new(token.cloned(), self.out.clone()),
+            params: object(params).into(),
+        };
+        let task = self.endpoint.admit(&call)?;
+        let (flight, cancelled) = self.board(id).inspect_err(|error| {
+            let reason = error["message"].as_str().unwrap_or_default();
+            self.endpoint.refuse(method, &call.params, &self.caller, reason);
+        })?;
+        let id = id.clone();
+        Ok(Step::Work(Box::pin(async move {
+            tokio::select! {
+                biased;
+                Ok(()) = cancelled => None,
+                answer = flight.endpoint.serve(task, call) => Some(response(&id, answer)),
+            }
+        })))
+    }
+
+    /// No notification is passed on as it came: a server could take one for a call.
+    fn notice(&self, method: &str, params: &Value) {
+        if method == "notifications/cancelled" {
+            let key = self.session.clone().map(|own| (own, params["requestId"].to_string()));
+            let cancel = key.and_then(|key| lock(&self.endpoint.flights).get_mut(&key)?.take());
+            let _ = cancel.map(|cancel| cancel.send(()));
+        } else if !method.starts_with("notifications/") {
+            self.endpoint.refuse(method, params, &self.caller, "a request needs an id");
+        }
+    }
+
+    fn board(&self, id: &Value) -> Result<(Flight, oneshot::Receiver<()>), Value> {
+        let full = |_| error(INTERNAL_ERROR, format!("{MOST_IN_FLIGHT} requests are under way"));
+        let place = self.endpoint.places.clone().try_acquire_owned().map_err(full)?;
+        let (cancel, cancelled) = oneshot::channel();
+        let key = self.session.clone().map(|session| (session, id.to_string()));
+        if let Some(key) = key.clone() {
+            match lock(&self.endpoint.flights).entry(key) {
+                Entry::Vacant(entry) => drop(entry.insert(Some(cancel))),
+                Entry::Occupied(_) => return Err(error(INVALID_REQUEST, "this id is in use")),
+            }
+        }
+        Ok((Flight { endpoint: self.endpoint.clone(), key, _place: place }, cancelled))
+    }
+}
+
+impl Step {
+    pub fn refusal(id: &Value, code: i64, words: impl std::fmt::Display) -> Self {
+        Self::Done(Some(response(id, Err(error(code, words)))))
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        self.key.take().and_then(|key| lock(&self.endpoint.flights).remove(&key));
+    }
+}
+
+fn is_id(id: &Value) -> bool {
+    id.is_number() || id.as_str().is_some_and(|text| text.len() <= LONGEST_NAME)
+}

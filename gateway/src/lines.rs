@@ -1,0 +1,105 @@
+//! Splits a stream into lines of a bounded length, and those into server-sent events.
+
+use std::mem::take;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct TooLong;
+
+pub(crate) type Line = Result<Vec<u8>, TooLong>;
+
+pub(crate) struct Lines {
+    most: usize,
+    /// `None` while the rest of a line that was too long is skipped.
+    open: Option<Vec<u8>>,
+}
+
+/// Gives the `data` of each event.
+pub(crate) struct Events {
+    lines: Lines,
+    data: Vec<u8>,
+}
+
+impl Lines {
+    pub fn new(most: usize) -> Self {
+        Self { most, open: Some(Vec::new()) }
+    }
+
+    /// The lines that `chunk` completes. One that is too long is reported as soon as it is.
+    pub fn push(&mut self, chunk: &[u8]) -> Vec<Line> {
+        let mut lines = Vec::new();
+        for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+            self.open.iter_mut().for_each(|open| open.extend(piece));
+            lines.extend(self.open.take_if(|open| open.len() > self.most).map(|_| Err(TooLong)));
+            if piece.ends_with(b"\n") {
+                lines.extend(self.open.replace(Vec::new()).map(Ok));
+            }
+        }
+        lines
+    }
+
+    /// `None` at the end. Nothing is lost if the future is dropped.
+    pub async fn read(&mut self, source: &mut (impl AsyncRead + Unpin)) -> Option<Vec<Line>> {
+        let mut chunk = Vec::with_capacity(64 << 10);
+        source.read_buf(&mut chunk).await.ok().filter(|&count| count > 0)?;
+        Some(self.push(&chunk))
+    }
+}
+
+impl Events {
+    pub fn new(most: usize) -> Self {
+        Self { lines: Lines::new(most), data: Vec::new() }
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) -> Result<Vec<Vec<u8>>, TooLong> {
+        let mut events = Vec::new();
+        for line in self.lines.push(chunk) {
+            let line = line?;
+            if let Some(data) = without_mark(&line).strip_prefix(b"data:") {
+                self.data.extend(data);
+            } else if line.trim_ascii().is_empty() {
+                events.extend(Some(take(&mut self.data)).filter(|data| !is_blank(data)));
+            }
+            if self.data.len() > self.lines.most {
+                return Err(TooLong);
+            }
+        }
+        Ok(events)
+    }
+}
+
+pub(crate) fn is_blank(bytes: &[u8]) -> bool {
+    bytes.trim_ascii().is_empty()
+}
+
+pub(crate) fn parse(bytes: &[u8]) -> serde_json::Result<serde_json::Value> {
+    serde_json::from_slice(without_mark(bytes))
+}
+
+fn without_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_are_the_same_wherever_the_stream_is_cut() {
+        let stream = "\u{feff}data: 1\n\n: hi\r\n\r\nid: 4\ndata:\n\nevent: message\r\ndata:[2,\r\ndata: 3]\r\n\r\n";
+        for size in 1..stream.len() {
+            let mut events = Events::new(99);
+            let all = stream.as_bytes().chunks(size).flat_map(|chunk| events.push(chunk).unwrap());
+            let all: Vec<_> = all.map(|data| parse(&data).unwrap().to_string()).collect();
+            assert_eq!(all, ["1", "[2,3]"]);
+        }
+    }
+
+    #[test]
+    fn a_line_that_is_too_long_costs_only_itself() {
+        let mut lines = Lines::new(4);
+        assert_eq!(lines.push(b"a\nbbbbb"), [Ok(b"a\n".into()), Err(TooLong)]);
+        assert_eq!(lines.push(b"bbbbbbb\nc\n"), [Ok(b"c\n".into())]);
+    }
+}

@@ -1,0 +1,138 @@
+//! Starts a connection's command in a sandbox of its own: a second `sandbox run`.
+//!
+//! The policy travels on that run's standard input, as the bytes that the first run has read. No
+//! file is trusted a second time.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Read, stdin};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, ensure};
+use gateway::Launch;
+use jiff::{SignedDuration, Timestamp};
+use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
+
+use super::Run;
+use crate::outside;
+use crate::policy::mcp::Server;
+use crate::policy::{Files, Policy};
+use crate::project::Project;
+use crate::state::State;
+use crate::tools::Context;
+
+#[derive(Serialize, Deserialize)]
+pub struct Handover {
+    name: String,
+    parent: u32,
+    began: Timestamp,
+    workspace: Option<OsString>,
+    directory: OsString,
+    file: OsString,
+    files: Vec<(OsString, Vec<u8>)>,
+    /// What the first run hides, and its files do not name.
+    hidden: Vec<OsString>,
+}
+
+/// What sets a server's run apart from any other.
+pub struct Served {
+    pub name: String,
+    /// Stands for a workspace, to pick a private home.
+    pub home_key: PathBuf,
+    /// Its log is filed just ahead of the first run's, which so stays the latest.
+    pub filed: Timestamp,
+}
+
+impl Handover {
+    pub(super) fn new(Run { context, policy, log, began, .. }: &Run<'_>, name: &str) -> Self {
+        let hidden = policy.source_files().chain(*log);
+        Self {
+            name: name.into(),
+            parent: std::process::id(),
+            began: *began,
+            workspace: context.project.workspace.clone().map(Into::into),
+            directory: context.project.directory.clone().into(),
+            file: policy.file.clone().unwrap_or_default().into(),
+            files: policy.files.iter().map(|(path, bytes)| (path.into(), bytes.clone())).collect(),
+            hidden: hidden.map(Into::into).collect(),
+        }
+    }
+
+    pub(super) fn launch(
+        self,
+        context: &Arc<Context>,
+        program: &Path,
+        arguments: &[String],
+    ) -> Result<Box<Launch>> {
+        let text = serde_json::to_vec(&self)?;
+        let greeting = [&u32::try_from(text.len())?.to_be_bytes()[..], &text].concat();
+        let (context, program, arguments) =
+            (context.clone(), program.to_owned(), arguments.to_vec());
+        // What it names is checked each time: a later run may have been given it.
+        Ok(Box::new(move || {
+            let server =
+                outside::command(&context.project, &context.writable, &program, &arguments)
+                    .map_err(|error| format!("its command is refused: {error:#}"))?;
+            let mut command = Command::new("/proc/self/exe");
+            command.arg0("sandbox").args(["run", "--for-mcp", "--unattended", "--no-preset", "--"]);
+            command.arg(server.get_program()).args(server.get_args());
+            command.envs(server.get_envs().filter_map(|(name, value)| Some(name).zip(value)));
+            launcher::detach(&mut command);
+            Ok((command, greeting.clone()))
+        }))
+    }
+
+    /// Takes no byte more from standard input, whose rest is the server's.
+    pub fn receive() -> Result<Self> {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        let (mut input, mut length) = (File::from(stdin().as_fd().try_clone_to_owned()?), [0; 4]);
+        let mut text = Vec::new();
+        input.read_exact(&mut length)?;
+        input.take(u32::from_be_bytes(length).into()).read_to_end(&mut text)?;
+        let own: Self =
+            serde_json::from_slice(&text).context("--for-mcp is for sandbox's own use")?;
+        ensure!(std::os::unix::process::parent_id() == own.parent, "the run has ended");
+        Ok(own)
+    }
+
+    /// The first run's project, which stored secrets are scoped to.
+    pub fn owner(&self) -> Result<Project> {
+        let project =
+            Project::with_workspace(State::locate()?, self.workspace.clone().map(Into::into));
+        Ok(Project { directory: self.directory.clone().into(), ..project? })
+    }
+
+    pub fn policy(self, owner: &Project, command: &[OsString]) -> Result<Policy> {
+        let files: Files =
+            self.files.into_iter().map(|(path, bytes)| (path.into(), bytes)).collect();
+        let whole = Policy::from_file(owner, self.file.as_ref(), files.clone())?;
+        ensure!(whole.files == files, "a policy file has moved since the run began");
+        let mut policy =
+            whole.for_server(&self.name).context("the policy has no such connection")?;
+        policy.token_files.extend(self.hidden.into_iter().map(Into::into));
+        policy.agent = command.first().cloned();
+        // Being relative, it is no workspace's. Another command under the same name gets no files of this one.
+        let mut home_key = OsString::from("mcp ");
+        home_key.push(self.workspace.unwrap_or(self.directory));
+        home_key.push(format!("{command:?}/mcp-{}", self.name));
+        let filed = self.began.checked_sub(SignedDuration::from_micros(1))?;
+        policy.served = Some(Served { name: self.name, home_key: home_key.into(), filed });
+        policy.validate().map(|()| policy)
+    }
+}
+
+/// The commands that would be refused if they were started now.
+pub fn warnings(project: &Project, policy: &Policy, writable: &[PathBuf]) -> Vec<String> {
+    let warnings = policy.mcp.iter().filter_map(|(name, own)| {
+        let server = own.server.as_ref()?;
+        let Server::Command(program, arguments) = &server.value else { return None };
+        let error = outside::command(project, writable, program, arguments).err()?;
+        Some(format!("{}: the command of {name} is refused: {error:#}", server.origin.place()))
+    });
+    warnings.collect()
+}

@@ -1,0 +1,47 @@
+//! The official MCP SDK, as `scripts/install-mcp-sdk` fetches it, with a server and a client.
+//!
+//! They lie in `~/mcp`, where no sandbox writes. `../mcp/server.mjs` lists the server's tools.
+
+use std::fs::File;
+
+use serde_json::Value;
+
+use super::{ADDRESS, Rig, with_rig};
+
+const PACKAGES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/mcp-sdk/node_modules");
+/// The two forms of the protocol: with `initialize`, and of 2026-07-28.
+pub const ERAS: [&str; 2] = ["earlier", "current"];
+
+pub fn with_sdk(test: impl FnOnce(&Rig)) {
+    let packages = File::open(PACKAGES).expect("scripts/install-mcp-sdk installs the SDK");
+    with_rig(|rig| {
+        rig.lend(&packages, "mcp/node_modules");
+        rig.write("../mcp/server.mjs", include_str!("../mcp/server.mjs"));
+        rig.write("../mcp/client.mjs", include_str!("../mcp/client.mjs"));
+        rig.write("../mcp-tls.pem", rig.authority.issue("mcp.example.com"));
+        test(rig);
+    });
+}
+
+/// The keys of a connection that starts the server.
+pub fn command(era: &str) -> String {
+    format!("command = ['node', '~/mcp/server.mjs', '{era}']\nread = ['~/mcp']\n")
+}
+
+impl Rig {
+    /// Starts the server outside, and returns the `url` key of a connection to it.
+    pub fn mcp_server(&self, era: &str, port: u16) -> String {
+        self.sh(&format!(
+            "node ~/mcp/server.mjs {era} {ADDRESS} {port} > ~/seen-{port} 2>&1 &
+             eventually 'grep -qs listening ~/seen-{port}'"
+        ))
+        .ok();
+        format!("url = 'https://mcp.example.com:{port}/mcp'\n")
+    }
+
+    /// The requests that the server on this port has had, each with its `headers` and its `body`.
+    pub fn mcp_requests(&self, port: u16) -> Vec<Value> {
+        let seen = self.read(&format!("../seen-{port}"));
+        seen.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+}
