@@ -188,7 +188,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         layers,
         ..Run::default()
     };
-    let env_files = EnvFiles { policy: &policy, vault: &vault, withheld: &withheld, covers: &context.covers };
+    let env_files =
+        EnvFiles { policy: &policy, vault: &vault, withheld: &withheld, covers: &context.covers };
     let confined = Watcher::new(&view, guards, &policy.unhide).and_then(|mut watcher| {
         let found = watcher.scan()?;
         if policy.nested {

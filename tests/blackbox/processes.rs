@@ -35,7 +35,7 @@ fn the_environment_and_the_descriptors_start_clean() {
         rig.policy("[env]\npass = ['CI', 'UNSET']\nset = { RUST_LOG = 'info', LANG = 'C' }");
         let script = "CI=1 LANG=x TERM=xterm OTHER=1 LC_SECRET=1 sandbox run -- env | grep -v ca-bundle | sort | xargs
             sandbox run -- sh -c 'ls /proc/$$/fd' 3</etc/passwd 9<. | xargs";
-        let expected = "CI=1 GIT_CONFIG_SYSTEM=/.sandbox/gitconfig HOME=/mnt/home LANG=C LOGNAME=tester PATH=/mnt/bin:/usr/bin:/bin:/usr/sbin:/sbin \
+        let expected = "CI=1 GIT_CONFIG_SYSTEM=/.sandbox/gitconfig HOME=/mnt/home LANG=C LOGNAME=tester PATH=/.sandbox/bin:/mnt/bin:/usr/bin:/bin:/usr/sbin:/sbin \
             PWD=/mnt/home/project RUST_LOG=info TERM=xterm TMPDIR=/tmp USER=tester\n0 1 2";
         assert_eq!(rig.sh(script).ok(), expected);
         rig.sh("sandbox run -- echo ran < ~").refused("it is a directory");

@@ -20,7 +20,10 @@ const history = [];
 const sessions = new Map();
 
 function build() {
-  const server = new sdk.McpServer({ name: "tickets", version: "1.0.0" }, { instructions: "Search first." });
+  const server = new sdk.McpServer(
+    { name: "tickets", version: "1.0.0" },
+    { instructions: "Search first." },
+  );
   const input = z.object({ text: z.string().optional().meta({ "x-mcp-header": "Text" }) });
   /** @type {Record<string, (text: string, context: sdk.ServerContext) => unknown>} */
   const tools = {
@@ -34,14 +37,20 @@ function build() {
     async count(text, { mcpReq }) {
       for (const progress of [1, 2, 3]) {
         const params = { progressToken: mcpReq._meta?.progressToken ?? "", progress, total: 3 };
-        await mcpReq.notify({ method: "notifications/progress", params: { ...params, message: text } });
+        await mcpReq.notify({
+          method: "notifications/progress",
+          params: { ...params, message: text },
+        });
       }
       // The SDK's client drops progress that comes together with the result.
-      while (text.startsWith("until") && !history.includes(`search ${text}`)) await new Promise((go) => setTimeout(go, 20));
+      while (text.startsWith("until") && !history.includes(`search ${text}`))
+        await new Promise((go) => setTimeout(go, 20));
       return "counted";
     },
     wait: (text, { mcpReq }) =>
-      new Promise((done) => mcpReq.signal.addEventListener("abort", () => done(history.push(`cancelled ${text}`)))),
+      new Promise((done) =>
+        mcpReq.signal.addEventListener("abort", () => done(history.push(`cancelled ${text}`))),
+      ),
     die() {
       console.error("out of tickets");
       process.exit(3);
@@ -58,7 +67,9 @@ function build() {
     server.registerResource(uri, uri, {}, () => ({ contents: [{ uri, text: `text of ${uri}` }] }));
   }
   for (const name of ["triage", "purge"]) {
-    server.registerPrompt(name, {}, () => ({ messages: [{ role: "user", content: { type: "text", text: `do ${name}` } }] }));
+    server.registerPrompt(name, {}, () => ({
+      messages: [{ role: "user", content: { type: "text", text: `do ${name}` } }],
+    }));
   }
   return server;
 }
@@ -76,10 +87,15 @@ async function withSessions(request) {
 }
 
 if (port) {
-  const handle = era === "current" ? sdk.createMcpHandler(build, { legacy: "reject" }).fetch : withSessions;
+  const handle =
+    era === "current" ? sdk.createMcpHandler(build, { legacy: "reject" }).fetch : withSessions;
   const pem = readFileSync(`${homedir()}/mcp-tls.pem`);
   createServer({ key: pem, cert: pem }, async (incoming, outgoing) => {
-    const [{ method, headers }, body, left] = [incoming, await buffer(incoming), new AbortController()];
+    const [{ method, headers }, body, left] = [
+      incoming,
+      await buffer(incoming),
+      new AbortController(),
+    ];
     console.log(JSON.stringify({ method, headers, body: body.toString() }));
     outgoing.on("close", () => left.abort());
     const init = { method, headers, body, signal: left.signal };
