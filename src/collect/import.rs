@@ -29,10 +29,11 @@ pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<BTreeMap<Str
     Ok(values)
 }
 
-/// The padding of base64 has nothing after it.
+/// One that is commented out shows the kind of file too. The padding of base64 has nothing after it.
 fn is_assignment(line: &str, names: &[Name]) -> bool {
     let Some((before, value)) = line.split_once('=') else { return false };
-    let name = before.trim().trim_start_matches("export").trim_start().parse::<Name>();
+    let before = before.trim().trim_start_matches(['#', ' ']);
+    let name = before.trim_start_matches("export").trim_start().parse::<Name>();
     let has_value = !value.trim().trim_end_matches('=').is_empty();
     name.is_ok_and(|name| names.contains(&name) || name.is_conventional() && has_value)
 }

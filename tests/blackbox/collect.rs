@@ -1,1 +1,246 @@
-//! Keys that a person gives on a page.
+//! `collect_secret` and `sandbox secret set --web`. The page itself is tested in `web/browser.rs`.
+
+mod dotenv;
+mod page;
+mod parties;
+
+use serde_json::{Value, json};
+
+use crate::assert_has;
+use crate::rig::{KEY, SECRET, with_rig};
+use parties::{Agent, Person, question, with};
+
+const VALUE: &str = "made-up-value-5Rt8yU3iOp";
+const HEADER: &str = "-H 'authorization: sandbox:resolve:env:SHOP_KEY'";
+
+fn proposal() -> Value {
+    json!({"names": ["SHOP_KEY"], "hosts": ["api.example.com"], "requests": ["GET /reflect/**"]})
+}
+
+fn draft() -> Value {
+    json!({"values": {"SHOP_KEY": VALUE}, "hosts": ["api.example.com"], "requests": ["GET /reflect/**"]})
+}
+
+fn use_key(agent: &Agent, targets: &[&str]) -> String {
+    agent.sh(&String::from_iter(targets.iter().map(|own| format!("status {HEADER} {own}; "))))
+}
+
+#[test]
+fn a_collected_key_works_at_once_and_only_for_what_was_approved() {
+    with_rig(|rig| {
+        rig.write(".env", "OTHER=hidden\n");
+        rig.policy("network.deny = ['GET api.example.com/reflect/a/admin']\nredact.output = 'text'");
+        let agent = Agent::start(rig, "");
+        let hosts = ["api.example.com", "other.example.com"];
+        agent.ask(with(proposal(), json!({"hosts": hosts, "requests": ["* /reflect/**"]})));
+        assert_has!(question(rig)["warnings"].to_string(), "can change and delete");
+        let person = Person::comes(rig);
+        let ending = person.approves(with(draft(), json!({"requests": ["GET /reflect/a/*"]})));
+        let emoji = ending["keys"][0]["fingerprint"].as_array().unwrap().iter();
+        let emoji: String = emoji.map(|pair| pair[0].as_str().unwrap()).collect();
+        let key = json!({"name": "SHOP_KEY", "placeholder": "sandbox:resolve:env:SHOP_KEY", "fingerprint": emoji});
+        assert_eq!(agent.answer(), json!({"status": "stored", "secrets": [key]}));
+
+        assert_eq!(
+            agent.sh(&format!("curl -s {HEADER} https://api.example.com/reflect/a/1")).split('h').next(),
+            Some("sandbox:resolve:env:SHOP_KEY")
+        );
+        let others = [
+            "-X DELETE https://api.example.com/reflect/a/1",
+            "https://api.example.com/reflect/b",
+            "https://api.example.com/reflect/a/admin",
+            "http://api.example.com/reflect/a/1",
+            "https://other.example.com/reflect/a/1",
+        ];
+        assert_eq!(use_key(&agent, &others), "403 403 403 403 403");
+        assert_eq!(rig.https.headers("authorization"), [VALUE]);
+        assert_eq!(agent.sh("cat .env"), "SHOP_KEY=sandbox:resolve:env:SHOP_KEY");
+
+        // Should it learn the value in some other way, the log and the output still do not.
+        agent.sh(&format!("status https://other.example.com/{VALUE}; echo said {VALUE} >&3"));
+        rig.sh("eventually 'grep -q REDACTED ~/transcript'").ok();
+        assert_has!(rig.calls().join("\n"), "other.example.com:443 GET /sandbox:resolve:env:SHOP_KEY");
+        let link = person.link.split_once('#').unwrap().1;
+        assert_eq!(rig.sh(&format!("grep -rl -e {VALUE} -e {link} ~; true")).ok(), "");
+        assert_has!(rig.sh("sandbox trail").ok(), "approved on its page");
+        assert!(!rig.read("sandbox.toml").contains("SHOP_KEY"));
+    });
+}
+
+#[test]
+fn nothing_wider_than_what_was_shown_can_be_approved() {
+    with_rig(|rig| {
+        let agent = Agent::start(rig, "");
+        agent.ask(with(proposal(), json!({"hosts": ["*.example.com"]})));
+        let person = Person::comes(rig);
+        for (change, words) in [
+            (json!({"hosts": ["**.example.com"]}), "marked host"),
+            (json!({"hosts": ["api.example.com", "example.org"]}), "marked host"),
+            (json!({"hosts": ["api.example.com:*"]}), "marked host"),
+            (json!({"hosts": ["http://api.example.com"]}), "marked host"),
+            (json!({"hosts": [""]}), "at least one host"),
+            (json!({"requests": ["* /reflect/**"]}), "marked host or request"),
+            (json!({"requests": ["GET /reflect/../**"]}), "marked host or request"),
+            (json!({"requests": []}), "at least one request"),
+            (json!({"in": ["body"]}), "unknown field"),
+            (json!({"expires": "soon"}), "a length of time"),
+            (json!({"values": {"OTHER": VALUE}}), "Enter the value of SHOP_KEY"),
+            (json!({"values": {"SHOP_KEY": "short"}}), "Correct the value"),
+            (json!({"values": {"SHOP_KEY": "first-line\nsecond-line"}}), "Correct the value"),
+        ] {
+            person.cannot_approve(with(draft(), change), words);
+        }
+        assert_eq!(rig.sh("sandbox secret list").ok(), "");
+        person.approves(draft());
+        assert_eq!(agent.answer()["status"], "stored");
+        assert_eq!(use_key(&agent, &["https://other.example.com/reflect"]), "403");
+    });
+}
+
+#[test]
+fn limits_hold_and_a_tick_keeps_the_approval_for_later_runs() {
+    with_rig(|rig| {
+        rig.policy("# Ours\n[network]\nallow = ['example.org']\n");
+        let agent = Agent::start(rig, "");
+        agent.ask(proposal());
+        Person::comes(rig).approves(with(draft(), json!({"once": true, "expires": "1h", "keep": true})));
+        agent.answer();
+        assert_eq!(use_key(&agent, &["https://api.example.com/reflect"; 2]), "200 403");
+        assert_has!(rig.sh("sandbox secret list").ok(), "SHOP_KEY  spent  api.example.com  /mnt/home/project  until");
+        assert_eq!(
+            rig.read("sandbox.toml"),
+            "# Ours\n[network]\nallow = ['example.org', \"GET api.example.com/reflect/**\"]\n\n[secrets.SHOP_KEY]\n"
+        );
+        rig.sh("sandbox secret edit SHOP_KEY --max-uses none").ok();
+        let later = rig.run("", r#"status -H "authorization: $SHOP_KEY" https://api.example.com/reflect"#);
+        assert_eq!((later.ok(), rig.https.headers("authorization")), ("200".into(), vec![VALUE.into(); 2]));
+    });
+}
+
+#[test]
+fn a_stored_key_is_replaced_only_with_a_tick_and_a_new_value() {
+    with_rig(|rig| {
+        rig.sh("echo $TOKEN | sandbox secret set SHOP_KEY --host old.example.com").ok();
+        let agent = Agent::start(rig, "--secret SHOP_KEY");
+        agent.ask(proposal());
+        let person = Person::comes(rig);
+        assert_has!(person.post("check", draft())["keys"][0]["existing"].to_string(), "old.example.com");
+        person.cannot_approve(draft(), "Tick that SHOP_KEY is to be replaced");
+        let replacing = with(draft(), json!({"replace": ["SHOP_KEY"]}));
+        person.cannot_approve(with(replacing.clone(), json!({"values": {}})), "Enter the value");
+        assert_eq!(use_key(&agent, &["https://api.example.com/reflect", "https://old.example.com"]), "403 200");
+        person.approves(replacing);
+        agent.answer();
+        assert_eq!(use_key(&agent, &["https://api.example.com/reflect", "https://old.example.com"]), "200 200");
+        assert_eq!(rig.https.headers("authorization"), [KEY, VALUE, "sandbox:resolve:env:SHOP_KEY"]);
+        rig.write("../files/old", KEY);
+        assert_eq!(agent.sh("curl -s https://old.example.com/files/old"), "sandbox:resolve:env:SHOP_KEY");
+    });
+}
+
+#[test]
+fn connections_that_nothing_scrubs_end_when_a_key_for_their_host_comes() {
+    with_rig(|rig| {
+        rig.policy("network.allow = ['*.example.com']\nnetwork.inspect = ['inspected.example.com']");
+        let agent = Agent::start(rig, "");
+        let client = r#"
+import os, time
+names = ["api.example.com", "inspected.example.com", "other.example.com"]
+def answers(connection: ssl.SSLSocket) -> bool:
+    try:
+        connection.sendall(f"HEAD / HTTP/1.1\r\nhost: {connection.server_hostname}\r\n\r\n".encode())
+        return b"200" in connection.recv(4096)
+    except OSError:
+        return False
+connections = [tls(name) for name in names]
+print(*map(answers, connections), flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.02)
+print(*map(answers, connections), "end", flush=True)"#;
+        rig.write("client.py", format!("{}{client}", crate::rig::PYTHON));
+        agent.sh("python3 client.py > seen 2>&1 & eventually '[ -s seen ]'");
+        let hosts = json!({"hosts": ["api.example.com", "inspected.example.com"]});
+        agent.ask(with(proposal(), hosts.clone()));
+        Person::comes(rig).approves(with(draft(), hosts));
+        agent.answer();
+        let seen = agent.sh("touch go; eventually 'grep -q end seen'; cat seen");
+        assert_eq!(seen, "True True True\nFalse False True end");
+    });
+}
+
+#[test]
+fn a_declined_or_denied_request_grants_nothing() {
+    with_rig(|rig| {
+        let agent = Agent::start(rig, "");
+        agent.ask(proposal());
+        let person = Person::comes(rig);
+        let telling = with(draft(), json!({"reason": format!("use {VALUE}")}));
+        assert_has!(person.post("decline", telling).to_string(), "holds a key");
+        person.post("decline", with(draft(), json!({"reason": "Use the fixtures."})));
+        assert_eq!(agent.answer(), json!({"status": "declined", "reason": "Use the fixtures."}));
+
+        agent.ask(proposal());
+        let (person, id) = (Person::comes(rig), question(rig)["id"].as_str().unwrap().to_owned());
+        rig.sh(&format!("sandbox approve {id} --once")).refused("on its own page");
+        // As a file, and with no word to the run, which may meet the approval first.
+        rig.sh(&format!("cd ~/.local/state/sandbox/approvals; mv {id}.json {id}.deny")).ok();
+        assert_ne!(person.post("approve", draft())["status"], "saved");
+        assert_has!(agent.answer().to_string(), "the user has denied it");
+        assert_eq!(rig.sh("sandbox secret list; sandbox approve --json").ok(), "");
+        assert_eq!(use_key(&agent, &["https://api.example.com/reflect"]), "403");
+    });
+}
+
+#[test]
+fn a_question_outlasts_a_client_that_gives_up() {
+    with_rig(|rig| {
+        let agent = Agent::start(rig, "");
+        agent.ask(proposal());
+        let person = Person::comes(rig);
+        let other = with(proposal(), json!({"names": ["OTHER_KEY"]}));
+        assert_has!(agent.refusal(other), "one set of keys at a time");
+        agent.sh("kill $(cat /tmp/caller)");
+        rig.sh("eventually '[ $(sandbox lens --json | grep -c \"kind.:.result\") = 2 ]'").ok();
+        person.approves(draft());
+        agent.ask(with(proposal(), json!({"reason": "in other words"})));
+        assert_eq!(agent.answer()["status"], "stored");
+    });
+}
+
+#[test]
+fn a_bad_proposal_is_refused_with_its_remedy_and_nobody_is_asked() {
+    with_rig(|rig| {
+        rig.policy("network.deny = ['admin.example.com']");
+        rig.store("--host api.example.com");
+        let agent = Agent::start(rig, &format!("{SECRET} --unattended"));
+        for (change, words) in [
+            (json!({}), "this run is unattended"),
+            // It is not told that this one is stored.
+            (json!({"names": ["STORED"]}), "this run is unattended"),
+            (json!({"names": ["TOKEN"]}), "this run has TOKEN from its policy"),
+            (json!({"names": []}), "names: give 1 to 8"),
+            (json!({"names": ["A", "A"]}), "A is there twice"),
+            (json!({"names": ["shop key"]}), "words in upper case"),
+            (json!({"names": "SHOP_KEY"}), "expected a sequence"),
+            (json!({"reason": " "}), "tell the user why"),
+            (json!({"reason": "a".repeat(1001)}), "at most 1000"),
+            (json!({"value": "mine"}), "unknown field"),
+            (json!({"hosts": []}), "hosts: name those"),
+            (json!({"hosts": ["localhost:8080"]}), "stored only by the user"),
+            (json!({"hosts": ["127.0.0.1:8080"]}), "stored only by the user"),
+            (json!({"hosts": ["10.0.0.0/24"]}), "stored only by the user"),
+            (json!({"hosts": ["**.com"]}), "a whole top-level domain"),
+            (json!({"hosts": ["echo.sandbox.internal"]}), "sandbox's own name"),
+            (json!({"hosts": ["http://api.example.com"]}), "plain HTTP"),
+            (json!({"hosts": ["admin.example.com"]}), "the policy denies"),
+            (json!({"hosts": vec!["a.example.com"; 21]}), "at most 20"),
+            (json!({"requests": ["/v1"]}), "requests[0]: expected a method"),
+            (json!({"requests": ["GET /v1/%2A%2A"]}), "could hide a wildcard"),
+            (json!({"in": ["cookie"]}), "in[0]: the places are"),
+            (json!({"dotenv": ".env"}), "dotenv goes without hosts"),
+        ] {
+            assert_has!(agent.refusal(with(proposal(), change)), words);
+        }
+        assert_eq!(rig.sh("sandbox approve --json").ok(), "");
+    });
+}

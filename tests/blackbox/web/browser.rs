@@ -2,9 +2,13 @@
 
 use std::fs::File;
 
-use crate::rig::with_rig;
+use crate::rig::{KEY, Rig, with_rig};
 
 fn in_browser(script: &str) {
+    in_browser_and_then(script, |_| ());
+}
+
+fn in_browser_and_then(script: &str, check: fn(&Rig)) {
     let tools = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/page-tools/node_modules"))
         .expect("scripts/install-page-tools installs Playwright");
     let scripts = File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/blackbox/web")).unwrap();
@@ -12,12 +16,23 @@ fn in_browser(script: &str) {
         rig.lend(&tools, "node_modules");
         rig.lend(&scripts, "scripts");
         assert_eq!(rig.sh(&format!("node ~/scripts/{script}.mjs")).ok(), "passed");
+        check(rig);
     });
 }
 
 #[test]
 fn a_running_sandbox_is_shown_live_and_gets_the_rule_that_is_allowed() {
     in_browser("live");
+}
+
+#[test]
+fn a_key_that_is_typed_on_the_page_reaches_its_api_and_no_transcript_log_or_file() {
+    in_browser_and_then("collect", |rig| assert_eq!(rig.https.headers("authorization"), [KEY]));
+}
+
+#[test]
+fn keys_are_imported_pasted_declined_and_stored_without_an_agent() {
+    in_browser("collect-ways");
 }
 
 #[test]
