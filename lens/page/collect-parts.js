@@ -32,6 +32,8 @@ export function keyField({ name, provider }, onImport) {
   const field = input({
     type: "password",
     id,
+    // No password manager fills such a field, or offers to keep it.
+    autocomplete: "one-time-code",
     "aria-describedby": `${id}-remarks`,
     "data-1p-ignore": "",
     "data-lpignore": "true",

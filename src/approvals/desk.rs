@@ -126,7 +126,7 @@ impl Desk {
         }
     }
 
-    pub(super) fn cautions(&self) -> &[(Pattern, String)] {
+    pub fn cautions(&self) -> &[(Pattern, String)] {
         &self.0.cautions
     }
 

@@ -1,5 +1,6 @@
 //! What a person is asked for, and what the page shows of it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::env_file::EnvFile;
 use super::providers::Provider;
-use super::scope;
+use super::scope::{self, Level, Remark};
 use crate::commands::secret::report;
 use crate::project::Project;
 use crate::tools::Context;
@@ -33,6 +34,8 @@ pub struct Asker {
     pub context: Arc<Context>,
     pub caller: Actor,
     pub reason: String,
+    /// What else allowing one of these hosts brings.
+    pub cautions: Vec<(Pattern, String)>,
 }
 
 impl Form {
@@ -62,6 +65,16 @@ impl Form {
         file.filter(|_| !would_leak).map(|file| &*file.path)
     }
 
+    pub fn risks(&self, entry: &Entry) -> Vec<Remark> {
+        let all = self.asker.iter().flat_map(|asker| &asker.cautions);
+        let applying = all.filter(|(hosts, _)| entry.hosts.iter().any(|own| own.overlaps(hosts)));
+        let cautions = BTreeSet::from_iter(applying.map(|(_, words)| words)).into_iter();
+        scope::warnings(entry)
+            .into_iter()
+            .chain(cautions.map(|words| Level::Warning.says(words)))
+            .collect()
+    }
+
     /// For the queue.
     pub fn warnings(&self) -> Vec<String> {
         match &self.destination {
@@ -70,7 +83,7 @@ impl Form {
             }
             Destination::Store(entry) => {
                 let stray = |name| self.provider(name)?.stray(&entry.hosts);
-                let risks = scope::warnings(entry).into_iter().map(|remark| remark.text);
+                let risks = self.risks(entry).into_iter().map(|remark| remark.text);
                 self.names.iter().find_map(stray).into_iter().chain(risks).collect()
             }
         }
@@ -83,7 +96,7 @@ impl Form {
             let places: Vec<_> = self.places(name).iter().map(Place::to_string).collect();
             json!({ "name": name.as_str(), "provider": provider, "places": places })
         };
-        let asker = |Asker { context, caller, reason }: &Asker| {
+        let asker = |Asker { context, caller, reason, .. }: &Asker| {
             let mut command = lens::shell_words(&context.command);
             context.journal.redact(&mut command);
             let workspace = context.project.workspace.as_ref().map(|path| path.to_string_lossy());

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::env_file::EnvFile;
 use super::form::{Asker, Destination, Form};
 use super::scope::{self, MOST_ROWS};
+use crate::approvals::Desk;
 use crate::tools::Context;
 
 const MOST_NAMES: usize = 8;
@@ -59,7 +60,7 @@ pub fn definition() -> Value {
 }
 
 impl Proposal {
-    pub fn into_form(self, context: &Arc<Context>, caller: Actor) -> Result<Form> {
+    pub fn into_form(self, context: &Arc<Context>, desk: &Desk, caller: Actor) -> Result<Form> {
         let mut reason = self.reason.split_whitespace().collect::<Vec<_>>().join(" ");
         ensure!(
             (1..=LONGEST_REASON).contains(&reason.chars().count()),
@@ -92,11 +93,12 @@ impl Proposal {
                 Destination::Store(Box::new(self.entry(context, workspace)?))
             }
         };
-        let asker = Asker { context: context.clone(), caller, reason };
+        let asker =
+            Asker { context: context.clone(), caller, reason, cautions: desk.cautions().into() };
         Ok(Form { project: context.project.clone(), names, destination, asker: Some(asker) })
     }
 
-    fn names(&self, Context { vault, .. }: &Context) -> Result<Vec<Name>> {
+    fn names(&self, Context { vault, withheld, .. }: &Context) -> Result<Vec<Name>> {
         ensure!((1..=MOST_NAMES).contains(&self.names.len()), "give 1 to {MOST_NAMES}");
         let mut names = Vec::new();
         for text in &self.names {
@@ -108,6 +110,10 @@ impl Proposal {
             ensure!(
                 !vault.has_unstored(&name),
                 "this run has {name} from its policy: use ${name}, or give another key another name"
+            );
+            ensure!(
+                withheld.placeholders().all(|(own, _)| *own != name),
+                "{name} belongs to an MCP connection: give another key another name"
             );
             names.push(name);
         }
@@ -127,9 +133,7 @@ impl Proposal {
         }
         let policy = context.proxy.upgrade().context("the run has ended")?.policy();
         for rule in scope::rules(&entry)? {
-            if let Some(deny) = policy.deny.iter().find(|deny| deny.covers(&rule)) {
-                bail!("the policy denies \"{rule}\" with \"{deny}\", and no approval changes that");
-            }
+            policy.vet(&rule).map_err(|reason| anyhow!("{rule}: {reason}"))?;
         }
         Ok(entry)
     }

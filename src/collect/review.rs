@@ -79,6 +79,7 @@ impl Draft {
             let obstacle = match value {
                 _ if text.is_empty() => Some(format!("Enter the value of {name}")),
                 Err(error) => {
+                    remarks.retain(|own| own.level != Level::Fine);
                     remarks.insert(0, Level::Error.says(format!("This cannot be used: {error}")));
                     Some(format!("Correct the value of {name}"))
                 }
@@ -130,7 +131,7 @@ impl Draft {
         let mut tags = review.hosts.iter().chain(&review.requests).flatten();
         let is_sound = tags.all(|tag| tag.level != Level::Error);
         if ceiling.is_none() || !scope.requests.is_empty() {
-            review.remarks = scope::warnings(scope);
+            review.remarks = form.risks(scope);
         }
         ensure!(is_sound, "Correct the marked host or request");
         // In the store, an empty list sets no bound.
@@ -217,7 +218,10 @@ fn value(form: &Form, name: &Name, text: &str) -> Result<Value> {
 
 /// The secret of the run whose value is in `text`.
 fn twin<'a>(form: &'a Form, text: &str) -> Option<&'a Name> {
-    form.asker.as_ref()?.context.vault.found_in(text.as_bytes())
+    let context = &form.asker.as_ref()?.context;
+    [&context.vault, &context.withheld]
+        .into_iter()
+        .find_map(|vault| vault.found_in(text.as_bytes()))
 }
 
 fn existing(form: &Form, name: &Name) -> Result<Option<String>> {

@@ -41,7 +41,6 @@ pub fn proposed_host(text: &str) -> Result<Pattern> {
         host.range().is_none() && matches!(name.parse(), Ok(Host::Name(_))),
         "a key for localhost or an address is stored only by the user, with `sandbox secret set`"
     );
-    ensure!(!format!(".{name}").ends_with(".sandbox.internal"), "that is sandbox's own name");
     ensure!(!spelling.starts_with('*') || name.contains('.'), "that is a whole top-level domain");
     ensure!(!is_plain(text), "a key is not sent over plain HTTP: leave out http://");
     Ok(host)
@@ -51,14 +50,12 @@ pub fn is_plain(host: &str) -> bool {
     ["http://", "ws://"].iter().any(|scheme| host.trim().to_ascii_lowercase().starts_with(scheme))
 }
 
-/// One that means no more than it shows.
+/// One that a person can read.
 pub fn request(text: &str) -> Result<RequestPattern> {
     ensure!(
         text.len() <= LONGEST_ROW && text.bytes().all(|byte| (b' '..=b'~').contains(&byte)),
         "a request has at most {LONGEST_ROW} characters, all of them ASCII"
     );
-    let is_escaped = ["%2a", "%25"].iter().any(|own| text.to_ascii_lowercase().contains(own));
-    ensure!(!is_escaped, "%2A and %25 could hide a wildcard: write * itself");
     Ok(text.parse()?)
 }
 
@@ -66,7 +63,8 @@ pub fn is_within(narrow: &RequestPattern, wide: &RequestPattern) -> bool {
     let text = narrow.to_string();
     let (method, path) = text.split_once(' ').unwrap_or_default();
     // As part of a path, a star is matched only by a wildcard, which takes in all that it can be.
-    wide.covers(narrow) || !path.contains("**") && wide.surely_matches(Request { method, path })
+    let is_simple = !path.contains("**") && !wide.to_string().contains('%');
+    wide.covers(narrow) || is_simple && wide.surely_matches(Request { method, path })
 }
 
 /// What lets each of the requests reach each of the hosts.
@@ -150,11 +148,11 @@ mod tests {
             ("GET /v1/**", "GET /v1/*", false),
             ("GET /v1/*", "GET /v1/a*", false),
             ("GET /v1/a%2Fb", "GET /v1/*", false),
+            ("GET /v1/*", "GET /v1/%2A", false),
             ("GET /v10/a", "GET /v1/**", false),
         ] {
             let found = is_within(&request(narrow).unwrap(), &request(wide).unwrap());
             assert_eq!(found, expected, "{narrow} in {wide}");
         }
-        assert!(request("GET /v1/%2a%2A").is_err());
     }
 }

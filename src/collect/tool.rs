@@ -19,7 +19,7 @@ use super::proposal::{self, Proposal};
 use super::server::{Ending, Page, Verdict};
 use crate::approvals::{Desk, Question, Subject, queue};
 use crate::lock;
-use crate::tools::Context;
+use crate::tools::{Context, arguments_of};
 
 /// How often a run opens the browser by itself.
 const MOST_TABS: usize = 3;
@@ -49,7 +49,7 @@ impl CollectSecret {
     }
 
     fn errand(&self, mut arguments: Value, caller: Actor) -> Result<Errand> {
-        let proposal: Proposal = serde_json::from_value(arguments.clone())?;
+        let proposal: Proposal = arguments_of(arguments.clone()).map_err(anyhow::Error::msg)?;
         arguments.as_object_mut().map(|fields| fields.remove("reason"));
         let mut latest = lock(&self.latest);
         if let Some(errand) = &*latest {
@@ -61,7 +61,7 @@ impl CollectSecret {
                 "another call of collect_secret waits for the user: ask for one set of keys at a time"
             );
         }
-        let form = Arc::new(proposal.into_form(&self.context, caller)?);
+        let form = Arc::new(proposal.into_form(&self.context, &self.desk, caller)?);
         let (sender, outcome) = watch::channel(None);
         let (desk, tabs) = (self.desk.clone(), self.tabs.clone());
         // The page waits for the disk and the store, and the proxy must not.
@@ -98,7 +98,7 @@ async fn ask(
     tabs: &AtomicUsize,
     withdrawn: impl Future<Output = ()>,
 ) -> Result<Value> {
-    let Asker { context, caller, reason } = form.asker.as_ref().context("nobody asks")?;
+    let Asker { context, caller, reason, .. } = form.asker.as_ref().context("nobody asks")?;
     let page = Page::listen()?;
     let names = form.names.iter().map(ToString::to_string).collect();
     let subject = Subject::Secret { names, link: page.link.clone() };

@@ -29,7 +29,7 @@ fn use_key(agent: &Agent, targets: &[&str]) -> String {
 fn a_collected_key_works_at_once_and_only_for_what_was_approved() {
     with_rig(|rig| {
         rig.write(".env", "OTHER=hidden\n");
-        rig.policy("network.deny = ['GET api.example.com/reflect/a/admin']\nredact.output = 'text'");
+        rig.policy("network.deny = ['GET api.example.com/reflect/a/admin']\nredact.output = true");
         let agent = Agent::start(rig, "");
         let hosts = ["api.example.com", "other.example.com"];
         agent.ask(with(proposal(), json!({"hosts": hosts, "requests": ["* /reflect/**"]})));
@@ -42,7 +42,10 @@ fn a_collected_key_works_at_once_and_only_for_what_was_approved() {
         assert_eq!(agent.answer(), json!({"status": "stored", "secrets": [key]}));
 
         assert_eq!(
-            agent.sh(&format!("curl -s {HEADER} https://api.example.com/reflect/a/1")).split('h').next(),
+            agent
+                .sh(&format!("curl -s {HEADER} https://api.example.com/reflect/a/1"))
+                .split('h')
+                .next(),
             Some("sandbox:resolve:env:SHOP_KEY")
         );
         let others = [
@@ -59,7 +62,10 @@ fn a_collected_key_works_at_once_and_only_for_what_was_approved() {
         // Should it learn the value in some other way, the log and the output still do not.
         agent.sh(&format!("status https://other.example.com/{VALUE}; echo said {VALUE} >&3"));
         rig.sh("eventually 'grep -q REDACTED ~/transcript'").ok();
-        assert_has!(rig.calls().join("\n"), "other.example.com:443 GET /sandbox:resolve:env:SHOP_KEY");
+        assert_has!(
+            rig.calls().join("\n"),
+            "other.example.com:443 GET /sandbox:resolve:env:SHOP_KEY"
+        );
         let link = person.link.split_once('#').unwrap().1;
         assert_eq!(rig.sh(&format!("grep -rl -e {VALUE} -e {link} ~; true")).ok(), "");
         assert_has!(rig.sh("sandbox trail").ok(), "approved on its page");
@@ -70,9 +76,13 @@ fn a_collected_key_works_at_once_and_only_for_what_was_approved() {
 #[test]
 fn nothing_wider_than_what_was_shown_can_be_approved() {
     with_rig(|rig| {
-        let agent = Agent::start(rig, "");
+        let agent = Agent::start(rig, "--secret TOKEN@api.example.com");
         agent.ask(with(proposal(), json!({"hosts": ["*.example.com"]})));
         let person = Person::comes(rig);
+        assert_has!(
+            person.post("check", draft())["remarks"].to_string(),
+            "use your key TOKEN there"
+        );
         for (change, words) in [
             (json!({"hosts": ["**.example.com"]}), "marked host"),
             (json!({"hosts": ["api.example.com", "example.org"]}), "marked host"),
@@ -103,17 +113,25 @@ fn limits_hold_and_a_tick_keeps_the_approval_for_later_runs() {
         rig.policy("# Ours\n[network]\nallow = ['example.org']\n");
         let agent = Agent::start(rig, "");
         agent.ask(proposal());
-        Person::comes(rig).approves(with(draft(), json!({"once": true, "expires": "1h", "keep": true})));
+        Person::comes(rig)
+            .approves(with(draft(), json!({"once": true, "expires": "1h", "keep": true})));
         agent.answer();
         assert_eq!(use_key(&agent, &["https://api.example.com/reflect"; 2]), "200 403");
-        assert_has!(rig.sh("sandbox secret list").ok(), "SHOP_KEY  spent  api.example.com  /mnt/home/project  until");
+        assert_has!(
+            rig.sh("sandbox secret list").ok(),
+            "SHOP_KEY  spent  api.example.com  /mnt/home/project  until"
+        );
         assert_eq!(
             rig.read("sandbox.toml"),
             "# Ours\n[network]\nallow = ['example.org', \"GET api.example.com/reflect/**\"]\n\n[secrets.SHOP_KEY]\n"
         );
         rig.sh("sandbox secret edit SHOP_KEY --max-uses none").ok();
-        let later = rig.run("", r#"status -H "authorization: $SHOP_KEY" https://api.example.com/reflect"#);
-        assert_eq!((later.ok(), rig.https.headers("authorization")), ("200".into(), vec![VALUE.into(); 2]));
+        let later =
+            rig.run("", r#"status -H "authorization: $SHOP_KEY" https://api.example.com/reflect"#);
+        assert_eq!(
+            (later.ok(), rig.https.headers("authorization")),
+            ("200".into(), vec![VALUE.into(); 2])
+        );
     });
 }
 
@@ -124,24 +142,41 @@ fn a_stored_key_is_replaced_only_with_a_tick_and_a_new_value() {
         let agent = Agent::start(rig, "--secret SHOP_KEY");
         agent.ask(proposal());
         let person = Person::comes(rig);
-        assert_has!(person.post("check", draft())["keys"][0]["existing"].to_string(), "old.example.com");
+        assert_has!(
+            person.post("check", draft())["keys"][0]["existing"].to_string(),
+            "old.example.com"
+        );
         person.cannot_approve(draft(), "Tick that SHOP_KEY is to be replaced");
         let replacing = with(draft(), json!({"replace": ["SHOP_KEY"]}));
         person.cannot_approve(with(replacing.clone(), json!({"values": {}})), "Enter the value");
-        assert_eq!(use_key(&agent, &["https://api.example.com/reflect", "https://old.example.com"]), "403 200");
+        assert_eq!(
+            use_key(&agent, &["https://api.example.com/reflect", "https://old.example.com"]),
+            "403 200"
+        );
         person.approves(replacing);
         agent.answer();
-        assert_eq!(use_key(&agent, &["https://api.example.com/reflect", "https://old.example.com"]), "200 200");
-        assert_eq!(rig.https.headers("authorization"), [KEY, VALUE, "sandbox:resolve:env:SHOP_KEY"]);
+        assert_eq!(
+            use_key(&agent, &["https://api.example.com/reflect", "https://old.example.com"]),
+            "200 200"
+        );
+        assert_eq!(
+            rig.https.headers("authorization"),
+            [KEY, VALUE, "sandbox:resolve:env:SHOP_KEY"]
+        );
         rig.write("../files/old", KEY);
-        assert_eq!(agent.sh("curl -s https://old.example.com/files/old"), "sandbox:resolve:env:SHOP_KEY");
+        assert_eq!(
+            agent.sh("curl -s https://old.example.com/files/old"),
+            "sandbox:resolve:env:SHOP_KEY"
+        );
     });
 }
 
 #[test]
 fn connections_that_nothing_scrubs_end_when_a_key_for_their_host_comes() {
     with_rig(|rig| {
-        rig.policy("network.allow = ['*.example.com']\nnetwork.inspect = ['inspected.example.com']");
+        rig.policy(
+            "network.allow = ['*.example.com']\nnetwork.inspect = ['inspected.example.com']",
+        );
         let agent = Agent::start(rig, "");
         let client = r#"
 import os, time
@@ -230,12 +265,12 @@ fn a_bad_proposal_is_refused_with_its_remedy_and_nobody_is_asked() {
             (json!({"hosts": ["127.0.0.1:8080"]}), "stored only by the user"),
             (json!({"hosts": ["10.0.0.0/24"]}), "stored only by the user"),
             (json!({"hosts": ["**.com"]}), "a whole top-level domain"),
-            (json!({"hosts": ["echo.sandbox.internal"]}), "sandbox's own name"),
+            (json!({"hosts": ["echo.sandbox.internal"]}), "lead to no host"),
             (json!({"hosts": ["http://api.example.com"]}), "plain HTTP"),
-            (json!({"hosts": ["admin.example.com"]}), "the policy denies"),
+            (json!({"hosts": ["admin.example.com"]}), "denied by"),
             (json!({"hosts": vec!["a.example.com"; 21]}), "at most 20"),
             (json!({"requests": ["/v1"]}), "requests[0]: expected a method"),
-            (json!({"requests": ["GET /v1/%2A%2A"]}), "could hide a wildcard"),
+            (json!({"requests": ["GET /é"]}), "all of them ASCII"),
             (json!({"in": ["cookie"]}), "in[0]: the places are"),
             (json!({"dotenv": ".env"}), "dotenv goes without hosts"),
         ] {

@@ -19,7 +19,10 @@ fn draft() -> Value {
 #[test]
 fn in_a_hidden_file_only_the_given_key_becomes_readable_even_for_a_moment() {
     with_rig(|rig| {
-        rig.write(".env", "\u{feff}# Ours\r\nexport DATABASE_URL=old-and-hidden # why\r\nOTHER=hidden");
+        rig.write(
+            ".env",
+            "\u{feff}# Ours\r\nexport DATABASE_URL=old-and-hidden # why\r\nOTHER=hidden",
+        );
         rig.sh("chmod 640 .env").ok();
         let agent = Agent::start(rig, "");
         let reader = "import os\nseen = set()\nprint(flush=True)\nwhile not os.path.exists('go'):\n seen.add(open('.env').read())\nprint(sorted(seen), 'end')";
@@ -31,12 +34,18 @@ fn in_a_hidden_file_only_the_given_key_becomes_readable_even_for_a_moment() {
         person.cannot_approve(draft(), "to be replaced");
         person.approves(with(draft(), json!({"replace": ["DATABASE_URL"], "keep": true})));
         let answer = agent.answer();
-        assert!(answer["status"] == "written" && !answer.to_string().contains("made-up"), "{answer}");
+        assert!(
+            answer["status"] == "written" && !answer.to_string().contains("made-up"),
+            "{answer}"
+        );
         let line = format!("DATABASE_URL='{URL}'");
         assert_eq!(agent.sh("cat .env"), line);
         let seen = agent.sh("touch go; eventually 'grep -q end seen'; cat seen");
         assert!(seen.contains("made-up") && !seen.contains("hidden"), "{seen}");
-        assert_eq!(rig.read(".env"), format!("\u{feff}# Ours\r\nexport {line} # why\r\nOTHER=hidden"));
+        assert_eq!(
+            rig.read(".env"),
+            format!("\u{feff}# Ours\r\nexport {line} # why\r\nOTHER=hidden")
+        );
         assert_eq!(rig.sh("stat -c %a .env; sandbox secret list").ok(), "640");
         assert_eq!(rig.run("", "cat .env").ok(), line);
     });
@@ -58,7 +67,8 @@ fn a_shell_and_a_loader_read_back_what_was_typed() {
             }
             person.approves(json!({"values": values}));
             agent.answer();
-            let print = "import json, os; print(json.dumps({name: os.environ[name] for name in 'ABCD'}))";
+            let print =
+                "import json, os; print(json.dumps({name: os.environ[name] for name in 'ABCD'}))";
             for read in [
                 format!(r#"python3 -c "import dotenv; dotenv.load_dotenv('{file}'); {print}""#),
                 format!(r#"set -a; . {file}; python3 -c "{print}""#),
@@ -98,7 +108,10 @@ fn only_a_dotenv_file_beneath_the_workspace_is_written_whatever_links_appear() {
             assert_has!(agent.refusal(proposal(file)), words);
         }
         assert_has!(agent.refusal(json!({"names": ["TOKEN"], "dotenv": ".env"})), "has TOKEN");
-        for (file, swap) in [("app/.env", "rmdir app; ln -s ../outside app"), ("other/.env.x", "ln -s ../../outside/.env other/.env.x")] {
+        for (file, swap) in [
+            ("app/.env", "rmdir app; ln -s ../outside app"),
+            ("other/.env.x", "ln -s ../../outside/.env other/.env.x"),
+        ] {
             agent.ask(proposal(file));
             let person = Person::comes(rig);
             assert_eq!(agent.sh(swap), "");

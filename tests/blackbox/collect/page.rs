@@ -10,7 +10,10 @@ use crate::rig::{Rig, with_rig};
 /// Starts `sandbox secret set --web`, and gives its link.
 fn set_on_a_page(rig: &Rig, words: &str) -> String {
     let set = format!("sandbox secret set {words} --web > ~/out 2> ~/err; echo $? > ~/status");
-    rig.sh(&format!("rm -f ~/out ~/status; ({set}) > /dev/null 2>&1 & eventually '[ -s ~/out ]'; cat ~/out")).ok()
+    rig.sh(&format!(
+        "rm -f ~/out ~/status; ({set}) > /dev/null 2>&1 & eventually '[ -s ~/out ]'; cat ~/out"
+    ))
+    .ok()
 }
 
 fn its_end(rig: &Rig) -> String {
@@ -25,9 +28,13 @@ fn a_link_opens_once_and_only_from_its_own_page() {
         let link = question(rig)["link"].as_str().unwrap().to_owned();
         Person::holding(rig, &link).cannot_approve(draft(), "401");
         let person = Person::opens(rig, &link);
-        assert_has!(Person::holding(rig, &link).post("open", json!({})).to_string(), "used already");
+        assert_has!(
+            Person::holding(rig, &link).post("open", json!({})).to_string(),
+            "used already"
+        );
 
-        let (origin, key) = (person.origin(), format!("-H 'authorization: Bearer {}'", person.token));
+        let (origin, key) =
+            (person.origin(), format!("-H 'authorization: Bearer {}'", person.token));
         let calls = [
             format!("{key} {origin}/api/form"),
             format!("{origin}/api/form"),
@@ -40,11 +47,16 @@ fn a_link_opens_once_and_only_from_its_own_page() {
         let script = calls.map(|call| format!("status {call}; ")).concat();
         assert_eq!(rig.sh(&script).ok(), "200 401 401 401 403 403 403");
         let page = rig.sh(&format!("curl -si {origin}")).ok();
-        assert!(page.contains("default-src 'none'; script-src 'sha256-") && !page.contains("SHOP_KEY"));
+        assert!(
+            page.contains("default-src 'none'; script-src 'sha256-") && !page.contains("SHOP_KEY")
+        );
         assert_has!(page, "frame-ancestors 'none'");
 
         let allow = format!("--allow {origin}");
-        assert_has!(rig.run(&allow, &format!("curl -s {key} {origin}/api/form")).ok(), "sandbox's own page");
+        assert_has!(
+            rig.run(&allow, &format!("curl -s {key} {origin}/api/form")).ok(),
+            "sandbox's own page"
+        );
         person.approves(draft());
         agent.answer();
         assert_eq!(rig.sh(&format!("status {key} {origin}/api/form; true")).ok(), "000");
@@ -61,7 +73,8 @@ fn a_desktop_gets_a_few_tabs_whose_links_work_once() {
             agent.ask(proposal());
             let link = question(rig)["link"].as_str().unwrap().to_owned();
             if round <= 3 {
-                let wait = format!("eventually '[ $(wc -l < ~/tabs) = {round} ]'; tail -n 1 ~/tabs");
+                let wait =
+                    format!("eventually '[ $(wc -l < ~/tabs) = {round} ]'; tail -n 1 ~/tabs");
                 let tab = rig.sh(&wait).ok();
                 assert_eq!(Person::opens(rig, &tab).post("check", draft())["missing"], Value::Null);
                 assert_has!(Person::holding(rig, &tab).post("open", json!({})).to_string(), "401");
@@ -80,7 +93,9 @@ fn secret_set_takes_a_value_and_its_scope_on_the_page() {
         Person::opens(rig, &link).approves(with(draft(), json!({"once": true})));
         let said = its_end(rig);
         assert!(said.starts_with("0\n") && !said.contains(VALUE), "{said}");
-        for part in ["stored SHOP_KEY ", "api.example.com", "GET /reflect/**", "1 of 1 uses left, 5/min"] {
+        for part in
+            ["stored SHOP_KEY ", "api.example.com", "GET /reflect/**", "1 of 1 uses left, 5/min"]
+        {
             assert_has!(said, part);
         }
         let script = r#"status -H "authorization: $SHOP_KEY" https://api.example.com/reflect"#;
@@ -92,7 +107,10 @@ fn secret_set_takes_a_value_and_its_scope_on_the_page() {
         person.cannot_approve(with(draft(), json!({"hosts": []})), "at least one host");
         person.post("decline", json!({}));
         assert!(its_end(rig).starts_with("125\n"));
-        assert_has!(rig.sh("sandbox secret list").ok(), "spent  api.example.com  /mnt/home/project");
+        assert_has!(
+            rig.sh("sandbox secret list").ok(),
+            "spent  api.example.com  /mnt/home/project"
+        );
     });
 }
 
@@ -100,7 +118,8 @@ fn secret_set_takes_a_value_and_its_scope_on_the_page() {
 fn a_value_is_checked_against_its_provider_and_its_hosts() {
     with_rig(|rig| {
         let person = Person::opens(rig, &set_on_a_page(rig, "GITHUB_TOKEN"));
-        let (github, anthropic) = (format!("ghp_{}", "a1".repeat(18)), format!("sk-ant-{}", "b2".repeat(30)));
+        let (github, anthropic) =
+            (format!("ghp_{}", "a1".repeat(18)), format!("sk-ant-{}", "b2".repeat(30)));
         for (value, host, level, words) in [
             (&*github, "api.github.com", "fine", "40 characters, in the format of GitHub"),
             (&github, "api.github.com.example.com", "danger", "is not a host of GitHub"),
@@ -110,9 +129,13 @@ fn a_value_is_checked_against_its_provider_and_its_hosts() {
             (&format!("GITHUB_TOKEN={github}"), "api.github.com", "error", "NAME=value"),
             ("sandbox:resolve:env:A", "api.github.com", "error", "a placeholder"),
         ] {
-            let review = person.post("check", json!({"values": {"GITHUB_TOKEN": value}, "hosts": [host]}));
+            let review =
+                person.post("check", json!({"values": {"GITHUB_TOKEN": value}, "hosts": [host]}));
             let remark = &review["keys"][0]["remarks"][0];
-            assert!(remark["level"] == level && remark["text"].to_string().contains(words), "{review}");
+            assert!(
+                remark["level"] == level && remark["text"].to_string().contains(words),
+                "{review}"
+            );
             assert!(!review.to_string().contains(value));
         }
     });
@@ -122,7 +145,8 @@ fn a_value_is_checked_against_its_provider_and_its_hosts() {
 fn a_file_is_imported_however_it_was_saved_or_refused_with_the_cause() {
     with_rig(|rig| {
         let person = Person::opens(rig, &set_on_a_page(rig, "SHOP_KEY"));
-        let import = |file: &str| person.send("import/SHOP_KEY", file.replace('%', VALUE).as_bytes());
+        let import =
+            |file: &str| person.send("import/SHOP_KEY", file.replace('%', VALUE).as_bytes());
         for file in [
             "%",
             "\u{feff}%\r\n\r\n",
@@ -132,7 +156,10 @@ fn a_file_is_imported_however_it_was_saved_or_refused_with_the_cause() {
         ] {
             assert_eq!(import(file), json!({"SHOP_KEY": VALUE}), "{file:?}");
         }
-        assert_eq!(import("-----BEGIN A-----\r\nQUJD\r\nAB==\r\n")["SHOP_KEY"], "-----BEGIN A-----\nQUJD\nAB==");
+        assert_eq!(
+            import("-----BEGIN A-----\r\nQUJD\r\nAB==\r\n")["SHOP_KEY"],
+            "-----BEGIN A-----\nQUJD\nAB=="
+        );
         for (file, words) in [
             ("", "it is empty"),
             ("# Keys\nOTHER=%", "no value for SHOP_KEY"),

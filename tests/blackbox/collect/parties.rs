@@ -76,7 +76,8 @@ fn result(response: &str) -> Value {
 
 /// The one question that waits, once it does.
 pub fn question(rig: &Rig) -> Value {
-    let script = r#"eventually 'line=$(sandbox approve --json); [ -n "$line" ]'; printf %s "$line""#;
+    let script =
+        r#"eventually 'line=$(sandbox approve --json); [ -n "$line" ]'; printf %s "$line""#;
     serde_json::from_str(&rig.sh(script).ok()).unwrap()
 }
 
@@ -109,7 +110,8 @@ impl<'a> Person<'a> {
         fs::write("/tmp/body", body).unwrap();
         let (origin, token) = (self.origin(), &self.token);
         let headers = format!("-H 'origin: {origin}' -H 'authorization: Bearer {token}'");
-        let curl = format!("curl -s -w '%{{http_code}}' {headers} --json @/tmp/body {origin}/api/{path}");
+        let curl =
+            format!("curl -s -w '%{{http_code}}' {headers} --json @/tmp/body {origin}/api/{path}");
         let output = self.rig.sh(&format!("{curl}; rm -f /tmp/body; true")).ok();
         match output.split_at(output.len() - 3) {
             (text, "200") => serde_json::from_str(text).unwrap(),
@@ -127,7 +129,10 @@ impl<'a> Person<'a> {
     #[track_caller]
     pub fn cannot_approve(&self, draft: Value, words: &str) {
         let refusal = self.post("approve", draft);
-        assert!(refusal.as_str().is_some_and(|text| text.contains(words)), "no {words:?} in {refusal}");
+        assert!(
+            refusal.as_str().is_some_and(|text| text.contains(words)),
+            "no {words:?} in {refusal}"
+        );
     }
 }
 

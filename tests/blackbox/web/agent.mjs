@@ -22,7 +22,7 @@ export function startAgent(command = ["sh"]) {
       const params = { name: "collect_secret", arguments: values };
       const call = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params });
       const line = agent.sh(
-        `{ curl -s --json @- http://mcp.sandbox.internal/; echo; } <<'END'\n${call}\nEND`,
+        `{ curl -s --json @- http://mcp.sandbox.internal/ | tr -d '\\n'; echo; } <<'END'\n${call}\nEND`,
       );
       const result = line.then((text) => text && JSON.parse(text).result);
       for (let tries = 0; tries < 1500; tries++, await setTimeout(20)) {

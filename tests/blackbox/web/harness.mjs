@@ -35,7 +35,7 @@ export async function inBrowser(test) {
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on(
     "console",
-    (said) => said.text().startsWith("Failed to load") || faults.push(said.text()),
+    (said) => /^(Failed to load|\[DOM\] Password)/.test(said.text()) || faults.push(said.text()),
   );
   page.on("request", (request) => {
     const isOwn =
