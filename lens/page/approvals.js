@@ -126,9 +126,10 @@ function answers(question) {
     const hint = el("p.dim", "A key is given on a page of its own, and the agent never sees it.");
     return el("footer", hint, deny, h("a.primary", link, "Open its page"));
   }
+  const always = question.kind === "tool" ? "Always allows any arguments, and" : "Always";
   const hint = question.policy
-    ? ["Always adds it to ", el("bdi.mono", question.policy.path)]
-    : ["Always lasts until the run ends."];
+    ? [`${always} adds it to `, el("bdi.mono", question.policy.path)]
+    : [`${always} lasts until the run ends.`];
   const allow = [
     choice("always", "plain", "Always allow"),
     choice("once", "primary", "Allow once"),

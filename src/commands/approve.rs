@@ -93,10 +93,12 @@ fn show(entry: &Entry) -> Result<()> {
     for warning in &question.warnings {
         row("Warning", &format!("{BAD}{}{BAD:#}", escape(warning)))?;
     }
+    let is_tool = matches!(question.subject, Subject::Tool { .. });
+    let scope = if is_tool { "allows any arguments, and " } else { "" };
     Ok(match (&question.subject, &entry.policy) {
         (Subject::Secret { link, .. }, _) => row("Open", &escape(link)),
-        (_, Some(file)) => row("Always", &format!("adds it to {}", shown(&file.path))),
-        (_, None) => row("Always", "lasts until the run ends"),
+        (_, Some(file)) => row("Always", &format!("{scope}adds it to {}", shown(&file.path))),
+        (_, None) => row("Always", &format!("{scope}lasts until the run ends")),
     }?)
 }
 
