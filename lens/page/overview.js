@@ -95,7 +95,13 @@ function tiles({ stops, hosts, programs, files, secrets, tools }) {
   return el(
     "div.tiles",
     tile(blocked ? "blocked" : "allowed", "Blocked", blockedLink(), blocked, notes.stops),
-    tile("network", "Calls allowed", linkTo("hosts"), calls, notes.hosts),
+    tile(
+      "network",
+      tools.length ? "Network calls" : "Calls allowed",
+      linkTo("hosts"),
+      calls,
+      notes.hosts,
+    ),
     tools.length > 0 &&
       tile("tool", "Tool calls", linkTo("tools"), total(tools, "allowed"), notes.tools),
     tile("process", "Programs run", linkTo("processes"), known(started), notes.programs),

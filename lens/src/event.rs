@@ -9,7 +9,7 @@ pub const VERSION: u32 = 1;
 const LONGEST_COMMAND: usize = 16 << 10;
 /// Of a tool's arguments, and of its result.
 const LONGEST_JSON: usize = 16 << 10;
-/// Of a name, a reason or an error that an MCP client or server had a say in.
+/// Of a reason or an error that an MCP client or server had a say in.
 const LONGEST_REMARK: usize = 2 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -329,7 +329,7 @@ impl Body {
 
     /// Comes after redaction, which would not know a key that has been cut in two.
     pub(crate) fn shorten(&mut self) {
-        let (json, truncated, remarks) = match self {
+        let (json, truncated, remark) = match self {
             Self::Process(Process { command, truncated, .. }) => {
                 let mut room = LONGEST_COMMAND;
                 return command.retain_mut(|word| {
@@ -339,19 +339,17 @@ impl Body {
                     has_room
                 });
             }
-            Self::Tool(ToolCall { server, tool, arguments, truncated, reason, .. }) => {
-                (arguments, truncated, [Some(server), Some(tool), reason.as_mut()])
+            Self::Tool(ToolCall { arguments, truncated, reason, .. }) => {
+                (arguments, truncated, reason)
             }
-            Self::Result(Outcome { result, truncated, error, .. }) => {
-                (result, truncated, [error.as_mut(), None, None])
-            }
+            Self::Result(Outcome { result, truncated, error, .. }) => (result, truncated, error),
             _ => return,
         };
         *truncated |= json.as_mut().is_some_and(|json| cut(json, LONGEST_JSON));
-        for remark in remarks.into_iter().flatten() {
-            if cut(remark, LONGEST_REMARK) {
-                remark.push_str("...");
-            }
+        if let Some(remark) = remark
+            && cut(remark, LONGEST_REMARK)
+        {
+            remark.push_str("...");
         }
     }
 

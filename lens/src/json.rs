@@ -11,6 +11,15 @@ pub fn edit_strings(json: &mut String, edit: &impl Fn(&mut String)) {
     descend(json, edit, DEEPEST);
 }
 
+/// The first text in a tool's result, with its quotes. It may lack its end.
+pub fn first_text(result: &str) -> Option<&str> {
+    let rest = result
+        .split_once(r#""text":"#)
+        .map(|(_, rest)| rest)
+        .filter(|rest| rest.starts_with('"'))?;
+    Some(next_string(rest).map_or(rest, |(_, literal, _)| literal))
+}
+
 fn descend(json: &mut String, edit: &impl Fn(&mut String), depth: usize) {
     let (mut edited, mut rest) = (String::with_capacity(json.len()), json.as_str());
     while let Some((before, literal, after)) = next_string(rest) {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anstyle::{AnsiColor, Style};
 use jiff::tz::TimeZone;
 
+use crate::json::first_text;
 use crate::{
     Action, Body, Event, FileEvent, Network, Outcome, Phase, Process, Run, ToolCall, escape,
     shell_words,
@@ -196,17 +197,17 @@ fn list(label: &str, names: &[String]) -> Option<String> {
 }
 
 fn tool_detail(call: &ToolCall, outcome: Option<&Outcome>) -> String {
-    let brief = |text: &Option<String>| text.clone().map(|text| shortened(text, LONGEST_COMMAND));
-    let answer = outcome.filter(|outcome| outcome.error.is_none());
+    let brief = |text: &str| shortened(text.into(), LONGEST_COMMAND);
+    let result = outcome.and_then(|outcome| outcome.result.as_deref());
     joined([
-        brief(&call.arguments),
+        call.arguments.as_deref().map(brief),
         times(call.count),
         bracketed(&call.reason),
         list("with", &call.secrets),
         outcome.and_then(|outcome| outcome.scrubbed).map(|count| format!("scrubbed {count}")),
         outcome.map(|outcome| format!("{} ms", outcome.duration_ms)),
-        answer.and_then(|answer| brief(&answer.result)).map(|result| format!("-> {result}")),
-        outcome.and_then(|outcome| bracketed(&brief(&outcome.error))),
+        result.map(|json| format!("-> {}", brief(first_text(json).unwrap_or(json)))),
+        outcome.and_then(|outcome| bracketed(&outcome.error)),
     ])
 }
 

@@ -55,6 +55,21 @@ fn the_collector_gets_each_event_while_the_run_lasts_and_its_copy_verifies() {
 }
 
 #[test]
+fn tool_calls_reach_the_collector_with_their_results() {
+    with_collector(|rig| {
+        rig.policy("lens.otlp = 'http://localhost:4318'");
+        let script = r#"for tool in why_blocked unknown; do
+            echo '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"'$tool'"}}' | sandbox mcp
+        done"#;
+        rig.run("", script).ok();
+        for record in ["sandbox.tool INFO", "sandbox.result INFO", "sandbox.tool WARN"] {
+            assert_has!(rig.read("../facts"), record);
+        }
+        assert_eq!(rig.read("../bodies"), rig.sh("sandbox lens --json").stdout);
+    });
+}
+
+#[test]
 fn a_collector_that_is_down_for_a_while_misses_nothing_and_a_run_can_be_sent_again() {
     with_collector(|rig| {
         let script = r#"touch ../down; SANDBOX_OTLP=http://127.0.0.1:4318/v1/logs sandbox run -- sh -c "$INNER" &

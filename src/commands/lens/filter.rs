@@ -76,8 +76,12 @@ impl Filter {
 
     /// Whether events of this kind are calls whose results are of interest.
     pub fn follows(&self, kind: &str) -> bool {
-        CALLS.contains(&kind)
-            && (self.names_kind(kind) || !CALLS.iter().any(|other| self.names_kind(other)))
+        CALLS.contains(&kind) && (self.names_kind(kind) || !self.names_a_call())
+    }
+
+    /// Then a result is wanted only with a call of that kind.
+    pub fn names_a_call(&self) -> bool {
+        CALLS.iter().any(|kind| self.names_kind(kind))
     }
 
     /// Whether a log was last written before the time that is asked for.

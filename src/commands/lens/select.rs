@@ -67,7 +67,9 @@ pub fn select(
                 path,
             };
             let (is_admitted, has_secret) = (filter.admits(&glance), filter.has_secret(&glance));
-            pick.is_match = is_admitted && has_secret && filter.wants_kind(&glance.kind);
+            let needs_its_call = glance.kind == "result" && filter.names_a_call();
+            pick.is_match =
+                is_admitted && has_secret && filter.wants_kind(&glance.kind) && !needs_its_call;
             if let Some(waiting) = glance.of.and_then(|call| calls.remove(&call)) {
                 let waiting: Option<_> = waiting;
                 pick.is_sequel = waiting.is_none() || has_secret;
