@@ -7,9 +7,11 @@ use anyhow::Result;
 use launcher::{MountKind, OWN_FILES};
 
 use super::{PathPattern, View};
+use crate::message::shown;
 use crate::paths::{self, Resolved};
 use crate::policy::Policy;
 use crate::presets::Preset;
+use crate::presets::offer::{self, Way};
 use crate::presets::registry::CARGO_CONFIG;
 use crate::project::Project;
 
@@ -76,10 +78,33 @@ impl View {
             let link = MountKind::Link(Path::new(OWN_FILES).join(CARGO_CONFIG));
             self.add(Resolved::direct("/.cargo/config.toml"), link, "preset cargo");
         }
+        self.link_offers(project, policy);
         if let Some(program) = &policy.agent {
             self.add_installation(project, program)?;
         }
         policy.presets.iter().try_for_each(|own| self.add_instructions(project, own.preset))
+    }
+
+    /// Nothing is made in a directory that is granted, as that is the user's own.
+    fn link_offers(&mut self, project: &Project, policy: &Policy) {
+        for (name, offer) in offer::offers(policy) {
+            let Way::Link(link) = &offer.by else { continue };
+            let link = project.home.real.join(link);
+            if !self.is_private(&link) {
+                let link = shown(&link);
+                self.warnings.push(format!(
+                    "{name} is not told of the run's MCP servers, as a grant covers {link}"
+                ));
+                continue;
+            }
+            for (link, target) in offer::links(name, link) {
+                self.add(
+                    Resolved::direct(link),
+                    MountKind::Link(target),
+                    &format!("preset {name}"),
+                );
+            }
+        }
     }
 
     /// A program as the shell would find it, with the package tree or the environment that it is in.

@@ -8,7 +8,8 @@ use secrets::{Name, Placeholder, Spec};
 
 use super::secret::USUAL_TIMEOUT;
 use super::{Origin, Policy, Program, Secret, Source};
-use crate::message::listed;
+use crate::message::{listed, shown};
+use crate::presets::offer::{self, Way};
 use crate::presets::{self, Credential, Preset};
 use crate::project::Project;
 
@@ -68,6 +69,8 @@ impl Policy {
                 }
                 None => {}
             }
+            let is_offered = self.offer_servers(preset, &mut warnings)?;
+            let servers = Vec::from_iter(self.mcp.keys().filter(|_| is_offered));
             let verb = if preset.registry.is_some() { "fetches from" } else { "allows" };
             let (hidden, own): (Vec<_>, _) =
                 keys.iter().partition(|name| self.secrets.contains_key(name));
@@ -76,12 +79,42 @@ impl Policy {
                 (!hidden.is_empty()).then(|| format!("a placeholder in {}", listed(&hidden))),
                 (!own.is_empty()).then(|| format!("{} as [env] gives it", listed(&own))),
                 preset.turns_sandbox_off(self.nested).then(|| "its own sandbox is off".into()),
+                (!servers.is_empty()).then(|| format!("tools from {}", listed(&servers))),
             ];
             let parts: Vec<_> = parts.into_iter().flatten().collect();
             let summary = if parts.is_empty() { "allows nothing".into() } else { parts.join("; ") };
             self.presets.push(Applied { preset, credential, summary, warnings });
         }
         Ok(())
+    }
+
+    /// Returns whether the agent is told of any MCP server.
+    fn offer_servers(&mut self, preset: &Preset, warnings: &mut Vec<String>) -> Result<bool> {
+        let Some(offer) = preset.mcp.as_ref().filter(|_| !offer::servers(self).is_empty()) else {
+            return Ok(false);
+        };
+        let obstacle = match (&offer.by, &offer.unless) {
+            (_, Some(file)) if file.exists() => format!("{} decides on them", shown(file)),
+            (Way::Variable(name), _) if name.parse().is_ok_and(|name| self.decides(&name)) => {
+                format!("the policy has its own {name}")
+            }
+            (way, _) => {
+                if let Way::Variable(name) = way {
+                    self.set_unless_decided(
+                        &origin_of(preset),
+                        [(&**name, &offer.path())].into_iter(),
+                    )?;
+                }
+                self.texts.insert(offer.file.clone(), offer.text(self)?);
+                return Ok(true);
+            }
+        };
+        warnings.push(format!(
+            "{} is not told of the run's MCP servers, as {obstacle}\n\
+             add each there as http://mcp.sandbox.internal/NAME, and the built-in one with no NAME",
+            preset.about
+        ));
+        Ok(false)
     }
 
     /// Takes the first that the policy has, else the first in the environment, else in the store.
@@ -93,8 +126,9 @@ impl Policy {
         warnings: &mut Vec<String>,
     ) -> Result<Option<Name>> {
         let named = preset.credentials.iter().map(|own| Ok((own.name.parse()?, own)));
-        let all: Vec<(Name, &Credential)> =
+        let mut all: Vec<(Name, &Credential)> =
             named.collect::<Result<_, &str>>().map_err(anyhow::Error::msg)?;
+        all.retain(|(name, _)| !self.withholds(name));
         if let Some((name, _)) = all.iter().find(|(name, _)| self.decides(name)) {
             return Ok(Some(name.clone()));
         }
@@ -132,10 +166,10 @@ impl Policy {
                 ));
             }
         }
-        // Such a program would print the variable that has just been left out.
+        // Such a program would print the variable that has just been left out, or that a connection keeps.
         let commands = all
             .iter()
-            .filter(|_| !is_redirected)
+            .filter(|_| !is_redirected && all.len() == preset.credentials.len())
             .filter_map(|(name, own)| Some((name, own, program(project, own)?)));
         let Some((name, own, source)) = sources.into_iter().chain(commands).next() else {
             return Ok(None);

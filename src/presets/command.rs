@@ -24,6 +24,20 @@ pub fn for_command(words: &[OsString]) -> Option<&'static Preset> {
     }
 }
 
+/// The agent, and the place of the word after which its own arguments start.
+pub(super) fn agent_in(words: &[OsString]) -> Option<(&'static Preset, usize)> {
+    let preset = for_command(words)?;
+    let is_agent = |word: &str| preset.commands.iter().any(|own| own == without_version(word));
+    if !RUNNERS.iter().any(|runner| Path::new(&words[0]).ends_with(runner)) {
+        return Some((preset, 0));
+    }
+    let before = words.array_windows().position(|[before, word]| {
+        word.to_str().is_some_and(is_agent)
+            && !["--from", "--package", "-p"].iter().any(|own| before == own)
+    });
+    Some((preset, before? + 1))
+}
+
 fn package(arguments: &[OsString]) -> Option<&str> {
     let mut words = arguments.iter();
     loop {
@@ -86,6 +100,21 @@ mod tests {
         ] {
             let words: Vec<_> = line.split(' ').map(OsString::from).collect();
             assert_eq!(for_command(&words).map(|preset| preset.name.as_str()), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn an_agents_arguments_start_after_its_program_or_its_package() {
+        for (line, expected) in [
+            ("/opt/bin/claude -p claude", Some(0)),
+            ("npx -y @anthropic-ai/claude-code@latest -p claude", Some(2)),
+            ("npx -p @openai/codex codex exec", Some(3)),
+            ("npx --package=@openai/codex -- codex", Some(3)),
+            ("npx --package @openai/codex bash", None),
+            ("sh -c claude", None),
+        ] {
+            let words: Vec<_> = line.split(' ').map(OsString::from).collect();
+            assert_eq!(agent_in(&words).map(|(_, at)| at), expected, "{line}");
         }
     }
 }

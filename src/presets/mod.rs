@@ -2,6 +2,7 @@
 
 mod command;
 mod home;
+pub mod offer;
 pub mod registry;
 
 use std::collections::BTreeMap;
@@ -55,6 +56,8 @@ pub struct Preset {
     /// What is visible of the host's `directory`, read-only. `NAME/*` leaves `NAME` itself writable.
     pub show: Vec<String>,
     pub settings: Vec<Settings>,
+    /// How the agent learns of the run's MCP servers.
+    pub mcp: Option<offer::Offer>,
 }
 
 #[derive(Deserialize)]

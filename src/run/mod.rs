@@ -110,19 +110,14 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     policy.ca_files.iter().for_each(|path| _ = added.add(&policy.files[path]));
     let own_files =
         files::own_files(&account, &view, bundle, &(authority.certificate_pem() + added.pem()))?;
-    let command = environment::command(
-        &project,
-        &policy,
-        &view,
-        &account.name,
-        &options.command,
-        [&vault, &withheld],
-    )?;
+    let (words, unoffered) = presets::offer::with_servers(&policy, &options.command);
+    let command =
+        environment::command(&project, &policy, &view, &account.name, &words, [&vault, &withheld])?;
     let about_home = presets::prepare_home(&project, &policy, &view, &vault);
     if !options.quiet {
         notices::presets(&policy, chosen);
         notices::approvals(&policy, options.unattended);
-        let found = [stored.warnings, about_home, missing_keys].concat();
+        let found = [stored.warnings, about_home, unoffered, missing_keys].concat();
         notices::warnings(&project, &policy, &view, &vault, found);
     }
 

@@ -15,9 +15,9 @@ const AIDER: &str = "sandbox run -- aider --yes-always --no-pretty -m 'write the
 const INSTRUCTION: &str = "Always answer in haiku.";
 
 /// They lie in a directory of the home that is no toolchain's, and `$PATH` leads there by links.
-fn with_agents(test: impl FnOnce(&Rig)) {
+pub fn installer() -> impl Fn(&Rig) {
     let agents = File::open(AGENTS).expect("scripts/install-agents installs the agents");
-    with_rig(|rig| {
+    move |rig| {
         rig.lend(&agents, "apps");
         rig.sh("mkdir ~/links && cd ~/links
                 ln -s ../apps/node_modules/@anthropic-ai/claude-code-linux-*/claude .
@@ -25,6 +25,13 @@ fn with_agents(test: impl FnOnce(&Rig)) {
                 ln -s ../apps/node_modules/.bin/codex ../apps/node_modules/.bin/gemini .
                 ln -s ../apps/aider/bin/aider .")
             .ok();
+    }
+}
+
+fn with_agents(test: impl FnOnce(&Rig)) {
+    let install = installer();
+    with_rig(|rig| {
+        install(rig);
         test(rig);
     });
 }

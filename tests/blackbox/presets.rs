@@ -7,7 +7,7 @@ const CALL: &str = r#"status -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $AN
 
 /// Runs `script` as the agent `name`. `start` is the command line up to the `--`.
 fn agent(rig: &Rig, name: &str, start: &str, script: &str) -> Output {
-    rig.write(&format!("../agents/{name}"), "#!/bin/sh\neval \"$1\"");
+    rig.write(&format!("../agents/{name}"), "#!/bin/sh\nfor last; do :; done; eval \"$last\"");
     rig.sh_with(
         &format!("chmod +x ~/agents/*; PATH=~/agents:$PATH {start} -- {name} \"$INNER\""),
         script,

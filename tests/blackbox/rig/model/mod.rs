@@ -1,5 +1,7 @@
 //! Stands in for a model. It asks for one tool call that writes `made.txt`, and streams [`REPLY`]
 //! once a request shows that the call was made. Aider has no tools, and gets an edit as text.
+//!
+//! Where a request says `[call NAME]`, it calls those tools instead, in order, offered or not.
 
 mod wire;
 
@@ -7,11 +9,10 @@ use serde_json::{Value, json};
 
 pub const REPLY: &str = "The file is written.";
 const COMMAND: &str = "env > env.txt; echo by the agent > made.txt";
-const CALL: &str = "call_stand_in_1";
 const EDIT: &str = "made.txt\n```\n<<<<<<< SEARCH\n=======\nby the agent\n>>>>>>> REPLACE\n```\n\n";
 
 enum Turn {
-    Call { tool: &'static str, arguments: Value },
+    Call { id: String, tool: String, arguments: Value },
     Say(Vec<&'static str>),
 }
 
@@ -32,6 +33,21 @@ pub fn api(path: &str) -> Option<impl Fn(&str) -> (&'static str, Vec<String>) + 
 }
 
 fn turn(request: &str) -> Turn {
+    let wishes = request.split("[call ").skip(1).filter_map(|rest| Some(rest.split_once(']')?.0));
+    let has_tools = ["input_schema", "parameters"].iter().any(|key| request.contains(key));
+    let mut wishes = wishes.filter(|_| has_tools).peekable();
+    if wishes.peek().is_some() {
+        let mark = |tool: &str| format!("stand_in_for_{}", tool.replace('/', "_"));
+        let key = |tool: &str| if tool.ends_with("why_blocked") { "about" } else { "text" };
+        return match wishes.find(|tool| !request.contains(&mark(tool))) {
+            Some(tool) => Turn::Call {
+                id: mark(tool),
+                tool: tool.into(),
+                arguments: json!({key(tool): mark(tool)}),
+            },
+            None => Turn::Say(vec![REPLY]),
+        };
+    }
     let shells = [
         ("Bash", "command"),
         ("bash", "command"),
@@ -40,9 +56,11 @@ fn turn(request: &str) -> Turn {
     ];
     let offered = |(tool, _): &(&str, _)| request.contains(&format!(r#""name":"{tool}""#));
     match shells.into_iter().find(offered) {
-        Some((tool, key)) if !request.contains(COMMAND) => {
-            Turn::Call { tool, arguments: json!({key: COMMAND}) }
-        }
+        Some((tool, key)) if !request.contains(COMMAND) => Turn::Call {
+            id: "call_stand_in_1".into(),
+            tool: tool.into(),
+            arguments: json!({key: COMMAND}),
+        },
         _ => {
             let edit = request.contains("*SEARCH/REPLACE block*").then_some(EDIT);
             Turn::Say(edit.into_iter().chain(REPLY.split_inclusive(' ')).collect())

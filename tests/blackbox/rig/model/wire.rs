@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{CALL, Turn};
+use super::Turn;
 
 /// Anthropic's.
 pub fn messages(turn: Turn) -> Vec<Value> {
     let (block, deltas, reason) = match turn {
-        Turn::Call { tool, arguments } => (
-            json!({"type": "tool_use", "id": CALL, "name": tool, "input": {}}),
+        Turn::Call { id, tool, arguments } => (
+            json!({"type": "tool_use", "id": id, "name": tool, "input": {}}),
             vec![json!({"type": "input_json_delta", "partial_json": arguments.to_string()})],
             "tool_use",
         ),
@@ -40,13 +40,16 @@ pub fn messages(turn: Turn) -> Vec<Value> {
 /// OpenAI's.
 pub fn responses(turn: Turn) -> Vec<Value> {
     let (item, pieces) = match turn {
-        Turn::Call { tool, arguments } => (
-            json!({
-                "type": "function_call", "id": "fc_1", "call_id": CALL, "name": tool,
+        Turn::Call { id, tool, arguments } => {
+            let mut call = json!({
+                "type": "function_call", "id": "fc_1", "call_id": id, "name": tool,
                 "arguments": arguments.to_string(), "status": "completed",
-            }),
-            Vec::new(),
-        ),
+            });
+            if let Some((namespace, name)) = tool.split_once('/') {
+                (call["namespace"], call["name"]) = (namespace.into(), name.into());
+            }
+            (call, Vec::new())
+        }
         Turn::Say(pieces) => {
             let content = json!([{"type": "output_text", "text": pieces.concat()}]);
             (
@@ -76,9 +79,9 @@ pub fn responses(turn: Turn) -> Vec<Value> {
 /// OpenAI's older one, which most other providers copy.
 pub fn chat(turn: Turn) -> Vec<Value> {
     let (deltas, reason) = match turn {
-        Turn::Call { tool, arguments } => {
+        Turn::Call { id, tool, arguments } => {
             let function = json!({"name": tool, "arguments": arguments.to_string()});
-            let call = json!({"index": 0, "id": CALL, "type": "function", "function": function});
+            let call = json!({"index": 0, "id": id, "type": "function", "function": function});
             (vec![json!({"tool_calls": [call]})], "tool_calls")
         }
         Turn::Say(pieces) => (pieces.iter().map(|text| json!({"content": text})).collect(), "stop"),
@@ -102,7 +105,7 @@ pub fn whole_chat(text: &str) -> Value {
 /// Google's.
 pub fn gemini(turn: Turn) -> Vec<Value> {
     let parts = match turn {
-        Turn::Call { tool, arguments } => {
+        Turn::Call { tool, arguments, .. } => {
             vec![json!({"functionCall": {"name": tool, "args": arguments}})]
         }
         Turn::Say(pieces) => pieces.iter().map(|text| json!({"text": text})).collect(),
