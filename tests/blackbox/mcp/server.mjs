@@ -29,6 +29,7 @@ function build() {
   const tools = {
     search: (text) => `found ${text}`,
     close_ticket: (text) => `closed ${text}`,
+    add_comment: (text) => `commented ${text}`,
     delete_all: () => "deleted",
     history: () => history.join(", "),
     whoami: (_, { http }) => http?.req?.headers.get("authorization") ?? process.env.TOKEN,
