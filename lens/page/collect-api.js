@@ -25,7 +25,7 @@
  * @property {string | null} missing What stands in the way of approving.
  *
  * @typedef {object} Ending
- * @property {"saved" | "declined" | "closed" | "failed" | "gone"} status
+ * @property {"saved" | "declined" | "closed" | "failed" | "lost" | "gone"} status
  * @property {{name: string, fingerprint: [string, string][]}[]} [keys]
  * @property {string[]} [notes]
  */

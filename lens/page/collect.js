@@ -23,10 +23,18 @@ const TITLES = {
   declined: "Declined",
   closed: "This request is closed",
   failed: "It could not be saved",
+  lost: "This request is closed",
   gone: "Nothing is asked for here",
 };
 
 let hasEnded = false;
+
+/** It may end in a command. @param {string} text */
+function sentence(text) {
+  const [, words = text, command] = /^([\w ]+: )(sandbox .*)$/.exec(text) ?? [];
+  const capitalised = words.replace(/^\w/, (first) => first.toUpperCase());
+  return el("p", capitalised, command && el("code", command));
+}
 
 /** Takes the fields away, and what was typed with them. @param {Ending} ending @param {Form} [form] */
 function end({ status, keys = [], notes = [] }, form) {
@@ -47,6 +55,7 @@ function end({ status, keys = [], notes = [] }, form) {
     saved: form?.asker && "The agent is shown the same four emoji. You can close this tab.",
     declined: "Nothing was saved. You can close this tab.",
     closed: "Nothing was saved.",
+    lost: "You can close this tab.",
     failed: "Mend that, and ask again.",
     gone: "A link works once. Ask again for a new one; sandbox approve shows what waits.",
   }[status];
@@ -55,12 +64,7 @@ function end({ status, keys = [], notes = [] }, form) {
     el("span.seal", icon(status === "saved" ? "allowed" : "close")),
     title,
     ...prints,
-    ...notes.map((note) =>
-      el(
-        "p",
-        note.replace(/^\w/, (first) => first.toUpperCase()),
-      ),
-    ),
+    ...notes.map(sentence),
     last && el("p.dim", last),
   );
   byId("main").replaceChildren(el("div.sheet", card));
@@ -69,8 +73,9 @@ function end({ status, keys = [], notes = [] }, form) {
 
 /** @param {Form} form */
 function heading({ asker, keys, file, store }) {
-  const what = keys.length > 1 ? `${keys.length} keys` : "a key";
-  if (!asker) return el("header", el("h1", "Store a key"), el("p.dim", `For: ${store?.projects}`));
+  const what = keys.length > 1 ? `${keys.length} keys` : keys[0]?.name;
+  const projects = el("p.dim", `Projects that may use it: ${store?.projects}`);
+  if (!asker) return el("header", el("h1", `Store ${what}`), projects);
   return el(
     "header",
     el("h1", file ? `An agent asks to read ${what}` : `An agent asks to use ${what}`),
@@ -110,7 +115,7 @@ function countDown(seconds) {
 /** @param {Form} form */
 function showForm(form) {
   const { asker, store, file, policy } = form;
-  const [it, them] = form.keys.length > 1 ? ["the keys", "them"] : ["the key", "it"];
+  const [it, them] = form.keys.length > 1 ? ["these keys", "them"] : ["this key", "it"];
   const keys = form.keys.map((key) =>
     keyField(key, (values) => {
       for (const own of keys) own.set(values[own.name] ?? own.value());
@@ -134,18 +139,18 @@ function showForm(form) {
     h(
       "select",
       { id: "expires" },
-      h("option", { value: "" }, store?.limits.length ? "As set" : "None"),
+      h("option", { value: "" }, store?.limits[0]?.startsWith("until") ? "As set" : "None"),
       ...Object.entries(TIME_LIMITS).map(([value, words]) => h("option", { value }, words)),
     )
   );
   const once = tick("once", "One use only");
   const keep = tick(
     "keep",
-    file ? "Let later runs read it too" : "Keep for later runs",
+    file ? `Let later runs read ${them} too` : "Keep for later runs",
     el(
       "small.dim",
       file
-        ? `Adds to pass in ${policy}, which also lets in a variable of that name`
+        ? `Adds to “pass” in ${policy}. That also reveals the same names in your other hidden .env files and in your environment.`
         : `Adds the requests and the name to ${policy}`,
     ),
   );
@@ -217,14 +222,16 @@ function showForm(form) {
     reason.focus();
   }
 
-  const places = [...new Set(form.keys.flatMap((key) => key.places))].join(", ");
+  const places = new Intl.ListFormat("en-GB", { type: "disjunction" }).format(
+    new Set(form.keys.flatMap((key) => key.places)),
+  );
   const destination = store
     ? section(
         `Where ${it} can go`,
         asker ? "Enforced. Untick or edit to narrow." : "Enforced",
         hosts.section("Sent only to"),
         requests.section(asker ? "For these requests, which become allowed" : "For these requests"),
-        el("p.aside.dim", `Swapped in: ${places}`),
+        el("p.aside.dim", `In a request's ${places.replace("sigv4", "AWS signature")}`),
         risks,
       )
     : section(
@@ -235,10 +242,10 @@ function showForm(form) {
           "div.risks",
           remark({
             level: "danger",
-            text: `The agent can read ${it} in this file, even if the file is hidden, and can send ${them} to its model and to any allowed host.`,
+            text: `The agent can read ${it}, even if the file is hidden, and can send ${them} to its model and to any allowed host.`,
           }),
         ),
-        el("p.aside.dim", "The file's other lines stay. If it is hidden, so are its other keys."),
+        el("p.aside.dim", "The file's other lines stay. If it is hidden, they stay hidden."),
         tracked.element,
       );
   const limits = el(
@@ -246,7 +253,7 @@ function showForm(form) {
     h("label", { for: "expires" }, "Time limit"),
     expires,
     once.element,
-    !!store?.limits.length && el("span.dim", `Set: ${store.limits.join(", ")}`),
+    !!store?.limits.length && el("span.dim", `Already set: ${store.limits.join(", ")}`),
   );
   const sheet = el(
     "div.sheet",
@@ -290,7 +297,7 @@ async function start() {
     // While this is held, the port is still our server's. After it, nothing is sent there.
     end(await call("ending"), form);
   } catch (error) {
-    end({ status: form ? "closed" : "gone", notes: [wordsOf(error)] });
+    end({ status: form ? "lost" : "gone", notes: [wordsOf(error)] });
   }
 }
 

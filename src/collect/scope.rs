@@ -98,16 +98,20 @@ pub fn request_tags(request: &RequestPattern) -> Vec<Remark> {
     is_broad(request).then(|| Level::Warning.says("Broad")).into_iter().chain([effect]).collect()
 }
 
-/// No requests at all stand for any.
 pub fn warnings(Entry { hosts, requests, places, plaintext, .. }: &Entry) -> Vec<Remark> {
     use secrets::Place::{Body, WebSocket};
     let has = |wanted: fn(&str) -> bool| requests.iter().any(|own| wanted(&method(own)));
-    let deletes = requests.is_empty() || has(|own| ["*", "DELETE"].contains(&own));
+    let deletes = has(|own| ["*", "DELETE"].contains(&own));
     let changes = has(|own| !["GET", "HEAD", "OPTIONS"].contains(&own));
-    let is_broad = requests.is_empty() || requests.iter().any(is_broad);
+    let is_broad = requests.iter().any(is_broad);
     let has_many = hosts.iter().any(|host| host.to_string().starts_with('*'));
     let is_content = places.iter().any(|place| [Body, WebSocket].contains(place));
     let all = [
+        (
+            requests.is_empty(),
+            Level::Warning,
+            "With no request named, the key can be used to change and delete things.",
+        ),
         (deletes, Level::Danger, "These requests can change and delete things."),
         (changes && !deletes, Level::Warning, "These requests can change things."),
         (is_broad, Level::Warning, "This is broad: it covers most paths of the host."),

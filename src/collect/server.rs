@@ -157,6 +157,11 @@ impl Serving {
 }
 
 impl Server {
+    /// A timer would not count the time that the machine has slept.
+    fn has_expired(&self) -> bool {
+        Timestamp::now() >= self.expires
+    }
+
     async fn ended(&self) -> Option<Value> {
         self.ending.subscribe().wait_for(Option::is_some).await.ok()?.clone()
     }
@@ -178,8 +183,9 @@ async fn open(
     let is_launch = |(token, made): &mut (Token, Instant)| {
         token.is(given) && made.elapsed() < LAUNCH_PATIENCE && is_ours(peer.port(), server.port)
     };
-    if tokens.link.take_if(|token| token.is(given)).is_none()
-        && tokens.launch.take_if(is_launch).is_none()
+    if server.has_expired()
+        || tokens.link.take_if(|token| token.is(given)).is_none()
+            && tokens.launch.take_if(is_launch).is_none()
     {
         return Err(spent());
     }
@@ -195,8 +201,7 @@ async fn admit(
 ) -> Result<Response, (StatusCode, String)> {
     let given = guard::bearer(request.headers());
     let is_known = lock(&server.tokens).sessions.iter().any(|token| token.is(given));
-    // A timer does not count the time that the machine has slept.
-    match is_known && Timestamp::now() < server.expires {
+    match is_known && !server.has_expired() {
         true => Ok(next.run(request).await),
         false => Err(spent()),
     }
@@ -254,4 +259,45 @@ fn spent() -> (StatusCode, String) {
 
 fn unusable(error: impl std::fmt::Display) -> (StatusCode, String) {
     (StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use secrets::store::{Entry, Projects};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::super::Destination;
+    use super::*;
+    use crate::project::Project;
+
+    async fn opens(link: &str) -> bool {
+        let (origin, token) = link.split_once("/#").unwrap();
+        let host = origin.trim_start_matches("http://");
+        let mut stream = tokio::net::TcpStream::connect(host).await.unwrap();
+        let head = format!("host: {host}\r\norigin: {origin}\r\nauthorization: Bearer {token}");
+        let request = format!("POST /api/open HTTP/1.1\r\n{head}\r\n\r\n");
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut start = [0; 12];
+        stream.read_exact(&mut start).await.unwrap();
+        start.ends_with(b"200")
+    }
+
+    #[tokio::test]
+    async fn a_link_expires_with_its_question_and_the_browsers_sooner() {
+        let project =
+            Project::with_workspace(crate::state::State::locate().unwrap(), None).unwrap();
+        let destination = Destination::Store(Box::new(Entry::new(Projects::All)));
+        let form = Arc::new(Form { project, names: Vec::new(), destination, asker: None });
+        for (expires, age, expected) in [
+            (Timestamp::MAX, Duration::ZERO, [true, true]),
+            (Timestamp::MAX, LAUNCH_PATIENCE, [true, false]),
+            (Timestamp::now(), Duration::ZERO, [false, false]),
+        ] {
+            let mut page = Page::listen().unwrap();
+            page.tokens.launch.as_mut().unwrap().1 -= age;
+            let (link, launch_link) = (page.link.clone(), page.launch_link.clone());
+            let _serving = page.serve(form.clone(), expires).unwrap();
+            assert_eq!([opens(&link).await, opens(&launch_link).await], expected);
+        }
+    }
 }

@@ -25,7 +25,7 @@ fn in_a_hidden_file_only_the_given_key_becomes_readable_even_for_a_moment() {
         );
         rig.sh("chmod 640 .env").ok();
         let agent = Agent::start(rig, "");
-        let reader = "import os\nseen = set()\nprint(flush=True)\nwhile not os.path.exists('go'):\n seen.add(open('.env').read())\nprint(sorted(seen), 'end')";
+        let reader = "import os\nseen = set()\nprint(flush=True)\nwhile not os.path.exists('go'):\n seen.add(open('.env').read())\nprint(sorted(seen), open('.env').read(), 'end')";
         rig.write("reader.py", reader);
         agent.sh("python3 reader.py > seen 2>&1 & eventually '[ -s seen ]'");
         agent.ask(proposal(".env"));

@@ -20,7 +20,7 @@ await inBrowser(async (page) => {
 
   const dotenv = await ask({ names: ["DB_URL", "DB_CERT"], dotenv: ".env" });
   await shows(page, ".path", `${process.cwd()}/.env`);
-  await shows(page, ".risks p", /The agent can read the keys in this file/);
+  await shows(page, ".risks p", /The agent can read these keys/);
   await page.locator("#key-DB_URL-file").setInputFiles(file("A=1\n"));
   await shows(page, ".key .remark", /no value for DB_URL/);
   await page.locator("#key-DB_URL-file").setInputFiles(file("\ufeffDB_URL=db://made-up\r\nA=1"));

@@ -17,7 +17,7 @@ await inBrowser(async (page) => {
     requests: ["GET /reflect/**", "DELETE /reflect/orders/<b>"],
   });
   await page.goto(link);
-  await shows(page, "h1", "An agent asks to use a key");
+  await shows(page, "h1", "An agent asks to use SHOP_KEY");
   await shows(page, ".claim blockquote", MARKUP.replace("\u202e", "\\u{202e}"));
   await shows(page, ".tags .pill", "Many hosts", "Broad", "Reads", "Deletes");
   await shows(page, "#risks p", /can change and delete/, /is broad/, /under that domain/);
