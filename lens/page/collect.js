@@ -261,7 +261,7 @@ function showForm(form) {
     destination,
     section(
       keys.length > 1 ? "Values" : "Value",
-      file ? "" : asker ? "The agent gets only a placeholder" : "Stored encrypted",
+      file ? "" : asker ? "Stored encrypted. The agent gets a placeholder." : "Stored encrypted",
       ...keys.map((key) => key.element),
     ),
     !!(store || policy) && el("section.card", store && limits, policy && keep.element),

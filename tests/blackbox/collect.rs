@@ -245,7 +245,9 @@ fn a_question_outlasts_a_client_that_gives_up() {
 #[test]
 fn a_bad_proposal_is_refused_with_its_remedy_and_nobody_is_asked() {
     with_rig(|rig| {
-        rig.policy("network.deny = ['admin.example.com']");
+        let connection = "[mcp.desk]\nurl = 'https://mcp.example.com'\nsecret = 'DESK_KEY'\ntools = { search = 'allow' }";
+        rig.policy(&format!("network.deny = ['admin.example.com']\n{connection}"));
+        rig.sh("echo made-up-desk-key | sandbox secret set DESK_KEY").ok();
         rig.store("--host api.example.com");
         let agent = Agent::start(rig, &format!("{SECRET} --unattended"));
         for (change, words) in [
@@ -253,6 +255,7 @@ fn a_bad_proposal_is_refused_with_its_remedy_and_nobody_is_asked() {
             // It is not told that this one is stored.
             (json!({"names": ["STORED"]}), "this run is unattended"),
             (json!({"names": ["TOKEN"]}), "this run has TOKEN from its policy"),
+            (json!({"names": ["DESK_KEY"]}), "belongs to an MCP connection"),
             (json!({"names": []}), "names: give 1 to 8"),
             (json!({"names": ["A", "A"]}), "A is there twice"),
             (json!({"names": ["shop key"]}), "words in upper case"),
