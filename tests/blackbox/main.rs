@@ -27,6 +27,8 @@ mod lens;
 mod limits;
 mod live;
 mod mcp;
+mod mcp_filter;
+mod mcp_servers;
 mod nested;
 mod network;
 mod observer;
