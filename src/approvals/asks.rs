@@ -79,9 +79,17 @@ pub fn describe(call: &Network) -> String {
 /// What a person should know before they open one of these hosts.
 pub(super) fn cautions(policy: &Policy) -> Vec<(Pattern, String)> {
     let mut cautions = Vec::new();
-    for Secret { spec, .. } in policy.secrets.values() {
+    for Secret { spec, .. } in
+        policy.secrets.values().filter(|own| !policy.withholds(&own.spec.name))
+    {
         let words = format!("The agent could use your key {} there.", spec.name);
         cautions.extend(spec.hosts.iter().map(|hosts| (hosts.clone(), words.clone())));
+    }
+    for (name, url) in policy.mcp.iter().filter_map(|(name, own)| Some((name, own.url()?))) {
+        let words = format!(
+            "The agent could call the MCP server {name} there, past the tools that you picked."
+        );
+        cautions.push((url.rule.pattern().clone(), words));
     }
     cautions
 }

@@ -174,7 +174,7 @@ fn connection((name, own): (&String, &Connection)) -> Vec<Row> {
         }
         Server::Command(program, arguments) => {
             let words = [&[program.to_string_lossy().into()], &arguments[..]].concat();
-            row("  command", lens::shell_words(&words), "in a sandbox of its own")
+            row("  command", lens::shell_words(&words), "")
         }
     }));
     let carrier = own.url().map(|_| format!("in {}", own.header().name)).unwrap_or_default();

@@ -104,6 +104,9 @@ impl Policy {
         let is_bare = |secret: &&Secret| secret.spec.hosts.is_empty();
         let bare = self.secrets.values().filter(is_bare).map(|own| own.spec.name.clone());
         let mut bare: Vec<_> = bare.collect();
+        let commands = self.mcp.values().filter(|own| own.url().is_none());
+        let of_commands =
+            Vec::from_iter(commands.flat_map(|own| &own.secrets).map(|own| &own.value));
         for (name, connection) in &self.mcp {
             connection.check(name)?;
             for Located { value: key, origin } in &connection.secrets {
@@ -114,7 +117,12 @@ impl Policy {
                         source: origin.holding(Source::Store(None)),
                     }
                 });
-                let fault = connection.take_in(&mut secret.spec, bare.contains(key)).err();
+                // A command's hosts cannot be guessed, so then the store's stand for all.
+                let is_bare = bare.contains(key);
+                if is_bare && connection.url().is_some() && of_commands.contains(&key) {
+                    continue;
+                }
+                let fault = connection.take_in(&mut secret.spec, is_bare).err();
                 fault.map_or(Ok(()), |fault| Err(origin.error(fault)))?;
             }
         }

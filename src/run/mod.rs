@@ -118,7 +118,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         notices::presets(&policy, chosen);
         notices::approvals(&policy, options.unattended);
         let found = [stored.warnings, about_home, unoffered, missing_keys].concat();
-        notices::warnings(&project, &policy, &view, &vault, found);
+        notices::warnings(&project, &policy, &view, [&vault, &withheld], found);
     }
 
     let published = publish::listen(&policy)?;

@@ -193,15 +193,17 @@ fn the_built_in_tools_are_served_to_every_client_with_no_network_event() {
             rig,
             "await everyWay('', async (client) => {
                 assert.equal(client.getServerVersion().name, 'sandbox');
-                assert.ok(Array.isArray((await client.listTools()).tools));
+                const names = (await client.listTools()).tools.map((tool) => tool.name);
+                assert.deepEqual(names, ['collect_secret', 'request_host', 'why_blocked']);
+                assert.deepEqual((await client.callTool({ name: 'why_blocked' })).structuredContent.blocked.filter((own) => own.host), []);
                 await assert.rejects(call(client, 'nothing'), /there is no such tool/);
             });",
         );
         rig.sh(&format!("sandbox run {AGENT}")).ok();
         assert_eq!((rig.calls(), rig.questions()), (vec![], vec![]));
         assert_eq!(
-            rig.lens("--kind tool", &["action", "server", "tool"])[0],
-            "Blocked sandbox nothing"
+            rig.lens("--kind tool", &["action", "server", "tool"])[..2],
+            ["Allowed sandbox why_blocked", "Blocked sandbox nothing"]
         );
     });
 }
@@ -228,5 +230,16 @@ fn the_gateway_is_reached_with_any_path_and_either_capture() {
         rig.policy("approvals.builtin_tools = false");
         rig.run("", "sandbox mcp").refused("the built-in tools are off");
         assert_has!(rig.run("", "tool why_blocked {}").ok(), "the built-in tools are off");
+    });
+}
+
+#[test]
+fn a_person_who_is_asked_for_a_connections_host_is_told_what_it_would_open() {
+    with_rig(|rig| {
+        let url = "url = 'https://mcp.example.com/mcp'";
+        rig.policy(&format!("network.unlisted = 'ask'\n[mcp.tickets]\n{url}\n{TOOLS}"));
+        let output = rig.sh("sandbox run -- curl -s https://mcp.example.com/mcp &
+             eventually 'sandbox approve --json | grep mcp.example.com'; kill $!; wait");
+        assert_has!(output.ok(), "the MCP server tickets there, past the tools that you picked");
     });
 }

@@ -327,3 +327,35 @@ fn nonsense_from_a_server_fails_that_call_and_its_requests_never_reach_the_agent
         );
     });
 }
+
+#[test]
+fn a_stuck_command_is_replaced_once_its_client_gives_up_and_a_failing_one_is_not_started_for_ever()
+{
+    with_sdk(|rig| {
+        let broken = "[mcp.broken]\ncommand = ['false']\ntools.search = 'allow'";
+        rig.policy(&format!("[mcp.local]\n{}{TOOLS}{broken}", command("current")));
+        rig.write(
+            "freeze",
+            r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"freeze"}}"#,
+        );
+        let output = rig.sh_with(
+            r#"sandbox run -- sh -c "$INNER" & has() { eventually "sandbox lens --json | grep -q '$1'"; }
+            has freeze.,; touch sent; has 'client cancelled'; touch left; wait $!"#,
+            r#"tool search {} local; sandbox mcp local < freeze & eventually 'test -e sent'; kill $!
+            eventually 'test -e left'; tool history {} local
+            eventually 'tool search {} broken | grep -q "started 10 times in a minute"'"#,
+        );
+        assert_eq!(texts(&output.ok()), ["found", ""]);
+    });
+}
+
+#[test]
+fn a_command_that_starts_more_slowly_than_a_call_waits_comes_up_all_the_same() {
+    with_sdk(|rig| {
+        let slow = "['sh', '-c', 'sleep 2; exec node ~/mcp/server.mjs earlier']";
+        rig.policy(&format!("[mcp.slow]\ncommand = {slow}\nread = ['~/mcp']\ntimeout = '1s'\n{TOOLS}"));
+        let output = rig.run("", "tool search {} slow; eventually 'tool search {} slow | grep -q found'");
+        assert_has!(output.ok(), "within its timeout of 1s");
+        assert_eq!(rig.sh("ls ~/.local/state/sandbox/runs | wc -l").ok(), "2");
+    });
+}

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use lens::Actor;
 use secrets::Interval;
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::lock;
@@ -26,6 +27,8 @@ const LONGEST_ANSWER: usize = 16 << 20;
 /// Starts of a command in a `WINDOW`. Each is a sandbox, with a log.
 const MOST_STARTS: usize = 10;
 const WINDOW: Duration = Duration::from_secs(60);
+/// For a handshake, unless the timeout is longer.
+const OPENING_PATIENCE: Duration = Duration::from_secs(120);
 /// For the ping that tells a stuck server from one that had a slow call.
 const PING_PATIENCE: Duration = Duration::from_secs(2);
 /// Of `tools/list`, in search of one tool.
@@ -42,10 +45,19 @@ pub(crate) type Listener<'a> = Option<&'a (dyn Fn(Value) + Send + Sync)>;
 pub(crate) struct Upstream {
     transport: Transport,
     timeout: Interval,
-    link: tokio::sync::Mutex<Option<Arc<Link>>>,
+    link: tokio::sync::Mutex<Stage>,
     starts: Mutex<Vec<Instant>>,
-    /// What the last handshake is waiting for, so that a timeout can quote it.
+    /// The newest process, which has no link during its handshake.
     latest: Mutex<std::sync::Weak<Child>>,
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Down,
+    /// It goes on when its caller gives up, or a server that starts slowly would never be up.
+    Opening(JoinHandle<Result<Link, String>>),
+    Up(Arc<Link>),
 }
 
 /// A session with a server, or its process.
@@ -58,7 +70,7 @@ struct Link {
     /// Clients' own ids and tokens never reach a server, so theirs cannot collide.
     ids: AtomicU64,
     mirrors: Mirrors,
-    /// Whether a request has run out of time.
+    /// Whether a request has been given up on. Most clients do so before our timeout.
     is_suspect: AtomicBool,
 }
 
@@ -100,33 +112,27 @@ impl Upstream {
         caller: &Actor,
         listener: Listener<'_>,
     ) -> Result<Answer, String> {
-        let used = Mutex::new(None);
         let attempts = async {
             let mut stale = None;
             loop {
                 let link = self.link(caller, stale.as_ref()).await?;
-                *lock(&used) = Some(link.clone());
                 match link.call(method, params.clone(), caller, listener).await {
                     Err(Fault::Expired) if stale.is_none() => stale = Some(link),
-                    answer => {
-                        lock(&used).take();
-                        return answer.map_err(String::from);
-                    }
+                    answer => return answer.map_err(String::from),
                 }
             }
         };
-        let answer = self.in_time(attempts).await;
-        lock(&used).iter().for_each(|link| link.is_suspect.store(true, Ordering::Relaxed));
-        answer
+        self.in_time(attempts).await
     }
 
     pub async fn close(&self) {
         let child = lock(&self.latest).upgrade();
-        let link = self.link.try_lock().ok().and_then(|mut link| link.take());
-        match (child, link.as_ref().map(|link| &link.wire)) {
-            (Some(child), _) => child.close().await,
-            (_, Some(Wire::Http(session))) => session.close().await,
-            _ => {}
+        if let Some(child) = child {
+            child.close().await;
+        } else if let Ok(Stage::Up(link)) = self.link.try_lock().as_deref()
+            && let Wire::Http(session) = &link.wire
+        {
+            session.close().await;
         }
     }
 
@@ -144,19 +150,35 @@ impl Upstream {
     /// The link in use, or a new one in place of one that is dead, stuck or `stale`. The calls that
     /// the old one has under way keep it until they end.
     async fn link(&self, caller: &Actor, stale: Option<&Arc<Link>>) -> Result<Arc<Link>, String> {
-        let mut current = self.link.lock().await;
-        if let Some(link) = current.as_ref()
-            && !stale.is_some_and(|stale| Arc::ptr_eq(stale, link))
-            && link.is_usable(caller).await
-        {
-            return Ok(link.clone());
+        let stage = &mut *self.link.lock().await;
+        if let Stage::Up(link) = stage {
+            if !stale.is_some_and(|stale| Arc::ptr_eq(stale, link)) && link.is_usable(caller).await {
+                return Ok(link.clone());
+            }
+            *stage = Stage::Down;
         }
-        *current = None;
+        loop {
+            let Stage::Opening(opening) = stage else {
+                *stage = Stage::Opening(self.open(caller.clone())?);
+                continue;
+            };
+            let opened = opening.await.unwrap_or_else(|error| Err(error.to_string())).map(Arc::new);
+            *stage = opened.clone().map_or(Stage::Down, Stage::Up);
+            return opened;
+        }
+    }
+
+    fn open(&self, caller: Actor) -> Result<JoinHandle<Result<Link, String>>, String> {
         let wire = match &self.transport {
             Transport::Url(remote) => Wire::Http(Session::new(remote.clone())),
             Transport::Command(launch) => Wire::Stdio(self.start(launch)?),
         };
-        Ok(current.insert(Arc::new(Link::open(wire, caller).await?)).clone())
+        // The first caller's own timeout comes sooner, and quotes the server.
+        let patience = OPENING_PATIENCE.max(self.timeout.0 + PING_PATIENCE);
+        Ok(tokio::spawn(async move {
+            let opened = timeout(patience, Link::open(wire, &caller)).await;
+            opened.unwrap_or_else(|_| Err("it has not finished its handshake".into()))
+        }))
     }
 
     fn start(&self, launch: &Launch) -> Result<Arc<Child>, String> {
@@ -330,6 +352,7 @@ impl Wire {
 
 impl Drop for Awaited<'_> {
     fn drop(&mut self) {
+        self.link.is_suspect.fetch_or(self.id.is_some(), Ordering::Relaxed);
         let (wire, version) = (self.link.wire.clone(), self.link.version);
         // In the current revision, closing a request's stream is what cancels it.
         let is_told = self.link.is_current() && matches!(wire, Wire::Http(_));
