@@ -353,8 +353,11 @@ fn a_stuck_command_is_replaced_once_its_client_gives_up_and_a_failing_one_is_not
 fn a_command_that_starts_more_slowly_than_a_call_waits_comes_up_all_the_same() {
     with_sdk(|rig| {
         let slow = "['sh', '-c', 'sleep 2; exec node ~/mcp/server.mjs earlier']";
-        rig.policy(&format!("[mcp.slow]\ncommand = {slow}\nread = ['~/mcp']\ntimeout = '1s'\n{TOOLS}"));
-        let output = rig.run("", "tool search {} slow; eventually 'tool search {} slow | grep -q found'");
+        rig.policy(&format!(
+            "[mcp.slow]\ncommand = {slow}\nread = ['~/mcp']\ntimeout = '1s'\n{TOOLS}"
+        ));
+        let output =
+            rig.run("", "tool search {} slow; eventually 'tool search {} slow | grep -q found'");
         assert_has!(output.ok(), "within its timeout of 1s");
         assert_eq!(rig.sh("ls ~/.local/state/sandbox/runs | wc -l").ok(), "2");
     });

@@ -152,7 +152,8 @@ impl Upstream {
     async fn link(&self, caller: &Actor, stale: Option<&Arc<Link>>) -> Result<Arc<Link>, String> {
         let stage = &mut *self.link.lock().await;
         if let Stage::Up(link) = stage {
-            if !stale.is_some_and(|stale| Arc::ptr_eq(stale, link)) && link.is_usable(caller).await {
+            if !stale.is_some_and(|stale| Arc::ptr_eq(stale, link)) && link.is_usable(caller).await
+            {
                 return Ok(link.clone());
             }
             *stage = Stage::Down;
