@@ -179,8 +179,12 @@ impl Policy {
         let is_for_addresses = |rule: &&Rule| name.is_some() && rule.pattern().range().is_some();
         let mut denied = self.denying(target).chain(self.deny.iter().filter(is_for_addresses));
         let is_newly_denied = denied.any(|rule| !old.deny.contains(rule));
+        // One more stands for a new secret, which a response under way is not scrubbed of.
+        let inspections =
+            |policy: &Self| policy.inspect.iter().filter(|own| own.matches(target)).count();
+        let must_end = is_newly_denied || inspections(self) > inspections(old);
         // A person may have let it through all the same.
-        let Ok(reach) = old.decide_connection(target) else { return is_newly_denied };
+        let Ok(reach) = old.decide_connection(target) else { return must_end };
         let mut allowed = old.allowing(target).chain(old.allow.iter().filter(is_for_addresses));
         let is_lost = |rule: &Rule| {
             // An exact name may lead to a private address, and a wildcard may not.
@@ -194,13 +198,9 @@ impl Policy {
         // A request rule for a host ends the learning of it.
         let is_confined = !matches!(reach, Reach::OnlyRequests)
             && matches!(self.decide_connection(target), Ok(Reach::OnlyRequests));
-        // One more stands for a new secret, which a response under way is not scrubbed of.
-        let inspections =
-            |policy: &Self| policy.inspect.iter().filter(|own| own.matches(target)).count();
         is_confined
-            || is_newly_denied
+            || must_end
             || allowed.any(is_lost)
-            || inspections(self) > inspections(old)
             || name.is_some_and(|name| self.pins.get(name) != old.pins.get(name))
     }
 

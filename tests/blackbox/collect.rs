@@ -4,6 +4,8 @@ mod dotenv;
 mod page;
 mod parties;
 
+use std::io::{Read, Write};
+
 use serde_json::{Value, json};
 
 use crate::assert_has;
@@ -200,6 +202,30 @@ print(*map(answers, connections), "end", flush=True)"#;
         agent.answer();
         let seen = agent.sh("touch go; eventually 'grep -q end seen'; cat seen");
         assert_eq!(seen, "True True True\nFalse False True end");
+    });
+}
+
+#[test]
+fn a_connection_that_was_allowed_once_ends_too_when_a_key_for_its_host_comes() {
+    with_rig(|rig| {
+        let _greetings = rig.tcp_server("203.0.113.10:22", |mut peer| {
+            _ = peer.write_all(b"hello").and_then(|()| peer.read(&mut [0]))
+        });
+        rig.policy("network.unlisted = 'ask'");
+        let agent = Agent::start(rig, "");
+        let client = "connection = socket.create_connection(('api.example.com', 22))
+print(connection.recv(5), flush=True)
+print(rest(connection), 'end')";
+        rig.write("client.py", format!("{}{client}", crate::rig::PYTHON));
+        agent.sh("python3 client.py > seen 2>&1 &");
+        rig.sh(&format!("sandbox approve {} --once", question(rig)["id"])).ok();
+        agent.sh("eventually 'grep -q hello seen'");
+        let hosts = json!({"hosts": ["api.example.com:22"]});
+        agent.ask(with(proposal(), hosts.clone()));
+        Person::comes(rig).approves(with(draft(), hosts));
+        agent.answer();
+        rig.sh("eventually 'grep -q end seen'").ok();
+        assert_has!(rig.sh("sandbox lens --json").ok(), "closed, as the policy has changed");
     });
 }
 
