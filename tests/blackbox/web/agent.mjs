@@ -17,14 +17,19 @@ export function startAgent(command = ["sh"]) {
       run.stdin.write(`${script}\n`);
       return (await lines.next()).value;
     },
+    /** Gives a tool's result. */
+    async call(name, values, connection = "") {
+      const params = { name, arguments: values };
+      const call = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params });
+      const url = `http://mcp.sandbox.internal/${connection}`;
+      const line = await agent.sh(
+        `{ curl -s --json @- ${url} | tr -d '\\n'; echo; } <<'END'\n${call}\nEND`,
+      );
+      return line && JSON.parse(line).result;
+    },
     /** Gives the link, as the person gets it, and the call's result to wait for. */
     async collect(values) {
-      const params = { name: "collect_secret", arguments: values };
-      const call = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params });
-      const line = agent.sh(
-        `{ curl -s --json @- http://mcp.sandbox.internal/ | tr -d '\\n'; echo; } <<'END'\n${call}\nEND`,
-      );
-      const result = line.then((text) => text && JSON.parse(text).result);
+      const result = agent.call("collect_secret", values);
       for (let tries = 0; tries < 1500; tries++, await setTimeout(20)) {
         const question = sandbox("approve", "--json");
         if (question) return { link: JSON.parse(question).link, result };

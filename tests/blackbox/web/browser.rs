@@ -2,22 +2,23 @@
 
 use std::fs::File;
 
+use crate::rig::mcp::{command, with_sdk};
 use crate::rig::{KEY, Rig, with_rig};
 
 fn in_browser(script: &str) {
-    in_browser_and_then(script, |_| ());
+    with_rig(prepared(script));
 }
 
-fn in_browser_and_then(script: &str, check: fn(&Rig)) {
+/// To be called outside the rig, which does not show these directories.
+fn prepared(script: &str) -> impl FnOnce(&Rig) {
     let tools = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/page-tools/node_modules"))
         .expect("scripts/install-page-tools installs Playwright");
     let scripts = File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/blackbox/web")).unwrap();
-    with_rig(|rig| {
+    move |rig| {
         rig.lend(&tools, "node_modules");
         rig.lend(&scripts, "scripts");
         assert_eq!(rig.sh(&format!("node ~/scripts/{script}.mjs")).ok(), "passed");
-        check(rig);
-    });
+    }
 }
 
 #[test]
@@ -27,7 +28,11 @@ fn a_running_sandbox_is_shown_live_and_gets_the_rule_that_is_allowed() {
 
 #[test]
 fn a_key_that_is_typed_on_the_page_reaches_its_api_and_no_transcript_log_or_file() {
-    in_browser_and_then("collect", |rig| assert_eq!(rig.https.headers("authorization"), [KEY]));
+    let browse = prepared("collect");
+    with_rig(|rig| {
+        browse(rig);
+        assert_eq!(rig.https.headers("authorization"), [KEY]);
+    });
 }
 
 #[test]
@@ -68,4 +73,14 @@ fn a_flood_past_the_limit_is_announced_and_hides_no_file_to_review() {
 #[test]
 fn a_held_call_is_answered_on_the_page() {
     in_browser("approvals");
+}
+
+#[test]
+fn a_tool_and_a_key_are_answered_on_the_page_and_the_agents_text_stays_text() {
+    let browse = prepared("questions");
+    with_sdk(|rig| {
+        let tools = "tools = { close_ticket = 'ask', history = 'allow' }";
+        rig.policy(&format!("[mcp.tickets]\n{}{tools}\n", command("current")));
+        browse(rig);
+    });
 }
