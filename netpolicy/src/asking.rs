@@ -45,7 +45,12 @@ impl Policy {
         }
         let lifts = |own: &&Rule| own.request().is_some() && own.pattern().overlaps(pattern);
         let lifted = self.allow.iter().find(lifts).filter(|_| rule.request().is_none());
+        let is_sharper = |own: &Rule| own.covers(rule) && rule.opens_more_than(own);
         let warnings = [
+            (
+                self.allow.iter().any(is_sharper),
+                "A wildcard allows this name already. This lets it lead to a private address too.",
+            ),
             (pattern.is_wildcard(), "This opens many hosts, and the agent may own one of them."),
             (hosts.ends_with(":*"), "This opens every port."),
             (hosts.contains("xn--"), "This is an international name, which can imitate another."),
@@ -83,7 +88,9 @@ mod tests {
     fn vetted(text: &str) -> String {
         let rules = |text, effect| vec![Rule::parse(text, effect).unwrap()];
         let policy = Policy {
-            allow: rules("GET api.example.com/v1/**", Effect::Allow),
+            allow: ["GET api.example.com/v1/**", "*.wiki.example"]
+                .map(|text| rules(text, Effect::Allow))
+                .concat(),
             deny: rules("**.example.net", Effect::Deny),
             ..Policy::default()
         };
@@ -136,6 +143,7 @@ mod tests {
             ("example.org:*", "every port"),
             ("\u{430}pple.example", "imitate"),
             ("10.0.0.1:5432", "private network"),
+            ("a.wiki.example", "lead to a private address"),
             ("api.example.com", "not only \"GET api.example.com/v1/**\""),
         ] {
             assert!(vetted(text).contains(warning), "{text}: {}", vetted(text));

@@ -2,13 +2,12 @@
 
 use gateway::{Consent, Pending};
 use lens::{Actor, Network};
-use netpolicy::{Pattern, Rule};
+use netpolicy::Rule;
 use proxy::Asker;
 use serde_json::Value;
 
 use super::desk::Decision;
 use super::{Desk, Question, Subject};
-use crate::policy::{Policy, Secret};
 
 /// A person is shown all of a tool's arguments, so this is the most that can be asked about.
 const LONGEST_ARGUMENTS: usize = 64 << 10;
@@ -23,9 +22,7 @@ impl Desk {
     pub fn about_host(&self, rule: &Rule, asker: &Actor) -> Result<Option<Question>, String> {
         let policy = self.network_policy().ok_or("the run has ended")?;
         let mut warnings = policy.vet(rule)?;
-        let cautions = self.cautions().iter().filter(|(hosts, _)| hosts.overlaps(rule.pattern()));
-        warnings.extend(cautions.map(|(_, words)| words.clone()));
-        warnings.dedup();
+        warnings.extend(self.cautions().about(std::slice::from_ref(rule.pattern())));
         let question = Question::new(Subject::Host { rule: rule.to_string() }, asker);
         Ok(policy.covering(rule).is_none().then_some(Question { warnings, ..question }))
     }
@@ -74,22 +71,4 @@ pub fn describe(call: &Network) -> String {
         }
         None => format!("{protocol} to {place}"),
     }
-}
-
-/// What a person should know before they open one of these hosts.
-pub(super) fn cautions(policy: &Policy) -> Vec<(Pattern, String)> {
-    let mut cautions = Vec::new();
-    for Secret { spec, .. } in
-        policy.secrets.values().filter(|own| !policy.withholds(&own.spec.name))
-    {
-        let words = format!("The agent could use your key {} there.", spec.name);
-        cautions.extend(spec.hosts.iter().map(|hosts| (hosts.clone(), words.clone())));
-    }
-    for (name, url) in policy.mcp.iter().filter_map(|(name, own)| Some((name, own.url()?))) {
-        let words = format!(
-            "The agent could call the MCP server {name} there, past the tools that you picked."
-        );
-        cautions.push((url.rule.pattern().clone(), words));
-    }
-    cautions
 }

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use netpolicy::{APPROVED_ONCE, Effect, Pattern, Rule};
+use netpolicy::{APPROVED_ONCE, Effect, Rule};
 use secrets::{Expiry, Interval};
 use tokio::sync::oneshot;
 
+use super::cautions::Cautions;
 use super::notify::Notifier;
 use super::queue::{Entry, Slip};
 use super::{Answer, Question, Subject};
@@ -20,6 +21,8 @@ use crate::{lock, run, trail};
 const MOST_OPEN: usize = 10;
 /// New questions in a `WINDOW`, for which a Deny holds too.
 const MOST_NEW: usize = 20;
+/// The decisions of an unattended run that reach the trail in a `WINDOW`.
+const MOST_UNASKED: usize = 60;
 const WINDOW: Duration = Duration::from_secs(60);
 /// For one question.
 const MOST_HELD: usize = 100;
@@ -40,7 +43,7 @@ pub struct Desk(Arc<Inner>);
 struct Inner {
     context: Arc<Context>,
     settings: Approvals,
-    cautions: Vec<(Pattern, String)>,
+    cautions: Cautions,
     is_unattended: bool,
     notifier: Notifier,
     book: Mutex<Book>,
@@ -76,7 +79,7 @@ impl Desk {
         Self(Arc::new(Inner {
             context,
             settings: policy.approvals.clone(),
-            cautions: super::asks::cautions(policy),
+            cautions: Cautions::new(policy),
             is_unattended: is_unattended(unattended),
             notifier: Notifier::default(),
             book: Mutex::default(),
@@ -126,7 +129,7 @@ impl Desk {
         }
     }
 
-    pub fn cautions(&self) -> &[(Pattern, String)] {
+    pub fn cautions(&self) -> &Cautions {
         &self.0.cautions
     }
 
@@ -134,10 +137,10 @@ impl Desk {
         Some(self.0.context.proxy.upgrade()?.policy())
     }
 
-    fn standing_approval(&self, book: &Book, subject: &Subject) -> Option<&'static str> {
+    fn standing_approval(&self, book: &mut Book, subject: &Subject) -> Option<&'static str> {
         let Subject::Tool { server, tool, .. } = subject else { return None };
         if self.0.is_unattended && self.0.settings.allows_unattended_tools {
-            self.note(subject, &Ok("allowed by unattended_tools".into()));
+            self.note_unasked(book, subject, &Ok("allowed by unattended_tools".into()));
             return Some("unattended_tools");
         }
         book.approved_tools.contains(&(server.clone(), tool.clone())).then_some(APPROVED_ALWAYS)
@@ -149,8 +152,7 @@ impl Desk {
             return Err(reason.clone());
         } else if self.0.is_unattended {
             let reason = "it needs approval, and this run is unattended".to_owned();
-            if book.refused.len() < MOST_NEW {
-                self.note(&subject, &Err(reason.clone()));
+            if self.note_unasked(book, &subject, &Err(reason.clone())) {
                 book.refused.push((subject, Instant::now(), reason.clone()));
             }
             return Err(reason);
@@ -191,7 +193,7 @@ impl Desk {
     }
 
     /// A question about a host outlasts its calls, as clients give up sooner than people answer.
-    fn without_answer(&self, book: &Book, open: &Open) -> Option<Decision> {
+    fn without_answer(&self, book: &mut Book, open: &Open) -> Option<Decision> {
         if Timestamp::now() >= open.expires {
             Some(Err(format!("the user gave no answer in {}", open.patience)))
         } else if let Some(rule) = rule_of(&open.subject) {
@@ -248,6 +250,16 @@ impl Desk {
         open.held.into_iter().for_each(|(sender, _)| drop(sender.send(decision.clone())));
     }
 
+    /// Says whether there was room. The trail has no limit of size, and the log has each call.
+    fn note_unasked(&self, book: &mut Book, subject: &Subject, decision: &Decision) -> bool {
+        let has_room = book.recent.len() < MOST_UNASKED;
+        if has_room {
+            book.recent.push(Instant::now());
+            self.note(subject, decision);
+        }
+        has_room
+    }
+
     fn note(&self, subject: &Subject, decision: &Decision) {
         let (change, words) = match decision {
             Ok(words) => ("approve", words),
@@ -272,6 +284,12 @@ impl Desk {
 }
 
 impl Ticket {
+    /// While the question is open.
+    pub fn expires(&self) -> Option<Timestamp> {
+        let book = lock(&self.desk.0.book);
+        book.open.iter().find(|open| open.subject == self.subject).map(|open| open.expires)
+    }
+
     /// Safe to cancel, but not to call again once it has returned.
     pub async fn decision(&mut self) -> Decision {
         (&mut self.decision).await.unwrap_or_else(|_| Err("the run has ended".into()))

@@ -2,6 +2,7 @@
 
 mod answer;
 mod asks;
+mod cautions;
 mod desk;
 mod notify;
 mod question;

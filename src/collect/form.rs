@@ -1,6 +1,5 @@
 //! What a person is asked for, and what the page shows of it.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use serde_json::{Value, json};
 use super::env_file::EnvFile;
 use super::providers::Provider;
 use super::scope::{self, Level, Remark};
+use crate::approvals::Desk;
 use crate::commands::secret::report;
 use crate::project::Project;
 use crate::tools::Context;
@@ -34,8 +34,7 @@ pub struct Asker {
     pub context: Arc<Context>,
     pub caller: Actor,
     pub reason: String,
-    /// What else allowing one of these hosts brings.
-    pub cautions: Vec<(Pattern, String)>,
+    pub desk: Desk,
 }
 
 impl Form {
@@ -66,9 +65,7 @@ impl Form {
     }
 
     pub fn risks(&self, entry: &Entry) -> Vec<Remark> {
-        let all = self.asker.iter().flat_map(|asker| &asker.cautions);
-        let applying = all.filter(|(hosts, _)| entry.hosts.iter().any(|own| own.overlaps(hosts)));
-        let cautions = BTreeSet::from_iter(applying.map(|(_, words)| words)).into_iter();
+        let cautions = self.asker.iter().flat_map(|own| own.desk.cautions().about(&entry.hosts));
         scope::warnings(entry)
             .into_iter()
             .chain(cautions.map(|words| Level::Warning.says(words)))

@@ -93,8 +93,7 @@ impl Proposal {
                 Destination::Store(Box::new(self.entry(context, workspace)?))
             }
         };
-        let asker =
-            Asker { context: context.clone(), caller, reason, cautions: desk.cautions().into() };
+        let asker = Asker { context: context.clone(), caller, reason, desk: desk.clone() };
         Ok(Form { project: context.project.clone(), names, destination, asker: Some(asker) })
     }
 

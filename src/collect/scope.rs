@@ -63,6 +63,7 @@ pub fn is_within(narrow: &RequestPattern, wide: &RequestPattern) -> bool {
     let text = narrow.to_string();
     let (method, path) = text.split_once(' ').unwrap_or_default();
     // As part of a path, a star is matched only by a wildcard, which takes in all that it can be.
+    // But %2A, which is a plain star, would match it too.
     let is_simple = !path.contains("**") && !wide.to_string().contains('%');
     wide.covers(narrow) || is_simple && wide.surely_matches(Request { method, path })
 }

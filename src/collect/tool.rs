@@ -17,7 +17,7 @@ use super::grant::grant;
 use super::open_browser;
 use super::proposal::{self, Proposal};
 use super::server::{Ending, Page, Verdict};
-use crate::approvals::{Desk, Question, Subject, queue};
+use crate::approvals::{Desk, Question, Subject};
 use crate::lock;
 use crate::tools::{Context, arguments_of};
 
@@ -63,11 +63,11 @@ impl CollectSecret {
         }
         let form = Arc::new(proposal.into_form(&self.context, &self.desk, caller)?);
         let (sender, outcome) = watch::channel(None);
-        let (desk, tabs) = (self.desk.clone(), self.tabs.clone());
+        let tabs = self.tabs.clone();
         // The page waits for the disk and the store, and the proxy must not.
         std::thread::Builder::new().spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let asking = ask(&form, &desk, &tabs, sender.closed());
+            let asking = ask(&form, &tabs, sender.closed());
             let outcome = runtime.map_err(Into::into).and_then(|own| own.block_on(asking));
             sender.send_replace(Some(outcome.map_err(|error| format!("{error:#}"))));
         })?;
@@ -94,23 +94,21 @@ impl Builtin for CollectSecret {
 
 async fn ask(
     form: &Arc<Form>,
-    desk: &Desk,
     tabs: &AtomicUsize,
     withdrawn: impl Future<Output = ()>,
 ) -> Result<Value> {
-    let Asker { context, caller, reason, .. } = form.asker.as_ref().context("nobody asks")?;
+    let Asker { context, caller, reason, desk } = form.asker.as_ref().context("nobody asks")?;
     let page = Page::listen()?;
     let names = form.names.iter().map(ToString::to_string).collect();
     let subject = Subject::Secret { names, link: page.link.clone() };
     let (claim, warnings) = (Some(reason.clone()), form.warnings());
-    let question = Question { claim, warnings, ..Question::new(subject.clone(), caller) };
+    let question = Question { claim, warnings, ..Question::new(subject, caller) };
     let mut ticket = desk.post(question).map_err(anyhow::Error::msg)?;
-    let mut queued = queue::waiting(&context.project.state).into_iter().flatten();
-    let expires = queued.find(|entry| entry.question.subject == subject).map(|entry| entry.expires);
+    let expires = ticket.expires().context("the question is closed")?;
     if tabs.fetch_add(1, Ordering::Relaxed) < MOST_TABS {
         open_browser(&context.project, &context.writable, &page.launch_link);
     }
-    let mut serving = page.serve(form.clone(), expires.context("the question is closed")?)?;
+    let mut serving = page.serve(form.clone(), expires)?;
     let verdict = tokio::select! {
         biased;
         decision = ticket.decision() => Err(decision.unwrap_or_else(|reason| reason)),

@@ -1,10 +1,12 @@
 //! Calls that wait for a person: `unlisted = "ask"` and `sandbox approve`.
 
 use std::io::{Read, Write};
+use std::time::Instant;
 
 use serde_json::Value;
 
 use crate::assert_has;
+use crate::rig::mcp::{command, with_sdk};
 use crate::rig::{KEY, Output, PYTHON, Rig, TERMINAL, with_rig};
 
 const ASK: &str = "network.unlisted = 'ask'\n";
@@ -151,6 +153,23 @@ fn with_nobody_present_nothing_waits() {
             assert_eq!(rig.reasons(), ["it needs approval, and this run is unattended"]);
         }
         assert_eq!(decisions(rig), ["deny reach new.example.com"; 2]);
+    });
+}
+
+#[test]
+fn an_unattended_run_cannot_flood_the_trail() {
+    with_sdk(|rig| {
+        let server = format!("[mcp.tickets]\n{}tools.search = 'ask'", command("current"));
+        rig.policy(&format!("approvals.unattended_tools = 'allow'\n{server}"));
+        let call = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"search"}}"#;
+        let flood = format!(
+            "curl -s -d '{call}' $(yes http://mcp.sandbox.internal/tickets | head -n 200) | grep -o found | wc -l"
+        );
+        let start = Instant::now();
+        assert_eq!(rig.run("--unattended", &flood).ok(), "200");
+        let most = 60 * (start.elapsed().as_secs() as usize / 60 + 1);
+        assert!((60..=most).contains(&decisions(rig).len()));
+        assert_eq!(rig.lens("--kind tool", &["rule"]), ["unattended_tools"; 200]);
     });
 }
 

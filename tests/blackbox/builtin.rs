@@ -97,6 +97,17 @@ fn the_agents_reason_stays_text_and_apart_from_the_rule() {
 }
 
 #[test]
+fn a_name_that_leads_to_the_machine_itself_comes_with_a_warning() {
+    with_rig(|rig| {
+        let hosts = ["in-hosts-file.example.com:22", "*.example.com", "new.example.com"];
+        attended(rig, "", &hosts.map(request).concat(), &"answer deny; ".repeat(3)).ok();
+        let words = "/etc/hosts leads in-hosts-file.example.com to 127.0.0.1";
+        let warns = |question: &Value| question["warnings"].to_string().contains(words);
+        assert_eq!(Vec::from_iter(asked(rig).iter().map(warns)), [true, true, false]);
+    });
+}
+
+#[test]
 fn what_cannot_be_asked_for_is_refused_at_once() {
     with_rig(|rig| {
         rig.policy("network.deny = ['bad.example.com']");
