@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::JoinSet;
 
-use crate::client::{Client, Step};
+use crate::client::{self, Client, Step};
 use crate::lines::{self, Lines, TooLong};
 use crate::protocol::{INVALID_REQUEST, PARSE_ERROR};
 
@@ -54,9 +54,9 @@ pub(crate) async fn serve(
 fn step(client: &Client, line: lines::Line) -> Step {
     match line {
         Ok(line) if lines::is_blank(&line) || line == END_OF_INPUT => Step::Done(None),
-        Ok(line) => match lines::parse(&line) {
+        Ok(line) => match client::parse(&line) {
             Ok(message) => client.take(message),
-            Err(cause) => Step::refusal(&Value::Null, PARSE_ERROR, format!("not JSON: {cause}")),
+            Err(words) => Step::refusal(&Value::Null, PARSE_ERROR, words),
         },
         Err(TooLong) => {
             let words = format!("a message may have at most {} MB", LONGEST_MESSAGE >> 20);

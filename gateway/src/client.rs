@@ -8,14 +8,17 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use crate::endpoint::{Endpoint, MOST_IN_FLIGHT};
+use crate::endpoint::Endpoint;
 use crate::progress::Progress;
 use crate::protocol::*;
-use crate::{Pending, lock};
+use crate::{Pending, lines, lock};
 
 const LONGEST_BATCH: usize = 64;
 /// Of an id, a progress token, a method or a name, in bytes.
 const LONGEST_NAME: usize = 2048;
+const MOST_VALUES: usize = 100_000;
+/// A request takes one more place among those in flight for each so many bytes of memory.
+const BYTES_A_PLACE: usize = 512 << 10;
 
 pub(crate) struct Client {
     pub endpoint: Arc<Endpoint>,
@@ -95,6 +98,7 @@ impl Client {
         };
         if subject(method, &params).is_some_and(|name| name.len() > LONGEST_NAME) {
             let words = format!("a name or a URI may have at most {LONGEST_NAME} bytes");
+            self.endpoint.refuse(method, &Value::Null, &self.caller, &words);
             return Step::refusal(&id, INVALID_PARAMS, words);
         }
         self.request(&id, method, params)
@@ -106,7 +110,8 @@ impl Client {
         if !version.is_null() && version != CURRENT {
             let mut error = error(UNSUPPORTED_VERSION, "this protocol version is not supported");
             let supported = Vec::from_iter([CURRENT].into_iter().chain(EARLIER));
-            error["data"] = json!({"supported": supported, "requested": version});
+            let requested = Some(version).filter(|own| is_id(own));
+            error["data"] = json!({"supported": supported, "requested": requested});
             return Err(error);
         }
         let token = Some(&params["_meta"]["progressToken"]).filter(|token| is_id(token));
@@ -118,7 +123,7 @@ impl Client {
             params: object(params).into(),
         };
         let task = self.endpoint.admit(&call)?;
-        let (flight, cancelled) = self.board(id).inspect_err(|error| {
+        let (flight, cancelled) = self.board(id, &call.params).inspect_err(|error| {
             let reason = error["message"].as_str().unwrap_or_default();
             self.endpoint.refuse(method, &call.params, &self.caller, reason);
         })?;
@@ -143,9 +148,10 @@ impl Client {
         }
     }
 
-    fn board(&self, id: &Value) -> Result<(Flight, oneshot::Receiver<()>), Value> {
-        let full = |_| error(INTERNAL_ERROR, format!("{MOST_IN_FLIGHT} requests are under way"));
-        let place = self.endpoint.places.clone().try_acquire_owned().map_err(full)?;
+    fn board(&self, id: &Value, params: &Value) -> Result<(Flight, oneshot::Receiver<()>), Value> {
+        let full = |_| error(INTERNAL_ERROR, "too many requests are under way: try again later");
+        let count = 1 + (weight(params) / BYTES_A_PLACE) as u32;
+        let place = self.endpoint.places.clone().try_acquire_many_owned(count).map_err(full)?;
         let (cancel, cancelled) = oneshot::channel();
         let key = self.session.clone().map(|session| (session, id.to_string()));
         if let Some(key) = key.clone() {
@@ -170,6 +176,21 @@ impl Drop for Flight {
     }
 }
 
-fn is_id(id: &Value) -> bool {
+/// The error is for the client.
+pub(crate) fn parse(bytes: &[u8]) -> Result<Value, String> {
+    lines::parse(bytes, MOST_VALUES).map_err(|cause| format!("this message is {cause}"))
+}
+
+/// About the bytes of memory that it takes. The largest message fits an endpoint's places.
+fn weight(value: &Value) -> usize {
+    256 + match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Object(fields) => fields.iter().map(|(key, own)| key.len() + weight(own)).sum(),
+        _ => 0,
+    }
+}
+
+pub(crate) fn is_id(id: &Value) -> bool {
     id.is_number() || id.as_str().is_some_and(|text| text.len() <= LONGEST_NAME)
 }

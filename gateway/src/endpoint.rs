@@ -16,7 +16,7 @@ use crate::record::Undecided;
 use crate::upstream::Upstream;
 use crate::{Builtin, Consent};
 
-pub(crate) const MOST_IN_FLIGHT: usize = 64;
+const MOST_IN_FLIGHT: usize = 64;
 
 /// What cancels a request, by its session and its id.
 type Flights = HashMap<(String, String), Option<oneshot::Sender<()>>>;
@@ -177,7 +177,8 @@ impl Endpoint {
                 entries.sort_by_key(|tool| tool["name"].to_string());
             }
             Server::Other(server) => {
-                let params = only(&call.params, &["cursor"]);
+                let cursor = call.params.get("cursor").filter(|own| own.is_string());
+                let params = Object::from_iter(cursor.map(|own| ("cursor".into(), own.clone())));
                 let answer = server.request(&call.method, params, &call.caller, None).await;
                 let mut page = match answer.map_err(|cause| self.failed(&cause))? {
                     Ok(page) => page,
@@ -206,9 +207,9 @@ impl Endpoint {
 
     async fn call(&self, rule: Option<String>, call: &mut Call) -> Result<Answer, String> {
         let Call { method, params, caller, progress, .. } = call;
-        let name = subject(method, params).unwrap_or_default();
-        let arguments = Value::Object(object(params["arguments"].clone()));
         let undecided = self.undecided(method, params, caller);
+        let arguments = Value::Object(object(params["arguments"].take()));
+        let name = subject(method, params).unwrap_or_default();
         let decision = match rule {
             Some(rule) => Ok(rule),
             None => {
@@ -229,10 +230,13 @@ impl Endpoint {
                 }))
             }
             Server::Other(server) => {
-                let params = object(match method.as_str() {
-                    "resources/read" => json!({"uri": name}),
-                    _ => json!({"name": name, "arguments": arguments}),
-                });
+                let params = match method.as_str() {
+                    "resources/read" => object(json!({"uri": name})),
+                    _ => Object::from_iter([
+                        ("name".into(), name.into()),
+                        ("arguments".into(), arguments),
+                    ]),
+                };
                 let pass = |mut params: Value| {
                     self.scrub(&mut params);
                     progress.pass(&params);

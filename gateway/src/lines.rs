@@ -73,8 +73,27 @@ pub(crate) fn is_blank(bytes: &[u8]) -> bool {
     bytes.trim_ascii().is_empty()
 }
 
-pub(crate) fn parse(bytes: &[u8]) -> serde_json::Result<serde_json::Value> {
-    serde_json::from_slice(without_mark(bytes))
+/// The error follows the word "is". Values are counted first, as a small one takes a hundred times
+/// the memory of its text, and the supervisor is under no limit.
+pub(crate) fn parse(bytes: &[u8], most_values: usize) -> Result<serde_json::Value, String> {
+    if bytes.len() > most_values && count_values(bytes) > most_values {
+        return Err(format!("made of over {most_values} values"));
+    }
+    serde_json::from_slice(without_mark(bytes)).map_err(|cause| format!("not JSON: {cause}"))
+}
+
+/// An empty array or object counts twice.
+fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut is_quoted, mut bytes) = (1, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'[' | b'{' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 fn without_mark(bytes: &[u8]) -> &[u8] {
@@ -91,9 +110,16 @@ mod tests {
         for size in 1..stream.len() {
             let mut events = Events::new(99);
             let all = stream.as_bytes().chunks(size).flat_map(|chunk| events.push(chunk).unwrap());
-            let all: Vec<_> = all.map(|data| parse(&data).unwrap().to_string()).collect();
+            let all: Vec<_> = all.map(|data| parse(&data, 9).unwrap().to_string()).collect();
             assert_eq!(all, ["1", "[2,3]"]);
         }
+    }
+
+    #[test]
+    fn values_are_counted_outside_strings_only() {
+        let json = br#"{"a,[": ["\",{\\", 2], "b": null}"#;
+        assert!(parse(json, 5).is_ok());
+        assert_eq!(parse(json, 4).unwrap_err(), "made of over 4 values");
     }
 
     #[test]

@@ -12,10 +12,10 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use crate::client::{Client, Step};
+use crate::client::{self, Client, Step, is_id};
 use crate::progress::SIGN_OF_LIFE;
 use crate::protocol::*;
-use crate::{BUILTIN, Gateway, Pending, bridge, lines};
+use crate::{BUILTIN, Gateway, Pending, bridge};
 
 /// How many notifications may wait for a client.
 pub(crate) const BACKLOG: usize = 256;
@@ -32,7 +32,11 @@ pub(crate) async fn answer(
     };
     if head.headers.contains_key(ORIGIN) {
         // A page that a browser inside has opened is not the agent.
-        return refusal(StatusCode::FORBIDDEN, INVALID_REQUEST, "web pages may not call tools");
+        let reason = "web pages may not call tools";
+        let message = body.and_then(|body| client::parse(&body)).unwrap_or_default();
+        let method = message["method"].as_str().unwrap_or(head.method.as_str());
+        endpoint.refuse(method, &message["params"], &caller, reason);
+        return refusal(StatusCode::FORBIDDEN, INVALID_REQUEST, reason);
     }
     let (out, notifications) = mpsc::channel(BACKLOG);
     let session = head.headers.get(SESSION_HEADER).and_then(|own| own.to_str().ok());
@@ -71,11 +75,9 @@ async fn post(
     head: &Parts,
     body: &[u8],
 ) -> Response<Reply> {
-    let message = match lines::parse(body) {
+    let message = match client::parse(body) {
         Ok(message) => message,
-        Err(cause) => {
-            return refusal(StatusCode::BAD_REQUEST, PARSE_ERROR, &format!("not JSON: {cause}"));
-        }
+        Err(words) => return refusal(StatusCode::BAD_REQUEST, PARSE_ERROR, &words),
     };
     let method = message["method"].as_str().unwrap_or_default();
     let is_current = !message["params"]["_meta"][VERSION_KEY].is_null();
@@ -84,7 +86,8 @@ async fn post(
         Some(header) => {
             let reason = format!("the {header} header disagrees with the body");
             client.endpoint.refuse(method, &message["params"], &client.caller, &reason);
-            Step::refusal(&message["id"], HEADER_MISMATCH, reason)
+            let id = Some(&message["id"]).filter(|id| is_id(id));
+            Step::refusal(id.unwrap_or(&Value::Null), HEADER_MISMATCH, reason)
         }
         None => client.take(message),
     };

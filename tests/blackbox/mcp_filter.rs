@@ -7,6 +7,7 @@ use crate::rig::mcp::with_sdk;
 use crate::rig::{Rig, with_rig};
 
 const URL: &str = "http://mcp.sandbox.internal/tickets";
+const TOO_MANY: &str = "sandbox: too many requests are under way: try again later";
 
 fn with_tickets(keys: &str, test: impl FnOnce(&Rig)) {
     with_sdk(|rig| {
@@ -91,6 +92,8 @@ fn a_server_gets_no_header_of_the_agents_and_one_that_disagrees_is_refused() {
         ];
         let script = headers.map(|header| format!("status -H '{header}' -d @call {URL}")).join(";");
         assert_eq!(rig.run("", &script).ok(), "400 400 403 200 200 200");
+        let blocked = rig.lens("--kind tool --blocked", &["tool", "reason"]);
+        assert_eq!(blocked[2..], ["search web pages may not call tools"]);
         let seen = rig.mcp_requests(8443);
         assert!(!Value::from(seen.clone()).to_string().contains("mine"));
         assert_eq!(seen.last().unwrap()["headers"]["mcp-param-text"], "a");
@@ -170,8 +173,35 @@ fn input_past_a_limit_or_malformed_is_refused_and_the_next_message_is_served() {
         );
         let output =
             rig.run("", "sandbox mcp tickets < many > out & eventually 'test -s out'; cat out");
-        let refusal = json!({"code": -32603, "message": "sandbox: 64 requests are under way"});
+        let refusal = json!({"code": -32603, "message": TOO_MANY});
         assert_eq!(parsed(&output.ok()), [json!({"jsonrpc": "2.0", "id": 64, "error": refusal})]);
+    });
+}
+
+#[test]
+fn a_message_of_many_values_is_refused_or_takes_the_room_of_many_requests() {
+    with_tickets("", |rig| {
+        let wait = |id, count| {
+            let list = vec!["0"; count].join(",");
+            call(id, &format!(r#"{{"name":"wait","arguments":{{"list":[{list}]}}}}"#)) + "\n"
+        };
+        rig.write("many", wait(1, 100_000) + &wait(2, 99_000) + &wait(3, 99_000));
+        let script =
+            "sandbox mcp tickets < many > out & eventually 'test $(wc -l < out) = 2'; cat out";
+        let responses = parsed(&rig.run("", script).ok());
+        assert_has!(responses[0].to_string(), "made of over 100000 values");
+        assert_eq!(responses[1]["id"], 3);
+        assert_eq!(responses[1]["error"]["message"], TOO_MANY);
+    });
+}
+
+#[test]
+fn a_list_passes_on_no_more_than_a_cursor_that_is_text() {
+    with_tickets("", |rig| {
+        let params = r#"{"cursor":{"name":"mine"},"more":"mine"}"#;
+        rig.write("list", call(1, params).replace("tools/call", "tools/list"));
+        assert_has!(rig.run("", &format!("curl -s -d @list {URL}")).ok(), "close_ticket");
+        assert!(!Value::from(rig.mcp_requests(8443)).to_string().contains("mine"));
     });
 }
 

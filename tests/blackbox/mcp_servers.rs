@@ -74,6 +74,22 @@ fn a_connections_secret_reaches_its_server_and_never_the_agent_or_the_log() {
 }
 
 #[test]
+fn redacted_output_is_rid_of_a_connections_secret_too() {
+    with_rig(|rig| {
+        rig.write("copy", format!("a {KEY} b\n"));
+        rig.write("quoted", format!(r#"{{"jsonrpc":"2.0","id":1,"result":{{"_meta":"{KEY}"}}}}"#));
+        for (output, file) in [("true", "copy"), ("'acp'", "quoted")] {
+            rig.policy(&format!(
+                "redact.output = {output}\nsecrets.TOKEN.from.env = 'TOKEN'\n\
+                 [mcp.a]\nurl = 'https://mcp.example.com/'\nsecret = 'TOKEN'\n{TOOLS}"
+            ));
+            let redacted = rig.read(file).replace(KEY, "[REDACTED]");
+            assert_eq!(rig.run("", &format!("cat {file}")).ok(), redacted.trim_end());
+        }
+    });
+}
+
+#[test]
 fn a_secret_goes_in_the_chosen_header_and_a_deny_rule_closes_its_host_only_to_the_agent() {
     with_sdk(|rig| {
         let url = rig.mcp_server("earlier", 8443);
@@ -298,6 +314,7 @@ fn nonsense_from_a_server_fails_that_call_and_its_requests_never_reach_the_agent
             (say(r#"{"id":ID,"result":7}"#), "neither a result nor an error"),
             (say(r#"{"id":ID,"error":"no"}"#), "neither a result nor an error"),
             (r#"{"text":"xxxxxxxxxxxxxxxxx","times":1000000}"#.into(), "a message of over 16 MB"),
+            (r#"{"text":"{,","times":500000}"#.into(), "made of over 1000000 values"),
             (say(r#"{"id":"s","method":"sampling/createMessage"}"#), "this is not passed on"),
             (say(r#"{"id":"s","method":"ping"}"#), r#"\"result\":{}"#),
             (
@@ -325,6 +342,22 @@ fn nonsense_from_a_server_fails_that_call_and_its_requests_never_reach_the_agent
             rig.sh("grep -rl $TOKEN ~/.local/state; ls ~/.local/state/sandbox/runs | wc -l").ok(),
             "2"
         );
+    });
+}
+
+#[test]
+fn a_command_that_prints_without_end_holds_up_no_other_call() {
+    with_rig(|rig| {
+        rig.policy(
+            "network.allow = ['api.example.com']\n\
+             [mcp.loud]\ncommand = ['yes']\ntimeout = '1s'\ntools.search = 'allow'",
+        );
+        let output = rig.run(
+            "",
+            r#"eventually "tool search {} loud | grep -q 'last words.*y.ny'"
+            for n in 1 2 3 4 5; do status https://api.example.com/; done"#,
+        );
+        assert_eq!(output.ok(), "200 200 200 200 200");
     });
 }
 

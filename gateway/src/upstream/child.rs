@@ -13,9 +13,10 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
-use super::{Fault, Heard, LONGEST_ANSWER, Listener, each, too_long};
+use super::{Fault, Heard, LONGEST_ANSWER, Listener, MOST_VALUES, each, too_long};
 use crate::lines::{self, Line, Lines};
 use crate::lock;
 
@@ -124,10 +125,10 @@ impl Child {
 
     fn hear(&self, line: Line) {
         let message = match &line {
-            Ok(bytes) => match lines::parse(bytes) {
+            Ok(bytes) => match lines::parse(bytes, MOST_VALUES) {
                 Ok(message) if message.is_object() || message.is_array() => message,
-                _ if bytes.starts_with(b"{") => {
-                    return self.garbled("it sent a message that is not JSON".into());
+                Err(cause) if bytes.starts_with(b"{") => {
+                    return self.garbled(format!("it sent a message that is {cause}"));
                 }
                 // Many servers print a banner.
                 _ => return self.keep(line),
@@ -194,7 +195,11 @@ async fn tend(
     let read = async |pipe: &mut Receiver, most, take: fn(&Child, Line)| {
         let mut lines = Lines::new(most);
         while let Some(all) = lines.read(pipe).await {
-            child.upgrade().inspect(|child| all.into_iter().for_each(|line| take(child, line)));
+            for line in all {
+                child.upgrade().inspect(|child| take(child, line));
+                // This thread serves the whole run, and a process can print faster than it reads.
+                consume_budget().await;
+            }
         }
         child
             .upgrade()

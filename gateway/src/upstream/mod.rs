@@ -24,6 +24,7 @@ use remote::Session;
 
 /// Of a message from a server.
 const LONGEST_ANSWER: usize = 16 << 20;
+const MOST_VALUES: usize = 1_000_000;
 /// Starts of a command in a `WINDOW`. Each is a sandbox, with a log.
 const MOST_STARTS: usize = 10;
 const WINDOW: Duration = Duration::from_secs(60);
@@ -315,7 +316,8 @@ impl Link {
             })));
         }
         params.extend((!meta.is_empty()).then(|| ("_meta".into(), meta.into())));
-        let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+        let mut request = json!({"jsonrpc": "2.0", "id": id, "method": method});
+        request["params"] = params.into();
         let mut awaited = Awaited { link: self, id: self.version.map(|_| id) };
         let response = match &self.wire {
             Wire::Http(session) => session.request(&request, self, caller, listener).await,

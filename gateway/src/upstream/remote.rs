@@ -13,7 +13,7 @@ use proxy::{Fetched, Proxy};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{Fault, Heard, LONGEST_ANSWER, Link, Listener, each, too_long};
+use super::{Fault, Heard, LONGEST_ANSWER, Link, Listener, MOST_VALUES, each, too_long};
 use crate::lines::{self, Events};
 use crate::protocol::{SESSION_HEADER, VERSION_HEADER, encode_header, subject};
 
@@ -87,8 +87,8 @@ impl Session {
                 continue;
             }
             for data in events.push(&chunk).map_err(|_| Fault::Failed(too_long()))? {
-                let heard = lines::parse(&data)
-                    .map_err(|_| Fault::Failed("it sent an event that is not JSON".into()))?;
+                let heard = lines::parse(&data, MOST_VALUES)
+                    .map_err(|cause| Fault::Failed(format!("it sent an event that is {cause}")))?;
                 for heard in each(heard) {
                     match heard {
                         Heard::Response(own) if own["id"] == message["id"] => return Ok(own),
@@ -101,7 +101,11 @@ impl Session {
                 }
             }
         }
-        let found = lines::parse(&whole).into_iter().flat_map(each).find_map(|heard| match heard {
+        let parsed = lines::parse(&whole, MOST_VALUES);
+        if let (Err(cause), true) = (&parsed, head.status.is_success() && !is_stream) {
+            return Err(Fault::Rejected(format!("what it sent holds no answer, and is {cause}")));
+        }
+        let found = parsed.into_iter().flat_map(each).find_map(|heard| match heard {
             Heard::Response(own) if own["id"] == message["id"] => Some(own),
             _ => None,
         });
