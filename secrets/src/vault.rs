@@ -37,6 +37,8 @@ pub struct Vault {
     /// Finds every distinctive value.
     pub(crate) distinctive: Mutex<Finder>,
     pub(crate) rules: Rules,
+    /// Its values are only taken out of a command's output.
+    pub(crate) withheld: Option<Arc<Vault>>,
     /// How often a new value has come.
     generation: AtomicU64,
     closed: AtomicBool,
@@ -88,6 +90,7 @@ impl Vault {
             probed: AtomicBool::new(false),
             distinctive: Mutex::new(distinctive(&secrets)),
             rules: Rules::default(),
+            withheld: None,
             generation: AtomicU64::new(0),
             closed: AtomicBool::new(false),
             secrets,

@@ -103,7 +103,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let (id, roots, account) = (log::new_id()?, roots(&owner, &policy, &view)?, Account::current());
     let (vault, missing_keys) = sources::read_all(&owner, &policy, &view, &id)?;
     let withheld = Arc::new(sources::read_withheld(&owner, &policy, &view, &id)?);
-    let vault = Arc::new(vault);
+    let vault = Arc::new(vault.with_withheld(withheld.clone()));
     let authority = Authority::new(&id).context("cannot make the run's CA")?;
     let bundle = [roots.pem(), &authority.certificate_pem()].concat();
     let mut added = Roots::default();

@@ -9,6 +9,7 @@ mod stream;
 mod values;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use acp::{AcpRedactor, LineTooLong};
 pub use pattern::Pattern;
@@ -54,6 +55,12 @@ impl Vault {
         self
     }
 
+    /// Has a [`Redactor`] seek the values of another vault too.
+    pub fn with_withheld(mut self, withheld: Arc<Self>) -> Self {
+        self.withheld = Some(withheld);
+        self
+    }
+
     /// For text that is stored: a value gives way to its placeholder, and any other key to the
     /// replacement.
     pub fn redact_all(&self, text: &mut String) {
@@ -82,10 +89,16 @@ impl Vault {
         *text = String::from_utf8_lossy(&redacted).into();
     }
 
+    fn and_withheld(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.withheld.as_deref())
+    }
+
     /// A complete text as a [`Redactor`] would pass it on, if that is any different.
     fn redacted(&self, text: &[u8]) -> Option<Vec<u8>> {
         let mut spans = self.rules.find(text);
-        spans.0.extend(lock(&self.distinctive).all(text).map(|found| found.range));
+        for vault in self.and_withheld() {
+            spans.0.extend(lock(&vault.distinctive).all(text).map(|found| found.range));
+        }
         let (mut redacted, mut done) = (Vec::new(), None);
         for span in spans.merged() {
             redacted.extend(&text[done.replace(span.end).unwrap_or(0)..span.start]);

@@ -49,13 +49,17 @@ impl Redactor {
         }
         Block::advance(&mut self.block, window, &mut self.spans);
 
-        let finder = lock(&self.vault.distinctive);
-        let longest = finder.longest();
-        let from = new.saturating_sub(longest);
-        let found = finder.all(&self.text[from..]).map(|found| found.range);
-        let found = found.filter(|range| from + range.end > new);
-        self.spans.0.extend(found.map(|range| base + from + range.start..base + from + range.end));
-        drop(finder);
+        let mut longest = 0;
+        for vault in self.vault.and_withheld() {
+            let finder = lock(&vault.distinctive);
+            longest = finder.longest().max(longest);
+            let from = new.saturating_sub(longest);
+            let found = finder.all(&self.text[from..]).map(|found| found.range);
+            let found = found.filter(|range| from + range.end > new);
+            self.spans
+                .0
+                .extend(found.map(|range| base + from + range.start..base + from + range.end));
+        }
 
         let word = base + Alphabet::of(&self.vault).last_word(&self.text, longest);
         let mut doubt = self.start_of_key().map_or(word, |start| start.min(word));

@@ -17,7 +17,8 @@ pub(super) enum Alphabet {
 
 impl Alphabet {
     pub fn of(vault: &Vault) -> Self {
-        let values = vault.secrets.iter().flat_map(|secret| secret.values());
+        let secrets = vault.and_withheld().flat_map(|vault| vault.secrets.iter());
+        let values = secrets.flat_map(|secret| secret.values());
         let alphabets = values.map(|value| match value.expose() {
             text if text.bytes().all(is_token) && !text.starts_with('.') => Self::Token,
             text if text.contains(' ') => Self::Any,
