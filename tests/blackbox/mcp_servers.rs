@@ -275,17 +275,17 @@ fn a_server_that_dies_or_hangs_fails_that_call_and_no_other() {
             assert_has!(texts[2], "the server remote failed");
             assert_eq!([&texts[1], &texts[3]], ["found"; 2]);
         }
-        rig.policy(&format!("[mcp.local]\n{}timeout = '2s'\n{TOOLS}", command("earlier")));
+        // Shorter than the wait for a ping.
+        rig.policy(&format!("[mcp.local]\n{}timeout = '1s'\n{TOOLS}", command("earlier")));
         let output = rig.run(
             "",
-            "works() { eventually 'tool search {} local | grep -q found'; }
-            works; tool wait {} local; works; tool history {} local; tool freeze {} local; works",
+            r#"has() { eventually "tool $1 {} local | grep -q '$2'"; }
+            has search found; tool wait {} local; has history cancelled
+            tool freeze {} local; has search found"#,
         );
         let texts = texts(&output.ok());
-        [&texts[0], &texts[2]]
-            .into_iter()
-            .for_each(|text| assert_has!(text, "within its timeout of 2s"));
-        assert_has!(texts[1], "wait, cancelled");
+        assert_eq!(texts.len(), 2);
+        texts.iter().for_each(|text| assert_has!(text, "within its timeout of 1s"));
 
         rig.policy(&format!("[mcp.local]\ncommand = ['node', '~/mcp/server.mjs']\n{TOOLS}"));
         let output = rig.run("", "tool search {} local").ok();

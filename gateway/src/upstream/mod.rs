@@ -59,6 +59,8 @@ enum Stage {
     /// It goes on when its caller gives up, or a server that starts slowly would never be up.
     Opening(JoinHandle<Result<Link, String>>),
     Up(Arc<Link>),
+    /// Likewise, or a stuck command would never be replaced for callers with little patience.
+    Probing(JoinHandle<Option<Arc<Link>>>),
 }
 
 /// A session with a server, or its process.
@@ -152,21 +154,25 @@ impl Upstream {
     /// the old one has under way keep it until they end.
     async fn link(&self, caller: &Actor, stale: Option<&Arc<Link>>) -> Result<Arc<Link>, String> {
         let stage = &mut *self.link.lock().await;
-        if let Stage::Up(link) = stage {
-            if !stale.is_some_and(|stale| Arc::ptr_eq(stale, link)) && link.is_usable(caller).await
-            {
-                return Ok(link.clone());
-            }
-            *stage = Stage::Down;
-        }
         loop {
-            let Stage::Opening(opening) = stage else {
-                *stage = Stage::Opening(self.open(caller.clone())?);
-                continue;
+            *stage = match stage {
+                Stage::Down => Stage::Opening(self.open(caller.clone())?),
+                Stage::Opening(opening) => {
+                    let opened = opening.await.unwrap_or_else(|error| Err(error.to_string()));
+                    let opened = opened.map(Arc::new);
+                    *stage = opened.clone().map_or(Stage::Down, Stage::Up);
+                    return opened;
+                }
+                Stage::Probing(probe) => probe.await.ok().flatten().map_or(Stage::Down, Stage::Up),
+                Stage::Up(link) => match &link.wire {
+                    _ if stale.is_some_and(|stale| Arc::ptr_eq(stale, link)) => Stage::Down,
+                    Wire::Stdio(child) if !child.is_alive() => Stage::Down,
+                    Wire::Stdio(_) if link.is_suspect.swap(false, Ordering::Relaxed) => {
+                        Stage::Probing(tokio::spawn(link.clone().if_it_answers(caller.clone())))
+                    }
+                    _ => return Ok(link.clone()),
+                },
             };
-            let opened = opening.await.unwrap_or_else(|error| Err(error.to_string())).map(Arc::new);
-            *stage = opened.clone().map_or(Stage::Down, Stage::Up);
-            return opened;
         }
     }
 
@@ -240,17 +246,10 @@ impl Link {
         Ok(())
     }
 
-    async fn is_usable(&self, caller: &Actor) -> bool {
-        let Wire::Stdio(child) = &self.wire else { return true };
-        if self.is_suspect.load(Ordering::Relaxed) {
-            let method = if self.is_current() { "server/discover" } else { "ping" };
-            let ping = timeout(PING_PATIENCE, self.exchange(method, Object::new(), caller, None));
-            if !matches!(ping.await, Ok(Ok(_))) {
-                return false;
-            }
-            self.is_suspect.store(false, Ordering::Relaxed);
-        }
-        child.is_alive()
+    async fn if_it_answers(self: Arc<Self>, caller: Actor) -> Option<Arc<Self>> {
+        let method = if self.is_current() { "server/discover" } else { "ping" };
+        let ping = timeout(PING_PATIENCE, self.exchange(method, Object::new(), &caller, None));
+        matches!(ping.await, Ok(Ok(_))).then_some(self)
     }
 
     fn is_current(&self) -> bool {
