@@ -9,6 +9,7 @@ mod commands;
 mod control;
 mod export;
 mod files;
+mod inside;
 mod mcp;
 mod message;
 mod outside;
@@ -28,6 +29,7 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use anyhow::Context;
 use clap::Parser;
 
 use cli::{Cli, Command};
@@ -44,7 +46,10 @@ fn main() -> ExitCode {
             return if error.use_stderr() { FAILURE.into() } else { ExitCode::SUCCESS };
         }
     };
-    let status = match cli.command {
+    let status = inside::check(&cli.command).and_then(|()| match cli.command {
+        Command::Run(options) if inside::is_inside() => {
+            run::run(&options).context("this is inside a sandbox already")
+        }
         Command::Run(options) => run::run(&options),
         Command::Allow(options) => commands::allow::allow(&options),
         Command::Approve(options) => commands::approve::approve(&options),
@@ -62,7 +67,7 @@ fn main() -> ExitCode {
             web::dispatch(&options)
         }
         Command::Lens(options) => commands::lens::dispatch(&options),
-    };
+    });
     let reader_left = |error: &anyhow::Error| {
         error
             .downcast_ref::<std::io::Error>()

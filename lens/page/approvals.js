@@ -8,7 +8,7 @@ import { duration, shellWords, shortened } from "./text.js";
 /**
  * @typedef {{kind: "host", rule: string}
  *   | {kind: "tool", server: string, tool: string, arguments: string}
- *   | {kind: "secret", names: string[], link: string}} Wish
+ *   | {kind: "secret", names: string[], scope: string, link: string}} Wish
  * @typedef {object} Circumstances
  * @property {string} id
  * @property {string} run
@@ -97,6 +97,7 @@ function enforced(question) {
     "section.enforced",
     el("h3", "What you would allow"),
     el("h2", ...wish),
+    question.kind === "secret" && el("p.scope", "For ", el("code", question.scope)),
     lines.length > 0 &&
       h("pre", { tabindex: 0, "aria-label": "Arguments" }, ...lines.map((it) => el("div", it))),
     size,
@@ -123,7 +124,7 @@ function answers(question) {
   const deny = choice("deny", "plain", "Deny");
   if (question.kind === "secret") {
     const link = { href: question.link, target: "_blank", rel: "noreferrer" };
-    const hint = el("p.dim", "A key is given on a page of its own, and the agent never sees it.");
+    const hint = el("p.dim", "A key is given on a page of its own.");
     return el("footer", hint, deny, h("a.primary", link, "Open its page"));
   }
   const always = question.kind === "tool" ? "Always allows any arguments, and" : "Always";

@@ -57,7 +57,7 @@ function end({ status, keys = [], notes = [] }, form) {
     closed: "Nothing was saved.",
     lost: "You can close this tab.",
     failed: "Mend that, and ask again.",
-    gone: "A link works once. Ask again for a new one; sandbox approve shows what waits.",
+    gone: "A link works once. For a new one, deny the question with sandbox approve and have the agent ask again, or run sandbox secret set again.",
   }[status];
   const card = el(
     `section.card.ending.${status}`,

@@ -86,6 +86,10 @@ impl Desk {
         }))
     }
 
+    pub fn is_unattended(&self) -> bool {
+        self.0.is_unattended
+    }
+
     /// Tells the person. An error is the reason why nobody is asked.
     pub fn post(&self, question: Question) -> Result<Ticket, String> {
         let (sender, decision) = oneshot::channel();

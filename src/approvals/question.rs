@@ -34,6 +34,8 @@ pub enum Subject {
     /// Only its own page can say yes.
     Secret {
         names: Vec<String>,
+        /// Where they would go.
+        scope: String,
         link: String,
     },
 }

@@ -14,6 +14,7 @@ use super::providers::Provider;
 use super::scope::{self, Level, Remark};
 use crate::approvals::Desk;
 use crate::commands::secret::report;
+use crate::message::listed;
 use crate::project::Project;
 use crate::tools::Context;
 
@@ -70,6 +71,16 @@ impl Form {
             .into_iter()
             .chain(cautions.map(|words| Level::Warning.says(words)))
             .collect()
+    }
+
+    /// For the queue, as in `GET /v1/** at api.example.com`.
+    pub fn scope(&self) -> String {
+        match &self.destination {
+            Destination::File(file) => format!("the file {}", file.path.display()),
+            Destination::Store(entry) => {
+                format!("{} at {}", listed(&entry.requests), listed(&entry.hosts))
+            }
+        }
     }
 
     /// For the queue.

@@ -23,6 +23,7 @@ use crate::tools::{Context, arguments_of};
 
 /// How often a run opens the browser by itself.
 const MOST_TABS: usize = 3;
+const DECLINED: &str = "the user has declined on its page";
 const WITHDRAWN: &str = "the agent has asked for something else";
 
 type Outcome = Result<Value, String>;
@@ -100,10 +101,15 @@ async fn ask(
     let Asker { context, caller, reason, desk } = form.asker.as_ref().context("nobody asks")?;
     let page = Page::listen()?;
     let names = form.names.iter().map(ToString::to_string).collect();
-    let subject = Subject::Secret { names, link: page.link.clone() };
+    let subject = Subject::Secret { names, scope: form.scope(), link: page.link.clone() };
     let (claim, warnings) = (Some(reason.clone()), form.warnings());
     let question = Question { claim, warnings, ..Question::new(subject, caller) };
-    let mut ticket = desk.post(question).map_err(anyhow::Error::msg)?;
+    let wish = json!({ "names": Vec::from_iter(form.names.iter().map(secrets::Name::as_str)) });
+    let refuse = |reason: String| {
+        context.refuse("collect_secret", &wish, &reason, caller);
+        anyhow::Error::msg(reason)
+    };
+    let mut ticket = desk.post(question).map_err(refuse)?;
     let expires = ticket.expires().context("the question is closed")?;
     if tabs.fetch_add(1, Ordering::Relaxed) < MOST_TABS {
         open_browser(&context.project, &context.writable, &page.launch_link);
@@ -124,7 +130,7 @@ async fn ask(
             Err(reason) => Ending::Closed(reason),
         },
         Ok(Verdict::Declined(mut reason)) => {
-            let _ = ticket.close(Err("the user has declined on its page".into()));
+            let _ = ticket.close(Err(DECLINED.into()));
             context.journal.redact(&mut reason);
             declined["reason"] = reason.into();
             Ending::Declined
@@ -150,8 +156,11 @@ async fn ask(
             let status = if is_stored { "stored" } else { "written" };
             Ok(json!({ "status": status, "secrets": Vec::from_iter(keys.iter().map(key)) }))
         }
-        Ending::Declined => Ok(declined),
-        Ending::Closed(reason) => Err(anyhow::Error::msg(reason)),
+        Ending::Declined => {
+            context.refuse("collect_secret", &wish, DECLINED, caller);
+            Ok(declined)
+        }
+        Ending::Closed(reason) => Err(refuse(reason)),
         // The cause could tell of the store, or of a hidden file.
         Ending::Failed(_) => anyhow::bail!("it could not be saved; the page has told the user why"),
     }

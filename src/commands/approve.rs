@@ -90,6 +90,9 @@ fn show(entry: &Entry) -> Result<()> {
         }
     }
     row("Wants to", &escape(&question.subject.to_string()))?;
+    if let Subject::Secret { scope, .. } = &question.subject {
+        row("For", &escape(scope))?;
+    }
     for warning in &question.warnings {
         row("Warning", &format!("{BAD}{}{BAD:#}", escape(warning)))?;
     }

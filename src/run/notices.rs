@@ -27,7 +27,9 @@ pub fn presets(policy: &Policy, chosen: Option<&Preset>) {
 pub fn approvals(policy: &Policy, unattended: bool) {
     match (policy.network.ask, crate::approvals::is_unattended(unattended)) {
         (true, true) => say("this run is unattended, so an unlisted host is blocked at once"),
-        (true, false) => say("a call to an unlisted host waits for you: sandbox approve --watch"),
+        (true, false) => {
+            say("calls to unlisted hosts will wait for your answer: sandbox approve --watch")
+        }
         (false, _) => {}
     }
 }

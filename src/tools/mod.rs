@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use gateway::Builtin;
+use lens::{Action, Actor, Body, ToolCall};
 use proxy::{Journal, Proxy};
 use secrets::Vault;
 use serde::de::DeserializeOwned;
@@ -36,9 +37,26 @@ pub struct Context {
     pub covers: crate::run::dotenv::Covers,
 }
 
+impl Context {
+    /// A built-in tool's call is Allowed. This logs that what it has asked for is not.
+    pub fn refuse(&self, tool: &str, wish: &Value, reason: &str, caller: &Actor) {
+        let _ = self.journal.record(Body::Tool(ToolCall {
+            action: Action::Blocked,
+            server: gateway::BUILTIN.into(),
+            tool: tool.into(),
+            arguments: Some(wish.to_string()),
+            reason: Some(reason.into()),
+            actor: caller.clone(),
+            ..ToolCall::default()
+        }));
+    }
+}
+
 pub fn all(context: &Arc<Context>, desk: &Desk) -> Vec<Box<dyn Builtin>> {
-    let mut tools: Vec<Box<dyn Builtin>> =
-        vec![Box::new(WhyBlocked(context.clone())), Box::new(RequestHost(desk.clone()))];
+    let mut tools: Vec<Box<dyn Builtin>> = vec![
+        Box::new(WhyBlocked { context: context.clone(), may_ask: !desk.is_unattended() }),
+        Box::new(RequestHost { context: context.clone(), desk: desk.clone() }),
+    ];
     tools.extend(collect::tools(context, desk));
     tools
 }

@@ -1,15 +1,20 @@
 //! `request_host`: asks the person for a network rule, and waits for the answer.
 
+use std::sync::Arc;
+
 use gateway::{Builtin, Pending};
 use lens::Actor;
 use netpolicy::{APPROVED_ONCE, Rule};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::arguments_of;
+use super::{Context, arguments_of};
 use crate::approvals::{Desk, Question};
 
-pub struct RequestHost(pub Desk);
+pub struct RequestHost {
+    pub context: Arc<Context>,
+    pub desk: Desk,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,8 +50,10 @@ impl Builtin for RequestHost {
         Box::pin(async move {
             let Arguments { host, reason } = arguments_of(arguments)?;
             let rule = Rule::proposed(&host)?;
-            let decision = match self.0.about_host(&rule, &caller) {
-                Ok(Some(asked)) => self.0.decide(Question { claim: Some(reason), ..asked }).await,
+            let decision = match self.desk.about_host(&rule, &caller) {
+                Ok(Some(asked)) => {
+                    self.desk.decide(Question { claim: Some(reason), ..asked }).await
+                }
                 Ok(None) => Ok("the policy allows it already".into()),
                 Err(reason) => Err(reason),
             };
@@ -55,7 +62,11 @@ impl Builtin for RequestHost {
                     ("allowed_once", "one call may go there, within ten minutes".into())
                 }
                 Ok(how) => ("allowed", how),
-                Err(reason) => ("blocked", reason),
+                Err(reason) => {
+                    let wish = json!({"host": rule.to_string()});
+                    self.context.refuse("request_host", &wish, &reason, &caller);
+                    ("blocked", reason)
+                }
             };
             Ok(json!({"status": status, "host": rule.to_string(), "detail": detail}))
         })

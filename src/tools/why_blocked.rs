@@ -13,7 +13,10 @@ const MOST_OF_A_KIND: usize = 10;
 /// In characters.
 const LONGEST_SUBJECT: usize = 300;
 
-pub struct WhyBlocked(pub Arc<Context>);
+pub struct WhyBlocked {
+    pub context: Arc<Context>,
+    pub may_ask: bool,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -58,7 +61,7 @@ impl Builtin for WhyBlocked {
 impl WhyBlocked {
     fn explain_all(&self, Arguments { about }: Arguments) -> Value {
         let (about, mut blocked) = (about.unwrap_or_default().to_lowercase(), Vec::new());
-        let latest = self.0.journal.latest_blocked().into_iter();
+        let latest = self.context.journal.latest_blocked().into_iter();
         for mut own in latest.filter_map(|body| self.explain(body)) {
             let is_wanted = own.what.to_lowercase().contains(&about);
             own.what = own.what.chars().take(LONGEST_SUBJECT).collect();
@@ -88,8 +91,13 @@ impl WhyBlocked {
             Body::Network(call) => {
                 let remedy = call.suggestion.as_ref().map_or_else(final_word, |rule| {
                     let command =
-                        format!("{} {}", self.0.allow_command, lens::shell_words(&[rule]));
-                    format!("Call request_host with this host, or have the user run: {command}")
+                        format!("{} {}", self.context.allow_command, lens::shell_words(&[rule]));
+                    let ask = if self.may_ask {
+                        "Unless the user has refused it, call request_host. "
+                    } else {
+                        ""
+                    };
+                    format!("{ask}Outside the sandbox, the user can run: {command}")
                 });
                 ("network", crate::approvals::describe(&call), call.reason, call.suggestion, remedy)
             }

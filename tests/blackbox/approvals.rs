@@ -249,7 +249,7 @@ fn nothing_inside_can_answer() {
     with_rig(|rig| {
         rig.policy(ASK);
         let inner = "status https://new.example.com & eventually '[ -s id ]'
-            sandbox approve --json; sandbox approve $(cat id) --always 2> /dev/null && echo answered
+            PATH=/mnt/bin:$PATH; sandbox approve --json; sandbox approve $(cat id) --always 2> /dev/null && echo answered
             cd ~/.local/state/sandbox/approvals 2> /dev/null && mv *.json $(cat $OLDPWD/id).always && echo moved
             touch ~/project/tried; wait";
         let person = "question; echo $id > id; eventually '[ -e tried ]'; answer deny";
@@ -312,5 +312,17 @@ fn a_wrong_setting_or_answer_names_its_cause() {
         rig.sh("sandbox approve ../trail --once").refused("no question");
         rig.sh("sandbox approve --watch").refused("needs a terminal");
         assert_has!(rig.sh("sandbox approve").stderr, "no question waits");
+    });
+}
+
+#[test]
+fn the_users_commands_say_so_when_they_are_typed_inside() {
+    with_rig(|rig| {
+        rig.policy(ASK);
+        for command in ["allow a.example.com", "approve", "policy trust", "secret set A", "lens"] {
+            rig.run("", &format!("sandbox {command}")).refused("the user must run it outside");
+        }
+        rig.run("", "sandbox run -- true").refused("inside a sandbox already");
+        assert_eq!(rig.read("sandbox.toml"), ASK);
     });
 }

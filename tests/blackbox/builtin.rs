@@ -120,5 +120,19 @@ fn what_cannot_be_asked_for_is_refused_at_once() {
             assert_has!(result.to_string(), words);
         }
         assert_eq!(decisions(rig), ["deny reach new.example.com"]);
+
+        let key =
+            r#"tool collect_secret '{"names":["A_KEY"],"reason":"a","hosts":["a.example.com"]}'"#;
+        let script = format!(
+            "{}{key}; curl -s http://a.example.com; tool why_blocked '{{}}' >&2",
+            request("a.example.com")
+        );
+        let output = rig.run("--unattended", &script);
+        assert_has!(output.stderr, "blocked 1 call of the tool sandbox/collect_secret");
+        assert!(!output.stderr.contains("call request_host"), "{}", output.stderr);
+        assert_eq!(
+            rig.lens("--kind tool --blocked", &["tool", "arguments"]),
+            [r#"request_host {"host":"a.example.com"}"#, r#"collect_secret {"names":["A_KEY"]}"#]
+        );
     });
 }

@@ -50,7 +50,7 @@ fn stop_ends_a_run_that_is_suspended_ignores_signals_and_has_lost_its_log() {
 fn a_command_cannot_list_or_stop_other_runs() {
     with_rig(|rig| {
         let script = format!(
-            r#"{START} start; sandbox run --write ~ --read /mnt/bin -- sh -c "sandbox ps --json; sandbox stop $id; echo \$?"
+            r#"{START} start; sandbox run --write ~ --read /mnt/bin -- sh -c "/mnt/bin/sandbox ps --json; /mnt/bin/sandbox stop $id; echo \$?"
             sandbox ps --json | wc -l; sandbox stop $id"#
         );
         assert_eq!(rig.sh_with(&script, "touch started; exec sleep 60").ok(), "125\n1");

@@ -31,7 +31,7 @@ fn check(rig: &Rig, flags: &str, header: &str) {
     assert_eq!(rig.reasons(), [""; 0]);
     assert_eq!(rig.https.headers("authorization").pop().unwrap(), header);
     let script = format!(
-        "env | grep made-up; grep -rls made-up ~ /.sandbox; status -X PUT https://{PLACE}/a"
+        "env | grep made-up; grep -rls --exclude-dir=bin made-up /.sandbox; grep -rls made-up ~; status -X PUT https://{PLACE}/a"
     );
     assert_eq!(rig.sh_with(&format!("{flags} -- sh -c \"$INNER\""), &script).ok(), "403");
 }

@@ -70,7 +70,7 @@ fn the_users_identity_and_ignore_file_carry_over_and_no_token_does() {
         rig.write("../.gitconfig", config.replace("\r\n[include]\r\npath = .gitconfig", ""));
         rig.write("../work.inc", "[user]\nemail = work@example.com");
         rig.write("../.config/git/ignore", "*.private");
-        let script = "git config user.name; git config user.email; git -C / config user.email; git status --short; grep -rls made-up /.sandbox ~; true";
+        let script = "git config user.name; git config user.email; git -C / config user.email; git status --short; grep -rls --exclude-dir=bin made-up /.sandbox; grep -rls made-up ~; true";
         assert_eq!(rig.run("", script).ok(), "Te\"ster\nwork@example.com\nhome@example.com");
         rig.run("--write ~/work.inc", "printf '[core]\nexcludesFile = ~/.gitconfig\n[user]\nemail = new@example.com' >~/work.inc").ok();
         assert_eq!(rig.run("", script).ok(), "Te\"ster\nnew@example.com\nhome@example.com");

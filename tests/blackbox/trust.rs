@@ -47,7 +47,7 @@ fn a_change_from_inside_counts_neither_now_nor_later() {
 fn trust_given_inside_counts_for_nothing_outside() {
     with_rig(|rig| {
         let script = format!(
-            "echo \"{OPEN}\" > sandbox.toml; sandbox policy trust && sandbox allow example.org; {CALL}"
+            "echo \"{OPEN}\" > sandbox.toml; PATH=/mnt/bin:$PATH; sandbox policy trust && sandbox allow example.org; {CALL}"
         );
         assert!(rig.run("--read /mnt/bin", &script).ok().ends_with("403"));
         rig.run("", CALL).refused("is not trusted yet");

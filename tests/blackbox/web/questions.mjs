@@ -46,6 +46,7 @@ await inBrowser(async (page) => {
     agent.call("collect_secret", { names: [name], reason: MARKUP, hosts: ["api.example.com"] });
   result = collect("FIRST_KEY");
   await shows(page, ".enforced h2", "Use FIRST_KEY");
+  await shows(page, ".enforced .scope", "For * /** at api.example.com");
   await shows(page, ".claimed dd", SPELLED, "curl");
   await shows(page, ".enforced .notice", /change and delete/, /is broad/);
   await shows(page, "#questions img, #questions article button", "Deny");
