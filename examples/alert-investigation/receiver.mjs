@@ -52,7 +52,9 @@ async function receive(request) {
   const report = join("reports", `${timestamp}-${signature.slice(-12)}.txt`);
   waiting += 1;
   queue = queue.then(async () => {
-    console.log(`${report}: ${await investigate(alert, report).catch(String)}`);
+    const ending = await investigate(alert, report).catch(String);
+    if (ending !== 0) accepted.delete(signature);
+    console.log(`${report}: ended with ${ending}${ending === 0 ? "" : "; send the alert again"}`);
     waiting -= 1;
   });
   return [202, report];
@@ -69,27 +71,42 @@ function isSigned(timestamp, alert, signature) {
  * @param {Buffer} alert @param {string} report */
 async function investigate(alert, report) {
   await mkdir("reports", { recursive: true, mode: 0o700 });
-  const output = await open(report, "wx", 0o600);
+  // An alert that is sent again adds to what its failed run has written.
+  const output = await open(report, "a", 0o600);
+  return sandboxed(agent, alert, output.fd).finally(() => output.close());
+}
+
+/**
+ * Returns the run's exit status, or the signal that ended it.
+ * @param {string[]} command @param {Buffer | string} input @param {number | "ignore"} output
+ * @returns {Promise<number | string>}
+ */
+async function sandboxed(command, input, output) {
   // A new workspace has a new private home, so one alert can leave nothing for the next.
   const workspace = await mkdtemp(join(tmpdir(), "alert-"));
   try {
-    const run = spawn("sandbox", ["run", "--unattended", "--policy", POLICY, "--", ...agent], {
+    const run = spawn("sandbox", ["run", "--unattended", "--policy", POLICY, "--", ...command], {
       cwd: workspace,
       env: environment,
-      stdio: ["pipe", output.fd, "inherit"],
+      stdio: ["pipe", output, "inherit"],
     });
     // A run that ends without reading says why on standard error.
-    run.stdin?.on("error", () => {}).end(alert);
+    run.stdin?.on("error", () => {}).end(input);
     const [status, signal] = await once(run, "close");
-    return `ended with ${status ?? signal}`;
+    return status ?? signal;
   } finally {
-    await output.close();
     await rm(workspace, { recursive: true, force: true });
   }
 }
 
 if (secret.length < 32) {
   console.error("Set WEBHOOK_SECRET to 32 characters or more, as from: openssl rand -hex 32");
+  process.exit(1);
+}
+const trial = agent === CLAUDE ? ["claude", "--version"] : ["true"];
+const ending = await sandboxed(trial, "", "ignore").catch(String);
+if (ending !== 0) {
+  console.error(`Not listening, as a trial run of \`${trial.join(" ")}\` ended with ${ending}`);
   process.exit(1);
 }
 const server = createServer({ requestTimeout: 10_000 }, async (request, response) => {

@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::client::Call;
+use crate::listing::Listing;
 use crate::picks::{Permission, Picks, entry_for};
 use crate::protocol::*;
 use crate::record::Undecided;
 use crate::upstream::Upstream;
-use crate::{Builtin, Consent};
+use crate::{Builtin, Consent, lock};
 
 const MOST_IN_FLIGHT: usize = 64;
 
@@ -26,6 +27,7 @@ pub(crate) struct Endpoint {
     pub server: Server,
     pub places: Arc<Semaphore>,
     pub flights: Mutex<Flights>,
+    pub listing: Mutex<Listing>,
     picks: Picks,
     secrets: Vec<String>,
     shared: Arc<Shared>,
@@ -61,7 +63,8 @@ impl Endpoint {
         shared: Arc<Shared>,
     ) -> Arc<Self> {
         let places = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
-        Arc::new(Self { name, server, places, flights: Mutex::default(), picks, secrets, shared })
+        let (flights, listing) = Default::default();
+        Arc::new(Self { name, server, places, flights, listing, picks, secrets, shared })
     }
 
     /// Every method that a client may use is here. A refusal is the response's `error`.
@@ -188,6 +191,11 @@ impl Endpoint {
                     return Err(self.failed(&format!("its answer has no list of {key}")));
                 };
                 (entries, next) = (all, page.remove("nextCursor").filter(Value::is_string));
+                if key == "tools" {
+                    let names = entries.iter().filter_map(|own| own["name"].as_str());
+                    let next = next.as_ref().and_then(Value::as_str);
+                    lock(&self.listing).note(cursor.and_then(Value::as_str), names, next);
+                }
             }
         }
         let field = match key {

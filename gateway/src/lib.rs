@@ -9,6 +9,7 @@ pub mod bridge;
 mod client;
 mod endpoint;
 mod lines;
+mod listing;
 mod picks;
 mod progress;
 mod protocol;
@@ -16,7 +17,7 @@ mod record;
 mod streamable;
 mod upstream;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -115,6 +116,11 @@ impl Gateway {
             }
         };
         JoinSet::from_iter(self.endpoints.values().cloned().map(close)).join_all().await;
+    }
+
+    /// All of a server's tools, if a client has had it list them to the end. Not for the agent.
+    pub fn tools_of(&self, connection: &str) -> Option<BTreeSet<String>> {
+        lock(&self.endpoints.get(connection)?.listing).complete.clone()
     }
 
     fn not_found(&self, name: Option<&str>) -> String {

@@ -49,6 +49,8 @@ pub(crate) async fn answer(
             return refusal(StatusCode::TOO_MANY_REQUESTS, INTERNAL_ERROR, &words);
         };
         client.session = new_session();
+        // The bridge's own name, "sandbox", would seem to vouch for what its client sends.
+        client.caller.process = Some("MCP client".into());
         tokio::spawn(bridge::serve(client, notifications, upgrade, place));
         let mut response = bare(StatusCode::SWITCHING_PROTOCOLS);
         response.headers_mut().insert(UPGRADE, HeaderValue::from_static(bridge::PROTOCOL));

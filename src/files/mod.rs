@@ -15,5 +15,5 @@ mod watch;
 pub use guard::{FORBIDDEN, Guard, LIFTABLE, guards};
 pub use pattern::PathPattern;
 pub use system::{Account, BUNDLE, dns_address, host_bundle, own_files};
-pub use view::{OWN_PROGRAMS, SYSTEM_GRANT, View};
+pub use view::{NEVER_GRANTED, OWN_PROGRAMS, SYSTEM_GRANT, View};
 pub use watch::{Found, Watcher};

@@ -37,7 +37,7 @@ pub const SYSTEM_GRANT: &str = "system";
 /// First on `PATH` inside.
 pub const OWN_PROGRAMS: &str = "/.sandbox/bin";
 const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
-const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", OWN_FILES];
+pub const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", OWN_FILES];
 
 pub struct View {
     /// Each with the reason why it is there.

@@ -10,14 +10,18 @@ use anyhow::{Context as _, Result};
 use gateway::{Connection, Gateway, Remote, Transport};
 use http::HeaderMap;
 use jiff::Timestamp;
-use proxy::{Authority, Callers, Chain, Proxy};
+use proxy::{Authority, Callers, Chain, Journal, Proxy};
 
 use crate::approvals::Desk;
 use crate::files::View;
+use crate::message::say;
 use crate::policy::Policy;
 use crate::policy::mcp::{self, Header, Server};
 use crate::tools::{self, Context};
 use server::Handover;
+
+/// Of a tool's name, as the protocol advises.
+const LONGEST_NAME: usize = 128;
 
 /// What the gateway needs of a run.
 pub struct Run<'a> {
@@ -52,6 +56,21 @@ pub fn gateway(run: &Run<'_>) -> Result<Arc<Gateway>> {
         builtin: policy.approvals.builtin_tools.then(|| tools::all(context, desk)),
         connections: policy.mcp.iter().map(connection).collect::<Result<_>>()?,
     }))
+}
+
+/// For the summary at the end of a run: the picked tools that a server turned out not to have.
+pub fn report_missing_tools(gateway: &Gateway, policy: &Policy, journal: &Journal) {
+    for (name, own) in &policy.mcp {
+        let Some(listed) = gateway.tools_of(name) else { continue };
+        for tool in own.picks.tools.keys().filter(|tool| !listed.contains(*tool)) {
+            let others = listed.iter().filter(|other| other.len() <= LONGEST_NAME);
+            let nearest = others.min_by_key(|other| strsim::damerau_levenshtein(tool, other));
+            let mut hint = nearest.map(|own| format!("; the nearest is {own}")).unwrap_or_default();
+            journal.redact(&mut hint);
+            let words = format!("[mcp.{name}] picks {tool}, but its server has no such tool{hint}");
+            say(lens::escape(&words));
+        }
+    }
 }
 
 /// Each has a proxy of its own, which no socket of the sandbox leads to.

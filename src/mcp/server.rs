@@ -19,6 +19,8 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::Run;
+use crate::files::{NEVER_GRANTED, View};
+use crate::message::shown;
 use crate::outside;
 use crate::policy::mcp::Server;
 use crate::policy::{Files, Policy};
@@ -126,13 +128,46 @@ impl Handover {
     }
 }
 
-/// The commands that would be refused if they were started now.
+/// The commands that would be refused if they were started now, or would miss a file.
 pub fn warnings(project: &Project, policy: &Policy, writable: &[PathBuf]) -> Vec<String> {
     let warnings = policy.mcp.iter().filter_map(|(name, own)| {
         let server = own.server.as_ref()?;
         let Server::Command(program, arguments) = &server.value else { return None };
-        let error = outside::command(project, writable, program, arguments).err()?;
-        Some(format!("{}: the command of {name} is refused: {error:#}", server.origin.place()))
+        let words = match outside::command(project, writable, program, arguments) {
+            Err(error) => format!("is refused: {error:#}"),
+            Ok(command) => format!(
+                "will not see {path}\nadd \"{path}\" to read under [mcp.{name}], or its directory if it needs the files there",
+                path = shown(unseen(project, policy, name, &command)?)
+            ),
+        };
+        Some(format!("{}: the command of {name} {words}", server.origin.place()))
     });
     warnings.collect()
+}
+
+/// The first argument that is a path here, and none in the server's sandbox.
+fn unseen<'a>(
+    owner: &Project,
+    policy: &Policy,
+    name: &str,
+    command: &'a Command,
+) -> Option<&'a Path> {
+    let can_be_granted = |path: &&Path| {
+        path.is_absolute()
+            && path.parent().is_some()
+            && !NEVER_GRANTED.iter().any(|place| path.starts_with(place))
+    };
+    let paths = command.get_args().map(Path::new).filter(can_be_granted);
+    let mut paths = paths.filter_map(|path| Some((path, path.canonicalize().ok()?))).peekable();
+    paths.peek()?;
+    let whole = Policy::from_file(owner, policy.file.as_ref()?, policy.files.clone()).ok()?;
+    let mut policy = whole.for_server(name)?;
+    policy.agent = Some(command.get_program().into());
+    let view =
+        View::new(&Project::with_workspace(owner.state.clone(), None).ok()?, &policy).ok()?;
+    // It has a /tmp and a home of its own.
+    let is_there = |real: &Path| {
+        view.access(real).is_some() || view.mount_of(real).is_some_and(|(place, ..)| place == real)
+    };
+    paths.find(|(_, real)| !is_there(real)).map(|(path, _)| path)
 }

@@ -267,6 +267,13 @@ impl Connection {
                         tool.entries().is_err(),
                         tool.origin.error("a name with dots needs quotes")
                     );
+                    ensure!(
+                        !tool.string().is_ok_and(|own| own.value == "deny"),
+                        tool.origin.error(format!(
+                            "{} is \"allow\" or \"ask\": leave it out to deny it",
+                            tool.key
+                        ))
+                    );
                     let asks = tool.is_second_of(["allow", "ask"])?;
                     let permission = if asks { Permission::Ask } else { Permission::Allow };
                     self.picks.tools.insert(tool.key.into(), permission);
@@ -406,6 +413,19 @@ fn command(field: &Node<'_>, path: &dyn Fn(&str) -> Result<PathBuf>) -> Result<S
     );
     let program =
         name.try_map(|name| if name.contains('/') { path(name) } else { Ok(name.into()) })?;
+    if let Some((first, _)) = name.value.split_once(char::is_whitespace) {
+        let search = std::env::var_os("PATH").unwrap_or_default();
+        let is_real = program.value.is_absolute() && program.value.exists()
+            || std::env::split_paths(&search).any(|place| place.join(&program.value).exists());
+        // A path with a space may be that of a program which this machine lacks.
+        let starts_a_line = !first.contains('/') || path(first).is_ok_and(|own| own.is_file());
+        ensure!(
+            is_real || !starts_a_line,
+            field
+                .origin
+                .error("each word is its own string, as in command = [\"node\", \"~/server.mjs\"]")
+        );
+    }
     let argument = |word: &Located<&str>| {
         let is_path = ["./", "../", "~/"].iter().any(|start| word.value.starts_with(start));
         Ok(if is_path { path(word.value)?.to_string_lossy().into() } else { word.value.into() })

@@ -210,7 +210,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let ending = confined.and_then(|(confined, mut watcher)| {
         let services = Services {
             proxy,
-            gateway,
+            gateway: gateway.clone(),
             published,
             relay,
             journal: &journal,
@@ -272,6 +272,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         summary::refused_configs(&refused_configs);
         cgroup.iter().flat_map(Cgroup::remarks).for_each(say);
         summary::troubles(&tally);
+        mcp::report_missing_tools(&gateway, &policy, &journal);
         summary::learned(&tally, &id);
         summary::blocked(&tally, &id, &allow_command);
         summary::files(&findings, &project.directory, &id);

@@ -28,6 +28,7 @@ mod limits;
 mod live;
 mod mcp;
 mod mcp_filter;
+mod mcp_mistakes;
 mod mcp_servers;
 mod nested;
 mod network;

@@ -64,11 +64,27 @@ fn a_webhook_that_is_forged_stale_or_too_large_starts_nothing() {
             post alert; post alert; report";
         let statuses = "401 401 401 413 401 411 404 000 202 409";
         assert_eq!(rig.sh(&format!("{SENDER}{script}")).ok(), format!("{statuses} {HOSTILE}"));
-        assert_eq!(rig.lens("runs", &["exit"]), ["0"]);
+        assert_eq!(rig.lens("runs", &["exit"]), ["0", "0"]);
         assert_has!(
             rig.sh("WEBHOOK_SECRET=short node ~/recipe/receiver.mjs").stderr,
             "32 characters"
         );
+    });
+}
+
+#[test]
+fn a_receiver_that_cannot_start_a_run_does_not_listen_and_a_failed_alert_can_be_sent_again() {
+    with_recipe(|rig| {
+        let script = "WEBHOOK_SECRET=$secret timeout 60 node ~/recipe/receiver.mjs cat; echo $?";
+        let output = rig.sh(&format!("{SENDER}{script}"));
+        assert_eq!(output.ok(), "1");
+        assert_has!(output.stderr, "TICKETS_TOKEN");
+        assert_has!(output.stderr, "Not listening");
+
+        let script = r#"receive sh -c 'echo tried; exit 3'
+            post alert; eventually 'grep -q "with 3; send the alert again" ~/said'
+            post alert; eventually 'test $(grep -c "with 3" ~/said) = 2'; report"#;
+        assert_eq!(rig.sh(&format!("{SENDER}{script}")).ok(), "202 202 tried\ntried");
     });
 }
 

@@ -109,7 +109,8 @@ impl Session {
             Heard::Response(own) if own["id"] == message["id"] => Some(own),
             _ => None,
         });
-        found.ok_or_else(|| explain(head.status, &head.headers, &whole))
+        let has_secret = !self.remote.headers.is_empty();
+        found.ok_or_else(|| explain(head.status, &head.headers, &whole, has_secret))
     }
 
     pub async fn tell(&self, message: &Value, version: Option<&str>) {
@@ -152,7 +153,7 @@ impl Session {
 }
 
 /// For a response that holds no answer. The proxy has scrubbed `body`, so cutting it splits no value.
-fn explain(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
+fn explain(status: StatusCode, headers: &HeaderMap, body: &[u8], has_secret: bool) -> Fault {
     let text = String::from_utf8_lossy(body);
     let quote = format!("{:.LONGEST_QUOTE$}", text.trim().trim_start_matches("sandbox: "));
     let words = format!("it answers {status}: {quote}").trim_end_matches([':', ' ']).to_owned();
@@ -162,7 +163,10 @@ fn explain(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
         300..=399 => Fault::Failed(format!(
             "it answers {status}, and no redirect is followed: correct its url"
         )),
-        401 | 403 => Fault::Failed(format!("{words}; check its secret")),
+        401 | 403 if has_secret => Fault::Failed(format!("{words}; check its secret")),
+        401 | 403 => Fault::Failed(format!(
+            "{words}; the connection has no secret: if it needs a key, add secret = \"NAME\""
+        )),
         _ => Fault::Rejected(words),
     }
 }
