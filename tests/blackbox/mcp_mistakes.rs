@@ -41,8 +41,8 @@ fn a_command_in_one_string_or_without_its_script_is_explained() {
         rig.write("../srv/stdio.mjs", "");
         rig.write("../my srv/run", "#!/bin/sh\necho it ran >&2");
         let check = |keys: &str| {
-            rig.policy(&format!("[mcp.a]\n{keys}\ntools.search = 'allow'"));
-            let output = rig.sh("sandbox policy check");
+            rig.write("sandbox.toml", format!("[mcp.a]\n{keys}\ntools.search = 'allow'"));
+            let output = rig.sh("sandbox policy trust >/dev/null 2>&1; sandbox policy check");
             output.stdout + &output.stderr
         };
         for line in ["node ~/srv/stdio.mjs", "npx server", "/bin/sh -c true"] {
@@ -75,7 +75,7 @@ fn a_missing_secret_and_a_denied_tool_get_their_remedies() {
             rig.policy(&format!("{table}\n{key}\ntools.search = 'allow'"));
             assert_has!(rig.run("", "tool search {} a").ok(), words);
         }
-        rig.policy(&format!("{table}\ntools.search = 'deny'"));
+        rig.write("sandbox.toml", format!("{table}\ntools.search = 'deny'"));
         assert_has!(rig.sh("sandbox policy check").stderr, "leave it out to deny it");
     });
 }
