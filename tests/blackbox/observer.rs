@@ -161,6 +161,16 @@ for call, path in attempts:
 }
 
 #[test]
+fn a_directory_that_is_made_at_the_second_try_is_not_reported_as_blocked() {
+    with_rig(|rig| {
+        rig.sh("mkdir ~/docs").ok();
+        assert_has!(rig.run("", "mkdir ~/docs/new").stderr, "create /mnt/home/docs/new");
+        let again = "mkdir ~/docs/new 2>/dev/null || mkdir ~/docs ~/docs/new";
+        assert_eq!(rig.run("", again).stderr, "");
+    });
+}
+
+#[test]
 fn with_all_an_attempt_to_read_shows_and_suggest_proposes_its_grant() {
     with_rig(|rig| {
         rig.sh(

@@ -269,6 +269,9 @@ impl Recorder {
             let mut path = text(path);
             self.journal.redact(&mut path);
             blocked.entry(path).or_insert((verb, verdict.why.clone(), verdict.needs));
+        } else if verdict.action == Action::Allowed && verb == "create" && !blocked.is_empty() {
+            // A recursive mkdir tries the deepest directory first, and again once its parent is there.
+            blocked.remove(&text(path));
         }
     }
 }
