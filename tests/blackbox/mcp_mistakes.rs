@@ -53,7 +53,7 @@ fn a_command_in_one_string_or_without_its_script_is_explained() {
         assert_has!(rig.run("", "tool search {} a").ok(), "it ran");
 
         let command = "command = ['node', '~/srv/stdio.mjs', '/tmp', '/dev/null', '/etc/passwd']";
-        let advice = r#"add "~/srv/stdio.mjs" to read under [mcp.a]"#;
+        let advice = r#"add "/mnt/home/srv/stdio.mjs" to read under [mcp.a]"#;
         assert_has!(check(command), advice);
         assert_has!(rig.run("", "true").stderr, advice);
         check(&format!("{command}\nread = ['~/srv/stdio.mjs']"));
