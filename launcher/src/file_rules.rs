@@ -10,6 +10,7 @@ use landlock::{
 };
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::stat::fstat;
+use nix::sys::statfs::{FsType, fstatfs};
 use nix::unistd::isatty;
 
 use crate::error::Step;
@@ -20,7 +21,10 @@ use crate::{Access, Error, MountKind, OWN_FILES, Plan, sys};
 pub(crate) const SCOPES_ABI: i32 = 6;
 /// Below this, no file could be moved from one directory to another.
 const OLDEST_ABI: i32 = 2;
+/// Later ones add no right to files, and no scope.
 pub(crate) const NEWEST_ABI: i32 = 9;
+/// The file system of pipes that have no name. Landlock takes no rule for them, and asks for none.
+const PIPES: FsType = FsType(0x5049_5045);
 
 pub(crate) fn usable_abi(cap: Option<i32>) -> Result<i32, Error> {
     let remedy = "sandbox needs Linux 5.19 or later, with landlock among the security modules in \
@@ -107,8 +111,10 @@ fn commit(ruleset: RulesetCreated) -> io::Result<()> {
 
 /// `/dev/stdout` opens the host's file anew. It gets the access that the descriptor has, no more.
 fn stream_rights(fd: BorrowedFd<'_>) -> io::Result<Option<BitFlags<AccessFs>>> {
-    if ![libc::S_IFREG, libc::S_IFCHR].contains(&(fstat(fd)?.st_mode & libc::S_IFMT)) {
-        return Ok(None);
+    match fstat(fd)?.st_mode & libc::S_IFMT {
+        libc::S_IFREG | libc::S_IFCHR => {}
+        libc::S_IFIFO if fstatfs(fd)?.filesystem_type() != PIPES => {}
+        _ => return Ok(None),
     }
     let (read, write) = (AccessFs::ReadFile.into(), AccessFs::WriteFile | AccessFs::Truncate);
     let flags = fcntl(fd, FcntlArg::F_GETFL)?;

@@ -8,7 +8,7 @@ use libc::{
 };
 
 use crate::error::Step;
-use crate::observe::calls::{self, CHANGING, HANDLED_SIGNALS, Shape};
+use crate::observe::calls::{self, CHANGING, HANDLED_SIGNALS, SHORTEST_ADDRESS, Shape};
 use crate::observe::{Files, Watch};
 use crate::{Error, sys};
 
@@ -41,11 +41,15 @@ const MOUNTING: &[c_long] = &[
     libc::SYS_umount2,
     libc::SYS_pivot_root,
     libc::SYS_open_tree,
+    OPEN_TREE_ATTR,
     libc::SYS_move_mount,
     libc::SYS_fsopen,
     libc::SYS_fspick,
     libc::SYS_mount_setattr,
 ];
+
+/// From Linux 6.15 on, with this number on both architectures.
+const OPEN_TREE_ATTR: c_long = 467;
 
 /// The families that a network namespace contains. vsock, for one, reaches past it.
 const FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
@@ -105,8 +109,9 @@ fn program(signals_are_scoped: bool, nested: bool, watch: Watch) -> Vec<sock_fil
                     allow,
                 ]
             }
-            // Only with an address, and one as long as an internet address is.
-            Shape::SendTo => vec![argument(5), jump(BPF_JGE, 16, 0, 1), notify, allow],
+            Shape::SendTo => {
+                vec![argument(5), jump(BPF_JGE, SHORTEST_ADDRESS, 0, 1), notify, allow]
+            }
             Shape::SignalAction => {
                 let mut body = vec![argument(1), jump(BPF_JEQ, 0, 0, 1), allow];
                 body.extend(one_of(0, &HANDLED_SIGNALS.map(|signal| signal as u32), notify, allow));

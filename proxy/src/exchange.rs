@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::header::SET_COOKIE;
+use http::header::{CONTENT_LENGTH, SEC_WEBSOCKET_EXTENSIONS, SET_COOKIE};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
@@ -117,6 +117,11 @@ async fn respond(
     }
     let is_websocket = headers::has_token(&head.headers, "upgrade", "websocket");
     headers::strip_hop_by_hop(&mut head.headers);
+    headers::normalise(&mut head.headers);
+    if head.status == StatusCode::NO_CONTENT {
+        // An HTTP/2 client would take the response for malformed.
+        head.headers.remove(CONTENT_LENGTH);
+    }
     head.version = Version::default();
     if call.is_exclusive() {
         // A client would send it back, and be blocked for that.
@@ -137,6 +142,11 @@ async fn respond(
                     "the server switched to a protocol that was not asked for".into(),
                 ));
             };
+            if scrubber.is_some() && head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS) {
+                return Err(Failure::Upstream(
+                    "the server uses a WebSocket extension that was not offered".into(),
+                ));
+            }
             headers::ask_for_websocket(&mut head.headers);
             let carry = websocket::carry(permit.clone(), [client, server], call, scrubber);
             let session = session.clone();

@@ -18,6 +18,8 @@ const HOP_BY_HOP: [&str; 8] = [
 /// Many frameworks take the method from one of these.
 const METHOD_OVERRIDES: [&str; 3] =
     ["x-http-method-override", "x-http-method", "x-method-override"];
+/// They frame, route or authorise a message, so they may not follow it (RFC 9110, section 6.5.1).
+const HEAD_ONLY: [&str; 4] = ["authorization", "content-length", "cookie", "host"];
 
 /// The authority that a request names, once every mention of one agrees with the target.
 pub(crate) fn authority(request: &Parts, target: &Target) -> Result<Option<String>, Refusal> {
@@ -77,6 +79,39 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
     for name in listed.into_iter().chain(HOP_BY_HOP.map(HeaderName::from_static)) {
         headers.remove(name);
     }
+}
+
+/// hyper takes white space around a value in HTTP/2, and a length that is said twice. Neither may
+/// be sent on (RFC 9113, section 8.2.1; RFC 9110, section 8.6).
+pub(crate) fn normalise(headers: &mut HeaderMap) {
+    for value in headers.values_mut() {
+        let trimmed = value.as_bytes().trim_ascii();
+        if trimmed.len() < value.len()
+            && let Ok(trimmed) = HeaderValue::from_bytes(trimmed)
+        {
+            *value = trimmed;
+        }
+    }
+    let is_plain = |(index, length): (usize, &HeaderValue)| {
+        index == 0 && length.as_bytes().iter().all(u8::is_ascii_digit)
+    };
+    if !headers.get_all(header::CONTENT_LENGTH).iter().enumerate().all(is_plain) {
+        // Of a message with a body, hyper has seen that they agree.
+        let length = tokens(headers, "content-length").next();
+        match length.and_then(|length| length.parse::<u64>().ok()) {
+            Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
+            None => headers.remove(header::CONTENT_LENGTH),
+        };
+    }
+}
+
+/// Some servers merge trailers into the head, where the rules have not seen them.
+pub(crate) fn tidy_trailers(trailers: &mut HeaderMap) {
+    strip_hop_by_hop(trailers);
+    for name in HEAD_ONLY.into_iter().chain(METHOD_OVERRIDES) {
+        trailers.remove(name);
+    }
+    normalise(trailers);
 }
 
 /// HTTP/2 may split cookies over several fields, and HTTP/1.1 may not.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::{Method, Uri};
+use http::uri::Scheme;
+use http::{Method, Uri, Version};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Frame};
 use netpolicy::{Grant, Policy, Refusal, Target};
@@ -55,7 +56,16 @@ pub(crate) fn decide(
     if headers::has_other_token(&head.headers, "transfer-encoding", "chunked") {
         return Err(Refusal::new("the only transfer coding understood is chunked"));
     }
-    let Purpose { methods, path, .. } = &**call.purpose();
+    let Purpose { methods, path, tls, .. } = &**call.purpose();
+    if !(path.starts_with('/') || path == "*" && head.method == Method::OPTIONS) {
+        return Err(Refusal::new("the request's target is neither a path nor a URL"));
+    }
+    if !tls && head.version != Version::HTTP_2 && head.uri.scheme() == Some(&Scheme::HTTPS) {
+        return Err(Refusal::new("a request for an https:// URL is not sent over plain HTTP"));
+    }
+    if call.is_guarded() && methods.iter().any(|own| own.eq_ignore_ascii_case("TRACE")) {
+        return Err(Refusal::new("TRACE would have a secret's host repeat what it is sent"));
+    }
     let decide = |method| policy.decide_request(target, netpolicy::Request { method, path });
     let grant = decide(head.method.as_str())?;
     methods[1..].iter().try_for_each(|method| decide(method).map(drop)).map(|()| grant)
@@ -67,13 +77,14 @@ pub(crate) fn tidy(head: &mut Parts, call: &Call) {
         (headers::has_token(&head.headers, "te", "trailers"), headers::asks_for_websocket(head));
     let headers = &mut head.headers;
     headers::strip_hop_by_hop(headers);
+    headers::normalise(headers);
     if takes_trailers {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
     }
     if is_websocket {
         headers::ask_for_websocket(headers);
     }
-    // hyper tells the client to continue as soon as the body is wanted.
+    // hyper tells an HTTP/1.1 client to continue as soon as the body is wanted.
     headers.remove(header::EXPECT);
     if call.is_guarded() {
         // A response that comes as it is needs no decoding, and keeps its length and its digests.
@@ -82,7 +93,13 @@ pub(crate) fn tidy(head: &mut Parts, call: &Call) {
             headers.remove(name);
         }
     }
-    head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    head.uri = match head.uri.path_and_query() {
+        // As in `http://example.org?a`. HTTP/2 would get that without the slash.
+        Some(target) if target.as_str().starts_with('?') => {
+            format!("/{}", target.as_str()).parse().unwrap_or_else(|_| target.clone().into())
+        }
+        target => target.cloned().map(Uri::from).unwrap_or_default(),
+    };
 }
 
 impl Content {
@@ -143,7 +160,15 @@ impl Content {
                 permit.outcome().bytes_sent = bytes.len() as u64;
                 Payload::whole(bytes, room)
             }
-            None if upload.is_end_stream() => Payload::default(),
+            None if upload.is_end_stream() => {
+                // HTTP/2 needs no length for this, where an HTTP/1.1 server may answer 411.
+                if head.version == Version::HTTP_2
+                    && matches!(head.method, Method::POST | Method::PUT | Method::PATCH)
+                {
+                    head.headers.insert(header::CONTENT_LENGTH, 0.into());
+                }
+                Payload::default()
+            }
             None => {
                 let (filter, call) = (call.body_filter(head), call.clone());
                 Payload::produced_by(Streamed {
@@ -178,7 +203,11 @@ impl Producer for Streamed {
             {
                 Some(Ok(data)) => Some(data),
                 last => {
-                    self.last = Some(last.and_then(Result::err));
+                    // Only the head is searched for other people's credentials.
+                    let last = last.filter(|_| !self.call.is_exclusive());
+                    let mut trailers = last.and_then(|last| last.err()?.into_trailers().ok());
+                    trailers.iter_mut().for_each(headers::tidy_trailers);
+                    self.last = Some(trailers.map(Frame::trailers));
                     None
                 }
             };

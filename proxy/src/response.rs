@@ -108,11 +108,17 @@ pub(crate) fn bare(head: &mut Parts) -> Payload {
 
 fn describe_decoded(headers: &mut HeaderMap) {
     if headers::has_other_token(headers, "content-encoding", "identity") {
-        let stale =
-            headers.keys().filter(|name| DIGESTS.iter().any(|own| name.as_str().starts_with(own)));
-        for name in stale.cloned().chain([CONTENT_ENCODING, CONTENT_LENGTH]).collect::<Vec<_>>() {
-            headers.remove(name);
-        }
+        strip_digests(headers);
+        headers.remove(CONTENT_ENCODING);
+        headers.remove(CONTENT_LENGTH);
+    }
+}
+
+fn strip_digests(headers: &mut HeaderMap) {
+    let stale =
+        headers.keys().filter(|name| DIGESTS.iter().any(|own| name.as_str().starts_with(own)));
+    for name in stale.cloned().collect::<Vec<_>>() {
+        headers.remove(name);
     }
 }
 
@@ -157,7 +163,11 @@ impl Download {
             last => {
                 self.body = None;
                 self.trailers = last.and_then(|last| last.err()?.into_trailers().ok());
-                self.decoder.as_ref().map_or(Ok(()), Decoder::finish).map_err(undecodable)?;
+                self.trailers.iter_mut().for_each(headers::tidy_trailers);
+                if let Some(decoder) = &self.decoder {
+                    decoder.finish().map_err(undecodable)?;
+                    self.trailers.iter_mut().for_each(strip_digests);
+                }
                 let Some(scrubber) = &mut self.scrubber else { return Ok(Bytes::new()) };
                 self.trailers.iter_mut().for_each(|trailers| scrubber.headers(trailers));
                 Ok(scrubber.finish())

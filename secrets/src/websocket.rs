@@ -7,15 +7,20 @@ use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
 use netpolicy::Refusal;
+use ring::rand::{SystemRandom, generate};
 
 use crate::filter::BodySwapper;
 use crate::syntax::Syntax;
 use crate::{Call, Filter, Next, Place, Scrubber};
 
 const FINAL: u8 = 0x80;
-const RESERVED: u8 = 0x70;
 const CONTROL: u8 = 0x08;
+const CONTINUATION: u8 = 0x00;
 const TEXT: u8 = 0x01;
+const BINARY: u8 = 0x02;
+const CLOSE: u8 = 0x08;
+const PING: u8 = 0x09;
+const PONG: u8 = 0x0a;
 const MASKED: u8 = 0x80;
 const LONGEST_CONTROL: usize = 125;
 
@@ -42,6 +47,8 @@ struct Frames {
     input: BytesMut,
     /// The data frame being read, as far as it is still to come.
     frame: Option<Header>,
+    /// Whether a message has begun, and its last frame has not.
+    in_message: bool,
     /// The opcode of a message whose first fragment has not been sent yet, else 0.
     unsent_opcode: u8,
 }
@@ -72,7 +79,10 @@ impl FrameScrubber {
         while let Some(mut piece) = self.frames.read()? {
             if piece.first & CONTROL != 0 {
                 piece.payload = self.scrubber.whole(&piece.payload);
-                piece.payload.truncate(LONGEST_CONTROL);
+                // The reason for a close must stay UTF-8.
+                let splits = |end| matches!(piece.payload.get(end), Some(0x80..0xc0));
+                let end = (LONGEST_CONTROL - 3..=LONGEST_CONTROL).rfind(|&end| !splits(end));
+                piece.payload.truncate(end.unwrap_or(LONGEST_CONTROL));
             } else if piece.first & FINAL != 0 {
                 piece.payload =
                     [self.scrubber.push(piece.payload), self.scrubber.finish()].concat().into();
@@ -114,6 +124,9 @@ impl Filter for FrameSwapper {
             }
             let read = self.frames.read().map_err(|error| Refusal::new(error.to_string()))?;
             let Some(mut piece) = read else { return Ok(Next::Feed) };
+            // Each frame needs a key of its own, which the client must not know (section 5.3).
+            let mask = generate(&SystemRandom::new()).or(Err(Refusal::new("no random bytes")))?;
+            piece.mask = Some(mask.expose());
             if let opcode @ 1..CONTROL = piece.first & !FINAL {
                 // Each message is a use of its own.
                 call.drawn.clear();
@@ -143,6 +156,9 @@ impl Frames {
                         || self.input.len() as u64 >= size as u64 + header.length =>
                 {
                     self.input.advance(size);
+                    if header.first & CONTROL == 0 {
+                        self.in_message = header.first & FINAL == 0;
+                    }
                     header
                 }
                 _ => return Ok(None),
@@ -165,9 +181,15 @@ impl Frames {
             return Ok(None);
         };
         let short = second & !MASKED;
-        let bad_control =
-            first & CONTROL != 0 && (usize::from(short) > LONGEST_CONTROL || first & FINAL == 0);
-        if first & RESERVED != 0 || (second & MASKED != 0) != self.masked || bad_control {
+        let is_sound = match first & !FINAL {
+            CONTINUATION => self.in_message,
+            TEXT | BINARY => !self.in_message,
+            CLOSE | PING | PONG => usize::from(short) <= LONGEST_CONTROL && first & FINAL != 0,
+            // A reserved opcode or bit.
+            _ => false,
+        };
+        let is_too_long = short == 127 && matches!(rest, [0x80..=0xff, ..]);
+        if !is_sound || is_too_long || (second & MASKED != 0) != self.masked {
             return Err(io::Error::other(
                 "a WebSocket frame is compressed, wrongly masked or malformed",
             ));
@@ -295,9 +317,42 @@ mod tests {
     }
 
     #[test]
+    fn each_frame_that_is_sent_on_has_a_fresh_mask() {
+        let mut call = call(&["a key"]);
+        let (mut filter, mut masks) = (call.frame_filter().unwrap(), vec![vec![0; 4]]);
+        filter.feed(Some(stream(&[(1, "a"), (0x89, "b"), (0x80, "c")], Some([0; 4])).into()));
+        while let Next::Send(frame) = filter.next(&mut call).unwrap() {
+            assert!(!masks.contains(&frame[2..6].to_vec()));
+            masks.push(frame[2..6].to_vec());
+        }
+        assert_eq!(masks.len(), 4);
+    }
+
+    #[test]
+    fn a_reason_that_grows_too_long_is_cut_between_characters() {
+        for padding in ["", "x", "xx"] {
+            let reason = format!("\x03\x00hidden{padding}{}", "€".repeat(38));
+            let close = frame(0x88, reason.as_bytes(), None);
+            let output = FrameScrubber::new(scrubber(&["hidden"])).push(&close).unwrap();
+            let (_, text) = messages(&output, false).remove(0);
+            assert!(text.contains(PLACEHOLDER) && (123..=125).contains(&text.len()));
+        }
+    }
+
+    #[test]
     fn a_frame_that_cannot_be_read_ends_the_stream() {
-        for frame in [[0xc1, 0], [0x81, 0x80], [0x89, 126]] {
-            assert!(FrameScrubber::new(scrubber(&["hidden"])).push(&frame).is_err());
+        let streams: [&[u8]; 8] = [
+            &[0xc1, 0],
+            &[0x81, 0x80],
+            &[0x89, 126],
+            &[0x83, 0],
+            &[0x8b, 0],
+            &[0x80, 0],
+            &[0x01, 0, 0x81, 0],
+            &[0x82, 127, 0x80, 0, 0, 0, 0, 0, 0, 0],
+        ];
+        for stream in streams {
+            assert!(FrameScrubber::new(scrubber(&["hidden"])).push(stream).is_err(), "{stream:x?}");
         }
     }
 }

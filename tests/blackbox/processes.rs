@@ -52,6 +52,7 @@ fn seccomp_refuses_the_ways_around_the_other_layers() {
 import termios
 terminal = os.openpty()[1]
 print(call((250, 219), 0, -3, 0), call((425, 425), 0, 0), call((321, 280), -1, 0, 0), call((435, 435), 0, 0))
+print(call((428, 428), -100, b".", 0), call((467, 467), -100, b".", 0, 0, 0))
 print(call((16, 29), terminal, termios.TIOCLINUX | 1 << 32, 0), call((16, 29), -1 & 999, termios.TIOCSTI, 0))
 print(call((41, 198), 40, 1, 0), call((41, 198), 38, 5, 0), call((41, 198), 2, 1, 0), call((272, 97), 0x10000000))
 if platform.machine() == "x86_64" and not os.fork():
@@ -61,7 +62,7 @@ print(platform.machine() != "x86_64" or os.wait()[1] & 127 == 31)"#
         );
         assert_eq!(
             rig.python("", &code).ok(),
-            "EPERM EPERM EPERM ENOSYS\nEPERM EPERM\nEAFNOSUPPORT EAFNOSUPPORT ok EPERM\nTrue"
+            "EPERM EPERM EPERM ENOSYS\nEPERM EPERM\nEPERM EPERM\nEAFNOSUPPORT EAFNOSUPPORT ok EPERM\nTrue"
         );
         assert_has!(rig.sh("python3 client.py").ok(), "\nENOTTY EBADF\n");
     });

@@ -59,14 +59,19 @@ reader, writer = socket.socketpair()
 server = socket.create_server(("127.0.0.1", 0), backlog=0)
 def connect() -> None:
     for client in [socket.socket() for _ in range(9)]: client.connect(server.getsockname())
-waits = [connect, lambda: open("pipe", "w"), lambda: open("pipe"), lambda: reader.recv(1), lambda: writer.sendall(bytes(1 << 24))]
+queue = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+queue.bind("q")
+def fill() -> None:
+    sender = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    while True: sender.sendto(b"!", "q")
+waits = [connect, fill, lambda: open("pipe", "w"), lambda: open("pipe"), lambda: reader.recv(1), lambda: writer.sendall(bytes(1 << 24))]
 for wait in waits:
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.2)
         wait()
     except TimeoutError:
         print("interrupted")"#;
-        assert_eq!(rig.python("", code).ok(), ["interrupted"; 5].join("\n"));
+        assert_eq!(rig.python("", code).ok(), ["interrupted"; 6].join("\n"));
     });
 }
 

@@ -7,6 +7,9 @@ use super::{Files, Op, Watch};
 /// Any of these makes an `open` more than a read.
 pub const CHANGING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 
+/// The size of an internet address. A `sendto` with a shorter one, or with none, is not held up.
+pub const SHORTEST_ADDRESS: u32 = 16;
+
 /// The signals that a program may take and work on after. Some programs reset every signal at each
 /// start of another, so of the real-time ones only the C library's first four are here.
 pub const HANDLED_SIGNALS: [i32; 19] = [

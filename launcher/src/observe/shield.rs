@@ -157,9 +157,8 @@ fn restart_watched_call(thread: Pid, watch: Watch, waiting: &Waiting) {
     const RESTART_ALWAYS: u64 = -513i64 as u64;
     let Ok(registers) = getregs(thread) else { return };
     let is_watched = match calls::shape(registers.orig_rax as i64, watch) {
-        // Without an address it is `send`, which we do not hold up.
-        Some(Shape::SendTo) => registers.r9 != 0,
-        // Nor do we hold up a read, unless all files are watched.
+        Some(Shape::SendTo) => registers.r9 as u32 >= calls::SHORTEST_ADDRESS,
+        // We do not hold up a read, unless all files are watched.
         Some(Shape::Open(name)) if watch.files != super::Files::All => {
             [registers.rsi, registers.rdx][name.path] as i32 & calls::CHANGING != 0
         }

@@ -39,6 +39,8 @@ pub const PROJECT: &str = "/mnt/home/project";
 /// Where names lead, unless `dns` has something else for them.
 pub const ADDRESS: &str = "203.0.113.10";
 const USER: u32 = 4242;
+/// `scripts/test-abi` sets it, and every script in the rig gets it.
+const ABI_CAP: &str = "SANDBOX_MAX_LANDLOCK_ABI";
 
 pub struct Rig {
     pub https: Origin,
@@ -140,6 +142,14 @@ impl Rig {
             }
         });
         move || count.load(Ordering::SeqCst)
+    }
+
+    /// The Landlock ABI that a run should use, found without asking sandbox.
+    pub fn landlock_abi(&self) -> i32 {
+        let code =
+            "import ctypes; print(ctypes.CDLL(None).syscall(444, None, ctypes.c_long(0), 1))";
+        let kernel: i32 = self.sh(&format!("python3 -Sc '{code}'")).ok().parse().unwrap();
+        kernel.min(9).min(std::env::var(ABI_CAP).map_or(kernel, |cap| cap.parse().unwrap()))
     }
 
     /// The names that the host's DNS server has been asked for.
@@ -272,7 +282,7 @@ impl Rig {
             ("TOKEN", KEY),
             ("INNER", &format!("{SHELL}{inner}")),
         ]);
-        Output::of(&mut command)
+        Output::of(command.envs(std::env::var_os(ABI_CAP).map(|cap| (ABI_CAP, cap))))
     }
 }
 
