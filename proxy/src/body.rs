@@ -11,7 +11,13 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::sync::OwnedSemaphorePermit;
 
+use crate::meter::Meter;
+use crate::wire::{Intake, Unread};
+use crate::{Account, Share};
+
 const LINGER: Duration = Duration::from_secs(5);
+/// About the bytes that a stream takes while its body is thrown away.
+const STREAM: usize = 2 << 10;
 
 pub(crate) type Fault = Box<dyn Error + Send + Sync>;
 /// A share of the memory that whole bodies may take.
@@ -27,6 +33,7 @@ pub(crate) struct Payload {
     ready: VecDeque<Frame<Bytes>>,
     rest: Rest,
     room: Option<Room>,
+    meter: Option<Meter>,
 }
 
 type NextFrame = dyn Future<Output = (Option<Frame<Bytes>>, Rest)> + Send;
@@ -43,16 +50,26 @@ enum Rest {
 
 /// A request's body. If nobody wants it, it is read and thrown away for a while: a client that is
 /// cut off while it sends may never look at the response that says why.
-pub(crate) struct Upload(Option<Incoming>);
+pub(crate) struct Upload {
+    body: Option<Incoming>,
+    intake: Intake,
+    unread: Option<Unread>,
+    /// For the stream, which stays open for as long as this.
+    share: Option<Share>,
+}
 
 impl Payload {
     pub fn whole(bytes: impl Into<Bytes>, room: Option<Room>) -> Self {
         let frame = Some(bytes.into()).filter(|bytes| !bytes.is_empty()).map(Frame::data);
-        Self { ready: frame.into_iter().collect(), rest: Rest::Nothing, room }
+        Self { ready: frame.into_iter().collect(), room, ..Self::default() }
     }
 
     pub fn produced_by(producer: impl Producer) -> Self {
         Self { rest: Rest::of(Box::new(producer)), ..Self::default() }
+    }
+
+    pub fn set_meter(&mut self, meter: Meter) {
+        self.meter = Some(meter);
     }
 
     /// Reads ahead as far as `room` lets it. If that is to the end, the body gets a length.
@@ -60,6 +77,24 @@ impl Payload {
         let most = self.room.insert(room).num_permits() as u64;
         while matches!(self.rest, Rest::Coming(_)) && self.length_at_hand() <= most {
             std::future::poll_fn(|cx| self.poll_rest(cx)).await;
+        }
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+        if self.ready.is_empty() {
+            ready!(self.poll_rest(cx));
+        }
+        if let Some(frame) = self.ready.pop_front() {
+            return Poll::Ready(Some(Ok(frame)));
+        }
+        match std::mem::take(&mut self.rest) {
+            Rest::Fault(fault) => {
+                self.rest = Rest::Flushed(fault);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            Rest::Flushed(fault) => Poll::Ready(Some(Err(fault))),
+            _ => Poll::Ready(None),
         }
     }
 
@@ -97,20 +132,10 @@ impl Body for Payload {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
-        if self.ready.is_empty() {
-            ready!(self.poll_rest(cx));
-        }
-        if let Some(frame) = self.ready.pop_front() {
-            return Poll::Ready(Some(Ok(frame)));
-        }
-        match std::mem::take(&mut self.rest) {
-            Rest::Fault(fault) => {
-                self.rest = Rest::Flushed(fault);
-                cx.waker().wake_by_ref();
-                Poll::Pending
-            }
-            Rest::Flushed(fault) => Poll::Ready(Some(Err(fault))),
-            _ => Poll::Ready(None),
+        let polled = self.poll_next(cx);
+        match &mut self.meter {
+            Some(meter) => meter.count(polled),
+            None => polled,
         }
     }
 
@@ -128,8 +153,11 @@ impl Body for Payload {
 }
 
 impl Upload {
-    pub fn new(body: Incoming) -> Self {
-        Self(Some(body))
+    pub fn new(body: Incoming, intake: &Intake, account: &Account) -> Self {
+        intake.claim();
+        let open = (!body.is_end_stream()).then(|| (intake.unread(), account.hold(STREAM)));
+        let (unread, share) = open.unzip();
+        Self { body: Some(body), intake: intake.clone(), unread, share }
     }
 }
 
@@ -141,24 +169,33 @@ impl Body for Upload {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        self.0.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(cx))
+        let Self { body, intake, unread, .. } = &mut *self;
+        let polled = body.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(cx));
+        let may_have_more = matches!(polled, Poll::Ready(Some(Ok(_))))
+            && body.as_ref().is_some_and(|body| !body.is_end_stream());
+        *unread = may_have_more.then(|| unread.take().unwrap_or_else(|| intake.unread()));
+        polled
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(Incoming::is_end_stream)
+        self.body.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+        self.body.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
     }
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream())
+        if let Some(mut body) = self.body.take().filter(|body| !body.is_end_stream())
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            let share = self.share.take();
+            let discard = async move {
+                let _share = share;
+                while let Some(Ok(_)) = body.frame().await {}
+            };
             runtime.spawn(async { tokio::time::timeout(LINGER, discard).await });
         }
     }

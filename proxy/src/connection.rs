@@ -1,10 +1,12 @@
 //! One captured connection: decides whether it is tunnelled, read as HTTP, or refused.
 
 use std::collections::HashSet;
+use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::BytesMut;
+use lens::Network;
 use netpolicy::{Capture, Grant, Host, Policy, Reach, Refusal, Target};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -12,12 +14,15 @@ use tokio::time::timeout;
 use crate::journal::call;
 use crate::opening::{Client, HANDSHAKE_PATIENCE, Opening};
 use crate::rules::Standing;
-use crate::session::{Mode, Session};
+use crate::session::{LONGEST_HEAD, Mode, Session};
 use crate::tunnel::Tunnel;
-use crate::{MOST_CONNECTIONS, Proxy, Slot, asking, explicit, lock};
+use crate::{Proxy, Slot, asking, explicit, lock};
 
 /// FTP, SSH, Telnet, SMTP, POP3, IMAP, submission and MySQL.
 const GREETING_PORTS: [u16; 8] = [21, 22, 23, 25, 110, 143, 587, 3306];
+const MOST_GREETERS: usize = 1024;
+/// The most bytes that it takes to wait for the rest of a client's first message.
+const OPENING_SIZE: usize = 192 << 10;
 
 /// The targets that have spoken first in this run.
 #[derive(Default)]
@@ -29,15 +34,33 @@ enum Route {
     Refuse(Refusal),
 }
 
-pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slot>) {
+impl Greeters {
+    fn add(&self, target: &Target) {
+        let mut targets = lock(&self.0);
+        if targets.len() >= MOST_GREETERS {
+            targets.clear();
+        }
+        targets.insert(target.clone());
+    }
+}
+
+pub(crate) fn describe(proxy: &Proxy, stream: &std::net::TcpStream) -> io::Result<Network> {
+    let dialled = stream.local_addr()?;
+    let host = proxy.names.host(dialled.ip()).unwrap_or(dialled.ip().into());
+    proxy.lookups.dialled(&host);
+    Ok(call("tcp", &Target { host, port: dialled.port() }, &proxy.callers.of_stream(stream)))
+}
+
+pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Slot) {
     let Ok(dialled) = stream.local_addr() else { return };
     let _ = stream.set_nodelay(true);
     let caller = proxy.callers.of_stream(&stream);
     let mut client = Client { stream, seen: BytesMut::new() };
     let mut target = Target { host: dialled.ip().into(), port: dialled.port() };
     let is_explicit = proxy.rules.now().explicit_proxy && dialled.port() == Capture::EXPLICIT_PORT;
-    if is_explicit && slot.is_some() {
-        match explicit::target(&mut client).await {
+    let account = &slot.account;
+    if is_explicit {
+        match account.during(2 * LONGEST_HEAD, explicit::target(&mut client)).await.flatten() {
             Ok(named) => target = named,
             Err(refusal) => {
                 proxy.journal.block(call("tcp", &target, &caller), &refusal);
@@ -51,10 +74,9 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
     };
     target.host = host.clone().unwrap_or(target.host);
     proxy.lookups.dialled(&target.host);
-    let Some(slot) = slot else {
-        let refusal = Refusal::new(format!("{MOST_CONNECTIONS} connections are open already"));
+    let cut = |client: Client, refusal| {
         proxy.journal.block(call("tcp", &target, &caller), &refusal);
-        return client.reset();
+        client.reset();
     };
     let standing = proxy.rules.standing(target.clone(), caller.clone());
     let mut reach = match &host {
@@ -67,7 +89,11 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         && proxy.asking.has_hope(&standing.policy, &target)
     {
         unasked = Some(refusal.clone());
-        reach = ask(&proxy, &mut client, &standing, refusal.clone()).await;
+        let ask = Box::pin(ask(&proxy, &mut client, &standing, refusal.clone()));
+        reach = match account.during(OPENING_SIZE, ask).await {
+            Ok(reach) => reach,
+            Err(refusal) => return cut(client, refusal),
+        };
         unasked.take_if(|_| !matches!(reach, Ok(Reach::OnlyRequests)));
     }
     let opened = !matches!(reach, Ok(Reach::Whole(_)))
@@ -80,11 +106,12 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
     if timeout(grace(&proxy, &target, opened), client.spoke()).await.is_err() {
         match &reach {
             Ok(Reach::Whole(grant) | Reach::ExceptRequests(grant)) => {
-                let Ok(tunnel) = Tunnel::open(&proxy, "tcp", grant.clone(), &caller).await else {
+                let open = Box::pin(Tunnel::open(&proxy, "tcp", grant.clone(), &caller));
+                let Ok(tunnel) = open.await else {
                     return client.reset();
                 };
                 match tunnel.until_client_speaks(&mut client, standing.withdrawn()).await {
-                    Ok(true) => drop(lock(&proxy.greeters.0).insert(target.clone())),
+                    Ok(true) => proxy.greeters.add(&target),
                     Ok(false) => {}
                     Err(()) => return client.reset(),
                 }
@@ -95,31 +122,45 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Option<Slo
         }
     }
 
-    let opening = client.opening(target.port).await;
+    let opening = match account.during(OPENING_SIZE, Box::pin(client.opening(target.port))).await {
+        Ok(opening) => opening,
+        Err(refusal) => return cut(client, refusal),
+    };
     let protocol =
         if matches!(opening, Opening::Tls { .. } | Opening::MalformedTls) { "tls" } else { "tcp" };
     let mode = match route(reach, opened, &target, &opening) {
         Route::Tunnel(grant) => {
+            let _seen = account.hold(client.seen.len());
             let tunnel = match early.take() {
-                Some(tunnel) => Ok(tunnel),
-                None => Tunnel::open(&proxy, protocol, grant, &caller).await,
+                Some(tunnel) => Ok(Ok(tunnel)),
+                None => {
+                    account
+                        .during(0, Box::pin(Tunnel::open(&proxy, protocol, grant, &caller)))
+                        .await
+                }
             };
+            let withdrawn =
+                async { account.during(0, standing.withdrawn()).await.unwrap_or_else(|cut| cut) };
             match tunnel {
-                Ok(tunnel) => return tunnel.carry(&proxy, standing.withdrawn(), client).await,
-                Err(failure) => Mode::Explain(failure),
+                Ok(Ok(tunnel)) => return tunnel.carry(&proxy, withdrawn, client).await,
+                Err(refusal) => return cut(client, refusal),
+                Ok(Err(failure)) => Mode::Explain(failure),
             }
         }
         Route::Requests => unasked.map_or(Mode::Forward, Mode::Ask),
         Route::Refuse(refusal) => Mode::Refuse(refusal),
     };
     drop(early);
+    // Here and above, a box keeps a large step out of the task of each idle tunnel.
     match opening {
         Opening::Http { http2 } => {
-            Session::new(proxy, standing, false, mode, slot).serve(client, http2).await
+            Box::pin(Session::new(proxy, standing, false, mode, slot).serve_plain(client, http2))
+                .await
         }
         Opening::Tls { sni, .. } => {
             let name = sni.and_then(|sni| sni.parse().ok()).unwrap_or(target.host.clone());
-            Session::new(proxy, standing, true, mode, slot).serve_tls(client, &name).await;
+            Box::pin(Session::new(proxy, standing, true, mode, slot).serve_tls(client, &name))
+                .await;
         }
         _ => {
             if let Mode::Refuse(refusal) = mode {

@@ -8,11 +8,17 @@ use compression_codecs::zstd::params::DParameter;
 use compression_codecs::{
     BrotliDecoder, DecodeV2, DeflateDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder,
 };
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 const MOST_CODINGS: usize = 3;
 const STEP: usize = 32 << 10;
 /// 8 MB, the most that RFC 9659 lets a response ask for.
 const ZSTD_WINDOW_BITS: u32 = 23;
+const MOST_MEMORY: usize = 512 << 20;
+
+/// For all codecs of the process, one permit a byte. A few bytes from an origin fill a window, and
+/// it stays for as long as the response does.
+static MEMORY: Semaphore = Semaphore::const_new(MOST_MEMORY);
 
 /// The outermost coding is first.
 pub(crate) struct Decoder {
@@ -24,6 +30,8 @@ struct Stage {
     coding: Coding,
     /// `None` before a compressed stream and after it.
     codec: Option<Box<dyn DecodeV2 + Send>>,
+    /// What the codec takes now, and the most that it can come to.
+    memory: Option<(SemaphorePermit<'static>, usize)>,
     input: BytesMut,
     /// Whether the codec may have more to give for the input that it has had.
     draining: bool,
@@ -57,6 +65,7 @@ impl Decoder {
             Ok(Stage {
                 coding,
                 codec: None,
+                memory: None,
                 input: BytesMut::new(),
                 draining: false,
                 ended_once: false,
@@ -107,6 +116,10 @@ impl Stage {
     fn step(&mut self, output: &mut [u8]) -> io::Result<Option<usize>> {
         if self.codec.is_none() {
             self.codec = self.start();
+            if self.codec.is_some() {
+                let (least, most) = self.coding.memory(self.input[0]);
+                self.memory = Some((reserve(least)?, most));
+            }
         }
         let Some(codec) = self.codec.as_mut().filter(|_| self.draining || !self.input.is_empty())
         else {
@@ -123,7 +136,9 @@ impl Stage {
         self.input.advance(read);
         self.draining = written > 0;
         if ended {
-            (self.codec, self.ended_once) = (None, true);
+            (self.codec, self.memory, self.ended_once) = (None, None, true);
+        } else if let Some((taken, most)) = &mut self.memory {
+            taken.merge(reserve(written.min(*most - taken.num_permits()))?);
         }
         Ok(Some(written))
     }
@@ -151,4 +166,26 @@ impl Stage {
             }
         })
     }
+}
+
+impl Coding {
+    /// About the bytes that a codec takes at its start, and at most once its output has filled its
+    /// window. `first` is the stream's first byte.
+    fn memory(self, first: u8) -> (usize, usize) {
+        const BASE: usize = 128 << 10;
+        match self {
+            Self::Gzip | Self::Deflate => (BASE, BASE),
+            Self::Zstd => (4 * BASE, 4 * BASE + (1 << ZSTD_WINDOW_BITS)),
+            // It may fill the whole window before it gives any of it. RFC 7932, 9.1, has the size.
+            Self::Brotli => {
+                let bits = if first & 1 == 0 { 16 } else { 17 + (first >> 1 & 7) };
+                (BASE + (1 << bits), BASE + (1 << bits))
+            }
+        }
+    }
+}
+
+fn reserve(bytes: usize) -> io::Result<SemaphorePermit<'static>> {
+    let full = |_| format!("others take the {} MB that decompression may have", MOST_MEMORY >> 20);
+    MEMORY.try_acquire_many(bytes as u32).map_err(full).map_err(io::Error::other)
 }

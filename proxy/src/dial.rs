@@ -11,13 +11,13 @@ use hickory_resolver::config::{LookupIpStrategy, ResolveHosts};
 use hickory_resolver::{Hosts, Resolver, TokioResolver};
 use netpolicy::{Host, HostName, Policy, Provenance, Refusal};
 use nix::sys::socket::{setsockopt, sockopt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::failure::Failure;
 use crate::journal::Permit;
-use crate::{Chain, reserved};
+use crate::{Chain, descriptors, reserved};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Behind a proxy, DNS often knows no outside name, and may not say so.
@@ -39,6 +39,8 @@ impl Dialler {
     }
 
     pub async fn dial(&self, policy: &Policy, permit: &Permit) -> Result<TcpStream, Failure> {
+        // Without one, the host's configuration would seem to be missing for the rest of the run.
+        descriptors::check_next().map_err(|error| Failure::upstream("cannot connect", &error))?;
         let target = permit.grant().target();
         let hop = self.chain.hop(target).filter(|_| match &target.host {
             Host::Name(name) => self.pinned(policy, name).is_empty(),
@@ -136,7 +138,8 @@ impl Dialler {
                 Failure::upstream("cannot use the host's /etc/resolv.conf", &error)
             })
         });
-        match resolver.as_ref().map_err(Failure::clone)?.lookup_ip(query).await {
+        let lookup = timeout(PATIENCE, resolver.as_ref().map_err(Failure::clone)?.lookup_ip(query));
+        match lookup.await.map_err(|late| unresolved(&io::Error::from(late)))? {
             Ok(found) => Ok(found.iter().collect()),
             Err(error) if error.is_no_records_found() => {
                 Err(Failure::Upstream("cannot resolve the name: DNS has no address for it".into()))
@@ -190,7 +193,10 @@ async fn connect_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream>
     let mut first_error = None;
     loop {
         if let Some(address) = waiting.next() {
-            attempts.spawn(TcpStream::connect(SocketAddr::new(address.to_canonical(), port)));
+            let address = SocketAddr::new(address.to_canonical(), port);
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+            let socket = socket.and_then(|socket| descriptors::check(&socket).map(|()| socket));
+            attempts.spawn(async move { socket?.connect(address).await });
         }
         tokio::select! {
             attempt = attempts.join_next() => match attempt.transpose()? {

@@ -12,6 +12,7 @@ use lens::{Actor, Network};
 use netpolicy::{Host, HostName, Refusal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::{Journal, Proxy, Slot, callers, lock};
 
@@ -19,6 +20,9 @@ use crate::{Journal, Proxy, Slot, callers, lock};
 const DIAL_WITHIN: Duration = Duration::from_secs(2);
 const MOST_WAITING: usize = 4096;
 const TIME_TO_LIVE: u32 = 3600;
+const LONGEST_QUERY: usize = 4096;
+/// For the next question over TCP, and its answer.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Refused names that were just looked up, with the refusal unless they have been dialled since.
 #[derive(Default)]
@@ -39,7 +43,7 @@ impl Lookups {
 }
 
 pub(crate) fn serve_datagram(proxy: &Arc<Proxy>, socket: &UdpSocket) -> io::Result<()> {
-    let mut query = [0; 4096];
+    let mut query = [0; LONGEST_QUERY];
     let (length, client, mark) = callers::receive(socket, &mut query)?;
     let answer = answer(proxy, &query[..length], &proxy.callers.of_mark(mark));
     if let Some((answer, client)) = answer.zip(client) {
@@ -49,19 +53,22 @@ pub(crate) fn serve_datagram(proxy: &Arc<Proxy>, socket: &UdpSocket) -> io::Resu
     Ok(())
 }
 
-pub(crate) async fn serve_stream(proxy: Arc<Proxy>, mut client: TcpStream, slot: Option<Slot>) {
+pub(crate) fn describe(proxy: &Proxy, client: &std::net::TcpStream) -> io::Result<Network> {
+    Ok(event(None, &proxy.callers.of_stream(client)))
+}
+
+pub(crate) async fn serve_stream(proxy: Arc<Proxy>, mut client: TcpStream, _slot: Slot) {
     let asker = proxy.callers.of_stream(&client);
-    while slot.is_some()
-        && let Ok(length) = client.read_u16().await
-    {
+    while let Ok(Ok(length)) = timeout(PATIENCE, client.read_u16()).await {
         let mut query = Vec::new();
-        // What was cut short is logged as malformed below.
-        let _ = (&mut client).take(length.into()).read_to_end(&mut query).await;
+        // What is too long, or was cut short, is logged as malformed below.
+        if usize::from(length) <= LONGEST_QUERY {
+            let _ =
+                timeout(PATIENCE, (&mut client).take(length.into()).read_to_end(&mut query)).await;
+        }
         let Some(answer) = answer(&proxy, &query, &asker) else { return };
         let framed = [&(answer.len() as u16).to_be_bytes(), &answer[..]].concat();
-        if client.write_all(&framed).await.is_err() {
-            return;
-        }
+        let Ok(Ok(())) = timeout(PATIENCE, client.write_all(&framed)).await else { return };
     }
 }
 
@@ -145,7 +152,10 @@ fn log_unless_dialled(proxy: &Arc<Proxy>, name: HostName, mut refusal: Refusal, 
 }
 
 fn block(journal: &Journal, name: Option<&str>, refusal: &Refusal, asker: &Actor) {
+    journal.block(event(name, asker), refusal);
+}
+
+fn event(name: Option<&str>, asker: &Actor) -> Network {
     let (host, actor) = (name.map(Into::into), asker.clone());
-    let call = Network { protocol: "dns".into(), host, actor, ..Network::default() };
-    journal.block(call, refusal);
+    Network { protocol: "dns".into(), host, actor, ..Network::default() }
 }

@@ -5,29 +5,31 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use netpolicy::{Host, Refusal, Target};
+use lens::Network;
+use netpolicy::{Host, Target};
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::journal::call;
 use crate::opening::Client;
 use crate::tunnel::Tunnel;
-use crate::{MOST_CONNECTIONS, Proxy, Slot};
+use crate::{Proxy, Slot, descriptors};
 
 /// Makes a socket of the sandbox's network, for the family of an address. It may block.
 pub type InsideSockets = Arc<dyn Fn(IpAddr) -> io::Result<std::net::TcpStream> + Send + Sync>;
+
+pub(crate) fn describe(proxy: &Proxy, outside: &std::net::TcpStream) -> io::Result<Network> {
+    Ok(event(proxy, outside.local_addr()?.port()))
+}
 
 pub(crate) async fn serve(
     proxy: Arc<Proxy>,
     sockets: InsideSockets,
     outside: TcpStream,
-    slot: Option<Slot>,
+    _slot: Slot,
 ) {
     let Ok(address) = outside.local_addr() else { return };
-    let target = Target { host: Host::Localhost, port: address.port() };
-    let event = call("inbound", &target, &proxy.callers.at_port(target.port));
-    let full = Refusal::new(format!("{MOST_CONNECTIONS} connections are open already"));
-    let grant =
-        slot.as_ref().ok_or(full).and_then(|_| proxy.rules.now().decide_inbound(address.port()));
+    let event = event(&proxy, address.port());
+    let grant = proxy.rules.now().decide_inbound(address.port());
     let grant = grant.inspect_err(|refusal| proxy.journal.block(event.clone(), refusal));
     if let Ok(permit) = grant.and_then(|grant| proxy.journal.allow(event, grant)) {
         // A server that is told to listen on "localhost" picks either family.
@@ -50,8 +52,13 @@ pub(crate) async fn serve(
     let _ = outside.set_zero_linger();
 }
 
+fn event(proxy: &Proxy, port: u16) -> Network {
+    call("inbound", &Target { host: Host::Localhost, port }, &proxy.callers.at_port(port))
+}
+
 async fn connect(sockets: &InsideSockets, address: IpAddr, port: u16) -> io::Result<TcpStream> {
     let sockets = sockets.clone();
     let socket = tokio::task::spawn_blocking(move || sockets(address)).await??;
+    descriptors::check(&socket)?;
     TcpSocket::from_std_stream(socket).connect((address, port).into()).await
 }

@@ -61,7 +61,7 @@ impl Proxy {
         mut request: Request<Bytes>,
         caller: &Actor,
     ) -> Result<Response<Fetched>, String> {
-        let slot = self.slots.clone().try_acquire_owned().or(Err("too many calls are open"))?;
+        let slot = self.slot().map_err(|refusal| refusal.reason)?;
         let authority = target.authority(tls).try_into().map_err(|error| describe(&error))?;
         request.headers_mut().insert(HOST, authority);
         let standing = self.rules.standing(target.clone(), caller.clone());

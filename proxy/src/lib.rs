@@ -3,14 +3,17 @@
 
 #![forbid(unsafe_code)]
 
+mod admission;
 mod asking;
 mod authority;
 mod body;
+mod budget;
 mod callers;
 mod chain;
 mod collector;
 mod connection;
 mod decode;
+mod descriptors;
 mod dial;
 mod dns;
 mod draw;
@@ -21,6 +24,7 @@ mod headers;
 mod inbound;
 mod internal;
 mod journal;
+mod meter;
 mod names;
 mod opening;
 mod packet;
@@ -33,7 +37,9 @@ mod roots;
 mod rules;
 mod session;
 mod tunnel;
+mod upstream;
 mod websocket;
+mod wire;
 
 use std::io;
 use std::net::{TcpListener, UdpSocket};
@@ -47,8 +53,10 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
+use admission::{MOST_CONNECTIONS, Slot};
 pub use asking::Asker;
 pub use authority::Authority;
+pub use budget::{Account, Share};
 pub use callers::Callers;
 pub use chain::Chain;
 pub use collector::{Collector, Endpoint};
@@ -58,7 +66,6 @@ pub use journal::{BlockedCall, Journal, Tally};
 pub use reserved::{Claim, listen_reserved};
 pub use roots::Roots;
 
-const MOST_CONNECTIONS: u32 = 4096;
 /// A body of up to this many bytes may be held whole, so that it keeps a `Content-Length`.
 const SHORT_BODY: u32 = 1 << 20;
 /// For all bodies that are held whole at one time.
@@ -82,6 +89,8 @@ pub struct Proxy {
     pool: pool::Pool,
     greeters: connection::Greeters,
     slots: Arc<Semaphore>,
+    requests: Arc<Semaphore>,
+    budget: budget::Budget,
     /// One permit a byte.
     memory: Arc<Semaphore>,
     ended: watch::Sender<bool>,
@@ -129,6 +138,8 @@ impl Proxy {
             pool: Default::default(),
             greeters: Default::default(),
             slots: Arc::new(Semaphore::new(MOST_CONNECTIONS as usize)),
+            requests: Arc::new(Semaphore::new(session::MOST_REQUESTS)),
+            budget: Default::default(),
             memory: Arc::new(Semaphore::new(MOST_MEMORY)),
             ended: watch::Sender::new(false),
         })
@@ -138,15 +149,15 @@ impl Proxy {
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> io::Result<()> {
         let mut loops = JoinSet::new();
         for listener in listeners.captured {
-            loops.spawn(self.clone().accept(listener, connection::serve));
+            loops.spawn(self.clone().accept(listener, connection::describe, connection::serve));
         }
         for listener in listeners.published {
             let inside = listeners.inside.clone();
             let serve =
                 move |proxy, stream, slot| inbound::serve(proxy, inside.clone(), stream, slot);
-            loops.spawn(self.clone().accept(listener, serve));
+            loops.spawn(self.clone().accept(listener, inbound::describe, serve));
         }
-        loops.spawn(self.clone().accept(listeners.dns_tcp, dns::serve_stream));
+        loops.spawn(self.clone().accept(listeners.dns_tcp, dns::describe, dns::serve_stream));
         let (proxy, socket) = (self.clone(), listeners.dns_udp);
         socket.set_nonblocking(true)?;
         loops.spawn(
@@ -214,32 +225,10 @@ impl Proxy {
         }
     }
 
-    async fn accept<F>(
-        self: Arc<Self>,
-        listener: TcpListener,
-        serve: impl Fn(Arc<Self>, tokio::net::TcpStream, Option<Slot>) -> F,
-    ) -> io::Result<()>
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        listener.set_nonblocking(true)?;
-        let step = || {
-            let (stream, _) = listener.accept()?;
-            stream.set_nonblocking(true)?;
-            let slot = self.slots.clone().try_acquire_owned().ok();
-            tokio::spawn(serve(self.clone(), tokio::net::TcpStream::from_std(stream)?, slot));
-            Ok(())
-        };
-        self.pump(&listener, step).await
-    }
-
     async fn ended(&self) {
         let _ = self.ended.subscribe().wait_for(|&ended| ended).await;
     }
 }
-
-/// One of the connections that a run may have open at a time.
-type Slot = tokio::sync::OwnedSemaphorePermit;
 
 #[allow(
     deprecated,

@@ -30,7 +30,7 @@ impl Names {
     pub fn stand_ins(&self, name: &HostName, listed: bool) -> Option<(Ipv4Addr, Option<Ipv6Addr>)> {
         // A flood of unlisted names leaves room for the listed ones.
         let capacity = self.ranges.capacity() as usize;
-        let capacity = if listed { capacity } else { capacity / 4 * 3 };
+        let capacity = if listed { capacity } else { capacity / 8 * 7 };
         let mut table = lock(&self.table);
         let number = match table.numbers.get(name) {
             Some(&number) => number,
@@ -67,7 +67,7 @@ mod tests {
         let names = Names::new(StandIns::default());
         let given: Vec<_> =
             (0..).map_while(|number| names.stand_ins(&name(number), false)).collect();
-        assert_eq!(given.len(), 98_301);
+        assert_eq!(given.len(), 114_681);
         assert_eq!(names.stand_ins(&name(0), false), Some(given[0]));
         assert_eq!(names.host(given[7].1.unwrap().into()), Some(Host::Name(name(7))));
         let (listed, _) = names.stand_ins(&name(200_000), true).unwrap();

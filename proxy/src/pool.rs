@@ -1,39 +1,32 @@
-//! The origin's side of HTTP: verified connections, kept for the next request.
+//! The origin's side of HTTP: connections that are shared, and kept for the next request.
 
-use std::collections::HashMap;
-use std::io;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::{Request, Response, Version};
+use http::{Request, Response};
 use hyper::body::{Body, Incoming};
-use hyper::client::conn::{TrySendError, http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper::client::conn::TrySendError;
 use netpolicy::Target;
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
 use crate::body::Payload;
 use crate::failure::Failure;
 use crate::journal::Permit;
-use crate::opening::HANDSHAKE_PATIENCE;
-use crate::session::{LONGEST_HEAD, MOST_HEADERS};
-use crate::{Proxy, headers, lock};
+use crate::meter::Meter;
+use crate::upstream::{MOST_STREAMS, STREAM_WINDOW, Sender, Stream, connect, frame};
+use crate::{Account, Proxy, lock};
 
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
-const MOST_IDLE_PER_HOST: usize = 64;
-/// Clients share an HTTP/2 connection, and each that stops reading keeps its stream's part of the
-/// window. This much lets 128 do so before the others have to wait.
-const SHARED_WINDOW: u32 = 128 * STREAM_WINDOW;
-const STREAM_WINDOW: u32 = 2 << 20;
+const SWEEP: Duration = Duration::from_secs(5);
+const MOST_KEPT: usize = 256;
+const MOST_REMEMBERED: usize = 1024;
+/// How long a request waits for a connection that another is dialling, before it dials its own.
+const SHARING_PATIENCE: Duration = Duration::from_secs(3);
+/// How far hyper reads ahead over HTTP/1.1: one frame that is handed on, and its buffer.
+const READ_AHEAD: u32 = 800 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Transport {
@@ -54,11 +47,29 @@ pub(crate) struct Outgoing {
     pub is_metered: bool,
 }
 
+/// Where a response comes from. It is among the response's extensions, and must last as long as its body.
 #[derive(Clone, Default)]
-pub(crate) struct Pool(Arc<Mutex<HashMap<Key, Vec<Idle>>>>);
+pub(crate) struct Source {
+    /// How many bytes can come in while nobody takes them.
+    pub backlog: usize,
+    _stream: Option<Arc<Stream>>,
+}
 
-/// A connection, and when it was last used.
-type Idle = (Sender, Instant);
+#[derive(Clone, Default)]
+pub(crate) struct Pool(Arc<Mutex<Kept>>);
+
+#[derive(Default)]
+struct Kept {
+    /// Each with its last use, in that order.
+    connections: VecDeque<(Key, Sender, Instant)>,
+    is_swept: bool,
+    /// The latest dial for each key. Those who wait for it hear when it is dropped.
+    dials: HashMap<Key, Weak<Dial>>,
+    /// Those whose origins have turned HTTP/2 down.
+    unshared: HashSet<Key>,
+}
+
+type Dial = watch::Sender<()>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
@@ -69,11 +80,6 @@ struct Key {
     /// Nor on one to an address that only an earlier policy, or a pin, has let through.
     edition: u64,
     is_learned: bool,
-}
-
-enum Sender {
-    Http1(http1::SendRequest<Payload>),
-    Http2(http2::SendRequest<Payload>),
 }
 
 impl Pool {
@@ -93,12 +99,19 @@ impl Pool {
             is_learned: grant.is_learned(),
         };
         let repeatable = head.method.is_idempotent() && body.is_end_stream() && !is_metered;
-        let mut idle = self.take(&key);
+        if let Some(account) = head.extensions.get::<Account>() {
+            body.set_meter(Meter::new(account.hold(0), Source::default(), None));
+        }
+        let (mut idle, mut dial) = self.find(&key).await;
         loop {
             let reused = idle.is_some();
             let sender = match idle.take() {
                 Some(sender) => sender,
-                None => connect(proxy, permit, transport).await?,
+                None => {
+                    let sender = Box::pin(connect(proxy, permit, transport)).await?;
+                    dial.take().into_iter().for_each(|dial| self.announce(&key, &sender, dial));
+                    sender
+                }
             };
             let request = frame(&sender, transport, &authority, head.clone(), body)
                 .map_err(|error| Failure::upstream("cannot build the request", &error))?;
@@ -121,10 +134,11 @@ impl Pool {
         sender: Sender,
         request: Request<Payload>,
     ) -> Result<Response<Incoming>, TrySendError<Request<Payload>>> {
-        match sender {
-            Sender::Http2(mut sender) => {
-                self.put(key, Sender::Http2(sender.clone()));
-                sender.try_send_request(request).await
+        let (mut response, most, stream) = match sender {
+            Sender::Http2(mut sender, streams) => {
+                let stream = Arc::new(streams.open());
+                self.put(key, Sender::Http2(sender.clone(), streams));
+                (sender.try_send_request(request).await?, STREAM_WINDOW, Some(stream))
             }
             Sender::Http1(mut sender) => {
                 let response = sender.try_send_request(request).await?;
@@ -134,141 +148,95 @@ impl Pool {
                         pool.put(key, Sender::Http1(sender));
                     }
                 });
-                Ok(response)
+                (response, READ_AHEAD, None)
             }
+        };
+        let length = response.body().size_hint().upper().unwrap_or(u64::MAX);
+        let backlog = length.min(most.into()) as usize;
+        response.extensions_mut().insert(Source { backlog, _stream: stream });
+        Ok(response)
+    }
+
+    /// Closes each connection as soon as no request is on it.
+    pub fn clear(&self) {
+        lock(&self.0).connections.clear();
+    }
+
+    /// A connection with room, or else the dial that others may wait for. A burst of requests to an
+    /// origin with HTTP/2 would otherwise make a connection each.
+    async fn find(&self, key: &Key) -> (Option<Sender>, Option<Arc<Dial>>) {
+        let sender = self.take(key);
+        if sender.is_some() || matches!(key.transport, Transport::Plain | Transport::TlsHttp1) {
+            return (sender, None);
         }
+        let mut other = {
+            let Kept { dials, unshared, .. } = &mut *lock(&self.0);
+            match dials.get(key).and_then(Weak::upgrade) {
+                _ if unshared.contains(key) => return (None, None),
+                Some(dial) if dial.receiver_count() + 1 < MOST_STREAMS => dial.subscribe(),
+                _ => {
+                    if dials.len() >= MOST_REMEMBERED {
+                        dials.clear();
+                    }
+                    let dial = Arc::new(Dial::new(()));
+                    dials.insert(key.clone(), Arc::downgrade(&dial));
+                    return (None, Some(dial));
+                }
+            }
+        };
+        let _ = timeout(SHARING_PATIENCE, other.changed()).await;
+        (self.take(key), None)
+    }
+
+    /// Lets those who wait for a new connection go on, once it is known how many it takes.
+    fn announce(&self, key: &Key, sender: &Sender, dial: Arc<Dial>) {
+        let Sender::Http2(_, streams) = sender else {
+            let unshared = &mut lock(&self.0).unshared;
+            if unshared.len() >= MOST_REMEMBERED {
+                unshared.clear();
+            }
+            unshared.insert(key.clone());
+            return;
+        };
+        let streams = streams.clone();
+        tokio::spawn(timeout(SHARING_PATIENCE, async move {
+            // hyper has no way to wait for the origin's settings.
+            while streams.most() == 1 {
+                sleep(Duration::from_millis(1)).await;
+            }
+            drop(dial);
+        }));
     }
 
     fn take(&self, key: &Key) -> Option<Sender> {
-        let mut pool = lock(&self.0);
-        let idle = pool.get_mut(key)?;
-        idle.retain(is_usable);
-        idle.pop().map(|(sender, _)| sender)
+        let connections = &mut lock(&self.0).connections;
+        let at = connections.iter().rposition(|(own, sender, since)| {
+            own == key && sender.has_room() && since.elapsed() < LONGEST_IDLE
+        })?;
+        connections.remove(at).map(|(_, sender, _)| sender)
     }
 
     fn put(&self, key: Key, sender: Sender) {
-        let mut pool = lock(&self.0);
-        if !pool.contains_key(&key) {
-            pool.retain(|_, idle| idle.iter().any(is_usable));
+        let mut kept = lock(&self.0);
+        if kept.connections.len() == MOST_KEPT {
+            kept.connections.pop_front();
         }
-        let idle = pool.entry(key).or_default();
-        if idle.len() < MOST_IDLE_PER_HOST {
-            idle.push((sender, Instant::now()));
-        }
-    }
-}
-
-fn is_usable((sender, since): &Idle) -> bool {
-    since.elapsed() < LONGEST_IDLE
-        && match sender {
-            Sender::Http1(sender) => sender.is_ready(),
-            Sender::Http2(sender) => !sender.is_closed(),
-        }
-}
-
-/// Names the authority and frames the body as the sender's version does.
-fn frame(
-    sender: &Sender,
-    transport: Transport,
-    authority: &str,
-    mut head: Parts,
-    body: Payload,
-) -> http::Result<Request<Payload>> {
-    if let Sender::Http2(_) = sender {
-        let scheme = if transport == Transport::Tls { "https" } else { "http" };
-        head.uri =
-            http::uri::Builder::from(head.uri).scheme(scheme).authority(authority).build()?;
-        head.version = Version::HTTP_2;
-        head.headers.remove(header::HOST);
-    } else {
-        head.version = Version::HTTP_11;
-        head.headers.insert(header::HOST, authority.try_into()?);
-        headers::join_cookies(&mut head.headers);
-        if !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
-            head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        kept.connections.push_back((key, sender, Instant::now()));
+        if !std::mem::replace(&mut kept.is_swept, true) {
+            tokio::spawn(self.clone().sweep());
         }
     }
-    Ok(Request::from_parts(head, body))
-}
 
-async fn connect(proxy: &Proxy, permit: &Permit, transport: Transport) -> Result<Sender, Failure> {
-    let stream = proxy.dialler.dial(&proxy.rules.now(), permit).await?;
-    if let Transport::Plain | Transport::PlainHttp2 = transport {
-        return handshake(stream, transport == Transport::PlainHttp2).await;
-    }
-    let secure = async {
-        let name = ServerName::try_from(permit.grant().target().host.to_string())
-            .map_err(io::Error::other)?;
-        let connector = TlsConnector::from(proxy.roots.client_config(transport == Transport::Tls));
-        timeout(HANDSHAKE_PATIENCE, connector.connect(name, stream)).await?
-    };
-    let stream = secure.await.map_err(|error| match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => Failure::Upstream(
-            "its certificate comes from an unknown CA; to trust that CA, list it in network.ca_files".into(),
-        ),
-        _ => Failure::upstream("TLS failed", &error),
-    })?;
-    let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    handshake(Unannounced(stream), http2).await
-}
-
-async fn handshake(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    http2: bool,
-) -> Result<Sender, Failure> {
-    let stream = TokioIo::new(stream);
-    let failed = |error| Failure::upstream("HTTP failed", &error);
-    if http2 {
-        let mut builder = http2::Builder::new(TokioExecutor::new());
-        let (sender, connection) = builder
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(SHARED_WINDOW)
-            .max_header_list_size(LONGEST_HEAD as u32)
-            .handshake(stream)
-            .await
-            .map_err(failed)?;
-        tokio::spawn(connection);
-        Ok(Sender::Http2(sender))
-    } else {
-        let mut builder = http1::Builder::new();
-        builder.preserve_header_case(true).max_headers(MOST_HEADERS);
-        let (sender, connection) = builder.handshake(stream).await.map_err(failed)?;
-        tokio::spawn(connection.with_upgrades());
-        Ok(Sender::Http1(sender))
-    }
-}
-
-/// Takes a close without TLS's own notice for an end, as many servers send none. HTTP's framing
-/// still shows a body that was cut short.
-struct Unannounced(TlsStream<TcpStream>);
-
-impl AsyncRead for Unannounced {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer).map(|result| match result {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
-            other => other,
-        })
-    }
-}
-
-impl AsyncWrite for Unannounced {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+    /// Ends when none is left.
+    async fn sweep(self) {
+        loop {
+            sleep(SWEEP).await;
+            let mut kept = lock(&self.0);
+            kept.connections.retain(|(.., since)| since.elapsed() < LONGEST_IDLE);
+            kept.is_swept = !kept.connections.is_empty();
+            if !kept.is_swept {
+                return;
+            }
+        }
     }
 }

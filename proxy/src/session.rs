@@ -2,18 +2,20 @@
 
 use std::convert::Infallible;
 use std::error::Error;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::header::CONNECTION;
-use http::{HeaderValue, Method, Request, Response, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use lens::Network;
 use netpolicy::{Host, Refusal, Target};
+use nix::sys::socket::{SockaddrStorage, getpeername, setsockopt, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -21,9 +23,11 @@ use tokio_rustls::TlsAcceptor;
 use crate::body::{Payload, Upload};
 use crate::failure::{Failure, describe};
 use crate::journal::call;
+use crate::meter::Meter;
 use crate::opening::{Client, HANDSHAKE_PATIENCE};
 use crate::rules::Standing;
-use crate::{Proxy, Slot, exchange, internal, rehearsal};
+use crate::wire::{Intake, Wire};
+use crate::{Account, Proxy, Share, Slot, exchange, internal, rehearsal};
 
 /// For a request's head, and so between two requests. No limit applies to a body.
 const IDLE_PATIENCE: Duration = Duration::from_secs(900);
@@ -31,6 +35,16 @@ const IDLE_PATIENCE: Duration = Duration::from_secs(900);
 const LAST_WORDS: Duration = Duration::from_millis(250);
 pub(crate) const LONGEST_HEAD: usize = 256 << 10;
 pub(crate) const MOST_HEADERS: usize = 1000;
+pub(crate) const MOST_REQUESTS: usize = 16_384;
+/// On one connection. A client is told, and waits or opens another.
+const MOST_STREAMS: u32 = 256;
+pub(crate) const UPLOAD_WINDOW: u32 = 1 << 20;
+/// How often a client without TLS is asked whether it is still there.
+const PROBE: Duration = Duration::from_secs(5);
+/// About the bytes that each of these takes at rest.
+const CONNECTION_SIZE: usize = 32 << 10;
+const REQUEST_SIZE: usize = 24 << 10;
+const WEBSOCKET_SIZE: usize = 64 << 10;
 
 pub(crate) enum Mode {
     Forward,
@@ -52,10 +66,12 @@ pub(crate) struct Session {
     pub proxy: Arc<Proxy>,
     pub target: Target,
     pub tls: bool,
+    pub intake: Intake,
     standing: Standing,
     mode: Mode,
     had_request: AtomicBool,
-    _slot: Slot,
+    slot: Slot,
+    _share: Share,
 }
 
 impl Session {
@@ -73,17 +89,34 @@ impl Session {
             tls,
             mode,
             had_request: AtomicBool::new(false),
-            _slot: slot,
+            intake: Intake::new(&slot.account),
+            _share: slot.account.hold(CONNECTION_SIZE),
+            slot,
         })
+    }
+
+    pub async fn serve_plain(self: Arc<Self>, client: Client, http2: bool) {
+        // A client may close its half and still wait for the response, so its end of the stream
+        // does not tell that it has left. If the origin stalls, only a probe ever does.
+        let _ = setsockopt(&client.stream, sockopt::KeepAlive, &true);
+        let _ = setsockopt(&client.stream, sockopt::TcpKeepIdle, &(PROBE.as_secs() as u32));
+        let _ = setsockopt(&client.stream, sockopt::TcpKeepInterval, &(PROBE.as_secs() as u32));
+        let socket = client.stream.as_raw_fd();
+        tokio::select! {
+            biased;
+            () = self.clone().serve(Wire::new(client, self.clone()), http2) => {}
+            () = departure(socket) => self.log_end(self.scheme(), None),
+        }
     }
 
     /// Answers as `name`. That differs from the target only where a refusal is to be explained.
     pub async fn serve_tls(self: Arc<Self>, client: Client, name: &Host) {
         let handshake = async {
             let acceptor = TlsAcceptor::from(self.proxy.authority.server_config(name)?);
-            timeout(HANDSHAKE_PATIENCE, acceptor.accept(client)).await?
+            timeout(HANDSHAKE_PATIENCE, acceptor.accept(Wire::new(client, self.clone()))).await?
         };
-        match handshake.await {
+        let Ok(handshake) = self.account().during(0, handshake).await else { return };
+        match handshake {
             Ok(stream) => {
                 let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
                 self.serve(stream, http2).await;
@@ -108,6 +141,8 @@ impl Session {
             if http2 {
                 http2::Builder::new(TokioExecutor::new())
                     .auto_date_header(false)
+                    .max_concurrent_streams(MOST_STREAMS)
+                    .initial_connection_window_size(UPLOAD_WINDOW)
                     .max_header_list_size(LONGEST_HEAD as u32)
                     .serve_connection(TokioIo::new(stream), service)
                     .await
@@ -129,7 +164,7 @@ impl Session {
         let fault = tokio::select! {
             result = connection => result.err().filter(|error| self.is_malformed(error)),
             () = async { self.proxy.ended().await; sleep(LAST_WORDS).await } => None,
-            () = self.withdrawn(), if !self.target.host.is_gateway() => None,
+            () = self.withdrawn() => None,
             // A refusal must reach the log even if no request ever comes.
             () = sleep(HANDSHAKE_PATIENCE), if !self.mode.forwards() => None,
         };
@@ -139,10 +174,18 @@ impl Session {
         );
     }
 
-    /// Waits for a policy that ends this connection, and logs that.
+    /// Waits for a policy or a want of memory that ends this connection. Either is logged.
     pub async fn withdrawn(&self) {
-        let refusal = self.standing.withdrawn().await;
-        self.proxy.journal.block(self.event(self.scheme()), &refusal);
+        tokio::select! {
+            refusal = self.standing.withdrawn(), if !self.target.host.is_gateway() => {
+                self.proxy.journal.block(self.event(self.scheme()), &refusal);
+            }
+            _ = self.account().cut() => {}
+        }
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.slot.account
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -151,12 +194,21 @@ impl Session {
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Payload> {
         self.had_request.store(true, Ordering::Relaxed);
-        let request = request.map(Upload::new);
+        let mut request = request.map(|body| Upload::new(body, &self.intake, self.account()));
+        request.extensions_mut().insert(self.account().clone());
+        let share = self.account().hold(size(&request));
+        let place = self.proxy.requests.clone().try_acquire_owned().ok();
         let (method, path) = (request.method().to_string(), request.uri().path().to_owned());
         let name = format!("{method} {}://{}{path}", self.scheme(), self.authority());
         let event = Network { method: Some(method), path: Some(path), ..self.event(self.scheme()) };
         let (version, is_head) = (request.version(), request.method() == Method::HEAD);
         let answer = match &self.mode {
+            Mode::Forward | Mode::Ask(_) if place.is_none() => {
+                let refusal =
+                    Refusal::new(format!("{MOST_REQUESTS} requests are under way already"));
+                self.proxy.journal.block(event, &refusal);
+                Err(refusal.into())
+            }
             Mode::Forward if self.target.host.is_rehearsal() => {
                 rehearsal::answer(&self, event, request).await
             }
@@ -177,6 +229,11 @@ impl Session {
         if is_head {
             *response.body_mut() = Payload::default();
         }
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            self.intake.upgrade(WEBSOCKET_SIZE);
+        }
+        let source = response.extensions_mut().remove().unwrap_or_default();
+        response.body_mut().set_meter(Meter::new(share, source, place));
         // The client of an explicit proxy would use the connection for another host next.
         let is_shared = self.standing.policy.explicit_proxy
             && !self.tls
@@ -223,5 +280,32 @@ impl Session {
             _ => return,
         };
         self.proxy.journal.block(self.event(protocol), &refusal);
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(refusal) = self.account().was_cut() {
+            self.proxy.journal.block(self.event(self.scheme()), &refusal);
+        }
+    }
+}
+
+/// About the bytes that a request takes with the copies of its head. Over HTTP/2, that can be far
+/// more than were read for it.
+fn size(request: &Request<Upload>) -> usize {
+    let headers = request.headers().iter();
+    let headers: usize = headers.map(|(name, value)| name.as_str().len() + value.len() + 256).sum();
+    let path = request.uri().path_and_query().map_or(0, |path| path.as_str().len());
+    REQUEST_SIZE + 2 * headers + 6 * (request.method().as_str().len() + path)
+}
+
+/// Waits until the socket's peer is gone for good.
+async fn departure(socket: RawFd) {
+    loop {
+        sleep(PROBE).await;
+        if getpeername::<SockaddrStorage>(socket).is_err() {
+            return;
+        }
     }
 }

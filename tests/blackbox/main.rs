@@ -13,6 +13,7 @@ mod collect;
 mod docs;
 mod doctor;
 mod dotenv;
+mod endurance;
 mod explicit;
 mod export;
 mod files;

@@ -1,0 +1,136 @@
+//! Each limit holds to the number, and what is past it is refused and logged.
+
+use super::{FLAGS, with_trial};
+use crate::assert_has;
+
+#[test]
+fn a_connection_past_the_limit_is_reset_until_another_closes() {
+    with_trial(|trial| {
+        let code = r#"
+held = []
+for _ in range(16384):
+    held.append(plain())
+    held[-1].sendall(b"GET /ok HTTP/1.1\r\n")
+    if len(held) % 1024 == 0:
+        held[-1].sendall(b"\r\n")
+        until(held[-1], b"fine!")
+assert ask(API, 8080, head("/ok")) == b"<reset>"
+assert ask("127.0.0.53", 53, b"\0") == b"<reset>"
+assert not any(map(is_reset, held)) and get(held[-1])[0] == 200
+held.pop().close()
+while b"fine!" not in ask(API, 8080, head("/ok", "Connection: close\r\n")): pass
+stage("full")"#;
+        let run = trial.start(FLAGS, code);
+        run.reach("full");
+        let peak = run.peak();
+        run.stop();
+        let counts = trial.counts();
+        assert!(counts.blocked_for("tcp: 16384 connections are open") > 0, "{counts:?}");
+        assert_eq!(counts.blocked_for("dns: 16384 connections are open"), 1);
+        trial.note(format!("At the limit of 16384 connections: {peak:.0} MiB"));
+    });
+}
+
+#[test]
+fn streams_are_limited_on_each_connection_and_in_all() {
+    with_trial(|trial| {
+        let code = r#"
+held = [streams("/stall", 257)]
+assert answers(held[0], 1) == [3]
+for number in range(63):
+    held.append(streams("/stall", 256))
+stage("full")
+status, text = get(opened())
+print(status, text.decode())
+held.pop().close()
+while get(opened())[0] != 200: pass
+stage("freed")"#;
+        let run = trial.start(FLAGS, code);
+        run.at("full", || trial.eventually("all have come", || trial.origin.requests() == 16_384));
+        run.reach("freed");
+        let (peak, upstream) = (run.peak(), trial.origin.connections());
+        run.stop();
+        assert!(trial.counts().blocked_for("https: 16384 requests are under way") > 0);
+        assert_has!(trial.rig.read("run/out"), "403 sandbox: blocked GET");
+        trial.note(format!(
+            "At the limit of 16384 requests: {peak:.0} MiB, {upstream} connections to the origin"
+        ));
+    });
+}
+
+#[test]
+fn a_full_table_of_names_refuses_unlisted_ones_first() {
+    with_trial(|trial| {
+        let (range, unlisted, all) = match trial.size(0, 1) {
+            0 => ("11.0.0.0/22", 889, 1022),
+            _ => ("198.18.0.0/15", 114_681, 131_070),
+        };
+        trial.rig.policy(&format!("network.stand_ins = ['{range}']"));
+        let code = r#"
+import itertools
+connection = plain()
+def fill(domain: str) -> int:
+    return next(n for n in itertools.count() if not look_up(f"n{n}.{'x' * 50}.{domain}"))
+unlisted = 1 + fill("example.org")
+print(unlisted, unlisted + fill("example.net"), get(opened())[0])
+stage("full")"#;
+        let run = trial.start(&format!("{FLAGS} --allow '**.example.net'"), code);
+        let peak = run.at("full", || run.peak());
+        assert_eq!(run.finish().ok(), format!("{unlisted} {all} 200"));
+        assert_eq!(trial.counts().blocked_for("dns: too many different names"), 2);
+        trial.note(format!("At the limit of {all} names: {peak:.0} MiB"));
+    });
+}
+
+#[test]
+fn a_head_or_a_question_that_is_too_long_is_refused() {
+    with_trial(|trial| {
+        let code = r#"
+def many(count: int) -> str: return "".join(f"x-{n}: y\r\n" for n in range(count))
+def long(size: int) -> str: return f"x: {'y' * size}\r\n"
+for more in [many(999), long(250000), many(1000), long(270000)]:
+    print(ask(API, 8080, head("/ok", more) + head("/ok", "Connection: close\r\n")).count(b"fine!"))
+print(b"\0\1\0\1" in ask("127.0.0.53", 53, b"\x10\x01" + question(API).ljust(4097, b"\0")))"#;
+        assert_eq!(trial.start(FLAGS, code).finish().ok(), "2\n2\n0\n0\nFalse");
+        let counts = trial.counts();
+        assert_eq!([counts.blocked_for("too large"), counts.blocked_for("malformed DNS")], [2, 1]);
+        assert_eq!(trial.origin.requests(), 4);
+    });
+}
+
+#[test]
+fn decompression_has_a_cap_for_all_responses_together() {
+    with_trial(|trial| {
+        // Each asks for the largest window, and lacks its end.
+        let make = "head -c 9M /dev/zero | zstd --long=23 | head -c -5 > ~/zstd
+            head -c 100k /dev/urandom | brotli -w 24 | head -c 2000 > ~/br";
+        trial.rig.sh(make).ok();
+        let mut codings = vec![("br", 1000, 31)];
+        codings.extend((trial.size(0, 1) == 1).then_some(("zstd", 9_000_000, 60)));
+        for (coding, length, most) in codings {
+            let code = format!(
+                r#"
+def start() -> http.client.HTTPResponse | None:
+    connection = plain()
+    connection.sendall(head("/coded/{coding}"))
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    with contextlib.suppress(http.client.IncompleteRead, ConnectionError):
+        return response if len(response.read({length})) == {length} else None
+held = list(filter(None, (start() for _ in range(100))))
+print(len(held), get(opened())[0])
+stage("full")
+held.pop().close()
+while not start(): time.sleep(0.1)"#
+            );
+            let run = trial.start(FLAGS, &code);
+            let peak = run.at("full", || run.peak());
+            assert_eq!(run.finish().ok(), format!("{most} 200"));
+            assert!(trial.counts().failed_for("that decompression may have") >= 100 - most);
+            assert!(peak < 600.0, "{peak} MiB");
+            trial.note(format!(
+                "100 stalled {coding} responses, of which {most} are kept: {peak:.0} MiB"
+            ));
+        }
+    });
+}

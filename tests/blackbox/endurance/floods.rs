@@ -1,0 +1,101 @@
+//! Connections that sit on memory are cut, and the calls beside them go on.
+
+use super::{FLAGS, Trial, with_trial};
+
+/// The cap, and half as much for what its accounts miss and the allocator keeps.
+const MOST_MEMORY: f64 = 1536.0;
+
+/// `hoard` is Python that defines a function of that name, which returns one such connection.
+fn flood(trial: &Trial, what: &str, count: u64, hoard: &str) {
+    let code = format!(
+        r#"
+{hoard}
+stream, idle, held = events(opened()), opened(), []
+assert get(idle)[0] == 200
+for _ in range({count}):
+    with contextlib.suppress(ConnectionError):
+        held.append(hoard())
+while not any(map(is_reset, held)): time.sleep(0.05)
+assert get(idle)[0] == get(opened())[0] == 200
+assert len(get(opened(), "/down/5000000")[1]) == 5000000
+assert not is_reset(stream) and until(stream, b"tick!")
+stage("flooded")"#
+    );
+    let run = trial.start(FLAGS, &code);
+    run.reach("flooded");
+    let peak = run.peak();
+    run.stop();
+    let cut = trial.counts().blocked_for("hold 1 GB of memory");
+    assert!(cut > 0 && peak < MOST_MEMORY, "{cut} were cut, at {peak} MiB");
+    trial.note(format!("{count} connections with {what}: {cut} cut, {peak:.0} MiB"));
+}
+
+#[test]
+fn partial_heads() {
+    with_trial(|trial| {
+        let hoard = r#"
+part = b"GET / HTTP/1.1\r\nx: " + b"y" * 250000
+def hoard() -> socket.socket:
+    connection = plain()
+    connection.sendall(part)
+    return connection"#;
+        flood(trial, "250 kB of a head", trial.size(4200, 16_000), hoard);
+    });
+}
+
+#[test]
+fn partial_hellos() {
+    with_trial(|trial| {
+        let hoard = r#"
+hello = b"\1\0\xff\0" + bytes(59996)
+part = b"".join(b"\x16\3\1\x3a\x98" + hello[at:at + 15000] for at in range(0, 60000, 15000))
+def hoard() -> socket.socket:
+    connection = plain(8443)
+    connection.sendall(part)
+    return connection"#;
+        flood(trial, "60 kB of a TLS hello", trial.size(6000, 16_000), hoard);
+    });
+}
+
+#[test]
+fn downloads_that_nobody_reads() {
+    with_trial(|trial| {
+        let hoard = r#"
+def hoard() -> socket.socket:
+    connection = streams("/down/1000000000", 20)
+    answers(connection, 20)
+    return connection"#;
+        flood(trial, "20 unread downloads over HTTP/2", trial.size(28, 500), hoard);
+    });
+}
+
+#[test]
+#[ignore = "gigabytes of JSON take minutes unoptimised, so scripts/stress runs it"]
+fn answers_of_the_gateway_that_nobody_reads() {
+    with_trial(|trial| {
+        let server = r#"
+import json, sys
+text = "x" * 15000000
+for line in sys.stdin:
+    asked = json.loads(line)
+    if "id" not in asked: continue
+    results = {
+        "initialize": '"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}}}',
+        "tools/call": '"result":{"content":[{"type":"text","text":"%s"}]}' % text,
+    }
+    answer = results.get(asked["method"], '"error":{"code":-32601,"message":"no"}')
+    print('{"jsonrpc":"2.0","id":%s,%s}' % (json.dumps(asked["id"]), answer), flush=True)"#;
+        trial.rig.write("../mcp/server.py", server);
+        trial.rig.policy(
+            "[mcp.big]\ncommand = ['python3', '~/mcp/server.py']\nread = ['~/mcp']\ntools.get = 'allow'",
+        );
+        let hoard = r#"
+call = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"get"}}'
+def hoard() -> socket.socket:
+    connection = plain(80, "mcp.sandbox.internal")
+    connection.sendall(b"POST /big HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(call), call))
+    until(connection, b"xxx")
+    return connection"#;
+        flood(trial, "15 MB of an MCP answer unread", 200, hoard);
+    });
+}
