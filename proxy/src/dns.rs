@@ -72,7 +72,7 @@ pub(crate) async fn serve_stream(proxy: Arc<Proxy>, mut client: TcpStream, _slot
     }
 }
 
-fn answer(proxy: &Arc<Proxy>, query: &[u8], asker: &Actor) -> Option<Vec<u8>> {
+pub(crate) fn answer(proxy: &Arc<Proxy>, query: &[u8], asker: &Actor) -> Option<Vec<u8>> {
     let is_question = |query: &Message| {
         (query.metadata.message_type, query.metadata.op_code) == (MessageType::Query, OpCode::Query)
             && query.queries.len() == 1

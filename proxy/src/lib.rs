@@ -20,6 +20,8 @@ mod draw;
 mod exchange;
 mod explicit;
 mod failure;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod headers;
 mod inbound;
 mod internal;

@@ -19,7 +19,7 @@ const LONGEST_LINE: usize = 16 << 10;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Opening {
+pub enum Opening {
     Tls {
         sni: Option<String>,
         offers_http: bool,
@@ -32,6 +32,20 @@ pub(crate) enum Opening {
     Other,
     /// The client has sent nothing, and will not.
     Nothing,
+}
+
+/// Follows the first bytes of one connection.
+pub(crate) struct Reader {
+    port: u16,
+    hello: Option<Acceptor>,
+    /// How many bytes `hello` has had.
+    fed: usize,
+}
+
+pub(crate) enum Reading {
+    Sure(Opening),
+    /// How long more may take to come, from the first byte on, and what holds if none does.
+    Unsure(Duration, Opening),
 }
 
 /// A client's connection, which gives the bytes already looked at to its next reader.
@@ -48,39 +62,16 @@ impl Client {
         }
     }
 
-    /// On port 80, all that is not TLS counts as HTTP.
     pub async fn opening(&mut self, port: u16) -> Opening {
-        let http_port = port == 80;
-        let started = Instant::now();
-        let mut hello = None;
-        let mut fed = 0;
+        let (started, mut reader) = (Instant::now(), Reader::new(port));
         loop {
-            let patience = match &self.seen[..] {
-                [] => return Opening::Nothing,
-                // Any kind of record: some servers would skip an alert to get to the hello. Some
-                // ignore its version too, but on other ports these two bytes may well be a length.
-                [20..=24, rest @ ..] if port == 443 || matches!(rest, [] | [3, ..]) => {
-                    match read_hello(hello.get_or_insert_default(), &self.seen[fed..]) {
-                        Some(opening) => return opening,
-                        None => fed = self.seen.len(),
-                    }
-                    HANDSHAKE_PATIENCE
-                }
-
-                text => match read_line(text) {
-                    Some(Opening::Other | Opening::Ssh) if http_port => break,
-                    Some(opening) => return opening,
-                    None => LINE_PATIENCE,
-                },
+            let (patience, otherwise) = match reader.read(&self.seen) {
+                Reading::Sure(opening) => return opening,
+                Reading::Unsure(patience, otherwise) => (patience, otherwise),
             };
             if timeout_at(started + patience, self.read_more()).await != Ok(true) {
-                break;
+                return otherwise;
             }
-        }
-        match hello {
-            Some(_) => Opening::MalformedTls,
-            None if http_port => Opening::Http { http2: false },
-            None => Opening::Other,
         }
     }
 
@@ -92,6 +83,40 @@ impl Client {
     pub async fn read_more(&mut self) -> bool {
         self.seen.reserve(4096);
         matches!(self.stream.read_buf(&mut self.seen).await, Ok(1..))
+    }
+}
+
+impl Reader {
+    pub fn new(port: u16) -> Self {
+        Self { port, hello: None, fed: 0 }
+    }
+
+    /// Takes all that has come so far. On port 80, all that is not TLS counts as HTTP.
+    pub fn read(&mut self, seen: &[u8]) -> Reading {
+        let otherwise = |reader: &Self| match reader.hello {
+            Some(_) => Opening::MalformedTls,
+            None if reader.port == 80 => Opening::Http { http2: false },
+            None => Opening::Other,
+        };
+        match seen {
+            [] => Reading::Sure(Opening::Nothing),
+            // Any kind of record: some servers would skip an alert to get to the hello. Some
+            // ignore its version too, but on other ports these two bytes may well be a length.
+            [20..=24, rest @ ..] if self.port == 443 || matches!(rest, [] | [3, ..]) => {
+                let fed = std::mem::replace(&mut self.fed, seen.len());
+                read_hello(self.hello.get_or_insert_default(), &seen[fed..]).map_or(
+                    Reading::Unsure(HANDSHAKE_PATIENCE, Opening::MalformedTls),
+                    Reading::Sure,
+                )
+            }
+            text => match read_line(text) {
+                Some(Opening::Other | Opening::Ssh) if self.port == 80 => {
+                    Reading::Sure(otherwise(self))
+                }
+                Some(opening) => Reading::Sure(opening),
+                None => Reading::Unsure(LINE_PATIENCE, otherwise(self)),
+            },
+        }
     }
 }
 

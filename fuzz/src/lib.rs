@@ -1,0 +1,53 @@
+//! One `check` for each fuzz target. It panics if a property fails, and returns `None` for an
+//! input that it could make no full case of.
+
+#![forbid(unsafe_code)]
+
+pub mod dns;
+pub mod dotenv;
+mod input;
+pub mod jsonrpc;
+pub mod opening;
+mod rig;
+pub mod rules;
+pub mod scrub;
+pub mod swap;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As `printf %b` does in `scripts/fuzz`.
+    fn unescape(line: &str) -> Vec<u8> {
+        let (mut bytes, mut rest) = (Vec::new(), line.as_bytes());
+        loop {
+            let (byte, after) = match rest {
+                [] => return bytes,
+                [b'\\', b'x', high, low, after @ ..] => {
+                    (hex::decode([*high, *low]).unwrap()[0], after)
+                }
+                [b'\\', b'n', after @ ..] => (b'\n', after),
+                [b'\\', b'r', after @ ..] => (b'\r', after),
+                [b'\\', b'\\', after @ ..] => (b'\\', after),
+                [b'\\', ..] => panic!("an unknown escape in {line}"),
+                [byte, after @ ..] => (*byte, after),
+            };
+            bytes.push(byte);
+            rest = after;
+        }
+    }
+
+    macro_rules! seeds {
+        ($($target:ident)*) => {$(
+            #[test]
+            fn $target() {
+                let seeds = include_str!(concat!("../seeds/", stringify!($target), ".txt"));
+                for line in seeds.lines() {
+                    assert!($target::check(&unescape(line)).is_some(), "no full case: {line}");
+                }
+            }
+        )*};
+    }
+
+    seeds!(dns dotenv jsonrpc opening rules scrub swap);
+}

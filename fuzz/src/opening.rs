@@ -1,0 +1,53 @@
+//! The first bytes of a connection. Input: a port, cuts, how much padding, and the bytes.
+
+use proxy::fuzzing::{Opening, opening};
+
+use crate::input::Input;
+
+/// Stands for a long run of the byte before it, so that a short input reaches the limits.
+const REPEAT: u8 = 0xfe;
+
+pub fn check(data: &[u8]) -> Option<()> {
+    let mut input = Input(data);
+    let (port, cuts) = (input.pick(&[443, 80, 8080]), input.cuts());
+    let (count, mut bytes) = (input.pick(&[0, 0, 0, 200, 4000, 16_300]), input.0.to_vec());
+    if let Some(at @ 1..) = bytes.iter().position(|&byte| byte == REPEAT).filter(|_| count > 0) {
+        bytes.splice(at..=at, vec![bytes[at - 1]; count]);
+    }
+
+    let verdict = opening(port, [&bytes[..]]);
+    let (front, back) = bytes.split_at(bytes.len().saturating_sub(300));
+    let (start, middle) = front.split_at(front.len().min(300));
+    let pieces = cuts.pieces(start).chain([middle]).chain(cuts.pieces(back));
+    assert_eq!(opening(port, pieces), verdict, "in pieces");
+
+    let line = bytes.split_inclusive(|&byte| byte == b'\n').next()?;
+    match &verdict {
+        Opening::Nothing => panic!("there were bytes"),
+        Opening::Tls { sni, .. } => {
+            assert_eq!(bytes[0], 22, "it starts with no handshake record");
+            assert!(sni.iter().all(|name| name.bytes().all(|byte| byte.is_ascii_graphic())));
+        }
+        Opening::MalformedTls => assert!((20..=24).contains(&bytes[0])),
+        Opening::Http { http2 } => assert_eq!(*http2, bytes.starts_with(b"PRI * HTTP/2.0")),
+        // This one gets a tunnel to a host with request rules.
+        Opening::Ssh => {
+            assert!(line.starts_with(b"SSH-2.0-") && line.ends_with(b"\n") && port != 80);
+            assert!(!is_request_line(line), "a server could take it for HTTP");
+        }
+        Opening::Other => {
+            assert!(port != 80 && !bytes.starts_with(&[22, 3]));
+            let method = line.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+            let is_plain = method > 0 && line.get(method) == Some(&b' ') && !line.contains(&0);
+            assert!(!(is_plain && line.len() < 8000 && is_request_line(line)), "it is HTTP");
+        }
+    }
+    Some(())
+}
+
+/// As RFC 9112, section 3 lets a server read it: with any white space between the words.
+fn is_request_line(line: &[u8]) -> bool {
+    let words = line.split(|byte| b" \t\x0b\x0c\r\n".contains(byte));
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    matches!(words[..], [_, _, version] if version.starts_with(b"HTTP/"))
+}

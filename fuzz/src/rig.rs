@@ -1,0 +1,71 @@
+//! The parts of a run, in memory.
+
+use std::sync::Arc;
+
+use lens::{Actor, Log};
+use netpolicy::Policy;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use proxy::{Authority, Callers, Chain, Config, Journal, Proxy, Roots};
+use secrets::{Deposit, Spec, Supply, Value, Vault};
+use tokio::runtime::{Builder, Runtime};
+
+struct Nobody;
+
+impl Callers for Nobody {
+    fn of_mark(&self, _: u32) -> Actor {
+        Actor::default()
+    }
+
+    fn at_port(&self, _: u16) -> Actor {
+        Actor::default()
+    }
+}
+
+/// It has no I/O driver, so nothing on it can open a connection.
+pub fn runtime() -> Runtime {
+    let mut builder = Builder::new_current_thread();
+    #[cfg(feature = "libfuzzer")]
+    builder.start_paused(true);
+    builder.enable_time().build().expect("a runtime")
+}
+
+pub fn spec(name: &str) -> Spec {
+    Spec::new(name.parse().expect("a name"))
+}
+
+/// `None` if a run would not start with these.
+pub fn vault<'a>(secrets: impl IntoIterator<Item = (Spec, &'a str)>) -> Option<Arc<Vault>> {
+    let deposits = secrets.into_iter().map(|(spec, value)| {
+        let value = Value::new(value.as_bytes()).ok()?;
+        value.fits(spec.places()).ok()?;
+        Some(Deposit { spec, value, supply: Supply::None })
+    });
+    Vault::new(deposits.collect::<Option<_>>()?, None).ok().map(Arc::new)
+}
+
+/// The text, if a secret can have it just so.
+pub fn value(text: &str) -> Option<&str> {
+    let is_tidy = text.trim() == text && !text.starts_with('\u{feff}') && !text.contains('\r');
+    (is_tidy && Value::new(text.as_bytes()).is_ok()).then_some(text)
+}
+
+pub fn proxy(policy: Policy) -> (Arc<Proxy>, Arc<Journal>) {
+    let vault = vault([]).expect("an empty vault");
+    let file = memfd_create("log", MFdFlags::empty()).expect("a file in memory");
+    let journal = Journal::new(Log::new(file.into(), "fuzz".into()).expect("a log"), vault.clone());
+    let proxy = Proxy::new(Config {
+        policy,
+        vault,
+        journal: journal.clone(),
+        callers: Arc::new(Nobody),
+        authority: Authority::new("fuzz").expect("a CA"),
+        roots: Roots::default(),
+        chain: Chain::default(),
+        allow_command: "sandbox allow".into(),
+    });
+    (proxy, journal)
+}
+
+pub fn holds(bytes: &[u8], part: &str) -> bool {
+    bytes.windows(part.len()).any(|window| window == part.as_bytes())
+}
