@@ -4,6 +4,7 @@
 //! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
 //! approvals/ID.json    a question that waits for a person
 //! homes/NAME-KEY/      a project's private home
+//! listings/KEY         which directories of a large workspace held no .env file
 //! live/ID              the socket of a run that is under way
 //! markers/KEY          what marked a workspace when a nested run began
 //! secrets/             the secret store
@@ -78,6 +79,10 @@ impl State {
             ),
             None => Ok(()),
         }
+    }
+
+    pub fn listing_record(&self, directory: &Path) -> PathBuf {
+        self.place("listings").join(key(directory))
     }
 
     pub fn trust_record(&self, policy: &Path) -> PathBuf {

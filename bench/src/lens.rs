@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 
 use anyhow::Result;
 
+use crate::arena::SANDBOX;
 use crate::race::{Bench, finish, race};
 
 const EVENTS: u64 = 1_000_000;
@@ -53,14 +54,13 @@ pub fn run(bench: &Bench) -> Result<()> {
     log.flush()?;
 
     let lens = |view: &str| format!("lens --log events {view}");
-    let ours = VIEWS.map(|view| {
-        (format!("sandbox {}", lens(view)), bench.command(&bench.sandbox, &lens(view)))
-    });
+    let ours =
+        VIEWS.map(|view| (format!("sandbox {}", lens(view)), bench.command(SANDBOX, &lens(view))));
     let contenders = [(format!("jq {JQ}"), bench.command("jq", JQ))].into_iter().chain(ours);
     race(&format!("Reading {EVENTS} events"), 3, contenders.collect(), || Ok(()))?;
     for view in VIEWS {
         let mut measured = bench.command("time", "--format %M --output memory");
-        finish(measured.arg(&bench.sandbox).args(lens(view).split(' ')))?;
+        finish(measured.arg(SANDBOX).args(lens(view).split(' ')))?;
         let kilobytes: f64 = fs::read_to_string(bench.project.join("memory"))?.trim().parse()?;
         println!("{:8.1} MiB at most  sandbox {}", kilobytes / 1024.0, lens(view));
     }

@@ -1,25 +1,38 @@
 //! Runs contenders in turns, in a home of their own.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+use crate::arena::PLACE;
+use crate::origin::KEY;
+
+pub const PATH: &str = "/mnt/bin:/usr/bin:/bin:/usr/sbin";
+
 pub struct Bench {
-    pub sandbox: PathBuf,
     pub project: PathBuf,
-    home: TempDir,
+    pub home: TempDir,
+}
+
+pub type Contenders = Vec<(String, Command)>;
+
+/// How a contender's figure is set against the first's.
+#[derive(Clone, Copy)]
+pub enum Against {
+    Ratio,
+    Difference,
 }
 
 impl Bench {
-    pub fn new(sandbox: &Path) -> Result<Self> {
-        let home = tempfile::tempdir()?;
+    pub fn new() -> Result<Self> {
+        let home = tempfile::tempdir_in(PLACE)?;
         let project = home.path().join("project");
         std::fs::create_dir(&project)?;
-        Ok(Self { sandbox: std::fs::canonicalize(sandbox)?, project, home })
+        Ok(Self { project, home })
     }
 
     /// `arguments` are split at spaces.
@@ -31,7 +44,7 @@ impl Bench {
             .stdout(Stdio::null())
             .env_clear()
             .env("HOME", self.home.path());
-        command.envs([("PATH", "/usr/bin:/bin"), ("TOKEN", "made-up-key-8Hn3")]);
+        command.envs([("PATH", PATH), ("TOKEN", KEY)]);
         command
     }
 }
@@ -42,34 +55,62 @@ pub fn finish(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Prints each contender's times, and its ratio to the first. They take turns, so that whatever
-/// else the machine does falls on all alike. A twentieth more rounds, at least one, warm it up.
+/// The number that a command prints.
+pub fn figure(command: &mut Command) -> Result<f64> {
+    let output = command.stdout(Stdio::piped()).output()?;
+    let number = String::from_utf8_lossy(&output.stdout).trim().parse().ok();
+    number.filter(|_| output.status.success()).with_context(|| {
+        format!("{command:?} has failed: {}", String::from_utf8_lossy(&output.stderr))
+    })
+}
+
+/// Times each contender from start to exit. A twentieth more rounds, at least one, warm it up.
 pub fn race(
     title: &str,
     rounds: usize,
-    mut contenders: Vec<(String, Command)>,
+    mut contenders: Contenders,
     mut prepare: impl FnMut() -> Result<()>,
 ) -> Result<()> {
-    let (mut times, warm_up) = (vec![Vec::new(); contenders.len()], rounds.div_ceil(20));
-    for round in 0..warm_up + rounds {
-        for ((_, command), times) in contenders.iter_mut().zip(&mut times) {
-            prepare()?;
-            let start = Instant::now();
-            finish(command)?;
-            times.extend((round >= warm_up).then_some(start.elapsed().as_secs_f64() * 1000.0));
+    let mut time = |command: &mut Command| {
+        prepare()?;
+        let start = Instant::now();
+        finish(command).map(|()| start.elapsed().as_secs_f64() * 1000.0)
+    };
+    for _ in 0..rounds.div_ceil(20) {
+        contenders.iter_mut().try_for_each(|(_, command)| time(command).map(drop))?;
+    }
+    compare(&format!("{title}, in ms"), rounds, Against::Ratio, contenders, time)
+}
+
+/// Prints each contender's median. They take turns, so that whatever else the machine does falls
+/// on all alike.
+pub fn compare(
+    title: &str,
+    rounds: usize,
+    against: Against,
+    mut contenders: Contenders,
+    mut measure: impl FnMut(&mut Command) -> Result<f64>,
+) -> Result<()> {
+    if let Ok(only) = std::env::var("BENCH_ONLY") {
+        contenders.retain(|(name, _)| only.split(';').any(|own| own == name));
+        ensure!(!contenders.is_empty(), "BENCH_ONLY names no contender of: {title}");
+    }
+    let mut figures = vec![Vec::new(); contenders.len()];
+    for _ in 0..rounds {
+        for ((_, command), figures) in contenders.iter_mut().zip(&mut figures) {
+            figures.push(measure(command)?);
         }
     }
-    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
-    println!(
-        "{title}, {rounds} runs each: median (first to third quartile) and ratio, best and ratio"
-    );
-    for ((name, _), own) in contenders.iter().zip(&times) {
+    figures.iter_mut().for_each(|figures| figures.sort_by(f64::total_cmp));
+    println!("\n{title}: median of {rounds} (first to third quartile)");
+    let first = figures[0][rounds / 2];
+    for ((name, _), own) in contenders.iter().zip(&figures) {
         let [low, median, high] = [1, 2, 3].map(|quarter| own[rounds * quarter / 4]);
-        let (ratio, best, best_ratio) =
-            (median / times[0][rounds / 2], own[0], own[0] / times[0][0]);
-        println!(
-            "{median:8.1} ms ({low:7.1} to {high:7.1})  {ratio:.2}x  {best:8.1} ms  {best_ratio:.2}x  {name}"
-        );
+        let relation = match against {
+            Against::Ratio => format!("{:7.3}x", median / first),
+            Against::Difference => format!("{:+8.2}", median - first),
+        };
+        println!("{median:10.2} ({low:9.2} to {high:9.2}) {relation}  {name}");
     }
     Ok(())
 }

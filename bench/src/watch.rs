@@ -1,10 +1,12 @@
 //! What logging processes and files costs: the same sandbox, with that off and on.
 
 use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
 
+use crate::arena::{PLACE, SANDBOX, TOOLCHAIN};
 use crate::race::{Bench, finish, race};
 
 const FILES: usize = 10_000;
@@ -16,34 +18,33 @@ const POLICIES: [(&str, &str); 3] = [
     ("default", ""),
     ("all", "lens.files = 'all'"),
 ];
-const MANIFEST: &str = "[package]\nname = 'work'\nedition = '2024'\n\
+const MANIFEST: &str = "[workspace]\n[package]\nname = 'work'\nedition = '2024'\n\
     [dependencies]\nserde = { version = '1', features = ['derive'] }\nserde_json = '1'\n";
 const CONFIG: &str = "source.crates-io.replace-with = 'own'\nsource.own.directory = 'vendor'\n";
 
+/// Makes the program to build, with the caller's own cargo, which has its crates from building sandbox.
+pub fn vendor(place: &Path) -> Result<()> {
+    ["src", ".cargo"].iter().try_for_each(|name| fs::create_dir_all(place.join(name)))?;
+    fs::write(place.join("Cargo.toml"), MANIFEST)?;
+    fs::write(place.join("src/main.rs"), "fn main() { println!(\"{}\", serde_json::json!([1])) }")?;
+    let mut cargo = Command::new("cargo");
+    finish(
+        cargo.args(["vendor", "--offline", "--quiet"]).current_dir(place).stdout(Stdio::null()),
+    )?;
+    Ok(fs::write(place.join(".cargo/config.toml"), CONFIG)?)
+}
+
 pub fn run(bench: &Bench) -> Result<()> {
     let place = |path: &str| bench.project.join(path);
+    finish(&mut bench.command("cp", &format!("-r {PLACE}/work/. .")))?;
     POLICIES.iter().try_for_each(|(name, text)| fs::write(place(&format!("{name}.toml")), text))?;
-    ["src", ".cargo"].iter().try_for_each(|name| fs::create_dir(place(name)))?;
-    fs::write(place("Cargo.toml"), MANIFEST)?;
-    fs::write(place("src/main.rs"), "fn main() { println!(\"{}\", serde_json::json!([1])) }")?;
-    // With the caller's own cargo, which has these crates from building sandbox.
-    finish(
-        Command::new("cargo")
-            .args(["vendor", "--offline", "--quiet"])
-            .current_dir(&bench.project)
-            .stdout(Stdio::null()),
-    )?;
-    fs::write(place(".cargo/config.toml"), CONFIG)?;
-    let toolchain = Command::new("rustc").args(["--print", "sysroot"]).output()?.stdout;
-    let toolchain = String::from_utf8(toolchain)?.trim().to_owned();
     pack(bench)?;
 
     let contenders = |work: &str| {
         let contender = |(name, _): &(&str, _)| {
-            let mut command =
-                bench.command(&bench.sandbox, &format!("run --quiet --policy {name}.toml"));
-            command.args(["--read", &toolchain, "--"]).args(work.split(' '));
-            command.env("PATH", format!("{toolchain}/bin:/usr/bin:/bin"));
+            let mut command = bench.command(SANDBOX, &format!("run --quiet --policy {name}.toml"));
+            command.args(["--read", TOOLCHAIN, "--"]).args(work.split(' '));
+            command.env("PATH", format!("{TOOLCHAIN}/bin:/usr/bin:/bin"));
             (name.to_string(), command)
         };
         POLICIES.iter().map(contender).collect()

@@ -103,7 +103,7 @@ fn compare(wide: &Rule, narrow: &Rule, targets: &[Target], requests: &[Request<'
 fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests: &[Request<'_>]) {
     let policy = |more: Option<Rule>| Policy {
         allow: allow.iter().cloned().chain(more).collect(),
-        deny: deny.to_vec(),
+        deny: deny.to_vec().into(),
         learn,
         ..Policy::default()
     };

@@ -55,6 +55,12 @@ impl HostName {
     }
 }
 
+impl std::borrow::Borrow<str> for HostName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
 const NOT_A_HOST: &str = "expected a host name such as api.example.com, or an IP address";
 
 impl Host {

@@ -102,6 +102,17 @@ impl Pattern {
         }
     }
 
+    /// The name without its wildcard, or the first address.
+    pub(crate) fn anchor(&self) -> Host {
+        match &self.hosts {
+            Hosts::Exact(name) | Hosts::Children(name) | Hosts::Descendants(name) => {
+                Host::Name(name.clone())
+            }
+            Hosts::Range(range) => range.addr().into(),
+            Hosts::Localhost => Host::Localhost,
+        }
+    }
+
     pub(crate) fn is_wildcard(&self) -> bool {
         matches!(self.hosts, Hosts::Children(_) | Hosts::Descendants(_))
     }
@@ -133,7 +144,8 @@ impl Pattern {
     }
 }
 
-const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub(crate) const LOOPBACK: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// Splits off `http://` or `https://`, giving the scheme's port.
 pub(crate) fn split_scheme(text: &str) -> Result<(Option<u16>, &str), SyntaxError> {
@@ -231,6 +243,12 @@ impl Ports {
             Self::One(port) => self.contains(port),
             _ => self == other || self == Self::Any,
         }
+    }
+}
+
+impl AsRef<Self> for Pattern {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::request::is_evasive;
-use crate::{Host, HostName, Pattern, Request, Rule, StandIns, Target, address};
+use crate::{Host, HostName, List, Pattern, Request, Rule, StandIns, Target, address};
 
 /// The `rule` of a call that only learning has let through. No rule can be spelt so.
 const LEARNED: &str = "--learn";
@@ -14,10 +14,10 @@ const LEARNED: &str = "--learn";
 /// The network part of a policy. The default allows nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    pub allow: Vec<Rule>,
-    pub deny: Vec<Rule>,
+    pub allow: List<Rule>,
+    pub deny: List<Rule>,
     /// Hosts whose TLS is opened so that each request is logged.
-    pub inspect: Vec<Pattern>,
+    pub inspect: List<Pattern>,
     /// Addresses to use for these names in place of DNS.
     pub pins: BTreeMap<HostName, Vec<IpAddr>>,
     /// The ports inside that appear on the host's loopback.
@@ -122,12 +122,12 @@ impl Policy {
         let takes_in = |rule: &&Rule| {
             rule.request().is_none() && rule.pattern().matches_address(address, port)
         };
-        if let Some(rule) = self.deny.iter().find(takes_in) {
+        if let Some(rule) = self.deny.near(&address.into()).find(takes_in) {
             let reason = format!("it resolves to {address}, which is denied by \"{rule}\"");
             return Err(Refusal { reason, ..Refusal::denied(rule) });
         }
         let Provenance::Dns { own_addresses } = provenance else { return Ok(()) };
-        let mut covering = self.allow.iter().filter(takes_in);
+        let mut covering = self.allow.near(&address.into()).filter(takes_in);
         if let Some((range, kind)) = address::sensitive(address) {
             if !covering.any(|rule| stays_within(rule, range)) {
                 let reason = format!("it resolves to {address}, {kind} address");
@@ -153,7 +153,7 @@ impl Policy {
             let matches = |port| rule.pattern().matches(&Target { host: host.clone(), port });
             rule.request().is_none() && matches(1) && matches(2)
         };
-        match (self.deny.iter().find(closes_every_port), self.allow.iter().find(named)) {
+        match (self.deny.near(&host).find(closes_every_port), self.allow.near(&host).find(named)) {
             _ if host.is_internal() => Ok(()),
             (Some(rule), _) => Err(Refusal::denied(rule)),
             (None, Some(_)) => Ok(()),
@@ -178,7 +178,8 @@ impl Policy {
         };
         let is_for_addresses = |rule: &&Rule| name.is_some() && rule.pattern().range().is_some();
         let mut denied = self.denying(target).chain(self.deny.iter().filter(is_for_addresses));
-        let is_newly_denied = denied.any(|rule| !old.deny.contains(rule));
+        let is_newly_denied =
+            denied.any(|rule| !old.deny.around(rule.pattern()).any(|own| own == rule));
         // One more stands for a new secret, which a response under way is not scrubbed of.
         let inspections =
             |policy: &Self| policy.inspect.iter().filter(|own| own.matches(target)).count();
@@ -193,7 +194,7 @@ impl Policy {
                     && !rule.opens_more_than(own)
                     && (rule.pattern().is_wildcard() || !own.pattern().is_wildcard())
             };
-            !self.allow.iter().any(|own| own == rule || stands_in(own))
+            !self.allow.around(rule.pattern()).any(|own| own == rule || stands_in(own))
         };
         // A request rule for a host ends the learning of it.
         let is_confined = !matches!(reach, Reach::OnlyRequests)
@@ -205,7 +206,7 @@ impl Policy {
     }
 
     pub fn inspects(&self, target: &Target) -> bool {
-        self.inspect.iter().any(|pattern| pattern.matches(target))
+        self.inspect.near(&target.host).any(|pattern| pattern.matches(target))
     }
 
     /// The ports of the host's loopback that appear inside.
@@ -242,14 +243,14 @@ impl Policy {
             Host::Address(address) => address::sensitive(address),
             _ => None,
         };
-        self.allow.iter().filter(move |rule| {
+        self.allow.near(&target.host).filter(move |rule| {
             rule.pattern().matches(target)
                 && sensitive.is_none_or(|(range, _)| stays_within(rule, range))
         })
     }
 
     fn denying(&self, target: &Target) -> impl Iterator<Item = &Rule> {
-        self.deny.iter().filter(|rule| {
+        self.deny.near(&target.host).filter(|rule| {
             rule.pattern().matches(target) || rule.pattern().matches_dialled_address(target)
         })
     }

@@ -75,6 +75,12 @@ impl Rule {
     }
 }
 
+impl AsRef<Pattern> for Rule {
+    fn as_ref(&self) -> &Pattern {
+        &self.pattern
+    }
+}
+
 /// The rule as it was written.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,11 +2,24 @@
 
 #![cfg(test)]
 
-use netpolicy::{Effect, Host, Pattern, Policy, Request, RequestPattern, Rule, Target};
+use netpolicy::{Effect, Host, List, Pattern, Policy, Request, RequestPattern, Rule, Target};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
+
+const ADDRESSES: [&str; 10] = [
+    "0.0.0.0/0",
+    "10.0.0.0/8",
+    "10.1.0.0/16",
+    "10.1.2.3",
+    "127.0.0.0/8",
+    "localhost",
+    "::/0",
+    "fd00::/8",
+    "fd00::1",
+    "64:ff9b::a01:203",
+];
 
 /// Few and confusable labels, so that near misses are common.
 fn labels() -> impl Strategy<Value = Vec<&'static str>> {
@@ -81,7 +94,7 @@ proptest! {
     fn a_call_passes_when_some_rule_allows_and_none_denies(
         allowed in vec(pattern_text(), 0..12), denied in vec(pattern_text(), 0..4), target in target(),
     ) {
-        let rules = |texts: &[String], effect| -> Vec<Rule> {
+        let rules = |texts: &[String], effect| -> List<Rule> {
             texts.iter().map(|text| Rule::parse(text, effect).unwrap()).collect()
         };
         let (allow, deny) = (rules(&allowed, Effect::Allow), rules(&denied, Effect::Deny));
@@ -91,8 +104,19 @@ proptest! {
         let decision = policy.decide_connection(&target);
         prop_assert_eq!(decision.is_ok(), expected);
         if let Some(suggestion) = decision.err().and_then(|refusal| refusal.suggestion) {
-            policy.allow.extend(rules(&[suggestion], Effect::Allow));
+            policy.allow.push(Rule::parse(&suggestion, Effect::Allow).unwrap());
             prop_assert!(policy.decide_connection(&target).is_ok());
+        }
+    }
+
+    #[test]
+    fn the_index_has_every_rule_that_covers_another_and_keeps_their_order(
+        texts in vec(prop_oneof![pattern_text(), select(&ADDRESSES[..]).prop_map(String::from)], 1..20),
+    ) {
+        let list: List<_> = texts.iter().map(|text| Pattern::parse(text, Effect::Deny).unwrap()).collect();
+        for pattern in list.iter() {
+            let covers = |own: &&Pattern| own.covers(pattern);
+            prop_assert!(list.around(pattern).filter(covers).eq(list.iter().filter(covers)));
         }
     }
 

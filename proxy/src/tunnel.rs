@@ -1,13 +1,18 @@
 //! Carries bytes both ways without reading them.
 
+use std::cell::RefCell;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use lens::Actor;
 use netpolicy::{Grant, Refusal};
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
+use nix::sys::socket::{MsgFlags, recv};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::Proxy;
 use crate::failure::Failure;
@@ -16,6 +21,15 @@ use crate::opening::Client;
 
 const CHUNK: usize = 16 << 10;
 const PIPE_SIZE: usize = 256 << 10;
+/// The silence after which a tunnel gives its pipe back.
+const LULL: Duration = Duration::from_secs(1);
+
+/// Together they take a quarter of a user's usual quota. Other tunnels copy.
+static PIPES: Semaphore = Semaphore::const_new(64);
+
+thread_local! {
+    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; CHUNK]);
+}
 
 pub(crate) struct Tunnel {
     permit: Permit,
@@ -63,20 +77,19 @@ impl Tunnel {
     }
 
     async fn carry_greeting(&self, client: &mut Client) -> Result<bool, ()> {
-        let mut buffer = vec![0; CHUNK];
         loop {
             tokio::select! {
                 () = client.spoke() => break,
                 _ = self.server.readable() => {}
             }
-            let passed = match self.server.try_read(&mut buffer) {
-                Ok(0) => {
+            let passed = match pass_on(&self.server, &client.stream) {
+                Ok((0, _)) => {
                     half_close(&client.stream);
                     break client.spoke().await;
                 }
-                Ok(length) => {
+                Ok((length, unsent)) => {
                     self.permit.outcome().bytes_received += length as u64;
-                    write_all(&client.stream, &buffer[..length]).await
+                    write_all(&client.stream, &unsent).await
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
                 Err(error) => Err(error),
@@ -132,43 +145,70 @@ impl Tunnel {
     }
 }
 
-/// Copies one direction to its end, and passes the end on.
+/// Copies one direction to its end, and passes the end on. While it is idle it holds no buffer.
 async fn copy(from: &TcpStream, to: &TcpStream, count: impl Fn(usize)) -> io::Result<()> {
-    let mut buffer = vec![0; CHUNK];
     loop {
-        let length =
-            from.async_io(Interest::READABLE, || Ok(nix::unistd::read(from, &mut buffer)?)).await?;
-        if length == 0 {
-            break;
-        }
-        write_all(to, &buffer[..length]).await?;
+        from.readable().await?;
+        let (length, unsent) = match pass_on(from, to) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+            passed => passed?,
+        };
+        write_all(to, &unsent).await?;
         count(length);
         // A pipe costs two descriptors, which only a bulk transfer repays.
-        if length == CHUNK
-            && let Ok(pipe) = nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)
-        {
-            splice_all(from, to, pipe, count).await?;
-            break;
+        if length == 0 || length == CHUNK && splice_while_busy(from, to, &count).await? {
+            half_close(to);
+            return Ok(());
         }
+        tokio::task::coop::consume_budget().await;
     }
-    half_close(to);
-    Ok(())
 }
 
-async fn splice_all(
+/// Reads once and writes once. Returns how much it has read, and what is left to write.
+fn pass_on(from: &TcpStream, to: &TcpStream) -> io::Result<(usize, Vec<u8>)> {
+    BUFFER.with_borrow_mut(|buffer| {
+        let mut length = 0;
+        let read = from.try_io(Interest::READABLE, || {
+            length = recv(from.as_raw_fd(), buffer, MsgFlags::empty())?;
+            // A short read has taken all there is, so waiting comes next, and not a read in vain.
+            if (1..CHUNK).contains(&length) {
+                Err(io::ErrorKind::WouldBlock.into())
+            } else {
+                Ok(())
+            }
+        });
+        if length == 0 {
+            return read.map(|()| (0, Vec::new()));
+        }
+        let written = match to.try_write(&buffer[..length]) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+            written => written?,
+        };
+        Ok((length, buffer[written..length].to_vec()))
+    })
+}
+
+/// Tells whether it has come to the end.
+async fn splice_while_busy(
     from: &TcpStream,
     to: &TcpStream,
-    (reader, writer): (OwnedFd, OwnedFd),
     count: impl Fn(usize),
-) -> io::Result<()> {
+) -> io::Result<bool> {
+    let Ok(_place) = PIPES.try_acquire() else { return Ok(false) };
+    let Ok((reader, writer)) = nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK) else {
+        return Ok(false);
+    };
     // Past the user's quota for pipes, the default size does too.
     let _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32));
     let flags = SpliceFFlags::SPLICE_F_MOVE | SpliceFFlags::SPLICE_F_NONBLOCK;
     loop {
         let fill = || Ok(splice(from, None, &writer, None, PIPE_SIZE, flags)?);
-        let mut left = from.async_io(Interest::READABLE, fill).await?;
+        let Ok(filled) = timeout(LULL, from.async_io(Interest::READABLE, fill)).await else {
+            return Ok(false);
+        };
+        let mut left = filled?;
         if left == 0 {
-            return Ok(());
+            return Ok(true);
         }
         while left > 0 {
             let drain = || Ok(splice(&reader, None, to, None, left, flags)?);

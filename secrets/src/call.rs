@@ -8,6 +8,7 @@ use netpolicy::{Refusal, Request, RequestPattern, Target};
 
 use crate::find::Finder;
 use crate::scrub::Derived;
+use crate::share::Share;
 use crate::sigv4::Signer;
 use crate::store::{self, Attempt, Entry};
 use crate::vault::Secret;
@@ -23,6 +24,7 @@ pub struct Call {
     /// Those that the vault had when the request came.
     pub(crate) placeholders: Arc<Finder>,
     pub(crate) purpose: Arc<Purpose>,
+    share: Arc<Share>,
     /// The places of the secrets that are yet to be drawn.
     pub(crate) wanted: BTreeMap<usize, Vec<Place>>,
     pub(crate) drawn: BTreeMap<usize, Arc<Value>>,
@@ -57,7 +59,8 @@ impl Call {
     pub fn new(vault: Arc<Vault>, purpose: Purpose) -> Self {
         let (wanted, drawn, left, derived, signer, used) = Default::default();
         let (placeholders, purpose) = (lock(&vault.placeholders).clone(), Arc::new(purpose));
-        Self { vault, placeholders, purpose, wanted, drawn, left, derived, signer, used }
+        let share = vault.share(&purpose.target);
+        Self { vault, placeholders, purpose, share, wanted, drawn, left, derived, signer, used }
     }
 
     pub fn purpose(&self) -> &Arc<Purpose> {
@@ -70,11 +73,11 @@ impl Call {
 
     /// Whether its host is some secret's.
     pub fn is_guarded(&self) -> bool {
-        self.own_secrets().next().is_some()
+        !self.share().secrets.is_empty()
     }
 
     pub fn is_exclusive(&self) -> bool {
-        self.purpose.target.is_some() && self.own_secrets().any(|(_, own)| own.spec.exclusive)
+        self.purpose.target.is_some() && self.share().is_exclusive
     }
 
     /// Whether it is signed for AWS with a placeholder.
@@ -122,9 +125,8 @@ impl Call {
 
     /// For the response, if the host is some secret's.
     pub fn scrubber(&self) -> Option<Scrubber> {
-        let secrets: Vec<_> = self.own_secrets().map(|(index, _)| index).collect();
-        (!secrets.is_empty())
-            .then(|| Scrubber::new(self.vault.clone(), secrets, self.derived.clone()))
+        self.is_guarded()
+            .then(|| Scrubber::new(self.vault.clone(), self.share(), self.derived.clone()))
     }
 
     /// Says whether [`Call::draw`] would succeed, and spends nothing.
@@ -193,7 +195,9 @@ impl Call {
     }
 
     pub(crate) fn own_secrets(&self) -> impl Iterator<Item = (usize, &Secret)> {
-        self.vault.secrets.iter().enumerate().filter(|(index, _)| self.is_own(*index))
+        let share = self.share();
+        let indices = (0..share.secrets.len()).map(move |at| share.secrets[at]);
+        indices.map(|index| (index, &self.vault.secrets[index]))
     }
 
     pub(crate) fn may_swap(&self, index: usize, place: &Place) -> bool {
@@ -201,7 +205,10 @@ impl Call {
     }
 
     pub(crate) fn swaps_in(&self, place: &Place) -> bool {
-        (0..self.vault.secrets.len()).any(|index| self.may_swap(index, place))
+        match place {
+            Place::Body => self.share().swaps_in_body,
+            _ => self.own_secrets().any(|(_, secret)| secret.spec.may_stand_in(place)),
+        }
     }
 
     pub(crate) fn want(&mut self, index: usize, place: &Place) {
@@ -216,8 +223,16 @@ impl Call {
     }
 
     fn undrawn(&self) -> impl Iterator<Item = &Secret> {
-        let all = self.own_secrets().filter(|(index, _)| !self.drawn.contains_key(index));
-        all.map(|(_, secret)| secret).filter(|secret| secret.is_stored())
+        let stored = self.share().stored.clone().into_iter();
+        let undrawn = stored.filter(|index| !self.drawn.contains_key(index));
+        undrawn.map(|index| &self.vault.secrets[index])
+    }
+
+    fn share(&self) -> Arc<Share> {
+        match self.share.is_current(&self.vault) {
+            true => self.share.clone(),
+            false => self.vault.share(&self.purpose.target),
+        }
     }
 
     fn is_own(&self, index: usize) -> bool {

@@ -7,17 +7,21 @@ use std::ops::Range;
 
 use zeroize::Zeroizing;
 
+use crate::sieve::Sieve;
+
 /// The bytes that start an escape.
 const ESCAPES: [u8; 3] = *b"%\\&";
 /// The most bytes that an escape spends on one.
 const WIDEST: usize = 6;
 /// The most bytes that are read of a numeric entity before it is given up.
 const LONGEST_ENTITY: usize = 10;
+/// How much is sifted first. It doubles, so that a search costs little past its match.
+const FIRST_STRETCH: usize = 128;
+const LONGEST_STRETCH: usize = 16 << 10;
 
 pub(crate) struct Finder {
     needles: Vec<Needle>,
-    /// One bit for each pair of bytes that a match can start with.
-    starts: Box<[u64; 1024]>,
+    sieve: Sieve,
     longest: usize,
     breaks: Breaks,
     /// Whether a match is also sought within another. If a value's start could be used up by the
@@ -29,6 +33,7 @@ pub(crate) struct Needle {
     text: Zeroizing<String>,
     form: Form,
     tag: usize,
+    first: u8,
     /// One bit for each of the `ESCAPES` that the text holds.
     escapes: u8,
 }
@@ -66,7 +71,7 @@ impl Needle {
     /// `text` has at least two bytes.
     pub fn new(text: Zeroizing<String>, form: Form, tag: usize) -> Self {
         let held = (0..ESCAPES.len()).filter(|&at| text.as_bytes().contains(&ESCAPES[at]));
-        Self { escapes: held.map(|at| 1 << at).sum(), text, form, tag }
+        Self { escapes: held.map(|at| 1 << at).sum(), first: text.as_bytes()[0], text, form, tag }
     }
 
     /// What the start of `text` is under each reading: a match of some length, or a miss after
@@ -99,32 +104,18 @@ impl Needle {
         }
     }
 
-    fn starts(&self, mut add: impl FnMut(u8, u8)) {
-        let either = |at: usize| {
-            let byte = self.text.as_bytes()[at];
-            [byte, self.twin(byte.into()).map_or(byte, |twin| twin as u8)]
-        };
-        for first in either(0) {
-            either(1).into_iter().chain(ESCAPES).chain(*b"+").for_each(|second| add(first, second));
-            let digit = b"0123456789abcdef"[usize::from(first >> 4)];
-            let escapes = [[b'%', digit], [b'%', digit.to_ascii_uppercase()], *b"\\u", *b"&#"];
-            escapes.into_iter().for_each(|[first, second]| add(first, second));
-            if !first.is_ascii_alphanumeric() {
-                (0..=u8::MAX).for_each(|second| b"\\&+".iter().for_each(|&own| add(own, second)));
-            }
-        }
+    /// Each byte, with the other that may stand for it.
+    fn bytes(&self) -> impl ExactSizeIterator<Item = [u8; 2]> {
+        self.text.bytes().map(|byte| match byte {
+            b' ' => [byte, b'+'],
+            _ => [byte, self.twin(byte.into()).map_or(byte, |twin| twin as u8)],
+        })
     }
 }
 
 impl Finder {
     pub fn new(needles: Vec<Needle>) -> Self {
-        let mut starts = Box::new([0; 1024]);
-        for needle in &needles {
-            needle.starts(|first, second| {
-                let (word, bit) = position(first, second);
-                starts[word] |= bit;
-            });
-        }
+        let sieve = Sieve::new(needles.iter().map(Needle::bytes));
         let longest = needles.iter().map(|needle| WIDEST * needle.text.len() + LONGEST_ENTITY);
         let breaks = needles.iter().map(|needle| match &needle.text {
             text if text.contains("\n\n") => Breaks::BlankLines,
@@ -132,7 +123,7 @@ impl Finder {
             _ => Breaks::None,
         });
         let (longest, breaks) = (longest.max().unwrap_or(0), breaks.max().unwrap_or(Breaks::None));
-        Self { needles, starts, longest, breaks, overlaps: true }
+        Self { needles, sieve, longest, breaks, overlaps: true }
     }
 
     pub fn without_overlaps(self) -> Self {
@@ -141,27 +132,34 @@ impl Finder {
 
     /// The first match that starts within `starts`, and the longest of those that start there.
     pub fn find(&self, text: &[u8], mut starts: Range<usize>) -> Option<Found> {
-        loop {
-            let searched = text.get(starts.start..text.len().min(starts.end + 1))?;
-            let start = starts.start
-                + searched.array_windows().position(|&[first, second]| {
-                    let (word, bit) = position(first, second);
-                    self.starts[word] & bit != 0
-                })?;
-            let matches = self.needles.iter().filter_map(|needle| {
-                Some((needle.readings(&text[start..]).flatten().max()?, needle.tag))
-            });
-            // Of equally long matches this takes the first needle's.
-            if let Some((length, tag)) = matches.rev().max_by_key(|(length, _)| *length) {
-                return Some(Found { range: start..start + length, tag });
+        let (mut stretch, mut places) = (FIRST_STRETCH, Vec::new());
+        while !starts.is_empty() && !self.needles.is_empty() {
+            let end = starts.end.min(starts.start + stretch);
+            self.sieve.sift(text, starts.start..end, |place| places.push(place));
+            places.sort_unstable();
+            places.dedup();
+            if let Some(found) = places.drain(..).find_map(|start| self.at(text, start)) {
+                return Some(found);
             }
-            starts.start = start + 1;
+            (starts.start, stretch) = (end, LONGEST_STRETCH.min(2 * stretch));
         }
+        None
+    }
+
+    fn at(&self, text: &[u8], start: usize) -> Option<Found> {
+        let is_plain = |byte: &u8| byte.is_ascii_digit() || byte.is_ascii_lowercase();
+        let first = text.get(start).copied().filter(is_plain);
+        let needles = self.needles.iter().filter(|own| first.is_none_or(|byte| byte == own.first));
+        let matches = needles
+            .filter_map(|own| Some((own.readings(&text[start..]).flatten().max()?, own.tag)));
+        // Of equally long matches this takes the first needle's.
+        let (length, tag) = matches.rev().max_by_key(|(length, _)| *length)?;
+        Some(Found { range: start..start + length, tag })
     }
 
     /// Every match, by its start.
     pub fn all(&self, text: &[u8]) -> impl Iterator<Item = Found> {
-        let first = (!self.needles.is_empty()).then(|| self.find(text, 0..text.len())).flatten();
+        let first = self.find(text, 0..text.len());
         std::iter::successors(first, |last| self.find(text, last.range.start + 1..text.len()))
     }
 
@@ -192,10 +190,6 @@ impl Finder {
         };
         (earliest + 1..=text.len()).rfind(is_boundary).unwrap_or(earliest)
     }
-}
-
-fn position(first: u8, second: u8) -> (usize, u64) {
-    (usize::from(first) << 2 | usize::from(second >> 6), 1 << (second & 63))
 }
 
 /// The length of `wanted` at the start of `text`, as itself or escaped.
@@ -270,4 +264,72 @@ fn digits(text: &[u8], at: usize, number: u16, count: usize) -> Result<usize, Mi
         let agrees = digit == Some(u32::from(number >> (4 * place) & 15));
         agrees.then_some(at + 1).ok_or(Miss::Different)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const CHARACTERS: [char; 20] = [
+        'a', 'b', 'F', 'n', 'u', '2', '5', '%', '\\', '&', '#', '+', '/', '-', ' ', '\n', '"', '<',
+        'é', '🔑',
+    ];
+
+    fn spell(character: char, way: usize, needle: &Needle) -> String {
+        let code = u32::from(character);
+        match way {
+            0 => character.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect(),
+            1 => character
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .map(|own| format!("\\u{own:04x}"))
+                .collect(),
+            2 => format!("&#{code};"),
+            3 => format!("&#x{code:x};"),
+            4 if character == '\n' => "\\n".into(),
+            4 if character.is_ascii_punctuation() => format!("\\{character}"),
+            5 => entity(character).map_or(character.into(), Into::into),
+            6..=12 if character == ' ' => "+".into(),
+            6..=12 => needle.twin(character).unwrap_or(character).into(),
+            _ => character.into(),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 1500, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn the_sieve_loses_no_match(
+            texts in prop::collection::vec(
+                (prop::collection::vec(select(&CHARACTERS[..]), 2..45), 0..3usize), 1..4),
+            parts in prop::collection::vec(
+                (0..3usize, prop::collection::vec(0..90usize, 45), 0..90usize, 0..150usize), 1..5),
+        ) {
+            let needle = |(tag, (text, form)): (usize, &(Vec<char>, usize))| {
+                let form = [Form::Text, Form::Base64, Form::Hex][*form];
+                Needle::new(String::from_iter(text).into(), form, tag)
+            };
+            let finder = Finder::new(texts.iter().enumerate().map(needle).collect());
+            let mut text = String::new();
+            for (which, ways, length, gap) in parts {
+                let needle = &finder.needles[which % texts.len()];
+                text += &".".repeat(gap.saturating_sub(30));
+                let characters = needle.text.chars().take(length).zip(ways);
+                text.extend(characters.map(|(own, way)| spell(own, way, needle)));
+            }
+            let text = text.as_bytes();
+            let starts_here = |&start: &usize| {
+                finder.needles.iter().any(|own| own.readings(&text[start..]).any(|own| own.is_ok()))
+            };
+            let expected: Vec<_> = (0..text.len()).filter(starts_here).collect();
+            let found: Vec<_> = finder.all(text).map(|found| found.range.start).collect();
+            prop_assert_eq!(found, expected);
+        }
+    }
 }

@@ -21,7 +21,7 @@ impl<T> Shelf<T> {
     }
 
     pub fn len(&self) -> usize {
-        self.iter().count()
+        self.0.partition_point(|place| place.get().is_some())
     }
 
     /// No item ever has this index, or a higher one.

@@ -12,6 +12,7 @@ use crate::find::{Finder, Form, Needle};
 use crate::lookalike::lookalike;
 use crate::redact::Rules;
 use crate::scrub::needles;
+use crate::share::Shares;
 use crate::shelf::Shelf;
 use crate::store::Store;
 use crate::stream::Settled;
@@ -36,6 +37,7 @@ pub struct Vault {
     pub(crate) probed: AtomicBool,
     /// Finds every distinctive value.
     pub(crate) distinctive: Mutex<Finder>,
+    pub(crate) shares: Mutex<Shares>,
     pub(crate) rules: Rules,
     /// Its values are only taken out of a command's output.
     pub(crate) withheld: Option<Arc<Vault>>,
@@ -89,6 +91,7 @@ impl Vault {
             ledger: ledger.map(Mutex::new).map(OnceLock::from).unwrap_or_default(),
             probed: AtomicBool::new(false),
             distinctive: Mutex::new(distinctive(&secrets)),
+            shares: Mutex::default(),
             rules: Rules::default(),
             withheld: None,
             generation: AtomicU64::new(0),
@@ -156,7 +159,7 @@ impl Vault {
     }
 
     pub fn concerns(&self, target: &Target) -> bool {
-        self.secrets.iter().any(|secret| secret.spec.is_for(target))
+        !self.share(&Some(target.clone())).secrets.is_empty()
     }
 
     /// The secret whose value `text` holds.

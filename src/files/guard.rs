@@ -1,7 +1,7 @@
 //! What is taken away again from the paths that a sandbox is given.
 
 use std::collections::BTreeSet;
-use std::fs::{self, Metadata};
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use nix::unistd::Uid;
 
 use super::git::Repositories;
 use super::pattern::{Part, PathPattern};
-use super::{View, host_bundle, system};
+use super::{View, env_search, host_bundle, system};
 use crate::paths;
 use crate::policy::Policy;
 use crate::project::{POLICY_FILE, Project};
@@ -19,8 +19,6 @@ use crate::project::{POLICY_FILE, Project};
 /// Members of a group can often read these, and the command keeps the user's groups.
 const SYSTEM_KEYS: [&str; 4] =
     ["/etc/ssl/private", "/etc/pki/tls/private", "/etc/shadow", "/etc/gshadow"];
-/// How far below the workspace `.env` files are sought at the start: to `apps/web/.env`.
-const ENV_FILE_DEPTH: usize = 2;
 
 /// The reason for a path that stops the run by appearing.
 pub const FORBIDDEN: &str = "git on the host would take its config or its hooks from it";
@@ -169,7 +167,7 @@ fn env_file_places(project: &Project, view: &View) -> BTreeSet<PathBuf> {
     let mut places: BTreeSet<_> =
         view.granted.keys().filter(|path| path.is_dir()).cloned().collect();
     for place in &view.instructions {
-        find_env_files(place, ENV_FILE_DEPTH, &mut places);
+        env_search::search(&project.state, place, &mut places);
     }
     if let Some(workspace) = &project.workspace {
         places.extend(
@@ -179,27 +177,7 @@ fn env_file_places(project: &Project, view: &View) -> BTreeSet<PathBuf> {
                 .take_while(|place| place != workspace)
                 .map(Path::to_owned),
         );
-        find_env_files(workspace, ENV_FILE_DEPTH, &mut places);
+        env_search::search(&project.state, workspace, &mut places);
     }
     places
-}
-
-fn find_env_files(directory: &Path, depth: usize, places: &mut BTreeSet<PathBuf>) {
-    let Ok(entries) = fs::read_dir(directory) else {
-        // It may hold one. The watcher decides whether not knowing is a reason to stop.
-        places.insert(directory.to_owned());
-        return;
-    };
-    for entry in entries.flatten() {
-        let name = entry.file_name();
-        if Part::EnvFile.matches(&name) {
-            places.insert(directory.to_owned());
-        } else if depth > 0
-            && name != ".git"
-            && name != "node_modules"
-            && entry.file_type().is_ok_and(|kind| kind.is_dir())
-        {
-            find_env_files(&entry.path(), depth - 1, places);
-        }
-    }
 }

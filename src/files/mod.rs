@@ -1,6 +1,7 @@
 //! What a sandbox sees of the host's files.
 
 mod alias;
+mod env_search;
 pub mod git;
 mod guard;
 mod key_stores;

@@ -71,19 +71,22 @@ impl Policy {
 
     /// Rules that have no effect.
     pub fn void_rules(&self) -> Vec<String> {
-        let allow = &self.network.allow;
-        let warnings = self.allow_rules().enumerate().filter_map(|(index, (rule, origin))| {
-            let broader = |&(at, other): &(usize, &Rule)| {
-                at != index
+        let (allow, deny) = (&self.network.allow, &self.network.deny);
+        let warnings = self.allow_rules().filter_map(|(rule, origin)| {
+            let mut is_earlier = true;
+            let broader = |other: &&Rule| {
+                let is_itself = std::ptr::eq(*other, rule);
+                is_earlier &= !is_itself;
+                !is_itself
                     && other.covers(rule)
-                    && (at < index || !rule.covers(other))
+                    && (is_earlier || !rule.covers(other))
                     && !rule.opens_more_than(other)
             };
-            let why = match self.network.deny.iter().find(|deny| deny.covers(rule)) {
+            let why = match deny.around(rule.pattern()).find(|deny| deny.covers(rule)) {
                 Some(deny) => format!("deny has \"{deny}\""),
                 None => format!(
                     "\"{}\" already allows all of it",
-                    allow.iter().enumerate().find(broader)?.1
+                    allow.around(rule.pattern()).find(broader)?
                 ),
             };
             Some(format!("{}: \"{rule}\" has no effect: {why}", origin.place()))

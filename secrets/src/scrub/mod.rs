@@ -14,10 +14,11 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use zeroize::Zeroizing;
 
-use crate::Vault;
 use crate::find::{Finder, Form, Needle};
+use crate::share::Share;
 use crate::stream::{Hold, Settled, Stream};
 use crate::syntax::Syntax;
+use crate::{Vault, lock};
 
 /// Something that one request made from a value, and what its sender had in that place.
 pub(crate) type Derived = (Zeroizing<String>, String);
@@ -29,22 +30,28 @@ const TELLING_LINE: usize = 32;
 
 pub struct Scrubber {
     vault: Arc<Vault>,
-    /// Indices into the vault. They are the tags of their needles, and those of `derived` follow.
-    secrets: Vec<usize>,
-    derived: Vec<Derived>,
-    finder: Finder,
-    /// The vault's generation that `finder` is for.
-    generation: u64,
+    share: Arc<Share>,
+    sought: Arc<Sought>,
     stream: Stream,
     keeps_length: bool,
     count: u64,
 }
 
+/// What a response is searched for. Calls that have derived the same texts use the same one.
+pub(crate) struct Sought {
+    /// The tags of its needles are indices into the vault, and those of `derived` follow.
+    finder: Finder,
+    derived: Vec<Derived>,
+    /// The values in lower case, the shortest first.
+    lowered: Vec<Zeroizing<String>>,
+    /// The vault's.
+    generation: u64,
+}
+
 impl Scrubber {
-    pub(crate) fn new(vault: Arc<Vault>, secrets: Vec<usize>, derived: Vec<Derived>) -> Self {
-        let (generation, finder) = (vault.generation(), finder(&vault, &secrets, &derived));
-        let stream = Stream::default();
-        Self { vault, secrets, derived, finder, generation, stream, keeps_length: false, count: 0 }
+    pub(crate) fn new(vault: Arc<Vault>, share: Arc<Share>, derived: Vec<Derived>) -> Self {
+        let sought = Sought::current(&vault, &share, &derived);
+        Self { vault, share, sought, stream: Stream::default(), keeps_length: false, count: 0 }
     }
 
     /// From now on a value gives way to as many asterisks, and not to its placeholder.
@@ -69,7 +76,7 @@ impl Scrubber {
             return Bytes::new();
         }
         let safe = self.pass(Bytes::new(), Hold::Prefix);
-        let known = self.finder.unfinished(self.stream.held()).map_or(0, |(_, count)| count);
+        let known = self.sought.finder.unfinished(self.stream.held()).map_or(0, |(_, count)| count);
         self.vault.probed.fetch_or(known >= TELLING, Ordering::Relaxed);
         safe
     }
@@ -82,18 +89,16 @@ impl Scrubber {
     /// Scrubs something that is complete, apart from the stream.
     pub fn whole(&mut self, text: &[u8]) -> Bytes {
         self.follow_vault();
-        self.render(&Settled::whole(&self.finder, text))
+        self.render(&Settled::whole(&self.sought.finder, text))
     }
 
     /// A header whose name holds a value is dropped, as a placeholder is no valid name.
     pub fn headers(&mut self, headers: &mut HeaderMap) {
         self.follow_vault();
-        let values = self.secrets.iter().flat_map(|&index| self.vault.secrets[index].values());
-        let lowered: Vec<_> =
-            values.map(|value| Zeroizing::new(value.expose().to_lowercase())).collect();
         let holds_value = |name: &str| {
-            lowered.iter().any(|value| name.contains(value.as_str()))
-                || self.finder.find(name.as_bytes(), 0..name.len()).is_some()
+            let mut fitting = self.sought.lowered.iter().take_while(|own| own.len() <= name.len());
+            fitting.any(|value| name.contains(value.as_str()))
+                || self.sought.finder.find(name.as_bytes(), 0..name.len()).is_some()
         };
         let names: Vec<_> =
             headers.keys().filter(|name| holds_value(name.as_str())).cloned().collect();
@@ -102,7 +107,7 @@ impl Scrubber {
             self.count += 1;
         }
         for value in headers.values_mut() {
-            if self.finder.find(value.as_bytes(), 0..value.len()).is_some() {
+            if self.sought.finder.find(value.as_bytes(), 0..value.len()).is_some() {
                 let scrubbed = HeaderValue::from_maybe_shared(self.whole(value.as_bytes()));
                 *value = scrubbed.unwrap_or(HeaderValue::from_static(""));
             }
@@ -116,15 +121,14 @@ impl Scrubber {
 
     fn pass(&mut self, chunk: Bytes, hold: Hold) -> Bytes {
         self.follow_vault();
-        let settled = self.stream.push(&self.finder, chunk, hold);
+        let settled = self.stream.push(&self.sought.finder, chunk, hold);
         self.render(&settled)
     }
 
     /// A long response can repeat a value that was first sent after it began.
     fn follow_vault(&mut self) {
-        let generation = self.vault.generation();
-        if generation != std::mem::replace(&mut self.generation, generation) {
-            self.finder = finder(&self.vault, &self.secrets, &self.derived);
+        if self.sought.generation != self.vault.generation() {
+            self.sought = Sought::current(&self.vault, &self.share, &self.sought.derived);
         }
     }
 
@@ -138,22 +142,38 @@ impl Scrubber {
         let secrets = &self.vault.secrets;
         settled.replace(|tag| match tag.checked_sub(secrets.capacity()) {
             None => &secrets[tag].placeholder,
-            Some(index) => &self.derived[index].1,
+            Some(index) => &self.sought.derived[index].1,
         })
     }
 }
 
-fn finder(vault: &Vault, secrets: &[usize], derived: &[Derived]) -> Finder {
-    // These come first, so that Basic credentials go back to the very text that was sent.
-    let mut all: Vec<_> = (derived.iter().zip(vault.secrets.capacity()..))
-        .flat_map(|((text, _), tag)| needles(text, tag))
-        .collect();
-    for &index in secrets {
-        all.extend(
-            vault.secrets[index].values().iter().flat_map(|own| needles(own.expose(), index)),
-        );
+impl Sought {
+    fn current(vault: &Vault, share: &Share, derived: &[Derived]) -> Arc<Self> {
+        // Read before the values are, so that one which comes meanwhile makes this stale.
+        let (generation, mut last) = (vault.generation(), lock(&share.sought));
+        last.take_if(|own| own.generation != generation || own.derived != derived);
+        let new = || {
+            // These come first, so that Basic credentials go back to the very text that was sent.
+            let mut all: Vec<_> = (derived.iter().zip(vault.secrets.capacity()..))
+                .flat_map(|((text, _), tag)| needles(text, tag))
+                .collect();
+            let mut lowered = Vec::new();
+            for &index in &share.secrets {
+                for value in vault.secrets[index].values() {
+                    all.extend(needles(value.expose(), index));
+                    lowered.push(Zeroizing::new(value.expose().to_lowercase()));
+                }
+            }
+            lowered.sort_by_key(|value| value.len());
+            Arc::new(Self {
+                finder: Finder::new(all),
+                derived: derived.into(),
+                lowered,
+                generation,
+            })
+        };
+        last.get_or_insert_with(new).clone()
     }
-    Finder::new(all)
 }
 
 /// A host encodes what it was sent, which is the value as a swap has escaped it.
