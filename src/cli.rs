@@ -20,6 +20,21 @@ pub struct Cli {
     pub command: Command,
 }
 
+/// Spares a start the building of every other command's parser.
+#[derive(Parser)]
+enum OnlyRun {
+    Run(RunOptions),
+}
+
+impl Cli {
+    pub fn read() -> Result<Self, clap::Error> {
+        match OnlyRun::try_parse() {
+            Ok(OnlyRun::Run(options)) => Ok(Self { command: Command::Run(options) }),
+            Err(_) => Self::try_parse(),
+        }
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a command in a sandbox

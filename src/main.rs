@@ -30,7 +30,6 @@ use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
-use clap::Parser;
 
 use cli::{Cli, Command};
 
@@ -39,7 +38,8 @@ const FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
     launcher::take_over_if_internal();
-    let cli = match Cli::try_parse() {
+    launcher::memory::tune();
+    let cli = match Cli::read() {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();

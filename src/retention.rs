@@ -39,8 +39,8 @@ impl Keep {
         }
     }
 
-    fn of(entry: &Path) -> Option<Self> {
-        let (start, _) = entry.file_name()?.to_str()?.strip_suffix(".jsonl")?.rsplit_once('-')?;
+    fn of(name: &str) -> Option<Self> {
+        let (start, _) = name.strip_suffix(".jsonl")?.rsplit_once('-')?;
         let Some((_, seconds)) = start.split_once('+') else { return Some(Self::default()) };
         Some(seconds.parse().map_or(Self::Forever, |count| Self::For(Duration::from_secs(count))))
     }
@@ -60,13 +60,16 @@ impl fmt::Display for Keep {
 
 /// Of a `--log` file, only the link to it is removed. What cannot be removed is left for next time.
 pub fn prune(state: &State) {
-    let mut entries: Vec<_> = paths::entries(state.run_logs()).collect();
-    entries.sort();
+    let directory = state.run_logs();
+    let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|own| own.file_name().into_string().ok()).collect();
+    names.sort_unstable();
     let mut unexpired = Vec::new();
-    entries.retain(|entry| {
-        let Some(Keep::For(term)) = Keep::of(entry).filter(|own| !unexpired.contains(own)) else {
+    names.retain(|name| {
+        let Some(Keep::For(term)) = Keep::of(name).filter(|own| !unexpired.contains(own)) else {
             return true;
         };
+        let entry = &directory.join(name);
         let Ok(file) = entry.symlink_metadata() else { return true };
         let is_past = |time: io::Result<SystemTime>| {
             time.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > term))
@@ -78,13 +81,14 @@ pub fn prune(state: &State) {
         unexpired.extend((!is_past(file.created())).then_some(Keep::For(term)));
         true
     });
-    crate::trail::prune(state, entries.first().and_then(|entry| entry.file_name()?.to_str()));
+    crate::trail::prune(state, names.first().map(String::as_str));
 }
 
 /// Whether a log of this name, whose run ended then, cannot have been pruned yet.
 pub fn is_still_due(log: &Path, end: Timestamp) -> bool {
     let age = Timestamp::now().duration_since(end).unsigned_abs();
-    !matches!(Keep::of(log), Some(Keep::For(term)) if age + Duration::from_secs(1) > term)
+    let keep = log.file_name().and_then(|name| Keep::of(name.to_str()?));
+    !matches!(keep, Some(Keep::For(term)) if age + Duration::from_secs(1) > term)
 }
 
 fn is_live(entry: &Path) -> bool {

@@ -25,6 +25,7 @@ const SETUP: &str = r#"
     mount --rbind "$1" /mnt
     mount --bind /mnt/hosts /etc/hosts
     mount --bind /mnt/passwd /etc/passwd
+    mount --bind /mnt/group /etc/group
     mount -t tmpfs tmpfs /tmp
     cd /mnt
     shift 3
@@ -41,6 +42,7 @@ pub fn enter(sandbox: &Path, peers: &Path, parts: &[&str]) -> Result<()> {
     fs::copy(std::env::current_exe()?, path("bin/sandbox-bench"))?;
     fs::write(path("hosts"), peers::hosts_file())?;
     fs::write(path("passwd"), "root:x:0:0::/root:/bin/sh\nbench:x:4242:4242::/mnt:/bin/sh\n")?;
+    fs::write(path("group"), "root:x:0:\nbench:x:4242:\n")?;
     if parts.is_empty() || parts.contains(&"watch") {
         watch::vendor(&path("work"))?;
     }

@@ -26,6 +26,8 @@ use crate::peers::{HTTP2_ORIGIN, ORIGIN};
 pub const KEY: &str = "made-up-key-8Hn3vQ7rT2mK9xW4pL6zB1cD5fG0jS";
 /// The system's roots, and the CA of [`CERTIFICATE`].
 pub const BUNDLE: &str = "/mnt/bin/bundle.pem";
+/// That CA alone.
+pub const CA: &str = "/mnt/bin/ca.pem";
 pub const CERTIFICATE: &str = "/mnt/certificate.pem";
 pub const PRIVATE_KEY: &str = "/mnt/key.pem";
 pub const LARGE: u64 = 1_000_000_000;
@@ -48,6 +50,7 @@ pub fn start() -> Result<()> {
     let certificate =
         CertificateParams::new(["*.example.test".into()])?.signed_by(&key, &issuer)?;
     fs::write(BUNDLE, fs::read_to_string("/etc/ssl/certs/ca-certificates.crt")? + &issuer.pem())?;
+    fs::write(CA, issuer.pem())?;
     fs::write(CERTIFICATE, certificate.pem())?;
     fs::write(PRIVATE_KEY, key.serialize_pem())?;
 

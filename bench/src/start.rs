@@ -25,6 +25,8 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
     (0..PAST_RUNS).try_for_each(|_| finish(&mut ours(&used, "true")))?;
     finish(&mut bench.command("sync", "--file-system ."))?;
+    // What a directory holds is noted only once it has rested.
+    sleep(Duration::from_secs(2));
     let pause = || {
         sleep(PAUSE);
         Ok(())
@@ -36,24 +38,29 @@ pub fn run(bench: &Bench) -> Result<()> {
         ("sandbox, after 1,000 runs".into(), ours(&used, "true")),
     ];
     race("Start to exit", 200, contenders, pause)?;
-    race("Start to exit", 15, all(bench, "true")?, pause)
+    race("Start to exit, against the other sandboxes", 15, all(bench, "true")?, pause)
 }
 
 pub fn memory(bench: &Bench) -> Result<()> {
-    let measure = |command: &mut Command| {
+    let measure = |field, command: &mut Command| {
         let mut child = command.spawn()?;
-        while !family(child.id()).iter().any(|(name, _)| name == "sleep") {
+        while !family(child.id(), field).iter().any(|(name, _)| name == "sleep") {
             ensure!(child.try_wait()?.is_none(), "{command:?} has ended");
             sleep(PAUSE);
         }
         sleep(Duration::from_secs(1));
-        let total = mebibytes(child.id());
+        let total = mebibytes(child.id(), field);
         child.wait()?;
         Ok(total)
     };
-    compare("Idle, resident MiB", 3, Against::Ratio, all(bench, "sleep 2")?, measure)?;
     let server = bench.mitmproxy(Mode::Opened)?;
-    println!("{:10.2}  mitmproxy, once", mebibytes(server.0.id()));
+    for (field, what) in
+        [("VmRSS:", "resident"), ("RssAnon:", "private"), ("VmHWM:", "resident at the peak")]
+    {
+        let (title, contenders) = (format!("Idle, MiB {what}"), all(bench, "sleep 2")?);
+        compare(&title, 3, Against::Ratio, contenders, |command| measure(field, command))?;
+        println!("{:10.2}  mitmproxy, once", mebibytes(server.0.id(), field));
+    }
     Ok(())
 }
 
@@ -73,23 +80,23 @@ fn ours(bench: &Bench, words: &str) -> Command {
 }
 
 /// Of a process and all under it, but for `sleep`. A page that two of them share counts twice.
-fn mebibytes(pid: u32) -> f64 {
-    let own = family(pid).into_iter().filter(|(name, _)| name != "sleep");
+fn mebibytes(pid: u32, field: &str) -> f64 {
+    let own = family(pid, field).into_iter().filter(|(name, _)| name != "sleep");
     own.map(|(_, kibibytes)| kibibytes).sum::<f64>() / 1024.0
 }
 
-/// Each process's name and resident size.
-fn family(pid: u32) -> Vec<(String, f64)> {
+/// Each process's name, and a size from its status.
+fn family(pid: u32, size: &str) -> Vec<(String, f64)> {
     let read = || -> Result<_> {
         let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let field = |name| {
             let line = status.lines().find_map(|line| line.strip_prefix(name));
             line.and_then(|line| line.split_whitespace().next()).context("it has ended")
         };
-        let mut all = vec![(field("Name:")?.to_owned(), field("VmRSS:")?.parse()?)];
+        let mut all = vec![(field("Name:")?.to_owned(), field(size)?.parse()?)];
         for task in fs::read_dir(format!("/proc/{pid}/task"))? {
             for child in fs::read_to_string(task?.path().join("children"))?.split_whitespace() {
-                all.extend(family(child.parse()?));
+                all.extend(family(child.parse()?, size));
             }
         }
         Ok(all)

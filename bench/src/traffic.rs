@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use crate::arena::BENCH;
+use crate::arena::{BENCH, SANDBOX};
+use crate::origin::{BUNDLE, CA};
 use crate::peers::{HTTP2_ORIGIN, Mode, NGINX_OPENED, NGINX_TUNNEL, ORIGIN};
-use crate::race::{Against, Bench, Contenders, compare, figure};
+use crate::race::{Against, Bench, Contenders, compare, figure, finish};
 
 const ROUNDS: usize = 5;
 
@@ -13,6 +14,8 @@ pub fn tunnel(bench: &Bench) -> Result<()> {
 }
 
 pub fn opened(bench: &Bench) -> Result<()> {
+    let store = format!("echo $TOKEN | {SANDBOX} secret set TOKEN --host {ORIGIN}");
+    finish(bench.command("sh", "-c").arg(store))?;
     throughput(bench, Mode::Opened, "Opened TLS")
 }
 
@@ -21,7 +24,14 @@ pub fn latency(bench: &Bench) -> Result<()> {
         let _servers = (bench.nginx()?, bench.mitmproxy(mode)?);
         for (work, what) in [("connect", "a call on a new connection"), ("events", "an event")] {
             for client in ["curl", "python", "node"] {
-                let contenders = contenders(bench, mode, &format!("{client}-{work}"))?;
+                let mut contenders = contenders(bench, mode, &format!("{client}-{work}"))?;
+                // curl reads its roots for each connection, and the system's would drown the figure.
+                let usual = ("SSL_CERT_FILE".as_ref(), Some(BUNDLE.as_ref()));
+                for (_, command) in &mut contenders {
+                    if command.get_envs().any(|own| own == usual) {
+                        command.env("SSL_CERT_FILE", CA);
+                    }
+                }
                 let title = format!("{name}, ms for {what}, {client}");
                 compare(&title, 3, Against::Difference, contenders, figure)?;
             }
@@ -42,6 +52,9 @@ fn throughput(bench: &Bench, mode: Mode, name: &str) -> Result<()> {
         if mode == Mode::Opened {
             let command = bench.sandbox(mode, HTTP2_ORIGIN, &client(work, mode, HTTP2_ORIGIN));
             contenders.insert(2, ("sandbox, to an origin with HTTP/2".into(), command));
+            let mut command = bench.sandbox(mode, ORIGIN, &client(work, mode, ORIGIN));
+            command.env_remove("TOKEN");
+            contenders.insert(3, ("sandbox, with the key in its store".into(), command));
         }
         compare(&format!("{name}, {what}"), ROUNDS, Against::Ratio, contenders, figure)?;
     }

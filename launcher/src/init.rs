@@ -19,11 +19,13 @@ use crate::error::Step;
 use crate::limits::Clock;
 use crate::observe::Watch;
 use crate::{
-    Command, Cover, Error, Limits, Plan, Report, file_rules, forwarded_signals, network, probe,
-    root, seccomp, sockets, streams, sys,
+    Command, Cover, Error, Limits, Plan, Report, file_rules, forwarded_signals, memory, network,
+    probe, root, seccomp, sockets, streams, sys,
 };
 
 pub(crate) const NAME: &CStr = c"sandbox-init";
+/// In milliseconds: a command that ends sooner need not wait for memory to be given back.
+const SETTLING: u16 = 250;
 
 pub(crate) fn main() -> ! {
     if process::id() != 1 {
@@ -65,12 +67,7 @@ fn confine(channel: &Channel) -> Result<Confinement, Error> {
         .map_err(Error::blame_namespace_limits)?;
 
     let inherited_umask = umask(Mode::empty());
-    // The supervisor fills this directory, and has done so when it sends the covers.
-    let (root, own_files) = root::new()?;
-    channel
-        .send(&Ok::<_, Error>(()), &[own_files.as_fd()])
-        .step("ask for the sandbox's own files")?;
-    drop(own_files);
+    let root = root::new()?;
     // Before the root changes: root's own /proc will be read-only, and this writes to /proc/sys.
     let network = match channel.receive().step("receive the network's plan")?.0 {
         Job::Confine(network) => network::set_up(&network)?,
@@ -83,7 +80,13 @@ fn confine(channel: &Channel) -> Result<Confinement, Error> {
     streams::adopt(own_streams)?;
     let abi = file_rules::usable_abi(plan.max_landlock_abi)?;
     root::enter(&root, &plan.mounts)?;
-    root::seal(root, &plan.mounts, &channel.receive::<Vec<Cover>>().step("receive the covers")?.0)?;
+    // The supervisor fills them meanwhile, and has done so when it sends the command.
+    let (seeds, places) = root::places_to_fill(&plan.mounts)?;
+    channel
+        .send(&Ok::<_, Error>(seeds), &Vec::from_iter(places.iter().map(AsFd::as_fd)))
+        .step("ask for the sandbox's own files")?;
+    drop(places);
+    root::seal(root, &channel.receive::<Vec<Cover>>().step("receive the covers")?.0)?;
     umask(inherited_umask);
     // Everything from here on only takes away.
     sys::drop_capabilities().step("drop the capabilities")?;
@@ -168,10 +171,18 @@ fn wait_for(
     terminal: Option<OwnedFd>,
     clock: &mut Clock,
 ) -> Result<Report, Error> {
+    let mut is_settled = false;
     loop {
         let mut ready = [channel.0.as_fd(), requests.0.as_fd(), children.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        poll(&mut ready, clock.tick(child)).step("wait for the command")?;
+        let patience = match clock.tick(child) {
+            left if is_settled || left.is_some() && left < SETTLING.into() => left,
+            _ => SETTLING.into(),
+        };
+        if poll(&mut ready, patience).step("wait for the command")? == 0 && !is_settled {
+            is_settled = true;
+            memory::shed();
+        }
         if ready[0].any() == Some(true) {
             match (channel.receive().step("hear from the supervisor")?.0, &terminal) {
                 (Order::Signal(signal), _) => {

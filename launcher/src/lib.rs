@@ -10,6 +10,7 @@ mod error;
 mod file_rules;
 mod init;
 mod limits;
+pub mod memory;
 mod netlink;
 mod network;
 mod nftables;

@@ -32,24 +32,42 @@ enum Piece {
     Link(PathBuf),
 }
 
-/// An empty root, and its directory for the sandbox's own files.
-pub(crate) fn new() -> Result<(OwnedFd, OwnedFd), Error> {
+/// An empty root, but for the directory of the sandbox's own files.
+pub(crate) fn new() -> Result<OwnedFd, Error> {
     let root = tmpfs(c"0755")?;
     let name = Path::new(OWN_FILES.trim_start_matches('/'));
-    let own_files = mount_point(&root, name, true).step(format_args!("make {OWN_FILES}"))?;
-    Ok((root, own_files))
+    mount_point(&root, name, true).step(format_args!("make {OWN_FILES}"))?;
+    Ok(root)
 }
 
-pub(crate) fn write_own_files(directory: OwnedFd, files: &[OwnFile]) -> Result<(), Error> {
-    let write = |OwnFile { name, bytes }: &OwnFile| create(&directory, name, bytes);
+/// Where the supervisor is to write: a view of the own files' directory that stays writable when the
+/// root is sealed, and each seeded directory, with the name of its file.
+pub(crate) fn places_to_fill(mounts: &[Mount]) -> Result<(Vec<&str>, Vec<OwnedFd>), Error> {
+    let open = || -> nix::Result<_> {
+        let (mut seeds, mut places) = (Vec::new(), vec![sys::copy_tree(open_path(OWN_FILES)?, 0)?]);
+        for Mount { path, kind } in mounts {
+            if let MountKind::Seeded(name) = kind {
+                seeds.push(name.as_str());
+                places.push(open_path(path)?);
+            }
+        }
+        Ok((seeds, places))
+    };
+    open().step("open the places of the sandbox's own files")
+}
+
+pub(crate) fn fill(seeds: &[String], places: &[OwnedFd], files: &[OwnFile]) -> Result<(), Error> {
+    let write = |OwnFile { name, bytes }: &OwnFile| {
+        let seeded = seeds.iter().zip(places.iter().skip(1)).filter(|(seed, _)| *seed == name);
+        let mut places = places.first().into_iter().chain(seeded.map(|(_, place)| place));
+        places.try_for_each(|place| {
+            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+            let mut file = File::from(openat(place, name.as_str(), flags, Mode::S_IRUSR)?);
+            file.set_permissions(PermissionsExt::from_mode(0o644))?;
+            file.write_all(bytes)
+        })
+    };
     files.iter().try_for_each(write).step(format_args!("fill {OWN_FILES}"))
-}
-
-fn create(directory: impl AsFd, name: &str, bytes: &[u8]) -> std::io::Result<()> {
-    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let mut file = File::from(openat(directory, name, flags, Mode::empty())?);
-    file.set_permissions(PermissionsExt::from_mode(0o644))?;
-    file.write_all(bytes)
 }
 
 /// Makes `root` this namespace's root, with these mounts and nothing else of the host's.
@@ -100,12 +118,13 @@ pub(crate) fn enter(root: &OwnedFd, mounts: &[Mount]) -> Result<(), Error> {
     Ok(())
 }
 
-pub(crate) fn seal(root: OwnedFd, mounts: &[Mount], covers: &[Cover]) -> Result<(), Error> {
-    for Mount { path, kind } in mounts {
-        if let MountKind::Seeded(name) = kind {
-            let copy =
-                || create(open_path(path)?, name, &fs::read(Path::new(OWN_FILES).join(name))?);
-            copy().step(format_args!("fill {}", path.display()))?;
+pub(crate) fn seal(root: OwnedFd, covers: &[Cover]) -> Result<(), Error> {
+    for cover in covers {
+        // The supervisor may not have got to it yet.
+        if let CoverKind::Replace(name) = &cover.kind {
+            open_path(OWN_FILES)
+                .and_then(|directory| mount_point(directory, Path::new(name), false))
+                .step(format_args!("make {OWN_FILES}/{name}"))?;
         }
     }
     sys::seal(root).step("make the root read-only")?;

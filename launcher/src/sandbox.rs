@@ -68,7 +68,7 @@ impl Sandbox {
     /// Makes the namespaces. Call it before any thread starts and before any secret is read.
     ///
     /// Pid 1 is told what to do in three parts, in [`Sandbox::connect`], [`Sandbox::mount`] and
-    /// [`Sandbox::confine`], so that it works on one while the caller prepares the next.
+    /// [`Sandbox::seal`], so that it works on one while the caller prepares the next.
     pub fn new() -> Result<Self, Error> {
         check_standard_streams()?;
         let step = "create the namespaces";
@@ -113,7 +113,6 @@ impl Sandbox {
 
     pub(crate) fn probe(self, network: &Network, plan: &Plan) -> Result<Vec<Finding>, Error> {
         self.tell(&Job::Probe(network, plan));
-        self.answer::<()>()?;
         Ok(self.answer()?.0)
     }
 
@@ -132,14 +131,18 @@ impl Sandbox {
         let _ = self.channel.send(plan, &Vec::from_iter(streams.iter().map(AsFd::as_fd)));
     }
 
-    /// Waits until every layer is in force.
-    pub fn confine(&self, files: Vec<OwnFile>, covers: &[Cover]) -> Result<Confined, Error> {
+    /// The covers that must be in place before the command starts.
+    pub fn seal(&self, covers: &[Cover]) {
+        self.tell(&covers);
+    }
+
+    /// Writes the sandbox's own files, and waits until every layer is in force.
+    pub fn confine(&self, files: Vec<OwnFile>) -> Result<Confined, Error> {
         let next = |fds: &mut IntoIter<OwnedFd>| {
             fds.next().ok_or_else(|| Error::new(HEAR, "a descriptor is missing"))
         };
-        let ((), mut fds) = self.answer()?;
-        root::write_own_files(next(&mut fds)?, &files)?;
-        self.tell(&covers);
+        let (seeds, places) = self.answer::<Vec<String>>()?;
+        root::fill(&seeds, &Vec::from_iter(places), &files)?;
         let ((mut layers, watched), mut fds) =
             self.answer::<(Vec<String>, Result<Watch, Error>)>()?;
         let mut next = || next(&mut fds);

@@ -32,7 +32,9 @@ impl Seal {
     fn after(&self, fields: &str) -> Self {
         let mut digest = Context::new(&SHA256);
         [&self.hash, fields, "}"].iter().for_each(|part| digest.update(part.as_bytes()));
-        Self { events: self.events + 1, hash: hex::encode(digest.finish()) }
+        let mut digits = [0; DIGITS];
+        hex::encode_to_slice(digest.finish(), &mut digits).expect("a byte takes two digits");
+        Self { events: self.events + 1, hash: String::from_utf8_lossy(&digits).into() }
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{Body, Counts, Event, Phase, Run, Seal, VERSION};
 
 /// The default for a log's size, in bytes.
 pub const USUAL_CAP: u64 = 1 << 30;
+const USUAL_LINE: usize = 512;
 
 /// Appends events to one file. Only repeats of a Blocked event are held back: for all others the
 /// kernel has the whole line when [`Log::append`] returns, and killing the process cannot lose it.
@@ -105,15 +106,22 @@ impl Log {
     }
 
     fn write(&self, chain: &mut Seal, bodies: impl IntoIterator<Item = Body>) -> io::Result<u64> {
-        let (mut next, mut lines, mut is_last) = (chain.clone(), String::new(), false);
+        let (mut next, mut lines, mut is_last) = (None, String::new(), false);
         let time = Timestamp::now();
         for body in bodies {
             is_last = matches!(body, Body::Run(Run { phase: Phase::End, .. }));
+            let last: &Seal = next.as_ref().unwrap_or(chain);
             let event =
-                Event { v: VERSION, seq: next.events + 1, time, run: self.run.clone(), body };
-            let mut line = crate::text::json_for_terminals(&serde_json::to_string(&event)?);
-            next = next.sign(&mut line);
-            lines.extend([&line, "\n"]);
+                Event { v: VERSION, seq: last.events + 1, time, run: self.run.clone(), body };
+            let mut json = Vec::with_capacity(USUAL_LINE);
+            serde_json::to_writer(&mut json, &event)?;
+            let mut line = String::from_utf8(json).map_err(io::Error::other)?;
+            if !crate::text::is_plain(&line) {
+                line = crate::text::json_for_terminals(&line);
+            }
+            next = Some(last.sign(&mut line));
+            line.push('\n');
+            if lines.is_empty() { lines = line } else { lines += &line }
         }
         let start = self.length.load(Ordering::Relaxed);
         let end = start + lines.len() as u64;
@@ -125,7 +133,7 @@ impl Log {
             return Err(error);
         }
         self.length.store(end, Ordering::Relaxed);
-        *chain = next;
+        next.into_iter().for_each(|next| *chain = next);
         Ok(chain.events)
     }
 

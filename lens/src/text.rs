@@ -26,9 +26,13 @@ pub fn json_for_terminals(json: &str) -> String {
     })
 }
 
+/// Whether it is all printable ASCII. With no early exit, this is vectorised.
+pub(crate) fn is_plain(text: &str) -> bool {
+    text.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte))
+}
+
 fn replace_unsafe(text: &str, spell: impl Fn(char, &mut String)) -> String {
-    // With no early exit, this is vectorised.
-    if text.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte)) {
+    if is_plain(text) {
         return text.into();
     }
     let mut out = String::with_capacity(text.len());

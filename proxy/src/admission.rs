@@ -50,7 +50,7 @@ impl Proxy {
         let mut spare = descriptors::spare();
         let step = || match listener.accept() {
             Ok((stream, _)) => {
-                let room = descriptors::check_accepted(&stream).map_err(|_| shortage());
+                let room = descriptors::check_optional(&stream).map_err(|_| shortage());
                 let slot = match room.and_then(|()| self.slot()) {
                     Ok(slot) => slot,
                     Err(refusal) => return refuse(stream, refusal),

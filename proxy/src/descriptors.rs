@@ -14,8 +14,8 @@ const RESERVE: u64 = 32;
 pub(crate) const SHORTAGE: &str =
     "file descriptors have run out: raise their hard limit (ulimit -Hn)";
 
-/// Whether a descriptor that was just accepted may be kept.
-pub(crate) fn check_accepted(new: &impl AsFd) -> io::Result<()> {
+/// Whether a new descriptor that no open connection depends on may be kept.
+pub(crate) fn check_optional(new: &impl AsFd) -> io::Result<()> {
     leaves(new, 2 * RESERVE)
 }
 

@@ -16,9 +16,9 @@ pub(crate) async fn with(
     if !call.may_block() {
         return work(call);
     }
-    let mut copy = call.clone();
+    let mut copy = Box::new(call.clone());
     let done = tokio::task::spawn_blocking(move || work(&mut copy).map(|()| copy)).await;
-    *call = done.map_err(|_| Refusal::new("the secret could not be fetched"))??;
+    *call = *done.map_err(|_| Refusal::new("the secret could not be fetched"))??;
     Ok(())
 }
 

@@ -89,7 +89,10 @@ async fn prepare(
     call.examine(head, &authority, content.whole.as_deref())?;
     request::tidy(head, call);
     // A dry run finds the secrets that it needs, and its faults before they cost a use.
-    call.rewrite(&mut head.clone(), &authority, &mut content.whole.clone())?;
+    let mut copy = Request::new(()).into_parts().0;
+    (copy.method, copy.uri, copy.headers) =
+        (head.method.clone(), head.uri.clone(), head.headers.clone());
+    call.rewrite(&mut copy, &authority, &mut content.whole.clone())?;
     if call.wants() {
         draw::with(call, Call::draw).await?;
         call.rewrite(head, &authority, &mut content.whole)?;

@@ -76,7 +76,16 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
     }
     let listed: Vec<HeaderName> =
         tokens(headers, "connection").filter_map(|name| name.parse().ok()).collect();
-    for name in listed.into_iter().chain(HOP_BY_HOP.map(HeaderName::from_static)) {
+    for name in listed {
+        headers.remove(name);
+    }
+    remove_where(headers, |name| HOP_BY_HOP.contains(&name));
+}
+
+/// Looking through the few names of a message is quicker than hashing each name that is sought.
+pub(crate) fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
+    let unwanted = headers.keys().filter(|name| is_unwanted(name.as_str()));
+    for name in unwanted.cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
 }
@@ -108,9 +117,7 @@ pub(crate) fn normalise(headers: &mut HeaderMap) {
 /// Some servers merge trailers into the head, where the rules have not seen them.
 pub(crate) fn tidy_trailers(trailers: &mut HeaderMap) {
     strip_hop_by_hop(trailers);
-    for name in HEAD_ONLY.into_iter().chain(METHOD_OVERRIDES) {
-        trailers.remove(name);
-    }
+    remove_where(trailers, |name| HEAD_ONLY.contains(&name) || METHOD_OVERRIDES.contains(&name));
     normalise(trailers);
 }
 
@@ -127,8 +134,9 @@ pub(crate) fn join_cookies(headers: &mut HeaderMap) {
 
 /// The items of a comma-separated header, in lower case.
 pub(crate) fn tokens(headers: &HeaderMap, name: &str) -> impl Iterator<Item = String> {
+    let values = headers.keys().find(|own| own.as_str() == name).map(|own| headers.get_all(own));
     let items =
-        headers.get_all(name).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+        values.into_iter().flatten().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
     items
         .map(|item| String::from_utf8_lossy(item).trim().to_lowercase())
         .filter(|item| !item.is_empty())

@@ -142,12 +142,16 @@ impl Pool {
             }
             Sender::Http1(mut sender) => {
                 let response = sender.try_send_request(request).await?;
-                let pool = self.clone();
-                tokio::spawn(async move {
-                    if sender.ready().await.is_ok() {
-                        pool.put(key, Sender::Http1(sender));
-                    }
-                });
+                if sender.is_ready() {
+                    self.put(key, Sender::Http1(sender));
+                } else {
+                    let pool = self.clone();
+                    tokio::spawn(async move {
+                        if sender.ready().await.is_ok() {
+                            pool.put(key, Sender::Http1(sender));
+                        }
+                    });
+                }
                 (response, READ_AHEAD, None)
             }
         };

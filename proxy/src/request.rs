@@ -89,9 +89,9 @@ pub(crate) fn tidy(head: &mut Parts, call: &Call) {
     if call.is_guarded() {
         // A response that comes as it is needs no decoding, and keeps its length and its digests.
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        for name in ["accept-charset", "grpc-accept-encoding", "sec-websocket-extensions"] {
-            headers.remove(name);
-        }
+        headers::remove_where(headers, |name| {
+            matches!(name, "accept-charset" | "grpc-accept-encoding" | "sec-websocket-extensions")
+        });
     }
     head.uri = match head.uri.path_and_query() {
         // As in `http://example.org?a`. HTTP/2 would get that without the slash.

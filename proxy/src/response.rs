@@ -115,11 +115,7 @@ fn describe_decoded(headers: &mut HeaderMap) {
 }
 
 fn strip_digests(headers: &mut HeaderMap) {
-    let stale =
-        headers.keys().filter(|name| DIGESTS.iter().any(|own| name.as_str().starts_with(own)));
-    for name in stale.cloned().collect::<Vec<_>>() {
-        headers.remove(name);
-    }
+    headers::remove_where(headers, |name| DIGESTS.iter().any(|own| name.starts_with(own)));
 }
 
 impl Download {

@@ -28,9 +28,17 @@ impl Roots {
             str::from_utf8(body).ok().filter(|_| after.starts_with(END.as_bytes()))
         });
         // Clients inside differ in the line endings and indentation that they put up with.
-        let lines =
-            |body| [BEGIN].into_iter().chain(str::split_ascii_whitespace(body)).chain([END]);
-        bodies.map(|body| lines(body).for_each(|line| self.pem.extend([line, "\n"]))).count()
+        let add = |body: &str| {
+            self.pem.extend([BEGIN, "\n"]);
+            match is_tidy(body.trim_ascii()) {
+                true => self.pem.extend([body.trim_ascii(), "\n"]),
+                false => {
+                    body.split_ascii_whitespace().for_each(|line| self.pem.extend([line, "\n"]))
+                }
+            }
+            self.pem.extend([END, "\n"]);
+        };
+        bodies.map(add).count()
     }
 
     /// Whether a PEM file holds certificates, all of them usable.
@@ -69,6 +77,14 @@ impl Roots {
     }
 }
 
+/// Whether single line feeds are its only white space. With no early exit, this is vectorised.
+fn is_tidy(text: &str) -> bool {
+    let pairs = text.bytes().zip(text.bytes().skip(1));
+    pairs.fold(true, |is_tidy, (byte, next)| {
+        is_tidy & ((byte > b' ') | (byte == b'\n') & (next > b' '))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -76,7 +92,7 @@ mod tests {
     #[test]
     fn line_endings_and_indentation_make_no_difference() {
         let pem = crate::Authority::new("test").unwrap().certificate_pem();
-        for ending in ["\n", "\r\n", "\r", " \n    "] {
+        for ending in ["\n", "\r\n", "\r", "\n\n", " \n    "] {
             let mut roots = Roots::default();
             assert_eq!(roots.add(pem.replace('\n', ending).as_bytes()), 1);
             assert_eq!(roots.pem(), pem);

@@ -199,9 +199,9 @@ impl Session {
         let share = self.account().hold(size(&request));
         let place = self.proxy.requests.clone().try_acquire_owned().ok();
         let (method, path) = (request.method().to_string(), request.uri().path().to_owned());
-        let name = format!("{method} {}://{}{path}", self.scheme(), self.authority());
         let event = Network { method: Some(method), path: Some(path), ..self.event(self.scheme()) };
-        let (version, is_head) = (request.version(), request.method() == Method::HEAD);
+        let (version, method, uri) =
+            (request.version(), request.method().clone(), request.uri().clone());
         let answer = match &self.mode {
             Mode::Forward | Mode::Ask(_) if place.is_none() => {
                 let refusal =
@@ -210,10 +210,10 @@ impl Session {
                 Err(refusal.into())
             }
             Mode::Forward if self.target.host.is_rehearsal() => {
-                rehearsal::answer(&self, event, request).await
+                Box::pin(rehearsal::answer(&self, event, request)).await
             }
             Mode::Forward if self.target.host.is_gateway() => {
-                Ok(internal::answer(&self.proxy, request, &self.standing.caller).await)
+                Ok(Box::pin(internal::answer(&self.proxy, request, &self.standing.caller)).await)
             }
             Mode::Forward | Mode::Ask(_) => exchange::forward(&self, event, request).await,
             Mode::Refuse(refusal) => {
@@ -225,8 +225,11 @@ impl Session {
         if let Err(Failure::Upstream(cause)) = &answer {
             self.proxy.journal.count_failure(&self.target, cause);
         }
-        let mut response = answer.unwrap_or_else(|failure| failure.response(&name, &self.proxy));
-        if is_head {
+        let mut response = answer.unwrap_or_else(|failure| {
+            let name = format!("{method} {}://{}{}", self.scheme(), self.authority(), uri.path());
+            failure.response(&name, &self.proxy)
+        });
+        if method == Method::HEAD {
             *response.body_mut() = Payload::default();
         }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {

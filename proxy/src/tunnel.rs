@@ -14,10 +14,10 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::Proxy;
 use crate::failure::Failure;
 use crate::journal::{Permit, call};
 use crate::opening::Client;
+use crate::{Proxy, descriptors};
 
 const CHUNK: usize = 16 << 10;
 const PIPE_SIZE: usize = 256 << 10;
@@ -195,7 +195,9 @@ async fn splice_while_busy(
     count: impl Fn(usize),
 ) -> io::Result<bool> {
     let Ok(_place) = PIPES.try_acquire() else { return Ok(false) };
-    let Ok((reader, writer)) = nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK) else {
+    let pipe = nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).ok();
+    let Some((reader, writer)) = pipe.filter(|(_, own)| descriptors::check_optional(own).is_ok())
+    else {
         return Ok(false);
     };
     // Past the user's quota for pipes, the default size does too.

@@ -13,7 +13,7 @@ use hyper::body::Body;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -33,6 +33,8 @@ pub(crate) const MOST_STREAMS: usize = 100;
 /// window. With this much, none has to wait for another.
 const SHARED_WINDOW: u32 = 128 * STREAM_WINDOW;
 pub(crate) const STREAM_WINDOW: u32 = 2 << 20;
+/// rustls would ask the kernel for 4 kB at a time.
+const READ_SIZE: usize = 32 << 10;
 
 pub(crate) enum Sender {
     Http1(http1::SendRequest<Payload>),
@@ -115,6 +117,7 @@ pub(crate) async fn connect(
         let name = ServerName::try_from(permit.grant().target().host.to_string())
             .map_err(io::Error::other)?;
         let connector = TlsConnector::from(proxy.roots.client_config(transport == Transport::Tls));
+        let stream = BufReader::with_capacity(READ_SIZE, stream);
         timeout(HANDSHAKE_PATIENCE, connector.connect(name, stream)).await?
     };
     let stream = secure.await.map_err(|error| match error.get_ref().and_then(|cause| cause.downcast_ref()) {
@@ -159,7 +162,7 @@ async fn handshake(
 
 /// Takes a close without TLS's own notice for an end, as many servers send none. HTTP's framing
 /// still shows a body that was cut short.
-struct Unannounced(TlsStream<TcpStream>);
+struct Unannounced(TlsStream<BufReader<TcpStream>>);
 
 impl AsyncRead for Unannounced {
     fn poll_read(

@@ -22,6 +22,7 @@ const LONGEST_STRETCH: usize = 16 << 10;
 pub(crate) struct Finder {
     needles: Vec<Needle>,
     sieve: Sieve,
+    shortest: usize,
     longest: usize,
     breaks: Breaks,
     /// Whether a match is also sought within another. If a value's start could be used up by the
@@ -123,7 +124,8 @@ impl Finder {
             _ => Breaks::None,
         });
         let (longest, breaks) = (longest.max().unwrap_or(0), breaks.max().unwrap_or(Breaks::None));
-        Self { needles, sieve, longest, breaks, overlaps: true }
+        let shortest = needles.iter().map(|needle| needle.text.len()).min().unwrap_or(0);
+        Self { needles, sieve, shortest, longest, breaks, overlaps: true }
     }
 
     pub fn without_overlaps(self) -> Self {
@@ -132,6 +134,7 @@ impl Finder {
 
     /// The first match that starts within `starts`, and the longest of those that start there.
     pub fn find(&self, text: &[u8], mut starts: Range<usize>) -> Option<Found> {
+        starts.end = starts.end.min((text.len() + 1).saturating_sub(self.shortest));
         let (mut stretch, mut places) = (FIRST_STRETCH, Vec::new());
         while !starts.is_empty() && !self.needles.is_empty() {
             let end = starts.end.min(starts.start + stretch);
@@ -183,6 +186,12 @@ impl Finder {
     /// the needles' lengths tell. No match reaches past the end of a server-sent event.
     pub fn start_of_tail(&self, text: &[u8]) -> usize {
         let earliest = text.len().saturating_sub(self.longest);
+        // With no early exit, this is vectorised.
+        let has_control =
+            |part: &[u8]| part.iter().fold(false, |any, own| any | own.is_ascii_control());
+        if !has_control(&text[earliest..]) {
+            return earliest;
+        }
         let is_boundary = |&end: &usize| match self.breaks {
             Breaks::None => text[end - 1].is_ascii_control(),
             Breaks::Lines => text[..end].ends_with(b"\n\n") || text[..end].ends_with(b"\n\r\n"),

@@ -13,6 +13,9 @@ const LONGEST_HEAD: usize = 32;
 const CASE: u64 = u64::from_le_bytes([0x20; 8]);
 /// Stands for each byte that is not ASCII.
 const WIDE: u8 = 0x80;
+/// Those that XML has a name for.
+const ENTITIES: &[u8] = b"&<>\"'";
+const BLOCK: usize = 128;
 
 pub(crate) struct Sieve {
     head: usize,
@@ -24,6 +27,15 @@ pub(crate) struct Sieve {
     filter: Vec<u64>,
     /// For each byte, one bit for each offset at which some head has it.
     offsets: Zeroizing<[u32; WIDE as usize + 1]>,
+    common: Common,
+}
+
+/// Whether some head has what the most common escapes stand for.
+#[derive(Clone, Copy)]
+struct Common {
+    line_break: bool,
+    quote: bool,
+    entity: bool,
 }
 
 impl Sieve {
@@ -61,7 +73,9 @@ impl Sieve {
             let (word, bits) = hash(piece, filter.len());
             filter[word] |= bits;
         }
-        Self { head, width, pieces, filter, offsets }
+        let has = |bytes: &[u8]| bytes.iter().any(|&byte| offsets[usize::from(byte)] != 0);
+        let common = Common { line_break: has(b"\n"), quote: has(b"\""), entity: has(ENTITIES) };
+        Self { head, width, pieces, filter, offsets, common }
     }
 
     /// Calls `visit`, in no order, with each place within `starts` where a match starts, and a
@@ -83,7 +97,12 @@ impl Sieve {
             }
         }
         let reach = text.get(starts.start..starts.end + self.head - 1).unwrap_or_default();
-        for at in memchr::memchr3_iter(b'%', b'\\', b'&', reach).map(|at| starts.start + at) {
+        let blocks = (starts.start..).step_by(BLOCK).zip(reach.chunks(BLOCK));
+        let escapes =
+            blocks.filter(|(at, _)| self.may_escape(&text[*at..])).flat_map(|(at, block)| {
+                memchr::memchr3_iter(b'%', b'\\', b'&', block).map(move |within| at + within)
+            });
+        for at in escapes {
             // Bit 0 says that the bytes so far are the start of some head.
             let (mut possible, mut start) = (self.offsets_of_escape(&text[at..]), at);
             while possible != 0 {
@@ -92,6 +111,24 @@ impl Sieve {
                 (possible, start) = (possible >> 1 & self.offsets_of(text[before]), before);
             }
         }
+    }
+
+    /// Whether the first block of `text` may have an escape for a byte of some head. JSON and source
+    /// code are full of `\n`, `\"` and `&`, which few keys have. With no branch, this is vectorised.
+    fn may_escape(&self, text: &[u8]) -> bool {
+        let Some(block) = text.first_chunk::<{ BLOCK + 1 }>() else { return true };
+        let Common { line_break, quote, entity } = self.common;
+        let mut found = 0;
+        for at in 0..BLOCK {
+            let (byte, next) = (block[at], block[at + 1]);
+            let is_needless = (next == b'n') & !line_break | (next == b'"') & !quote;
+            found |= u8::from(
+                (byte == b'%')
+                    | (byte == b'\\') & !is_needless
+                    | (byte == b'&') & ((next == b'#') | entity),
+            );
+        }
+        found != 0
     }
 
     fn offsets_of(&self, byte: u8) -> u32 {
@@ -120,7 +157,7 @@ impl Sieve {
                 self.offsets_of(digits.fold(0, |sum, digit| (sum * radix + digit).min(255)) as u8)
             }
             [b'&', b'a' | b'g' | b'l' | b'q', ..] => {
-                b"&<>\"'".iter().fold(0, |all, &byte| all | self.offsets_of(byte))
+                ENTITIES.iter().fold(0, |all, &byte| all | self.offsets_of(byte))
             }
             _ => 0,
         }

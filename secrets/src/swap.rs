@@ -209,8 +209,8 @@ impl Call {
 
     /// The syntax of the body, if placeholders are to be swapped in it.
     fn body_syntax(&self, head: &Parts) -> Option<Syntax> {
-        let is_sealed = SEALS.iter().any(|name| head.headers.contains_key(*name));
-        if !self.swaps_in(&Place::Body) || is_sealed || self.signer.is_some() {
+        let is_sealed = || SEALS.iter().any(|name| head.headers.contains_key(*name));
+        if !self.swaps_in(&Place::Body) || is_sealed() || self.signer.is_some() {
             return None;
         }
         Syntax::of_body(head.headers.get(CONTENT_TYPE).map_or(Ok(""), HeaderValue::to_str).ok()?)

@@ -5,7 +5,7 @@
 //! can set that time, and the kernel moves it with every name that comes or goes.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -87,8 +87,8 @@ impl Search<'_> {
                 return;
             };
             for name in below.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
-                let name = Path::new(std::ffi::OsStr::from_bytes(name));
-                self.visit(own.as_fd(), &path, name, depth - 1);
+                let name = Path::new(OsStr::from_bytes(name));
+                self.visit(own.as_fd(), &path, name, depth.saturating_sub(1));
             }
         }
         self.new.extend(version.filter(|_| is_clear).map(|version| (version, below)));
@@ -101,7 +101,7 @@ impl Search<'_> {
         let (mut is_clear, mut below) = (true, Vec::new());
         for entry in entries {
             let Ok(entry) = entry else { return (false, below) };
-            let name: OsString = entry.file_name();
+            let name = entry.file_name();
             self.listed += 1;
             if Part::EnvFile.matches(&name) {
                 is_clear = false;

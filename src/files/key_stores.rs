@@ -51,16 +51,18 @@ impl View {
 
 /// In the JKS format, which every JDK reads without its password.
 pub fn java(pem: &str) -> Vec<u8> {
-    let certificates: Vec<_> = certificates(pem).collect();
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     let (magic, version, trusted, no_date) = (0xfeed_feed_u32, 2, 2u32, [0; 8]);
-    let mut store = [magic, version, certificates.len() as u32].map(u32::to_be_bytes).concat();
-    for (index, der) in certificates.iter().enumerate() {
-        let (alias, length) = (text(&index.to_string()), (der.len() as u32).to_be_bytes());
-        for part in [&trusted.to_be_bytes(), &alias[..], &no_date, &text("X.509"), &length, der] {
+    let (mut store, mut count) = (Vec::with_capacity(pem.len()), 0u32);
+    store.extend([magic, version, count].map(u32::to_be_bytes).as_flattened());
+    for der in certificates(pem) {
+        let (alias, length) = (text(&count.to_string()), (der.len() as u32).to_be_bytes());
+        for part in [&trusted.to_be_bytes(), &alias[..], &no_date, &text("X.509"), &length, &der] {
             store.extend_from_slice(part);
         }
+        count += 1;
     }
+    store[8..12].copy_from_slice(&count.to_be_bytes());
     let password: Vec<_> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
     // The format prescribes these words.
     let check = Sha1::new()
@@ -118,8 +120,14 @@ pub fn nss(pem: &str) -> Result<Vec<u8>> {
 /// `pem` is as [`proxy::Roots`] writes it. rustls decodes in constant time, which would add
 /// milliseconds to each start, as would ring's SHA-1.
 fn certificates(pem: &str) -> impl Iterator<Item = Vec<u8>> {
-    let bodies = pem.split("-----").skip(2).step_by(4);
-    bodies.filter_map(|body| BASE64_STANDARD.decode(body.lines().collect::<String>()).ok())
+    let (mut lines, mut body) = (pem.lines(), String::new());
+    let next = move || {
+        lines.next()?;
+        body.clear();
+        body.extend(lines.by_ref().take_while(|line| !line.starts_with('-')));
+        Some(BASE64_STANDARD.decode(&body).ok())
+    };
+    std::iter::from_fn(next).flatten()
 }
 
 /// A certificate's first five fields after its version, each with its tag.

@@ -122,10 +122,13 @@ pub fn named(name: &str) -> Result<&'static Preset> {
         .with_context(|| format!("no preset has this name; there are {}", names().join(", ")))
 }
 
-/// Those that have `word` as a string somewhere, so that most runs parse none.
+/// Those that have `word` on the line of their commands, so that most runs parse none.
 fn mentioning(word: &str) -> impl Iterator<Item = &'static Preset> {
     let quoted = format!("\"{word}\"");
-    (0..TEXTS.len()).filter(move |&index| TEXTS[index].1.contains(&quoted)).map(parsed)
+    let commands =
+        |index: usize| TEXTS[index].1.lines().find(|line| line.starts_with("commands ="));
+    let has_it = move |&index: &usize| commands(index).is_some_and(|line| line.contains(&quoted));
+    (0..TEXTS.len()).filter(has_it).map(parsed)
 }
 
 fn parsed(index: usize) -> &'static Preset {

@@ -105,11 +105,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let withheld = Arc::new(sources::read_withheld(&owner, &policy, &view, &id)?);
     let vault = Arc::new(vault.with_withheld(withheld.clone()));
     let authority = Authority::new(&id).context("cannot make the run's CA")?;
-    let bundle = [roots.pem(), &authority.certificate_pem()].concat();
-    let mut added = Roots::default();
-    policy.ca_files.iter().for_each(|path| _ = added.add(&policy.files[path]));
-    let own_files =
-        files::own_files(&account, &view, bundle, &(authority.certificate_pem() + added.pem()))?;
+    let certificate = authority.certificate_pem();
+    let bundle = [roots.pem(), &certificate].concat();
     let (words, unoffered) = presets::offer::with_servers(&policy, &options.command);
     let command =
         environment::command(&project, &policy, &view, &account.name, &words, [&vault, &withheld])?;
@@ -132,8 +129,6 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let journal = Journal::new(log, vault.clone());
     journal.redact_too(withheld.clone());
     let recorder = Recorder::new(journal.clone(), &view, watch, policy.lens.max_size());
-    // While pid 1 is busy with the mounts.
-    retention::prune(&project.state);
 
     let mut control = Control::new(&project.state, &id)?;
 
@@ -196,7 +191,13 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         }
         recorder.cover(&found);
         let covers: Vec<_> = env_files.fill(found).into_keys().collect();
-        let confined = sandbox.confine(own_files, &covers)?;
+        sandbox.seal(&covers);
+        // While pid 1 is busy with those.
+        retention::prune(&project.state);
+        let mut added = Roots::default();
+        policy.ca_files.iter().for_each(|path| _ = added.add(&policy.files[path]));
+        let own_files = files::own_files(&account, &view, bundle, &(certificate + added.pem()))?;
+        let confined = sandbox.confine(own_files)?;
         if let Err(error) = &confined.observer {
             observe::do_without(&policy, error, options.quiet)?;
         }

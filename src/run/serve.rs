@@ -90,7 +90,9 @@ pub fn serve(
         .context("cannot start the proxy")?;
     let ending = supervisor.wait(watcher, control, reloader, desk);
     let (recorded, terminal) = supervisor.finish();
-    drop(sandbox);
+    // After these, only pid 1 is left. The kernel takes its namespaces apart while we go on.
+    let is_empty = matches!(ending, Ok(Ending::Exited(_) | Ending::Interrupted));
+    let _reaped_last = is_empty.then_some(sandbox);
     terminal.into_iter().for_each(terminal::Terminal::reclaim);
     proxy.end();
     let counted = drops

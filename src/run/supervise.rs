@@ -90,6 +90,7 @@ impl<'a> Supervisor<'a> {
         desk: &Desk,
     ) -> Result<Ending> {
         let (mut saw_ctrl_c, mut deadline) = (false, None::<Instant>);
+        let settled = std::sync::Once::new();
         loop {
             if deadline.is_some_and(|end| end <= Instant::now()) {
                 return Ok(Ending::Killed);
@@ -106,8 +107,9 @@ impl<'a> Supervisor<'a> {
             let mut sources = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             match poll(&mut sources, TICK_IN_MILLISECONDS) {
                 Err(Errno::EINTR) => continue,
-                other => other?,
-            };
+                Ok(0) => settled.call_once(launcher::memory::shed),
+                other => _ = other?,
+            }
             let [report, changes, packets, caller, _] =
                 sources.map(|source| source.any() == Some(true));
             if changes {

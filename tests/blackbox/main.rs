@@ -27,6 +27,7 @@ mod landlock;
 mod learn;
 mod lens;
 mod limits;
+mod listings;
 mod live;
 mod mcp;
 mod mcp_filter;

@@ -1,10 +1,8 @@
-import contextlib
 import http.client
 import os
-import random
-import select
+import socket
+import ssl
 import struct
-import subprocess
 import time
 
 API = "api.example.com"
@@ -89,7 +87,9 @@ def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
 def streams(path: str, count: int) -> socket.socket:
     """Sends requests over HTTP/2, with no window for the responses' bodies."""
     fields = {":method": "GET", ":scheme": "http", ":authority": f"{API}:8080", ":path": path}
-    block = b"".join(b"\0%c%s%c%s" % (len(k), k.encode(), len(v), v.encode()) for k, v in fields.items())
+    block = b"".join(
+        b"\0%c%s%c%s" % (len(k), k.encode(), len(v), v.encode()) for k, v in fields.items()
+    )
     start = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0, struct.pack(">HI", 4, 0))
     connection = plain()
     connection.sendall(start + b"".join(frame(1, 5, 2 * n + 1, block) for n in range(count)))
@@ -108,5 +108,3 @@ def answers(connection: socket.socket, count: int) -> list[int]:
 
 def curl(*words: str) -> list[str]:
     return ["curl", "-sS", "-H", f"Authorization: {TOKEN}", *words]
-
-

@@ -154,7 +154,9 @@ for round in range({rounds}):
         assert_has!(output.stderr, "the log is incomplete");
         trial.await_no_process();
         assert_eq!(trial.counts_by_lens("").allowed, trial.origin.requests());
-        trial.rig.run(STORED, "echo ran").refused("");
+        // The end of the run has freed the store's journal.
+        trial.rig.sh(&format!("! cat /dev/zero >> {state}/filler")).ok();
+        trial.rig.run(STORED, "echo ran").refused("full");
         trial.rig.sh(&format!("rm {state}/filler")).ok();
         assert!(uses(trial) >= trial.origin.keys());
         let again = r#"status -H "Authorization: $STORED" https://api.example.com:8443/ok"#;

@@ -45,7 +45,9 @@ impl Trial<'_> {
 
     pub fn write_client(&self, code: &str) {
         let (helpers, seed) = (include_str!("client.py"), self.seed);
-        self.rig.write("client.py", format!("{PYTHON}{helpers}random.seed({seed})\n{code}"));
+        let imports = "import contextlib, random, select, subprocess\n";
+        self.rig
+            .write("client.py", format!("{PYTHON}{helpers}{imports}random.seed({seed})\n{code}"));
     }
 
     /// Of `run/events`, which must be whole.
