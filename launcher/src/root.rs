@@ -59,9 +59,11 @@ pub(crate) fn places_to_fill(mounts: &[Mount]) -> Result<(Vec<&str>, Vec<OwnedFd
 pub(crate) fn fill(seeds: &[String], places: &[OwnedFd], files: &[OwnFile]) -> Result<(), Error> {
     let write = |OwnFile { name, bytes }: &OwnFile| {
         let seeded = seeds.iter().zip(places.iter().skip(1)).filter(|(seed, _)| *seed == name);
-        let mut places = places.first().into_iter().chain(seeded.map(|(_, place)| place));
-        places.try_for_each(|place| {
-            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        // Pid 1 may have made it among the own files. Anywhere else, a sandbox has planted it.
+        let own = places.first().map(|place| (place, OFlag::O_NOFOLLOW));
+        let mut places = own.into_iter().chain(seeded.map(|(_, place)| (place, OFlag::O_EXCL)));
+        places.try_for_each(|(place, care)| {
+            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC | care;
             let mut file = File::from(openat(place, name.as_str(), flags, Mode::S_IRUSR)?);
             file.set_permissions(PermissionsExt::from_mode(0o644))?;
             file.write_all(bytes)

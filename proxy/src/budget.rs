@@ -142,6 +142,11 @@ impl Share {
         }
     }
 
+    /// Says that the connection is moving, though it holds the same.
+    pub(crate) fn touch(&self) {
+        lock(&self.account.0.budget.0).change(self.account.0.id, 0, 0);
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }

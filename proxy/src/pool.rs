@@ -25,6 +25,8 @@ const MOST_KEPT: usize = 256;
 const MOST_REMEMBERED: usize = 1024;
 /// How long a request waits for a connection that another is dialling, before it dials its own.
 const SHARING_PATIENCE: Duration = Duration::from_secs(3);
+/// For an origin to say how many streams it takes. One that takes a single one cannot be told from silence.
+const SETTINGS_PATIENCE: Duration = Duration::from_millis(500);
 /// How far hyper reads ahead over HTTP/1.1: one frame that is handed on, and its buffer.
 const READ_AHEAD: u32 = 800 << 10;
 
@@ -203,7 +205,7 @@ impl Pool {
             return;
         };
         let streams = streams.clone();
-        tokio::spawn(timeout(SHARING_PATIENCE, async move {
+        tokio::spawn(timeout(SETTINGS_PATIENCE, async move {
             // hyper has no way to wait for the origin's settings.
             while streams.most() == 1 {
                 sleep(Duration::from_millis(1)).await;

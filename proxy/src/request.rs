@@ -155,20 +155,19 @@ impl Content {
 
     pub fn into_payload(self, head: &mut Parts, call: &Call, permit: Arc<Permit>) -> Payload {
         let Self { whole, upload, room } = self;
+        // HTTP/2 needs no length for this, where an HTTP/1.1 server may answer 411.
+        if whole.as_ref().map_or(upload.is_end_stream(), Bytes::is_empty)
+            && head.version == Version::HTTP_2
+            && matches!(head.method, Method::POST | Method::PUT | Method::PATCH)
+        {
+            head.headers.insert(header::CONTENT_LENGTH, 0.into());
+        }
         match whole {
             Some(bytes) => {
                 permit.outcome().bytes_sent = bytes.len() as u64;
                 Payload::whole(bytes, room)
             }
-            None if upload.is_end_stream() => {
-                // HTTP/2 needs no length for this, where an HTTP/1.1 server may answer 411.
-                if head.version == Version::HTTP_2
-                    && matches!(head.method, Method::POST | Method::PUT | Method::PATCH)
-                {
-                    head.headers.insert(header::CONTENT_LENGTH, 0.into());
-                }
-                Payload::default()
-            }
+            None if upload.is_end_stream() => Payload::default(),
             None => {
                 let (filter, call) = (call.body_filter(head), call.clone());
                 Payload::produced_by(Streamed {

@@ -132,6 +132,7 @@ impl Session {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         http2: bool,
     ) {
+        self.intake.set_http2(http2);
         let session = self.clone();
         let service = service_fn(move |request| {
             let session = session.clone();

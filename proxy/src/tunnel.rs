@@ -82,7 +82,7 @@ impl Tunnel {
                 () = client.spoke() => break,
                 _ = self.server.readable() => {}
             }
-            let passed = match pass_on(&self.server, &client.stream) {
+            let passed = match pass_on(&self.server, &client.stream, false) {
                 Ok((0, _)) => {
                     half_close(&client.stream);
                     break client.spoke().await;
@@ -107,12 +107,13 @@ impl Tunnel {
     ) {
         let sent = |length| self.permit.outcome().bytes_sent += length as u64;
         let received = |length| self.permit.outcome().bytes_received += length as u64;
+        let is_tls = client.seen.starts_with(&[22, 3]);
         let up = async {
             write_all(&self.server, &client.seen).await?;
             sent(client.seen.len());
-            copy(&client.stream, &self.server, sent).await
+            copy(&client.stream, &self.server, is_tls, sent).await
         };
-        let down = copy(&self.server, &client.stream, received);
+        let down = copy(&self.server, &client.stream, is_tls, received);
         tokio::pin!(up, down);
         let both = async {
             tokio::select! {
@@ -146,10 +147,15 @@ impl Tunnel {
 }
 
 /// Copies one direction to its end, and passes the end on. While it is idle it holds no buffer.
-async fn copy(from: &TcpStream, to: &TcpStream, count: impl Fn(usize)) -> io::Result<()> {
+async fn copy(
+    from: &TcpStream,
+    to: &TcpStream,
+    is_tls: bool,
+    count: impl Fn(usize),
+) -> io::Result<()> {
     loop {
         from.readable().await?;
-        let (length, unsent) = match pass_on(from, to) {
+        let (length, unsent) = match pass_on(from, to, is_tls) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
             passed => passed?,
         };
@@ -165,13 +171,14 @@ async fn copy(from: &TcpStream, to: &TcpStream, count: impl Fn(usize)) -> io::Re
 }
 
 /// Reads once and writes once. Returns how much it has read, and what is left to write.
-fn pass_on(from: &TcpStream, to: &TcpStream) -> io::Result<(usize, Vec<u8>)> {
+fn pass_on(from: &TcpStream, to: &TcpStream, is_tls: bool) -> io::Result<(usize, Vec<u8>)> {
     BUFFER.with_borrow_mut(|buffer| {
         let mut length = 0;
         let read = from.try_io(Interest::READABLE, || {
             length = recv(from.as_raw_fd(), buffer, MsgFlags::empty())?;
             // A short read has taken all there is, so waiting comes next, and not a read in vain.
-            if (1..CHUNK).contains(&length) {
+            // It also stops at urgent data, which TLS never has.
+            if is_tls && (1..CHUNK).contains(&length) {
                 Err(io::ErrorKind::WouldBlock.into())
             } else {
                 Ok(())

@@ -23,7 +23,7 @@ pub(crate) struct Wire {
     rounds: u64,
 }
 
-/// The most that a connection has read ahead of its requests. Buffers keep that size.
+/// The most that a connection has read ahead of its requests. HTTP/1.1's buffer keeps that size.
 #[derive(Clone)]
 pub(crate) struct Intake(Arc<Mutex<Level>>);
 
@@ -33,6 +33,7 @@ struct Level {
     share: Share,
     unread_bodies: usize,
     is_upgraded: bool,
+    is_http2: bool,
 }
 
 /// Stands for a request's body of which some may have come and not been taken.
@@ -47,8 +48,13 @@ impl Wire {
 impl Intake {
     pub fn new(account: &Account) -> Self {
         let share = account.hold(0);
-        let level = Level { unclaimed: 0, most: 0, share, unread_bodies: 0, is_upgraded: false };
+        let (unclaimed, most, unread_bodies, is_upgraded, is_http2) = Default::default();
+        let level = Level { unclaimed, most, share, unread_bodies, is_upgraded, is_http2 };
         Self(Arc::new(Mutex::new(level)))
+    }
+
+    pub fn set_http2(&self, is_http2: bool) {
+        lock(&self.0).is_http2 = is_http2;
     }
 
     /// Says that a head has been passed on.
@@ -74,6 +80,16 @@ impl Intake {
             level.unclaimed = MOST_UNCLAIMED.min(level.unclaimed + bytes);
             level.most = level.most.max(level.unclaimed);
             level.share.set(level.most);
+        } else {
+            level.share.touch();
+        }
+    }
+
+    /// No request shows that an upgraded connection is moving.
+    fn wrote(&self) {
+        let level = lock(&self.0);
+        if level.is_upgraded {
+            level.share.touch();
         }
     }
 }
@@ -82,6 +98,10 @@ impl Level {
     fn claim(&mut self) {
         if self.unread_bodies == 0 {
             self.unclaimed = 0;
+            if self.is_http2 {
+                self.most = 0;
+                self.share.set(0);
+            }
         }
     }
 }
@@ -118,11 +138,11 @@ impl AsyncRead for Wire {
 
 impl AsyncWrite for Wire {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.client).poll_write(cx, bytes)
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -130,7 +150,9 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.client.stream).poll_write_vectored(cx, parts)
+        let written = ready!(Pin::new(&mut self.client.stream).poll_write_vectored(cx, parts));
+        self.session.intake.wrote();
+        Poll::Ready(written)
     }
 
     /// Otherwise hyper copies each frame into a buffer of its own, which no account would know of.

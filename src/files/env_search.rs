@@ -8,12 +8,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use nix::dir::{Dir, Type};
+use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat};
-use nix::sys::stat::{FileStat, Mode, fstatat};
+use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 use nix::sys::statfs::{self, FsType};
 
 use super::pattern::Part;
@@ -35,12 +37,20 @@ const RELIABLE: [FsType; 6] = [
     // ZFS
     FsType(0x2fc1_2fc1),
 ];
+const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 const FORMAT: &[u8] = b"1\0";
 
 /// A directory's inode, and the seconds and nanoseconds of its last change.
 type Version = [u8; 24];
 /// The subdirectories of directories that hold no such file, with a slash after each.
 type Notes = HashMap<Version, Vec<u8>>;
+
+struct Listing {
+    version: Option<Version>,
+    /// Whether it holds no such file.
+    is_clear: bool,
+    below: Vec<u8>,
+}
 
 struct Search<'a> {
     places: &'a mut BTreeSet<PathBuf>,
@@ -71,49 +81,47 @@ impl Search<'_> {
     fn visit(&mut self, parent: BorrowedFd<'_>, above: &Path, name: &Path, depth: usize) {
         let status = fstatat(parent, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok();
         let version = status.and_then(|status| self.version(&status, depth));
-        let noted = version.and_then(|version| self.old.remove(&version));
-        let (is_clear, below) = match noted {
-            Some(below) => (true, below),
-            None => self.list(&above.join(name), depth),
+        let listing = match version.and_then(|version| self.old.remove(&version)) {
+            Some(below) => Ok(Listing { version, is_clear: true, below }),
+            None => self.list(parent, name, depth),
         };
-        if !is_clear {
+        let searched = listing.and_then(|Listing { version, is_clear, below }| {
+            if !below.is_empty() {
+                let own = openat(parent, name, OFlag::O_PATH | DIRECTORY, Mode::empty())?;
+                let path = above.join(name);
+                for name in below.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
+                    let name = Path::new(OsStr::from_bytes(name));
+                    self.visit(own.as_fd(), &path, name, depth.saturating_sub(1));
+                }
+            }
+            self.new.extend(version.filter(|_| is_clear).map(|version| (version, below)));
+            Ok(is_clear)
+        });
+        // Where it is not known, the watcher decides whether that is a reason to stop.
+        if !matches!(searched, Ok(true) | Err(Errno::ENOTDIR)) {
             self.places.insert(above.join(name));
         }
-        if !below.is_empty() {
-            let path = above.join(name);
-            let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-            let Ok(own) = openat(parent, name, flags, Mode::empty()) else {
-                self.places.insert(path);
-                return;
-            };
-            for name in below.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
-                let name = Path::new(OsStr::from_bytes(name));
-                self.visit(own.as_fd(), &path, name, depth.saturating_sub(1));
-            }
-        }
-        self.new.extend(version.filter(|_| is_clear).map(|version| (version, below)));
     }
 
-    /// Whether it surely holds no such file, and its subdirectories. Where that is not known, the
-    /// watcher decides whether that is a reason to stop.
-    fn list(&mut self, directory: &Path, depth: usize) -> (bool, Vec<u8>) {
-        let Ok(entries) = fs::read_dir(directory) else { return (false, Vec::new()) };
+    /// By one descriptor, so that a rename cannot give one directory's version another's entries.
+    fn list(&mut self, parent: BorrowedFd<'_>, name: &Path, depth: usize) -> nix::Result<Listing> {
+        let mut directory = Dir::openat(parent, name, DIRECTORY, Mode::empty())?;
+        let version = self.version(&fstat(&directory)?, depth);
         let (mut is_clear, mut below) = (true, Vec::new());
-        for entry in entries {
-            let Ok(entry) = entry else { return (false, below) };
-            let name = entry.file_name();
+        for entry in directory.iter() {
+            let entry = entry?;
+            let name = entry.file_name().to_bytes();
             self.listed += 1;
-            if Part::EnvFile.matches(&name) {
+            if Part::EnvFile.matches(OsStr::from_bytes(name)) {
                 is_clear = false;
             } else if depth > 0
-                && name != ".git"
-                && name != "node_modules"
-                && entry.file_type().is_ok_and(|kind| kind.is_dir())
+                && !matches!(name, b"." | b".." | b".git" | b"node_modules")
+                && entry.file_type().is_none_or(|kind| kind == Type::Directory)
             {
-                below.extend(name.into_vec().into_iter().chain([b'/']));
+                below.extend(name.iter().chain(b"/"));
             }
         }
-        (is_clear, below)
+        Ok(Listing { version, is_clear, below })
     }
 
     /// It has the depth too: the deepest have no subdirectories noted, and can move up.

@@ -187,3 +187,28 @@ fn an_odd_record_version_does_not_get_a_hello_past_the_check() {
         assert_eq!((rig.https.connections(), rig.reasons()), (0, vec!["malformed TLS".into()]));
     });
 }
+
+#[test]
+fn what_follows_urgent_data_is_not_held_back() {
+    with_rig(|rig| {
+        let _server = rig.tcp_server("127.0.0.1:7001", |mut stream| {
+            let (mut all, mut buffer) = (Vec::new(), [0; 100]);
+            while let Ok(length @ 1..) = stream.read(&mut buffer) {
+                all.extend(&buffer[..length]);
+                if all.ends_with(b"ABOR") {
+                    stream.write_all(b"done").unwrap();
+                }
+            }
+        });
+        let code = r#"
+connection = dial("localhost", 7001)
+connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+for _ in range(200):
+    connection.sendall(b"\0first")
+    connection.sendall(b"!", socket.MSG_OOB)
+    connection.sendall(b"ABOR")
+    assert connection.recv(4) == b"done"
+"#;
+        rig.python("--allow localhost:7001", code).ok();
+    });
+}

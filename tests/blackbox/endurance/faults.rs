@@ -96,9 +96,12 @@ out = ssl.MemoryBIO()
 with contextlib.suppress(ssl.SSLWantReadError):
     CONTEXT.wrap_bio(ssl.MemoryBIO(), out, server_hostname=API).do_handshake()
 handshake.sendall(out.read())
-waiting = [plain(8080, f"n{{number}}.example.com") for number in range({count})]
-waiting.append(CONTEXT.wrap_socket(plain(8000), server_hostname=API))
-for connection in waiting: connection.sendall(head("/ok", "Connection: close\r\n"))
+def asking(connection: socket.socket) -> socket.socket:
+    connection.sendall(head("/ok", "Connection: close\r\n"))
+    return connection
+# On port 80 the proxy waits a second for a request, before it dials for a greeting.
+waiting = [asking(plain(80, f"n{{number}}.example.com")) for number in range({count})]
+waiting.append(asking(CONTEXT.wrap_socket(plain(8000), server_hostname=API)))
 assert get(opened())[0] == 200
 assert all(rest(connection).startswith(b"HTTP/1.1 502") for connection in waiting)
 query.settimeout(100)
@@ -154,9 +157,9 @@ for round in range({rounds}):
         assert_has!(output.stderr, "the log is incomplete");
         trial.await_no_process();
         assert_eq!(trial.counts_by_lens("").allowed, trial.origin.requests());
-        // The end of the run has freed the store's journal.
+        // Whoever closes the store frees its journal.
         trial.rig.sh(&format!("! cat /dev/zero >> {state}/filler")).ok();
-        trial.rig.run(STORED, "echo ran").refused("full");
+        trial.rig.run("", "echo ran").refused("cannot write the log");
         trial.rig.sh(&format!("rm {state}/filler")).ok();
         assert!(uses(trial) >= trial.origin.keys());
         let again = r#"status -H "Authorization: $STORED" https://api.example.com:8443/ok"#;
