@@ -93,11 +93,8 @@ impl Reader {
 
     /// Takes all that has come so far. On port 80, all that is not TLS counts as HTTP.
     pub fn read(&mut self, seen: &[u8]) -> Reading {
-        let otherwise = |reader: &Self| match reader.hello {
-            Some(_) => Opening::MalformedTls,
-            None if reader.port == 80 => Opening::Http { http2: false },
-            None => Opening::Other,
-        };
+        let otherwise =
+            if self.port == 80 { Opening::Http { http2: false } } else { Opening::Other };
         match seen {
             [] => Reading::Sure(Opening::Nothing),
             // Any kind of record: some servers would skip an alert to get to the hello. Some
@@ -110,11 +107,9 @@ impl Reader {
                 )
             }
             text => match read_line(text) {
-                Some(Opening::Other | Opening::Ssh) if self.port == 80 => {
-                    Reading::Sure(otherwise(self))
-                }
+                Some(Opening::Other | Opening::Ssh) if self.port == 80 => Reading::Sure(otherwise),
                 Some(opening) => Reading::Sure(opening),
-                None => Reading::Unsure(LINE_PATIENCE, otherwise(self)),
+                None => Reading::Unsure(LINE_PATIENCE, otherwise),
             },
         }
     }
@@ -140,30 +135,30 @@ fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8]) -> Option<Opening> {
     None
 }
 
-/// `None` while more bytes could make it a request line.
+/// `None` while more bytes could make it a request line. No later byte changes a verdict, so it does
+/// not depend on the pieces that the line comes in.
 fn read_line(bytes: &[u8]) -> Option<Opening> {
+    // All that a server may take for a space (RFC 9112, section 3).
+    let is_gap = |byte: &u8| b" \t\x0b\x0c\r".contains(byte);
+    let bytes = &bytes[..bytes.len().min(LONGEST_LINE)];
     let text = bytes.trim_ascii_start();
-    let end = text.iter().position(|&byte| byte == b'\n');
+    let end = text.iter().position(|byte| matches!(byte, b'\n' | 0));
     let line = &text[..end.unwrap_or(text.len())];
+    let starts_with_word = line.first().is_none_or(u8::is_ascii_alphabetic)
+        && line.iter().find(|byte| !byte.is_ascii_graphic()).is_none_or(is_gap);
     let after_method = &line[line.iter().take_while(|byte| byte.is_ascii_uppercase()).count()..];
-    let has_method = after_method.len() < line.len();
-    let could_go_on = end.is_none() && bytes.len() < LONGEST_LINE;
-    if could_go_on && bytes.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(bytes) {
+    if !starts_with_word {
+        Some(Opening::Other)
+    } else if bytes.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(bytes) {
         None
-    } else if has_method && after_method.starts_with(b" /")
-        || line.windows(6).any(|part| part == b" HTTP/")
+    } else if after_method.starts_with(b" /")
+        || line.windows(6).any(|part| is_gap(&part[0]) && part.ends_with(b"HTTP/"))
     {
         Some(Opening::Http { http2: bytes.starts_with(HTTP2_PREFACE) })
-    } else if bytes.starts_with(b"SSH-2.0-") && !could_go_on {
+    } else if bytes.starts_with(b"SSH-2.0-") && end.is_some_and(|end| text[end] == b'\n') {
         Some(Opening::Ssh)
-    } else if could_go_on
-        && (has_method || line.is_empty())
-        && line.is_ascii()
-        && !line.contains(&0)
-    {
-        None
     } else {
-        Some(Opening::Other)
+        (end.is_some() || bytes.len() == LONGEST_LINE).then_some(Opening::Other)
     }
 }
 
@@ -218,7 +213,12 @@ mod tests {
             ("OPTIONS *", None),
             ("SSH-2.0-OpenSSH_9\r\n", Some(Opening::Ssh)),
             ("GET key\r\n", Some(Opening::Other)),
-            ("hello", Some(Opening::Other)),
+            ("SSH-2.0-x\t/admin\tHTTP/1.1\r\n", http()),
+            ("SSH-2.0-x\0 /admin HTTP/1.1\r\n", Some(Opening::Other)),
+            ("ge", None),
+            ("GET http://a/é", None),
+            ("Aé", Some(Opening::Other)),
+            ("\0 HTTP/", Some(Opening::Other)),
             ("\0\0\0\x08", Some(Opening::Other)),
         ];
         for (bytes, expected) in cases {
