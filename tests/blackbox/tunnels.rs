@@ -203,8 +203,10 @@ fn what_follows_urgent_data_is_not_held_back() {
         let code = r#"
 connection = dial("localhost", 7001)
 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+connection.sendall(b"\0ABOR")
+assert connection.recv(4) == b"done"
 for _ in range(200):
-    connection.sendall(b"\0first")
+    connection.sendall(b"first")
     connection.sendall(b"!", socket.MSG_OOB)
     connection.sendall(b"ABOR")
     assert connection.recv(4) == b"done"

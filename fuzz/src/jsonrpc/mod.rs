@@ -123,7 +123,9 @@ fn check_answers(
     can_cancel: bool,
     is_innocent: bool,
 ) {
-    let all: Vec<_> = heard.iter().flat_map(each).collect();
+    let mut all: Vec<_> = heard.iter().flat_map(each).collect();
+    // The error for a malformed message may have the id of a request beside it.
+    all.sort_by_key(|own| own.get("error").is_some());
     assert!(status != StatusCode::ACCEPTED || all.is_empty());
     let mut unanswered: Vec<_> = each(sent).iter().filter(|own| is_request(own)).collect();
     let requests = unanswered.clone();

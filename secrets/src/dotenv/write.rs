@@ -9,7 +9,8 @@ use crate::{Name, Value};
 pub fn quote(value: &Value) -> Result<Zeroizing<String>, Error> {
     let text = value.expose();
     let is_plain = |own: char| own.is_ascii_alphanumeric() || "-_./:@+=,%".contains(own);
-    let quote = if text.chars().all(is_plain) {
+    // Bare, it would be read as a key whose other lines lack their quotes.
+    let quote = if text.chars().all(is_plain) && !text.starts_with("-----BEGIN") {
         ""
     } else if is_literal_in_single_quotes(text) {
         "'"
