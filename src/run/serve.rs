@@ -92,12 +92,13 @@ pub fn serve(
     let (recorded, terminal) = supervisor.finish();
     // After these, only pid 1 is left. The kernel takes its namespaces apart while we go on.
     let is_empty = matches!(ending, Ok(Ending::Exited(_) | Ending::Interrupted));
-    let _reaped_last = is_empty.then_some(sandbox);
+    let ending_sandbox = is_empty.then_some(sandbox);
     terminal.into_iter().for_each(terminal::Terminal::reclaim);
     proxy.end();
     let counted = drops
         .iter()
         .try_for_each(|drops| supervise::log_last_drops(drops, recorded, &proxy, journal));
+    drop(ending_sandbox);
     let relayed = relay.map_or(Ok(()), |relay| supervise::drain(relay, &ending));
     match thread.join() {
         Ok(served) => served.context("the proxy failed")?,
