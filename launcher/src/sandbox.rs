@@ -131,13 +131,19 @@ impl Sandbox {
         let _ = self.channel.send(plan, &Vec::from_iter(streams.iter().map(AsFd::as_fd)));
     }
 
+    /// [`Sandbox::seal`] and [`Sandbox::fill`], for a caller with nothing to do between them.
+    pub fn confine(&self, files: Vec<OwnFile>, covers: &[Cover]) -> Result<Confined, Error> {
+        self.seal(covers);
+        self.fill(files)
+    }
+
     /// The covers that must be in place before the command starts.
     pub fn seal(&self, covers: &[Cover]) {
         self.tell(&covers);
     }
 
     /// Writes the sandbox's own files, and waits until every layer is in force.
-    pub fn confine(&self, files: Vec<OwnFile>) -> Result<Confined, Error> {
+    pub fn fill(&self, files: Vec<OwnFile>) -> Result<Confined, Error> {
         let next = |fds: &mut IntoIter<OwnedFd>| {
             fds.next().ok_or_else(|| Error::new(HEAR, "a descriptor is missing"))
         };

@@ -197,7 +197,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         let mut added = Roots::default();
         policy.ca_files.iter().for_each(|path| _ = added.add(&policy.files[path]));
         let own_files = files::own_files(&account, &view, bundle, &(certificate + added.pem()))?;
-        let confined = sandbox.confine(own_files)?;
+        let confined = sandbox.fill(own_files)?;
         if let Err(error) = &confined.observer {
             observe::do_without(&policy, error, options.quiet)?;
         }
