@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 
 use crate::client::{self, Client, Step};
 use crate::lines::{self, Lines, TooLong};
+use crate::outbox::Message;
 use crate::protocol::{INVALID_REQUEST, PARSE_ERROR};
 
 /// For the `Upgrade` header.
@@ -21,13 +22,24 @@ pub(crate) const MOST: usize = 256;
 
 pub(crate) async fn serve(
     client: Client,
-    mut notifications: mpsc::Receiver<Value>,
+    notifications: mpsc::Receiver<Message>,
     upgrade: OnUpgrade,
     _place: OwnedSemaphorePermit,
+) {
+    tokio::select! {
+        _ = converse(&client, notifications, upgrade) => {}
+        _ = client.out.account.cut() => {}
+    }
+}
+
+async fn converse(
+    client: &Client,
+    mut notifications: mpsc::Receiver<Message>,
+    upgrade: OnUpgrade,
 ) -> Option<()> {
     let mut stream = TokioIo::new(upgrade.await.ok()?);
     let (mut lines, mut works) = (Lines::new(LONGEST_MESSAGE as usize), JoinSet::new());
-    let mut has_more = true;
+    let (mut has_more, mut unfinished) = (true, client.out.account.hold(0));
     while has_more || !works.is_empty() {
         let mut messages = Vec::new();
         tokio::select! {
@@ -38,14 +50,16 @@ pub(crate) async fn serve(
             }
             read = lines.read(&mut stream) => for line in read? {
                 has_more &= line.as_deref() != Ok(END_OF_INPUT);
-                match step(&client, line) {
-                    Step::Done(response) => messages.extend(response),
+                match step(client, line) {
+                    Step::Done(response) => messages.extend(response.map(|own| client.out.hold(own))),
                     Step::Work(work) => drop(works.spawn(work)),
                 }
             }
         }
+        unfinished.set(lines.held());
         for message in messages {
-            stream.write_all(format!("{message}\n").as_bytes()).await.ok()?;
+            let (line, _share) = message.framed("", "\n");
+            stream.write_all(line.as_bytes()).await.ok()?;
         }
     }
     stream.shutdown().await.ok()

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use lens::Actor;
 use serde_json::{Value, json};
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::task::JoinSet;
 
 use crate::endpoint::Endpoint;
+use crate::outbox::{Message, Outbox, weight};
 use crate::progress::Progress;
 use crate::protocol::*;
 use crate::{Pending, lines, lock};
@@ -17,7 +18,8 @@ const LONGEST_BATCH: usize = 64;
 /// Of an id, a progress token, a method or a name, in bytes.
 const LONGEST_NAME: usize = 2048;
 const MOST_VALUES: usize = 100_000;
-/// A request takes one more place among those in flight for each so many bytes of memory.
+/// A request takes one more place among those in flight for each so many bytes of memory. The
+/// largest fits an endpoint's places.
 const BYTES_A_PLACE: usize = 512 << 10;
 
 pub(crate) struct Client {
@@ -25,14 +27,13 @@ pub(crate) struct Client {
     /// Sets its ids apart from those of others. Without one, it can cancel only by leaving.
     pub session: Option<String>,
     pub caller: Actor,
-    /// For its notifications.
-    pub out: mpsc::Sender<Value>,
+    pub out: Outbox,
 }
 
 /// Leads to the response, if there is to be one.
 pub(crate) enum Step {
     Done(Option<Value>),
-    Work(Pending<'static, Option<Value>>),
+    Work(Pending<'static, Option<Message>>),
 }
 
 /// A request of the right shape.
@@ -71,9 +72,11 @@ impl Client {
         if works.is_empty() {
             return Step::Done(gathered(responses));
         }
+        let out = self.out.clone();
         Step::Work(Box::pin(async move {
-            responses.extend(JoinSet::from_iter(works).join_all().await.into_iter().flatten());
-            gathered(responses)
+            let later = JoinSet::from_iter(works).join_all().await;
+            responses.extend(later.into_iter().flatten().map(|message| message.value));
+            gathered(responses).map(|all| out.hold(all))
         }))
     }
 
@@ -127,12 +130,12 @@ impl Client {
             let reason = error["message"].as_str().unwrap_or_default();
             self.endpoint.refuse(method, &call.params, &self.caller, reason);
         })?;
-        let id = id.clone();
+        let (id, out) = (id.clone(), self.out.clone());
         Ok(Step::Work(Box::pin(async move {
             tokio::select! {
                 biased;
                 Ok(()) = cancelled => None,
-                answer = flight.endpoint.serve(task, call) => Some(response(&id, answer)),
+                answer = flight.endpoint.serve(task, call) => Some(out.hold(response(&id, answer))),
             }
         })))
     }
@@ -179,16 +182,6 @@ impl Drop for Flight {
 /// The error is for the client.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value, String> {
     lines::parse(bytes, MOST_VALUES).map_err(|cause| format!("this message is {cause}"))
-}
-
-/// About the bytes of memory that it takes. The largest message fits an endpoint's places.
-fn weight(value: &Value) -> usize {
-    256 + match value {
-        Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(weight).sum(),
-        Value::Object(fields) => fields.iter().map(|(key, own)| key.len() + weight(own)).sum(),
-        _ => 0,
-    }
 }
 
 pub(crate) fn is_id(id: &Value) -> bool {

@@ -10,6 +10,7 @@ mod client;
 mod endpoint;
 mod lines;
 mod listing;
+mod outbox;
 mod picks;
 mod progress;
 mod protocol;

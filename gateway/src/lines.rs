@@ -39,6 +39,11 @@ impl Lines {
         lines
     }
 
+    /// The bytes of a line whose end has not come.
+    pub fn held(&self) -> usize {
+        self.open.as_ref().map_or(0, Vec::len)
+    }
+
     /// `None` at the end. Nothing is lost if the future is dropped.
     pub async fn read(&mut self, source: &mut (impl AsyncRead + Unpin)) -> Option<Vec<Line>> {
         let mut chunk = Vec::with_capacity(64 << 10);

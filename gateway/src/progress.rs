@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use crate::outbox::Outbox;
 use crate::protocol::notification;
 
 const FIRST_SIGN: Duration = Duration::from_secs(1);
@@ -15,13 +15,13 @@ const STEP: f64 = 1.0 / (1 << 20) as f64;
 
 pub(crate) struct Progress {
     token: Option<Value>,
-    out: mpsc::Sender<Value>,
+    out: Outbox,
     /// How far our own signs of life have counted.
     waited: Option<f64>,
 }
 
 impl Progress {
-    pub fn new(token: Option<Value>, out: mpsc::Sender<Value>) -> Self {
+    pub fn new(token: Option<Value>, out: Outbox) -> Self {
         Self { token, out, waited: None }
     }
 
@@ -58,11 +58,10 @@ impl Progress {
         }
     }
 
-    /// A client that does not keep up misses some.
     fn send(&self, mut params: Value) {
         if let Some(token) = &self.token {
             params["progressToken"] = token.clone();
-            let _ = self.out.try_send(notification("notifications/progress", params));
+            self.out.notify(notification("notifications/progress", params));
         }
     }
 }

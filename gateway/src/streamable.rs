@@ -6,19 +6,17 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use lens::Actor;
-use proxy::Reply;
+use proxy::{Account, Reply};
 use ring::rand::{SystemRandom, generate};
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use crate::client::{self, Client, Step, is_id};
+use crate::outbox::{Message, Outbox};
 use crate::progress::SIGN_OF_LIFE;
 use crate::protocol::*;
 use crate::{BUILTIN, Gateway, Pending, bridge};
-
-/// How many notifications may wait for a client.
-pub(crate) const BACKLOG: usize = 256;
 
 pub(crate) async fn answer(
     gateway: &Gateway,
@@ -38,7 +36,7 @@ pub(crate) async fn answer(
         endpoint.refuse(method, &message["params"], &caller, reason);
         return refusal(StatusCode::FORBIDDEN, INVALID_REQUEST, reason);
     }
-    let (out, notifications) = mpsc::channel(BACKLOG);
+    let (out, notifications) = Outbox::new(head.extensions.remove::<Account>().unwrap_or_default());
     let session = head.headers.get(SESSION_HEADER).and_then(|own| own.to_str().ok());
     let mut client = Client { endpoint, session: session.map(Into::into), caller, out };
     if head.headers.get(UPGRADE).is_some_and(|own| own == bridge::PROTOCOL)
@@ -73,7 +71,7 @@ pub(crate) async fn answer(
 
 async fn post(
     client: Client,
-    notifications: mpsc::Receiver<Value>,
+    notifications: mpsc::Receiver<Message>,
     head: &Parts,
     body: &[u8],
 ) -> Response<Reply> {
@@ -99,7 +97,7 @@ async fn post(
         Step::Done(response) => whole(response, is_current),
         Step::Work(work) if streams => stream(work, notifications),
         Step::Work(work) => {
-            work.await.map_or(bare(StatusCode::ACCEPTED), |own| json(StatusCode::OK, &own))
+            work.await.map_or(bare(StatusCode::ACCEPTED), |own| json(StatusCode::OK, &own.value))
         }
     };
     if let Some(Ok(session)) = session.map(HeaderValue::try_from) {
@@ -134,25 +132,29 @@ fn whole(response: Option<Value>, is_current: bool) -> Response<Reply> {
 }
 
 fn stream(
-    work: Pending<'static, Option<Value>>,
-    mut notifications: mpsc::Receiver<Value>,
+    work: Pending<'static, Option<Message>>,
+    mut notifications: mpsc::Receiver<Message>,
 ) -> Response<Reply> {
     let (chunks, body) = mpsc::channel(1);
-    let event = |message: Value| Bytes::from(format!("event: message\ndata: {message}\n\n"));
     tokio::spawn(async move {
         let mut work = work;
+        let send = async |message: Message| {
+            let (event, _share) = message.framed("event: message\ndata: ", "\n\n");
+            let _ = chunks.send(event.into()).await;
+            // Once there is room again, the proxy has the event, and counts it.
+            let _ = chunks.reserve().await;
+        };
         let last = loop {
-            let chunk = tokio::select! {
+            tokio::select! {
                 biased;
                 () = chunks.closed() => return,
-                Some(message) = notifications.recv() => event(message),
+                Some(message) = notifications.recv() => send(message).await,
                 response = &mut work => break response,
-                () = sleep(SIGN_OF_LIFE) => Bytes::from_static(b": waiting\n\n"),
-            };
-            let _ = chunks.send(chunk).await;
+                () = sleep(SIGN_OF_LIFE) => drop(chunks.send(": waiting\n\n".into()).await),
+            }
         };
         for message in std::iter::from_fn(|| notifications.try_recv().ok()).chain(last) {
-            let _ = chunks.send(event(message)).await;
+            send(message).await;
         }
     });
     let mut response = Response::new(Reply::Stream(body));

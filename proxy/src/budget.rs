@@ -128,6 +128,13 @@ impl Account {
     }
 }
 
+/// For a request that has come over no connection.
+impl Default for Account {
+    fn default() -> Self {
+        Budget::default().open()
+    }
+}
+
 impl Drop for Holder {
     fn drop(&mut self) {
         lock(&self.budget.0).close(self.id);

@@ -3,6 +3,7 @@
 //! Encoders disagree on which characters to escape, so a list of spellings would have no end. Each
 //! character is matched on its own instead: as itself, or as `%2F`, `\u002f`, `\/` or `&#47;`.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use zeroize::Zeroizing;
@@ -21,6 +22,8 @@ const LONGEST_STRETCH: usize = 16 << 10;
 
 pub(crate) struct Finder {
     needles: Vec<Needle>,
+    /// Indices into `needles`, in the order of their folded bytes.
+    sorted: Vec<usize>,
     sieve: Sieve,
     shortest: usize,
     longest: usize,
@@ -34,7 +37,6 @@ pub(crate) struct Needle {
     text: Zeroizing<String>,
     form: Form,
     tag: usize,
-    first: u8,
     /// One bit for each of the `ESCAPES` that the text holds.
     escapes: u8,
 }
@@ -72,7 +74,7 @@ impl Needle {
     /// `text` has at least two bytes.
     pub fn new(text: Zeroizing<String>, form: Form, tag: usize) -> Self {
         let held = (0..ESCAPES.len()).filter(|&at| text.as_bytes().contains(&ESCAPES[at]));
-        Self { escapes: held.map(|at| 1 << at).sum(), first: text.as_bytes()[0], text, form, tag }
+        Self { escapes: held.map(|at| 1 << at).sum(), text, form, tag }
     }
 
     /// What the start of `text` is under each reading: a match of some length, or a miss after
@@ -125,7 +127,10 @@ impl Finder {
         });
         let (longest, breaks) = (longest.max().unwrap_or(0), breaks.max().unwrap_or(Breaks::None));
         let shortest = needles.iter().map(|needle| needle.text.len()).min().unwrap_or(0);
-        Self { needles, sieve, shortest, longest, breaks, overlaps: true }
+        let mut sorted = Vec::from_iter(0..needles.len());
+        let folded = |&index: &usize| needles[index].text.bytes().map(fold);
+        sorted.sort_unstable_by(|one, other| folded(one).cmp(folded(other)));
+        Self { needles, sorted, sieve, shortest, longest, breaks, overlaps: true }
     }
 
     pub fn without_overlaps(self) -> Self {
@@ -150,14 +155,31 @@ impl Finder {
     }
 
     fn at(&self, text: &[u8], start: usize) -> Option<Found> {
-        let is_plain = |byte: &u8| byte.is_ascii_digit() || byte.is_ascii_lowercase();
-        let first = text.get(start).copied().filter(is_plain);
-        let needles = self.needles.iter().filter(|own| first.is_none_or(|byte| byte == own.first));
-        let matches = needles
-            .filter_map(|own| Some((own.readings(&text[start..]).flatten().max()?, own.tag)));
-        // Of equally long matches this takes the first needle's.
-        let (length, tag) = matches.rev().max_by_key(|(length, _)| *length)?;
-        Some(Found { range: start..start + length, tag })
+        let (text, mut best) = (&text[start..], None);
+        self.narrow(text, |index| {
+            let length = self.needles[index].readings(text).flatten().max();
+            // Of equally long matches this takes the first needle's.
+            best = best.max(length.map(|length| (length, Reverse(index))));
+        });
+        let (length, Reverse(index)) = best?;
+        Some(Found { range: start..start + length, tag: self.needles[index].tag })
+    }
+
+    /// Calls `visit` with the index of each needle that `text` starts with or is the start of, and
+    /// a few more. Up to its first escape, a text has each byte of such a needle, or its twin.
+    fn narrow(&self, text: &[u8], mut visit: impl FnMut(usize)) {
+        let mut left = &self.sorted[..];
+        for (at, &byte) in text.iter().enumerate().take_while(|own| !ESCAPES.contains(own.1)) {
+            let [first, .., last] = left else { break };
+            let own = |&index: &usize| self.needles[index].text.as_bytes().get(at).map(|&own| fold(own));
+            let wanted = Some(fold(byte));
+            if own(first) != wanted || own(last) != wanted {
+                left.iter().take_while(|index| own(index).is_none()).for_each(|&index| visit(index));
+                left = &left[left.partition_point(|index| own(index) < wanted)..];
+                left = &left[..left.partition_point(|index| own(index) == wanted)];
+            }
+        }
+        left.iter().for_each(|&index| visit(index));
     }
 
     /// Every match, by its start.
@@ -175,10 +197,13 @@ impl Finder {
     /// characters of the needle it has.
     pub fn unfinished(&self, text: &[u8]) -> Option<(usize, usize)> {
         (self.start_of_tail(text)..text.len()).find_map(|at| {
-            let readings = self.needles.iter().flat_map(|needle| needle.readings(&text[at..]));
-            let misses = readings.filter_map(Result::err);
-            let counts = misses.filter(|(miss, _)| *miss == Miss::Short).map(|(_, count)| count);
-            Some((at, counts.max()?))
+            let mut most = None;
+            self.narrow(&text[at..], |index| {
+                let misses = self.needles[index].readings(&text[at..]).filter_map(Result::err);
+                let counts = misses.filter(|(miss, _)| *miss == Miss::Short).map(|own| own.1);
+                most = most.max(counts.max());
+            });
+            Some((at, most?))
         })
     }
 
@@ -198,6 +223,15 @@ impl Finder {
             Breaks::BlankLines => false,
         };
         (earliest + 1..=text.len()).rfind(is_boundary).unwrap_or(earliest)
+    }
+}
+
+/// Is the same for a byte and for any that may stand for it.
+fn fold(byte: u8) -> u8 {
+    match byte {
+        b' ' | b'-' => b'+',
+        b'_' => b'/',
+        _ => byte.to_ascii_lowercase(),
     }
 }
 
@@ -314,15 +348,18 @@ mod tests {
         })]
 
         #[test]
-        fn the_sieve_loses_no_match(
+        fn neither_the_sieve_nor_the_order_loses_a_match(
+            common in prop::collection::vec(select(&CHARACTERS[..]), 0..6),
             texts in prop::collection::vec(
-                (prop::collection::vec(select(&CHARACTERS[..]), 2..45), 0..3usize), 1..4),
+                (prop::collection::vec(select(&CHARACTERS[..]), 2..45), 0..3usize), 1..7),
             parts in prop::collection::vec(
-                (0..3usize, prop::collection::vec(0..90usize, 45), 0..90usize, 0..150usize), 1..5),
+                (0..6usize, prop::collection::vec(0..90usize, 50), 0..90usize, 0..150usize), 1..5),
         ) {
             let needle = |(tag, (text, form)): (usize, &(Vec<char>, usize))| {
                 let form = [Form::Text, Form::Base64, Form::Hex][*form];
-                Needle::new(String::from_iter(text).into(), form, tag)
+                // Some start alike, and some are the start of another.
+                let text = if tag == 3 { &texts[0].0[..texts[0].0.len() / 2 + 1] } else { text };
+                Needle::new(String::from_iter(common.iter().chain(text)).into(), form, tag)
             };
             let finder = Finder::new(texts.iter().enumerate().map(needle).collect());
             let mut text = String::new();
@@ -333,12 +370,22 @@ mod tests {
                 text.extend(characters.map(|(own, way)| spell(own, way, needle)));
             }
             let text = text.as_bytes();
-            let starts_here = |&start: &usize| {
-                finder.needles.iter().any(|own| own.readings(&text[start..]).any(|own| own.is_ok()))
+            let readings = |start: usize| {
+                let all = finder.needles.iter();
+                all.flat_map(move |own| own.readings(&text[start..]).map(|read| (read, own.tag)))
             };
-            let expected: Vec<_> = (0..text.len()).filter(starts_here).collect();
-            let found: Vec<_> = finder.all(text).map(|found| found.range.start).collect();
+            let longest = |start| {
+                let matches = readings(start).filter_map(|(read, tag)| Some((read.ok()?, Reverse(tag))));
+                matches.max().map(|(length, Reverse(tag))| (start..start + length, tag))
+            };
+            let expected: Vec<_> = (0..text.len()).filter_map(longest).collect();
+            let found: Vec<_> = finder.all(text).map(|found| (found.range, found.tag)).collect();
             prop_assert_eq!(found, expected);
+            let expected = (finder.start_of_tail(text)..text.len()).find_map(|start| {
+                let misses = readings(start).filter_map(|(read, _)| read.err());
+                Some((start, misses.filter(|own| own.0 == Miss::Short).max()?.1))
+            });
+            prop_assert_eq!(finder.unfinished(text), expected);
         }
     }
 }

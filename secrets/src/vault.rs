@@ -43,6 +43,7 @@ pub struct Vault {
     pub(crate) withheld: Option<Arc<Vault>>,
     /// How often a new value has come.
     generation: AtomicU64,
+    may_block: AtomicBool,
     closed: AtomicBool,
 }
 
@@ -85,6 +86,7 @@ impl Vault {
         let now = Timestamp::now();
         let secrets = Shelf::new(deposits.into_iter().map(Secret::new).collect(), MOST_ADMITTED);
         let allowances = secrets.iter().map(|secret| Allowance::new(secret.spec.limits, now));
+        let may_block = secrets.iter().any(|secret| !matches!(secret.supply, Supply::None));
         let vault = Self {
             placeholders: Mutex::new(placeholders(&secrets)),
             allowances: Mutex::new(allowances.collect()),
@@ -95,6 +97,7 @@ impl Vault {
             rules: Rules::default(),
             withheld: None,
             generation: AtomicU64::new(0),
+            may_block: may_block.into(),
             closed: AtomicBool::new(false),
             secrets,
         };
@@ -115,6 +118,7 @@ impl Vault {
         self.check_room(secrets.len())?;
         self.ledger.get_or_init(|| Mutex::new(ledger));
         for (mut spec, value) in secrets {
+            self.may_block.store(true, Ordering::Release);
             let mut allowance = Allowance::new(spec.limits, Timestamp::now());
             if let Some((index, old)) =
                 latest(&self.secrets).find(|own| own.1.spec.name == spec.name)
@@ -179,7 +183,7 @@ impl Vault {
 
     /// Whether drawing a value can wait for a disk or a command.
     pub fn may_block(&self) -> bool {
-        self.secrets.iter().any(|secret| !matches!(secret.supply, Supply::None))
+        self.may_block.load(Ordering::Acquire)
     }
 
     /// Ends any refresh that is under way.

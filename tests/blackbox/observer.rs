@@ -250,9 +250,11 @@ fn each_kind_of_network_event_names_its_process() {
             getent hosts lookup.example.org
             node -e 'const udp = require("dgram").createSocket("udp4"); udp.send("x", 9, "203.0.113.9", () => udp.close())'
             python3 -c 'import socket; socket.create_connection(("203.0.113.9", 22)).close()'
-            python3 -m http.server 3000 & eventually '[ -e visited ]'"#;
-        let outside = r#"sandbox run -- sh -c "$INNER" & eventually 'sandbox lens | grep -q http.server'
-            eventually 'curl -s -o /dev/null localhost:3000'; touch visited; wait $!"#;
+            python3 -m http.server 3000 & eventually 'curl -s -o /dev/null localhost:3000'
+            touch listening; eventually '[ -e visited ]'"#;
+        // A connection is logged before it is made, so a server that binds in between is not named.
+        let outside = r#"sandbox run -- sh -c "$INNER" & eventually '[ -e listening ]'
+            curl -s -o /dev/null localhost:3000; touch visited; wait $!"#;
         rig.sh_with(outside, script).ok();
         let calls = rig.lens("--kind network", &["protocol", "process", "path"]);
         for n in 1..=6 {

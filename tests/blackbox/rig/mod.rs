@@ -58,7 +58,10 @@ pub fn with_rig(test: impl FnOnce(&Rig)) {
         test(&Rig::new(starter == "0"));
         return println!("{DONE}");
     }
-    let mut command = Command::new("unshare");
+    // A test that hangs must not hold up the others' results.
+    let limit = if std::env::var_os("STRESS_FIGURES").is_some() { "1h" } else { "10m" };
+    let mut command = Command::new("timeout");
+    command.args(["--verbose", "--foreground", "--signal=KILL", limit, "unshare"]);
     command.args((!Uid::effective().is_root()).then_some("--map-root-user"));
     command.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
     // The shell stays as pid 1, to reap orphans.
