@@ -171,10 +171,13 @@ impl Finder {
         let mut left = &self.sorted[..];
         for (at, &byte) in text.iter().enumerate().take_while(|own| !ESCAPES.contains(own.1)) {
             let [first, .., last] = left else { break };
-            let own = |&index: &usize| self.needles[index].text.as_bytes().get(at).map(|&own| fold(own));
+            let own =
+                |&index: &usize| self.needles[index].text.as_bytes().get(at).map(|&own| fold(own));
             let wanted = Some(fold(byte));
             if own(first) != wanted || own(last) != wanted {
-                left.iter().take_while(|index| own(index).is_none()).for_each(|&index| visit(index));
+                left.iter()
+                    .take_while(|index| own(index).is_none())
+                    .for_each(|&index| visit(index));
                 left = &left[left.partition_point(|index| own(index) < wanted)..];
                 left = &left[..left.partition_point(|index| own(index) == wanted)];
             }
