@@ -33,7 +33,8 @@ pub fn latency(bench: &Bench) -> Result<()> {
                     }
                 }
                 let title = format!("{name}, ms for {what}, {client}");
-                compare(&title, 3, Against::Difference, contenders, figure)?;
+                let rounds = if work == "connect" { 11 } else { 3 };
+                compare(&title, rounds, Against::Difference, contenders, figure)?;
             }
         }
     }

@@ -162,6 +162,15 @@ impl Policy {
         }
     }
 
+    /// The names that a rule has without a wildcard and that may be looked up, in the rules' order.
+    pub fn exact_names(&self) -> impl Iterator<Item = HostName> {
+        let exact = self.allow.iter().map(Rule::pattern).filter(|own| !own.is_wildcard());
+        exact.filter_map(|pattern| match pattern.anchor() {
+            Host::Name(name) if self.decide_lookup(&name).is_ok() => Some(name),
+            _ => None,
+        })
+    }
+
     /// Decides a connection from the host's loopback into the sandbox.
     pub fn decide_inbound(&self, port: u16) -> Result<Grant, Refusal> {
         let target = Target { host: Host::Localhost, port };

@@ -9,17 +9,22 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
-use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::server::ClientHello;
+use rustls::{NamedGroup, ServerConfig};
 use time::{Duration, OffsetDateTime};
 
 use crate::{cryptography, lock};
 
 const MOST_CACHED: usize = 1024;
+/// Given the choice, rustls would send a client back for P-384, which costs a connection 3 ms.
+const QUICK_GROUPS: [NamedGroup; 2] = [NamedGroup::X25519, NamedGroup::secp256r1];
 
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
-    configs: Mutex<HashMap<Host, Arc<ServerConfig>>>,
+    /// By host, and by whether the client has a quick group.
+    configs: Mutex<HashMap<(Host, bool), Arc<ServerConfig>>>,
 }
 
 impl Authority {
@@ -38,20 +43,32 @@ impl Authority {
     }
 
     /// What it takes to answer a client as `host`.
-    pub(crate) fn server_config(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
-        let mut configs = lock(&self.configs);
-        if let Some(config) = configs.get(host) {
+    pub(crate) fn server_config(
+        &self,
+        host: &Host,
+        hello: &ClientHello<'_>,
+    ) -> io::Result<Arc<ServerConfig>> {
+        let offered = hello.named_groups().unwrap_or_default();
+        let is_quick = QUICK_GROUPS.iter().any(|group| offered.contains(group));
+        let (key, mut configs) = ((host.clone(), is_quick), lock(&self.configs));
+        if let Some(config) = configs.get(&key) {
             return Ok(config.clone());
         }
-        let config = Arc::new(self.issue(host).map_err(io::Error::other)?);
+        let mut provider = cryptography();
+        provider.kx_groups.retain(|group| !is_quick || QUICK_GROUPS.contains(&group.name()));
+        let config = Arc::new(self.issue(host, provider).map_err(io::Error::other)?);
         if configs.len() >= MOST_CACHED {
             configs.clear();
         }
-        configs.insert(host.clone(), config.clone());
+        configs.insert(key, config.clone());
         Ok(config)
     }
 
-    fn issue(&self, host: &Host) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
+    fn issue(
+        &self,
+        host: &Host,
+        provider: CryptoProvider,
+    ) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
         let mut names = vec![host.to_string()];
         if *host == Host::Localhost {
             names.extend(["127.0.0.1".into(), "::1".into()]);
@@ -65,7 +82,7 @@ impl Authority {
         let key = new_key()?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let mut config = ServerConfig::builder_with_provider(cryptography())
+        let mut config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)?;

@@ -49,6 +49,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use netpolicy::{Pattern, Policy, Rule};
 use secrets::Vault;
 use tokio::net::unix::pipe::Receiver;
@@ -187,6 +188,11 @@ impl Proxy {
         self.rules.now()
     }
 
+    /// Lines for the sandbox's hosts file: the stub's answers for the first names that are listed.
+    pub fn hosts_lines(&self) -> String {
+        self.names.hosts_lines(self.policy().exact_names())
+    }
+
     /// Adds to this policy and to those that replace it, until one of them has the rule itself.
     /// A host that is newly inspected loses its connections.
     pub fn add_rules(&self, allow: Vec<Rule>, inspect: Vec<Pattern>) {
@@ -236,8 +242,17 @@ impl Proxy {
     deprecated,
     reason = "ring has no post-quantum key exchange; docs/architecture.md weighs that"
 )]
-fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+fn cryptography() -> rustls::crypto::CryptoProvider {
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // The first is offered unasked, and P-384 would add a millisecond to a handshake.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }
+}
+
+/// For what seldom happens, and is awaited beside traffic: it is not polled each time that moves.
+async fn seldom<T>(event: impl Future<Output = T>) -> T {
+    let mut own_waker = FuturesUnordered::from_iter([event]);
+    own_waker.select_next_some().await
 }
 
 /// A panic in one connection's task must not stop the others.

@@ -2,13 +2,15 @@
 //!
 //! An address is never given to a second name, so no cached answer can send a client astray.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Mutex;
 
 use netpolicy::{Host, HostName, StandIns};
 
 use crate::lock;
+
+const MOST_IN_HOSTS_FILE: usize = 32;
 
 pub(crate) struct Names {
     ranges: StandIns,
@@ -43,6 +45,18 @@ impl Names {
             }
         };
         Some(self.ranges.addresses(number))
+    }
+
+    /// Lines for a hosts file, which spare a client the question. It reads them all at each lookup.
+    pub fn hosts_lines(&self, listed: impl Iterator<Item = HostName>) -> String {
+        let most = MOST_IN_HOSTS_FILE.min(self.ranges.capacity() as usize / 16);
+        let mut lines = String::new();
+        for name in BTreeSet::from_iter(listed.take(most)) {
+            let Some((v4, v6)) = self.stand_ins(&name, true) else { break };
+            let addresses = [IpAddr::V4(v4)].into_iter().chain(v6.map(IpAddr::V6));
+            lines.extend(addresses.map(|address| format!("{address} {}\n", name.as_str())));
+        }
+        lines
     }
 
     /// What a client meant by an address. `None` for a stand-in that was never handed out.

@@ -54,7 +54,7 @@ impl Roots {
 
     pub(crate) fn client_config(&self, offer_http2: bool) -> Arc<ClientConfig> {
         let configs = self.configs.get_or_init(|| {
-            let base = ClientConfig::builder_with_provider(crate::cryptography())
+            let base = ClientConfig::builder_with_provider(crate::cryptography().into())
                 .with_safe_default_protocol_versions()
                 .expect("ring has cipher suites for the default versions")
                 .with_root_certificates(self.store())

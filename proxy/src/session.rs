@@ -18,7 +18,7 @@ use netpolicy::{Host, Refusal, Target};
 use nix::sys::socket::{SockaddrStorage, getpeername, setsockopt, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 
 use crate::body::{Payload, Upload};
 use crate::failure::{Failure, describe};
@@ -27,7 +27,7 @@ use crate::meter::Meter;
 use crate::opening::{Client, HANDSHAKE_PATIENCE};
 use crate::rules::Standing;
 use crate::wire::{Intake, Wire};
-use crate::{Account, Proxy, Share, Slot, exchange, internal, rehearsal};
+use crate::{Account, Proxy, Share, Slot, exchange, internal, rehearsal, seldom};
 
 /// For a request's head, and so between two requests. No limit applies to a body.
 const IDLE_PATIENCE: Duration = Duration::from_secs(900);
@@ -112,9 +112,12 @@ impl Session {
     /// Answers as `name`. That differs from the target only where a refusal is to be explained.
     pub async fn serve_tls(self: Arc<Self>, client: Client, name: &Host) {
         let handshake = async {
-            let acceptor = TlsAcceptor::from(self.proxy.authority.server_config(name)?);
-            timeout(HANDSHAKE_PATIENCE, acceptor.accept(Wire::new(client, self.clone()))).await?
+            let wire = Wire::new(client, self.clone());
+            let start = LazyConfigAcceptor::new(Default::default(), wire).await?;
+            let config = self.proxy.authority.server_config(name, &start.client_hello())?;
+            start.into_stream(config).await
         };
+        let handshake = async { timeout(HANDSHAKE_PATIENCE, handshake).await? };
         let Ok(handshake) = self.account().during(0, handshake).await else { return };
         match handshake {
             Ok(stream) => {
@@ -162,12 +165,17 @@ impl Session {
                     .await
             }
         };
+        let end = async {
+            tokio::select! {
+                () = async { self.proxy.ended().await; sleep(LAST_WORDS).await } => {}
+                () = self.withdrawn() => {}
+                // A refusal must reach the log even if no request ever comes.
+                () = sleep(HANDSHAKE_PATIENCE), if !self.mode.forwards() => {}
+            }
+        };
         let fault = tokio::select! {
             result = connection => result.err().filter(|error| self.is_malformed(error)),
-            () = async { self.proxy.ended().await; sleep(LAST_WORDS).await } => None,
-            () = self.withdrawn() => None,
-            // A refusal must reach the log even if no request ever comes.
-            () = sleep(HANDSHAKE_PATIENCE), if !self.mode.forwards() => None,
+            () = seldom(end) => None,
         };
         self.log_end(
             self.scheme(),

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use crate::failure::Failure;
 use crate::journal::{Permit, call};
 use crate::opening::Client;
-use crate::{Proxy, descriptors};
+use crate::{Proxy, descriptors, seldom};
 
 const CHUNK: usize = 16 << 10;
 const PIPE_SIZE: usize = 256 << 10;
@@ -132,7 +132,7 @@ impl Tunnel {
         };
         let carried = tokio::select! {
             biased;
-            refusal = withdrawn => Err(self.permit.stop(&refusal)),
+            refusal = seldom(withdrawn) => Err(self.permit.stop(&refusal)),
             result = both => result,
         };
         // An abort on one side must not look like a clean end on the other.

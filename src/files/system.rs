@@ -50,6 +50,7 @@ pub fn dns_address() -> Ipv4Addr {
 pub fn own_files(
     account: &Account,
     view: &View,
+    hosts_lines: &str,
     bundle: String,
     added: &str,
 ) -> Result<Vec<OwnFile>> {
@@ -61,7 +62,7 @@ pub fn own_files(
     // The first entry for an id counts. Files of all other users appear as nobody's.
     let texts = [
         format!("nameserver {}\noptions ndots:0\n", dns_address()),
-        "127.0.0.1 localhost sandbox\n::1 localhost sandbox ip6-localhost\n".into(),
+        format!("127.0.0.1 localhost sandbox\n::1 localhost sandbox ip6-localhost\n{hosts_lines}"),
         "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n".into(),
         format!(
             "{user}:x:{uid}:{gid}::{}:{}\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",

@@ -196,7 +196,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         retention::prune(&project.state);
         let mut added = Roots::default();
         policy.ca_files.iter().for_each(|path| _ = added.add(&policy.files[path]));
-        let own_files = files::own_files(&account, &view, bundle, &(certificate + added.pem()))?;
+        let (hosts, added) = (proxy.hosts_lines(), certificate + added.pem());
+        let own_files = files::own_files(&account, &view, &hosts, bundle, &added)?;
         let confined = sandbox.fill(own_files)?;
         if let Err(error) = &confined.observer {
             observe::do_without(&policy, error, options.quiet)?;

@@ -69,9 +69,8 @@ def hoard() -> socket.socket:
     });
 }
 
-#[test]
-#[ignore = "gigabytes of JSON take minutes unoptimised, so scripts/stress runs it"]
-fn answers_of_the_gateway_that_nobody_reads() {
+/// `ask` is Python that has a call of the tool sent over `connection`.
+fn flood_gateway(what: &str, ask: &str) {
     with_trial(|trial| {
         let server = r#"
 import json, sys
@@ -89,13 +88,39 @@ for line in sys.stdin:
         trial.rig.policy(
             "[mcp.big]\ncommand = ['python3', '~/mcp/server.py']\nread = ['~/mcp']\ntools.get = 'allow'",
         );
-        let hoard = r#"
-call = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"get"}}'
+        let hoard = format!(
+            r#"
+call = b'{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"get"}}}}'
+def post(body: bytes, more: bytes = b"") -> bytes:
+    return b"POST /big HTTP/1.1\r\n%sContent-Length: %d\r\n\r\n%s" % (more, len(body), body)
 def hoard() -> socket.socket:
     connection = plain(80, "mcp.sandbox.internal")
-    connection.sendall(b"POST /big HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(call), call))
+    {ask}
     until(connection, b"xxx")
-    return connection"#;
-        flood(trial, "15 MB of an MCP answer unread", 200, hoard);
+    return connection"#
+        );
+        flood(trial, &format!("15 MB of an MCP answer unread, {what}"), 130, &hoard);
     });
+}
+
+#[test]
+#[ignore = "gigabytes of JSON take minutes unoptimised, so scripts/stress runs it"]
+fn answers_of_the_gateway_that_nobody_reads() {
+    flood_gateway("as a body", "connection.sendall(post(call))");
+}
+
+#[test]
+#[ignore = "gigabytes of JSON take minutes unoptimised, so scripts/stress runs it"]
+fn events_of_the_gateway_that_nobody_reads() {
+    let ask = r#"connection.sendall(post(b"[%s]" % call, b"Accept: text/event-stream\r\n"))"#;
+    flood_gateway("as an event", ask);
+}
+
+#[test]
+#[ignore = "gigabytes of JSON take minutes unoptimised, so scripts/stress runs it"]
+fn lines_of_the_gateway_that_nobody_reads() {
+    let ask = r#"connection.sendall(b"GET /big HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: mcp-stdio\r\n\r\n")
+    until(connection, b"\r\n\r\n")
+    connection.sendall(call + b"\n")"#;
+    flood_gateway("as a line", ask);
 }
