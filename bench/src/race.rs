@@ -82,8 +82,8 @@ pub fn race(
     compare(&format!("{title}, in ms"), rounds, Against::Ratio, contenders, time)
 }
 
-/// Prints each contender's median. They take turns, so that whatever else the machine does falls
-/// on all alike.
+/// Prints each contender's median. They take turns, and are set against the first round by round,
+/// so that whatever else the machine does falls on all alike.
 pub fn compare(
     title: &str,
     rounds: usize,
@@ -101,16 +101,25 @@ pub fn compare(
             figures.push(measure(command)?);
         }
     }
-    figures.iter_mut().for_each(|figures| figures.sort_by(f64::total_cmp));
     println!("\n{title}: median of {rounds} (first to third quartile)");
-    let first = figures[0][rounds / 2];
     for ((name, _), own) in contenders.iter().zip(&figures) {
-        let [low, median, high] = [1, 2, 3].map(|quarter| own[rounds * quarter / 4]);
+        let [low, median, high] = quartiles(own.iter().copied());
+        let pairs = own.iter().zip(&figures[0]);
         let relation = match against {
-            Against::Ratio => format!("{:7.3}x", median / first),
-            Against::Difference => format!("{:+8.2}", median - first),
+            Against::Ratio => {
+                format!("{:7.3}x", quartiles(pairs.map(|(own, first)| own / first))[1])
+            }
+            Against::Difference => {
+                format!("{:+8.2}", quartiles(pairs.map(|(own, first)| own - first))[1])
+            }
         };
         println!("{median:10.2} ({low:9.2} to {high:9.2}) {relation}  {name}");
     }
     Ok(())
+}
+
+fn quartiles(figures: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut figures: Vec<_> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| figures[figures.len() * quarter / 4])
 }

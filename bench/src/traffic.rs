@@ -33,7 +33,7 @@ pub fn latency(bench: &Bench) -> Result<()> {
                     }
                 }
                 let title = format!("{name}, ms for {what}, {client}");
-                let rounds = if work == "connect" { 11 } else { 3 };
+                let rounds = if (mode, work) == (Mode::Tunnel, "connect") { 31 } else { 7 };
                 compare(&title, rounds, Against::Difference, contenders, figure)?;
             }
         }

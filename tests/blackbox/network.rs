@@ -354,3 +354,23 @@ print(urllib.request.urlopen("https://api.example.com").read())"#;
         rig.run("--allow 11.0.0.7", "echo ran").refused("stand in for names");
     });
 }
+
+#[test]
+fn the_hosts_file_has_the_stubs_answers_for_the_first_names_that_are_allowed() {
+    with_rig(|rig| {
+        let more: String = (0..100).map(|number| format!("'n{number}.example.com',")).collect();
+        rig.policy(&format!(
+            "network.allow = ['*.example.org', 'shut.example.com', 'api.example.com', {more}]
+            network.deny = ['shut.example.com']"
+        ));
+        let listed = rig.run("", "tail -n +3 /etc/hosts | cut -d' ' -f2 | uniq").ok();
+        assert_eq!((listed.lines().count(), listed.lines().next()), (32, Some("api.example.com")));
+        assert!(!listed.contains("shut") && !listed.contains("org"), "{listed}");
+        let script = "for name in api.example.com n30.example.com; do for source in files dns; do
+            getent -s $source ahosts $name | cut -d' ' -f1 | sort -u | xargs; done; done | uniq -c";
+        let answers = rig.run("", script).ok();
+        assert_eq!(answers.lines().filter(|line| line.trim().starts_with("2 198.18.")).count(), 2);
+        let last = rig.run("", "getent ahostsv4 n99.example.com").ok();
+        assert!(last.starts_with("198.18.0.33 "), "{last}");
+    });
+}
