@@ -60,7 +60,7 @@ fn parts(names: &[&str]) -> Result<Vec<Part>> {
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, which nothing here needs")]
 fn cryptography() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     use rustls::crypto::ring::{default_provider, kx_group};
-    // As most clients and servers would choose.
+    // P-384, which rustls prefers, would make a direct call slow, and so flatter each proxy.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }.into()
 }

@@ -99,7 +99,7 @@ impl Bench {
                 access_log access.log; keepalive_requests 1000000; {temporary}
                 upstream origin {{ server {ORIGIN}:443; keepalive 64; keepalive_requests 1000000; }}
                 server {{
-                    listen {NGINX_OPENED}:443 ssl; ssl_protocols TLSv1.3;
+                    listen {NGINX_OPENED}:443 ssl; ssl_protocols TLSv1.3; ssl_ecdh_curve X25519:P-256;
                     ssl_certificate {CERTIFICATE}; ssl_certificate_key {PRIVATE_KEY};
                     location / {{
                         proxy_pass https://origin; proxy_http_version 1.1;

@@ -10,6 +10,7 @@ use proxy::{Account, Reply};
 use ring::rand::{SystemRandom, generate};
 use serde_json::Value;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::client::{self, Client, Step, is_id};
@@ -137,7 +138,8 @@ fn stream(
 ) -> Response<Reply> {
     let (chunks, body) = mpsc::channel(1);
     tokio::spawn(async move {
-        let mut work = work;
+        // Apart, so that its answer is counted and its time runs while the client does not read.
+        let mut work = JoinSet::from_iter([work]);
         let send = async |message: Message| {
             let (event, _share) = message.framed("event: message\ndata: ", "\n\n");
             let _ = chunks.send(event.into()).await;
@@ -149,7 +151,7 @@ fn stream(
                 biased;
                 () = chunks.closed() => return,
                 Some(message) = notifications.recv() => send(message).await,
-                response = &mut work => break response,
+                response = work.join_next() => break response.and_then(Result::ok).flatten(),
                 () = sleep(SIGN_OF_LIFE) => drop(chunks.send(": waiting\n\n".into()).await),
             }
         };

@@ -18,7 +18,8 @@ use time::{Duration, OffsetDateTime};
 use crate::{cryptography, lock};
 
 const MOST_CACHED: usize = 1024;
-/// Given the choice, rustls would send a client back for P-384, which costs a connection 3 ms.
+/// For a client inside, whose packets never leave the sandbox's network. rustls would pick P-384,
+/// which costs a connection 3 ms: more than sending the client back for one of these.
 const QUICK_GROUPS: [NamedGroup; 2] = [NamedGroup::X25519, NamedGroup::secp256r1];
 
 pub struct Authority {

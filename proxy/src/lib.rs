@@ -190,7 +190,9 @@ impl Proxy {
 
     /// Lines for the sandbox's hosts file: the stub's answers for the first names that are listed.
     pub fn hosts_lines(&self) -> String {
-        self.names.hosts_lines(self.policy().exact_names())
+        // One without a dot may be the sandbox's own.
+        let policy = self.policy();
+        self.names.hosts_lines(policy.exact_names().filter(|name| name.as_str().contains('.')))
     }
 
     /// Adds to this policy and to those that replace it, until one of them has the rule itself.
@@ -243,10 +245,7 @@ impl Proxy {
     reason = "ring has no post-quantum key exchange; docs/architecture.md weighs that"
 )]
 fn cryptography() -> rustls::crypto::CryptoProvider {
-    use rustls::crypto::ring::{default_provider, kx_group};
-    // The first is offered unasked, and P-384 would add a millisecond to a handshake.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }
+    rustls::crypto::ring::default_provider()
 }
 
 /// For what seldom happens, and is awaited beside traffic: it is not polled each time that moves.

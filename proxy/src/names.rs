@@ -2,7 +2,7 @@
 //!
 //! An address is never given to a second name, so no cached answer can send a client astray.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Mutex;
 
@@ -50,8 +50,8 @@ impl Names {
     /// Lines for a hosts file, which spare a client the question. It reads them all at each lookup.
     pub fn hosts_lines(&self, listed: impl Iterator<Item = HostName>) -> String {
         let most = MOST_IN_HOSTS_FILE.min(self.ranges.capacity() as usize / 16);
-        let mut lines = String::new();
-        for name in BTreeSet::from_iter(listed.take(most)) {
+        let (mut lines, mut seen) = (String::new(), HashSet::new());
+        for name in listed.filter(|name| seen.insert(name.clone())).take(most) {
             let Some((v4, v6)) = self.stand_ins(&name, true) else { break };
             let addresses = [IpAddr::V4(v4)].into_iter().chain(v6.map(IpAddr::V6));
             lines.extend(addresses.map(|address| format!("{address} {}\n", name.as_str())));

@@ -360,7 +360,7 @@ fn the_hosts_file_has_the_stubs_answers_for_the_first_names_that_are_allowed() {
     with_rig(|rig| {
         let more: String = (0..100).map(|number| format!("'n{number}.example.com',")).collect();
         rig.policy(&format!(
-            "network.allow = ['*.example.org', 'shut.example.com', 'api.example.com', {more}]
+            "network.allow = ['*.example.org', 'sandbox', 'shut.example.com', 'api.example.com', 'api.example.com:22', {more}]
             network.deny = ['shut.example.com']"
         ));
         let listed = rig.run("", "tail -n +3 /etc/hosts | cut -d' ' -f2 | uniq").ok();

@@ -178,15 +178,18 @@ fn a_websocket_extension_that_was_not_offered_fails_the_handshake() {
 }
 
 #[test]
-fn a_client_keeps_its_first_choice_of_key_exchange() {
+fn a_client_inside_gets_a_quick_key_exchange_if_it_has_one() {
     with_rig(|rig| {
-        for (groups, chosen) in
-            [("X25519:P-384", "X25519"), ("P-256:P-384", "prime256v1"), ("P-384", "secp384r1")]
-        {
+        for (groups, chosen, hellos) in [
+            ("X25519:P-384", "X25519", 1),
+            ("P-256:P-384", "prime256v1", 1),
+            ("P-384:X25519", "X25519", 2),
+            ("P-384", "secp384r1", 1),
+        ] {
             let script =
                 format!("openssl s_client -msg -groups {groups} api.example.com:443 < /dev/null");
             let told = rig.run(SECRET, &script).ok();
-            assert_eq!(told.matches("ClientHello").count(), 1, "{told}");
+            assert_eq!(told.matches("ClientHello").count(), hellos, "{told}");
             assert_has!(told.lines().find(|line| line.contains("Temp Key")).unwrap(), chosen);
         }
     });

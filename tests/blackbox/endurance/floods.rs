@@ -82,6 +82,10 @@ for line in sys.stdin:
         "initialize": '"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}}}',
         "tools/call": '"result":{"content":[{"type":"text","text":"%s"}]}' % text,
     }
+    if token := asked.get("params", {}).get("_meta", {}).get("progressToken"):
+        for number, size in enumerate([8000000, 1, 1, 1]):
+            report = {"progressToken": token, "progress": number, "message": text[:size]}
+            print(json.dumps({"jsonrpc": "2.0", "method": "notifications/progress", "params": report}))
     answer = results.get(asked["method"], '"error":{"code":-32601,"message":"no"}')
     print('{"jsonrpc":"2.0","id":%s,%s}' % (json.dumps(asked["id"]), answer), flush=True)"#;
         trial.rig.write("../mcp/server.py", server);
@@ -112,8 +116,9 @@ fn answers_of_the_gateway_that_nobody_reads() {
 #[test]
 #[ignore = "gigabytes of JSON take minutes unoptimised, so scripts/stress runs it"]
 fn events_of_the_gateway_that_nobody_reads() {
-    let ask = r#"connection.sendall(post(b"[%s]" % call, b"Accept: text/event-stream\r\n"))"#;
-    flood_gateway("as an event", ask);
+    let ask = r#"asked = call.replace(b'"name"', b'"_meta":{"progressToken":7},"name"')
+    connection.sendall(post(asked, b"Accept: text/event-stream\r\n"))"#;
+    flood_gateway("as an event behind its progress", ask);
 }
 
 #[test]

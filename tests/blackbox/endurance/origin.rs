@@ -146,7 +146,7 @@ impl Seen {
             }
             "stall" => std::future::pending().await,
             "down" => drop(tokio::spawn(self.pour(out, detail.parse().unwrap()))),
-            "events" => drop(tokio::spawn(tick(out, "tick!".into(), "tick!".into()))),
+            "events" => drop(tokio::spawn(tick(out, "tick!\n".into(), "tick!\n".into()))),
             // The file that has the coding's name, and then nothing.
             "coded" => {
                 response.headers_mut().insert("content-encoding", detail.parse().unwrap());

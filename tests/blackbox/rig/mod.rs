@@ -66,7 +66,12 @@ pub fn with_rig(test: impl FnOnce(&Rig)) {
     command.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
     // The shell stays as pid 1, to reap orphans.
     command.args(["sh", "-c", r#""$@"; exit"#, "sh"]).arg(std::env::current_exe().unwrap());
-    command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
+    command.args([
+        "--include-ignored",
+        "--exact",
+        std::thread::current().name().unwrap(),
+        "--nocapture",
+    ]);
     let output = Output::of(command.env("RIG_STARTED_BY", Uid::effective().to_string()));
     assert!(
         output.status == 0 && output.stdout.contains(DONE),
