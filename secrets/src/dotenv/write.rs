@@ -32,7 +32,9 @@ pub fn set(file: &[u8], values: &[(Name, Value)]) -> Result<Zeroizing<String>, E
         if let Some((_, value)) = values.iter().find(|own| assignment.name.as_ref() == Some(&own.0))
         {
             let (start, end) = place(text, assignment);
-            edited.extend([&text[done..start], &spell(value)?]);
+            // A comment may touch a closing quote, but would be part of a bare value.
+            let gap = if text[end..].starts_with('#') { " " } else { "" };
+            edited.extend([&text[done..start], &spell(value)?, gap]);
             done = end;
         }
     }
@@ -88,6 +90,7 @@ mod tests {
             ("A=1", "A=1\nURL=new-one\n"),
             ("\u{feff}URL=old\r\nA=1\r\n", "\u{feff}URL=new-one\r\nA=1\r\n"),
             ("# URL=x\r\nA=1", "# URL=x\r\nA=1\r\nURL=new-one\r\n"),
+            ("URL='old'# why", "URL=new-one # why"),
             ("A=1\rURL=\rB=2", "A=1\rURL=new-one\rB=2"),
             (
                 "export URL = old # why\nURL= # again",

@@ -130,7 +130,7 @@ fn on_a_full_disk_calls_stop_until_there_is_room_again() {
     with_trial(|trial| {
         let state = "~/.local/state";
         trial.rig.sh(&format!("mkdir -p {state}")).ok();
-        trial.rig.sh_as_root(&format!("mount -t tmpfs -o size=4m tmpfs {state}"), "").ok();
+        trial.rig.sh_as_root(&format!("mount -t tmpfs -o size=16m tmpfs {state}"), "").ok();
         trial.rig.store("--max-uses 100000");
         let rounds = trial.size(3, 100);
         let code = format!(
