@@ -27,7 +27,7 @@ pub struct Tally {
     /// The calls that only learning has let through.
     pub learned: u64,
     pub calls: BTreeMap<BlockedCall, u64>,
-    /// Allowed requests that got a 502: the first cause for each host and port.
+    /// Allowed requests that got a 502 or were broken off: the first cause for each host and port.
     pub failures: BTreeMap<String, String>,
     /// Paths that appeared during the run, and were hidden.
     pub hidden: BTreeSet<String>,
@@ -282,6 +282,14 @@ impl Permit {
     /// The first error is the cause, and later ones its effects.
     pub fn fail(&self, error: impl ToString) {
         self.outcome().error.get_or_insert_with(|| error.to_string());
+    }
+
+    /// The same for a response that has begun. Its client learns no cause, so the summary has it.
+    pub fn break_off(&self, cause: String) {
+        if self.outcome().error.is_none() && self.stopped.get().is_none() {
+            self.journal.count_failure(self.grant.target(), &cause);
+        }
+        self.fail(cause);
     }
 
     pub fn count_scrubs(&self, count: u64) {

@@ -189,7 +189,7 @@ impl Producer for Download {
     async fn next(&mut self) -> Result<Option<Frame<Bytes>>, Fault> {
         while self.body.is_some() {
             let data =
-                self.step().await.inspect_err(|fault| self.permit.fail(describe(&**fault)))?;
+                self.step().await.inspect_err(|fault| self.permit.break_off(describe(&**fault)))?;
             if !data.is_empty() {
                 return Ok(Some(Frame::data(data)));
             }

@@ -17,6 +17,7 @@ use lens::Network;
 use netpolicy::{Host, Refusal, Target};
 use nix::sys::socket::{SockaddrStorage, getpeername, setsockopt, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 
@@ -35,6 +36,7 @@ const IDLE_PATIENCE: Duration = Duration::from_secs(900);
 const LAST_WORDS: Duration = Duration::from_millis(250);
 pub(crate) const LONGEST_HEAD: usize = 256 << 10;
 pub(crate) const MOST_HEADERS: usize = 1000;
+const HEAD_LIMITS: &str = "a head may have 256 kB, 1,000 headers and a target of 64 kB";
 pub(crate) const MOST_REQUESTS: usize = 16_384;
 /// On one connection. A client is told, and waits or opens another.
 const MOST_STREAMS: u32 = 256;
@@ -177,10 +179,11 @@ impl Session {
             result = connection => result.err().filter(|error| self.is_malformed(error)),
             () = seldom(end) => None,
         };
-        self.log_end(
-            self.scheme(),
-            fault.map(|error| format!("malformed HTTP: {}", describe(&error))),
-        );
+        let words = |error: hyper::Error| match error.is_parse_too_large() {
+            true => format!("malformed HTTP: {error}: {HEAD_LIMITS}"),
+            false => format!("malformed HTTP: {}", describe(&error)),
+        };
+        self.log_end(self.scheme(), fault.map(words));
     }
 
     /// Waits for a policy or a want of memory that ends this connection. Either is logged.
@@ -206,17 +209,15 @@ impl Session {
         let mut request = request.map(|body| Upload::new(body, &self.intake, self.account()));
         request.extensions_mut().insert(self.account().clone());
         let share = self.account().hold(size(&request));
-        let place = self.proxy.requests.clone().try_acquire_owned().ok();
+        let place = self.place(&request);
         let (method, path) = (request.method().to_string(), request.uri().path().to_owned());
         let event = Network { method: Some(method), path: Some(path), ..self.event(self.scheme()) };
         let (version, method, uri) =
             (request.version(), request.method().clone(), request.uri().clone());
         let answer = match &self.mode {
-            Mode::Forward | Mode::Ask(_) if place.is_none() => {
-                let refusal =
-                    Refusal::new(format!("{MOST_REQUESTS} requests are under way already"));
-                self.proxy.journal.block(event, &refusal);
-                Err(refusal.into())
+            Mode::Forward | Mode::Ask(_) if let Err(refusal) = &place => {
+                self.proxy.journal.block(event, refusal);
+                Err(refusal.clone().into())
             }
             Mode::Forward if self.target.host.is_rehearsal() => {
                 Box::pin(rehearsal::answer(&self, event, request)).await
@@ -245,7 +246,7 @@ impl Session {
             self.intake.upgrade(WEBSOCKET_SIZE);
         }
         let source = response.extensions_mut().remove().unwrap_or_default();
-        response.body_mut().set_meter(Meter::new(share, source, place));
+        response.body_mut().set_meter(Meter::new(share, source, place.ok()));
         // The client of an explicit proxy would use the connection for another host next.
         let is_shared = self.standing.policy.explicit_proxy
             && !self.tls
@@ -254,6 +255,17 @@ impl Session {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
+    }
+
+    /// One among the requests that are under way.
+    fn place(&self, request: &Request<Upload>) -> Result<OwnedSemaphorePermit, Refusal> {
+        // hyper's own limit is on its buffer, which the last read can fill beyond that.
+        let fields = request.headers().iter().map(|(name, own)| name.as_str().len() + own.len());
+        if fields.sum::<usize>() > LONGEST_HEAD {
+            return Err(Refusal::new(format!("the request is too large: {HEAD_LIMITS}")));
+        }
+        let full = |_| Refusal::new(format!("{MOST_REQUESTS} requests are under way already"));
+        self.proxy.requests.clone().try_acquire_owned().map_err(full)
     }
 
     /// The target as a URL has it.

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lens::{Log, Reader, Run};
+use lens::{Body, Log, Reader, Run};
 use nix::fcntl::OFlag;
 use proxy::{Journal, Roots};
 use ring::rand::SystemRandom;
@@ -35,6 +35,8 @@ pub fn locate(project: &Project, view: &View, path: &Path) -> Result<PathBuf> {
 /// Where a log lies, and who else gets it.
 pub struct Record {
     path: PathBuf,
+    /// In the state: the log itself, or a link to it.
+    entry: PathBuf,
     exporter: Option<Exporter>,
     export: Option<Export>,
 }
@@ -64,10 +66,22 @@ pub fn create(
     let exporter =
         endpoint.map(|own| Exporter::new(own, is_users, roots, file.try_clone()?)).transpose()?;
     let log = Log::new(file, id.to_owned()).with_context(|| unusable(path))?;
-    Ok((log.with_cap(policy.lens.max_size()), Record { path: path.into(), exporter, export: None }))
+    let record = Record { path: path.into(), entry, exporter, export: None };
+    Ok((log.with_cap(policy.lens.max_size()), record))
 }
 
 impl Record {
+    /// Writes the first event. Without that, the log must not pass for the latest run's.
+    pub fn begin(&self, journal: &Journal, start: Run) -> Result<()> {
+        journal.record(Body::Run(start)).map(drop).map_err(|error| {
+            let _ = std::fs::remove_file(&self.entry);
+            anyhow!(
+                "{}: {error}\nmake room there, or name another file with --log",
+                unusable(&self.path)
+            )
+        })
+    }
+
     /// The thread inherits the blocked signals.
     pub fn start_export(&mut self) -> Result<()> {
         self.export = self.exporter.take().map(Exporter::start).transpose()?;

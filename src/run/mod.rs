@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use launcher::{Plan, Sandbox};
-use lens::{Body, Run};
+use lens::Run;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use proxy::{Authority, Chain, Config, Journal, Proxy, Roots};
@@ -207,7 +207,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let mut layers =
         confined.as_ref().map(|(confined, _)| confined.layers.clone()).unwrap_or_default();
     layers.extend(cgroup.iter().flat_map(|cgroup| cgroup.layers.clone()));
-    journal.record(Body::Run(start(layers))).context("cannot write the log")?;
+    record.begin(&journal, start(layers))?;
     let mut refused_configs = Vec::new();
     let ending = confined.and_then(|(confined, mut watcher)| {
         let services = Services {

@@ -288,3 +288,17 @@ print(len(rest(get(b"/megabytes/40"))) >> 20)"#;
         assert_eq!(rig.https.connections(), 1);
     });
 }
+
+#[test]
+fn a_response_that_is_broken_off_is_in_the_summary() {
+    with_rig(|rig| {
+        let _origin = rig.tcp_server("203.0.113.10:8000", |mut stream| {
+            assert!(std::io::Read::read(&mut stream, &mut [0; 1000]).unwrap() > 0);
+            let start = b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf";
+            std::io::Write::write_all(&mut stream, start).unwrap();
+        });
+        let output = rig.run("--allow a.example.com:8000", "curl -s a.example.com:8000");
+        assert_eq!((output.status, &*output.stdout), (18, "half"));
+        assert_has!(output.stderr, "a.example.com:8000 is allowed, but a call to it failed (");
+    });
+}

@@ -195,7 +195,7 @@ fn judge(end: &End, is_live: bool, kept: Option<&Entry>, given: Option<&str>) ->
         _ if is_live => return Ok(format!("{count} so far; the run is still going")),
         _ if last.is_none() => {
             return Err(format!(
-                "its {count} hold, but it has no end: the run was killed, or the rest was cut off"
+                "its {count} hold, but it has no end: the run was killed, or the rest was cut off or did not fit on the disk"
             ));
         }
         _ => {

@@ -90,10 +90,14 @@ def many(count: int) -> str: return "".join(f"x-{n}: y\r\n" for n in range(count
 def long(size: int) -> str: return f"x: {'y' * size}\r\n"
 for more in [many(999), long(250000), many(1000), long(270000)]:
     print(ask(API, 8080, head("/ok", more) + head("/ok", "Connection: close\r\n")).count(b"fine!"))
+assert get(opened(), "/ok", long(270000))[0] in (403, 431)
 print(b"\0\1\0\1" in ask("127.0.0.53", 53, b"\x10\x01" + question(API).ljust(4097, b"\0")))"#;
         assert_eq!(trial.start(FLAGS, code).finish().ok(), "2\n2\n0\n0\nFalse");
         let counts = trial.counts();
-        assert_eq!([counts.blocked_for("too large"), counts.blocked_for("malformed DNS")], [2, 1]);
+        assert_eq!(
+            [counts.blocked_for("256 kB, 1,000 headers"), counts.blocked_for("malformed DNS")],
+            [3, 1]
+        );
         assert_eq!(trial.origin.requests(), 4);
     });
 }

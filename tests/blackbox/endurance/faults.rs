@@ -159,7 +159,8 @@ for round in range({rounds}):
         assert_eq!(trial.counts_by_lens("").allowed, trial.origin.requests());
         // Whoever closes the store frees its journal.
         trial.rig.sh(&format!("! cat /dev/zero >> {state}/filler")).ok();
-        trial.rig.run("", "echo ran").refused("cannot write the log");
+        trial.rig.run("", "echo ran").refused("make room there");
+        assert_eq!(trial.counts_by_lens("").allowed, trial.origin.requests());
         trial.rig.sh(&format!("rm {state}/filler")).ok();
         assert!(uses(trial) >= trial.origin.keys());
         let again = r#"status -H "Authorization: $STORED" https://api.example.com:8443/ok"#;
