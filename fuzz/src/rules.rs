@@ -101,11 +101,14 @@ fn compare(wide: &Rule, narrow: &Rule, targets: &[Target], requests: &[Request<'
 
 /// Holds a policy's decisions against a plain search of its rules.
 fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests: &[Request<'_>]) {
-    let policy = |more: Option<Rule>| Policy {
-        allow: allow.iter().cloned().chain(more).collect(),
-        deny: deny.to_vec().into(),
-        learn,
-        ..Policy::default()
+    let policy = |more: Option<Rule>| {
+        Policy {
+            allow: allow.iter().cloned().chain(more).collect(),
+            deny: deny.to_vec(),
+            learn,
+            ..Policy::default()
+        }
+        .shared()
     };
     let [allowing, denying] = [allow, deny]
         .map(|all| Vec::from_iter(all.iter().filter(|rule| rule.pattern().matches(target))));

@@ -16,7 +16,7 @@ impl Policy {
 
     /// The policy for one call that a person has approved. `deny` still wins.
     pub fn approving(&self, rule: &Rule) -> Self {
-        let allow = vec![rule.clone().renamed(APPROVED_ONCE)].into();
+        let allow = vec![rule.clone().renamed(APPROVED_ONCE)];
         Self { allow, deny: self.deny.clone(), ..Self::default() }
     }
 
@@ -90,9 +90,8 @@ mod tests {
         let policy = Policy {
             allow: ["GET api.example.com/v1/**", "*.wiki.example"]
                 .map(|text| rules(text, Effect::Allow))
-                .concat()
-                .into(),
-            deny: rules("**.example.net", Effect::Deny).into(),
+                .concat(),
+            deny: rules("**.example.net", Effect::Deny),
             ..Policy::default()
         };
         match Rule::proposed(text).and_then(|rule| policy.vet(&rule)) {

@@ -7,7 +7,7 @@
 mod address;
 mod asking;
 mod host;
-mod list;
+mod index;
 mod pattern;
 mod policy;
 mod request;
@@ -18,7 +18,7 @@ mod stand_ins;
 pub use address::is_sensitive;
 pub use asking::APPROVED_ONCE;
 pub use host::{Host, HostName, Target};
-pub use list::List;
+pub use index::{Index, Indexes};
 pub use pattern::{Effect, Pattern};
 pub use policy::{Grant, Policy, Provenance, Reach, Refusal};
 pub use request::{Request, RequestPattern};

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
 use crate::request::is_evasive;
-use crate::{Host, HostName, List, Pattern, Request, Rule, StandIns, Target, address};
+use crate::{Host, HostName, Index, Indexes, Pattern, Request, Rule, StandIns, Target, address};
 
 /// The `rule` of a call that only learning has let through. No rule can be spelt so.
 const LEARNED: &str = "--learn";
@@ -14,10 +15,10 @@ const LEARNED: &str = "--learn";
 /// The network part of a policy. The default allows nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    pub allow: List<Rule>,
-    pub deny: List<Rule>,
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
     /// Hosts whose TLS is opened so that each request is logged.
-    pub inspect: List<Pattern>,
+    pub inspect: Vec<Pattern>,
     /// Addresses to use for these names in place of DNS.
     pub pins: BTreeMap<HostName, Vec<IpAddr>>,
     /// The ports inside that appear on the host's loopback.
@@ -29,6 +30,8 @@ pub struct Policy {
     pub ask: bool,
     /// Whether clients are told of the proxy, and nothing is captured.
     pub explicit_proxy: bool,
+    /// Without them, each decision tries every rule.
+    pub indexes: Indexes,
 }
 
 /// Proof that a rule allows a call. Only a [`Policy`] makes one.
@@ -70,6 +73,13 @@ pub enum Provenance<'a> {
 }
 
 impl Policy {
+    /// Indexes the rules, which must not be edited from then on but in a copy.
+    pub fn shared(mut self) -> Arc<Self> {
+        let (allow, deny) = (Index::new(&self.allow), Index::new(&self.deny));
+        self.indexes = Indexes { allow, deny, inspect: Index::new(&self.inspect) };
+        Arc::new(self)
+    }
+
     pub fn decide_connection(&self, target: &Target) -> Result<Reach, Refusal> {
         if let Some(rule) = self.denying(target).find(|rule| rule.request().is_none()) {
             return Err(Refusal::denied(rule));
@@ -122,12 +132,12 @@ impl Policy {
         let takes_in = |rule: &&Rule| {
             rule.request().is_none() && rule.pattern().matches_address(address, port)
         };
-        if let Some(rule) = self.deny.near(&address.into()).find(takes_in) {
+        if let Some(rule) = self.indexes.deny.near(&self.deny, &address.into()).find(takes_in) {
             let reason = format!("it resolves to {address}, which is denied by \"{rule}\"");
             return Err(Refusal { reason, ..Refusal::denied(rule) });
         }
         let Provenance::Dns { own_addresses } = provenance else { return Ok(()) };
-        let mut covering = self.allow.near(&address.into()).filter(takes_in);
+        let mut covering = self.indexes.allow.near(&self.allow, &address.into()).filter(takes_in);
         if let Some((range, kind)) = address::sensitive(address) {
             if !covering.any(|rule| stays_within(rule, range)) {
                 let reason = format!("it resolves to {address}, {kind} address");
@@ -153,7 +163,10 @@ impl Policy {
             let matches = |port| rule.pattern().matches(&Target { host: host.clone(), port });
             rule.request().is_none() && matches(1) && matches(2)
         };
-        match (self.deny.near(&host).find(closes_every_port), self.allow.near(&host).find(named)) {
+        match (
+            self.indexes.deny.near(&self.deny, &host).find(closes_every_port),
+            self.indexes.allow.near(&self.allow, &host).find(named),
+        ) {
             _ if host.is_internal() => Ok(()),
             (Some(rule), _) => Err(Refusal::denied(rule)),
             (None, Some(_)) => Ok(()),
@@ -187,8 +200,8 @@ impl Policy {
         };
         let is_for_addresses = |rule: &&Rule| name.is_some() && rule.pattern().range().is_some();
         let mut denied = self.denying(target).chain(self.deny.iter().filter(is_for_addresses));
-        let is_newly_denied =
-            denied.any(|rule| !old.deny.around(rule.pattern()).any(|own| own == rule));
+        let is_newly_denied = denied
+            .any(|rule| !old.indexes.deny.around(&old.deny, rule.pattern()).any(|own| own == rule));
         // One more stands for a new secret, which a response under way is not scrubbed of.
         let inspections =
             |policy: &Self| policy.inspect.iter().filter(|own| own.matches(target)).count();
@@ -203,7 +216,11 @@ impl Policy {
                     && !rule.opens_more_than(own)
                     && (rule.pattern().is_wildcard() || !own.pattern().is_wildcard())
             };
-            !self.allow.around(rule.pattern()).any(|own| own == rule || stands_in(own))
+            !self
+                .indexes
+                .allow
+                .around(&self.allow, rule.pattern())
+                .any(|own| own == rule || stands_in(own))
         };
         // A request rule for a host ends the learning of it.
         let is_confined = !matches!(reach, Reach::OnlyRequests)
@@ -215,7 +232,10 @@ impl Policy {
     }
 
     pub fn inspects(&self, target: &Target) -> bool {
-        self.inspect.near(&target.host).any(|pattern| pattern.matches(target))
+        self.indexes
+            .inspect
+            .near(&self.inspect, &target.host)
+            .any(|pattern| pattern.matches(target))
     }
 
     /// The ports of the host's loopback that appear inside.
@@ -252,14 +272,14 @@ impl Policy {
             Host::Address(address) => address::sensitive(address),
             _ => None,
         };
-        self.allow.near(&target.host).filter(move |rule| {
+        self.indexes.allow.near(&self.allow, &target.host).filter(move |rule| {
             rule.pattern().matches(target)
                 && sensitive.is_none_or(|(range, _)| stays_within(rule, range))
         })
     }
 
     fn denying(&self, target: &Target) -> impl Iterator<Item = &Rule> {
-        self.deny.near(&target.host).filter(|rule| {
+        self.indexes.deny.near(&self.deny, &target.host).filter(|rule| {
             rule.pattern().matches(target) || rule.pattern().matches_dialled_address(target)
         })
     }

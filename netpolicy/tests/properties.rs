@@ -2,7 +2,7 @@
 
 #![cfg(test)]
 
-use netpolicy::{Effect, Host, List, Pattern, Policy, Request, RequestPattern, Rule, Target};
+use netpolicy::{Effect, Host, Index, Pattern, Policy, Request, RequestPattern, Rule, Target};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -94,7 +94,7 @@ proptest! {
     fn a_call_passes_when_some_rule_allows_and_none_denies(
         allowed in vec(pattern_text(), 0..12), denied in vec(pattern_text(), 0..4), target in target(),
     ) {
-        let rules = |texts: &[String], effect| -> List<Rule> {
+        let rules = |texts: &[String], effect| -> Vec<Rule> {
             texts.iter().map(|text| Rule::parse(text, effect).unwrap()).collect()
         };
         let (allow, deny) = (rules(&allowed, Effect::Allow), rules(&denied, Effect::Deny));
@@ -103,8 +103,9 @@ proptest! {
         let mut policy = Policy { allow, deny, ..Policy::default() };
         let decision = policy.decide_connection(&target);
         prop_assert_eq!(decision.is_ok(), expected);
+        prop_assert_eq!(policy.clone().shared().decide_connection(&target).is_ok(), expected);
         if let Some(suggestion) = decision.err().and_then(|refusal| refusal.suggestion) {
-            policy.allow.push(Rule::parse(&suggestion, Effect::Allow).unwrap());
+            policy.allow.extend(rules(&[suggestion], Effect::Allow));
             prop_assert!(policy.decide_connection(&target).is_ok());
         }
     }
@@ -113,10 +114,12 @@ proptest! {
     fn the_index_has_every_rule_that_covers_another_and_keeps_their_order(
         texts in vec(prop_oneof![pattern_text(), select(&ADDRESSES[..]).prop_map(String::from)], 1..20),
     ) {
-        let list: List<_> = texts.iter().map(|text| Pattern::parse(text, Effect::Deny).unwrap()).collect();
-        for pattern in list.iter() {
+        let list: Vec<_> = texts.iter().map(|text| Pattern::parse(text, Effect::Deny).unwrap()).collect();
+        let (index, other) = (Index::new(&list), Vec::from_iter(list.iter().rev().cloned()));
+        for pattern in &list {
+            prop_assert!(index.around(&other, pattern).eq(&other));
             let covers = |own: &&Pattern| own.covers(pattern);
-            prop_assert!(list.around(pattern).filter(covers).eq(list.iter().filter(covers)));
+            prop_assert!(index.around(&list, pattern).filter(covers).eq(list.iter().filter(covers)));
         }
     }
 

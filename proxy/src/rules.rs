@@ -28,7 +28,7 @@ pub(crate) struct Standing {
 impl Rules {
     pub fn new(policy: Policy) -> Self {
         Self(watch::Sender::new(Edition {
-            policy: Arc::new(policy),
+            policy: policy.shared(),
             number: 0,
             added: Default::default(),
         }))
@@ -49,19 +49,19 @@ impl Rules {
             allow.retain(|rule| !policy.allow.contains(rule));
             policy.allow.extend(allow.clone());
             policy.inspect.extend(inspect.clone());
-            (edition.policy, edition.number) = (Arc::new(policy), edition.number + 1);
+            (edition.policy, edition.number) = (policy.shared(), edition.number + 1);
         });
     }
 
     pub fn add(&self, mut allow: Vec<Rule>, inspect: Vec<Pattern>) {
         self.0.send_modify(|edition| {
-            let policy = Arc::make_mut(&mut edition.policy);
+            let mut policy = Policy::clone(&edition.policy);
             allow.retain(|rule| !policy.allow.contains(rule));
             policy.allow.extend(allow.clone());
             policy.inspect.extend(inspect.clone());
             edition.added.0.extend(allow);
             edition.added.1.extend(inspect);
-            edition.number += 1;
+            (edition.policy, edition.number) = (policy.shared(), edition.number + 1);
         });
     }
 

@@ -1,7 +1,7 @@
 //! Errors and warnings that only the whole policy shows.
 
 use anyhow::{Result, bail, ensure};
-use netpolicy::Rule;
+use netpolicy::{Index, Rule};
 use ring::digest::{SHA256, digest};
 
 use super::{Policy, Source};
@@ -72,6 +72,7 @@ impl Policy {
     /// Rules that have no effect.
     pub fn void_rules(&self) -> Vec<String> {
         let (allow, deny) = (&self.network.allow, &self.network.deny);
+        let (allowing, denying) = (Index::new(allow), Index::new(deny));
         let warnings = self.allow_rules().filter_map(|(rule, origin)| {
             let mut is_earlier = true;
             let broader = |other: &&Rule| {
@@ -82,11 +83,11 @@ impl Policy {
                     && (is_earlier || !rule.covers(other))
                     && !rule.opens_more_than(other)
             };
-            let why = match deny.around(rule.pattern()).find(|deny| deny.covers(rule)) {
+            let why = match denying.around(deny, rule.pattern()).find(|deny| deny.covers(rule)) {
                 Some(deny) => format!("deny has \"{deny}\""),
                 None => format!(
                     "\"{}\" already allows all of it",
-                    allow.around(rule.pattern()).find(broader)?
+                    allowing.around(allow, rule.pattern()).find(broader)?
                 ),
             };
             Some(format!("{}: \"{rule}\" has no effect: {why}", origin.place()))
