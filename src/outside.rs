@@ -19,11 +19,7 @@ pub fn command(
     program: &Path,
     arguments: &[String],
 ) -> Result<Command> {
-    let tainted = |path: &Path| {
-        let (found, _) = paths::resolve_partly(path);
-        let mut way = found.links.iter().map(|(link, _)| link).chain([&found.real]);
-        way.find_map(|step| project.writable_by_a_sandbox(step, writable).map(Path::to_owned))
-    };
+    let tainted = |path: &Path| taint(project, writable, path);
     let host_path = env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
     let search: Vec<_> = env::split_paths(&host_path)
         .filter(|place| place.is_absolute() && tainted(place).is_none())
@@ -65,4 +61,11 @@ pub fn command(
         .env("PWD", "/")
         .env_remove("OLDPWD");
     Ok(command)
+}
+
+/// The place on the way to `path` that a sandbox can write, in this run or an earlier one.
+pub fn taint(project: &Project, writable: &[PathBuf], path: &Path) -> Option<PathBuf> {
+    let (found, _) = paths::resolve_partly(path);
+    let mut way = found.links.iter().map(|(link, _)| link).chain([&found.real]);
+    way.find_map(|step| project.writable_by_a_sandbox(step, writable).map(Path::to_owned))
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
 //! approvals/ID.json    a question that waits for a person
+//! door/KEY.json        what the data doors of a rules file have given out
 //! homes/NAME-KEY/      a project's private home
 //! listings/KEY         which directories of a large workspace held no .env file
 //! live/ID              the socket of a run that is under way

@@ -21,6 +21,7 @@ const SETUP: &str = r#"
     ip route add local 203.0.113.0/24 dev lo
     echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
     mount --bind "$2" "$1/peers"
+    if [ -d "$1/stores" ]; then mount --bind "$2/../stores" "$1/stores"; fi
     mount --bind "$3" "$1/rust"
     mount --rbind "$1" /mnt
     mount --bind /mnt/hosts /etc/hosts
@@ -45,6 +46,10 @@ pub fn enter(sandbox: &Path, peers: &Path, parts: &[&str]) -> Result<()> {
     fs::write(path("group"), "root:x:0:\nbench:x:4242:\n")?;
     if parts.is_empty() || parts.contains(&"watch") {
         watch::vendor(&path("work"))?;
+    }
+    if parts.is_empty() || parts.contains(&"door") {
+        fs::create_dir(path("stores"))?;
+        fs::copy(peers.join("../../door/release/sandbox-door"), path("bin/sandbox-door"))?;
     }
     let toolchain = Command::new("rustc").args(["--print", "sysroot"]).output()?.stdout;
 

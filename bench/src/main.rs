@@ -4,6 +4,7 @@
 
 mod arena;
 mod client;
+mod door;
 mod lens;
 mod origin;
 mod peers;
@@ -19,7 +20,7 @@ use race::Bench;
 
 type Part = fn(&Bench) -> Result<()>;
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
     ("start", start::run),
     ("memory", start::memory),
     ("tunnel", traffic::tunnel),
@@ -28,6 +29,7 @@ const PARTS: [(&str, Part); 8] = [
     ("scale", scale::run),
     ("watch", watch::run),
     ("lens", lens::run),
+    ("door", door::run),
 ];
 
 fn main() -> Result<()> {

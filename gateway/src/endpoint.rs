@@ -15,7 +15,7 @@ use crate::picks::{Permission, Picks, entry_for};
 use crate::protocol::*;
 use crate::record::Undecided;
 use crate::upstream::Upstream;
-use crate::{Builtin, Consent, lock};
+use crate::{Builtin, Consent, door, lock};
 
 const MOST_IN_FLIGHT: usize = 64;
 
@@ -218,9 +218,19 @@ impl Endpoint {
         let undecided = self.undecided(method, params, caller);
         let arguments = Value::Object(object(params["arguments"].take()));
         let name = subject(method, params).unwrap_or_default();
-        let decision = match rule {
-            Some(rule) => Ok(rule),
-            None => {
+        let door = match &self.server {
+            Server::Other(server) if server.is_door() => Some(server),
+            _ => None,
+        };
+        // First, so that nobody is asked about a call that the door would refuse.
+        let admitted = match door {
+            Some(door) => door::admit(door, name, &arguments, caller).await,
+            None => Ok(()),
+        };
+        let decision = match (admitted, rule) {
+            (Err(reason), _) => Err(reason),
+            (_, Some(rule)) => Ok(rule),
+            (_, None) => {
                 progress.during(self.shared.consent.ask(&self.name, name, &arguments, caller)).await
             }
         };
@@ -253,8 +263,13 @@ impl Endpoint {
                 server.request(method, params, caller, listener).await
             }
         };
+        let record = door.and(answer.as_mut().ok()).and_then(door::take_record);
         let scrubbed = answer.as_mut().map_or(0, |answer| self.scrub_answer(answer));
-        allowed.end(&answer, scrubbed);
+        match record {
+            Some(Ok(outcome)) => allowed.end_as(outcome, scrubbed),
+            Some(Err(reason)) => allowed.overrule(reason),
+            None => allowed.end(&answer, scrubbed),
+        }
         answer.map_err(|cause| self.failed(&cause))
     }
 

@@ -7,6 +7,7 @@
 
 pub mod bridge;
 mod client;
+mod door;
 mod endpoint;
 mod lines;
 mod listing;

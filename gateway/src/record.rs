@@ -19,6 +19,8 @@ pub(crate) struct Allowed<'a> {
     journal: &'a Journal,
     started: Instant,
     outcome: Outcome,
+    /// As a Blocked event, which it needs only a reason to become.
+    event: ToolCall,
 }
 
 impl<'a> Undecided<'a> {
@@ -53,14 +55,14 @@ impl<'a> Undecided<'a> {
             logged.map_err(|error| format!("the log cannot be written: {error}"))
         });
         let of = logged.inspect_err(|reason| self.block(reason))?;
-        let arguments = self.event.take().and_then(|event| event.arguments);
+        let event = ToolCall { of: Some(of), ..self.event.take().unwrap_or_default() };
         let outcome = Outcome {
             of,
-            bytes_sent: arguments.map_or(0, |text| text.len() as u64),
+            bytes_sent: event.arguments.as_ref().map_or(0, |text| text.len() as u64),
             error: Some("the client cancelled it, or left".into()),
             ..Outcome::default()
         };
-        Ok(Allowed { journal: self.journal, started: Instant::now(), outcome })
+        Ok(Allowed { journal: self.journal, started: Instant::now(), outcome, event })
     }
 }
 
@@ -88,10 +90,24 @@ impl Allowed<'_> {
         outcome.bytes_received = outcome.result.as_ref().map_or(0, |text| text.len() as u64);
         outcome.scrubbed = Some(scrubbed).filter(|&count| count > 0);
     }
+
+    /// Takes the data door's own account, which has no rows in it.
+    pub fn end_as(mut self, outcome: Outcome, scrubbed: u64) {
+        let scrubbed = Some(scrubbed).filter(|&count| count > 0);
+        self.outcome = Outcome { of: self.outcome.of, scrubbed, ..outcome };
+    }
+
+    /// Logs it as Blocked after all.
+    pub fn overrule(mut self, reason: String) {
+        self.event.reason = Some(reason);
+    }
 }
 
 impl Drop for Allowed<'_> {
     fn drop(&mut self) {
+        if self.event.reason.is_some() {
+            return drop(self.journal.record(Body::Tool(std::mem::take(&mut self.event))));
+        }
         let duration_ms = self.started.elapsed().as_millis() as u64;
         let outcome = Outcome { duration_ms, ..std::mem::take(&mut self.outcome) };
         let _ = self.journal.record(Body::Result(outcome));

@@ -110,6 +110,8 @@ function indented(json) {
 function factsOf(log, entry) {
   const { event, outcome, action, count, time } = entry;
   const traffic = event.kind === "network" && outcome;
+  const more = outcome?.more_objects ? [`and ${number(outcome.more_objects)} more`] : [];
+  const objects = [...(outcome?.objects ?? []), ...more];
   const starter = log.bySeq.get(event.by ?? -1);
   /** @param {string | undefined} text @param {import("./route.js").Changes} filter */
   const link = (text, filter) => text && h("a.mono", { href: linkTo("timeline", filter) }, text);
@@ -131,6 +133,10 @@ function factsOf(log, entry) {
     Took: outcome && duration(outcome.duration_ms ?? 0),
     Sent: traffic && size(traffic.bytes_sent ?? 0),
     Received: traffic && size(traffic.bytes_received ?? 0),
+    Objects: objects.length > 0 && el("ul.mono", ...objects.map((path) => el("li", path))),
+    Read: outcome?.bytes_read ? size(outcome.bytes_read) : null,
+    Rows: outcome?.rows !== undefined && number(outcome.rows),
+    Returned: event.kind === "tool" && outcome && size(outcome.bytes_received ?? 0),
     "Swapped in": mono(swapped(entry).join(", ")),
     "Not swapped": mono(unswapped(entry).join(", ")),
     Scrubbed: outcome?.scrubbed ? `a secret's value, ${number(outcome.scrubbed)}×` : null,

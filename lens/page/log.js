@@ -1,6 +1,6 @@
 // A run's events, as entries that look alike whatever their kind.
 
-import { duration, joined, shellWords } from "./text.js";
+import { duration, joined, number, shellWords } from "./text.js";
 
 /**
  * A line of the log. Only the fields of its own kind are sure to have these types.
@@ -13,6 +13,7 @@ import { duration, joined, shellWords } from "./text.js";
  *   scrubbed: number, error: string,
  *   command: string[], truncated: boolean, cwd: string, op: string, from: string, needs: string,
  *   server: string, tool: string, arguments: string, result: string,
+ *   objects: string[], more_objects: number, bytes_read: number, rows: number,
  *   phase: string, workspace: string, policy: string, layers: string[], exit: number,
  *   review: {path: string, reason: string}[], lost: number,
  * }>} LogEvent
@@ -78,7 +79,8 @@ export class Log {
       if (call) Object.assign(call, { outcome: line, searched: undefined });
       return;
     }
-    if (line.kind === "network" && line.action !== "Allowed" && call?.action === "Allowed") {
+    const isCall = line.kind === "network" || line.kind === "tool";
+    if (isCall && line.action !== "Allowed" && call?.action === "Allowed") {
       call.overruled = true;
     }
     if (line.kind === "run" && line.phase === "start") this.start ??= line;
@@ -142,5 +144,9 @@ export const unswapped = ({ event }) => (event.kind === "network" && event.unswa
 export function remarkOn({ event, outcome, action }) {
   if (action === "Blocked") return event.reason ?? "";
   if (outcome?.error) return `failed: ${outcome.error}`;
-  return outcome ? joined(outcome.status, duration(outcome.duration_ms ?? 0)) : (event.error ?? "");
+  const rows =
+    outcome?.rows !== undefined && `${number(outcome.rows)} row${outcome.rows === 1 ? "" : "s"}`;
+  return outcome
+    ? joined(outcome.status, rows, duration(outcome.duration_ms ?? 0))
+    : (event.error ?? "");
 }

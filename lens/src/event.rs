@@ -162,6 +162,16 @@ pub struct Outcome {
     /// How often a secret's value was taken out of the response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scrubbed: Option<u64>,
+    /// What the data door has read for it: the first objects, how many more, and the bytes of all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub more_objects: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_read: Option<u64>,
+    /// How many the data door has returned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
     /// What a tool has answered, as JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
@@ -242,6 +252,9 @@ pub struct ToolCall {
     /// The connection's secret.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
+    /// The Allowed event of a call that the data door has then stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub of: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
     #[serde(flatten)]
@@ -299,7 +312,9 @@ impl Body {
                 let texts = [host, method, path, rule, reason, suggestion, &mut actor.process];
                 texts.into_iter().flatten().collect()
             }
-            Self::Result(Outcome { result, error, .. }) => result.iter_mut().chain(error).collect(),
+            Self::Result(Outcome { result, error, objects, .. }) => {
+                result.iter_mut().chain(error).chain(objects).collect()
+            }
             Self::Tool(ToolCall { server, tool, arguments, rule, reason, actor, .. }) => {
                 let optional = [arguments, rule, reason, &mut actor.process].into_iter().flatten();
                 optional.chain([server, tool]).collect()

@@ -70,7 +70,7 @@ impl Log {
             tail.blocked.note(&body);
             match &body {
                 Body::Network(call) => tail.calls.add(call.action, call.count, call.of),
-                Body::Tool(call) => tail.calls.add(call.action, call.count, None),
+                Body::Tool(call) => tail.calls.add(call.action, call.count, call.of),
                 _ => {}
             }
             tail.repeats.pass(body, now)

@@ -63,6 +63,16 @@ impl Page {
         Self { html, policy }
     }
 
+    /// Another program's page in the same style. `html` has one empty `style` and one empty
+    /// `script` element, and `script` may import `dom.js` and `text.js`.
+    pub fn with_own_parts(html: &str, style: &str, script: &str) -> Self {
+        let styles = [&files!["base.css", "frame.css", "collect.css"][..], &[style]].concat();
+        let modules = [&files!["text.js", "dom.js"][..], &[script]].concat();
+        let (policy, style, script) = join(&styles, &modules, "'self'");
+        let html = html.replacen("</script>", &(script + "</script>"), 1);
+        Self { html: html.replacen("</style>", &(style + "</style>"), 1), policy }
+    }
+
     fn new(connect: &str, json: &str) -> Self {
         let (policy, style, script) = join(&STYLES, &MODULES, connect);
         let html = format!(

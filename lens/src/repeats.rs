@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ring::digest::{SHA256, digest};
 
-use crate::{Action, Actor, Body, Network};
+use crate::{Action, Actor, Body, Network, ToolCall};
 
 /// How many repeats are written one by one.
 const SINGLY: u32 = 20;
@@ -60,7 +60,10 @@ impl Repeats {
 
 /// The same for events that differ only in their process's numbers, as a loop in a shell makes them.
 fn likeness(body: &Body) -> Option<Vec<u8>> {
-    let overrules = matches!(body, Body::Network(Network { of: Some(_), .. }));
+    let overrules = matches!(
+        body,
+        Body::Network(Network { of: Some(_), .. }) | Body::Tool(ToolCall { of: Some(_), .. })
+    );
     let mut body = (body.action() == Some(Action::Blocked) && !overrules).then(|| body.clone())?;
     let (count, actor) = body.repeatable()?;
     (*count, *actor) = (None, Actor { process: actor.process.take(), ..Actor::default() });

@@ -205,10 +205,25 @@ fn tool_detail(call: &ToolCall, outcome: Option<&Outcome>) -> String {
         bracketed(&call.reason),
         list("with", &call.secrets),
         outcome.and_then(|outcome| outcome.scrubbed).map(|count| format!("scrubbed {count}")),
+        outcome.and_then(reading),
         outcome.map(|outcome| format!("{} ms", outcome.duration_ms)),
         result.map(|json| format!("-> {}", brief(first_text(json).unwrap_or(json)))),
         outcome.and_then(|outcome| bracketed(&outcome.error)),
     ])
+}
+
+/// What the data door has read and returned, if the call was one of its own.
+pub fn reading(outcome: &Outcome) -> Option<String> {
+    const MOST_NAMED: usize = 3;
+    let Outcome { objects, more_objects, rows, bytes_received, result, error, .. } = outcome;
+    let (named, rest) = objects.split_at(objects.len().min(MOST_NAMED));
+    let more = more_objects.unwrap_or(0).saturating_add(rest.len() as u64);
+    let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+    let rows = rows.map(|count| format!("{count} row{}, ", if count == 1 { "" } else { "s" }));
+    let returned = (result.is_none() && error.is_none())
+        .then(|| format!("returned {}{}", rows.unwrap_or_default(), size(*bytes_received)));
+    Some(joined([list("read", named).map(|text| text + &more), returned]))
+        .filter(|own| !own.is_empty())
 }
 
 fn detail(call: &Network, outcome: Option<&Outcome>) -> String {

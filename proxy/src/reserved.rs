@@ -1,41 +1,13 @@
-//! Ports of the host's loopback that no sandbox may reach, whatever its policy says.
-//!
-//! A claim is an abstract Unix socket that is named after the port. Like the loopback it belongs to
-//! the network namespace, so it holds for every user and state directory, and it ends with its
-//! process.
+//! Keeps sandboxes from the ports of our own pages.
 
-use std::io::{self, ErrorKind};
-use std::net::Ipv4Addr;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
-
+pub use common::reserved::{Claim, listen as listen_reserved};
 use netpolicy::Refusal;
-use tokio::net::{TcpListener, TcpSocket};
-
-/// Keeps sandboxes from a port until it is dropped.
-pub struct Claim {
-    _socket: UnixDatagram,
-}
-
-/// Listens on 127.0.0.1, at a free port if `port` is 0. The claim is there before any client can be.
-pub fn listen_reserved(port: u16) -> io::Result<(TcpListener, Claim)> {
-    let socket = TcpSocket::new_v4()?;
-    socket.set_reuseaddr(true)?;
-    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
-    let claim = Claim { _socket: UnixDatagram::bind_addr(&name(socket.local_addr()?.port())?)? };
-    Ok((socket.listen(128)?, claim))
-}
 
 /// Passes only if the kernel says that nobody has claimed the port.
 pub(crate) fn check(port: u16) -> Result<(), Refusal> {
-    let ask = || UnixDatagram::unbound()?.connect_addr(&name(port)?);
-    Err(Refusal::new(match ask() {
-        Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Ok(()),
+    Err(Refusal::new(match common::reserved::is_claimed(port) {
+        Ok(false) => return Ok(()),
         Err(error) => format!("cannot tell whether sandbox's own page is on port {port}: {error}"),
-        Ok(()) => format!("sandbox's own page is on port {port}, which no rule opens"),
+        Ok(true) => format!("sandbox's own page is on port {port}, which no rule opens"),
     }))
-}
-
-fn name(port: u16) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("sandbox/reserved-port/{port}"))
 }

@@ -14,6 +14,7 @@ use axum::middleware::{self, Next};
 use axum::response::{Html, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use common::guard::{self, Token};
 use http::header::CONTENT_SECURITY_POLICY;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
@@ -29,7 +30,6 @@ use super::form::Form;
 use super::import::import;
 use super::review::{Approval, Draft, Review};
 use crate::lock;
-use crate::web::guard::{self, Token};
 
 /// How long the link for a browser's arguments works.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);

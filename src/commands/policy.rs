@@ -34,6 +34,7 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
     let stored = stored.chain(view.warnings.clone());
     let stored = stored.chain(policy.connection_warnings());
     let stored = stored.chain(crate::mcp::server::warnings(&project, &policy, &view.writable));
+    let stored = stored.chain(crate::mcp::door::warnings(&project, &policy, &view));
     let repositories = files::git::Repositories::find(&view)?;
     let guards = files::guards(&project, &policy, &view, &repositories, None)?;
     let found = Watcher::new(&view, guards.clone(), &policy.unhide)?.scan()?;

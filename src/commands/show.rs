@@ -172,6 +172,7 @@ fn connection((name, own): (&String, &Connection)) -> Vec<Row> {
                 "",
             )
         }
+        Server::Door(rules) => row("  rules", rules.display(), "the data door"),
         Server::Command(program, arguments) => {
             let words = [&[program.to_string_lossy().into()], &arguments[..]].concat();
             row("  command", lens::shell_words(&words), "")

@@ -19,10 +19,11 @@ pub struct Node<'a> {
 }
 
 /// Words that people use for our keys, and the tables that some of our keys belong in.
-const MEANINGS: [(&[&str], &str); 14] = [
+const MEANINGS: [(&[&str], &str); 15] = [
     (&["mcpservers", "mcp_servers", "servers"], "[mcp.NAME]"),
     (&["log", "logs", "logging", "audit"], "[lens]"),
     (&["nested"], "nested, above the first table"),
+    (&["door"], "door, above the first table"),
     (&["capture"], "capture under [network]"),
     (&["refresh", "timeout"], "it beside from, under [secrets.NAME]"),
     (

@@ -34,9 +34,17 @@ pub fn decode<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a str> {
 impl Policy {
     /// Takes a file's bytes from `known` if they are there, and else from the disk.
     pub fn from_file(project: &Project, path: &Path, known: Files) -> Result<Self> {
-        let mut reader = Reader { project, known, open: Vec::new(), policy: Self::default() };
+        let mut reader = Reader {
+            project,
+            known,
+            open: Vec::new(),
+            done: Vec::new(),
+            door: None,
+            policy: Self::default(),
+        };
         let path = reader.fetch(path)?;
         reader.read(&path)?;
+        reader.door.take().into_iter().try_for_each(|own| reader.policy.add_door(project, own))?;
         reader.policy.settle_connections()?;
         reader.policy.secrets.values().try_for_each(secret::check_hosts)?;
         Ok(Self { file: Some(path), ..reader.policy })
@@ -48,6 +56,9 @@ struct Reader<'a> {
     known: Files,
     /// The file being read, after those that extend it.
     open: Vec<PathBuf>,
+    /// Those that have been read as policies.
+    done: Vec<PathBuf>,
+    door: Option<Located<PathBuf>>,
     policy: Policy,
 }
 
@@ -76,6 +87,7 @@ impl Reader<'_> {
         let mut tables = Node::root(&file, &document).fields(&[
             "extends",
             "nested",
+            "door",
             "limits",
             "filesystem",
             "env",
@@ -93,6 +105,7 @@ impl Reader<'_> {
                 "extends" => table.strings()?.iter().try_for_each(|entry| self.extend(entry))?,
                 "filesystem" => self.filesystem(&table)?,
                 "nested" => self.policy.nested = table.boolean()?,
+                "door" => self.door = Some(table.string()?.try_map(|text| self.door_file(text))?),
                 "limits" => limits::read(&table, &mut self.policy.limits)?,
                 "lens" => self.policy.lens.read(&table)?,
                 "redact" => redact::read(&table, &mut self.policy.redaction)?,
@@ -103,7 +116,7 @@ impl Reader<'_> {
                 _ => table.entries()?.iter().try_for_each(|secret| self.secret(secret))?,
             }
         }
-        self.open.pop();
+        self.done.extend(self.open.pop());
         Ok(())
     }
 
@@ -113,13 +126,12 @@ impl Reader<'_> {
             self.policy.want(entry.try_map(|name| presets::named(name).map_err(hint))?.value);
             return Ok(());
         }
-        let files_before = self.policy.files.len();
         let path = entry.try_map(|text| {
             let path = self.fetch(&self.path(text)?)?;
             ensure!(!self.open.contains(&path), "these files extend each other in a circle");
             Ok(path)
         })?;
-        if self.policy.files.len() > files_before { self.read(&path.value) } else { Ok(()) }
+        if self.done.contains(&path.value) { Ok(()) } else { self.read(&path.value) }
     }
 
     fn filesystem(&mut self, table: &Node<'_>) -> Result<()> {
@@ -225,6 +237,15 @@ impl Reader<'_> {
             "expected a UTF-8 file of PEM certificates; `openssl x509 -inform der -in FILE` converts a binary one"
         );
         Ok(path)
+    }
+
+    fn door_file(&mut self, text: &str) -> Result<PathBuf> {
+        let words = "door takes a rules file, whose name ends in .toml";
+        ensure!(text.ends_with(".toml"), words);
+        let path = self.fetch(&self.path(text)?)?;
+        ensure!(path.extension().is_some_and(|kind| kind == "toml"), words);
+        let text = decode(&path, &self.policy.files[&path])?.to_owned();
+        document::parse(&Rc::new(SourceFile { path: path.clone(), text })).map(|_| path)
     }
 
     fn pin(&mut self, pin: &Node<'_>) -> Result<()> {

@@ -37,7 +37,7 @@ pub struct Connection {
     /// `None` only until every file has been read.
     pub server: Option<Located<Server>>,
     pub secrets: Vec<Located<Name>>,
-    header: Option<Located<Header>>,
+    pub(super) header: Option<Located<Header>>,
     pub picks: Picks,
     pub timeout: Interval,
     /// These three are for a command's own sandbox.
@@ -50,6 +50,8 @@ pub enum Server {
     Url(Url),
     /// A bare name or an absolute path, and its arguments.
     Command(PathBuf, Vec<String>),
+    /// The data door, and its rules among the policy's files.
+    Door(PathBuf),
 }
 
 pub struct Url {
@@ -212,7 +214,7 @@ impl Connection {
     pub fn url(&self) -> Option<&Url> {
         match &self.server.as_ref()?.value {
             Server::Url(url) => Some(url),
-            Server::Command(..) => None,
+            Server::Command(..) | Server::Door(_) => None,
         }
     }
 
@@ -221,7 +223,7 @@ impl Connection {
         self.header.as_ref().map_or_else(usual, |own| own.value.clone())
     }
 
-    fn new(origin: &Origin) -> Self {
+    pub(super) fn new(origin: &Origin) -> Self {
         let (server, secrets, header, picks, allow, env, read) = Default::default();
         let (origin, timeout) = (origin.clone(), USUAL_TIMEOUT);
         Self { origin, server, secrets, header, picks, timeout, allow, env, read }

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod document;
+mod door;
 pub mod edit;
 mod file;
 mod flags;

@@ -58,6 +58,7 @@ pub fn schema() -> Value {
         json!({
             "extends": list(json!({"anyOf": [{"enum": names}, {"type": "string", "pattern": "\\.toml$"}]}), "Presets, and other policy files."),
             "nested": flag("Lets a sandbox start inside, at the cost of Landlock's file rules."),
+            "door": text("The rules file of a data door, which the agent gets as the MCP server door."),
             "filesystem": table("What is visible besides the workspace.", json!({
                 "read": texts("Paths to read."),
                 "write": texts("Paths to read and write."),

@@ -9,6 +9,7 @@ use crate::message::shown;
 
 impl Policy {
     pub fn validate(&self) -> Result<()> {
+        self.keep_sign_in_out()?;
         let passed = self.pass.iter().map(|name| (&name.value, &name.origin, true));
         let set = self.set.iter().map(|(name, value)| (name, &value.origin, false));
         for (name, origin, is_passed) in passed.chain(set) {

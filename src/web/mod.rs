@@ -3,7 +3,6 @@
 mod allow;
 mod approvals;
 mod feed;
-pub mod guard;
 mod report;
 mod server;
 

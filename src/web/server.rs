@@ -9,6 +9,7 @@ use axum::extract::{self, Query};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use common::guard;
 use http::StatusCode;
 use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use lens::page::Page;
@@ -17,8 +18,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::allow::{self, Order};
+use super::approvals;
 use super::feed::{Feed, unreadable};
-use super::{approvals, guard};
 use crate::commands::runs;
 use crate::message::say;
 use crate::state::{KnownRun, State};

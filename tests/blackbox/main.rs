@@ -12,6 +12,7 @@ mod clients;
 mod collect;
 mod docs;
 mod doctor;
+mod door;
 mod dotenv;
 mod endurance;
 mod explicit;

@@ -1,6 +1,6 @@
 //! `sandbox lens --web` and `--html`, as a client and a sandbox meet them. `browser` has the page.
 
-mod browser;
+pub mod browser;
 
 use crate::assert_has;
 use crate::rig::{Output, PROJECT, Rig, with_rig};

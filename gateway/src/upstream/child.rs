@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
-use super::{Fault, Heard, LONGEST_ANSWER, Listener, MOST_VALUES, each, too_long};
+use super::{Fault, Heard, Listener, MOST_VALUES, each, too_long};
 use crate::lines::{self, Line, Lines};
 use crate::lock;
 
@@ -55,7 +55,8 @@ struct Waiter {
 struct Waiting<'a>(&'a Child, u64);
 
 impl Child {
-    pub fn start(mut command: Command, greeting: Vec<u8>) -> io::Result<Arc<Self>> {
+    /// `longest` is for a message of its own.
+    pub fn start(mut command: Command, greeting: Vec<u8>, longest: usize) -> io::Result<Arc<Self>> {
         let ((stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
         let mut to_stdin = Sender::from_owned_fd(to_stdin.into())?;
@@ -73,7 +74,7 @@ impl Child {
                 && to_stdin.write_all(&bytes).await.is_ok()
             {}
         });
-        tokio::spawn(tend(Arc::downgrade(&child), process, outputs, stopped));
+        tokio::spawn(tend(Arc::downgrade(&child), process, outputs, longest, stopped));
         Ok(child)
     }
 
@@ -190,6 +191,7 @@ async fn tend(
     child: Weak<Child>,
     mut process: std::process::Child,
     [mut stdout, mut stderr]: [Receiver; 2],
+    longest: usize,
     mut stopped: watch::Receiver<bool>,
 ) {
     let read = async |pipe: &mut Receiver, most, take: fn(&Child, Line)| {
@@ -210,7 +212,7 @@ async fn tend(
     tokio::pin!(complaints);
     let mut is_gone = false;
     tokio::select! {
-        () = read(&mut stdout, LONGEST_ANSWER, Child::hear) => {}
+        () = read(&mut stdout, longest, Child::hear) => {}
         _ = stopped.changed() => kill(Pid::from_raw(process.id() as i32), Signal::SIGTERM).unwrap_or(()),
         () = async { (&mut complaints).await; is_gone = true; std::future::pending().await } => {}
     }

@@ -24,6 +24,8 @@ use remote::Session;
 
 /// Of a message from a server.
 const LONGEST_ANSWER: usize = 16 << 20;
+/// The door has limits of its own. Its answer is JSON in a string, which can double it.
+const LONGEST_OF_DOOR: usize = 2 * common::door::LONGEST_ANSWER as usize + LONGEST_ANSWER;
 const MOST_VALUES: usize = 1_000_000;
 /// Starts of a command in a `WINDOW`. Each is a sandbox, with a log.
 const MOST_STARTS: usize = 10;
@@ -38,6 +40,8 @@ const MOST_PAGES: usize = 100;
 pub enum Transport {
     Url(Remote),
     Command(Box<Launch>),
+    /// `sandbox-door`, whose word on a call goes in the log.
+    Door(Box<Launch>),
 }
 
 /// Gets the `params` of each progress notification.
@@ -101,6 +105,10 @@ impl Upstream {
     pub fn new(transport: Transport, timeout: Interval) -> Self {
         let (link, starts, latest) = Default::default();
         Self { transport, timeout, link, starts, latest }
+    }
+
+    pub fn is_door(&self) -> bool {
+        matches!(self.transport, Transport::Door(_))
     }
 
     pub async fn about(&self, caller: &Actor) -> Result<Value, String> {
@@ -179,7 +187,8 @@ impl Upstream {
     fn open(&self, caller: Actor) -> Result<JoinHandle<Result<Link, String>>, String> {
         let wire = match &self.transport {
             Transport::Url(remote) => Wire::Http(Session::new(remote.clone())),
-            Transport::Command(launch) => Wire::Stdio(self.start(launch)?),
+            Transport::Command(launch) => Wire::Stdio(self.start(launch, LONGEST_ANSWER)?),
+            Transport::Door(launch) => Wire::Stdio(self.start(launch, LONGEST_OF_DOOR)?),
         };
         // The first caller's own timeout comes sooner, and quotes the server.
         let patience = OPENING_PATIENCE.max(self.timeout.0 + PING_PATIENCE);
@@ -189,7 +198,7 @@ impl Upstream {
         }))
     }
 
-    fn start(&self, launch: &Launch) -> Result<Arc<Child>, String> {
+    fn start(&self, launch: &Launch, longest: usize) -> Result<Arc<Child>, String> {
         let (command, greeting) = launch()?;
         let mut starts = lock(&self.starts);
         starts.retain(|time| time.elapsed() < WINDOW);
@@ -197,7 +206,7 @@ impl Upstream {
             return Err(format!("it was started {MOST_STARTS} times in a minute: try again later"));
         }
         starts.push(Instant::now());
-        let child = Child::start(command, greeting);
+        let child = Child::start(command, greeting, longest);
         let child = child.map_err(|error| format!("it cannot be started: {error}"))?;
         *lock(&self.latest) = Arc::downgrade(&child);
         Ok(child)

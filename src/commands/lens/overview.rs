@@ -103,7 +103,7 @@ impl Overview {
                 self.lost = self.lost.saturating_add(run.lost.unwrap_or(0));
             }
             Body::Network(call) => self.call(seq, call, is_match),
-            Body::Tool(call) => self.tool_call(seq, call),
+            Body::Tool(call) => self.tool_call(seq, call, is_match),
             Body::Result(outcome) => {
                 let tool = self.open_tools.remove(&outcome.of);
                 if let Some(tool) = tool.and_then(|name| self.tools.get_mut(&name)) {
@@ -166,7 +166,14 @@ impl Overview {
         }
     }
 
-    fn tool_call(&mut self, seq: u64, call: ToolCall) {
+    fn tool_call(&mut self, seq: u64, call: ToolCall, is_match: bool) {
+        let overruled = call.of.and_then(|of| self.open_tools.remove(&of));
+        if let Some(tool) = overruled.and_then(|name| self.tools.get_mut(&name)) {
+            tool.calls.allowed -= 1;
+        }
+        if !is_match {
+            return;
+        }
         let name = within_bounds(&self.tools, call.name());
         let tool = self.tools.entry(name.clone()).or_default();
         tool.calls.add(call.action, call.count, None);

@@ -96,7 +96,7 @@ impl<W: Write> Rows<'_, W> {
                 let (event, outcome) = (Event { time: event.time, ..call }, Some(outcome.clone()));
                 self.waiting.push_back(Row { event, outcome, is_late: true });
             }
-            (Body::Network(_), Some(at), _) => drop(self.waiting.remove(at)),
+            (Body::Network(_) | Body::Tool(_), Some(at), _) => drop(self.waiting.remove(at)),
             (Body::Run(run), ..) => self.table.enter(run),
             (Body::Other, ..) => self.unknown += u64::from(pick.is_match),
             _ => {}

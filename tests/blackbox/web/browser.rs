@@ -10,7 +10,7 @@ fn in_browser(script: &str) {
 }
 
 /// To be called outside the rig, which does not show these directories.
-fn prepared(script: &str) -> impl FnOnce(&Rig) {
+pub fn prepared(script: &str) -> impl FnOnce(&Rig) {
     let tools = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/page-tools/node_modules"))
         .expect("scripts/install-page-tools installs Playwright");
     let scripts = File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/blackbox/web")).unwrap();

@@ -1,4 +1,4 @@
-//! What every request must pass, and what every answer carries.
+//! What every request to a local page must pass, and what every answer carries.
 //!
 //! There are no cookies: all ports of a host share them, and a sandbox can publish a port.
 
@@ -45,20 +45,33 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     headers.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")
 }
 
+/// The `Host` header, unless it names a site whose DNS leads here. The port is another behind `ssh -L`.
+pub fn local_host(headers: &HeaderMap) -> Option<&str> {
+    let host = headers.get(HOST)?.to_str().ok()?;
+    let (name, port) = host.split_once(':').unwrap_or((host, "80"));
+    (["127.0.0.1", "localhost"].contains(&name) && port.parse::<u16>().is_ok()).then_some(host)
+}
+
 impl Token {
     /// Also returns its text.
     pub fn new() -> Result<(Self, String)> {
-        let random = || {
-            let bytes = ring::rand::generate::<[u8; 16]>(&SystemRandom::new());
-            bytes.map(|bytes| bytes.expose()).or(Err(anyhow!("the kernel gives no random bytes")))
-        };
-        let (text, key) = (hex::encode(random()?), hmac::Key::new(hmac::HMAC_SHA256, &random()?));
-        Ok((Self { tag: hmac::sign(&key, text.as_bytes()), key }, text))
+        let text = hex::encode(random()?);
+        Ok((Self::of(&text)?, text))
+    }
+
+    pub fn of(text: &str) -> Result<Self> {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &random()?);
+        Ok(Self { tag: hmac::sign(&key, text.as_bytes()), key })
     }
 
     pub fn is(&self, text: Option<&str>) -> bool {
         hmac::verify(&self.key, text.unwrap_or_default().as_bytes(), self.tag.as_ref()).is_ok()
     }
+}
+
+fn random() -> Result<[u8; 16]> {
+    let bytes = ring::rand::generate(&SystemRandom::new());
+    bytes.map(|bytes| bytes.expose()).or(Err(anyhow!("the kernel gives no random bytes")))
 }
 
 async fn admit(
@@ -74,7 +87,7 @@ async fn admit(
         true => Ok(next.run(request).await),
         false => Err((
             StatusCode::UNAUTHORIZED,
-            "The token is missing or out of date. Open the link that `sandbox lens --web` printed.",
+            "The token is missing or out of date. Open the link that the command printed.",
         )),
     }
 }
@@ -96,12 +109,8 @@ async fn answer(request: Request, next: Next) -> Response {
 
 fn check_sender(request: &Request) -> Result<(), Refusal> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
-    // Any other name is a site whose DNS leads here. The port is another behind `ssh -L`.
-    let host = header(HOST).unwrap_or_default();
-    let (name, port) = host.split_once(':').unwrap_or((host, "80"));
-    if !["127.0.0.1", "localhost"].contains(&name) || port.parse::<u16>().is_err() {
-        return Err((StatusCode::FORBIDDEN, "Open this page as 127.0.0.1 or localhost."));
-    }
+    let host = local_host(request.headers());
+    let host = host.ok_or((StatusCode::FORBIDDEN, "Open this page as 127.0.0.1 or localhost."))?;
     let only_reads = request.method() == Method::GET;
     if !header(ORIGIN).map_or(only_reads, |origin| origin == format!("http://{host}")) {
         return Err((StatusCode::FORBIDDEN, "Only this server's own page may ask that."));

@@ -1,0 +1,99 @@
+//! Starts the data door. It holds the sign-in, so it runs outside, with the user's rights.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use common::door::{FILE_VARIABLES, HANDOVER_VERSION, Handover, local_root};
+use gateway::Launch;
+use toml_edit::{Document, Item};
+
+use crate::files::View;
+use crate::message::shown;
+use crate::policy::{Policy, decode};
+use crate::project::Project;
+use crate::tools::Context;
+use crate::{outside, paths};
+
+const PROGRAM: &str = "sandbox-door";
+
+pub(super) fn launch(context: &Arc<Context>, policy: &Policy, rules: &Path) -> Result<Box<Launch>> {
+    let handover = Handover {
+        v: HANDOVER_VERSION,
+        parent: std::process::id(),
+        run: context.run.clone(),
+        path: rules.into(),
+        text: decode(rules, &policy.files[rules])?.into(),
+    };
+    let (context, greeting) = (context.clone(), serde_json::to_string(&handover)? + "\n");
+    Ok(Box::new(move || {
+        let Context { project, writable, .. } = &*context;
+        let mut command = command(project, writable).map_err(|error| format!("{error:#}"))?;
+        planted_keys(project, writable).for_each(|name| _ = command.env_remove(name));
+        launcher::detach(&mut command);
+        Ok((command, greeting.clone().into()))
+    }))
+}
+
+/// What would keep the door from starting, and what lets an agent round it.
+pub fn warnings(project: &Project, policy: &Policy, view: &View) -> Vec<String> {
+    let Some(rules) = policy.door() else { return Vec::new() };
+    let absent = command(project, &view.writable).err().map(|error| format!("{error:#}"));
+    let planted = planted_keys(project, &view.writable).map(|name| {
+        format!(
+            "the door does not use {name}, as a sandbox can write where it leads: move that file"
+        )
+    });
+    let is_hidden = |folder: &Path| {
+        let takes_it =
+            |all: &[crate::files::PathPattern]| all.iter().any(|own| own.takes_in(folder));
+        takes_it(&policy.hide) && !takes_it(&policy.unhide)
+    };
+    let seen = guarded_roots(project, policy, rules.value).unwrap_or_default().into_iter();
+    let seen = seen.filter(|(_, folder)| view.access(folder).is_some() && !is_hidden(folder));
+    let seen = seen.map(|(name, folder)| {
+        format!(
+            "the command can read the root {} itself, past the door's deny and hide_columns\n\
+             unless that is meant, add \"{}\" to hide under [filesystem]",
+            lens::escape(&name),
+            shown(&folder)
+        )
+    });
+    let all = absent.into_iter().chain(planted).chain(seen);
+    all.map(|words| format!("{}: {words}", rules.origin.place())).collect()
+}
+
+/// The one beside this program, or else the one on `PATH`.
+fn command(project: &Project, writable: &[PathBuf]) -> Result<Command> {
+    let beside = env::current_exe().map(|own| own.with_file_name(PROGRAM));
+    let program = beside.ok().filter(|path| path.is_file()).unwrap_or(PROGRAM.into());
+    outside::command(project, writable, &program, &["for-sandbox".into()])
+        .context("the door needs sandbox-door, which is installed apart from sandbox")
+}
+
+/// Such a file also names the hosts that the door would then talk to.
+fn planted_keys(project: &Project, writable: &[PathBuf]) -> impl Iterator<Item = &'static str> {
+    FILE_VARIABLES.into_iter().filter(move |name| {
+        paths::from_variable(name)
+            .is_some_and(|path| outside::taint(project, writable, &path).is_some())
+    })
+}
+
+/// The open local roots, if the rules keep anything in them back. The door itself checks the file.
+fn guarded_roots(
+    project: &Project,
+    policy: &Policy,
+    path: &Path,
+) -> Option<Vec<(String, PathBuf)>> {
+    let document = Document::parse(decode(path, &policy.files[path]).ok()?).ok()?;
+    let has = |key| document.get(key).and_then(Item::as_array).is_some_and(|own| !own.is_empty());
+    let roots = document.get("roots").filter(|_| has("deny") || has("hide_columns"))?;
+    let local = roots.as_table_like()?.iter().filter_map(|(name, root)| {
+        let text = root.get("path").unwrap_or(root).as_str().filter(|own| !own.contains("://"))?;
+        let is_open = root.get("enabled").and_then(Item::as_bool) != Some(false);
+        is_open.then(|| (name.into(), local_root(path, &project.home.real, text)))
+    });
+    Some(local.collect())
+}

@@ -1,0 +1,186 @@
+//! The tools, on files as people save them.
+
+use serde_json::json;
+
+use super::{RULES, query, refusal, with_door};
+use crate::assert_has;
+
+const CLEAN: &str =
+    "name,ssn,price,zip,day\nÅsa,1,1234.5,02134,2024-01-31\n\"B, \"\"o\"\"\",2,0.25,10115,\n";
+
+#[test]
+fn a_spreadsheets_csv_gives_the_rows_of_a_clean_one() {
+    with_door(|rig| {
+        let semicolons = "name;ssn;price;zip;day\nÅsa;1;1.234,5;02134;2024-01-31\n\"B, \"\"o\"\"\";2;0,25;10115;\n";
+        let variants = [
+            CLEAN.into(),
+            format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
+            CLEAN.replace('\n', "\r"),
+            CLEAN.trim_end().into(),
+            format!("\n,,,,\n{}", CLEAN.replace('\n', "\n\n,,,,\n  \n")),
+            CLEAN.replace('\n', ",,\n"),
+            CLEAN
+                .replace("name,ssn,price", "\"name\", ssn ,price ")
+                .replace("1234.5", "\"1,234.5\""),
+            CLEAN.replace("\n\"B", "\nname,ssn,price,zip,day\n\"B"),
+            format!("\u{feff};;;;\r\n{}", semicolons.replace('\n', "\r\n;;;;\r\n")),
+            format!("sep=;\r\n{semicolons}"),
+            semicolons.replace(';', "\t").replace("1.234,5", "1234.5").replace("0,25", "0.25"),
+        ];
+        let mut calls = Vec::new();
+        for (number, text) in variants.iter().enumerate() {
+            rig.write(&format!("data/{number}.CSV"), text);
+            calls.push(query(&format!("select * from 'data/{number}.CSV'")));
+        }
+        let columns = [("name", "text"), ("price", "double"), ("zip", "text"), ("day", "date")];
+        let expected = json!({
+            "columns": columns.map(|(name, kind)| json!({"name": name, "type": kind})),
+            "rows": [["Åsa", 1234.5, "02134", "2024-01-31"], ["B, \"o\"", 0.25, "10115", null]],
+            "row_count": 2,
+            "truncated": false,
+        });
+        for (text, reply) in variants.iter().zip(rig.ask_with("", &calls)) {
+            assert_eq!(reply.as_ref(), Ok(&expected), "{text:?}");
+        }
+    });
+}
+
+#[test]
+fn a_file_in_doubt_gets_a_message_and_the_rules_can_settle_it() {
+    with_door(|rig| {
+        let utf16 = Vec::from_iter("\u{feff}a,b\n1,2\n".encode_utf16().flat_map(u16::to_le_bytes));
+        for (bytes, words) in [
+            (&utf16[..], "line 1 is not UTF-8"),
+            (b"name,b\nAda,1\n\n\xc5sa,2\n", "line 4 is not UTF-8"),
+            (b"a,b,a\n1,2,3\n", "column 3 has an earlier one's name"),
+            (b"a,,c\n1,2,3\n", "line 2 has a value in a column with no name"),
+            (b"a,b\r\n1,2\r\n3\r\n", "line 3 does not have as many cells"),
+            (b"", "it is empty"),
+        ] {
+            rig.write("data/a.csv", bytes);
+            assert_has!(
+                refusal(rig.sql("select * from 'data/a.csv'")),
+                format!("data/a.csv: {words}")
+            );
+        }
+        rig.write("data/a.csv", "n;day\n1.234;01/02/2024\n2.500;\n");
+        let answer = rig.sql("select * from 'data/a.csv'").unwrap();
+        assert_eq!(answer["rows"][0], json!(["1.234", "01/02/2024"]));
+        assert_has!(answer["notes"][0].to_string(), "set decimal");
+        assert_has!(answer["notes"][1].to_string(), "to_date");
+        rig.write("data/b.csv", "1;2,3\n1.234;5,5\n");
+        rig.write("data/c.csv", "item,n\na,1\nTotal,1\n");
+        assert_has!(
+            rig.sql("select * from 'data/c.csv'").unwrap()["notes"].to_string(),
+            "looks like a total"
+        );
+        rig.rules("roots.data = { path = 'data', delimiter = ';', decimal = ',', header = true }");
+        assert_eq!(rig.rows("select * from 'data/b.csv'"), json!([[1234.0, 5.5]]));
+    });
+}
+
+#[test]
+fn a_value_or_a_key_far_into_a_large_file_is_not_misread() {
+    with_door(|rig| {
+        let padding = "x".repeat(1000);
+        rig.write("data/a.csv", format!("n,p\n{}0.5,y\n", format!("1,{padding}\n").repeat(9000)));
+        let line = format!("{{\"n\": 1, \"p\": \"{padding}\"}}\n");
+        rig.write("data/a.jsonl", line.repeat(9000) + "{\"n\": 0.5, \"late\": [true]}\n");
+        assert_eq!(rig.rows("select sum(n) from 'data/a.csv'"), json!([[9000.5]]));
+        assert_eq!(
+            rig.rows("select sum(n), count(late) from 'data/a.jsonl'"),
+            json!([[9000.5, 1]])
+        );
+        assert_eq!(
+            rig.rows("select * from 'data/a.jsonl' where n < 1"),
+            json!([[0.5, null, [true]]])
+        );
+    });
+}
+
+#[test]
+fn json_lines_keep_their_types_and_mixed_values_become_text() {
+    with_door(|rig| {
+        let text = "\u{feff}{\"Id\": 9007199254740993, \"v\": 1, \"o\": {\"a\": [1, 2.5]}, \"e\": {}}\r\n\r\n{\"v\": \"x\", \"Id\": null}";
+        rig.write("data/a.ndjson", text);
+        let rows =
+            json!([[9007199254740993_i64, "1", {"a": [1.0, 2.5]}, {}], [null, "x", null, null]]);
+        assert_eq!(rig.rows("select * from 'data/a.ndjson'"), rows);
+        assert_eq!(rig.rows("SELECT COUNT(*), COUNT(Id) FROM 'data/a.ndjson'"), json!([[2, 1]]));
+        rig.write("data/a.json", "[\n{\"a\": 1}\n]\n");
+        assert_has!(refusal(rig.sql("select * from 'data/a.json'")), "one on each line");
+    });
+}
+
+#[test]
+fn a_folder_is_one_table_by_names_with_its_partitions() {
+    with_door(|rig| {
+        rig.write("data/logs/year=2023/a.csv", "n,who\n1,Ada\n");
+        rig.write("data/logs/year=2024/b.csv", "who;extra;n\nBo;x;2,5\n");
+        rig.write("data/logs/year=2024/_SUCCESS.csv", "x");
+        rig.write("data/logs/private.csv", "n\n100\n");
+        rig.write("data/logs/notes.md", "x");
+        let answer = rig.sql("select year, who, n, extra from 'data/logs/'").unwrap();
+        assert_eq!(answer["rows"], json!([[2023, "Ada", 1.0, null], [2024, "Bo", 2.5, "x"]]));
+        assert_has!(answer["notes"].to_string(), "denied objects");
+        assert_has!(answer["notes"].to_string(), "1 files of no known format");
+        rig.duckdb(
+            "copy (from 'data/people.csv') to 'data/by' (format parquet, partition_by (name));
+             copy (select 4 as id, true as extra) to 'data/by/more.parquet'",
+        );
+        let rows = json!([[1, "Ada", null], [2, "Bo", null], [3, "Cy", null], [4, null, true]]);
+        assert_eq!(rig.rows("select cast(id as int) i, name, null as extra from 'data/by/name=*' union all select 4, null, extra from 'data/by/*.parquet' order by i"), rows);
+        assert_has!(refusal(rig.sql("select * from 'data/by'")), "its files disagree");
+        assert_has!(refusal(rig.sql("select * from data")), "it has both parquet and csv files");
+        let joined = "select p.id, l.year from 'data/people.csv' p join 'data/logs/**/*.csv' l on l.who = p.name order by 1";
+        assert_eq!(rig.rows(joined), json!([[1, 2023], [2, 2024]]));
+    });
+}
+
+#[test]
+fn roots_describe_and_summarize_give_the_facts() {
+    with_door(|rig| {
+        rig.rules(&format!("{RULES}roots.far = 's3://acme/x'\nlimits.rows = 5"));
+        let roots = rig.ask("roots", json!({})).unwrap();
+        assert_eq!(
+            roots["roots"],
+            json!([{"name": "data", "kind": "local"}, {"name": "far", "kind": "s3"}])
+        );
+        assert_eq!(
+            (&roots["limits"]["rows"], &roots["limits"]["bytes_left_today"]),
+            (&json!(5), &json!(4_000_000_000_u64))
+        );
+        rig.duckdb("copy (select *, 1.50::decimal(5, 2) as d, timestamp '2024-01-05 10:00:00' as t from 'data/people.csv') to 'data/p.parquet'");
+        assert_eq!(
+            rig.rows("select d, t from 'data/p.parquet' limit 1"),
+            json!([[1.5, "2024-01-05T10:00:00"]])
+        );
+        for (name, format) in [("people.csv", "csv"), ("p.parquet", "parquet")] {
+            let path = format!("data/{name}");
+            let facts = rig.ask("describe", json!({"path": path})).unwrap();
+            let size: u64 = rig.sh(&format!("stat -c %s {path}")).ok().parse().unwrap();
+            assert_eq!(
+                [&facts["size"], &facts["format"], &facts["rows"]],
+                [&json!(size), &json!(format), &json!(3)]
+            );
+            assert_eq!(facts["columns"][2], json!({"name": "age", "type": "integer"}));
+            let expected = json!({
+                "column": "age", "type": "integer", "rows": 3, "nulls": 1, "min": 36, "max": 52, "mean": 44.0,
+                "stddev": 128_f64.sqrt(), "distinct": 2, "most_common": [{"value": 36, "count": 1}, {"value": 52, "count": 1}],
+            });
+            assert_eq!(rig.ask("summarize", json!({"path": path, "column": "age"})), Ok(expected));
+        }
+        rig.write("data/q.csv", "\"a\"\" from data --\",rows\nx,true\n");
+        for (column, most) in [("a\" from data --", json!("x")), ("rows", json!(true))] {
+            assert_eq!(
+                rig.ask("summarize", json!({"path": "data/q.csv", "column": column})).unwrap()["max"],
+                most
+            );
+        }
+        assert_has!(
+            refusal(rig.ask("query", json!({"query": "select 1"}))),
+            "unknown field `query`, expected `sql`"
+        );
+        assert_has!(refusal(rig.ask("list", json!({"path": "data/q.csv"}))), "it is a file");
+    });
+}
