@@ -1,6 +1,8 @@
 //! Starts the user's own programs on the host.
 
 use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -10,6 +12,11 @@ use nix::unistd::{AccessFlags, access};
 use crate::message::shown;
 use crate::paths;
 use crate::project::Project;
+
+const LIBRARIES: [&str; 2] = ["LD_AUDIT", "LD_PRELOAD"];
+/// Lists from which any program takes code or trust, as from `PATH`.
+const SEARCHED: [&str; 5] =
+    [LIBRARIES[0], LIBRARIES[1], "LD_LIBRARY_PATH", "GCONV_PATH", "SSL_CERT_DIR"];
 
 /// It runs outside any sandbox, with the user's rights. So nothing that it names may be a
 /// sandbox's work.
@@ -60,6 +67,20 @@ pub fn command(
         .env("PATH", env::join_paths(search)?)
         .env("PWD", "/")
         .env_remove("OLDPWD");
+    for (name, list) in SEARCHED.iter().filter_map(|name| Some((name, env::var_os(name)?))) {
+        let entries = list.as_bytes().split(|byte| b": ;".contains(byte)).map(OsStr::from_bytes);
+        let is_safe = |entry: &&OsStr| match entry.as_bytes() {
+            [b'/', ..] => tainted(entry.as_ref()).is_none(),
+            // The loader looks a bare name up, and a directory would start at the current one.
+            bytes => LIBRARIES.contains(name) && !bytes.is_empty() && !bytes.contains(&b'/'),
+        };
+        let (safe, others): (Vec<_>, Vec<_>) = entries.partition(is_safe);
+        match (safe.is_empty(), others.is_empty()) {
+            (_, true) => &mut command,
+            (true, _) => command.env_remove(name),
+            _ => command.env(name, env::join_paths(safe)?),
+        };
+    }
     Ok(command)
 }
 

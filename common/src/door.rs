@@ -21,13 +21,13 @@ pub const RECORD_KEY: &str = "sandbox/record";
 /// From the home.
 pub const AWS_FILE: &str = ".aws/credentials";
 pub const GOOGLE_FILE: &str = ".config/gcloud/application_default_credentials.json";
-/// They name files that the door may sign in with.
-pub const FILE_VARIABLES: [&str; 5] = [
-    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AZURE_FEDERATED_TOKEN_FILE",
-    "GOOGLE_APPLICATION_CREDENTIALS",
+/// They name files that the door may sign in with. Some have a default, from the home.
+pub const FILE_VARIABLES: [(&str, Option<&str>); 5] = [
+    ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", None),
+    ("AWS_SHARED_CREDENTIALS_FILE", Some(AWS_FILE)),
+    ("AWS_WEB_IDENTITY_TOKEN_FILE", None),
+    ("AZURE_FEDERATED_TOKEN_FILE", None),
+    ("GOOGLE_APPLICATION_CREDENTIALS", Some(GOOGLE_FILE)),
 ];
 /// They hold what the door may sign in with.
 pub const KEY_VARIABLES: [&str; 8] = [
@@ -50,12 +50,22 @@ pub struct Handover {
     /// The rules file, and its trusted text.
     pub path: PathBuf,
     pub text: String,
+    /// What the run keeps secret, by real paths. No root opens them.
+    pub closed: Vec<PathBuf>,
 }
 
 /// All files that the door may sign in with. They need not exist.
 pub fn key_files(home: &Path) -> Vec<PathBuf> {
-    let named = FILE_VARIABLES.into_iter().filter_map(env::var_os).flat_map(std::path::absolute);
+    let named = named_key_files(home).map(|(_, path)| path);
     named.chain([AWS_FILE, GOOGLE_FILE].map(|path| home.join(path))).collect()
+}
+
+/// The absolute path that each variable, or its default, stands for.
+pub fn named_key_files(home: &Path) -> impl Iterator<Item = (&'static str, PathBuf)> {
+    FILE_VARIABLES.into_iter().filter_map(move |(name, usual)| {
+        let given = env::var_os(name).and_then(|path| std::path::absolute(path).ok());
+        Some((name, given.or(usual.map(|path| home.join(path)))?))
+    })
 }
 
 /// The folder that a root in the file at `rules` names.

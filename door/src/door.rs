@@ -63,7 +63,11 @@ impl Door {
             Err(Fault { words, blocked: None }) => words.len() as u64,
             Err(_) => 0,
         };
-        let answer = self.ledger.charge(bytes).and(answer);
+        let mut answer = self.ledger.charge(bytes).and(answer);
+        // A Blocked event has no result to name them.
+        if let Err(Fault { blocked: Some(reason), .. }) = &mut answer {
+            reason.extend(lens::table::objects(&record).map(|names| format!("; it had {names}")));
+        }
         record.rows = answer.as_ref().ok().and_then(|own| own.rows);
         record.error = answer.as_ref().err().map(|fault| fault.words.clone());
         record.bytes_sent = arguments.to_string().len() as u64;

@@ -161,10 +161,10 @@ async fn serve_sandbox() -> Result<()> {
     input.read_line(&mut line).await?;
     let handover =
         serde_json::from_str::<Handover>(&line).ok().filter(|own| own.v == HANDOVER_VERSION);
-    let Handover { parent, run, path, text, .. } =
+    let Handover { parent, run, path, text, closed, .. } =
         handover.context("this is not the version of sandbox: install both from one release")?;
     ensure!(std::os::unix::process::parent_id() == parent, "the run has ended");
-    let server = Server { door: Door::new(Source { path, text }, run)?, record: None };
+    let server = Server { door: Door::new(Source { path, text, closed }, run)?, record: None };
     Ok(mcp::stdio::serve(server.into(), input).await?)
 }
 

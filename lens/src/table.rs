@@ -214,16 +214,19 @@ fn tool_detail(call: &ToolCall, outcome: Option<&Outcome>) -> String {
 
 /// What the data door has read and returned, if the call was one of its own.
 pub fn reading(outcome: &Outcome) -> Option<String> {
-    const MOST_NAMED: usize = 3;
-    let Outcome { objects, more_objects, rows, bytes_received, result, error, .. } = outcome;
-    let (named, rest) = objects.split_at(objects.len().min(MOST_NAMED));
-    let more = more_objects.unwrap_or(0).saturating_add(rest.len() as u64);
-    let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+    let Outcome { rows, bytes_received, result, error, .. } = outcome;
     let rows = rows.map(|count| format!("{count} row{}, ", if count == 1 { "" } else { "s" }));
     let returned = (result.is_none() && error.is_none())
         .then(|| format!("returned {}{}", rows.unwrap_or_default(), size(*bytes_received)));
-    Some(joined([list("read", named).map(|text| text + &more), returned]))
-        .filter(|own| !own.is_empty())
+    Some(joined([objects(outcome), returned])).filter(|own| !own.is_empty())
+}
+
+/// As in `read a, b, c and 2 more`.
+pub fn objects(Outcome { objects, more_objects, .. }: &Outcome) -> Option<String> {
+    const MOST_NAMED: usize = 3;
+    let (named, rest) = objects.split_at(objects.len().min(MOST_NAMED));
+    let more = more_objects.unwrap_or(0).saturating_add(rest.len() as u64);
+    list("read", named).map(|text| if more > 0 { format!("{text} and {more} more") } else { text })
 }
 
 fn detail(call: &Network, outcome: Option<&Outcome>) -> String {

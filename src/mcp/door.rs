@@ -3,13 +3,13 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use common::door::{FILE_VARIABLES, HANDOVER_VERSION, Handover, local_root};
+use common::door::{HANDOVER_VERSION, Handover, local_root, named_key_files};
 use gateway::Launch;
 use toml_edit::{Document, Item};
 
+use super::Run;
 use crate::files::View;
 use crate::message::shown;
 use crate::policy::{Policy, decode};
@@ -19,19 +19,29 @@ use crate::{outside, paths};
 
 const PROGRAM: &str = "sandbox-door";
 
-pub(super) fn launch(context: &Arc<Context>, policy: &Policy, rules: &Path) -> Result<Box<Launch>> {
+pub(super) fn launch(
+    &Run { context, policy, log, .. }: &Run<'_>,
+    rules: &Path,
+) -> Result<Box<Launch>> {
+    let own_places = context.project.state.own_places.iter().map(PathBuf::as_path);
+    let closed = policy.source_files().chain(log).chain(own_places);
     let handover = Handover {
         v: HANDOVER_VERSION,
         parent: std::process::id(),
         run: context.run.clone(),
         path: rules.into(),
         text: decode(rules, &policy.files[rules])?.into(),
+        closed: closed.map(|path| paths::resolve_partly(path).0.real).collect(),
     };
     let (context, greeting) = (context.clone(), serde_json::to_string(&handover)? + "\n");
     Ok(Box::new(move || {
         let Context { project, writable, .. } = &*context;
         let mut command = command(project, writable).map_err(|error| format!("{error:#}"))?;
-        planted_keys(project, writable).for_each(|name| _ = command.env_remove(name));
+        // One that a sandbox has written could also name the hosts that the door then talks to.
+        for (name, path) in named_key_files(&project.home.real) {
+            let is_planted = outside::taint(project, writable, &path).is_some();
+            command.env(name, if is_planted { "/dev/null".into() } else { path });
+        }
         launcher::detach(&mut command);
         Ok((command, greeting.clone().into()))
     }))
@@ -41,11 +51,16 @@ pub(super) fn launch(context: &Arc<Context>, policy: &Policy, rules: &Path) -> R
 pub fn warnings(project: &Project, policy: &Policy, view: &View) -> Vec<String> {
     let Some(rules) = policy.door() else { return Vec::new() };
     let absent = command(project, &view.writable).err().map(|error| format!("{error:#}"));
-    let planted = planted_keys(project, &view.writable).map(|name| {
-        format!(
-            "the door does not use {name}, as a sandbox can write where it leads: move that file"
-        )
-    });
+    let planted = named_key_files(&project.home.real)
+        .filter(|(_, path)| {
+            path.exists() && outside::taint(project, &view.writable, path).is_some()
+        })
+        .map(|(_, path)| {
+            format!(
+                "the door does not sign in with {}, as a sandbox can write there: move it",
+                shown(&path)
+            )
+        });
     let is_hidden = |folder: &Path| {
         let takes_it =
             |all: &[crate::files::PathPattern]| all.iter().any(|own| own.takes_in(folder));
@@ -71,14 +86,6 @@ fn command(project: &Project, writable: &[PathBuf]) -> Result<Command> {
     let program = beside.ok().filter(|path| path.is_file()).unwrap_or(PROGRAM.into());
     outside::command(project, writable, &program, &["for-sandbox".into()])
         .context("the door needs sandbox-door, which is installed apart from sandbox")
-}
-
-/// Such a file also names the hosts that the door would then talk to.
-fn planted_keys(project: &Project, writable: &[PathBuf]) -> impl Iterator<Item = &'static str> {
-    FILE_VARIABLES.into_iter().filter(move |name| {
-        paths::from_variable(name)
-            .is_some_and(|path| outside::taint(project, writable, &path).is_some())
-    })
 }
 
 /// The open local roots, if the rules keep anything in them back. The door itself checks the file.

@@ -42,7 +42,7 @@ pub fn gateway(run: &Run<'_>) -> Result<Arc<Gateway>> {
     let connection = |(name, own): (&String, &mcp::Connection)| {
         let transport = match &own.server.as_ref().context("a connection has no server")?.value {
             Server::Url(url) => Transport::Url(remote(run, own, url)?),
-            Server::Door(rules) => Transport::Door(door::launch(context, policy, rules)?),
+            Server::Door(rules) => Transport::Door(door::launch(run, rules)?),
             Server::Command(program, arguments) => {
                 Transport::Command(Handover::new(run, name).launch(context, program, arguments)?)
             }

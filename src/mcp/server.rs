@@ -83,7 +83,12 @@ impl Handover {
             let mut command = Command::new("/proc/self/exe");
             command.arg0("sandbox").args(["run", "--for-mcp", "--unattended", "--no-preset", "--"]);
             command.arg(server.get_program()).args(server.get_args());
-            command.envs(server.get_envs().filter_map(|(name, value)| Some(name).zip(value)));
+            for (name, value) in server.get_envs() {
+                match value {
+                    Some(value) => command.env(name, value),
+                    None => command.env_remove(name),
+                };
+            }
             launcher::detach(&mut command);
             Ok((command, greeting.clone()))
         }))

@@ -25,7 +25,7 @@ impl Policy {
             picks.tools.keys().all(|tool| TOOLS.contains(&&**tool)),
             own.origin.error(format!("the door's tools are {}", TOOLS.join(", ")))
         );
-        if picks.tools.is_empty() {
+        if !own.names_tools {
             own.picks.tools.extend(TOOLS.map(|tool| (tool.into(), Permission::Allow)));
         }
         own.server = Some(rules.origin.holding(Server::Door(rules.value)));

@@ -39,6 +39,8 @@ pub struct Connection {
     pub secrets: Vec<Located<Name>>,
     pub(super) header: Option<Located<Header>>,
     pub picks: Picks,
+    /// Whether any file gives it `tools`, even none.
+    pub(super) names_tools: bool,
     pub timeout: Interval,
     /// These three are for a command's own sandbox.
     pub allow: Vec<Located<Rule>>,
@@ -226,7 +228,18 @@ impl Connection {
     pub(super) fn new(origin: &Origin) -> Self {
         let (server, secrets, header, picks, allow, env, read) = Default::default();
         let (origin, timeout) = (origin.clone(), USUAL_TIMEOUT);
-        Self { origin, server, secrets, header, picks, timeout, allow, env, read }
+        Self {
+            origin,
+            server,
+            secrets,
+            header,
+            picks,
+            names_tools: false,
+            timeout,
+            allow,
+            env,
+            read,
+        }
     }
 
     /// Errors about what may be a pasted key point at the field's name.
@@ -258,6 +271,7 @@ impl Connection {
                     Some(field.origin.holding(field.string()?.value.parse().map_err(blame)?))
             }
             "tools" => {
+                self.names_tools = true;
                 let example =
                     "tools is a table, as in tools = { search = \"allow\", close = \"ask\" }";
                 for tool in field.entries().map_err(|_| blame(example))? {

@@ -74,7 +74,9 @@ impl Server {
             "tools/list" => json!({"tools": definitions()}),
             "tools/call" if TOOLS.contains(&tool) => self.call(tool, arguments).await.into(),
             "tools/call" => {
-                return Err(error(INVALID_PARAMS, &format!("the tools are {}", TOOLS.join(", "))));
+                let words = format!("the tools are {}", TOOLS.join(", "));
+                self.record.iter().for_each(|record| record.refuse(tool, arguments, &words));
+                return Err(error(INVALID_PARAMS, &words));
             }
             ADMIT if self.record.is_none() => {
                 json!({"blocked": self.door.admit(tool, arguments).await.err()})

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use jiff::Timestamp;
+use lens::table::{reading, shortened};
 use lens::{Action, Body, Log, Outcome, Phase, Run, ToolCall};
 use serde_json::Value;
 
@@ -14,7 +15,18 @@ use crate::door::Door;
 use crate::fault::{Fault, Result};
 use crate::say;
 
+const LONGEST_SHOWN: usize = 200;
+const CANCELLED: &str = "the client cancelled it, or left";
+
 pub struct Record(Option<Log>);
+
+/// Dropping it tells how a call has ended.
+struct Entry<'a> {
+    record: &'a Record,
+    event: ToolCall,
+    /// Its result, or why it is Blocked.
+    ending: Result<Outcome, String>,
+}
 
 impl Record {
     pub fn new(folder: Option<&Path>, run: &str, rules: &Path) -> anyhow::Result<Self> {
@@ -41,33 +53,25 @@ impl Record {
 
     /// No log, no call.
     pub async fn call(&self, door: &Door, tool: &str, arguments: &Value) -> Result<String> {
-        let (server, json) = (common::door::NAME.into(), arguments.to_string());
-        let brief = format!("{tool} {}", lens::table::shortened(json.clone(), 200));
-        let event =
-            ToolCall { server, tool: tool.into(), arguments: Some(json), ..ToolCall::default() };
-        let block = |reason: &str, of| {
-            say(lens::escape(&format!("Blocked  {brief}  ({reason})")));
-            let _ = self.write(Body::Tool(ToolCall {
-                reason: Some(reason.into()),
-                of,
-                ..event.clone()
-            }));
-        };
+        let mut entry = self.entry(tool, arguments);
         let admitted = door.admit(tool, arguments).await.and_then(|()| {
             let logged =
-                self.write(Body::Tool(ToolCall { action: Action::Allowed, ..event.clone() }));
+                self.write(Body::Tool(ToolCall { action: Action::Allowed, ..entry.event.clone() }));
             logged.map_err(|error| format!("the log cannot be written: {error}"))
         });
-        let of = admitted.inspect_err(|reason| block(reason, None)).map_err(Fault::blocked)?;
+        let of = admitted
+            .inspect_err(|reason| entry.ending = Err(reason.clone()))
+            .map_err(Fault::blocked)?;
+        entry.event.of = Some(of);
+        entry.ending = Ok(Outcome { of, error: Some(CANCELLED.into()), ..Outcome::default() });
         let (answer, outcome) = door.answer(tool, arguments).await;
-        if let Err(Fault { blocked: Some(reason), .. }) = &answer {
-            block(reason, Some(of));
-        } else {
-            let how = outcome.error.clone().or(lens::table::reading(&outcome)).unwrap_or_default();
-            say(lens::escape(format!("Allowed  {brief}  {how}").trim_end()));
-            let _ = self.write(Body::Result(Outcome { of, ..outcome }));
-        }
+        let blocked = answer.as_ref().err().and_then(|fault| fault.blocked.clone());
+        entry.ending = blocked.map_or(Ok(Outcome { of, ..outcome }), Err);
         answer
+    }
+
+    pub fn refuse(&self, tool: &str, arguments: &Value, reason: &str) {
+        self.entry(tool, arguments).ending = Err(reason.into());
     }
 
     pub fn close(&self) {
@@ -83,7 +87,38 @@ impl Record {
         }
     }
 
+    fn entry(&self, tool: &str, arguments: &Value) -> Entry<'_> {
+        let (server, tool) = (common::door::NAME.into(), shortened(tool.into(), LONGEST_SHOWN));
+        let event = ToolCall {
+            server,
+            tool,
+            arguments: Some(arguments.to_string()),
+            ..ToolCall::default()
+        };
+        Entry { record: self, event, ending: Err(CANCELLED.into()) }
+    }
+
     fn write(&self, body: Body) -> io::Result<u64> {
         self.0.as_ref().map_or(Ok(0), |log| log.append(body))
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        let Self { record, event, ending } = self;
+        let arguments = shortened(event.arguments.clone().unwrap_or_default(), LONGEST_SHOWN);
+        let (action, how, body) = match ending.clone() {
+            Ok(own) => ("Allowed", own.error.clone().or(reading(&own)), Body::Result(own)),
+            Err(reason) => {
+                let event = ToolCall { reason: Some(reason.clone()), ..event.clone() };
+                ("Blocked", Some(reason), Body::Tool(event))
+            }
+        };
+        say(lens::escape(&format!(
+            "{action}  {} {arguments}  {}",
+            event.tool,
+            how.unwrap_or_default()
+        )));
+        let _ = record.write(body);
     }
 }

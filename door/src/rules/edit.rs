@@ -33,7 +33,7 @@ impl Draft {
         }
         set_list(&mut document, "deny", &self.deny);
         set_list(&mut document, "hide_columns", &self.hide_columns);
-        Ok(Source { path: source.path.clone(), text: document.to_string() })
+        Ok(Source { text: document.to_string(), ..source.clone() })
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Source {
     /// With no link in it.
     pub path: PathBuf,
     pub text: String,
+    /// What a run keeps secret, beside the door's own places.
+    pub closed: Vec<PathBuf>,
 }
 
 impl Source {
@@ -50,14 +52,19 @@ impl Source {
         ensure!(bytes.len() as u64 <= LARGEST, "{name} is larger than 1 MB");
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.with_context(|| format!("{name} is not UTF-8 text: save it as UTF-8"))?;
-        Ok(Self { path: path.canonicalize()?, text: text.trim_start_matches('\u{feff}').into() })
+        Ok(Self {
+            path: path.canonicalize()?,
+            text: text.trim_start_matches('\u{feff}').into(),
+            closed: Vec::new(),
+        })
     }
 
     pub fn rules(&self) -> Result<Rules> {
         let document = Document::parse(&self.text).map_err(|error| {
             self.blame(error.span(), format!("not valid TOML: {}", error.message()))
         })?;
-        let mut rules = Rules { own_places: places::own()?, ..Rules::default() };
+        let own_places = [places::own()?, self.closed.clone()].concat();
+        let mut rules = Rules { own_places, ..Rules::default() };
         let mut defaults = Vec::from(DEFAULTS);
         for (key, item) in self.fields(document.as_item(), &KEYS)? {
             match key {

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::fault::{Fault, Result};
@@ -28,7 +29,7 @@ pub struct Rules {
     pub deny: Vec<Deny>,
     pub hidden: Hidden,
     pub limits: Limits,
-    /// The sign-in's files and sandbox's state, which no root opens.
+    /// Files of keys and sandbox's state, which no root opens.
     own_places: Vec<PathBuf>,
 }
 
@@ -119,14 +120,14 @@ impl Rules {
         if let Some(rule) = deny::first(&self.deny, name, path) {
             return refuse(format!("matches {rule}"));
         }
-        let mut columns = path.split('/').filter_map(|part| Some(part.split_once('=')?.0));
-        if columns.any(|name| self.hidden.covers(&[name])) {
+        let mut columns = path.split('/').filter_map(partition);
+        if columns.any(|(name, _)| self.hidden.covers(&[name])) {
             return refuse("holds a value of one of hide_columns".into());
         }
         if let Location::Local(top) = &root.location
             && self.own_places.iter().any(|own| top.join(path).starts_with(own))
         {
-            return refuse("is part of the door's sign-in or of sandbox's state".into());
+            return refuse("holds a key, or is part of sandbox's state".into());
         }
         Ok(Place { root: name.into(), path: path.into() })
     }
@@ -138,6 +139,12 @@ impl Rules {
     pub fn root_of(&self, place: &Place) -> &Root {
         &self.roots[&place.root]
     }
+}
+
+/// The column and the value that a name such as `year=2024` stands for.
+pub fn partition(name: &str) -> Option<(String, String)> {
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    name.split_once('=').map(|(column, value)| (decoded(column), decoded(value)))
 }
 
 /// Azure reads a backslash as a slash, and it and Windows shares drop a dot at the end.

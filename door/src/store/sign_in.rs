@@ -81,6 +81,14 @@ fn gcs(bucket: &Bucket) -> Result<Box<dyn Client>> {
     let given = given.filter_map(|name| variables::<GcsKey>(&[name])).flatten().next();
     let builder = match (bucket.sign_in, given) {
         (SignIn::Anonymous, _) => builder.with_bearer_token("").with_skip_signature(true),
+        // The library would prefer it, and act as the user.
+        (SignIn::Instance, _)
+            if places::home().map_err(Fault::failed)?.join(GOOGLE_FILE).exists() =>
+        {
+            return Err(Fault::failed(format!(
+                "sign_in = \"instance\" cannot be used while there is a ~/{GOOGLE_FILE}"
+            )));
+        }
         (SignIn::Instance, _) => builder,
         (SignIn::Keys, Some((key, text))) => builder.with_config(key, text),
         _ if file.is_file() => builder.with_application_credentials(file.to_string_lossy()),

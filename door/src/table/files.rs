@@ -7,10 +7,9 @@ use datafusion::common::ScalarValue;
 use futures::{StreamExt, TryStreamExt, stream};
 use glob::{MatchOptions, Pattern};
 use indexmap::{IndexMap, IndexSet};
-use percent_encoding::percent_decode_str;
 
 use crate::fault::{Fault, Result};
-use crate::rules::{Place, Rules};
+use crate::rules::{Place, Rules, partition};
 use crate::store::{Fence, Object};
 
 const LISTINGS_AT_ONCE: usize = 16;
@@ -116,9 +115,7 @@ impl Selection {
         objects.sort_by(|one, other| one.place.cmp(&other.place));
         let file = |object: Object| {
             let folders = self.below(&object.place).rsplit_once('/').unwrap_or_default().0;
-            let parts = folders.split('/').filter_map(|folder| folder.split_once('='));
-            let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-            let parts = parts.map(|(key, value)| (key.into(), decoded(value))).collect();
+            let parts = folders.split('/').filter_map(partition).collect();
             File { object, parts }
         };
         Ok(Files { name, format, all: objects.into_iter().map(file).collect(), notes })

@@ -12,7 +12,7 @@ use crate::rules::Hidden;
 
 pub struct Footer {
     pub metadata: Arc<ParquetMetaData>,
-    /// The maps that were left out, as their keys could name a hidden column.
+    /// The maps and documents that were left out, as a key in them could be a hidden name.
     pub maps: Vec<String>,
 }
 
@@ -61,14 +61,27 @@ impl<'a> Pruner<'a> {
     fn field(&mut self, field: &'a TypePtr, level: Level, was_gone: bool) -> Option<TypePtr> {
         let (depth, info) = (self.path.len(), field.get_basic_info());
         let is_unnamed = level == Level::Repeated
-            || level == Level::Element && ["element", "item"].contains(&field.name());
+            || level == Level::Element
+                && ["element", "item", "array_element"].contains(&field.name());
         self.path.extend((!is_unnamed).then(|| field.name()));
         let mut is_gone = was_gone || self.hidden.covers(&self.path);
         let is = |logical, converted: &[_]| {
             info.logical_type_ref() == Some(&logical) || converted.contains(&info.converted_type())
         };
         let is_map = is(LogicalType::Map, &[ConvertedType::MAP, ConvertedType::MAP_KEY_VALUE]);
-        if is_map && !is_gone && !self.hidden.is_empty() {
+        let is_variant = field.is_group() && {
+            let is_bytes = |own: &TypePtr| {
+                own.is_primitive() && own.get_basic_info().converted_type() == ConvertedType::NONE
+            };
+            let has =
+                |name| field.get_fields().iter().any(|own| own.name() == name && is_bytes(own));
+            has("metadata")
+                && (has("value")
+                    || field.get_fields().iter().any(|own| own.name() == "typed_value"))
+        };
+        let is_document = is(LogicalType::Json, &[ConvertedType::JSON])
+            || is(LogicalType::Bson, &[ConvertedType::BSON]);
+        if (is_map || is_variant || is_document) && !is_gone && !self.hidden.is_empty() {
             self.maps.push(self.path.join("."));
             is_gone = true;
         }

@@ -26,6 +26,8 @@ enum Shape {
     Null,
     Bool,
     Whole,
+    /// Whole, with one that a float would round.
+    Long,
     Number,
     Text,
     List(Box<Shape>),
@@ -154,7 +156,12 @@ impl Shape {
             (shape, Value::Null) => shape,
             (Self::Null | Self::Bool, Value::Bool(_)) => Self::Bool,
             (Self::Null | Self::Text, Value::String(_)) => Self::Text,
-            (Self::Null | Self::Whole, Value::Number(own)) if own.is_i64() => Self::Whole,
+            (Self::Null | Self::Whole, Value::Number(own)) if own.is_i64() && fits_a_float(own) => {
+                Self::Whole
+            }
+            (Self::Null | Self::Whole | Self::Long, Value::Number(own)) if own.is_i64() => {
+                Self::Long
+            }
             (Self::Null | Self::Whole | Self::Number, Value::Number(own)) if fits_a_float(own) => {
                 Self::Number
             }
@@ -183,8 +190,8 @@ impl Shape {
             (_, Value::Null)
             | (Self::Bool, Value::Bool(_))
             | (Self::Text | Self::Mixed, Value::String(_)) => {}
-            (Self::Whole, Value::Number(own)) if own.is_i64() => {}
-            (Self::Number, Value::Number(_)) => {}
+            (Self::Whole | Self::Long, Value::Number(own)) if own.is_i64() => {}
+            (Self::Number, Value::Number(own)) if fits_a_float(own) => {}
             (Self::Mixed, _) => *value = value.to_string().into(),
             (Self::List(shape), Value::Array(items)) => {
                 items.iter_mut().try_for_each(|own| shape.fit(own))?;
@@ -205,7 +212,7 @@ impl Shape {
     fn data_type(&self) -> DataType {
         match self {
             Self::Bool => DataType::Boolean,
-            Self::Whole => DataType::Int64,
+            Self::Whole | Self::Long => DataType::Int64,
             Self::Number => DataType::Float64,
             Self::Null | Self::Text | Self::Mixed => DataType::Utf8,
             Self::List(shape) => DataType::new_list(shape.data_type(), true),

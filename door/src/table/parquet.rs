@@ -86,7 +86,9 @@ pub(super) async fn open(fence: &Arc<Fence>, files: &Files) -> Result<Table> {
     let schema = TableSchema::builder(transform_schema_to_view(&merged).into());
     let schema = schema.with_table_partition_cols(parts).build();
     let provider = Provider { schema, files: entries, rows, readers: Readers(readers).into() };
-    let note = |name| format!("the map {name:?} is left out, as no map is read with hide_columns");
+    let note = |name| {
+        format!("{name:?} is left out, as no map, variant or JSON type is read with hide_columns")
+    };
     Ok(Table {
         provider: Arc::new(provider),
         rows: Some(rows),

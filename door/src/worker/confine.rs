@@ -70,7 +70,8 @@ mod tests {
         let [inside, outside] = ["data/a", "b"].map(|name| top.join(name));
         [&inside, &outside].iter().for_each(|path| fs::write(path, "x").unwrap());
         let text = "roots.data = 'data'\nlimits.memory = '1TB'".into();
-        let rules = Source { path: top.join("door.toml"), text }.rules().unwrap();
+        let rules =
+            Source { path: top.join("door.toml"), text, closed: Vec::new() }.rules().unwrap();
         let tries = move || {
             super::confine(&rules).unwrap();
             let started = Command::new("/usr/bin/true").status().is_ok();

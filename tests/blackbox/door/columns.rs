@@ -98,24 +98,34 @@ fn a_field_is_hidden_at_any_depth_and_in_a_map() {
                 "arrow_typeof(kin)",
             ];
             let calls = columns.map(|own| query(&format!("select {own} from 'data/{name}'")));
-            assert_clean(&rig.ask_with("", &calls));
+            let replies = rig.ask_with("", &calls);
+            assert!(replies[0].is_ok() && replies[3].is_ok() && replies[1].is_err(), "{replies:?}");
+            assert_clean(&replies);
             let described = rig.ask("describe", json!({"path": format!("data/{name}")})).unwrap();
             assert!(
                 !described["columns"].to_string().to_lowercase().contains("ssn"),
                 "{described}"
             );
         }
-        assert_has!(
-            rig.sql("select * from 'data/n.parquet'").unwrap()["notes"].to_string(),
-            "the map"
-        );
+        let typed = "select id, to_json(p) as j, {'ssn': ssn}::variant as v, map {'ssn': ssn} as m from 'data/people.csv' p";
+        rig.duckdb(&format!("copy ({typed}) to 'data/typed.parquet'"));
+        let answer = rig.sql("select * from 'data/typed.parquet'").unwrap();
+        assert_eq!(answer["rows"], json!([[1], [2], [3]]));
+        assert_eq!(answer["notes"].to_string().matches("is left out").count(), 3);
     });
 }
 
 #[test]
 fn a_malformed_file_is_refused_before_a_cell_can_slip_under_another_name() {
     with_door(|rig| {
+        let stacked = format!("a,b\n{}name,ssn\nAda,111-22-3333\n", "1,2\n".repeat(30));
         for (name, text, words) in [
+            ("a.csv", &*stacked, "line 32 looks like another header"),
+            (
+                "a.csv",
+                "name,ssn\nAda,111-22-3333\nssn,name\n444-55-6666,Bo\n",
+                "line 3 looks like another header",
+            ),
             (
                 "a.csv",
                 "name,ssn,age\nAda,111-22-3333,36\n444-55-6666,7\n",

@@ -24,6 +24,9 @@ fn a_spreadsheets_csv_gives_the_rows_of_a_clean_one() {
                 .replace("1234.5", "\"1,234.5\""),
             CLEAN.replace("\n\"B", "\nname,ssn,price,zip,day\n\"B"),
             format!("\u{feff};;;;\r\n{}", semicolons.replace('\n', "\r\n;;;;\r\n")),
+            CLEAN
+                .replace("\n\"B", "\n\u{feff}\"name\",ssn,price,zip,day\n\"B")
+                .replace(",02134", ", \"02134\""),
             format!("sep=;\r\n{semicolons}"),
             semicolons.replace(';', "\t").replace("1.234,5", "1234.5").replace("0,25", "0.25"),
         ];
@@ -84,6 +87,13 @@ fn a_value_or_a_key_far_into_a_large_file_is_not_misread() {
     with_door(|rig| {
         let padding = "x".repeat(1000);
         rig.write("data/a.csv", format!("n,p\n{}0.5,y\n", format!("1,{padding}\n").repeat(9000)));
+        let start = format!("a,1,,{padding}\n").repeat(9000);
+        rig.write("data/b.csv", format!("who,n,late,p\n{start}b,1,9,\nb,1,10,\nTotal,9002,,\n"));
+        assert_eq!(rig.rows("select max(late) from 'data/b.csv'"), json!([[10]]));
+        assert_has!(
+            rig.sql("select sum(n) from 'data/b.csv'").unwrap()["notes"].to_string(),
+            "looks like a total"
+        );
         let line = format!("{{\"n\": 1, \"p\": \"{padding}\"}}\n");
         rig.write("data/a.jsonl", line.repeat(9000) + "{\"n\": 0.5, \"late\": [true]}\n");
         assert_eq!(rig.rows("select sum(n) from 'data/a.csv'"), json!([[9000.5]]));
@@ -107,6 +117,11 @@ fn json_lines_keep_their_types_and_mixed_values_become_text() {
             json!([[9007199254740993_i64, "1", {"a": [1.0, 2.5]}, {}], [null, "x", null, null]]);
         assert_eq!(rig.rows("select * from 'data/a.ndjson'"), rows);
         assert_eq!(rig.rows("SELECT COUNT(*), COUNT(Id) FROM 'data/a.ndjson'"), json!([[2, 1]]));
+        rig.write("data/b.jsonl", "{\"n\": 9007199254740993}\n{\"n\": 1.5}");
+        assert_eq!(
+            rig.rows("select * from 'data/b.jsonl'"),
+            json!([["9007199254740993"], ["1.5"]])
+        );
         rig.write("data/a.json", "[\n{\"a\": 1}\n]\n");
         assert_has!(refusal(rig.sql("select * from 'data/a.json'")), "one on each line");
     });

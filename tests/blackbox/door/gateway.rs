@@ -98,7 +98,7 @@ fn a_call_that_is_stopped_on_its_way_is_shown_and_counted_as_blocked() {
         let events = rig.events("tool");
         assert_eq!(
             [&events[1]["of"], &events[1]["reason"]],
-            [&events[0]["seq"], &json!("ssn is among hide_columns")]
+            [&events[0]["seq"], &json!("ssn is among hide_columns; it had read data/people.csv")]
         );
         assert_eq!(rig.events("run")[1]["calls"], json!({"allowed": 1, "blocked": 1}));
         let table = rig.sh("sandbox lens --kind tool").ok();
@@ -160,6 +160,8 @@ fn the_policy_can_narrow_the_tools_and_cannot_hand_the_sign_in_over() {
             rig.lens("--kind tool", &["action", "tool"]),
             ["Allowed roots", "Blocked list", "Blocked query"]
         );
+        rig.policy(&format!("{POLICY}mcp.door.tools = {{}}"));
+        assert_has!(rig.run("", "tool roots {} door").ok(), "not among the tools");
         for (toml, words) in [
             ("env.pass = ['AWS_SECRET_ACCESS_KEY']", "part of the door's sign-in"),
             ("mcp.door.url = 'https://example.com'", "takes only tools and timeout"),
@@ -168,11 +170,6 @@ fn the_policy_can_narrow_the_tools_and_cannot_hand_the_sign_in_over() {
             rig.write("other.toml", format!("{POLICY}{toml}"));
             rig.run("--policy other.toml", "true").refused(words);
         }
-        rig.write("google.json", KEY);
-        let output = rig
-            .sh("GOOGLE_APPLICATION_CREDENTIALS=$PWD/google.json sandbox run -- cat google.json");
-        assert!(!output.stdout.contains(KEY));
-        assert_has!(output.stderr, "the door does not use GOOGLE_APPLICATION_CREDENTIALS");
     });
 }
 
@@ -194,5 +191,45 @@ fn a_run_warns_of_a_root_in_plain_sight_and_starts_no_door_that_a_sandbox_could_
         assert_has!(output.ok(), "the door needs sandbox-door");
         assert_has!(output.stderr, "the door needs sandbox-door");
         assert!(verdicts(rig)[0].starts_with("Blocked"));
+    });
+}
+
+#[test]
+fn no_root_opens_a_key_file_a_secrets_source_or_the_log() {
+    with_door(|rig| {
+        rig.rules("roots.w = '.'");
+        rig.policy(
+            "door = 'door.toml'\nsecrets.A = { hosts = ['api.example.com'], from.file = 'a.json' }",
+        );
+        ["google.json", "a.json"]
+            .iter()
+            .for_each(|name| rig.write(name, json!({"key": KEY}).to_string()));
+        let calls = ["google.json", "a.json", "log.jsonl", "*.json"]
+            .map(|name| call(&format!("select * from 'w/{name}'")));
+        for path in ["$PWD/google.json", "google.json"] {
+            let script = format!(
+                "GOOGLE_APPLICATION_CREDENTIALS={path} sandbox run --log log.jsonl -- sh -c \"$INNER\""
+            );
+            let output = rig.sh_with(&script, &format!("cat google.json\n{}", calls.concat()));
+            assert!(
+                !output.ok().contains(KEY) && output.stdout.matches("holds a key").count() == 3,
+                "{output:?}"
+            );
+            assert_has!(output.stderr, "the door does not sign in with");
+        }
+    });
+}
+
+#[test]
+fn the_door_takes_no_library_and_no_key_file_from_a_sandbox() {
+    with_door(|rig| {
+        rig.rules("roots.data = 'data'\nroots.g = { path = 'gs://acme', endpoint = 'http://127.0.0.1:9' }");
+        rig.policy("door = 'door.toml'\nfilesystem.write = ['~/.config/gcloud']");
+        let plant = "mkdir lib; touch lib/libgcc_s.so.1; echo {} > ~/.config/gcloud/application_default_credentials.json\n";
+        let inner = [plant.into(), call("select name from data"), call("select * from g")].concat();
+        let script = "mkdir -p ~/.config/gcloud; LD_LIBRARY_PATH=/usr/lib/none:$PWD/lib sandbox run -- sh -c \"$INNER\"";
+        let output = rig.sh_with(script, &inner).ok();
+        assert_has!(output, "Ada");
+        assert_has!(output, "the door has no sign-in");
     });
 }

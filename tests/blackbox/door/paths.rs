@@ -184,7 +184,7 @@ fn a_root_that_becomes_a_link_is_closed_and_no_root_opens_keys_or_state() {
         let mut replies = rig.ask_with("GOOGLE_APPLICATION_CREDENTIALS=~/google.json", &calls);
         assert_eq!(replies.pop().unwrap().unwrap()["rows"], json!([[1]]));
         replies.into_iter().for_each(|reply| {
-            assert_has!(refusal(reply), "the door's sign-in or of sandbox's state")
+            assert_has!(refusal(reply), "holds a key, or is part of sandbox's state")
         });
     });
 }

@@ -24,6 +24,8 @@ pub enum Kind {
     Time,
     ZonedTime,
     Text,
+    /// No cell has had a value so far.
+    Empty,
 }
 
 const TYPED: [Kind; 7] =
@@ -70,7 +72,7 @@ impl Evidence {
     pub fn kind(&self) -> Kind {
         match self.kinds[..] {
             [] | [Kind::Point, Kind::Comma] => Kind::Text,
-            _ if self.cells == 0 => Kind::Text,
+            _ if self.cells == 0 => Kind::Empty,
             [first, ..] => first,
         }
     }
@@ -101,7 +103,7 @@ impl Kind {
             Self::Date => DataType::Date32,
             Self::Time => DataType::Timestamp(TimeUnit::Microsecond, None),
             Self::ZonedTime => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
-            Self::Text => DataType::Utf8,
+            Self::Text | Self::Empty => DataType::Utf8,
         }
     }
 
@@ -109,6 +111,7 @@ impl Kind {
     pub fn plain(self, cell: &str, marks: Marks) -> Option<Cow<'_, str>> {
         Some(match self {
             Self::Text => cell.into(),
+            Self::Empty if NULLS.contains(&cell) => cell.into(),
             _ if cell.is_empty() || NULLS.contains(&cell) => "".into(),
             _ if !self.takes(cell, marks) => return None,
             Self::Point if cell.contains(',') => cell.replace(',', "").into(),
@@ -143,6 +146,7 @@ impl Kind {
                     && TimestampMicrosecondType::parse(cell).is_some()
             }
             Self::Text => true,
+            Self::Empty => false,
         }
     }
 }

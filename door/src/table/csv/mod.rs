@@ -53,10 +53,7 @@ impl Layout for Csv {
             for &(position, slot) in &slots {
                 self.columns[slot].add(sheet.cell(position)?, marks);
             }
-            let first = slots.first().map(|&(position, _)| sheet.cell(position)).transpose()?;
-            let labels = ["total", "totals", "grand total", "sum"];
-            is_total =
-                first.is_some_and(|own| labels.iter().any(|it| it.eq_ignore_ascii_case(own)));
+            is_total = sheet.is_total();
             count += 1;
             if sheet.offset() > most {
                 return Ok(None);
@@ -87,6 +84,7 @@ impl Layout for Csv {
             (position, self.columns[field.name()].kind(), StringBuilder::new())
         };
         let mut columns = Vec::from_iter(wanted.iter().map(|field| column(field)));
+        let mut total_at = None;
         loop {
             let (mut count, end) = (0, sheet.offset() + BATCH_BYTES as u64);
             while count < BATCH_ROWS && sheet.offset() < end && sheet.advance()? {
@@ -95,9 +93,12 @@ impl Layout for Csv {
                     let plain = kind.plain(cell, marks).ok_or_else(|| unforeseen(sheet.line()))?;
                     texts.append_option(Some(plain).filter(|own| !own.is_empty()));
                 }
+                total_at = sheet.is_total().then(|| sheet.line());
                 count += 1;
             }
-            if count == 0 {
+            if let Some(line) = total_at.filter(|_| count == 0 && !self.has_totals) {
+                return Err(unforeseen(line));
+            } else if count == 0 {
                 return Ok(ControlFlow::Continue(()));
             }
             let strictly = CastOptions { safe: false, ..CastOptions::default() };

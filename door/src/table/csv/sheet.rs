@@ -26,7 +26,9 @@ pub struct Sheet {
     /// The position of each that is not hidden.
     pub columns: IndexMap<String, usize>,
     reader: Reader<Quotes<Input>>,
-    header: ByteRecord,
+    header: Vec<String>,
+    is_vouched: bool,
+    hidden: Hidden,
     /// The positions that have no name, and so must have no value.
     unnamed: Vec<usize>,
     row: ByteRecord,
@@ -59,18 +61,27 @@ impl Sheet {
             Some(delimiter) => delimiter,
             None => find_delimiter(rows, usual)?,
         };
-        if !hints.header {
-            check_header(&rows(delimiter), hidden)?;
-        }
+        check_header(&rows(delimiter), hints, hidden)?;
         let has_returns = head.iter().find(|byte| b"\r\n".contains(byte)) == Some(&b'\r');
         let input: Input = Box::new(Cursor::new(head).chain(input));
         let reader = builder(delimiter).from_reader(Quotes::new(input, delimiter));
         let (columns, header, unnamed, row) = Default::default();
-        let mut sheet = Self { delimiter, columns, reader, header, unnamed, row, has_returns };
+        let (is_vouched, hidden) = (hints.header, hidden.clone());
+        let mut sheet = Self {
+            is_vouched,
+            hidden,
+            delimiter,
+            columns,
+            reader,
+            header,
+            unnamed,
+            row,
+            has_returns,
+        };
         if !sheet.next_filled()? {
             return Err(Fault::failed("it is empty, with not even a header"));
         }
-        sheet.take_header(hidden)?;
+        sheet.take_header()?;
         Ok(sheet)
     }
 
@@ -89,8 +100,7 @@ impl Sheet {
                 let words = format!("has a value in a column with no name: name it, or {TITLE}");
                 return Err(Fault::failed(format!("line {line} {words}")));
             }
-            // Files that were joined end to end repeat it, and its names would make all columns text.
-            if width == 1 || self.row != self.header {
+            if !self.repeats_header()? {
                 return Ok(true);
             }
         }
@@ -98,7 +108,14 @@ impl Sheet {
     }
 
     pub fn cell(&self, position: usize) -> Result<&str> {
-        str::from_utf8(&self.row[position]).map(str::trim).map_err(|_| not_utf8(self.line()))
+        str::from_utf8(&self.row[position]).map(tidy).map_err(|_| not_utf8(self.line()))
+    }
+
+    /// Whether the row's first cell is a label like `Total`.
+    pub fn is_total(&self) -> bool {
+        let first = self.columns.values().next().and_then(|&position| self.cell(position).ok());
+        let labels = ["total", "totals", "grand total", "sum"];
+        first.is_some_and(|cell| labels.iter().any(|own| own.eq_ignore_ascii_case(cell)))
     }
 
     /// Where the row ends, as the reader's own number for its start leaves out empty lines.
@@ -111,6 +128,34 @@ impl Sheet {
 
     pub fn offset(&self) -> u64 {
         self.reader.position().byte()
+    }
+
+    /// Files that were joined end to end have a header each. Any but the same one is refused.
+    fn repeats_header(&self) -> Result<bool> {
+        let is_figure = |cell: &[u8]| cell.first().is_some_and(u8::is_ascii_digit);
+        if self.header.len() == 1
+            || self
+                .row
+                .iter()
+                .zip(&self.header)
+                .any(|(cell, name)| is_figure(cell) && cell != name.as_bytes())
+        {
+            return Ok(false);
+        }
+        let cells = || self.row.iter().map(|cell| tidy(str::from_utf8(cell).unwrap_or("?")));
+        if cells().zip(&self.header).all(|(cell, name)| cell == name) {
+            return Ok(true);
+        }
+        let is_name = |cell: &str| self.header.iter().any(|own| own == cell);
+        let is_shuffled =
+            cells().all(is_name) && self.header.iter().all(|name| cells().any(|cell| cell == name));
+        if is_shuffled || !self.is_vouched && cells().any(|cell| self.hidden.has(cell)) {
+            let remedy =
+                if is_shuffled { "" } else { " If it is none, set header = true for this root" };
+            let words = "looks like another header: keep each table in its own file.";
+            return Err(Fault::failed(format!("line {} {words}{remedy}", self.line())));
+        }
+        Ok(false)
     }
 
     fn next_filled(&mut self) -> Result<bool> {
@@ -126,13 +171,14 @@ impl Sheet {
         Ok(false)
     }
 
-    fn take_header(&mut self, hidden: &Hidden) -> Result<()> {
-        self.header = self.row.clone();
+    fn take_header(&mut self) -> Result<()> {
         for position in 0..self.row.len() {
             let name = self.cell(position)?.to_owned();
+            self.header.push(name.clone());
             if name.is_empty() {
                 self.unnamed.push(position);
-            } else if !hidden.covers(&[&name]) && self.columns.insert(name, position).is_some() {
+            } else if !self.hidden.covers(&[&name]) && self.columns.insert(name, position).is_some()
+            {
                 let words = format!("column {} has an earlier one's name: rename it", position + 1);
                 return Err(Fault::failed(words));
             }
@@ -186,7 +232,7 @@ fn find_delimiter(rows: impl Fn(u8) -> Vec<Vec<String>>, usual: u8) -> Result<u8
     }
 }
 
-fn check_header(rows: &[Vec<String>], hidden: &Hidden) -> Result<()> {
+fn check_header(rows: &[Vec<String>], hints: CsvHints, hidden: &Hidden) -> Result<()> {
     let Some((header, below)) = rows.split_first() else { return Ok(()) };
     let refuse = |words: &str| Err(Fault::failed(format!("{words}. {VOUCH}")));
     if let [only] = &header[..]
@@ -194,15 +240,17 @@ fn check_header(rows: &[Vec<String>], hidden: &Hidden) -> Result<()> {
         && hidden
             .covers(&Vec::from_iter(only.split(|own: char| !own.is_alphanumeric() && own != '_')))
     {
-        return refuse(
+        return Err(Fault::failed(
             "its columns are not split by a known delimiter: set delimiter for this root",
-        );
+        ));
     }
-    let names_hidden = |row: &[String]| row.iter().any(|cell| hidden.covers(&[cell]));
-    if names_hidden(header) {
+    if hints.header || header.iter().any(|cell| hidden.covers(&[cell])) {
         return Ok(());
     }
-    if below.iter().any(|row| names_hidden(row) && !row.iter().any(|cell| is_number(cell))) {
+    let is_header = |row: &Vec<String>| {
+        row.iter().any(|cell| hidden.has(cell)) && !row.iter().any(|cell| is_number(cell))
+    };
+    if below.iter().any(is_header) {
         return refuse(&format!("a later row looks like its header: {TITLE}"));
     }
     let under = |position: usize| below.first().and_then(|row| row.get(position));
@@ -222,6 +270,13 @@ fn is_value(cell: &str, under: Option<&String>) -> bool {
     let is_alike =
         |under: &String| is_number(cell) && is_number(under) || form(cell) == form(under);
     is_address(cell) || is_figure && !is_year && under.is_none_or(is_alike)
+}
+
+/// After a space, or the byte-order mark of a joined file, the reader leaves a cell's quotes on.
+fn tidy(cell: &str) -> &str {
+    let text = cell.trim_start_matches('\u{feff}').trim();
+    let quoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    quoted.filter(|own| !cell.starts_with('"') && !own.contains('"')).unwrap_or(text)
 }
 
 fn is_blank(cell: &[u8]) -> bool {
