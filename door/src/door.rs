@@ -75,11 +75,13 @@ impl Door {
         (answer.map(|own| own.text), record)
     }
 
-    /// Whether a root can be listed. It counts for nothing, so it is not for a client.
-    pub async fn try_root(&self, name: &str) -> Result<()> {
+    /// Whether a root shows anything. It counts for nothing, so it is not for a client.
+    pub async fn try_root(&self, name: &str) -> Result<bool> {
         let room = Room { bytes: u64::MAX, limit: String::new(), left_in_run: 0, left_today: 0 };
         let question = Question::List { path: name.into(), cursor: None, limit: Some(1) };
-        self.work(question, Some(room), &mut Outcome::default()).await.map(drop)
+        let answer = self.work(question, Some(room), &mut Outcome::default()).await?;
+        Ok(serde_json::from_str(&answer.text)
+            .is_ok_and(|page: Value| !page["entries"][0].is_null()))
     }
 
     async fn work(

@@ -117,7 +117,10 @@ async fn check(door: &Door) -> Result<bool> {
         let line = match root.enabled {
             false => format!("off     {name}"),
             true => match door.try_root(name).await {
-                Ok(()) => format!("ok      {name}: {}", root.written),
+                Ok(true) => format!("ok      {name}: {}", root.written),
+                Ok(false) => {
+                    format!("empty   {name}: nothing is at {}, or all is denied", root.written)
+                }
                 Err(fault) => {
                     is_fine = false;
                     format!("failed  {}", fault.blocked.unwrap_or(fault.words))

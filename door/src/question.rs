@@ -75,7 +75,7 @@ pub fn definitions() -> Value {
             "query",
             "Runs one SELECT over Parquet, CSV, TSV or JSON Lines files, in DataFusion's SQL, which is \
              close to PostgreSQL's. A table is a path in single quotes: select * from 'ROOT/people.csv'. \
-             A folder is one table, and so is 'ROOT/logs/*.csv'. Names of columns are case-sensitive. \
+             A folder is one table, and so is 'ROOT/logs/*.csv'. Names of columns are case-sensitive, and a nested field is value['name']. \
              Answers are limited in size, so filter and aggregate here.",
             json!({"sql": text("One SELECT statement.")}),
             &["sql"],

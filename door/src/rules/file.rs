@@ -12,7 +12,7 @@ use toml_edit::{Document, Item};
 use url::Url;
 
 use super::deny::DEFAULTS;
-use super::{Bucket, CsvHints, Deny, Limits, Location, Root, Rules, Service, SignIn, is_plain};
+use super::{Bucket, CsvHints, Deny, Limits, Location, Root, Rules, Service, SignIn, oddity};
 use crate::places;
 
 const LARGEST: u64 = 1 << 20;
@@ -27,7 +27,7 @@ const ROOT_KEYS: [&str; 10] = [
     "sign_in",
     "delimiter",
     "decimal",
-    "header",
+    "has_header",
 ];
 const EXAMPLE: &str = "[roots]\nreference = \"s3://acme-data/reference\"\nscratch = \"data\"";
 
@@ -109,10 +109,20 @@ impl Source {
         let (_, path) = fields.iter().find(|(key, _)| *key == "path").ok_or(blame("add a path"))?;
         let written = path.as_str().ok_or(blame("a root is a folder or a URL, in quotes"))?;
         let location = self.location(written).map_err(|why| self.blame(path.span(), why))?;
-        let mut root =
-            Root { written: written.into(), location, enabled: true, csv: CsvHints::default() };
+        let mut root = Root {
+            written: written.into(),
+            location,
+            enabled: true,
+            csv: CsvHints::default(),
+            vouched: Vec::new(),
+        };
         for (key, item) in fields {
-            root.set(key, item).map_err(|why| self.blame(item.span(), why))?;
+            match key {
+                "has_header" => self.each_text(key, item, |text| {
+                    Deny::new(text, false).map(|own| root.vouched.push(own))
+                })?,
+                _ => root.set(key, item).map_err(|why| self.blame(item.span(), why))?,
+            }
         }
         Ok(root)
     }
@@ -134,7 +144,9 @@ impl Source {
         let rest = rest.strip_suffix('/').unwrap_or(rest);
         let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         let is_word = |own: char| own.is_ascii_alphanumeric() || "-_.".contains(own);
-        if !name.chars().all(is_word) || !rest.split('/').all(is_plain) || rest.contains(['*', '?'])
+        if !name.chars().all(is_word)
+            || rest.split('/').any(|own| oddity(own).is_some())
+            || rest.contains(['*', '?'])
         {
             return Err(format!("expected {scheme}://BUCKET/PREFIX, with no key and no wildcard"));
         }
@@ -184,10 +196,6 @@ impl Root {
         match (key, &mut self.location) {
             ("path", _) => {}
             ("enabled", _) => self.enabled = flag?,
-            ("header", _) if flag? => self.csv.header = true,
-            ("header", _) => {
-                return Err("each file needs a header: true only vouches for it".into());
-            }
             ("decimal", _) => match text?.parse() {
                 Ok(mark @ ('.' | ',')) => self.csv.decimal = Some(mark),
                 _ => return Err("decimal is \".\" or \",\"".into()),

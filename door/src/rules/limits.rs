@@ -70,7 +70,7 @@ impl Limits {
                 let time = time.filter(SignedDuration::is_positive).map(|own| own.unsigned_abs());
                 self.time = time
                     .filter(|own| *own <= LONGEST_TIME)
-                    .ok_or("time is up to a day, as in \"60s\"")?;
+                    .ok_or("time is written like \"60s\", and is at most a day")?;
             }
         }
         if self.call_bytes > common::door::LONGEST_ANSWER {

@@ -39,7 +39,9 @@ pub struct Root {
     pub written: String,
     pub location: Location,
     pub enabled: bool,
-    pub csv: CsvHints,
+    csv: CsvHints,
+    /// The files whose header the user vouches for.
+    vouched: Vec<Deny>,
 }
 
 #[derive(Debug)]
@@ -78,12 +80,12 @@ pub enum SignIn {
     Anonymous,
 }
 
-/// What the user knows of a root's CSV files, where a file does not tell.
+/// What the user knows of a CSV file, where it does not tell.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CsvHints {
     pub delimiter: Option<u8>,
     pub decimal: Option<char>,
-    /// The first row names the columns, however it looks.
+    /// The first row names the columns, however it looks. Only [`Rules::csv_hints`] sets it.
     pub header: bool,
 }
 
@@ -110,12 +112,8 @@ impl Rules {
                 _ => format!("is in no root: a path starts with {}", names.join(" or ")),
             });
         };
-        if !whole.split('/').all(is_plain) {
-            return refuse(
-                "is no plain path: no part of one is empty, is .., ends in a dot or a space, \
-                 or holds a backslash or a control character"
-                    .into(),
-            );
+        if let Some(why) = whole.split('/').find_map(oddity) {
+            return refuse(format!("has {why}, which no path may"));
         }
         if let Some(rule) = deny::first(&self.deny, name, path) {
             return refuse(format!("matches {rule}"));
@@ -136,6 +134,11 @@ impl Rules {
         self.roots.iter().filter(|(_, root)| root.enabled).map(|(name, root)| (&**name, root))
     }
 
+    pub fn csv_hints(&self, file: &Place) -> CsvHints {
+        let Root { csv, vouched, .. } = self.root_of(file);
+        CsvHints { header: deny::first(vouched, &file.root, &file.path).is_some(), ..*csv }
+    }
+
     pub fn root_of(&self, place: &Place) -> &Root {
         &self.roots[&place.root]
     }
@@ -148,10 +151,14 @@ pub fn partition(name: &str) -> Option<(String, String)> {
 }
 
 /// Azure reads a backslash as a slash, and it and Windows shares drop a dot at the end.
-fn is_plain(part: &str) -> bool {
-    !part.is_empty()
-        && !part.ends_with(['.', ' '])
-        && !part.contains(|own: char| own == '\\' || own.is_control())
+fn oddity(part: &str) -> Option<&'static str> {
+    match part {
+        "" => Some("two slashes in a row"),
+        "." | ".." => Some(". or .. as a part"),
+        _ if part.ends_with(['.', ' ']) => Some("a name that ends in a dot or a space"),
+        _ if part.contains('\\') => Some("a backslash"),
+        _ => part.contains(char::is_control).then_some("a control character"),
+    }
 }
 
 impl Place {

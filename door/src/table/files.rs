@@ -110,7 +110,7 @@ impl Selection {
             }
         };
         if objects.len() < count {
-            notes.push(format!("{} files of no known format are left out", count - objects.len()));
+            notes.push(format!("files of no known format are left out: {}", count - objects.len()));
         }
         objects.sort_by(|one, other| one.place.cmp(&other.place));
         let file = |object: Object| {
@@ -146,7 +146,10 @@ impl Selection {
                     }
                 }
                 if found.len().max(folder_count) > limits.objects {
-                    let limit = limits.for_each_call("objects", "name a folder further down");
+                    let limit = limits.for_each_call(
+                        "objects",
+                        "name a folder further down, or pick files with *",
+                    );
                     return Err(Fault::blocked(format!("{} is past {limit}", self.name)));
                 }
             }

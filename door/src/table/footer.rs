@@ -12,8 +12,7 @@ use crate::rules::Hidden;
 
 pub struct Footer {
     pub metadata: Arc<ParquetMetaData>,
-    /// The maps and documents that were left out, as a key in them could be a hidden name.
-    pub maps: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 struct Pruner<'a> {
@@ -21,7 +20,7 @@ struct Pruner<'a> {
     path: Vec<&'a str>,
     /// For each leaf so far.
     is_kept: Vec<bool>,
-    maps: Vec<String>,
+    notes: Vec<String>,
 }
 
 /// Where a field stands in Parquet's three levels for a list, of which only the first has a name
@@ -35,7 +34,7 @@ enum Level {
 
 pub fn without_hidden(whole: &ParquetMetaData, hidden: &Hidden) -> Result<Footer> {
     let file = whole.file_metadata();
-    let mut pruner = Pruner { hidden, path: Vec::new(), is_kept: Vec::new(), maps: Vec::new() };
+    let mut pruner = Pruner { hidden, path: Vec::new(), is_kept: Vec::new(), notes: Vec::new() };
     let fields = pruner.fields(file.schema(), Level::Named, false);
     let root = Type::GroupType { basic_info: file.schema().get_basic_info().clone(), fields };
     let schema = Arc::new(SchemaDescriptor::new(root.into()));
@@ -50,7 +49,7 @@ pub fn without_hidden(whole: &ParquetMetaData, hidden: &Hidden) -> Result<Footer
     let writer = file.created_by().map(Into::into);
     // Its key-value part goes too: Arrow and pandas repeat the columns there.
     let file = FileMetaData::new(file.version(), file.num_rows(), writer, None, schema, orders);
-    Ok(Footer { metadata: ParquetMetaData::new(file, groups).into(), maps: pruner.maps })
+    Ok(Footer { metadata: ParquetMetaData::new(file, groups).into(), notes: pruner.notes })
 }
 
 impl<'a> Pruner<'a> {
@@ -82,8 +81,13 @@ impl<'a> Pruner<'a> {
         let is_document = is(LogicalType::Json, &[ConvertedType::JSON])
             || is(LogicalType::Bson, &[ConvertedType::BSON]);
         if (is_map || is_variant || is_document) && !is_gone && !self.hidden.is_empty() {
-            self.maps.push(self.path.join("."));
+            // A key in one could be a hidden name.
+            let words = "is left out, as no map, variant or JSON type is read with hide_columns";
+            self.notes.push(format!("{:?} {words}", self.path.join(".")));
             is_gone = true;
+        }
+        if !is_gone && info.converted_type() == ConvertedType::INTERVAL {
+            self.notes.push(format!("{:?} is read without its months", self.path.join(".")));
         }
         let kept = if field.is_primitive() {
             self.is_kept.push(!is_gone);

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::text::{BATCH_BYTES, BATCH_ROWS, Input, Layout, Sink, unforeseen};
 use crate::fault::{Fault, Result};
-use crate::rules::Hidden;
+use crate::rules::{Hidden, Place};
 
 #[derive(Debug)]
 pub struct JsonLines {
@@ -50,7 +50,7 @@ impl JsonLines {
 }
 
 impl Layout for JsonLines {
-    fn survey(&mut self, input: Input, most: u64) -> Result<Option<u64>> {
+    fn survey(&mut self, _: &Place, input: Input, most: u64) -> Result<Option<u64>> {
         let (mut rows, mut count) = (Rows::new(input, &self.hidden), 0);
         while let Some(row) = rows.next()? {
             self.shape.widen(&row);
@@ -74,7 +74,13 @@ impl Layout for JsonLines {
             .collect()
     }
 
-    fn read(&self, input: Input, wanted: &Fields, sink: &mut Sink<'_>) -> Result<ControlFlow<()>> {
+    fn read(
+        &self,
+        _: &Place,
+        input: Input,
+        wanted: &Fields,
+        sink: &mut Sink<'_>,
+    ) -> Result<ControlFlow<()>> {
         let mut rows = Rows::new(input, &self.hidden);
         loop {
             let (mut batch, end) = (Vec::new(), rows.bytes + BATCH_BYTES as u64);
@@ -118,7 +124,12 @@ impl<'a> Rows<'a> {
             if !text.is_empty() {
                 // The parser's words could quote a value.
                 let row = serde_json::from_str::<Map<_, _>>(text);
-                let words = "no whole JSON object: JSON Lines has one on each line";
+                let words = match text.starts_with('[') {
+                    true => {
+                        "an array: JSON Lines has no brackets around its objects, and one on each line"
+                    }
+                    false => "no whole JSON object: JSON Lines has one on each line",
+                };
                 let mut row = row.map_err(|_| fail(words))?.into();
                 if !self.hidden.is_empty() {
                     remove_hidden(&mut row, self.hidden, &mut Vec::new());

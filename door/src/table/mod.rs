@@ -32,15 +32,16 @@ pub enum Survey {
 
 impl Table {
     pub async fn open(fence: &Arc<Fence>, files: &Files, survey: Survey) -> Result<Self> {
-        let hidden = fence.rules.hidden.clone();
         let mut table = match files.format {
             Format::Parquet => parquet::open(fence, files).await?,
-            Format::JsonLines => {
-                text::open(fence, files, survey, json_lines::JsonLines::new(hidden))?
-            }
+            Format::JsonLines => text::open(
+                fence,
+                files,
+                survey,
+                json_lines::JsonLines::new(fence.rules.hidden.clone()),
+            )?,
             Format::Csv | Format::Tsv => {
-                let hints = fence.rules.root_of(&files.all[0].object.place).csv;
-                text::open(fence, files, survey, csv::Csv::new(files.format, hints, hidden))?
+                text::open(fence, files, survey, csv::Csv::new(files.format, fence.clone()))?
             }
         };
         table.notes.extend_from_slice(&files.notes);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Statistics, internal_datafusion_err};
@@ -19,6 +19,7 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::{AsyncFileReader, MetadataFetch};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
@@ -28,6 +29,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use indexmap::IndexMap;
 use object_store::path::Path;
 
 use super::footer::{self, Footer};
@@ -65,19 +67,19 @@ pub(super) async fn open(fence: &Arc<Fence>, files: &Files) -> Result<Table> {
         files.all.iter().map(|own| Source { fence: fence.clone(), object: own.object.clone() });
     let loaded = stream::iter(sources).map(Source::load).buffered(FOOTERS_AT_ONCE);
     let loaded: Vec<_> = loaded.try_collect().await?;
-    let merged = Schema::try_merge(loaded.iter().map(|(_, _, schema)| schema.clone()));
-    let merged = merged.map_err(|error| {
-        Fault::failed(format!("its files disagree, so query them apart: {error}"))
-            .within(&files.name)
-    })?;
+    let mut columns = IndexMap::new();
+    for (source, _, schema) in &loaded {
+        merge(&mut columns, schema).map_err(|fault| fault.within(&source.object.place))?;
+    }
+    let merged = Schema::new(Vec::from_iter(columns.into_values()));
     let parts = files.part_columns(merged.fields());
     let (mut readers, mut entries) = (HashMap::new(), Vec::new());
-    let (mut rows, mut maps) = (0_u64, BTreeSet::new());
+    let (mut rows, mut notes) = (0_u64, BTreeSet::new());
     for (file, (source, footer, _)) in files.all.iter().zip(loaded) {
-        let Footer { metadata, maps: own_maps } = footer;
+        let Footer { metadata, notes: own_notes } = footer;
         let counts = metadata.row_groups().iter().map(|group| group.num_rows().unsigned_abs());
         rows = counts.fold(rows, u64::saturating_add);
-        maps.extend(own_maps);
+        notes.extend(own_notes);
         let entry = PartitionedFile::new(file.object.place.to_string(), file.object.facts.size)
             .with_partition_values(parts.iter().map(|column| file.value_of(column)).collect());
         readers.insert(entry.path().clone(), Reader { source, metadata });
@@ -86,14 +88,26 @@ pub(super) async fn open(fence: &Arc<Fence>, files: &Files) -> Result<Table> {
     let schema = TableSchema::builder(transform_schema_to_view(&merged).into());
     let schema = schema.with_table_partition_cols(parts).build();
     let provider = Provider { schema, files: entries, rows, readers: Readers(readers).into() };
-    let note = |name| {
-        format!("{name:?} is left out, as no map, variant or JSON type is read with hide_columns")
-    };
-    Ok(Table {
-        provider: Arc::new(provider),
-        rows: Some(rows),
-        notes: maps.iter().map(note).collect(),
-    })
+    Ok(Table { provider: Arc::new(provider), rows: Some(rows), notes: Vec::from_iter(notes) })
+}
+
+/// Over the years, a column of numbers may have been made wider.
+fn merge(columns: &mut IndexMap<String, Field>, schema: &Schema) -> Result<()> {
+    let family = |kind: &DataType| [kind.is_integer(), kind.is_floating(), kind.is_decimal()];
+    for field in schema.fields() {
+        let known = columns.entry(field.name().clone()).or_insert_with(|| Field::clone(field));
+        let (old, new) = (known.data_type().clone(), field.data_type());
+        match binary_numeric_coercion(&old, new).filter(|_| family(&old) == family(new)) {
+            Some(wider) => known.set_data_type(wider),
+            None => known.try_merge(field).map_err(|_| {
+                let name = field.name();
+                Fault::failed(format!(
+                    "{name:?} is {new} here and {old} in an earlier file: query them apart"
+                ))
+            })?,
+        }
+    }
+    Ok(())
 }
 
 impl Source {

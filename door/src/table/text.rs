@@ -21,6 +21,7 @@ use tokio::runtime::Handle;
 use super::files::File;
 use super::{Files, Survey, Table};
 use crate::fault::{Fault, Result};
+use crate::rules::Place;
 use crate::store::Fence;
 
 /// Of all of a table's files together, and the least of each.
@@ -38,14 +39,20 @@ pub type Sink<'a> = dyn FnMut(Vec<ArrayRef>, usize) -> Result<ControlFlow<()>> +
 /// What is known of the columns of a table's files. It never has a hidden one.
 pub trait Layout: Debug + Send + Sync + 'static {
     /// Learns from about `most` bytes. Returns the number of rows, if that was all of the file.
-    fn survey(&mut self, input: Input, most: u64) -> Result<Option<u64>>;
+    fn survey(&mut self, place: &Place, input: Input, most: u64) -> Result<Option<u64>>;
 
     fn fields(&self) -> Vec<Field>;
 
     fn notes(&self) -> Vec<String>;
 
     /// Fails with [`unforeseen`] on a value that the fields cannot hold as it is.
-    fn read(&self, input: Input, wanted: &Fields, sink: &mut Sink<'_>) -> Result<ControlFlow<()>>;
+    fn read(
+        &self,
+        place: &Place,
+        input: Input,
+        wanted: &Fields,
+        sink: &mut Sink<'_>,
+    ) -> Result<ControlFlow<()>>;
 }
 
 #[derive(Clone, Debug)]
@@ -75,8 +82,11 @@ pub(super) fn open(
     };
     let mut rows = Some(0);
     tokio::task::block_in_place(|| {
-        each_file(fence, &files.all, |_, input| {
-            rows = layout.survey(input, most)?.zip(rows).map(|(own, earlier)| own + earlier);
+        each_file(fence, &files.all, |file, input| {
+            rows = layout
+                .survey(&file.object.place, input, most)?
+                .zip(rows)
+                .map(|(own, earlier)| own + earlier);
             Ok(ControlFlow::Continue(()))
         })
     })?;
@@ -150,7 +160,7 @@ impl PartitionStream for Provider {
         stream.spawn_blocking(move || {
             let (own, parts) = schema.fields().split_at(own_count);
             let read = |file: &File, input| {
-                layout.read(input, &own.into(), &mut |mut columns, rows| {
+                layout.read(&file.object.place, input, &own.into(), &mut |mut columns, rows| {
                     for part in parts {
                         let column = file.value_of(part).to_array_of_size(rows);
                         columns.push(column.map_err(Fault::failed)?);

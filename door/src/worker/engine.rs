@@ -13,6 +13,7 @@ use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use object_store::memory::InMemory;
 
+use super::exact::Exact;
 use crate::fault::Fault;
 use crate::rules::{Limits, Rules};
 use crate::table::Table;
@@ -45,6 +46,7 @@ impl Engine {
         let state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime)
+            .with_expr_planners(vec![Arc::new(Exact)])
             .with_default_features()
             .with_table_functions(HashMap::new())
             .with_table_factories(HashMap::new())
@@ -79,7 +81,8 @@ pub fn explain(error: &DataFusionError, rules: &Rules) -> Fault {
     if is_out_of_memory(error) {
         return super::out_of_memory(&rules.limits);
     }
-    let mut fault = Fault::among(error).unwrap_or_else(|| Fault::failed(error.find_root()));
+    let mut fault = Fault::among(error)
+        .unwrap_or_else(|| Fault::failed(in_our_terms(error.find_root().to_string())));
     // Only the record tells a hidden column from one that is not there.
     if let DataFusionError::SchemaError(error, _) = error.find_root()
         && let SchemaError::FieldNotFound { field, .. } = &**error
@@ -88,4 +91,18 @@ pub fn explain(error: &DataFusionError, rules: &Rules) -> Fault {
         fault.blocked = Some(format!("{} is among hide_columns", field.name()));
     }
     fault
+}
+
+/// Some of its messages advise what no agent can do, or show its insides.
+fn in_our_terms(words: String) -> String {
+    if words.contains("Dot access not supported") {
+        "write a field as value['name'], and a column that is named like a keyword in double quotes"
+            .into()
+    } else if words.contains("OuterReferenceColumn") {
+        "a table cannot refer to another's columns: write select unnest(column), or a join".into()
+    } else if let Some((start, _)) = words.split_once("You can use double quotes") {
+        start.trim_end().to_owned() + " `describe` gives them."
+    } else {
+        words
+    }
 }

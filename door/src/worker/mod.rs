@@ -5,6 +5,7 @@
 
 mod confine;
 mod engine;
+mod exact;
 mod rows;
 mod sql;
 pub mod start;

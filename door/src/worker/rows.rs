@@ -83,10 +83,14 @@ pub fn columns(fields: &Fields) -> Value {
 pub fn type_name(kind: &DataType) -> String {
     match kind {
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => "text".into(),
-        DataType::Binary | DataType::LargeBinary | DataType::BinaryView => "binary".into(),
+        DataType::Binary
+        | DataType::LargeBinary
+        | DataType::BinaryView
+        | DataType::FixedSizeBinary(_) => "binary".into(),
         DataType::Date32 | DataType::Date64 => "date".into(),
         DataType::Timestamp(_, None) => "timestamp".into(),
         DataType::Timestamp(..) => "timestamp with time zone".into(),
+        DataType::Decimal128(_, 0) => "integer".into(),
         DataType::Decimal128(digits, scale) => format!("decimal({digits}, {scale})"),
         DataType::Dictionary(_, values) => type_name(values),
         DataType::List(item) | DataType::LargeList(item) => {

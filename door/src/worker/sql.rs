@@ -34,10 +34,9 @@ pub fn check(rules: &Rules, sql: &str) -> Result<Query> {
     })?;
     let statement = statements.pop_front().ok_or(Fault::failed("sql is empty"))?;
     match &statement {
-        Statement::Statement(inner) if statements.is_empty() => inner
-            .visit(&mut ReadsOnly)
-            .break_value()
-            .map_or(Ok(()), |why| Err(Fault::blocked(why)))?,
+        Statement::Statement(inner) if statements.is_empty() => {
+            inner.visit(&mut ReadsOnly).break_value().map_or(Ok(()), Err)?
+        }
         _ => return Err(Fault::blocked(ONLY_SELECT)),
     }
     let (references, _) = resolve_table_references(&statement, false).map_err(Fault::failed)?;
@@ -49,29 +48,38 @@ pub fn check(rules: &Rules, sql: &str) -> Result<Query> {
 }
 
 impl Visitor for ReadsOnly {
-    type Break = String;
+    type Break = Fault;
 
-    fn pre_visit_statement(&mut self, statement: &ast::Statement) -> ControlFlow<String> {
+    fn pre_visit_statement(&mut self, statement: &ast::Statement) -> ControlFlow<Fault> {
         match statement {
             ast::Statement::Query(_) => ControlFlow::Continue(()),
-            _ => ControlFlow::Break(ONLY_SELECT.into()),
+            _ => ControlFlow::Break(Fault::blocked(ONLY_SELECT)),
         }
     }
 
-    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<String> {
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Fault> {
         match select.into {
+            // The engine would give rows with no columns.
+            None if select.projection.is_empty() => {
+                ControlFlow::Break(Fault::failed("name the columns, as in select * from ..."))
+            }
             None => ControlFlow::Continue(()),
-            Some(_) => ControlFlow::Break(ONLY_SELECT.into()),
+            Some(_) => ControlFlow::Break(Fault::blocked(ONLY_SELECT)),
         }
     }
 
-    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<String> {
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Fault> {
         match table {
+            // The engine would skip these without a word.
+            TableFactor::Table { sample: Some(_), .. }
+            | TableFactor::Derived { sample: Some(_), .. } => ControlFlow::Break(Fault::failed(
+                "there is no tablesample: use where random() < 0.1",
+            )),
             TableFactor::Table { args: Some(_), .. }
             | TableFactor::Function { .. }
-            | TableFactor::TableFunction { .. } => {
-                ControlFlow::Break(format!("there are no table functions: {ONLY_PATHS}"))
-            }
+            | TableFactor::TableFunction { .. } => ControlFlow::Break(Fault::blocked(format!(
+                "there are no table functions: {ONLY_PATHS}"
+            ))),
             _ => ControlFlow::Continue(()),
         }
     }

@@ -112,8 +112,15 @@ async fn with_tables<'a, T>(
 
 async fn list(fence: &Fence, folder: &Place, after: &str, most: usize) -> Result<Value> {
     let mut page = fence.list(folder, after, most + 1).await?;
-    if page.entries.is_empty() && fence.object(folder).await?.is_some() {
-        return Err(Fault::failed("it is a file: use describe").within(folder));
+    if page.entries.is_empty()
+        && !page.has_left_out
+        && after.is_empty()
+        && !folder.path().is_empty()
+    {
+        let is_file = fence.object(folder).await?.is_some();
+        let words =
+            if is_file { "it is a file: use describe" } else { "nothing is there, or it is empty" };
+        return Err(Fault::failed(words).within(folder));
     }
     let has_more = page.entries.len() > most && page.entries.pop_last().is_some();
     let entries = page.entries.values().map(|(place, facts)| match facts {

@@ -165,7 +165,8 @@ fn a_malformed_file_is_refused_before_a_cell_can_slip_under_another_name() {
 fn a_folder_named_by_a_hidden_value_is_neither_listed_nor_read() {
     with_door(|rig| {
         rig.duckdb(
-            "copy (from 'data/people.csv') to 'data/by' (format parquet, partition_by (ssn))",
+            "copy (from 'data/people.csv') to 'data/by' (format parquet, partition_by (ssn));
+             copy (select id, ssn as \"S S N\" from 'data/people.csv') to 'data/by' (partition_by (\"S S N\"), append)",
         );
         assert_eq!(rig.ask("list", json!({"path": "data/by"})).unwrap()["entries"], json!([]));
         assert_has!(refusal(rig.sql("select * from 'data/by'")), "nothing is there");

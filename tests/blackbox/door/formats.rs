@@ -71,14 +71,19 @@ fn a_file_in_doubt_gets_a_message_and_the_rules_can_settle_it() {
         assert_eq!(answer["rows"][0], json!(["1.234", "01/02/2024"]));
         assert_has!(answer["notes"][0].to_string(), "set decimal");
         assert_has!(answer["notes"][1].to_string(), "to_date");
+        rig.write("data/a.tsv", "n\tprice\n1.234\t2,50\n");
+        assert_eq!(rig.rows("select * from 'data/a.tsv'"), json!([["1.234", 2.5]]));
         rig.write("data/b.csv", "1;2,3\n1.234;5,5\n");
         rig.write("data/c.csv", "item,n\na,1\nTotal,1\n");
         assert_has!(
             rig.sql("select * from 'data/c.csv'").unwrap()["notes"].to_string(),
             "looks like a total"
         );
-        rig.rules("roots.data = { path = 'data', delimiter = ';', decimal = ',', header = true }");
+        rig.rules("roots.data = { path = 'data', delimiter = ';', decimal = ',', has_header = ['b.csv'] }");
         assert_eq!(rig.rows("select * from 'data/b.csv'"), json!([[1234.0, 5.5]]));
+        assert_eq!(rig.rows("select n from 'data/c.csv'"), json!([[1], [1]]));
+        rig.sh("cp data/b.csv data/d.csv").ok();
+        assert_has!(refusal(rig.sql("select * from 'data/d.csv'")), "has_header");
     });
 }
 
@@ -138,14 +143,20 @@ fn a_folder_is_one_table_by_names_with_its_partitions() {
         let answer = rig.sql("select year, who, n, extra from 'data/logs/'").unwrap();
         assert_eq!(answer["rows"], json!([[2023, "Ada", 1.0, null], [2024, "Bo", 2.5, "x"]]));
         assert_has!(answer["notes"].to_string(), "denied objects");
-        assert_has!(answer["notes"].to_string(), "1 files of no known format");
+        assert_has!(answer["notes"].to_string(), "no known format are left out: 1");
         rig.duckdb(
             "copy (from 'data/people.csv') to 'data/by' (format parquet, partition_by (name));
              copy (select 4 as id, true as extra) to 'data/by/more.parquet'",
         );
         let rows = json!([[1, "Ada", null], [2, "Bo", null], [3, "Cy", null], [4, null, true]]);
         assert_eq!(rig.rows("select cast(id as int) i, name, null as extra from 'data/by/name=*' union all select 4, null, extra from 'data/by/*.parquet' order by i"), rows);
-        assert_has!(refusal(rig.sql("select * from 'data/by'")), "its files disagree");
+        assert_eq!(rig.rows("select sum(id), count(extra) from 'data/by'"), json!([[10, 1]]));
+        rig.duckdb("copy (select 'x' as id) to 'data/by/text.parquet'");
+        assert_has!(
+            refusal(rig.sql("select * from 'data/by'")),
+            "data/by/text.parquet: \"id\" is Utf8 here"
+        );
+        assert_has!(refusal(rig.ask("list", json!({"path": "data/bye"}))), "nothing is there");
         assert_has!(refusal(rig.sql("select * from data")), "it has both parquet and csv files");
         let joined = "select p.id, l.year from 'data/people.csv' p join 'data/logs/**/*.csv' l on l.who = p.name order by 1";
         assert_eq!(rig.rows(joined), json!([[1, 2023], [2, 2024]]));
@@ -197,5 +208,48 @@ fn roots_describe_and_summarize_give_the_facts() {
             "unknown field `query`, expected `sql`"
         );
         assert_has!(refusal(rig.ask("list", json!({"path": "data/q.csv"}))), "it is a file");
+    });
+}
+
+#[test]
+fn arithmetic_is_exact_or_fails_and_no_clause_is_skipped() {
+    with_door(|rig| {
+        rig.duckdb(
+            "copy (select i, 50000::int as n, 1735689600000000000 + i as big, 1.15::decimal(10, 2) as d, 1e-20 as tiny, 1e30 as huge,
+                0.1::double as f from range(10) t(i)) to 'data/n.parquet'",
+        );
+        for (sql, row) in [
+            (
+                "n * n, sum(big), sum(n) over () from T group by n * n, n",
+                json!([2_500_000_000_u64, 17_356_896_000_000_000_045_u64, 50_000]),
+            ),
+            (
+                "sum((i + 1) * 2), sum(i + 1 * 2), sum(i) / count(*), sum(f) > 0.9, sum(distinct n) from T",
+                json!([110, 65, 4.5, true, 50_000]),
+            ),
+            (
+                "i % 2 + 1, sum(i) from T group by i % 2 + 1 having sum(i) > 4 * 5 order by i % 2 + 1",
+                json!([2, 25]),
+            ),
+            (
+                "round(d * 1.1, 2), tiny * 2.0, huge * 0.5, f = 0.1, tiny > 0.0, d * 3.3 = 3.795 from T",
+                json!([1.27, 2e-20, 5e29, true, true, true]),
+            ),
+            ("1 / sum(n), sum(null) from T limit 1 + 1", json!([2e-6, null])),
+        ] {
+            assert_eq!(
+                rig.rows(&format!("select {}", sql.replace('T', "'data/n.parquet'")))[0],
+                row,
+                "{sql}"
+            );
+        }
+        for (sql, words) in [
+            ("select big * 9 from T", "verflow"),
+            ("from T limit 2", "select * from"),
+            ("select count(*) from T tablesample (10 percent)", "no tablesample"),
+            ("select N from T", "case sensitive. `describe` gives them"),
+        ] {
+            assert_has!(refusal(rig.sql(&sql.replace('T', "'data/n.parquet'"))), words);
+        }
     });
 }

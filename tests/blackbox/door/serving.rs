@@ -66,6 +66,7 @@ fn nonsense_gets_an_error_and_a_cancelled_call_ends_its_worker() {
             output.ok(),
             r#""code":-32600 "code":-32600 "code":-32601 "code":-32700 "id":3"#
         );
+        assert_has!(output.stderr, "the client cancelled it");
     });
 }
 

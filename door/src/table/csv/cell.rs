@@ -44,13 +44,14 @@ pub struct Evidence {
     kinds: Vec<Kind>,
     cells: u64,
     figures: u64,
-    /// Whether a file without semicolons has had a comma in this column.
-    has_odd_comma: bool,
+    has_comma: bool,
+    /// Whether a decimal comma is to be expected, by its file's delimiter or by the rules.
+    expects_comma: bool,
 }
 
 impl Default for Evidence {
     fn default() -> Self {
-        Self { kinds: TYPED.into(), cells: 0, figures: 0, has_odd_comma: false }
+        Self { kinds: TYPED.into(), cells: 0, figures: 0, has_comma: false, expects_comma: false }
     }
 }
 
@@ -63,23 +64,28 @@ impl Evidence {
             return;
         }
         self.kinds.retain(|kind| kind.takes(cell, marks));
-        self.has_odd_comma |=
-            !marks.has_semicolons && marks.decimal.is_none() && cell.contains(',');
+        self.has_comma |= cell.contains(',');
+        self.expects_comma |= marks.has_semicolons || marks.decimal == Some(',');
         self.cells += 1;
         self.figures += u64::from(is_figure(cell));
     }
 
-    pub fn kind(&self) -> Kind {
+    /// `has_commas` says that another column has a decimal comma.
+    pub fn kind(&self, has_commas: bool) -> Kind {
+        // Outside the countries of the comma, a point alone is a decimal point, and two are no number.
+        let may_be_comma = self.expects_comma || self.has_comma || has_commas;
         match self.kinds[..] {
-            [] | [Kind::Point, Kind::Comma] => Kind::Text,
             _ if self.cells == 0 => Kind::Empty,
+            [Kind::Point, Kind::Comma] if may_be_comma => Kind::Text,
+            [Kind::Comma] if !may_be_comma => Kind::Text,
+            [] => Kind::Text,
             [first, ..] => first,
         }
     }
 
     /// To follow the column's name.
-    pub fn note(&self) -> Option<&'static str> {
-        match self.kind() {
+    pub fn note(&self, has_commas: bool) -> Option<&'static str> {
+        match self.kind(has_commas) {
             Kind::Text if self.kinds == [Kind::Point, Kind::Comma] => Some(
                 "is text, as its numbers are written like 1.234 or 1,234, which may be a thousand \
                  or one: the rules can set decimal for this root",
@@ -88,7 +94,7 @@ impl Evidence {
                 "is text and sorts as text, as not all of its values are plain numbers or dates \
                  like 2024-12-31: convert them with try_cast, replace or to_date",
             ),
-            Kind::Comma if self.has_odd_comma => Some("is read with a decimal comma"),
+            Kind::Comma if !self.expects_comma => Some("is read with a decimal comma"),
             _ => None,
         }
     }
@@ -120,7 +126,7 @@ impl Kind {
         })
     }
 
-    fn takes(self, cell: &str, Marks { has_semicolons, decimal }: Marks) -> bool {
+    fn takes(self, cell: &str, Marks { decimal, .. }: Marks) -> bool {
         let is_dated = matches!(cell.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, ..]);
         let has_zone = || cell.get(10..).is_some_and(|time| time.contains(['Z', 'z', '+', '-']));
         match self {
@@ -130,13 +136,8 @@ impl Kind {
             Self::Point => {
                 (decimal != Some(',') || !cell.contains(['.', ','])) && is_decimal(cell, '.', ',')
             }
-            // Outside the countries of the semicolon, a point alone is a decimal point.
             Self::Comma => {
-                let may_be = match decimal {
-                    Some(mark) => mark == ',',
-                    None => has_semicolons || cell.contains(','),
-                };
-                (may_be || !cell.contains(['.', ','])) && is_decimal(cell, ',', '.')
+                (decimal != Some('.') || !cell.contains(['.', ','])) && is_decimal(cell, ',', '.')
             }
             Self::Bool => ["true", "false"].iter().any(|own| own.eq_ignore_ascii_case(cell)),
             Self::Date => is_dated && cell.len() == 10 && Date32Type::parse(cell).is_some(),
@@ -202,8 +203,9 @@ mod tests {
     fn column(cells: &[&str], has_semicolons: bool) -> (Kind, Vec<String>, bool) {
         let (mut evidence, marks) = (Evidence::default(), Marks { has_semicolons, decimal: None });
         cells.iter().for_each(|cell| evidence.add(cell, marks));
-        let plain = cells.iter().map(|cell| evidence.kind().plain(cell, marks).unwrap().into());
-        (evidence.kind(), plain.collect(), evidence.note().is_some())
+        let plain =
+            cells.iter().map(|cell| evidence.kind(false).plain(cell, marks).unwrap().into());
+        (evidence.kind(false), plain.collect(), evidence.note(false).is_some())
     }
 
     #[test]

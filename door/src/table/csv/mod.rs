@@ -5,6 +5,7 @@ mod quotes;
 mod sheet;
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use datafusion::arrow::array::StringBuilder;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
@@ -14,34 +15,40 @@ use indexmap::IndexMap;
 use super::Format;
 use super::text::{BATCH_BYTES, BATCH_ROWS, Input, Layout, Sink, unforeseen};
 use crate::fault::{Fault, Result};
-use crate::rules::{CsvHints, Hidden};
-use cell::{Evidence, Marks};
+use crate::rules::Place;
+use crate::store::Fence;
+use cell::{Evidence, Kind, Marks};
 use sheet::Sheet;
 
 #[derive(Debug)]
 pub struct Csv {
     format: Format,
-    hints: CsvHints,
-    hidden: Hidden,
+    fence: Arc<Fence>,
     columns: IndexMap<String, Evidence>,
     has_totals: bool,
 }
 
 impl Csv {
-    pub fn new(format: Format, hints: CsvHints, hidden: Hidden) -> Self {
-        Self { format, hints, hidden, columns: IndexMap::new(), has_totals: false }
+    pub fn new(format: Format, fence: Arc<Fence>) -> Self {
+        Self { format, fence, columns: IndexMap::new(), has_totals: false }
     }
 
-    fn sheet(&self, input: Input) -> Result<(Sheet, Marks)> {
-        let sheet = Sheet::open(input, self.format, self.hints, &self.hidden)?;
-        let marks = Marks { has_semicolons: sheet.delimiter == b';', decimal: self.hints.decimal };
+    fn sheet(&self, place: &Place, input: Input) -> Result<(Sheet, Marks)> {
+        let hints = self.fence.rules.csv_hints(place);
+        let sheet = Sheet::open(input, self.format, hints, &self.fence.rules.hidden)?;
+        let marks = Marks { has_semicolons: sheet.delimiter == b';', decimal: hints.decimal };
         Ok((sheet, marks))
+    }
+
+    /// A decimal comma in one column casts doubt on 1.234 in another.
+    fn has_commas(&self) -> bool {
+        self.columns.values().any(|own| own.kind(false) == Kind::Comma)
     }
 }
 
 impl Layout for Csv {
-    fn survey(&mut self, input: Input, most: u64) -> Result<Option<u64>> {
-        let ((mut sheet, marks), mut count) = (self.sheet(input)?, 0);
+    fn survey(&mut self, place: &Place, input: Input, most: u64) -> Result<Option<u64>> {
+        let ((mut sheet, marks), mut count) = (self.sheet(place, input)?, 0);
         let mut slots = Vec::new();
         for (name, &position) in &sheet.columns {
             let entry = self.columns.entry(name.clone());
@@ -64,24 +71,34 @@ impl Layout for Csv {
     }
 
     fn fields(&self) -> Vec<Field> {
+        let has_commas = self.has_commas();
         self.columns
             .iter()
-            .map(|(name, own)| Field::new(name, own.kind().data_type(), true))
+            .map(|(name, own)| Field::new(name, own.kind(has_commas).data_type(), true))
             .collect()
     }
 
     fn notes(&self) -> Vec<String> {
+        let has_commas = self.has_commas();
         let notes = self.columns.iter();
-        let notes = notes.filter_map(|(name, own)| Some(format!("{name:?} {}", own.note()?)));
+        let notes =
+            notes.filter_map(|(name, own)| Some(format!("{name:?} {}", own.note(has_commas)?)));
         let totals = "the last row looks like a total, and counts as a row like any other";
         notes.chain(self.has_totals.then(|| totals.into())).collect()
     }
 
-    fn read(&self, input: Input, wanted: &Fields, sink: &mut Sink<'_>) -> Result<ControlFlow<()>> {
-        let (mut sheet, marks) = self.sheet(input)?;
+    fn read(
+        &self,
+        place: &Place,
+        input: Input,
+        wanted: &Fields,
+        sink: &mut Sink<'_>,
+    ) -> Result<ControlFlow<()>> {
+        let (mut sheet, marks) = self.sheet(place, input)?;
+        let has_commas = self.has_commas();
         let column = |field: &Field| {
             let position = sheet.columns.get(field.name()).copied();
-            (position, self.columns[field.name()].kind(), StringBuilder::new())
+            (position, self.columns[field.name()].kind(has_commas), StringBuilder::new())
         };
         let mut columns = Vec::from_iter(wanted.iter().map(|field| column(field)));
         let mut total_at = None;

@@ -19,7 +19,8 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 const HEAD_BYTES: usize = 256 << 10;
 const HEAD_ROWS: usize = 20;
 const TITLE: &str = "remove any title above the header";
-const VOUCH: &str = "If the first row is the header, set header = true for this root";
+const VOUCH: &str =
+    "If the first row is the only header, the rules can list this file under its root's has_header";
 
 pub struct Sheet {
     pub delimiter: u8,
@@ -56,7 +57,10 @@ impl Sheet {
         };
         let rows = |delimiter| first_rows(&head, delimiter, is_whole);
         let usual = if format == Format::Tsv { b'\t' } else { b',' };
-        let delimiter = match declared.or(hints.delimiter) {
+        // The rules speak for a whole root, and some of its files may be of another kind.
+        let splits = |own: &u8| rows(*own).first().is_some_and(|header| header.len() > 1);
+        let fits = |own: &u8| splits(own) || !DELIMITERS.iter().any(splits);
+        let delimiter = match declared.or(hints.delimiter.filter(fits)) {
             _ if head.iter().take(4).any(|&byte| byte == 0) => return Err(not_utf8(1)),
             Some(delimiter) => delimiter,
             None => find_delimiter(rows, usual)?,
@@ -150,8 +154,11 @@ impl Sheet {
         let is_shuffled =
             cells().all(is_name) && self.header.iter().all(|name| cells().any(|cell| cell == name));
         if is_shuffled || !self.is_vouched && cells().any(|cell| self.hidden.has(cell)) {
-            let remedy =
-                if is_shuffled { "" } else { " If it is none, set header = true for this root" };
+            let remedy = if is_shuffled {
+                ""
+            } else {
+                " If it is none, the rules can list this file under its root's has_header"
+            };
             let words = "looks like another header: keep each table in its own file.";
             return Err(Fault::failed(format!("line {} {words}{remedy}", self.line())));
         }
@@ -248,7 +255,8 @@ fn check_header(rows: &[Vec<String>], hints: CsvHints, hidden: &Hidden) -> Resul
         return Ok(());
     }
     let is_header = |row: &Vec<String>| {
-        row.iter().any(|cell| hidden.has(cell)) && !row.iter().any(|cell| is_number(cell))
+        row.iter().any(|cell| hidden.has(cell) || header.len() == 1 && hidden.covers(&[cell]))
+            && !row.iter().any(|cell| is_number(cell))
     };
     if below.iter().any(is_header) {
         return refuse(&format!("a later row looks like its header: {TITLE}"));
