@@ -68,7 +68,12 @@ pub fn command(
         .env("PWD", "/")
         .env_remove("OLDPWD");
     for (name, list) in SEARCHED.iter().filter_map(|name| Some((name, env::var_os(name)?))) {
-        let entries = list.as_bytes().split(|byte| b": ;".contains(byte)).map(OsStr::from_bytes);
+        let joints: &[u8] = match *name {
+            "LD_PRELOAD" => b": ",
+            "LD_LIBRARY_PATH" => b":;",
+            _ => b":",
+        };
+        let entries = list.as_bytes().split(|byte| joints.contains(byte)).map(OsStr::from_bytes);
         let is_safe = |entry: &&OsStr| match entry.as_bytes() {
             [b'/', ..] => tainted(entry.as_ref()).is_none(),
             // The loader looks a bare name up, and a directory would start at the current one.

@@ -5,8 +5,6 @@ use super::deny::fold;
 /// Between a parent and its field in a flattened name, or between cells that were not split.
 const JOINTS: [char; 5] = ['.', ',', ';', '|', '\t'];
 
-const LONGEST_NAME: usize = 128;
-
 #[derive(Clone, Debug, Default)]
 pub struct Hidden {
     /// As the file has them.
@@ -28,11 +26,6 @@ impl Hidden {
 
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
-    }
-
-    /// Whether a text is just such a name.
-    pub fn has(&self, text: &str) -> bool {
-        !self.is_empty() && text.len() <= LONGEST_NAME && self.keys.contains(&key(text))
     }
 
     /// Takes a field's name, after those of the fields that it lies in.

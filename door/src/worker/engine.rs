@@ -43,6 +43,8 @@ impl Engine {
             .with_target_partitions(super::threads(limits))
             .with_round_robin_repartition(false);
         config.options_mut().sql_parser.enable_ident_normalization = false;
+        // People expect the order of a subquery to hold for a limit outside it.
+        config.options_mut().sql_parser.enable_subquery_sort_elimination = false;
         let state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime)
@@ -100,6 +102,8 @@ fn in_our_terms(words: String) -> String {
             .into()
     } else if words.contains("OuterReferenceColumn") {
         "a table cannot refer to another's columns: write select unnest(column), or a join".into()
+    } else if words.contains("Divide by zero") {
+        "division by zero: divide by nullif(divisor, 0) to get null".into()
     } else if let Some((start, _)) = words.split_once("You can use double quotes") {
         start.trim_end().to_owned() + " `describe` gives them."
     } else {

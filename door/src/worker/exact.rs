@@ -1,35 +1,46 @@
-//! Keeps arithmetic exact. DataFusion lets whole numbers wrap round without a word, and takes
-//! `price * 1.1` for floats.
+//! Keeps arithmetic from being silently wrong. DataFusion lets whole numbers wrap round, cuts
+//! quotients short, and takes `price * 1.1` for floats.
 
-use datafusion::arrow::compute::kernels::numeric::{add, mul, sub};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{ArrayRef, AsArray, Datum, Float64Array};
+use datafusion::arrow::compute::kernels::numeric::{add, div, mul, sub};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::arrow::error::ArrowError;
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawWindowExpr,
 };
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility, cast,
+    Volatility,
 };
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::engine::Result;
 
-/// It holds any whole number of 64 bits, and `sum` adds ten digits to it.
-const WIDE: DataType = DataType::Decimal128(20, 0);
+/// Whole numbers are added up in the first, which no file is likely to have, and that gives the second.
+const WIDE: DataType = DataType::Decimal128(27, 0);
+const WIDE_SUM: DataType = DataType::Decimal128(37, 0);
 /// That a float keeps as they were written.
 const MOST_DIGITS: usize = 15;
 
 #[derive(Debug)]
 pub struct Exact;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Function {
-    /// `None` gives what `sum` is to add up.
-    operator: Option<BinaryOperator>,
-    signature: Signature,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Step {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    /// Before and after `sum`.
+    Widen,
+    Narrow,
 }
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Function(Step, Signature);
 
 impl ExprPlanner for Exact {
     fn plan_binary_op(
@@ -37,36 +48,65 @@ impl ExprPlanner for Exact {
         mut raw: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        use BinaryOperator::{Divide, Minus, Multiply, Plus};
-        let is_decimal = |own: &Expr| own.get_type(schema).is_ok_and(|kind| kind.is_decimal());
-        match (is_decimal(&raw.left), is_decimal(&raw.right)) {
-            // A quotient of decimals would be cut after four places.
-            (true, _) if raw.op == Divide => raw.left = cast(raw.left, DataType::Float64),
-            (_, true) if raw.op == Divide => raw.right = cast(raw.right, DataType::Float64),
-            (true, _) => to_decimal(&mut raw.right),
-            (_, true) => to_decimal(&mut raw.left),
-            _ => {}
+        let (Ok(left), Ok(right)) = (raw.left.get_type(schema), raw.right.get_type(schema)) else {
+            return Ok(PlannerResult::Original(raw));
+        };
+        let are_whole = left.is_integer() && right.is_integer();
+        let step = match raw.op {
+            BinaryOperator::Plus if are_whole => Step::Add,
+            BinaryOperator::Minus if are_whole => Step::Subtract,
+            BinaryOperator::Multiply if are_whole => Step::Multiply,
+            BinaryOperator::Divide if left.is_numeric() && right.is_numeric() => Step::Divide,
+            _ => {
+                if left.is_decimal() {
+                    to_decimal(&mut raw.right);
+                } else if right.is_decimal() {
+                    to_decimal(&mut raw.left);
+                }
+                return Ok(PlannerResult::Original(raw));
+            }
+        };
+        Ok(PlannerResult::Planned(step.on(vec![raw.left, raw.right])))
+    }
+
+    fn plan_aggregate(&self, raw: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
+        if raw.func.name() != "sum" || raw.args.len() != 1 {
+            return Ok(PlannerResult::Original(raw));
         }
-        let is_whole = |own: &Expr| own.get_type(schema).is_ok_and(|kind| kind.is_integer());
-        Ok(
-            match matches!(raw.op, Plus | Minus | Multiply)
-                && is_whole(&raw.left)
-                && is_whole(&raw.right)
-            {
-                true => PlannerResult::Planned(call(Some(raw.op), vec![raw.left, raw.right])),
-                false => PlannerResult::Original(raw),
-            },
-        )
+        let RawAggregateExpr { func, args, distinct, filter, order_by, null_treatment } = raw;
+        let args = vec![Step::Widen.on(args)];
+        let sum =
+            AggregateFunction::new_udf(func, args, distinct, filter, order_by, null_treatment);
+        Ok(PlannerResult::Planned(Step::Narrow.on(vec![Expr::AggregateFunction(sum)])))
     }
 
-    fn plan_aggregate(&self, mut raw: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
-        widen(raw.func.name(), &mut raw.args);
-        Ok(PlannerResult::Original(raw))
-    }
-
-    fn plan_window(&self, mut raw: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
-        widen(raw.func_def.name(), &mut raw.args);
-        Ok(PlannerResult::Original(raw))
+    fn plan_window(&self, raw: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
+        if raw.func_def.name() != "sum" || raw.args.len() != 1 {
+            return Ok(PlannerResult::Original(raw));
+        }
+        let RawWindowExpr {
+            func_def,
+            args,
+            partition_by,
+            order_by,
+            window_frame,
+            filter,
+            null_treatment,
+            distinct,
+        } = raw;
+        let args = vec![Step::Widen.on(args)];
+        let params = WindowFunctionParams {
+            args,
+            partition_by,
+            order_by,
+            window_frame,
+            filter,
+            null_treatment,
+            distinct,
+        };
+        Ok(PlannerResult::Planned(
+            Step::Narrow.on(vec![WindowFunction { fun: func_def, params }.into()]),
+        ))
     }
 }
 
@@ -81,56 +121,67 @@ fn to_decimal(literal: &mut Expr) {
     }
 }
 
-fn widen(function: &str, arguments: &mut [Expr]) {
-    if let ("sum", [only]) = (function, arguments) {
-        *only = call(None, vec![only.clone()]);
+impl Step {
+    fn on(self, arguments: Vec<Expr>) -> Expr {
+        let signature = Signature::any(arguments.len(), Volatility::Immutable);
+        ScalarUDF::from(Function(self, signature)).call(arguments)
     }
-}
-
-fn call(operator: Option<BinaryOperator>, arguments: Vec<Expr>) -> Expr {
-    let signature = Signature::any(arguments.len(), Volatility::Immutable);
-    ScalarUDF::from(Function { operator, signature }).call(arguments)
 }
 
 impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {
-        match self.operator {
-            None => "widen",
-            Some(BinaryOperator::Plus) => "add",
-            Some(BinaryOperator::Minus) => "subtract",
-            Some(_) => "multiply",
+        match self.0 {
+            Step::Add => "+",
+            Step::Subtract => "-",
+            Step::Multiply => "*",
+            Step::Divide => "/",
+            Step::Widen => "widen",
+            Step::Narrow => "narrow",
         }
     }
 
     /// As it was written, for the name of its column.
     fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
         let names = Vec::from_iter(arguments.iter().map(|own| own.schema_name().to_string()));
-        Ok(match &self.operator {
-            Some(operator) => format!("({})", names.join(&format!(" {operator} "))),
-            None => names.concat(),
+        Ok(match &names[..] {
+            [left, right] => format!("({left} {} {right})", self.name()),
+            _ => names.concat(),
         })
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &self.1
     }
 
     fn return_type(&self, kinds: &[DataType]) -> Result<DataType> {
-        Ok(match (&self.operator, kinds) {
-            (None, [kind]) if kind.is_integer() || kind.is_null() => WIDE,
-            (None, [kind]) => kind.clone(),
+        Ok(match (self.0, kinds) {
+            (Step::Widen, [kind]) if kind.is_integer() || kind.is_null() => WIDE,
+            (Step::Widen, [kind]) => kind.clone(),
+            (Step::Narrow, [kind]) if *kind != WIDE_SUM => kind.clone(),
+            (Step::Divide, _) => DataType::Float64,
             _ => DataType::Int64,
         })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let argument = |position: usize| call.args[position].cast_to(call.return_type(), None);
-        let checked = match self.operator {
-            None => return argument(0),
-            Some(BinaryOperator::Plus) => add,
-            Some(BinaryOperator::Minus) => sub,
-            Some(_) => mul,
+        let checked = match self.0 {
+            Step::Widen | Step::Narrow => return argument(0),
+            Step::Add => add,
+            Step::Subtract => sub,
+            Step::Multiply => mul,
+            Step::Divide => divide,
         };
         apply(&argument(0)?, &argument(1)?, checked)
     }
+}
+
+/// Infinity would be shown as null, and compare as a number.
+fn divide(left: &dyn Datum, right: &dyn Datum) -> std::result::Result<ArrayRef, ArrowError> {
+    let quotients = div(left, right)?;
+    let (divisors, is_one) = right.get();
+    let divisors: &Float64Array = divisors.as_primitive::<Float64Type>();
+    let is_by_zero =
+        |row| quotients.is_valid(row) && divisors.value(if is_one { 0 } else { row }) == 0.0;
+    if (0..quotients.len()).any(is_by_zero) { Err(ArrowError::DivideByZero) } else { Ok(quotients) }
 }

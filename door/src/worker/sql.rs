@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use datafusion::common::TableReference;
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::resolve::resolve_table_references;
-use datafusion::sql::sqlparser::ast::{self, Select, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{self, GroupByExpr, Select, TableFactor, Visit, Visitor};
 
 use crate::fault::{Fault, Result};
 use crate::rules::Rules;
@@ -58,29 +58,43 @@ impl Visitor for ReadsOnly {
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Fault> {
-        match select.into {
-            // The engine would give rows with no columns.
-            None if select.projection.is_empty() => {
-                ControlFlow::Break(Fault::failed("name the columns, as in select * from ..."))
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
+            &select.group_by;
+        match select {
+            Select { into: Some(_), .. } => ControlFlow::Break(Fault::blocked(ONLY_SELECT)),
+            _ if select.projection.is_empty() => skipped("query without select", "select * from"),
+            _ if !modifiers.is_empty() => {
+                skipped("with after group by", "group by rollup(...) or cube(...)")
             }
-            None => ControlFlow::Continue(()),
-            Some(_) => ControlFlow::Break(Fault::blocked(ONLY_SELECT)),
+            Select { prewhere: Some(_), .. } => skipped("prewhere", "where"),
+            _ if !select.connect_by.is_empty() => skipped("connect by", "with recursive"),
+            _ => ControlFlow::Continue(()),
         }
     }
 
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Fault> {
         match table {
-            // The engine would skip these without a word.
-            TableFactor::Table { sample: Some(_), .. }
-            | TableFactor::Derived { sample: Some(_), .. } => ControlFlow::Break(Fault::failed(
-                "there is no tablesample: use where random() < 0.1",
-            )),
             TableFactor::Table { args: Some(_), .. }
             | TableFactor::Function { .. }
             | TableFactor::TableFunction { .. } => ControlFlow::Break(Fault::blocked(format!(
                 "there are no table functions: {ONLY_PATHS}"
             ))),
+            TableFactor::Table { sample: Some(_), .. }
+            | TableFactor::Derived { sample: Some(_), .. } => {
+                skipped("tablesample", "where random() < 0.1")
+            }
+            TableFactor::Table { partitions, .. } if !partitions.is_empty() => {
+                skipped("partition after a table", "where")
+            }
+            TableFactor::Table { with_ordinality: true, .. } => {
+                skipped("with ordinality", "row_number()")
+            }
             _ => ControlFlow::Continue(()),
         }
     }
+}
+
+/// For what the engine parses, and then skips without a word.
+fn skipped(clause: &str, other: &str) -> ControlFlow<Fault> {
+    ControlFlow::Break(Fault::failed(format!("there is no {clause}: use {other}")))
 }

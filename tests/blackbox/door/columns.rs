@@ -118,8 +118,21 @@ fn a_field_is_hidden_at_any_depth_and_in_a_map() {
 #[test]
 fn a_malformed_file_is_refused_before_a_cell_can_slip_under_another_name() {
     with_door(|rig| {
+        rig.write("data/b.csv", "id,proof,fee\nC1,ssn,$6\nC2,SSN,-6\n");
+        assert_eq!(rig.rows("select count(proof) from 'data/b.csv'"), json!([[2]]));
         let stacked = format!("a,b\n{}name,ssn\nAda,111-22-3333\n", "1,2\n".repeat(30));
         for (name, text, words) in [
+            (
+                "a.csv",
+                "name,ssn,2023\nAda,111-22-3333,5\nssn,name,2024\n444-55-6666,Bo,6\n",
+                "another header",
+            ),
+            (
+                "a.csv",
+                "Report,Q1,HR\nname,person.ssn,2024\nAda,111-22-3333,5\n",
+                "a later row looks like",
+            ),
+            ("a.csv", &format!("name\n{}ssn\n111-22-3333\n", "Ada\n".repeat(30)), "another header"),
             ("a.csv", &*stacked, "line 32 looks like another header"),
             (
                 "a.csv",

@@ -220,8 +220,21 @@ fn arithmetic_is_exact_or_fails_and_no_clause_is_skipped() {
         );
         for (sql, row) in [
             (
-                "n * n, sum(big), sum(n) over () from T group by n * n, n",
-                json!([2_500_000_000_u64, 17_356_896_000_000_000_045_u64, 50_000]),
+                "median(s), avg(s), 7 / 2 from (select sum(i) as s from T group by i % 2)",
+                json!([22.5, 22.5, 3.5]),
+            ),
+            ("i from (select i from T order by i desc) limit 1", json!([9])),
+            (
+                "count(n / nullif(i, 0)), sum(case when i > 0 then 0 / i end) from T",
+                json!([9, 0.0]),
+            ),
+            (
+                "sum(i), sum(sum(i)) over () from T group by i % 2 order by sum(i) desc",
+                json!([25, 45]),
+            ),
+            (
+                "n * n, sum(big - 1735689600000000000), sum(n) over () from T group by n * n, n",
+                json!([2_500_000_000_u64, 45, 50_000]),
             ),
             (
                 "sum((i + 1) * 2), sum(i + 1 * 2), sum(i) / count(*), sum(f) > 0.9, sum(distinct n) from T",
@@ -245,6 +258,10 @@ fn arithmetic_is_exact_or_fails_and_no_clause_is_skipped() {
         }
         for (sql, words) in [
             ("select big * 9 from T", "verflow"),
+            ("select sum(big) from T", "Int64"),
+            ("select sum(n) / min(i) from T", "division by zero"),
+            ("select i from T group by i with rollup", "use group by rollup"),
+            ("select i from T prewhere i > 5", "no prewhere"),
             ("from T limit 2", "select * from"),
             ("select count(*) from T tablesample (10 percent)", "no tablesample"),
             ("select N from T", "case sensitive. `describe` gives them"),

@@ -231,5 +231,6 @@ fn the_door_takes_no_library_and_no_key_file_from_a_sandbox() {
         let output = rig.sh_with(script, &inner).ok();
         assert_has!(output, "Ada");
         assert_has!(output, "the door has no sign-in");
+        rig.sh("test -e lib/libgcc_s.so.1 && test -s ~/.config/gcloud/*.json").ok();
     });
 }

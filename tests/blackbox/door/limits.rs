@@ -146,10 +146,11 @@ fn a_query_is_ended_at_its_memory_whether_or_not_the_engine_counts_it() {
             query(&format!("select {}1", "1+".repeat(30_000))),
             query("select count(*) from 'data/many.csv'"),
         ];
-        let [uncounted, counted, _deep, plain] = rig.ask_with("", &calls).try_into().unwrap();
+        let [uncounted, counted, deep, plain] = rig.ask_with("", &calls).try_into().unwrap();
         [uncounted, counted]
             .into_iter()
             .for_each(|own| assert_has!(refusal(own), "150 MB of memory a call (limits.memory)"));
+        assert!(deep.is_err() || deep.unwrap()["rows"] == json!([[30_001]]));
         assert_eq!(plain.unwrap()["rows"], json!([[10_001]]));
     });
 }

@@ -1,6 +1,7 @@
 //! A column's type. It is text unless every cell has one meaning as something else.
 
 use std::borrow::Cow;
+use std::net::Ipv4Addr;
 
 use datafusion::arrow::compute::kernels::cast_utils::Parser;
 use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit, TimestampMicrosecondType};
@@ -70,6 +71,11 @@ impl Evidence {
         self.figures += u64::from(is_figure(cell));
     }
 
+    /// Whether a cell yet to come, in any column, could change what its numbers mean.
+    pub fn is_in_doubt(&self) -> bool {
+        self.kinds == [Kind::Point, Kind::Comma]
+    }
+
     /// `has_commas` says that another column has a decimal comma.
     pub fn kind(&self, has_commas: bool) -> Kind {
         // Outside the countries of the comma, a point alone is a decimal point, and two are no number.
@@ -86,7 +92,7 @@ impl Evidence {
     /// To follow the column's name.
     pub fn note(&self, has_commas: bool) -> Option<&'static str> {
         match self.kind(has_commas) {
-            Kind::Text if self.kinds == [Kind::Point, Kind::Comma] => Some(
+            Kind::Text if self.is_in_doubt() => Some(
                 "is text, as its numbers are written like 1.234 or 1,234, which may be a thousand \
                  or one: the rules can set decimal for this root",
             ),
@@ -182,7 +188,7 @@ fn is_decimal(cell: &str, point: char, comma: char) -> bool {
         (is_whole(first) && first != "0" && first.len() <= 3)
             && rest.split(comma).all(|own| own.len() == 3 && is_digits(own))
     });
-    (is_whole(whole) || is_grouped)
+    (is_whole(whole) || is_grouped && text.parse::<Ipv4Addr>().is_err())
         && is_digits(fraction)
         && whole.bytes().filter(u8::is_ascii_digit).count() <= MOST_DIGITS
 }
@@ -234,6 +240,7 @@ mod tests {
             (["2023-02-29", "2023-03-01"], false),
             (["2024-01-05T10:00:00Z", "2024-01-05T10:00:00"], false),
             (["$5", "12%"], false),
+            (["192.168.100.200", "10.100.100.100"], true),
             (["12345678901234567890", "1"], false),
         ] {
             assert_eq!(

@@ -62,7 +62,7 @@ impl Layout for Csv {
             }
             is_total = sheet.is_total();
             count += 1;
-            if sheet.offset() > most {
+            if sheet.offset() > most && !self.columns.values().any(Evidence::is_in_doubt) {
                 return Ok(None);
             }
         }

@@ -18,6 +18,7 @@ use crate::table::text::Input;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const HEAD_BYTES: usize = 256 << 10;
 const HEAD_ROWS: usize = 20;
+const LONGEST_NAME: usize = 128;
 const TITLE: &str = "remove any title above the header";
 const VOUCH: &str =
     "If the first row is the only header, the rules can list this file under its root's has_header";
@@ -136,24 +137,15 @@ impl Sheet {
 
     /// Files that were joined end to end have a header each. Any but the same one is refused.
     fn repeats_header(&self) -> Result<bool> {
-        let is_figure = |cell: &[u8]| cell.first().is_some_and(u8::is_ascii_digit);
-        if self.header.len() == 1
-            || self
-                .row
-                .iter()
-                .zip(&self.header)
-                .any(|(cell, name)| is_figure(cell) && cell != name.as_bytes())
-        {
-            return Ok(false);
-        }
         let cells = || self.row.iter().map(|cell| tidy(str::from_utf8(cell).unwrap_or("?")));
-        if cells().zip(&self.header).all(|(cell, name)| cell == name) {
+        if self.header.len() > 1 && cells().zip(&self.header).all(|(cell, name)| cell == name) {
             return Ok(true);
         }
         let is_name = |cell: &str| self.header.iter().any(|own| own == cell);
-        let is_shuffled =
-            cells().all(is_name) && self.header.iter().all(|name| cells().any(|cell| cell == name));
-        if is_shuffled || !self.is_vouched && cells().any(|cell| self.hidden.has(cell)) {
+        let is_shuffled = self.header.len() > 1
+            && cells().all(is_name)
+            && self.header.iter().all(|name| cells().any(|cell| cell == name));
+        if is_shuffled || !self.is_vouched && names_hidden(cells, &self.hidden) {
             let remedy = if is_shuffled {
                 ""
             } else {
@@ -254,11 +246,7 @@ fn check_header(rows: &[Vec<String>], hints: CsvHints, hidden: &Hidden) -> Resul
     if hints.header || header.iter().any(|cell| hidden.covers(&[cell])) {
         return Ok(());
     }
-    let is_header = |row: &Vec<String>| {
-        row.iter().any(|cell| hidden.has(cell) || header.len() == 1 && hidden.covers(&[cell]))
-            && !row.iter().any(|cell| is_number(cell))
-    };
-    if below.iter().any(is_header) {
+    if below.iter().any(|row| names_hidden(|| row.iter().map(String::as_str), hidden)) {
         return refuse(&format!("a later row looks like its header: {TITLE}"));
     }
     let under = |position: usize| below.first().and_then(|row| row.get(position));
@@ -268,16 +256,31 @@ fn check_header(rows: &[Vec<String>], hints: CsvHints, hidden: &Hidden) -> Resul
     Ok(())
 }
 
+/// Whether a row could be the header of a hidden column. An amount or an address shows that it is none.
+fn names_hidden<'a, I: Iterator<Item = &'a str>>(cells: impl Fn() -> I, hidden: &Hidden) -> bool {
+    let is_amount =
+        |cell: &str| is_number(cell.trim_matches(['$', '€', '£', '%', '+', ' '])) && !is_year(cell);
+    !hidden.is_empty()
+        && !cells().any(|cell| is_amount(cell) || is_address(cell))
+        && cells().any(|cell| cell.len() <= LONGEST_NAME && hidden.covers(&[cell]))
+}
+
+fn is_year(cell: &str) -> bool {
+    cell.parse().is_ok_and(|year: u16| (1900..=2100).contains(&year))
+}
+
+fn is_address(cell: &str) -> bool {
+    cell.split_once('@').is_some_and(|(_, host)| host.contains('.'))
+}
+
 /// Whether a cell of the first row is of a kind with the cell under it. Years do name columns.
 fn is_value(cell: &str, under: Option<&String>) -> bool {
     let form = |text: &str| text.replace(|own: char| own.is_ascii_digit(), "9");
     let is_figure =
         cell.contains(|own: char| own.is_ascii_digit()) && !cell.contains(char::is_alphabetic);
-    let is_year = cell.parse().is_ok_and(|year: u16| (1900..=2100).contains(&year));
-    let is_address = |text: &str| text.split_once('@').is_some_and(|(_, host)| host.contains('.'));
     let is_alike =
         |under: &String| is_number(cell) && is_number(under) || form(cell) == form(under);
-    is_address(cell) || is_figure && !is_year && under.is_none_or(is_alike)
+    is_address(cell) || is_figure && !is_year(cell) && under.is_none_or(is_alike)
 }
 
 /// After a space, or the byte-order mark of a joined file, the reader leaves a cell's quotes on.
