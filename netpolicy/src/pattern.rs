@@ -264,13 +264,17 @@ impl std::str::FromStr for Pattern {
 /// The normal form, which parses back to the same pattern as an allow rule.
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Without its prefix, 127.0.0.1/32 would be read as localhost.
+        let is_one = |range: &IpNet| {
+            range.prefix_len() == range.max_prefix_len() && !LOOPBACK.contains(&range.addr())
+        };
         match &self.hosts {
             Hosts::Exact(name) => write!(f, "{name}"),
             Hosts::Children(name) => write!(f, "*.{name}"),
             Hosts::Descendants(name) => write!(f, "**.{name}"),
-            Hosts::Range(IpNet::V4(range)) if range.prefix_len() == 32 => range.addr().fmt(f),
+            Hosts::Range(range @ IpNet::V4(_)) if is_one(range) => range.addr().fmt(f),
             Hosts::Range(IpNet::V4(range)) => write!(f, "{range}"),
-            Hosts::Range(range) if range.prefix_len() == 128 => write!(f, "[{}]", range.addr()),
+            Hosts::Range(range) if is_one(range) => write!(f, "[{}]", range.addr()),
             Hosts::Range(range) => write!(f, "[{range}]"),
             Hosts::Localhost => write!(f, "localhost"),
         }?;
