@@ -11,7 +11,7 @@ use crate::race::{Bench, finish, race};
 
 const DUCKDB: &str = "/mnt/stores/duckdb_cli/duckdb";
 const WRITE: &str = "copy (select (hash(i) % 1000)::int as shop, (hash(i + 1) % 100000) / 100 as amount,
-    i as id, md5(i::varchar) as note, hash(i + 2) as a from range(19000000) t(i)) to 'data/sales.parquet'";
+    i as id, md5(i::varchar) as note, hash(i + 2) as a from range(20000000) t(i)) to 'data/sales.parquet'";
 const SIZES: &str = "select sum(total_compressed_size) from parquet_metadata('data/sales.parquet')
     where path_in_schema in ('shop', 'amount')";
 const RULES: &str = "hide_columns = ['note']
