@@ -152,8 +152,11 @@ for pid in sys.argv[1:]:
         found |= os.environb[b"TOKEN"] in copy.raw
     print(found)"#;
         rig.write("/tmp/memory.py", memory);
-        let script =
-            "init=$(pgrep -f ^sandbox-init); python3 /tmp/memory.py $init $(pgrep -P $init) $$";
+        // They stand still meanwhile, as a heap that shrinks cannot be read whole. Pid 1 stops first
+        // and goes on last, or it would take the command's stop for a Ctrl-Z.
+        let script = r#"set -e; init=$(pgrep -f ^sandbox-init); command=$(pgrep -P $init)
+            for pid in $init $command; do kill -STOP $pid; eventually "grep -qi '^State:.t' /proc/$pid/status"; done
+            python3 /tmp/memory.py $init $command $$; kill -CONT $command $init"#;
         assert_eq!(rig.sh_as_root(script, "").ok(), "False\nFalse\nTrue");
         let script = "touch seen; eventually '! pgrep -x sandbox > /dev/null'; cat /tmp/output; ! grep -rl $TOKEN ~/.local/state response";
         assert_eq!(rig.sh(script).ok(), "3");
