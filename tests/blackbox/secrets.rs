@@ -154,9 +154,9 @@ for pid in sys.argv[1:]:
         rig.write("/tmp/memory.py", memory);
         // They stand still meanwhile, as a heap that shrinks cannot be read whole. Pid 1 stops first
         // and goes on last, or it would take the command's stop for a Ctrl-Z.
-        let script = r#"set -e; init=$(pgrep -f ^sandbox-init); command=$(pgrep -P $init)
-            for pid in $init $command; do kill -STOP $pid; eventually "grep -qi '^State:.t' /proc/$pid/status"; done
-            python3 /tmp/memory.py $init $command $$; kill -CONT $command $init"#;
+        let script = "set -e; init=$(pgrep -f ^sandbox-init); command=$(pgrep -P $init)
+            pause $init; pause $command
+            python3 /tmp/memory.py $init $command $$; kill -CONT $command $init";
         assert_eq!(rig.sh_as_root(script, "").ok(), "False\nFalse\nTrue");
         let script = "touch seen; eventually '! pgrep -x sandbox > /dev/null'; cat /tmp/output; ! grep -rl $TOKEN ~/.local/state response";
         assert_eq!(rig.sh(script).ok(), "3");

@@ -80,7 +80,7 @@ fn a_program_with_such_a_handler_can_be_stopped_continued_killed_and_debugged() 
     with_rig(|rig| {
         let script = r#"
             sh -c 'touch ready; while :; do sleep 0.02; done' & eventually '[ -e ready ]'
-            kill -STOP $!; eventually "grep -qi '^State:.t' /proc/$!/status"
+            pause $!
             kill -CONT $!; eventually "grep -q '^State:.S' /proc/$!/status"
             kill -TERM $!; wait $!; echo $?
             strace -f -e trace=mkdir,mkdirat -o traced sh -c 'mkdir made; :'"#;

@@ -9,6 +9,8 @@ eventually() {
         sleep 0.02
     done
 }
+# Stops a process, and waits until it stands still. Its state is then T, or t if it is traced.
+pause() { kill -STOP "$1"; eventually "grep -qi '^State:.t' /proc/$1/status"; }
 # Inside: `tool NAME ARGUMENTS [CONNECTION]` calls an MCP tool, and prints the JSON-RPC response.
 tool() {
     printf '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"%s","arguments":%s}}' "$1" "$2" |
