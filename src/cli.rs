@@ -149,6 +149,9 @@ pub struct PolicyFlags {
     /// Let the command use a device, or those in a directory such as /dev/dri
     #[arg(long, value_name = "PATH", global = true)]
     pub device: Vec<PathBuf>,
+    /// The command of a run. An agent's arguments can send it to another server.
+    #[arg(skip)]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -184,6 +187,9 @@ pub struct ApproveOptions {
     /// Let the call go on
     #[arg(long, group = "mode", requires = "id")]
     pub once: bool,
+    /// With --once: the question's count as you saw it. Calls that came later are asked about again
+    #[arg(long, value_name = "COUNT", requires = "once")]
+    pub seen: Option<usize>,
     /// Let it go on, and add it to the policy
     #[arg(long, group = "mode", requires = "id")]
     pub always: bool,
@@ -318,7 +324,7 @@ const FILTERS: &str = "Filters";
 
 #[derive(Subcommand)]
 pub enum SecretCommand {
-    /// Store a value, read from a hidden prompt or from standard input
+    /// Store a value for this project, read from a hidden prompt or from standard input
     Set {
         #[command(flatten)]
         name: SecretName,
@@ -338,6 +344,8 @@ pub enum SecretCommand {
     Show {
         #[command(flatten)]
         name: SecretName,
+        #[command(flatten)]
+        whose: WhoseFlags,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -349,15 +357,19 @@ pub enum SecretCommand {
         #[command(flatten)]
         scope: ScopeFlags,
     },
-    /// Block every use of a secret from now on, in running sandboxes too
+    /// Block this project's use of a secret from now on, in running sandboxes too
     Revoke {
         #[command(flatten)]
         name: SecretName,
+        #[command(flatten)]
+        whose: WhoseFlags,
     },
-    /// Remove a secret and its attempts
+    /// Remove this project's secret and its attempts
     Rm {
         #[command(flatten)]
         name: SecretName,
+        #[command(flatten)]
+        whose: WhoseFlags,
     },
     /// Store the values of a .env file
     Import {
@@ -384,6 +396,16 @@ pub struct SecretName {
 }
 
 #[derive(Args)]
+pub struct WhoseFlags {
+    /// Act on this project's secret; repeatable [default: the current project]
+    #[arg(long, value_name = "DIRECTORY")]
+    pub project: Vec<PathBuf>,
+    /// Act on the secret that is stored for all projects
+    #[arg(long, conflicts_with = "project")]
+    pub all_projects: bool,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Scope (a flag replaces what was stored, and `none` takes it away)")]
 pub struct ScopeFlags {
     /// A host that may get it, as for --allow; http://HOST permits plain HTTP; repeatable [default: those that a policy names]
@@ -401,7 +423,7 @@ pub struct ScopeFlags {
     /// One more project that may use it; repeatable
     #[arg(long, value_name = "DIRECTORY")]
     pub add_project: Vec<PathBuf>,
-    /// Let every project use it
+    /// Let every project use it that has no secret of this name itself
     #[arg(long, conflicts_with_all = ["project", "add_project"])]
     pub all_projects: bool,
     /// When it ends: a time from now such as 8h or 7d, or a date

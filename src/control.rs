@@ -15,6 +15,8 @@ use launcher::GRACE;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Pid;
+use secrets::Name;
+use secrets::store::Projects;
 
 use crate::message::shown;
 use crate::state::{self, State};
@@ -22,6 +24,8 @@ use crate::state::{self, State};
 const STOP: [u8; 1] = *b"s";
 /// The path of a policy file follows, up to the end of the stream.
 const RELOAD: [u8; 1] = *b"r";
+/// A secret's name follows, then `=`, then the path of a workspace.
+const REVOKE: [u8; 1] = *b"v";
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// The supervisor's end.
@@ -36,6 +40,8 @@ pub enum Order {
     Stop,
     /// For the runs that use this file. The caller reads the answer from the stream.
     Reload(PathBuf, UnixStream),
+    /// For the runs in this workspace that were given this key for themselves alone.
+    Revoke(Name, PathBuf, UnixStream),
 }
 
 pub struct LiveRun {
@@ -73,6 +79,12 @@ impl Control {
                 stream.read_to_end(&mut path).ok()?;
                 Some(Order::Reload(OsString::from_vec(path).into(), stream))
             }
+            REVOKE => {
+                stream.read_to_end(&mut path).ok()?;
+                let workspace = path.split_off(path.iter().position(|&byte| byte == b'=')? + 1);
+                let name = str::from_utf8(&path).ok()?.trim_end_matches('=').parse().ok()?;
+                Some(Order::Revoke(name, OsString::from_vec(workspace).into(), stream))
+            }
             _ => None,
         }
     }
@@ -108,6 +120,21 @@ pub fn live_ids(state: &State) -> Result<Vec<String>> {
     Ok(ids.filter(|id| !id.starts_with('.')).filter(is_live).collect())
 }
 
+/// Revokes `name` in each run of these projects that holds it in memory only. Returns their answers.
+pub fn revoke(state: &State, name: &Name, projects: &Projects) -> Result<Vec<String>> {
+    let mut answers = Vec::new();
+    for id in live_ids(state)? {
+        for workspace in projects.each().into_iter().flatten() {
+            let order = [&REVOKE, name.as_str().as_bytes(), b"=", workspace.as_os_str().as_bytes()];
+            let later = format!("if it has a {name} of its own, that is revoked when it goes on");
+            let answer =
+                LiveRun::reach(state, &id).ok().and_then(|run| run.ask(&order.concat(), &later));
+            answers.extend(answer.map(|answer| format!("run {id} {answer}")));
+        }
+    }
+    Ok(answers)
+}
+
 impl LiveRun {
     pub fn reach(state: &State, id: &str) -> io::Result<Self> {
         Ok(Self {
@@ -117,13 +144,18 @@ impl LiveRun {
     }
 
     /// Returns what has come of it. A run with another policy says nothing.
-    pub fn reload(mut self, file: &Path) -> Option<String> {
-        self.stream.write_all(&[&RELOAD, file.as_os_str().as_bytes()].concat()).ok()?;
+    pub fn reload(self, file: &Path) -> Option<String> {
+        let later = "if this is its policy, it takes the new rules when it goes on";
+        self.ask(&[&RELOAD, file.as_os_str().as_bytes()].concat(), later)
+    }
+
+    /// `later` says what becomes of the order if the run cannot answer now.
+    fn ask(mut self, order: &[u8], later: &str) -> Option<String> {
+        self.stream.write_all(order).ok()?;
         self.stream
             .shutdown(Shutdown::Write)
             .and(self.stream.set_read_timeout(Some(GRACE)))
             .ok()?;
-        let later = "if this is its policy, it takes the new rules when it goes on";
         match io::read_to_string(self.stream) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 Some(format!("is suspended or still starting: {later}"))

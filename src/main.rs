@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod any_path;
 mod approvals;
 mod cli;
 mod collect;
@@ -20,6 +21,7 @@ mod project;
 mod redact;
 mod retention;
 mod run;
+mod settings;
 mod state;
 mod tools;
 mod trail;

@@ -94,11 +94,19 @@ pub fn read(real: &Path, megabytes: u64) -> io::Result<Vec<u8>> {
 
 /// Replaces a file in one step, so that a crash leaves the old one or the new one.
 pub fn replace(real: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    draft(real, bytes, mode)?.persist(real).map(drop).map_err(|error| error.error)
+}
+
+/// Makes a file in one step, and fails if there is one already.
+pub fn create(real: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    draft(real, bytes, mode)?.persist_noclobber(real).map(drop).map_err(|error| error.error)
+}
+
+fn draft(real: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::NamedTempFile> {
     let mut file = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(real))?;
     file.write_all(bytes)?;
     file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
-    file.as_file().sync_all()?;
-    file.persist(real).map(drop).map_err(|error| error.error)
+    file.as_file().sync_all().map(|()| file)
 }
 
 /// Whether anything is at the path, a dangling link too.

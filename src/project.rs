@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::Uid;
+use secrets::Name;
+use secrets::store::Entry;
 
 use crate::message::shown;
 use crate::paths::{self, Resolved};
@@ -57,6 +59,17 @@ impl Project {
             candidates().find(|place| is_repository(place) || state.had_marker(&place.join(".git")))
         });
         found.or(candidates().next()).map(Path::to_owned)
+    }
+
+    /// The scope and limits of the stored secret that a run here would get under `name`.
+    pub fn stored(&self, name: &Name) -> Result<Option<Entry>> {
+        let found = self.state.read_store(|store| store.find(name, self.workspace.as_deref()))?;
+        Ok(found.flatten().map(|stored| stored.entry))
+    }
+
+    /// Whether any project has a stored secret under `name`.
+    pub fn is_stored_anywhere(&self, name: &Name) -> Result<bool> {
+        Ok(self.state.read_store(|store| store.owners(name))?.is_some_and(|all| !all.is_empty()))
     }
 
     pub fn needed_workspace(&self) -> Result<&Path> {

@@ -143,7 +143,8 @@ impl State {
         };
         logs.sort();
         let run = |entry: PathBuf| {
-            let id = entry.to_str()?.strip_suffix(".jsonl")?.rsplit_once('-')?.1.to_owned();
+            let id =
+                entry.file_name()?.to_str()?.strip_suffix(".jsonl")?.rsplit_once('-')?.1.to_owned();
             let target = fs::read_link(&entry).ok();
             Some(KnownRun { id, is_elsewhere: target.is_some(), log: target.unwrap_or(entry) })
         };
@@ -189,12 +190,15 @@ impl State {
         create_private(&self.directory.real)?;
         let store = Store::open_or_create(&self.place("secrets"))
             .map_err(|error| self.blame_store(error))?;
-        let result = store.change(true, || change(&store)).map_err(|error| {
-            error.downcast().map_or_else(|other| other, |error| self.blame_store(error))
-        })?;
+        let result = store.change(true, || change(&store)).map_err(|error| self.blame(error))?;
         // Should this fail, the last process to close the store does it.
         let _ = store.purge();
         Ok(result)
+    }
+
+    /// Adds the store's place to an error, if the error is the store's.
+    pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
+        error.downcast().map_or_else(|other| other, |error| self.blame_store(error))
     }
 
     pub fn blame_store(&self, error: store::Error) -> anyhow::Error {

@@ -34,6 +34,8 @@ pub fn check(data: &[u8]) -> Option<()> {
     let (choices, before, after) = (input.field(), input.field(), input.0);
     let values: Vec<_> = [value].into_iter().chain(other).collect();
     let vault = rig::vault(values.iter().enumerate().map(|(at, &value)| (spec(at), value)))?;
+    // Those are sought only after a label.
+    vault.common().next().is_none().then_some(())?;
 
     let (front, hidden, back) = encode(&swapped(value, swap), encoding);
     let hidden = escape(&hidden, choices, escapes);

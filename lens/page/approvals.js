@@ -7,7 +7,7 @@ import { duration, shellWords, shortened } from "./text.js";
 
 /**
  * @typedef {{kind: "host", rule: string}
- *   | {kind: "tool", server: string, tool: string, arguments: string}
+ *   | {kind: "tool", server: string, tool: string, arguments: string, outline: string | null}
  *   | {kind: "secret", names: string[], scope: string, link: string}} Wish
  * @typedef {object} Circumstances
  * @property {string} id
@@ -18,7 +18,7 @@ import { duration, shellWords, shortened } from "./text.js";
  * @property {number} left In seconds.
  * @property {number} count
  * @property {string | null} claim
- * @property {string | null} call
+ * @property {string[]} calls Those that Allow once sends, with repeats.
  * @property {string | null} process
  * @property {string[]} warnings
  * @typedef {Wish & Circumstances} Question
@@ -30,14 +30,16 @@ const ARMING_MS = 900;
 
 /** @type {Question[]} */
 let questions = [];
-let inView = { id: "", isArmed: false };
+let isConnected = true;
+let inView = { id: "", calls: 0, isArmed: false };
 /** What the last answer led to. @type {{tone: string, lines: string[]} | undefined} */
 let lastOutcome;
 
 export async function watchQuestions() {
   for (;;) {
-    // The page has another place where it says that the server is gone.
-    questions = await ask("approvals").catch(() => []);
+    const latest = await ask("approvals").catch(() => null);
+    isConnected = latest !== null;
+    questions = latest ?? questions;
     drawQuestions();
     await new Promise((resolve) => setTimeout(resolve, POLL_QUESTIONS_MS));
   }
@@ -48,14 +50,16 @@ function drawQuestions(step = 0) {
   const before = questions.findIndex(({ id }) => id === inView.id);
   const index = (Math.max(before, 0) + step) % questions.length;
   const question = questions[index];
-  if ((question?.id ?? "") !== inView.id) {
-    inView = { id: question?.id ?? "", isArmed: false };
+  const [id, calls] = [question?.id ?? "", question?.calls.length ?? 0];
+  if (id !== inView.id || calls !== inView.calls) {
+    inView = { id, calls, isArmed: false };
     if (question) armLater(inView);
   }
   const count = questions.length ? `(${questions.length}) ` : "";
   document.title = count + document.title.replace(/^\(\d+\) /, "");
-  // The outcome comes last, so that it moves no button.
-  patch(byId("questions"), question && questionCard(question, index), outcomeLine());
+  // These come last, so that they move no button.
+  const lines = [!isConnected && disconnectedLine(), outcomeLine()];
+  patch(byId("questions"), question && questionCard(question, index), ...lines);
 }
 
 /** @param {{isArmed: boolean}} view */
@@ -91,23 +95,50 @@ function enforced(question) {
   if (question.kind === "host") wish = ["Reach ", el("code", question.rule)];
   else if (question.kind === "secret") wish = ["Use ", el("code", question.names.join(", "))];
   else wish = ["Call ", el("code", question.tool), " of ", el("code", question.server)];
-  const lines = question.kind === "tool" ? question.arguments.split("\n") : [];
-  const size = lines.length > 8 && el("p.dim", `${lines.length} lines: scroll to read them all.`);
   return el(
     "section.enforced",
     el("h3", "What you would allow"),
     el("h2", ...wish),
     question.kind === "secret" && el("p.scope", "For ", el("code", question.scope)),
-    lines.length > 0 &&
-      h("pre", { tabindex: 0, "aria-label": "Arguments" }, ...lines.map((it) => el("div", it))),
-    size,
+    question.calls.length > 0 && waitingCalls(question.calls),
+    ...(question.kind === "tool" ? toolArguments(question) : []),
     ...question.warnings.map((text) => el("p.notice", icon("warning"), text)),
   );
 }
 
+/** @param {string[]} calls */
+function waitingCalls(calls) {
+  const row = (/** @type {string} */ call) => {
+    const times = calls.filter((other) => other === call).length;
+    return el("li", el("code", call), times > 1 && ` (${times} times)`);
+  };
+  const rows = [...new Set(calls)].map(row);
+  return el(
+    "div.calls",
+    el("p.dim", "Allow once sends these calls, and no others:"),
+    el("ul", ...rows),
+  );
+}
+
+/**
+ * Every field is in view, above the buttons. Only long texts need a box that scrolls.
+ * @param {{arguments: string, outline: string | null}} tool
+ */
+function toolArguments({ arguments: whole, outline }) {
+  const lines = (/** @type {string} */ text) => text.split("\n").map((line) => el("div", line));
+  const fields = h("pre", { "aria-label": "Arguments" }, ...lines(outline ?? whole));
+  if (!outline) return [fields];
+  const inFull = { tabindex: 0, "aria-label": "Arguments in full" };
+  return [
+    fields,
+    el("p.dim", "With the long texts in full:"),
+    h("pre.whole", inFull, ...lines(whole)),
+  ];
+}
+
 /** @param {Question} question */
-function claimed({ claim, call, process }) {
-  const rows = Object.entries({ Reason: claim, "First call": call, Program: process });
+function claimed({ claim, process }) {
+  const rows = Object.entries({ Reason: claim, Program: process });
   const cells = rows.flatMap(([name, text]) => (text ? [el("dt", name), el("dd", text)] : []));
   const title = el("h3", "What the agent says, unverified");
   return cells.length > 0 && el("section.claimed", title, el("dl", ...cells));
@@ -117,8 +148,12 @@ function claimed({ claim, call, process }) {
 function answers(question) {
   /** @param {string} word @param {string} classes @param {string} label */
   const choice = (word, classes, label) => {
-    const disabled = word !== "deny" && !inView.isArmed && "";
-    const attributes = { "data-key": `${word} ${question.id}`, disabled };
+    const disabled = (!isConnected || (word !== "deny" && !inView.isArmed)) && "";
+    const attributes = {
+      "data-key":
+        word === "once" ? `once ${question.id} ${question.count}` : `${word} ${question.id}`,
+      disabled,
+    };
     return button(classes, attributes, (_, click) => giveAnswer(question, word, click), label);
   };
   const deny = choice("deny", "plain", "Deny");
@@ -139,16 +174,23 @@ function answers(question) {
 }
 
 /** @param {Question} question @param {string} answer @param {MouseEvent} click */
-async function giveAnswer({ id }, answer, click) {
+async function giveAnswer({ id, count }, answer, click) {
   if (click.detail > 1) return;
   try {
-    const lines = await ask("approve", { id, answer });
+    const lines = await ask("approve", { id, answer, seen: count });
     lastOutcome = { tone: answer === "deny" ? "denied" : "good", lines };
     questions = questions.filter((question) => question.id !== id);
   } catch (error) {
     lastOutcome = { tone: "bad", lines: [messageOf(error)] };
   }
   drawQuestions();
+}
+
+function disconnectedLine() {
+  const text = questions.length
+    ? "Disconnected: this question may still wait. Answer it with `sandbox approve`."
+    : "Disconnected: new questions will not show here. `sandbox approve` lists them.";
+  return h("div.answered.bad", { role: "alert" }, el("p", text));
 }
 
 function outcomeLine() {

@@ -45,6 +45,13 @@ export function keyField({ name, provider }, onImport) {
   replace.element.classList.add("override", "absent");
   /** A value of several lines, which the field would join into one. */
   let lines = "";
+  const preview = el("pre.preview.absent");
+
+  function showLines() {
+    const shown = field.type === "text" ? lines : "";
+    patch(preview, ...shown.split("\n").map((line) => el("div", line)));
+    preview.classList.toggle("absent", !shown);
+  }
 
   /** @param {string} value */
   function set(value) {
@@ -52,6 +59,7 @@ export function keyField({ name, provider }, onImport) {
     field.value = lines ? "" : value;
     field.placeholder = lines ? `${lines.split("\n").length} lines` : "Type or paste the value";
     patch(failure);
+    showLines();
   }
 
   /** @param {Blob | undefined} file */
@@ -71,7 +79,7 @@ export function keyField({ name, provider }, onImport) {
   picker.addEventListener("change", () => take(picker.files?.[0]));
   field.addEventListener("paste", (paste) => {
     const text = paste.clipboardData?.getData("text").trim() ?? "";
-    if (!/[\r\n]/.test(text) && !new RegExp(`^(export )?${name} ?=`).test(text)) return;
+    if (!/[\r\n]|^\{/.test(text) && !new RegExp(`^(export )?${name} ?[=:]`).test(text)) return;
     paste.preventDefault();
     take(new Blob([text]));
   });
@@ -81,6 +89,7 @@ export function keyField({ name, provider }, onImport) {
     (self) => {
       field.type = field.type === "password" ? "text" : "password";
       self.setAttribute("aria-pressed", String(field.type === "text"));
+      showLines();
     },
     "Show",
   );
@@ -100,6 +109,7 @@ export function keyField({ name, provider }, onImport) {
       button("plain", pick, () => picker.click(), "Import…"),
       picker,
     ),
+    preview,
     failure,
     remarks,
     replace.element,
@@ -109,7 +119,7 @@ export function keyField({ name, provider }, onImport) {
     element,
     set,
     value: () => lines || field.value,
-    isReplaced: () => replace.box.checked,
+    replace: replace.box,
     /** @param {import("./collect-api.js").KeyReview | undefined} review */
     show(review) {
       const all = review?.remarks ?? [];
@@ -123,9 +133,10 @@ export function keyField({ name, provider }, onImport) {
 
 /**
  * Hosts or requests, each of which can be left out or edited.
- * @param {string} noun @param {string[]} texts @param {string} example @param {string} ifNone
+ * @param {string} noun @param {string[]} proposed @param {string[]} chosen As in a draft.
+ * @param {string} example @param {string} ifNone
  */
-export function rowList(noun, texts, example, ifNone) {
+export function rowList(noun, proposed, chosen, example, ifNone) {
   const list = h("ul.rows", { id: `${noun}s` });
   const none = el("p.none.dim", ifNone);
 
@@ -139,7 +150,11 @@ export function rowList(noun, texts, example, ifNone) {
     return { box, field, tags, problem };
   }
 
-  const rows = texts.map(makeRow);
+  const rows = chosen.map((text, index) => {
+    const row = makeRow(text || (proposed[index] ?? ""));
+    row.box.checked = Boolean(text) || index >= proposed.length;
+    return row;
+  });
   const values = () => rows.map(({ box, field }) => (box.checked ? field.value : ""));
   const add = button(
     "link",

@@ -1,6 +1,6 @@
 // The page on which a person gives keys: for `collect_secret`, and for `sandbox secret set --web`.
 
-import { call, openSession, wordsOf } from "./collect-api.js";
+import { call, disconnect, openSession, wordsOf } from "./collect-api.js";
 import { input, keyField, remark, rowList, tick } from "./collect-parts.js";
 import { button, byId, dismiss, el, h, icon, patch, showDialog } from "./dom.js";
 import { shortened } from "./text.js";
@@ -23,7 +23,6 @@ const TITLES = {
   declined: "Declined",
   closed: "This request is closed",
   failed: "It could not be saved",
-  lost: "This request is closed",
   gone: "Nothing is asked for here",
 };
 
@@ -40,7 +39,7 @@ function sentence(text) {
 function end({ status, keys = [], notes = [] }, form) {
   if (hasEnded) return;
   hasEnded = true;
-  sessionStorage.removeItem("session");
+  localStorage.removeItem("session");
   byId("dialog").remove();
   byId("left").hidden = true;
   const title = h("h1", { tabindex: "-1" }, TITLES[status]);
@@ -55,9 +54,8 @@ function end({ status, keys = [], notes = [] }, form) {
     saved: form?.asker && "The agent is shown the same four emoji. You can close this tab.",
     declined: "Nothing was saved. You can close this tab.",
     closed: "Nothing was saved.",
-    lost: "You can close this tab.",
     failed: "Mend that, and ask again.",
-    gone: "A link works once. For a new one, deny the question with sandbox approve and have the agent ask again, or run sandbox secret set again.",
+    gone: "Open the link that sandbox approve or sandbox secret set has printed. It works until the question is answered.",
   }[status];
   const card = el(
     `section.card.ending.${status}`,
@@ -114,7 +112,7 @@ function countDown(seconds) {
 
 /** @param {Form} form */
 function showForm(form) {
-  const { asker, store, file, policy } = form;
+  const { asker, store, file, policy, draft: earlier } = form;
   const [it, them] = form.keys.length > 1 ? ["these keys", "them"] : ["this key", "it"];
   const keys = form.keys.map((key) =>
     keyField(key, (values) => {
@@ -126,12 +124,14 @@ function showForm(form) {
   const hosts = rowList(
     "host",
     store?.hosts ?? [],
+    earlier?.hosts ?? store?.hosts ?? [],
     "api.example.com",
     unbounded("Those that a run names"),
   );
   const requests = rowList(
     "request",
     store?.requests ?? [],
+    earlier?.requests ?? store?.requests ?? [],
     "GET /v1/items/*",
     unbounded("Any that a run's policy approves"),
   );
@@ -139,7 +139,8 @@ function showForm(form) {
     h(
       "select",
       { id: "expires" },
-      h("option", { value: "" }, store?.limits[0]?.startsWith("until") ? "As set" : "None"),
+      h("option", { value: "" }, store?.expires ? "As set" : "None"),
+      store?.expires && h("option", { value: "none" }, "None"),
       ...Object.entries(TIME_LIMITS).map(([value, words]) => h("option", { value }, words)),
     )
   );
@@ -151,7 +152,7 @@ function showForm(form) {
       "small.dim",
       file
         ? `Adds to “pass” in ${policy}. That also reveals the same names in your other hidden .env files and in your environment.`
-        : `Adds the requests and the name to ${policy}`,
+        : `Stores ${them}, encrypted, for this project${policy ? `, and adds the requests and the name to ${policy}` : ""}. Without this tick, only this run can use ${them}.`,
     ),
   );
   const tracked = tick(
@@ -168,9 +169,21 @@ function showForm(form) {
     file ? "Write to the file" : asker ? "Approve" : "Store",
   );
 
+  if (earlier) {
+    for (const key of keys) {
+      key.set(earlier.values[key.name] ?? "");
+      key.replace.checked = earlier.replace.includes(key.name);
+    }
+    expires.value = earlier.expires;
+    once.box.checked = earlier.once;
+    keep.box.checked = earlier.keep;
+    tracked.box.checked = earlier.tracked;
+  }
+
+  /** @returns {import("./collect-api.js").Draft} */
   const draft = () => ({
     values: Object.fromEntries(keys.map((key) => [key.name, key.value()])),
-    replace: keys.filter((key) => key.isReplaced()).map((key) => key.name),
+    replace: keys.filter((key) => key.replace.checked).map((key) => key.name),
     hosts: hosts.values(),
     requests: requests.values(),
     expires: expires.value,
@@ -261,10 +274,11 @@ function showForm(form) {
     destination,
     section(
       keys.length > 1 ? "Values" : "Value",
-      file ? "" : asker ? "Stored encrypted. The agent gets a placeholder." : "Stored encrypted",
+      file ? "" : asker ? "The agent gets a placeholder." : "Stored encrypted",
       ...keys.map((key) => key.element),
     ),
-    !!(store || policy) && el("section.card", store && limits, policy && keep.element),
+    !!(store || policy) &&
+      el("section.card", store && limits, asker && (store || policy) && keep.element),
     el(
       "footer",
       missing,
@@ -282,23 +296,42 @@ function showForm(form) {
   approve.addEventListener("click", () => {
     if (approve.getAttribute("aria-disabled") === "false") answer("approve", missing);
   });
+  // The server remembers what it has checked. This covers the last keys before a reload.
+  for (const leaving of ["beforeunload", "pagehide"]) {
+    addEventListener(leaving, () => void (hasEnded || call("check", draft(), true).catch(wordsOf)));
+  }
   byId("main").replaceChildren(sheet);
   countDown(form.left);
   check();
 }
 
-async function start() {
-  /** @type {Form | undefined} */
-  let form;
-  try {
-    await openSession();
-    form = /** @type {Form} */ (await call("form"));
-    showForm(form);
-    // While this is held, the port is still our server's. After it, nothing is sent there.
-    end(await call("ending"), form);
-  } catch (error) {
-    end({ status: form ? "lost" : "gone", notes: [wordsOf(error)] });
-  }
+/** What was typed stays, so that a key that is shown only once is not lost. */
+function showDisconnected() {
+  disconnect();
+  if (hasEnded) return;
+  byId("left").hidden = true;
+  byId("approve").setAttribute("aria-disabled", "true");
+  const text =
+    "Disconnected: the command that asked has ended, or cannot be reached. What you typed is still here, and you can copy it with Show. If the connection comes back, reload.";
+  const banner = h(
+    "div.risks",
+    { id: "disconnected", role: "alert" },
+    remark({ level: "danger", text }),
+  );
+  document.querySelector(".sheet")?.prepend(banner);
+  banner.scrollIntoView();
 }
 
+async function start() {
+  const form = await openSession().catch((error) =>
+    end({ status: "gone", notes: [wordsOf(error)] }),
+  );
+  if (!form) return;
+  showForm(form);
+  // While this is held, the port is still our server's.
+  call("ending").then((ending) => end(ending, form), showDisconnected);
+}
+
+// A link that is pasted into the tab that shows this page changes only the part after the #.
+addEventListener("hashchange", () => location.reload());
 start();

@@ -1,7 +1,7 @@
 // The panel that tells all about one event.
 
 import { button, byId, el, h, icon, patch, refocus, verdict } from "./dom.js";
-import { swapped, unswapped } from "./log.js";
+import { refused, swapped, unswapped } from "./log.js";
 import { remedy } from "./remedy.js";
 import { linkTo, redraw } from "./route.js";
 import { duration, joined, number, preciseClock, shortened, size } from "./text.js";
@@ -139,6 +139,7 @@ function factsOf(log, entry) {
     Returned: event.kind === "tool" && outcome && size(outcome.bytes_received ?? 0),
     "Swapped in": mono(swapped(entry).join(", ")),
     "Not swapped": mono(unswapped(entry).join(", ")),
+    Refused: mono(refused(entry).join(", ")),
     Scrubbed: outcome?.scrubbed ? `a secret's value, ${number(outcome.scrubbed)}×` : null,
     Process: joined(event.process, event.pid && `pid ${event.pid}`),
     [event.kind === "process" ? "Started by" : "Command"]:

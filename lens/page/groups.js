@@ -1,6 +1,6 @@
 // Questions about entries: which of them match, and what they add up to.
 
-import { remarkOn, swapped, unswapped } from "./log.js";
+import { refused, remarkOn, swapped, unswapped } from "./log.js";
 import { routed } from "./route.js";
 import { spell } from "./text.js";
 
@@ -20,7 +20,7 @@ export const FACETS = {
   host: ({ event, target }) => (event.kind === "network" ? [event.host ?? target] : []),
   path: ({ event }) => (event.kind === "file" ? [event.path ?? ""] : []),
   tool: ({ event, target }) => (event.kind === "tool" ? [target] : []),
-  secret: (entry) => [...new Set([...swapped(entry), ...unswapped(entry)])],
+  secret: (entry) => [...new Set([...swapped(entry), ...unswapped(entry), ...refused(entry)])],
   // A program is the event that started it, and all that names that event.
   program: ({ event, action }) => {
     if (event.kind === "process" && action === "Allowed") return [String(event.seq)];

@@ -8,13 +8,13 @@ import { duration, joined, number, shellWords } from "./text.js";
  *   action: "Allowed" | "Blocked", rule: string, reason: string, count: number, of: number,
  *   pid: number, parent: number, process: string, by: number,
  *   protocol: string, host: string, port: number, method: string, path: string,
- *   suggestion: string, secrets: string[], unswapped: string[],
+ *   suggestion: string, secrets: string[], unswapped: string[], refused: string[],
  *   status: number, bytes_sent: number, bytes_received: number, duration_ms: number,
  *   scrubbed: number, error: string,
  *   command: string[], truncated: boolean, cwd: string, op: string, from: string, needs: string,
  *   server: string, tool: string, arguments: string, result: string,
  *   objects: string[], more_objects: number, bytes_read: number, rows: number,
- *   phase: string, workspace: string, policy: string, layers: string[], exit: number,
+ *   phase: string, workspace: string, policy: string, pinned: boolean, layers: string[], exit: number,
  *   review: {path: string, reason: string}[], lost: number,
  * }>} LogEvent
  */
@@ -139,6 +139,9 @@ export const swapped = ({ event, outcome }) =>
 
 /** The secrets whose placeholder travelled unchanged. @param {Entry} entry */
 export const unswapped = ({ event }) => (event.kind === "network" && event.unswapped) || [];
+
+/** The secrets whose placeholder a Blocked call carried. @param {Entry} entry */
+export const refused = ({ event }) => (event.kind === "network" && event.refused) || [];
 
 /** Why it was stopped, or how it ended. @param {Entry} entry */
 export function remarkOn({ event, outcome, action }) {

@@ -6,6 +6,7 @@ import { byId, el, empty, h, icon, patch } from "./dom.js";
 import { listenToKeys } from "./keys.js";
 import { Log } from "./log.js";
 import { overview } from "./overview.js";
+import { watchPolicy } from "./remedy.js";
 import { changed, currentView, go, linkTo, routed, VIEWS } from "./route.js";
 import { runsView, standing } from "./runs.js";
 import { ask, messageOf, REPORT } from "./source.js";
@@ -164,5 +165,8 @@ searchBox.addEventListener("input", () => {
 });
 addEventListener("hashchange", draw);
 listenToKeys();
-if (!REPORT) watchQuestions();
+if (!REPORT) {
+  watchQuestions();
+  watchPolicy();
+}
 draw();

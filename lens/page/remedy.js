@@ -7,8 +7,39 @@ import { shellWords, spell } from "./text.js";
 
 /** @typedef {import("./log.js").Log} Log */
 
-/** Each file and rule that this page has added. @type {Set<string>} */
-const added = new Set();
+const POLL_POLICY_MS = 1500;
+
+/** The run in view: the rules that its rows offer, and those of them that its policy has. */
+let offers = { run: "", rules: new Set(), allowed: /** @type {[string, boolean][]} */ ([]) };
+
+/** Keeps the rows in step with the policy, wherever that is changed. */
+export async function watchPolicy() {
+  for (;;) {
+    await checkOffers();
+    await new Promise((resolve) => setTimeout(resolve, POLL_POLICY_MS));
+  }
+}
+
+async function checkOffers() {
+  const asked = offers;
+  if (!asked.rules.size) return;
+  const question = { run: asked.run, rules: [...asked.rules] };
+  const allowed = await ask("allowed", question).catch(() => asked.allowed);
+  if (allowed.join("\n") === asked.allowed.join("\n")) return;
+  asked.allowed = allowed;
+  redraw();
+}
+
+/**
+ * @param {string} run @param {string} rule
+ * @param {boolean} needsOwnRule A name that leads to a private address does, whatever wildcard has it.
+ */
+function isInPolicy(run, rule, needsOwnRule) {
+  if (offers.run !== run) offers = { run, rules: new Set(), allowed: [] };
+  if (!offers.rules.size) setTimeout(checkOffers);
+  offers.rules.add(rule);
+  return offers.allowed.some(([covered, isFull]) => covered === rule && (isFull || !needsOwnRule));
+}
 
 /** @param {Log} log @param {import("./log.js").Entry} entry @param {string} place */
 export function remedy(log, { event }, place) {
@@ -19,7 +50,8 @@ export function remedy(log, { event }, place) {
   }
   const rule = event.kind === "network" && event.suggestion;
   if (!rule) return null;
-  const { workspace, policy } = log.start ?? {};
+  const { workspace, policy, pinned } = log.start ?? {};
+  if (pinned) return el("span.pinned.dim", "The policy is pinned by its hash");
   const usual = workspace && `${workspace}/sandbox.toml`;
   const file = policy ?? usual;
   if (!file) return copyable(key, shellWords([`--allow=${rule}`]), "sandbox run");
@@ -28,7 +60,7 @@ export function remedy(log, { event }, place) {
     return copyable(key, shellWords(["sandbox", "allow", ...flags.flat(), rule]));
   }
   const attributes = { "data-key": `allow ${key}` };
-  if (added.has(`${file}\0${rule}`)) {
+  if (isInPolicy(log.id, rule, Boolean(event.of))) {
     return h("span.added", { ...attributes, tabindex: -1 }, verdict("Allowed", "Rule added"));
   }
   const order = { run: log.id, seq: event.seq, rule, file };
@@ -76,9 +108,8 @@ function confirmRule(order) {
     self.toggleAttribute("disabled", true);
     try {
       const messages = await ask("allow", order);
-      added.add(`${order.file}\0${order.rule}`);
+      await checkOffers();
       conclude("The rule is in the policy", "good", messages);
-      redraw();
     } catch (error) {
       conclude("The rule was not added", "bad", [messageOf(error)]);
     }

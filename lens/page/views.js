@@ -81,7 +81,12 @@ const GROUPINGS = {
           it.action === "Allowed" && names(it).includes(group.key) ? [it.target] : [],
         );
       const [real, fake] = [hosts(swapped), hosts(unswapped)];
-      return joined(real && `swapped in for ${real}`, fake && `only its placeholder to ${fake}`);
+      const blocked = among(group, (entry) => (entry.action === "Blocked" ? [entry.target] : []));
+      return joined(
+        real && `swapped in for ${real}`,
+        fake && `only its placeholder to ${fake}`,
+        blocked && `refused for ${blocked}`,
+      );
     },
   },
   tools: {

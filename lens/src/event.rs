@@ -65,6 +65,9 @@ pub struct Run {
     pub workspace: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
+    /// Whether the policy's files were pinned by their hashes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -136,6 +139,9 @@ pub struct Network {
     /// Secrets whose placeholder travelled unchanged.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unswapped: Vec<String>,
+    /// Secrets whose placeholder a Blocked call carried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
     /// The Allowed event of a call that a later check stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub of: Option<u64>,
@@ -271,6 +277,12 @@ pub enum Need {
 }
 
 impl Network {
+    /// Whether `other` goes to the same place, with the same method and path.
+    pub fn is_repeated_by(&self, other: &Self) -> bool {
+        (&self.host, self.port, &self.method, &self.path)
+            == (&other.host, other.port, &other.method, &other.path)
+    }
+
     /// `host:port`, with brackets around an IPv6 address that has a port.
     pub fn place(&self) -> String {
         match (self.host.as_deref().unwrap_or("-"), self.port) {

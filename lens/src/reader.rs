@@ -43,6 +43,8 @@ pub struct Glance {
     pub secrets: Vec<String>,
     #[serde(default)]
     pub unswapped: Vec<String>,
+    #[serde(default)]
+    pub refused: Vec<String>,
     pub pid: Option<u32>,
     pub process: Option<String>,
     pub by: Option<u64>,

@@ -244,6 +244,7 @@ fn detail(call: &Network, outcome: Option<&Outcome>) -> String {
             &[&call.secrets[..], outcome.map_or(&[], |outcome| &outcome.secrets)].concat(),
         ),
         list("placeholder only:", &call.unswapped),
+        list("refused:", &call.refused),
         outcome.and_then(|outcome| outcome.scrubbed).map(|count| format!("scrubbed {count}")),
         outcome.filter(|outcome| outcome.error.is_none()).map(|outcome| {
             let (up, down) = (size(outcome.bytes_sent), size(outcome.bytes_received));

@@ -28,9 +28,16 @@ pub trait Asker: Send + Sync {
 pub(crate) struct Asking {
     asker: OnceLock<Arc<dyn Asker>>,
     /// Approvals for one call that has yet to come.
-    passes: Mutex<Vec<(Rule, Instant)>>,
+    passes: Mutex<Vec<Pass>>,
     /// The targets whose client would not speak HTTP under the run's CA.
     sealed: Mutex<HashSet<Target>>,
+}
+
+struct Pass {
+    rule: Rule,
+    /// The calls that the person was shown. If there are any, no other may use the pass.
+    shown: Vec<Network>,
+    given: Instant,
 }
 
 impl Proxy {
@@ -39,9 +46,9 @@ impl Proxy {
         let _ = self.asking.asker.set(asker);
     }
 
-    /// Lets the next call through that only this rule allows.
-    pub fn allow_once(&self, rule: Rule) {
-        lock(&self.asking.passes).push((rule, Instant::now()));
+    /// Lets the next call through that only this rule allows. If calls were `shown`, it must repeat one of them.
+    pub fn allow_once(&self, rule: Rule, shown: Vec<Network>) {
+        lock(&self.asking.passes).push(Pass { rule, shown, given: Instant::now() });
     }
 }
 
@@ -49,7 +56,7 @@ impl Asking {
     /// Whether a person may yet let a call to a refused target through.
     pub fn has_hope(&self, policy: &Policy, target: &Target) -> bool {
         let opens = |rule: &Rule| policy.approving(rule).decide_connection(target).ok();
-        policy.question(target).is_some() || self.pass(opens, false).is_some()
+        policy.question(target).is_some() || self.pass(opens, None).is_some()
     }
 
     pub fn may_open(&self, target: &Target) -> bool {
@@ -63,12 +70,18 @@ impl Asking {
         }
     }
 
-    fn pass<T>(&self, judge: impl Fn(&Rule) -> Option<T>, spends: bool) -> Option<T> {
+    /// With `call`, it takes a pass that is for that call.
+    fn pass<T>(&self, judge: impl Fn(&Rule) -> Option<T>, call: Option<&Network>) -> Option<T> {
         let mut passes = lock(&self.passes);
-        passes.retain(|(_, given)| given.elapsed() < PASS_LASTS);
+        passes.retain(|pass| pass.given.elapsed() < PASS_LASTS);
+        let fits = |Pass { shown, .. }: &Pass| {
+            shown.is_empty()
+                || call.is_none_or(|call| shown.iter().any(|one| one.is_repeated_by(call)))
+        };
+        let mut fitting = passes.iter().enumerate().filter(|(_, pass)| fits(pass));
         let (index, verdict) =
-            passes.iter().enumerate().find_map(|(index, (rule, _))| Some((index, judge(rule)?)))?;
-        spends.then(|| passes.remove(index));
+            fitting.find_map(|(index, pass)| Some((index, judge(&pass.rule)?)))?;
+        call.inspect(|_| drop(passes.remove(index)));
         Some(verdict)
     }
 }
@@ -85,7 +98,8 @@ pub(crate) async fn decide<T>(
         Ok(verdict) => return Ok(verdict),
         Err(refusal) => refusal,
     };
-    if let Some(verdict) = proxy.asking.pass(|rule| judge(&policy.approving(rule)).ok(), true) {
+    if let Some(verdict) = proxy.asking.pass(|rule| judge(&policy.approving(rule)).ok(), Some(call))
+    {
         return Ok(verdict);
     }
     let Some((rule, asker)) = policy.question(target).zip(proxy.asking.asker.get()) else {

@@ -72,9 +72,10 @@ impl Payload {
         self.meter = Some(meter);
     }
 
-    /// Reads ahead as far as `room` lets it. If that is to the end, the body gets a length.
+    /// Reads ahead, up to twice a short body. If that is to the end, the body gets a length.
     pub async fn gather(&mut self, room: Room) {
-        let most = self.room.insert(room).num_permits() as u64;
+        self.room = Some(room);
+        let most = 2 * u64::from(crate::SHORT_BODY);
         while matches!(self.rest, Rest::Coming(_)) && self.length_at_hand() <= most {
             std::future::poll_fn(|cx| self.poll_rest(cx)).await;
         }

@@ -1,15 +1,15 @@
 //! Posts the log to the user's own collector. No call of a sandbox goes this way.
 
 use std::fmt;
-use std::io::{self, Error};
+use std::io::{self, Error, ErrorKind};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
-use http::{HeaderMap, Request, StatusCode, Uri};
-use http_body_util::Full;
+use http::{HeaderMap, Request, Response, Uri};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use netpolicy::{Host, Target};
 use rustls::ClientConfig;
@@ -21,6 +21,8 @@ use tokio_rustls::TlsConnector;
 use crate::{Chain, Roots};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The OTLP specification has a client refuse a longer answer.
+const MAX_ANSWER: usize = 4 << 20;
 
 /// The URL of an OTLP/HTTP receiver of logs.
 #[derive(Clone)]
@@ -66,7 +68,7 @@ impl Collector {
         Self { endpoint, headers, chain, tls }
     }
 
-    pub async fn post(&self, json: Bytes) -> io::Result<StatusCode> {
+    pub async fn post(&self, json: Bytes) -> io::Result<Response<Bytes>> {
         let post = async {
             let Target { host, port } = &self.endpoint.target;
             let hop = self.chain.hop(&self.endpoint.target).filter(|_| *host != Host::Localhost);
@@ -88,7 +90,7 @@ impl Collector {
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
         json: Bytes,
-    ) -> io::Result<StatusCode> {
+    ) -> io::Result<Response<Bytes>> {
         let Endpoint { target, tls, path } = &self.endpoint;
         let request = Request::post(path).header(HOST, target.authority(*tls));
         let request = request.header(CONTENT_TYPE, "application/json").body(Full::new(json));
@@ -96,12 +98,20 @@ impl Collector {
         request.headers_mut().extend(self.headers.clone());
         let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
         let (mut sender, connection) = handshake.await.map_err(Error::other)?;
-        let response = sender.send_request(request);
+        let response = async {
+            let (head, body) =
+                sender.send_request(request).await.map_err(Error::other)?.into_parts();
+            // The collector has the request by now, so it must not be sent again.
+            let unreadable = |error| {
+                Error::new(ErrorKind::InvalidData, format!("its answer cannot be read: {error}"))
+            };
+            let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(unreadable)?;
+            Ok(Response::from_parts(head, body.to_bytes()))
+        };
         tokio::pin!(response);
-        let response = tokio::select! {
+        tokio::select! {
             response = &mut response => response,
             _ = connection => response.await,
-        };
-        response.map(|response| response.status()).map_err(Error::other)
+        }
     }
 }

@@ -134,6 +134,9 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Slot) {
             let tunnel = match early.take() {
                 Some(tunnel) => Ok(Ok(tunnel)),
                 None => {
+                    // A client of TLS sends nothing of its own before the host has answered.
+                    let has_data = protocol == "tcp" && !client.seen.is_empty();
+                    let _delivery = has_data.then(|| proxy.deliveries.begin(&target));
                     account
                         .during(0, Box::pin(Tunnel::open(&proxy, protocol, grant, &caller)))
                         .await

@@ -17,7 +17,7 @@ use crate::journal::Permit;
 use crate::pool::{Outgoing, Transport};
 use crate::request::{self, Content};
 use crate::session::Session;
-use crate::{asking, draw, headers, response, websocket};
+use crate::{asking, draw, headers, response, sending, websocket};
 
 /// Whatever it returns is in the log.
 pub(crate) async fn forward(
@@ -43,10 +43,7 @@ pub(crate) async fn forward(
         match prepare(session, &event, &mut call, &mut head, upload).await {
             Ok(prepared) => prepared,
             Err(refusal) => {
-                proxy.journal.block(undecided.into_event(), &refusal);
-                // It may have been refused before its placeholders were looked for.
-                let _ = call.rewrite(&mut head, "", &mut None);
-                draw::record(&mut call, &refusal).await;
+                block(session, undecided.into_event(), call, head, &refusal).await;
                 return Err(refusal.into());
             }
         };
@@ -57,20 +54,39 @@ pub(crate) async fn forward(
     let body = content.into_payload(&mut head, &call, permit.clone());
     // This stands if the task is dropped while it waits.
     permit.outcome().error = Some("the client left before the response came".into());
-    // Without a length, HTTP/1.0 cannot tell an abort from the end.
-    let needs_length = call.is_signed() || head.version == Version::HTTP_10;
-    let outgoing = Outgoing { transport, authority, head, body, is_metered: call.is_metered() };
-    let response = proxy.pool.send(proxy, &permit, outgoing).await;
+    let outgoing = Outgoing {
+        transport,
+        authority,
+        head,
+        body,
+        is_metered: call.is_metered(),
+        unwritten: None,
+    };
+    let response = sending::send(proxy, &permit, outgoing).await;
     permit.outcome().error = None;
     if let Some(refusal) = permit.stopped() {
         return Err(refusal.into());
     }
-    let response =
-        async { respond(session, &permit, call, response?, upgrade, needs_length).await }.await;
+    let response = async { respond(session, &permit, call, response?, upgrade).await }.await;
     if let Err(Failure::Upstream(cause)) = &response {
         permit.fail(cause);
     }
     response
+}
+
+/// Logs a request as Blocked, with the secrets whose placeholders it carries.
+pub(crate) async fn block(
+    session: &Session,
+    event: Network,
+    mut call: Call,
+    mut head: Parts,
+    refusal: &Refusal,
+) {
+    // It may have been refused before they were looked for.
+    let _ = call.rewrite(&mut head, "", &mut None);
+    let event = Network { secrets: call.swapped(), unswapped: call.unswapped(), ..event };
+    session.proxy.journal.block(event, refusal);
+    draw::record(&mut call, refusal).await;
 }
 
 /// Decides on the request, and makes it the one that the origin will get.
@@ -87,6 +103,7 @@ async fn prepare(
     let authority = headers::authority(head, target)?.unwrap_or_else(|| session.authority());
     let mut content = Content::read(proxy, call, head, upload).await?;
     call.examine(head, &authority, content.whole.as_deref())?;
+    content.check_write_back(call, head)?;
     request::tidy(head, call);
     // A dry run finds the secrets that it needs, and its faults before they cost a use.
     let mut copy = Request::new(()).into_parts().0;
@@ -109,7 +126,6 @@ async fn respond(
     call: Call,
     response: Response<Incoming>,
     upgrade: Option<OnUpgrade>,
-    needs_length: bool,
 ) -> Result<Response<Payload>, Failure> {
     let (mut head, body) = response.into_parts();
     permit.outcome().status = Some(head.status.as_u16());
@@ -151,7 +167,9 @@ async fn respond(
                 ));
             }
             headers::ask_for_websocket(&mut head.headers);
-            let carry = websocket::carry(permit.clone(), [client, server], call, scrubber);
+            let delivery = session.proxy.deliveries.begin(&session.target);
+            let carry =
+                websocket::carry(permit.clone(), [client, server], call, scrubber, delivery);
             let session = session.clone();
             tokio::spawn(async move {
                 tokio::select! { () = carry => {}, () = session.withdrawn() => {} }
@@ -159,10 +177,10 @@ async fn respond(
             Payload::default()
         }
         None => response::passed(body, permit.clone()),
-        Some(_) if is_bare => response::bare(&mut head),
+        Some(_) if is_bare => Payload::default(),
         Some(scrubber) => {
             let (proxy, permit) = (&session.proxy, permit.clone());
-            response::scrubbed(proxy, &mut head, body, permit, scrubber, needs_length).await?
+            response::searched(proxy, &call, &mut head, body, permit, scrubber).await?
         }
     };
     Ok(Response::from_parts(head, payload))

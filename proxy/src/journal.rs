@@ -29,6 +29,10 @@ pub struct Tally {
     pub calls: BTreeMap<BlockedCall, u64>,
     /// Allowed requests that got a 502 or were broken off: the first cause for each host and port.
     pub failures: BTreeMap<String, String>,
+    /// How many responses to each request have lost a secret's value, as in `GET example.org:443/a`.
+    pub scrubbed: BTreeMap<String, u64>,
+    /// The hosts whose connection was reset before they had taken all that the command wrote.
+    pub undelivered: BTreeSet<String>,
     /// Paths that appeared during the run, and were hidden.
     pub hidden: BTreeSet<String>,
     /// Read-only paths that were replaced during the run.
@@ -152,13 +156,15 @@ impl Journal {
         };
         [&mut kind.place, &mut kind.reason].into_iter().for_each(|text| self.redact(text));
         self.count(kind, call.count.unwrap_or(1));
-        let (action, reason, secrets) = (Action::Blocked, Some(reason), Vec::new());
+        let refused = BTreeSet::from_iter(call.secrets.into_iter().chain(call.unswapped));
         let _ = self.record(Body::Network(Network {
-            action,
-            reason,
+            action: Action::Blocked,
+            reason: Some(reason),
             rule,
             suggestion,
-            secrets,
+            secrets: Vec::new(),
+            unswapped: Vec::new(),
+            refused: refused.into_iter().collect(),
             ..call
         }));
     }
@@ -177,6 +183,25 @@ impl Journal {
         let ([place, cause], mut tally) = (texts, lock(&self.tally));
         if tally.failures.len() < MOST_KINDS_TALLIED {
             tally.failures.entry(place).or_insert(cause);
+        }
+    }
+
+    pub(crate) fn count_undelivered(&self, target: &Target) {
+        let mut place = target.to_string();
+        self.redact(&mut place);
+        let places = &mut lock(&self.tally).undelivered;
+        places.extend((places.len() < MOST_KINDS_TALLIED).then_some(place));
+    }
+
+    fn count_scrubbed(&self, call: &Network) {
+        let [method, path] =
+            [&call.method, &call.path].map(|text| text.as_deref().unwrap_or_default());
+        let mut request = format!("{method} {}{path}", call.place());
+        self.redact(&mut request);
+        let (request, requests) =
+            (lens::table::shortened(request, 200), &mut lock(&self.tally).scrubbed);
+        if requests.len() < MOST_KINDS_TALLIED || requests.contains_key(&request) {
+            *requests.entry(request).or_default() += 1;
         }
     }
 
@@ -328,6 +353,9 @@ impl Drop for Permit {
             let duration_ms = self.started.elapsed().as_millis() as u64;
             let mut outcome = Outcome { of: self.seq, duration_ms, ..self.outcome().clone() };
             outcome.error = self.stopped.take().map(|refusal| refusal.reason).or(outcome.error);
+            if outcome.scrubbed.is_some() {
+                self.journal.count_scrubbed(&self.event);
+            }
             let _ = self.journal.record(Body::Result(outcome));
         }
     }

@@ -12,7 +12,7 @@ mod callers;
 mod chain;
 mod collector;
 mod connection;
-mod decode;
+mod delivery;
 mod descriptors;
 mod dial;
 mod dns;
@@ -37,6 +37,7 @@ mod reserved;
 mod response;
 mod roots;
 mod rules;
+mod sending;
 mod session;
 mod tunnel;
 mod upstream;
@@ -73,7 +74,7 @@ pub use roots::Roots;
 const SHORT_BODY: u32 = 1 << 20;
 /// For all bodies that are held whole at one time.
 const MOST_MEMORY: usize = 256 << 20;
-/// How long data that a command sent just before it ended may take to leave.
+/// How long connections get to end by themselves, once the command has ended.
 const DRAIN: Duration = Duration::from_secs(2);
 
 pub struct Proxy {
@@ -91,6 +92,8 @@ pub struct Proxy {
     dialler: dial::Dialler,
     pool: pool::Pool,
     greeters: connection::Greeters,
+    late_values: response::LateValues,
+    deliveries: Arc<delivery::Deliveries>,
     slots: Arc<Semaphore>,
     requests: Arc<Semaphore>,
     budget: budget::Budget,
@@ -140,6 +143,8 @@ impl Proxy {
             dialler: dial::Dialler::new(chain),
             pool: Default::default(),
             greeters: Default::default(),
+            late_values: Default::default(),
+            deliveries: Default::default(),
             slots: Arc::new(Semaphore::new(MOST_CONNECTIONS as usize)),
             requests: Arc::new(Semaphore::new(session::MOST_REQUESTS)),
             budget: Default::default(),
@@ -169,9 +174,13 @@ impl Proxy {
         while let Some(result) = loops.join_next().await {
             result??;
         }
+        self.deliveries.await_unwritten();
         // No timer starts when no connection is open, so that a run ends at once.
         if self.slots.available_permits() < MOST_CONNECTIONS as usize {
             let _ = tokio::time::timeout(DRAIN, self.slots.acquire_many(MOST_CONNECTIONS)).await;
+        }
+        for target in self.deliveries.finish().await {
+            self.journal.count_undelivered(&target);
         }
         self.vault.close();
         self.lookups.settle_all(&self.journal);
@@ -204,6 +213,18 @@ impl Proxy {
     /// Says that no process is left in the sandbox.
     pub fn end(&self) {
         self.ended.send_replace(true);
+    }
+
+    /// The hosts that have yet to take what the command wrote. [`Proxy::serve`] waits for them.
+    pub fn slow_hosts(&self) -> Vec<String> {
+        let mut hosts = Vec::from_iter(self.deliveries.unwritten().iter().map(ToString::to_string));
+        hosts.iter_mut().for_each(|host| self.journal.redact(host));
+        hosts
+    }
+
+    /// Has [`Proxy::serve`] reset the connections to those hosts, and wait no longer.
+    pub fn stop_waiting(&self) {
+        self.deliveries.give_up();
     }
 
     /// Logs a packet that the ruleset dropped, given from its IP header on.

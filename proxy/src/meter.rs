@@ -1,5 +1,6 @@
 //! Counts a body on its way through against its connection's account.
 
+use std::sync::Arc;
 use std::task::Poll;
 
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Share;
 use crate::body::Fault;
+use crate::delivery::Unwritten;
 use crate::pool::Source;
 
 /// What a frame takes besides its bytes.
@@ -21,12 +23,15 @@ pub(crate) struct Meter {
     largest: usize,
     source: Source,
     _place: Option<OwnedSemaphorePermit>,
+    /// Of a request's body. Each frame holds it too.
+    pub unwritten: Option<Arc<Unwritten>>,
 }
 
 /// A frame's bytes, for as long as hyper has not written them.
 struct Queued {
     bytes: Bytes,
     _share: Share,
+    _unwritten: Option<Arc<Unwritten>>,
 }
 
 impl Meter {
@@ -34,7 +39,7 @@ impl Meter {
     pub fn new(mut share: Share, source: Source, place: Option<OwnedSemaphorePermit>) -> Self {
         let base = share.bytes();
         share.set(base + source.backlog);
-        Self { share, base, largest: 0, source, _place: place }
+        Self { share, base, largest: 0, source, _place: place, unwritten: None }
     }
 
     pub fn count(
@@ -50,7 +55,7 @@ impl Meter {
         Poll::Ready(Some(Ok(frame.map_data(|bytes| {
             self.largest = self.largest.max(bytes.len());
             let share = self.share.account().hold(bytes.len() + FRAME);
-            Bytes::from_owner(Queued { bytes, _share: share })
+            Bytes::from_owner(Queued { bytes, _share: share, _unwritten: self.unwritten.clone() })
         }))))
     }
 }

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::body::Payload;
+use crate::delivery::Unwritten;
 use crate::failure::Failure;
 use crate::journal::Permit;
 use crate::meter::Meter;
@@ -47,6 +48,7 @@ pub(crate) struct Outgoing {
     pub body: Payload,
     /// Whether it must not be sent twice, as each time would be a use of a secret.
     pub is_metered: bool,
+    pub unwritten: Option<Unwritten>,
 }
 
 /// Where a response comes from. It is among the response's extensions, and must last as long as its body.
@@ -91,7 +93,7 @@ impl Pool {
         permit: &Permit,
         outgoing: Outgoing,
     ) -> Result<Response<Incoming>, Failure> {
-        let Outgoing { transport, authority, head, mut body, is_metered } = outgoing;
+        let Outgoing { transport, authority, head, mut body, is_metered, unwritten } = outgoing;
         let grant = permit.grant();
         let key = Key {
             target: grant.target().clone(),
@@ -102,7 +104,9 @@ impl Pool {
         };
         let repeatable = head.method.is_idempotent() && body.is_end_stream() && !is_metered;
         if let Some(account) = head.extensions.get::<Account>() {
-            body.set_meter(Meter::new(account.hold(0), Source::default(), None));
+            let mut meter = Meter::new(account.hold(0), Source::default(), None);
+            meter.unwritten = unwritten.map(Arc::new);
+            body.set_meter(meter);
         }
         let (mut idle, mut dial) = self.find(&key).await;
         loop {

@@ -6,19 +6,21 @@ use bytes::Bytes;
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::uri::Scheme;
-use http::{Method, Uri, Version};
+use http::{HeaderMap, Method, Uri, Version};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Frame};
 use netpolicy::{Grant, Policy, Refusal, Target};
-use secrets::{Call, Filter, Need, Purpose};
+use secrets::{Call, Filter, Need, Purpose, WriteBackCheck};
 
 use crate::body::{Fault, Payload, Producer, Room, Upload};
 use crate::failure::describe;
 use crate::journal::Permit;
+use crate::response::decode;
 use crate::{Proxy, SHORT_BODY, draw, headers};
 
-/// S3 takes a body's hash from a header. No other service of AWS takes a body of this size.
-const LARGEST_HASHED: u32 = 32 << 20;
+/// The most that is held of a body, to hash it or to swap in it. S3 takes a body's hash from a
+/// header, and no other service of AWS takes a body of this size.
+const MAX_HELD: u32 = 32 << 20;
 
 /// A request's body, as far as it has been read.
 pub(crate) struct Content {
@@ -26,6 +28,8 @@ pub(crate) struct Content {
     pub whole: Option<Bytes>,
     upload: Upload,
     room: Option<Room>,
+    /// For a body that is not had whole.
+    write_back: Option<WriteBackCheck>,
 }
 
 struct Streamed {
@@ -33,6 +37,7 @@ struct Streamed {
     permit: Arc<Permit>,
     call: Call,
     filter: Option<Box<dyn Filter>>,
+    write_back: Option<WriteBackCheck>,
     _room: Option<Room>,
     /// The frame after the last data, once that has come.
     last: Option<Option<Frame<Bytes>>>,
@@ -75,6 +80,9 @@ pub(crate) fn decide(
 pub(crate) fn tidy(head: &mut Parts, call: &Call) {
     let (takes_trailers, is_websocket) =
         (headers::has_token(&head.headers, "te", "trailers"), headers::asks_for_websocket(head));
+    // The length of a compressed answer to HEAD would show how much of a value a guess beside it
+    // has, and a range of a compressed stream cannot be searched.
+    let may_compress = head.method != Method::HEAD && !head.headers.contains_key(header::RANGE);
     let headers = &mut head.headers;
     headers::strip_hop_by_hop(headers);
     headers::normalise(headers);
@@ -87,8 +95,9 @@ pub(crate) fn tidy(head: &mut Parts, call: &Call) {
     // hyper tells an HTTP/1.1 client to continue as soon as the body is wanted.
     headers.remove(header::EXPECT);
     if call.is_guarded() {
-        // A response that comes as it is needs no decoding, and keeps its length and its digests.
-        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        offer_only(headers, |coding| {
+            decode::is_known(coding) && (may_compress || coding == "identity")
+        });
         headers::remove_where(headers, |name| {
             matches!(name, "accept-charset" | "grpc-accept-encoding" | "sec-websocket-extensions")
         });
@@ -102,6 +111,18 @@ pub(crate) fn tidy(head: &mut Parts, call: &Call) {
     };
 }
 
+/// Takes the other codings out of `Accept-Encoding`.
+fn offer_only(headers: &mut HeaderMap, is_wanted: impl Fn(&str) -> bool) {
+    let is_kept = |offer: &String| is_wanted(offer.split(';').next().unwrap_or_default().trim());
+    let (kept, others): (Vec<_>, Vec<_>) =
+        headers::tokens(headers, "accept-encoding").partition(is_kept);
+    if !others.is_empty() {
+        let kept = HeaderValue::try_from(kept.join(", ")).ok().filter(|kept| !kept.is_empty());
+        headers
+            .insert(header::ACCEPT_ENCODING, kept.unwrap_or(HeaderValue::from_static("identity")));
+    }
+}
+
 impl Content {
     /// Reads as much as the call needs.
     pub async fn read(
@@ -110,26 +131,25 @@ impl Content {
         head: &Parts,
         upload: Upload,
     ) -> Result<Self, Refusal> {
-        let is_short = upload.size_hint().exact().is_some_and(|length| length <= SHORT_BODY.into())
-            && !head.headers.contains_key(header::TRAILER);
+        let length =
+            upload.size_hint().exact().filter(|_| !head.headers.contains_key(header::TRAILER));
+        let is_within = |most: u32| length.is_some_and(|length| length <= most.into());
         match call.need(head) {
             Need::Whole => {
-                Self::whole(
-                    proxy,
-                    upload,
-                    LARGEST_HASHED,
-                    "a signed body with no x-amz-content-sha256",
-                )
-                .await
+                Self::whole(proxy, upload, MAX_HELD, "a signed body with no x-amz-content-sha256")
+                    .await
             }
-            Need::WholeIfShort if is_short => {
+            Need::NewLength if is_within(MAX_HELD) => {
+                Self::whole(proxy, upload, MAX_HELD, "this body").await
+            }
+            Need::WholeIfShort if is_within(SHORT_BODY) => {
                 Self::whole(proxy, upload, SHORT_BODY, "this body").await
             }
             Need::Chunks => {
                 let room = proxy.memory.clone().acquire_many_owned(SHORT_BODY).await.ok();
-                Ok(Self { whole: None, upload, room })
+                Ok(Self { whole: None, upload, room, write_back: None })
             }
-            _ => Ok(Self { whole: None, upload, room: None }),
+            _ => Ok(Self { whole: None, upload, room: None, write_back: None }),
         }
     }
 
@@ -145,7 +165,7 @@ impl Content {
         let length = length.ok().filter(|&length| length <= most).ok_or_else(too_long)?;
         let room = proxy.memory.clone().acquire_many_owned(length).await.ok();
         match Limited::new(&mut upload, most as usize).collect().await {
-            Ok(body) => Ok(Self { whole: Some(body.to_bytes()), upload, room }),
+            Ok(body) => Ok(Self { whole: Some(body.to_bytes()), upload, room, write_back: None }),
             Err(error) if error.is::<LengthLimitError>() => Err(too_long()),
             Err(error) => {
                 Err(Refusal::new(format!("the body did not come whole: {}", describe(&*error))))
@@ -153,8 +173,17 @@ impl Content {
         }
     }
 
+    /// Refuses a body that would store a scrubbed response. One that streams is checked as it does.
+    pub fn check_write_back(&mut self, call: &Call, head: &Parts) -> Result<(), Refusal> {
+        match (call.write_back_check(head), &self.whole) {
+            (Some(mut check), Some(whole)) => return check.push(whole),
+            (check, _) => self.write_back = check,
+        }
+        Ok(())
+    }
+
     pub fn into_payload(self, head: &mut Parts, call: &Call, permit: Arc<Permit>) -> Payload {
-        let Self { whole, upload, room } = self;
+        let Self { whole, upload, room, write_back } = self;
         // HTTP/2 needs no length for this, where an HTTP/1.1 server may answer 411.
         if whole.as_ref().map_or(upload.is_end_stream(), Bytes::is_empty)
             && head.version == Version::HTTP_2
@@ -175,6 +204,7 @@ impl Content {
                     permit,
                     call,
                     filter,
+                    write_back,
                     _room: room,
                     last: None,
                 })
@@ -210,6 +240,9 @@ impl Producer for Streamed {
                     None
                 }
             };
+            if let Some((check, data)) = self.write_back.as_mut().zip(data.as_ref()) {
+                check.push(data).map_err(|refusal| self.permit.stop(&refusal))?;
+            }
             self.permit.outcome().bytes_sent += data.as_ref().map_or(0, |data| data.len() as u64);
             match (&mut self.filter, data) {
                 (Some(filter), data) => filter.feed(data),

@@ -28,7 +28,7 @@ use crate::meter::Meter;
 use crate::opening::{Client, HANDSHAKE_PATIENCE};
 use crate::rules::Standing;
 use crate::wire::{Intake, Wire};
-use crate::{Account, Proxy, Share, Slot, exchange, internal, rehearsal, seldom};
+use crate::{Account, Proxy, Share, Slot, exchange, internal, rehearsal, request, seldom};
 
 /// For a request's head, and so between two requests. No limit applies to a body.
 const IDLE_PATIENCE: Duration = Duration::from_secs(900);
@@ -169,7 +169,7 @@ impl Session {
         };
         let end = async {
             tokio::select! {
-                () = async { self.proxy.ended().await; sleep(LAST_WORDS).await } => {}
+                () = self.last_words() => {}
                 () = self.withdrawn() => {}
                 // A refusal must reach the log even if no request ever comes.
                 () = sleep(HANDSHAKE_PATIENCE), if !self.mode.forwards() => {}
@@ -184,6 +184,13 @@ impl Session {
             false => format!("malformed HTTP: {}", describe(&error)),
         };
         self.log_end(self.scheme(), fault.map(words));
+    }
+
+    /// Waits until the command has ended, and what it sent just before has been delivered.
+    async fn last_words(&self) {
+        self.proxy.ended().await;
+        sleep(LAST_WORDS).await;
+        self.proxy.deliveries.settled().await;
     }
 
     /// Waits for a policy or a want of memory that ends this connection. Either is logged.
@@ -227,7 +234,9 @@ impl Session {
             }
             Mode::Forward | Mode::Ask(_) => exchange::forward(&self, event, request).await,
             Mode::Refuse(refusal) => {
-                self.proxy.journal.block(event, refusal);
+                let (head, _upload) = request.into_parts();
+                let call = request::call(&self.proxy, Some(self.target.clone()), self.tls, &head);
+                Box::pin(exchange::block(&self, event, call, head, refusal)).await;
                 Err(refusal.clone().into())
             }
             Mode::Explain(failure) => Err(failure.clone()),

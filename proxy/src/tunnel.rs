@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::delivery::has_backlog;
 use crate::failure::Failure;
 use crate::journal::{Permit, call};
 use crate::opening::Client;
@@ -34,6 +35,15 @@ thread_local! {
 pub(crate) struct Tunnel {
     permit: Permit,
     server: TcpStream,
+}
+
+/// A stream that is cut short must not look like one that has ended.
+struct ResetOnDrop<'a>(Option<&'a TcpStream>);
+
+impl Drop for ResetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|stream| _ = stream.set_zero_linger());
+    }
 }
 
 impl Tunnel {
@@ -105,13 +115,19 @@ impl Tunnel {
         withdrawn: impl Future<Output = Refusal>,
         client: Client,
     ) {
-        let sent = |length| self.permit.outcome().bytes_sent += length as u64;
+        let target = self.permit.grant().target();
+        let sent = |length| {
+            self.permit.outcome().bytes_sent += length as u64;
+            proxy.deliveries.note_progress();
+        };
         let received = |length| self.permit.outcome().bytes_received += length as u64;
         let is_tls = client.seen.starts_with(&[22, 3]);
         let up = async {
+            let (_delivery, mut unfinished) =
+                (proxy.deliveries.begin(target), ResetOnDrop(Some(&self.server)));
             write_all(&self.server, &client.seen).await?;
             sent(client.seen.len());
-            copy(&client.stream, &self.server, is_tls, sent).await
+            copy(&client.stream, &self.server, is_tls, sent).await.map(|()| unfinished.0 = None)
         };
         let down = copy(&self.server, &client.stream, is_tls, received);
         tokio::pin!(up, down);
@@ -138,7 +154,13 @@ impl Tunnel {
         // An abort on one side must not look like a clean end on the other.
         if let Err(error) = carried {
             // Many clients close without reading the last TLS record, which is a reset, and no fault.
-            if client.stream.peer_addr().is_ok() {
+            let is_client_there = client.stream.peer_addr().is_ok();
+            if (!is_client_there || proxy.deliveries.has_ended())
+                && has_backlog(&client.stream, &self.server, is_tls)
+            {
+                proxy.journal.count_undelivered(target);
+                self.permit.fail("reset before the host had taken all that the command wrote");
+            } else if is_client_there {
                 self.permit.fail(error);
             }
             let _ = (self.server.set_zero_linger(), client.stream.set_zero_linger());

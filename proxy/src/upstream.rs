@@ -14,12 +14,12 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::body::Payload;
+use crate::delivery::Outbound;
 use crate::failure::Failure;
 use crate::journal::Permit;
 use crate::opening::HANDSHAKE_PATIENCE;
@@ -110,6 +110,7 @@ pub(crate) async fn connect(
     transport: Transport,
 ) -> Result<Sender, Failure> {
     let stream = proxy.dialler.dial(&proxy.rules.now(), permit).await?;
+    let stream = Outbound::new(stream, proxy.deliveries.clone());
     if let Transport::Plain | Transport::PlainHttp2 = transport {
         return handshake(stream, transport == Transport::PlainHttp2).await;
     }
@@ -162,7 +163,7 @@ async fn handshake(
 
 /// Takes a close without TLS's own notice for an end, as many servers send none. HTTP's framing
 /// still shows a body that was cut short.
-struct Unannounced(TlsStream<BufReader<TcpStream>>);
+struct Unannounced(TlsStream<BufReader<Outbound>>);
 
 impl AsyncRead for Unannounced {
     fn poll_read(

@@ -11,6 +11,7 @@ use secrets::{Call, FrameScrubber, Scrubber};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 
+use crate::delivery::Delivery;
 use crate::draw;
 use crate::journal::Permit;
 
@@ -23,6 +24,7 @@ pub(crate) async fn carry(
     [client, server]: [OnUpgrade; 2],
     call: Call,
     scrubber: Option<Scrubber>,
+    _delivery: Delivery,
 ) {
     let carry = async {
         let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;

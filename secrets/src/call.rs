@@ -10,9 +10,9 @@ use crate::find::Finder;
 use crate::scrub::Derived;
 use crate::share::Share;
 use crate::sigv4::Signer;
-use crate::store::{self, Attempt, Entry};
+use crate::store::{self, Attempt, Stored};
 use crate::vault::Secret;
-use crate::{Ledger, Limits, Name, Place, Scrubber, Value, Vault, lock};
+use crate::{Allowance, Ledger, Limits, Moment, Name, Place, Scrubber, Value, Vault, lock};
 
 /// The most that the store keeps of a request's path.
 const LONGEST_PATH: usize = 300;
@@ -98,6 +98,7 @@ impl Call {
     pub fn is_metered(&self) -> bool {
         lock(&self.used).iter().map(|&index| &self.vault.secrets[index]).any(|secret| {
             secret.is_stored()
+                || secret.run_entry().is_some()
                 || !matches!(
                     secret.spec.limits,
                     Limits { expires: None, max_uses: None, rate: None }
@@ -113,7 +114,10 @@ impl Call {
     /// Learns those values for the scrubber. One that cannot be read cannot be sent either.
     pub fn catch_up(&self) {
         for (secret, ledger) in self.undrawn().zip(self.vault.ledger.get().into_iter().cycle()) {
-            if let Ok(value) = lock(ledger).store.value(&secret.spec.name) {
+            let ledger = lock(ledger);
+            if let Ok(Some(stored)) = ledger.find(&secret.spec.name)
+                && let Ok(value) = ledger.store.value(&stored)
+            {
                 let _ = self.vault.learn(secret, value);
             }
         }
@@ -131,13 +135,14 @@ impl Call {
 
     /// Says whether [`Call::draw`] would succeed, and spends nothing.
     pub fn check(&self) -> Result<(), Refusal> {
-        let now = Timestamp::now();
+        let now = Moment::now();
         for (&index, places) in &self.wanted {
             let secret = &self.vault.secrets[index];
             self.approve(secret)?;
-            lock(&self.vault.allowances)[index].check(now).map_err(refusal(secret))?;
+            check_in_run(&lock(&self.vault.allowances)[index], secret, now)?;
             if let Some(ledger) = self.vault.ledger.get().filter(|_| secret.is_stored()) {
-                self.entry(&lock(ledger), secret, places)?.check(now).map_err(refusal(secret))?;
+                let stored = self.stored_for_call(&lock(ledger), secret, places)?;
+                stored.entry.check(now).map_err(refusal(secret))?;
             }
         }
         Ok(())
@@ -153,14 +158,17 @@ impl Call {
             let secret = &vault.secrets[index];
             values.insert(index, vault.fresh_value(secret).map_err(refusal(secret))?);
         }
-        let (mut allowances, now) = (lock(&vault.allowances), Timestamp::now());
+        let (mut allowances, now) = (lock(&vault.allowances), Moment::now());
         for &index in self.wanted.keys() {
-            allowances[index].check(now).map_err(refusal(&vault.secrets[index]))?;
+            check_in_run(&allowances[index], &vault.secrets[index], now)?;
         }
         if let Some(ledger) = vault.ledger.get().filter(|_| self.stored().next().is_some()) {
             values.extend(self.draw_stored(&lock(ledger))?);
         }
-        self.wanted.keys().for_each(|&index| allowances[index].spend(now));
+        for &index in self.wanted.keys() {
+            allowances[index].spend(now);
+            vault.secrets[index].run_entry().inspect(|entry| lock(entry).limits.spend(now));
+        }
         drop(allowances);
         lock(&self.used).extend(std::mem::take(&mut self.wanted).into_keys());
         self.drawn.extend(values);
@@ -172,23 +180,26 @@ impl Call {
         if let Some(ledger) = self.vault.ledger.get().filter(|_| self.stored().next().is_some()) {
             let ledger = lock(ledger);
             let attempt = self.attempt(&ledger, Some(refusal));
-            let record =
-                |(_, secret): (_, &Secret)| ledger.store.record(&secret.spec.name, &attempt);
+            let record = |(_, secret): (_, &Secret)| {
+                let stored = ledger.find(&secret.spec.name)?;
+                stored.iter().try_for_each(|stored| ledger.store.record(stored, &attempt))
+            };
             let _ = ledger.store.change(false, || self.stored().try_for_each(record));
         }
     }
 
     /// Whether an upload or a WebSocket that has used secrets may go on: none is revoked or has expired.
     pub fn check_standing(&self) -> Result<(), Refusal> {
-        let now = Timestamp::now();
+        let now = Moment::now();
         let used = lock(&self.used).clone();
         for index in used {
             let secret = &self.vault.secrets[index];
             lock(&self.vault.allowances)[index].check_expiry(now).map_err(refusal(secret))?;
-            if let Some(ledger) = self.vault.ledger.get().filter(|_| secret.is_stored()) {
-                self.entry(&lock(ledger), secret, &[])?
-                    .check_standing(now)
-                    .map_err(refusal(secret))?;
+            if let Some(entry) = secret.run_entry() {
+                lock(entry).check_standing(now).map_err(refusal(secret))?;
+            } else if let Some(ledger) = self.vault.ledger.get().filter(|_| secret.is_stored()) {
+                let stored = self.stored_for_call(&lock(ledger), secret, &[])?;
+                stored.entry.check_standing(now).map_err(refusal(secret))?;
             }
         }
         Ok(())
@@ -268,37 +279,36 @@ impl Call {
         }
     }
 
-    /// The entry as it is now, if it is for this call.
-    fn entry(&self, ledger: &Ledger, secret: &Secret, places: &[Place]) -> Result<Entry, Refusal> {
+    /// The secret as the store has it now, if its scope covers this call.
+    fn stored_for_call(
+        &self,
+        ledger: &Ledger,
+        secret: &Secret,
+        places: &[Place],
+    ) -> Result<Stored, Refusal> {
         ledger.store.check_identity()?;
-        let entry = ledger.store.entry(&secret.spec.name)?;
-        let entry =
-            entry.ok_or_else(|| refusal(secret)("has been removed from the store".into()))?;
-        entry
-            .check_scope(ledger.project.as_deref(), &self.purpose, places)
-            .map_err(refusal(secret))?;
-        Ok(entry)
+        let gone = || refusal(secret)("is no longer stored for this project".into());
+        let stored = ledger.find(&secret.spec.name)?.ok_or_else(gone)?;
+        stored.entry.check_scope(&self.purpose, places).map_err(refusal(secret))?;
+        Ok(stored)
     }
 
     /// The count is committed before any value is sent, so a crash can lose a use but not add one.
     fn draw_stored(&self, ledger: &Ledger) -> Result<Vec<(usize, Arc<Value>)>, Refusal> {
         let store = &ledger.store;
         let is_counted = |(_, secret): (_, &Secret)| {
-            store
-                .entry(&secret.spec.name)
-                .ok()
-                .flatten()
-                .is_none_or(|own| own.limits.max_uses.is_some())
+            let stored = ledger.find(&secret.spec.name).ok().flatten();
+            stored.is_none_or(|stored| stored.entry.limits.max_uses.is_some())
         };
         store.change(self.stored().any(is_counted), || {
-            let attempt = self.attempt(ledger, None);
+            let (attempt, now) = (self.attempt(ledger, None), Moment::now());
             let draw = |(index, secret): (usize, &Secret)| {
                 let name = &secret.spec.name;
-                let mut entry = self.entry(ledger, secret, &self.wanted[&index])?;
-                entry.check(attempt.time).map_err(refusal(secret))?;
-                entry.limits.spend(attempt.time);
-                store.edit(name, &entry).and_then(|()| store.record(name, &attempt))?;
-                let value = self.vault.learn(secret, store.value(name)?);
+                let mut stored = self.stored_for_call(ledger, secret, &self.wanted[&index])?;
+                stored.entry.check(now).map_err(refusal(secret))?;
+                stored.entry.limits.spend(now);
+                store.edit(&stored).and_then(|()| store.record(&stored, &attempt))?;
+                let value = self.vault.learn(secret, store.value(&stored)?);
                 Ok((index, value.map_err(|cause| Refusal::new(format!("{name}: {cause}")))?))
             };
             self.stored().map(draw).collect()
@@ -315,6 +325,12 @@ impl Call {
         let request = format!("{method:.20} {target}{path:.LONGEST_PATH$}");
         Attempt { time: Timestamp::now(), run: ledger.run.clone(), request, reason }
     }
+}
+
+/// Checks the limits that this run keeps itself: the policy's, and those of a key for this run only.
+fn check_in_run(allowance: &Allowance, secret: &Secret, now: Moment) -> Result<(), Refusal> {
+    let given = || secret.run_entry().map_or(Ok(()), |entry| lock(entry).check(now));
+    allowance.check(now).and_then(|()| given()).map_err(refusal(secret))
 }
 
 fn refusal(secret: &Secret) -> impl Fn(String) -> Refusal {

@@ -14,7 +14,7 @@ use crate::{Call, Place};
 
 /// A header or a parameter carries a credential if its name, without punctuation, ends in one of
 /// these and in none of the next.
-const CREDENTIALS: [&str; 18] = [
+const CREDENTIALS: [&str; 19] = [
     "assertion",
     "auth",
     "authentication",
@@ -22,6 +22,7 @@ const CREDENTIALS: [&str; 18] = [
     "bearer",
     "credential",
     "credentials",
+    "httpheaders",
     "jwt",
     "key",
     "keyid",
@@ -60,9 +61,14 @@ const LONGEST_USER: usize = 19;
 
 pub(crate) fn check(call: &Call, head: &Parts) -> Result<(), Refusal> {
     let exclusive = || call.own_secrets().filter(|(_, secret)| secret.spec.exclusive);
-    let Some((index, _)) = exclusive().next() else { return Ok(()) };
-    let refuse = |index, what: &str| {
-        Err(Refusal::new(format!("{} is exclusive, and {what}", call.name(index))))
+    let index = exclusive().next().map(|(index, _)| index);
+    let refuse = |index: Option<usize>, what: &str| {
+        Err(Refusal::new(match index {
+            Some(index) => format!("{} is exclusive, and {what}", call.name(index)),
+            None => format!(
+                "a preset's host takes no key or saved login but the run's own key, and {what}"
+            ),
+        }))
     };
     for (name, value) in &head.headers {
         if !is_header_ours(call, name, value) {
@@ -75,7 +81,12 @@ pub(crate) fn check(call: &Call, head: &Parts) -> Result<(), Refusal> {
     for parameter in head.uri.query().unwrap_or_default().split(['&', ';']) {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
         let name = percent_decode_str(name).decode_utf8_lossy();
-        if is_credential(call, &name) && !is_ours(call, value.as_bytes(), &Place::Query) {
+        // GitHub's name for an entry of its build cache.
+        let is_cache_key = name == "key" && head.uri.path().ends_with("/actions/caches");
+        if is_credential(call, &name)
+            && !is_cache_key
+            && !is_ours(call, value.as_bytes(), &Place::Query)
+        {
             return refuse(index, &format!("the parameter {name:.60} carries another credential"));
         }
     }
@@ -84,10 +95,12 @@ pub(crate) fn check(call: &Call, head: &Parts) -> Result<(), Refusal> {
     let has_ours = path.found.iter().any(|found| call.may_swap(found.tag, &Place::Path));
     match exclusive().find(|(_, secret)| secret.spec.places() == [Place::Path]) {
         Some((index, secret)) if secret.spec.requests.is_none() => refuse(
-            index,
+            Some(index),
             "in a path it needs requests that show its place, such as \"POST /botPLACEHOLDER/*\"",
         ),
-        Some((index, _)) if !has_ours => refuse(index, "the path does not hold its placeholder"),
+        Some((index, _)) if !has_ours => {
+            refuse(Some(index), "the path does not hold its placeholder")
+        }
         _ => Ok(()),
     }
 }
@@ -112,6 +125,8 @@ fn is_header_ours(call: &Call, name: &HeaderName, value: &HeaderValue) -> bool {
     }
     let is_named = call.own_secrets().any(|(_, secret)| secret.spec.places().contains(&place));
     let is_signed = call.signer.is_some() && name == AUTHORIZATION;
+    // Agents number their conversations so. A login's session is in a cookie or the query.
+    let is_conversation = name.as_str().replace(['-', '_'], "").ends_with("sessionid");
     // As in `Bearer KEY` and `Token token="KEY"`.
     let is_word = |text: &[u8]| {
         text.len() <= LONGEST_USER
@@ -125,7 +140,7 @@ fn is_header_ours(call: &Call, name: &HeaderName, value: &HeaderValue) -> bool {
         |text| <[u8]>::strip_prefix(text, b"\"").and_then(|rest| rest.strip_suffix(b"\""));
     let parameter = after_word(key, b'=');
     is_signed
-        || !is_named && !is_credential(call, name.as_str())
+        || !is_named && (is_conversation || !is_credential(call, name.as_str()))
         || ours(key)
         || !parameter.is_empty() && ours(unquoted(parameter).unwrap_or(parameter))
 }

@@ -22,6 +22,8 @@ pub enum Next {
 }
 
 pub(crate) struct BodySwapper {
+    /// Whether the head, which has been sent, gives the body's length.
+    pub keeps_length: bool,
     place: Place,
     context: Context,
     stream: Stream,
@@ -33,7 +35,7 @@ pub(crate) struct BodySwapper {
 impl BodySwapper {
     pub fn new(place: Place, syntax: Syntax) -> Self {
         let (stream, fed, settled) = Default::default();
-        Self { place, context: Context::new(syntax), stream, fed, settled }
+        Self { keeps_length: false, place, context: Context::new(syntax), stream, fed, settled }
     }
 
     /// Takes the last chunk and the end in one.
@@ -58,6 +60,13 @@ impl Filter for BodySwapper {
             return Ok(Next::Draw);
         }
         let Some(settled) = self.settled.take() else { return Ok(Next::Feed) };
-        Ok(Next::Send(call.fill(&settled, &self.place, &mut self.context)?.unwrap_or(settled.text)))
+        match call.fill(&settled, &self.place, &mut self.context)? {
+            Some(swapped) if self.keeps_length && swapped.len() != settled.text.len() => {
+                Err(Refusal::new(
+                    "swapping a placeholder would change the Content-Length of a body of over 32 MB: send it without that header",
+                ))
+            }
+            swapped => Ok(Next::Send(swapped.unwrap_or(settled.text))),
+        }
     }
 }

@@ -4,12 +4,14 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod clock;
 pub mod dotenv;
 mod exclusive;
 mod filter;
 mod find;
 mod limits;
 mod lookalike;
+mod providers;
 pub mod redact;
 mod scrub;
 mod share;
@@ -22,20 +24,25 @@ pub mod store;
 mod stream;
 mod swap;
 mod syntax;
+mod typeset;
 mod vault;
 mod websocket;
+mod write_back;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use call::{Call, Purpose};
+pub use clock::Moment;
 pub use filter::{Filter, Next};
 pub use limits::{Allowance, Expiry, Interval, Limits, Rate};
+pub use providers::Provider;
 pub use scrub::Scrubber;
 pub use source::{SourceError, Value};
 pub use spec::{Name, Place, Placeholder, Spec};
 pub use swap::Need;
 pub use vault::{Deposit, Ledger, Supply, Vault};
 pub use websocket::FrameScrubber;
+pub use write_back::WriteBackCheck;
 
 /// A panic in one request must not stop the others.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

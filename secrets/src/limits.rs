@@ -9,6 +9,8 @@ use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::Moment;
+
 /// The time of each use in the window is kept, so that a rate is exact.
 const MOST_PER_WINDOW: u32 = 10_000;
 const WINDOWS: [(&[&str], u32); 4] = [
@@ -52,19 +54,39 @@ pub struct Allowance {
     pub rate: Option<Rate>,
     /// The uses within the rate's window, in milliseconds since 1970.
     recent: VecDeque<i64>,
+    /// Time is counted from here, so that setting the clock back extends no limit.
+    since: Option<Moment>,
 }
 
 impl Allowance {
-    pub fn new(limits: Limits, now: Timestamp) -> Self {
+    pub fn new(limits: Limits, now: Moment) -> Self {
         let Limits { expires, max_uses, rate } = limits;
-        Self { expires: expires.map(|expiry| expiry.from(now)), max_uses, rate, ..Self::default() }
+        let mut allowance = Self { max_uses, rate, ..Self::default() };
+        allowance.set_expiry(expires, now);
+        allowance
+    }
+
+    /// Replaces the time limit. A length of time counts from `now`.
+    pub fn set_expiry(&mut self, expiry: Option<Expiry>, now: Moment) {
+        (self.expires, self.since) = (expiry.map(|expiry| expiry.from(now.wall)), Some(now));
+    }
+
+    /// Whether the time limit has passed.
+    pub fn is_expired(&self, now: Moment) -> bool {
+        self.expires.is_some_and(|end| self.time(now) >= end)
+    }
+
+    /// Whether `max_uses` has been reached.
+    pub fn is_spent(&self) -> bool {
+        self.max_uses.is_some_and(|most| self.uses >= most)
     }
 
     /// Says why there can be no use now, in words that follow the secret's name.
-    pub fn check(&self, now: Timestamp) -> Result<(), String> {
+    pub fn check(&self, now: Moment) -> Result<(), String> {
         self.check_expiry(now)?;
+        let now = self.time(now);
         match (self.max_uses, self.rate) {
-            (Some(most), _) if self.uses >= most => Err(format!("is spent (max_uses is {most})")),
+            (Some(most), _) if self.is_spent() => Err(format!("is spent (max_uses is {most})")),
             (_, Some(rate)) if self.within_window(now).count() >= rate.count as usize => {
                 let oldest = self
                     .within_window(now)
@@ -77,17 +99,28 @@ impl Allowance {
         }
     }
 
-    pub(crate) fn check_expiry(&self, now: Timestamp) -> Result<(), String> {
+    pub(crate) fn check_expiry(&self, now: Moment) -> Result<(), String> {
         match self.expires {
-            Some(end) if now >= end => Err(format!("expired at {end:.0}")),
+            Some(end) if self.is_expired(now) => Err(format!("expired at {end:.0}")),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn spend(&mut self, now: Timestamp) {
+    pub(crate) fn spend(&mut self, now: Moment) {
+        self.count_from(now);
+        let now = self.time(now);
         self.uses += 1;
         self.recent = self.within_window(now).collect();
         self.recent.extend(self.rate.map(|_| now.as_millisecond()));
+    }
+
+    /// Starts to count time from `now`, unless the count began earlier in this boot.
+    pub(crate) fn count_from(&mut self, now: Moment) {
+        self.since = self.since.filter(|since| since.same_boot(now)).or(Some(now));
+    }
+
+    fn time(&self, now: Moment) -> Timestamp {
+        self.since.map_or(now.wall, |since| since.time_at(now))
     }
 
     fn within_window(&self, now: Timestamp) -> impl DoubleEndedIterator<Item = i64> {
@@ -182,9 +215,9 @@ mod tests {
 
     /// Which of these attempts, given in milliseconds, are let through.
     fn granted(limits: Limits, times: &[i64]) -> Vec<i64> {
-        let mut allowance = Allowance::new(limits, Timestamp::UNIX_EPOCH);
+        let mut allowance = Allowance::new(limits, Moment::at(0, 1, 0));
         let mut attempt = |time| {
-            let now = Timestamp::from_millisecond(time).unwrap();
+            let now = Moment::at(time, 1, time as u64);
             allowance.check(now).map(|()| allowance.spend(now)).is_ok()
         };
         times.iter().copied().filter(|&time| attempt(time)).collect()
@@ -203,6 +236,22 @@ mod tests {
             let limits = Limits { expires: text.parse().ok(), ..Limits::default() };
             assert_eq!(granted(limits, &[59_999, 60_000]), [59_999], "{text}");
         }
+    }
+
+    #[test]
+    fn setting_the_clock_back_extends_no_limit_and_shortens_none() {
+        const HOUR: i64 = 3_600_000;
+        let limits =
+            Limits { expires: "1m".parse().ok(), rate: "1/s".parse().ok(), max_uses: None };
+        let mut allowance = Allowance::new(limits, Moment::at(HOUR, 1, 0));
+        allowance.spend(Moment::at(HOUR, 1, 0));
+        let after = |ms: u64| allowance.check(Moment::at(ms as i64, 1, ms)).is_ok();
+        assert_eq!([999, 1000, 59_999, 60_000].map(after), [false, true, true, false]);
+
+        // After a restart, the first use starts the count again.
+        allowance.spend(Moment::at(HOUR + 30_000, 2, 900_000));
+        let after = |ms: u64| allowance.is_expired(Moment::at(0, 2, 900_000 + ms));
+        assert_eq!([29_999, 30_000].map(after), [false, true]);
     }
 
     #[test]

@@ -3,42 +3,8 @@
 use ring::digest::{SHA256, digest};
 
 use crate::Name;
+use crate::providers::{PROVIDERS, Provider};
 
-/// What issuers put in front of their keys. Only these are copied, as any other start may be secret.
-const PREFIXES: [&str; 32] = [
-    "AIza",
-    "AKIA",
-    "ASIA",
-    "SG.",
-    "dop_v1_",
-    "eyJ",
-    "gho_",
-    "ghp_",
-    "ghs_",
-    "ghu_",
-    "github_pat_",
-    "glpat-",
-    "gsk_",
-    "hf_",
-    "lin_api_",
-    "npm_",
-    "pplx-",
-    "pypi-",
-    "rk_live_",
-    "rk_test_",
-    "sk-",
-    "sk-ant-",
-    "sk-ant-api03-",
-    "sk-ant-oat01-",
-    "sk-or-v1-",
-    "sk-proj-",
-    "sk_live_",
-    "sk_test_",
-    "xai-",
-    "xapp-",
-    "xoxb-",
-    "xoxp-",
-];
 const HEX: &str = "0123456789abcdef";
 const ALPHANUMERIC: &str = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 /// With less it could turn up in a request by chance, and be swapped there.
@@ -47,7 +13,9 @@ const SHORTEST: usize = 16;
 /// It depends on the name, and of the value on its issuer, its length, its alphabet and the dots
 /// and colons between its parts.
 pub(crate) fn lookalike(name: &Name, value: &str) -> String {
-    let prefixes = PREFIXES.into_iter().filter(|prefix| value.starts_with(prefix));
+    // Only a known prefix is copied, as any other start may be secret.
+    let prefixes =
+        PROVIDERS.iter().flat_map(Provider::prefixes).filter(|prefix| value.starts_with(prefix));
     let prefix = prefixes.max_by_key(|prefix| prefix.len()).unwrap_or_default();
     let mut shape: Vec<_> = value[prefix.len()..].chars().collect();
     shape.resize(shape.len().max(SHORTEST), '0');

@@ -27,7 +27,7 @@ pub(crate) struct Share {
 pub(crate) struct Shares {
     by_target: HashMap<Option<Target>, Arc<Share>>,
     /// Hosts with the same secrets have one share between them.
-    distinct: HashMap<Vec<usize>, Arc<Share>>,
+    distinct: HashMap<(Vec<usize>, bool), Arc<Share>>,
 }
 
 impl Vault {
@@ -41,9 +41,10 @@ impl Vault {
             *shares = Shares::default();
         }
         let new = Share::new(self, target.as_ref());
-        let old = shares.distinct.get(&new.secrets).filter(|own| own.known == new.known).cloned();
+        let key = (new.secrets.clone(), new.is_exclusive);
+        let old = shares.distinct.get(&key).filter(|own| own.known == new.known).cloned();
         let share = old.unwrap_or_else(|| Arc::new(new));
-        shares.distinct.insert(share.secrets.clone(), share.clone());
+        shares.distinct.insert(key, share.clone());
         shares.by_target.insert(target.clone(), share.clone());
         share
     }
@@ -57,7 +58,10 @@ impl Share {
         let specs = || secrets.iter().map(|&index| &all[index].spec);
         Self {
             stored: secrets.iter().copied().filter(|&index| all[index].is_stored()).collect(),
-            is_exclusive: specs().any(|spec| spec.exclusive),
+            is_exclusive: specs().any(|spec| spec.exclusive)
+                || target.is_some_and(|target| {
+                    vault.exclusive_hosts.iter().any(|host| host.matches(target))
+                }),
             swaps_in_body: specs().any(|spec| spec.may_stand_in(&crate::Place::Body)),
             sought: Mutex::default(),
             known,

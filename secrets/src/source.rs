@@ -11,6 +11,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use zeroize::Zeroizing;
 
+use crate::typeset::Typeset;
 use crate::{Interval, Name, Place};
 
 const LONGEST_VALUE: usize = 16 << 10;
@@ -18,6 +19,11 @@ const LONGEST_VALUE: usize = 16 << 10;
 const SHORTEST_VALUE: usize = 4;
 /// A shorter value turns up in ordinary text, so it is sought only in its own hosts' responses.
 const DISTINCTIVE: usize = 8;
+
+/// A shorter value turns up in a large download by chance.
+const MIN_UNLIKELY: usize = 6;
+/// The longest word or number that is taken for one that people choose as a password.
+const MAX_WORD: usize = 12;
 
 /// A secret's value. It cannot be printed, compared or serialised, and is wiped when dropped.
 pub struct Value(Zeroizing<String>);
@@ -40,6 +46,10 @@ pub enum SourceError {
         "it has several lines, which a header cannot hold; give the value alone, on one line, or let it be swapped in the body only"
     )]
     NotOneLine,
+    #[error(
+        "it has {0}, as text from a document or a chat can; remove that, or copy the value from where it was issued"
+    )]
+    Typeset(Typeset),
     #[error("it has the form NAME=value; give the value alone")]
     Assignment,
     #[error("it ended with {0}; run it yourself to see its message")]
@@ -53,19 +63,25 @@ pub enum SourceError {
 impl Value {
     /// Drops a byte-order mark and the white space around the value, which editors and `echo` add.
     pub fn new(bytes: &[u8]) -> Result<Self, SourceError> {
+        let value = Self::of_any_length(bytes)?;
+        let is_long_enough = value.0.chars().count() >= SHORTEST_VALUE;
+        is_long_enough.then_some(value).ok_or(SourceError::TooShort)
+    }
+
+    /// The same for a value that is never scrubbed, such as a setting that goes to a `.env` file.
+    pub fn of_any_length(bytes: &[u8]) -> Result<Self, SourceError> {
         if bytes.len() > LONGEST_VALUE {
             return Err(SourceError::TooLong);
         }
         let text = str::from_utf8(bytes).or(Err(SourceError::NotText))?;
         let text = Zeroizing::new(text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n"));
         let layout: &[char] = if text.contains('\n') { &['\n', '\t'] } else { &[] };
-        match text.chars().count() {
+        match text.len() {
             0 => Err(SourceError::Empty),
             _ if text.contains('\0') => Err(SourceError::NotText),
             _ if text.contains(|own: char| own.is_control() && !layout.contains(&own)) => {
                 Err(SourceError::Control)
             }
-            1..SHORTEST_VALUE => Err(SourceError::TooShort),
             _ => Ok(Self(text)),
         }
     }
@@ -78,6 +94,11 @@ impl Value {
         }
     }
 
+    /// Refuses what a word processor or a chat has added to a value that a person is entering.
+    pub fn check_untouched(&self) -> Result<(), SourceError> {
+        Typeset::find(&self.0).map_or(Ok(()), |found| Err(SourceError::Typeset(found)))
+    }
+
     pub fn is_quoted(&self) -> bool {
         ['"', '\''].into_iter().any(|quote| self.0.starts_with(quote) && self.0.ends_with(quote))
     }
@@ -88,6 +109,18 @@ impl Value {
             ..DISTINCTIVE => Err(SourceError::TooShort),
             _ => Ok(()),
         }
+    }
+
+    /// Whether ordinary text holds it too: it is very short, a number, or a word such as `postgres`.
+    pub(crate) fn is_common(&self) -> bool {
+        let text = self.0.as_bytes();
+        let has_one_case =
+            text[1..].iter().all(u8::is_ascii_lowercase) || text.iter().all(u8::is_ascii_uppercase);
+        let mut consonants = text.split(|letter| b"aeiouyAEIOUY".contains(letter));
+        let is_word =
+            text[0].is_ascii_alphabetic() && has_one_case && consonants.all(|run| run.len() <= 4);
+        text.len() < MIN_UNLIKELY
+            || text.len() <= MAX_WORD && (is_word || text.iter().all(u8::is_ascii_digit))
     }
 
     pub fn from_file(file: impl Read) -> Result<Self, SourceError> {
@@ -185,6 +218,18 @@ mod tests {
         for saved in ["a\nkey", "a\nkey\n", "a\r\nkey\r\n", "\u{feff}a\nkey \r\n\r\n"] {
             assert_eq!(Value::new(saved.as_bytes()).unwrap().expose(), "a\nkey");
         }
+    }
+
+    #[test]
+    fn only_what_ordinary_text_holds_is_common() {
+        let is_common = |text: &str| Value::new(text.as_bytes()).unwrap().is_common();
+        assert!(
+            ["postgres", "Password", "minioadmin", "ADMIN", "12345678", "x7Q!"].map(is_common)
+                == [true; 6]
+        );
+        assert!(
+            ["hunter2", "qzkxwvjd", "aBcDeFgH", "correcthorsebattery"].map(is_common) == [false; 4]
+        );
     }
 
     #[test]

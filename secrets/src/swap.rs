@@ -32,8 +32,10 @@ const SEALS: [&str; 5] =
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
     Nothing,
-    /// A short body is best had whole: it keeps a `Content-Length`, and its refusal sends nothing.
+    /// A short body is best had whole, so that its refusal sends nothing.
     WholeIfShort,
+    /// Swapping may change its length, and the head must give the new one.
+    NewLength,
     /// Its hash is part of a signature.
     Whole,
     /// It is signed in chunks of up to 1 MB, each of which is held whole.
@@ -45,6 +47,8 @@ impl Call {
         if let Some(need) = self.need_for_signing(head) {
             need
         } else if self.body_syntax(head).is_some() {
+            Need::NewLength
+        } else if self.may_write_back(head) {
             Need::WholeIfShort
         } else {
             Need::Nothing
@@ -104,11 +108,12 @@ impl Call {
         self.sign(head, authority)
     }
 
-    /// What a body that was not had whole must pass through. It may change the body's length.
-    pub fn body_filter(&self, head: &mut Parts) -> Option<Box<dyn Filter>> {
+    /// What a body that was not had whole must pass through. It keeps a length that the head gives.
+    pub fn body_filter(&self, head: &Parts) -> Option<Box<dyn Filter>> {
         let Some(syntax) = self.body_syntax(head) else { return self.chunk_signer() };
-        head.headers.remove(CONTENT_LENGTH);
-        Some(Box::new(BodySwapper::new(Place::Body, syntax)))
+        let mut swapper = BodySwapper::new(Place::Body, syntax);
+        swapper.keeps_length = head.headers.contains_key(CONTENT_LENGTH);
+        Some(Box::new(swapper))
     }
 
     pub(crate) fn note(&mut self, settled: &Settled, place: &Place) {
@@ -208,7 +213,7 @@ impl Call {
     }
 
     /// The syntax of the body, if placeholders are to be swapped in it.
-    fn body_syntax(&self, head: &Parts) -> Option<Syntax> {
+    pub(crate) fn body_syntax(&self, head: &Parts) -> Option<Syntax> {
         let is_sealed = || SEALS.iter().any(|name| head.headers.contains_key(*name));
         if !self.swaps_in(&Place::Body) || is_sealed() || self.signer.is_some() {
             return None;

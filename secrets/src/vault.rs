@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use netpolicy::Target;
+use netpolicy::{Pattern, Target};
 
 use crate::find::{Finder, Form, Needle};
 use crate::lookalike::lookalike;
@@ -14,9 +14,10 @@ use crate::redact::Rules;
 use crate::scrub::needles;
 use crate::share::Shares;
 use crate::shelf::Shelf;
-use crate::store::Store;
+use crate::store::{self, Entry, Store, Stored};
 use crate::stream::Settled;
-use crate::{Allowance, Interval, Name, Placeholder, Spec, Value, lock};
+use crate::write_back::Scrubbed;
+use crate::{Allowance, Interval, Moment, Name, Placeholder, Spec, Value, lock};
 
 /// How many of a secret's values are scrubbed: the current one, and those before it.
 const VALUES_KEPT: usize = 16;
@@ -38,6 +39,9 @@ pub struct Vault {
     /// Finds every distinctive value.
     pub(crate) distinctive: Mutex<Finder>,
     pub(crate) shares: Mutex<Shares>,
+    /// Hosts that accept no credential but this run's, even if it has none for them.
+    pub(crate) exclusive_hosts: Vec<Pattern>,
+    pub(crate) scrubbed: Mutex<Scrubbed>,
     pub(crate) rules: Rules,
     /// Its values are only taken out of a command's output.
     pub(crate) withheld: Option<Arc<Vault>>,
@@ -57,6 +61,8 @@ pub struct Deposit {
 pub enum Supply {
     None,
     Store,
+    /// A person gave it for this run only, and it is kept nowhere else. The entry has its limits.
+    ThisRun(Box<Mutex<Entry>>),
     /// Called for a use, once the value is older than the interval. It must give up when the flag
     /// is set.
     Refresh(Interval, Box<Fetch>),
@@ -71,19 +77,26 @@ pub struct Ledger {
     pub project: Option<PathBuf>,
 }
 
+impl Ledger {
+    /// The secret that this run's project gets under `name`, as the store has it now.
+    pub fn find(&self, name: &Name) -> Result<Option<Stored>, store::Error> {
+        self.store.find(name, self.project.as_deref())
+    }
+}
+
 pub(crate) struct Secret {
     pub spec: Spec,
     pub placeholder: String,
     pub supply: Supply,
     /// The current one is last.
     values: Mutex<Vec<Arc<Value>>>,
-    /// When the last refresh ended, and how. The wall clock goes on while a laptop sleeps.
-    refreshed: Mutex<(Timestamp, Result<(), String>)>,
+    /// When the last refresh ended, and how.
+    refreshed: Mutex<(Moment, Result<(), String>)>,
 }
 
 impl Vault {
     pub fn new(deposits: Vec<Deposit>, ledger: Option<Ledger>) -> Result<Self, String> {
-        let now = Timestamp::now();
+        let now = Moment::now();
         let secrets = Shelf::new(deposits.into_iter().map(Secret::new).collect(), MOST_ADMITTED);
         let allowances = secrets.iter().map(|secret| Allowance::new(secret.spec.limits, now));
         let may_block = secrets.iter().any(|secret| !matches!(secret.supply, Supply::None));
@@ -94,6 +107,8 @@ impl Vault {
             probed: AtomicBool::new(false),
             distinctive: Mutex::new(distinctive(&secrets)),
             shares: Mutex::default(),
+            exclusive_hosts: Vec::new(),
+            scrubbed: Mutex::default(),
             rules: Rules::default(),
             withheld: None,
             generation: AtomicU64::new(0),
@@ -104,22 +119,27 @@ impl Vault {
         vault.check_placeholders().map(|()| vault)
     }
 
-    /// Takes stored secrets into a run that is under way. One that replaces another keeps that one's
+    /// Has these hosts treated like those of an exclusive secret.
+    pub fn with_exclusive_hosts(self, exclusive_hosts: Vec<Pattern>) -> Self {
+        Self { exclusive_hosts, ..self }
+    }
+
+    /// Takes secrets into a run that is under way. One that replaces another keeps that one's
     /// placeholder, its `exclusive` and what is left of the policy's limits.
     ///
     /// `before_use` runs when every new call is scrubbed of the values, and none can draw them yet.
     pub fn admit(
         &self,
-        secrets: Vec<(Spec, Value)>,
+        secrets: Vec<Deposit>,
         ledger: Ledger,
         before_use: impl FnOnce(),
     ) -> Result<(), String> {
         let mut allowances = lock(&self.allowances);
         self.check_room(secrets.len())?;
         self.ledger.get_or_init(|| Mutex::new(ledger));
-        for (mut spec, value) in secrets {
+        for Deposit { mut spec, value, supply } in secrets {
             self.may_block.store(true, Ordering::Release);
-            let mut allowance = Allowance::new(spec.limits, Timestamp::now());
+            let mut allowance = Allowance::new(spec.limits, Moment::now());
             if let Some((index, old)) =
                 latest(&self.secrets).find(|own| own.1.spec.name == spec.name)
             {
@@ -128,7 +148,7 @@ impl Vault {
                 allowance = allowances[index].clone();
             }
             allowances.push(allowance);
-            self.secrets.push(Secret::new(Deposit { spec, value, supply: Supply::Store }));
+            self.secrets.push(Secret::new(Deposit { spec, value, supply }));
         }
         let mut finder = lock(&self.distinctive);
         *finder = distinctive(&self.secrets);
@@ -145,9 +165,26 @@ impl Vault {
             .ok_or(format!("a run takes at most {MOST_ADMITTED} new secrets: start another"))
     }
 
-    /// Whether the run has this secret from somewhere other than the store.
-    pub fn has_unstored(&self, name: &Name) -> bool {
-        self.secrets.iter().any(|secret| secret.spec.name == *name && !secret.is_stored())
+    /// Whether the run has this secret from a variable, a file or a command.
+    pub fn has_from_policy(&self, name: &Name) -> bool {
+        let mut named = self.secrets.iter().filter(|secret| secret.spec.name == *name);
+        named.any(|secret| matches!(secret.supply, Supply::None | Supply::Refresh(..)))
+    }
+
+    /// Says why the policy's limits permit no more uses of this name in this run, whatever its value.
+    pub fn check_policy_limits(&self, name: &Name) -> Result<(), String> {
+        let allowances = lock(&self.allowances);
+        let found = latest(&self.secrets).find(|(_, secret)| secret.spec.name == *name);
+        let (allowance, now) = (found.map(|(index, _)| &allowances[index]), Moment::now());
+        let ended = allowance.filter(|allowance| allowance.is_spent() || allowance.is_expired(now));
+        ended.map_or(Ok(()), |allowance| allowance.check(now))
+    }
+
+    /// Revokes a secret that was given for this run only. Returns whether there is one.
+    pub fn revoke(&self, name: &Name) -> bool {
+        let named = self.secrets.iter().filter(|secret| secret.spec.name == *name);
+        let revoke = |entry: &Mutex<Entry>| _ = lock(entry).revoked.get_or_insert(Timestamp::now());
+        named.filter_map(Secret::run_entry).map(revoke).count() > 0
     }
 
     /// Each secret's name, and what the sandbox gets for it.
@@ -162,8 +199,16 @@ impl Vault {
         self.secrets.iter().filter(is_short).map(|secret| &secret.spec.name)
     }
 
+    /// The secrets whose value is a plain word or number, or very short.
+    pub fn common(&self) -> impl Iterator<Item = &Name> {
+        let is_common = |secret: &&Secret| secret.values().iter().any(|value| value.is_common());
+        self.secrets.iter().filter(is_common).map(|secret| &secret.spec.name)
+    }
+
+    /// Whether requests to `target` must be read: it has a secret, or is exclusive.
     pub fn concerns(&self, target: &Target) -> bool {
-        !self.share(&Some(target.clone())).secrets.is_empty()
+        let share = self.share(&Some(target.clone()));
+        !share.secrets.is_empty() || share.is_exclusive
     }
 
     /// The secret whose value `text` holds.
@@ -199,11 +244,10 @@ impl Vault {
     pub(crate) fn fresh_value(&self, secret: &Secret) -> Result<Arc<Value>, String> {
         if let Supply::Refresh(Interval(interval), fetch) = &secret.supply {
             let (time, outcome) = &mut *lock(&secret.refreshed);
-            let age = Timestamp::now().duration_since(*time).unsigned_abs();
-            if age >= if outcome.is_ok() { *interval } else { PAUSE_AFTER_FAILURE } {
+            if time.elapsed() >= if outcome.is_ok() { *interval } else { PAUSE_AFTER_FAILURE } {
                 *outcome =
                     fetch(&self.closed).and_then(|value| self.learn(secret, value)).map(drop);
-                *time = Timestamp::now();
+                *time = Moment::now();
             }
             outcome
                 .clone()
@@ -261,7 +305,7 @@ impl Secret {
             spec,
             supply,
             values: Mutex::new(vec![Arc::new(value)]),
-            refreshed: Mutex::new((Timestamp::now(), Ok(()))),
+            refreshed: Mutex::new((Moment::now(), Ok(()))),
         }
     }
 
@@ -271,6 +315,14 @@ impl Secret {
 
     pub fn is_stored(&self) -> bool {
         matches!(self.supply, Supply::Store)
+    }
+
+    /// The limits of a secret that a person gave for this run only.
+    pub fn run_entry(&self) -> Option<&Mutex<Entry>> {
+        match &self.supply {
+            Supply::ThisRun(entry) => Some(entry),
+            _ => None,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use toml_edit::{Item, Table};
 
-use super::queue::{self, Entry};
+use super::queue::{self, Entry, Reply};
 use super::{Answer, Subject};
 use crate::commands::allow;
 use crate::control::LiveRun;
@@ -13,14 +13,14 @@ use crate::project::Project;
 use crate::state::State;
 use crate::{paths, trail};
 
-/// Returns what there is to tell the person.
-pub fn answer(state: &State, id: &str, answer: Answer) -> Result<Vec<String>> {
+/// `seen` is the question's count as the person saw it. Returns what there is to tell them.
+pub fn answer(state: &State, id: &str, answer: Answer, seen: Option<usize>) -> Result<Vec<String>> {
     let entry = queue::find(state, id)?;
     let (subject, run) = (&entry.question.subject, &entry.run);
     if let (Subject::Secret { link, .. }, Answer::Once | Answer::Always) = (subject, answer) {
         bail!("a key is given on its own page: open {link}");
     }
-    queue::put(state, &entry, answer)?;
+    queue::put(state, &entry, Reply { answer, seen: seen.unwrap_or(entry.count) })?;
     // Any caller wakes the run, which would otherwise look in a moment.
     let _ = LiveRun::reach(state, run);
     Ok(match answer {

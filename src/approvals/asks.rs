@@ -30,7 +30,13 @@ impl Desk {
 
 impl Asker for Desk {
     fn ask(&self, rule: &Rule, held: &Network) -> Pending<'static, Result<(), String>> {
-        let with_call = |question| self.decide(Question { call: Some(describe(held)), ..question });
+        let with_call = |question| {
+            self.decide(Question {
+                call: Some(describe(held)),
+                held: Some(held.clone()),
+                ..question
+            })
+        };
         let decision = self.about_host(rule, &held.actor).map(|question| question.map(with_call));
         Box::pin(async {
             match decision? {

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use lens::Network;
 use netpolicy::{APPROVED_ONCE, Effect, Rule};
-use secrets::{Expiry, Interval};
+use secrets::{Expiry, Interval, Moment};
 use tokio::sync::oneshot;
 
 use super::cautions::Cautions;
 use super::notify::Notifier;
-use super::queue::{Entry, Slip};
+use super::queue::{Entry, Reply, Slip};
 use super::{Answer, Question, Subject};
 use crate::policy::{Approvals, Policy};
 use crate::tools::Context;
@@ -62,9 +63,19 @@ struct Open {
     subject: Subject,
     slip: Slip,
     patience: Interval,
+    asked: Moment,
     expires: Timestamp,
-    /// Each with whether it is a call, and not only the wish to make one.
-    held: Vec<(oneshot::Sender<Decision>, bool)>,
+    held: Vec<Held>,
+    /// The first calls that have asked, each after its line, even if their clients have left.
+    calls: Vec<(usize, Network)>,
+}
+
+/// One asker that waits.
+struct Held {
+    sender: oneshot::Sender<Decision>,
+    question: Question,
+    /// Its line in the question's file.
+    line: usize,
 }
 
 /// A place in the queue. Dropping it withdraws the question, unless that is about a host.
@@ -91,24 +102,26 @@ impl Desk {
     }
 
     /// Tells the person. An error is the reason why nobody is asked.
-    pub fn post(&self, question: Question) -> Result<Ticket, String> {
+    pub fn post(&self, mut question: Question) -> Result<Ticket, String> {
         let (sender, decision) = oneshot::channel();
-        let (subject, is_call) = (question.subject.clone(), question.call.is_some());
+        let subject = question.subject.clone();
+        question.call.iter_mut().for_each(|call| self.abridge(call));
         let book = &mut *lock(&self.0.book);
         book.recent.retain(|time| time.elapsed() < WINDOW);
         book.refused.retain(|(_, time, _)| time.elapsed() < WINDOW);
         if let Some(rule) = self.standing_approval(book, &subject) {
             let _ = sender.send(Ok(rule.into()));
         } else if let Some(open) = book.open.iter_mut().find(|open| open.subject == subject) {
-            open.held.retain(|(sender, _)| !sender.is_closed());
+            open.held.retain(|held| !held.sender.is_closed());
             if open.held.len() >= MOST_HELD {
                 return Err(format!("{MOST_HELD} such calls wait for an answer already"));
             }
-            open.slip.repeat();
-            open.held.push((sender, is_call));
+            open.add(sender, question);
         } else {
-            let open = self.open(book, question)?;
-            book.open.push(Open { held: vec![(sender, is_call)], ..open });
+            self.admit(book, &subject)?;
+            let mut open = self.open(question.clone())?;
+            open.add(sender, question);
+            book.open.push(open);
         }
         Ok(Ticket { desk: self.clone(), subject, decision })
     }
@@ -118,7 +131,7 @@ impl Desk {
         let book = &mut *lock(&self.0.book);
         for open in std::mem::take(&mut book.open) {
             match (open.slip.answer(), self.without_answer(book, &open)) {
-                (Some(answer), _) => self.carry_out(book, open, answer),
+                (Some(reply), _) => self.carry_out(book, open, reply),
                 (None, Some(decision)) => self.end(book, open, decision),
                 (None, None) => book.open.push(open),
             }
@@ -128,7 +141,8 @@ impl Desk {
     /// For when no process is left.
     pub fn close(&self) {
         let book = &mut *lock(&self.0.book);
-        for open in std::mem::take(&mut book.open) {
+        while !book.open.is_empty() {
+            let open = book.open.remove(0);
             self.end(book, open, Err("the run ended before an answer came".into()));
         }
     }
@@ -150,14 +164,14 @@ impl Desk {
         book.approved_tools.contains(&(server.clone(), tool.clone())).then_some(APPROVED_ALWAYS)
     }
 
-    fn open(&self, book: &mut Book, mut question: Question) -> Result<Open, String> {
-        let (Inner { context, settings, .. }, subject) = (&*self.0, question.subject.clone());
-        if let Some((.., reason)) = book.refused.iter().find(|(own, ..)| *own == subject) {
+    /// Says why there can be no new question about `subject` now.
+    fn admit(&self, book: &mut Book, subject: &Subject) -> Result<(), String> {
+        if let Some((.., reason)) = book.refused.iter().find(|(own, ..)| own == subject) {
             return Err(reason.clone());
         } else if self.0.is_unattended {
             let reason = "it needs approval, and this run is unattended".to_owned();
-            if self.note_unasked(book, &subject, &Err(reason.clone())) {
-                book.refused.push((subject, Instant::now(), reason.clone()));
+            if self.note_unasked(book, subject, &Err(reason.clone())) {
+                book.refused.push((subject.clone(), Instant::now(), reason.clone()));
             }
             return Err(reason);
         } else if book.open.len() >= MOST_OPEN || book.recent.len() >= MOST_NEW {
@@ -166,13 +180,19 @@ impl Desk {
             ));
         }
         book.recent.push(Instant::now());
-        let texts = [&mut question.claim, &mut question.call, &mut question.process];
+        Ok(())
+    }
+
+    fn open(&self, mut question: Question) -> Result<Open, String> {
+        let Inner { context, settings, .. } = &*self.0;
+        let (subject, asked) = (question.subject.clone(), Moment::now());
+        let texts = [&mut question.claim, &mut question.process];
         texts.into_iter().flatten().for_each(|text| self.abridge(text));
         let patience = match subject {
             Subject::Secret { .. } => Interval(settings.timeout.0.max(LEAST_FOR_A_SECRET)),
             _ => settings.timeout,
         };
-        let (time, mut command) = (Timestamp::now(), context.command.clone());
+        let (time, mut command) = (asked.wall, context.command.clone());
         let expires = Expiry::After(patience).from(time);
         command.iter_mut().for_each(|word| self.abridge(word));
         let post = || -> Result<_> {
@@ -185,6 +205,7 @@ impl Desk {
                 time,
                 expires,
                 count: 1,
+                calls: Vec::from_iter(question.call.clone()),
                 question,
             };
             Slip::post(&context.project.state, &entry)
@@ -193,16 +214,16 @@ impl Desk {
         let mut wish = subject.to_string();
         self.abridge(&mut wish);
         self.0.notifier.tell(context, &wish);
-        Ok(Open { subject, slip, patience, expires, held: Vec::new() })
+        Ok(Open { subject, slip, patience, asked, expires, held: Vec::new(), calls: Vec::new() })
     }
 
     /// A question about a host outlasts its calls, as clients give up sooner than people answer.
     fn without_answer(&self, book: &mut Book, open: &Open) -> Option<Decision> {
-        if Timestamp::now() >= open.expires {
+        if open.asked.time_at(Moment::now()) >= open.expires {
             Some(Err(format!("the user gave no answer in {}", open.patience)))
         } else if let Some(rule) = rule_of(&open.subject) {
             self.network_policy()?.covering(&rule).map(|own| Ok(format!("allowed by \"{own}\"")))
-        } else if open.held.iter().all(|(sender, _)| sender.is_closed()) {
+        } else if open.held.iter().all(|held| held.sender.is_closed()) {
             Some(Err("the agent has stopped waiting".into()))
         } else {
             self.standing_approval(book, &open.subject).map(|rule| Ok(rule.into()))
@@ -211,13 +232,13 @@ impl Desk {
 
     fn end(&self, book: &mut Book, open: Open, decision: Decision) {
         match open.slip.withdraw() {
-            Some(answer) => self.carry_out(book, open, answer),
+            Some(reply) => self.carry_out(book, open, reply),
             None => self.deliver(open, &decision),
         }
     }
 
-    fn carry_out(&self, book: &mut Book, mut open: Open, answer: Answer) {
-        open.held.retain(|(sender, _)| !sender.is_closed());
+    fn carry_out(&self, book: &mut Book, mut open: Open, Reply { answer, seen }: Reply) {
+        open.held.retain(|held| !held.sender.is_closed());
         let host = rule_of(&open.subject).zip(self.0.context.proxy.upgrade());
         let decision = match (answer, &open.subject, host) {
             (Answer::Deny, ..) | (_, Subject::Secret { .. }, _) => {
@@ -225,15 +246,21 @@ impl Desk {
                 Err(DENIED)
             }
             (Answer::Once, _, Some((rule, proxy))) => {
-                if !open.held.iter().any(|&(_, is_call)| is_call) {
-                    proxy.allow_once(rule);
+                let unseen = open
+                    .held
+                    .extract_if(.., |held| held.line >= seen && held.question.held.is_some());
+                self.ask_again(book, unseen.collect());
+                if open.held.iter().all(|held| held.question.held.is_none()) {
+                    let shown = open.calls.drain(..).filter(|(line, _)| *line < seen);
+                    proxy.allow_once(rule, shown.map(|(_, call)| call).collect());
                 }
                 Ok(APPROVED_ONCE)
             }
             // A tool's work can do harm when it is done twice.
             (Answer::Once, ..) => {
-                for (repeat, _) in open.held.drain(open.held.len().min(1)..) {
-                    let _ = repeat.send(Err("it repeats a call that was approved once".into()));
+                for repeat in open.held.drain(open.held.len().min(1)..) {
+                    let _ =
+                        repeat.sender.send(Err("it repeats a call that was approved once".into()));
                 }
                 Ok(APPROVED_ONCE)
             }
@@ -249,9 +276,23 @@ impl Desk {
         self.deliver(open, &decision.map(Into::into).map_err(Into::into));
     }
 
+    /// Makes a new question of the calls that came after the person had looked.
+    fn ask_again(&self, book: &mut Book, unseen: Vec<Held>) {
+        match unseen.first().map(|held| self.open(held.question.clone())) {
+            Some(Ok(mut open)) => {
+                unseen.into_iter().for_each(|held| open.add(held.sender, held.question));
+                book.open.push(open);
+            }
+            Some(Err(reason)) => {
+                unseen.into_iter().for_each(|held| drop(held.sender.send(Err(reason.clone()))))
+            }
+            None => {}
+        }
+    }
+
     fn deliver(&self, open: Open, decision: &Decision) {
         self.note(&open.subject, decision);
-        open.held.into_iter().for_each(|(sender, _)| drop(sender.send(decision.clone())));
+        open.held.into_iter().for_each(|held| drop(held.sender.send(decision.clone())));
     }
 
     /// Says whether there was room. The trail has no limit of size, and the log has each call.
@@ -284,6 +325,15 @@ impl Desk {
         if let Some((end, _)) = text.char_indices().nth(LONGEST_TEXT) {
             text.replace_range(end.., "…");
         }
+    }
+}
+
+impl Open {
+    fn add(&mut self, sender: oneshot::Sender<Decision>, question: Question) {
+        let line = self.slip.add(question.call.as_deref());
+        let call = question.held.clone().filter(|_| self.calls.len() < MOST_HELD);
+        self.calls.extend(call.map(|call| (line, call)));
+        self.held.push(Held { sender, question, line });
     }
 }
 

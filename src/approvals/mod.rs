@@ -11,4 +11,4 @@ pub mod queue;
 pub use answer::answer;
 pub use asks::describe;
 pub use desk::{Desk, is_unattended};
-pub use question::{Answer, Question, Subject, laid_out};
+pub use question::{Answer, Question, Subject, laid_out, outlined};

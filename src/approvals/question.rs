@@ -2,8 +2,12 @@
 
 use std::fmt;
 
-use lens::Actor;
+use lens::{Actor, Network};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// A text of this many characters is cut in an outline.
+const MAX_OUTLINED: usize = 200;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Question {
@@ -11,8 +15,11 @@ pub struct Question {
     pub subject: Subject,
     /// Why, in the agent's own words. Nothing checks them.
     pub claim: Option<String>,
-    /// The first call that is held, as in `GET https://example.org/a`.
+    /// The call that is held, as in `GET https://example.org/a`.
     pub call: Option<String>,
+    /// The same call, whole. Only the run has it.
+    #[serde(skip)]
+    pub held: Option<Network>,
     /// The name that the asking program has given itself.
     pub process: Option<String>,
     /// Our own words.
@@ -51,7 +58,7 @@ pub enum Answer {
 impl Question {
     pub fn new(subject: Subject, asker: &Actor) -> Self {
         let process = asker.process.clone();
-        Self { subject, claim: None, call: None, process, warnings: Vec::new() }
+        Self { subject, claim: None, call: None, held: None, process, warnings: Vec::new() }
     }
 }
 
@@ -76,5 +83,27 @@ impl fmt::Display for Subject {
 
 /// A tool's arguments, with a line for each value.
 pub fn laid_out(arguments: &str) -> serde_json::Result<String> {
-    Ok(format!("{:#}", serde_json::from_str::<serde_json::Value>(arguments)?))
+    Ok(format!("{:#}", serde_json::from_str::<Value>(arguments)?))
+}
+
+/// The same with each long text cut short, so that none pushes another field out of sight. `None` if
+/// no text is long.
+pub fn outlined(arguments: &str) -> serde_json::Result<Option<String>> {
+    let whole: Value = serde_json::from_str(arguments)?;
+    let mut outline = whole.clone();
+    cut_texts(&mut outline);
+    Ok((outline != whole).then(|| format!("{outline:#}")))
+}
+
+fn cut_texts(value: &mut Value) {
+    match value {
+        Value::String(text) => {
+            if let length @ MAX_OUTLINED.. = text.chars().count() {
+                *text = format!("{text:.80}… ({length} characters)");
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(cut_texts),
+        Value::Object(fields) => fields.values_mut().for_each(cut_texts),
+        _ => {}
+    }
 }

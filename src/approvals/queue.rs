@@ -1,7 +1,9 @@
 //! The one queue of all runs: `approvals/ID.json` in the state.
 //!
-//! An answer renames the file to `ID.ANSWER`, and a run withdraws its question by removing it. Only
-//! one of these can succeed, and a run that is suspended can still be answered.
+//! The file has the question on its first line, and a line for each repeat with that repeat's call.
+//! An answer renames the file to `ID.ANSWER-N`, where the person has seen the first `N` lines. A run
+//! withdraws its question by removing the file. Only one of these can succeed, and a run that is
+//! suspended can still be answered.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{ErrorKind, Write};
@@ -20,12 +22,15 @@ use crate::state::{self, State};
 
 const WAITING: &str = "json";
 const MOST_COUNTED: usize = 9999;
+/// Later lines are only counted, so their calls are never shown.
+const MAX_LISTED: usize = 200;
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub id: String,
     pub run: String,
     pub command: Vec<String>,
+    #[serde(with = "crate::any_path::optional")]
     pub workspace: Option<PathBuf>,
     /// Where "always" is kept.
     pub policy: Option<PolicyFile>,
@@ -33,6 +38,9 @@ pub struct Entry {
     pub expires: Timestamp,
     /// How often it has been asked. In the file, each line after the first counts one more.
     pub count: usize,
+    /// The calls that Allow once sends, with repeats.
+    #[serde(default)]
+    pub calls: Vec<String>,
     #[serde(flatten)]
     pub question: Question,
 }
@@ -42,6 +50,13 @@ pub struct Slip {
     file: File,
     path: PathBuf,
     count: usize,
+}
+
+/// An answer, and how many lines of the question it is about.
+#[derive(Clone, Copy)]
+pub struct Reply {
+    pub answer: Answer,
+    pub seen: usize,
 }
 
 impl Entry {
@@ -62,24 +77,35 @@ impl Slip {
             Ok(fs::rename(&draft, &path)?)
         };
         write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        Ok(Self { file, path, count: 1 })
+        Ok(Self { file, path, count: 0 })
     }
 
-    pub fn repeat(&mut self) {
+    /// Adds an asker, and returns the index of its line. The first asker's is the question itself.
+    pub fn add(&mut self, call: Option<&str>) -> usize {
         self.count += 1;
-        if self.count <= MOST_COUNTED {
-            let _ = self.file.write_all(b"\n");
+        let call = call.filter(|_| self.count <= MAX_LISTED);
+        if (2..=MOST_COUNTED).contains(&self.count) {
+            let _ = self.file.write_all(format!("\n{}", serde_json::Value::from(call)).as_bytes());
         }
+        self.count - 1
     }
 
     /// Takes the answer, if one has come.
-    pub fn answer(&self) -> Option<Answer> {
-        let take = |answer: &Answer| fs::remove_file(self.path.with_extension(answer.word()));
-        Answer::ALL.into_iter().find(|answer| take(answer).is_ok())
+    pub fn answer(&self) -> Option<Reply> {
+        let take = |path: PathBuf| {
+            let (word, seen) = path.extension()?.to_str()?.split_once('-')?;
+            let answer = Answer::ALL.into_iter().find(|answer| answer.word() == word)?;
+            fs::remove_file(&path)
+                .ok()
+                .and(Some(Reply { answer, seen: MAX_LISTED.min(seen.parse().ok()?) }))
+        };
+        paths::entries(self.path.parent()?)
+            .filter(|path| path.file_stem() == self.path.file_stem())
+            .find_map(take)
     }
 
     /// Takes the question away, and gives the answer that came just before.
-    pub fn withdraw(&self) -> Option<Answer> {
+    pub fn withdraw(&self) -> Option<Reply> {
         let _ = fs::remove_file(&self.path);
         self.answer()
     }
@@ -103,9 +129,12 @@ pub fn find(state: &State, start: &str) -> Result<Entry> {
     found.pop().with_context(|| gone(start))
 }
 
-pub(super) fn put(state: &State, entry: &Entry, answer: Answer) -> Result<()> {
+pub(super) fn put(state: &State, entry: &Entry, Reply { answer, seen }: Reply) -> Result<()> {
     let path = state.approvals().join(&entry.id);
-    match fs::rename(path.with_extension(WAITING), path.with_extension(answer.word())) {
+    match fs::rename(
+        path.with_extension(WAITING),
+        path.with_extension(format!("{}-{seen}", answer.word())),
+    ) {
         Err(error) if error.kind() == ErrorKind::NotFound => bail!(gone(&entry.id)),
         renamed => renamed.with_context(|| format!("cannot write {}", shown(&path))),
     }
@@ -123,7 +152,14 @@ fn read(path: &Path) -> Result<Option<Entry>> {
         return Ok(None);
     }
     let text = std::io::read_to_string(file)?;
-    Ok(Some(Entry { count: text.split('\n').count(), ..serde_json::from_str(&text)? }))
+    let mut lines = text.lines();
+    let mut entry: Entry = serde_json::from_str(lines.next().unwrap_or_default())?;
+    // The last line may be half written.
+    for call in lines.map_while(|line| serde_json::from_str::<Option<String>>(line).ok()) {
+        entry.calls.extend(call);
+        entry.count += 1;
+    }
+    Ok(Some(entry))
 }
 
 fn gone(id: &str) -> String {

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use lens::Actor;
 use netpolicy::Pattern;
-use secrets::store::Entry;
-use secrets::{Name, Place};
+use secrets::store::{Entry, Projects};
+use secrets::{Name, Place, Provider};
 use serde_json::{Value, json};
 
 use super::env_file::EnvFile;
-use super::providers::Provider;
 use super::scope::{self, Level, Remark};
 use crate::approvals::Desk;
 use crate::commands::secret::report;
@@ -27,7 +26,8 @@ pub struct Form {
 }
 
 pub enum Destination {
-    Store(Box<Entry>),
+    /// A secret for these projects. An agent's request is stored only if the person keeps it.
+    Store(Projects, Box<Entry>),
     File(EnvFile),
 }
 
@@ -41,7 +41,7 @@ pub struct Asker {
 impl Form {
     pub fn entry(&self) -> Option<&Entry> {
         match &self.destination {
-            Destination::Store(entry) => Some(entry),
+            Destination::Store(_, entry) => Some(entry),
             Destination::File(_) => None,
         }
     }
@@ -77,7 +77,7 @@ impl Form {
     pub fn scope(&self) -> String {
         match &self.destination {
             Destination::File(file) => format!("the file {}", file.path.display()),
-            Destination::Store(entry) => {
+            Destination::Store(_, entry) => {
                 format!("{} at {}", listed(&entry.requests), listed(&entry.hosts))
             }
         }
@@ -89,7 +89,7 @@ impl Form {
             Destination::File(file) => {
                 vec![format!("The agent will be able to read these, in {}.", file.path.display())]
             }
-            Destination::Store(entry) => {
+            Destination::Store(_, entry) => {
                 let stray = |name| self.provider(name)?.stray(&entry.hosts);
                 let risks = self.risks(entry).into_iter().map(|remark| remark.text);
                 self.names.iter().find_map(stray).into_iter().chain(risks).collect()
@@ -99,8 +99,9 @@ impl Form {
 
     pub fn shown(&self) -> Value {
         let key = |name: &Name| {
+            let provider = self.provider(name).filter(|provider| provider.link.is_some());
             let provider =
-                self.provider(name).map(|own| json!({ "title": own.title, "link": own.link }));
+                provider.map(|provider| json!({ "title": provider.title, "link": provider.link }));
             let places: Vec<_> = self.places(name).iter().map(Place::to_string).collect();
             json!({ "name": name.as_str(), "provider": provider, "places": places })
         };
@@ -110,24 +111,25 @@ impl Form {
             let workspace = context.project.workspace.as_ref().map(|path| path.to_string_lossy());
             json!({ "run": context.run, "command": command, "workspace": workspace, "process": caller.process, "reason": reason })
         };
-        let store = |entry: &Entry| {
+        let store = |projects: &Projects, entry: &Entry| {
             let scheme =
                 |host: &Pattern| if entry.plaintext.contains(host) { "http://" } else { "" };
             json!({
                 "hosts": Vec::from_iter(entry.hosts.iter().map(|host| format!("{}{host}", scheme(host)))),
                 "requests": Vec::from_iter(entry.requests.iter().map(ToString::to_string)),
-                "projects": report::projects(entry),
+                "projects": report::listed_projects(projects),
                 "limits": report::limits(&entry.limits),
+                "expires": entry.limits.expires,
             })
         };
-        let file = match &self.destination {
-            Destination::File(file) => Some(file.path.to_string_lossy()),
-            Destination::Store(_) => None,
+        let (store, file) = match &self.destination {
+            Destination::File(file) => (None, Some(file.path.to_string_lossy())),
+            Destination::Store(projects, entry) => (Some(store(projects, entry)), None),
         };
         json!({
             "keys": Vec::from_iter(self.names.iter().map(key)),
             "asker": self.asker.as_ref().map(asker),
-            "store": self.entry().map(store),
+            "store": store,
             "file": file,
             "policy": self.policy_file().map(Path::to_string_lossy),
         })

@@ -1,15 +1,18 @@
 //! Carries out what a person has approved for a run.
 
+use std::sync::Mutex;
+
 use anyhow::{Context as _, Result, ensure};
-use secrets::store::Entry;
-use secrets::{Ledger, Name, Place, Spec};
+use secrets::store::{Entry, Projects};
+use secrets::{Deposit, Ledger, Name, Place, Spec, Supply};
+use serde_json::json;
 use toml_edit::{Array, DocumentMut, Item, Table};
 
 use super::env_file::EnvFile;
 use super::form::{Destination, Form};
 use super::review::Approval;
 use super::scope;
-use super::server::Ending;
+use super::server::{Ending, Saved};
 use crate::commands::secret::{self, report};
 use crate::message::{listed, shown};
 use crate::policy::{Policy, Secret, Source, edit};
@@ -18,10 +21,10 @@ use crate::trail;
 
 pub fn grant(context: &Context, form: &Form, approval: Approval) -> Result<Ending> {
     let keys = context.project.state.change_store(|store| approval.fingerprints(store))?;
-    let (names, wants_keeping) = (&form.names, approval.keep);
+    let (names, is_kept) = (&form.names, approval.keep);
     let (mut notes, entry) = match &form.destination {
         Destination::File(file) => (write(context, file, &approval)?, None),
-        Destination::Store(proposed) => {
+        Destination::Store(projects, proposed) => {
             let mut entry = approval.apply(Entry::clone(proposed));
             // Left empty, they would be up to the policy of a later run.
             if entry.places.is_empty()
@@ -29,16 +32,29 @@ pub fn grant(context: &Context, form: &Form, approval: Approval) -> Result<Endin
             {
                 entry.places = form.places(&names[0]).into();
             }
-            (store(context, &entry, approval)?, Some(entry))
+            (admit(context, projects, &entry, approval)?, Some(entry))
         }
     };
-    notes.extend(wants_keeping.then(|| match keep(context, names, entry.as_ref()) {
-        Ok(file) => format!("Kept for later runs in {file}."),
-        Err(error) => {
-            format!("This holds for this run, but was not kept for later ones: {error:#}")
-        }
-    }));
-    Ok(Ending::Saved(keys, notes))
+    if is_kept {
+        notes.push(match (keep(context, names, entry.as_ref()), &entry) {
+            (Ok(file), _) => format!("Kept for later runs in {file}."),
+            (Err(error), Some(_)) => format!(
+                "It is stored, but no policy names it ({error:#}). To use it in a later run: sandbox run --secret {} -- COMMAND",
+                names[0]
+            ),
+            (Err(error), None) => format!("This holds for this run, but was not kept for later ones: {error:#}"),
+        });
+    } else if entry.is_some() {
+        notes.push("It is not stored, and is forgotten when this run ends.".into());
+    }
+    let scope = entry.map(|entry| {
+        let (texts, limits) = (json!(entry), &entry.limits);
+        json!({
+            "hosts": texts["hosts"], "requests": texts["requests"], "in": texts["in"],
+            "expires": limits.expires, "max_uses": limits.max_uses, "kept": is_kept,
+        })
+    });
+    Ok(Ending::Saved(Saved { keys, notes, scope }))
 }
 
 fn write(context: &Context, file: &EnvFile, approval: &Approval) -> Result<Vec<String>> {
@@ -50,32 +66,63 @@ fn write(context: &Context, file: &EnvFile, approval: &Approval) -> Result<Vec<S
     Ok(vec![format!("Written to {}, where the agent can read it.", shown(&file.path))])
 }
 
-fn store(context: &Context, entry: &Entry, approval: Approval) -> Result<Vec<String>> {
+/// Gives the run the values, and stores them if the person keeps them.
+fn admit(
+    context: &Context,
+    projects: &Projects,
+    entry: &Entry,
+    approval: Approval,
+) -> Result<Vec<String>> {
     let Context { project, vault, run, covers, .. } = context;
     let proxy = context.proxy.upgrade().context("the run has ended")?;
     let rules = scope::rules(entry)?;
     let store = project.state.open_store()?.context("the store has just been removed")?;
-    project.state.change_store(|store| approval.store(store, entry))?;
-    approval.values.iter().for_each(|(name, _)| secret::note(project, "set", name, entry));
-    let revoke = |(name, _): &(Name, _)| format!("To take it back: sandbox secret revoke {name}");
-    let revoke = Vec::from_iter(approval.values.iter().map(revoke));
-    let spec = |name| Spec {
-        hosts: entry.hosts.clone(),
-        requests: Some(entry.requests.clone()),
-        places: Some(entry.places.clone()).filter(|places: &Vec<Place>| !places.is_empty()),
-        ..Spec::new(name)
+    if approval.keep {
+        project.state.change_store(|store| approval.store(store, projects, entry))?;
+    }
+    let names = Vec::from_iter(approval.values.iter().map(|(name, _)| name.clone()));
+    let change = if approval.keep { "set" } else { "lend" };
+    names.iter().for_each(|name| secret::note(project, change, name, projects, entry));
+    let deposit = |(name, value)| Deposit {
+        spec: Spec {
+            hosts: entry.hosts.clone(),
+            requests: Some(entry.requests.clone()),
+            places: Some(entry.places.clone()).filter(|places: &Vec<Place>| !places.is_empty()),
+            ..Spec::new(name)
+        },
+        value,
+        supply: match approval.keep {
+            true => Supply::Store,
+            false => Supply::ThisRun(Box::new(Mutex::new(entry.clone()))),
+        },
     };
-    let secrets = approval.values.into_iter().map(|(name, value)| (spec(name), value)).collect();
+    let deposits = approval.values.into_iter().map(deposit).collect();
     let ledger = Ledger { store, run: run.clone(), project: project.workspace.clone() };
     // Inspecting the hosts ends the connections that they have, on which nothing is scrubbed.
     let open = || proxy.add_rules(rules, entry.hosts.clone());
-    vault.admit(secrets, ledger, open).map_err(anyhow::Error::msg)?;
+    vault.admit(deposits, ledger, open).map_err(anyhow::Error::msg)?;
     covers.refresh();
+
+    let mut notes = Vec::from_iter(names.iter().filter_map(|name| ended_by_policy(context, name)));
+    if notes.is_empty() {
+        notes.push(format!(
+            "It works now, for {} at {}.",
+            listed(&entry.requests),
+            listed(&entry.hosts)
+        ));
+    }
     let limits = Some(report::limits(&entry.limits)).filter(|limits| !limits.is_empty());
-    let limits = limits.map(|limits| format!("Limits: {}.", listed(&limits)));
-    let works =
-        format!("It works now, for {} at {}.", listed(&entry.requests), listed(&entry.hosts));
-    Ok([works].into_iter().chain(limits).chain(revoke).collect())
+    notes.extend(limits.map(|limits| format!("Limits: {}.", listed(&limits))));
+    notes.extend(names.iter().map(|name| format!("To take it back: sandbox secret revoke {name}")));
+    Ok(notes)
+}
+
+/// Says so if the policy's own limits let this run use no value under `name` any more.
+pub fn ended_by_policy(context: &Context, name: &Name) -> Option<String> {
+    let words = context.vault.check_policy_limits(name).err()?;
+    Some(format!(
+        "This run cannot use a new value: by its policy, {name} {words}. A new run starts that limit again."
+    ))
 }
 
 /// Without an entry, the names are of readable values. Returns the policy file's path.
@@ -99,7 +146,7 @@ fn keep(context: &Context, names: &[Name], entry: Option<&Entry>) -> Result<Stri
 
 /// An empty table takes its scope from the store.
 fn declare(policy: &Policy, document: &mut DocumentMut, name: &Name, entry: &Entry) -> Result<()> {
-    if let Some(Secret { spec, source }) = policy.secrets.get(name) {
+    if let Some(Secret { spec, source, .. }) = policy.secrets.get(name) {
         let has_host =
             |host| spec.hosts.is_empty() || spec.hosts.iter().any(|own| own.covers(host));
         let has_request = |request| {

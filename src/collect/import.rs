@@ -1,20 +1,70 @@
-//! Takes values from a file that a person has picked: one bare value, or a `.env` file.
+//! Takes values from a file that a person has picked or pasted.
+//!
+//! A file often holds other keys too. So it is taken whole only if it is plainly one value, and
+//! otherwise only the values of the names that are asked for are taken from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
-use secrets::{Name, Value, dotenv};
+use anyhow::{Result, bail, ensure};
+use secrets::{Name, SourceError, Value, dotenv};
+use serde_json::Value as Json;
+
+use crate::settings::Format;
+
+type Values = BTreeMap<String, String>;
 
 /// The value of `wanted`, and of the other `names` that the file sets.
-pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<BTreeMap<String, String>> {
-    let text = String::from_utf8_lossy(file);
+pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
+    let text = str::from_utf8(file)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or(SourceError::NotText)?;
     let text = text.trim_start_matches('\u{feff}').trim();
-    if !text.split(['\r', '\n']).any(|line| is_assignment(line, names)) {
-        Value::new(file)?;
-        return Ok([(wanted.to_string(), text.replace("\r\n", "\n"))].into());
-    }
-    let mut values = BTreeMap::new();
-    for assignment in dotenv::parse(file)?.iter().filter(|own| !own.value.is_empty()) {
+    let lines = Vec::from_iter(text.split(['\r', '\n']));
+    let whole = || -> Result<Values> {
+        Value::of_any_length(file)?;
+        Ok([(wanted.to_string(), text.replace("\r\n", "\n"))].into())
+    };
+    let table = |format: Format| {
+        format
+            .parse(text)
+            .ok()
+            .filter(|table| table.as_object().is_some_and(|fields| !fields.is_empty()))
+    };
+    let values = if text.starts_with('{')
+        || text.starts_with('[') && Format::Json.parse(text).is_ok()
+    {
+        match Format::Json.parse(text)? {
+            // A cloud service account's key is the whole of such a file.
+            key if key["type"] == "service_account" => whole()?,
+            settings => from_settings(&settings, names)?,
+        }
+    } else if lines.iter().any(|line| is_assignment(line, names)) {
+        let as_toml =
+            |error| table(Format::Toml).map_or(Err(error), |toml| from_settings(&toml, names));
+        from_dotenv(file, names).or_else(as_toml)?
+    } else if text.starts_with("-----BEGIN ") {
+        whole()?
+    } else if let Some(settings) = table(Format::Yaml).or_else(|| table(Format::Toml)) {
+        from_settings(&settings, names)?
+    } else if lines.len() == 1 {
+        whole()?
+    } else {
+        bail!(
+            "it has several lines, and is no PEM key and no .env, JSON, YAML or TOML file; give the value alone"
+        )
+    };
+    ensure!(
+        values.contains_key(wanted.as_str()),
+        "it has settings, but no value for {wanted}; give the value alone"
+    );
+    Ok(values)
+}
+
+fn from_dotenv(file: &[u8], names: &[Name]) -> Result<Values> {
+    let mut values = Values::new();
+    for assignment in dotenv::parse(file)?.iter().filter(|assignment| !assignment.value.is_empty())
+    {
         let Some(name) = assignment.name.as_ref().filter(|name| names.contains(name)) else {
             continue;
         };
@@ -25,8 +75,32 @@ pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<BTreeMap<Str
         );
         values.insert(name.to_string(), assignment.value.to_string());
     }
-    ensure!(values.contains_key(wanted.as_str()), "it has variables, but no value for {wanted}");
     Ok(values)
+}
+
+fn from_settings(settings: &Json, names: &[Name]) -> Result<Values> {
+    let mut values = Values::new();
+    for name in names {
+        let found = texts_under(settings, name.as_str());
+        ensure!(
+            found.len() < 2,
+            "it has {} different values for {name}; paste the one that you mean",
+            found.len()
+        );
+        values.extend(found.first().map(|text| (name.to_string(), text.trim().into())));
+    }
+    Ok(values)
+}
+
+/// The strings of all fields with this name, in any case and at any depth.
+fn texts_under<'a>(settings: &'a Json, name: &str) -> BTreeSet<&'a str> {
+    let of_field = |(key, value): (&String, &'a Json)| match value.as_str() {
+        Some(text) if key.eq_ignore_ascii_case(name) && !text.is_empty() => [text].into(),
+        _ => texts_under(value, name),
+    };
+    let in_items =
+        settings.as_array().into_iter().flatten().flat_map(|item| texts_under(item, name));
+    settings.as_object().into_iter().flatten().flat_map(of_field).chain(in_items).collect()
 }
 
 /// One that is commented out shows the kind of file too. The padding of base64 has nothing after it.

@@ -6,7 +6,6 @@ mod form;
 mod grant;
 mod import;
 mod proposal;
-mod providers;
 mod review;
 mod scope;
 mod server;
@@ -19,7 +18,7 @@ use gateway::Builtin;
 pub use browser::open_browser;
 pub use form::{Destination, Form};
 pub use review::Approval;
-pub use server::{Ending, Page, Verdict};
+pub use server::{Ending, Page, Saved, Verdict};
 
 use crate::approvals::Desk;
 use crate::tools::Context;

@@ -41,7 +41,7 @@ pub fn definition() -> Value {
             arguments. You never get a value. You get a placeholder: send it where the key belongs, as in \
             `Authorization: Bearer PLACEHOLDER`, and it is swapped on the way to the approved hosts. No variable is \
             set for you, so pass the placeholder to programs yourself. The approved requests become allowed. Propose \
-            as little as the task needs; the user may narrow it. Only for a value that a program must really read, \
+            as little as the task needs; the user may narrow it, and the result gives the scope that you got. Only for a value that a program must really read, \
             such as a database URL, give `dotenv` in place of hosts and requests.",
         "inputSchema": {
             "type": "object",
@@ -67,8 +67,7 @@ impl Proposal {
             "reason: tell the user why, in at most {LONGEST_REASON} characters"
         );
         context.journal.redact(&mut reason);
-        let workspace = context.project.workspace.as_ref().and_then(|path| path.to_str());
-        let workspace = workspace.context(
+        let workspace = context.project.workspace.as_deref().context(
             "this run has no workspace to keep a key for: the user can run `sandbox secret set`",
         )?;
         let names = self.names(context).context("names")?;
@@ -90,7 +89,7 @@ impl Proposal {
             }
             None => {
                 context.vault.check_room(names.len()).map_err(anyhow::Error::msg)?;
-                Destination::Store(Box::new(self.entry(context, workspace)?))
+                Destination::Store(Projects::of(Some(workspace)), Box::new(self.entry(context)?))
             }
         };
         let asker = Asker { context: context.clone(), caller, reason, desk: desk.clone() };
@@ -107,7 +106,7 @@ impl Proposal {
             })?;
             ensure!(!names.contains(&name), "{name} is there twice");
             ensure!(
-                !vault.has_unstored(&name),
+                !vault.has_from_policy(&name),
                 "this run has {name} from its policy: use ${name}, or give another key another name"
             );
             ensure!(
@@ -119,12 +118,12 @@ impl Proposal {
         Ok(names)
     }
 
-    fn entry(&self, context: &Context, workspace: &str) -> Result<Entry> {
+    fn entry(&self, context: &Context) -> Result<Entry> {
         let mut entry = Entry {
             hosts: each(&self.hosts, "hosts", scope::proposed_host)?,
             requests: each(&self.requests, "requests", scope::request)?,
             places: each(&self.places, "in", |text| text.parse().map_err(anyhow::Error::msg))?,
-            ..Entry::new(Projects::Only(vec![workspace.into()]))
+            ..Entry::default()
         };
         ensure!(!entry.hosts.is_empty(), "hosts: name those that may get the key");
         if entry.requests.is_empty() {

@@ -3,24 +3,25 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 use netpolicy::{Pattern, RequestPattern};
 use secrets::store::{Entry, Fingerprint, Projects, Store};
-use secrets::{Expiry, Interval, Name, SourceError, Value, dotenv};
+use secrets::{Expiry, Interval, Moment, Name, Provider, SourceError, Value, dotenv};
 use serde::{Deserialize, Serialize};
 
 use super::form::{Destination, Form};
-use super::providers::Provider;
+use super::grant::ended_by_policy;
 use super::scope::{self, Level, MOST_ROWS, Remark};
-use crate::commands::secret::{self, report};
+use crate::commands::secret::report;
 
-#[derive(Default, Deserialize)]
+/// What a person has filled in so far.
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Draft {
     pub values: BTreeMap<String, String>,
     /// A row that is not ticked is empty.
     hosts: Vec<String>,
     requests: Vec<String>,
+    /// A length of time, `none`, or empty to leave the limit as it is.
     expires: String,
     once: bool,
     keep: bool,
@@ -55,7 +56,8 @@ pub struct Approval {
     pub values: Vec<(Name, Value)>,
     pub keep: bool,
     scope: Entry,
-    expires: Option<Interval>,
+    /// `None` leaves the limit as it is.
+    expires: Option<Option<Interval>>,
     once: bool,
     replace: Vec<String>,
 }
@@ -69,12 +71,12 @@ impl Draft {
     }
 
     fn check(&self, form: &Form, review: &mut Review) -> Result<Approval> {
-        let mut scope = form.entry().cloned().unwrap_or(Entry::new(Projects::All));
+        let mut scope = form.entry().cloned().unwrap_or_default();
         let in_scope = form.entry().map_or(Ok(()), |_| self.narrow(form, &mut scope, review));
         let (mut values, mut keys) = (Vec::new(), Ok(()));
         for name in &form.names {
             let text = self.values.get(name.as_str()).map_or("", |text| text.trim());
-            let (value, existing) = (value(form, name, text), existing(form, name)?);
+            let (value, existing) = (value(form, name, text), existing(form, name, self.keep)?);
             let mut remarks = cautions(form, name, text, &scope.hosts);
             let obstacle = match value {
                 _ if text.is_empty() => Some(format!("Enter the value of {name}")),
@@ -99,9 +101,18 @@ impl Draft {
             self.tracked || !review.tracked,
             "Git tracks the file: tick that it may be written"
         );
-        ensure!(!self.keep || form.policy_file().is_some(), "There is no policy to keep this in");
-        let expires = (!self.expires.is_empty()).then(|| self.expires.parse()).transpose();
-        let (expires, replace) = (expires.map_err(anyhow::Error::msg)?, self.replace.clone());
+        let can_keep = form.entry().is_some() || form.policy_file().is_some();
+        ensure!(!self.keep || can_keep, "There is no policy to keep this in");
+        let expires = match self.expires.as_str() {
+            "" => None,
+            "none" => Some(None),
+            text => Some(Some(text.parse().map_err(anyhow::Error::msg)?)),
+        };
+        ensure!(
+            expires.is_some() || !scope.limits.is_expired(Moment::now()),
+            "The time limit that is set has passed: choose another, or none"
+        );
+        let replace = self.replace.clone();
         Ok(Approval { values, keep: self.keep, scope, expires, once: self.once, replace })
     }
 
@@ -135,7 +146,8 @@ impl Draft {
         }
         ensure!(is_sound, "Correct the marked host or request");
         // In the store, an empty list sets no bound.
-        let is_free = ceiling.is_none() && scope.projects != Projects::All;
+        let is_free =
+            ceiling.is_none() && !matches!(form.destination, Destination::Store(Projects::All, _));
         ensure!(is_free || !scope.hosts.is_empty(), "Tick at least one host");
         ensure!(ceiling.is_none() || !scope.requests.is_empty(), "Tick at least one request");
         Ok(())
@@ -146,9 +158,9 @@ impl Approval {
     /// Gives an entry the scope and the limits that were chosen.
     pub fn apply(&self, entry: Entry) -> Entry {
         let Entry { hosts, plaintext, requests, .. } = self.scope.clone();
-        let mut entry = secret::renewed(Entry { hosts, plaintext, requests, ..entry });
+        let mut entry = Entry { hosts, plaintext, requests, ..entry }.renewed();
         if let Some(interval) = self.expires {
-            entry.limits.expires = Some(Expiry::After(interval).from(Timestamp::now()));
+            entry.limits.set_expiry(interval.map(Expiry::After), Moment::now());
         }
         if self.once {
             (entry.limits.max_uses, entry.limits.uses) = (Some(1), 0);
@@ -157,13 +169,14 @@ impl Approval {
     }
 
     /// For within a change of the store.
-    pub fn store(&self, store: &Store, entry: &Entry) -> Result<()> {
+    pub fn store(&self, store: &Store, projects: &Projects, entry: &Entry) -> Result<()> {
         for (name, value) in &self.values {
+            let replaces = store.owners(name)?.iter().any(|owner| owner.overlaps(projects));
             ensure!(
-                self.replace.contains(&name.to_string()) || store.entry(name)?.is_none(),
+                self.replace.contains(&name.to_string()) || !replaces,
                 "{name} has just been stored by another command"
             );
-            store.set(name, entry, value)?;
+            store.set(name, projects, entry, value)?;
         }
         Ok(())
     }
@@ -195,15 +208,17 @@ fn rows<T: PartialEq>(
 }
 
 fn value(form: &Form, name: &Name, text: &str) -> Result<Value> {
-    let value = Value::new(text.as_bytes())?;
+    let value = Value::of_any_length(text.as_bytes())?;
+    value.check_untouched()?;
     ensure!(!text.starts_with(&format!("{name}=")), SourceError::Assignment);
-    ensure!(
-        !text.contains("sandbox:resolve:") && !name.placeholder().contains(text),
-        "it is a placeholder, and not the key itself"
-    );
+    ensure!(!text.contains("sandbox:resolve:"), "it is a placeholder, and not the key itself");
     match &form.destination {
-        Destination::Store(_) => {
+        Destination::Store(..) => {
             value.check_distinctive()?;
+            ensure!(
+                !name.placeholder().contains(text),
+                "it is part of the key's placeholder, and not the key itself"
+            );
             value.fits(form.places(name))?;
         }
         Destination::File(_) => {
@@ -224,17 +239,28 @@ fn twin<'a>(form: &'a Form, text: &str) -> Option<&'a Name> {
         .find_map(|vault| vault.found_in(text.as_bytes()))
 }
 
-fn existing(form: &Form, name: &Name) -> Result<Option<String>> {
+/// Describes the value that would be lost, if there is one.
+fn existing(form: &Form, name: &Name, keep: bool) -> Result<Option<String>> {
     Ok(match &form.destination {
         Destination::File(file) => {
             file.sets(name)?.then(|| "The file has a value for it already.".into())
         }
-        Destination::Store(_) => {
-            let entry = |store: &Store| store.check_key().and_then(|()| store.entry(name));
-            form.project.state.read_store(entry)?.flatten().map(|old| {
-                let (hosts, projects) = (report::hosts(&old), report::projects(&old));
-                format!("It is stored already (hosts: {hosts}; projects: {projects}).")
-            })
+        Destination::Store(..) if form.asker.is_some() && !keep => None,
+        Destination::Store(projects, _) => {
+            let replaced = |store: &Store| {
+                store.check_key()?;
+                let owners = store.owners(name)?;
+                let mut losers = projects
+                    .each()
+                    .into_iter()
+                    .filter(|one| owners.iter().any(|owner| owner.each().contains(one)));
+                losers.next().map_or(Ok(None), |workspace| store.find(name, workspace))
+            };
+            form.project
+                .state
+                .read_store(replaced)?
+                .flatten()
+                .map(|old| format!("It is stored already (hosts: {}).", report::hosts(&old.entry)))
         }
     })
 }
@@ -243,6 +269,8 @@ fn cautions(form: &Form, name: &Name, text: &str, hosts: &[Pattern]) -> Vec<Rema
     let (issuer, expected) = (Provider::of_value(text), form.provider(name));
     let stray = issuer.or(expected).and_then(|provider| provider.stray(hosts));
     let mut remarks = Vec::from_iter(stray.map(|text| Level::Danger.says(text)));
+    let ended = form.asker.as_ref().and_then(|asker| ended_by_policy(&asker.context, name));
+    remarks.extend(ended.map(|text| Level::Warning.says(text)));
     if text.is_empty() {
         return remarks;
     }

@@ -1,7 +1,8 @@
 //! Serves one form, until it has one answer.
 //!
 //! A link holds its token after the `#`, where no server's log and no preview of the link gets it.
-//! The page trades it for a session's token, and that can be done once.
+//! The page trades it for a session's token. The server remembers what has been filled in, so that
+//! the page can be reloaded or opened again. It gives values back only to the session that sent them.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -13,14 +14,14 @@ use axum::extract::{ConnectInfo, DefaultBodyLimit, Path, Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{Html, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use common::guard::{self, Token};
 use http::header::CONTENT_SECURITY_POLICY;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use nix::unistd::Uid;
-use secrets::Name;
 use secrets::store::Fingerprint;
+use secrets::{Moment, Name};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
@@ -37,6 +38,7 @@ const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
 const FAREWELL: Duration = Duration::from_secs(2);
 const LARGEST_BODY: usize = 1 << 20;
 const LONGEST_REASON: usize = 1000;
+const MAX_SESSIONS: usize = 100;
 
 /// It is listening, and serves nothing yet.
 pub struct Page {
@@ -61,23 +63,38 @@ pub enum Verdict {
 }
 
 pub enum Ending {
-    /// With sentences about what was done.
-    Saved(Vec<(Name, Fingerprint)>, Vec<String>),
+    Saved(Saved),
     Declined,
     /// With the reason.
     Closed(String),
     Failed(String),
 }
 
+/// What an approval has done.
+pub struct Saved {
+    pub keys: Vec<(Name, Fingerprint)>,
+    /// Sentences for the person.
+    pub notes: Vec<String>,
+    /// For the agent: where and for how long it can use the keys.
+    pub scope: Option<Value>,
+}
+
+/// A browser that has opened the link. It is an index into [`Tokens::sessions`].
+#[derive(Clone, Copy, PartialEq)]
+struct Session(usize);
+
 struct Tokens {
-    link: Option<Token>,
+    link: Token,
     launch: Option<(Token, Instant)>,
     sessions: Vec<Token>,
 }
 
 struct Server {
     form: Arc<Form>,
+    started: Moment,
     expires: Timestamp,
+    /// What was last filled in, and by whom.
+    draft: Mutex<Option<(Session, Draft)>>,
     port: u16,
     tokens: Mutex<Tokens>,
     verdict: Mutex<Option<oneshot::Sender<Verdict>>>,
@@ -100,7 +117,7 @@ impl Page {
             launch_link,
             listener,
             claim,
-            tokens: Tokens { link: Some(token), launch, sessions },
+            tokens: Tokens { link: token, launch, sessions },
         })
     }
 
@@ -108,7 +125,9 @@ impl Page {
         let (sender, verdict) = oneshot::channel();
         let server = Arc::new(Server {
             form,
+            started: Moment::now(),
             expires,
+            draft: Mutex::default(),
             port: self.listener.local_addr()?.port(),
             tokens: Mutex::new(self.tokens),
             verdict: Mutex::new(Some(sender)),
@@ -144,7 +163,7 @@ impl Serving {
     /// Tells the open pages, and stops listening.
     pub async fn end(self, ending: &Ending) {
         self.server.ending.send_replace(Some(match ending {
-            Ending::Saved(keys, notes) => {
+            Ending::Saved(Saved { keys, notes, .. }) => {
                 let key = |(name, print): &(Name, Fingerprint)| json!({ "name": name.as_str(), "fingerprint": print.0 });
                 json!({ "status": "saved", "keys": Vec::from_iter(keys.iter().map(key)), "notes": notes })
             }
@@ -159,7 +178,11 @@ impl Serving {
 impl Server {
     /// A timer would not count the time that the machine has slept.
     fn has_expired(&self) -> bool {
-        Timestamp::now() >= self.expires
+        self.now() >= self.expires
+    }
+
+    fn now(&self) -> Timestamp {
+        self.started.time_at(Moment::now())
     }
 
     async fn ended(&self) -> Option<Value> {
@@ -184,8 +207,8 @@ async fn open(
         token.is(given) && made.elapsed() < LAUNCH_PATIENCE && is_ours(peer.port(), server.port)
     };
     if server.has_expired()
-        || tokens.link.take_if(|token| token.is(given)).is_none()
-            && tokens.launch.take_if(is_launch).is_none()
+        || tokens.sessions.len() >= MAX_SESSIONS
+        || !tokens.link.is(given) && tokens.launch.take_if(is_launch).is_none()
     {
         return Err(spent());
     }
@@ -196,25 +219,34 @@ async fn open(
 
 async fn admit(
     State(server): Shared,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, (StatusCode, String)> {
     let given = guard::bearer(request.headers());
-    let is_known = lock(&server.tokens).sessions.iter().any(|token| token.is(given));
-    match is_known && !server.has_expired() {
-        true => Ok(next.run(request).await),
-        false => Err(spent()),
-    }
+    let session = lock(&server.tokens).sessions.iter().position(|token| token.is(given));
+    let session = session.filter(|_| !server.has_expired()).ok_or_else(spent)?;
+    request.extensions_mut().insert(Session(session));
+    Ok(next.run(request).await)
 }
 
-async fn show(State(server): Shared) -> Json<Value> {
+async fn show(State(server): Shared, Extension(session): Extension<Session>) -> Json<Value> {
     let mut shown = server.form.shown();
-    shown["left"] = json!(server.expires.duration_since(Timestamp::now()).as_secs());
+    shown["left"] = json!(server.expires.duration_since(server.now()).as_secs());
+    if let Some((author, mut draft)) = lock(&server.draft).clone() {
+        draft.values.retain(|_, _| author == session);
+        shown["draft"] = json!(draft);
+    }
     Json(shown)
 }
 
-async fn check(State(server): Shared, Json(draft): Json<Draft>) -> Json<Review> {
-    Json(draft.review(&server.form).0)
+async fn check(
+    State(server): Shared,
+    Extension(session): Extension<Session>,
+    Json(draft): Json<Draft>,
+) -> Json<Review> {
+    let review = draft.review(&server.form).0;
+    *lock(&server.draft) = Some((session, draft));
+    Json(review)
 }
 
 async fn read_file(State(server): Shared, Path(name): Path<String>, file: Bytes) -> Answer<Value> {
@@ -254,7 +286,7 @@ fn is_ours(from: u16, to: u16) -> bool {
 }
 
 fn spent() -> (StatusCode, String) {
-    (StatusCode::UNAUTHORIZED, "This link has been used already, or has expired.".into())
+    (StatusCode::UNAUTHORIZED, "This link is no longer valid.".into())
 }
 
 fn unusable(error: impl std::fmt::Display) -> (StatusCode, String) {
@@ -263,7 +295,7 @@ fn unusable(error: impl std::fmt::Display) -> (StatusCode, String) {
 
 #[cfg(test)]
 mod tests {
-    use secrets::store::{Entry, Projects};
+    use secrets::store::Projects;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::super::Destination;
@@ -286,7 +318,7 @@ mod tests {
     async fn a_link_expires_with_its_question_and_the_browsers_sooner() {
         let project =
             Project::with_workspace(crate::state::State::locate().unwrap(), None).unwrap();
-        let destination = Destination::Store(Box::new(Entry::new(Projects::All)));
+        let destination = Destination::Store(Projects::All, Box::default());
         let form = Arc::new(Form { project, names: Vec::new(), destination, asker: None });
         for (expires, age, expected) in [
             (Timestamp::MAX, Duration::ZERO, [true, true]),

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::form::{Asker, Form};
-use super::grant::grant;
+use super::grant::{ended_by_policy, grant};
 use super::open_browser;
 use super::proposal::{self, Proposal};
-use super::server::{Ending, Page, Verdict};
+use super::server::{Ending, Page, Saved, Verdict};
 use crate::approvals::{Desk, Question, Subject};
 use crate::lock;
 use crate::tools::{Context, arguments_of};
@@ -143,7 +143,7 @@ async fn ask(
     // First, as the run may end as soon as the agent has its answer.
     serving.end(&ending).await;
     match ending {
-        Ending::Saved(keys, _) => {
+        Ending::Saved(Saved { keys, scope, .. }) => {
             let is_stored = form.entry().is_some();
             let key = |(name, fingerprint): &(secrets::Name, secrets::store::Fingerprint)| {
                 let mut key =
@@ -151,10 +151,16 @@ async fn ask(
                 if let Some((_, text)) = context.vault.placeholders().find(|own| own.0 == name) {
                     key["placeholder"] = text.into();
                 }
+                if let Some(why) = ended_by_policy(context, name) {
+                    key["unusable"] = why.into();
+                }
                 key
             };
             let status = if is_stored { "stored" } else { "written" };
-            Ok(json!({ "status": status, "secrets": Vec::from_iter(keys.iter().map(key)) }))
+            let mut result =
+                json!({ "status": status, "secrets": Vec::from_iter(keys.iter().map(key)) });
+            scope.into_iter().for_each(|scope| result["scope"] = scope);
+            Ok(result)
         }
         Ending::Declined => {
             context.refuse("collect_secret", &wish, DECLINED, caller);

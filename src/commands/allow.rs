@@ -8,10 +8,11 @@ use netpolicy::{Effect, Rule};
 use super::live;
 use crate::cli::AllowOptions;
 use crate::message::{say, shown};
-use crate::policy::edit;
+use crate::policy::{check_rule, edit};
 use crate::project::Project;
 
 pub fn allow(options: &AllowOptions) -> Result<u8> {
+    options.rules.iter().try_for_each(|rule| check_rule(rule))?;
     add(&Project::find()?, options.policy.clone(), &options.rules)?.into_iter().for_each(say);
     Ok(0)
 }

@@ -21,7 +21,7 @@ pub fn approve(options: &ApproveOptions) -> Result<u8> {
     let state = State::locate()?;
     let given = Answer::ALL.into_iter().zip([options.deny, options.once, options.always]);
     if let Some((id, (answer, _))) = options.id.as_ref().zip(given.into_iter().find(|own| own.1)) {
-        approvals::answer(&state, id, answer)?.into_iter().for_each(say);
+        approvals::answer(&state, id, answer, options.seen)?.into_iter().for_each(say);
         return Ok(0);
     }
     let can_ask = !options.json && io::stdin().is_terminal() && io::stdout().is_terminal();
@@ -49,6 +49,9 @@ pub fn approve(options: &ApproveOptions) -> Result<u8> {
                 match (can_ask, &entry.question.subject) {
                     (true, _) => ask(&state, &entry)?,
                     (_, Subject::Secret { .. }) => hint(&entry, "--deny")?,
+                    (_, Subject::Host { .. }) => {
+                        hint(&entry, &format!("--deny | --once --seen {} | --always", entry.count))?
+                    }
                     _ => hint(&entry, "--deny | --once | --always")?,
                 }
             }
@@ -76,18 +79,22 @@ fn show(entry: &Entry) -> Result<()> {
     let mut row = |label: &str, text: &str| writeln!(out, "  {DIM}{label:12}{DIM:#}  {text}");
     row("Run", &format!("{}: {:.200}", entry.run, lens::shell_words(&entry.command)))?;
     entry.workspace.iter().try_for_each(|path| row("Workspace", &shown(path)))?;
-    for (label, text) in [
-        ("Its program", &question.process),
-        ("Its call", &question.call),
-        ("Its reason", &question.claim),
-    ] {
+    for (label, text) in [("Its program", &question.process), ("Its reason", &question.claim)] {
         let unverified = |text: &String| format!("{DIM}(unverified){DIM:#} {text:?}");
         text.iter().try_for_each(|text| row(label, &unverified(text)))?;
     }
     if let Subject::Tool { arguments, .. } = &question.subject {
-        for (index, line) in approvals::laid_out(arguments)?.split('\n').enumerate() {
-            row(if index == 0 { "Arguments" } else { "" }, &lens::json_for_terminals(line))?;
+        let outline = approvals::outlined(arguments)?.map(|text| ("In short", text));
+        for (label, text) in
+            [("Arguments", approvals::laid_out(arguments)?)].into_iter().chain(outline)
+        {
+            for (index, line) in text.split('\n').enumerate() {
+                row(if index == 0 { label } else { "" }, &lens::json_for_terminals(line))?;
+            }
         }
+    }
+    for (index, call) in entry.calls.iter().enumerate() {
+        row(if index == 0 { "Once sends" } else { "" }, &escape(call))?;
     }
     row("Wants to", &escape(&question.subject.to_string()))?;
     if let Subject::Secret { scope, .. } = &question.subject {
@@ -124,7 +131,7 @@ fn ask(state: &State, entry: &Entry) -> Result<()> {
             answer => break answer,
         }
     };
-    match answer.map(|answer| approvals::answer(state, &entry.id, answer)) {
+    match answer.map(|answer| approvals::answer(state, &entry.id, answer, Some(entry.count))) {
         Some(Ok(messages)) => messages.into_iter().for_each(say),
         Some(Err(error)) => say(format!("{error:#}")),
         None => {}

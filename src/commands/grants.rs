@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -13,13 +13,14 @@ use crate::files::View;
 use crate::message::{listed, plural};
 use crate::policy::{Policy, Secret, Source};
 use crate::project::Project;
-use crate::run::observe::{is_executed_unasked, may_exist};
+use crate::run::observe::{fails_outside_too, is_executed_unasked, may_exist};
 
 /// From this many paths in one directory, the directory is proposed.
 const MANY: usize = 4;
 const MOST_PATHS: usize = 10_000;
 const KEY_WORDS: [&str; 9] =
     [".env", ".p12", ".pem", "credential", "id_", "key", "passw", "secret", "token"];
+const RUNTIME_PLACES: [&str; 2] = ["/run", "/var/run"];
 /// Where keys usually lie, in the home.
 const KEY_PLACES: [&str; 20] = [
     ".aws",
@@ -78,7 +79,7 @@ impl Grants {
         let view = View::new(project, policy)?;
         let is_lacking = |need: Need, path: &Path| match need {
             Need::Read => view.access(path).is_none(),
-            Need::Write => view.access(path) != Some(Access::Write),
+            Need::Write => view.access(path) != Some(Access::Write) && !fails_outside_too(path),
             Need::Unhide => !policy.unhide.iter().any(|pattern| pattern.takes_in(path)),
         };
         let mut lacking: Vec<_> =
@@ -91,7 +92,7 @@ impl Grants {
                 |secret: &Secret| matches!(&secret.source.value, Source::File(own) if own == path);
             policy.secrets.values().any(is_it) || policy.token_files.contains(path)
         };
-        lacking.retain(|((_, path), _)| !is_source(path));
+        lacking.retain(|((_, path), _)| !is_source(path) && !is_socket(path));
         let mut siblings = BTreeMap::<_, usize>::new();
         for ((need, path), _) in &lacking {
             *siblings.entry((*need, path.parent().map(Path::to_owned))).or_default() += 1;
@@ -152,10 +153,13 @@ fn danger(project: &Project, need: Need, path: &Path) -> Option<&'static str> {
     let home = &project.home.real;
     let overlaps = |place: PathBuf| path.starts_with(&place) || place.starts_with(path);
     let top = path.strip_prefix(home).ok().and_then(|rest| rest.iter().next());
+    // Package managers run what they have cached, as shells and editors run their settings.
     let is_settings =
-        top.is_some_and(|top| top.as_encoded_bytes().starts_with(b".") && top != ".cache");
+        top.is_some_and(|top| top.as_encoded_bytes().starts_with(b".") || top == "go");
     if home.starts_with(path) || path.parent().and_then(Path::parent).is_none() && path.is_dir() {
         Some("it holds too much")
+    } else if RUNTIME_PLACES.iter().any(|place| path.starts_with(place)) || holds_socket(path) {
+        Some("a socket there would let the command use a program outside")
     } else if need == Need::Unhide
         || looks_secret(path)
         || KEY_PLACES.iter().any(|place| overlaps(home.join(place)))
@@ -170,6 +174,14 @@ fn danger(project: &Project, need: Need, path: &Path) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+fn is_socket(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.file_type().is_socket())
+}
+
+fn holds_socket(directory: &Path) -> bool {
+    crate::paths::entries(directory).take(MOST_PATHS).any(|entry| is_socket(&entry))
 }
 
 /// By its name, or because only its owner may read it.

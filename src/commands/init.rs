@@ -106,7 +106,7 @@ pub fn init() -> Result<u8> {
     );
     let checked =
         Policy::from_file(&project, &file, Files::from([(file.clone(), text.clone().into())]))?;
-    paths::replace(&file, text.as_bytes(), 0o644)
+    paths::create(&file, text.as_bytes(), 0o644)
         .with_context(|| format!("cannot write {}", shown(&file)))?;
     trust::remember(&project.state.trust_record(&file), &checked.files)?;
     trust::note(&project.state, &file, &checked.files);

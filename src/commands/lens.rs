@@ -130,12 +130,9 @@ fn export(logs: &[PathBuf], endpoint: &Endpoint) -> Result<u8> {
     for log in logs {
         let file = File::open(log).with_context(|| unreadable(log))?;
         let mut exporter = Exporter::new(endpoint.clone(), true, &roots, file)?;
-        let failed = |sent| {
-            format!("cannot send {} to {endpoint}, after {}", shown(log), plural(sent, "event"))
-        };
-        while let count @ 1.. = exporter.step().with_context(|| failed(sent))? {
-            sent += count;
-        }
+        sent += exporter
+            .send_all()
+            .with_context(|| format!("cannot send all of {} to {endpoint}", shown(log)))?;
     }
     say(format!("sent {} to {endpoint}", plural(sent, "event")));
     Ok(0)

@@ -59,7 +59,9 @@ pub fn dispatch(options: &PolicyOptions) -> Result<u8> {
 }
 
 fn check(policy: &Policy, about_store: Vec<String>) -> String {
-    let warnings = [policy.void_rules(), about_store, policy.unreachable_secrets()].concat();
+    let warnings =
+        [policy.void_rules(), policy.doubtful_rules(), about_store, policy.unreachable_secrets()]
+            .concat();
     warnings.iter().for_each(warn);
     let subject =
         policy.file.as_deref().map_or(format!("there is no {POLICY_FILE}; the policy"), shown);

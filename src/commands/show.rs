@@ -80,10 +80,8 @@ fn files(policy: &Policy, view: &View, found: &Found) -> Vec<Row> {
             MountKind::Link(_) | MountKind::Seeded(_) => return None,
         })
     });
-    let patterns = [("hide", &policy.hide), ("unhide", &policy.unhide)];
-    let patterns = patterns
-        .into_iter()
-        .flat_map(|(label, list)| list.iter().map(move |pattern| row(label, pattern, "")));
+    let patterns = policy.hide.iter().map(|rule| row("hide", rule, ""));
+    let patterns = patterns.chain(policy.unhide.iter().map(|pattern| row("unhide", pattern, "")));
     let covers = found.iter().filter_map(|(cover, why)| match cover.kind {
         CoverKind::Hide | CoverKind::Show(_) => Some(row("hidden", cover.path.display(), why)),
         CoverKind::ReadOnly => Some(row("read-only", cover.path.display(), why)),
@@ -96,6 +94,12 @@ fn network(policy: &Policy) -> Vec<Row> {
     let network = &policy.network;
     let mut rows: Vec<_> = network.allow.iter().map(|rule| row("allow", rule, "")).collect();
     rows.extend(network.deny.iter().map(|rule| row("deny", rule, "")));
+    rows.extend(
+        policy
+            .exclusive_hosts
+            .iter()
+            .map(|host| row("exclusive", host, "takes no key but the run's own")),
+    );
     rows.extend(network.inspect.iter().map(|pattern| row("inspect", pattern, "")));
     rows.extend(
         network
@@ -116,7 +120,7 @@ fn network(policy: &Policy) -> Vec<Row> {
     rows
 }
 
-fn secret(policy: &Policy, Secret { spec, source }: &Secret) -> Vec<Row> {
+fn secret(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row> {
     let from = match &source.value {
         Source::Env(name) => format!("the variable {name}"),
         Source::File(path) => format!("the file {}", path.display()),

@@ -11,7 +11,7 @@ use nix::unistd::Uid;
 
 use super::git::Repositories;
 use super::pattern::{Part, PathPattern};
-use super::{View, env_search, host_bundle, system};
+use super::{HideRule, View, env_search, host_bundle, system};
 use crate::paths;
 use crate::policy::Policy;
 use crate::project::{POLICY_FILE, Project};
@@ -38,6 +38,8 @@ pub struct Guard {
     /// Whether `unhide` can lift it.
     pub liftable: bool,
     pub(super) only: Only,
+    /// The entries with `!` that follow this one in `hide`.
+    pub(super) exceptions: Vec<HideRule>,
 }
 
 /// Which of the matching paths a guard is for.
@@ -45,6 +47,7 @@ pub struct Guard {
 pub(super) enum Only {
     Anything,
     Files,
+    Directories,
     /// What is not readable by all.
     Private,
 }
@@ -119,9 +122,14 @@ pub fn guards(
         only,
         ..Guard::new(pattern, CoverKind::Hide, why)
     };
-    guards.extend(
-        policy.hide.iter().map(|pattern| liftable(pattern.clone(), BY_POLICY, Only::Anything)),
-    );
+    for (index, rule) in policy.hide.iter().enumerate().filter(|(_, rule)| !rule.is_exception) {
+        let exceptions =
+            Vec::from_iter(policy.hide[index..].iter().filter(|later| later.is_exception).cloned());
+        let pattern =
+            if exceptions.is_empty() { rule.pattern.clone() } else { rule.entry_by_entry() };
+        let only = if rule.only_directories { Only::Directories } else { Only::Anything };
+        guards.push(Guard { exceptions, ..liftable(pattern, BY_POLICY, only) });
+    }
     guards.extend(
         view.credentials
             .iter()
@@ -145,19 +153,27 @@ pub fn guards(
 impl Guard {
     /// Whether a file that appeared at `path` would be hidden, whatever its mode.
     pub fn would_hide(&self, path: &Path) -> bool {
-        self.kind == CoverKind::Hide && self.only != Only::Private && self.pattern.takes_in(path)
+        let mut places = path.ancestors().skip((self.only == Only::Directories).into());
+        self.kind == CoverKind::Hide
+            && self.only != Only::Private
+            && places.any(|place| self.pattern.matches(place) && !self.excepts(place))
+    }
+
+    pub(super) fn excepts(&self, path: &Path) -> bool {
+        self.exceptions.iter().any(|exception| exception.matches(path))
     }
 
     pub(super) fn applies_to(&self, file: &Metadata) -> bool {
         match self.only {
             Only::Anything => true,
             Only::Files => !file.is_dir(),
+            Only::Directories => file.is_dir(),
             Only::Private => file.mode() & 0o004 == 0,
         }
     }
 
     fn new(pattern: PathPattern, kind: CoverKind, why: &'static str) -> Self {
-        Self { pattern, kind, why, liftable: false, only: Only::Anything }
+        Self { pattern, kind, why, liftable: false, only: Only::Anything, exceptions: Vec::new() }
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Component, Path};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::project::Project;
@@ -16,6 +16,8 @@ pub struct PathPattern(pub(super) Vec<Part>);
 pub(super) enum Part {
     Name(OsString),
     Glob(GlobMatcher),
+    /// `*`
+    Any,
     /// `**`
     AnyDepth,
     /// `.env`, `.env.local` and `.env.*.local`. Compiling that glob would slow down every start.
@@ -40,11 +42,10 @@ impl PathPattern {
                     );
                 }
                 Component::Normal(_) if name == "**" => parts.push(Part::AnyDepth),
-                Component::Normal(_) if name.contains("**") => {
-                    bail!("** stands alone between slashes, as in **/*.pem")
-                }
                 Component::Normal(_) if name.contains(['*', '?', '[', '{', '\\']) => {
-                    parts.push(Part::Glob(GlobBuilder::new(&name).build()?.compile_matcher()));
+                    // Within a name, ** is the same as *.
+                    let glob = GlobBuilder::new(&name.replace("**", "*")).build()?;
+                    parts.push(Part::Glob(glob.compile_matcher()));
                 }
                 Component::Normal(name) => parts.push(Part::Name(name.into())),
                 _ => {}
@@ -66,18 +67,21 @@ impl PathPattern {
 
     /// Whether it matches `path` or a directory above it.
     pub fn takes_in(&self, path: &Path) -> bool {
-        takes_in(&self.0, &path.iter().skip(1).collect::<Vec<_>>())
+        path.ancestors().any(|place| self.matches(place))
+    }
+
+    pub(super) fn matches(&self, path: &Path) -> bool {
+        matches(&self.0, &path.iter().skip(1).collect::<Vec<_>>())
     }
 }
 
-fn takes_in(parts: &[Part], names: &[&OsStr]) -> bool {
+fn matches(parts: &[Part], names: &[&OsStr]) -> bool {
     match (parts, names) {
-        ([], _) => true,
-        (_, []) => false,
+        ([], _) | (_, []) => parts.is_empty() && names.is_empty(),
         ([Part::AnyDepth, rest @ ..], _) => {
-            (0..names.len()).any(|skipped| takes_in(rest, &names[skipped..]))
+            (0..names.len()).any(|skipped| matches(rest, &names[skipped..]))
         }
-        ([part, rest @ ..], [name, deeper @ ..]) => part.matches(name) && takes_in(rest, deeper),
+        ([part, rest @ ..], [name, deeper @ ..]) => part.matches(name) && matches(rest, deeper),
     }
 }
 
@@ -86,7 +90,7 @@ impl Part {
         match self {
             Self::Name(own) => own == name,
             Self::Glob(glob) => glob.is_match(name),
-            Self::AnyDepth => true,
+            Self::Any | Self::AnyDepth => true,
             Self::EnvFile => name.as_encoded_bytes().strip_prefix(b".env").is_some_and(|rest| {
                 rest.is_empty() || rest.starts_with(b".") && rest.ends_with(b".local")
             }),
@@ -99,6 +103,7 @@ impl fmt::Display for PathPattern {
         self.0.iter().try_for_each(|part| match part {
             Part::Name(name) => write!(f, "/{}", name.display()),
             Part::Glob(glob) => write!(f, "/{}", glob.glob()),
+            Part::Any => write!(f, "/*"),
             Part::AnyDepth => write!(f, "/**"),
             Part::EnvFile => write!(f, "/{{.env,.env.local,.env.*.local}}"),
         })

@@ -40,7 +40,7 @@ impl View {
         }
         for (index, (real, text)) in included.into_iter().enumerate() {
             if self.access(&real) == Some(Access::Read)
-                && !policy.hide.iter().any(|own| own.takes_in(&real))
+                && !policy.hide.iter().any(|rule| rule.hides(&real))
             {
                 self.texts.insert(format!("ssh-{index}"), text);
                 self.replaced.push((real, format!("ssh-{index}")));

@@ -15,7 +15,7 @@ use crate::policy::Policy;
 use crate::project::Project;
 
 /// Those that exist are visible, read-only.
-const SYSTEM: [&str; 16] = [
+pub(super) const SYSTEM: [&str; 16] = [
     "/usr",
     "/bin",
     "/sbin",
@@ -36,7 +36,7 @@ const SYSTEM: [&str; 16] = [
 pub const SYSTEM_GRANT: &str = "system";
 /// First on `PATH` inside.
 pub const OWN_PROGRAMS: &str = "/.sandbox/bin";
-const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
+pub(super) const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 pub const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", OWN_FILES];
 
 pub struct View {

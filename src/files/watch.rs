@@ -19,6 +19,7 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use nix::unistd::Uid;
 
+use super::anchors::Anchors;
 use super::pattern::Part;
 use super::{Guard, PathPattern, View};
 use crate::message::shown;
@@ -38,6 +39,7 @@ pub struct Watcher<'a> {
     watched: HashMap<WatchDescriptor, BTreeSet<Position>>,
     /// The device and inode of each granted directory.
     identities: Vec<(&'a Path, (u64, u64))>,
+    anchors: Anchors,
     followed: BTreeSet<PathBuf>,
     found: Found,
     /// For each file called `config`: how often its lock has been made, less how often it has then
@@ -53,7 +55,7 @@ impl<'a> Watcher<'a> {
         let directories = view.writable.iter().filter(|path| path.is_dir());
         let identities =
             directories.filter_map(|path| Some((path.as_path(), identity(path)?))).collect();
-        let (watched, followed, found, unused_locks) = Default::default();
+        let (watched, anchors, followed, found, unused_locks) = Default::default();
         Ok(Self {
             view,
             guards,
@@ -61,6 +63,7 @@ impl<'a> Watcher<'a> {
             inotify,
             watched,
             identities,
+            anchors,
             followed,
             found,
             unused_locks,
@@ -78,6 +81,16 @@ impl<'a> Watcher<'a> {
         Ok(std::mem::take(&mut self.found))
     }
 
+    /// Starts to watch the sandbox's mounts too, once they are in place.
+    pub fn watch_mounts(&mut self) -> Result<()> {
+        Anchors::hold(self.view, &self.inotify).map(|anchors| self.anchors = anchors)
+    }
+
+    /// Fails if a mount has come loose, as nothing on it could be covered any more.
+    pub fn check_mounts(&self) -> Result<()> {
+        self.anchors.check()
+    }
+
     /// The covers that changes on the host may have made necessary.
     pub fn changes(&mut self) -> Result<Found> {
         let events = match self.inotify.read_events() {
@@ -89,6 +102,9 @@ impl<'a> Watcher<'a> {
                 self.found = self.scan()?;
             } else if event.mask.contains(AddWatchFlags::IN_IGNORED) {
                 self.watched.remove(&event.wd);
+            } else if event.mask.intersects(AddWatchFlags::IN_DELETE | AddWatchFlags::IN_MOVED_FROM)
+            {
+                // These only wake the supervisor, for `check_mounts`.
             } else if let (Some(name), Some(positions)) = (event.name, self.watched.get(&event.wd))
             {
                 if let (Some((directory, ..)), Some(own @ ("config" | "config.lock"))) =
@@ -174,10 +190,16 @@ impl<'a> Watcher<'a> {
             // A final ** neither matches a link nor follows one, and /etc is mostly links.
             let parts = &self.guards[guard].pattern.0[at..];
             let skips_links = parts.iter().all(|part| matches!(part, Part::AnyDepth));
-            for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-                if !(skips_links && entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
-                    self.consider(directory, &entry.file_name(), guard, at)?;
+            let may_match = |entry: &fs::DirEntry| match (entry.file_type(), parts) {
+                (Ok(kind), _) if skips_links => !kind.is_symlink(),
+                (Ok(kind), [Part::AnyDepth, next, ..]) => {
+                    kind.is_dir() || next.matches(&entry.file_name())
                 }
+                _ => true,
+            };
+            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+            for name in Vec::from_iter(entries.filter(may_match).map(|entry| entry.file_name())) {
+                self.consider(directory, &name, guard, at)?;
             }
         }
         Ok(())
@@ -258,7 +280,10 @@ impl<'a> Watcher<'a> {
     fn hit(&mut self, path: &Path, index: usize) -> Result<()> {
         let guard = self.guards[index].clone();
         let applies = path.metadata().map_or(true, |file| guard.applies_to(&file));
-        if !applies || guard.liftable && self.unhide.iter().any(|pattern| pattern.takes_in(path)) {
+        if !applies
+            || guard.excepts(path)
+            || guard.liftable && self.unhide.iter().any(|pattern| pattern.takes_in(path))
+        {
             return Ok(());
         }
         let view = self.view;

@@ -62,9 +62,8 @@ pub fn warnings(project: &Project, policy: &Policy, view: &View) -> Vec<String> 
             )
         });
     let is_hidden = |folder: &Path| {
-        let takes_it =
-            |all: &[crate::files::PathPattern]| all.iter().any(|own| own.takes_in(folder));
-        takes_it(&policy.hide) && !takes_it(&policy.unhide)
+        policy.hide.iter().any(|rule| rule.hides(folder))
+            && !policy.unhide.iter().any(|pattern| pattern.takes_in(folder))
     };
     let seen = guarded_roots(project, policy, rules.value).unwrap_or_default().into_iter();
     let seen = seen.filter(|(_, folder)| view.access(folder).is_some() && !is_hidden(folder));

@@ -18,6 +18,7 @@ use crate::project::{POLICY_FILE, Project};
 /// Where what a person allows during a run is kept for later runs.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PolicyFile {
+    #[serde(with = "crate::any_path")]
     pub path: PathBuf,
     is_named: bool,
 }

@@ -12,7 +12,7 @@ use secrets::Name;
 use super::document::{self, Node};
 use super::origin::SourceFile;
 use super::{Located, Policy, limits, mcp, redact, secret};
-use crate::files::{PathPattern, ssh};
+use crate::files::{HideRule, PathPattern, ssh};
 use crate::message::shown;
 use crate::project::Project;
 use crate::{paths, presets};
@@ -154,15 +154,20 @@ impl Reader<'_> {
                     continue;
                 }
                 let path = entry.try_map(|text| self.path(text))?;
-                let pattern =
-                    entry.try_map(|text| PathPattern::parse(self.project, self.base(), text));
+                let (project, base) = (self.project, &self.base().to_owned());
                 match field.key {
                     "read" => self.policy.read.push(path),
                     "write" => self.policy.write.push(path),
                     "sockets" => self.policy.sockets.push(path),
                     "devices" => self.policy.devices.push(path),
-                    "hide" => self.policy.hide.push(pattern?.value),
-                    _ => self.policy.unhide.push(pattern?.value),
+                    "hide" => self
+                        .policy
+                        .hide
+                        .extend(entry.try_map(|text| HideRule::parse(project, base, text))?.value),
+                    _ => self
+                        .policy
+                        .unhide
+                        .push(entry.try_map(|text| PathPattern::parse(project, base, text))?.value),
                 }
             }
         }

@@ -2,10 +2,9 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use netpolicy::{Effect, Pattern, Rule};
-use secrets::store::Entry;
 use secrets::{Name, Spec};
 
-use super::{Located, Origin, Policy, Secret, Source};
+use super::{Located, Origin, Policy, Secret, Source, stored};
 use crate::cli::PolicyFlags;
 use crate::presets;
 use crate::project::Project;
@@ -24,6 +23,7 @@ impl Policy {
             }));
         }
         for rule in &flags.allow {
+            super::check_rule(rule)?;
             self.allow(
                 &Origin::Flag(format!("--allow {}", lens::shell_words(&[rule]))).holding(rule),
             )?;
@@ -49,9 +49,9 @@ impl Policy {
             );
         }
         if let Ok(name) = text.parse::<Name>()
-            && let Some(Some(entry)) = project.state.read_store(|store| store.entry(&name))?
+            && project.is_stored_anywhere(&name)?
         {
-            return self.add_stored(name, &entry);
+            return self.add_stored(project, name);
         }
         // The text is not repeated until it has this form: it may be NAME=value.
         let parts =
@@ -61,7 +61,7 @@ impl Policy {
             name.is_conventional()
                 || self.secrets.contains_key(name)
                 || is_set(name)
-                || matches!(project.state.read_store(|store| store.entry(name)), Ok(Some(Some(_))))
+                || project.is_stored_anywhere(name).unwrap_or(false)
         };
         let (name, host) = parts.filter(|(name, _)| is_name(name)).ok_or_else(|| {
             anyhow!("--secret takes NAME@HOST, as in API_TOKEN@api.example.com, or a stored secret's NAME alone: a name, and not its value")
@@ -75,6 +75,7 @@ impl Policy {
             } else {
                 Source::Store(None)
             }),
+            is_shared: false,
         });
         if host.value.to_ascii_lowercase().starts_with("http://") {
             secret.spec.plaintext.push(pattern.clone());
@@ -84,8 +85,9 @@ impl Policy {
     }
 
     /// `--secret NAME` stands for each of the stored hosts.
-    fn add_stored(&mut self, name: Name, entry: &Entry) -> Result<()> {
+    fn add_stored(&mut self, project: &Project, name: Name) -> Result<()> {
         let origin = Origin::Flag(format!("--secret {name}"));
+        let entry = stored::entry(project, &name, &origin).map_err(|error| origin.error(error))?;
         ensure!(
             !entry.hosts.is_empty(),
             origin.error(format!("{name} is stored with no hosts: write {name}@HOST"))
@@ -93,6 +95,7 @@ impl Policy {
         let stored = || Secret {
             spec: Spec::new(name.clone()),
             source: origin.holding(Source::Store(None)),
+            is_shared: false,
         };
         self.secrets.entry(name.clone()).or_insert_with(stored);
         entry.hosts.iter().try_for_each(|host| self.allow_once(&origin.holding(&host.to_string())))

@@ -117,6 +117,7 @@ impl Policy {
                 let secret = self.secrets.entry(key.clone()).or_insert_with(|| {
                     bare.push(key.clone());
                     Secret {
+                        is_shared: false,
                         spec: Spec::new(key.clone()),
                         source: origin.holding(Source::Store(None)),
                     }

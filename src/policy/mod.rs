@@ -1,6 +1,7 @@
 //! The policy of a run: a file, the files it extends, and the flags.
 
 mod approvals;
+mod credential;
 mod document;
 mod door;
 pub mod edit;
@@ -9,6 +10,7 @@ mod flags;
 mod lens;
 mod limits;
 pub mod mcp;
+mod mistakes;
 mod origin;
 mod preset;
 mod redact;
@@ -29,12 +31,13 @@ use secrets::{Interval, Name, Spec};
 
 pub use approvals::Approvals;
 pub use file::{Files, decode};
+pub use mistakes::check_rule;
 pub use origin::{Located, Origin};
 pub use redact::Format;
 pub use schema::schema;
 
 use crate::cli::PolicyFlags;
-use crate::files::PathPattern;
+use crate::files::{HideRule, PathPattern};
 use crate::mcp::server::Served;
 use crate::presets::Preset;
 use crate::project::{POLICY_FILE, Project};
@@ -54,7 +57,7 @@ pub struct Policy {
     pub limits: launcher::Limits,
     pub lens: lens::Settings,
     pub approvals: Approvals,
-    pub hide: Vec<PathPattern>,
+    pub hide: Vec<HideRule>,
     pub unhide: Vec<PathPattern>,
     pub without_toolchains: bool,
     /// Whether the command may make namespaces and mounts of its own.
@@ -66,6 +69,8 @@ pub struct Policy {
     pub ca_files: Vec<PathBuf>,
     /// With those that [`Policy::withholds`].
     pub secrets: BTreeMap<Name, Secret>,
+    /// The presets' hosts that accept no credential but the run's own.
+    pub exclusive_hosts: Vec<netpolicy::Pattern>,
     pub mcp: BTreeMap<String, mcp::Connection>,
     /// Only in the run of a connection's command.
     pub served: Option<Served>,
@@ -86,6 +91,8 @@ pub struct Policy {
 pub struct Secret {
     pub spec: Spec,
     pub source: Located<Source>,
+    /// Whether the policy says `exclusive = false`, which opens a preset's hosts to other keys.
+    pub is_shared: bool,
 }
 
 pub enum Source {
@@ -142,7 +149,7 @@ impl Policy {
     /// With the flags and the presets.
     pub fn completed(mut self, project: &Project, flags: &PolicyFlags) -> Result<Self> {
         self.add_flags(project, flags)?;
-        self.add_presets(project)?;
+        self.add_presets(project, &flags.command)?;
         self.validate().map(|()| self)
     }
 

@@ -1,13 +1,13 @@
 //! Adds presets to a policy. What the policy says itself has the last word.
 
 use std::env;
+use std::ffi::OsString;
 
 use anyhow::{Result, anyhow};
-use netpolicy::Pattern;
-use secrets::{Name, Placeholder, Spec};
+use secrets::Name;
 
-use super::secret::USUAL_TIMEOUT;
-use super::{Origin, Policy, Program, Secret, Source};
+use super::credential::Search;
+use super::{Origin, Policy};
 use crate::message::{listed, shown};
 use crate::presets::offer::{self, Way};
 use crate::presets::{self, Credential, Preset};
@@ -29,16 +29,24 @@ impl Policy {
         }
     }
 
-    pub(super) fn add_presets(&mut self, project: &Project) -> Result<()> {
+    pub(super) fn add_presets(&mut self, project: &Project, command: &[OsString]) -> Result<()> {
         for preset in std::mem::take(&mut self.wanted) {
             let origin = origin_of(preset);
-            let (mut warnings, mut hosts) = (Vec::new(), preset.allow.clone());
-            let key = self.add_credential(project, preset, preset, &mut warnings)?;
+            let (mut search, mut hosts) =
+                (Search::new(project, preset, command), preset.allow.clone());
+            let key = self.add_credential(&mut search, preset)?;
             let mut keys = Vec::from_iter(key.clone());
-            let credential = key.filter(|name| self.is_for_provider(project, preset, name));
+            // A login that is made inside cannot be told from a stranger's key. A project's files can
+            // have a key left out, so that must not open the hosts.
+            let may_log_in = preset.login.is_some() && key.is_none() && !search.is_kept_out_by_file;
+            if !may_log_in {
+                self.make_exclusive(preset, key.as_ref())?;
+            }
+            let credential = key.filter(|name| self.is_for_provider(&search, name));
             for name in &preset.providers {
                 let provider = presets::named(name)?;
-                if let Some(key) = self.add_credential(project, preset, provider, &mut warnings)? {
+                if let Some(key) = self.add_credential(&mut search, provider)? {
+                    self.make_exclusive(provider, Some(&key))?;
                     let other = preset
                         .key_variables
                         .get(name)
@@ -49,7 +57,8 @@ impl Policy {
                     hosts.extend_from_slice(&provider.allow);
                 }
             }
-            if keys.is_empty() && preset.registry.is_none() {
+            let Search { mut warnings, is_kept_out_by_file, .. } = search;
+            if keys.is_empty() && preset.registry.is_none() && !is_kept_out_by_file {
                 hosts.extend(preset.login.iter().flat_map(|login| login.allow.clone()));
                 warnings.push(without_key(preset));
             }
@@ -117,102 +126,6 @@ impl Policy {
         Ok(false)
     }
 
-    /// Takes the first that the policy has, else the first in the environment, else in the store.
-    fn add_credential(
-        &mut self,
-        project: &Project,
-        agent: &Preset,
-        preset: &Preset,
-        warnings: &mut Vec<String>,
-    ) -> Result<Option<Name>> {
-        let named = preset.credentials.iter().map(|own| Ok((own.name.parse()?, own)));
-        let mut all: Vec<(Name, &Credential)> =
-            named.collect::<Result<_, &str>>().map_err(anyhow::Error::msg)?;
-        all.retain(|(name, _)| !self.withholds(name));
-        if let Some((name, _)) = all.iter().find(|(name, _)| self.decides(name)) {
-            return Ok(Some(name.clone()));
-        }
-        let mut sources = Vec::new();
-        let mut is_redirected = false;
-        for (name, own) in all.iter().filter(|(name, _)| is_set(name.as_str())) {
-            match self.redirection(project, agent, preset) {
-                Some(cause) => {
-                    is_redirected = true;
-                    warnings.push(format!(
-                        "{name} is left out, as {cause} is set and the key may be for that server\n\
-                         declare it under [secrets.{name}] with its host, and give the agent that address under [env]"
-                    ));
-                }
-                None => sources.push((name, own, Source::Env(name.clone()))),
-            }
-        }
-        for (name, own) in &all {
-            let Some(Some(entry)) = project.state.read_store(|store| store.entry(name))? else {
-                continue;
-            };
-            let is_own = |host: &Pattern| {
-                own.hosts.iter().any(|own| own.parse().is_ok_and(|own| host.overlaps(&own)))
-            };
-            if !entry.hosts.is_empty() && !entry.hosts.iter().any(is_own) {
-                warnings.push(format!(
-                    "{name} is left out, as it is stored for {} only",
-                    listed(&entry.hosts)
-                ));
-            } else if entry.admits(project.workspace.as_deref()) {
-                sources.push((name, own, Source::Store(None)));
-            } else if sources.is_empty() {
-                warnings.push(format!(
-                    "{name} is stored for other projects only: `sandbox secret edit {name} --add-project .` adds this one"
-                ));
-            }
-        }
-        // Such a program would print the variable that has just been left out, or that a connection keeps.
-        let commands = all
-            .iter()
-            .filter(|_| !is_redirected && all.len() == preset.credentials.len())
-            .filter_map(|(name, own)| Some((name, own, program(project, own)?)));
-        let Some((name, own, source)) = sources.into_iter().chain(commands).next() else {
-            return Ok(None);
-        };
-        let place = if agent.key_in_query.contains(&preset.name) {
-            "query".into()
-        } else {
-            format!("header:{}", own.header)
-        };
-        let spec = Spec {
-            hosts: own.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?,
-            places: Some(vec![place.parse().map_err(|error| anyhow!("{error}"))?]),
-            placeholder: Placeholder::Lookalike,
-            ..Spec::new(name.clone())
-        };
-        self.secrets
-            .insert(name.clone(), Secret { spec, source: origin_of(preset).holding(source) });
-        Ok(Some(name.clone()))
-    }
-
-    /// The variable or the setting that sends `agent` to some other server than `provider`'s.
-    fn redirection(&self, project: &Project, agent: &Preset, provider: &Preset) -> Option<String> {
-        let value = |name: &String| {
-            let own = self.set.iter().find(|(own, _)| own.as_str() == name);
-            own.map(|(_, text)| text.value.clone()).or_else(|| env::var(name).ok())
-        };
-        let variables =
-            provider.redirected_by.iter().filter_map(|name| Some((name.clone(), value(name)?)));
-        let mut all = variables.chain(presets::addresses(project, agent, provider));
-        all.find(|(_, address)| !provider.is_own(address)).map(|(cause, _)| cause)
-    }
-
-    /// A key that the policy declares or passes may be for a gateway.
-    fn is_for_provider(&self, project: &Project, preset: &Preset, name: &Name) -> bool {
-        let is_own = |host: &Pattern| {
-            preset.allow.iter().any(|own| own.parse().is_ok_and(|own| host.covers(&own)))
-        };
-        match self.secrets.get(name).filter(|secret| !secret.spec.hosts.is_empty()) {
-            Some(secret) => secret.spec.hosts.iter().any(is_own),
-            None => self.redirection(project, preset, preset).is_none(),
-        }
-    }
-
     pub(super) fn set_unless_decided<'a>(
         &mut self,
         origin: &Origin,
@@ -235,25 +148,12 @@ impl Policy {
     }
 }
 
-fn origin_of(preset: &Preset) -> Origin {
+pub(super) fn origin_of(preset: &Preset) -> Origin {
     Origin::Flag(format!("preset {}", preset.name))
 }
 
-fn is_set(variable: &str) -> bool {
+pub(super) fn is_set(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|value| !value.is_empty())
-}
-
-/// Only if it is installed. Where it may be run from is checked with any other secret's command.
-fn program(project: &Project, credential: &Credential) -> Option<Source> {
-    let (name, arguments) = credential.command.split_first()?;
-    project.program(name.as_ref())?;
-    Some(Source::Command(Program {
-        path: name.into(),
-        arguments: arguments.into(),
-        refresh: None,
-        timeout: USUAL_TIMEOUT,
-        optional: true,
-    }))
 }
 
 fn without_key(preset: &Preset) -> String {

@@ -58,7 +58,10 @@ impl Policy {
                     format!("{name} goes to {host} over plain HTTP, as it does outside")
                 }),
             );
-            secrets.push((name, Secret { spec, source: origin.holding(Source::Tool(value)) }));
+            secrets.push((
+                name,
+                Secret { spec, source: origin.holding(Source::Tool(value)), is_shared: false },
+            ));
         }
         // The run goes on after an error, so nothing is added until all has been found good.
         let rules: Vec<_> = setup.hosts.iter().flat_map(|host| fetching(host)).collect();

@@ -35,6 +35,7 @@ pub fn read(
     fields.sort_by_key(|field| field.key != "from");
     let mut spec = Spec::new(name.clone());
     let (mut source, mut plaintext) = (table.origin.holding(Source::Store(None)), false);
+    let mut is_shared = false;
     for field in fields {
         match (field.key, &mut source.value) {
             ("from", _) => source = field.origin.holding(self::source(&field, path)?),
@@ -46,7 +47,9 @@ pub fn read(
             ("in", _) => spec.places = Some(field.each(str::parse)?),
             ("plaintext", _) => plaintext = field.boolean()?,
             ("placeholder", _) => spec.placeholder = placeholder(&field)?,
-            ("exclusive", _) => spec.exclusive = field.boolean()?,
+            ("exclusive", _) => {
+                (spec.exclusive, is_shared) = field.boolean().map(|is_on| (is_on, !is_on))?
+            }
             ("expires", _) => spec.limits.expires = Some(field.parsed()?),
             ("max_uses", _) => spec.limits.max_uses = Some(field.count()?),
             ("rate", _) => spec.limits.rate = Some(field.parsed()?),
@@ -66,11 +69,11 @@ pub fn read(
         );
         spec.plaintext = spec.hosts.clone();
     }
-    Ok(Secret { spec, source })
+    Ok(Secret { spec, source, is_shared })
 }
 
 /// Comes last, as a connection gives its secret the host of its URL.
-pub fn check_hosts(Secret { spec, source }: &Secret) -> Result<()> {
+pub fn check_hosts(Secret { spec, source, .. }: &Secret) -> Result<()> {
     ensure!(
         !spec.hosts.is_empty() || matches!(source.value, Source::Store(_)),
         source.origin.error(format!(

@@ -6,6 +6,7 @@ use secrets::store::Entry;
 use secrets::{Name, Spec};
 
 use super::{Origin, Policy, Source};
+use crate::commands::secret::report;
 use crate::message::shown;
 use crate::project::Project;
 
@@ -32,7 +33,7 @@ impl Policy {
             }
             let Source::Store(slot) = &mut secret.source.value else { continue };
             let narrowed = entry(project, name, origin)
-                .and_then(|entry| Ok((narrow(project, &entry, &mut secret.spec)?, entry)));
+                .and_then(|entry| Ok((narrow(&entry, &mut secret.spec)?, entry)));
             match narrowed {
                 Ok((mut warnings, entry)) => {
                     let is_stored = |host: &&HostName| {
@@ -55,26 +56,32 @@ impl Policy {
     }
 }
 
-fn entry(project: &Project, name: &Name, origin: &Origin) -> Result<Entry> {
-    let entry = project.state.read_store(|store| store.entry(name))?;
-    entry.flatten().with_context(|| match origin {
+/// The entry of the stored secret that a run in `project` gets. The error says how to store one.
+pub(super) fn entry(project: &Project, name: &Name, origin: &Origin) -> Result<Entry> {
+    let entry = project.stored(name)?;
+    if entry.is_none() && project.is_stored_anywhere(name)? {
+        match &project.workspace {
+            Some(workspace) => bail!(
+                "{name} is stored for other projects, and not for {}\n\
+                 to store one for this project: sandbox secret set {name}\n\
+                 to share another project's: sandbox secret edit {name} --add-project .",
+                shown(workspace)
+            ),
+            None => bail!(
+                "{name} is stored for some projects only, and this run has no workspace\n\
+                 to store one for all projects: sandbox secret set {name} --all-projects --host HOST"
+            ),
+        }
+    }
+    entry.with_context(|| match origin {
         Origin::Flag(_) => format!("the variable {name} is not set, and the store has no {name}: export it, or run `sandbox secret set {name}` or `sandbox secret import .env {name}`"),
         Origin::File(..) => format!("{name} is not in the store: run `sandbox secret set {name}`, or add from = {{ env = \"{name}\" }}"),
     })
 }
 
 /// Returns the warnings.
-fn narrow(project: &Project, entry: &Entry, spec: &mut Spec) -> Result<Vec<String>> {
+fn narrow(entry: &Entry, spec: &mut Spec) -> Result<Vec<String>> {
     let name = spec.name.clone();
-    if !entry.admits(project.workspace.as_deref()) {
-        let (place, flag) = match &project.workspace {
-            Some(workspace) => (shown(workspace), "--add-project ."),
-            None => ("a run with no workspace".into(), "--all-projects"),
-        };
-        bail!(
-            "{name} is not stored for {place}: to let it be used here, run `sandbox secret edit {name} {flag}`"
-        );
-    }
     let wider = entry.narrow(spec).join(", ");
     let remedy = format!("a policy cannot widen a stored secret; see `sandbox secret show {name}`");
     ensure!(
@@ -87,6 +94,5 @@ fn narrow(project: &Project, entry: &Entry, spec: &mut Spec) -> Result<Vec<Strin
     );
     let widened =
         (!wider.is_empty()).then(|| format!("{name} is not stored for all of {wider}: {remedy}"));
-    let unusable = entry.check(jiff::Timestamp::now()).err().map(|words| format!("{name} {words}"));
-    Ok(widened.into_iter().chain(unusable).collect())
+    Ok(widened.into_iter().chain(report::unusable(&name, entry)).collect())
 }

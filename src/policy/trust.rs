@@ -12,7 +12,7 @@ use super::{Files, Policy, Untrusted};
 use crate::message::{plural, say, shown, warn};
 use crate::project::Project;
 use crate::state::{self, State};
-use crate::{paths, trail};
+use crate::{any_path, paths, trail};
 
 const VERSION: u32 = 1;
 
@@ -20,7 +20,8 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 struct Record {
     v: u32,
-    files: BTreeMap<PathBuf, String>,
+    /// By path, as [`any_path`] writes it.
+    files: BTreeMap<String, String>,
 }
 
 /// A workspace's policy as it is now, beside the trusted copy.
@@ -108,6 +109,12 @@ impl Review {
                     writeln!(report, "{} {}", change.tag(), change.value().replace('\t', "    "));
             }
             let _ = match changed {
+                0 if new.is_empty()
+                    && !(self.trusted.contains_key(path)
+                        && self.policy.files.contains_key(path)) =>
+                {
+                    writeln!(report, "(it is empty, so it grants nothing)")
+                }
                 0 => writeln!(report, "(only its line endings or its byte-order mark differ)"),
                 _ => writeln!(report, "({} added or removed)", plural(changed, "line")),
             };
@@ -142,8 +149,9 @@ pub fn remember(place: &Path, files: &Files) -> Result<()> {
     if files.is_empty() {
         return std::fs::remove_file(place).with_context(context);
     }
-    let text =
-        |(path, bytes): (&PathBuf, &Vec<u8>)| Ok((path.clone(), String::from_utf8(bytes.clone())?));
+    let text = |(path, bytes): (&PathBuf, &Vec<u8>)| {
+        Ok((any_path::encode(path), String::from_utf8(bytes.clone())?))
+    };
     let record = Record { v: VERSION, files: files.iter().map(text).collect::<Result<_>>()? };
     state::create_private(place.parent().unwrap_or(place))?;
     paths::replace(place, &serde_json::to_vec(&record).with_context(context)?, 0o600)
@@ -157,7 +165,11 @@ fn read_record(path: &Path) -> Result<Files> {
     };
     let record: Record = serde_json::from_slice(&bytes)?;
     ensure!(record.v <= VERSION, "a newer version of sandbox wrote it");
-    Ok(record.files.into_iter().map(|(path, text)| (path, text.into_bytes())).collect())
+    Ok(record
+        .files
+        .into_iter()
+        .map(|(path, text)| (any_path::decode(&path), text.into_bytes()))
+        .collect())
 }
 
 pub fn confirm(question: &str) -> Result<bool> {

@@ -19,6 +19,7 @@ use crate::message::shown;
 use crate::paths;
 use crate::policy::{self, Policy};
 use crate::project::Project;
+use crate::settings::Format;
 
 const MOST_MEGABYTES: u64 = 16;
 
@@ -66,23 +67,6 @@ pub fn prepare_home(project: &Project, policy: &Policy, view: &View, vault: &Vau
     warnings
 }
 
-/// The servers that the user's settings name for a provider, each after the setting's name.
-pub fn addresses(project: &Project, agent: &Preset, provider: &Preset) -> Vec<(String, String)> {
-    let mut found = Vec::new();
-    for settings in agent.settings.iter().filter(|own| !own.redirected_by.is_empty()) {
-        let source = project.state.home.join(&settings.file);
-        let host = project
-            .resolve(&source, &[])
-            .and_then(|found| read(&found.real, &source))
-            .unwrap_or_default();
-        found.extend(settings.redirected_by.iter().filter_map(|key| {
-            let key = key.replace("{provider}", &provider.name);
-            Some((format!("{key} in {}", shown(&source)), lookup(&host, &key)?.as_str()?.into()))
-        }));
-    }
-    found
-}
-
 fn carried<'a>(
     project: &Project,
     view: &View,
@@ -90,7 +74,9 @@ fn carried<'a>(
     keys: impl Iterator<Item = &'a String>,
     source: &Path,
 ) -> Result<Table> {
-    let host = read(&project.resolve(source, &view.writable)?.real, source)?;
+    let format = if is_toml(source) { Format::Toml } else { Format::Json };
+    let host =
+        read_with(&project.resolve(source, &view.writable)?.real, |text| format.parse(text))?;
     let mut values = Table::new();
     for (key, value) in keys.filter_map(|key| Some((key, lookup(&host, key)?))) {
         if let Some(secret) = vault.found_in(value.to_string().as_bytes()) {
@@ -189,19 +175,26 @@ fn place<'a, 'k>(table: &'a mut Table, key: &'k str) -> Result<(&'a mut Table, &
     place(inner.with_context(|| format!("{first} is not a table"))?, rest)
 }
 
-/// Empty if there is no file. An error quotes none of it, as it may hold a credential.
+/// For a file that is written back, and would lose its comments then.
 fn read(real: &Path, name: &Path) -> Result<Table> {
+    read_with(real, |text| match is_toml(name) {
+        true => Format::Toml.parse(text),
+        false => serde_json::from_str(text).context("it is not plain JSON"),
+    })
+}
+
+/// Empty if there is no file. An error quotes none of it, as it may hold a credential.
+fn read_with(real: &Path, parse: impl Fn(&str) -> Result<Value>) -> Result<Table> {
     let bytes = match paths::read(real, MOST_MEGABYTES) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Table::new()),
         bytes => bytes?,
     };
     let text = policy::decode(real, &bytes)?;
-    if is_toml(name) || text.trim().is_empty() {
-        return toml_edit::de::from_str(text).ok().context("it is not valid TOML");
+    match (!text.trim().is_empty()).then(|| parse(text)).transpose()? {
+        None | Some(Value::Null) => Ok(Table::new()),
+        Some(Value::Object(table)) => Ok(table),
+        Some(_) => bail!("it is not a JSON object"),
     }
-    let value = serde_json::from_str(text).context("it is not plain JSON")?;
-    let Value::Object(table) = value else { bail!("it is not a JSON object") };
-    Ok(table)
 }
 
 fn is_toml(file: &Path) -> bool {

@@ -3,6 +3,7 @@
 mod command;
 mod home;
 pub mod offer;
+pub mod redirect;
 pub mod registry;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use command::for_command;
-pub use home::{addresses, prepare_home};
+pub use home::prepare_home;
 
 macro_rules! texts {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../presets/", $name, ".toml")))),*] };
@@ -44,8 +45,12 @@ pub struct Preset {
     pub key_in_query: Vec<String>,
     /// Alternatives, in the order that the program itself prefers.
     pub credentials: Vec<Credential>,
-    /// With one of these set on the host, a key beside it is meant for some other server.
+    /// Variables that hold an address. If it is another server's, a key beside it is meant for that.
     pub redirected_by: Vec<String>,
+    /// Variables that, when they are true, have the key sent to another service.
+    pub switched_by: Vec<String>,
+    /// Whose settings can do the same.
+    pub agent: Option<redirect::Agent>,
     /// For when no credential is at hand.
     pub login: Option<Login>,
     pub env: BTreeMap<String, String>,
@@ -86,8 +91,6 @@ pub struct Settings {
     /// The keys that are copied from the host's file. Any other could hold a credential.
     pub carry: Vec<String>,
     pub set: BTreeMap<String, Value>,
-    /// The keys of the host's file that can name another server. `{provider}` is a provider's name.
-    pub redirected_by: Vec<String>,
     /// Turns the agent's own sandbox off. With `nested`, these keys are carried instead.
     pub unless_nested: BTreeMap<String, Value>,
     /// Set in a run with a credential, whose name replaces `{credential}`. The last 20 characters of
@@ -103,11 +106,25 @@ impl Preset {
             || !nested && self.settings.iter().any(|own| !own.unless_nested.is_empty())
     }
 
-    /// Whether a URL, a host or a provider's name leads where the preset does anyway.
+    /// Whether a URL or a host's name leads to one of the hosts that get its key.
     pub fn is_own(&self, address: &str) -> bool {
-        let host = address.trim_start_matches("https://").split('/').next().unwrap_or_default();
-        host.is_empty()
-            || self.allow.iter().any(|own| own == host || *own == format!("api.{host}.com"))
+        let authority =
+            address.trim().trim_start_matches("https://").split('/').next().unwrap_or_default();
+        self.key_hosts().any(|host| host.eq_ignore_ascii_case(authority.trim_end_matches(":443")))
+    }
+
+    /// Whether a variable with this value has the key sent to another server.
+    pub fn is_redirected_by(&self, name: &String, value: &str) -> bool {
+        match self.switched_by.contains(name) {
+            true => ["1", "true", "yes", "on"].contains(&&*value.trim().to_lowercase()),
+            false => {
+                self.redirected_by.contains(name) && !value.trim().is_empty() && !self.is_own(value)
+            }
+        }
+    }
+
+    pub fn key_hosts(&self) -> impl Iterator<Item = &String> {
+        self.credentials.iter().flat_map(|credential| &credential.hosts)
     }
 }
 

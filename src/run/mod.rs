@@ -27,7 +27,7 @@ use nix::sys::signal::{SigSet, Signal};
 use proxy::{Authority, Chain, Config, Journal, Proxy, Roots};
 
 use crate::approvals::Desk;
-use crate::cli::RunOptions;
+use crate::cli::{PolicyFlags, RunOptions};
 use crate::control::Control;
 use crate::files::git::{Repositories, index};
 use crate::files::{self, Account, View, Watcher};
@@ -60,7 +60,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     };
     let agent = presets::for_command(&options.command);
     let chosen = agent.filter(|_| !options.no_preset);
-    let mut flags = options.policy.clone();
+    let mut flags = PolicyFlags { command: options.command.clone(), ..options.policy.clone() };
     flags.preset.extend(chosen.map(|preset| preset.name.clone()));
     let mut policy = match handover {
         Some(handover) => handover.policy(&owner, &options.command)?,
@@ -103,7 +103,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let (id, roots, account) = (log::new_id()?, roots(&owner, &policy, &view)?, Account::current());
     let (vault, missing_keys) = sources::read_all(&owner, &policy, &view, &id)?;
     let withheld = Arc::new(sources::read_withheld(&owner, &policy, &view, &id)?);
-    let vault = Arc::new(vault.with_withheld(withheld.clone()));
+    let vault = Arc::new(
+        vault.with_withheld(withheld.clone()).with_exclusive_hosts(policy.exclusive_hosts.clone()),
+    );
     let authority = Authority::new(&id).context("cannot make the run's CA")?;
     let certificate = authority.certificate_pem();
     let bundle = [roots.pem(), &certificate].concat();
@@ -175,6 +177,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         command: context.command.clone(),
         workspace: project.workspace.as_ref().map(|path| path.to_string_lossy().into()),
         policy: policy.file.as_ref().map(|path| path.to_string_lossy().into()),
+        pinned: !flags.sha256.is_empty(),
         layers,
         ..Run::default()
     };

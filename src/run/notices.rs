@@ -43,12 +43,16 @@ pub fn warnings(
     found: Vec<String>,
 ) {
     found.iter().chain(&policy.unreachable_secrets()).chain(&view.warnings).for_each(warn);
+    policy.doubtful_rules().into_iter().for_each(warn);
     policy.connection_warnings().into_iter().for_each(warn);
     crate::mcp::server::warnings(project, policy, &view.writable).into_iter().for_each(warn);
     crate::mcp::door::warnings(project, policy, view).into_iter().for_each(warn);
     for name in vaults.into_iter().flat_map(Vault::short) {
+        warn(format!("{name} has under 8 characters, so it is not taken out of the log"));
+    }
+    for name in vaults.into_iter().flat_map(Vault::common) {
         warn(format!(
-            "{name} has under 8 characters: text that holds it by chance is scrubbed too, and the log is not"
+            "{name} is a plain word or number, or very short, so a response loses it only after a label such as password="
         ));
     }
     worktree::warning(project, view).into_iter().for_each(warn);

@@ -59,6 +59,10 @@ impl<'a> Reloader<'a> {
         Ok(policy)
     }
 
+    pub fn workspace(&self) -> Option<&PathBuf> {
+        self.project.workspace.as_ref()
+    }
+
     /// The workspace's file may be yet to be made.
     pub fn file(&self) -> Option<PathBuf> {
         let usual = || Some(self.project.workspace.as_ref()?.join(POLICY_FILE));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use gateway::Gateway;
 use launcher::{Command, Confined, Sandbox};
+use nix::sys::signal::Signal;
 use nix::unistd::{dup2_stdin, dup2_stdout};
 use proxy::{Journal, Listeners, Proxy};
 
@@ -14,7 +15,6 @@ use super::log::Record;
 use super::observe::Recorder;
 use super::reload::Reloader;
 use super::supervise::{self, Ending};
-use super::terminal;
 use crate::approvals::Desk;
 use crate::control::Control;
 use crate::files::Watcher;
@@ -69,6 +69,7 @@ pub fn serve(
         command.takes_terminal,
     )?;
     supervisor.relay = relay.as_ref();
+    watcher.watch_mounts()?;
     supervisor.cover_again(watcher)?;
     observer.into_iter().flatten().try_for_each(|observer| recorder.start(observer))?;
     record.start_export()?;
@@ -83,23 +84,34 @@ pub fn serve(
         gateway.close().await;
         served
     };
+    let (proxy_ended, while_serving) = std::io::pipe()?;
     let thread = std::thread::Builder::new()
         .spawn(|| {
+            let _while_serving = while_serving;
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serving)
         })
         .context("cannot start the proxy")?;
     let ending = supervisor.wait(watcher, control, reloader, desk);
-    let (recorded, terminal) = supervisor.finish();
+    let (recorded, terminal, signals) = supervisor.finish();
     // After these, only pid 1 is left. The kernel takes its namespaces apart while we go on.
     let is_empty = matches!(ending, Ok(Ending::Exited(_) | Ending::Interrupted));
     let ending_sandbox = is_empty.then_some(sandbox);
-    terminal.into_iter().for_each(terminal::Terminal::reclaim);
+    let was_killed = match ending {
+        Ok(Ending::Exited(status)) => status == 128 + Signal::SIGKILL as u8,
+        Ok(Ending::Interrupted | Ending::NotStarted(_)) => false,
+        Ok(Ending::Killed | Ending::OutOfTime) | Err(_) => true,
+    };
+    terminal.into_iter().for_each(|terminal| terminal.reclaim(was_killed));
+    if !supervise::ended_by_itself(&ending) {
+        proxy.stop_waiting();
+    }
     proxy.end();
     let counted = drops
         .iter()
         .try_for_each(|drops| supervise::log_last_drops(drops, recorded, &proxy, journal));
     drop(ending_sandbox);
     let relayed = relay.map_or(Ok(()), |relay| supervise::drain(relay, &ending));
+    supervise::wait_for_delivery(&proxy, &proxy_ended, &signals);
     match thread.join() {
         Ok(served) => served.context("the proxy failed")?,
         Err(_) => bail!("the proxy crashed"),

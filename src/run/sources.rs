@@ -41,7 +41,7 @@ fn fill(
         || policy.secrets.values().filter(|own| policy.withholds(&own.spec.name) == withheld);
     let store = store_if_needed(project, wanted())?;
     let (mut deposits, mut warnings) = (Vec::new(), Vec::new());
-    for Secret { spec, source } in wanted() {
+    for Secret { spec, source, .. } in wanted() {
         let name = &spec.name;
         // An agent's arguments must not be able to bring a connection's secret anywhere else.
         let only =
@@ -78,7 +78,7 @@ pub fn read_to_redact(project: &Project, policy: &Policy) -> Result<Vault> {
     let (store, writable) =
         (store_if_needed(project, policy.secrets.values())?, policy.write_places());
     let mut deposits = Vec::new();
-    for (name, Secret { spec, source }) in &policy.secrets {
+    for (name, Secret { spec, source, .. }) in &policy.secrets {
         match (read(project, &writable, store.as_ref(), name, &source.value), &source.value) {
             (Ok(value), _) => {
                 deposits.push(Deposit { spec: spec.clone(), value, supply: Supply::None })
@@ -153,8 +153,12 @@ fn read(
 ) -> Result<Value> {
     match source {
         Source::Store(_) => {
-            let value = store.context("the store has just been removed")?.value(name);
-            value.map_err(|error| project.state.blame_store(error))
+            let read = || {
+                let store = store.context("the store has just been removed")?;
+                let stored = store.find(name, project.workspace.as_deref())?;
+                Ok(store.value(&stored.context("it is not stored for this project")?)?)
+            };
+            read().map_err(|error| project.state.blame(error))
         }
         Source::Tool(value) => Ok(Value::new(value.as_bytes())?),
         Source::Env(name) => {

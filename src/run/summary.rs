@@ -22,6 +22,21 @@ pub fn troubles(tally: &Tally) {
     for (place, cause) in tally.failures.iter().take(MOST_SHOWN) {
         say(format!("{place} is allowed, but a call to it failed ({})", lens::escape(cause)));
     }
+    for place in &tally.undelivered {
+        say(format!(
+            "reset the connection to {place}: the command had left, and the host had not taken all that it wrote"
+        ));
+    }
+    if !tally.scrubbed.is_empty() {
+        let line = |(request, &count): (&String, &u64)| {
+            let times = if count > 1 { format!(" ({count} times)") } else { String::new() };
+            format!("\n  {}{times}", lens::escape(request))
+        };
+        let lines = String::from_iter(tally.scrubbed.iter().map(line));
+        say(format!(
+            "these responses held a secret's value, so the command got them changed:{lines}"
+        ));
+    }
     for path in tally.refrozen.iter().take(MOST_SHOWN) {
         say(format!(
             "{} was replaced during the run, and the command could open it for a moment: check it",

@@ -1,6 +1,6 @@
 //! The supervisor's loop: signals, job control, covers that came off, and dropped packets.
 
-use std::io::Write;
+use std::io::{PipeReader, Write};
 use std::os::fd::AsFd;
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use lens::{Action, Body, FileEvent, Fill, Network};
 use netpolicy::Refusal;
 use nix::errno::Errno;
 use nix::libc;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
@@ -23,10 +23,12 @@ use super::terminal::{self, Terminal};
 use crate::approvals::Desk;
 use crate::control::{Control, Order};
 use crate::files::{FORBIDDEN, Watcher};
-use crate::message::shown;
+use crate::message::{listed, say, shown};
 use crate::redact::Relay;
 
 const TICK_IN_MILLISECONDS: u16 = 250;
+/// How long the end of a run may take before the user is told why.
+const SILENT_WAIT_IN_MILLISECONDS: u16 = 3000;
 
 pub enum Ending {
     Exited(u8),
@@ -112,10 +114,11 @@ impl<'a> Supervisor<'a> {
             }
             let [report, changes, packets, caller, _] =
                 sources.map(|source| source.any() == Some(true));
-            if changes {
-                self.cover_again(watcher)
-                    .context("stopped the run, to keep a protected path safe")?;
-            }
+            let covered = if changes { self.cover_again(watcher) } else { Ok(()) };
+            watcher
+                .check_mounts()
+                .and(covered)
+                .context("stopped the run, to keep a protected path safe")?;
             self.env_files.refresh(self.sandbox)?;
             if let Some(drops) = self.drops.filter(|_| packets) {
                 self.recorded_drops += log_drops(drops, self.proxy)?.unwrap_or(0);
@@ -125,6 +128,12 @@ impl<'a> Supervisor<'a> {
                     if reloader.file().as_ref() == Some(&file) =>
                 {
                     let _ = caller.write_all(reloader.reload(self.proxy, self.journal)?.as_bytes());
+                }
+                Some(Order::Revoke(name, workspace, mut caller))
+                    if reloader.workspace() == Some(&workspace)
+                        && self.env_files.vault.revoke(&name) =>
+                {
+                    let _ = write!(caller, "can no longer use the {name} that it was given");
                 }
                 Some(Order::Stop) if deadline.is_none() => {
                     deadline = Some(Instant::now() + GRACE);
@@ -256,17 +265,52 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    /// Returns how many dropped packets have been logged, and the terminal.
-    pub fn finish(self) -> (u64, Option<Terminal>) {
-        (self.recorded_drops, self.terminal)
+    /// Returns how many dropped packets have been logged, the terminal, and the signals to come.
+    pub fn finish(self) -> (u64, Option<Terminal>, SignalFd) {
+        (self.recorded_drops, self.terminal, self.signals)
     }
 }
 
 /// Waits for the reader of the command's output, but not for long in a run that was told to end.
 pub fn drain(relay: Relay, ending: &Result<Ending>) -> Result<()> {
+    relay.finish(
+        (!ended_by_itself(ending)).then_some(GRACE),
+        matches!(ending, Ok(Ending::Interrupted)),
+    )
+}
+
+pub fn ended_by_itself(ending: &Result<Ending>) -> bool {
     let was_told = [libc::SIGHUP, libc::SIGTERM].map(|signal| 128 + signal as u8);
-    let is_patient = matches!(ending, Ok(Ending::Exited(status)) if !was_told.contains(status));
-    relay.finish((!is_patient).then_some(GRACE), matches!(ending, Ok(Ending::Interrupted)))
+    matches!(ending, Ok(Ending::Exited(status)) if !was_told.contains(status))
+}
+
+/// Waits while the proxy delivers what the command wrote before it ended. A signal ends the wait.
+pub fn wait_for_delivery(proxy: &Proxy, proxy_ended: &PipeReader, signals: &SignalFd) {
+    let mut timeout = PollTimeout::from(SILENT_WAIT_IN_MILLISECONDS);
+    loop {
+        let mut sources =
+            [proxy_ended.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut sources, timeout) {
+            Ok(0) => {
+                timeout = PollTimeout::NONE;
+                if let hosts @ [_, ..] = &proxy.slow_hosts()[..] {
+                    say(format!(
+                        "the command has ended; still delivering what it wrote to {} (Ctrl-C gives up)",
+                        listed(hosts)
+                    ));
+                }
+            }
+            _ if sources[0].any() != Some(false) => return,
+            _ => {}
+        }
+        while let Ok(Some(signal)) = signals.read_signal() {
+            if [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT]
+                .contains(&(signal.ssi_signo as i32))
+            {
+                proxy.stop_waiting();
+            }
+        }
+    }
 }
 
 /// Logs the records that are still waiting, and one event for the packets that left none.

@@ -12,15 +12,20 @@ use crate::state::State;
 pub struct Reply {
     id: String,
     answer: Answer,
+    /// The question's count, as the page has shown it.
+    seen: Option<usize>,
 }
 
 pub fn waiting(state: &State) -> Result<String> {
     let shown = |mut entry: queue::Entry| {
         // A browser would round the long numbers, if it did the layout.
+        let mut outline = None;
         if let Subject::Tool { arguments, .. } = &mut entry.question.subject {
+            outline = approvals::outlined(arguments)?;
             *arguments = approvals::laid_out(arguments)?;
         }
         let mut shown = serde_json::to_value(&entry)?;
+        shown["outline"] = outline.into();
         shown["left"] = entry.seconds_left().into();
         Ok(shown)
     };
@@ -28,8 +33,8 @@ pub fn waiting(state: &State) -> Result<String> {
         .to_string())
 }
 
-pub fn answer(state: &State, Reply { id, answer }: Reply) -> Result<String> {
-    let messages = approvals::answer(state, &id, answer)?;
+pub fn answer(state: &State, Reply { id, answer, seen }: Reply) -> Result<String> {
+    let messages = approvals::answer(state, &id, answer, seen)?;
     messages.iter().for_each(say);
     Ok(json!(messages).to_string())
 }

@@ -1,6 +1,8 @@
 //! `sandbox lens --html`.
 
-use std::io::{self, IsTerminal, Write};
+use std::fs::{File, Permissions};
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +16,7 @@ use crate::project::Project;
 use crate::state::KnownRun;
 
 pub fn write(run: &KnownRun, file: Option<&Path>) -> Result<()> {
+    let file = file.filter(|file| *file != Path::new("-"));
     ensure!(
         file.is_some() || !io::stdout().is_terminal(),
         "a report is for a browser, not a terminal; name a file: sandbox lens --html report.html"
@@ -26,10 +29,26 @@ pub fn write(run: &KnownRun, file: Option<&Path>) -> Result<()> {
         let project = Project::find()?;
         let real = project.resolve(&project.absolute(file, &project.directory), &[])?.real;
         ensure!(real != run.log, "it is the log itself: choose another file");
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
-        Ok(paths::open(&real, flags)?.write_all(html.as_bytes())?)
+        let file = paths::open(&real, OFlag::O_RDWR | OFlag::O_CREAT)?;
+        ensure!(
+            is_report_or_empty(&file)?,
+            "it is not a sandbox report, so it is left as it is: choose another file"
+        );
+        // A report shows all that the run did.
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        file.set_len(0)?;
+        Ok(file.write_all_at(html.as_bytes(), 0)?)
     };
     save().with_context(|| format!("cannot write the report to {}", shown(file)))?;
     say(format!("wrote the report of run {} to {}", lens::escape(&run.id), shown(file)));
     Ok(())
+}
+
+fn is_report_or_empty(file: &File) -> io::Result<bool> {
+    let mut start = Vec::new();
+    file.take(4096).read_to_end(&mut start)?;
+    let start = String::from_utf8_lossy(&start);
+    Ok(start.is_empty()
+        || start.starts_with("<!doctype html>")
+            && start.contains("\n<title>sandbox lens</title>\n"))
 }

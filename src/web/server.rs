@@ -17,7 +17,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::allow::{self, Order};
+use super::allow::{self, Offers, Order};
 use super::approvals;
 use super::feed::{Feed, unreadable};
 use crate::commands::runs;
@@ -64,6 +64,7 @@ pub fn serve(state: State, first: Option<KnownRun>, port: Option<u16>) -> Result
         .route("/api/events", get(|server, Query(at)| answer(server, |server| server.events(at))))
         .route("/api/approvals", get(|server| answer(server, |it| approvals::waiting(&it.state))))
         .route("/api/approve", post(|server, Json(it)| answer(server, |server| server.approve(it))))
+        .route("/api/allowed", post(|server, Json(it)| answer(server, |server| server.allowed(it))))
         .route("/api/allow", post(|server, Json(it)| answer(server, |server| server.allow(it))));
     let (routes, token) = guard::protect(routes.with_state(Arc::new(server)))?;
 
@@ -126,6 +127,12 @@ impl Server {
         let messages = allow::carry_out(&self.state, &run, order)?;
         messages.iter().for_each(say);
         Ok(json!(messages).to_string())
+    }
+
+    fn allowed(&self, offers: Offers) -> Result<String> {
+        let (run, editable) = self.find(&offers.run)?;
+        let rules = editable.then(|| allow::in_force(&self.state, &run, offers));
+        Ok(json!(rules.unwrap_or_default()).to_string())
     }
 
     fn approve(&self, reply: approvals::Reply) -> Result<String> {

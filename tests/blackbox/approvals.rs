@@ -294,7 +294,7 @@ send(b"o\n", b"b.example.com\r\n  Always")
             "200 403"
         );
         assert_has!(rig.read("../screen"), "Wants to      reach a.example.com");
-        assert_has!(rig.read("../screen"), "(unverified) \"GET https://a.example.com/\"");
+        assert_has!(rig.read("../screen"), "Once sends    GET https://a.example.com/");
     });
 }
 
@@ -324,5 +324,31 @@ fn the_users_commands_say_so_when_they_are_typed_inside() {
         }
         rig.run("", "sandbox run -- true").refused("inside a sandbox already");
         assert_eq!(rig.read("sandbox.toml"), ASK);
+    });
+}
+
+#[test]
+fn allow_once_sends_the_calls_that_were_listed_and_no_later_one() {
+    with_rig(|rig| {
+        rig.policy(ASK);
+        let calls = "status https://new.example.com/a & eventually '[ -e listed ]'; status -X DELETE https://new.example.com/b; wait";
+        let person = r#"question; sandbox approve > ~/listing; touch listed
+            eventually 'sandbox approve | grep -q DELETE'; sandbox approve $id --once --seen 1
+            eventually 'sandbox approve | grep -q "Once sends  *DELETE"'; answer deny"#;
+        attended(rig, "", calls, person).ok();
+        assert_has!(rig.read("../listing"), "--once --seen 1");
+        assert_eq!(rig.https.lines(), ["GET /a HTTP/2.0"]);
+    });
+}
+
+#[test]
+fn an_approval_for_a_call_that_has_left_lets_no_other_through() {
+    with_rig(|rig| {
+        rig.policy(ASK);
+        let calls = "curl -s https://new.example.com/a & eventually '[ -e seen ]'; kill $!; eventually '[ -e answered ]'
+            status -X DELETE https://new.example.com/a";
+        let person = "question; touch seen; eventually 'sandbox lens --json | grep -q \"client left\"'; answer once
+            eventually 'sandbox trail | grep -q once'; touch answered; answer deny";
+        assert_eq!(attended(rig, "", calls, person).ok(), "403");
     });
 }

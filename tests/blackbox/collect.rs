@@ -41,7 +41,11 @@ fn a_collected_key_works_at_once_and_only_for_what_was_approved() {
         let emoji = ending["keys"][0]["fingerprint"].as_array().unwrap().iter();
         let emoji: String = emoji.map(|pair| pair[0].as_str().unwrap()).collect();
         let key = json!({"name": "SHOP_KEY", "placeholder": "sandbox:resolve:env:SHOP_KEY", "fingerprint": emoji});
-        assert_eq!(agent.answer(), json!({"status": "stored", "secrets": [key]}));
+        let scope = json!({
+            "hosts": ["api.example.com"], "requests": ["GET /reflect/a/*"], "in": ["header", "path", "query"],
+            "expires": null, "max_uses": null, "kept": false,
+        });
+        assert_eq!(agent.answer(), json!({"status": "stored", "secrets": [key], "scope": scope}));
 
         assert_eq!(
             agent
@@ -138,18 +142,63 @@ fn limits_hold_and_a_tick_keeps_the_approval_for_later_runs() {
 }
 
 #[test]
+fn a_key_that_is_not_kept_ends_with_its_run_and_leaves_the_store_alone() {
+    with_rig(|rig| {
+        rig.sh("echo $TOKEN | sandbox secret set SHOP_KEY --host api.example.com").ok();
+        let before = rig.sh("sandbox secret list --json").ok();
+        let agent = Agent::start(rig, "");
+        agent.ask(proposal());
+        assert_has!(
+            Person::comes(rig).approves(draft()).to_string(),
+            "forgotten when this run ends"
+        );
+        agent.answer();
+        assert_eq!(use_key(&agent, &["https://api.example.com/reflect"]), "200");
+        assert_eq!(rig.sh("sandbox secret list --json").ok(), before);
+        rig.run("--secret SHOP_KEY", &format!("status {HEADER} https://api.example.com")).ok();
+        assert_eq!(rig.https.headers("authorization"), [VALUE, KEY]);
+        assert_has!(
+            rig.sh("sandbox secret revoke SHOP_KEY").ok(),
+            "can no longer use the SHOP_KEY"
+        );
+        assert_eq!(use_key(&agent, &["https://api.example.com/reflect"]), "403");
+    });
+}
+
+#[test]
+fn a_new_value_for_a_spent_key_works_or_says_why_not() {
+    with_rig(|rig| {
+        rig.sh("echo $TOKEN | sandbox secret set SHOP_KEY --host api.example.com --max-uses 1")
+            .ok();
+        rig.policy("network.allow = ['api.example.com']\n[secrets.SHOP_KEY]\nmax_uses = 2");
+        let agent = Agent::start(rig, "");
+        let replacing = with(draft(), json!({"keep": true, "replace": ["SHOP_KEY"]}));
+        for words in ["It works now", "by its policy, SHOP_KEY is spent"] {
+            assert_eq!(use_key(&agent, &["https://api.example.com/reflect"; 2]), "200 403");
+            agent.ask(proposal());
+            assert_has!(Person::comes(rig).approves(replacing.clone()).to_string(), words);
+            assert_eq!(
+                agent.answer()["secrets"][0]["unusable"].is_string(),
+                words != "It works now"
+            );
+        }
+    });
+}
+
+#[test]
 fn a_stored_key_is_replaced_only_with_a_tick_and_a_new_value() {
     with_rig(|rig| {
         rig.sh("echo $TOKEN | sandbox secret set SHOP_KEY --host old.example.com").ok();
         let agent = Agent::start(rig, "--secret SHOP_KEY");
         agent.ask(proposal());
         let person = Person::comes(rig);
+        let kept = with(draft(), json!({"keep": true}));
         assert_has!(
-            person.post("check", draft())["keys"][0]["existing"].to_string(),
+            person.post("check", kept.clone())["keys"][0]["existing"].to_string(),
             "old.example.com"
         );
-        person.cannot_approve(draft(), "Tick that SHOP_KEY is to be replaced");
-        let replacing = with(draft(), json!({"replace": ["SHOP_KEY"]}));
+        person.cannot_approve(kept.clone(), "Tick that SHOP_KEY is to be replaced");
+        let replacing = with(kept, json!({"replace": ["SHOP_KEY"]}));
         person.cannot_approve(with(replacing.clone(), json!({"values": {}})), "Enter the value");
         assert_eq!(
             use_key(&agent, &["https://api.example.com/reflect", "https://old.example.com"]),
@@ -244,7 +293,7 @@ fn a_declined_or_denied_request_grants_nothing() {
         let (person, id) = (Person::comes(rig), question(rig)["id"].as_str().unwrap().to_owned());
         rig.sh(&format!("sandbox approve {id} --once")).refused("on its own page");
         // As a file, and with no word to the run, which may meet the approval first.
-        rig.sh(&format!("cd ~/.local/state/sandbox/approvals; mv {id}.json {id}.deny")).ok();
+        rig.sh(&format!("cd ~/.local/state/sandbox/approvals; mv {id}.json {id}.deny-1")).ok();
         assert_ne!(person.post("approve", draft())["status"], "saved");
         assert_has!(agent.answer().to_string(), "the user has denied it");
         assert_eq!(rig.sh("sandbox secret list; sandbox approve --json").ok(), "");

@@ -131,3 +131,60 @@ fn https_is_verified_and_the_variable_wins_over_the_policy() {
         assert!(!output.stderr.contains("made-up"));
     });
 }
+
+#[test]
+fn each_answer_of_a_collector_is_taken_as_the_specification_says() {
+    with_rig(|rig| {
+        // The path gives the first answer. Each request is noted with its time.
+        let collector = r#"
+import http.server, time
+seen = set()
+class Collector(http.server.BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        body, kind = self.rfile.read(int(self.headers["content-length"])), self.path.split("/")[1]
+        print(kind, hash(body), time.monotonic(), file=open("../requests", "a"), flush=True)
+        status = int(kind[:3]) if kind not in seen or kind != "429" else 200
+        seen.add(kind)
+        answer = b'{"partialSuccess": {"rejectedLogRecords": "1", "errorMessage": "too old"}}' if kind == "200" else b"{}"
+        self.send_response(status)
+        self.send_header("retry-after", "3")
+        self.send_header("content-length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+http.server.HTTPServer(("127.0.0.1", 4318), Collector).serve_forever()"#;
+        rig.write("../collector.py", collector);
+        rig.sh("python3 ../collector.py >/dev/null 2>&1 & eventually 'curl -so /dev/null localhost:4318'").ok();
+        let run = |kind: &str, requests: usize| {
+            let script = format!(
+                r#"rm -f go ../requests; SANDBOX_OTLP=http://localhost:4318/{kind} sandbox run -- sh -c "$INNER" &
+                eventually '[ $(cat ../requests 2> /dev/null | wc -l) -ge {requests} ]'; touch go; wait"#
+            );
+            let said = rig.sh_with(&script, "eventually '[ -e go ]'").stderr;
+            let request = |line: &str| {
+                (
+                    line.split(' ').nth(1).unwrap().to_owned(),
+                    line.rsplit(' ').next().unwrap().parse::<f64>().unwrap(),
+                )
+            };
+            (said, Vec::from_iter(rig.read("../requests").lines().map(request)))
+        };
+        for (kind, words) in
+            [("200", "it rejected 1 of"), ("401", "it answered 401"), ("500", "it answered 500")]
+        {
+            let (said, requests) = run(kind, 1);
+            assert_has!(said, words);
+            assert!(
+                requests[1..].iter().all(|later| later.0 != requests[0].0),
+                "{kind} was sent again"
+            );
+            rig.sh(&format!("sandbox lens --otlp http://localhost:4318/{kind}")).refused(words);
+        }
+        let (said, requests) = run("429", 2);
+        assert!(
+            said.is_empty()
+                && requests[1].0 == requests[0].0
+                && requests[1].1 - requests[0].1 >= 3.0,
+            "{said} {requests:?}"
+        );
+    });
+}

@@ -100,7 +100,7 @@ for step in range(8):
             after() {{ "$@" > /dev/null; touch changed$step; eventually '[ -e used$step ]'; step=$((step + 1)); }}
             after true; after sandbox secret revoke STORED; echo made-up-second-key > /tmp/second; after sandbox secret set STORED < /tmp/second
             after sandbox secret edit STORED --request 'POST /drip'; after sandbox secret edit STORED --request none --host other.example.com
-            after sandbox secret edit STORED --host none --project /tmp; after sandbox secret rm STORED; after rm -r ~/.local/state/sandbox/secrets; wait"#
+            after sandbox secret edit STORED --host none --project /tmp; after sandbox secret rm STORED --project /tmp; after rm -r ~/.local/state/sandbox/secrets; wait"#
         );
         let output = rig.sh(&script).ok();
         let port = output.split(' ').nth(1).unwrap();
@@ -111,7 +111,7 @@ for step in range(8):
             "for this request",
             "for this host",
             "for this project",
-            "has been removed",
+            "no longer stored",
             "moved or replaced",
         ];
         assert_eq!(output.lines().count(), expected.len());
@@ -282,5 +282,47 @@ fn a_command_is_run_again_once_its_value_is_old_and_a_failure_blocks() {
         );
         assert_has!(rig.reasons()[1], "the client left");
         rig.sh("eventually '! pgrep -x sleep'").ok();
+    });
+}
+
+#[test]
+fn setting_the_clock_back_extends_no_time_limit() {
+    with_rig(|rig| {
+        rig.secret_policy("expires = '1s'");
+        rig.store("--host api.example.com --expires 1s");
+        rig.write("../clock", "+0");
+        // libfaketime moves the wall clock of the supervisor alone, as the file says.
+        let with_clock = "export LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1) \
+            FAKETIME_TIMESTAMP_FILE=~/clock FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1";
+        let script = format!(
+            r#"({with_clock}; exec sandbox run --secret STORED -- sh -c "$INNER") &
+            eventually '[ -e ready ]'; echo -1h > ~/clock.new; mv ~/clock.new ~/clock; touch go; wait"#
+        );
+        let inner = r#"touch ready; eventually '[ -e go ]'; sleep 1
+            for key in $TOKEN $STORED; do status -H "authorization: $key" https://api.example.com; done"#;
+        assert_eq!(rig.sh_with(&script, inner).ok(), "403 403");
+        let times = rig.lens("--kind run", &["time"]);
+        assert!(times[1] < times[0], "the clock was not set back: {times:?}");
+    });
+}
+
+#[test]
+fn a_refused_use_is_listed_with_its_secret() {
+    with_rig(|rig| {
+        rig.store("--host api.example.com --request 'GET /v1/**'");
+        let inner = r#"for url in api.example.com/v2 other.example.com/v1/; do status -H "authorization: $STORED" https://$url; done
+            status https://other.example.com/anonymous"#;
+        assert_eq!(rig.run("--secret STORED", inner).ok(), "403 403 403");
+        let listed = || rig.lens("--secret STORED", &["action", "host", "path", "refused"]);
+        assert_eq!(
+            listed(),
+            [
+                r#"Blocked api.example.com /v2 ["STORED"]"#,
+                r#"Blocked other.example.com /v1/ ["STORED"]"#
+            ]
+        );
+        rig.sh("sandbox secret revoke STORED").ok();
+        rig.run("--secret STORED", r#"status -u "me:$STORED" https://api.example.com/v1/a"#).ok();
+        assert_eq!(listed(), [r#"Blocked api.example.com /v1/a ["STORED"]"#]);
     });
 }

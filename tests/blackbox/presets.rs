@@ -6,7 +6,7 @@ use crate::rig::{KEY, Output, Rig, with_rig};
 const CALL: &str = r#"status -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $ANTHROPIC_API_KEY" https://api.anthropic.com"#;
 
 /// Runs `script` as the agent `name`. `start` is the command line up to the `--`.
-fn agent(rig: &Rig, name: &str, start: &str, script: &str) -> Output {
+pub fn agent(rig: &Rig, name: &str, start: &str, script: &str) -> Output {
     rig.write(&format!("../agents/{name}"), "#!/bin/sh\nfor last; do :; done; eval \"$last\"");
     rig.sh_with(
         &format!("chmod +x ~/agents/*; PATH=~/agents:$PATH {start} -- {name} \"$INNER\""),
@@ -136,9 +136,9 @@ fn instructions_and_settings_carry_in_and_logins_and_tokens_do_not() {
 #[test]
 fn settings_that_are_broken_or_hold_the_key_stay_out_with_a_warning() {
     with_rig(|rig| {
-        for (text, cause) in [
-            (format!("model = '{KEY}"), "it is not valid TOML"),
-            (format!("model = '{KEY}'"), "model holds the value of OPENAI_API_KEY"),
+        for (text, cause, has_key) in [
+            (format!("model = '{KEY}"), "it is not valid TOML", false),
+            (format!("model = '{KEY}'"), "model holds the value of OPENAI_API_KEY", true),
         ] {
             rig.write("../.codex/config.toml", text);
             let output = agent(
@@ -147,7 +147,7 @@ fn settings_that_are_broken_or_hold_the_key_stay_out_with_a_warning() {
                 "OPENAI_API_KEY=$TOKEN sandbox run",
                 "cat ~/.codex/config.toml",
             );
-            assert_has!(output.ok(), r#"env_key = "OPENAI_API_KEY""#);
+            assert_eq!(output.ok().contains(r#"env_key = "OPENAI_API_KEY""#), has_key);
             assert_has!(output.stderr, cause);
             assert!(!format!("{output:?}").contains(KEY));
         }
@@ -185,45 +185,6 @@ fn git_gets_the_token_that_gh_has_as_a_placeholder() {
         );
         let expected = rig.sh("printf x:$TOKEN | base64").ok();
         assert_eq!(rig.https.headers("authorization"), [format!("Basic {expected}")]);
-    });
-}
-
-#[test]
-fn a_key_beside_another_servers_address_stays_out_wherever_that_is_named() {
-    with_rig(|rig| {
-        let start = "ANTHROPIC_API_KEY=$TOKEN OPENAI_API_KEY=$TOKEN sandbox run";
-        for (name, file, text, key) in [
-            (
-                "claude",
-                ".claude/settings.json",
-                r#"{"env": {"ANTHROPIC_BASE_URL": "https://a.example"}}"#,
-                "ANTHROPIC",
-            ),
-            ("codex", ".codex/config.toml", "model_provider = 'ours'", "OPENAI"),
-            (
-                "opencode",
-                ".config/opencode/opencode.json",
-                r#"{"provider": {"openai": {"options": {"baseURL": "https://a.example"}}}}"#,
-                "OPENAI",
-            ),
-        ] {
-            rig.write(&format!("../{file}"), text);
-            let output = agent(rig, name, start, &format!("echo ${key}_API_KEY"));
-            assert_eq!(output.ok(), "");
-            assert_has!(output.stderr, format!("{file} is set and the key may be for that server"));
-        }
-        rig.write(
-            "../.codex/config.toml",
-            "model_provider = 'openai'\nopenai_base_url = 'https://api.openai.com/v1'",
-        );
-        assert_ne!(agent(rig, "codex", start, "echo $OPENAI_API_KEY").ok(), "");
-        rig.policy("env.set.OPENAI_BASE_URL = 'https://a.example'");
-        assert_eq!(agent(rig, "codex", start, "echo $OPENAI_API_KEY").ok(), "");
-
-        rig.policy("[secrets.OPENAI_API_KEY]\nhosts = ['a.example']\nfrom.env = 'TOKEN'");
-        assert!(
-            !agent(rig, "codex", start, "cat ~/.codex/config.toml").ok().contains("api.openai.com")
-        );
     });
 }
 

@@ -25,7 +25,6 @@ fn a_value_that_comes_back_is_scrubbed_wherever_it_is() {
             curl -sSi $version -H 'TE: trailers' -H "Authorization: $TOKEN" https://api.example.com/drip; echo; done"#;
         let output = rig.run(SECRET, script).ok();
         assert!(!output.contains(KEY) && output.matches(PLACEHOLDER).count() == 10, "{output}");
-        assert_eq!(rig.https.headers("accept-encoding"), ["identity"; 4]);
         assert_eq!(
             rig.events("result")
                 .iter()
@@ -185,7 +184,7 @@ fn a_compressed_response_is_scrubbed_whether_or_not_it_was_asked_for() {
 }
 
 #[test]
-fn a_response_with_no_match_arrives_with_the_same_content() {
+fn a_response_with_no_match_arrives_with_the_same_bytes() {
     with_rig(|rig| {
         rig.write("../served/noise", "");
         let fill = "import random, sys; random.seed(1); sys.stdout.buffer.write(random.randbytes(1500000))";
@@ -194,9 +193,9 @@ fn a_response_with_no_match_arrives_with_the_same_content() {
         let script = format!(
             r#"set -e; curl -sS 'https://api.example.com/served/noise?content-length=1500000' | cmp - noise
             for coding in {codings}; do
-            curl -sS --compressed "https://api.example.com/served/noise.$coding?content-encoding=$coding" | cmp - noise; done"#
+            curl -sS "https://api.example.com/served/noise.$coding?content-encoding=$coding" | cmp - ../served/noise.$coding; done"#
         );
-        rig.run(SECRET, &script).ok();
+        rig.run(&format!("{SECRET} --read ../served"), &script).ok();
         assert!(
             rig.events("result")
                 .iter()
@@ -209,13 +208,13 @@ fn a_response_with_no_match_arrives_with_the_same_content() {
 fn a_response_that_cannot_be_searched_is_withheld() {
     with_rig(|rig| {
         rig.write("../served/text", KEY);
-        let script = r#"for query in content-encoding=compress 'content-encoding=gzip&status=206' grpc-encoding=gzip \
+        let script = r#"for query in 'content-encoding=gzip&status=206' grpc-encoding=gzip \
             content-encoding=gzip,gzip,gzip,gzip; do status "$SCHEME://api.example.com/served/text?$query"; done"#;
         let output = rig.run(SECRET, &format!("SCHEME=https; {script}"));
-        assert_eq!(output.ok(), "502 502 502 502");
-        assert_has!(output.stderr, "a content encoding other than gzip");
+        assert_eq!(output.ok(), "502 502 502");
+        assert_has!(output.stderr, "only a range of something compressed");
         let control = rig.run("--allow api.example.com", &format!("SCHEME=http; {script}"));
-        assert_eq!(control.ok(), "200 206 200 200");
+        assert_eq!(control.ok(), "206 200 200");
     });
 }
 
@@ -227,7 +226,7 @@ fn a_body_that_is_cut_short_stays_an_abort_and_shows_no_part_of_a_value() {
         rig.sh("cd ../served; truncate -s -1 text.*").ok();
         let script = format!(
             r#"for version in --http1.1 --http2; do try() {{ curl -s $version "https://api.example.com/$1" && echo whole; }}
-            try abort; try 'served/text?content-length=999'; try 'served/text?content-encoding=gzip'
+            try abort; try 'served/text?content-length=999'
             for coding in {codings}; do try "served/text.$coding?content-encoding=$coding"; done; done; true"#
         );
         let old = "curl -s -0 'http://api.example.com/served/text?content-length=2000000' > /dev/null; echo $?";
@@ -239,7 +238,7 @@ fn a_body_that_is_cut_short_stays_an_abort_and_shows_no_part_of_a_value() {
         );
         assert_eq!(
             rig.events("result").iter().filter(|result| result["error"].is_string()).count(),
-            22
+            20
         );
     });
 }
@@ -256,14 +255,10 @@ fn lengths_stay_right() {
             get -I -o /dev/null "$url&content-encoding=gzip""#
         );
         let output = rig.run(SECRET, &script).ok();
-        // A body that takes over 50 ms comes in chunks, with no length.
-        let (first, rest) = output.split_once('\n').unwrap();
-        assert!(
-            [format!("<{PLACEHOLDER}> {scrubbed}"), format!("<{PLACEHOLDER}> ")]
-                .contains(&first.into()),
-            "{first}"
+        assert_eq!(
+            output,
+            format!("<{PLACEHOLDER}> {scrubbed}\n{masked}\n{masked}\n {sent}\n {sent}")
         );
-        assert_eq!(rest, format!("{masked}\n{masked}\n {sent}"));
     });
 }
 
@@ -312,7 +307,7 @@ fn a_body_that_unpacks_to_far_more_takes_little_memory() {
     with_rig(|rig| {
         rig.write("../served/bomb", "");
         rig.sh("head -c 120M /dev/zero | zstd > ../served/bomb").ok();
-        let inner = "curl -sS 'https://api.example.com/served/bomb?content-encoding=zstd' | wc -c; touch got; eventually '[ -e seen ]'";
+        let inner = "curl -sS 'https://api.example.com/served/bomb?content-encoding=zstd' | zstd -d | wc -c; touch got; eventually '[ -e seen ]'";
         let script = format!(
             r#"sandbox run {SECRET} -- sh -c "$INNER" & eventually '[ -e got ]'; awk '/VmHWM/ {{ print $2 }}' /proc/$!/status; touch seen; wait"#
         );

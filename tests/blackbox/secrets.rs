@@ -135,7 +135,7 @@ fn the_value_is_in_no_file_no_process_and_no_log() {
             echo \"$front-key\" > /tmp/pattern; grep -c -e response -e /proc/1/environ -e token.txt /tmp/files
             xargs -d '\\n' grep -lsFf /tmp/pattern < /tmp/files; touch searched");
         let script = format!(
-            r#"sandbox run {SECRET} -- sh -c "$INNER" > /tmp/output 2>&1 & eventually '[ -e searched ]'"#
+            r#"sandbox run --quiet {SECRET} -- sh -c "$INNER" > /tmp/output 2>&1 & eventually '[ -e searched ]'"#
         );
         rig.sh_with(&script, "sh search; eventually '[ -e seen ]'").ok();
         // With more rights than the command has: the memory of pid 1, of the command, and of a

@@ -146,7 +146,7 @@ fn a_response_keeps_only_the_trailers_that_still_hold() {
                 stream.on("trailers", (trailers) => console.log(...Object.keys(trailers)));
                 stream.on("close", () => session.close()).resume()'"#
         );
-        assert_eq!(against(rig, answers, &script).0, "x-last");
+        assert_eq!(against(rig, answers, &script).0, "x-last content-digest");
     });
 }
 

@@ -1,5 +1,8 @@
 //! `sandbox secret`, and what a run gets from the store.
 
+mod migration;
+mod projects;
+
 use std::fs;
 
 use crate::assert_has;
@@ -147,6 +150,16 @@ fn a_bad_value_or_flag_changes_nothing_and_is_not_repeated() {
             ),
             (r"printf '%s\r' $TOKEN $TOKEN | sandbox secret set STORED", "a control character"),
             ("echo STORED=$TOKEN | sandbox secret set STORED", "the form NAME=value"),
+            ("echo “$TOKEN” | sandbox secret set STORED", "a curly quote (U+201C)"),
+            (r"printf '%s\342\200\213' $TOKEN | sandbox secret set STORED", "a zero-width space"),
+            (
+                "echo STORED=“$TOKEN” > keys; sandbox secret import keys STORED --replace",
+                "a curly quote",
+            ),
+            (
+                r"printf 'STORED=%s\342\200\213' $TOKEN > keys; sandbox secret import keys STORED --replace",
+                "a zero-width space",
+            ),
             ("yes | sandbox secret set STORED", "longer than 16 kB"),
             ("sandbox secret set STORED $TOKEN", "give one name and no value"),
             ("sandbox secret set STORED=$TOKEN", "give one name and no value"),
@@ -189,8 +202,8 @@ fn a_damaged_store_is_named_and_left_as_it_is() {
             ("rm store.db".into(), "store.db is missing"),
             ("rm key".into(), "the key file is missing"),
             ("head -c 32 /dev/zero > key".into(), "the key file is not this database's"),
-            (sql("PRAGMA user_version = 2"), "upgrade sandbox"),
-            (sql("UPDATE secrets SET entry = 1"), "the record of STORED is damaged"),
+            (sql("PRAGMA user_version = 3"), "upgrade sandbox"),
+            (sql("UPDATE entries SET entry = 1"), "the record of STORED is damaged"),
         ] {
             rig.sh(&format!("rm -r {STORE}; cp -a /tmp/whole {STORE}; cd {STORE}; {damage}")).ok();
             let damaged = files();
@@ -201,7 +214,7 @@ fn a_damaged_store_is_named_and_left_as_it_is() {
         }
         rig.sh("sandbox secret rm STORED").ok();
         rig.store("");
-        rig.sh(&format!("cd {STORE}; {}", sql("UPDATE secrets SET name = substr(name, 2)"))).ok();
+        rig.sh(&format!("cd {STORE}; {}", sql("UPDATE owners SET name = substr(name, 2)"))).ok();
         rig.run("--secret TORED@api.example.com", "echo ran")
             .refused("the record of TORED is damaged");
     });

@@ -39,13 +39,31 @@ fn a_body_is_swapped_only_when_listed_and_escaped_for_its_type() {
 }
 
 #[test]
+fn a_long_body_keeps_a_true_content_length() {
+    with_rig(|rig| {
+        rig.secret_policy("in = ['body']");
+        let code = r#"
+import http.client, os
+for size, end in [(3, b""), (3, os.environb[b"TOKEN"]), (33, b""), (33, os.environb[b"TOKEN"])]:
+    peer = http.client.HTTPSConnection("api.example.com")
+    peer.request("POST", "/count", b"." * (size << 20) + end)
+    print(peer.getresponse().read().decode().strip())"#;
+        let output = rig.python("", code).stdout;
+        let lengths = [3 << 20, (3 << 20) + KEY.len(), 33 << 20].map(|length| length.to_string());
+        assert_eq!(Vec::from_iter(output.lines().take(3)), lengths);
+        assert_eq!(rig.https.headers("content-length")[..3], lengths);
+        assert_has!(rig.reasons().concat(), "would change the Content-Length");
+    });
+}
+
+#[test]
 fn a_long_body_is_swapped_as_it_streams_and_is_one_use() {
     with_rig(|rig| {
         rig.secret_policy("in = ['body']\nmax_uses = 2");
         let code = r#"
 import http.client, os
 token = os.environb[b"TOKEN"]
-for body in [iter([bytes([byte]) for byte in token * 2]), b"." * 2000000 + token, iter([b"start", token])]:
+for body in [iter([bytes([byte]) for byte in token * 2]), iter([b"." * 2000000 + token]), iter([b"start", token])]:
     peer = http.client.HTTPSConnection("api.example.com")
     peer.request("POST", "/keep", body)
     response = peer.getresponse()
@@ -207,7 +225,7 @@ fn a_rehearsal_marks_each_place_sends_nothing_and_spends_nothing() {
             aim api.example.com /v1/a; aim api.example.com /v2; aim example.org /v1/a"#;
         let expected = format!(
             "POST /v1/{PLACEHOLDER}?key=[secret:TOKEN]\nhost: echo.sandbox.internal\nauthorization: Basic base64(me:[secret:TOKEN])\n\
-             x-note: {PLACEHOLDER}\ncontent-type: application/json\ncontent-length: 18\naccept-encoding: identity\n\n[\"[secret:TOKEN]\"]\n0\n200 403 403"
+             x-note: {PLACEHOLDER}\ncontent-type: application/json\ncontent-length: 18\n\n[\"[secret:TOKEN]\"]\n0\n200 403 403"
         );
         let output = rig.run("--fail-on-blocked", script);
         assert_eq!((output.ok(), output.stderr.as_str()), (expected, ""));

@@ -133,9 +133,12 @@ impl Case {
             call.draw()?;
             call.rewrite(&mut head, "api.test", &mut whole)?;
         }
-        let Some((cuts, mut filter)) =
-            cuts.and_then(|own| Some((own, call.body_filter(&mut head)?)))
-        else {
+        let Some((cuts, mut filter)) = cuts.and_then(|own| {
+            Some((own, {
+                head.headers.remove(http::header::CONTENT_LENGTH);
+                call.body_filter(&head)?
+            }))
+        }) else {
             return Ok((head, whole.unwrap_or(self.body.clone())));
         };
         let mut body = Vec::new();

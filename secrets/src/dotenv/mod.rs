@@ -7,6 +7,7 @@ use zeroize::Zeroizing;
 pub use write::{quote, set};
 
 use crate::Name;
+use crate::typeset::Typeset;
 
 /// One `NAME=value`.
 pub struct Assignment {
@@ -24,6 +25,8 @@ pub enum Error {
     NotText,
     #[error("line {0} is not NAME=value; a value of several lines needs quotes around it")]
     NoAssignment(usize),
+    #[error("line {0} has {1}, as text from a document or a chat can; remove that")]
+    Typeset(usize, Typeset),
     #[error("the quote that opens on line {0} is never closed")]
     Unclosed(usize),
     #[error("the value that starts on line {0} goes on after its closing quote")]
@@ -85,18 +88,21 @@ fn statement(text: &str, line: usize) -> Result<(Option<Assignment>, &str), Erro
     if is_blank(words) || is_bare_name(words.trim_end()) {
         return Ok((None, after));
     }
+    let blame =
+        |text, error| Typeset::find(text).map_or(error, |found| Error::Typeset(line, found));
     let is_key = |key: &str| {
         !key.is_empty() && key.chars().all(|own| own.is_ascii_alphanumeric() || "_.-".contains(own))
     };
     let (key, rest) = (words.split_once('=').filter(|(key, _)| is_key(key.trim_end())))
-        .ok_or(Error::NoAssignment(line))?;
+        .ok_or_else(|| blame(words, Error::NoAssignment(line)))?;
     let start = &text[first.len() - rest.trim_start().len()..];
     let (value, written, after) = match rest.trim_start().chars().next() {
         Some(quote @ ('"' | '\'' | '`')) => {
-            let (value, length) = quoted(start, quote).ok_or(Error::Unclosed(line))?;
+            let (value, length) =
+                quoted(start, quote).ok_or_else(|| blame(words, Error::Unclosed(line)))?;
             let (tail, after) = first_line(&start[length..]);
             if !is_blank(tail) {
-                return Err(Error::AfterQuote(line));
+                return Err(blame(tail, Error::AfterQuote(line)));
             }
             (value, &start[..length], after)
         }

@@ -110,7 +110,8 @@ impl Attempts {
             self.open.retain_mut(|(state, start)| {
                 *state = dfa.next_state(*state, byte);
                 if dfa.is_match_state(*state) {
-                    spans.add(shapes::start_of_key(*stands, *start, base + at), base + at);
+                    let key = shapes::key_within(*stands, *start, base + at);
+                    spans.add(key.start, key.end);
                 }
                 !dfa.is_dead_state(*state)
             });
@@ -135,7 +136,8 @@ impl Attempts {
         let Compiled { dfa, stands, .. } = &*pattern.0;
         let matches =
             self.open.iter().filter(|(state, _)| dfa.is_match_state(dfa.next_eoi_state(*state)));
-        matches.for_each(|&(_, start)| spans.add(shapes::start_of_key(*stands, start, end), end));
+        let keys = matches.map(|&(_, start)| shapes::key_within(*stands, start, end));
+        keys.for_each(|key| spans.add(key.start, key.end));
     }
 
     pub fn earliest(&self) -> Option<usize> {

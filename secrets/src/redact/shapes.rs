@@ -1,10 +1,12 @@
-//! The keys that are known by their looks.
+//! Finds keys by their looks: the providers' formats, and the password in a URL.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex_automata::MatchKind;
 
 use super::Pattern;
+use crate::providers::{Evidence, Format, PROVIDERS};
 
 /// Where a pattern's matches count.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,119 +16,51 @@ pub(super) enum Stands {
     WithinWord,
     /// The label starts a word, and stays.
     AfterLabel,
+    /// After the user's name in a URL. The `:` and the `@` around the password stay.
+    InUrl,
 }
 
-struct Shape {
-    prefixes: &'static [&'static str],
-    rest: &'static str,
-    /// Whether it is a key even with a word stuck to its front.
-    unmistakable: bool,
-}
-
-const fn shape(prefixes: &'static [&'static str], rest: &'static str, unmistakable: bool) -> Shape {
-    Shape { prefixes, rest, unmistakable }
-}
-
-const SHAPES: [Shape; 16] = [
-    // An AWS secret key has no shape, and is known by its label. This one must come first.
-    shape(
-        &["aws_secret_access_key", "AWS_SECRET_ACCESS_KEY", "SecretAccessKey", "secretAccessKey"],
-        r#"\\?["']?[ \t]*[=:][ \t]*\\?["']?[[:alnum:]/+]{40,}"#,
-        false,
-    ),
-    // Anthropic and OpenAI, and the many that copy them.
-    shape(&["sk-ant-api", "sk-ant-oat", "sk-ant-ort", "sk-ant-admin"], r"\d\d-[\w-]{16,}", true),
-    shape(
-        &["sk-ant-", "sk-proj-", "sk-svcacct-", "sk-admin-", "sk-None-", "sk-or-v1-"],
-        r"[\w-]{20,}",
-        false,
-    ),
-    shape(&["sk-"], r"[[:alnum:]]{20}[\w-]*", false),
-    // GitHub. An installation's token may hold a JWT.
-    shape(&["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], r"[[:alnum:]]{20}\w*", true),
-    shape(&["github_pat_"], r"[[:alnum:]]{20}\w*", true),
-    // GitLab. Newer tokens end in a version and a checksum.
-    shape(
-        &[
-            "glpat-",
-            "gldt-",
-            "glrt-",
-            "glrtr-",
-            "glcbt-",
-            "glptt-",
-            "glft-",
-            "glimt-",
-            "gloas-",
-            "glsoat-",
-            "glffct-",
-            "glagent-",
-            "GR1348941",
-        ],
-        r"[\w-]{20,}(\.[0-9a-z]{2}\.[0-9a-z]{9}|\.[0-9a-z]{9})?",
-        true,
-    ),
-    // AWS: a key's id, and a session token.
-    shape(&["AKIA", "ASIA", "ABIA", "ACCA"], r"[A-Z0-9]{16,}", false),
-    shape(&["IQoJb3JpZ2lu", "FwoGZXIvYXdz", "FQoGZXIvYXdz"], r"[[:alnum:]/+%]{20,}=*", true),
-    // Google
-    shape(&["AIza"], r"[\w-]{30,}", false),
-    shape(&["ya29.c.", "ya29.", "GOCSPX-", "1//0"], r"[\w-]{24,}", false),
-    // Slack
-    shape(
-        &["xoxa-", "xoxb-", "xoxc-", "xoxe-", "xoxp-", "xoxr-", "xoxs-", "xapp-"],
-        r"\d[[:alnum:]-]{9,}",
-        true,
-    ),
-    shape(
-        &["hooks.slack.com/services/", "hooks.slack.com/workflows/", "hooks.slack.com/triggers/"],
-        r"[[:alnum:]/]{20,}",
-        false,
-    ),
-    // Stripe
-    shape(&["sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"], r"[[:alnum:]]{16,}", false),
-    // A JWT, signed or encrypted.
-    shape(&["eyJ"], r"[\w-]{8,}\.([\w-]{2,}\.[\w-]*|\.[\w-]+)(\.[\w-]+\.[\w-]+)?", false),
-    // `pem.rs` finds the rest of the block.
-    shape(&["-----BEGIN "], r"[A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----", true),
-];
-
+/// Digits that are followed by `?`, `#` or `,` are a port, and no password.
+const PASSWORD: &str = r#":(\d+|(\d*[^\s\d/\\"'<>?#,]|[?#,])[^\s/\\"'<>]*)@"#;
 /// Within a word, this much of a key's prefix stays. No word that ends in `s` then has to wait.
 const LEAD: usize = 3;
 /// Of the key that follows a label.
 const LABELLED_LENGTH: usize = 40;
 /// The longest escape that is recognised before a key.
 pub(super) const LONGEST_ESCAPE: usize = 48;
+/// How much of the text before a match can decide whether it counts.
+pub(super) const LOOK_BEHIND: usize = 128;
 
 /// For each ASCII byte, one bit for each that follows it at the start of a prefix.
-static PAIRS: [u128; 128] = {
-    let (mut pairs, mut shape) = ([0; 128], 0);
-    while shape < SHAPES.len() {
-        let mut prefixes = SHAPES[shape].prefixes;
-        while let [prefix, rest @ ..] = prefixes {
-            pairs[prefix.as_bytes()[0] as usize] |= 1 << prefix.as_bytes()[1];
-            prefixes = rest;
-        }
-        shape += 1;
+static PAIRS: LazyLock<[u128; 128]> = LazyLock::new(|| {
+    let mut pairs = [0; 128];
+    for prefix in formats().flat_map(|format| format.prefixes).map(|prefix| prefix.as_bytes()) {
+        pairs[usize::from(prefix[0])] |= 1 << prefix[1];
     }
     pairs
-};
+});
+
+fn formats() -> impl Iterator<Item = &'static Format> {
+    PROVIDERS.iter().flat_map(|provider| provider.formats)
+}
 
 pub(super) fn all() -> &'static [Pattern] {
-    static ALL: LazyLock<[Pattern; 3]> = LazyLock::new(|| {
-        let (labelled, others) = SHAPES.split_at(1);
-        let kinds = [
-            (labelled, Stands::AfterLabel),
-            (others, Stands::AtWordStart),
-            (others, Stands::WithinWord),
-        ];
-        kinds.map(|(shapes, stands)| {
-            let shapes =
-                shapes.iter().filter(|own| own.unmistakable || stands != Stands::WithinWord);
-            let text = |own: &Shape| {
-                format!("({}){}", own.prefixes.join("|").replace('.', r"\."), own.rest)
+    static ALL: LazyLock<[Pattern; 4]> = LazyLock::new(|| {
+        let either = |is_wanted: fn(Evidence) -> bool| {
+            let text = |format: &Format| {
+                format!("({}){}", format.prefixes.join("|").replace('.', r"\."), format.rest)
             };
-            let texts: Vec<_> = shapes.map(text).collect();
-            Pattern::new(&texts.join("|"), MatchKind::All, stands).expect("the shapes are valid")
+            Vec::from_iter(formats().filter(|format| is_wanted(format.evidence)).map(text))
+                .join("|")
+        };
+        let kinds = [
+            (either(|evidence| evidence == Evidence::Labelled), Stands::AfterLabel),
+            (either(|evidence| evidence != Evidence::Labelled), Stands::AtWordStart),
+            (either(|evidence| evidence == Evidence::Unmistakable), Stands::WithinWord),
+            (PASSWORD.into(), Stands::InUrl),
+        ];
+        kinds.map(|(text, stands)| {
+            Pattern::new(&text, MatchKind::All, stands).expect("the formats are valid")
         })
     });
     &*ALL
@@ -134,18 +68,20 @@ pub(super) fn all() -> &'static [Pattern] {
 
 /// Spares most texts the search, and most runs the compiling.
 pub(super) fn may_be_in(text: &[u8]) -> bool {
-    text.array_windows().enumerate().any(|(at, &[first, second])| {
-        let has_prefix = |shape: &Shape| {
-            shape
-                .prefixes
-                .iter()
-                .any(|own| own.as_bytes()[0] == first && text[at..].starts_with(own.as_bytes()))
-                && (shape.unmistakable || starts_word(&text[..at]))
+    let pairs = &*PAIRS;
+    let has_prefix = text.array_windows().enumerate().any(|(at, &[first, second])| {
+        let starts_here = |format: &Format| {
+            format.prefixes.iter().any(|prefix| {
+                prefix.as_bytes()[0] == first && text[at..].starts_with(prefix.as_bytes())
+            }) && (format.evidence == Evidence::Unmistakable || starts_word(&text[..at]))
         };
         (first | second).is_ascii()
-            && PAIRS[usize::from(first)] >> second & 1 == 1
-            && SHAPES.iter().any(has_prefix)
-    })
+            && pairs[usize::from(first)] >> second & 1 == 1
+            && formats().any(starts_here)
+    });
+    has_prefix
+        || text.contains(&b'@')
+            && memchr::memchr_iter(b':', text).any(|at| ends_in_user(&text[..at]))
 }
 
 /// If a match can start after `before`, how many of its bytes stay.
@@ -154,12 +90,25 @@ pub(super) fn lead(stands: Stands, before: &[u8]) -> Option<usize> {
         Stands::Anywhere => Some(0),
         Stands::AtWordStart | Stands::AfterLabel => starts_word(before).then_some(0),
         Stands::WithinWord => before.last()?.is_ascii_alphanumeric().then_some(LEAD),
+        Stands::InUrl => ends_in_user(before).then_some(1),
     }
 }
 
-/// Where the key starts in a match.
-pub(super) fn start_of_key(stands: Stands, start: usize, end: usize) -> usize {
-    if stands == Stands::AfterLabel { end - LABELLED_LENGTH } else { start }
+/// Where the key is in a match.
+pub(super) fn key_within(stands: Stands, start: usize, end: usize) -> Range<usize> {
+    match stands {
+        Stands::AfterLabel => end - LABELLED_LENGTH..end,
+        Stands::InUrl => start..end - 1,
+        _ => start..end,
+    }
+}
+
+/// Whether `text` ends in a URL's `://` and a user's name, which may be empty.
+fn ends_in_user(text: &[u8]) -> bool {
+    let text = &text[text.len().saturating_sub(LOOK_BEHIND)..];
+    let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-._~%+$@".contains(byte);
+    let before = &text[..text.len() - text.iter().rev().take_while(is_in_name).count()];
+    before.ends_with(b"://") || before.ends_with(br":\/\/")
 }
 
 /// An escape may end in a letter or a digit, and is no part of the word after it.

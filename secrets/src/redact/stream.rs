@@ -68,7 +68,8 @@ impl Redactor {
             |place: usize| self.text.get(place - base).is_some_and(|byte| byte >> 6 == 2);
         doubt -= (0..3).take_while(|back| doubt > base + back && is_within(doubt - back)).count();
         let passed = self.settle(doubt);
-        let spare = doubt.saturating_sub(base + longest.max(LONGEST_LABEL));
+        let spare =
+            doubt.saturating_sub(base + longest.max(LONGEST_LABEL).max(shapes::LOOK_BEHIND));
         self.text.drain(..spare);
         self.base += spare;
         passed

@@ -49,6 +49,21 @@ fn keys() -> Vec<String> {
         ("sk_live_", 24),
         ("rk_test_", 24),
         ("whsec_", 32),
+        ("hf_", 34),
+        ("npm_", 36),
+        ("pypi-AgEI", 150),
+        ("gsk_", 52),
+        ("xai-", 80),
+        ("ABSK", 128),
+        ("bedrock-api-key-", 200),
+        ("lin_api_", 40),
+        ("ntn_", 46),
+        ("secret_", 43),
+        ("sntryu_", 64),
+        ("sntrys_", 180),
+        ("SG.0MADE1UP0MADE1UP0MADE1.", 43),
+        ("AQ.", 50),
+        ("ghs_12345_eyJ0MADE1UP.eyJ0MADE1UP.", 60),
     ];
     let jwt = [key("eyJ", 17), key("eyJ", 40), key("", 43)].join(".");
     let blocks = [
@@ -97,6 +112,19 @@ fn each_shape_is_found_after_punctuation_and_escapes() {
 }
 
 #[test]
+fn the_password_in_a_url_is_found_and_the_rest_of_the_url_stays() {
+    let vault = vault(&[], &[]);
+    for (start, password, end) in [
+        ("postgres://u:", "made-up", "@db"),
+        ("redis://:", "1234", "@cache:6379/0"),
+        ("DB=mongodb+srv://ada@example.com:", "p@ss:w#rd?%2F", "@db.example.com/a@b"),
+        (r#"{"url":"https:\/\/ada:"#, "7made-up", r#"@example.com\/"}"#),
+    ] {
+        assert_eq!(stored(&vault, &[start, password, end].concat()), [start, "<>", end].concat());
+    }
+}
+
+#[test]
 fn ordinary_text_stays() {
     let vault = vault(&[], &[]);
     for text in [
@@ -105,6 +133,9 @@ fn ordinary_text_stays() {
         key("network_test_", 24),
         "/home/me/sk-learn-tutorial-for-beginners/task-ant-colony-optimisation-notes.md".into(),
         "ASIA and AKIA, ghp_short, xoxb-your-token, eyJust.a.word".into(),
+        "npm_config_cache hf_hub_download secret_key_base xai-sdk SG.one.two AQ.txt".into(),
+        "http://localhost:3000/@scope http://a.example:80?to=a@b ssh://git@host:22/a git@host:a@b"
+            .into(),
         pem("PUBLIC KEY", "\n"),
         pem("CERTIFICATE", "\n"),
     ] {
@@ -202,6 +233,7 @@ fn pieces() -> impl Strategy<Value = Vec<u8>> {
         VALUE,
         "made%2Dup-7Qw2xP9zLk",
         "id-1234",
+        "db://user:pass@word@host",
         "<a>",
         " ",
         "\n",

@@ -14,11 +14,11 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use zeroize::Zeroizing;
 
-use crate::find::{Finder, Form, Needle};
+use crate::find::{Finder, Form, Found, Needle};
 use crate::share::Share;
 use crate::stream::{Hold, Settled, Stream};
 use crate::syntax::Syntax;
-use crate::{Vault, lock};
+use crate::{Purpose, Vault, lock};
 
 /// Something that one request made from a value, and what its sender had in that place.
 pub(crate) type Derived = (Zeroizing<String>, String);
@@ -28,20 +28,40 @@ const TELLING: usize = 4;
 /// A line of a longer value that has this much, and no space, is worth hiding on its own.
 const TELLING_LINE: usize = 32;
 
+/// A value that ordinary text holds too is taken out only after one of these, or after a label.
+const SCHEMES: [&str; 4] = ["Bearer ", "bearer ", "Token ", "token "];
+const LABELS: [&str; 10] = [
+    "authorization",
+    "Authorization",
+    "key",
+    "Key",
+    "password",
+    "Password",
+    "secret",
+    "Secret",
+    "token",
+    "Token",
+];
+const AFTER_LABEL: [&str; 4] = ["=", ": ", "\":\"", "\": \""];
+
 pub struct Scrubber {
     vault: Arc<Vault>,
     share: Arc<Share>,
     sought: Arc<Sought>,
     stream: Stream,
     keeps_length: bool,
+    /// The request, if the stream is data that its client could write back.
+    download: Option<Arc<Purpose>>,
     count: u64,
 }
 
 /// What a response is searched for. Calls that have derived the same texts use the same one.
 pub(crate) struct Sought {
-    /// The tags of its needles are indices into the vault, and those of `derived` follow.
+    /// The tags of its needles are indices into the vault, and those of `derived` and `common` follow.
     finder: Finder,
     derived: Vec<Derived>,
+    /// The values that are sought only after a label, each with its secret's index.
+    common: Vec<(usize, Zeroizing<String>)>,
     /// The values in lower case, the shortest first.
     lowered: Vec<Zeroizing<String>>,
     /// The vault's.
@@ -51,12 +71,26 @@ pub(crate) struct Sought {
 impl Scrubber {
     pub(crate) fn new(vault: Arc<Vault>, share: Arc<Share>, derived: Vec<Derived>) -> Self {
         let sought = Sought::current(&vault, &share, &derived);
-        Self { vault, share, sought, stream: Stream::default(), keeps_length: false, count: 0 }
+        Self {
+            vault,
+            share,
+            sought,
+            stream: Stream::default(),
+            keeps_length: false,
+            download: None,
+            count: 0,
+        }
     }
 
     /// From now on a value gives way to as many asterisks, and not to its placeholder.
     pub fn keep_length(&mut self) {
         self.keeps_length = true;
+    }
+
+    /// Says that the stream is the body of a successful response. If that loses a value, later
+    /// requests are kept from storing what stands in its place.
+    pub fn set_download(&mut self, request: Arc<Purpose>) {
+        self.download = Some(request);
     }
 
     /// Takes the stream's next chunk, and returns all that is safe to pass on by now.
@@ -89,7 +123,7 @@ impl Scrubber {
     /// Scrubs something that is complete, apart from the stream.
     pub fn whole(&mut self, text: &[u8]) -> Bytes {
         self.follow_vault();
-        self.render(&Settled::whole(&self.sought.finder, text))
+        self.render(Settled::whole(&self.sought.finder, text))
     }
 
     /// A header whose name holds a value is dropped, as a placeholder is no valid name.
@@ -107,10 +141,18 @@ impl Scrubber {
             self.count += 1;
         }
         for value in headers.values_mut() {
-            if self.sought.finder.find(value.as_bytes(), 0..value.len()).is_some() {
-                let scrubbed = HeaderValue::from_maybe_shared(self.whole(value.as_bytes()));
-                *value = scrubbed.unwrap_or(HeaderValue::from_static(""));
-            }
+            let scrubbed = match self.sought.common.iter().find(|(_, text)| *value == **text) {
+                Some(&(tag, _)) => {
+                    let found = vec![Found { range: 0..value.len(), tag }];
+                    self.render(Settled { text: Bytes::copy_from_slice(value.as_bytes()), found })
+                }
+                None if self.sought.finder.find(value.as_bytes(), 0..value.len()).is_none() => {
+                    continue;
+                }
+                None => self.whole(value.as_bytes()),
+            };
+            *value =
+                HeaderValue::from_maybe_shared(scrubbed).unwrap_or(HeaderValue::from_static(""));
         }
     }
 
@@ -122,7 +164,10 @@ impl Scrubber {
     fn pass(&mut self, chunk: Bytes, hold: Hold) -> Bytes {
         self.follow_vault();
         let settled = self.stream.push(&self.sought.finder, chunk, hold);
-        self.render(&settled)
+        if let Some(request) = self.download.take_if(|_| !settled.found.is_empty()) {
+            lock(&self.vault.scrubbed).add(&request);
+        }
+        self.render(settled)
     }
 
     /// A long response can repeat a value that was first sent after it began.
@@ -132,8 +177,16 @@ impl Scrubber {
         }
     }
 
-    fn render(&mut self, settled: &Settled) -> Bytes {
+    fn render(&mut self, mut settled: Settled) -> Bytes {
         self.count += settled.found.len() as u64;
+        let first_common = self.vault.secrets.capacity() + self.sought.derived.len();
+        for Found { range, tag } in
+            settled.found.iter_mut().filter(|found| found.tag >= first_common)
+        {
+            // The label stays.
+            let (index, value) = &self.sought.common[*tag - first_common];
+            (range.start, *tag) = (range.end - value.len().min(range.len()), *index);
+        }
         if self.keeps_length && !settled.found.is_empty() {
             let mut text = settled.text.to_vec();
             settled.found.iter().for_each(|found| text[found.range.clone()].fill(b'*'));
@@ -157,23 +210,38 @@ impl Sought {
             let mut all: Vec<_> = (derived.iter().zip(vault.secrets.capacity()..))
                 .flat_map(|((text, _), tag)| needles(text, tag))
                 .collect();
-            let mut lowered = Vec::new();
+            let (mut lowered, mut common) = (Vec::new(), Vec::new());
             for &index in &share.secrets {
                 for value in vault.secrets[index].values() {
-                    all.extend(needles(value.expose(), index));
-                    lowered.push(Zeroizing::new(value.expose().to_lowercase()));
+                    if value.is_common() {
+                        let tag = vault.secrets.capacity() + derived.len() + common.len();
+                        all.extend(labelled(value.expose(), tag));
+                        common.push((index, value.expose().to_owned().into()));
+                    } else {
+                        all.extend(needles(value.expose(), index));
+                        lowered.push(Zeroizing::new(value.expose().to_lowercase()));
+                    }
                 }
             }
             lowered.sort_by_key(|value| value.len());
             Arc::new(Self {
                 finder: Finder::new(all),
                 derived: derived.into(),
+                common,
                 lowered,
                 generation,
             })
         };
         last.get_or_insert_with(new).clone()
     }
+}
+
+/// The ways in which a response presents a value as a credential.
+fn labelled(value: &str, tag: usize) -> impl Iterator<Item = Needle> {
+    let labels = LABELS.iter().flat_map(|label| AFTER_LABEL.map(|gap| [label, gap].concat()));
+    labels
+        .chain(SCHEMES.map(String::from))
+        .map(move |label| Needle::new((label + value).into(), Form::Text, tag))
 }
 
 /// A host encodes what it was sent, which is the value as a swap has escaped it.

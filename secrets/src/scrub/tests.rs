@@ -75,11 +75,11 @@ fn escape(text: &str, style: u8, escape_all: &[bool]) -> String {
 
 #[test]
 fn a_line_passes_at_once_and_an_unfinished_one_after_a_silence() {
-    let mut scrubber = scrubber(&["hidden"]);
+    let mut scrubber = scrubber(&["hidd3n"]);
     assert_eq!(scrubber.push("data: 1\n\n".into()), "data: 1\n\n");
     assert_eq!(scrubber.push("a hid".into()), "");
     assert_eq!(scrubber.after_wait(), "a ");
-    assert_eq!(scrubber.push("den hid".into()), "");
+    assert_eq!(scrubber.push("d3n hid".into()), "");
     assert_eq!(scrubber.finish(), format!("{PLACEHOLDER} hid"));
     assert_eq!(scrubber.count(), 1);
 }
@@ -94,12 +94,12 @@ fn a_value_of_several_lines_delays_no_event_and_loses_each_long_line() {
 
 #[test]
 fn after_one_good_guess_no_silence_tells_anything() {
-    let call = call(&["hidden"]);
+    let call = call(&["hidd3n"]);
     let guess = |text: &'static str| {
         let mut scrubber = call.scrubber().unwrap();
         (scrubber.push(text.into()), scrubber.after_wait().len()).1
     };
-    assert_eq!(["hidx", "hidd", "hiddx", "hidde"].map(guess), [4, 0, 0, 0]);
+    assert_eq!(["hidx", "hidd", "hiddx", "hidd3"].map(guess), [4, 0, 0, 0]);
 }
 
 #[test]
@@ -115,8 +115,24 @@ fn a_stream_that_is_open_learns_of_a_new_value_and_keeps_the_old() {
 
 #[test]
 fn what_a_swap_has_escaped_is_found_when_the_host_escapes_it_again() {
-    for echo in ["a%252Bb%2522c", r#"a+b\\\"c"#, "a+b&amp;quot;c", "61 2B 62 22 63"] {
-        assert_eq!(scrubber(&["a+b\"c"]).whole(echo.as_bytes()), PLACEHOLDER, "{echo}");
+    for echo in ["a%252Bb%2522cd", r#"a+b\\\"cd"#, "a+b&amp;quot;cd", "61 2B 62 22 63 64"] {
+        assert_eq!(scrubber(&["a+b\"cd"]).whole(echo.as_bytes()), PLACEHOLDER, "{echo}");
+    }
+}
+
+#[test]
+fn a_plain_word_is_taken_out_only_after_a_label() {
+    let mut scrubber = scrubber(&["postgres"]);
+    for text in
+        ["image: postgres:16", "POSTGRES_PASSWORD=postgres", "postgres://db", "cG9zdGdyZXM="]
+    {
+        assert_eq!(scrubber.whole(text.as_bytes()), text);
+    }
+    for text in ["Bearer %", "?api_key=%&a", r#"{"X-Api-Key": "%"}"#, r#"{\"password\":\"%\"}"#] {
+        assert_eq!(
+            scrubber.whole(text.replace('%', "postgres").as_bytes()),
+            text.replace('%', PLACEHOLDER)
+        );
     }
 }
 
@@ -168,13 +184,13 @@ proptest! {
             let mut scrubber = scrubber(&[value]);
             chunks.iter().map(|chunk| scrubber.push(chunk.clone().into())).collect::<Vec<_>>()
         };
-        prop_assert_eq!(pieces("ababq"), pieces("xyzwq"));
+        prop_assert_eq!(pieces("ababq1"), pieces("xyzwq1"));
     }
 
     #[test]
     fn no_byte_of_values_that_overlap_is_left_in_any_pieces(
-        values in vec("[ab]{4,6}", 1..4),
-        text in "([ab]{1,9}\n?){0,20}",
+        values in vec("[-_]{6,7}", 1..4),
+        text in "([-_]{1,19}\n?){0,20}",
         cuts in vec(any::<(Index, bool)>(), 0..12),
     ) {
         let output = streamed(&mut scrubber(&values), text.as_bytes(), &cuts);

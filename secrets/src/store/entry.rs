@@ -1,12 +1,10 @@
-//! All that is stored of a secret besides its value. This is the JSON in the `entry` column.
-
-use std::path::Path;
+//! A stored secret's scope and limits. This is the JSON in the `entry` column.
 
 use jiff::Timestamp;
 use netpolicy::{Host, Pattern, RequestPattern, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::{Allowance, Place, Purpose, Spec};
+use crate::{Allowance, Moment, Place, Purpose, Spec};
 
 /// An empty list leaves the matter to the policy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,34 +19,26 @@ pub struct Entry {
     pub requests: Vec<RequestPattern>,
     #[serde(with = "texts", rename = "in")]
     pub places: Vec<Place>,
-    pub projects: Projects,
     pub limits: Allowance,
-    /// When the value was.
+    /// When the value was set.
     pub set: Timestamp,
     pub revoked: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Projects {
-    All,
-    /// The real paths of their workspaces.
-    Only(Vec<String>),
+impl Default for Entry {
+    fn default() -> Self {
+        let (hosts, plaintext, requests, places, limits) = Default::default();
+        Self { hosts, plaintext, requests, places, limits, set: Timestamp::now(), revoked: None }
+    }
 }
 
 impl Entry {
-    pub fn new(projects: Projects) -> Self {
-        let (hosts, plaintext, requests, places, limits) = Default::default();
-        Self {
-            hosts,
-            plaintext,
-            requests,
-            places,
-            projects,
-            limits,
-            set: Timestamp::now(),
-            revoked: None,
+    /// The same scope for a new value, which is neither revoked nor spent.
+    pub fn renewed(mut self) -> Self {
+        if self.limits.is_spent() {
+            self.limits.uses = 0;
         }
+        Self { set: Timestamp::now(), revoked: None, ..self }
     }
 
     /// Cuts a policy's hosts and places down to the stored ones, and returns what reached further.
@@ -87,42 +77,28 @@ impl Entry {
         wider
     }
 
-    pub fn admits(&self, project: Option<&Path>) -> bool {
-        match &self.projects {
-            Projects::All => true,
-            Projects::Only(paths) => paths.iter().any(|path| Some(Path::new(path)) == project),
-        }
-    }
-
     /// Says why there can be no use now, in words that follow the secret's name.
-    pub fn check(&self, now: Timestamp) -> Result<(), String> {
+    pub fn check(&self, now: Moment) -> Result<(), String> {
         self.check_standing(now)?;
         self.limits.check(now)
     }
 
     /// The same for a use that has begun.
-    pub(crate) fn check_standing(&self, now: Timestamp) -> Result<(), String> {
+    pub(crate) fn check_standing(&self, now: Moment) -> Result<(), String> {
         match self.revoked {
             Some(time) => Err(format!("was revoked at {time:.0}")),
             None => self.limits.check_expiry(now),
         }
     }
 
-    pub(crate) fn check_scope(
-        &self,
-        project: Option<&Path>,
-        purpose: &Purpose,
-        places: &[Place],
-    ) -> Result<(), String> {
+    pub(crate) fn check_scope(&self, purpose: &Purpose, places: &[Place]) -> Result<(), String> {
         let is_host = |target| self.hosts.iter().any(|pattern| pattern.matches(target));
         // What stays on this machine needs no TLS.
         let may_be_plain = |target: &Target| {
             target.host == Host::Localhost || self.plaintext.iter().any(|own| own.matches(target))
         };
         let misplaced = places.iter().find(|place| !place.is_within(&self.places));
-        if !self.admits(project) {
-            Err("is not stored for this project".into())
-        } else if !self.hosts.is_empty() && !purpose.target.as_ref().is_none_or(is_host) {
+        if !self.hosts.is_empty() && !purpose.target.as_ref().is_none_or(is_host) {
             Err("is not stored for this host".into())
         } else if !self.hosts.is_empty()
             && !purpose.tls

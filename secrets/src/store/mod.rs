@@ -1,8 +1,13 @@
 //! The store: one directory with an SQLite database, and the key that its values are sealed with.
+//!
+//! A name means at most one secret in each project, and at most one for all projects. A project's
+//! own secret wins over the one for all.
 
 mod cipher;
 mod entry;
 mod fingerprint;
+mod projects;
+mod schema;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -17,22 +22,16 @@ use rusqlite::{TransactionBehavior, params};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-pub use entry::{Entry, Projects};
+pub use entry::Entry;
 pub use fingerprint::Fingerprint;
+pub use projects::Projects;
 
 use crate::{Name, Value};
 use cipher::{Cipher, random};
+use schema::VERSION;
 
 const DATABASE: &str = "store.db";
 const KEY: &str = "key";
-/// The database's `user_version`.
-const VERSION: u32 = 1;
-/// `proof` holds nothing, sealed: it tells a wrong key from a damaged value.
-const SCHEMA: &str = "
-    CREATE TABLE proof (sealed BLOB NOT NULL) STRICT;
-    CREATE TABLE secrets (name TEXT PRIMARY KEY, sealed BLOB NOT NULL, entry TEXT NOT NULL) STRICT;
-    CREATE TABLE attempts (id INTEGER PRIMARY KEY, name TEXT NOT NULL, attempt TEXT NOT NULL) STRICT;
-    CREATE INDEX attempts_by_name ON attempts (name, id);";
 const ATTEMPTS_KEPT: u32 = 100;
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -41,6 +40,14 @@ pub struct Store {
     connection: Connection,
     /// The device and inode of the database that is open.
     identity: (u64, u64),
+}
+
+/// A secret that was found in the store, without its value.
+#[derive(Clone)]
+pub struct Stored {
+    id: i64,
+    pub name: Name,
+    pub entry: Entry,
 }
 
 /// One request that asked for a stored secret.
@@ -62,7 +69,7 @@ pub enum Error {
     )]
     Damaged(String),
     #[error(
-        "the record of {0} is damaged; remove it with `sandbox secret rm {0}`, and set it again"
+        "the record of {0} is damaged; remove it with `sandbox secret rm {0}` and set it again"
     )]
     DamagedSecret(Name),
     #[error(
@@ -85,11 +92,8 @@ impl Store {
         }
         let identity = identity(directory).map_err(|error| unreadable(DATABASE, &error))?;
         let connection = connect(directory)?;
-        match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            VERSION => Ok(Some(Self { directory: directory.into(), connection, identity })),
-            0 => Err(Error::Damaged(format!("{DATABASE} has no schema version"))),
-            newer => Err(Error::Newer(newer)),
-        }
+        schema::upgrade(&connection)?;
+        Ok(Some(Self { directory: directory.into(), connection, identity }))
     }
 
     /// A new store is built aside and renamed into place, so that none is ever seen half made.
@@ -108,23 +112,41 @@ impl Store {
         Self::open(directory)?.ok_or(Error::Replaced)
     }
 
+    /// Every name that some project has a secret under, sorted.
     pub fn names(&self) -> Result<Vec<Name>, Error> {
-        let names: Vec<String> = self.column("SELECT name FROM secrets ORDER BY name", [])?;
+        let names: Vec<String> =
+            self.column("SELECT DISTINCT name FROM owners ORDER BY name", [])?;
         let name = |text: &String| text.parse().or(Err(Error::Damaged("a name is garbled".into())));
         names.iter().map(name).collect()
     }
 
-    pub fn entry(&self, name: &Name) -> Result<Option<Entry>, Error> {
-        let text: Option<String> = self.cell("SELECT entry FROM secrets WHERE name = ?", name)?;
-        let entry = text.map(|text| serde_json::from_str(&text));
-        entry.transpose().map_err(|_| Error::DamagedSecret(name.clone()))
+    /// The projects of each secret that has this name.
+    pub fn owners(&self, name: &Name) -> Result<Vec<Projects>, Error> {
+        let query =
+            "SELECT secret FROM owners WHERE name = ? GROUP BY secret ORDER BY min(project)";
+        let projects = |id: i64| {
+            let query = "SELECT project FROM owners WHERE name = ? AND secret = ?";
+            self.column(query, params![name.as_str(), id]).map(Projects::from_keys)
+        };
+        self.column(query, [name.as_str()])?.into_iter().map(projects).collect()
     }
 
-    /// The value of a secret that has an entry.
-    pub fn value(&self, name: &Name) -> Result<Value, Error> {
-        let sealed: Option<Vec<u8>> =
-            self.cell("SELECT sealed FROM secrets WHERE name = ?", name)?;
-        let plain = self.cipher()?.open(name.as_str(), &sealed.unwrap_or_default());
+    /// The secret that a run in `workspace` gets: the project's own, else the one for all projects.
+    pub fn find(&self, name: &Name, workspace: Option<&Path>) -> Result<Option<Stored>, Error> {
+        let query = "SELECT id, entry FROM owners JOIN entries ON id = secret
+            WHERE name = ? AND project IN (?, x'') ORDER BY project DESC LIMIT 1";
+        let given = params![name.as_str(), projects::key(workspace)];
+        let mut statement = self.connection.prepare_cached(query)?;
+        let row = statement.query_row(given, |row| <(i64, String)>::try_from(row)).optional()?;
+        let Some((id, text)) = row else { return Ok(None) };
+        let entry = serde_json::from_str(&text).or(Err(Error::DamagedSecret(name.clone())))?;
+        Ok(Some(Stored { id, name: name.clone(), entry }))
+    }
+
+    pub fn value(&self, Stored { id, name, .. }: &Stored) -> Result<Value, Error> {
+        let sealed: Vec<Vec<u8>> = self.column("SELECT sealed FROM entries WHERE id = ?", [id])?;
+        let cipher = self.cipher()?;
+        let plain = sealed.first().and_then(|sealed| cipher.open(name.as_str(), sealed));
         plain.and_then(|plain| Value::new(&plain).ok()).ok_or(Error::DamagedSecret(name.clone()))
     }
 
@@ -136,9 +158,9 @@ impl Store {
     }
 
     /// Oldest first.
-    pub fn attempts(&self, name: &Name) -> Result<Vec<Attempt>, Error> {
-        let query = "SELECT attempt FROM attempts WHERE name = ? ORDER BY id";
-        let texts: Vec<String> = self.column(query, [name.as_str()])?;
+    pub fn attempts(&self, Stored { id, name, .. }: &Stored) -> Result<Vec<Attempt>, Error> {
+        let query = "SELECT attempt FROM history WHERE secret = ? ORDER BY id";
+        let texts: Vec<String> = self.column(query, [id])?;
         let attempts = texts.iter().map(|text| serde_json::from_str(text));
         attempts.collect::<Result<_, _>>().map_err(|_| Error::DamagedSecret(name.clone()))
     }
@@ -164,21 +186,68 @@ impl Store {
         Ok(result)
     }
 
-    pub fn set(&self, name: &Name, entry: &Entry, value: &Value) -> Result<(), Error> {
+    /// Stores a value for exactly these projects. Any project that shared their secret keeps it.
+    pub fn set(
+        &self,
+        name: &Name,
+        projects: &Projects,
+        entry: &Entry,
+        value: &Value,
+    ) -> Result<(), Error> {
         let sealed = self.cipher()?.seal(name.as_str(), value.expose().as_bytes())?;
-        let row = params![name.as_str(), sealed, json(entry)?];
-        self.execute("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?)", row).map(drop)
+        let row = params![sealed, json(entry)?];
+        if self.owners(name)?.contains(projects)
+            && let Some(Stored { id, .. }) = self.find(name, projects.each()[0])?
+        {
+            let update = "UPDATE entries SET sealed = ?, entry = ? WHERE id = ?";
+            return self.execute(update, &*[row, params![id]].concat()).map(drop);
+        }
+        self.execute("INSERT INTO entries VALUES (NULL, ?, ?)", row)?;
+        self.give(name, projects, self.connection.last_insert_rowid())
     }
 
-    pub fn edit(&self, name: &Name, entry: &Entry) -> Result<(), Error> {
-        let row = [&json(entry)?, name.as_str()];
-        self.execute("UPDATE secrets SET entry = ? WHERE name = ?", row).map(drop)
+    /// Saves a changed entry, for all the projects that use the secret.
+    pub fn edit(&self, Stored { id, entry, .. }: &Stored) -> Result<(), Error> {
+        let row = params![json(entry)?, id];
+        self.execute("UPDATE entries SET entry = ? WHERE id = ?", row).map(drop)
     }
 
-    /// Tells whether it was there.
-    pub fn remove(&self, name: &Name) -> Result<bool, Error> {
-        self.execute("DELETE FROM attempts WHERE name = ?", [name.as_str()])?;
-        Ok(self.execute("DELETE FROM secrets WHERE name = ?", [name.as_str()])? > 0)
+    /// Makes a secret the one of exactly these projects.
+    pub fn assign(
+        &self,
+        Stored { id, name, .. }: &Stored,
+        projects: &Projects,
+    ) -> Result<(), Error> {
+        self.execute("DELETE FROM owners WHERE secret = ?", [id])?;
+        self.give(name, projects, *id)
+    }
+
+    /// The secret that a run in `workspace` gets, to be changed for that project alone. If other
+    /// projects use it too, the project gets a copy of its own.
+    pub fn separate(&self, name: &Name, workspace: Option<&Path>) -> Result<Option<Stored>, Error> {
+        let (found, project) = (self.find(name, workspace)?, Projects::of(workspace));
+        match found {
+            Some(shared) if !self.owners(name)?.contains(&project) => {
+                let copy =
+                    "INSERT INTO entries SELECT NULL, sealed, entry FROM entries WHERE id = ?";
+                self.execute(copy, [shared.id])?;
+                let id = self.connection.last_insert_rowid();
+                let copy = "INSERT INTO history
+                    SELECT NULL, ?, attempt FROM history WHERE secret = ? ORDER BY id";
+                self.execute(copy, [id, shared.id])?;
+                self.give(name, &project, id).map(|()| Some(Stored { id, ..shared }))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// Takes a name away from these projects. A secret goes when no project has it any more.
+    pub fn remove(&self, name: &Name, projects: &Projects) -> Result<(), Error> {
+        for workspace in projects.each() {
+            let row = params![name.as_str(), projects::key(workspace)];
+            self.execute("DELETE FROM owners WHERE name = ? AND project = ?", row)?;
+        }
+        self.remove_unowned()
     }
 
     /// Empties the write-ahead log, which holds values that were removed or replaced.
@@ -186,13 +255,15 @@ impl Store {
         Ok(self.connection.pragma_update(None, "wal_checkpoint", "TRUNCATE")?)
     }
 
-    pub(crate) fn record(&self, name: &Name, attempt: &Attempt) -> Result<(), Error> {
-        let insert =
-            "INSERT INTO attempts (name, attempt) SELECT name, ?2 FROM secrets WHERE name = ?1";
-        self.execute(insert, [name.as_str(), &json(attempt)?])?;
-        let trim = "DELETE FROM attempts WHERE name = ?1 AND id <=
-            (SELECT id FROM attempts WHERE name = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)";
-        self.execute(trim, params![name.as_str(), ATTEMPTS_KEPT]).map(drop)
+    pub(crate) fn record(
+        &self,
+        Stored { id, .. }: &Stored,
+        attempt: &Attempt,
+    ) -> Result<(), Error> {
+        self.execute("INSERT INTO history VALUES (NULL, ?, ?)", params![id, json(attempt)?])?;
+        let trim = "DELETE FROM history WHERE secret = ?1 AND id <=
+            (SELECT id FROM history WHERE secret = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)";
+        self.execute(trim, params![id, ATTEMPTS_KEPT]).map(drop)
     }
 
     /// A revocation in a store that has taken this one's place would never be seen here.
@@ -215,9 +286,20 @@ impl Store {
         }
     }
 
-    fn cell<T: FromSql>(&self, query: &str, name: &Name) -> Result<Option<T>, Error> {
-        let mut statement = self.connection.prepare_cached(query)?;
-        Ok(statement.query_row([name.as_str()], |row| row.get(0)).optional()?)
+    /// Makes `name` mean the secret `id` in these projects.
+    fn give(&self, name: &Name, projects: &Projects, id: i64) -> Result<(), Error> {
+        for workspace in projects.each() {
+            let row = params![name.as_str(), projects::key(workspace), id];
+            self.execute("INSERT OR REPLACE INTO owners VALUES (?, ?, ?)", row)?;
+        }
+        self.remove_unowned()
+    }
+
+    fn remove_unowned(&self) -> Result<(), Error> {
+        Ok(self.connection.execute_batch(
+            "DELETE FROM entries WHERE id NOT IN (SELECT secret FROM owners);
+             DELETE FROM history WHERE secret NOT IN (SELECT secret FROM owners);",
+        )?)
     }
 
     fn column<T: FromSql>(
@@ -242,10 +324,7 @@ fn initialise(directory: &Path) -> Result<(), Error> {
     key.write_all(&*random::<32>()?).and_then(|()| key.sync_all())?;
     create(DATABASE)?;
     let connection = connect(directory)?;
-    connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION};"))?;
-    let proof = Cipher::read(&directory.join(KEY))?.seal("", &[])?;
-    connection.execute("INSERT INTO proof VALUES (?)", [proof])?;
-    connection.execute_batch("COMMIT; PRAGMA journal_mode = WAL;")?;
+    schema::create(&connection, &Cipher::read(&directory.join(KEY))?.seal("", &[])?)?;
     connection.close().map_err(|(_, error)| error)?;
     Ok(File::open(directory)?.sync_all()?)
 }

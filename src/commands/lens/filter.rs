@@ -119,7 +119,8 @@ impl Filter {
     }
 
     pub fn has_secret(&self, event: &Glance) -> bool {
-        any(&self.secrets, |name| event.secrets.contains(name) || event.unswapped.contains(name))
+        let lists = [&event.secrets, &event.unswapped, &event.refused];
+        any(&self.secrets, |name| lists.iter().any(|names| names.contains(name)))
     }
 
     fn spans(&self, time: Timestamp) -> bool {

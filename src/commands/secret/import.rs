@@ -7,7 +7,7 @@ use secrets::dotenv::{self, Assignment};
 use secrets::store::Store;
 use secrets::{Name, Place, Value};
 
-use super::{Changes, called, check, renewed};
+use super::{Changes, Proposed, called, check};
 use crate::message::{plural, say, shown};
 use crate::project::Project;
 use crate::{paths, trail};
@@ -47,7 +47,7 @@ pub fn import(
                 assignment.line,
                 name.map(|name| format!(" ({name})")).unwrap_or_default()
             );
-            match put(project, store, assignment, replace, changes)? {
+            match put(store, assignment, replace, changes)? {
                 Ok(name) => stored.push(name),
                 Err(why) if names.is_empty() => say(format!("skipped {subject}: {why}")),
                 Err(why) => bail!("{}: {subject}: {why}", nothing()),
@@ -75,7 +75,6 @@ pub fn import(
 
 /// The inner error is about this assignment alone.
 fn put<'a>(
-    project: &Project,
     store: &Store,
     assignment: &'a Assignment,
     replace: bool,
@@ -84,23 +83,24 @@ fn put<'a>(
     let Some(name) = &assignment.name else {
         return Ok(Err(anyhow!("no variable can have its name")));
     };
-    let old = store.entry(name)?;
-    if old.is_some() && !replace {
+    let proposed = changes.propose(Some(store), name)?;
+    if proposed.replaces() && !replace {
         return Ok(Err(anyhow!("it is stored already; --replace replaces the value")));
     } else if assignment.refers_to_another() {
         return Ok(Err(anyhow!(
             "it refers to another variable; store the result with `sandbox secret set`"
         )));
     }
-    let mut entry = renewed(changes.apply(project, old)?);
+    let Proposed { projects, mut entry, .. } = proposed;
     let value = Value::new(assignment.value.as_bytes()).map_err(Into::into).and_then(|value| {
+        value.check_untouched()?;
         if entry.places.is_empty() && value.fits(Place::usual(name)).is_err() {
             entry.places = vec![Place::Body];
         }
         check(name, &entry.places, &value).map(|()| value)
     });
     Ok(match value {
-        Ok(value) => store.set(name, &entry, &value).map(|()| Ok(name))?,
+        Ok(value) => store.set(name, &projects, &entry, &value).map(|()| Ok(name))?,
         Err(why) => Err(why),
     })
 }

@@ -6,12 +6,13 @@ use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use lens::table::{BAD, DIM, GOOD};
-use secrets::store::{Attempt, Entry, Projects};
-use secrets::{Allowance, Name};
+use secrets::store::{Attempt, Entry, Projects, Stored};
+use secrets::{Allowance, Moment, Name};
 use serde_json::json;
 
 use super::absent;
-use crate::message::{listed, say, warn};
+use super::projects::Selection;
+use crate::message::{listed, say, shown, warn};
 use crate::project::Project;
 
 pub fn list(project: &Project, json: bool) -> Result<String> {
@@ -19,24 +20,34 @@ pub fn list(project: &Project, json: bool) -> Result<String> {
         if let Err(error) = store.check_key() {
             warn(project.state.blame_store(error).to_string());
         }
-        Ok(store.names()?.into_iter().map(|name| (store.entry(&name), name)).collect::<Vec<_>>())
+        let mut all = Vec::new();
+        for name in store.names()? {
+            for projects in store.owners(&name)? {
+                match store.find(&name, projects.each()[0]) {
+                    Ok(found) => all.extend(found.map(|stored| (projects, stored))),
+                    Err(error) => warn(error.to_string()),
+                }
+            }
+        }
+        Ok(all)
     })?;
-    let entries = all.unwrap_or_default().into_iter().filter_map(|(entry, name)| {
-        Some((name, entry.inspect_err(|error| warn(error.to_string())).ok()??))
-    });
+    let all = all.unwrap_or_default().into_iter();
     if json {
-        return Ok(entries.map(|(name, entry)| format!("{}\n", as_json(&name, &entry))).collect());
+        let line = |(projects, Stored { name, entry, .. })| {
+            format!("{}\n", as_json(&name, &projects, &entry))
+        };
+        return Ok(all.map(line).collect());
     }
-    let row = |(name, entry): (Name, Entry)| {
+    let row = |(projects, Stored { name, entry, .. })| {
         [
             name.to_string(),
             state(&entry).into(),
             hosts(&entry),
-            projects(&entry),
+            listed_projects(&projects),
             limits(&entry.limits).join(", "),
         ]
     };
-    let rows: Vec<_> = entries.map(row).collect();
+    let rows: Vec<_> = all.map(row).collect();
     if rows.is_empty() {
         say("nothing is stored; to store a secret: sandbox secret set NAME --host HOST");
         return Ok(String::new());
@@ -44,15 +55,21 @@ pub fn list(project: &Project, json: bool) -> Result<String> {
     Ok(table(["NAME", "STATE", "HOSTS", "PROJECTS", "LIMITS"], rows))
 }
 
-pub fn show(project: &Project, name: &Name, json: bool) -> Result<String> {
-    let found = project
-        .state
-        .read_store(|store| Ok(store.entry(name)?.zip(Some(store.attempts(name)?))))?;
-    let (entry, attempts) = found.flatten().ok_or_else(|| absent(name))?;
+pub fn show(project: &Project, name: &Name, whose: &Selection, json: bool) -> Result<String> {
+    let owners = project.state.read_store(|store| store.owners(name))?.unwrap_or_default();
+    let projects = match &owners[..] {
+        [only] if whose.is_empty() => only.clone(),
+        _ => whose.pick(name, &owners)?,
+    };
+    let found = project.state.read_store(|store| {
+        let found = store.find(name, projects.each()[0])?;
+        found.map(|stored| Ok((store.attempts(&stored)?, stored.entry))).transpose()
+    })?;
+    let (attempts, entry) = found.flatten().ok_or_else(|| absent(name))?;
     let action = |attempt: &Attempt| if attempt.reason.is_some() { "Blocked" } else { "Allowed" };
     if json {
         let attempt = |own: &Attempt| json!({ "time": own.time, "run": own.run, "request": own.request, "action": action(own), "reason": own.reason });
-        let mut object = as_json(name, &entry);
+        let mut object = as_json(name, &projects, &entry);
         object["attempts"] = attempts.iter().map(attempt).collect();
         return Ok(format!("{object}\n"));
     }
@@ -64,10 +81,10 @@ pub fn show(project: &Project, name: &Name, json: bool) -> Result<String> {
         true => "no attempts yet\n".into(),
         false => table(["TIME", "RUN", "OUTCOME", "REQUEST"], attempts.iter().map(row).collect()),
     };
-    Ok(format!("{name}\n{}\n{attempts}", details(&entry)))
+    Ok(format!("{name}\n{}\n{attempts}", details(&projects, &entry)))
 }
 
-pub fn details(entry: &Entry) -> String {
+pub fn details(projects: &Projects, entry: &Entry) -> String {
     let limits = Some(limits(&entry.limits).join(", ")).filter(|text| !text.is_empty());
     let revoked = entry.revoked.map(|time| format!(" at {}", local(time))).unwrap_or_default();
     let rows = [
@@ -76,10 +93,27 @@ pub fn details(entry: &Entry) -> String {
         ("hosts", hosts(entry)),
         ("requests", or_policys(&entry.requests)),
         ("in", or_policys(&entry.places)),
-        ("projects", projects(entry)),
+        ("projects", listed_projects(projects)),
         ("limits", limits.unwrap_or("none".into())),
     ];
     rows.map(|(label, text)| format!("  {label:9} {}\n", lens::escape(&text))).concat()
+}
+
+/// Why a stored secret cannot be used now, and what to do about that.
+pub fn unusable(name: &Name, entry: &Entry) -> Option<String> {
+    let words = entry.check(Moment::now()).err()?;
+    Some(match state(entry) {
+        "revoked" => {
+            format!("{name} {words}; to lift that, set it again: sandbox secret set {name}")
+        }
+        "expired" => {
+            format!("{name} {words}; to extend it: sandbox secret edit {name} --expires 7d")
+        }
+        "spent" => {
+            format!("{name} {words}; to allow more: sandbox secret edit {name} --max-uses COUNT")
+        }
+        _ => format!("{name} {words}"),
+    })
 }
 
 pub fn limits(limits: &Allowance) -> Vec<String> {
@@ -93,11 +127,11 @@ pub fn limits(limits: &Allowance) -> Vec<String> {
     all.into_iter().flatten().collect()
 }
 
-fn as_json(name: &Name, entry: &Entry) -> serde_json::Value {
+fn as_json(name: &Name, projects: &Projects, entry: &Entry) -> serde_json::Value {
     let Allowance { expires, max_uses, uses, rate, .. } = &entry.limits;
-    let projects = match &entry.projects {
+    let projects = match projects {
         Projects::All => json!("all"),
-        Projects::Only(paths) => json!(paths),
+        Projects::Only(paths) => paths.iter().map(|path| path.to_string_lossy()).collect(),
     };
     let stored = json!(entry);
     json!({
@@ -111,9 +145,9 @@ fn as_json(name: &Name, entry: &Entry) -> serde_json::Value {
 fn state(Entry { revoked, limits, .. }: &Entry) -> &'static str {
     if revoked.is_some() {
         "revoked"
-    } else if limits.expires.is_some_and(|end| end <= Timestamp::now()) {
+    } else if limits.is_expired(Moment::now()) {
         "expired"
-    } else if limits.max_uses.is_some_and(|most| limits.uses >= most) {
+    } else if limits.is_spent() {
         "spent"
     } else {
         "active"
@@ -127,10 +161,10 @@ pub fn hosts(entry: &Entry) -> String {
     )
 }
 
-pub fn projects(entry: &Entry) -> String {
-    match &entry.projects {
+pub fn listed_projects(projects: &Projects) -> String {
+    match projects {
         Projects::All => "all".into(),
-        Projects::Only(paths) => listed(paths),
+        Projects::Only(paths) => listed(&Vec::from_iter(paths.iter().map(|path| shown(path)))),
     }
 }
 

@@ -6,27 +6,31 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use secrets::store::Entry;
 use secrets::{Expiry, Interval, Name};
 
-use super::{Changes, note, report, warn_if_unusable};
-use crate::collect::{Approval, Destination, Ending, Form, Page, Verdict, open_browser};
+use super::{Changes, Proposed, announce};
+use crate::collect::{Approval, Destination, Ending, Form, Page, Saved, Verdict, open_browser};
 use crate::message::say;
 use crate::project::Project;
 
 const PATIENCE: Interval = Interval(Duration::from_secs(600));
 
-/// `entry` is the scope that the page starts with.
-pub fn set(project: &Project, name: &Name, changes: &Changes, entry: Entry) -> Result<String> {
+/// The page starts with the scope that is `proposed`.
+pub fn set(
+    project: &Project,
+    name: &Name,
+    changes: &Changes,
+    proposed: Proposed,
+) -> Result<String> {
     // No core dump holds the value, and no other process of the user's can read it here.
     nix::sys::prctl::set_dumpable(false)?;
-    let destination = Destination::Store(Box::new(entry));
+    let destination = Destination::Store(proposed.projects, Box::new(proposed.entry));
     let form =
         Form { project: project.clone(), names: vec![name.clone()], destination, asker: None };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let page = Page::listen()?;
         writeln!(stdout(), "{}", page.link)?;
-        say(format!("open that link: it works once, within {PATIENCE}; Ctrl-C stops"));
+        say(format!("open that link within {PATIENCE}; Ctrl-C stops"));
         open_browser(project, &[], &page.launch_link);
         let mut serving =
             page.serve(Arc::new(form), Expiry::After(PATIENCE).from(Timestamp::now()))?;
@@ -41,7 +45,7 @@ pub fn set(project: &Project, name: &Name, changes: &Changes, entry: Entry) -> R
         };
         serving.end(&ending).await;
         match ending {
-            Ending::Saved(keys, _) => Ok(keys
+            Ending::Saved(Saved { keys, .. }) => Ok(keys
                 .iter()
                 .map(|(name, print)| format!("stored {name} {print}\n{details}"))
                 .collect()),
@@ -60,17 +64,14 @@ fn store(
     approval: &Approval,
     details: &mut String,
 ) -> Result<Ending> {
-    let (entry, keys) = project.state.change_store(|store| {
-        let entry = approval.apply(changes.apply(project, store.entry(name)?)?);
-        approval.store(store, &entry)?;
-        Ok((entry, approval.fingerprints(store)?))
+    let (stored, keys) = project.state.change_store(|store| {
+        let proposed = changes.propose(Some(store), name)?;
+        let stored = Proposed { entry: approval.apply(proposed.entry), ..proposed };
+        approval.store(store, &stored.projects, &stored.entry)?;
+        Ok((stored, approval.fingerprints(store)?))
     })?;
-    note(project, "set", name, &entry);
-    warn_if_unusable(name, &entry);
-    *details = report::details(&entry);
-    let host = if entry.hosts.is_empty() { "@HOST" } else { "" };
-    Ok(Ending::Saved(
-        keys,
-        vec![format!("To use it: sandbox run --secret {name}{host} -- COMMAND")],
-    ))
+    *details = announce(project, name, &stored);
+    let host = if stored.entry.hosts.is_empty() { "@HOST" } else { "" };
+    let notes = vec![format!("To use it: sandbox run --secret {name}{host} -- COMMAND")];
+    Ok(Ending::Saved(Saved { keys, notes, scope: None }))
 }

@@ -3,6 +3,7 @@
 //! One thread lets each call go on as soon as it has been read. Another judges, redacts and writes,
 //! so that the command does not wait for that.
 
+mod delayed;
 mod review;
 mod verdict;
 
@@ -22,15 +23,18 @@ use crate::files::{Found, View};
 use crate::lock;
 use crate::message::warn;
 use crate::policy::Policy;
+use delayed::Delayed;
 use review::Candidates;
 pub use review::is_executed_unasked;
-pub use verdict::may_exist;
 use verdict::{Judge, Verdict};
+pub use verdict::{fails_outside_too, may_exist};
 
 /// How long sightings gather before they are written.
 const BATCH: Duration = Duration::from_millis(8);
 /// With about this much unwritten, in bytes, the command waits.
 const MOST_WAITING: u64 = 128 << 10;
+/// How long a command has to make a missing directory, before its first try counts as blocked.
+const RETRY_WINDOW: Duration = Duration::from_millis(500);
 const MARKS_KEPT: usize = 1 << 14;
 const MOST_TALLIED: usize = 1000;
 
@@ -41,6 +45,7 @@ pub struct Recorder {
     most_waiting: u64,
     queue: Mutex<Queue>,
     notes: Mutex<Notes>,
+    scribe: OnceLock<Thread>,
     failure: OnceLock<String>,
 }
 
@@ -61,6 +66,7 @@ struct Notes {
     servers: HashMap<u16, Doer>,
     candidates: Candidates,
     findings: Findings,
+    delayed: Delayed,
 }
 
 /// For the summary at the end of a run.
@@ -95,8 +101,9 @@ pub fn do_without(policy: &Policy, error: &launcher::Error, is_quiet: bool) -> R
 
 impl Recorder {
     pub fn new(journal: Arc<Journal>, view: &View, watch: Watch, max_size: u64) -> Arc<Self> {
-        let (marks, servers, candidates, findings) = Default::default();
-        let notes = Notes { judge: Judge::new(view), marks, servers, candidates, findings }.into();
+        let (marks, servers, candidates, findings, delayed) = Default::default();
+        let notes =
+            Notes { judge: Judge::new(view), marks, servers, candidates, findings, delayed }.into();
         let most_waiting = MOST_WAITING.min(max_size / 256);
         Arc::new(Self {
             journal,
@@ -104,6 +111,7 @@ impl Recorder {
             most_waiting,
             queue: Mutex::default(),
             notes,
+            scribe: OnceLock::new(),
             failure: OnceLock::new(),
         })
     }
@@ -124,6 +132,7 @@ impl Recorder {
             }
         });
         let (recorder, scribe) = (self.clone(), scribe.context("cannot start the observer")?);
+        self.scribe.get_or_init(|| scribe.thread().clone());
         let listen = move || {
             if let Err(error) = recorder.listen(observer, scribe.thread()) {
                 let _ = recorder.failure.set(error.to_string());
@@ -132,13 +141,19 @@ impl Recorder {
         thread::Builder::new().spawn(listen).map(drop).context("cannot start the observer")
     }
 
+    /// For the supervisor's tick.
     pub fn check(&self) -> Result<()> {
+        // It must not wait for the log.
+        if self.notes.try_lock().is_ok_and(|notes| !notes.delayed.is_empty()) {
+            self.scribe.get().inspect(|scribe| scribe.unpark());
+        }
         self.failure.get().map_or(Ok(()), |error| bail!("the observer has failed: {error}"))
     }
 
     /// For when no process is left.
     pub fn finish(&self) -> Findings {
         let notes = &mut *self.catch_up();
+        self.journal.record_all(self.confirm(notes, Duration::ZERO));
         let (mut review, review_is_partial) = std::mem::take(&mut notes.candidates).confirmed();
         review.iter_mut().for_each(|file| self.journal.redact(&mut file.path));
         Findings { review, review_is_partial, ..std::mem::take(&mut notes.findings) }
@@ -170,7 +185,6 @@ impl Recorder {
     fn catch_up(&self) -> MutexGuard<'_, Notes> {
         let mut notes = lock(&self.notes);
         let Queue { items, .. } = std::mem::take(&mut *lock(&self.queue));
-        let mut files = Vec::new();
         for item in items {
             let sighting = match item {
                 Item::Seen(sighting) => sighting,
@@ -182,11 +196,11 @@ impl Recorder {
             match sighting {
                 Sighting::Unreadable => notes.findings.unreadable += 1,
                 Sighting::Seen(doer, Deed::Exec(exec)) => {
-                    self.journal.record_all(std::mem::take(&mut files));
+                    self.journal.record_all(self.confirm(&mut notes, Duration::ZERO));
                     self.exec(&mut notes, &doer, exec);
                 }
                 Sighting::Seen(doer, Deed::File { op, place, from }) => {
-                    files.extend(self.file(&mut notes, &doer, op, &place, from.as_ref()));
+                    self.file(&mut notes, &doer, op, &place, from.as_ref());
                 }
                 Sighting::Seen(doer, Deed::Marked(mark)) => {
                     notes.marks.push_front((mark, doer));
@@ -197,8 +211,18 @@ impl Recorder {
                 }
             }
         }
-        self.journal.record_all(files);
+        self.journal.record_all(self.confirm(&mut notes, RETRY_WINDOW));
         notes
+    }
+
+    /// Takes the file events that need wait no longer, and counts them for the summary.
+    fn confirm(&self, notes: &mut Notes, patience: Duration) -> Vec<Body> {
+        let mut events = Vec::new();
+        while let Some((event, verb, verdict)) = notes.delayed.take(patience, self.most_waiting) {
+            self.tally(notes, verb, event.path.as_ref(), &verdict);
+            events.push(Body::File(event));
+        }
+        events
     }
 
     fn exec(&self, notes: &mut Notes, doer: &Doer, exec: Exec) {
@@ -227,7 +251,7 @@ impl Recorder {
         op: Op,
         place: &Place,
         from: Option<&Place>,
-    ) -> Option<Body> {
+    ) -> Option<()> {
         let verdict = notes.judge.file(op, place, from)?;
         let (name, verb) = match op {
             Op::Read => ("read", "read"),
@@ -239,16 +263,15 @@ impl Recorder {
             Op::Rename => ("rename", "replace"),
             Op::Remove => ("remove", "remove"),
         };
-        self.tally(notes, verb, &place.path, &verdict);
         let is_allowed = verdict.action == Action::Allowed;
         if is_allowed && op != Op::Read {
             let from = from.filter(|_| op != Op::Symlink).and_then(|own| notes.judge.on_host(own));
             let host_path = notes.judge.on_host(place);
             host_path.inspect(|path| notes.candidates.note(op, path, from.as_deref()));
         }
-        let (rule, reason) =
-            if is_allowed { (Some(verdict.why), None) } else { (None, Some(verdict.why)) };
-        Some(Body::File(FileEvent {
+        let why = Some(verdict.why.clone());
+        let (rule, reason) = if is_allowed { (why, None) } else { (None, why) };
+        let event = FileEvent {
             action: verdict.action,
             op: name.into(),
             path: text(&place.path),
@@ -258,12 +281,16 @@ impl Recorder {
             needs: verdict.needs,
             count: None,
             actor: actor(doer),
-        }))
+        };
+        notes.delayed.add(event, verb, verdict);
+        Some(())
     }
 
     fn tally(&self, notes: &mut Notes, verb: &'static str, path: &Path, verdict: &Verdict) {
         // Python tries this beside each module that it loads, and gets on well without.
-        let is_routine = || path.iter().any(|name| name == "__pycache__");
+        let is_cache = || path.iter().any(|name| name == "__pycache__");
+        let is_routine =
+            || is_cache() || ["write", "create"].contains(&verb) && fails_outside_too(path);
         let blocked = &mut notes.findings.blocked;
         if verdict.action == Action::Blocked && blocked.len() < MOST_TALLIED && !is_routine() {
             let mut path = text(path);

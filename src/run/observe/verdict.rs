@@ -2,14 +2,17 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use launcher::observe::{Entry, Op, Place};
 use launcher::{Access, CoverKind, MountKind};
 use lens::{Action, Need};
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat, readlinkat};
 use nix::sys::stat::Mode;
 use nix::sys::statfs::fstatfs;
+use nix::unistd::{AccessFlags, access};
 
 use crate::files::{Found, LIFTABLE, SYSTEM_GRANT, View};
 
@@ -27,6 +30,9 @@ pub struct Verdict {
     /// The grant, or the reason.
     pub why: String,
     pub needs: Option<Need>,
+    /// Whether the path is only missing from a place of the sandbox's own, where the command is free
+    /// to make it and try again.
+    pub is_provisional: bool,
 }
 
 /// What a call asks of a path.
@@ -125,7 +131,12 @@ impl Judge {
         let access = match kind {
             MountKind::Host(access) | MountKind::Alias(_, access) => *access,
             MountKind::Link(_) | MountKind::Socket => Access::Read,
-            _ if is_absent => return ungranted(path, asks, needs),
+            // To clear the way for a socket or a lock, programs remove what may not be there.
+            MountKind::Scratch if is_absent && asks == Asks::Unlink => return None,
+            _ if is_absent => {
+                return ungranted(path, asks, needs)
+                    .map(|verdict| Verdict { is_provisional: true, ..verdict });
+            }
             _ => Access::Write,
         };
         match covered {
@@ -169,11 +180,11 @@ impl Judge {
 }
 
 fn allowed(why: &str) -> Option<Verdict> {
-    Some(Verdict { action: Action::Allowed, why: why.into(), needs: None })
+    Some(Verdict { action: Action::Allowed, why: why.into(), needs: None, is_provisional: false })
 }
 
 fn blocked(why: String, needs: Option<Need>) -> Option<Verdict> {
-    Some(Verdict { action: Action::Blocked, why, needs })
+    Some(Verdict { action: Action::Blocked, why, needs, is_provisional: false })
 }
 
 /// Programs look for many files that exist nowhere. Only one that the host has was kept from them.
@@ -186,29 +197,39 @@ fn is_on_host(path: &Path, asks: Asks) -> bool {
     may_exist(path.parent().filter(|_| is_new).unwrap_or(path))
 }
 
-/// The command has chosen `path`, so no file system is asked that could carry a name off the
-/// machine. What lies on one counts as there.
+/// Whether the user may not write or make `path` on the host either. Package managers try each
+/// directory from `/` down, to find a place for their store.
+pub fn fails_outside_too(path: &Path) -> bool {
+    let is_closed = |fd: OwnedFd| {
+        access(&*format!("/proc/self/fd/{}", fd.as_raw_fd()), AccessFlags::W_OK).is_err()
+    };
+    let found = find_on_host(path).ok().or_else(|| find_on_host(path.parent()?).ok());
+    found.flatten().is_some_and(is_closed)
+}
+
+/// Whether the host has something at a path that the command has chosen.
 pub fn may_exist(path: &Path) -> bool {
+    find_on_host(path).is_ok()
+}
+
+/// No file system is asked that could carry a name off the machine. A path on one gives `None`.
+fn find_on_host(path: &Path) -> nix::Result<Option<OwnedFd>> {
     let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let walk = || -> nix::Result<bool> {
-        let (mut here, mut left, mut links) =
-            (open("/", flags, Mode::empty())?, backwards(path), 0);
-        while let Some(name) = left.pop() {
-            if ASKS_AROUND.contains(&(fstatfs(&here)?.filesystem_type().0 as u32)) {
-                break;
-            }
-            let next = openat(&here, &*name, flags, Mode::empty())?;
-            match readlinkat(&next, "") {
-                Ok(_) if links == MOST_LINKS => return Ok(false),
-                Ok(target) => {
-                    links += 1;
-                    left.extend(backwards(target.as_ref()));
-                }
-                Err(_) => here = next,
-            }
+    let (mut here, mut left, mut links) = (open("/", flags, Mode::empty())?, backwards(path), 0);
+    while let Some(name) = left.pop() {
+        if ASKS_AROUND.contains(&(fstatfs(&here)?.filesystem_type().0 as u32)) {
+            return Ok(None);
         }
-        Ok(true)
-    };
-    walk() == Ok(true)
+        let next = openat(&here, &*name, flags, Mode::empty())?;
+        match readlinkat(&next, "") {
+            Ok(_) if links == MOST_LINKS => return Err(Errno::ELOOP),
+            Ok(target) => {
+                links += 1;
+                left.extend(backwards(target.as_ref()));
+            }
+            Err(_) => here = next,
+        }
+    }
+    Ok(Some(here))
 }

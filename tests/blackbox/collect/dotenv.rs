@@ -145,3 +145,15 @@ fn a_file_that_git_tracks_needs_a_tick_and_a_broken_one_is_left_alone() {
         person.approves(draft());
     });
 }
+
+#[test]
+fn a_short_or_plain_setting_can_be_written() {
+    with_rig(|rig| {
+        let agent = Agent::start(rig, "");
+        agent.ask(json!({"names": ["PLAID_ENV", "STAGE", "DEBUG"], "dotenv": ".env"}));
+        Person::comes(rig)
+            .approves(json!({"values": {"PLAID_ENV": "sandbox", "STAGE": "dev", "DEBUG": "1"}}));
+        assert_eq!(agent.answer()["status"], "written");
+        assert_eq!(rig.read(".env"), "PLAID_ENV=sandbox\nSTAGE=dev\nDEBUG=1\n");
+    });
+}

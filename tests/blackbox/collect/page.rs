@@ -21,17 +21,24 @@ fn its_end(rig: &Rig) -> String {
 }
 
 #[test]
-fn a_link_opens_once_and_only_from_its_own_page() {
+fn a_link_opens_only_from_its_own_page_and_shows_nobody_what_another_has_typed() {
     with_rig(|rig| {
         let agent = Agent::start(rig, "");
         agent.ask(proposal());
         let link = question(rig)["link"].as_str().unwrap().to_owned();
         Person::holding(rig, &link).cannot_approve(draft(), "401");
         let person = Person::opens(rig, &link);
-        assert_has!(
-            Person::holding(rig, &link).post("open", json!({})).to_string(),
-            "used already"
-        );
+        person.post("check", draft());
+        for (token, has_value) in [(&person.token, true), (&Person::opens(rig, &link).token, false)]
+        {
+            let form = rig
+                .sh(&format!(
+                    "curl -s -H 'authorization: Bearer {token}' {}/api/form",
+                    person.origin()
+                ))
+                .ok();
+            assert!(form.contains(r#""draft":{"#) && form.contains(VALUE) == has_value, "{form}");
+        }
 
         let (origin, key) =
             (person.origin(), format!("-H 'authorization: Bearer {}'", person.token));
@@ -102,8 +109,12 @@ fn secret_set_takes_a_value_and_its_scope_on_the_page() {
         rig.run("--secret SHOP_KEY", script).ok();
         assert_eq!(rig.https.headers("authorization"), [VALUE]);
 
-        let person = Person::opens(rig, &set_on_a_page(rig, "SHOP_KEY --all-projects"));
+        let person = Person::opens(rig, &set_on_a_page(rig, "SHOP_KEY"));
         person.cannot_approve(draft(), "to be replaced");
+        person.post("decline", json!({}));
+        its_end(rig);
+        let person =
+            Person::opens(rig, &set_on_a_page(rig, "SHOP_KEY --all-projects --host a.example.com"));
         person.cannot_approve(with(draft(), json!({"hosts": []})), "at least one host");
         person.post("decline", json!({}));
         assert!(its_end(rig).starts_with("125\n"));
@@ -111,6 +122,13 @@ fn secret_set_takes_a_value_and_its_scope_on_the_page() {
             rig.sh("sandbox secret list").ok(),
             "spent  api.example.com  /mnt/home/project"
         );
+
+        rig.sh("sandbox secret edit SHOP_KEY --expires 2020-01-01").ok();
+        let person = Person::opens(rig, &set_on_a_page(rig, "SHOP_KEY"));
+        let replacing = with(draft(), json!({"replace": ["SHOP_KEY"]}));
+        person.cannot_approve(replacing.clone(), "The time limit that is set has passed");
+        person.approves(with(replacing, json!({"expires": "none"})));
+        assert_eq!(rig.run("--secret SHOP_KEY", script).ok(), "200");
     });
 }
 
@@ -127,6 +145,7 @@ fn a_value_is_checked_against_its_provider_and_its_hosts() {
             (&github[..20], "api.github.com", "warning", "cut short"),
             (VALUE, "api.github.com", "warning", "usually start with"),
             (&format!("GITHUB_TOKEN={github}"), "api.github.com", "error", "NAME=value"),
+            (&format!("“{github}”"), "api.github.com", "error", "a curly quote"),
             ("sandbox:resolve:env:A", "api.github.com", "error", "a placeholder"),
         ] {
             let review =
@@ -153,6 +172,10 @@ fn a_file_is_imported_however_it_was_saved_or_refused_with_the_cause() {
             "SHOP_KEY=%",
             "\u{feff}export SHOP_KEY = \"%\" # live\r\nOTHER=unwanted\r\n",
             "# Keys\rSHOP_KEY=old\rSHOP_KEY='%'",
+            r#"{"OTHER": "unwanted", "SHOP_KEY": "%"}"#,
+            "\u{feff}{\r\n  // Ours\r\n  \"env\": {\"shop_key\": \"%\"},\r\n}",
+            "other: unwanted\nsecrets:\n  SHOP_KEY: %\n",
+            "[keys]\nother = 'unwanted'\nSHOP_KEY = '%'\n",
         ] {
             assert_eq!(import(file), json!({"SHOP_KEY": VALUE}), "{file:?}");
         }
@@ -164,6 +187,11 @@ fn a_file_is_imported_however_it_was_saved_or_refused_with_the_cause() {
             ("", "it is empty"),
             ("# Keys\nOTHER=%", "no value for SHOP_KEY"),
             ("# SHOP_KEY=%\n", "no value for SHOP_KEY"),
+            (r#"{"token": "%", "OTHER": "unwanted"}"#, "no value for SHOP_KEY"),
+            (r#"{"token": "%""#, "not valid JSON"),
+            ("token: %", "no value for SHOP_KEY"),
+            ("a:\n  SHOP_KEY: %\nb:\n  SHOP_KEY: another", "2 different values"),
+            ("[default]\nsecret = %\nother = unwanted", "give the value alone"),
             ("SHOP_KEY=\n", "no value for SHOP_KEY"),
             ("A=1\nSHOP_KEY=\"%", "line 2 is never closed"),
             ("SHOP_KEY=${OTHER}", "refers to another variable"),

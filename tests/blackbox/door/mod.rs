@@ -6,7 +6,7 @@ mod gateway;
 mod limits;
 mod paths;
 mod serving;
-mod stores;
+pub mod stores;
 
 use std::fs::File;
 

@@ -24,12 +24,17 @@ fn write_bucket(rig: &Rig) {
 pub fn start_minio(rig: &Rig) {
     write_bucket(rig);
     rig.write("../upload.py", include_str!("upload.py"));
-    rig.sh(&format!(
+    run_minio(rig);
+    rig.sh(&format!("{AWS} python3 ~/upload.py && rm -r acme")).ok();
+}
+
+/// An empty server, on port 9000.
+pub fn run_minio(rig: &Rig) {
+    rig.sh(
         "MINIO_ROOT_USER=made-up-id MINIO_ROOT_PASSWORD=$TOKEN MINIO_UPDATE=off MINIO_BROWSER=off \
              ~/stores/conda/bin/minio server --address 127.0.0.1:9000 ~/minio > ~/minio.log 2>&1 &
-         eventually 'curl -sf http://127.0.0.1:9000/minio/health/cluster'
-         {AWS} python3 ~/upload.py && rm -r acme"
-    ))
+         eventually 'curl -sf http://127.0.0.1:9000/minio/health/cluster'",
+    )
     .ok();
 }
 

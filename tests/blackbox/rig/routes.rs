@@ -59,11 +59,10 @@ pub async fn respond(mut request: Request<Incoming>, received: Received) -> Resp
             for (name, value) in parameters(request.uri()) {
                 match name {
                     "status" => *response.status_mut() = value.parse().unwrap(),
-                    _ => drop(
-                        response
-                            .headers_mut()
-                            .append(name.parse::<HeaderName>().unwrap(), value.parse().unwrap()),
-                    ),
+                    _ => drop(response.headers_mut().append(
+                        name.parse::<HeaderName>().unwrap(),
+                        value.replace('+', " ").parse().unwrap(),
+                    )),
                 }
             }
         }

@@ -25,8 +25,11 @@ await inBrowser(async (page) => {
   await shows(page, ".key .remark", /no value for DB_URL/);
   await page.locator("#key-DB_URL-file").setInputFiles(file("\ufeffDB_URL=db://made-up\r\nA=1"));
   await shows(page, ".key .remark", "12 characters");
-  await page.evaluate(() => navigator.clipboard.writeText("first\nsecond\n"));
+  const settings = JSON.stringify({ DB_CERT: "first\nsecond", STRIPE_KEY: "unwanted" });
+  await page.evaluate((text) => navigator.clipboard.writeText(text), settings);
   await page.locator("#key-DB_CERT").press("Control+v");
+  await page.getByLabel("Show DB_CERT").click();
+  await shows(page, ".preview:visible", "first second");
   await shows(page, "#missing", /Git tracks the file/);
   await page.getByLabel("Write it anyway").check();
   await page.getByRole("button", { name: "Write to the file" }).click();
@@ -53,8 +56,9 @@ await inBrowser(async (page) => {
   await ask({ names: ["SHOP_KEY"], hosts: ["api.example.com"] });
   await page.locator("#key-SHOP_KEY").fill("made-up-value");
   await agent.end("SIGKILL");
-  await shows(page, "h1", "This request is closed");
-  await shows(page, "input");
+  await shows(page, "#disconnected", /^Disconnected/);
+  assert.equal(await page.locator("#key-SHOP_KEY").inputValue(), "made-up-value");
+  assert.equal(await page.locator("#approve").getAttribute("aria-disabled"), "true");
 
   const set = spawn("sandbox", ["secret", "set", "SHOP_KEY", "--web"]);
   const ended = once(set, "close");

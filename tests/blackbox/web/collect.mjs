@@ -23,11 +23,6 @@ await inBrowser(async (page) => {
   await shows(page, "#risks p", /can change and delete/, /is broad/, /under that domain/);
   assert.equal(new URL(page.url()).hash, "");
 
-  const second = await page.context().browser().newPage();
-  await second.goto(link);
-  await shows(second, "h1", "Nothing is asked for here");
-  await page.reload();
-
   await page.getByLabel("Allow host 2").uncheck();
   await page.getByLabel("Allow request 2").uncheck();
   const request = page.getByLabel("request 1", { exact: true });
@@ -42,6 +37,32 @@ await inBrowser(async (page) => {
   await shows(page, ".key .remark", /too short/);
   await page.keyboard.type(VALUE.slice(5));
   await shows(page, ".key .remark", `${VALUE.length} characters`);
+
+  // Neither a reload nor a visit elsewhere loses anything. Another browser gets all but the value.
+  const second = await page.context().browser().newPage();
+  const state = (tab) =>
+    tab
+      .locator("main")
+      .locator("input:not([type=file]), select")
+      .evaluateAll((fields) =>
+        fields.map((it) => (it.type === "checkbox" ? it.checked : it.value)),
+      );
+  const chosen = await state(page);
+  for (const comeBack of [
+    () => page.reload(),
+    () => page.goto("about:blank").then(() => page.goto(link)),
+  ]) {
+    await comeBack();
+    await shows(page, ".key .remark", `${VALUE.length} characters`);
+    assert.deepEqual(await state(page), chosen);
+  }
+  await second.goto(link);
+  await shows(second, "#missing", "Enter the value of SHOP_KEY");
+  assert.deepEqual(
+    await state(second),
+    chosen.map((it) => (it === VALUE ? "" : it)),
+  );
+
   while (!(await page.locator("#approve:focus").count())) await page.keyboard.press("Tab");
   await page.keyboard.press("Enter");
   await shows(page, "h1", "Saved");
@@ -50,7 +71,8 @@ await inBrowser(async (page) => {
     ".ending p",
     /GET \/reflect\/orders\/\* at api.example.com\./,
     /until/,
-    /./,
+    /secret revoke/,
+    /forgotten when this run ends/,
     /./,
   );
 

@@ -27,6 +27,14 @@ await inBrowser(async (page) => {
   await press("Deny");
   assert.match((await result).content[0].text, /the user has denied it/);
 
+  result = close({ a: "long ".repeat(4000), force: true });
+  await shows(page, "pre[aria-label=Arguments]", /\(20000 characters\)", "force": true }$/);
+  await shows(page, "pre.whole", /(long ){4000}/);
+  const lastField = await page.getByText('"force": true').first().boundingBox();
+  assert(lastField.y < (await page.getByRole("button", { name: "Deny" }).boundingBox()).y);
+  await press("Deny");
+  await result;
+
   for (const text of ["Allow once", "Always allow"]) {
     result = close({ text });
     await shows(page, ".enforced pre", `{ "text": "${text}" }`);

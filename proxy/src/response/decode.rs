@@ -47,23 +47,11 @@ enum Coding {
 }
 
 impl Decoder {
-    /// `codings` are in the order of the header. `None` if there is nothing to undo.
+    /// `codings` are in the order of the header. `None` if there is nothing that we can undo.
     pub fn new(codings: impl Iterator<Item = String>) -> Result<Option<Self>, String> {
         let stage = |name: String| {
-            let coding = match &*name {
-                "gzip" | "x-gzip" => Coding::Gzip,
-                "deflate" => Coding::Deflate,
-                "br" => Coding::Brotli,
-                "zstd" => Coding::Zstd,
-                // The name is not repeated: in lower case, a value in it would not be recognised.
-                _ => {
-                    return Err(
-                        "a content encoding other than gzip, deflate, br and zstd".to_owned()
-                    );
-                }
-            };
-            Ok(Stage {
-                coding,
+            Some(Stage {
+                coding: Coding::named(&name)?,
                 codec: None,
                 memory: None,
                 input: BytesMut::new(),
@@ -71,14 +59,33 @@ impl Decoder {
                 ended_once: false,
             })
         };
-        let mut stages =
-            codings.filter(|name| name != "identity").map(stage).collect::<Result<Vec<_>, _>>()?;
+        // A stored object can have any word here, such as `utf-8` or `aws-chunked`.
+        let mut stages = Vec::from_iter(codings.filter_map(stage));
         stages.reverse();
         match stages.len() {
             0 => Ok(None),
             1..=MOST_CODINGS => Ok(Some(Self { stages, scratch: vec![0; STEP] })),
             _ => Err(format!("more than {MOST_CODINGS} content encodings")),
         }
+    }
+
+    /// Whether a body that starts with this byte can be in the coding that its header names.
+    pub fn fits(&self, first: u8) -> bool {
+        match self.stages[0].coding {
+            Coding::Gzip => first == 0x1f,
+            // A frame, or one that is to be skipped.
+            Coding::Zstd => first == 0x28 || first >> 4 == 5,
+            Coding::Deflate | Coding::Brotli => true,
+        }
+    }
+
+    /// Whether it gives out nothing of a block before it has all of that block, as zstd does.
+    pub fn works_in_blocks(&self) -> bool {
+        self.stages.iter().any(|stage| stage.coding == Coding::Zstd)
+    }
+
+    pub fn is_stacked(&self) -> bool {
+        self.stages.len() > 1
     }
 
     /// Takes the next chunk, once [`Decoder::step`] has asked for it.
@@ -168,7 +175,22 @@ impl Stage {
     }
 }
 
+/// Whether a response in this coding can be searched.
+pub(crate) fn is_known(name: &str) -> bool {
+    name == "identity" || Coding::named(name).is_some()
+}
+
 impl Coding {
+    fn named(name: &str) -> Option<Self> {
+        match name {
+            "gzip" | "x-gzip" => Some(Self::Gzip),
+            "deflate" => Some(Self::Deflate),
+            "br" => Some(Self::Brotli),
+            "zstd" => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+
     /// About the bytes that a codec takes at its start, and at most once its output has filled its
     /// window. `first` is the stream's first byte.
     fn memory(self, first: u8) -> (usize, usize) {

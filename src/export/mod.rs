@@ -1,20 +1,23 @@
 //! Sends a log to an OTLP collector. It reads the file as any reader would, so however slow the
 //! collector is, no call waits and no event is held in memory.
 
+mod answer;
+
 use std::env;
 use std::fs::File;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use lens::{Reader, otlp};
 use percent_encoding::percent_decode_str;
 use proxy::{Chain, Collector, Endpoint, Roots};
 use tokio::runtime::Runtime;
 
 use crate::lock;
-use crate::message::{plural, warn};
+use crate::message::{plural, say, warn};
+use answer::Outcome;
 
 const ENDPOINT: &str = "SANDBOX_OTLP";
 const HEADERS: &str = "SANDBOX_OTLP_HEADERS";
@@ -23,6 +26,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long the end of a run waits for the collector.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
+/// How often `sandbox lens --otlp` sends one request again, if the collector says when.
+const MAX_RETRIES: u32 = 5;
 
 pub struct Exporter {
     endpoint: Endpoint,
@@ -67,54 +72,88 @@ impl Exporter {
         Ok(Self { endpoint, collector, runtime, reader: Reader::new(log), pending: None })
     }
 
-    /// Sends the next events, and returns their number. After an error it sends the same again,
-    /// unless the collector has refused them for good.
-    pub fn step(&mut self) -> Result<u64> {
-        let (request, count) = self.pending.take().map_or_else(|| self.next_request(), Ok)?;
-        if count == 0 {
-            return Ok(0);
+    /// Sends all that the log has by now, and returns the number of events.
+    pub fn send_all(&mut self) -> Result<u64> {
+        let (mut sent, mut retries) = (0, 0);
+        while let Some(outcome) = self.step()? {
+            match outcome {
+                Outcome::Final { accepted, problem: None } => {
+                    (sent, retries) = (sent + accepted, 0)
+                }
+                Outcome::Retry { problem, after: Some(after) }
+                    if after <= LONGEST_PAUSE && retries < MAX_RETRIES =>
+                {
+                    say(format!("{problem}; trying again in {} s, as it asks", after.as_secs()));
+                    std::thread::sleep(after);
+                    retries += 1;
+                }
+                Outcome::Final { problem: Some(problem), .. } | Outcome::Retry { problem, .. } => {
+                    bail!(problem)
+                }
+            }
         }
-        let answer = self.runtime.block_on(self.collector.post(request.clone().into()));
-        let is_final = |status: &StatusCode| {
-            status.is_success()
-                || [StatusCode::BAD_REQUEST, StatusCode::PAYLOAD_TOO_LARGE].contains(status)
-        };
-        self.pending = (!answer.as_ref().is_ok_and(is_final)).then_some((request, count));
-        match answer? {
-            status if status.is_success() => Ok(count),
-            status => bail!("it answered {status}"),
-        }
+        Ok(sent)
     }
 
     pub fn start(mut self) -> Result<Export> {
         let export = Export { endpoint: self.endpoint.clone(), shared: Arc::default() };
         let shared = export.shared.clone();
         let work = move || {
-            let ((progress, changed), mut pause) = (&*shared, INTERVAL);
-            loop {
-                let had_ended = lock(progress).has_ended;
-                let outcome = self.step();
-                let mut progress = lock(progress);
-                match outcome {
-                    Ok(0) => pause = INTERVAL,
-                    Ok(count) => {
-                        progress.sent += count;
-                        continue;
-                    }
-                    Err(error) => {
-                        progress.error = Some(format!("{error:#}"));
-                        pause = LONGEST_PAUSE.min(2 * pause);
-                    }
-                }
-                if had_ended {
-                    progress.is_done = true;
-                    return changed.notify_all();
-                }
-                drop(changed.wait_timeout_while(progress, pause, |own| !own.has_ended));
-            }
+            let (progress, changed) = &*shared;
+            self.keep_sending(progress, changed);
+            lock(progress).is_done = true;
+            changed.notify_all();
         };
         std::thread::Builder::new().spawn(work).context("cannot start the export")?;
         Ok(export)
+    }
+
+    /// Returns after one last try, once the run has ended.
+    fn keep_sending(&mut self, progress: &Mutex<Progress>, changed: &Condvar) {
+        let mut backoff = INTERVAL;
+        loop {
+            let had_ended = lock(progress).has_ended;
+            let outcome = self.step().unwrap_or_else(|error| {
+                Some(Outcome::Retry { problem: format!("{error:#}"), after: None })
+            });
+            let (mut progress, now) = (lock(progress), Instant::now());
+            let (pause, not_before) = match outcome {
+                None => (INTERVAL, now),
+                Some(Outcome::Final { accepted, problem }) => {
+                    (progress.sent, backoff) = (progress.sent + accepted, INTERVAL);
+                    progress.error = problem.or(progress.error.take());
+                    continue;
+                }
+                Some(Outcome::Retry { problem, after }) => {
+                    (progress.error, backoff) = (Some(problem), LONGEST_PAUSE.min(2 * backoff));
+                    (
+                        after.map_or_else(|| with_jitter(backoff), |after| after.max(INTERVAL)),
+                        now + after.unwrap_or_default(),
+                    )
+                }
+            };
+            if had_ended && not_before == now {
+                return;
+            }
+            drop(changed.wait_timeout_while(progress, pause, |progress| !progress.has_ended));
+            // The end of the run cuts our own pause short, and not the one that the collector asks for.
+            match not_before.saturating_duration_since(Instant::now()) {
+                left if left < LAST_CHANCE => std::thread::sleep(left),
+                _ => return,
+            }
+        }
+    }
+
+    /// Sends the next events, or those that are to be sent again. `None` if there are none.
+    fn step(&mut self) -> Result<Option<Outcome>> {
+        let (request, count) = self.pending.take().map_or_else(|| self.next_request(), Ok)?;
+        if count == 0 {
+            return Ok(None);
+        }
+        let outcome =
+            Outcome::of(self.runtime.block_on(self.collector.post(request.clone().into())), count);
+        self.pending = matches!(outcome, Outcome::Retry { .. }).then_some((request, count));
+        Ok(Some(outcome))
     }
 
     fn next_request(&mut self) -> Result<(String, u64)> {
@@ -148,6 +187,12 @@ impl Export {
             ));
         }
     }
+}
+
+/// From half of `pause` to all of it, so that many runs do not come back at once.
+fn with_jitter(pause: Duration) -> Duration {
+    let random = ring::rand::generate::<[u8; 1]>(&ring::rand::SystemRandom::new());
+    pause / 2 + pause / 512 * random.map_or(0, |byte| byte.expose()[0].into())
 }
 
 /// In the form of `OTEL_EXPORTER_OTLP_HEADERS`. No error quotes them.

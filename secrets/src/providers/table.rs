@@ -1,0 +1,148 @@
+//! The rows of the table. A format asks for fewer characters than real keys have, so that a key that
+//! was cut short, or a shorter version of it, is still found.
+
+use super::Evidence::{self, Distinctive, Labelled, Shared, Unmistakable};
+use super::{Format, Provider, Texts};
+
+const ALPHANUMERIC_20: &str = r"[[:alnum:]]{20}\w*";
+const ALPHANUMERIC_30: &str = r"[[:alnum:]]{30,}";
+const URL_SAFE_20: &str = r"[\w-]{20,}";
+const URL_SAFE_30: &str = r"[\w-]{30,}";
+const BASE64_40: &str = r"[\w/+]{40,}=*";
+
+#[rustfmt::skip]
+pub static PROVIDERS: &[Provider] = &[
+    provider("Anthropic", &[
+        format(&["sk-ant-api", "sk-ant-oat", "sk-ant-ort", "sk-ant-admin"], r"\d\d-[\w-]{16,}", Unmistakable),
+        format(&["sk-ant-"], URL_SAFE_20, Distinctive),
+    ]).also(&["sk-ant-api03-", "sk-ant-oat01-"]).named(&["ANTHROPIC", "CLAUDE"], 40)
+        .at(&["api.anthropic.com"], "https://platform.claude.com/settings/keys"),
+    provider("OpenAI", &[
+        format(&["sk-proj-", "sk-svcacct-", "sk-admin-", "sk-None-"], URL_SAFE_20, Distinctive),
+        format(&["sk-"], r"[[:alnum:]]{20}[\w-]*", Shared),
+    ]).named(&["OPENAI"], 40).at(&["api.openai.com"], "https://platform.openai.com/api-keys"),
+    provider("Google", &[
+        format(&["AIza", "AQ."], URL_SAFE_30, Distinctive),
+        format(&["ya29.", "ya29.c.", "GOCSPX-", "1//0"], r"[\w-]{24,}", Distinctive),
+    ]).named(&["GEMINI", "GOOGLE"], 35).at(&["**.googleapis.com"], "https://aistudio.google.com/apikey"),
+    provider("OpenRouter", &[format(&["sk-or-v1-"], URL_SAFE_20, Distinctive)])
+        .also(&["sk-or-"]).named(&["OPENROUTER"], 40).at(&["openrouter.ai"], "https://openrouter.ai/settings/keys"),
+    provider("Groq", &[format(&["gsk_"], ALPHANUMERIC_30, Distinctive)])
+        .named(&["GROQ"], 40).at(&["api.groq.com"], "https://console.groq.com/keys"),
+    provider("xAI", &[format(&["xai-"], r"\w{40,}", Distinctive)])
+        .named(&["XAI"], 40).at(&["api.x.ai"], "https://console.x.ai"),
+    provider("DeepSeek", &[])
+        .also(&["sk-"]).named(&["DEEPSEEK"], 30).at(&["api.deepseek.com"], "https://platform.deepseek.com/api_keys"),
+    provider("Mistral", &[format(&["mstrl_"], URL_SAFE_20, Distinctive)])
+        .also(&[""]).named(&["MISTRAL"], 30).at(&["*.mistral.ai"], "https://console.mistral.ai/api-keys"),
+    provider("GitHub", &[
+        format(&["github_pat_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_"], ALPHANUMERIC_20, Unmistakable),
+        // An installation's token can also be the app's ID and a JWT.
+        format(&["ghs_"], r"\d+_[\w.-]{30,}", Unmistakable),
+    ]).named(&["GITHUB", "GH"], 40)
+        .at(&["github.com", "*.github.com", "*.githubusercontent.com"], "https://github.com/settings/personal-access-tokens/new"),
+    provider("GitLab", &[format(
+        &["glpat-", "gldt-", "glrt-", "glrtr-", "glcbt-", "glptt-", "glft-", "glimt-", "gloas-", "glsoat-", "glffct-",
+          "glagent-", "glwt-", "GR1348941"],
+        // Newer tokens end in a version and a checksum.
+        r"[\w-]{20,}(\.[0-9a-z]{2}\.[0-9a-z]{9}|\.[0-9a-z]{9})?",
+        Unmistakable,
+    )]).named(&["GITLAB"], 26).at(&["gitlab.com"], "https://gitlab.com/-/user_settings/personal_access_tokens"),
+    provider("Stripe", &[
+        format(&["sk_live_", "sk_test_", "sk_prod_", "sk_org_", "whsec_"], r"[[:alnum:]]{16,}", Shared),
+        format(&["rk_live_", "rk_test_"], r"[[:alnum:]]{16,}", Distinctive),
+    ]).named(&["STRIPE"], 30).at(&["*.stripe.com"], "https://dashboard.stripe.com/apikeys"),
+    provider("Slack", &[
+        format(&["xoxb-", "xoxp-", "xapp-", "xoxe-", "xoxa-", "xoxc-", "xoxo-", "xoxr-", "xoxs-"], r"\d[[:alnum:]-]{9,}", Unmistakable),
+        format(&["hooks.slack.com/services/", "hooks.slack.com/workflows/", "hooks.slack.com/triggers/"], r"[[:alnum:]/]{20,}", Distinctive),
+    ]).also(&["xoxe."]).named(&["SLACK"], 30).at(&["slack.com", "*.slack.com"], "https://api.slack.com/apps"),
+    provider("Linear", &[format(&["lin_api_", "lin_oauth_"], ALPHANUMERIC_30, Distinctive)])
+        .named(&["LINEAR"], 40).at(&["api.linear.app"], "https://linear.app/settings/account/security"),
+    provider("Notion", &[format(&["ntn_"], ALPHANUMERIC_30, Distinctive), format(&["secret_"], r"[[:alnum:]]{43,}", Shared)])
+        .named(&["NOTION"], 40).at(&["api.notion.com"], "https://www.notion.so/profile/integrations"),
+    provider("Sentry", &[format(&["sntryu_", "sntrys_", "sntrya_", "sntryi_"], r"[\w/+=]{40,}", Distinctive)])
+        .named(&["SENTRY"], 40).at(&["sentry.io", "*.sentry.io"], "https://sentry.io/settings/account/api/auth-tokens/"),
+    provider("SendGrid", &[format(&["SG."], r"[\w-]{16,}\.[\w-]{16,}", Distinctive)])
+        .named(&["SENDGRID"], 60).at(&["api.sendgrid.com", "api.eu.sendgrid.com"], "https://app.sendgrid.com/settings/api_keys"),
+    provider("AWS", &[
+        format(&["AKIA", "ASIA", "ABIA", "ACCA"], r"[A-Z0-9]{16,}", Shared),
+        // A secret key has no prefix.
+        format(
+            &["aws_secret_access_key", "AWS_SECRET_ACCESS_KEY", "SecretAccessKey", "secretAccessKey"],
+            r#"\\?["']?[ \t]*[=:][ \t]*\\?["']?[[:alnum:]/+]{40,}"#,
+            Labelled,
+        ),
+        // Session tokens
+        format(&["IQoJb3JpZ2lu", "FwoGZXIvYXdz", "FQoGZXIvYXdz"], r"[[:alnum:]/+%]{20,}=*", Unmistakable),
+        // Bedrock's long-term and short-term keys
+        format(&["ABSK", "bedrock-api-key-"], BASE64_40, Distinctive),
+    ]).also(&[""]).named(&["AWS", "BEDROCK"], 20)
+        .at(&["**.amazonaws.com", "**.api.aws"], "https://console.aws.amazon.com/iam/home#/security_credentials"),
+
+    provider("Hugging Face", &[format(&["hf_", "api_org_"], ALPHANUMERIC_30, Distinctive)]).named(&["HF", "HUGGINGFACE"], 37),
+    provider("npm", &[format(&["npm_"], ALPHANUMERIC_30, Distinctive)]),
+    provider("PyPI", &[format(&["pypi-"], r"[\w-]{70,}", Distinctive)]).named(&["PYPI"], 80),
+    provider("Cargo", &[format(&["cio_tp_"], ALPHANUMERIC_30, Distinctive)]),
+    provider("RubyGems", &[format(&["rubygems_"], ALPHANUMERIC_30, Distinctive)]),
+    provider("Docker", &[format(&["dckr_pat_", "dckr_oat_"], URL_SAFE_20, Distinctive)]),
+    provider("Perplexity", &[format(&["pplx-"], ALPHANUMERIC_30, Distinctive)]),
+    provider("Replicate", &[format(&["r8_"], ALPHANUMERIC_30, Distinctive)]),
+    provider("Cerebras", &[format(&["csk-"], ALPHANUMERIC_30, Distinctive)]),
+    provider("NVIDIA", &[format(&["nvapi-"], r"[\w-]{50,}", Distinctive)]),
+    provider("Tavily", &[format(&["tvly-"], URL_SAFE_30, Distinctive)]),
+    provider("Pinecone", &[format(&["pcsk_"], URL_SAFE_30, Distinctive)]),
+    provider("LangSmith", &[format(&["lsv2_pt_", "lsv2_sk_"], URL_SAFE_30, Distinctive)]),
+    provider("Supabase", &[format(&["sbp_", "sb_secret_"], URL_SAFE_30, Distinctive)]),
+    provider("DigitalOcean", &[format(&["dop_v1_", "doo_v1_", "dor_v1_"], ALPHANUMERIC_30, Distinctive)]),
+    provider("Netlify", &[format(&["nfp_"], ALPHANUMERIC_30, Distinctive)]),
+    provider("Vercel", &[format(&["vcp_", "vck_"], ALPHANUMERIC_30, Distinctive)]),
+    provider("Cloudflare", &[format(&["cfut_", "cfat_", "cfk_"], ALPHANUMERIC_30, Distinctive)]),
+    provider("Fly.io", &[format(&["fo1_", "fm2_"], r"[\w/+-]{40,}=*", Distinctive)]),
+    provider("Shopify", &[format(&["shpat_"], ALPHANUMERIC_30, Distinctive)]),
+    provider("Atlassian", &[format(&["ATATT3"], r"[\w=-]{40,}", Distinctive)]),
+    provider("Postman", &[format(&["PMAK-"], URL_SAFE_30, Distinctive)]),
+    provider("Grafana", &[format(&["glsa_", "glc_"], r"[\w/+]{32,}=*", Distinctive)]),
+    provider("Tailscale", &[format(&["tskey-"], URL_SAFE_30, Distinctive)]),
+    provider("PlanetScale", &[format(&["pscale_tkn_", "pscale_pw_"], URL_SAFE_30, Distinctive)]),
+    provider("Figma", &[format(&["figd_"], URL_SAFE_30, Distinctive)]),
+    provider("HashiCorp Vault", &[format(&["hvs.", "hvb."], URL_SAFE_20, Distinctive)]),
+    provider("1Password", &[format(&["ops_eyJ"], BASE64_40, Distinctive)]),
+    provider("age", &[format(&["AGE-SECRET-KEY-1"], ALPHANUMERIC_30, Distinctive)]),
+
+    provider("", &[
+        // A JWT, signed or encrypted.
+        format(&["eyJ"], r"[\w-]{8,}\.([\w-]{2,}\.[\w-]*|\.[\w-]+)(\.[\w-]+\.[\w-]+)?", Shared),
+        // `redact/pem.rs` finds the rest of the block.
+        format(&["-----BEGIN "], r"[A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----", Unmistakable),
+    ]),
+];
+
+const fn format(prefixes: Texts, rest: &'static str, evidence: Evidence) -> Format {
+    Format { prefixes, rest, evidence }
+}
+
+const fn provider(title: &'static str, formats: &'static [Format]) -> Provider {
+    Provider {
+        title,
+        link: None,
+        formats,
+        words: &[],
+        hosts: &[],
+        other_prefixes: &[],
+        shortest: 0,
+    }
+}
+
+impl Provider {
+    const fn also(self, other_prefixes: Texts) -> Self {
+        Self { other_prefixes, ..self }
+    }
+
+    const fn named(self, words: Texts, shortest: usize) -> Self {
+        Self { words, shortest, ..self }
+    }
+
+    const fn at(self, hosts: Texts, link: &'static str) -> Self {
+        Self { hosts, link: Some(link), ..self }
+    }
+}

@@ -1,0 +1,69 @@
+//! Notices when the host takes away a directory that the sandbox's mounts rest on.
+//!
+//! The workspace is mounted on a directory in the private home. If that directory is removed or
+//! renamed outside, the kernel detaches the mount. The command can go on using it, but no path
+//! leads there any more, so nothing in it can be hidden or made read-only again.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use nix::fcntl::{OFlag, open};
+use nix::sys::inotify::{AddWatchFlags, Inotify};
+use nix::sys::stat::{Mode, fstat, lstat};
+
+use super::View;
+use crate::message::shown;
+
+/// The private home, and the directories in it that lead to a writable mount.
+#[derive(Default)]
+pub(super) struct Anchors {
+    home: PathBuf,
+    /// Each is kept open, so that no new directory gets its inode.
+    directories: Vec<(PathBuf, OwnedFd)>,
+}
+
+impl Anchors {
+    /// For when the mounts are in place. A change to any of them then wakes `inotify`.
+    pub fn hold(view: &View, inotify: &Inotify) -> Result<Self> {
+        let home = view.private_home.clone();
+        let on_host = |path: &Path| {
+            let (top, ..) = view
+                .mount_of(path.parent()?)
+                .filter(|_| path.parent().is_some_and(|parent| view.is_private(parent)))?;
+            Some(home.join(path.strip_prefix(top).ok()?))
+        };
+        let inner = view.writable.iter().flat_map(|path| path.ancestors()).filter_map(on_host);
+        let hold = |path: PathBuf| -> Result<_> {
+            let fd =
+                open(&path, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
+            let fd = fd.with_context(|| lost(&home))?;
+            // Without the watch, the supervisor's next tick finds the change.
+            let events = AddWatchFlags::IN_DELETE
+                | AddWatchFlags::IN_MOVED_FROM
+                | AddWatchFlags::IN_DONT_FOLLOW;
+            let add = AddWatchFlags::from_bits_retain(nix::libc::IN_MASK_ADD);
+            path.parent().inspect(|parent| _ = inotify.add_watch(*parent, events | add));
+            Ok((path, fd))
+        };
+        let directories = inner.chain([home.clone()]).map(hold).collect::<Result<_>>()?;
+        Ok(Self { home, directories })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        for (path, fd) in &self.directories {
+            let [now, then] = [lstat(path), fstat(fd.as_fd())]
+                .map(|file| file.ok().map(|file| (file.st_dev, file.st_ino)));
+            ensure!(now == then, lost(&self.home));
+        }
+        Ok(())
+    }
+}
+
+fn lost(home: &Path) -> String {
+    format!(
+        "the private home {}, or a directory in it that the workspace is mounted on, was removed or moved\n\
+         start the run again, and remove a private home only while no run uses it",
+        shown(home)
+    )
+}

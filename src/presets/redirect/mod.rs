@@ -1,0 +1,195 @@
+//! Finds out whether an agent, run outside, would send a key to some other server than its provider's.
+//!
+//! Such a key is probably a gateway's, and must not go to the provider. Each agent's module reads
+//! the variables, files and arguments that the agent itself reads. Which of two settings would win
+//! does not matter here: either one keeps the key out.
+
+mod aider;
+mod claude;
+mod codex;
+mod gemini;
+mod opencode;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Preset;
+use super::command::agent_in;
+use crate::message::shown;
+use crate::paths;
+use crate::policy;
+use crate::project::Project;
+use crate::settings::Format;
+
+const MAX_MEGABYTES: u64 = 64;
+
+/// An agent whose settings can be read.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Agent {
+    Aider,
+    Claude,
+    Codex,
+    Gemini,
+    Opencode,
+}
+
+/// What an agent's settings say about where its keys go.
+#[derive(Default)]
+pub struct Redirects {
+    /// The variables that they set, with the place of each.
+    variables: Vec<(String, String, String)>,
+    addresses: Vec<Address>,
+}
+
+struct Address {
+    /// The preset or the variable whose key goes there. `None` stands for every key of the agent.
+    key: Option<String>,
+    /// Empty where the settings pick some other service, whatever its address.
+    url: String,
+    /// The setting, and where it is.
+    place: String,
+}
+
+/// Reads one agent's settings.
+struct Reader<'a> {
+    project: &'a Project,
+    /// `None` if the agent is not the run's command, so that it may get any.
+    arguments: Option<Vec<String>>,
+    found: Redirects,
+}
+
+impl Redirects {
+    /// `command` is the run's. An error names a file that cannot be read.
+    pub fn read(project: &Project, preset: &Preset, command: &[OsString]) -> Result<Self> {
+        let start = agent_in(command).filter(|(agent, _)| agent.name == preset.name);
+        let arguments = start.map(|(_, at)| {
+            command[at + 1..].iter().map(|word| word.to_string_lossy().into()).collect()
+        });
+        let mut reader = Reader { project, arguments, found: Self::default() };
+        match preset.agent {
+            Some(Agent::Aider) => aider::read(&mut reader)?,
+            Some(Agent::Claude) => claude::read(&mut reader)?,
+            Some(Agent::Codex) => codex::read(&mut reader)?,
+            Some(Agent::Gemini) => gemini::read(&mut reader)?,
+            Some(Agent::Opencode) => opencode::read(&mut reader)?,
+            None => {}
+        }
+        Ok(reader.found)
+    }
+
+    /// The setting that sends `provider`'s key, which is in the variable `key`, elsewhere.
+    pub fn cause(&self, provider: &Preset, key: &str) -> Option<String> {
+        let variable =
+            self.variables.iter().find(|(name, value, _)| provider.is_redirected_by(name, value));
+        let is_for_key = |address: &&Address| {
+            address.key.as_ref().is_none_or(|owner| [&*provider.name, key].contains(&&**owner))
+        };
+        let address =
+            self.addresses.iter().filter(is_for_key).find(|address| !provider.is_own(&address.url));
+        variable
+            .map(|(name, _, place)| format!("{name} in {place}"))
+            .or(address.map(|address| address.place.clone()))
+    }
+}
+
+impl Reader<'_> {
+    fn home(&self) -> &Path {
+        &self.project.state.home
+    }
+
+    /// A path as a variable or an argument gives it.
+    fn path(&self, text: impl AsRef<Path>) -> PathBuf {
+        self.project.absolute(text.as_ref(), &self.project.directory)
+    }
+
+    fn path_in(&self, variable: &str) -> Option<PathBuf> {
+        std::env::var_os(variable).filter(|text| !text.is_empty()).map(|text| self.path(text))
+    }
+
+    /// The current directory, and those above it up to the top of its repository or workspace.
+    fn project_directories(&self) -> Vec<PathBuf> {
+        let Project { directory, workspace, .. } = self.project;
+        let repository = directory.ancestors().find(|place| paths::exists(&place.join(".git")));
+        let is_within = |place: &&Path| {
+            repository.into_iter().chain(workspace.as_deref()).any(|top| place.starts_with(top))
+        };
+        [directory.as_path()]
+            .into_iter()
+            .chain(directory.ancestors().skip(1).take_while(is_within))
+            .map(Into::into)
+            .collect()
+    }
+
+    /// The values of an option, given as `--name VALUE`, `--name=VALUE` or `-nVALUE`.
+    fn option(&self, names: &[&str]) -> Vec<String> {
+        let words = self.arguments.as_deref().unwrap_or_default();
+        let value = |at: usize, name: &str| match words[at].strip_prefix(name)? {
+            "" => words.get(at + 1).cloned(),
+            rest => rest.strip_prefix('=').or((name.len() == 2).then_some(rest)).map(Into::into),
+        };
+        (0..words.len()).filter_map(|at| names.iter().find_map(|name| value(at, name))).collect()
+    }
+
+    /// Reads a file with `parse`, if there is one. Links are followed, as nothing of it is passed on.
+    fn file<T>(&self, path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        let read = || {
+            let bytes = paths::read(&path.canonicalize()?, MAX_MEGABYTES)?;
+            parse(policy::decode(path, &bytes)?)
+        };
+        path.is_file()
+            .then(read)
+            .transpose()
+            .with_context(|| format!("{} cannot be read", shown(path)))
+    }
+
+    /// Null if there is no such file.
+    fn settings(&self, path: &Path, format: Format) -> Result<Value> {
+        Ok(self.file(path, |text| format.parse(text))?.unwrap_or_default())
+    }
+
+    /// Takes the variables of a `.env` file.
+    fn dotenv(&mut self, path: &Path) -> Result<()> {
+        let assignments = self.file(path, |text| Ok(secrets::dotenv::parse(text.as_bytes())?))?;
+        for assignment in assignments.iter().flatten() {
+            assignment
+                .name
+                .iter()
+                .for_each(|name| self.variable(name.as_str(), &assignment.value, &shown(path)));
+        }
+        Ok(())
+    }
+
+    fn variable(&mut self, name: &str, value: &str, place: &str) {
+        self.found.variables.push((name.into(), value.into(), place.into()));
+    }
+
+    /// Notes that a key goes to `url`, if that is set.
+    fn address(&mut self, key: Option<&str>, url: &Value, place: String) {
+        let url = url.as_str().filter(|url| !url.is_empty());
+        self.found.addresses.extend(url.map(|url| Address {
+            key: key.map(Into::into),
+            url: url.into(),
+            place,
+        }));
+    }
+
+    /// Notes that the agent uses some other service than its provider's.
+    fn other_service(&mut self, place: String) {
+        self.found.addresses.push(Address { key: None, url: String::new(), place });
+    }
+}
+
+/// The fields of a table. Anything else has none.
+fn fields(table: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    table.as_object().into_iter().flatten()
+}
+
+/// The items of a list, or else the value itself.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}

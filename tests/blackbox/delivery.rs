@@ -1,0 +1,72 @@
+//! What the command wrote before it exited is delivered whole, or reset and reported.
+
+use crate::assert_has;
+use crate::rig::{ADDRESS, Output, PYTHON, Rig, with_rig};
+
+const SIZE: usize = 6_000_000;
+/// Pauses part of the way until `~/go` exists, and writes what it got to `~/got`.
+const READER: &str = r#"
+import os, sys, time
+server = socket.socket()
+server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+server.bind((sys.argv[1], 9000))
+server.listen()
+open("../listens", "w").close()
+peer = server.accept()[0]
+count, end = 0, "end"
+try:
+    while True:
+        while count > 500000 and not os.path.exists("../go"):
+            time.sleep(0.02)
+        if not (chunk := peer.recv(65536)):
+            break
+        count += chunk.count(b"\xff")
+        if count == 6000000 and sys.argv[2] != "tcp":
+            peer.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+            break
+except ConnectionResetError:
+    end = "reset"
+open("../got", "w").write(f"{count} {end}")"#;
+/// Exits as soon as the buffers on the way have taken it all.
+const WRITER: &str = r#"
+import os, sys
+peer = dial("api.example.com", 9000)
+head = b"" if sys.argv[1] == "tcp" else b"PUT / HTTP/1.1\r\nHost: api.example.com:9000\r\nContent-Length: 6000000\r\n\r\n"
+peer.sendall(head + b"\xff" * 6000000)
+os._exit(0)"#;
+
+/// `meanwhile` runs once the run has said that it waits.
+fn upload(rig: &Rig, kind: &str, meanwhile: &str) -> Output {
+    rig.write("reader.py", format!("{PYTHON}{READER}"));
+    rig.write("writer.py", format!("{PYTHON}{WRITER}"));
+    rig.policy("network = { allow = ['api.example.com:9000'] }");
+    rig.sh(&format!(
+        "rm -f ~/go ~/got ~/listens; python3 reader.py {ADDRESS} {kind} & eventually '[ -e ~/listens ]'
+        sandbox run -- python3 writer.py {kind} 2> ~/said & run=$!
+        eventually 'grep -q \"still delivering\" ~/said'; {meanwhile}; wait $run; echo $?
+        touch ~/go; wait; cat ~/got; cat ~/said >&2"
+    ))
+}
+
+#[test]
+fn a_slow_host_gets_all_that_was_written() {
+    with_rig(|rig| {
+        for kind in ["tcp", "http"] {
+            let output = upload(rig, kind, "touch ~/go");
+            assert_eq!(output.ok(), format!("0\n{SIZE} end"), "{kind}");
+            assert!(!output.stderr.contains("reset"), "{output:?}");
+        }
+    });
+}
+
+#[test]
+fn a_delivery_that_is_given_up_is_reset_and_reported() {
+    with_rig(|rig| {
+        for kind in ["tcp", "http"] {
+            let output = upload(rig, kind, "kill $run");
+            assert!(output.ok().ends_with(" reset"), "{kind}: {output:?}");
+            assert_has!(output.stderr, "reset the connection to api.example.com:9000");
+        }
+    });
+}

@@ -1,0 +1,94 @@
+//! `hide` reads its patterns as git reads `.gitignore`, and a protection that is lost stops the run.
+
+use crate::assert_has;
+use crate::rig::{TERMINAL, with_rig};
+
+const FILES: &str = "a.pem keep.pem config/a.pem config/b.txt config/deep/a.pem ci/c.pem lib/a.txt \
+                     src/config/a.pem src/lib src/.hidden.pem src/build/out build '#notes'";
+
+#[test]
+fn hide_matches_what_gitignore_matches() {
+    with_rig(|rig| {
+        rig.sh(&format!(
+            "git init -q; for f in {FILES}; do mkdir -p $(dirname $f); echo $f > $f; done"
+        ))
+        .ok();
+        rig.write("ci/extends.toml", "extends = ['sandbox.toml']");
+        for lines in [
+            "*.pem",
+            "**/*.pem",
+            "a.pem",
+            "/a.pem",
+            "/config/a.pem",
+            "config/a.pem",
+            "config/*.pem",
+            "config/**",
+            "config/**/a.pem",
+            "**/config/a.pem",
+            "config",
+            "/lib",
+            "lib/",
+            "build/",
+            "/*.pem",
+            "[ab].*",
+            "a**m",
+            "\\#notes",
+            "a.pem  ",
+            "*.pem\n!keep.pem",
+            "*.pem\n!config/*.pem\nconfig/a.*",
+            "config\n!config/b.txt",
+            "config/**\n!config/b.txt\n!config/deep",
+        ] {
+            rig.write(".git/info/exclude", lines);
+            let by_git = rig
+                .sh(&format!("for f in {FILES}; do git check-ignore -q $f || echo $f; done"))
+                .ok();
+            assert!(by_git.lines().count() < 13, "{lines} matches nothing");
+            rig.write(
+                "ci/sandbox.toml",
+                format!("filesystem.hide = {:?}", Vec::from_iter(lines.lines())),
+            );
+            let inside =
+                rig.run("--policy ci/extends.toml", &format!("cat {FILES} 2> /dev/null; true"));
+            assert_eq!(inside.ok(), by_git, "{lines}");
+        }
+    });
+}
+
+#[test]
+fn a_pattern_still_hides_by_an_absolute_path_and_a_file_that_comes_later() {
+    with_rig(|rig| {
+        rig.write("../data/key", "private");
+        rig.policy("filesystem = { read = ['~/data'], hide = ['/mnt/home/data/key', '*.pem'] }");
+        let script = r#"sandbox run -- sh -c "$INNER" & eventually '[ -e ready ]'
+            mkdir -p new/deep; echo private > new/deep/a.pem
+            eventually 'sandbox lens --json | grep -q "hide.*a.pem"'; touch go; wait"#;
+        assert_eq!(
+            rig.sh_with(
+                script,
+                "touch ready; eventually '[ -e go ]'; cat ~/data/key new/deep/a.pem"
+            )
+            .ok(),
+            ""
+        );
+        assert_has!(rig.sh("sandbox policy test ./any/where.pem").stdout, "Blocked");
+    });
+}
+
+#[test]
+fn removing_the_private_home_stops_the_run_and_restores_the_terminal() {
+    with_rig(|rig| {
+        let steps = r#"
+import glob, shutil, termios
+start = b"sh -c \"sandbox run -- sh -c 'stty raw -echo; echo \\$((6*7)); exec sleep 60'; echo status \\$?; stty -a; echo \\$((7*7))\"\n"
+for remove in [shutil.rmtree, lambda home: os.rename(home + "/project", home + "/moved")]:
+    send(start, b"42")
+    remove(*glob.glob(os.path.expanduser("~/.local/state/sandbox/homes/*")))
+    screen = send(b"", b"49\r")
+    for words in [b"stopped the run", b"the private home", b"status 125", b" icanon", b" echo ", b"\x1b[?1049l"]:
+        assert words in screen, screen
+print("done")"#;
+        rig.write("session.py", format!("{TERMINAL}{steps}"));
+        assert_eq!(rig.sh("python3 session.py").ok(), "done");
+    });
+}
