@@ -8,6 +8,7 @@
 //! listings/KEY         which directories of a large workspace held no .env file
 //! live/ID              the socket of a run that is under way
 //! markers/KEY          what marked a workspace when a nested run began
+//! scrubbed/KEY/        the URLs, as hashes, from which a project got scrubbed content
 //! secrets/             the secret store
 //! trail/               changes by the user, and each log's last hash
 //! trust/KEY.json       the trusted copy of a policy
@@ -84,6 +85,10 @@ impl State {
 
     pub fn listing_record(&self, directory: &Path) -> PathBuf {
         self.place("listings").join(key(directory))
+    }
+
+    pub fn scrub_records(&self, workspace: &Path) -> PathBuf {
+        self.place("scrubbed").join(key(workspace))
     }
 
     pub fn trust_record(&self, policy: &Path) -> PathBuf {

@@ -55,6 +55,7 @@ pub fn proxy(policy: Policy) -> (Arc<Proxy>, Arc<Journal>) {
     let journal = Journal::new(Log::new(file.into(), "fuzz".into()).expect("a log"), vault.clone());
     let proxy = Proxy::new(Config {
         policy,
+        unsent_bytes: |_| 0,
         vault,
         journal: journal.clone(),
         callers: Arc::new(Nobody),

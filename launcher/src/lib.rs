@@ -35,7 +35,7 @@ pub use probe::{Finding, probe};
 pub use sandbox::{Confined, Sandbox, forwarded_signals};
 pub use sockets::Sockets;
 pub use streams::copy_window_size;
-pub use sys::detach;
+pub use sys::{detach, unsent_bytes};
 
 /// Call this first in `main`. In a process that a [`Sandbox`] started, it does not return.
 pub fn take_over_if_internal() {

@@ -198,3 +198,13 @@ pub unsafe fn owned(result: c_long) -> nix::Result<OwnedFd> {
     // SAFETY: nothing else owns a new descriptor.
     Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
+
+/// How many bytes a TCP socket has been given and has not sent yet. Any other descriptor gives 0.
+pub fn unsent_bytes(socket: RawFd) -> u64 {
+    /// From `linux/sockios.h`.
+    const SIOCOUTQNSD: libc::Ioctl = 0x894b;
+    let mut count: libc::c_int = 0;
+    // SAFETY: this request changes nothing, and writes one int.
+    unsafe { libc::ioctl(socket, SIOCOUTQNSD, &raw mut count) };
+    count.try_into().unwrap_or(0)
+}

@@ -188,9 +188,9 @@ async function giveAnswer({ id, count }, answer, click) {
 
 function disconnectedLine() {
   const text = questions.length
-    ? "Disconnected: this question may still wait. Answer it with `sandbox approve`."
-    : "Disconnected: new questions will not show here. `sandbox approve` lists them.";
-  return h("div.answered.bad", { role: "alert" }, el("p", text));
+    ? "Disconnected: this question may still wait. To answer it, run: "
+    : "Disconnected: new questions will not show here. To list them, run: ";
+  return h("div.answered.bad", { role: "alert" }, el("p", text, el("code", "sandbox approve")));
 }
 
 function outcomeLine() {

@@ -39,6 +39,7 @@
  * @property {"saved" | "declined" | "closed" | "failed" | "gone"} status
  * @property {{name: string, fingerprint: [string, string][]}[]} [keys]
  * @property {string[]} [notes]
+ * @property {boolean} [for_this_run] The keys are not stored.
  */
 
 let token = localStorage.getItem("session");

@@ -36,13 +36,13 @@ function sentence(text) {
 }
 
 /** Takes the fields away, and what was typed with them. @param {Ending} ending @param {Form} [form] */
-function end({ status, keys = [], notes = [] }, form) {
+function end({ status, keys = [], notes = [], for_this_run }, form) {
   if (hasEnded) return;
   hasEnded = true;
   localStorage.removeItem("session");
   byId("dialog").remove();
   byId("left").hidden = true;
-  const title = h("h1", { tabindex: "-1" }, TITLES[status]);
+  const title = h("h1", { tabindex: "-1" }, for_this_run ? "Given to this run" : TITLES[status]);
   const prints = keys.map(({ name, fingerprint }) =>
     el(
       "div.print",

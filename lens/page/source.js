@@ -25,7 +25,7 @@ export async function ask(path, body) {
     // Under no-referrer, some browsers would give a POST the origin "null".
     referrerPolicy: "strict-origin",
   }).catch(() => {
-    throw new Error("The server does not answer. Run `sandbox lens --web` for a new link.");
+    throw new Error("The server does not answer. For a new link, run: sandbox lens --web");
   });
   if (!response.ok) throw new Error(await response.text());
   return response.json();

@@ -126,6 +126,9 @@ pub struct Network {
     pub method: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// A person who is asked about the call sees it. It is never logged.
+    #[serde(skip)]
+    pub query: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -277,10 +280,10 @@ pub enum Need {
 }
 
 impl Network {
-    /// Whether `other` goes to the same place, with the same method and path.
+    /// Whether `other` goes to the same place, with the same method, path and query.
     pub fn is_repeated_by(&self, other: &Self) -> bool {
-        (&self.host, self.port, &self.method, &self.path)
-            == (&other.host, other.port, &other.method, &other.path)
+        (&self.host, self.port, &self.method, &self.path, &self.query)
+            == (&other.host, other.port, &other.method, &other.path, &other.query)
     }
 
     /// `host:port`, with brackets around an IPv6 address that has a port.

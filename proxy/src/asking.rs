@@ -91,6 +91,7 @@ pub(crate) async fn decide<T>(
     proxy: &Proxy,
     target: &Target,
     call: &Network,
+    query: Option<&str>,
     judge: impl Fn(&Policy) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     let policy = proxy.rules.now();
@@ -98,6 +99,7 @@ pub(crate) async fn decide<T>(
         Ok(verdict) => return Ok(verdict),
         Err(refusal) => refusal,
     };
+    let call = &Network { query: query.map(Into::into), ..call.clone() };
     if let Some(verdict) = proxy.asking.pass(|rule| judge(&policy.approving(rule)).ok(), Some(call))
     {
         return Ok(verdict);

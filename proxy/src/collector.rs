@@ -1,7 +1,7 @@
 //! Posts the log to the user's own collector. No call of a sandbox goes this way.
 
 use std::fmt;
-use std::io::{self, Error, ErrorKind};
+use std::io::{self, Error};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -68,7 +68,8 @@ impl Collector {
         Self { endpoint, headers, chain, tls }
     }
 
-    pub async fn post(&self, json: Bytes) -> io::Result<Response<Bytes>> {
+    /// The answer has no body if that is too long, or was cut short.
+    pub async fn post(&self, json: Bytes) -> io::Result<Response<Option<Bytes>>> {
         let post = async {
             let Target { host, port } = &self.endpoint.target;
             let hop = self.chain.hop(&self.endpoint.target).filter(|_| *host != Host::Localhost);
@@ -90,7 +91,7 @@ impl Collector {
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
         json: Bytes,
-    ) -> io::Result<Response<Bytes>> {
+    ) -> io::Result<Response<Option<Bytes>>> {
         let Endpoint { target, tls, path } = &self.endpoint;
         let request = Request::post(path).header(HOST, target.authority(*tls));
         let request = request.header(CONTENT_TYPE, "application/json").body(Full::new(json));
@@ -101,12 +102,8 @@ impl Collector {
         let response = async {
             let (head, body) =
                 sender.send_request(request).await.map_err(Error::other)?.into_parts();
-            // The collector has the request by now, so it must not be sent again.
-            let unreadable = |error| {
-                Error::new(ErrorKind::InvalidData, format!("its answer cannot be read: {error}"))
-            };
-            let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(unreadable)?;
-            Ok(Response::from_parts(head, body.to_bytes()))
+            let body = Limited::new(body, MAX_ANSWER).collect().await;
+            Ok(Response::from_parts(head, body.ok().map(|body| body.to_bytes())))
         };
         tokio::pin!(response);
         tokio::select! {

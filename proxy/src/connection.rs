@@ -11,6 +11,7 @@ use netpolicy::{Capture, Grant, Host, Policy, Reach, Refusal, Target};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::delivery::Stage;
 use crate::journal::call;
 use crate::opening::{Client, HANDSHAKE_PATIENCE, Opening};
 use crate::rules::Standing;
@@ -136,7 +137,8 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Slot) {
                 None => {
                     // A client of TLS sends nothing of its own before the host has answered.
                     let has_data = protocol == "tcp" && !client.seen.is_empty();
-                    let _delivery = has_data.then(|| proxy.deliveries.begin(&target));
+                    let _delivery =
+                        has_data.then(|| proxy.deliveries.begin(&target, Stage::Dialling));
                     account
                         .during(0, Box::pin(Tunnel::open(&proxy, protocol, grant, &caller)))
                         .await
@@ -202,7 +204,7 @@ async fn ask(
         Reach::OnlyRequests => Err(refusal.clone()),
         reach => Ok(reach),
     };
-    asking::decide(proxy, target, &call(protocol, target, caller), judge).await
+    asking::decide(proxy, target, &call(protocol, target, caller), None, judge).await
 }
 
 /// How long the client has to speak first. Hearing it first spares a connection that a refusal or

@@ -12,6 +12,7 @@ use netpolicy::{Grant, Refusal};
 use secrets::Call;
 
 use crate::body::{Payload, Upload};
+use crate::delivery::Stage;
 use crate::failure::Failure;
 use crate::journal::Permit;
 use crate::pool::{Outgoing, Transport};
@@ -99,7 +100,7 @@ async fn prepare(
 ) -> Result<(String, Grant, Content), Refusal> {
     let (proxy, target) = (&session.proxy, &session.target);
     let judge = |policy: &_| request::decide(policy, target, head, call);
-    let grant = asking::decide(proxy, target, event, judge).await?;
+    let grant = asking::decide(proxy, target, event, head.uri.query(), judge).await?;
     let authority = headers::authority(head, target)?.unwrap_or_else(|| session.authority());
     let mut content = Content::read(proxy, call, head, upload).await?;
     call.examine(head, &authority, content.whole.as_deref())?;
@@ -167,7 +168,7 @@ async fn respond(
                 ));
             }
             headers::ask_for_websocket(&mut head.headers);
-            let delivery = session.proxy.deliveries.begin(&session.target);
+            let delivery = session.proxy.deliveries.begin(&session.target, Stage::Writing);
             let carry =
                 websocket::carry(permit.clone(), [client, server], call, scrubber, delivery);
             let session = session.clone();

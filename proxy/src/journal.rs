@@ -317,6 +317,19 @@ impl Permit {
         self.fail(cause);
     }
 
+    /// The same for a request whose client has left in the middle of its body.
+    pub fn lose_upload(&self, cause: &str) {
+        let (status, sent) = {
+            let outcome = self.outcome();
+            (outcome.status, outcome.bytes_sent)
+        };
+        if status.is_none() {
+            let cause = format!("the command broke off its request after {sent} bytes of the body");
+            self.journal.count_failure(self.grant.target(), &cause);
+        }
+        self.fail(cause);
+    }
+
     pub fn count_scrubs(&self, count: u64) {
         self.outcome().scrubbed = Some(count).filter(|&count| count > 0);
     }
@@ -329,7 +342,13 @@ impl Permit {
 
     /// Logs that the rest of a call under way is blocked, and returns the error that ends it.
     pub fn stop(&self, refusal: &Refusal) -> io::Error {
-        self.journal.block(self.event.clone(), self.stopped.get_or_init(|| refusal.clone()));
+        self.stop_carrying(self.event.unswapped.clone(), refusal)
+    }
+
+    /// The same, when its body has shown which secrets' placeholders it carries.
+    pub fn stop_carrying(&self, unswapped: Vec<String>, refusal: &Refusal) -> io::Error {
+        let event = Network { unswapped, ..self.event.clone() };
+        self.journal.block(event, self.stopped.get_or_init(|| refusal.clone()));
         io::Error::other(refusal.reason.clone())
     }
 

@@ -29,6 +29,7 @@ mod journal;
 mod meter;
 mod names;
 mod opening;
+mod outbound;
 mod packet;
 mod pool;
 mod rehearsal;
@@ -46,7 +47,7 @@ mod wire;
 
 use std::io;
 use std::net::{TcpListener, UdpSocket};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -110,6 +111,8 @@ pub struct Config {
     pub authority: Authority,
     pub roots: Roots,
     pub chain: Chain,
+    /// Asks the kernel how much of a socket's data it has not sent yet. That takes `unsafe`.
+    pub unsent_bytes: fn(RawFd) -> u64,
     /// What the user types in front of a rule to add it.
     pub allow_command: String,
 }
@@ -126,8 +129,17 @@ pub struct Listeners {
 
 impl Proxy {
     pub fn new(config: Config) -> Arc<Self> {
-        let Config { policy, vault, journal, callers, authority, roots, chain, allow_command } =
-            config;
+        let Config {
+            policy,
+            vault,
+            journal,
+            callers,
+            authority,
+            roots,
+            chain,
+            unsent_bytes,
+            allow_command,
+        } = config;
         Arc::new(Self {
             names: names::Names::new(policy.stand_ins),
             rules: rules::Rules::new(policy),
@@ -144,7 +156,7 @@ impl Proxy {
             pool: Default::default(),
             greeters: Default::default(),
             late_values: Default::default(),
-            deliveries: Default::default(),
+            deliveries: delivery::Deliveries::new(unsent_bytes),
             slots: Arc::new(Semaphore::new(MOST_CONNECTIONS as usize)),
             requests: Arc::new(Semaphore::new(session::MOST_REQUESTS)),
             budget: Default::default(),
@@ -174,7 +186,7 @@ impl Proxy {
         while let Some(result) = loops.join_next().await {
             result??;
         }
-        self.deliveries.await_unwritten();
+        self.deliveries.note_end();
         // No timer starts when no connection is open, so that a run ends at once.
         if self.slots.available_permits() < MOST_CONNECTIONS as usize {
             let _ = tokio::time::timeout(DRAIN, self.slots.acquire_many(MOST_CONNECTIONS)).await;
@@ -217,14 +229,14 @@ impl Proxy {
 
     /// The hosts that have yet to take what the command wrote. [`Proxy::serve`] waits for them.
     pub fn slow_hosts(&self) -> Vec<String> {
-        let mut hosts = Vec::from_iter(self.deliveries.unwritten().iter().map(ToString::to_string));
+        let mut hosts = Vec::from_iter(self.deliveries.pending().iter().map(ToString::to_string));
         hosts.iter_mut().for_each(|host| self.journal.redact(host));
         hosts
     }
 
     /// Has [`Proxy::serve`] reset the connections to those hosts, and wait no longer.
     pub fn stop_waiting(&self) {
-        self.deliveries.give_up();
+        self.deliveries.stop_waiting();
     }
 
     /// Logs a packet that the ruleset dropped, given from its IP header on.

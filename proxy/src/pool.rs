@@ -103,6 +103,7 @@ impl Pool {
             is_learned: grant.is_learned(),
         };
         let repeatable = head.method.is_idempotent() && body.is_end_stream() && !is_metered;
+        let delivery = unwritten.as_ref().map(|unwritten| unwritten.0.clone());
         if let Some(account) = head.extensions.get::<Account>() {
             let mut meter = Meter::new(account.hold(0), Source::default(), None);
             meter.unwritten = unwritten.map(Arc::new);
@@ -119,6 +120,7 @@ impl Pool {
                     sender
                 }
             };
+            delivery.iter().for_each(|delivery| delivery.note_connected());
             let request = frame(&sender, transport, &authority, head.clone(), body)
                 .map_err(|error| Failure::upstream("cannot build the request", &error))?;
             let mut error = match self.send_on(key.clone(), sender, request).await {

@@ -139,6 +139,11 @@ impl Content {
                 Self::whole(proxy, upload, MAX_HELD, "a signed body with no x-amz-content-sha256")
                     .await
             }
+            Need::WholeToCheck => {
+                let what =
+                    "a body for a path whose content held a secret's value is checked whole, and";
+                Self::whole(proxy, upload, MAX_HELD, what).await
+            }
             Need::NewLength if is_within(MAX_HELD) => {
                 Self::whole(proxy, upload, MAX_HELD, "this body").await
             }
@@ -174,12 +179,12 @@ impl Content {
     }
 
     /// Refuses a body that would store a scrubbed response. One that streams is checked as it does.
-    pub fn check_write_back(&mut self, call: &Call, head: &Parts) -> Result<(), Refusal> {
-        match (call.write_back_check(head), &self.whole) {
-            (Some(mut check), Some(whole)) => return check.push(whole),
-            (check, _) => self.write_back = check,
-        }
-        Ok(())
+    pub fn check_write_back(&mut self, call: &mut Call, head: &Parts) -> Result<(), Refusal> {
+        self.write_back = call.write_back_check(head);
+        let Some((check, whole)) = self.write_back.as_mut().zip(self.whole.as_ref()) else {
+            return Ok(());
+        };
+        check.push(whole).inspect_err(|_| call.note_overwritten(check))
     }
 
     pub fn into_payload(self, head: &mut Parts, call: &Call, permit: Arc<Permit>) -> Payload {
@@ -227,7 +232,7 @@ impl Producer for Streamed {
             let frame = self.upload.frame().await.transpose();
             draw::check_standing(&mut self.call, &self.permit).await?;
             let data = match frame
-                .inspect_err(|error| self.permit.fail(describe(error)))?
+                .inspect_err(|error| self.permit.lose_upload(&describe(error)))?
                 .map(Frame::into_data)
             {
                 Some(Ok(data)) => Some(data),
@@ -241,7 +246,14 @@ impl Producer for Streamed {
                 }
             };
             if let Some((check, data)) = self.write_back.as_mut().zip(data.as_ref()) {
-                check.push(data).map_err(|refusal| self.permit.stop(&refusal))?;
+                check.push(data).map_err(|mut refusal| {
+                    if self.permit.outcome().bytes_sent > 0 {
+                        refusal.reason +=
+                            "; the start of the body had been sent, and the rest is cut off";
+                    }
+                    self.call.note_overwritten(check);
+                    self.permit.stop_carrying(self.call.unswapped(), &refusal)
+                })?;
             }
             self.permit.outcome().bytes_sent += data.as_ref().map_or(0, |data| data.len() as u64);
             match (&mut self.filter, data) {

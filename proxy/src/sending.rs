@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use http::{Method, Response};
 use hyper::body::{Body, Incoming};
-use tokio::time::timeout;
+use tokio::sync::Semaphore;
 
-use crate::delivery::{Delivery, STALL_TIMEOUT, Unwritten};
+use crate::delivery::{Delivery, Stage, Unwritten};
 use crate::failure::Failure;
 use crate::journal::Permit;
 use crate::pool::Outgoing;
 use crate::{Account, Proxy};
+
+/// How many requests may go on without their clients at one time.
+static DETACHED: Semaphore = Semaphore::const_new(64);
 
 type Answer = Result<Response<Incoming>, Failure>;
 
@@ -34,7 +37,7 @@ pub(crate) async fn send(
     if matches!(outgoing.head.method, Method::GET | Method::HEAD) && outgoing.body.is_end_stream() {
         return proxy.pool.send(proxy, permit, outgoing).await;
     }
-    let delivery = Arc::new(proxy.deliveries.begin(permit.grant().target()));
+    let delivery = Arc::new(proxy.deliveries.begin(permit.grant().target(), Stage::Dialling));
     outgoing.unwritten = Some(Unwritten(delivery.clone()));
     let account = outgoing.head.extensions.get().cloned().unwrap_or_default();
     let mut sending =
@@ -43,22 +46,29 @@ pub(crate) async fn send(
     let answer = async move { proxy.pool.send(&proxy, &permit, outgoing).await };
     let answer = sending.answer.insert(Box::pin(answer)).await;
     sending.answer = None;
+    // The host has turned the request down, or its client hears of the failure.
+    if !answer.as_ref().is_ok_and(|response| response.status().is_success()) {
+        sending.delivery.cancel();
+    }
     answer
 }
 
 impl Drop for Sending {
     fn drop(&mut self) {
-        let is_wanted = |_: &_| !self.delivery.is_written() || self.delivery.is_awaited();
+        let is_wanted = |_: &_| self.delivery.is_pending() || self.delivery.is_awaited();
         let Some(mut answer) = self.answer.take().filter(is_wanted) else { return };
         let (delivery, permit, account) =
             (self.delivery.clone(), self.permit.clone(), self.account.clone());
-        let (journal, place) =
-            (self.proxy.journal.clone(), self.proxy.requests.clone().try_acquire_owned());
+        let journal = self.proxy.journal.clone();
         let finish = async move {
-            if place.is_ok() {
-                let _ = account.during(0, timeout(STALL_TIMEOUT, &mut answer)).await;
-            }
-            if !delivery.is_written() {
+            let place = DETACHED.try_acquire();
+            let is_lost = tokio::select! {
+                biased;
+                answer = &mut answer => answer.is_err(),
+                _ = account.during(0, delivery.stalled()), if place.is_ok() => delivery.is_pending(),
+                () = async {}, if place.is_err() => true,
+            };
+            if is_lost {
                 journal.count_undelivered(permit.grant().target());
             }
         };

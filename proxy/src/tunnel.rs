@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use lens::Actor;
@@ -14,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::delivery::has_backlog;
+use crate::delivery::{POLL_INTERVAL, Progress, SendQueue, Stage};
 use crate::failure::Failure;
 use crate::journal::{Permit, call};
 use crate::opening::Client;
@@ -24,6 +25,9 @@ const CHUNK: usize = 16 << 10;
 const PIPE_SIZE: usize = 256 << 10;
 /// The silence after which a tunnel gives its pipe back.
 const LULL: Duration = Duration::from_secs(1);
+
+/// The bytes with which a client of TLS and HTTP/2 only says that it is leaving.
+const MAX_TLS_FAREWELL: usize = 128;
 
 /// Together they take a quarter of a user's usual quota. Other tunnels copy.
 static PIPES: Semaphore = Semaphore::const_new(64);
@@ -116,35 +120,52 @@ impl Tunnel {
         client: Client,
     ) {
         let target = self.permit.grant().target();
+        let queue = proxy.deliveries.queue_of(&self.server, target);
         let sent = |length| {
             self.permit.outcome().bytes_sent += length as u64;
-            proxy.deliveries.note_progress();
+            queue.add(length);
         };
         let received = |length| self.permit.outcome().bytes_received += length as u64;
-        let is_tls = client.seen.starts_with(&[22, 3]);
+        let (is_tls, has_client_finished) =
+            (client.seen.starts_with(&[22, 3]), AtomicBool::new(false));
         let up = async {
-            let (_delivery, mut unfinished) =
-                (proxy.deliveries.begin(target), ResetOnDrop(Some(&self.server)));
+            let _delivery = proxy.deliveries.begin(target, Stage::Writing);
+            let mut unfinished = ResetOnDrop(Some(&self.server));
             write_all(&self.server, &client.seen).await?;
             sent(client.seen.len());
-            copy(&client.stream, &self.server, is_tls, sent).await.map(|()| unfinished.0 = None)
+            copy(&client.stream, &self.server, is_tls, sent).await?;
+            unfinished.0 = None;
+            has_client_finished.store(true, Ordering::Relaxed);
+            Ok::<_, io::Error>(())
         };
-        let down = copy(&self.server, &client.stream, is_tls, received);
+        let down = async {
+            // Once the sandbox has ended, nobody is left to read what the server still sends. A write
+            // would only have the kernel drop the rest of what the command wrote.
+            tokio::select! {
+                biased;
+                () = seldom(proxy.ended()) => Ok(()),
+                result = copy(&self.server, &client.stream, is_tls, received) => result,
+            }
+        };
         tokio::pin!(up, down);
         let both = async {
-            tokio::select! {
+            let result = tokio::select! {
                 result = &mut up => match result {
-                    // Once the sandbox has ended, nobody is left to read what the server still sends.
-                    Ok(()) => tokio::select! { result = down => result, () = proxy.ended() => Ok(()) },
+                    Ok(()) => down.await,
                     // A server that has stopped reading may have said why.
                     Err(error) if error.kind() == io::ErrorKind::BrokenPipe => down.await.and(Err(error)),
                     failed => failed,
                 },
                 result = &mut down => match result {
-                    Ok(()) => up.await,
+                    Ok(()) => tokio::select! { result = up => result, () = discard(&self.server) => Ok(()) },
                     failed => failed,
                 },
+            };
+            if has_client_finished.load(Ordering::Relaxed) && !queue.is_empty() {
+                let _delivery = proxy.deliveries.begin(target, Stage::Writing);
+                Box::pin(flush(&self.server, &queue)).await?;
             }
+            result
         };
         let carried = tokio::select! {
             biased;
@@ -155,9 +176,10 @@ impl Tunnel {
         if let Err(error) = carried {
             // Many clients close without reading the last TLS record, which is a reset, and no fault.
             let is_client_there = client.stream.peer_addr().is_ok();
-            if (!is_client_there || proxy.deliveries.has_ended())
-                && has_backlog(&client.stream, &self.server, is_tls)
-            {
+            let is_unheard = !is_client_there
+                || proxy.deliveries.has_ended()
+                || has_client_finished.load(Ordering::Relaxed);
+            if is_unheard && (!queue.is_empty() || has_unread(&client.stream, is_tls)) {
                 proxy.journal.count_undelivered(target);
                 self.permit.fail("reset before the host had taken all that the command wrote");
             } else if is_client_there {
@@ -166,6 +188,35 @@ impl Tunnel {
             let _ = (self.server.set_zero_linger(), client.stream.set_zero_linger());
         }
     }
+}
+
+/// Waits until the kernel has sent all that the socket was given. Once it is closed, any byte from the
+/// server would have the rest dropped.
+async fn flush(server: &TcpStream, queue: &SendQueue) -> io::Result<()> {
+    let (mut progress, mut unfinished) = (Progress::new(), ResetOnDrop(Some(server)));
+    while !queue.is_empty() {
+        server.peer_addr()?;
+        if progress.has_stalled(queue.sent(), true) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        let _ = timeout(POLL_INTERVAL, discard(server)).await;
+    }
+    unfinished.0 = None;
+    Ok(())
+}
+
+/// Reads and drops what comes, so that the sender is never held up. It does not return.
+async fn discard(from: &TcpStream) {
+    let read =
+        || BUFFER.with_borrow_mut(|buffer| Ok(recv(from.as_raw_fd(), buffer, MsgFlags::empty())?));
+    while from.async_io(Interest::READABLE, read).await.is_ok_and(|length| length > 0) {}
+    std::future::pending().await
+}
+
+fn has_unread(client: &TcpStream, is_tls: bool) -> bool {
+    let unread =
+        recv(client.as_raw_fd(), &mut [0; 2 * MAX_TLS_FAREWELL], MsgFlags::MSG_PEEK).unwrap_or(0);
+    unread > if is_tls { MAX_TLS_FAREWELL } else { 0 }
 }
 
 /// Copies one direction to its end, and passes the end on. While it is idle it holds no buffer.

@@ -19,10 +19,10 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::body::Payload;
-use crate::delivery::Outbound;
 use crate::failure::Failure;
 use crate::journal::Permit;
 use crate::opening::HANDSHAKE_PATIENCE;
+use crate::outbound::Outbound;
 use crate::pool::Transport;
 use crate::session::{LONGEST_HEAD, MOST_HEADERS};
 use crate::{Proxy, headers, lock};
@@ -110,7 +110,7 @@ pub(crate) async fn connect(
     transport: Transport,
 ) -> Result<Sender, Failure> {
     let stream = proxy.dialler.dial(&proxy.rules.now(), permit).await?;
-    let stream = Outbound::new(stream, proxy.deliveries.clone());
+    let stream = Outbound::new(proxy.deliveries.queue_of(&stream, permit.grant().target()), stream);
     if let Transport::Plain | Transport::PlainHttp2 = transport {
         return handshake(stream, transport == Transport::PlainHttp2).await;
     }

@@ -4,7 +4,7 @@
 
 use http::header::{AUTHORIZATION, COOKIE, SEC_WEBSOCKET_PROTOCOL};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, Method};
 use netpolicy::Refusal;
 use percent_encoding::percent_decode_str;
 
@@ -70,8 +70,15 @@ pub(crate) fn check(call: &Call, head: &Parts) -> Result<(), Refusal> {
             ),
         }))
     };
+    let is_presets =
+        call.purpose.target.as_ref().is_some_and(|target| {
+            call.vault.exclusive_hosts.iter().any(|host| host.matches(target))
+        });
     for (name, value) in &head.headers {
-        if !is_header_ours(call, name, value) {
+        // Agents number their conversations so.
+        let is_conversation =
+            is_presets && name.as_str().replace(['-', '_'], "").ends_with("sessionid");
+        if !is_conversation && !is_header_ours(call, name, value) {
             return refuse(
                 index,
                 &format!("the header {:.60} carries another credential", name.as_str()),
@@ -82,7 +89,10 @@ pub(crate) fn check(call: &Call, head: &Parts) -> Result<(), Refusal> {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
         let name = percent_decode_str(name).decode_utf8_lossy();
         // GitHub's name for an entry of its build cache.
-        let is_cache_key = name == "key" && head.uri.path().ends_with("/actions/caches");
+        let is_cache_key = is_presets
+            && name == "key"
+            && head.uri.path().ends_with("/actions/caches")
+            && [Method::GET, Method::DELETE].contains(&head.method);
         if is_credential(call, &name)
             && !is_cache_key
             && !is_ours(call, value.as_bytes(), &Place::Query)
@@ -125,8 +135,6 @@ fn is_header_ours(call: &Call, name: &HeaderName, value: &HeaderValue) -> bool {
     }
     let is_named = call.own_secrets().any(|(_, secret)| secret.spec.places().contains(&place));
     let is_signed = call.signer.is_some() && name == AUTHORIZATION;
-    // Agents number their conversations so. A login's session is in a cookie or the query.
-    let is_conversation = name.as_str().replace(['-', '_'], "").ends_with("sessionid");
     // As in `Bearer KEY` and `Token token="KEY"`.
     let is_word = |text: &[u8]| {
         text.len() <= LONGEST_USER
@@ -140,7 +148,7 @@ fn is_header_ours(call: &Call, name: &HeaderName, value: &HeaderValue) -> bool {
         |text| <[u8]>::strip_prefix(text, b"\"").and_then(|rest| rest.strip_suffix(b"\""));
     let parameter = after_word(key, b'=');
     is_signed
-        || !is_named && (is_conversation || !is_credential(call, name.as_str()))
+        || !is_named && !is_credential(call, name.as_str())
         || ours(key)
         || !parameter.is_empty() && ours(unquoted(parameter).unwrap_or(parameter))
 }

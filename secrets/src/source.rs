@@ -22,8 +22,16 @@ const DISTINCTIVE: usize = 8;
 
 /// A shorter value turns up in a large download by chance.
 const MIN_UNLIKELY: usize = 6;
-/// The longest word or number that is taken for one that people choose as a password.
-const MAX_WORD: usize = 12;
+/// The default passwords of well-known software, and the words that people use on a machine for
+/// development. Anybody can guess them, and ordinary files are full of them.
+const WELL_KNOWN: &str = "000000 111111 123456 1234567 12345678 123456789 1234567890 abc123 admin123 administrator \
+    airflow anonymous apache bitnami cassandra changeit changeme clickhouse consul couchbase couchdb database \
+    default develop developer development django docker drupal elastic elasticsearch example gitlab grafana hadoop \
+    homestead influxdb jenkins keycloak kibana laravel letmein localhost localstack manager mariadb master \
+    minioadmin mongodb mypassword mysecret mysecretpassword nextcloud opensearch oracle passw0rd password \
+    password1 password123 postgis postgres postgresql private production public qwerty rabbitmq raspberry \
+    rootpassword sandbox secret server service sonarqube staging supabase superset symfony system temporal \
+    testing testpassword testtest timescale tomcat ubuntu username vagrant welcome wordpress zabbix";
 
 /// A secret's value. It cannot be printed, compared or serialised, and is wiped when dropped.
 pub struct Value(Zeroizing<String>);
@@ -111,16 +119,10 @@ impl Value {
         }
     }
 
-    /// Whether ordinary text holds it too: it is very short, a number, or a word such as `postgres`.
+    /// Whether ordinary text holds it too: it is very short, or a password such as `postgres`.
     pub(crate) fn is_common(&self) -> bool {
-        let text = self.0.as_bytes();
-        let has_one_case =
-            text[1..].iter().all(u8::is_ascii_lowercase) || text.iter().all(u8::is_ascii_uppercase);
-        let mut consonants = text.split(|letter| b"aeiouyAEIOUY".contains(letter));
-        let is_word =
-            text[0].is_ascii_alphabetic() && has_one_case && consonants.all(|run| run.len() <= 4);
-        text.len() < MIN_UNLIKELY
-            || text.len() <= MAX_WORD && (is_word || text.iter().all(u8::is_ascii_digit))
+        self.0.len() < MIN_UNLIKELY
+            || WELL_KNOWN.split(' ').any(|word| word.eq_ignore_ascii_case(&self.0))
     }
 
     pub fn from_file(file: impl Read) -> Result<Self, SourceError> {
@@ -228,7 +230,8 @@ mod tests {
                 == [true; 6]
         );
         assert!(
-            ["hunter2", "qzkxwvjd", "aBcDeFgH", "correcthorsebattery"].map(is_common) == [false; 4]
+            ["839201748365", "qmaxtuvberol", "aBcDeFgH", "correcthorsebattery"].map(is_common)
+                == [false; 4]
         );
     }
 

@@ -59,6 +59,11 @@ impl Stream {
         Settled { text: text.slice(start..done.max(doubt)), found }
     }
 
+    /// The byte after what has been settled, if that has come.
+    pub fn next_byte(&self) -> Option<u8> {
+        self.held.get(self.covered).copied()
+    }
+
     pub fn held(&self) -> &[u8] {
         &self.held
     }

@@ -34,6 +34,8 @@ pub enum Need {
     Nothing,
     /// A short body is best had whole, so that its refusal sends nothing.
     WholeIfShort,
+    /// It may hold a scrubbed response, and none of it may be sent before that is known.
+    WholeToCheck,
     /// Swapping may change its length, and the head must give the new one.
     NewLength,
     /// Its hash is part of a signature.
@@ -48,10 +50,8 @@ impl Call {
             need
         } else if self.body_syntax(head).is_some() {
             Need::NewLength
-        } else if self.may_write_back(head) {
-            Need::WholeIfShort
         } else {
-            Need::Nothing
+            self.need_for_write_back()
         }
     }
 

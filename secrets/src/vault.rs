@@ -124,6 +124,11 @@ impl Vault {
         Self { exclusive_hosts, ..self }
     }
 
+    /// Remembers in `directory` which paths' content was scrubbed, so that a later run cannot write that back.
+    pub fn with_scrub_records(self, directory: PathBuf) -> Self {
+        Self { scrubbed: Scrubbed::recorded_in(directory).into(), ..self }
+    }
+
     /// Takes secrets into a run that is under way. One that replaces another keeps that one's
     /// placeholder, its `exclusive` and what is left of the policy's limits.
     ///
@@ -199,7 +204,7 @@ impl Vault {
         self.secrets.iter().filter(is_short).map(|secret| &secret.spec.name)
     }
 
-    /// The secrets whose value is a plain word or number, or very short.
+    /// The secrets whose value is a well-known password, or very short.
     pub fn common(&self) -> impl Iterator<Item = &Name> {
         let is_common = |secret: &&Secret| secret.values().iter().any(|value| value.is_common());
         self.secrets.iter().filter(is_common).map(|secret| &secret.spec.name)

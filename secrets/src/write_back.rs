@@ -5,19 +5,25 @@
 //! conversation with a model quotes placeholders too, and must pass. So the rules go by the method,
 //! by what the host has sent in this run, and by whether the text is a field's whole value.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use netpolicy::{Refusal, Target};
+use ring::digest::{SHA256, digest};
 
 use crate::find::{Finder, Form, Needle};
 use crate::syntax::Syntax;
-use crate::{Call, Name, Place, Purpose, lock};
+use crate::{Call, Name, Need, Place, Purpose, lock};
 
 const MAX_PATHS: usize = 4096;
 /// How much of the text before a match shows what it is the value of.
 const CONTEXT: usize = 32;
+const COMPRESSIONS: [&str; 5] = ["br", "deflate", "gzip", "x-gzip", "zstd"];
 /// The fields that hold what was said in a conversation.
 const SPEECH: [&str; 5] = ["content", "input", "output", "prompt", "text"];
 
@@ -27,15 +33,22 @@ pub(crate) struct Scrubbed {
     hosts: HashSet<Target>,
     /// Of those to a GET.
     paths: HashSet<(Target, String)>,
+    /// Has an empty file for each such path, for the project's later runs.
+    records: Option<PathBuf>,
+    /// The names of the files that were in there at the start.
+    earlier: HashSet<OsString>,
 }
 
 /// Looks through one request's body as it passes.
 pub struct WriteBackCheck {
-    /// Each needle's tag is an index into `names`.
+    /// Each needle's tag is an index into the vault, and a key of `names`.
     finder: Finder,
-    names: Vec<Name>,
+    names: HashMap<usize, Name>,
+    /// The secret whose stand-in was found.
+    found: Option<usize>,
     rule: Rule,
     is_json: bool,
+    is_compressed: bool,
     /// The end of what has passed, since a match can span two chunks.
     tail: Vec<u8>,
 }
@@ -44,6 +57,8 @@ pub struct WriteBackCheck {
 enum Rule {
     /// The request goes to the very path whose content was scrubbed.
     Anywhere,
+    /// An earlier run has scrubbed this path's content.
+    WholeValueAtScrubbedPath,
     /// A PUT or a PATCH, which stores its body.
     WholeValue,
     /// A POST to a host that has sent the value.
@@ -51,21 +66,47 @@ enum Rule {
 }
 
 impl Scrubbed {
+    pub fn recorded_in(directory: PathBuf) -> Self {
+        let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
+        let earlier = entries.take(MAX_PATHS).map(|entry| entry.file_name()).collect();
+        Self { records: Some(directory), earlier, ..Self::default() }
+    }
+
     pub fn add(&mut self, Purpose { target, methods, path, .. }: &Purpose) {
         let Some(target) = target.as_ref().filter(|_| self.hosts.len() < MAX_PATHS) else { return };
         self.hosts.insert(target.clone());
-        if methods[0] == "GET" && self.paths.len() < MAX_PATHS {
-            self.paths.insert((target.clone(), path.clone()));
+        let is_new = methods[0] == "GET"
+            && self.paths.len() < MAX_PATHS
+            && self.paths.insert((target.clone(), path.clone()));
+        if let Some(records) =
+            self.records.as_ref().filter(|_| is_new && self.earlier.len() < MAX_PATHS)
+        {
+            // If this fails, a later run still checks each PUT and PATCH.
+            let _ = (DirBuilder::new().recursive(true).mode(0o700).create(records))
+                .and_then(|()| fs::write(records.join(record_name(target, path)), ""));
         }
     }
+
+    fn has_path(&self, target: &Target, path: &str) -> bool {
+        self.hosts.contains(target) && self.paths.contains(&(target.clone(), path.to_owned()))
+    }
+
+    fn had_path(&self, target: &Target, path: &str) -> bool {
+        !self.earlier.is_empty() && self.earlier.contains(&record_name(target, path))
+    }
+}
+
+/// A hash, as a path may hold a key.
+fn record_name(target: &Target, path: &str) -> OsString {
+    hex::encode(digest(&SHA256, format!("{target}{path}").as_bytes())).into()
 }
 
 impl Call {
     /// `None` if this request cannot be one that writes a scrubbed response back.
     pub fn write_back_check(&self, head: &Parts) -> Option<WriteBackCheck> {
-        let rule = self.write_back_rule(head)?;
+        let rule = self.write_back_rule()?;
         let is_swapped = self.body_syntax(head).is_some();
-        let (mut needles, mut names) = (Vec::new(), Vec::new());
+        let (mut needles, mut names) = (Vec::new(), HashMap::new());
         for (index, secret) in self.own_secrets() {
             let asterisks = secret
                 .values()
@@ -76,43 +117,61 @@ impl Call {
             let stays = !(is_swapped && self.may_swap(index, &Place::Body))
                 && (!self.is_signed() || rule == Rule::Anywhere);
             for text in asterisks.into_iter().chain(stays.then(|| secret.placeholder.clone())) {
-                needles.push(Needle::new(text.into(), Form::Text, names.len()));
+                needles.push(Needle::new(text.into(), Form::Text, index));
             }
-            names.push(secret.spec.name.clone());
+            names.insert(index, secret.spec.name.clone());
         }
         let kind =
             head.headers.get(CONTENT_TYPE).and_then(|kind| Syntax::of_body(kind.to_str().ok()?));
         let is_json = kind == Some(Syntax::Json);
+        let mut codings = head
+            .headers
+            .get_all(CONTENT_ENCODING)
+            .iter()
+            .flat_map(|value| value.to_str().unwrap_or_default().split(','));
+        let is_compressed = codings
+            .any(|coding| COMPRESSIONS.iter().any(|name| name.eq_ignore_ascii_case(coding.trim())));
         Some(WriteBackCheck {
             finder: Finder::new(needles),
             names,
+            found: None,
             rule,
             is_json,
+            is_compressed,
             tail: Vec::new(),
         })
     }
 
-    pub(crate) fn may_write_back(&self, head: &Parts) -> bool {
-        self.write_back_rule(head).is_some()
+    /// Lists the secret that a refused body would have overwritten among those that it carries.
+    pub fn note_overwritten(&mut self, check: &WriteBackCheck) {
+        self.left.extend(check.found);
     }
 
-    fn write_back_rule(&self, head: &Parts) -> Option<Rule> {
+    /// How much of the body must be checked before any of it is sent. A server that does not
+    /// compare lengths would store the start of a body that is cut off.
+    pub(crate) fn need_for_write_back(&self) -> Need {
+        match self.write_back_rule() {
+            None => Need::Nothing,
+            Some(Rule::Anywhere | Rule::WholeValueAtScrubbedPath) => Need::WholeToCheck,
+            Some(Rule::WholeValue | Rule::WholeValueExceptSpeech) => Need::WholeIfShort,
+        }
+    }
+
+    fn write_back_rule(&self) -> Option<Rule> {
         let Purpose { target, methods, path, .. } = &*self.purpose;
         let is = |wanted: &[&str]| methods.iter().any(|method| wanted.contains(&method.as_str()));
-        if !is(&["PUT", "PATCH", "POST"])
-            || !self.is_guarded()
-            || head.headers.contains_key(CONTENT_ENCODING) && !self.is_signed()
-        {
+        if !is(&["PUT", "PATCH", "POST"]) || !self.is_guarded() {
             return None;
         }
         let (target, scrubbed) = (target.as_ref()?, lock(&self.vault.scrubbed));
-        let has_sent_value = scrubbed.hosts.contains(target);
-        if has_sent_value && scrubbed.paths.contains(&(target.clone(), path.clone())) {
+        if scrubbed.has_path(target, path) {
             Some(Rule::Anywhere)
+        } else if scrubbed.had_path(target, path) {
+            Some(Rule::WholeValueAtScrubbedPath)
         } else if is(&["PUT", "PATCH"]) {
             Some(Rule::WholeValue)
         } else {
-            has_sent_value.then_some(Rule::WholeValueExceptSpeech)
+            scrubbed.hosts.contains(target).then_some(Rule::WholeValueExceptSpeech)
         }
     }
 }
@@ -120,6 +179,11 @@ impl Call {
 impl WriteBackCheck {
     /// Takes the body's next chunk, before that is sent.
     pub fn push(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
+        if self.is_compressed && self.rule == Rule::Anywhere {
+            return Err(Refusal::new(
+                "a secret's value was taken out of this path's content, so a body for it must be checked for the placeholder: send it uncompressed",
+            ));
+        }
         let seen = self.tail.len();
         self.tail.extend(chunk);
         let text = &self.tail[..];
@@ -129,9 +193,10 @@ impl WriteBackCheck {
                     || self.is_whole_value(&text[..range.start], &text[range.end..]))
         };
         if let Some(found) = self.finder.all(text).find(|found| is_stored(&found.range)) {
-            let name = &self.names[found.tag];
+            self.found = Some(found.tag);
+            let name = &self.names[&found.tag];
             return Err(Refusal::new(format!(
-                "this would overwrite the real {name} on the server with the text that stands for it in the sandbox; \
+                "this would store the sandbox's stand-in for {name} on the server, in place of the real value; \
                  leave that field out of the request, or make the change outside"
             )));
         }

@@ -25,7 +25,12 @@ pub fn answer(state: &State, id: &str, answer: Answer, seen: Option<usize>) -> R
     let _ = LiveRun::reach(state, run);
     Ok(match answer {
         Answer::Deny => vec![format!("denied: run {run} may not {subject}")],
-        Answer::Once => vec![format!("run {run} may {subject}, this once")],
+        Answer::Once => {
+            let later = entry.count.saturating_sub(seen.unwrap_or(entry.count));
+            let rest = (later > 0 && matches!(subject, Subject::Host { .. }))
+                .then(|| format!("not allowed, as it came later: {later} of its {} calls; what still waits gets a new question", entry.count));
+            [format!("run {run} may {subject}, this once")].into_iter().chain(rest).collect()
+        }
         Answer::Always => keep(state, &entry).unwrap_or_else(|error| {
             vec![format!("run {run} may {subject} until it ends, but no later run: {error:#}")]
         }),

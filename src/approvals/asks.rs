@@ -64,14 +64,15 @@ impl Consent for Desk {
     }
 }
 
-/// As in `GET https://example.org/a`.
+/// As in `GET https://example.org/a?b=c`.
 pub fn describe(call: &Network) -> String {
     let (protocol, place) = (call.protocol.as_str(), call.place());
     match call.method.as_ref().zip(call.path.as_ref()) {
         Some((method, path)) => {
             let usual_port = if protocol == "https" { ":443" } else { ":80" };
+            let query = call.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
             format!(
-                "{method} {protocol}://{}{path}",
+                "{method} {protocol}://{}{path}{query}",
                 place.strip_suffix(usual_port).unwrap_or(&place)
             )
         }

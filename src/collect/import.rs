@@ -13,6 +13,10 @@ use crate::settings::Format;
 
 type Values = BTreeMap<String, String>;
 
+/// The `type` of Google's credential files, each of which is one key as a whole.
+const CREDENTIAL_FILES: [&str; 4] =
+    ["authorized_user", "external_account", "impersonated_service_account", "service_account"];
+
 /// The value of `wanted`, and of the other `names` that the file sets.
 pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
     let text = str::from_utf8(file)
@@ -35,8 +39,7 @@ pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
         || text.starts_with('[') && Format::Json.parse(text).is_ok()
     {
         match Format::Json.parse(text)? {
-            // A cloud service account's key is the whole of such a file.
-            key if key["type"] == "service_account" => whole()?,
+            key if CREDENTIAL_FILES.iter().any(|kind| key["type"] == *kind) => whole()?,
             settings => from_settings(&settings, names)?,
         }
     } else if lines.iter().any(|line| is_assignment(line, names)) {
@@ -44,21 +47,34 @@ pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
             |error| table(Format::Toml).map_or(Err(error), |toml| from_settings(&toml, names));
         from_dotenv(file, names).or_else(as_toml)?
     } else if text.starts_with("-----BEGIN ") {
+        ensure!(is_only_pem(&lines), "it has other text beside its PEM blocks; give the key alone");
         whole()?
     } else if let Some(settings) = table(Format::Yaml).or_else(|| table(Format::Toml)) {
         from_settings(&settings, names)?
-    } else if lines.len() == 1 {
+    } else if lines.len() == 1 && !text.starts_with("- ") {
         whole()?
     } else {
         bail!(
-            "it has several lines, and is no PEM key and no .env, JSON, YAML or TOML file; give the value alone"
+            "it is no single value, no PEM key and no table of settings in .env, JSON, YAML or TOML; give the value alone"
         )
     };
     ensure!(
         values.contains_key(wanted.as_str()),
-        "it has settings, but no value for {wanted}; give the value alone"
+        "it has settings, but no value for {wanted}; give the value alone, or store the whole file with: sandbox secret set {wanted} < FILE"
     );
     Ok(values)
+}
+
+fn is_only_pem(lines: &[&str]) -> bool {
+    let mut is_in_block = false;
+    let mut fits = |line: &str| {
+        let fits = is_in_block || line.is_empty() || line.starts_with("-----BEGIN ");
+        is_in_block =
+            !line.is_empty() && !line.contains("-----END ") || line.is_empty() && is_in_block;
+        fits
+    };
+    lines.iter().all(|line| fits(line.trim()))
+        && lines.last().is_some_and(|last| last.ends_with("-----"))
 }
 
 fn from_dotenv(file: &[u8], names: &[Name]) -> Result<Values> {

@@ -4,6 +4,7 @@
 //! The page trades it for a session's token. The server remembers what has been filled in, so that
 //! the page can be reloaded or opened again. It gives values back only to the session that sent them.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -80,7 +81,7 @@ pub struct Saved {
 }
 
 /// A browser that has opened the link. It is an index into [`Tokens::sessions`].
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Session(usize);
 
 struct Tokens {
@@ -93,8 +94,10 @@ struct Server {
     form: Arc<Form>,
     started: Moment,
     expires: Timestamp,
-    /// What was last filled in, and by whom.
-    draft: Mutex<Option<(Session, Draft)>>,
+    /// The choices that were last made, in any browser. It has no values.
+    draft: Mutex<Option<Draft>>,
+    /// What each browser has typed. No other is shown that.
+    values: Mutex<BTreeMap<Session, BTreeMap<String, String>>>,
     port: u16,
     tokens: Mutex<Tokens>,
     verdict: Mutex<Option<oneshot::Sender<Verdict>>>,
@@ -128,6 +131,7 @@ impl Page {
             started: Moment::now(),
             expires,
             draft: Mutex::default(),
+            values: Mutex::default(),
             port: self.listener.local_addr()?.port(),
             tokens: Mutex::new(self.tokens),
             verdict: Mutex::new(Some(sender)),
@@ -163,9 +167,10 @@ impl Serving {
     /// Tells the open pages, and stops listening.
     pub async fn end(self, ending: &Ending) {
         self.server.ending.send_replace(Some(match ending {
-            Ending::Saved(Saved { keys, notes, .. }) => {
+            Ending::Saved(Saved { keys, notes, scope }) => {
                 let key = |(name, print): &(Name, Fingerprint)| json!({ "name": name.as_str(), "fingerprint": print.0 });
-                json!({ "status": "saved", "keys": Vec::from_iter(keys.iter().map(key)), "notes": notes })
+                let is_for_this_run = scope.as_ref().is_some_and(|scope| scope["kept"] == false);
+                json!({ "status": "saved", "for_this_run": is_for_this_run, "keys": Vec::from_iter(keys.iter().map(key)), "notes": notes })
             }
             Ending::Declined => json!({ "status": "declined" }),
             Ending::Closed(reason) => json!({ "status": "closed", "notes": [reason] }),
@@ -232,8 +237,8 @@ async fn admit(
 async fn show(State(server): Shared, Extension(session): Extension<Session>) -> Json<Value> {
     let mut shown = server.form.shown();
     shown["left"] = json!(server.expires.duration_since(server.now()).as_secs());
-    if let Some((author, mut draft)) = lock(&server.draft).clone() {
-        draft.values.retain(|_, _| author == session);
+    if let Some(mut draft) = lock(&server.draft).clone() {
+        draft.values = lock(&server.values).get(&session).cloned().unwrap_or_default();
         shown["draft"] = json!(draft);
     }
     Json(shown)
@@ -242,10 +247,11 @@ async fn show(State(server): Shared, Extension(session): Extension<Session>) -> 
 async fn check(
     State(server): Shared,
     Extension(session): Extension<Session>,
-    Json(draft): Json<Draft>,
+    Json(mut draft): Json<Draft>,
 ) -> Json<Review> {
     let review = draft.review(&server.form).0;
-    *lock(&server.draft) = Some((session, draft));
+    lock(&server.values).insert(session, std::mem::take(&mut draft.values));
+    *lock(&server.draft) = Some(draft);
     Json(review)
 }
 

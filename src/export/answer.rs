@@ -1,6 +1,6 @@
 //! What a collector's answer means, by the OTLP/HTTP specification.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::time::Duration;
 
 use http::Response;
@@ -20,12 +20,9 @@ pub enum Outcome {
 
 impl Outcome {
     /// For a request with `count` events.
-    pub fn of(answer: io::Result<Response<impl AsRef<[u8]>>>, count: u64) -> Self {
+    pub fn of(answer: io::Result<Response<Option<impl AsRef<[u8]>>>>, count: u64) -> Self {
         let response = match answer {
             Ok(response) => response,
-            Err(error) if error.kind() == ErrorKind::InvalidData => {
-                return Self::Final { accepted: 0, problem: Some(error.to_string()) };
-            }
             Err(error) => return Self::Retry { problem: error.to_string(), after: None },
         };
         let (status, problem) = (response.status(), format!("it answered {}", response.status()));
@@ -36,7 +33,10 @@ impl Outcome {
         } else if !status.is_success() {
             return Self::Final { accepted: 0, problem: Some(problem) };
         }
-        let body: Value = serde_json::from_slice(response.body().as_ref()).unwrap_or_default();
+        let Some(body) = response.body() else {
+            return Self::Final { accepted: 0, problem: Some("its answer cannot be read".into()) };
+        };
+        let body: Value = serde_json::from_slice(body.as_ref()).unwrap_or_default();
         let partial = &body["partialSuccess"];
         // Protobuf's JSON writes a 64-bit number as a string, and readers take both.
         let rejected = &partial["rejectedLogRecords"];

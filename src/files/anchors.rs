@@ -1,9 +1,10 @@
 //! Notices when the host takes away a directory that the sandbox's mounts rest on.
 //!
-//! The workspace is mounted on a directory in the private home. If that directory is removed or
+//! The workspace, like any grant in the home, is mounted on a directory in the private home. If that directory is removed or
 //! renamed outside, the kernel detaches the mount. The command can go on using it, but no path
 //! leads there any more, so nothing in it can be hidden or made read-only again.
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use nix::sys::stat::{Mode, fstat, lstat};
 use super::View;
 use crate::message::shown;
 
-/// The private home, and the directories in it that lead to a writable mount.
+/// The private home, and the directories in it that lead to a mounted directory.
 #[derive(Default)]
 pub(super) struct Anchors {
     home: PathBuf,
@@ -33,7 +34,9 @@ impl Anchors {
                 .filter(|_| path.parent().is_some_and(|parent| view.is_private(parent)))?;
             Some(home.join(path.strip_prefix(top).ok()?))
         };
-        let inner = view.writable.iter().flat_map(|path| path.ancestors()).filter_map(on_host);
+        // A file that is mounted on its own holds nothing to protect.
+        let mounts = view.host_mounts_under(&view.home).filter(|path| path.is_dir());
+        let inner = BTreeSet::from_iter(mounts.flat_map(Path::ancestors).filter_map(on_host));
         let hold = |path: PathBuf| -> Result<_> {
             let fd =
                 open(&path, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
@@ -46,7 +49,8 @@ impl Anchors {
             path.parent().inspect(|parent| _ = inotify.add_watch(*parent, events | add));
             Ok((path, fd))
         };
-        let directories = inner.chain([home.clone()]).map(hold).collect::<Result<_>>()?;
+        let directories =
+            inner.into_iter().chain([home.clone()]).map(hold).collect::<Result<_>>()?;
         Ok(Self { home, directories })
     }
 
@@ -62,7 +66,7 @@ impl Anchors {
 
 fn lost(home: &Path) -> String {
     format!(
-        "the private home {}, or a directory in it that the workspace is mounted on, was removed or moved\n\
+        "the private home {}, or a directory in it that a granted path is mounted on, was removed or moved\n\
          start the run again, and remove a private home only while no run uses it",
         shown(home)
     )

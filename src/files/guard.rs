@@ -128,7 +128,16 @@ pub fn guards(
         let pattern =
             if exceptions.is_empty() { rule.pattern.clone() } else { rule.entry_by_entry() };
         let only = if rule.only_directories { Only::Directories } else { Only::Anything };
-        guards.push(Guard { exceptions, ..liftable(pattern, BY_POLICY, only) });
+        let grants = view.granted.keys().filter(|grant| Some(*grant) != project.workspace.as_ref());
+        let patterns = match rule.is_only_in_grants {
+            true => grants.flat_map(|grant| pattern.under(grant)).collect(),
+            false => vec![pattern],
+        };
+        let guard = |pattern| Guard {
+            exceptions: exceptions.clone(),
+            ..liftable(pattern, BY_POLICY, only)
+        };
+        guards.extend(patterns.into_iter().map(guard));
     }
     guards.extend(
         view.credentials

@@ -20,6 +20,8 @@ pub struct HideRule {
     pub only_directories: bool,
     /// It ends in `/**`: `pattern` is a directory, and it matches all that is in there.
     pub(super) is_contents: bool,
+    /// It is an absolute path that starts with a wildcard, which must not reach the system's files.
+    pub(super) is_only_in_grants: bool,
 }
 
 impl HideRule {
@@ -41,19 +43,25 @@ impl HideRule {
                 is_exception,
                 only_directories: text.ends_with('/'),
                 is_contents,
+                is_only_in_grants: false,
             })
         };
         let top = project.workspace.as_deref().unwrap_or(base);
         match text.split('/').next() {
             Some("~" | "." | "..") => Ok(vec![rule(base, text)?]),
             Some("") => {
-                // In a .gitignore, /lib and /tmp/* are the project's own.
-                let is_system = SYSTEM
-                    .iter()
-                    .chain(&SCRATCH)
-                    .any(|place| *place == text.trim_end_matches(['/', '*']));
-                let is_outside = !is_system && !text.starts_with("/*");
-                let outside = is_outside.then(|| rule(base, text));
+                // In a .gitignore, /lib, /var/ and /tmp/* are the project's own.
+                let whole = text.trim_end_matches('/').trim_end_matches("/*");
+                let whole = rule(Path::new("/"), whole);
+                let needed = SYSTEM.iter().chain(&SCRATCH).filter(|place| **place != "/opt");
+                let is_only_in_grants = text.starts_with("/*");
+                let mut needed = needed.map(Path::new).filter(|_| !is_only_in_grants).chain([top]);
+                let is_harmless = whole.is_ok_and(|whole| {
+                    !whole.pattern.0.is_empty()
+                        && !needed.any(|place| whole.pattern.takes_in(place))
+                });
+                let outside =
+                    is_harmless.then(|| Ok(Self { is_only_in_grants, ..rule(base, text)? }));
                 [rule(top, &format!(".{text}"))].into_iter().chain(outside).collect()
             }
             _ => {

@@ -73,6 +73,26 @@ impl PathPattern {
     pub(super) fn matches(&self, path: &Path) -> bool {
         matches(&self.0, &path.iter().skip(1).collect::<Vec<_>>())
     }
+
+    /// Patterns that together take in what this one does at and under `top`.
+    pub(super) fn under(&self, top: &Path) -> Vec<Self> {
+        let mut rests = rests(&self.0, &top.iter().skip(1).collect::<Vec<_>>());
+        rests.sort_by_key(|rest| rest.len());
+        rests.dedup_by_key(|rest| rest.len());
+        rests.into_iter().map(|rest| Self([&Self::literal(top).0, rest].concat())).collect()
+    }
+}
+
+/// What can be left of `parts` once they have matched `names`.
+fn rests<'a>(parts: &'a [Part], names: &[&OsStr]) -> Vec<&'a [Part]> {
+    match (parts, names) {
+        ([], _) | (_, []) => vec![parts],
+        ([Part::AnyDepth, rest @ ..], [_, deeper @ ..]) => {
+            [rests(rest, names), rests(parts, deeper)].concat()
+        }
+        ([part, rest @ ..], [name, deeper @ ..]) if part.matches(name) => rests(rest, deeper),
+        _ => Vec::new(),
+    }
 }
 
 fn matches(parts: &[Part], names: &[&OsStr]) -> bool {

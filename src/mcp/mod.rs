@@ -91,6 +91,7 @@ fn remote(run: &Run<'_>, connection: &mcp::Connection, url: &mcp::Url) -> Result
         authority: Authority::new(&context.run)?,
         roots: crate::run::roots(&context.project, policy, view)?,
         chain: Chain::from_environment().map_err(anyhow::Error::msg)?,
+        unsent_bytes: launcher::unsent_bytes,
         allow_command: context.allow_command.clone(),
     });
     let mut headers = HeaderMap::new();

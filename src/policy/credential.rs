@@ -13,43 +13,42 @@ use super::secret::USUAL_TIMEOUT;
 use super::{Policy, Program, Secret, Source};
 use crate::message::listed;
 use crate::presets::redirect::Redirects;
-use crate::presets::{Credential, Preset};
+use crate::presets::{self, Credential, Preset};
 use crate::project::Project;
 
-/// The search for the keys of one preset and its providers.
+/// The search for the keys of a run's presets and their providers.
 pub(super) struct Search<'a> {
+    /// The caller takes them after each preset.
     pub warnings: Vec<String>,
-    /// Whether a key was left out because of a file, which an earlier run may have written.
-    pub is_kept_out_by_file: bool,
+    /// The keys that may be for another server. No preset gets one of these.
+    left_out: Vec<Name>,
     project: &'a Project,
-    agent: &'a Preset,
     command: &'a [OsString],
-    /// They are read only if there is a key.
-    redirects: OnceCell<Result<Redirects>>,
+    /// The run's presets. The settings of each are read only if one of its keys is at hand.
+    presets: Vec<(&'static Preset, OnceCell<Result<Redirects>>)>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(project: &'a Project, agent: &'a Preset, command: &'a [OsString]) -> Self {
-        Self {
-            warnings: Vec::new(),
-            is_kept_out_by_file: false,
-            project,
-            agent,
-            command,
-            redirects: OnceCell::new(),
-        }
+    pub fn new(project: &'a Project, presets: &[&'static Preset], command: &'a [OsString]) -> Self {
+        let presets = presets.iter().map(|&preset| (preset, OnceCell::new())).collect();
+        Self { warnings: Vec::new(), left_out: Vec::new(), project, command, presets }
+    }
+
+    /// Whether a key that `preset` takes was left out.
+    pub fn has_left_out(&self, preset: &'static Preset) -> bool {
+        self.left_out.iter().any(|key| takers(preset, key).next().is_some())
     }
 
     fn leave_out(&mut self, name: &Name, doubt: Doubt) {
-        let elsewhere = |cause| {
-            format!(
-                "{cause} is set and the key may be for that server\n\
-             declare it under [secrets.{name}] with its host, and give the agent that address under [env]"
-            )
-        };
-        self.is_kept_out_by_file |= !matches!(doubt, Doubt::Variable(_));
+        if self.left_out.contains(name) {
+            return;
+        }
+        self.left_out.push(name.clone());
         let why = match doubt {
-            Doubt::Variable(cause) | Doubt::Setting(cause) => elsewhere(cause),
+            Doubt::Redirected(cause) => format!(
+                "{cause} is set and the key may be for that server\n\
+                 declare it under [secrets.{name}] with its host, and give the agent that address under [env]"
+            ),
             Doubt::Unreadable(error) => format!(
                 "the agent's settings may name another server for it: {error}\n\
                  mend that, or say where the key goes: --secret {name}@HOST"
@@ -61,16 +60,25 @@ impl<'a> Search<'a> {
 
 /// Why a key may not be for its provider's hosts.
 enum Doubt {
-    Variable(String),
-    Setting(String),
+    /// By this variable or setting.
+    Redirected(String),
     Unreadable(String),
+}
+
+/// Those of a preset and its providers that take `key`.
+fn takers(preset: &'static Preset, key: &Name) -> impl Iterator<Item = &'static Preset> {
+    let providers = preset.providers.iter().filter_map(|name| presets::named(name).ok());
+    let takes = |own: &&Preset| own.credentials.iter().any(|own| own.name == key.as_str());
+    [preset].into_iter().chain(providers).filter(takes)
 }
 
 impl Policy {
     /// Takes the first that the policy has, else the first in the environment, else in the store.
+    /// `preset` is `agent` itself, or one of its providers.
     pub(super) fn add_credential(
         &mut self,
         search: &mut Search<'_>,
+        agent: &Preset,
         preset: &Preset,
     ) -> Result<Option<Name>> {
         let project = search.project;
@@ -83,7 +91,7 @@ impl Policy {
         }
         let (mut sources, mut is_redirected) = (Vec::new(), false);
         for (name, own) in all.iter().filter(|(name, _)| is_set(name.as_str())) {
-            match self.doubt(search, preset, name) {
+            match self.doubt(search, name) {
                 Some(doubt) => {
                     search.leave_out(name, doubt);
                     is_redirected = true;
@@ -109,7 +117,7 @@ impl Policy {
                     listed(&entry.hosts)
                 ));
             } else if let Some(doubt) =
-                entry.hosts.is_empty().then(|| self.doubt(search, preset, name)).flatten()
+                entry.hosts.is_empty().then(|| self.doubt(search, name)).flatten()
             {
                 search.leave_out(name, doubt);
             } else {
@@ -124,7 +132,7 @@ impl Policy {
         let Some((name, own, source)) = sources.into_iter().chain(commands).next() else {
             return Ok(None);
         };
-        let place = if search.agent.key_in_query.contains(&preset.name) {
+        let place = if agent.key_in_query.contains(&preset.name) {
             "query".into()
         } else {
             format!("header:{}", own.header)
@@ -156,34 +164,38 @@ impl Policy {
     }
 
     /// A key that the policy declares or passes may be for a gateway.
-    pub(super) fn is_for_provider(&self, search: &Search<'_>, name: &Name) -> bool {
+    pub(super) fn is_for_provider(&self, search: &Search<'_>, agent: &Preset, name: &Name) -> bool {
         let is_own = |host: &Pattern| {
-            search.agent.key_hosts().any(|own| own.parse().is_ok_and(|own| host.covers(&own)))
+            agent.key_hosts().any(|own| own.parse().is_ok_and(|own| host.covers(&own)))
         };
         match self.secrets.get(name).filter(|secret| !secret.spec.hosts.is_empty()) {
             Some(secret) => secret.spec.hosts.iter().any(is_own),
-            None => self.doubt(search, search.agent, name).is_none(),
+            None => self.doubt(search, name).is_none(),
         }
     }
 
-    fn doubt(&self, search: &Search<'_>, provider: &Preset, key: &Name) -> Option<Doubt> {
-        let leads_away = |name: &&String| {
+    /// One preset's doubt holds for all, as they would put the key in the same variable.
+    fn doubt(&self, search: &Search<'_>, key: &Name) -> Option<Doubt> {
+        search.presets.iter().find_map(|(agent, redirects)| {
+            let read = || Redirects::read(search.project, agent, search.command);
+            takers(agent, key).find_map(|provider| {
+                if let Some(variable) = self.redirecting_variable(provider) {
+                    return Some(Doubt::Redirected(variable.clone()));
+                }
+                match redirects.get_or_init(read) {
+                    Ok(redirects) => redirects.cause(provider, key.as_str()).map(Doubt::Redirected),
+                    Err(error) => Some(Doubt::Unreadable(format!("{error:#}"))),
+                }
+            })
+        })
+    }
+
+    fn redirecting_variable<'a>(&self, provider: &'a Preset) -> Option<&'a String> {
+        provider.redirected_by.iter().chain(&provider.switched_by).find(|name| {
             let set = self.set.iter().find(|(own, _)| own.as_str() == *name);
             let value = set.map(|(_, text)| text.value.clone()).or_else(|| env::var(name).ok());
             value.is_some_and(|value| provider.is_redirected_by(name, &value))
-        };
-        if let Some(name) =
-            provider.redirected_by.iter().chain(&provider.switched_by).find(leads_away)
-        {
-            return Some(Doubt::Variable(name.clone()));
-        }
-        match search
-            .redirects
-            .get_or_init(|| Redirects::read(search.project, search.agent, search.command))
-        {
-            Ok(redirects) => redirects.cause(provider, key.as_str()).map(Doubt::Setting),
-            Err(error) => Some(Doubt::Unreadable(format!("{error:#}"))),
-        }
+        })
     }
 }
 

@@ -30,22 +30,25 @@ impl Policy {
     }
 
     pub(super) fn add_presets(&mut self, project: &Project, command: &[OsString]) -> Result<()> {
-        for preset in std::mem::take(&mut self.wanted) {
-            let origin = origin_of(preset);
-            let (mut search, mut hosts) =
-                (Search::new(project, preset, command), preset.allow.clone());
-            let key = self.add_credential(&mut search, preset)?;
+        let wanted = std::mem::take(&mut self.wanted);
+        let mut search = Search::new(project, &wanted, command);
+        let (mut keyless, mut login_hosts) = (Vec::new(), Vec::new());
+        for preset in wanted {
+            let (origin, mut hosts) = (origin_of(preset), preset.allow.clone());
+            let key = self.add_credential(&mut search, preset, preset)?;
             let mut keys = Vec::from_iter(key.clone());
             // A login that is made inside cannot be told from a stranger's key. A project's files can
             // have a key left out, so that must not open the hosts.
-            let may_log_in = preset.login.is_some() && key.is_none() && !search.is_kept_out_by_file;
-            if !may_log_in {
-                self.make_exclusive(preset, key.as_ref())?;
+            match &key {
+                Some(key) => self.make_exclusive(preset, Some(key))?,
+                None if search.has_left_out(preset) => self.make_exclusive(preset, None)?,
+                None if preset.login.is_some() => login_hosts.extend(preset.key_hosts()),
+                None => keyless.push(preset),
             }
-            let credential = key.filter(|name| self.is_for_provider(&search, name));
+            let credential = key.filter(|name| self.is_for_provider(&search, preset, name));
             for name in &preset.providers {
                 let provider = presets::named(name)?;
-                if let Some(key) = self.add_credential(&mut search, provider)? {
+                if let Some(key) = self.add_credential(&mut search, preset, provider)? {
                     self.make_exclusive(provider, Some(&key))?;
                     let other = preset
                         .key_variables
@@ -57,10 +60,17 @@ impl Policy {
                     hosts.extend_from_slice(&provider.allow);
                 }
             }
-            let Search { mut warnings, is_kept_out_by_file, .. } = search;
-            if keys.is_empty() && preset.registry.is_none() && !is_kept_out_by_file {
-                hosts.extend(preset.login.iter().flat_map(|login| login.allow.clone()));
-                warnings.push(without_key(preset));
+            let mut warnings = std::mem::take(&mut search.warnings);
+            if keys.is_empty() && preset.registry.is_none() {
+                if !search.has_left_out(preset) {
+                    hosts.extend(preset.login.iter().flat_map(|login| login.allow.clone()));
+                    warnings.push(without_key(preset));
+                } else if preset.login.is_some() {
+                    warnings.push(format!(
+                        "to log in to {} inside instead, start the run without that key",
+                        preset.about
+                    ));
+                }
             }
             hosts.iter().try_for_each(|rule| self.allow_once(&origin.holding(rule)))?;
             self.set_unless_decided(
@@ -94,7 +104,8 @@ impl Policy {
             let summary = if parts.is_empty() { "allows nothing".into() } else { parts.join("; ") };
             self.presets.push(Applied { preset, credential, summary, warnings });
         }
-        Ok(())
+        keyless.retain(|preset| !preset.key_hosts().any(|host| login_hosts.contains(&host)));
+        keyless.into_iter().try_for_each(|preset| self.make_exclusive(preset, None))
     }
 
     /// Returns whether the agent is told of any MCP server.

@@ -44,7 +44,9 @@ pub(super) fn load(project: &Project, path: &Path, untrusted: Untrusted) -> Resu
     } else if untrusted == Untrusted::Ask && io::stdin().is_terminal() && io::stderr().is_terminal()
     {
         say(format!("{problem}\n{}", review.changes()));
-        ensure!(confirm("Trust it? [y/N] ")?, "not trusted, so nothing was run");
+        let is_missing = review.policy.files.is_empty();
+        let question = if is_missing { "Go on without it? [y/N] " } else { "Trust it? [y/N] " };
+        ensure!(confirm(question)?, "not trusted, so nothing was run");
         review.accept(&project.state)?;
     } else if review.policy.files.is_empty() {
         bail!("{problem}\nrestore it, or go on without it after: sandbox policy trust");

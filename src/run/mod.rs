@@ -144,6 +144,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         authority,
         roots,
         chain,
+        unsent_bytes: launcher::unsent_bytes,
         allow_command: allow_command.clone(),
     };
     let proxy = Proxy::new(config);

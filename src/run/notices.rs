@@ -52,7 +52,7 @@ pub fn warnings(
     }
     for name in vaults.into_iter().flat_map(Vault::common) {
         warn(format!(
-            "{name} is a plain word or number, or very short, so a response loses it only after a label such as password="
+            "{name} is a well-known password or very short, so a response loses it only after a label such as password="
         ));
     }
     worktree::warning(project, view).into_iter().for_each(warn);

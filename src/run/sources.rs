@@ -68,7 +68,9 @@ fn fill(
     let ledger =
         store.map(|store| Ledger { store, run: run.into(), project: project.workspace.clone() });
     let vault = Vault::new(deposits, ledger).map_err(anyhow::Error::msg)?;
-    let vault = vault.with_rules(policy.redaction.rules.clone());
+    let records =
+        project.state.scrub_records(project.workspace.as_ref().unwrap_or(&project.directory));
+    let vault = vault.with_rules(policy.redaction.rules.clone()).with_scrub_records(records);
     wanted().try_for_each(|secret| refuse_telling_script(project, view, &vault, secret))?;
     Ok((vault, warnings))
 }

@@ -24,7 +24,7 @@ pub fn troubles(tally: &Tally) {
     }
     for place in &tally.undelivered {
         say(format!(
-            "reset the connection to {place}: the command had left, and the host had not taken all that it wrote"
+            "reset the connection to {place}: the command had left, and not all that it wrote could be delivered"
         ));
     }
     if !tally.scrubbed.is_empty() {

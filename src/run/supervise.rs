@@ -118,7 +118,7 @@ impl<'a> Supervisor<'a> {
             watcher
                 .check_mounts()
                 .and(covered)
-                .context("stopped the run, to keep a protected path safe")?;
+                .context("stopped the run, as its files can no longer be protected")?;
             self.env_files.refresh(self.sandbox)?;
             if let Some(drops) = self.drops.filter(|_| packets) {
                 self.recorded_drops += log_drops(drops, self.proxy)?.unwrap_or(0);

@@ -16,7 +16,7 @@ use crate::project::Project;
 use crate::state::KnownRun;
 
 pub fn write(run: &KnownRun, file: Option<&Path>) -> Result<()> {
-    let file = file.filter(|file| *file != Path::new("-"));
+    let file = file.filter(|file| !["-", "/dev/stdout"].map(Path::new).contains(file));
     ensure!(
         file.is_some() || !io::stdout().is_terminal(),
         "a report is for a browser, not a terminal; name a file: sandbox lens --html report.html"

@@ -331,10 +331,10 @@ fn the_users_commands_say_so_when_they_are_typed_inside() {
 fn allow_once_sends_the_calls_that_were_listed_and_no_later_one() {
     with_rig(|rig| {
         rig.policy(ASK);
-        let calls = "status https://new.example.com/a & eventually '[ -e listed ]'; status -X DELETE https://new.example.com/b; wait";
+        let calls = "status https://new.example.com/a & eventually '[ -e listed ]'; status -X DELETE https://new.example.com/b?all=1; wait";
         let person = r#"question; sandbox approve > ~/listing; touch listed
             eventually 'sandbox approve | grep -q DELETE'; sandbox approve $id --once --seen 1
-            eventually 'sandbox approve | grep -q "Once sends  *DELETE"'; answer deny"#;
+            eventually 'sandbox approve | grep -q "Once sends  *DELETE.*/b?all=1"'; answer deny"#;
         attended(rig, "", calls, person).ok();
         assert_has!(rig.read("../listing"), "--once --seen 1");
         assert_eq!(rig.https.lines(), ["GET /a HTTP/2.0"]);
@@ -345,10 +345,15 @@ fn allow_once_sends_the_calls_that_were_listed_and_no_later_one() {
 fn an_approval_for_a_call_that_has_left_lets_no_other_through() {
     with_rig(|rig| {
         rig.policy(ASK);
-        let calls = "curl -s https://new.example.com/a & eventually '[ -e seen ]'; kill $!; eventually '[ -e answered ]'
-            status -X DELETE https://new.example.com/a";
-        let person = "question; touch seen; eventually 'sandbox lens --json | grep -q \"client left\"'; answer once
-            eventually 'sandbox trail | grep -q once'; touch answered; answer deny";
-        assert_eq!(attended(rig, "", calls, person).ok(), "403");
+        for other in ["-X DELETE https://new.example.com/a", "https://new.example.com/a?all=1"] {
+            rig.sh("rm -rf seen answered ~/.local/state/sandbox/trail").ok();
+            let calls = format!(
+                "curl -s https://new.example.com/a & eventually '[ -e seen ]'; kill $!; eventually '[ -e answered ]'
+                status {other}"
+            );
+            let person = "question; touch seen; eventually 'sandbox lens --json | grep -q \"client left\"'; answer once
+                eventually 'sandbox trail | grep -q once'; touch answered; answer deny";
+            assert_eq!(attended(rig, "", &calls, person).ok(), "403");
+        }
     });
 }

@@ -1,7 +1,7 @@
 //! What the command wrote before it exited is delivered whole, or reset and reported.
 
 use crate::assert_has;
-use crate::rig::{ADDRESS, Output, PYTHON, Rig, with_rig};
+use crate::rig::{ADDRESS, Output, PYTHON, Rig, SECRET, with_rig};
 
 const SIZE: usize = 6_000_000;
 /// Pauses part of the way until `~/go` exists, and writes what it got to `~/got`.
@@ -14,15 +14,19 @@ server.bind((sys.argv[1], 9000))
 server.listen()
 open("../listens", "w").close()
 peer = server.accept()[0]
-count, end = 0, "end"
+count, end, said = 0, "end", 0
 try:
     while True:
         while count > 500000 and not os.path.exists("../go"):
             time.sleep(0.02)
+        if count > 500000 and sys.argv[2] == "chatty" and not said:
+            said = peer.send(b"ok")
+        if count > 500000 and sys.argv[2] == "closing":
+            break
         if not (chunk := peer.recv(65536)):
             break
         count += chunk.count(b"\xff")
-        if count == 6000000 and sys.argv[2] != "tcp":
+        if count == 6000000 and sys.argv[2] == "http":
             peer.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
             break
 except ConnectionResetError:
@@ -32,7 +36,7 @@ open("../got", "w").write(f"{count} {end}")"#;
 const WRITER: &str = r#"
 import os, sys
 peer = dial("api.example.com", 9000)
-head = b"" if sys.argv[1] == "tcp" else b"PUT / HTTP/1.1\r\nHost: api.example.com:9000\r\nContent-Length: 6000000\r\n\r\n"
+head = b"" if sys.argv[1] != "http" else b"PUT / HTTP/1.1\r\nHost: api.example.com:9000\r\nContent-Length: 6000000\r\n\r\n"
 peer.sendall(head + b"\xff" * 6000000)
 os._exit(0)"#;
 
@@ -52,7 +56,7 @@ fn upload(rig: &Rig, kind: &str, meanwhile: &str) -> Output {
 #[test]
 fn a_slow_host_gets_all_that_was_written() {
     with_rig(|rig| {
-        for kind in ["tcp", "http"] {
+        for kind in ["tcp", "chatty", "http"] {
             let output = upload(rig, kind, "touch ~/go");
             assert_eq!(output.ok(), format!("0\n{SIZE} end"), "{kind}");
             assert!(!output.stderr.contains("reset"), "{output:?}");
@@ -68,5 +72,29 @@ fn a_delivery_that_is_given_up_is_reset_and_reported() {
             assert!(output.ok().ends_with(" reset"), "{kind}: {output:?}");
             assert_has!(output.stderr, "reset the connection to api.example.com:9000");
         }
+    });
+}
+
+#[test]
+fn a_host_that_closes_early_is_reported() {
+    with_rig(|rig| {
+        assert_has!(
+            upload(rig, "closing", "touch ~/go").stderr,
+            "not all that it wrote could be delivered"
+        );
+    });
+}
+
+#[test]
+fn an_upload_that_the_command_breaks_off_is_reported_as_that() {
+    with_rig(|rig| {
+        let script = "{ head -c 100000 /dev/zero; eventually '[ -e never ]'; } | curl -s -T - https://api.example.com/keep &
+            eventually '[ -e go ]'; kill $!";
+        let outer = format!(
+            r#"sandbox run {SECRET} -- sh -c "$INNER" & eventually 'sandbox lens | grep -q PUT'; touch go; wait"#
+        );
+        let said = rig.sh_with(&outer, script).stderr;
+        assert!(!said.contains("internal error"), "{said}");
+        assert_has!(said, "the command broke off its request after");
     });
 }

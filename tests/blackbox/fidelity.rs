@@ -149,12 +149,12 @@ for coding in ["deflate", "zstd"]:
 }
 
 #[test]
-fn a_plain_word_as_a_password_leaves_downloads_alone_and_the_summary_names_what_changed() {
+fn a_well_known_password_leaves_downloads_alone_and_the_summary_names_what_changed() {
     with_rig(|rig| {
         let compose = "services:\n  db:\n    image: postgres:16\n    environment:\n      POSTGRES_PASSWORD: postgres\n";
         rig.write("../served/compose.yml", compose);
         let inner = r#"curl -s -u "me:$PASSWORD" https://api.example.com/served/compose.yml
-            curl -s -H "authorization: Bearer $PASSWORD" https://api.example.com/reflect"#;
+            curl -s -H "authorization: Bearer $PASSWORD;" https://api.example.com/reflect"#;
         let output = rig.sh_with(
             r#"PASSWORD=postgres sandbox run --secret PASSWORD@api.example.com -- sh -c "$INNER""#,
             inner,
@@ -181,15 +181,22 @@ fn what_scrubbing_has_put_in_a_response_cannot_be_stored_back() {
             r#"url=https://api.example.com; curl -s $url/served/config | sed s/1/2/ > config
             curl -s "$url/served/large?content-length={}" > large
             for method in PUT PATCH POST; do for path in served/config keep; do status -X $method --json @config $url/$path; done; done
-            status -T large $url/keep; status --data-urlencode "api_key=$TOKEN" $url/keep"#,
+            status -H 'content-encoding: identity' -T config $url/keep; status -T large $url/keep; status --data-urlencode "api_key=$TOKEN" $url/keep"#,
             (2 << 20) + KEY.len() + 11
         );
-        assert_eq!(rig.run(SECRET, &script).ok(), ["403"; 8].join(" "));
+        assert_eq!(rig.run(SECRET, &script).ok(), ["403"; 9].join(" "));
         assert!(
-            rig.reasons().iter().all(|reason| reason.contains("would overwrite the real TOKEN"))
+            rig.reasons()
+                .iter()
+                .all(|reason| reason.contains("would store the sandbox's stand-in for TOKEN"))
         );
-        let later = rig.run(SECRET, "status -X PUT --json @config https://api.example.com/keep");
-        assert_eq!((later.ok(), rig.https.received().len()), ("403".into(), 0));
+        let later = "url=https://api.example.com; status -X PUT --json @config $url/keep
+            status --json @config $url/served/config; status -T large $url/served/large
+            status -T - $url/served/large < large";
+        assert_eq!(rig.run(SECRET, later).ok(), ["403"; 4].join(" "));
+        assert_eq!(rig.https.received().len(), 0);
+        let listed = rig.sh("sandbox lens --secret TOKEN --json").ok();
+        assert_eq!(listed.matches(r#""refused":["TOKEN"]"#).count(), 4, "{listed}");
     });
 }
 

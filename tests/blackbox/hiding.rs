@@ -76,6 +76,32 @@ fn a_pattern_still_hides_by_an_absolute_path_and_a_file_that_comes_later() {
 }
 
 #[test]
+fn a_pattern_from_the_top_reaches_the_grants_and_spares_the_system_and_the_workspace() {
+    with_rig(|rig| {
+        rig.write("../data/deep/k.pem", "private");
+        rig.write("main.c", "public");
+        let script = "cat ~/data/deep/k.pem main.c; ls /usr/bin/sh";
+        for pattern in ["/**/k.pem", "/*/*/data/deep/*"] {
+            let spared = "'/[Bb]in/', '/[Ll]ib/', '/*/bin', '/mnt/', '/usr/*'";
+            rig.policy(&format!(
+                "filesystem = {{ read = ['~/data'], hide = ['{pattern}', {spared}] }}"
+            ));
+            assert_eq!(rig.run("", script).ok(), "public/usr/bin/sh");
+        }
+    });
+}
+
+#[test]
+fn a_run_stops_when_another_removes_what_its_read_grant_is_mounted_on() {
+    with_rig(|rig| {
+        rig.write("../data/notes", "");
+        let script = r#"sandbox run --read ~/data -- sh -c 'touch ready; exec sleep 60' & eventually '[ -e ready ]'
+            sandbox run -- sh -c 'rmdir ~/data'; wait $!"#;
+        rig.sh(script).refused("stopped the run");
+    });
+}
+
+#[test]
 fn removing_the_private_home_stops_the_run_and_restores_the_terminal() {
     with_rig(|rig| {
         let steps = r#"

@@ -54,7 +54,15 @@ fn a_login_works_and_so_does_a_policy_that_admits_other_keys() {
     with_rig(|rig| {
         let call = "status --oauth2-bearer made-up-login-token https://api.anthropic.com";
         assert_eq!(agent(rig, "claude", "sandbox run", call).ok(), "200");
+        assert_eq!(
+            agent(rig, "claude", "sandbox run --preset anthropic --preset claude", call).ok(),
+            "200"
+        );
         let start = "ANTHROPIC_API_KEY=$TOKEN sandbox run";
+        let gateway = format!("ANTHROPIC_BASE_URL=https://gateway.example.com {start}");
+        let output = agent(rig, "claude", &gateway, &format!("{call}; status https://claude.ai"));
+        assert_eq!(output.ok(), "403 403");
+        assert_has!(output.stderr, "start the run without that key");
         // An earlier run can write this, and must not get the open hosts of a login by it.
         rig.write(".claude/settings.json", "{");
         assert_eq!(
@@ -129,6 +137,22 @@ fn a_key_stays_out_wherever_the_agent_is_sent_to_another_server() {
 }
 
 #[test]
+fn a_key_that_one_preset_leaves_out_is_not_supplied_by_another() {
+    with_rig(|rig| {
+        rig.write(
+            "../.claude/settings.json",
+            r#"{"env": {"ANTHROPIC_BASE_URL": "https://a.example"}}"#,
+        );
+        for presets in ["", "--preset anthropic", "--preset opencode --preset claude"] {
+            let start = format!("ANTHROPIC_API_KEY=$TOKEN sandbox run {presets}");
+            let output = agent(rig, "claude", &start, "echo $ANTHROPIC_API_KEY");
+            assert_eq!(output.ok(), "", "{presets}");
+            assert_eq!(output.stderr.matches("ANTHROPIC_API_KEY is left out").count(), 1);
+        }
+    });
+}
+
+#[test]
 fn a_key_goes_in_if_no_setting_in_use_sends_it_elsewhere() {
     with_rig(|rig| {
         for (name, key, setting, words) in [
@@ -149,6 +173,7 @@ fn a_key_goes_in_if_no_setting_in_use_sends_it_elsewhere() {
             ("gemini", "GEMINI_API_KEY", ".gemini/settings.json { /* Mine */ }", ""),
             ("aider", "ANTHROPIC_API_KEY", ".aider.conf.yml openai-api-base: GATEWAY", ""),
             ("aider", "OPENAI_API_KEY", ".aider.conf.yml # Nothing yet", ""),
+            ("gemini", "GEMINI_API_KEY", "project/.env source ./other.sh\nMESSAGE='it's'", ""),
         ] {
             let (has_key, said) = gets(rig, name, key, setting, words);
             assert!(
@@ -179,6 +204,7 @@ fn settings_that_cannot_be_parsed_keep_the_key_out_and_are_named() {
             ),
             ("opencode", "OPENAI_API_KEY", "project/opencode.jsonc", "{\0", "not UTF-8"),
             ("aider", "OPENAI_API_KEY", ".aider.conf.yml", "a: [private", "not valid YAML"),
+            ("aider", "OPENAI_API_KEY", "project/.env", "OPENAI_API_BASE='private", "never closed"),
         ] {
             let (has_key, said) = gets(rig, name, key, &format!("{file} {text}"), "");
             assert!(!has_key && !said.contains("private"), "{said}");

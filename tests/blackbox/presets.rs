@@ -78,19 +78,15 @@ fn with_no_key_for_the_provider_the_login_hosts_are_allowed_and_the_safer_way_is
     with_rig(|rig| {
         rig.sh("mkdir ~/other; cd ~/other; echo $TOKEN | sandbox secret set ANTHROPIC_API_KEY")
             .ok();
-        for (variables, warning) in [
-            ("ANTHROPIC_API_KEY=", "stored for other projects only"),
-            (
-                "ANTHROPIC_API_KEY=$TOKEN ANTHROPIC_BASE_URL=https://gateway.example.com",
-                "may be for that server",
-            ),
+        let script = "status https://claude.ai; echo $ANTHROPIC_API_KEY";
+        let output = agent(rig, "claude", "ANTHROPIC_API_KEY= sandbox run", script);
+        assert_eq!(output.ok(), "200");
+        for part in [
+            "stored for other projects only",
+            "the agent can read that login",
+            "claude setup-token",
         ] {
-            let script = "status https://claude.ai; echo $ANTHROPIC_API_KEY";
-            let output = agent(rig, "claude", &format!("{variables} sandbox run"), script);
-            assert_eq!(output.ok(), "200");
-            for part in [warning, "the agent can read that login", "claude setup-token"] {
-                assert_has!(output.stderr, part);
-            }
+            assert_has!(output.stderr, part);
         }
     });
 }

@@ -91,7 +91,9 @@ impl Search {
         for piece in [most, last].into_iter().filter(|piece| !piece.is_empty()) {
             let (received, decoded) = (self.received, self.decoded);
             self.decode(piece).await?;
-            if self.decoded > decoded {
+            if self.decoder.as_ref().is_some_and(Decoder::is_between_streams) {
+                self.mark(self.received);
+            } else if self.decoded > decoded {
                 self.mark(received + 1);
             }
         }

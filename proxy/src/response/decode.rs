@@ -84,6 +84,11 @@ impl Decoder {
         self.stages.iter().any(|stage| stage.coding == Coding::Zstd)
     }
 
+    /// Whether it has come to the end of a compressed stream, and no other has begun.
+    pub fn is_between_streams(&self) -> bool {
+        self.stages.iter().all(|stage| stage.codec.is_none() && stage.input.is_empty())
+    }
+
     pub fn is_stacked(&self) -> bool {
         self.stages.len() > 1
     }

@@ -13,7 +13,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, LAST_MODIFIED};
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, StatusCode};
 use hyper::body::{Body, Incoming};
@@ -35,6 +35,8 @@ use source::{Part, Source};
 const PAUSE: Duration = Duration::from_millis(50);
 /// How long a head waits while its body is read ahead.
 const READ_AHEAD_TIMEOUT: Duration = Duration::from_secs(1);
+/// A body of unknown length that pauses for this long may be a stream, whose client is waiting.
+const STREAM_PAUSE: Duration = Duration::from_millis(200);
 const MAX_REMEMBERED: usize = 1024;
 /// Headers that start so describe the body as it was compressed.
 const DIGESTS: [&str; 6] =
@@ -98,12 +100,12 @@ pub(crate) async fn searched(
     };
 
     source.room = take_room();
-    let is_whole = read_ahead(
-        &mut source,
-        &mut search,
-        text(head, CONTENT_TYPE).starts_with("text/event-stream"),
-    )
-    .await;
+    let pause = match length {
+        _ if text(head, CONTENT_TYPE).starts_with("text/event-stream") => Duration::ZERO,
+        None => STREAM_PAUSE,
+        Some(_) => READ_AHEAD_TIMEOUT,
+    };
+    let is_whole = read_ahead(&mut source, &mut search, pause).await;
     let place = (call.purpose().target.clone(), call.purpose().path.clone());
     let decoder = decoder(head)?.filter(|_| search.is_compressed());
     // Within a stack of codings, it cannot be told where a block of zstd ends.
@@ -112,6 +114,10 @@ pub(crate) async fn searched(
     if !search.has_found_value()
         && (is_whole || !is_opaque && !lock(&proxy.late_values.0).contains(&place))
     {
+        if !is_whole && is_compressed_for_this_request(head) {
+            // It would show how much of a value further on a guess beside it has.
+            head.headers.remove(CONTENT_LENGTH);
+        }
         let proxy = proxy.clone();
         let remember = move || {
             let mut places = lock(&proxy.late_values.0);
@@ -161,13 +167,16 @@ async fn read_to_end(source: &mut Source) -> bool {
     false
 }
 
-/// Searches the start of a compressed body, and returns whether that was all of it.
-async fn read_ahead(source: &mut Source, search: &mut Search, is_live: bool) -> bool {
-    let deadline = Instant::now() + if is_live { PAUSE } else { READ_AHEAD_TIMEOUT };
+/// Searches the start of a compressed body, and returns whether that was all of it. Once there is
+/// content to pass on, it waits no longer than `pause` for more.
+async fn read_ahead(source: &mut Source, search: &mut Search, pause: Duration) -> bool {
+    let end = Instant::now() + READ_AHEAD_TIMEOUT;
     let (Some(room), mut length) = (source.room.as_ref().map(|room| room.num_permits()), 0) else {
         return false;
     };
-    while length <= room && !search.has_found_value() && !(is_live && search.has_content()) {
+    while length <= room && !search.has_found_value() && !(pause.is_zero() && search.has_content())
+    {
+        let deadline = if search.has_content() { end.min(Instant::now() + pause) } else { end };
         let (searched, is_whole) = match source.peek(deadline).await {
             Some(Part::Data(data)) => {
                 let data = data.clone();
@@ -208,6 +217,11 @@ async fn with_new_length(
             .extend(payload.size_hint().exact().map(|length| (CONTENT_LENGTH, length.into())));
     }
     payload
+}
+
+fn is_compressed_for_this_request(head: &Parts) -> bool {
+    headers::has_token(&head.headers, "vary", "accept-encoding")
+        && !head.headers.contains_key(LAST_MODIFIED)
 }
 
 fn is_part(head: &Parts) -> bool {

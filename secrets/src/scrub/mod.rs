@@ -5,6 +5,8 @@
 //! value away byte by byte. So the cut depends only on the longest value's length, unless the
 //! stream has kept us waiting.
 
+mod label;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -28,27 +30,13 @@ const TELLING: usize = 4;
 /// A line of a longer value that has this much, and no space, is worth hiding on its own.
 const TELLING_LINE: usize = 32;
 
-/// A value that ordinary text holds too is taken out only after one of these, or after a label.
-const SCHEMES: [&str; 4] = ["Bearer ", "bearer ", "Token ", "token "];
-const LABELS: [&str; 10] = [
-    "authorization",
-    "Authorization",
-    "key",
-    "Key",
-    "password",
-    "Password",
-    "secret",
-    "Secret",
-    "token",
-    "Token",
-];
-const AFTER_LABEL: [&str; 4] = ["=", ": ", "\":\"", "\": \""];
-
 pub struct Scrubber {
     vault: Arc<Vault>,
     share: Arc<Share>,
     sought: Arc<Sought>,
     stream: Stream,
+    /// The end of what has passed, if a value is sought only after a label.
+    passed: Vec<u8>,
     keeps_length: bool,
     /// The request, if the stream is data that its client could write back.
     download: Option<Arc<Purpose>>,
@@ -76,6 +64,7 @@ impl Scrubber {
             share,
             sought,
             stream: Stream::default(),
+            passed: Vec::new(),
             keeps_length: false,
             download: None,
             count: 0,
@@ -123,7 +112,7 @@ impl Scrubber {
     /// Scrubs something that is complete, apart from the stream.
     pub fn whole(&mut self, text: &[u8]) -> Bytes {
         self.follow_vault();
-        self.render(Settled::whole(&self.sought.finder, text))
+        self.render(self.search(text))
     }
 
     /// A header whose name holds a value is dropped, as a placeholder is no valid name.
@@ -133,6 +122,7 @@ impl Scrubber {
             let mut fitting = self.sought.lowered.iter().take_while(|own| own.len() <= name.len());
             fitting.any(|value| name.contains(value.as_str()))
                 || self.sought.finder.find(name.as_bytes(), 0..name.len()).is_some()
+                    && !self.search(name.as_bytes()).found.is_empty()
         };
         let names: Vec<_> =
             headers.keys().filter(|name| holds_value(name.as_str())).cloned().collect();
@@ -164,10 +154,46 @@ impl Scrubber {
     fn pass(&mut self, chunk: Bytes, hold: Hold) -> Bytes {
         self.follow_vault();
         let settled = self.stream.push(&self.sought.finder, chunk, hold);
+        let settled = self.only_labelled(&self.passed, settled, self.stream.next_byte());
+        if !self.sought.common.is_empty() {
+            self.passed = last_bytes(&self.passed, &settled.text);
+        }
         if let Some(request) = self.download.take_if(|_| !settled.found.is_empty()) {
             lock(&self.vault.scrubbed).add(&request);
         }
         self.render(settled)
+    }
+
+    fn search(&self, text: &[u8]) -> Settled {
+        self.only_labelled(b"", Settled::whole(&self.sought.finder, text), None)
+    }
+
+    /// Drops each match of a common value that is not given as a credential. The text lies between
+    /// `before` and the byte `next`.
+    fn only_labelled(&self, before: &[u8], settled: Settled, next: Option<u8>) -> Settled {
+        let Settled { text, mut found } = settled;
+        let first_common = self.vault.secrets.capacity() + self.sought.derived.len();
+        let others = found.iter().filter(|found| found.tag < first_common);
+        let starts_of_others = Vec::from_iter(others.map(|found| found.range.start));
+        found.retain_mut(|Found { range, tag }| {
+            let Some((index, value)) =
+                tag.checked_sub(first_common).map(|at| &self.sought.common[at])
+            else {
+                return true;
+            };
+            *tag = *index;
+            let before = last_bytes(before, &text[..range.start]);
+            let next = text.get(range.end).copied().or(next);
+            // Its end may be the start of another value.
+            starts_of_others.binary_search(&range.end).is_ok()
+                || label::is_credential(
+                    &before,
+                    value,
+                    next,
+                    self.vault.secrets[*index].spec.name.as_str(),
+                )
+        });
+        Settled { text, found }
     }
 
     /// A long response can repeat a value that was first sent after it began.
@@ -177,16 +203,8 @@ impl Scrubber {
         }
     }
 
-    fn render(&mut self, mut settled: Settled) -> Bytes {
+    fn render(&mut self, settled: Settled) -> Bytes {
         self.count += settled.found.len() as u64;
-        let first_common = self.vault.secrets.capacity() + self.sought.derived.len();
-        for Found { range, tag } in
-            settled.found.iter_mut().filter(|found| found.tag >= first_common)
-        {
-            // The label stays.
-            let (index, value) = &self.sought.common[*tag - first_common];
-            (range.start, *tag) = (range.end - value.len().min(range.len()), *index);
-        }
         if self.keeps_length && !settled.found.is_empty() {
             let mut text = settled.text.to_vec();
             settled.found.iter().for_each(|found| text[found.range.clone()].fill(b'*'));
@@ -215,7 +233,7 @@ impl Sought {
                 for value in vault.secrets[index].values() {
                     if value.is_common() {
                         let tag = vault.secrets.capacity() + derived.len() + common.len();
-                        all.extend(labelled(value.expose(), tag));
+                        all.push(Needle::new(value.expose().to_owned().into(), Form::Text, tag));
                         common.push((index, value.expose().to_owned().into()));
                     } else {
                         all.extend(needles(value.expose(), index));
@@ -236,12 +254,10 @@ impl Sought {
     }
 }
 
-/// The ways in which a response presents a value as a credential.
-fn labelled(value: &str, tag: usize) -> impl Iterator<Item = Needle> {
-    let labels = LABELS.iter().flat_map(|label| AFTER_LABEL.map(|gap| [label, gap].concat()));
-    labels
-        .chain(SCHEMES.map(String::from))
-        .map(move |label| Needle::new((label + value).into(), Form::Text, tag))
+/// As much of the two texts, one after the other, as a label can take.
+fn last_bytes(first: &[u8], second: &[u8]) -> Vec<u8> {
+    let second = &second[second.len().saturating_sub(label::CONTEXT)..];
+    [&first[first.len().saturating_sub(label::CONTEXT - second.len())..], second].concat()
 }
 
 /// A host encodes what it was sent, which is the value as a swap has escaped it.

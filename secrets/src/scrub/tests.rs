@@ -121,19 +121,51 @@ fn what_a_swap_has_escaped_is_found_when_the_host_escapes_it_again() {
 }
 
 #[test]
-fn a_plain_word_is_taken_out_only_after_a_label() {
+fn a_well_known_password_is_taken_out_only_after_a_label() {
+    let kept = [
+        "image: %:16",
+        "POSTGRES_PASSWORD=%",
+        "postgres://postgres:%@db",
+        "token: %ql",
+        "primary key: %",
+        "bypass=%",
+        "cG9zdGdyZXM=",
+    ];
+    let credentials = [
+        "Bearer %",
+        "?api_key=%&a",
+        "?key=%",
+        r#"{"X-Api-Key": "%"}"#,
+        r#"{\"password\":\"%\"}"#,
+        r#""dbPassword" : "%""#,
+        "DB_PASSWORD=%",
+        "API_TOKEN: %",
+        r#"password = "%""#,
+        "'pwd' => '%'",
+        "pass=%",
+        "<password>%</password>",
+        "mysql://app:%@db/x",
+    ];
+    let cases = kept.map(|text| (text, "postgres")).into_iter();
+    for (text, expected) in cases.chain(credentials.map(|text| (text, PLACEHOLDER))) {
+        let (sent, expected) = (text.replace('%', "postgres"), text.replace('%', expected));
+        assert_eq!(scrubber(&["postgres"]).whole(sent.as_bytes()), expected);
+        let sent = Bytes::from(sent);
+        for cut in 0..sent.len() {
+            let mut scrubber = scrubber(&["postgres"]);
+            let first = scrubber.push(sent.slice(..cut));
+            let parts = [first, scrubber.push(sent.slice(cut..)), scrubber.finish()];
+            assert_eq!(parts.concat(), expected.as_bytes());
+        }
+    }
+}
+
+#[test]
+fn a_label_counts_although_it_has_passed_before_its_value_came() {
     let mut scrubber = scrubber(&["postgres"]);
-    for text in
-        ["image: postgres:16", "POSTGRES_PASSWORD=postgres", "postgres://db", "cG9zdGdyZXM="]
-    {
-        assert_eq!(scrubber.whole(text.as_bytes()), text);
-    }
-    for text in ["Bearer %", "?api_key=%&a", r#"{"X-Api-Key": "%"}"#, r#"{\"password\":\"%\"}"#] {
-        assert_eq!(
-            scrubber.whole(text.replace('%', "postgres").as_bytes()),
-            text.replace('%', PLACEHOLDER)
-        );
-    }
+    let label = [scrubber.push("DB_PASSWORD=".into()), scrubber.after_wait()].concat();
+    assert_eq!(label, b"DB_PASSWORD=");
+    assert_eq!(scrubber.push("postgres\n".into()), format!("{PLACEHOLDER}\n"));
 }
 
 proptest! {

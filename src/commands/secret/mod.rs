@@ -18,7 +18,7 @@ use crate::cli::{SecretCommand, SecretName};
 use crate::message::warn;
 use crate::project::Project;
 use crate::{control, trail};
-use projects::{Selection, described, left_unchanged, not_stored};
+use projects::{Selection, described, left_unchanged, losers, not_stored};
 use scope::{Changes, Proposed};
 
 pub fn dispatch(command: &SecretCommand) -> Result<u8> {
@@ -94,20 +94,25 @@ fn edit(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
         "name something to change, such as --host; `sandbox secret edit --help` lists it all"
     );
     ensure!(project.state.has_store(), absent(name));
-    let (projects, entry) = project.state.change_store(|store| {
+    let (picked, projects, entry) = project.state.change_store(|store| {
         let owners = store.owners(name)?;
-        let picked = changes.projects.pick(name, &owners)?;
-        let projects = changes.projects.edited(name, &picked, &owners)?;
+        let [picked, projects] =
+            changes.projects.edit(name, &owners, changes.is_only_of_projects())?;
         let mut stored = store.find(name, picked.each()[0])?.ok_or_else(|| absent(name))?;
         stored.entry = changes.apply(stored.entry, &projects)?;
         check(name, &stored.entry.places, &store.value(&stored)?)
             .with_context(|| format!("{name} was not changed"))?;
         store.edit(&stored).and_then(|()| store.assign(&stored, &projects))?;
-        Ok((projects, stored.entry))
+        Ok((picked, projects, stored.entry))
     })?;
     note(project, "edit", name, &projects, &entry);
     warn_if_unusable(name, &entry);
-    Ok(format!("changed {name}\n{}", report::details(&projects, &entry)))
+    let title = match changes.is_only_of_projects() && picked == projects {
+        true => format!("{name} is unchanged: it is for {} already", described(&projects)),
+        false => format!("changed {name}"),
+    };
+    let lost = losers(&picked, &projects).map(|losers| format!("{name} is taken from {losers}\n"));
+    Ok(format!("{title}\n{}{}", report::details(&projects, &entry), lost.unwrap_or_default()))
 }
 
 /// The value stays, so that responses are still scrubbed of it.

@@ -68,29 +68,69 @@ impl Selection {
         others.try_for_each(|other| refuse_overlap(name, other, &projects)).map(|()| projects)
     }
 
-    /// The projects of the one secret that `show` or `edit` means.
+    /// The projects of the secret that a run in the named project gets, or else one in the current.
     pub fn pick(&self, name: &Name, owners: &[Projects]) -> Result<Projects> {
-        let current = [Projects::of(self.here.as_deref()), Projects::All];
-        let mut wanted = self.named.iter().chain(&current);
-        match (wanted.find_map(|one| owners.iter().find(|owner| owner.overlaps(one))), owners) {
-            (Some(found), _) => Ok(found.clone()),
-            // As in `edit NAME --add-project .`, given in the project that lacks it.
-            (None, [only]) if !self.is_empty() => Ok(only.clone()),
-            (None, _) => Err(not_stored(name, &self.named_or_current(), owners)),
-        }
+        let wanted = self.named_or_current();
+        let found = owner_of(&wanted, owners).or(owner_of(&Projects::All, owners));
+        found.cloned().ok_or_else(|| not_stored(name, &wanted, owners))
     }
 
-    /// What `edit` makes of the projects of the secret that it has picked.
-    pub fn edited(&self, name: &Name, picked: &Projects, owners: &[Projects]) -> Result<Projects> {
-        let projects = self.with_added(self.named.clone().unwrap_or(picked.clone()));
-        let mut others = owners.iter().filter(|owner| *owner != picked);
-        others.try_for_each(|other| refuse_overlap(name, other, &projects)).map(|()| projects)
+    /// The projects of the secret that `edit` means, before the change and after it.
+    /// `is_only_change` says that its flags change nothing but the projects.
+    pub fn edit(
+        &self,
+        name: &Name,
+        owners: &[Projects],
+        is_only_change: bool,
+    ) -> Result<[Projects; 2]> {
+        let current = [Projects::of(self.here.as_deref()), Projects::All];
+        let in_reach = self.named.iter().chain(&current).find_map(|one| owner_of(one, owners));
+        let before = match (in_reach, owners) {
+            (Some(found), _) => found,
+            // As in `edit NAME --add-project .`, given in the project that lacks it.
+            (None, [only]) if !self.is_empty() => only,
+            (None, _) => return Err(not_stored(name, &self.named_or_current(), owners)),
+        };
+        let after = self.with_added(self.named.clone().unwrap_or(before.clone()));
+        let mut others = owners.iter().filter(|owner| *owner != before);
+        others.try_for_each(|other| refuse_overlap(name, other, &after))?;
+        // The flag also picks a secret, so it takes one from another project only if that is plainly meant.
+        let with_current = match &after {
+            Projects::Only(paths) => Projects::only(paths.iter().chain(&self.here).cloned()),
+            Projects::All => Projects::All,
+        };
+        if let Some(losers) =
+            losers(before, &with_current).filter(|_| !is_only_change || in_reach.is_none())
+        {
+            bail!(
+                "--project replaces a secret's projects, so this would take {name} from {losers}\n\
+                 to keep them, use --add-project; to take it from them, run in one of them: sandbox secret edit {name} {}",
+                flags(&after)
+            );
+        }
+        Ok([before.clone(), after])
     }
 
     fn with_added(&self, projects: Projects) -> Projects {
         match projects {
             Projects::All => Projects::All,
             Projects::Only(paths) => Projects::only(paths.into_iter().chain(self.added.clone())),
+        }
+    }
+}
+
+fn owner_of<'a>(projects: &Projects, owners: &'a [Projects]) -> Option<&'a Projects> {
+    owners.iter().find(|owner| owner.overlaps(projects))
+}
+
+/// Names the projects that lose a secret by this change, if any do.
+pub fn losers(before: &Projects, after: &Projects) -> Option<String> {
+    match (before, after) {
+        (_, Projects::All) => None,
+        (Projects::All, _) => Some("all other projects".into()),
+        (Projects::Only(before), Projects::Only(after)) => {
+            let lost = Vec::from_iter(before.iter().filter(|path| !after.contains(path)).cloned());
+            (!lost.is_empty()).then(|| described(&Projects::only(lost)))
         }
     }
 }

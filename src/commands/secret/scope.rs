@@ -61,10 +61,13 @@ impl Changes {
     }
 
     pub fn is_empty(&self) -> bool {
-        let Self { hosts, requests, places, projects, expires, max_uses, rate, .. } = self;
+        self.is_only_of_projects() && self.projects.is_empty()
+    }
+
+    pub fn is_only_of_projects(&self) -> bool {
+        let Self { hosts, requests, places, expires, max_uses, rate, .. } = self;
         matches!((hosts, requests, places), (None, None, None))
             && matches!((expires, max_uses, rate), (None, None, None))
-            && projects.is_empty()
     }
 
     pub fn names_hosts(&self) -> bool {

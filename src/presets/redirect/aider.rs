@@ -38,7 +38,9 @@ pub fn read(reader: &mut Reader<'_>) -> Result<()> {
 fn take(reader: &mut Reader<'_>, option: &str, value: &str, place: &str) -> Result<()> {
     match option {
         "openai-api-base" => {
-            reader.address(Some("openai"), &value.into(), format!("{option} in {place}"))
+            let is_file = !place.starts_with("--") && !place.starts_with("AIDER_");
+            let place = if is_file { format!("{option} in {place}") } else { place.into() };
+            reader.address(Some("openai"), &value.into(), place)
         }
         "set-env" => value
             .split_once('=')

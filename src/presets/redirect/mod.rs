@@ -60,17 +60,23 @@ struct Reader<'a> {
     project: &'a Project,
     /// `None` if the agent is not the run's command, so that it may get any.
     arguments: Option<Vec<String>>,
+    /// The names of the variables that can redirect one of the agent's keys.
+    redirecting: Vec<&'a String>,
     found: Redirects,
 }
 
 impl Redirects {
     /// `command` is the run's. An error names a file that cannot be read.
-    pub fn read(project: &Project, preset: &Preset, command: &[OsString]) -> Result<Self> {
+    pub fn read(project: &Project, preset: &'static Preset, command: &[OsString]) -> Result<Self> {
         let start = agent_in(command).filter(|(agent, _)| agent.name == preset.name);
         let arguments = start.map(|(_, at)| {
             command[at + 1..].iter().map(|word| word.to_string_lossy().into()).collect()
         });
-        let mut reader = Reader { project, arguments, found: Self::default() };
+        let providers = preset.providers.iter().filter_map(|name| super::named(name).ok());
+        let redirecting = (providers.chain([preset]))
+            .flat_map(|own| own.redirected_by.iter().chain(&own.switched_by))
+            .collect();
+        let mut reader = Reader { project, arguments, redirecting, found: Self::default() };
         match preset.agent {
             Some(Agent::Aider) => aider::read(&mut reader)?,
             Some(Agent::Claude) => claude::read(&mut reader)?,
@@ -152,8 +158,15 @@ impl Reader<'_> {
         Ok(self.file(path, |text| format.parse(text))?.unwrap_or_default())
     }
 
-    /// Takes the variables of a `.env` file.
+    /// Takes the variables of a `.env` file. Such a file is mostly the application's, in a dialect
+    /// of its own, so it must be well-formed only if it names a variable that redirects the agent.
     fn dotenv(&mut self, path: &Path) -> Result<()> {
+        let bytes = path.canonicalize().and_then(|real| paths::read(&real, MAX_MEGABYTES));
+        // UTF-16 has a zero beside each letter.
+        let text = bytes.map(|bytes| String::from_utf8_lossy(&bytes).replace('\0', ""));
+        if text.is_ok_and(|text| !self.redirecting.iter().any(|name| text.contains(*name))) {
+            return Ok(());
+        }
         let assignments = self.file(path, |text| Ok(secrets::dotenv::parse(text.as_bytes())?))?;
         for assignment in assignments.iter().flatten() {
             assignment

@@ -180,15 +180,19 @@ fn a_file_is_imported_however_it_was_saved_or_refused_with_the_cause() {
             assert_eq!(import(file), json!({"SHOP_KEY": VALUE}), "{file:?}");
         }
         assert_eq!(
-            import("-----BEGIN A-----\r\nQUJD\r\nAB==\r\n")["SHOP_KEY"],
-            "-----BEGIN A-----\nQUJD\nAB=="
+            import("-----BEGIN A-----\r\nQUJD\r\nAB==\r\n-----END A-----\r\n")["SHOP_KEY"],
+            "-----BEGIN A-----\nQUJD\nAB==\n-----END A-----"
         );
+        let login = r#"{"type": "authorized_user", "refresh_token": "made-up"}"#;
+        assert_eq!(import(login)["SHOP_KEY"], login);
         for (file, words) in [
             ("", "it is empty"),
             ("# Keys\nOTHER=%", "no value for SHOP_KEY"),
             ("# SHOP_KEY=%\n", "no value for SHOP_KEY"),
             (r#"{"token": "%", "OTHER": "unwanted"}"#, "no value for SHOP_KEY"),
             (r#"{"token": "%""#, "not valid JSON"),
+            ("- OTHER: %", "give the value alone"),
+            ("-----BEGIN A-----\nQUJD\n-----END A-----\nOTHER: %", "other text beside"),
             ("token: %", "no value for SHOP_KEY"),
             ("a:\n  SHOP_KEY: %\nb:\n  SHOP_KEY: another", "2 different values"),
             ("[default]\nsecret = %\nother = unwanted", "give the value alone"),

@@ -49,6 +49,23 @@ fn no_command_in_one_project_changes_the_secret_of_another() {
 }
 
 #[test]
+fn edit_takes_a_secret_from_another_project_only_when_that_is_all_it_is_asked() {
+    with_rig(|rig| {
+        rig.sh("mkdir ~/a ~/b ~/c").ok();
+        rig.sh(&set("a", "shared", "--add-project ../b")).ok();
+        for flags in ["--project .", "--project ../b --rate 9/s"] {
+            rig.sh(&format!("cd ~/c; sandbox secret edit SHOP_KEY {flags}"))
+                .refused("would take SHOP_KEY from /mnt/home/a");
+        }
+        rig.sh("cd ~/a; sandbox secret show SHOP_KEY --project ../c").refused("not stored for");
+        assert_eq!(sent(rig), "shared shared -");
+        let narrowed = rig.sh("cd ~/a; sandbox secret edit SHOP_KEY --project .").ok();
+        assert_has!(narrowed, "SHOP_KEY is taken from /mnt/home/b");
+        assert_eq!(sent(rig), "shared - -");
+    });
+}
+
+#[test]
 fn a_project_leaves_a_shared_secret_without_taking_it_from_the_others() {
     with_rig(|rig| {
         rig.sh("mkdir ~/a ~/b ~/c").ok();

@@ -62,10 +62,13 @@ await inBrowser(async (page) => {
     await state(second),
     chosen.map((it) => (it === VALUE ? "" : it)),
   );
+  await page.reload();
+  await shows(page, ".key .remark", `${VALUE.length} characters`);
+  assert.deepEqual(await state(page), chosen);
 
   while (!(await page.locator("#approve:focus").count())) await page.keyboard.press("Tab");
   await page.keyboard.press("Enter");
-  await shows(page, "h1", "Saved");
+  await shows(page, "h1", "Given to this run");
   await shows(
     page,
     ".ending p",
