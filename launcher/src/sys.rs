@@ -199,12 +199,22 @@ pub unsafe fn owned(result: c_long) -> nix::Result<OwnedFd> {
     Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
 
-/// How many bytes a TCP socket has been given and has not sent yet. Any other descriptor gives 0.
+/// How many bytes a TCP socket has been given and may yet have to send. Any other descriptor gives 0.
+///
+/// Bytes that are sent and not acknowledged count too, unless they are few. The end of nearly every
+/// TLS connection leaves a few, and waiting for those would delay each run's end by a round trip.
 pub fn unsent_bytes(socket: RawFd) -> u64 {
+    const FEW: u64 = 1024;
     /// From `linux/sockios.h`.
     const SIOCOUTQNSD: libc::Ioctl = 0x894b;
-    let mut count: libc::c_int = 0;
-    // SAFETY: this request changes nothing, and writes one int.
-    unsafe { libc::ioctl(socket, SIOCOUTQNSD, &raw mut count) };
-    count.try_into().unwrap_or(0)
+    let ask = |request| {
+        let mut count: libc::c_int = 0;
+        // SAFETY: both requests change nothing, and write one int.
+        unsafe { libc::ioctl(socket, request, &raw mut count) };
+        count.try_into().unwrap_or(0)
+    };
+    match ask(libc::TIOCOUTQ) {
+        1..=FEW => ask(SIOCOUTQNSD),
+        unacknowledged => unacknowledged,
+    }
 }

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use crate::{DRAIN, lock};
 
 /// How long a host may take nothing, before the rest is given up.
-const STALL_TIMEOUT: Duration = Duration::from_secs(15);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Fewer bytes are no progress. They may only be answers to a host's pings.
 const MIN_PROGRESS: u64 = 1024;
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);

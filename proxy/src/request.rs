@@ -1,5 +1,6 @@
 //! A request on its way out: decided on, and made the one that the origin will get.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -27,12 +28,15 @@ pub(crate) struct Content {
     /// All of it, if it was needed before the head could go.
     pub whole: Option<Bytes>,
     upload: Upload,
+    /// The frames that have been read from `upload`, of a body that is not had whole.
+    start: VecDeque<Frame<Bytes>>,
     room: Option<Room>,
     /// For a body that is not had whole.
     write_back: Option<WriteBackCheck>,
 }
 
 struct Streamed {
+    start: VecDeque<Frame<Bytes>>,
     upload: Upload,
     permit: Arc<Permit>,
     call: Call,
@@ -124,6 +128,10 @@ fn offer_only(headers: &mut HeaderMap, is_wanted: impl Fn(&str) -> bool) {
 }
 
 impl Content {
+    fn new(upload: Upload, room: Option<Room>) -> Self {
+        Self { whole: None, upload, start: VecDeque::new(), room, write_back: None }
+    }
+
     /// Reads as much as the call needs.
     pub async fn read(
         proxy: &Proxy,
@@ -139,11 +147,10 @@ impl Content {
                 Self::whole(proxy, upload, MAX_HELD, "a signed body with no x-amz-content-sha256")
                     .await
             }
-            Need::WholeToCheck => {
-                let what =
-                    "a body for a path whose content held a secret's value is checked whole, and";
-                Self::whole(proxy, upload, MAX_HELD, what).await
+            Need::WholeToCheck if is_within(MAX_HELD) => {
+                Self::whole(proxy, upload, MAX_HELD, "this body").await
             }
+            Need::WholeToCheck if length.is_none() => Self::with_start(proxy, upload).await,
             Need::NewLength if is_within(MAX_HELD) => {
                 Self::whole(proxy, upload, MAX_HELD, "this body").await
             }
@@ -152,10 +159,26 @@ impl Content {
             }
             Need::Chunks => {
                 let room = proxy.memory.clone().acquire_many_owned(SHORT_BODY).await.ok();
-                Ok(Self { whole: None, upload, room, write_back: None })
+                Ok(Self::new(upload, room))
             }
-            _ => Ok(Self { whole: None, upload, room: None, write_back: None }),
+            _ => Ok(Self::new(upload, None)),
         }
+    }
+
+    /// Reads a body of unknown length to its end, or as far as can be held.
+    async fn with_start(proxy: &Proxy, mut upload: Upload) -> Result<Self, Refusal> {
+        let room = proxy.memory.clone().acquire_many_owned(MAX_HELD).await.ok();
+        let (mut data, mut trailers) = (Vec::new(), None);
+        while data.len() < MAX_HELD as usize
+            && let Some(frame) = upload.frame().await
+        {
+            match frame.map_err(|error| broken_off(&error))?.into_data() {
+                Ok(chunk) => data.extend_from_slice(&chunk),
+                Err(last) => trailers = Some(last),
+            }
+        }
+        let start = [Frame::data(data.into())].into_iter().chain(trailers).collect();
+        Ok(Self { start, ..Self::new(upload, room) })
     }
 
     /// `what` names the body in a refusal.
@@ -170,27 +193,28 @@ impl Content {
         let length = length.ok().filter(|&length| length <= most).ok_or_else(too_long)?;
         let room = proxy.memory.clone().acquire_many_owned(length).await.ok();
         match Limited::new(&mut upload, most as usize).collect().await {
-            Ok(body) => Ok(Self { whole: Some(body.to_bytes()), upload, room, write_back: None }),
+            Ok(body) => Ok(Self { whole: Some(body.to_bytes()), ..Self::new(upload, room) }),
             Err(error) if error.is::<LengthLimitError>() => Err(too_long()),
-            Err(error) => {
-                Err(Refusal::new(format!("the body did not come whole: {}", describe(&*error))))
-            }
+            Err(error) => Err(broken_off(&*error)),
         }
     }
 
     /// Refuses a body that would store a scrubbed response. One that streams is checked as it does.
     pub fn check_write_back(&mut self, call: &mut Call, head: &Parts) -> Result<(), Refusal> {
-        self.write_back = call.write_back_check(head);
-        let Some((check, whole)) = self.write_back.as_mut().zip(self.whole.as_ref()) else {
-            return Ok(());
-        };
-        check.push(whole).inspect_err(|_| call.note_overwritten(check))
+        if let Some(held) = self.whole.as_ref().or(self.start.front().and_then(Frame::data_ref))
+            && let Some(mut check) = call.write_back_check(head)
+        {
+            check.push(held).inspect_err(|_| call.note_overwritten(&check))?;
+        }
+        self.write_back = self.whole.is_none().then(|| call.write_back_check(head)).flatten();
+        Ok(())
     }
 
     pub fn into_payload(self, head: &mut Parts, call: &Call, permit: Arc<Permit>) -> Payload {
-        let Self { whole, upload, room, write_back } = self;
+        let Self { whole, upload, start, room, write_back } = self;
+        let has_no_stream = start.is_empty() && upload.is_end_stream();
         // HTTP/2 needs no length for this, where an HTTP/1.1 server may answer 411.
-        if whole.as_ref().map_or(upload.is_end_stream(), Bytes::is_empty)
+        if whole.as_ref().map_or(has_no_stream, Bytes::is_empty)
             && head.version == Version::HTTP_2
             && matches!(head.method, Method::POST | Method::PUT | Method::PATCH)
         {
@@ -201,10 +225,11 @@ impl Content {
                 permit.outcome().bytes_sent = bytes.len() as u64;
                 Payload::whole(bytes, room)
             }
-            None if upload.is_end_stream() => Payload::default(),
+            None if has_no_stream => Payload::default(),
             None => {
                 let (filter, call) = (call.body_filter(head), call.clone());
                 Payload::produced_by(Streamed {
+                    start,
                     upload,
                     permit,
                     call,
@@ -218,6 +243,10 @@ impl Content {
     }
 }
 
+fn broken_off(error: &(dyn std::error::Error + 'static)) -> Refusal {
+    Refusal::new(format!("the body did not come whole: {}", describe(error)))
+}
+
 impl Producer for Streamed {
     async fn next(&mut self) -> Result<Option<Frame<Bytes>>, Fault> {
         loop {
@@ -229,7 +258,10 @@ impl Producer for Streamed {
             } else if let Some(last) = &mut self.last {
                 return Ok(last.take());
             }
-            let frame = self.upload.frame().await.transpose();
+            let frame = match self.start.pop_front() {
+                Some(frame) => Ok(Some(frame)),
+                None => self.upload.frame().await.transpose(),
+            };
             draw::check_standing(&mut self.call, &self.permit).await?;
             let data = match frame
                 .inspect_err(|error| self.permit.lose_upload(&describe(error)))?

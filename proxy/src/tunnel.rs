@@ -163,7 +163,7 @@ impl Tunnel {
             };
             if has_client_finished.load(Ordering::Relaxed) && !queue.is_empty() {
                 let _delivery = proxy.deliveries.begin(target, Stage::Writing);
-                Box::pin(flush(&self.server, &queue)).await?;
+                Box::pin(flush(proxy, &self.server, &queue)).await?;
             }
             result
         };
@@ -192,11 +192,13 @@ impl Tunnel {
 
 /// Waits until the kernel has sent all that the socket was given. Once it is closed, any byte from the
 /// server would have the rest dropped.
-async fn flush(server: &TcpStream, queue: &SendQueue) -> io::Result<()> {
+async fn flush(proxy: &Proxy, server: &TcpStream, queue: &SendQueue) -> io::Result<()> {
     let (mut progress, mut unfinished) = (Progress::new(), ResetOnDrop(Some(server)));
     while !queue.is_empty() {
         server.peer_addr()?;
-        if progress.has_stalled(queue.sent(), true) {
+        if !proxy.deliveries.has_ended() {
+            progress = Progress::new();
+        } else if progress.has_stalled(queue.sent(), true) {
             return Err(io::ErrorKind::TimedOut.into());
         }
         let _ = timeout(POLL_INTERVAL, discard(server)).await;

@@ -229,6 +229,20 @@ impl Finder {
     }
 }
 
+/// A short text with each escape of a space, a line break or punctuation undone.
+pub(crate) fn unescaped(mut text: &[u8]) -> String {
+    let mut plain = String::new();
+    while let Some(&byte) = text.first() {
+        let characters = ('\t'..='~').filter(|own| !own.is_ascii_alphanumeric());
+        let mut characters = characters.take_while(|_| ESCAPES.contains(&byte) || byte == b'+');
+        let escape = characters.find_map(|own| Some((own, escaped(text, own).ok()?)));
+        let (character, length) = escape.unwrap_or((byte.into(), 1));
+        plain.push(character);
+        text = &text[length..];
+    }
+    plain
+}
+
 /// Is the same for a byte and for any that may stand for it.
 fn fold(byte: u8) -> u8 {
     match byte {

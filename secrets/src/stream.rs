@@ -59,9 +59,9 @@ impl Stream {
         Settled { text: text.slice(start..done.max(doubt)), found }
     }
 
-    /// The byte after what has been settled, if that has come.
-    pub fn next_byte(&self) -> Option<u8> {
-        self.held.get(self.covered).copied()
+    /// What has come after the text that is settled.
+    pub fn unsettled(&self) -> &[u8] {
+        self.held.get(self.covered..).unwrap_or_default()
     }
 
     pub fn held(&self) -> &[u8] {

@@ -55,10 +55,8 @@ pub struct WriteBackCheck {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rule {
-    /// The request goes to the very path whose content was scrubbed.
+    /// The request goes to the very path whose content was scrubbed, in this run or an earlier one.
     Anywhere,
-    /// An earlier run has scrubbed this path's content.
-    WholeValueAtScrubbedPath,
     /// A PUT or a PATCH, which stores its body.
     WholeValue,
     /// A POST to a host that has sent the value.
@@ -89,10 +87,7 @@ impl Scrubbed {
 
     fn has_path(&self, target: &Target, path: &str) -> bool {
         self.hosts.contains(target) && self.paths.contains(&(target.clone(), path.to_owned()))
-    }
-
-    fn had_path(&self, target: &Target, path: &str) -> bool {
-        !self.earlier.is_empty() && self.earlier.contains(&record_name(target, path))
+            || !self.earlier.is_empty() && self.earlier.contains(&record_name(target, path))
     }
 }
 
@@ -152,7 +147,7 @@ impl Call {
     pub(crate) fn need_for_write_back(&self) -> Need {
         match self.write_back_rule() {
             None => Need::Nothing,
-            Some(Rule::Anywhere | Rule::WholeValueAtScrubbedPath) => Need::WholeToCheck,
+            Some(Rule::Anywhere) => Need::WholeToCheck,
             Some(Rule::WholeValue | Rule::WholeValueExceptSpeech) => Need::WholeIfShort,
         }
     }
@@ -166,8 +161,6 @@ impl Call {
         let (target, scrubbed) = (target.as_ref()?, lock(&self.vault.scrubbed));
         if scrubbed.has_path(target, path) {
             Some(Rule::Anywhere)
-        } else if scrubbed.had_path(target, path) {
-            Some(Rule::WholeValueAtScrubbedPath)
         } else if is(&["PUT", "PATCH"]) {
             Some(Rule::WholeValue)
         } else {
@@ -181,7 +174,7 @@ impl WriteBackCheck {
     pub fn push(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
         if self.is_compressed && self.rule == Rule::Anywhere {
             return Err(Refusal::new(
-                "a secret's value was taken out of this path's content, so a body for it must be checked for the placeholder: send it uncompressed",
+                "a secret's value was taken out of this path's content, so a body for it must be checked for the placeholder: send it uncompressed, or make the change outside",
             ));
         }
         let seen = self.tail.len();

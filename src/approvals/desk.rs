@@ -31,6 +31,9 @@ const MOST_HELD: usize = 100;
 const LEAST_FOR_A_SECRET: Duration = Duration::from_secs(600);
 /// Of a text that the agent has chosen, in characters.
 const LONGEST_TEXT: usize = 1000;
+/// Of a held request's query.
+const LONGEST_PARAMETER: usize = 200;
+const MOST_PARAMETERS: usize = 40;
 
 const APPROVED_ALWAYS: &str = "approved always";
 const DENIED: &str = "the user has denied it";
@@ -105,7 +108,7 @@ impl Desk {
     pub fn post(&self, mut question: Question) -> Result<Ticket, String> {
         let (sender, decision) = oneshot::channel();
         let subject = question.subject.clone();
-        question.call.iter_mut().for_each(|call| self.abridge(call));
+        question.call.iter_mut().for_each(|call| self.abridge_call(call));
         let book = &mut *lock(&self.0.book);
         book.recent.retain(|time| time.elapsed() < WINDOW);
         book.refused.retain(|(_, time, _)| time.elapsed() < WINDOW);
@@ -322,10 +325,25 @@ impl Desk {
 
     fn abridge(&self, text: &mut String) {
         self.0.context.journal.redact(text);
-        if let Some((end, _)) = text.char_indices().nth(LONGEST_TEXT) {
-            text.replace_range(end.., "…");
-        }
+        *text = cut(text, LONGEST_TEXT);
     }
+
+    /// Shortens each parameter on its own, so that a long one hides no other.
+    fn abridge_call(&self, call: &mut String) {
+        self.0.context.journal.redact(call);
+        let (place, query) = call.split_at(call.find('?').unwrap_or(call.len()));
+        let mut parameters = query.split('&').map(|parameter| cut(parameter, LONGEST_PARAMETER));
+        let shown = Vec::from_iter(parameters.by_ref().take(MOST_PARAMETERS)).join("&");
+        let rest = match parameters.count() {
+            0 => String::new(),
+            count => format!(" and {count} more parameters that are not shown"),
+        };
+        *call = cut(place, LONGEST_TEXT) + &shown + &rest;
+    }
+}
+
+fn cut(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 impl Open {

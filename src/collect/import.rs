@@ -60,7 +60,7 @@ pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
     };
     ensure!(
         values.contains_key(wanted.as_str()),
-        "it has settings, but no value for {wanted}; give the value alone, or store the whole file with: sandbox secret set {wanted} < FILE"
+        "it has settings, but no value for {wanted}; give the value alone, or store the whole file with: sandbox secret set {wanted} --in body < FILE"
     );
     Ok(values)
 }

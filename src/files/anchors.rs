@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use launcher::MountKind;
 use nix::fcntl::{OFlag, open};
 use nix::sys::inotify::{AddWatchFlags, Inotify};
 use nix::sys::stat::{Mode, fstat, lstat};
@@ -35,12 +36,17 @@ impl Anchors {
             Some(home.join(path.strip_prefix(top).ok()?))
         };
         // A file that is mounted on its own holds nothing to protect.
-        let mounts = view.host_mounts_under(&view.home).filter(|path| path.is_dir());
+        let mounts = view.mounts.iter().filter_map(|(place, (kind, _))| match kind {
+            MountKind::Host(_) => place.starts_with(&view.home).then_some((place, place)),
+            MountKind::Alias(source, _) => Some((place, source)),
+            _ => None,
+        });
+        let mounts = mounts.filter(|(_, source)| source.is_dir()).map(|(place, _)| place.as_path());
         let inner = BTreeSet::from_iter(mounts.flat_map(Path::ancestors).filter_map(on_host));
         let hold = |path: PathBuf| -> Result<_> {
             let fd =
                 open(&path, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
-            let fd = fd.with_context(|| lost(&home))?;
+            let fd = fd.with_context(|| lost(&home, &path))?;
             // Without the watch, the supervisor's next tick finds the change.
             let events = AddWatchFlags::IN_DELETE
                 | AddWatchFlags::IN_MOVED_FROM
@@ -50,7 +56,7 @@ impl Anchors {
             Ok((path, fd))
         };
         let directories =
-            inner.into_iter().chain([home.clone()]).map(hold).collect::<Result<_>>()?;
+            [home.clone()].into_iter().chain(inner).map(hold).collect::<Result<_>>()?;
         Ok(Self { home, directories })
     }
 
@@ -58,16 +64,20 @@ impl Anchors {
         for (path, fd) in &self.directories {
             let [now, then] = [lstat(path), fstat(fd.as_fd())]
                 .map(|file| file.ok().map(|file| (file.st_dev, file.st_ino)));
-            ensure!(now == then, lost(&self.home));
+            ensure!(now == then, lost(&self.home, path));
         }
         Ok(())
     }
 }
 
-fn lost(home: &Path) -> String {
+fn lost(home: &Path, directory: &Path) -> String {
+    let what = match directory.strip_prefix(home).ok().filter(|_| directory != home) {
+        Some(inner) => {
+            format!("{} in the private home {}, which holds a mount,", shown(inner), shown(home))
+        }
+        None => format!("the private home {}", shown(home)),
+    };
     format!(
-        "the private home {}, or a directory in it that a granted path is mounted on, was removed or moved\n\
-         start the run again, and remove a private home only while no run uses it",
-        shown(home)
+        "{what} was removed or moved, outside or by another run of this project\nstart the run again"
     )
 }

@@ -123,16 +123,8 @@ pub fn guards(
         ..Guard::new(pattern, CoverKind::Hide, why)
     };
     for (index, rule) in policy.hide.iter().enumerate().filter(|(_, rule)| !rule.is_exception) {
-        let exceptions =
-            Vec::from_iter(policy.hide[index..].iter().filter(|later| later.is_exception).cloned());
-        let pattern =
-            if exceptions.is_empty() { rule.pattern.clone() } else { rule.entry_by_entry() };
+        let (patterns, exceptions) = rule.in_view(view, &policy.hide[index..]);
         let only = if rule.only_directories { Only::Directories } else { Only::Anything };
-        let grants = view.granted.keys().filter(|grant| Some(*grant) != project.workspace.as_ref());
-        let patterns = match rule.is_only_in_grants {
-            true => grants.flat_map(|grant| pattern.under(grant)).collect(),
-            false => vec![pattern],
-        };
         let guard = |pattern| Guard {
             exceptions: exceptions.clone(),
             ..liftable(pattern, BY_POLICY, only)

@@ -1,13 +1,13 @@
 //! Reads the patterns of `hide` as `.gitignore` reads its lines, from the top of the workspace.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use super::PathPattern;
 use super::pattern::Part;
-use super::view::{SCRATCH, SYSTEM};
+use super::view::{SCRATCH, SYSTEM, View};
 use crate::project::Project;
 
 /// One entry of `hide`.
@@ -20,8 +20,8 @@ pub struct HideRule {
     pub only_directories: bool,
     /// It ends in `/**`: `pattern` is a directory, and it matches all that is in there.
     pub(super) is_contents: bool,
-    /// It is an absolute path that starts with a wildcard, which must not reach the system's files.
-    pub(super) is_only_in_grants: bool,
+    /// The workspace, if the rule spares that and the system, and applies only in the other grants.
+    spares: Option<PathBuf>,
 }
 
 impl HideRule {
@@ -43,25 +43,18 @@ impl HideRule {
                 is_exception,
                 only_directories: text.ends_with('/'),
                 is_contents,
-                is_only_in_grants: false,
+                spares: None,
             })
         };
         let top = project.workspace.as_deref().unwrap_or(base);
         match text.split('/').next() {
             Some("~" | "." | "..") => Ok(vec![rule(base, text)?]),
             Some("") => {
-                // In a .gitignore, /lib, /var/ and /tmp/* are the project's own.
-                let whole = text.trim_end_matches('/').trim_end_matches("/*");
-                let whole = rule(Path::new("/"), whole);
-                let needed = SYSTEM.iter().chain(&SCRATCH).filter(|place| **place != "/opt");
-                let is_only_in_grants = text.starts_with("/*");
-                let mut needed = needed.map(Path::new).filter(|_| !is_only_in_grants).chain([top]);
-                let is_harmless = whole.is_ok_and(|whole| {
-                    !whole.pattern.0.is_empty()
-                        && !needed.any(|place| whole.pattern.takes_in(place))
+                let whole = rule(Path::new("/"), text.trim_end_matches('/').trim_end_matches("/*"));
+                let outside = whole.ok().filter(|whole| !whole.pattern.0.is_empty()).map(|whole| {
+                    let spares = is_too_wide(text, &whole.pattern, top).then(|| top.to_owned());
+                    Ok(Self { spares, ..rule(base, text)? })
                 });
-                let outside =
-                    is_harmless.then(|| Ok(Self { is_only_in_grants, ..rule(base, text)? }));
                 [rule(top, &format!(".{text}"))].into_iter().chain(outside).collect()
             }
             _ => {
@@ -78,11 +71,32 @@ impl HideRule {
 
     /// Whether it takes in `path`, whatever later entries say.
     pub fn hides(&self, path: &Path) -> bool {
-        !self.is_exception && self.pattern.takes_in(path)
+        let is_spared = self.spares.as_ref().is_some_and(|top| path.starts_with(top));
+        !self.is_exception && !is_spared && self.pattern.takes_in(path)
+    }
+
+    /// The patterns to guard, and the exceptions from them. `later` are the rules after this one.
+    pub(super) fn in_view(&self, view: &View, later: &[Self]) -> (Vec<PathPattern>, Vec<Self>) {
+        let mut exceptions = Vec::from_iter(later.iter().filter(|own| own.is_exception).cloned());
+        let pattern =
+            if exceptions.is_empty() { self.pattern.clone() } else { self.entry_by_entry() };
+        let Some(top) = &self.spares else { return (vec![pattern], exceptions) };
+        // A grant may hold the workspace.
+        exceptions.extend(top.ancestors().map(|place| Self {
+            pattern: PathPattern::literal(place),
+            is_exception: true,
+            only_directories: false,
+            is_contents: false,
+            spares: None,
+        }));
+        let is_other =
+            |grant: &&PathBuf| !grant.starts_with(top) && Some(*grant) != view.repository.as_ref();
+        let grants = view.granted.keys().filter(is_other);
+        (grants.flat_map(|grant| pattern.under(grant)).collect(), exceptions)
     }
 
     /// The pattern, made to match each entry under a final `**` on its own.
-    pub(super) fn entry_by_entry(&self) -> PathPattern {
+    fn entry_by_entry(&self) -> PathPattern {
         match self.is_contents {
             true => self.pattern.clone().then(Part::AnyDepth).then(Part::Any),
             false => self.pattern.clone(),
@@ -93,6 +107,17 @@ impl HideRule {
     pub(super) fn matches(&self, path: &Path) -> bool {
         self.entry_by_entry().matches(path) && (!self.only_directories || path.is_dir())
     }
+}
+
+/// Whether `text`, as an absolute path, would hide the workspace or what programs need. In a
+/// `.gitignore`, lines such as `/lib/**/*.so`, `/var/` and `/tmp/*` mean the project's own files.
+fn is_too_wide(text: &str, whole: &PathPattern, top: &Path) -> bool {
+    let is_project_like = |name: &str| whole.0[0].matches(name.as_ref());
+    let mut needed = SYSTEM.iter().chain(&SCRATCH).filter(|place| **place != "/opt").map(Path::new);
+    text.starts_with("/*")
+        || ["bin", "sbin", "lib", "lib64"].into_iter().any(is_project_like)
+        || whole.takes_in(top)
+        || needed.any(|place| whole.takes_in(place))
 }
 
 impl fmt::Display for HideRule {

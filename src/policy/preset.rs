@@ -67,7 +67,7 @@ impl Policy {
                     warnings.push(without_key(preset));
                 } else if preset.login.is_some() {
                     warnings.push(format!(
-                        "to log in to {} inside instead, start the run without that key",
+                        "to log in to {} inside instead, unset that key, or remove it from the store",
                         preset.about
                     ));
                 }

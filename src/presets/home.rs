@@ -130,8 +130,8 @@ fn update(
     if values != last { write(home, &record, &serde_json::to_string(&values)?) } else { Ok(()) }
 }
 
-/// A mount leaves an empty file or directory, which would hide the agent's other instructions once
-/// the user has removed theirs.
+/// A mount leaves an empty file, which would hide the agent's other instructions once the user has
+/// removed theirs. An empty directory hides nothing, and another run may have a mount on it.
 fn sweep(project: &Project, view: &View, preset: &Preset) {
     for name in &preset.show {
         let top = preset.directory.join(name.trim_end_matches("/*"));
@@ -152,14 +152,8 @@ fn remove_if_empty(path: &Path) -> Option<()> {
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     let (parent, name) = (openat2(AT_FDCWD, path.parent()?, how).ok()?, path.file_name()?);
-    let is_empty_file =
-        fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?.st_size == 0 && !path.is_dir();
-    unlinkat(
-        &parent,
-        name,
-        if is_empty_file { UnlinkatFlags::NoRemoveDir } else { UnlinkatFlags::RemoveDir },
-    )
-    .ok()
+    let is_empty = fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?.st_size == 0;
+    is_empty.then(|| unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir))?.ok()
 }
 
 fn lookup<'a>(table: &'a Table, key: &str) -> Option<&'a Value> {

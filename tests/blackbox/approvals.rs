@@ -331,10 +331,10 @@ fn the_users_commands_say_so_when_they_are_typed_inside() {
 fn allow_once_sends_the_calls_that_were_listed_and_no_later_one() {
     with_rig(|rig| {
         rig.policy(ASK);
-        let calls = "status https://new.example.com/a & eventually '[ -e listed ]'; status -X DELETE https://new.example.com/b?all=1; wait";
+        let calls = "status https://new.example.com/a & eventually '[ -e listed ]'; status -X DELETE https://new.example.com/b?pad=$(seq -s. 999)\\&all=1; wait";
         let person = r#"question; sandbox approve > ~/listing; touch listed
             eventually 'sandbox approve | grep -q DELETE'; sandbox approve $id --once --seen 1
-            eventually 'sandbox approve | grep -q "Once sends  *DELETE.*/b?all=1"'; answer deny"#;
+            eventually 'sandbox approve | grep -q "Once sends  *DELETE.*/b?pad=.*…&all=1"'; answer deny"#;
         attended(rig, "", calls, person).ok();
         assert_has!(rig.read("../listing"), "--once --seen 1");
         assert_eq!(rig.https.lines(), ["GET /a HTTP/2.0"]);

@@ -76,6 +76,25 @@ fn a_delivery_that_is_given_up_is_reset_and_reported() {
 }
 
 #[test]
+fn a_run_waits_until_packets_that_were_lost_have_been_sent_again() {
+    with_rig(|rig| {
+        rig.write("reader.py", format!("{PYTHON}{READER}"));
+        rig.write("writer.py", format!("{PYTHON}{}", WRITER.replace("6000000)", "4000)")));
+        let script = format!(
+            r#"export XDG_STATE_HOME=/tmp/state; mkdir /tmp/work; cp *.py /tmp/work; cd /tmp/work
+            nft 'add table ip lossy; add chain ip lossy in {{ type filter hook input priority 0; }};
+                add rule ip lossy in tcp dport 9000 meta length > 1000 drop'
+            python3 reader.py {ADDRESS} tcp & eventually '[ -e ../listens ]'
+            sandbox run --allow api.example.com:9000 -- python3 writer.py tcp 2> ../said &
+            eventually 'grep -q "still delivering" ../said' || exit
+            nft delete table ip lossy; wait; cat ../got ../said"#
+        );
+        let output = rig.sh_as_root(&script, "").ok();
+        assert!(output.starts_with("4000 end") && !output.contains("reset"), "{output}");
+    });
+}
+
+#[test]
 fn a_host_that_closes_early_is_reported() {
     with_rig(|rig| {
         assert_has!(

@@ -197,6 +197,10 @@ fn what_scrubbing_has_put_in_a_response_cannot_be_stored_back() {
         assert_eq!(rig.https.received().len(), 0);
         let listed = rig.sh("sandbox lens --secret TOKEN --json").ok();
         assert_eq!(listed.matches(r#""refused":["TOKEN"]"#).count(), 4, "{listed}");
+
+        let later = r#"url=https://api.example.com/served/config; status -X PUT -d "dsn=mysql://app:$TOKEN@db" $url
+            head -c 40000000 /dev/zero > clean; status -T clean $url; status -T - $url < clean; echo small | status -T - $url"#;
+        assert_eq!(rig.run(SECRET, later).ok(), "403 200 200 200");
     });
 }
 

@@ -78,11 +78,11 @@ fn a_pattern_still_hides_by_an_absolute_path_and_a_file_that_comes_later() {
 #[test]
 fn a_pattern_from_the_top_reaches_the_grants_and_spares_the_system_and_the_workspace() {
     with_rig(|rig| {
-        rig.write("../data/deep/k.pem", "private");
+        rig.write("../data/deep/project/k.pem", "private");
         rig.write("main.c", "public");
-        let script = "cat ~/data/deep/k.pem main.c; ls /usr/bin/sh";
-        for pattern in ["/**/k.pem", "/*/*/data/deep/*"] {
-            let spared = "'/[Bb]in/', '/[Ll]ib/', '/*/bin', '/mnt/', '/usr/*'";
+        let script = "cat ~/data/deep/project/k.pem main.c; ls /usr/bin/sh";
+        for pattern in ["/**/k.pem", "/*/*/data/deep/*", "/**/project/", "/mnt/home/*"] {
+            let spared = "'/[Bb]in/', '/[Ll]ib/', '/*/bin', '/lib/**/*.so*', '/usr/*'";
             rig.policy(&format!(
                 "filesystem = {{ read = ['~/data'], hide = ['{pattern}', {spared}] }}"
             ));
@@ -95,9 +95,29 @@ fn a_pattern_from_the_top_reaches_the_grants_and_spares_the_system_and_the_works
 fn a_run_stops_when_another_removes_what_its_read_grant_is_mounted_on() {
     with_rig(|rig| {
         rig.write("../data/notes", "");
-        let script = r#"sandbox run --read ~/data -- sh -c 'touch ready; exec sleep 60' & eventually '[ -e ready ]'
-            sandbox run -- sh -c 'rmdir ~/data'; wait $!"#;
-        rig.sh(script).refused("stopped the run");
+        rig.sh("ln -s data ~/link").ok();
+        for grant in ["data", "link"] {
+            let script = format!(
+                "rm -f ready; sandbox run --read ~/{grant} -- sh -c 'touch ready; exec sleep 60' & eventually '[ -e ready ]'
+                sandbox run -- sh -c 'rmdir ~/{grant}'; wait $!"
+            );
+            rig.sh(&script).refused(&format!("{grant} in the private home"));
+        }
+    });
+}
+
+#[test]
+fn a_second_agent_does_not_stop_the_first_when_a_skill_has_gone() {
+    with_rig(|rig| {
+        ["old", "kept"]
+            .iter()
+            .for_each(|name| rig.write(&format!("../.codex/skills/{name}/SKILL.md"), "text"));
+        let script = r#"sandbox run --preset codex -- sh -c "$INNER" & eventually '[ -e ready ]'
+            mv ~/.codex/skills/old ~/old; sandbox run --preset codex -- true; touch go; wait $!"#;
+        assert_eq!(
+            rig.sh_with(script, "touch ready; eventually '[ -e go ]'; echo done").ok(),
+            "done"
+        );
     });
 }
 

@@ -62,7 +62,7 @@ fn a_login_works_and_so_does_a_policy_that_admits_other_keys() {
         let gateway = format!("ANTHROPIC_BASE_URL=https://gateway.example.com {start}");
         let output = agent(rig, "claude", &gateway, &format!("{call}; status https://claude.ai"));
         assert_eq!(output.ok(), "403 403");
-        assert_has!(output.stderr, "start the run without that key");
+        assert_has!(output.stderr, "to log in to Claude Code inside instead");
         // An earlier run can write this, and must not get the open hosts of a login by it.
         rig.write(".claude/settings.json", "{");
         assert_eq!(
@@ -121,6 +121,7 @@ fn a_key_stays_out_wherever_the_agent_is_sent_to_another_server() {
         ("opencode", "OPENAI_API_KEY", r#"a.json {"provider": {"ours": {"options": {"baseURL": "{env:AT}", "apiKey": "{env:OPENAI_API_KEY}"}}}}"#.into(), "AT=https://a.example OPENCODE_CONFIG=~/a.json"),
         ("aider", "OPENAI_API_KEY", ".aider.conf.yml # Ours\nopenai-api-base: GATEWAY".into(), ""),
         ("aider", "OPENAI_API_KEY", "project/.env OPENAI_API_BASE=GATEWAY".into(), ""),
+        ("aider", "OPENAI_API_KEY", "project/.env AIDER_SET_ENV=OPENAI_API_BASE=GATEWAY".into(), ""),
         ("aider", "OPENAI_API_KEY", String::new(), "-- --openai-api-base=https://a.example"),
         ("aider", "ANTHROPIC_API_KEY", "project/.aider.conf.yml set-env:\n- ANTHROPIC_API_BASE=GATEWAY".into(), ""),
         ("aider", "OPENAI_API_KEY", ".aider.model.settings.yml - name: openai/ours\n  extra_params: {api_base: 'GATEWAY'}".into(), ""),

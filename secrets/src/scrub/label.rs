@@ -2,7 +2,9 @@
 //!
 //! Such a word is in ordinary downloads too. Replacing it there would damage them.
 
-/// How much of the text before a value can matter.
+use crate::find::unescaped;
+
+/// How much of the text on each side of a value can matter.
 pub(super) const CONTEXT: usize = 96;
 
 const SCHEMES: [&str; 2] = ["bearer ", "token "];
@@ -12,26 +14,35 @@ const ENDINGS: [&str; 8] =
 /// These count only as a label's last word, since `bypass` and `monkey` end in them too.
 const LAST_WORDS: [&str; 5] = ["auth", "key", "pass", "pw", "pwd"];
 
-/// Whether `value`, between `before` and the byte `next`, is given as a credential. `name` is its secret's.
-pub(super) fn is_credential(before: &[u8], value: &str, next: Option<u8>, name: &str) -> bool {
-    if next.is_some_and(|byte| byte.is_ascii_alphanumeric()) {
+/// Whether `value` is given as a credential between these two texts. `name` is its secret's.
+pub(super) fn is_credential(before: &[u8], value: &str, after: &[u8], name: &str) -> bool {
+    let after = unescaped(after);
+    if continues_name(&after) {
         return false;
     }
-    let before = &before[before.len().saturating_sub(CONTEXT)..];
-    let before = String::from_utf8_lossy(before).to_lowercase().replace("%3d", "=");
+    let before = unescaped(before);
     // In POSTGRES_PASSWORD=postgres and in postgres://postgres:postgres@db, the text beside the
     // value spells it out. That is a product's default, and taking it out would hide nothing.
-    let spells_value = |text: &str| text.contains(&value.to_lowercase());
-    if next == Some(b'@')
+    let spells_value = |text: &str| text.to_lowercase().contains(&value.to_lowercase());
+    if after.starts_with('@')
         && let Some(user) = user_in_url(&before)
     {
         return !spells_value(user);
     }
-    SCHEMES.iter().any(|scheme| before.ends_with(scheme))
+    SCHEMES.iter().any(|scheme| before.to_lowercase().ends_with(scheme))
         || label(&before).is_some_and(|(label, separator)| {
             let is_own_name = label.eq_ignore_ascii_case(name);
             (is_own_name || names_credential(label, separator)) && !spells_value(label)
         })
+}
+
+/// As after `postgres` in `postgresql`, `postgres-credentials`, `postgres.connect()` and `postgres://db`.
+fn continues_name(after: &str) -> bool {
+    match after.as_bytes() {
+        [b'-' | b'.' | b':' | b'/', next, ..] => next.is_ascii_alphanumeric() || *next == b'/',
+        [next, ..] => next.is_ascii_alphanumeric() || b"_(".contains(next),
+        [] => false,
+    }
 }
 
 /// The user's name, if `before` ends in `://USER:`.
@@ -51,9 +62,13 @@ fn label(before: &str) -> Option<(&str, char)> {
 }
 
 fn names_credential(label: &str, separator: char) -> bool {
-    let last_word = label.rsplit(['_', '-', '.']).next().unwrap_or(label);
+    let starts_word = |pair: &[u8]| {
+        b"_-.".contains(&pair[0]) || pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase()
+    };
+    let last_start = label.as_bytes().windows(2).rposition(starts_word).map_or(0, |at| at + 1);
+    let label = label.to_lowercase();
     // In YAML and in prose, `key:` alone names a field far more often than a credential.
     let is_field_name = label == "key" && separator != '=';
     ENDINGS.iter().any(|ending| label.ends_with(ending))
-        || LAST_WORDS.contains(&last_word) && !is_field_name
+        || LAST_WORDS.contains(&&label[last_start..]) && !is_field_name
 }

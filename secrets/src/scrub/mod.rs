@@ -154,7 +154,7 @@ impl Scrubber {
     fn pass(&mut self, chunk: Bytes, hold: Hold) -> Bytes {
         self.follow_vault();
         let settled = self.stream.push(&self.sought.finder, chunk, hold);
-        let settled = self.only_labelled(&self.passed, settled, self.stream.next_byte());
+        let settled = self.only_labelled(&self.passed, settled, self.stream.unsettled());
         if !self.sought.common.is_empty() {
             self.passed = last_bytes(&self.passed, &settled.text);
         }
@@ -165,12 +165,12 @@ impl Scrubber {
     }
 
     fn search(&self, text: &[u8]) -> Settled {
-        self.only_labelled(b"", Settled::whole(&self.sought.finder, text), None)
+        self.only_labelled(b"", Settled::whole(&self.sought.finder, text), b"")
     }
 
     /// Drops each match of a common value that is not given as a credential. The text lies between
-    /// `before` and the byte `next`.
-    fn only_labelled(&self, before: &[u8], settled: Settled, next: Option<u8>) -> Settled {
+    /// `before` and `after`.
+    fn only_labelled(&self, before: &[u8], settled: Settled, after: &[u8]) -> Settled {
         let Settled { text, mut found } = settled;
         let first_common = self.vault.secrets.capacity() + self.sought.derived.len();
         let others = found.iter().filter(|found| found.tag < first_common);
@@ -183,13 +183,14 @@ impl Scrubber {
             };
             *tag = *index;
             let before = last_bytes(before, &text[..range.start]);
-            let next = text.get(range.end).copied().or(next);
+            let after = text[range.end..].iter().chain(after).take(label::CONTEXT);
+            let after = Vec::from_iter(after.copied());
             // Its end may be the start of another value.
             starts_of_others.binary_search(&range.end).is_ok()
                 || label::is_credential(
                     &before,
                     value,
-                    next,
+                    &after,
                     self.vault.secrets[*index].spec.name.as_str(),
                 )
         });

@@ -129,6 +129,9 @@ fn a_well_known_password_is_taken_out_only_after_a_label() {
         "token: %ql",
         "primary key: %",
         "bypass=%",
+        "existingSecret: %-credentials",
+        "cache_key: %_v2",
+        "auth = %.connect()",
         "cG9zdGdyZXM=",
     ];
     let credentials = [
@@ -143,6 +146,12 @@ fn a_well_known_password_is_taken_out_only_after_a_label() {
         r#"password = "%""#,
         "'pwd' => '%'",
         "pass=%",
+        "Bearer+%",
+        "&quot;password&quot;:&quot;%&quot;",
+        r"\u0026key\u003d%",
+        r"A=1\npass=%\nB=2",
+        r#"{"secretKey":"%"}"#,
+        r"mysql:\/\/app:%@db",
         "<password>%</password>",
         "mysql://app:%@db/x",
     ];
@@ -158,6 +167,12 @@ fn a_well_known_password_is_taken_out_only_after_a_label() {
             assert_eq!(parts.concat(), expected.as_bytes());
         }
     }
+}
+
+#[test]
+fn a_label_may_be_percent_encoded() {
+    let scrubbed = scrubber(&["postgres"]).whole(b"%22password%22%3A%22postgres%22");
+    assert_eq!(scrubbed, format!("%22password%22%3A%22{PLACEHOLDER}%22"));
 }
 
 #[test]

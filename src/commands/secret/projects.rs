@@ -95,8 +95,10 @@ impl Selection {
         let mut others = owners.iter().filter(|owner| *owner != before);
         others.try_for_each(|other| refuse_overlap(name, other, &after))?;
         // The flag also picks a secret, so it takes one from another project only if that is plainly meant.
+        let moved = before.each().into_iter().flatten().filter(|path| !path.exists());
+        let unharmed = moved.map(Path::to_owned).chain(self.here.clone());
         let with_current = match &after {
-            Projects::Only(paths) => Projects::only(paths.iter().chain(&self.here).cloned()),
+            Projects::Only(paths) => Projects::only(paths.iter().cloned().chain(unharmed)),
             Projects::All => Projects::All,
         };
         if let Some(losers) =
@@ -104,7 +106,7 @@ impl Selection {
         {
             bail!(
                 "--project replaces a secret's projects, so this would take {name} from {losers}\n\
-                 to keep them, use --add-project; to take it from them, run in one of them: sandbox secret edit {name} {}",
+                 to keep them, use --add-project; to take it from them, run this with no other flag, in a project that has it:\n  sandbox secret edit {name} {}",
                 flags(&after)
             );
         }

@@ -12,6 +12,7 @@ use crate::settings::Format;
 const OPTIONS: [&str; 4] = ["openai-api-base", "set-env", "env-file", "model-settings-file"];
 
 pub fn read(reader: &mut Reader<'_>) -> Result<()> {
+    reader.redirecting.extend(OPTIONS.map(variable_of));
     let directories = [reader.project_directories(), vec![reader.home().into()]].concat();
     let named = |name| Vec::from_iter(directories.iter().map(|place| place.join(name)));
     let mut configs: Vec<PathBuf> = named(".aider.conf.yml");
@@ -23,16 +24,24 @@ pub fn read(reader: &mut Reader<'_>) -> Result<()> {
             values.try_for_each(|value| take(reader, option, value, &shown(&file)))?;
         }
     }
+    named(".env").iter().try_for_each(|file| reader.dotenv(file))?;
     for option in OPTIONS {
-        let (flag, variable) =
-            (format!("--{option}"), format!("AIDER_{}", option.to_uppercase().replace('-', "_")));
+        let (flag, variable) = (format!("--{option}"), variable_of(option));
         reader.option(&[&flag]).iter().try_for_each(|value| take(reader, option, value, &flag))?;
         std::env::var(&variable)
             .iter()
             .try_for_each(|value| take(reader, option, value, &variable))?;
     }
-    named(".env").iter().try_for_each(|file| reader.dotenv(file))?;
+    // A .env file can set an option too.
+    for (name, value, place) in reader.found.variables.clone() {
+        let mut options = OPTIONS.iter().filter(|option| variable_of(option) == name);
+        options.try_for_each(|option| take(reader, option, &value, &place))?;
+    }
     named(".aider.model.settings.yml").iter().try_for_each(|file| models(reader, file))
+}
+
+fn variable_of(option: &str) -> String {
+    format!("AIDER_{}", option.to_uppercase().replace('-', "_"))
 }
 
 fn take(reader: &mut Reader<'_>, option: &str, value: &str, place: &str) -> Result<()> {

@@ -61,7 +61,7 @@ struct Reader<'a> {
     /// `None` if the agent is not the run's command, so that it may get any.
     arguments: Option<Vec<String>>,
     /// The names of the variables that can redirect one of the agent's keys.
-    redirecting: Vec<&'a String>,
+    redirecting: Vec<String>,
     found: Redirects,
 }
 
@@ -74,7 +74,7 @@ impl Redirects {
         });
         let providers = preset.providers.iter().filter_map(|name| super::named(name).ok());
         let redirecting = (providers.chain([preset]))
-            .flat_map(|own| own.redirected_by.iter().chain(&own.switched_by))
+            .flat_map(|own| own.redirected_by.iter().chain(&own.switched_by).cloned())
             .collect();
         let mut reader = Reader { project, arguments, redirecting, found: Self::default() };
         match preset.agent {
@@ -164,7 +164,7 @@ impl Reader<'_> {
         let bytes = path.canonicalize().and_then(|real| paths::read(&real, MAX_MEGABYTES));
         // UTF-16 has a zero beside each letter.
         let text = bytes.map(|bytes| String::from_utf8_lossy(&bytes).replace('\0', ""));
-        if text.is_ok_and(|text| !self.redirecting.iter().any(|name| text.contains(*name))) {
+        if text.is_ok_and(|text| !self.redirecting.iter().any(|name| text.contains(name))) {
             return Ok(());
         }
         let assignments = self.file(path, |text| Ok(secrets::dotenv::parse(text.as_bytes())?))?;

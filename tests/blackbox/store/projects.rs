@@ -62,6 +62,11 @@ fn edit_takes_a_secret_from_another_project_only_when_that_is_all_it_is_asked() 
         let narrowed = rig.sh("cd ~/a; sandbox secret edit SHOP_KEY --project .").ok();
         assert_has!(narrowed, "SHOP_KEY is taken from /mnt/home/b");
         assert_eq!(sent(rig), "shared - -");
+        rig.sh(
+            "rmdir ~/c; mv ~/a ~/c; cd ~/c; sandbox secret edit SHOP_KEY --project .; mkdir ~/a",
+        )
+        .ok();
+        assert_eq!(sent(rig), "- - shared");
     });
 }
 
