@@ -51,9 +51,13 @@ impl HideRule {
             Some("~" | "." | "..") => Ok(vec![rule(base, text)?]),
             Some("") => {
                 let whole = rule(Path::new("/"), text.trim_end_matches('/').trim_end_matches("/*"));
-                let outside = whole.ok().filter(|whole| !whole.pattern.0.is_empty()).map(|whole| {
-                    let spares = is_too_wide(text, &whole.pattern, top).then(|| top.to_owned());
-                    Ok(Self { spares, ..rule(base, text)? })
+                let is_a_path = whole.is_ok_and(|whole| !is_projects_own(text, &whole.pattern));
+                let outside = is_a_path.then(|| rule(base, text)).transpose()?.and_then(|rule| {
+                    let has_workspace = rule.pattern.takes_in(top);
+                    // Such a pattern leaves no way to tell the workspace from what it is meant to hide.
+                    let is_too_wide = has_workspace && (rule.is_contents || !text.contains('*'));
+                    let spares = (has_workspace || text.starts_with("/*")).then(|| top.to_owned());
+                    (!is_too_wide).then_some(Ok(Self { spares, ..rule }))
                 });
                 [rule(top, &format!(".{text}"))].into_iter().chain(outside).collect()
             }
@@ -71,7 +75,9 @@ impl HideRule {
 
     /// Whether it takes in `path`, whatever later entries say.
     pub fn hides(&self, path: &Path) -> bool {
-        let is_spared = self.spares.as_ref().is_some_and(|top| path.starts_with(top));
+        let is_spared = self.spares.as_ref().is_some_and(|top| {
+            path.starts_with(top) || SYSTEM.iter().any(|place| path.starts_with(place))
+        });
         !self.is_exception && !is_spared && self.pattern.takes_in(path)
     }
 
@@ -109,15 +115,14 @@ impl HideRule {
     }
 }
 
-/// Whether `text`, as an absolute path, would hide the workspace or what programs need. In a
-/// `.gitignore`, lines such as `/lib/**/*.so`, `/var/` and `/tmp/*` mean the project's own files.
-fn is_too_wide(text: &str, whole: &PathPattern, top: &Path) -> bool {
-    let is_project_like = |name: &str| whole.0[0].matches(name.as_ref());
-    let mut needed = SYSTEM.iter().chain(&SCRATCH).filter(|place| **place != "/opt").map(Path::new);
-    text.starts_with("/*")
-        || ["bin", "sbin", "lib", "lib64"].into_iter().any(is_project_like)
-        || whole.takes_in(top)
-        || needed.any(|place| whole.takes_in(place))
+/// Whether `text`, as an absolute path, would hide what programs need. In a `.gitignore`, lines such
+/// as `/lib/**/*.so`, `/var/` and `/tmp/*` mean the project's own files. `whole` lacks a final `/*`.
+fn is_projects_own(text: &str, whole: &PathPattern) -> bool {
+    let Some(first) = whole.0.first() else { return true };
+    let mut needed = SYSTEM.iter().chain(&SCRATCH).filter(|place| **place != "/opt");
+    !text.starts_with("/*")
+        && (["bin", "sbin", "lib", "lib64"].iter().any(|name| first.matches(name.as_ref()))
+            || needed.any(|place| whole.takes_in(Path::new(place))))
 }
 
 impl fmt::Display for HideRule {

@@ -13,7 +13,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 use secrets::Vault;
 use serde_json::{Map, Value};
 
-use super::{Preset, Settings};
+use super::Settings;
 use crate::files::View;
 use crate::message::shown;
 use crate::paths;
@@ -29,7 +29,6 @@ type Table = Map<String, Value>;
 pub fn prepare_home(project: &Project, policy: &Policy, view: &View, vault: &Vault) -> Vec<String> {
     let mut warnings = Vec::new();
     for applied in &policy.presets {
-        sweep(project, view, applied.preset);
         for settings in &applied.preset.settings {
             let source = project.state.home.join(&settings.file);
             if !view.is_private(&project.home.real.join(&settings.file)) {
@@ -132,28 +131,36 @@ fn update(
 
 /// A mount leaves an empty file, which would hide the agent's other instructions once the user has
 /// removed theirs. An empty directory hides nothing, and another run may have a mount on it.
-fn sweep(project: &Project, view: &View, preset: &Preset) {
-    for name in &preset.show {
+/// It must run before this run's mounts are made.
+pub fn sweep_home(project: &Project, policy: &Policy, view: &View) {
+    let presets = policy.presets.iter().map(|applied| applied.preset);
+    for (preset, name) in presets.flat_map(|own| own.show.iter().map(move |name| (own, name))) {
         let top = preset.directory.join(name.trim_end_matches("/*"));
         let entries = fs::read_dir(view.private_home.join(&top)).into_iter().flatten().flatten();
         for path in entries.map(|entry| top.join(entry.file_name())).chain([top.clone()]) {
             let inside = project.home.real.join(&path);
+            let place = view.private_home.join(path);
             if view.is_private(&inside)
                 && !view.mounts().any(|(mount, _)| mount.path.starts_with(&inside))
             {
-                let _ = remove_if_empty(&view.private_home.join(path));
+                let _ = remove_if_empty(&place, UnlinkatFlags::NoRemoveDir);
+            } else if inside.is_file() {
+                // What was a directory is a file now, which cannot be mounted on a directory.
+                let _ = remove_if_empty(&place, UnlinkatFlags::RemoveDir);
             }
         }
     }
 }
 
-fn remove_if_empty(path: &Path) -> Option<()> {
+fn remove_if_empty(path: &Path, kind: UnlinkatFlags) -> Option<()> {
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     let (parent, name) = (openat2(AT_FDCWD, path.parent()?, how).ok()?, path.file_name()?);
-    let is_empty = fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?.st_size == 0;
-    is_empty.then(|| unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir))?.ok()
+    // The kernel itself refuses to remove a directory that is not empty.
+    let may_go = matches!(kind, UnlinkatFlags::RemoveDir)
+        || fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?.st_size == 0;
+    may_go.then(|| unlinkat(&parent, name, kind))?.ok()
 }
 
 fn lookup<'a>(table: &'a Table, key: &str) -> Option<&'a Value> {

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use command::for_command;
-pub use home::prepare_home;
+pub use home::{prepare_home, sweep_home};
 
 macro_rules! texts {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../presets/", $name, ".toml")))),*] };

@@ -88,6 +88,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         },
     );
     state::create_private(&view.private_home)?;
+    presets::sweep_home(&project, &policy, &view);
     let mut limits = policy.limits;
     cgroup = Cgroup::enter(sandbox.pid(), &mut limits);
     let mounts = view.mounts().map(|(mount, _)| mount).collect();

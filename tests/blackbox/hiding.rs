@@ -88,6 +88,12 @@ fn a_pattern_from_the_top_reaches_the_grants_and_spares_the_system_and_the_works
             ));
             assert_eq!(rig.run("", script).ok(), "public/usr/bin/sh");
         }
+        rig.sh("mkdir /tmp/out").ok();
+        rig.policy(
+            "filesystem = { read = ['~/data'], write = ['/tmp/out'], hide = ['/tmp/*', '/mnt/'] }",
+        );
+        let script = "cp ~/data/deep/project/k.pem /tmp/out && cat /tmp/out/k.pem";
+        assert_eq!(rig.run("", script).ok(), "private");
     });
 }
 
@@ -118,6 +124,8 @@ fn a_second_agent_does_not_stop_the_first_when_a_skill_has_gone() {
             rig.sh_with(script, "touch ready; eventually '[ -e go ]'; echo done").ok(),
             "done"
         );
+        rig.write("../.codex/skills/old", "now a file");
+        assert_eq!(rig.run("--preset codex", "cat ~/.codex/skills/old").ok(), "now a file");
     });
 }
 

@@ -9,10 +9,10 @@ pub(super) const CONTEXT: usize = 96;
 
 const SCHEMES: [&str; 2] = ["bearer ", "token "];
 /// A label that ends in one of these names a credential.
-const ENDINGS: [&str; 8] =
-    ["accesskey", "apikey", "authorization", "passphrase", "passwd", "password", "secret", "token"];
-/// These count only as a label's last word, since `bypass` and `monkey` end in them too.
-const LAST_WORDS: [&str; 5] = ["auth", "key", "pass", "pw", "pwd"];
+const ENDINGS: &str = "accesskey apikey appkey authkey authorization masterkey passphrase passwd \
+                       password privatekey secret secretkey signingkey token";
+/// These count only as a label's last word, since `bypass` ends in one too.
+const LAST_WORDS: [&str; 4] = ["auth", "pass", "pw", "pwd"];
 
 /// Whether `value` is given as a credential between these two texts. `name` is its secret's.
 pub(super) fn is_credential(before: &[u8], value: &str, after: &[u8], name: &str) -> bool {
@@ -20,12 +20,12 @@ pub(super) fn is_credential(before: &[u8], value: &str, after: &[u8], name: &str
     if continues_name(&after) {
         return false;
     }
-    let before = unescaped(before);
+    let (as_sent, before) = (String::from_utf8_lossy(before), unescaped(before));
     // In POSTGRES_PASSWORD=postgres and in postgres://postgres:postgres@db, the text beside the
     // value spells it out. That is a product's default, and taking it out would hide nothing.
     let spells_value = |text: &str| text.to_lowercase().contains(&value.to_lowercase());
     if after.starts_with('@')
-        && let Some(user) = user_in_url(&before)
+        && let Some(user) = user_in_url(&as_sent).or(user_in_url(&before))
     {
         return !spells_value(user);
     }
@@ -36,10 +36,11 @@ pub(super) fn is_credential(before: &[u8], value: &str, after: &[u8], name: &str
         })
 }
 
-/// As after `postgres` in `postgresql`, `postgres-credentials`, `postgres.connect()` and `postgres://db`.
+/// As after `postgres` in `postgresql`, `postgres-credentials`, `postgres.connect()`, `postgres:16` and `postgres://db`.
 fn continues_name(after: &str) -> bool {
     match after.as_bytes() {
-        [b'-' | b'.' | b':' | b'/', next, ..] => next.is_ascii_alphanumeric() || *next == b'/',
+        [b'-' | b'.', next, ..] => next.is_ascii_alphanumeric(),
+        [b':', next, ..] => next.is_ascii_digit() || *next == b'/',
         [next, ..] => next.is_ascii_alphanumeric() || b"_(".contains(next),
         [] => false,
     }
@@ -67,8 +68,9 @@ fn names_credential(label: &str, separator: char) -> bool {
     };
     let last_start = label.as_bytes().windows(2).rposition(starts_word).map_or(0, |at| at + 1);
     let label = label.to_lowercase();
-    // In YAML and in prose, `key:` alone names a field far more often than a credential.
-    let is_field_name = label == "key" && separator != '=';
-    ENDINGS.iter().any(|ending| label.ends_with(ending))
-        || LAST_WORDS.contains(&&label[last_start..]) && !is_field_name
+    let joined = label.replace(['_', '-', '.'], "");
+    // In YAML and in JSON, `key` alone names a field far more often than a credential.
+    (label == "key" && separator == '=')
+        || ENDINGS.split(' ').any(|ending| joined.ends_with(ending))
+        || LAST_WORDS.contains(&&label[last_start..])
 }
