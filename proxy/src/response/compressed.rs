@@ -17,6 +17,10 @@ use crate::SHORT_BODY;
 use crate::body::{Fault, Producer};
 use crate::failure::describe;
 
+const LAST_PIECE: usize = 256;
+/// Compressed bytes often end in so few characters of a value by chance.
+const BY_CHANCE: usize = 3;
+
 /// Searches a compressed stream, and says how much of it is clean.
 pub(super) struct Search {
     /// `None` for a body that is not compressed, whatever its header says.
@@ -26,6 +30,8 @@ pub(super) struct Search {
     in_content: Scrubber,
     /// A file's name in gzip's header, and whatever follows the stream, are in no content.
     in_bytes: Scrubber,
+    /// Whether no byte has come since the last pause.
+    has_paused: bool,
     unsent: BytesMut,
     received: u64,
     decoded: u64,
@@ -55,6 +61,7 @@ impl Search {
             is_part,
             in_content,
             in_bytes,
+            has_paused: false,
             unsent,
             received,
             decoded,
@@ -78,11 +85,16 @@ impl Search {
     pub async fn push(&mut self, chunk: Bytes) -> Result<(), Fault> {
         let Some(&first) = chunk.first() else { return Ok(()) };
         self.decoder.take_if(|decoder| self.received == 0 && !decoder.fits(first));
+        self.has_paused = false;
         self.unsent.extend_from_slice(&chunk);
         self.in_bytes.push(chunk.clone());
         if !self.decoder.as_ref().is_some_and(Decoder::works_in_blocks) {
-            self.decode(&chunk).await?;
-            self.mark(self.received);
+            // If the content ends in what could begin a value, only the last piece has to wait.
+            let (most, last) = chunk.split_at(chunk.len().saturating_sub(LAST_PIECE));
+            for piece in [most, last].into_iter().filter(|piece| !piece.is_empty()) {
+                self.decode(piece).await?;
+                self.mark(self.received);
+            }
             return Ok(());
         }
         // New content shows that a block has ended in this piece. If the piece is one byte, the
@@ -104,6 +116,7 @@ impl Search {
     pub fn after_wait(&mut self) {
         self.in_content.after_wait();
         self.in_bytes.after_wait();
+        self.has_paused = true;
     }
 
     pub fn finish(&mut self) -> Result<(), Fault> {
@@ -124,7 +137,9 @@ impl Search {
         while let Some((length, _)) = self.marks.pop_front_if(|(_, content)| *content <= searched) {
             self.clean = length;
         }
-        let doubtful = self.in_bytes.held().max((self.received - self.clean) as usize);
+        // Without its last byte, a client could not read a block, and so the event in it.
+        let held = Some(self.in_bytes.held()).filter(|&held| !self.has_paused || held > BY_CHANCE);
+        let doubtful = held.unwrap_or(0).max((self.received - self.clean) as usize);
         self.unsent.split_to(self.unsent.len().saturating_sub(doubtful)).freeze()
     }
 

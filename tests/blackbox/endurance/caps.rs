@@ -105,9 +105,9 @@ print(b"\0\1\0\1" in ask("127.0.0.53", 53, b"\x10\x01" + question(API).ljust(409
 #[test]
 fn decompression_has_a_cap_for_all_responses_together() {
     with_trial(|trial| {
-        // Each asks for the largest window, and lacks its end.
+        // Each asks for the largest window, and lacks its end. The last byte could begin an escaped value.
         let make = "head -c 9M /dev/zero | zstd --long=23 | head -c -5 > ~/zstd
-            head -c 100k /dev/urandom | brotli -w 24 | head -c 2000 > ~/br";
+            head -c 100k /dev/urandom | brotli -w 24 | head -c 2000 > ~/br; printf %% >> ~/br";
         trial.rig.sh(make).ok();
         let mut codings = vec![("br", 1000, 31)];
         codings.extend((trial.size(0, 1) == 1).then_some(("zstd", 9_000_000, 60)));
