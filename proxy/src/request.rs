@@ -147,13 +147,10 @@ impl Content {
                 Self::whole(proxy, upload, MAX_HELD, "a signed body with no x-amz-content-sha256")
                     .await
             }
-            Need::WholeToCheck if is_within(MAX_HELD) => {
+            Need::WholeToCheck | Need::NewLength if is_within(MAX_HELD) => {
                 Self::whole(proxy, upload, MAX_HELD, "this body").await
             }
             Need::WholeToCheck if length.is_none() => Self::with_start(proxy, upload).await,
-            Need::NewLength if is_within(MAX_HELD) => {
-                Self::whole(proxy, upload, MAX_HELD, "this body").await
-            }
             Need::WholeIfShort if is_within(SHORT_BODY) => {
                 Self::whole(proxy, upload, SHORT_BODY, "this body").await
             }

@@ -274,10 +274,10 @@ mod tests {
     #[test]
     fn a_value_is_found_across_fragments_however_the_bytes_arrive() {
         let long = "x".repeat(70_000);
-        let frames = [(1, "hid"), (0x89, "hidd3n"), (0x80, "d3n!"), (0x82, ""), (0x81, &long)];
+        let frames = [(1, "hid"), (0x89, "hidden"), (0x80, "den!"), (0x82, ""), (0x81, &long)];
         let stream = stream(&frames, None);
         for size in [1, 2, 7, 300, stream.len()] {
-            let mut frames = FrameScrubber::new(scrubber(&["hidd3n"]));
+            let mut frames = FrameScrubber::new(scrubber(&["hidden"]));
             let output: Vec<_> =
                 stream.chunks(size).flat_map(|chunk| frames.push(chunk).unwrap()).collect();
             let expected = [(9, PLACEHOLDER), (1, &format!("{PLACEHOLDER}!")), (2, ""), (1, &long)];
@@ -331,9 +331,9 @@ mod tests {
     #[test]
     fn a_reason_that_grows_too_long_is_cut_between_characters() {
         for padding in ["", "x", "xx"] {
-            let reason = format!("\x03\x00hidd3n{padding}{}", "€".repeat(38));
+            let reason = format!("\x03\x00hidden{padding}{}", "€".repeat(38));
             let close = frame(0x88, reason.as_bytes(), None);
-            let output = FrameScrubber::new(scrubber(&["hidd3n"])).push(&close).unwrap();
+            let output = FrameScrubber::new(scrubber(&["hidden"])).push(&close).unwrap();
             let (_, text) = messages(&output, false).remove(0);
             assert!(text.contains(PLACEHOLDER) && (123..=125).contains(&text.len()));
         }
@@ -352,7 +352,7 @@ mod tests {
             &[0x82, 127, 0x80, 0, 0, 0, 0, 0, 0, 0],
         ];
         for stream in streams {
-            assert!(FrameScrubber::new(scrubber(&["hidd3n"])).push(stream).is_err(), "{stream:x?}");
+            assert!(FrameScrubber::new(scrubber(&["hidden"])).push(stream).is_err(), "{stream:x?}");
         }
     }
 }

@@ -3,7 +3,7 @@
 //! A client that fetches a configuration, changes one field and sends it all back would replace the
 //! key in it with whatever scrubbing has put there: the placeholder, or a row of asterisks. A
 //! conversation with a model quotes placeholders too, and must pass. So the rules go by the method,
-//! by what the host has sent in this run, and by whether the text is a field's whole value.
+//! by which responses were scrubbed, and by whether the text is a field's whole value.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;

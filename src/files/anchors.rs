@@ -30,9 +30,9 @@ impl Anchors {
     pub fn hold(view: &View, inotify: &Inotify) -> Result<Self> {
         let home = view.private_home.clone();
         let on_host = |path: &Path| {
-            let (top, ..) = view
-                .mount_of(path.parent()?)
-                .filter(|_| path.parent().is_some_and(|parent| view.is_private(parent)))?;
+            let (top, MountKind::Private(_), _) = view.mount_of(path.parent()?)? else {
+                return None;
+            };
             Some(home.join(path.strip_prefix(top).ok()?))
         };
         // A file that is mounted on its own holds nothing to protect.

@@ -13,7 +13,7 @@ use super::secret::USUAL_TIMEOUT;
 use super::{Policy, Program, Secret, Source};
 use crate::message::listed;
 use crate::presets::redirect::Redirects;
-use crate::presets::{self, Credential, Preset};
+use crate::presets::{Credential, Preset};
 use crate::project::Project;
 
 /// The search for the keys of a run's presets and their providers.
@@ -67,9 +67,8 @@ enum Doubt {
 
 /// Those of a preset and its providers that take `key`.
 fn takers(preset: &'static Preset, key: &Name) -> impl Iterator<Item = &'static Preset> {
-    let providers = preset.providers.iter().filter_map(|name| presets::named(name).ok());
     let takes = |own: &&Preset| own.credentials.iter().any(|own| own.name == key.as_str());
-    [preset].into_iter().chain(providers).filter(takes)
+    preset.with_providers().filter(takes)
 }
 
 impl Policy {

@@ -123,6 +123,11 @@ impl Preset {
         }
     }
 
+    /// This preset, and then each of its providers.
+    pub fn with_providers(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.providers.iter().filter_map(|name| named(name).ok()))
+    }
+
     pub fn key_hosts(&self) -> impl Iterator<Item = &String> {
         self.credentials.iter().flat_map(|credential| &credential.hosts)
     }

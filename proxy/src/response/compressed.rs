@@ -17,6 +17,7 @@ use crate::SHORT_BODY;
 use crate::body::{Fault, Producer};
 use crate::failure::describe;
 
+/// If a chunk's content ends in what could begin a value, only this much of the chunk has to wait.
 const LAST_PIECE: usize = 256;
 /// Compressed bytes often end in so few characters of a value by chance.
 const BY_CHANCE: usize = 3;
@@ -88,22 +89,15 @@ impl Search {
         self.has_paused = false;
         self.unsent.extend_from_slice(&chunk);
         self.in_bytes.push(chunk.clone());
-        if !self.decoder.as_ref().is_some_and(Decoder::works_in_blocks) {
-            // If the content ends in what could begin a value, only the last piece has to wait.
-            let (most, last) = chunk.split_at(chunk.len().saturating_sub(LAST_PIECE));
-            for piece in [most, last].into_iter().filter(|piece| !piece.is_empty()) {
-                self.decode(piece).await?;
-                self.mark(self.received);
-            }
-            return Ok(());
-        }
-        // New content shows that a block has ended in this piece. If the piece is one byte, the
-        // block has ended with it.
-        let (most, last) = chunk.split_at(chunk.len() - 1);
+        let in_blocks = self.decoder.as_ref().is_some_and(Decoder::works_in_blocks);
+        // New content shows that a block has ended in a piece. If the piece is one byte, the block
+        // has ended with it.
+        let last_length = if in_blocks { 1 } else { LAST_PIECE };
+        let (most, last) = chunk.split_at(chunk.len().saturating_sub(last_length));
         for piece in [most, last].into_iter().filter(|piece| !piece.is_empty()) {
             let (received, decoded) = (self.received, self.decoded);
             self.decode(piece).await?;
-            if self.decoder.as_ref().is_some_and(Decoder::is_between_streams) {
+            if !in_blocks || self.decoder.as_ref().is_some_and(Decoder::is_between_streams) {
                 self.mark(self.received);
             } else if self.decoded > decoded {
                 self.mark(received + 1);

@@ -75,7 +75,7 @@ fn escape(text: &str, style: u8, escape_all: &[bool]) -> String {
 
 #[test]
 fn a_line_passes_at_once_and_an_unfinished_one_after_a_silence() {
-    let mut scrubber = scrubber(&["hidd3n"]);
+    let mut scrubber = scrubber(&["hidden"]);
     assert_eq!(scrubber.push("data: 1\n\n".into()), "data: 1\n\n");
     assert_eq!(scrubber.push("a hid".into()), "");
     assert_eq!(scrubber.after_wait(), "a ");
@@ -94,7 +94,7 @@ fn a_value_of_several_lines_delays_no_event_and_loses_each_long_line() {
 
 #[test]
 fn after_one_good_guess_no_silence_tells_anything() {
-    let call = call(&["hidd3n"]);
+    let call = call(&["hidden"]);
     let guess = |text: &'static str| {
         let mut scrubber = call.scrubber().unwrap();
         (scrubber.push(text.into()), scrubber.after_wait().len()).1

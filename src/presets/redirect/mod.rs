@@ -67,13 +67,13 @@ struct Reader<'a> {
 
 impl Redirects {
     /// `command` is the run's. An error names a file that cannot be read.
-    pub fn read(project: &Project, preset: &'static Preset, command: &[OsString]) -> Result<Self> {
+    pub fn read(project: &Project, preset: &Preset, command: &[OsString]) -> Result<Self> {
         let start = agent_in(command).filter(|(agent, _)| agent.name == preset.name);
         let arguments = start.map(|(_, at)| {
             command[at + 1..].iter().map(|word| word.to_string_lossy().into()).collect()
         });
-        let providers = preset.providers.iter().filter_map(|name| super::named(name).ok());
-        let redirecting = (providers.chain([preset]))
+        let redirecting = preset
+            .with_providers()
             .flat_map(|own| own.redirected_by.iter().chain(&own.switched_by).cloned())
             .collect();
         let mut reader = Reader { project, arguments, redirecting, found: Self::default() };
