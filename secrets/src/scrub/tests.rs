@@ -79,7 +79,7 @@ fn a_line_passes_at_once_and_an_unfinished_one_after_a_silence() {
     assert_eq!(scrubber.push("data: 1\n\n".into()), "data: 1\n\n");
     assert_eq!(scrubber.push("a hid".into()), "");
     assert_eq!(scrubber.after_wait(), "a ");
-    assert_eq!(scrubber.push("d3n hid".into()), "");
+    assert_eq!(scrubber.push("den hid".into()), "");
     assert_eq!(scrubber.finish(), format!("{PLACEHOLDER} hid"));
     assert_eq!(scrubber.count(), 1);
 }
