@@ -99,7 +99,7 @@ fn after_one_good_guess_no_silence_tells_anything() {
         let mut scrubber = call.scrubber().unwrap();
         (scrubber.push(text.into()), scrubber.after_wait().len()).1
     };
-    assert_eq!(["hidx", "hidd", "hiddx", "hidd3"].map(guess), [4, 0, 0, 0]);
+    assert_eq!(["hidx", "hidd", "hiddx", "hidde"].map(guess), [4, 0, 0, 0]);
 }
 
 #[test]
