@@ -149,9 +149,6 @@ pub struct PolicyFlags {
     /// Let the command use a device, or those in a directory such as /dev/dri
     #[arg(long, value_name = "PATH", global = true)]
     pub device: Vec<PathBuf>,
-    /// The command of a run. An agent's arguments can send it to another server.
-    #[arg(skip)]
-    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -264,7 +261,7 @@ pub struct LensOptions {
     pub tree: bool,
     /// Send the events to an OTLP/HTTP collector
     #[arg(long, value_name = "URL", conflicts_with_all = ["follow", "json", "summary", "tree"])]
-    pub otlp: Option<proxy::Endpoint>,
+    pub otlp: Option<lens::otlp::Endpoint>,
     /// For verify: the last hash, as `sandbox trail --runs` gave it where the run was made
     #[arg(long, value_name = "HEX")]
     pub hash: Option<String>,
@@ -291,7 +288,7 @@ pub struct PageOptions {
     pub html: Option<Option<PathBuf>>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[group(id = "filters")]
 pub struct Filters {
     /// Show only this kind of event; repeatable
@@ -405,7 +402,7 @@ pub struct WhoseFlags {
     pub all_projects: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Scope (a flag replaces what was stored, and `none` takes it away)")]
 pub struct ScopeFlags {
     /// A host that may get it, as for --allow; http://HOST permits plain HTTP; repeatable [default: those that a policy names]
@@ -435,4 +432,41 @@ pub struct ScopeFlags {
     /// How fast it may be used over all runs, such as 30/min
     #[arg(long, value_name = "RATE")]
     pub rate: Option<String>,
+}
+
+impl From<&PolicyFlags> for policy::Flags {
+    fn from(flags: &PolicyFlags) -> Self {
+        let PolicyFlags { file, sha256, allow, secret, preset, read, write, socket, device } =
+            flags.clone();
+        Self { file, sha256, allow, secret, preset, read, write, socket, device, ..Self::default() }
+    }
+}
+
+impl From<&ScopeFlags> for policy::store::ScopeText {
+    fn from(flags: &ScopeFlags) -> Self {
+        let ScopeFlags {
+            host,
+            request,
+            places,
+            project,
+            add_project,
+            all_projects,
+            expires,
+            max_uses,
+            rate,
+        } = flags.clone();
+        Self { host, request, places, project, add_project, all_projects, expires, max_uses, rate }
+    }
+}
+
+impl From<&Filters> for lens::query::Criteria {
+    fn from(flags: &Filters) -> Self {
+        let Filters { kind, action, blocked, host, secret, process, since, until } = flags.clone();
+        let action = match action {
+            Some(word) if word.eq_ignore_ascii_case("allowed") => Some(lens::Action::Allowed),
+            Some(_) => Some(lens::Action::Blocked),
+            None => blocked.then_some(lens::Action::Blocked),
+        };
+        Self { kind, action, host, secret, process, since, until }
+    }
 }

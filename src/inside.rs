@@ -1,9 +1,9 @@
 //! The copy of this program that every sandbox has on its `PATH`.
 
 use anyhow::{Result, ensure};
+use workspace::OWN_PROGRAMS;
 
 use crate::cli::{Command, PolicyCommand};
-use crate::files::OWN_PROGRAMS;
 
 pub fn is_inside() -> bool {
     std::env::current_exe().is_ok_and(|path| path.starts_with(OWN_PROGRAMS))

@@ -2,6 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
+/// The name of the MCP server that has sandbox's built-in tools.
+pub const BUILTIN: &str = "sandbox";
+
 /// The revision without `initialize`, in which each request names its version.
 pub const CURRENT: &str = "2026-07-28";
 /// Newest first.

@@ -1,6 +1,6 @@
 // The door's settings. The server makes every check.
 
-import { byId, el, h, patch, verdict } from "../../lens/page/dom.js";
+import { byId, el, h, patch, verdict } from "../../web/page/dom.js";
 
 /**
  * @typedef {object} Rules

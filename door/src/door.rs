@@ -3,14 +3,14 @@
 use std::time::Instant;
 
 use lens::Outcome;
-use serde_json::{Value, json};
+use serde_json::{json, Value};
 use tokio::sync::Semaphore;
 
 use crate::fault::{Fault, Result};
 use crate::ledger::{Ledger, Room};
 use crate::question::Question;
 use crate::rules::{Location, Rules, Service, Source};
-use crate::worker::{Answer, start};
+use crate::worker::{start, Answer};
 
 /// Each may take the whole limit on memory. Other calls wait.
 const MOST_WORKERS: usize = 4;
@@ -122,5 +122,5 @@ impl Door {
 }
 
 fn shortened(words: String) -> String {
-    lens::table::shortened(words, LONGEST_ERROR)
+    common::text::shortened(words, LONGEST_ERROR)
 }

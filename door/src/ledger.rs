@@ -9,7 +9,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
-use ring::digest::{SHA256, digest};
+use ring::digest::{digest, SHA256};
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Fault, Result};

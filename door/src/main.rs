@@ -20,11 +20,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{anyhow, ensure, Context, Result};
 use clap::{Parser, Subcommand};
-use common::door::{HANDOVER_VERSION, Handover};
+use common::door::{Handover, HANDOVER_VERSION};
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{signal, SignalKind};
 
 use door::Door;
 use mcp::Server;
@@ -100,7 +100,7 @@ async fn dispatch(Arguments { rules, command }: Arguments) -> Result<bool> {
         Command::Test { path } => {
             let (is_allowed, why) = verdict(&source()?.rules()?, &path);
             let word = if is_allowed { "allowed" } else { "denied" };
-            writeln!(io::stdout(), "{word}: {}", lens::escape(&why))?;
+            writeln!(io::stdout(), "{word}: {}", common::text::escape(&why))?;
             return Ok(is_allowed);
         }
         Command::Check => return check(&Door::new(source()?, String::new())?).await,
@@ -127,7 +127,7 @@ async fn check(door: &Door) -> Result<bool> {
                 }
             },
         };
-        writeln!(io::stdout(), "{}", lens::escape(&line))?;
+        writeln!(io::stdout(), "{}", common::text::escape(&line))?;
     }
     Ok(is_fine)
 }
@@ -184,6 +184,6 @@ fn verdict(rules: &Rules, path: &str) -> (bool, String) {
 }
 
 fn say(words: impl Display) {
-    let lines = Vec::from_iter(words.to_string().lines().map(lens::escape));
+    let lines = Vec::from_iter(words.to_string().lines().map(common::text::escape));
     let _ = writeln!(io::stderr(), "sandbox-door: {}", lines.join("\n"));
 }

@@ -1,7 +1,7 @@
 //! The five tools: what a client is told of them, and what it may ask.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{json, Value};
 
 use crate::fault::{Fault, Result};
 

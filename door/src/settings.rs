@@ -4,17 +4,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{ensure, Context, Result};
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_SECURITY_POLICY;
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use lens::page::Page;
-use ring::digest::{SHA256, digest};
+use page_server::guard::Token;
+use page_server::{Access, Page, PageServer, Parts};
+use ring::digest::{digest, SHA256};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{json, Value};
 
 use crate::rules::Source;
 use crate::rules::edit::Draft;
@@ -33,25 +33,26 @@ type File = State<Arc<PathBuf>>;
 
 pub async fn serve(source: Source, port: u16) -> Result<()> {
     source.rules()?;
-    let (listener, _claim) = common::reserved::listen(port).with_context(|| {
+    let server = PageServer::listen(port).with_context(|| {
         format!("cannot listen on port {port}; choose another, or leave --port out")
     })?;
-    let Page { html, policy } = Page::with_own_parts(
-        include_str!("../page/settings.html"),
-        include_str!("../page/settings.css"),
-        include_str!("../page/settings.js"),
-    );
+    let page = Page::new(Parts {
+        html: include_str!("../page/settings.html"),
+        styles: &[include_str!("../../web/page/collect.css"), include_str!("../page/settings.css")],
+        modules: &[include_str!("../page/settings.js")],
+        has_server: true,
+    });
     // No handler waits, and there is one thread, so no two edits overlap.
     let routes = Router::new()
-        .route("/", get(([(CONTENT_SECURITY_POLICY, policy)], Html(html))))
         .route("/api/rules", get(async |file: File| reply(show(&file))))
         .route("/api/try", post(async |file: File, Json(order)| reply(try_path(&file, &order))))
         .route("/api/save", post(async |file: File, Json(order)| reply(save(&file, &order))));
-    let (routes, token) = common::guard::protect(routes.with_state(Arc::new(source.path)))?;
+    let (token, text) = Token::new()?;
     // No browser is started, as the token would be in its arguments, for every user to read.
-    writeln!(io::stdout(), "http://{}/?token={token}", listener.local_addr()?)?;
+    writeln!(io::stdout(), "{}?token={text}", server.url())?;
     say("open that link, and keep it to yourself: it can change the rules; Ctrl-C stops");
-    Ok(axum::serve(listener, routes).await?)
+    let routes = routes.with_state(Arc::new(source.path));
+    Ok(server.serve(page, routes, Access::Token(token.into()), std::future::pending()).await?)
 }
 
 fn reply(answer: Result<Value>) -> Response {

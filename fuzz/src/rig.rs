@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use lens::{Actor, Log};
+use lens::{Actor, Journal, Log};
 use netpolicy::Policy;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use proxy::{Authority, Callers, Chain, Config, Journal, Proxy, Roots};
+use proxy::{Authority, Callers, Chain, Config, Proxy};
 use secrets::{Deposit, Spec, Supply, Value, Vault};
 use tokio::runtime::{Builder, Runtime};
 
@@ -60,7 +60,7 @@ pub fn proxy(policy: Policy) -> (Arc<Proxy>, Arc<Journal>) {
         journal: journal.clone(),
         callers: Arc::new(Nobody),
         authority: Authority::new("fuzz").expect("a CA"),
-        roots: Roots::default(),
+        ca_bundle: Default::default(),
         chain: Chain::default(),
         allow_command: "sandbox allow".into(),
     });

@@ -1,5 +1,6 @@
 //! The far end of `sandbox mcp`: an upgraded connection that carries the lines of stdio.
 
+use common::mcp::{INVALID_REQUEST, PARSE_ERROR};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use proxy::LONGEST_MESSAGE;
@@ -11,7 +12,6 @@ use tokio::task::JoinSet;
 use crate::client::{self, Client, Step};
 use crate::lines::{self, Lines, TooLong};
 use crate::outbox::Message;
-use crate::protocol::{INVALID_REQUEST, PARSE_ERROR};
 
 /// For the `Upgrade` header.
 pub const PROTOCOL: &str = "mcp-stdio";

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use common::lock;
 use lens::Actor;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -12,7 +13,7 @@ use crate::endpoint::Endpoint;
 use crate::outbox::{Message, Outbox, weight};
 use crate::progress::Progress;
 use crate::protocol::*;
-use crate::{Pending, lines, lock};
+use crate::{Pending, lines};
 
 const LONGEST_BATCH: usize = 64;
 /// Of an id, a progress token, a method or a name, in bytes.

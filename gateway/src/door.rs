@@ -1,10 +1,10 @@
 //! What sets the data door apart from other servers: it decides on calls too, and says what it read.
 
 use common::door::{ADMIT, RECORD_KEY};
+use common::mcp::{Answer, object};
 use lens::{Actor, Outcome};
 use serde_json::{Value, json};
 
-use crate::protocol::{Answer, object};
 use crate::upstream::Upstream;
 
 /// The error is the `reason` of the Blocked event.

@@ -3,19 +3,19 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use lens::{Actor, ToolCall};
-use proxy::Journal;
+use common::lock;
+use lens::{Actor, Journal, ToolCall};
+use policy::{Permission, Picks, entry_for};
 use secrets::Vault;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::client::Call;
 use crate::listing::Listing;
-use crate::picks::{Permission, Picks, entry_for};
 use crate::protocol::*;
 use crate::record::Undecided;
 use crate::upstream::Upstream;
-use crate::{Builtin, Consent, door, lock};
+use crate::{Builtin, Consent, door};
 
 const MOST_IN_FLIGHT: usize = 64;
 

@@ -12,7 +12,6 @@ mod endpoint;
 mod lines;
 mod listing;
 mod outbox;
-mod picks;
 mod progress;
 mod protocol;
 mod record;
@@ -21,24 +20,24 @@ mod upstream;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use common::mcp::BUILTIN;
+use common::{Interval, lock};
 use http::{Request, Response};
-use lens::Actor;
-use proxy::{Internal, Journal, Reply};
-use secrets::{Interval, Vault};
+use lens::{Actor, Journal};
+use policy::Picks;
+use proxy::{Internal, Reply};
+use secrets::Vault;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use endpoint::{Endpoint, Server, Shared};
-pub use picks::{Permission, Picks};
 use upstream::Upstream;
-pub use upstream::{Launch, Remote, Transport};
 
-/// The name of the server of the built-in tools.
-pub const BUILTIN: &str = "sandbox";
+pub use upstream::{Launch, Remote, Transport};
 
 /// Dropping it calls the work off.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -143,9 +142,4 @@ impl Internal for Gateway {
     ) -> Pending<'static, Response<Reply>> {
         Box::pin(async move { streamable::answer(&self, request, caller).await })
     }
-}
-
-/// A panic in one call must not stop the others.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

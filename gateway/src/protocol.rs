@@ -1,8 +1,9 @@
 //! The gateway's own messages and headers.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-pub(crate) use common::mcp::*;
 use serde_json::{Value, json};
+
+pub(crate) use common::mcp::*;
 
 pub(crate) fn error(code: i64, words: impl std::fmt::Display) -> Value {
     json!({"code": code, "message": format!("sandbox: {words}")})

@@ -2,11 +2,9 @@
 
 use std::time::Instant;
 
-use lens::{Action, Body, Fill, Outcome, ToolCall};
-use proxy::Journal;
+use common::mcp::Answer;
+use lens::{Action, Body, Fill, Journal, Outcome, ToolCall};
 use serde_json::Value;
-
-use crate::protocol::Answer;
 
 /// A call that is not decided yet. Dropping it logs it as Blocked.
 pub(crate) struct Undecided<'a> {

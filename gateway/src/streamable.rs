@@ -1,6 +1,7 @@
 //! Streamable HTTP, on the clients' side.
 
 use bytes::Bytes;
+use common::mcp::BUILTIN;
 use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONNECTION, CONTENT_TYPE, ORIGIN, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -17,7 +18,7 @@ use crate::client::{self, Client, Step, is_id};
 use crate::outbox::{Message, Outbox};
 use crate::progress::SIGN_OF_LIFE;
 use crate::protocol::*;
-use crate::{BUILTIN, Gateway, Pending, bridge};
+use crate::{Gateway, Pending, bridge};
 
 pub(crate) async fn answer(
     gateway: &Gateway,

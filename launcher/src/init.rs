@@ -181,7 +181,7 @@ fn wait_for(
         };
         if poll(&mut ready, patience).step("wait for the command")? == 0 && !is_settled {
             is_settled = true;
-            memory::shed();
+            memory::trim();
         }
         if ready[0].any() == Some(true) {
             match (channel.receive().step("hear from the supervisor")?.0, &terminal) {

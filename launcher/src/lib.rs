@@ -21,6 +21,7 @@ mod root;
 mod sandbox;
 mod seccomp;
 mod sockets;
+pub mod stage;
 mod streams;
 mod sys;
 
@@ -32,7 +33,7 @@ pub use plan::{
     Access, Command, Cover, CoverKind, Limits, Mount, MountKind, Network, OWN_FILES, OwnFile, Plan,
 };
 pub use probe::{Finding, probe};
-pub use sandbox::{Confined, Sandbox, forwarded_signals};
+pub use sandbox::{Handles, Sandbox, forwarded_signals};
 pub use sockets::Sockets;
 pub use streams::copy_window_size;
 pub use sys::{detach, unsent_bytes};

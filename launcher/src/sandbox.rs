@@ -1,7 +1,32 @@
 //! The supervisor's side of a sandbox.
+//!
+//! A sandbox is set up in steps. Each step consumes it and returns it at the next [stage](crate::stage), so the
+//! steps cannot be skipped or reordered. Most only send a message, so that pid 1 works on one step
+//! while the caller prepares the next.
+//!
+//! ```no_run
+//! # use launcher::{Command, Error, Network, Plan, Sandbox};
+//! # fn run(network: &Network, plan: &Plan, command: &Command) -> Result<(), Error> {
+//! let sandbox = Sandbox::new()?.set_up_network(network).mount(plan, Vec::new()).mask(&[]);
+//! let (sandbox, handles) = sandbox.confine(Vec::new())?;
+//! let report = sandbox.start(command)?.report()?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A command cannot start in a sandbox that is not confined:
+//!
+//! ```compile_fail,E0599
+//! # use launcher::{Command, Error, Network, Plan, Sandbox};
+//! # fn run(network: &Network, plan: &Plan, command: &Command) -> Result<(), Error> {
+//! Sandbox::new()?.set_up_network(network).mount(plan, Vec::new()).start(command)?;
+//! # Ok(())
+//! # }
+//! ```
 
 use std::convert::Infallible;
 use std::ffi::CStr;
+use std::marker::PhantomData;
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -21,6 +46,7 @@ use serde::de::DeserializeOwned;
 use crate::channel::{Channel, Job, Order};
 use crate::error::Step;
 use crate::observe::{self, Observer, Watch};
+use crate::stage::{Confined, Created, Enforcing, Masked, Mounted, Networked, Running};
 use crate::{
     Command, Cover, Drops, Error, Finding, Network, OwnFile, Plan, Report, Sockets, cover, init,
     root, sys,
@@ -35,15 +61,21 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP;
 
-/// A set of namespaces and their pid 1. Dropping it ends every process in them.
-pub struct Sandbox {
+/// A set of namespaces and their pid 1, at stage `S`. Dropping it ends every process in them.
+pub struct Sandbox<S> {
+    init: Init,
+    stage: PhantomData<S>,
+}
+
+/// Pid 1, as the supervisor holds it.
+struct Init {
     pid: Pid,
     pidfd: OwnedFd,
     channel: Channel,
 }
 
 /// What a sandbox hands out once every layer is in force.
-pub struct Confined {
+pub struct Handles {
     pub layers: Vec<String>,
     /// Listeners for captured connections, one for each address family.
     pub captured: Vec<TcpListener>,
@@ -64,11 +96,20 @@ pub fn forwarded_signals() -> SigSet {
         .collect()
 }
 
-impl Sandbox {
-    /// Makes the namespaces. Call it before any thread starts and before any secret is read.
-    ///
-    /// Pid 1 is told what to do in three parts, in [`Sandbox::connect`], [`Sandbox::mount`] and
-    /// [`Sandbox::seal`], so that it works on one while the caller prepares the next.
+impl<S> Sandbox<S> {
+    /// The process ID of pid 1 on the host.
+    pub fn pid(&self) -> Pid {
+        self.init.pid
+    }
+
+    fn advance<Next>(self) -> Sandbox<Next> {
+        Sandbox { init: self.init, stage: PhantomData }
+    }
+}
+
+impl Sandbox<Created> {
+    /// Makes the namespaces. Call it before any thread starts and before any secret is read, since
+    /// pid 1 begins as a copy of this process.
     pub fn new() -> Result<Self, Error> {
         check_standard_streams()?;
         let step = "create the namespaces";
@@ -85,10 +126,11 @@ impl Sandbox {
         match unsafe { sys::fork_into(NAMESPACES) }.step(step) {
             Ok(Some((pid, pidfd))) => {
                 drop(theirs);
-                let sandbox = Self { pid, pidfd, channel: Channel(ours) };
+                let sandbox =
+                    Self { init: Init { pid, pidfd, channel: Channel(ours) }, stage: PhantomData };
                 // A new process can queue for milliseconds behind its parent. Waiting for its first word lets it
                 // run at once, and we wake on an idle core.
-                sandbox.answer::<()>()?;
+                sandbox.init.answer::<()>()?;
                 Ok(sandbox)
             }
             Ok(None) => {
@@ -102,55 +144,55 @@ impl Sandbox {
         }
     }
 
-    /// As the host knows pid 1.
-    pub fn pid(&self) -> Pid {
-        self.pid
-    }
-
-    pub fn connect(&self, network: &Network) {
-        self.tell(&Job::<_, ()>::Confine(network));
+    /// Has pid 1 configure the loopback, load the ruleset and open the proxy's listeners.
+    pub fn set_up_network(self, network: &Network) -> Sandbox<Networked> {
+        self.init.tell(&Job::<_, ()>::Confine(network));
+        self.advance()
     }
 
     pub(crate) fn probe(self, network: &Network, plan: &Plan) -> Result<Vec<Finding>, Error> {
-        self.tell(&Job::Probe(network, plan));
-        Ok(self.answer()?.0)
+        self.init.tell(&Job::Probe(network, plan));
+        Ok(self.init.answer()?.0)
     }
+}
 
-    /// Ask this before a plan that watches anything.
+impl Sandbox<Networked> {
+    /// Fails if the supervisor could not read the arguments of the command's system calls. Ask this
+    /// before giving a plan that watches anything.
     pub fn can_be_watched(&self) -> Result<(), Error> {
-        observe::check_access(self.pid)
+        observe::check_access(self.init.pid)
     }
 
-    pub fn mount(&self, plan: &Plan) {
-        self.mount_with_streams(plan, Vec::new());
+    /// Has pid 1 build the root directory from the plan's mounts.
+    ///
+    /// `streams` is empty, or holds three standard streams for the command in place of ours. The
+    /// command then has a session of its own, whose terminal is the one among those streams.
+    pub fn mount(self, plan: &Plan, streams: Vec<OwnedFd>) -> Sandbox<Mounted> {
+        let _ = self.init.channel.send(plan, &Vec::from_iter(streams.iter().map(AsFd::as_fd)));
+        self.advance()
     }
+}
 
-    /// The same, with three standard streams for the command in place of ours. It then has a
-    /// session of its own, whose terminal is the one among them.
-    pub fn mount_with_streams(&self, plan: &Plan, streams: Vec<OwnedFd>) {
-        let _ = self.channel.send(plan, &Vec::from_iter(streams.iter().map(AsFd::as_fd)));
+impl Sandbox<Mounted> {
+    /// Has pid 1 mount the masks that must be in place before the command starts, and then apply
+    /// Landlock and seccomp.
+    pub fn mask(self, covers: &[Cover]) -> Sandbox<Masked> {
+        self.init.tell(&covers);
+        self.advance()
     }
+}
 
-    /// [`Sandbox::seal`] and [`Sandbox::fill`], for a caller with nothing to do between them.
-    pub fn confine(&self, files: Vec<OwnFile>, covers: &[Cover]) -> Result<Confined, Error> {
-        self.seal(covers);
-        self.fill(files)
-    }
-
-    /// The covers that must be in place before the command starts.
-    pub fn seal(&self, covers: &[Cover]) {
-        self.tell(&covers);
-    }
-
-    /// Writes the sandbox's own files, and waits until every layer is in force.
-    pub fn fill(&self, files: Vec<OwnFile>) -> Result<Confined, Error> {
+impl Sandbox<Masked> {
+    /// Writes the sandbox's own files, and waits until every layer is in force. An error of any
+    /// earlier step is reported here.
+    pub fn confine(self, files: Vec<OwnFile>) -> Result<(Sandbox<Confined>, Handles), Error> {
         let next = |fds: &mut IntoIter<OwnedFd>| {
             fds.next().ok_or_else(|| Error::new(HEAR, "a descriptor is missing"))
         };
-        let (seeds, places) = self.answer::<Vec<String>>()?;
+        let (seeds, places) = self.init.answer::<Vec<String>>()?;
         root::fill(&seeds, &Vec::from_iter(places), &files)?;
         let ((mut layers, watched), mut fds) =
-            self.answer::<(Vec<String>, Result<Watch, Error>)>()?;
+            self.init.answer::<(Vec<String>, Result<Watch, Error>)>()?;
         let mut next = || next(&mut fds);
         let sockets = Sockets(Channel(next()?.into()).into());
         let listener =
@@ -160,12 +202,12 @@ impl Sandbox {
         let (dns_udp, dns_tcp): (UdpSocket, _) = (next()?.into(), next()?.into());
         let observer = match (watched, listener) {
             (Ok(watch), Some(listener)) => {
-                Ok(Some(Observer::new(listener, self.pid, dns_udp.as_fd(), watch)?))
+                Ok(Some(Observer::new(listener, self.init.pid, dns_udp.as_fd(), watch)?))
             }
             (watched, _) => watched.map(|_| None),
         };
         layers.extend(matches!(observer, Ok(Some(_))).then(|| "observer".into()));
-        Ok(Confined {
+        let handles = Handles {
             layers,
             sockets,
             observer,
@@ -173,56 +215,67 @@ impl Sandbox {
             dns_udp,
             dns_tcp,
             captured: fds.map(Into::into).collect(),
-        })
+        };
+        Ok((self.advance(), handles))
     }
+}
 
-    pub fn start(&self, command: &Command) -> Result<(), Error> {
-        self.channel.send(command, &[]).step("start the command")
+impl<S: Enforcing> Sandbox<S> {
+    /// Mounts more masks, and returns those that were not in place already.
+    pub fn add_masks(&self, covers: &[Cover]) -> Result<Vec<Cover>, Error> {
+        cover::from_outside(self.init.pidfd.as_fd(), covers)
     }
+}
 
+impl Sandbox<Confined> {
+    /// Starts the command.
+    pub fn start(self, command: &Command) -> Result<Sandbox<Running>, Error> {
+        self.init.channel.send(command, &[]).step("start the command")?;
+        Ok(self.advance())
+    }
+}
+
+impl Sandbox<Running> {
     /// Passes a signal on to the command, unless it has had the same one through its group.
     pub fn signal(&self, signal: i32) {
-        self.tell(&Order::Signal(signal));
+        self.init.tell(&Order::Signal(signal));
     }
 
-    /// For a command with [streams of its own](Sandbox::mount_with_streams): signals its whole job.
+    /// Signals the whole job of a command that has [streams of its own](Sandbox::mount).
     pub fn signal_job(&self, signal: i32) {
-        self.tell(&Order::SignalJob(signal));
+        self.init.tell(&Order::SignalJob(signal));
     }
 
     /// Gives the terminal back to a command that [takes it](Command::takes_terminal).
     pub fn hand_over_terminal(&self) {
-        self.tell(&Order::TakeTerminal);
+        self.init.tell(&Order::TakeTerminal);
     }
 
     /// Waits for the next report. The sandbox's descriptor is readable when one is ready.
     pub fn report(&self) -> Result<Report, Error> {
-        Ok(self.channel.receive().step(HEAR)?.0)
+        Ok(self.init.channel.receive().step(HEAR)?.0)
     }
+}
 
-    /// Adds covers to a running sandbox, and returns those that were not in place.
-    pub fn cover(&self, covers: &[Cover]) -> Result<Vec<Cover>, Error> {
-        cover::from_outside(self.pidfd.as_fd(), covers)
+impl AsFd for Sandbox<Running> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.init.channel.0.as_fd()
     }
+}
 
+impl Init {
     fn answer<T: DeserializeOwned>(&self) -> Result<(T, IntoIter<OwnedFd>), Error> {
         let (answer, fds) = self.channel.receive::<Result<T, Error>>().step(HEAR)?;
         Ok((answer?, fds.into_iter()))
     }
 
-    /// This fails only when pid 1 has failed first, and its own account is the better one.
+    /// Sending fails only when pid 1 has failed first, and its own error says more.
     fn tell(&self, message: &impl Serialize) {
         let _ = self.channel.send(message, &[]);
     }
 }
 
-impl AsFd for Sandbox {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.channel.0.as_fd()
-    }
-}
-
-impl Drop for Sandbox {
+impl Drop for Init {
     fn drop(&mut self) {
         // The pid is ours until it is reaped, and pid 1 is reaped only after all the others.
         let _ = kill(self.pid, Signal::SIGKILL);

@@ -4,21 +4,24 @@
 
 mod chain;
 mod event;
+mod journal;
 mod json;
 mod latest;
 mod log;
 pub mod otlp;
-pub mod page;
+pub mod query;
 mod reader;
 mod repeats;
+pub mod retention;
+pub mod runs;
 pub mod table;
-mod text;
+pub mod trail;
 
 pub use chain::{Seal, has_hash};
 pub use event::{
     Action, Actor, Body, Counts, Event, FileEvent, Need, Network, Outcome, Phase, Process, Review,
     Run, ToolCall, VERSION,
 };
+pub use journal::{BlockedCall, Journal, Redact, Tally};
 pub use log::{Fill, Log, USUAL_CAP};
 pub use reader::{Glance, Line, Reader, time_of};
-pub use text::{escape, json_for_terminals, shell_words};

@@ -116,8 +116,8 @@ impl Log {
             let mut json = Vec::with_capacity(USUAL_LINE);
             serde_json::to_writer(&mut json, &event)?;
             let mut line = String::from_utf8(json).map_err(io::Error::other)?;
-            if !crate::text::is_plain(&line) {
-                line = crate::text::json_for_terminals(&line);
+            if !common::text::is_plain(&line) {
+                line = common::text::json_for_terminals(&line);
             }
             next = Some(last.sign(&mut line));
             line.push('\n');

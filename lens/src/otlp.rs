@@ -1,11 +1,37 @@
 //! Events as OpenTelemetry log records, in the JSON encoding of OTLP.
 
+use std::fmt;
+use std::str::FromStr;
+
+use netpolicy::HttpUrl;
 use serde_json::{Value, json};
 
 use crate::{Action, Glance};
 
 const INFO: (u8, &str) = (9, "INFO");
 const WARN: (u8, &str) = (13, "WARN");
+
+/// The URL of an OTLP/HTTP receiver of logs. Its path ends in `/v1/logs`.
+#[derive(Clone)]
+pub struct Endpoint(pub HttpUrl);
+
+impl FromStr for Endpoint {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url = HttpUrl::parse(text).filter(|url| url.query.is_none()).ok_or(
+            "expected the URL of an OTLP/HTTP receiver, such as http://localhost:4318, with no password and no query",
+        )?;
+        let base = url.path.trim_end_matches('/').trim_end_matches("/v1/logs");
+        Ok(Self(HttpUrl { path: format!("{base}/v1/logs"), ..url }))
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.without_query())
+    }
+}
 
 /// The body is the log's own line, so that a copy at the collector can be verified. Each field is
 /// an attribute too.

@@ -4,11 +4,11 @@ use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
+use common::text::json_for_terminals;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::text::json_for_terminals;
 use crate::{Action, Body, Event, Phase, Run, VERSION};
 
 /// Far above any event that we write, and small enough to refuse a wrong file quickly.

@@ -4,13 +4,11 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
+use common::text::{escape, shell_words, shortened};
 use jiff::tz::TimeZone;
 
 use crate::json::first_text;
-use crate::{
-    Action, Body, Event, FileEvent, Network, Outcome, Phase, Process, Run, ToolCall, escape,
-    shell_words,
-};
+use crate::{Action, Body, Event, FileEvent, Network, Outcome, Phase, Process, Run, ToolCall};
 
 pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -252,13 +250,6 @@ fn detail(call: &Network, outcome: Option<&Outcome>) -> String {
         }),
         outcome.and_then(|outcome| bracketed(&outcome.error)),
     ])
-}
-
-pub fn shortened(text: String, longest: usize) -> String {
-    match text.char_indices().nth(longest) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text,
-    }
 }
 
 pub fn size(bytes: u64) -> String {

@@ -6,7 +6,9 @@
 
 mod address;
 mod asking;
+mod ca_bundle;
 mod host;
+mod http_url;
 mod index;
 mod pattern;
 mod policy;
@@ -17,7 +19,9 @@ mod stand_ins;
 
 pub use address::is_sensitive;
 pub use asking::APPROVED_ONCE;
+pub use ca_bundle::CaBundle;
 pub use host::{Host, HostName, Target};
+pub use http_url::HttpUrl;
 pub use index::{Index, Indexes};
 pub use pattern::{Effect, Pattern};
 pub use policy::{Grant, Policy, Provenance, Reach, Refusal};

@@ -5,10 +5,11 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use common::lock;
 use lens::Network;
 use netpolicy::{Policy, Refusal, Rule, Target};
 
-use crate::{Proxy, lock};
+use crate::Proxy;
 
 /// How long an approval waits for its call.
 const PASS_LASTS: Duration = Duration::from_secs(600);

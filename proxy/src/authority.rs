@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use common::lock;
 use netpolicy::Host;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
@@ -15,7 +16,7 @@ use rustls::server::ClientHello;
 use rustls::{NamedGroup, ServerConfig};
 use time::{Duration, OffsetDateTime};
 
-use crate::{cryptography, lock};
+use crate::cryptography;
 
 const MOST_CACHED: usize = 1024;
 /// For a client inside, whose packets never leave the sandbox's network. rustls would pick P-384,

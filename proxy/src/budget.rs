@@ -7,10 +7,9 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use common::lock;
 use netpolicy::Refusal;
 use tokio::sync::watch;
-
-use crate::lock;
 
 const MOST_BUFFERED: usize = 1 << 30;
 /// Among connections that hold this much or more, only the time counts.

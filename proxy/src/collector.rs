@@ -1,70 +1,40 @@
 //! Posts the log to the user's own collector. No call of a sandbox goes this way.
 
-use std::fmt;
 use std::io::{self, Error};
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
-use http::{HeaderMap, Request, Response, Uri};
+use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
-use netpolicy::{Host, Target};
+use lens::otlp::Endpoint;
+use netpolicy::{CaBundle, Host, HttpUrl, Target};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::{Chain, Roots};
+use crate::Chain;
+use crate::roots::Roots;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The OTLP specification has a client refuse a longer answer.
 const MAX_ANSWER: usize = 4 << 20;
 
-/// The URL of an OTLP/HTTP receiver of logs.
-#[derive(Clone)]
-pub struct Endpoint {
-    target: Target,
-    tls: bool,
-    path: String,
-}
-
 pub struct Collector {
-    endpoint: Endpoint,
+    endpoint: HttpUrl,
     headers: HeaderMap,
     chain: Chain,
     tls: Option<Arc<ClientConfig>>,
 }
 
-impl FromStr for Endpoint {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let uri: Uri = text.parse().ok().filter(|uri: &Uri| uri.query().is_none())?;
-            let tls = ["http", "https"].iter().position(|&own| Some(own) == uri.scheme_str())? == 1;
-            let (host, port) = Host::with_optional_port(uri.authority()?.as_str()).ok()?;
-            let target = Target { host, port: port.unwrap_or(if tls { 443 } else { 80 }) };
-            let path = uri.path().trim_end_matches('/').trim_end_matches("/v1/logs");
-            Some(Self { target, tls, path: format!("{path}/v1/logs") })
-        };
-        parse().ok_or("expected the URL of an OTLP/HTTP receiver, such as http://localhost:4318, with no password and no query")
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.tls { "https" } else { "http" };
-        write!(f, "{scheme}://{}{}", self.target.authority(self.tls), self.path)
-    }
-}
-
 impl Collector {
-    pub fn new(endpoint: Endpoint, headers: HeaderMap, chain: Chain, roots: &Roots) -> Self {
-        let tls = endpoint.tls.then(|| roots.client_config(false));
+    pub fn new(endpoint: Endpoint, headers: HeaderMap, chain: Chain, bundle: &CaBundle) -> Self {
+        let Endpoint(endpoint) = endpoint;
+        let tls = endpoint.tls.then(|| Roots::new(bundle.clone()).client_config(false));
         Self { endpoint, headers, chain, tls }
     }
 
@@ -92,7 +62,7 @@ impl Collector {
         stream: impl AsyncRead + AsyncWrite + Unpin,
         json: Bytes,
     ) -> io::Result<Response<Option<Bytes>>> {
-        let Endpoint { target, tls, path } = &self.endpoint;
+        let HttpUrl { target, tls, path, .. } = &self.endpoint;
         let request = Request::post(path).header(HOST, target.authority(*tls));
         let request = request.header(CONTENT_TYPE, "application/json").body(Full::new(json));
         let mut request = request.map_err(Error::other)?;

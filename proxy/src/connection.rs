@@ -6,18 +6,20 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::BytesMut;
+use common::lock;
 use lens::Network;
 use netpolicy::{Capture, Grant, Host, Policy, Reach, Refusal, Target};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::admission::Slot;
 use crate::delivery::Stage;
-use crate::journal::call;
 use crate::opening::{Client, HANDSHAKE_PATIENCE, Opening};
+use crate::permit::call;
 use crate::rules::Standing;
 use crate::session::{LONGEST_HEAD, Mode, Session};
 use crate::tunnel::Tunnel;
-use crate::{Proxy, Slot, asking, explicit, lock};
+use crate::{Proxy, asking, explicit};
 
 /// FTP, SSH, Telnet, SMTP, POP3, IMAP, submission and MySQL.
 const GREETING_PORTS: [u16; 8] = [21, 22, 23, 25, 110, 143, 587, 3306];

@@ -6,15 +6,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use common::lock;
 use netpolicy::Target;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use crate::{DRAIN, lock};
+use crate::DRAIN;
 
 /// How long a host may take nothing, before the rest is given up.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);

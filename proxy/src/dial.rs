@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::failure::Failure;
-use crate::journal::Permit;
+use crate::permit::Permit;
 use crate::{Chain, descriptors, reserved};
 
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -6,15 +6,17 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use common::lock;
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
-use lens::{Actor, Network};
+use lens::{Actor, Journal, Network};
 use netpolicy::{Host, HostName, Refusal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::{Journal, Proxy, Slot, callers, lock};
+use crate::admission::Slot;
+use crate::{Proxy, callers};
 
 /// How long a refused name has to be dialled, which logs it with its port.
 const DIAL_WITHIN: Duration = Duration::from_secs(2);

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use netpolicy::Refusal;
 use secrets::{Call, Filter, Next};
 
-use crate::journal::Permit;
+use crate::permit::Permit;
 
 /// Does something with the call that may block.
 pub(crate) async fn with(

@@ -14,7 +14,7 @@ use secrets::Call;
 use crate::body::{Payload, Upload};
 use crate::delivery::Stage;
 use crate::failure::Failure;
-use crate::journal::Permit;
+use crate::permit::Permit;
 use crate::pool::{Outgoing, Transport};
 use crate::request::{self, Content};
 use crate::session::Session;
@@ -38,8 +38,11 @@ pub(crate) async fn forward(
         (false, ..) => Transport::Plain,
     };
     let mut call = request::call(proxy, Some(session.target.clone()), session.tls, &head);
-    let undecided =
-        proxy.journal.undecided(event.clone(), proxy.policy().question(&session.target));
+    let undecided = crate::permit::Undecided::new(
+        &proxy.journal,
+        event.clone(),
+        proxy.policy().question(&session.target),
+    );
     let (authority, grant, content) =
         match prepare(session, &event, &mut call, &mut head, upload).await {
             Ok(prepared) => prepared,
@@ -50,7 +53,7 @@ pub(crate) async fn forward(
         };
     let event =
         Network { secrets: call.swapped(), unswapped: call.unswapped(), ..undecided.into_event() };
-    let permit = Arc::new(proxy.journal.allow(event, grant)?);
+    let permit = Arc::new(crate::permit::Permit::issue(&proxy.journal, event, grant)?);
 
     let body = content.into_payload(&mut head, &call, permit.clone());
     // This stands if the task is dropped while it waits.

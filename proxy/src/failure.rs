@@ -37,14 +37,14 @@ impl Failure {
                         text,
                         "    {} {}",
                         proxy.allow_command,
-                        lens::shell_words(&[rule])
+                        common::text::shell_words(&[rule])
                     );
                 }
                 (StatusCode::FORBIDDEN, text)
             }
         };
         proxy.vault.redact(&mut text);
-        let text: String = text.lines().map(|line| lens::escape(line) + "\n").collect();
+        let text: String = text.lines().map(|line| common::text::escape(line) + "\n").collect();
         let mut response = Response::new(Payload::whole(text, None));
         *response.status_mut() = status;
         let verdict = if status == StatusCode::FORBIDDEN { "blocked" } else { "failed" };

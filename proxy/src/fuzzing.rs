@@ -6,9 +6,10 @@ use std::sync::Arc;
 use lens::Actor;
 use netpolicy::Host;
 
-pub use crate::opening::Opening;
 use crate::opening::{Reader, Reading};
 use crate::{Proxy, dns};
+
+pub use crate::opening::Opening;
 
 /// The verdict on a client that sends these pieces, and then nothing.
 pub fn opening<'a>(port: u16, pieces: impl IntoIterator<Item = &'a [u8]>) -> Opening {

@@ -9,10 +9,11 @@ use lens::Network;
 use netpolicy::{Host, Target};
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::journal::call;
+use crate::admission::Slot;
 use crate::opening::Client;
+use crate::permit::call;
 use crate::tunnel::Tunnel;
-use crate::{Proxy, Slot, descriptors};
+use crate::{Proxy, descriptors};
 
 /// Makes a socket of the sandbox's network, for the family of an address. It may block.
 pub type InsideSockets = Arc<dyn Fn(IpAddr) -> io::Result<std::net::TcpStream> + Send + Sync>;
@@ -31,7 +32,9 @@ pub(crate) async fn serve(
     let event = event(&proxy, address.port());
     let grant = proxy.rules.now().decide_inbound(address.port());
     let grant = grant.inspect_err(|refusal| proxy.journal.block(event.clone(), refusal));
-    if let Ok(permit) = grant.and_then(|grant| proxy.journal.allow(event, grant)) {
+    if let Ok(permit) =
+        grant.and_then(|grant| crate::permit::Permit::issue(&proxy.journal, event, grant))
+    {
         // A server that is told to listen on "localhost" picks either family.
         let inside = match connect(&sockets, Ipv4Addr::LOCALHOST.into(), address.port()).await {
             Err(error) => {

@@ -25,12 +25,12 @@ pub mod fuzzing;
 mod headers;
 mod inbound;
 mod internal;
-mod journal;
 mod meter;
 mod names;
 mod opening;
 mod outbound;
 mod packet;
+mod permit;
 mod pool;
 mod rehearsal;
 mod request;
@@ -48,28 +48,28 @@ mod wire;
 use std::io;
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, RawFd};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use netpolicy::{Pattern, Policy, Rule};
+use lens::Journal;
+use netpolicy::{CaBundle, Pattern, Policy, Rule};
 use secrets::Vault;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
-use admission::{MOST_CONNECTIONS, Slot};
+use admission::MOST_CONNECTIONS;
+use roots::Roots;
+
 pub use asking::Asker;
 pub use authority::Authority;
 pub use budget::{Account, Share};
 pub use callers::Callers;
 pub use chain::Chain;
-pub use collector::{Collector, Endpoint};
+pub use collector::Collector;
 pub use inbound::InsideSockets;
 pub use internal::{Fetched, Internal, LONGEST_MESSAGE, Reply};
-pub use journal::{BlockedCall, Journal, Tally};
-pub use reserved::{Claim, listen_reserved};
-pub use roots::Roots;
 
 /// A body of up to this many bytes may be held whole, so that it keeps a `Content-Length`.
 const SHORT_BODY: u32 = 1 << 20;
@@ -109,7 +109,7 @@ pub struct Config {
     pub journal: Arc<Journal>,
     pub callers: Arc<dyn Callers>,
     pub authority: Authority,
-    pub roots: Roots,
+    pub ca_bundle: CaBundle,
     pub chain: Chain,
     /// Asks the kernel how much of a socket's data it has not sent yet. That takes `unsafe`.
     pub unsent_bytes: fn(RawFd) -> u64,
@@ -135,7 +135,7 @@ impl Proxy {
             journal,
             callers,
             authority,
-            roots,
+            ca_bundle,
             chain,
             unsent_bytes,
             allow_command,
@@ -149,7 +149,7 @@ impl Proxy {
             journal,
             callers,
             authority,
-            roots,
+            roots: Roots::new(ca_bundle),
             allow_command,
             lookups: Default::default(),
             dialler: dial::Dialler::new(chain),
@@ -285,9 +285,4 @@ fn cryptography() -> rustls::crypto::CryptoProvider {
 async fn seldom<T>(event: impl Future<Output = T>) -> T {
     let mut own_waker = FuturesUnordered::from_iter([event]);
     own_waker.select_next_some().await
-}
-
-/// A panic in one connection's task must not stop the others.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

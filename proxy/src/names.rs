@@ -6,9 +6,8 @@ use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Mutex;
 
+use common::lock;
 use netpolicy::{Host, HostName, StandIns};
-
-use crate::lock;
 
 const MOST_IN_HOSTS_FILE: usize = 32;
 

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use common::lock;
 use http::request::Parts;
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
@@ -15,10 +16,10 @@ use tokio::time::{sleep, timeout};
 use crate::body::Payload;
 use crate::delivery::Unwritten;
 use crate::failure::Failure;
-use crate::journal::Permit;
 use crate::meter::Meter;
+use crate::permit::Permit;
 use crate::upstream::{MOST_STREAMS, STREAM_WINDOW, Sender, Stream, connect, frame};
-use crate::{Account, Proxy, lock};
+use crate::{Account, Proxy};
 
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
 const SWEEP: Duration = Duration::from_secs(5);

@@ -21,7 +21,7 @@ pub(crate) async fn answer(
     event: Network,
     request: Request<Upload>,
 ) -> Result<Response<Payload>, Failure> {
-    let logged = session.proxy.journal.rehearse(event)?;
+    let logged = crate::permit::rehearse(&session.proxy.journal, event)?;
     let (head, upload) = request.into_parts();
     let response = show(session, head, upload).await;
     logged(if response.is_ok() { 200 } else { 403 });

@@ -15,7 +15,7 @@ use secrets::{Call, Filter, Need, Purpose, WriteBackCheck};
 
 use crate::body::{Fault, Payload, Producer, Room, Upload};
 use crate::failure::describe;
-use crate::journal::Permit;
+use crate::permit::Permit;
 use crate::response::decode;
 use crate::{Proxy, SHORT_BODY, draw, headers};
 

@@ -1,6 +1,5 @@
 //! Keeps sandboxes from the ports of our own pages.
 
-pub use common::reserved::{Claim, listen as listen_reserved};
 use netpolicy::Refusal;
 
 /// Passes only if the kernel says that nobody has claimed the port.

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 
 use crate::delivery::{Delivery, Stage, Unwritten};
 use crate::failure::Failure;
-use crate::journal::Permit;
+use crate::permit::Permit;
 use crate::pool::Outgoing;
 use crate::{Account, Proxy};
 

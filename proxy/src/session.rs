@@ -21,14 +21,15 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 
+use crate::admission::Slot;
 use crate::body::{Payload, Upload};
 use crate::failure::{Failure, describe};
-use crate::journal::call;
 use crate::meter::Meter;
 use crate::opening::{Client, HANDSHAKE_PATIENCE};
+use crate::permit::call;
 use crate::rules::Standing;
 use crate::wire::{Intake, Wire};
-use crate::{Account, Proxy, Share, Slot, exchange, internal, rehearsal, request, seldom};
+use crate::{Account, Proxy, Share, exchange, internal, rehearsal, request, seldom};
 
 /// For a request's head, and so between two requests. No limit applies to a body.
 const IDLE_PATIENCE: Duration = Duration::from_secs(900);

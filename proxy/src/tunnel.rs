@@ -17,8 +17,8 @@ use tokio::time::timeout;
 
 use crate::delivery::{POLL_INTERVAL, Progress, SendQueue, Stage};
 use crate::failure::Failure;
-use crate::journal::{Permit, call};
 use crate::opening::Client;
+use crate::permit::{Permit, call};
 use crate::{Proxy, descriptors, seldom};
 
 const CHUNK: usize = 16 << 10;
@@ -58,7 +58,11 @@ impl Tunnel {
         grant: Grant,
         caller: &Actor,
     ) -> Result<Self, Failure> {
-        let permit = proxy.journal.allow(call(protocol, grant.target(), caller), grant)?;
+        let permit = crate::permit::Permit::issue(
+            &proxy.journal,
+            call(protocol, grant.target(), caller),
+            grant,
+        )?;
         match proxy.dialler.dial(&proxy.rules.now(), &permit).await {
             Ok(server) => Ok(Self { permit, server }),
             Err(failure) => {

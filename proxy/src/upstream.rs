@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
+use common::lock;
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Request, Version};
@@ -20,12 +21,12 @@ use tokio_rustls::client::TlsStream;
 
 use crate::body::Payload;
 use crate::failure::Failure;
-use crate::journal::Permit;
 use crate::opening::HANDSHAKE_PATIENCE;
 use crate::outbound::Outbound;
+use crate::permit::Permit;
 use crate::pool::Transport;
 use crate::session::{LONGEST_HEAD, MOST_HEADERS};
-use crate::{Proxy, headers, lock};
+use crate::{Proxy, headers};
 
 /// On one connection, unless the origin takes fewer. The next request gets another connection.
 pub(crate) const MOST_STREAMS: usize = 100;

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use crate::delivery::Delivery;
 use crate::draw;
-use crate::journal::Permit;
+use crate::permit::Permit;
 
 /// How often a socket whose client is silent looks whether its secrets still stand.
 const RECHECK: Duration = Duration::from_secs(1);

@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
+use common::lock;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::opening::Client;
 use crate::session::{LONGEST_HEAD, Session, UPLOAD_WINDOW};
-use crate::{Account, Share, lock};
+use crate::{Account, Share};
 
 /// HTTP/2's window, a head, and a message of TLS. No more is ever read and not passed on.
 const MOST_UNCLAIMED: usize = UPLOAD_WINDOW as usize + LONGEST_HEAD + (64 << 10);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
+use common::lock;
 use jiff::Timestamp;
 use netpolicy::{Refusal, Request, RequestPattern, Target};
 
@@ -12,7 +13,7 @@ use crate::share::Share;
 use crate::sigv4::Signer;
 use crate::store::{self, Attempt, Stored};
 use crate::vault::Secret;
-use crate::{Allowance, Ledger, Limits, Moment, Name, Place, Scrubber, Value, Vault, lock};
+use crate::{Allowance, Ledger, Limits, Moment, Name, Place, Scrubber, Value, Vault};
 
 /// The most that the store keeps of a request's path.
 const LONGEST_PATH: usize = 300;

@@ -29,12 +29,10 @@ mod vault;
 mod websocket;
 mod write_back;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use call::{Call, Purpose};
 pub use clock::Moment;
 pub use filter::{Filter, Next};
-pub use limits::{Allowance, Expiry, Interval, Limits, Rate};
+pub use limits::{Allowance, Expiry, Limits, Rate};
 pub use providers::Provider;
 pub use scrub::Scrubber;
 pub use source::{SourceError, Value};
@@ -43,8 +41,3 @@ pub use swap::Need;
 pub use vault::{Deposit, Ledger, Supply, Vault};
 pub use websocket::FrameScrubber;
 pub use write_back::WriteBackCheck;
-
-/// A panic in one request must not stop the others.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

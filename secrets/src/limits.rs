@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::str::FromStr;
-use std::time::Duration;
 
+use common::Interval;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use jiff::{Span, SpanRelativeTo, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Moment;
@@ -32,10 +32,6 @@ pub enum Expiry {
     After(Interval),
     At(Timestamp),
 }
-
-/// A length of time that is more than none.
-#[derive(Clone, Copy, Debug)]
-pub struct Interval(pub Duration);
 
 /// At most `count` uses in any `seconds`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -159,19 +155,6 @@ impl FromStr for Expiry {
     }
 }
 
-impl FromStr for Interval {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let span = text.parse::<Span>();
-        let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-        let duration = duration.ok().filter(|duration| duration.is_positive());
-        duration
-            .map(|duration| Self(duration.unsigned_abs()))
-            .ok_or("expected a length of time such as 45s, 30m, 8h or 7d")
-    }
-}
-
 impl FromStr for Rate {
     type Err = &'static str;
 
@@ -191,12 +174,6 @@ impl fmt::Display for Rate {
             Some((names, _)) => write!(f, "{}/{}", self.count, names[0]),
             None => write!(f, "{}/{}s", self.count, self.seconds),
         }
-    }
-}
-
-impl fmt::Display for Interval {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#}", jiff::SignedDuration::try_from(self.0).or(Err(fmt::Error))?)
     }
 }
 

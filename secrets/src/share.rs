@@ -4,10 +4,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use common::lock;
 use netpolicy::Target;
 
+use crate::Vault;
 use crate::scrub::Sought;
-use crate::{Vault, lock};
 
 const MOST_KEPT: usize = 256;
 

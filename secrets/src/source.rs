@@ -6,13 +6,14 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use common::Interval;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use zeroize::Zeroizing;
 
 use crate::typeset::Typeset;
-use crate::{Interval, Name, Place};
+use crate::{Name, Place};
 
 const LONGEST_VALUE: usize = 16 << 10;
 /// Scrubbing less would tear ordinary responses apart.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use common::{Interval, lock};
 use jiff::Timestamp;
 use netpolicy::{Pattern, Target};
 
@@ -17,7 +18,7 @@ use crate::shelf::Shelf;
 use crate::store::{self, Entry, Store, Stored};
 use crate::stream::Settled;
 use crate::write_back::Scrubbed;
-use crate::{Allowance, Interval, Moment, Name, Placeholder, Spec, Value, lock};
+use crate::{Allowance, Moment, Name, Placeholder, Spec, Value};
 
 /// How many of a secret's values are scrubbed: the current one, and those before it.
 const VALUES_KEPT: usize = 16;

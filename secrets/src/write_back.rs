@@ -11,6 +11,7 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
+use common::lock;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use netpolicy::{Refusal, Target};
@@ -18,7 +19,7 @@ use ring::digest::{SHA256, digest};
 
 use crate::find::{Finder, Form, Needle};
 use crate::syntax::Syntax;
-use crate::{Call, Name, Need, Place, Purpose, lock};
+use crate::{Call, Name, Need, Place, Purpose};
 
 const MAX_PATHS: usize = 4096;
 /// How much of the text before a match shows what it is the value of.

@@ -5,15 +5,15 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lens::escape;
+use approvals::queue::{self, Entry};
+use approvals::{Answer, Subject};
+use common::state::State;
+use common::text::{escape, shown};
 use lens::table::{BAD, DIM};
 use nix::sys::termios::{FlushArg, tcflush};
 
-use crate::approvals::queue::{self, Entry};
-use crate::approvals::{self, Answer, Subject};
 use crate::cli::ApproveOptions;
-use crate::message::{say, shown};
-use crate::state::State;
+use crate::output::say;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -41,7 +41,7 @@ pub fn approve(options: &ApproveOptions) -> Result<u8> {
         };
         match waiting.into_iter().find(|entry| seen.insert(entry.id.clone())) {
             Some(entry) if options.json => {
-                let json = lens::json_for_terminals(&serde_json::to_string(&entry)?);
+                let json = common::text::json_for_terminals(&serde_json::to_string(&entry)?);
                 writeln!(io::stdout(), "{json}")?;
             }
             Some(entry) => {
@@ -77,7 +77,7 @@ fn show(entry: &Entry) -> Result<()> {
         if entry.count > 1 { format!(", asked {} times", entry.count) } else { "".into() };
     writeln!(out, "{}  {DIM}{left} s left{repeats}{DIM:#}", entry.id)?;
     let mut row = |label: &str, text: &str| writeln!(out, "  {DIM}{label:12}{DIM:#}  {text}");
-    row("Run", &format!("{}: {:.200}", entry.run, lens::shell_words(&entry.command)))?;
+    row("Run", &format!("{}: {:.200}", entry.run, common::text::shell_words(&entry.command)))?;
     entry.workspace.iter().try_for_each(|path| row("Workspace", &shown(path)))?;
     for (label, text) in [("Its program", &question.process), ("Its reason", &question.claim)] {
         let unverified = |text: &String| format!("{DIM}(unverified){DIM:#} {text:?}");
@@ -89,7 +89,7 @@ fn show(entry: &Entry) -> Result<()> {
             [("Arguments", approvals::laid_out(arguments)?)].into_iter().chain(outline)
         {
             for (index, line) in text.split('\n').enumerate() {
-                row(if index == 0 { label } else { "" }, &lens::json_for_terminals(line))?;
+                row(if index == 0 { label } else { "" }, &common::text::json_for_terminals(line))?;
             }
         }
     }

@@ -1,32 +1,31 @@
 //! Commands for the runs that are under way.
 
 use std::io::Write;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use common::control::{self, LiveRun};
+use common::state::State;
 use jiff::tz::TimeZone;
+use lens::runs::{self, Summary};
 use lens::table::DIM;
 
-use super::runs::{self, Summary};
-use crate::control::{self, LiveRun};
-use crate::message::say;
-use crate::state::State;
+use crate::output::say;
 
 pub fn ps(json: bool) -> Result<u8> {
     let state = State::locate()?;
     let ids = control::live_ids(&state)?;
-    let live = state.runs()?.into_iter().filter(|run| ids.contains(&run.id));
+    let live = runs::list(&state)?.into_iter().filter(|run| ids.contains(&run.id));
     // A run goes on when its --log file is removed.
     let unknown = |id: &str| Summary { run: id.into(), running: true, ..Summary::default() };
     let live: Vec<_> =
         live.map(|run| runs::summarise(&run).unwrap_or_else(|_| unknown(&run.id))).collect();
     let mut out = anstream::stdout().lock();
     if json {
-        runs::print_json(&live, &mut out)?;
+        crate::output::print_json(&live, &mut out)?;
     } else if live.is_empty() {
         say("no sandbox is running");
     } else {
-        let place = |run: &Summary| lens::escape(run.workspace.as_deref().unwrap_or("-"));
+        let place = |run: &Summary| common::text::escape(run.workspace.as_deref().unwrap_or("-"));
         let width = live.iter().map(|run| place(run).chars().count()).fold(9, usize::max);
         writeln!(
             out,
@@ -35,7 +34,7 @@ pub fn ps(json: bool) -> Result<u8> {
         )?;
         for summary @ Summary { run, time, command, allowed, blocked, .. } in &live {
             let time = TimeZone::system().to_datetime(*time).strftime("%Y-%m-%d %H:%M:%S");
-            let (place, command) = (place(summary), lens::shell_words(command));
+            let (place, command) = (place(summary), common::text::shell_words(command));
             writeln!(
                 out,
                 "{run:6}  {time}  {allowed:7}  {blocked:7}  {place:width$}  {command:.100}"
@@ -43,18 +42,6 @@ pub fn ps(json: bool) -> Result<u8> {
         }
     }
     Ok(0)
-}
-
-pub fn reload(state: &State, file: &Path) -> Result<u8> {
-    tell(state, file)?.into_iter().for_each(say);
-    Ok(0)
-}
-
-/// Tells the runs that use a policy file to read it again, and returns their answers.
-pub fn tell(state: &State, file: &Path) -> Result<Vec<String>> {
-    // One that cannot be reached has just ended.
-    let ask = |id| Some(format!("run {id} {}", LiveRun::reach(state, id).ok()?.reload(file)?));
-    Ok(control::live_ids(state)?.iter().map(String::as_str).filter_map(ask).collect())
 }
 
 pub fn stop(start: &str) -> Result<u8> {

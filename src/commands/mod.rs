@@ -1,18 +1,15 @@
-//! The commands besides `run`.
+//! One module for each command.
 
 pub mod allow;
 pub mod approve;
 pub mod doctor;
-mod grants;
 pub mod init;
 pub mod lens;
 pub mod live;
 pub mod policy;
-pub mod runs;
+pub mod redact;
+pub mod run;
 pub mod secret;
-mod show;
-mod suggest;
-mod test;
 pub mod trail;
 
 use std::io::Write;

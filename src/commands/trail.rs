@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use anyhow::Result;
+use common::state::State;
 use jiff::tz::TimeZone;
 use lens::table::columns;
+use lens::trail::{self, Entry};
 
-use crate::message::say;
-use crate::state::State;
-use crate::trail::{self, Entry};
+use crate::output::say;
 
 pub fn trail(of_runs: bool, as_json: bool) -> Result<u8> {
     let state = State::locate()?;
@@ -17,7 +17,7 @@ pub fn trail(of_runs: bool, as_json: bool) -> Result<u8> {
     let time =
         |entry: &Entry| zone.to_datetime(entry.time).strftime("%Y-%m-%d %H:%M:%S").to_string();
     if as_json {
-        super::runs::print_json(&entries, &mut out)?;
+        crate::output::print_json(&entries, &mut out)?;
     } else if entries.is_empty() {
         say(if of_runs {
             "no run has ended yet"

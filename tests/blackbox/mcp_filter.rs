@@ -259,7 +259,7 @@ fn a_wrong_connection_is_shown_at_its_line_and_no_key_is_quoted() {
             ),
             (URL, "command = ['x']", "3:1: a connection has a url or a command, not both"),
             (URL, "tools = ['x']", "3:1: tools is a table"),
-            (URL, "tools.x = 'yes'", "x is \"allow\" or \"ask\""),
+            (URL, "tools.x = 'yes'", "a tool is \"allow\" or \"ask\""),
             (URL, "tools.'*' = 'allow'", "there is no wildcard"),
             (URL, "tools.a.b = 'allow'", "needs quotes"),
             (URL, "resources = ['a://*/b']", "only at the end"),

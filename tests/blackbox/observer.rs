@@ -228,7 +228,7 @@ fn files_and_processes_can_each_be_turned_off() {
         assert_eq!(kinds("lens = { files = 'off', processes = false }"), ["network"]);
         assert!(!rig.events("run")[0]["layers"].to_string().contains("observer"));
         for (line, cause) in [
-            ("files = 'reads'", "p.toml:2:9"),
+            ("files = 'reads'", "p.toml:2:1"),
             ("max_size = '1K'", "1M or more"),
             ("keep = 'always'", "or \"forever\""),
             ("otlp = 'collector:4317'", "OTLP/HTTP"),

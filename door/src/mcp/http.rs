@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{ensure, Context, Result};
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
@@ -12,12 +12,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use bytes::Bytes;
-use common::guard::{self, Token};
 use common::mcp::{INVALID_REQUEST, UNSUPPORTED_VERSION};
+use page_server::guard::{self, Token};
 use tokio::net::TcpListener;
 
-use super::{LONGEST_MESSAGE, Server, TOKEN, parse};
 use crate::say;
+use super::{parse, Server, LONGEST_MESSAGE, TOKEN};
 
 const SHORTEST_TOKEN: usize = 16;
 

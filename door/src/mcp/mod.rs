@@ -7,11 +7,11 @@ pub mod stdio;
 use common::door::{ADMIT, RECORD_KEY, TOOLS};
 use common::mcp::*;
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::{json, Value};
 
 use crate::door::Door;
 use crate::fault::Fault;
-use crate::question::{INSTRUCTIONS, definitions};
+use crate::question::{definitions, INSTRUCTIONS};
 use record::Record;
 
 /// The variable with the token for `serve --port`.

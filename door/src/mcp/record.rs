@@ -6,8 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::Context;
+use common::text::shortened;
 use jiff::Timestamp;
-use lens::table::{reading, shortened};
+use lens::table::reading;
 use lens::{Action, Body, Log, Outcome, Phase, Run, ToolCall};
 use serde_json::Value;
 
@@ -46,7 +47,7 @@ impl Record {
         let log = create().with_context(|| format!("cannot write {}", path.display()))?;
         say(format!(
             "to see its log: {}",
-            lens::shell_words(&["sandbox", "lens", "--log", &path.to_string_lossy()])
+            common::text::shell_words(&["sandbox", "lens", "--log", &path.to_string_lossy()])
         ));
         Ok(Self(Some(log)))
     }
@@ -114,7 +115,7 @@ impl Drop for Entry<'_> {
                 ("Blocked", Some(reason), Body::Tool(event))
             }
         };
-        say(lens::escape(&format!(
+        say(common::text::escape(&format!(
             "{action}  {} {arguments}  {}",
             event.tool,
             how.unwrap_or_default()

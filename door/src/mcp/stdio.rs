@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use common::mcp::INVALID_REQUEST;
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Stdin, stdout};
+use tokio::io::{stdout, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Stdin};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::{LONGEST_MESSAGE, Server, parse, refusal};
+use super::{parse, refusal, Server, LONGEST_MESSAGE};
 
 /// Past so many, no more is read until one has been answered.
 const MOST_UNDER_WAY: usize = 256;

@@ -6,14 +6,14 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{anyhow, ensure, Context, Result};
 use serde::{Deserialize, Serialize};
 use toml_edit::{Document, Item};
 use url::Url;
 
-use super::deny::DEFAULTS;
-use super::{Bucket, CsvHints, Deny, Limits, Location, Root, Rules, Service, SignIn, oddity};
 use crate::places;
+use super::deny::DEFAULTS;
+use super::{oddity, Bucket, CsvHints, Deny, Limits, Location, Root, Rules, Service, SignIn};
 
 const LARGEST: u64 = 1 << 20;
 const KEYS: [&str; 5] = ["roots", "deny", "undeny", "hide_columns", "limits"];

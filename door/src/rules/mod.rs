@@ -14,6 +14,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::fault::{Fault, Result};
+
 pub use deny::Deny;
 pub use file::Source;
 pub use hidden::Hidden;

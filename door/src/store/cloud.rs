@@ -13,9 +13,9 @@ use object_store::path::Path;
 use object_store::{Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Facts, Page, sign_in};
-use crate::fault::{Fault, Result, causes};
+use crate::fault::{causes, Fault, Result};
 use crate::rules::{Bucket, Place, Rules, Service};
+use super::{sign_in, Facts, Page};
 
 pub(super) trait Client: ObjectStore + PaginatedListStore {}
 

@@ -11,13 +11,13 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{openat2, AtFlags, OFlag, OpenHow, ResolveFlag, AT_FDCWD};
 use nix::libc::{S_IFDIR, S_IFMT, S_IFREG};
-use nix::sys::stat::{FileStat, fstat, fstatat};
+use nix::sys::stat::{fstat, fstatat, FileStat};
 
-use super::{Facts, Page};
 use crate::fault::{Fault, Result};
 use crate::rules::{Place, Rules};
+use super::{Facts, Page};
 
 /// For a root itself.
 pub fn open_folder(top: &Path) -> nix::Result<OwnedFd> {

@@ -15,10 +15,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytes::Bytes;
 use jiff::Timestamp;
 
+use cloud::Cloud;
 use crate::fault::{Fault, Result};
 use crate::rules::{Location, Place, Rules};
 use crate::worker::Report;
-use cloud::Cloud;
+
 pub use local::open_folder;
 
 #[derive(Debug)]

@@ -15,10 +15,10 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as GcsKey};
 use object_store::{ClientOptions, RetryConfig};
 use url::{Host, Url};
 
-use super::cloud::Client;
 use crate::fault::{Fault, Result};
 use crate::places;
 use crate::rules::{Bucket, Service, SignIn};
+use super::cloud::Client;
 
 pub(super) fn client(bucket: &Bucket) -> Result<Box<dyn Client>> {
     #[allow(deprecated, reason = "ring, as in sandbox, has no post-quantum key exchange")]

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::ScalarValue;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{stream, StreamExt, TryStreamExt};
 use glob::{MatchOptions, Pattern};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::fault::{Fault, Result};
-use crate::rules::{Place, Rules, partition};
+use crate::rules::{partition, Place, Rules};
 use crate::store::{Fence, Object};
 
 const LISTINGS_AT_ONCE: usize = 16;

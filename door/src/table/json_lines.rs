@@ -8,9 +8,9 @@ use datafusion::arrow::json::ReaderBuilder;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use super::text::{BATCH_BYTES, BATCH_ROWS, Input, Layout, Sink, unforeseen};
 use crate::fault::{Fault, Result};
 use crate::rules::{Hidden, Place};
+use super::text::{unforeseen, Input, Layout, Sink, BATCH_BYTES, BATCH_ROWS};
 
 #[derive(Debug)]
 pub struct JsonLines {

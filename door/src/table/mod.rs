@@ -13,6 +13,7 @@ use datafusion::catalog::TableProvider;
 
 use crate::fault::Result;
 use crate::store::Fence;
+
 pub use files::{Files, Format, Selection};
 
 pub struct Table {

@@ -8,13 +8,11 @@ use bytes::Bytes;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
-use datafusion::common::{Statistics, internal_datafusion_err};
+use datafusion::common::{internal_datafusion_err, Statistics};
 use datafusion::datasource::TableType;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::transform_schema_to_view;
-use datafusion::datasource::physical_plan::{
-    FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
-};
+use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -28,14 +26,14 @@ use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{stream, FutureExt, StreamExt, TryStreamExt};
 use indexmap::IndexMap;
 use object_store::path::Path;
 
-use super::footer::{self, Footer};
-use super::{Files, Table};
 use crate::fault::{Fault, Result};
 use crate::store::{Fence, Object};
+use super::footer::{self, Footer};
+use super::{Files, Table};
 
 const FOOTERS_AT_ONCE: usize = 16;
 

@@ -15,14 +15,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use flate2::read::MultiGzDecoder;
-use futures::{StreamExt, stream};
+use futures::{stream, StreamExt};
 use tokio::runtime::Handle;
 
-use super::files::File;
-use super::{Files, Survey, Table};
 use crate::fault::{Fault, Result};
 use crate::rules::Place;
 use crate::store::Fence;
+use super::files::File;
+use super::{Files, Survey, Table};
 
 /// Of all of a table's files together, and the least of each.
 const START_BYTES: u64 = 8 << 20;

@@ -3,12 +3,9 @@
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use landlock::{
-    ABI, Access, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
-    path_beneath_rules,
-};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use anyhow::{ensure, Result};
+use landlock::{path_beneath_rules, Access, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, ABI};
+use nix::sys::resource::{getrlimit, setrlimit, Resource};
 
 use crate::rules::{Location, Rules};
 use crate::{places, store};

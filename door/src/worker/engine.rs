@@ -13,10 +13,10 @@ use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use object_store::memory::InMemory;
 
-use super::exact::Exact;
 use crate::fault::Fault;
 use crate::rules::{Limits, Rules};
 use crate::table::Table;
+use super::exact::Exact;
 
 /// Of the limit, for sorts, joins and groups. The rest is for buffers that the engine does not count.
 const POOL_SHARE: f64 = 0.6;

@@ -2,16 +2,16 @@
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Fields};
-use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
+use datafusion::arrow::json::writer::{make_encoder, EncoderOptions};
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
-use serde_json::{Value, json};
+use serde_json::{json, Value};
 
-use super::Answer;
-use super::engine::Result;
 use crate::fault::Fault;
 use crate::ledger::Room;
 use crate::rules::Limits;
+use super::Answer;
+use super::engine::Result;
 
 pub async fn answer(
     frame: DataFrame,

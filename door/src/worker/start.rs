@@ -7,11 +7,11 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::{Answer, Job, Report, out_of_memory};
 use crate::fault::{Fault, Result};
 use crate::ledger::Room;
 use crate::question::Question;
 use crate::rules::{Limits, Source};
+use super::{out_of_memory, Answer, Job, Report};
 
 /// For one event of the log.
 const MOST_NAMED: usize = 100;

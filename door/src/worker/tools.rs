@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::{json, Map, Value};
 
-use super::engine::{self, Engine, is_out_of_memory};
-use super::{Answer, rows, sql};
 use crate::fault::{Fault, Result};
 use crate::ledger::Room;
 use crate::question::Question;
 use crate::rules::{Place, Rules};
 use crate::store::{self, Fence};
 use crate::table::{Files, Format, Selection, Survey, Table};
+use super::engine::{self, is_out_of_memory, Engine};
+use super::{rows, sql, Answer};
 
 /// Of text, which `describe` reads through to count its rows.
 const MOST_COUNTED: u64 = 256_000_000;

@@ -7,15 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use gateway::{
-    Config, Connection, Consent, Gateway, Pending, Permission, Picks, Remote, Transport,
-};
+use common::Interval;
+use gateway::{Config, Connection, Consent, Gateway, Pending, Remote, Transport};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, Request, StatusCode};
 use lens::Actor;
 use netpolicy::{Host, Policy, Target};
+use policy::{Permission, Picks};
 use proxy::{Internal, Reply};
-use secrets::Interval;
 use serde_json::{Value, json};
 
 use crate::input::Input;

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use common::lock;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -18,7 +19,6 @@ use tokio::time::timeout;
 
 use super::{Fault, Heard, Listener, MOST_VALUES, each, too_long};
 use crate::lines::{self, Line, Lines};
-use crate::lock;
 
 /// How many messages may wait for a server to read them, or for a call to take them.
 const BACKLOG: usize = 256;

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
+use common::lock;
 use serde_json::Value;
 
-use crate::lock;
 use crate::protocol::encode_header;
 
 const MOST_TOOLS: usize = 10_000;

@@ -8,19 +8,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use common::{Interval, lock};
 use lens::Actor;
-use secrets::Interval;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::lock;
 use crate::protocol::*;
 use child::Child;
-pub use child::Launch;
 use mirror::Mirrors;
-pub use remote::Remote;
 use remote::Session;
+
+pub use child::Launch;
+pub use remote::Remote;
 
 /// Of a message from a server.
 const LONGEST_ANSWER: usize = 16 << 20;

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use common::mcp::{SESSION_HEADER, VERSION_HEADER};
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::request::Builder;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -15,7 +16,7 @@ use tokio::time::timeout;
 
 use super::{Fault, Heard, LONGEST_ANSWER, Link, Listener, MOST_VALUES, each, too_long};
 use crate::lines::{self, Events};
-use crate::protocol::{SESSION_HEADER, VERSION_HEADER, encode_header, subject};
+use crate::protocol::{encode_header, subject};
 
 /// For a message that has no response.
 const PATIENCE: Duration = Duration::from_secs(10);

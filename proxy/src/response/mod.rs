@@ -13,6 +13,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use common::lock;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, LAST_MODIFIED};
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, StatusCode};
@@ -24,8 +25,8 @@ use tokio::time::{Instant, timeout};
 
 use crate::body::{Fault, Payload};
 use crate::failure::Failure;
-use crate::journal::Permit;
-use crate::{Proxy, SHORT_BODY, headers, lock};
+use crate::permit::Permit;
+use crate::{Proxy, SHORT_BODY, headers};
 use compressed::{Compressed, Search};
 use decode::Decoder;
 use download::Download;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::body::{Fault, Room};
 use crate::headers;
-use crate::journal::Permit;
+use crate::permit::Permit;
 
 pub(super) struct Source {
     pub permit: Arc<Permit>,

@@ -4,10 +4,10 @@ mod write;
 
 use zeroize::Zeroizing;
 
-pub use write::{quote, set};
-
 use crate::Name;
 use crate::typeset::Typeset;
+
+pub use write::{quote, set};
 
 /// One `NAME=value`.
 pub struct Assignment {

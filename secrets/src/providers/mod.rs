@@ -8,6 +8,7 @@ mod table;
 use netpolicy::Pattern;
 
 use crate::Name;
+
 pub(crate) use table::PROVIDERS;
 
 type Texts = &'static [&'static str];

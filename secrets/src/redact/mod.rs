@@ -11,13 +11,15 @@ mod values;
 use std::ops::Range;
 use std::sync::Arc;
 
+use common::lock;
+
+use crate::Vault;
+use pattern::Attempts;
+use pem::Block;
+
 pub use acp::{AcpRedactor, LineTooLong};
 pub use pattern::Pattern;
 pub use stream::Redactor;
-
-use crate::{Vault, lock};
-use pattern::Attempts;
-use pem::Block;
 
 /// The most that is held back for a match. Of one that shows itself later still, the start passes.
 const LONGEST_MATCH: usize = 64 << 10;
@@ -106,6 +108,13 @@ impl Vault {
         }
         redacted.extend(&text[done?..]);
         Some(redacted)
+    }
+}
+
+impl lens::Redact for Vault {
+    fn redact_for_log(&self, text: &mut String) {
+        self.withheld.iter().for_each(|vault| vault.redact(text));
+        self.redact_all(text);
     }
 }
 

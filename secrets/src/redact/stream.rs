@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use common::lock;
+
 use super::pattern::Attempts;
 use super::pem::{Block, LONGEST_LABEL};
 use super::values::Alphabet;
 use super::{LONGEST_MATCH, Spans, Window, shapes};
-use crate::{Vault, lock};
+use crate::Vault;
 
 pub struct Redactor {
     vault: Arc<Vault>,

@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use common::lock;
 use http::{HeaderMap, HeaderValue};
 use zeroize::Zeroizing;
 
@@ -20,7 +21,7 @@ use crate::find::{Finder, Form, Found, Needle};
 use crate::share::Share;
 use crate::stream::{Hold, Settled, Stream};
 use crate::syntax::Syntax;
-use crate::{Purpose, Vault, lock};
+use crate::{Purpose, Vault};
 
 /// Something that one request made from a value, and what its sender had in that place.
 pub(crate) type Derived = (Zeroizing<String>, String);

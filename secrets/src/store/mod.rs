@@ -17,18 +17,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::types::FromSql;
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction};
-use rusqlite::{TransactionBehavior, params};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
+};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
-
-pub use entry::Entry;
-pub use fingerprint::Fingerprint;
-pub use projects::Projects;
 
 use crate::{Name, Value};
 use cipher::{Cipher, random};
 use schema::VERSION;
+
+pub use entry::Entry;
+pub use fingerprint::Fingerprint;
+pub use projects::Projects;
 
 const DATABASE: &str = "store.db";
 const KEY: &str = "key";

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::Result;
+use lens::query::{Filter, Pick, select};
 use lens::table::Table;
 use lens::{Body, Event, Outcome};
 
-use super::{Filter, Pick, select};
 use crate::cli::LensOptions;
-use crate::message::say;
+use crate::output::say;
 
 /// How many rows wait for their call's result, and are measured before the first is printed.
 const WINDOW: usize = 4096;

@@ -1,24 +1,20 @@
 //! `sandbox secret list` and `show`.
 
-use std::fmt::Display;
-
 use anyhow::Result;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use lens::table::{BAD, DIM, GOOD};
+use policy::Project;
+use policy::store::describe::{self, hosts, limits, listed_projects, local, state};
+use policy::store::{Selection, absent};
 use secrets::store::{Attempt, Entry, Projects, Stored};
-use secrets::{Allowance, Moment, Name};
+use secrets::{Allowance, Name};
 use serde_json::json;
 
-use super::absent;
-use super::projects::Selection;
-use crate::message::{listed, say, shown, warn};
-use crate::project::Project;
+use crate::output::{say, warn};
 
 pub fn list(project: &Project, json: bool) -> Result<String> {
-    let all = project.state.read_store(|store| {
+    let all = project.store().read(|store| {
         if let Err(error) = store.check_key() {
-            warn(project.state.blame_store(error).to_string());
+            warn(project.store().blame_store(error).to_string());
         }
         let mut all = Vec::new();
         for name in store.names()? {
@@ -56,12 +52,12 @@ pub fn list(project: &Project, json: bool) -> Result<String> {
 }
 
 pub fn show(project: &Project, name: &Name, whose: &Selection, json: bool) -> Result<String> {
-    let owners = project.state.read_store(|store| store.owners(name))?.unwrap_or_default();
+    let owners = project.store().read(|store| store.owners(name))?.unwrap_or_default();
     let projects = match &owners[..] {
         [only] if whose.is_empty() => only.clone(),
         _ => whose.pick(name, &owners)?,
     };
-    let found = project.state.read_store(|store| {
+    let found = project.store().read(|store| {
         let found = store.find(name, projects.each()[0])?;
         found.map(|stored| Ok((store.attempts(&stored)?, stored.entry))).transpose()
     })?;
@@ -84,49 +80,6 @@ pub fn show(project: &Project, name: &Name, whose: &Selection, json: bool) -> Re
     Ok(format!("{name}\n{}\n{attempts}", details(&projects, &entry)))
 }
 
-pub fn details(projects: &Projects, entry: &Entry) -> String {
-    let limits = Some(limits(&entry.limits).join(", ")).filter(|text| !text.is_empty());
-    let revoked = entry.revoked.map(|time| format!(" at {}", local(time))).unwrap_or_default();
-    let rows = [
-        ("state", format!("{}{revoked}", state(entry))),
-        ("set", local(entry.set)),
-        ("hosts", hosts(entry)),
-        ("requests", or_policys(&entry.requests)),
-        ("in", or_policys(&entry.places)),
-        ("projects", listed_projects(projects)),
-        ("limits", limits.unwrap_or("none".into())),
-    ];
-    rows.map(|(label, text)| format!("  {label:9} {}\n", lens::escape(&text))).concat()
-}
-
-/// Why a stored secret cannot be used now, and what to do about that.
-pub fn unusable(name: &Name, entry: &Entry) -> Option<String> {
-    let words = entry.check(Moment::now()).err()?;
-    Some(match state(entry) {
-        "revoked" => {
-            format!("{name} {words}; to lift that, set it again: sandbox secret set {name}")
-        }
-        "expired" => {
-            format!("{name} {words}; to extend it: sandbox secret edit {name} --expires 7d")
-        }
-        "spent" => {
-            format!("{name} {words}; to allow more: sandbox secret edit {name} --max-uses COUNT")
-        }
-        _ => format!("{name} {words}"),
-    })
-}
-
-pub fn limits(limits: &Allowance) -> Vec<String> {
-    let all = [
-        limits.expires.map(|time| format!("until {}", local(time))),
-        limits
-            .max_uses
-            .map(|most| format!("{} of {most} uses left", most.saturating_sub(limits.uses))),
-        limits.rate.map(|rate| rate.to_string()),
-    ];
-    all.into_iter().flatten().collect()
-}
-
 fn as_json(name: &Name, projects: &Projects, entry: &Entry) -> serde_json::Value {
     let Allowance { expires, max_uses, uses, rate, .. } = &entry.limits;
     let projects = match projects {
@@ -142,42 +95,9 @@ fn as_json(name: &Name, projects: &Projects, entry: &Entry) -> serde_json::Value
     })
 }
 
-fn state(Entry { revoked, limits, .. }: &Entry) -> &'static str {
-    if revoked.is_some() {
-        "revoked"
-    } else if limits.is_expired(Moment::now()) {
-        "expired"
-    } else if limits.is_spent() {
-        "spent"
-    } else {
-        "active"
-    }
-}
-
-pub fn hosts(entry: &Entry) -> String {
-    let scheme = |host| if entry.plaintext.contains(host) { "http://" } else { "" };
-    or_policys(
-        &entry.hosts.iter().map(|host| format!("{}{host}", scheme(host))).collect::<Vec<_>>(),
-    )
-}
-
-pub fn listed_projects(projects: &Projects) -> String {
-    match projects {
-        Projects::All => "all".into(),
-        Projects::Only(paths) => listed(&Vec::from_iter(paths.iter().map(|path| shown(path)))),
-    }
-}
-
-fn or_policys(items: &[impl Display]) -> String {
-    if items.is_empty() { "as the policy says".into() } else { listed(items) }
-}
-
-fn local(time: Timestamp) -> String {
-    TimeZone::system().to_datetime(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
-}
-
 fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> String {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| lens::escape(&cell))).collect();
+    let rows: Vec<_> =
+        rows.into_iter().map(|row| row.map(|cell| common::text::escape(&cell))).collect();
     let width = |column: usize| {
         rows.iter().map(|row| row[column].chars().count()).fold(headings[column].len(), usize::max)
     };
@@ -192,4 +112,9 @@ fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> String 
     };
     let body = rows.iter().map(|row| line(row.each_ref().map(String::as_str)) + "\n");
     format!("{DIM}{}{DIM:#}\n{}", line(headings), body.collect::<String>())
+}
+pub fn details(projects: &Projects, entry: &Entry) -> String {
+    let line =
+        |(label, text): (&str, String)| format!("  {label:9} {}\n", common::text::escape(&text));
+    describe::details(projects, entry).map(line).concat()
 }

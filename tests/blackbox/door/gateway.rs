@@ -13,7 +13,7 @@ const POLICY: &str =
 /// A line of a script inside.
 fn call(sql: &str) -> String {
     let arguments = json!({"sql": sql}).to_string();
-    format!("tool query {} door\n", ::lens::shell_words(&[arguments]))
+    format!("tool query {} door\n", common::text::shell_words(&[arguments]))
 }
 
 fn verdicts(rig: &Rig) -> Vec<String> {

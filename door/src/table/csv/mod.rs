@@ -8,17 +8,17 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::StringBuilder;
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::compute::{cast_with_options, CastOptions};
 use datafusion::arrow::datatypes::{Field, Fields};
 use indexmap::IndexMap;
 
-use super::Format;
-use super::text::{BATCH_BYTES, BATCH_ROWS, Input, Layout, Sink, unforeseen};
+use cell::{Evidence, Kind, Marks};
 use crate::fault::{Fault, Result};
 use crate::rules::Place;
 use crate::store::Fence;
-use cell::{Evidence, Kind, Marks};
 use sheet::Sheet;
+use super::Format;
+use super::text::{unforeseen, Input, Layout, Sink, BATCH_BYTES, BATCH_ROWS};
 
 #[derive(Debug)]
 pub struct Csv {

@@ -8,12 +8,12 @@ use std::io::{Cursor, Read};
 use csv::{ByteRecord, Reader, ReaderBuilder};
 use indexmap::IndexMap;
 
-use super::cell::is_number;
-use super::quotes::Quotes;
 use crate::fault::{Fault, Result};
 use crate::rules::{CsvHints, Hidden};
 use crate::table::Format;
 use crate::table::text::Input;
+use super::cell::is_number;
+use super::quotes::Quotes;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const HEAD_BYTES: usize = 256 << 10;

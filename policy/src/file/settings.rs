@@ -1,0 +1,123 @@
+//! Applies the tables of plain settings: `[env]`, `[approvals]`, `[lens]`, `[redact]` and `[limits]`.
+//!
+//! A key that a file leaves out keeps the value from the files that it extends.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use common::Interval;
+use launcher::observe::Files;
+use lens::retention::Keep;
+
+use super::document::Document;
+use super::format::{self, FileEvents, Output, Protocol, Unattended};
+use crate::model::{Approvals, LogSettings, OutputFormat, Policy, Redaction};
+
+/// For an approval and for a request to an MCP server.
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const MIN_LOG_BYTES: u64 = 1 << 20;
+/// With less, no program gets as far as an error message.
+const MIN_MEMORY_BYTES: u64 = 16 << 20;
+
+pub fn env(file: &Document<'_>, table: &format::Env, policy: &mut Policy) -> Result<()> {
+    let format::Env { pass, set } = table;
+    policy.pass.extend(file.convert_all(pass, str::parse)?);
+    policy.set.extend(file.variables(set)?);
+    Ok(())
+}
+
+pub fn approvals(
+    file: &Document<'_>,
+    table: &format::Approvals,
+    approvals: &mut Approvals,
+) -> Result<()> {
+    let format::Approvals { timeout, unattended_tools, builtin_tools } = table;
+    let timeout = file.optional(timeout, |text| {
+        let time = text.parse::<Interval>().ok().filter(|time| time.0 <= MAX_TIMEOUT);
+        time.ok_or("expected a time of up to a day, such as \"30s\" or \"10m\"")
+    })?;
+    approvals.timeout = timeout.unwrap_or(approvals.timeout);
+    approvals.builtin_tools = builtin_tools.unwrap_or(approvals.builtin_tools);
+    if let Some(choice) = unattended_tools {
+        approvals.allows_unattended_tools = *choice == Unattended::Allow;
+    }
+    Ok(())
+}
+
+pub fn lens(file: &Document<'_>, table: &format::Lens, log: &mut LogSettings) -> Result<()> {
+    let format::Lens { files, processes, max_size, keep, otlp } = table;
+    let files = files.map(|files| match files {
+        FileEvents::Off => Files::Off,
+        FileEvents::Writes => Files::Writes,
+        FileEvents::All => Files::All,
+    });
+    let max_size = file.optional(max_size, |text| {
+        let bytes = size(text).filter(|&bytes| bytes >= MIN_LOG_BYTES);
+        bytes.ok_or("expected a size of 1M or more, such as \"200M\" or \"4G\"")
+    })?;
+    let keep = file.optional(keep, |text| match (text, text.parse()) {
+        ("forever", _) => Ok(Keep::Forever),
+        (_, Ok(Interval(time))) => Ok(Keep::For(time)),
+        _ => Err("expected a time such as \"12h\" or \"90d\", or \"forever\""),
+    })?;
+    log.files = files.or(log.files);
+    log.processes = processes.or(log.processes);
+    log.max_size = max_size.or(log.max_size);
+    log.keep = keep.unwrap_or(log.keep);
+    log.otlp = file.optional(otlp, str::parse)?.or(log.otlp.take());
+    Ok(())
+}
+
+pub fn redact(
+    file: &Document<'_>,
+    table: &format::Redact,
+    redaction: &mut Redaction,
+) -> Result<()> {
+    let format::Redact { patterns, replacement, output } = table;
+    for text in patterns {
+        // A pattern may be a secret itself, so no error quotes it.
+        let origin = file.at(text);
+        redaction
+            .rules
+            .patterns
+            .push(text.get().parse().map_err(|error| origin.unquoted_error(error))?);
+        redaction.places.push(origin.place());
+    }
+    if let Some(text) = replacement {
+        redaction.rules.replacement = text.clone();
+    }
+    redaction.output = match output {
+        None => redaction.output,
+        Some(Output::Switch(is_on)) => is_on.then_some(OutputFormat::Text),
+        Some(Output::Protocol(Protocol::Acp)) => Some(OutputFormat::Acp),
+    };
+    Ok(())
+}
+
+pub fn limits(
+    file: &Document<'_>,
+    table: &format::Limits,
+    limits: &mut launcher::Limits,
+) -> Result<()> {
+    let format::Limits { time, memory, processes } = table;
+    let memory = file.optional(memory, |text| {
+        let bytes = size(text).filter(|&bytes| bytes >= MIN_MEMORY_BYTES);
+        bytes.ok_or("expected a size of 16M or more, such as \"512M\" or \"4G\"")
+    })?;
+    limits.time = file.optional(time, str::parse)?.map(|Interval(time)| time).or(limits.time);
+    limits.memory = memory.or(limits.memory);
+    limits.processes = processes.map(Into::into).or(limits.processes);
+    Ok(())
+}
+
+/// Units are powers of 1,024, however they are spelt.
+fn size(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let shift = match &*unit.to_ascii_uppercase() {
+        "M" | "MB" | "MIB" => 20,
+        "G" | "GB" | "GIB" => 30,
+        _ => return None,
+    };
+    let bytes = number.trim().parse::<f64>().ok()? * (1u64 << shift) as f64;
+    (bytes < i64::MAX as f64).then_some(bytes as u64)
+}

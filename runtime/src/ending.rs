@@ -1,0 +1,35 @@
+//! The ways in which a command can end.
+
+use anyhow::Result;
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::Signal;
+
+use crate::terminal;
+
+/// The exit status for a failure of sandbox itself, as `env` and `timeout` use it.
+pub const FAILURE: u8 = 125;
+/// The exit status of a process that SIGKILL has ended.
+pub const KILLED: u8 = 128 + Signal::SIGKILL as u8;
+
+pub enum Ending {
+    Exited(u8),
+    /// By Ctrl-C.
+    Interrupted,
+    /// For `sandbox stop`, as SIGTERM did not end it.
+    Killed,
+    OutOfTime,
+    NotStarted(Errno),
+}
+
+/// Whether the command exited without being told to.
+pub fn ended_by_itself(ending: &Result<Ending>) -> bool {
+    let was_told = [libc::SIGHUP, libc::SIGTERM].map(|signal| 128 + signal as u8);
+    matches!(ending, Ok(Ending::Exited(status)) if !was_told.contains(status))
+}
+
+/// Ends this process by SIGINT. A shell leaves its loop or script after Ctrl-C only if its child has
+/// died of that signal, so call this last if the report says that the command was interrupted.
+pub fn die_of_ctrl_c() -> Result<()> {
+    terminal::mirror(Signal::SIGINT)
+}

@@ -1,0 +1,57 @@
+//! A run's life, from the command line's flags to its exit status.
+//!
+//! Read [`run`] first: each of its four steps is a module of the same name. The process that calls
+//! it is the *supervisor*. It stays outside the sandbox, holds the real keys, and runs the proxy.
+//!
+//! This crate prints nothing. It reports through [`Notice`]s while a run lasts, and in a [`Report`]
+//! at its end.
+
+#![forbid(unsafe_code)]
+
+mod cgroup;
+pub mod doctor;
+mod ending;
+mod environment;
+pub mod export;
+mod finish;
+mod inspect;
+mod log;
+mod masks;
+pub mod mcp;
+mod observe;
+mod packets;
+mod plan;
+mod prepare;
+mod publish;
+pub mod redact;
+mod reload;
+mod request;
+mod services;
+mod signals;
+mod sources;
+mod start;
+mod supervise;
+mod terminal;
+mod tools;
+
+pub use cgroup::LimitHit;
+pub use ending::{FAILURE, die_of_ctrl_c};
+pub use finish::Report;
+pub use inspect::Inspection;
+pub use observe::Findings;
+pub use request::{Notice, RunRequest};
+
+/// Runs a command in a sandbox, to its end. Call it before the process has a second thread.
+///
+/// An error means that nothing was run and nothing was logged. From the moment that the run has a
+/// log, a failure ends up in that log and in the report.
+pub fn run(request: &RunRequest<'_>) -> anyhow::Result<Report> {
+    // Compile the policy, read the secrets, and build the proxy and the other services.
+    let (mut run, launch) = prepare::prepare(request)?;
+    // Mask the protected paths, confine the sandbox, log the first event, and start the command.
+    let running = start::start(&mut run, launch, request);
+    // Pass signals on and keep the masks in place, until the command ends.
+    let ending = running.and_then(|running| supervise::supervise(&mut run, running, request));
+    // Check the repositories, close the log, and sum up.
+    Ok(finish::finish(run, ending, request))
+}

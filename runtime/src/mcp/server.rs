@@ -1,0 +1,165 @@
+//! Starts a connection's command in a sandbox of its own: a second `sandbox run`.
+//!
+//! The policy travels on that run's standard input, as the bytes that the first run has read. No
+//! file is trusted a second time.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Read, stdin};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use approvals::RunContext;
+use common::state::State;
+use common::text::shown;
+use gateway::Launch;
+use jiff::{SignedDuration, Timestamp};
+use nix::sys::signal::Signal;
+use policy::mcp::Server;
+use policy::{McpServerInputs, Policy, Project, RunSpec, host_command};
+use serde::{Deserialize, Serialize};
+use workspace::{NEVER_GRANTED, View};
+
+use super::Inputs;
+
+#[derive(Serialize, Deserialize)]
+pub struct Handover {
+    name: String,
+    parent: u32,
+    began: Timestamp,
+    workspace: Option<OsString>,
+    directory: OsString,
+    file: OsString,
+    files: Vec<(OsString, Vec<u8>)>,
+    /// What the first run hides, and its files do not name.
+    hidden: Vec<OsString>,
+}
+
+impl Handover {
+    pub(super) fn new(Inputs { context, spec, log, began, .. }: &Inputs<'_>, name: &str) -> Self {
+        let policy = spec.policy();
+        let hidden = policy.source_files().chain(*log);
+        Self {
+            name: name.into(),
+            parent: std::process::id(),
+            began: *began,
+            workspace: context.project.workspace.clone().map(Into::into),
+            directory: context.project.directory.clone().into(),
+            file: policy.file.clone().unwrap_or_default().into(),
+            files: policy.files.iter().map(|(path, bytes)| (path.into(), bytes.clone())).collect(),
+            hidden: hidden.map(Into::into).collect(),
+        }
+    }
+
+    pub(super) fn launch(
+        self,
+        context: &Arc<RunContext>,
+        program: &Path,
+        arguments: &[String],
+    ) -> Result<Box<Launch>> {
+        let text = serde_json::to_vec(&self)?;
+        let greeting = [&u32::try_from(text.len())?.to_be_bytes()[..], &text].concat();
+        let (context, program, arguments) =
+            (context.clone(), program.to_owned(), arguments.to_vec());
+        // What it names is checked each time: a later run may have been given it.
+        Ok(Box::new(move || {
+            let server =
+                host_command::command(&context.project, &context.writable, &program, &arguments)
+                    .map_err(|error| format!("its command is refused: {error:#}"))?;
+            let mut command = Command::new("/proc/self/exe");
+            command.arg0("sandbox").args(["run", "--for-mcp", "--unattended", "--no-preset", "--"]);
+            command.arg(server.get_program()).args(server.get_args());
+            for (name, value) in server.get_envs() {
+                match value {
+                    Some(value) => command.env(name, value),
+                    None => command.env_remove(name),
+                };
+            }
+            launcher::detach(&mut command);
+            Ok((command, greeting.clone()))
+        }))
+    }
+
+    /// Takes no byte more from standard input, whose rest is the server's.
+    pub fn receive() -> Result<Self> {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        let (mut input, mut length) = (File::from(stdin().as_fd().try_clone_to_owned()?), [0; 4]);
+        let mut text = Vec::new();
+        input.read_exact(&mut length)?;
+        input.take(u32::from_be_bytes(length).into()).read_to_end(&mut text)?;
+        let own: Self =
+            serde_json::from_slice(&text).context("--for-mcp is for sandbox's own use")?;
+        ensure!(std::os::unix::process::parent_id() == own.parent, "the run has ended");
+        Ok(own)
+    }
+
+    /// Compiles the spec of the server's sandbox.
+    pub fn compile(self, command: &[OsString]) -> Result<RunSpec> {
+        let owner = Project::with_workspace(State::locate()?, self.workspace.map(Into::into))?;
+        let inputs = McpServerInputs {
+            name: self.name,
+            command: command.into(),
+            file: self.file.into(),
+            files: self.files.into_iter().map(|(path, bytes)| (path.into(), bytes)).collect(),
+            hidden: self.hidden.into_iter().map(Into::into).collect(),
+            // Just ahead of the first run's log, so that the first run stays the latest.
+            filed: self.began.checked_sub(SignedDuration::from_micros(1))?,
+        };
+        RunSpec::compile_for_mcp_server(
+            Project { directory: self.directory.into(), ..owner },
+            inputs,
+        )
+    }
+}
+
+/// The commands that would be refused if they were started now, or would miss a file.
+pub fn warnings(project: &Project, policy: &Policy, writable: &[PathBuf]) -> Vec<String> {
+    let warnings = policy.mcp.iter().filter_map(|(name, own)| {
+        let server = own.server.as_ref()?;
+        let Server::Command(program, arguments) = &server.value else { return None };
+        let words = match host_command::command(project, writable, program, arguments) {
+            Err(error) => format!("is refused: {error:#}"),
+            Ok(command) => format!(
+                "will not see {path}\nadd \"{path}\" to read under [mcp.{name}], or its directory if it needs the files there",
+                path = shown(unseen(project, policy, name, &command)?)
+            ),
+        };
+        Some(format!("{}: the command of {name} {words}", server.origin.place()))
+    });
+    warnings.collect()
+}
+
+/// The first argument that is a path here, and none in the server's sandbox.
+fn unseen<'a>(
+    owner: &Project,
+    policy: &Policy,
+    name: &str,
+    command: &'a Command,
+) -> Option<&'a Path> {
+    let can_be_granted = |path: &&Path| {
+        path.is_absolute()
+            && path.parent().is_some()
+            && !NEVER_GRANTED.iter().any(|place| path.starts_with(place))
+    };
+    let paths = command.get_args().map(Path::new).filter(can_be_granted);
+    let mut paths = paths.filter_map(|path| Some((path, path.canonicalize().ok()?))).peekable();
+    paths.peek()?;
+    let inputs = McpServerInputs {
+        name: name.into(),
+        command: vec![command.get_program().into()],
+        file: policy.file.clone()?,
+        files: policy.files.clone(),
+        hidden: Vec::new(),
+        filed: Timestamp::now(),
+    };
+    let view = View::new(&RunSpec::compile_for_mcp_server(owner.clone(), inputs).ok()?).ok()?;
+    // It has a /tmp and a home of its own.
+    let is_there = |real: &Path| {
+        view.access(real).is_some() || view.mount_of(real).is_some_and(|(place, ..)| place == real)
+    };
+    paths.find(|(_, real)| !is_there(real)).map(|(path, _)| path)
+}

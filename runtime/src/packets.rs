@@ -1,0 +1,53 @@
+//! Logs the packets that the sandbox's ruleset drops, such as UDP and ICMP.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result};
+use launcher::Drops;
+use lens::{Journal, Network};
+use netpolicy::Refusal;
+use proxy::Proxy;
+
+/// The kernel's records of dropped packets. It is readable when some are waiting.
+pub struct DroppedPackets {
+    drops: Drops,
+    logged: u64,
+}
+
+impl DroppedPackets {
+    pub fn new(drops: Drops) -> Self {
+        Self { drops, logged: 0 }
+    }
+
+    /// Logs one batch of records, and returns whether there was one.
+    pub fn log_next(&mut self, proxy: &Proxy) -> Result<bool> {
+        let batch = self.drops.next_packets().context("cannot read dropped packets")?;
+        for packet in batch.iter().flatten() {
+            proxy.log_dropped(&packet.bytes, packet.mark);
+            self.logged += 1;
+        }
+        Ok(batch.is_some())
+    }
+
+    /// Logs the records that are still waiting, and one event for the packets that left no record.
+    pub fn log_rest(&mut self, proxy: &Proxy, journal: &Journal) -> Result<()> {
+        while self.log_next(proxy)? {}
+        let total = self.drops.total().context("cannot count dropped packets")?;
+        if let lost @ 1.. = total.saturating_sub(self.logged) {
+            let call = Network { protocol: "ip".into(), count: Some(lost), ..Network::default() };
+            journal.block(
+                call,
+                &Refusal::new(
+                    "only TCP leaves the sandbox; the kernel kept no details of these packets",
+                ),
+            );
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for DroppedPackets {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.drops.as_fd()
+    }
+}

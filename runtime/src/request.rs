@@ -1,0 +1,57 @@
+//! What the caller gives to a run, and what it is told while the run lasts.
+
+use std::path::PathBuf;
+
+use approvals::keys::ServeForm;
+use policy::trust::OnUntrusted;
+use policy::{Applied, Flags};
+
+/// The options of one run.
+pub struct RunRequest<'a> {
+    /// The command, and the flags that add to the policy.
+    pub flags: Flags,
+    /// What to do if the workspace's policy is not trusted.
+    pub on_untrusted: OnUntrusted<'a>,
+    /// The file to write the log to, in place of the state directory.
+    pub log: Option<PathBuf>,
+    /// Nobody is there to answer, so no call may wait for an approval.
+    pub unattended: bool,
+    /// A command that succeeds counts as failed if a call was blocked.
+    pub fail_on_blocked: bool,
+    /// Another run has started this one for an MCP server, and sends the policy on standard input.
+    pub for_mcp: bool,
+    /// Skip the notices before the start, and the work of finding them.
+    pub quiet: bool,
+    /// Serves the form on which the user enters the keys that an agent asks for.
+    pub serve_form: ServeForm,
+    /// Gets each notice.
+    pub notify: &'a dyn Fn(Notice<'_>),
+}
+
+/// Something to tell the user before or during a run.
+pub enum Notice<'a> {
+    /// A preset is part of the policy.
+    Preset {
+        /// What it has added.
+        applied: &'a Applied,
+        /// Whether the command's name selected it.
+        by_command: bool,
+    },
+    /// Calls to unlisted hosts will wait for the user's answer.
+    UnlistedHostsWait,
+    /// The policy says to ask about unlisted hosts, but the run is unattended.
+    UnlistedHostsBlocked,
+    /// Something will not work as the user may expect.
+    Warning(String),
+    /// The command has ended, and these hosts have yet to take all that it sent.
+    StillDelivering(Vec<String>),
+}
+
+impl RunRequest<'_> {
+    /// Passes warnings on, unless the run is quiet.
+    pub(crate) fn warn(&self, warnings: impl IntoIterator<Item = String>) {
+        if !self.quiet {
+            warnings.into_iter().map(Notice::Warning).for_each(self.notify);
+        }
+    }
+}

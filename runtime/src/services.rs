@@ -1,0 +1,118 @@
+//! Builds the parts of the supervisor that serve a run, and connects them to each other.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use approvals::{Desk, RunContext};
+use common::control::Control;
+use gateway::Gateway;
+use launcher::observe::Watch;
+use lens::Journal;
+use netpolicy::CaBundle;
+use policy::RunSpec;
+use proxy::{Authority, Chain, Proxy};
+use workspace::View;
+use workspace::dotenv::EnvFiles;
+
+use crate::log::{self, Record};
+use crate::mcp;
+use crate::observe::Recorder;
+use crate::request::RunRequest;
+use crate::sources::Vaults;
+
+/// What the services are built from.
+pub struct Inputs {
+    /// The run's ID.
+    pub id: String,
+    pub vaults: Vaults,
+    pub authority: Authority,
+    pub ca_bundle: CaBundle,
+    pub chain: Chain,
+    pub watch: Watch,
+    /// The real path of a `--log` file.
+    pub log_file: Option<PathBuf>,
+}
+
+/// Everything outside the sandbox that serves it, except for the proxy.
+pub struct Services {
+    /// The run's ID, journal and secrets, as the built-in tools share them.
+    pub context: Arc<RunContext>,
+    pub log: Record,
+    pub recorder: Arc<Recorder>,
+    pub desk: Desk,
+    pub gateway: Arc<Gateway>,
+    /// Dropping it tells `sandbox stop` that the run has ended.
+    pub control: Control,
+}
+
+impl Services {
+    /// Creates the log file, and starts no thread. The proxy is returned on its own, because it is
+    /// dropped as soon as it has finished serving.
+    pub fn new(
+        request: &RunRequest<'_>,
+        spec: &RunSpec,
+        view: &View,
+        inputs: Inputs,
+    ) -> Result<(Self, Arc<Proxy>)> {
+        let Inputs {
+            id,
+            vaults: Vaults { own: vault, withheld },
+            authority,
+            ca_bundle,
+            chain,
+            watch,
+            log_file,
+        } = inputs;
+        let (project, policy, began) = (spec.project(), spec.policy(), jiff::Timestamp::now());
+        let (events, log) =
+            log::create(&project.state, policy, &ca_bundle, &id, log_file.as_deref())?;
+        let journal = Journal::new(events, vault.clone());
+        let recorder = Recorder::new(journal.clone(), view, watch, policy.lens.max_size());
+        let control = Control::new(&project.state, &id)?;
+
+        let proxy = Proxy::new(proxy::Config {
+            policy: policy.network.clone(),
+            vault: vault.clone(),
+            journal: journal.clone(),
+            callers: recorder.clone(),
+            authority,
+            ca_bundle,
+            chain,
+            unsent_bytes: launcher::unsent_bytes,
+            allow_command: spec.allow_command(),
+        });
+        let context = Arc::new(RunContext {
+            project: project.clone(),
+            run: id,
+            command: spec
+                .flags()
+                .command
+                .iter()
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
+            writable: view.writable.clone(),
+            policy_file: spec.editable_file(),
+            allow_command: spec.allow_command(),
+            proxy: Arc::downgrade(&proxy),
+            journal,
+            env_files: EnvFiles::new(policy, vault.clone(), withheld.clone()),
+            vault,
+            withheld,
+        });
+        let desk = Desk::new(context.clone(), policy, request.unattended);
+        let gateway = mcp::gateway(&mcp::Inputs {
+            context: &context,
+            spec,
+            view,
+            desk: &desk,
+            callers: recorder.clone(),
+            serve_form: request.serve_form,
+            log: log_file.as_deref(),
+            began,
+        })?;
+        proxy.set_asker(Arc::new(desk.clone()));
+        proxy.set_internal(gateway.clone());
+        Ok((Self { context, log, recorder, desk, gateway, control }, proxy))
+    }
+}

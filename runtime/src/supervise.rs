@@ -1,0 +1,239 @@
+//! The third step of a run: the supervisor's loop, and the orderly shutdown after it.
+
+use std::io::{PipeReader, Write};
+use std::os::fd::AsFd;
+use std::sync::Once;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use common::control::Order;
+use launcher::{GRACE, Report};
+use lens::Fill;
+use nix::errno::Errno;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signalfd::SignalFd;
+use proxy::Proxy;
+
+use crate::ending::{Ending, KILLED, ended_by_itself};
+use crate::masks;
+use crate::prepare::Run;
+use crate::redact::Relay;
+use crate::request::{Notice, RunRequest};
+use crate::services::Services;
+use crate::signals::Signals;
+use crate::start::Running;
+
+const TICK_IN_MILLISECONDS: u16 = 250;
+
+/// How long the end of a run may take before the user is told why.
+const SILENT_WAIT_IN_MILLISECONDS: u16 = 3000;
+
+/// What has woken the loop.
+#[derive(Default)]
+struct Ready {
+    report: bool,
+    files: bool,
+    packets: bool,
+    control: bool,
+    /// Nothing has happened for a whole tick.
+    is_idle: bool,
+}
+
+pub fn supervise(run: &mut Run, mut running: Running, request: &RunRequest<'_>) -> Result<Ending> {
+    let ending = wait(&mut run.services, &mut running);
+    shut_down(run, running, ending, request)
+}
+
+/// Returns when the command has ended. An error stops the run.
+fn wait(services: &mut Services, running: &mut Running) -> Result<Ending> {
+    // Set by `sandbox stop`: when the command is killed if SIGTERM has not ended it.
+    let mut deadline = None::<Instant>;
+    let first_idle = Once::new();
+    loop {
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Ok(Ending::Killed);
+        }
+        check_log(services)?;
+        services.desk.tend();
+
+        let ready = wait_for_event(services, running)?;
+        if ready.is_idle {
+            first_idle.call_once(launcher::memory::trim);
+        }
+        keep_files_protected(services, running, ready.files)?;
+        if let Some(packets) = running.packets.as_mut().filter(|_| ready.packets) {
+            packets.log_next(&running.proxy)?;
+        }
+        if let Some(order) = ready.control.then(|| services.control.order()).flatten() {
+            obey(order, services, running, &mut deadline)?;
+        }
+
+        let Running { sandbox, signals, .. } = running;
+        let continued = signals.forward_pending(sandbox)?;
+        match ready.report.then(|| sandbox.report()).transpose()? {
+            Some(Report::Exited(status)) => return Ok(Ending::Exited(status)),
+            Some(Report::Killed(libc::SIGINT)) if signals.was_ctrl_c() => {
+                return Ok(Ending::Interrupted);
+            }
+            Some(Report::Killed(signal)) => return Ok(Ending::Exited(128 + signal as u8)),
+            Some(Report::NotStarted(errno)) => {
+                return Ok(Ending::NotStarted(Errno::from_raw(errno)));
+            }
+            Some(Report::OutOfTime) => return Ok(Ending::OutOfTime),
+            Some(Report::Failed(error)) => bail!(error),
+            // After a SIGCONT the report is out of date: the whole group was stopped, and we with it.
+            Some(Report::Stopped(signal)) if !continued && deadline.is_none() => {
+                signals.stop_with_command(sandbox, signal)?
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Sleeps until something happens, or for one tick.
+fn wait_for_event(services: &Services, running: &Running) -> Result<Ready> {
+    let signals = running.signals.pending.as_fd();
+    let sources = [
+        running.sandbox.as_fd(),
+        running.watcher.as_fd(),
+        running.packets.as_ref().map_or(signals, AsFd::as_fd),
+        services.control.as_fd(),
+        signals,
+    ];
+    let mut sources = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+    let count = match poll(&mut sources, TICK_IN_MILLISECONDS) {
+        Err(Errno::EINTR) => return Ok(Ready::default()),
+        count => count?,
+    };
+    let [report, files, packets, control, _] = sources.map(|source| source.any() == Some(true));
+    Ok(Ready { report, files, packets, control, is_idle: count == 0 })
+}
+
+fn check_log(Services { context, recorder, .. }: &Services) -> Result<()> {
+    context.journal.settle();
+    ensure!(
+        context.journal.fill() < Fill::Brimming,
+        "stopped the run, as its log has no room for more events: raise max_size under [lens], or log fewer files"
+    );
+    recorder.check()
+}
+
+fn keep_files_protected(
+    services: &Services,
+    Running { sandbox, watcher, .. }: &mut Running,
+    has_changes: bool,
+) -> Result<()> {
+    let masked =
+        if has_changes { masks::follow_changes(sandbox, watcher, services) } else { Ok(()) };
+    watcher
+        .check_mounts()
+        .and(masked)
+        .context("stopped the run, as its files can no longer be protected")?;
+    services.context.env_files.serve_refresh(sandbox)
+}
+
+/// Carries out an order from another `sandbox` command, if it is meant for this run.
+fn obey(
+    order: Order,
+    Services { context, .. }: &Services,
+    running: &Running,
+    deadline: &mut Option<Instant>,
+) -> Result<()> {
+    match order {
+        Order::Reload(file, mut caller) if running.reloader.reads(&file) => {
+            let answer = running.reloader.reload(&running.proxy, &context.journal)?;
+            let _ = caller.write_all(answer.as_bytes());
+        }
+        Order::Revoke(name, workspace, mut caller)
+            if context.project.workspace.as_ref() == Some(&workspace)
+                && name.parse().is_ok_and(|name| context.vault.revoke(&name)) =>
+        {
+            let _ = write!(caller, "can no longer use the {name} that it was given");
+        }
+        Order::Stop if deadline.is_none() => {
+            *deadline = Some(Instant::now() + GRACE);
+            running.sandbox.signal(libc::SIGTERM);
+            running.sandbox.signal(libc::SIGCONT);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Ends the sandbox, and lets the proxy and the relay deliver what the command has written.
+fn shut_down(
+    run: &mut Run,
+    running: Running,
+    ending: Result<Ending>,
+    request: &RunRequest<'_>,
+) -> Result<Ending> {
+    let Running { sandbox, mut watcher, signals, mut packets, proxy, proxy_thread, .. } = running;
+    let Signals { pending: signals, terminal, relay, .. } = signals;
+    // After these endings only pid 1 is left, and the kernel can take the namespaces apart while we
+    // go on. After any other, the sandbox is killed here.
+    let is_empty = matches!(ending, Ok(Ending::Exited(_) | Ending::Interrupted));
+    let empty_sandbox = is_empty.then_some(sandbox);
+    let was_killed =
+        matches!(ending, Ok(Ending::Exited(KILLED) | Ending::Killed | Ending::OutOfTime) | Err(_));
+    terminal.into_iter().for_each(|terminal| terminal.reclaim(was_killed));
+
+    if !ended_by_itself(&ending) {
+        proxy.stop_waiting();
+    }
+    proxy.end();
+    let journal = &run.services.context.journal;
+    let logged = packets.iter_mut().try_for_each(|packets| packets.log_rest(&proxy, journal));
+    drop(empty_sandbox);
+    let relayed = relay.map_or(Ok(()), |relay| drain(relay, &ending));
+    wait_for_delivery(&proxy, &proxy_thread.ended, &signals, request);
+    let served = match proxy_thread.handle.join() {
+        Ok(served) => served.context("the proxy failed"),
+        Err(_) => Err(anyhow::anyhow!("the proxy crashed")),
+    };
+    drop(proxy);
+
+    run.services.desk.close();
+    run.refused_configs = watcher.refused_configs();
+    watcher.close();
+    served.and(logged).and(relayed).and(ending)
+}
+
+/// Waits for the reader of the command's output, but not for long in a run that was told to end.
+fn drain(relay: Relay, ending: &Result<Ending>) -> Result<()> {
+    relay.finish(
+        (!ended_by_itself(ending)).then_some(GRACE),
+        matches!(ending, Ok(Ending::Interrupted)),
+    )
+}
+
+/// Waits while the proxy delivers what the command wrote before it ended. A signal ends the wait.
+fn wait_for_delivery(
+    proxy: &Proxy,
+    proxy_ended: &PipeReader,
+    signals: &SignalFd,
+    request: &RunRequest<'_>,
+) {
+    let mut timeout = PollTimeout::from(SILENT_WAIT_IN_MILLISECONDS);
+    loop {
+        let mut sources =
+            [proxy_ended.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut sources, timeout) {
+            Ok(0) => {
+                timeout = PollTimeout::NONE;
+                if let hosts @ [_, ..] = &proxy.slow_hosts()[..] {
+                    (request.notify)(Notice::StillDelivering(hosts.into()));
+                }
+            }
+            _ if sources[0].any() != Some(false) => return,
+            _ => {}
+        }
+        while let Ok(Some(signal)) = signals.read_signal() {
+            if [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT]
+                .contains(&(signal.ssi_signo as i32))
+            {
+                proxy.stop_waiting();
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! `request_host`: asks the person for a network rule, and waits for the answer.
+
+use std::sync::Arc;
+
+use approvals::{Approval, Desk, Question, RunContext};
+use gateway::{Builtin, Pending};
+use lens::Actor;
+use netpolicy::Rule;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::arguments::arguments_of;
+
+pub struct RequestHost {
+    pub context: Arc<RunContext>,
+    pub desk: Desk,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    host: String,
+    reason: String,
+}
+
+impl Builtin for RequestHost {
+    fn definition(&self) -> Value {
+        json!({
+            "name": "request_host",
+            "description": "You run in a sandbox that reaches only listed hosts. This asks the user to allow one more, \
+                and waits for the answer, which can take minutes. Ask for no more than you need, and do not ask \
+                again after a denial.",
+            "inputSchema": {
+                "type": "object",
+                "properties": {
+                    "host": {
+                        "type": "string",
+                        "description": "\"example.org\" for ports 80 and 443, \"example.org:22\", or \
+                            \"GET example.org/docs/**\" for only such requests.",
+                    },
+                    "reason": {"type": "string", "description": "Why you need it, in a sentence for the user."},
+                },
+                "required": ["host", "reason"],
+                "additionalProperties": false,
+            },
+        })
+    }
+
+    fn call(&self, arguments: Value, caller: Actor) -> Pending<'_, Result<Value, String>> {
+        Box::pin(async move {
+            let Arguments { host, reason } = arguments_of(arguments)?;
+            let rule = Rule::proposed(&host)?;
+            let decision = match self.desk.about_host(&rule, &caller) {
+                Ok(Some(asked)) => {
+                    self.desk.decide(Question { claim: Some(reason), ..asked }).await
+                }
+                Ok(None) => Ok(Approval::AlreadyAllowed),
+                Err(reason) => Err(reason),
+            };
+            let (status, detail) = match decision {
+                Ok(Approval::Once) => {
+                    ("allowed_once", "one call may go there, within ten minutes".into())
+                }
+                Ok(how) => ("allowed", how.to_string()),
+                Err(denial) => {
+                    let reason = denial.to_string();
+                    let wish = json!({"host": rule.to_string()});
+                    self.context.refuse("request_host", &wish, &reason, &caller);
+                    ("blocked", reason)
+                }
+            };
+            Ok(json!({"status": status, "host": rule.to_string(), "detail": detail}))
+        })
+    }
+}

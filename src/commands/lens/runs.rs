@@ -1,0 +1,40 @@
+//! `sandbox lens runs`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use common::state::State;
+use jiff::tz::TimeZone;
+use lens::query::{self, Filter};
+use lens::runs::{self, Summary};
+use lens::table::DIM;
+
+use crate::output::{print_json, say};
+
+/// With a filter, it lists the runs that have a matching event.
+pub fn list(state: &State, as_json: bool, filter: &Filter, out: &mut dyn Write) -> Result<()> {
+    // A run whose --log file has been removed or replaced since has nothing left to show.
+    let runs = runs::list(state)?.into_iter().filter_map(|run| {
+        runs::summarise(&run).ok().filter(|_| query::has_match(&run.log, filter))
+    });
+    let runs: Vec<_> = runs.collect();
+    if as_json {
+        return print_json(&runs, out);
+    } else if runs.is_empty() {
+        say("there are no runs to list");
+        return Ok(());
+    }
+    writeln!(out, "{DIM}RUN     STARTED              EXIT     ALLOWED  BLOCKED  COMMAND{DIM:#}")?;
+    let zone = TimeZone::system();
+    for Summary { run, time, command, running, exit, allowed, blocked, .. } in runs {
+        let time = zone.to_datetime(time).strftime("%Y-%m-%d %H:%M:%S");
+        let exit = exit
+            .map_or(if running { "running" } else { "killed" }.into(), |status| status.to_string());
+        writeln!(
+            out,
+            "{run:6}  {time}  {exit:7}  {allowed:7}  {blocked:7}  {:.100}",
+            common::text::shell_words(&command)
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! `sandbox policy`.
+
+mod show;
+mod suggest;
+
+use std::io::{Write, stdout};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use common::text::{escape, plural, shown};
+use common::{POLICY_FILE, control};
+use lens::table::{BAD, GOOD};
+use policy::explain::Verdict;
+use policy::trust::Review;
+use policy::{Project, RunSpec};
+use runtime::Inspection;
+
+use crate::cli::{PolicyCommand, PolicyOptions};
+use crate::output::{say, warn};
+use crate::trust;
+
+pub fn dispatch(PolicyOptions { command, flags }: &PolicyOptions) -> Result<u8> {
+    let spec = || RunSpec::compile(Project::find()?, flags.into(), trust::WARN);
+    match command {
+        PolicyCommand::Schema => print(format!("{:#}\n", policy::schema())),
+        PolicyCommand::Trust => accept(&Project::find()?, flags.file.as_deref()),
+        PolicyCommand::Suggest { run, log } => {
+            suggest::suggest(&spec()?, run.as_deref(), log.as_deref())
+        }
+        PolicyCommand::Check => check(&Inspection::new(&spec()?)?),
+        PolicyCommand::Show { nft: false } => print(show::describe(&Inspection::new(&spec()?)?)),
+        PolicyCommand::Show { nft: true } => ruleset(&spec()?),
+        PolicyCommand::Test { target } => test(&Inspection::new(&spec()?)?, target),
+    }
+}
+
+fn print(text: String) -> Result<u8> {
+    anstream::stdout().write_all(text.as_bytes())?;
+    Ok(0)
+}
+
+fn check(inspection: &Inspection<'_>) -> Result<u8> {
+    let warnings = inspection.warnings();
+    warnings.iter().for_each(warn);
+    let file = inspection.spec.policy().file.as_deref();
+    let subject = file.map_or(format!("there is no {POLICY_FILE}; the policy"), shown);
+    print(match warnings.len() {
+        0 => format!("{subject} is valid\n"),
+        count => format!("{subject} is valid, with {}\n", plural(count as u64, "warning")),
+    })
+}
+
+fn ruleset(spec: &RunSpec) -> Result<u8> {
+    let network = &spec.policy().network;
+    ensure!(!network.explicit_proxy, "with capture = \"proxy\" there is no ruleset");
+    print(format!("{:#}\n", netpolicy::ruleset(&network.localhost_ports())))
+}
+
+/// Exits with 1 if the target is blocked.
+fn test(inspection: &Inspection<'_>, target: &str) -> Result<u8> {
+    let (subject, verdict) = inspection.test(target)?;
+    let (style, action, why, status) = match verdict {
+        Verdict::Allowed(why) => (GOOD, "Allowed", why, 0),
+        Verdict::Blocked(why) => (BAD, "Blocked", why, 1),
+    };
+    print(format!("{style}{action}{style:#}  {}\n", escape(&format!("{subject}  ({why})"))))?;
+    Ok(status)
+}
+
+/// Trusts the policy as it is now, and has the runs that use it read it again.
+fn accept(project: &Project, file: Option<&Path>) -> Result<u8> {
+    let review = Review::for_trusting(project, file)?;
+    let (name, exists) = (shown(review.path()), !review.current().is_empty());
+    if review.problem().is_none() {
+        ensure!(exists, "there is no {name} to trust");
+        writeln!(stdout(), "{name} is trusted already")?;
+    } else {
+        review.accept(&project.state)?;
+        let changes: String =
+            trust::changes(&review).trim_start().lines().map(|line| escape(line) + "\n").collect();
+        writeln!(stdout(), "{changes}\n{} {name}", if exists { "trusted" } else { "forgot" })?;
+    }
+    control::reload(&project.state, review.path())?.into_iter().for_each(say);
+    Ok(0)
+}

@@ -1,0 +1,269 @@
+//! `sandbox policy show`: all that a run would be given.
+
+use std::fmt::Display;
+
+use common::text::{listed, shown};
+use launcher::observe::Watch;
+use launcher::{Access, CoverKind, MountKind};
+use lens::table::DIM;
+use netpolicy::Host;
+use policy::mcp::{Connection, Server, Url};
+use policy::store::describe::limits as stored_limits;
+use policy::{OutputFormat, Permission, Policy, Secret, Source};
+use runtime::Inspection;
+use secrets::{Limits, Placeholder};
+use workspace::{Found, View};
+
+/// A label, its subject and a remark.
+type Row = (&'static str, String, String);
+
+pub fn describe(Inspection { spec, view, masks: found, .. }: &Inspection<'_>) -> String {
+    let (project, policy) = (spec.project(), spec.policy());
+    let path = |path: &Option<std::path::PathBuf>| path.as_deref().map_or("none".into(), shown);
+    let sections = [
+        (
+            "Project",
+            vec![
+                row("workspace", path(&project.workspace), ""),
+                row("policy", path(&policy.file), ""),
+            ],
+        ),
+        (
+            "Presets",
+            policy
+                .presets
+                .iter()
+                .map(|own| row("preset", &own.preset.name, &own.summary))
+                .collect(),
+        ),
+        ("Files", files(policy, view, found)),
+        ("Network", network(policy)),
+        ("Approvals", approvals(policy)),
+        ("Secrets", policy.secrets.values().flat_map(|own| secret(policy, own)).collect()),
+        ("MCP", policy.mcp.iter().flat_map(connection).chain(builtin_tools(policy)).collect()),
+        ("Environment", environment(policy)),
+        ("Limits", limits(policy)),
+        ("Log", log(policy)),
+        ("Redaction", redaction(policy)),
+    ];
+    let sections = sections.iter().filter(|(_, rows)| !rows.is_empty()).map(|(title, rows)| {
+        let remarked = rows.iter().filter(|(.., remark)| !remark.is_empty());
+        let width =
+            remarked.map(|(_, subject, _)| subject.chars().count()).max().unwrap_or(0).min(48);
+        let lines = rows.iter().map(|(label, subject, remark)| match remark.is_empty() {
+            true => format!("  {label:10} {subject}\n"),
+            false => format!("  {label:10} {subject:width$}  {DIM}{remark}{DIM:#}\n"),
+        });
+        format!("{title}\n{}", lines.collect::<String>())
+    });
+    sections.collect::<Vec<_>>().join("\n")
+}
+
+fn files(policy: &Policy, view: &View, found: &Found) -> Vec<Row> {
+    let mounts = view.mounts().filter_map(|(mount, why)| {
+        let path = mount.path.display();
+        Some(match mount.kind {
+            MountKind::Host(Access::Read) => row("read", path, why),
+            MountKind::Host(Access::Write) => row("write", path, why),
+            MountKind::Private(source) => {
+                row("write", path, format!("{why}, kept in {}", source.display()))
+            }
+            MountKind::Scratch => row("write", path, format!("empty, and {why}")),
+            MountKind::Alias(source, access) => row(
+                if access == Access::Read { "read" } else { "write" },
+                path,
+                format!("{why}, from {}", source.display()),
+            ),
+            MountKind::Socket => row("socket", path, why),
+            MountKind::Device => row("device", path, why),
+            MountKind::Link(_) | MountKind::Seeded(_) => return None,
+        })
+    });
+    let patterns = policy.hide.iter().map(|rule| row("hide", rule, ""));
+    let patterns = patterns.chain(policy.unhide.iter().map(|pattern| row("unhide", pattern, "")));
+    let covers = found.iter().filter_map(|(cover, why)| match cover.kind {
+        CoverKind::Hide | CoverKind::Show(_) => Some(row("hidden", cover.path.display(), why)),
+        CoverKind::ReadOnly => Some(row("read-only", cover.path.display(), why)),
+        CoverKind::Pin | CoverKind::Replace(_) => None,
+    });
+    mounts.chain(patterns).chain(covers).collect()
+}
+
+fn network(policy: &Policy) -> Vec<Row> {
+    let network = &policy.network;
+    let mut rows: Vec<_> = network.allow.iter().map(|rule| row("allow", rule, "")).collect();
+    rows.extend(network.deny.iter().map(|rule| row("deny", rule, "")));
+    rows.extend(
+        policy
+            .exclusive_hosts
+            .iter()
+            .map(|host| row("exclusive", host, "takes no key but the run's own")),
+    );
+    rows.extend(network.inspect.iter().map(|pattern| row("inspect", pattern, "")));
+    rows.extend(
+        network
+            .pins
+            .iter()
+            .map(|(name, addresses)| row("pin", format!("{name} = {}", listed(addresses)), "")),
+    );
+    rows.extend(network.publish.iter().map(|port| row("publish", port, "on the host's loopback")));
+    rows.extend(policy.ca_files.iter().map(|path| row("trust CA", path.display(), "")));
+    rows.extend(
+        network.explicit_proxy.then(|| row("capture", "proxy", "through the usual variables only")),
+    );
+    rows.push(row(
+        if network.ask { "ask" } else { "block" },
+        if network.allow.is_empty() { "everything" } else { "everything else" },
+        "",
+    ));
+    rows
+}
+
+fn secret(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row> {
+    let from = match &source.value {
+        Source::Env(name) => format!("the variable {name}"),
+        Source::File(path) => format!("the file {}", path.display()),
+        Source::Command(program) => {
+            let refresh = program.refresh.map(|interval| format!(", again after {interval}"));
+            format!("the command {}{}", program.path.display(), refresh.unwrap_or_default())
+        }
+        Source::Tool(_) => "the tool's settings".into(),
+        Source::Store(Some(_)) => "the store".into(),
+        Source::Store(None) => "the store, which cannot give it: see `sandbox policy check`".into(),
+    };
+    let placeholder = match &spec.placeholder {
+        _ if policy.withholds(&spec.name) => "only for MCP, with no placeholder inside".into(),
+        Placeholder::Named => spec.name.placeholder(),
+        Placeholder::Lookalike => "a look-alike of its value".into(),
+        Placeholder::Given(_) => "the policy's placeholder".into(),
+    };
+    let mut rows = vec![
+        row("name", &spec.name, placeholder),
+        row("  from", from, ""),
+        row("  hosts", listed(&spec.hosts), ""),
+        row("  in", listed(spec.places()), ""),
+    ];
+    rows.extend(spec.requests.as_ref().map(|requests| row("  requests", listed(requests), "")));
+    rows.extend(
+        (!spec.plaintext.is_empty()).then(|| row("  over HTTP", listed(&spec.plaintext), "")),
+    );
+    rows.extend(spec.exclusive.then(|| row("  others", "blocked: it is exclusive", "")));
+    let Limits { expires, max_uses, rate } = spec.limits;
+    rows.extend(expires.map(|expiry| row("  expires", expiry, "")));
+    rows.extend(max_uses.map(|most| row("  max_uses", most, "")));
+    rows.extend(rate.map(|rate| row("  rate", rate, "")));
+    if let Source::Store(Some(entry)) = &source.value {
+        rows.extend(
+            (!entry.requests.is_empty())
+                .then(|| row("  requests", listed(&entry.requests), "stored")),
+        );
+        rows.extend(
+            stored_limits(&entry.limits).iter().map(|limit| row("  limit", limit, "stored")),
+        );
+    }
+    rows
+}
+
+fn connection((name, own): (&String, &Connection)) -> Vec<Row> {
+    let mut rows = vec![row("name", name, format!("http://{}/{name}", Host::GATEWAY))];
+    rows.extend(own.server.iter().map(|server| match &server.value {
+        Server::Url(Url { target, tls, path, .. }) => {
+            let (scheme, path) = (if *tls { "https" } else { "http" }, path.split('?').next());
+            row(
+                "  url",
+                format!("{scheme}://{}{}", target.authority(*tls), path.unwrap_or_default()),
+                "",
+            )
+        }
+        Server::Door(rules) => row("  rules", rules.display(), "the data door"),
+        Server::Command(program, arguments) => {
+            let words = [&[program.to_string_lossy().into()], &arguments[..]].concat();
+            row("  command", common::text::shell_words(&words), "")
+        }
+    }));
+    let carrier = own.url().map(|_| format!("in {}", own.header().name)).unwrap_or_default();
+    rows.extend(own.secrets.iter().map(|name| row("  secret", &name.value, &carrier)));
+    rows.extend(own.picks.tools.iter().map(|(tool, permission)| {
+        row("  tool", tool, if *permission == Permission::Ask { "ask" } else { "allow" })
+    }));
+    rows.extend(own.picks.resources.iter().map(|uri| row("  resource", uri, "")));
+    rows.extend(own.picks.prompts.iter().map(|name| row("  prompt", name, "")));
+    rows.extend(own.allow.iter().map(|rule| row("  allow", &rule.value, "")));
+    rows.extend(own.read.iter().map(|path| row("  read", path.value.display(), "")));
+    rows.extend(
+        own.env.iter().map(|(name, text)| row("  env", format!("{name}={}", text.value), "")),
+    );
+    rows.push(row("  timeout", own.timeout, ""));
+    rows
+}
+
+fn builtin_tools(policy: &Policy) -> Option<Row> {
+    let remark = format!("the built-in tools, at http://{}/", Host::GATEWAY);
+    policy.approvals.builtin_tools.then(|| row("name", common::mcp::BUILTIN, remark))
+}
+
+fn environment(policy: &Policy) -> Vec<Row> {
+    let passed = policy.pass.iter().map(|name| row("pass", &name.value, ""));
+    passed
+        .chain(
+            policy.set.iter().map(|(name, text)| row("set", format!("{name}={}", text.value), "")),
+        )
+        .collect()
+}
+
+fn approvals(Policy { approvals, .. }: &Policy) -> Vec<Row> {
+    let unattended = if approvals.allows_unattended_tools { "allow" } else { "deny" };
+    vec![
+        row("timeout", approvals.timeout, ""),
+        row("unattended", unattended, "for tools marked \"ask\""),
+        row(
+            "built-in",
+            if approvals.builtin_tools { "on" } else { "off" },
+            "the tools of `sandbox mcp`",
+        ),
+    ]
+}
+
+fn limits(policy: &Policy) -> Vec<Row> {
+    let launcher::Limits { time, memory, processes } = policy.limits;
+    let rows = [
+        time.map(|time| row("time", common::Interval(time), "")),
+        memory.map(|bytes| row("memory", format!("{}M", bytes >> 20), "")),
+        processes.map(|most| row("processes", most, "")),
+        policy.nested.then(|| row("nested", "true", "Landlock's file rules are off")),
+    ];
+    rows.into_iter().flatten().collect()
+}
+
+fn log(Policy { lens, .. }: &Policy) -> Vec<Row> {
+    let Watch { processes, files } = lens.watch();
+    let mut rows = vec![
+        row("files", format!("{files:?}").to_lowercase(), ""),
+        row("processes", processes, ""),
+        row("max_size", format!("{}M", lens.max_size() >> 20), ""),
+        row("keep", lens.keep, ""),
+    ];
+    let collector = runtime::export::endpoint(lens.otlp.as_ref());
+    rows.extend(collector.transpose().map(|own| {
+        row("otlp", own.map_or_else(|error| error.to_string(), |own| own.to_string()), "")
+    }));
+    rows
+}
+
+fn redaction(Policy { redaction, .. }: &Policy) -> Vec<Row> {
+    let places = match redaction.output {
+        None => "the log",
+        Some(OutputFormat::Text) => "the log and the output",
+        Some(OutputFormat::Acp) => "the log and the output, as ACP",
+    };
+    let mut rows = vec![row("in", places, ""), row("redact", "secrets and well-known keys", "")];
+    rows.extend(
+        redaction.places.iter().map(|place| row("redact", format!("the pattern at {place}"), "")),
+    );
+    rows.push(row("with", &redaction.rules.replacement, ""));
+    rows
+}
+
+fn row(label: &'static str, subject: impl Display, remark: impl Display) -> Row {
+    (label, common::text::escape(&subject.to_string()), common::text::escape(&remark.to_string()))
+}

@@ -1,0 +1,64 @@
+//! `sandbox run`: hands the options to the runtime, and prints what it reports.
+
+mod summary;
+
+use anyhow::Result;
+use common::text::listed;
+use policy::Flags;
+use runtime::{Notice, RunRequest};
+
+use crate::cli::RunOptions;
+use crate::output::{self, say, warn};
+use crate::trust;
+
+pub fn run(options: &RunOptions) -> Result<u8> {
+    let RunOptions {
+        policy,
+        no_preset,
+        log,
+        learn,
+        fail_on_blocked,
+        unattended,
+        for_mcp,
+        quiet,
+        command,
+    } = options;
+    let report = runtime::run(&RunRequest {
+        flags: Flags {
+            command: command.clone(),
+            no_preset: *no_preset,
+            learn: *learn,
+            ..policy.into()
+        },
+        on_untrusted: trust::ask_if_possible(),
+        log: log.clone(),
+        unattended: *unattended,
+        fail_on_blocked: *fail_on_blocked,
+        for_mcp: *for_mcp,
+        quiet: *quiet,
+        serve_form: web::serve_form,
+        notify: &print_notice,
+    })?;
+    summary::print(&report, *quiet);
+    if report.was_interrupted {
+        runtime::die_of_ctrl_c()?;
+    }
+    Ok(report.status)
+}
+
+fn print_notice(notice: Notice<'_>) {
+    match notice {
+        Notice::Preset { applied, by_command } => output::preset(applied, by_command),
+        Notice::UnlistedHostsWait => {
+            say("calls to unlisted hosts will wait for your answer: sandbox approve --watch")
+        }
+        Notice::UnlistedHostsBlocked => {
+            say("this run is unattended, so an unlisted host is blocked at once")
+        }
+        Notice::Warning(text) => warn(text),
+        Notice::StillDelivering(hosts) => say(format!(
+            "the command has ended; still delivering what it wrote to {} (Ctrl-C gives up)",
+            listed(&hosts)
+        )),
+    }
+}

@@ -1,0 +1,181 @@
+//! What the user is told when a run ends.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+
+use common::text::{plural, shown};
+use lens::Tally;
+use runtime::export::Unsent;
+use runtime::mcp::MissingTool;
+use runtime::{Findings, LimitHit, Report};
+
+use crate::output::{say, warn};
+
+const MOST_SHOWN: usize = 8;
+const MOST_FILES_SHOWN: usize = 4;
+const MOST_TO_REVIEW: usize = 40;
+
+/// With `quiet`, it prints only an error, and what is missing from the log.
+pub fn print(report: &Report, quiet: bool) {
+    let Report { id, tally, .. } = report;
+    if let Some((count, cause)) = &report.unlogged {
+        say(format!("the log is incomplete, lacking {}: {cause}", plural(*count, "event")));
+    }
+    report.unsent.iter().for_each(|events| unsent(events, id));
+    if !quiet {
+        refused_configs(&report.refused_configs);
+        report.limits_hit.iter().copied().for_each(limit_hit);
+        troubles(tally);
+        report.missing_tools.iter().for_each(missing_tool);
+        learned(tally, id);
+        blocked(tally, id, &report.allow_command);
+        files(&report.findings, &report.directory, id);
+    }
+    report.error.iter().for_each(say);
+}
+
+fn unsent(Unsent { count, endpoint, cause }: &Unsent, run: &str) {
+    warn(format!(
+        "{} did not reach {endpoint}: {}\nto send the run again: sandbox lens {run} --otlp {}",
+        plural(*count, "event"),
+        cause.as_deref().unwrap_or("it is too slow"),
+        common::text::shell_words(&[endpoint.to_string()]),
+    ));
+}
+
+fn limit_hit(limit: LimitHit) {
+    say(match limit {
+        LimitHit::Memory => "a process was killed for want of memory: see memory under [limits]",
+        LimitHit::Processes => "a process could not start: see processes under [limits]",
+    });
+}
+
+fn missing_tool(MissingTool { connection, tool, nearest }: &MissingTool) {
+    let hint = nearest.as_ref().map(|name| format!("; the nearest is {name}")).unwrap_or_default();
+    say(common::text::escape(&format!(
+        "[mcp.{connection}] picks {tool}, but its server has no such tool{hint}"
+    )));
+}
+
+/// What was not blocked by a rule, and yet may have puzzled the command.
+fn troubles(tally: &Tally) {
+    for (place, cause) in tally.failures.iter().take(MOST_SHOWN) {
+        say(format!(
+            "{place} is allowed, but a call to it failed ({})",
+            common::text::escape(cause)
+        ));
+    }
+    for place in &tally.undelivered {
+        say(format!(
+            "reset the connection to {place}: the command had left, and not all that it wrote could be delivered"
+        ));
+    }
+    if !tally.scrubbed.is_empty() {
+        let line = |(request, &count): (&String, &u64)| {
+            let times = if count > 1 { format!(" ({count} times)") } else { String::new() };
+            format!("\n  {}{times}", common::text::escape(request))
+        };
+        let lines = String::from_iter(tally.scrubbed.iter().map(line));
+        say(format!(
+            "these responses held a secret's value, so the command got them changed:{lines}"
+        ));
+    }
+    for path in tally.refrozen.iter().take(MOST_SHOWN) {
+        say(format!(
+            "{} was replaced during the run, and the command could open it for a moment: check it",
+            common::text::escape(path)
+        ));
+    }
+    for path in tally.hidden.iter().take(MOST_SHOWN) {
+        say(format!("hid {}, which appeared during the run", common::text::escape(path)));
+    }
+    if !tally.hidden.is_empty() {
+        say("to let the command use such a file, list it in unhide under [filesystem]");
+    }
+}
+
+fn learned(tally: &Tally, run: &str) {
+    if tally.learned > 0 {
+        say(format!(
+            "let {} to unlisted hosts through\nto see their rules: sandbox policy suggest {run}",
+            plural(tally.learned, "call")
+        ));
+    }
+}
+
+fn refused_configs(paths: &[PathBuf]) {
+    for path in paths.iter().take(MOST_SHOWN) {
+        say(format!(
+            "git could not change {}: it is read-only inside, as git on the host runs what it says\n\
+             set remotes, upstreams and options outside; `git push` and `git pull origin BRANCH` need no upstream",
+            shown(path)
+        ));
+    }
+}
+
+fn blocked(tally: &Tally, run: &str, allow_command: &str) {
+    let mut calls: Vec<_> = tally.calls.iter().collect();
+    calls.sort_by_key(|(_, count)| Reverse(**count));
+    calls.truncate(MOST_SHOWN);
+    for &(call, &count) in &calls {
+        let what = match call.protocol.as_str() {
+            "dns" => format!("{} of", plural(count, "lookup")),
+            "tool" => format!("{} of the tool", plural(count, "call")),
+            "udp" | "icmp" | "ip" => {
+                format!("{} to", plural(count, &format!("{} packet", call.protocol.to_uppercase())))
+            }
+            _ => format!("{} to", plural(count, "call")),
+        };
+        let place = if call.place == "-" { "an unknown host" } else { &call.place };
+        let advice = call.suggestion.as_ref().map(|rule| {
+            format!("\nto allow it: {allow_command} {}", common::text::shell_words(&[rule]))
+        });
+        say(format!(
+            "blocked {what} {} ({}){}",
+            common::text::escape(place),
+            common::text::escape(&call.reason),
+            advice.unwrap_or_default()
+        ));
+    }
+    if let more @ 1.. = tally.total - calls.iter().map(|(_, count)| **count).sum::<u64>() {
+        say(format!("blocked {more} more; to see them all: sandbox lens {run} --blocked"));
+    }
+}
+
+/// `here` is the current directory.
+fn files(findings: &Findings, here: &Path, run: &str) {
+    let name = |path: &str| shown(Path::new(path).strip_prefix(here).unwrap_or(path.as_ref()));
+    for (path, (verb, why, _)) in findings.blocked.iter().take(MOST_FILES_SHOWN) {
+        say(format!("blocked an attempt to {verb} {} ({})", name(path), common::text::escape(why)));
+    }
+    if let more @ 1.. = findings.blocked.len().saturating_sub(MOST_FILES_SHOWN) {
+        say(format!(
+            "blocked attempts on {}; to see them all: sandbox lens {run} --blocked",
+            plural(more as u64, "more path")
+        ));
+    }
+    if findings.blocked.values().any(|(.., needs)| needs.is_some()) {
+        say(format!("to see the grants that were lacking: sandbox policy suggest {run}"));
+    }
+    if findings.unreadable > 0 {
+        say(format!(
+            "could not read the arguments of {}, so the log may lack files or programs",
+            plural(findings.unreadable, "system call")
+        ));
+    }
+    let lines = findings.review.iter().take(MOST_TO_REVIEW);
+    let mut lines: Vec<_> =
+        lines.map(|file| format!("  {} ({})", name(&file.path), file.reason)).collect();
+    if let more @ 1.. = findings.review.len() - lines.len() {
+        lines.push(format!("  and {more} more; to see them all: sandbox lens {run} --summary"));
+    }
+    lines.extend(
+        findings.review_is_partial.then(|| "  there were too many to list them all".into()),
+    );
+    if !lines.is_empty() {
+        say(format!(
+            "the run added or changed files that may be executed outside it; read them first:\n{}",
+            lines.join("\n")
+        ));
+    }
+}

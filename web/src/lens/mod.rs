@@ -1,0 +1,10 @@
+//! The lens page: runs and their events, the Allow button, and the questions that wait.
+
+mod allow;
+mod approvals;
+mod feed;
+mod report;
+mod server;
+
+pub use report::{report_html, save_report};
+pub use server::LensServer;

@@ -1,0 +1,15 @@
+//! The local pages: the lens, which shows runs in a browser, and the form that takes keys.
+//!
+//! Their HTML, CSS and JavaScript are in `page/`. Both are served by the `page_server` crate in
+//! `server/`, so a page here is only its `/api/` routes.
+
+#![forbid(unsafe_code)]
+
+mod keys;
+mod lens;
+mod pages;
+mod set_secret;
+
+pub use self::lens::{LensServer, report_html, save_report};
+pub use keys::serve_form;
+pub use set_secret::{SET_SECRET_TIMEOUT, set_secret};

@@ -1,0 +1,54 @@
+//! The HTML documents, joined from the files in `page/`.
+
+use page_server::{Page, Parts};
+
+macro_rules! files {
+    ($($name:literal),*) => { [$(include_str!(concat!("../page/", $name))),*] };
+}
+
+const LENS_STYLES: [&str; 3] = files!["overview.css", "lists.css", "approvals.css"];
+/// Each comes after those that it imports. Joined, they share one scope.
+const LENS_MODULES: [&str; 14] = files![
+    "route.js",
+    "source.js",
+    "log.js",
+    "groups.js",
+    "remedy.js",
+    "detail.js",
+    "chart.js",
+    "list.js",
+    "overview.js",
+    "views.js",
+    "runs.js",
+    "approvals.js",
+    "keys.js",
+    "main.js"
+];
+
+/// The lens page, which asks its server for runs.
+pub fn lens() -> Page {
+    lens_page(true, "")
+}
+
+/// The lens page with one run's events in it, given as JSON. It sends no request.
+pub fn report(json: &str) -> Page {
+    // In JSON this character stands only inside strings. Without it nothing ends the element.
+    lens_page(false, &json.replace('<', r"\u003c"))
+}
+
+/// The form on which the user enters keys.
+pub fn key_form() -> Page {
+    Page::new(Parts {
+        html: include_str!("../page/collect.html"),
+        styles: &files!["collect.css"],
+        modules: &files!["collect-api.js", "collect-parts.js", "collect.js"],
+        has_server: true,
+    })
+}
+
+fn lens_page(has_server: bool, json: &str) -> Page {
+    let html = include_str!("../page/page.html");
+    let page = Page::new(Parts { html, styles: &LENS_STYLES, modules: &LENS_MODULES, has_server });
+    // Last, so that nothing in the events is taken for a part of the template.
+    Page { html: page.html.replacen("{json}</script>", &format!("{json}</script>"), 1), ..page }
+}

@@ -1,0 +1,62 @@
+//! `sandbox secret set NAME --web`: the form for keys, with no agent behind it.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use approvals::keys::{self, Destination, Ending, Form, Verdict, open_browser};
+use common::Interval;
+use jiff::Timestamp;
+use policy::Project;
+use policy::store::{Changes, Proposed};
+use secrets::{Expiry, Name};
+
+use crate::keys::serve_form;
+
+/// How long [`set_secret`] waits for the user.
+pub const SET_SECRET_TIMEOUT: Interval = Interval(Duration::from_secs(600));
+
+/// Takes a secret's value on a form that starts with the `proposed` scope, and stores it.
+/// `show_link` gets the form's link. Returns what was stored, and the value's fingerprint.
+pub fn set_secret(
+    project: &Project,
+    name: &Name,
+    changes: &Changes,
+    proposed: Proposed,
+    show_link: impl FnOnce(&str) -> io::Result<()>,
+) -> Result<(Proposed, String)> {
+    // No core dump holds the value, and no other process of the user's can read it here.
+    nix::sys::prctl::set_dumpable(false)?;
+    let destination = Destination::Store(proposed.projects, Box::new(proposed.entry));
+    let form =
+        Form { project: project.clone(), names: vec![name.clone()], destination, asker: None };
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut page =
+            serve_form(Arc::new(form), Expiry::After(SET_SECRET_TIMEOUT).from(Timestamp::now()))?;
+        show_link(&page.link)?;
+        open_browser(project, &[], &page.launch_link);
+        let (stored, ending) =
+            match tokio::time::timeout(SET_SECRET_TIMEOUT.0, &mut page.verdict).await {
+                Ok(Ok(Verdict::Approved(submission))) => {
+                    match keys::store(project, name, changes, &submission) {
+                        Ok((stored, saved)) => (Some(stored), Ending::Saved(saved)),
+                        Err(error) => (None, Ending::Failed(format!("{error:#}"))),
+                    }
+                }
+                Ok(_) => (None, Ending::Declined),
+                Err(_) => (None, Ending::Closed(format!("no value came in {SET_SECRET_TIMEOUT}"))),
+            };
+        page.end(&ending).await;
+        match (stored, ending) {
+            (Some(stored), Ending::Saved(saved)) => Ok((
+                stored,
+                saved.keys.iter().map(|(_, fingerprint)| fingerprint.to_string()).collect(),
+            )),
+            (_, Ending::Closed(reason) | Ending::Failed(reason)) => {
+                bail!("nothing was stored: {reason}")
+            }
+            _ => bail!("cancelled on the page; nothing was stored"),
+        }
+    })
+}
