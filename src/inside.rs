@@ -1,12 +1,12 @@
 //! The copy of this program that every sandbox has on its `PATH`.
 
 use anyhow::{Result, ensure};
-use workspace::OWN_PROGRAMS;
+use workspace::BIN_DIR;
 
 use crate::cli::{Command, PolicyCommand};
 
 pub fn is_inside() -> bool {
-    std::env::current_exe().is_ok_and(|path| path.starts_with(OWN_PROGRAMS))
+    std::env::current_exe().is_ok_and(|path| path.starts_with(BIN_DIR))
 }
 
 /// In there, these would work on a state of their own, and seem to have succeeded. This only spares

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use policy::Applied;
+use policy::AppliedPreset;
 use serde::Serialize;
 
 /// Prints a message. Any part of it may have come from inside, so all of it is escaped.
@@ -28,7 +28,7 @@ pub fn print_json(runs: &[impl Serialize], out: &mut dyn Write) -> Result<()> {
 }
 
 /// Says what a preset has added. `by_command` is true if the command's name selected it.
-pub fn preset(applied: &Applied, by_command: bool) {
+pub fn preset(applied: &AppliedPreset, by_command: bool) {
     let undo = if by_command { " (--no-preset turns it off)" } else { "" };
     say(format!("preset {}{undo}: {}", applied.preset.name, applied.summary));
     applied.warnings.iter().for_each(warn);

@@ -4,16 +4,16 @@ use std::pin::Pin;
 
 use lens::{Actor, Network};
 use netpolicy::Rule;
-use proxy::Asker;
+use proxy::HostApprover;
 use serde_json::Value;
 
-use super::{Desk, Question, Subject};
+use super::{ApprovalBroker, Question, Subject};
 use crate::decision::{Decision, Denial};
 
 /// A person is shown all of a tool's arguments, so this is the most that can be asked about.
 const LONGEST_ARGUMENTS: usize = 64 << 10;
 
-impl Desk {
+impl ApprovalBroker {
     /// Posts a question at once, and waits for its decision. Dropping the future withdraws it.
     pub fn decide(&self, question: Question) -> impl Future<Output = Decision> + use<> {
         let ticket = self.post(question);
@@ -46,7 +46,7 @@ impl Desk {
     }
 }
 
-impl Asker for Desk {
+impl HostApprover for ApprovalBroker {
     fn ask(
         &self,
         rule: &Rule,

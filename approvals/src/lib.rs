@@ -1,6 +1,6 @@
 //! Questions from a sandbox to its user, and the answers. No answer passes through the sandbox.
 //!
-//! A run's [`Desk`] posts each question as a file in the [`queue`], and holds the call until
+//! A run's [`ApprovalBroker`] posts each question as a file in the [`queue`], and holds the call until
 //! [`answer`] is called from another process, such as `sandbox approve`. A request for keys is a
 //! question too, but the user answers it on a form: see [`keys`].
 
@@ -8,10 +8,10 @@
 
 mod answer;
 mod asks;
+mod broker;
 mod cautions;
 mod context;
 mod decision;
-mod desk;
 pub mod keys;
 mod notify;
 mod question;
@@ -19,7 +19,7 @@ pub mod queue;
 
 pub use answer::answer;
 pub use asks::describe;
+pub use broker::{ApprovalBroker, is_unattended};
 pub use context::RunContext;
 pub use decision::{Approval, Decision, Denial};
-pub use desk::{Desk, is_unattended};
 pub use question::{Answer, Question, Subject, laid_out, outlined};

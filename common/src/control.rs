@@ -1,5 +1,7 @@
 //! How other commands reach a run while it lasts: a Unix socket, `live/ID` in the state.
 
+use crate::state::StateError;
+//@use
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -10,7 +12,6 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
@@ -29,6 +30,24 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long `sandbox stop` waits. A run kills its command well before that.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(100);
+
+/// Why a run cannot be reached, or cannot listen.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ControlError {
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error("cannot make a socket in {}: {cause}", shown(.directory))]
+    Listen { directory: PathBuf, cause: io::Error },
+    #[error("cannot read {}: {cause}", shown(.directory))]
+    List { directory: PathBuf, cause: io::Error },
+    #[error("cannot reach run {id}: {cause}")]
+    Unreachable { id: String, cause: io::Error },
+    #[error("run {0} does not answer: kill its sandbox process")]
+    NoAnswer(String),
+}
+
+type Result<T> = std::result::Result<T, ControlError>;
 
 /// The supervisor's end.
 pub struct Control {
@@ -62,8 +81,7 @@ impl Control {
             listener.set_nonblocking(true)?;
             fs::rename(directory.join(&draft), &path).map(|()| listener)
         };
-        let listener =
-            listen().with_context(|| format!("cannot make a socket in {}", shown(&directory)))?;
+        let listener = listen().map_err(|cause| ControlError::Listen { directory, cause })?;
         Ok(Self { listener, path, waiting: Vec::new() })
     }
 
@@ -112,7 +130,9 @@ pub fn live_ids(state: &State) -> Result<Vec<String>> {
     let directory = state.live_runs();
     let entries = match fs::read_dir(&directory) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.with_context(|| format!("cannot read {}", shown(&directory)))?,
+        entries => {
+            entries.map_err(|cause| ControlError::List { directory: directory.clone(), cause })?
+        }
     };
     let ids = entries.flatten().flat_map(|entry| entry.file_name().into_string());
     let is_live = |id: &String| match LiveRun::reach(state, id) {
@@ -178,18 +198,18 @@ impl LiveRun {
 
     /// Returns when the run has ended, and its log is complete.
     pub fn stop(mut self) -> Result<()> {
+        let unreachable = |cause| ControlError::Unreachable { id: self.id.clone(), cause };
+        let peer =
+            getsockopt(&self.stream, PeerCredentials).map_err(|errno| unreachable(errno.into()))?;
         // This is 0 for a process outside our pid namespace, which would mean our own group.
-        let supervisor =
-            Some(getsockopt(&self.stream, PeerCredentials)?.pid()).filter(|&pid| pid > 0);
-        self.stream.set_read_timeout(Some(PAUSE))?;
+        let supervisor = Some(peer.pid()).filter(|&pid| pid > 0);
+        self.stream.set_read_timeout(Some(PAUSE)).map_err(unreachable)?;
         // A run that has just ended takes no order, and needs none.
         let (_, start) = (self.stream.write_all(&STOP), Instant::now());
         while self.stream.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            ensure!(
-                start.elapsed() < STOP_TIMEOUT,
-                "run {} does not answer: kill its sandbox process",
-                self.id
-            );
+            if start.elapsed() >= STOP_TIMEOUT {
+                return Err(ControlError::NoAnswer(self.id));
+            }
             // A run that is suspended hears nothing.
             supervisor.map(|pid| kill(Pid::from_raw(pid), Signal::SIGCONT));
         }

@@ -16,20 +16,37 @@
 //! writable/KEY         a path that some sandbox could write
 //! ```
 
+use std::io;
+//@use
 use std::fs::{self, DirBuilder};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 
 use crate::paths::{self, Resolved};
 use crate::text::shown;
 
+/// Why the state directory cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum StateError {
+    #[error("cannot find your home directory: set HOME")]
+    NoHome,
+    #[error("cannot keep state in {} (XDG_STATE_HOME sets another place): {cause}", shown(.path))]
+    Unusable { path: PathBuf, cause: io::Error },
+    #[error("{} holds sandbox's own state, which is never visible inside", shown(.0))]
+    NeverVisible(PathBuf),
+}
+
+type Result<T> = std::result::Result<T, StateError>;
+
+/// The user's home, and the directory in which sandbox keeps its state.
 #[derive(Clone)]
 pub struct State {
+    /// The user's home directory, as `$HOME` spells it.
     pub home: PathBuf,
     /// Where other programs keep the user's settings.
     pub config: PathBuf,
@@ -40,15 +57,16 @@ pub struct State {
 
 impl State {
     pub fn locate() -> Result<Self> {
-        let xdg = Xdg::new().context("cannot find your home directory: set HOME")?;
-        let home = std::path::absolute(xdg.home_dir())?;
-        let state = std::path::absolute(xdg.state_dir().unwrap_or_else(|| xdg.data_dir()))?;
+        let xdg = Xdg::new().map_err(|_| StateError::NoHome)?;
+        let home = std::path::absolute(xdg.home_dir()).map_err(|_| StateError::NoHome)?;
+        let state = xdg.state_dir().unwrap_or_else(|| xdg.data_dir());
+        let state = std::path::absolute(&state).map_err(unusable(&state))?;
         let defaults = [".local/state", ".local/share", ".config"].map(|place| home.join(place));
         let bases = [state.clone(), xdg.data_dir(), xdg.config_dir()].into_iter().chain(defaults);
         let mut own_places: Vec<_> = bases.map(|base| base.join("sandbox")).collect();
         own_places.sort();
         own_places.dedup();
-        let directory = paths::resolve(&state.join("sandbox")).with_context(|| unusable(&state))?;
+        let directory = paths::resolve(&state.join("sandbox")).map_err(unusable(&state))?;
         Ok(Self { home, config: xdg.config_dir(), directory, own_places })
     }
 
@@ -63,10 +81,7 @@ impl State {
     pub fn refuse_own(&self, real: &Path) -> Result<()> {
         let mut places = self.own_places.iter().filter_map(|place| paths::resolve(place).ok());
         match places.find(|place| real.starts_with(&place.real)) {
-            Some(place) => bail!(
-                "{} holds sandbox's own state, which is never visible inside",
-                shown(&place.real)
-            ),
+            Some(place) => Err(StateError::NeverVisible(place.real)),
             None => Ok(()),
         }
     }
@@ -145,24 +160,20 @@ impl State {
 }
 
 pub fn create_private(directory: &Path) -> Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(directory)
-        .with_context(|| unusable(directory))
+    DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(unusable(directory))
 }
 
 fn remember(record: &Path, path: &Path) -> Result<()> {
     if !paths::exists(record) {
         create_private(record.parent().unwrap_or(record))?;
-        fs::write(record, path.as_os_str().as_bytes()).with_context(|| unusable(record))?;
+        fs::write(record, path.as_os_str().as_bytes()).map_err(unusable(record))?;
     }
     Ok(())
 }
 
-/// The message for a path in the state directory that cannot be read or written.
-pub fn unusable(path: &Path) -> String {
-    format!("cannot keep state in {} (XDG_STATE_HOME sets another place)", shown(path))
+/// For `map_err`: a path in the state directory cannot be read or written.
+pub fn unusable(path: &Path) -> impl FnOnce(io::Error) -> StateError {
+    move |cause| StateError::Unusable { path: path.into(), cause }
 }
 
 fn key(path: &Path) -> String {

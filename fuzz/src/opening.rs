@@ -1,6 +1,6 @@
 //! The first bytes of a connection. Input: a port, cuts, how much padding, and the bytes.
 
-use proxy::fuzzing::{Opening, opening};
+use proxy::fuzzing::{DetectedProtocol, opening};
 
 use crate::input::Input;
 
@@ -23,19 +23,21 @@ pub fn check(data: &[u8]) -> Option<()> {
 
     let line = bytes.split_inclusive(|&byte| byte == b'\n').next()?;
     match &verdict {
-        Opening::Nothing => panic!("there were bytes"),
-        Opening::Tls { sni, .. } => {
+        DetectedProtocol::Nothing => panic!("there were bytes"),
+        DetectedProtocol::Tls { sni, .. } => {
             assert_eq!(bytes[0], 22, "it starts with no handshake record");
             assert!(sni.iter().all(|name| name.bytes().all(|byte| byte.is_ascii_graphic())));
         }
-        Opening::MalformedTls => assert!((20..=24).contains(&bytes[0])),
-        Opening::Http { http2 } => assert_eq!(*http2, bytes.starts_with(b"PRI * HTTP/2.0")),
+        DetectedProtocol::MalformedTls => assert!((20..=24).contains(&bytes[0])),
+        DetectedProtocol::Http { http2 } => {
+            assert_eq!(*http2, bytes.starts_with(b"PRI * HTTP/2.0"))
+        }
         // This one gets a tunnel to a host with request rules.
-        Opening::Ssh => {
+        DetectedProtocol::Ssh => {
             assert!(line.starts_with(b"SSH-2.0-") && line.ends_with(b"\n") && port != 80);
             assert!(!is_request_line(line), "a server could take it for HTTP");
         }
-        Opening::Other => {
+        DetectedProtocol::Other => {
             assert!(port != 80 && !bytes.starts_with(&[22, 3]));
             let method = line.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
             let is_plain = method > 0 && line.get(method) == Some(&b' ') && !line.contains(&0);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use lens::{Actor, Journal, Log};
 use netpolicy::Policy;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use proxy::{Authority, Callers, Chain, Config, Proxy};
-use secrets::{Deposit, Spec, Supply, Value, Vault};
+use proxy::{Authority, CallerLookup, Config, Proxy, UpstreamProxy};
+use secrets::{LoadedSecret, Renewal, SecretSpec, Value, Vault};
 use tokio::runtime::{Builder, Runtime};
 
 struct Nobody;
 
-impl Callers for Nobody {
+impl CallerLookup for Nobody {
     fn of_mark(&self, _: u32) -> Actor {
         Actor::default()
     }
@@ -29,16 +29,16 @@ pub fn runtime() -> Runtime {
     builder.enable_time().build().expect("a runtime")
 }
 
-pub fn spec(name: &str) -> Spec {
-    Spec::new(name.parse().expect("a name"))
+pub fn spec(name: &str) -> SecretSpec {
+    SecretSpec::new(name.parse().expect("a name"))
 }
 
 /// `None` if a run would not start with these.
-pub fn vault<'a>(secrets: impl IntoIterator<Item = (Spec, &'a str)>) -> Option<Arc<Vault>> {
+pub fn vault<'a>(secrets: impl IntoIterator<Item = (SecretSpec, &'a str)>) -> Option<Arc<Vault>> {
     let deposits = secrets.into_iter().map(|(spec, value)| {
         let value = Value::new(value.as_bytes()).ok()?;
         value.fits(spec.places()).ok()?;
-        Some(Deposit { spec, value, supply: Supply::None })
+        Some(LoadedSecret { spec, value, supply: Renewal::None })
     });
     Vault::new(deposits.collect::<Option<_>>()?, None).ok().map(Arc::new)
 }
@@ -61,7 +61,7 @@ pub fn proxy(policy: Policy) -> (Arc<Proxy>, Arc<Journal>) {
         callers: Arc::new(Nobody),
         authority: Authority::new("fuzz").expect("a CA"),
         ca_bundle: Default::default(),
-        chain: Chain::default(),
+        chain: UpstreamProxy::default(),
         allow_command: "sandbox allow".into(),
     });
     (proxy, journal)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
-use secrets::{Call, Place, Placeholder, Purpose, Scrubber, Spec, Vault};
+use secrets::{Call, Place, Placeholder, Purpose, Scrubber, SecretSpec, Vault};
 
 use crate::input::{Cuts, Input};
 use crate::rig::{self, holds};
@@ -90,8 +90,8 @@ fn check_mask(text: &[u8], masked: &[u8], planted: Range<usize>, values: &[&str]
     }
 }
 
-fn spec(index: usize) -> Spec {
-    Spec {
+fn spec(index: usize) -> SecretSpec {
+    SecretSpec {
         places: Some(vec![Place::Body]),
         placeholder: Placeholder::Given(MARK.to_string().repeat(8 + index)),
         ..rig::spec(["FIRST", "SECOND"][index])

@@ -13,7 +13,7 @@ use crate::endpoint::Endpoint;
 use crate::outbox::{Message, Outbox, weight};
 use crate::progress::Progress;
 use crate::protocol::*;
-use crate::{Pending, lines};
+use crate::{BoxFuture, lines};
 
 const LONGEST_BATCH: usize = 64;
 /// Of an id, a progress token, a method or a name, in bytes.
@@ -34,7 +34,7 @@ pub(crate) struct Client {
 /// Leads to the response, if there is to be one.
 pub(crate) enum Step {
     Done(Option<Value>),
-    Work(Pending<'static, Option<Message>>),
+    Work(BoxFuture<'static, Option<Message>>),
 }
 
 /// A request of the right shape.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use common::lock;
 use lens::{Actor, Journal, ToolCall};
-use policy::{Permission, Picks, entry_for};
+use policy::{McpAllowlist, Permission, entry_for};
 use secrets::Vault;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, oneshot};
@@ -15,7 +15,7 @@ use crate::listing::Listing;
 use crate::protocol::*;
 use crate::record::Undecided;
 use crate::upstream::Upstream;
-use crate::{Builtin, Consent, door};
+use crate::{BuiltinTool, ToolApprover, door};
 
 const MOST_IN_FLIGHT: usize = 64;
 
@@ -28,19 +28,19 @@ pub(crate) struct Endpoint {
     pub places: Arc<Semaphore>,
     pub flights: Mutex<Flights>,
     pub listing: Mutex<Listing>,
-    picks: Picks,
+    picks: McpAllowlist,
     secrets: Vec<String>,
     shared: Arc<Shared>,
 }
 
 pub(crate) struct Shared {
     pub journal: Arc<Journal>,
-    pub consent: Arc<dyn Consent>,
+    pub consent: Arc<dyn ToolApprover>,
     pub vaults: Vec<Arc<Vault>>,
 }
 
 pub(crate) enum Server {
-    Builtin(HashMap<String, Box<dyn Builtin>>),
+    Builtin(HashMap<String, Box<dyn BuiltinTool>>),
     Other(Box<Upstream>),
 }
 
@@ -58,7 +58,7 @@ impl Endpoint {
     pub fn new(
         name: String,
         server: Server,
-        picks: Picks,
+        picks: McpAllowlist,
         secrets: Vec<String>,
         shared: Arc<Shared>,
     ) -> Arc<Self> {

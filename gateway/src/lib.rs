@@ -27,8 +27,8 @@ use common::mcp::BUILTIN;
 use common::{Interval, lock};
 use http::{Request, Response};
 use lens::{Actor, Journal};
-use policy::Picks;
-use proxy::{Internal, Reply};
+use policy::McpAllowlist;
+use proxy::{InternalHost, Reply};
 use secrets::Vault;
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -40,10 +40,10 @@ use upstream::Upstream;
 pub use upstream::{Launch, Remote, Transport};
 
 /// Dropping it calls the work off.
-pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Decides the calls of tools that the policy marks "ask".
-pub trait Consent: Send + Sync {
+pub trait ToolApprover: Send + Sync {
     /// Gives the `rule` of the Allowed event, or the `reason` of the Blocked one. The person sees
     /// `arguments`, so they must be those that the server will get.
     fn ask(
@@ -52,16 +52,16 @@ pub trait Consent: Send + Sync {
         tool: &str,
         arguments: &Value,
         caller: &Actor,
-    ) -> Pending<'static, Result<String, String>>;
+    ) -> BoxFuture<'static, Result<String, String>>;
 }
 
 /// A tool that sandbox serves itself.
-pub trait Builtin: Send + Sync {
+pub trait BuiltinTool: Send + Sync {
     /// Its entry in `tools/list`.
     fn definition(&self) -> Value;
 
     /// Gives a JSON object, or the words of a tool error. Nobody has checked `arguments`.
-    fn call(&self, arguments: Value, caller: Actor) -> Pending<'_, Result<Value, String>>;
+    fn call(&self, arguments: Value, caller: Actor) -> BoxFuture<'_, Result<Value, String>>;
 }
 
 pub struct Gateway {
@@ -72,18 +72,18 @@ pub struct Gateway {
 
 pub struct Config {
     pub journal: Arc<Journal>,
-    pub consent: Arc<dyn Consent>,
+    pub consent: Arc<dyn ToolApprover>,
     /// Their values are taken out of all that a client gets.
     pub vaults: Vec<Arc<Vault>>,
     /// `None` turns their server off.
-    pub builtin: Option<Vec<Box<dyn Builtin>>>,
+    pub builtin: Option<Vec<Box<dyn BuiltinTool>>>,
     pub connections: Vec<Connection>,
 }
 
 pub struct Connection {
     pub name: String,
     pub transport: Transport,
-    pub picks: Picks,
+    pub picks: McpAllowlist,
     /// For one request, with the server's start.
     pub timeout: Interval,
     /// Their names, for the log.
@@ -95,10 +95,17 @@ impl Gateway {
     pub fn new(Config { journal, consent, vaults, builtin, connections }: Config) -> Arc<Self> {
         let shared = Arc::new(Shared { journal, consent, vaults });
         let builtin = builtin.map(|tools| {
-            let name = |tool: &dyn Builtin| Some(tool.definition()["name"].as_str()?.to_owned());
+            let name =
+                |tool: &dyn BuiltinTool| Some(tool.definition()["name"].as_str()?.to_owned());
             let tools = tools.into_iter().filter_map(|tool| Some((name(&*tool)?, tool)));
             let server = Server::Builtin(tools.collect());
-            Endpoint::new(BUILTIN.into(), server, Picks::default(), Vec::new(), shared.clone())
+            Endpoint::new(
+                BUILTIN.into(),
+                server,
+                McpAllowlist::default(),
+                Vec::new(),
+                shared.clone(),
+            )
         });
         let others = connections.into_iter().map(|own| {
             let server = Server::Other(Box::new(Upstream::new(own.transport, own.timeout)));
@@ -134,12 +141,12 @@ impl Gateway {
     }
 }
 
-impl Internal for Gateway {
+impl InternalHost for Gateway {
     fn answer(
         self: Arc<Self>,
         request: Request<Result<Bytes, String>>,
         caller: Actor,
-    ) -> Pending<'static, Response<Reply>> {
+    ) -> BoxFuture<'static, Response<Reply>> {
         Box::pin(async move { streamable::answer(&self, request, caller).await })
     }
 }

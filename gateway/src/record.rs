@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use common::mcp::Answer;
-use lens::{Action, Body, Fill, Journal, Outcome, ToolCall};
+use lens::{Action, Body, FillLevel, Journal, Outcome, ToolCall};
 use serde_json::Value;
 
 /// A call that is not decided yet. Dropping it logs it as Blocked.
@@ -41,7 +41,7 @@ impl<'a> Undecided<'a> {
         secrets: &[String],
     ) -> Result<Allowed<'a>, String> {
         let logged = decision.and_then(|rule| {
-            if self.journal.fill() > Fill::Roomy {
+            if self.journal.fill() > FillLevel::Normal {
                 return Err(
                     "the log is full: raise max_size under [lens], and start a new run".into()
                 );

@@ -18,7 +18,7 @@ use crate::client::{self, Client, Step, is_id};
 use crate::outbox::{Message, Outbox};
 use crate::progress::SIGN_OF_LIFE;
 use crate::protocol::*;
-use crate::{Gateway, Pending, bridge};
+use crate::{BoxFuture, Gateway, bridge};
 
 pub(crate) async fn answer(
     gateway: &Gateway,
@@ -134,7 +134,7 @@ fn whole(response: Option<Value>, is_current: bool) -> Response<Reply> {
 }
 
 fn stream(
-    work: Pending<'static, Option<Message>>,
+    work: BoxFuture<'static, Option<Message>>,
     mut notifications: mpsc::Receiver<Message>,
 ) -> Response<Reply> {
     let (chunks, body) = mpsc::channel(1);

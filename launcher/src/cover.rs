@@ -19,7 +19,7 @@ use crate::channel::Channel;
 use crate::error::Step;
 use crate::root::{is_directory, mount_point, open_path, tmpfs};
 use crate::sys::{self, READ_ONLY};
-use crate::{Cover, CoverKind, Error, OWN_FILES};
+use crate::{Error, GENERATED_DIR, MaskKind, MaskMount};
 
 pub(crate) const HELPER_NAME: &str = "sandbox-cover";
 
@@ -43,7 +43,7 @@ pub(crate) fn prepare() -> Result<(), Error> {
 }
 
 /// Returns the covers that were not in place yet.
-pub(crate) fn apply(covers: &[Cover]) -> Result<Vec<Cover>, Error> {
+pub(crate) fn apply(covers: &[MaskMount]) -> Result<Vec<MaskMount>, Error> {
     let mut added = Vec::new();
     for cover in covers {
         match apply_one(cover) {
@@ -56,19 +56,19 @@ pub(crate) fn apply(covers: &[Cover]) -> Result<Vec<Cover>, Error> {
     Ok(added)
 }
 
-fn apply_one(cover: &Cover) -> nix::Result<bool> {
+fn apply_one(cover: &MaskMount) -> nix::Result<bool> {
     let target = open_path(&cover.path)?;
     let source = match &cover.kind {
-        CoverKind::Pin => return pin(&target),
-        CoverKind::ReadOnly if fstatvfs(&target)?.flags().contains(FsFlags::ST_RDONLY) => {
+        MaskKind::Pin => return pin(&target),
+        MaskKind::ReadOnly if fstatvfs(&target)?.flags().contains(FsFlags::ST_RDONLY) => {
             return Ok(false);
         }
-        CoverKind::ReadOnly => {
+        MaskKind::ReadOnly => {
             return sys::attach(sys::copy_tree(&target, READ_ONLY)?, &target).map(|()| true);
         }
-        CoverKind::Replace(name) => open_path(Path::new(OWN_FILES).join(name))?,
-        CoverKind::Show(text) if !is_directory(&target)? => file_with(text)?,
-        CoverKind::Show(_) | CoverKind::Hide => empty_like(&target)?,
+        MaskKind::Replace(name) => open_path(Path::new(GENERATED_DIR).join(name))?,
+        MaskKind::Show(text) if !is_directory(&target)? => file_with(text)?,
+        MaskKind::Show(_) | MaskKind::Hide => empty_like(&target)?,
     };
     if identity(&source)? == identity(&target)? {
         return Ok(false);
@@ -110,8 +110,11 @@ fn identity(fd: &OwnedFd) -> nix::Result<(u64, u64)> {
 
 /// Nothing inside can mount any more, and a process with threads cannot join a user namespace. So
 /// a short-lived helper joins it. It stays out of the pid namespace, where nothing can name it.
-pub(crate) fn from_outside(pidfd: BorrowedFd<'_>, covers: &[Cover]) -> Result<Vec<Cover>, Error> {
-    let ask = || -> io::Result<Result<Vec<Cover>, Error>> {
+pub(crate) fn from_outside(
+    pidfd: BorrowedFd<'_>,
+    covers: &[MaskMount],
+) -> Result<Vec<MaskMount>, Error> {
+    let ask = || -> io::Result<Result<Vec<MaskMount>, Error>> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut helper = process::Command::new("/proc/self/exe")
             .arg0(HELPER_NAME)
@@ -132,7 +135,7 @@ pub(crate) fn from_outside(pidfd: BorrowedFd<'_>, covers: &[Cover]) -> Result<Ve
 pub(crate) fn helper_main() -> ! {
     let serve = || -> io::Result<()> {
         let channel = Channel(io::stdin().as_fd().try_clone_to_owned()?.into());
-        let (covers, fds) = channel.receive::<Vec<Cover>>()?;
+        let (covers, fds) = channel.receive::<Vec<MaskMount>>()?;
         let pidfd = fds.first().ok_or(Errno::EBADF)?;
         let joined = setns(pidfd, CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS);
         let answer = match joined {

@@ -10,7 +10,7 @@ use crate::{netlink, nftables};
 const LOG_GROUP: u16 = 1;
 
 /// Its descriptor is readable when packets are waiting.
-pub struct Drops {
+pub struct DropLog {
     records: OwnedFd,
     counters: OwnedFd,
 }
@@ -22,7 +22,7 @@ pub struct Packet {
     pub mark: u32,
 }
 
-impl Drops {
+impl DropLog {
     pub(crate) fn new(records: OwnedFd, counters: OwnedFd) -> Self {
         Self { records, counters }
     }
@@ -57,7 +57,7 @@ impl Drops {
     }
 }
 
-impl AsFd for Drops {
+impl AsFd for DropLog {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.records.as_fd()
     }

@@ -15,7 +15,7 @@ use nix::unistd::isatty;
 
 use crate::error::Step;
 use crate::root::{is_directory, open_path};
-use crate::{Access, Error, MountKind, OWN_FILES, Plan, sys};
+use crate::{Access, Error, GENERATED_DIR, MountKind, Plan, sys};
 
 /// From this ABI on, signals and abstract sockets can be kept within the sandbox.
 pub(crate) const SCOPES_ABI: i32 = 6;
@@ -59,7 +59,7 @@ fn restrict(plan: &Plan, abi_number: i32) -> io::Result<()> {
 
     let mut grants = vec![
         (Path::new("/"), AccessFs::ReadDir.into()),
-        (Path::new(OWN_FILES), read),
+        (Path::new(GENERATED_DIR), read),
         (Path::new("/proc"), write),
         (Path::new("/dev"), write),
     ];

@@ -17,10 +17,10 @@ use nix::unistd::{self, Pid};
 use crate::channel::{Channel, Job, Order};
 use crate::error::Step;
 use crate::limits::Clock;
-use crate::observe::Watch;
+use crate::observe::ObserveOptions;
 use crate::{
-    Command, Cover, Error, Limits, Plan, Report, file_rules, forwarded_signals, memory, network,
-    probe, root, seccomp, sockets, streams, sys,
+    Command, Error, Limits, MaskMount, Plan, Report, file_rules, forwarded_signals, memory,
+    network, probe, root, seccomp, sockets, streams, sys,
 };
 
 pub(crate) const NAME: &CStr = c"sandbox-init";
@@ -51,7 +51,7 @@ pub(crate) fn main() -> ! {
 
 struct Confinement {
     layers: Vec<String>,
-    watched: Result<Watch, Error>,
+    watched: Result<ObserveOptions, Error>,
     /// For the supervisor.
     sockets: Vec<OwnedFd>,
     /// Where it asks for more.
@@ -86,7 +86,7 @@ fn confine(channel: &Channel) -> Result<Confinement, Error> {
         .send(&Ok::<_, Error>(seeds), &Vec::from_iter(places.iter().map(AsFd::as_fd)))
         .step("ask for the sandbox's own files")?;
     drop(places);
-    root::seal(root, &channel.receive::<Vec<Cover>>().step("receive the covers")?.0)?;
+    root::seal(root, &channel.receive::<Vec<MaskMount>>().step("receive the covers")?.0)?;
     umask(inherited_umask);
     // Everything from here on only takes away.
     sys::drop_capabilities().step("drop the capabilities")?;

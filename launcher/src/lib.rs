@@ -26,11 +26,12 @@ mod streams;
 mod sys;
 
 pub use channel::Report;
-pub use drops::{Drops, Packet};
+pub use drops::{DropLog, Packet};
 pub use error::Error;
-pub use limits::GRACE;
+pub use limits::STOP_GRACE_PERIOD;
 pub use plan::{
-    Access, Command, Cover, CoverKind, Limits, Mount, MountKind, Network, OWN_FILES, OwnFile, Plan,
+    Access, Command, GENERATED_DIR, GeneratedFile, Limits, MaskKind, MaskMount, Mount, MountKind,
+    Network, Plan,
 };
 pub use probe::{Finding, probe};
 pub use sandbox::{Handles, Sandbox, forwarded_signals};

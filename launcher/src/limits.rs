@@ -11,7 +11,7 @@ use crate::error::Step;
 use crate::{Error, Limits};
 
 /// How long a command has between SIGTERM and SIGKILL.
-pub const GRACE: Duration = Duration::from_secs(5);
+pub const STOP_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 /// It runs in pid 1, as the command can get the supervisor suspended.
 pub(crate) struct Clock {
@@ -79,7 +79,7 @@ impl Clock {
                 true => kill(Pid::from_raw(-1), Signal::SIGKILL),
                 false => kill(command, Signal::SIGTERM).and(kill(command, Signal::SIGCONT)),
             };
-            (self.next, self.has_run_out) = (Some(now + GRACE), true);
+            (self.next, self.has_run_out) = (Some(now + STOP_GRACE_PERIOD), true);
         }
         let left = |next: Instant| next - now + Duration::from_millis(1);
         self.next

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// The read-only directory inside that holds each [`OwnFile`].
-pub const OWN_FILES: &str = "/.sandbox";
+/// The read-only directory inside that holds each [`GeneratedFile`].
+pub const GENERATED_DIR: &str = "/.sandbox";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
@@ -19,7 +19,7 @@ pub struct Plan {
     /// Lets the command make namespaces and mounts, which rules out Landlock's file rules.
     pub nested: bool,
     pub limits: Limits,
-    pub watch: crate::observe::Watch,
+    pub watch: crate::observe::ObserveOptions,
 }
 
 /// What pid 1 enforces by itself.
@@ -32,7 +32,7 @@ pub struct Limits {
     pub processes: Option<u64>,
 }
 
-pub struct OwnFile {
+pub struct GeneratedFile {
     pub name: String,
     pub bytes: Vec<u8>,
 }
@@ -59,7 +59,7 @@ pub enum MountKind {
     Private(#[serde(with = "any_path")] PathBuf),
     /// An empty, writable directory that ends with the run.
     Scratch,
-    /// The same, with a copy of the [`OwnFile`] of this name in it.
+    /// The same, with a copy of the [`GeneratedFile`] of this name in it.
     Seeded(String),
     /// A symbolic link with this target.
     Link(#[serde(with = "any_path")] PathBuf),
@@ -73,19 +73,19 @@ pub enum Access {
 
 /// Takes something away from a path inside a mount. A path that does not exist needs no cover.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Cover {
-    pub kind: CoverKind,
+pub struct MaskMount {
+    pub kind: MaskKind,
     #[serde(with = "any_path")]
     pub path: PathBuf,
 }
 
 /// Ordered as they are applied: once a path is hidden, what lies under it cannot be pinned.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum CoverKind {
+pub enum MaskKind {
     /// It cannot be renamed or removed.
     Pin,
     ReadOnly,
-    /// The [`OwnFile`] of this name stands in its place.
+    /// The [`GeneratedFile`] of this name stands in its place.
     Replace(String),
     /// As `Hide`, but a file that stands in its place has this text.
     Show(String),

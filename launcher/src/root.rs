@@ -15,7 +15,9 @@ use nix::unistd::{self, Uid, UnlinkatFlags};
 
 use crate::error::Step;
 use crate::sys::{self, NO_DEVICES, NO_EXEC, NO_SUID, READ_ONLY};
-use crate::{Access, Cover, CoverKind, Error, Mount, MountKind, OWN_FILES, OwnFile, cover};
+use crate::{
+    Access, Error, GENERATED_DIR, GeneratedFile, MaskKind, MaskMount, Mount, MountKind, cover,
+};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -35,8 +37,8 @@ enum Piece {
 /// An empty root, but for the directory of the sandbox's own files.
 pub(crate) fn new() -> Result<OwnedFd, Error> {
     let root = tmpfs(c"0755")?;
-    let name = Path::new(OWN_FILES.trim_start_matches('/'));
-    mount_point(&root, name, true).step(format_args!("make {OWN_FILES}"))?;
+    let name = Path::new(GENERATED_DIR.trim_start_matches('/'));
+    mount_point(&root, name, true).step(format_args!("make {GENERATED_DIR}"))?;
     Ok(root)
 }
 
@@ -44,7 +46,8 @@ pub(crate) fn new() -> Result<OwnedFd, Error> {
 /// root is sealed, and each seeded directory, with the name of its file.
 pub(crate) fn places_to_fill(mounts: &[Mount]) -> Result<(Vec<&str>, Vec<OwnedFd>), Error> {
     let open = || -> nix::Result<_> {
-        let (mut seeds, mut places) = (Vec::new(), vec![sys::copy_tree(open_path(OWN_FILES)?, 0)?]);
+        let (mut seeds, mut places) =
+            (Vec::new(), vec![sys::copy_tree(open_path(GENERATED_DIR)?, 0)?]);
         for Mount { path, kind } in mounts {
             if let MountKind::Seeded(name) = kind {
                 seeds.push(name.as_str());
@@ -56,8 +59,12 @@ pub(crate) fn places_to_fill(mounts: &[Mount]) -> Result<(Vec<&str>, Vec<OwnedFd
     open().step("open the places of the sandbox's own files")
 }
 
-pub(crate) fn fill(seeds: &[String], places: &[OwnedFd], files: &[OwnFile]) -> Result<(), Error> {
-    let write = |OwnFile { name, bytes }: &OwnFile| {
+pub(crate) fn fill(
+    seeds: &[String],
+    places: &[OwnedFd],
+    files: &[GeneratedFile],
+) -> Result<(), Error> {
+    let write = |GeneratedFile { name, bytes }: &GeneratedFile| {
         let seeded = seeds.iter().zip(places.iter().skip(1)).filter(|(seed, _)| *seed == name);
         // Pid 1 may have made it among the own files. Anywhere else, a sandbox has planted it.
         let own = places.first().map(|place| (place, OFlag::O_NOFOLLOW));
@@ -69,7 +76,7 @@ pub(crate) fn fill(seeds: &[String], places: &[OwnedFd], files: &[OwnFile]) -> R
             file.write_all(bytes)
         })
     };
-    files.iter().try_for_each(write).step(format_args!("fill {OWN_FILES}"))
+    files.iter().try_for_each(write).step(format_args!("fill {GENERATED_DIR}"))
 }
 
 /// Makes `root` this namespace's root, with these mounts and nothing else of the host's.
@@ -120,13 +127,13 @@ pub(crate) fn enter(root: &OwnedFd, mounts: &[Mount]) -> Result<(), Error> {
     Ok(())
 }
 
-pub(crate) fn seal(root: OwnedFd, covers: &[Cover]) -> Result<(), Error> {
+pub(crate) fn seal(root: OwnedFd, covers: &[MaskMount]) -> Result<(), Error> {
     for cover in covers {
         // The supervisor may not have got to it yet.
-        if let CoverKind::Replace(name) = &cover.kind {
-            open_path(OWN_FILES)
+        if let MaskKind::Replace(name) = &cover.kind {
+            open_path(GENERATED_DIR)
                 .and_then(|directory| mount_point(directory, Path::new(name), false))
-                .step(format_args!("make {OWN_FILES}/{name}"))?;
+                .step(format_args!("make {GENERATED_DIR}/{name}"))?;
         }
     }
     sys::seal(root).step("make the root read-only")?;
@@ -227,12 +234,12 @@ fn place(root: &OwnedFd, path: &Path, piece: &Piece) -> nix::Result<()> {
     }
 }
 
-fn owner_only_proc_files() -> std::io::Result<Vec<Cover>> {
+fn owner_only_proc_files() -> std::io::Result<Vec<MaskMount>> {
     let mut covers = Vec::new();
     for entry in fs::read_dir("/proc")? {
         let entry = entry?;
         if entry.metadata()?.mode() & libc::S_IROTH == 0 {
-            covers.push(Cover { kind: CoverKind::Hide, path: entry.path() });
+            covers.push(MaskMount { kind: MaskKind::Hide, path: entry.path() });
         }
     }
     Ok(covers)

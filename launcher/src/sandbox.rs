@@ -45,11 +45,11 @@ use serde::de::DeserializeOwned;
 
 use crate::channel::{Channel, Job, Order};
 use crate::error::Step;
-use crate::observe::{self, Observer, Watch};
+use crate::observe::{self, ObserveOptions, Observer};
 use crate::stage::{Confined, Created, Enforcing, Masked, Mounted, Networked, Running};
 use crate::{
-    Command, Cover, Drops, Error, Finding, Network, OwnFile, Plan, Report, Sockets, cover, init,
-    root, sys,
+    Command, DropLog, Error, Finding, GeneratedFile, MaskMount, Network, Plan, Report, Sockets,
+    cover, init, root, sys,
 };
 
 const HEAR: &str = "hear from the sandbox's first process";
@@ -82,7 +82,7 @@ pub struct Handles {
     pub dns_udp: UdpSocket,
     pub dns_tcp: TcpListener,
     /// Only with a ruleset.
-    pub drops: Option<Drops>,
+    pub drops: Option<DropLog>,
     pub sockets: Sockets,
     /// If the plan watches anything: what hears of it, or why nothing can.
     pub observer: Result<Option<Observer>, Error>,
@@ -176,7 +176,7 @@ impl Sandbox<Networked> {
 impl Sandbox<Mounted> {
     /// Has pid 1 mount the masks that must be in place before the command starts, and then apply
     /// Landlock and seccomp.
-    pub fn mask(self, covers: &[Cover]) -> Sandbox<Masked> {
+    pub fn mask(self, covers: &[MaskMount]) -> Sandbox<Masked> {
         self.init.tell(&covers);
         self.advance()
     }
@@ -185,20 +185,20 @@ impl Sandbox<Mounted> {
 impl Sandbox<Masked> {
     /// Writes the sandbox's own files, and waits until every layer is in force. An error of any
     /// earlier step is reported here.
-    pub fn confine(self, files: Vec<OwnFile>) -> Result<(Sandbox<Confined>, Handles), Error> {
+    pub fn confine(self, files: Vec<GeneratedFile>) -> Result<(Sandbox<Confined>, Handles), Error> {
         let next = |fds: &mut IntoIter<OwnedFd>| {
             fds.next().ok_or_else(|| Error::new(HEAR, "a descriptor is missing"))
         };
         let (seeds, places) = self.init.answer::<Vec<String>>()?;
         root::fill(&seeds, &Vec::from_iter(places), &files)?;
         let ((mut layers, watched), mut fds) =
-            self.init.answer::<(Vec<String>, Result<Watch, Error>)>()?;
+            self.init.answer::<(Vec<String>, Result<ObserveOptions, Error>)>()?;
         let mut next = || next(&mut fds);
         let sockets = Sockets(Channel(next()?.into()).into());
         let listener =
             watched.as_ref().is_ok_and(|watch| watch.is_on()).then(&mut next).transpose()?;
         let has_ruleset = layers.iter().any(|layer| layer == "nftables");
-        let drops = if has_ruleset { Some(Drops::new(next()?, next()?)) } else { None };
+        let drops = if has_ruleset { Some(DropLog::new(next()?, next()?)) } else { None };
         let (dns_udp, dns_tcp): (UdpSocket, _) = (next()?.into(), next()?.into());
         let observer = match (watched, listener) {
             (Ok(watch), Some(listener)) => {
@@ -222,7 +222,7 @@ impl Sandbox<Masked> {
 
 impl<S: Enforcing> Sandbox<S> {
     /// Mounts more masks, and returns those that were not in place already.
-    pub fn add_masks(&self, covers: &[Cover]) -> Result<Vec<Cover>, Error> {
+    pub fn add_masks(&self, covers: &[MaskMount]) -> Result<Vec<MaskMount>, Error> {
         cover::from_outside(self.init.pidfd.as_fd(), covers)
     }
 }

@@ -9,7 +9,7 @@ use libc::{
 
 use crate::error::Step;
 use crate::observe::calls::{self, CHANGING, HANDLED_SIGNALS, SHORTEST_ADDRESS, Shape};
-use crate::observe::{Files, Watch};
+use crate::observe::{FileEvents, ObserveOptions};
 use crate::{Error, sys};
 
 #[cfg(target_arch = "x86_64")]
@@ -60,16 +60,16 @@ pub(crate) type Listener = Result<Option<OwnedFd>, Error>;
 pub(crate) fn enforce(
     signals_are_scoped: bool,
     nested: bool,
-    watch: Watch,
+    watch: ObserveOptions,
 ) -> Result<Listener, Error> {
-    let load = |watch: Watch| {
+    let load = |watch: ObserveOptions| {
         sys::load_seccomp(&mut program(signals_are_scoped, nested, watch), watch.is_on())
     };
     let error = match load(watch) {
         Ok(listener) => return Ok(Ok(listener)),
         Err(error) => error,
     };
-    load(Watch::default()).step("load the seccomp filter").map_err(|error| {
+    load(ObserveOptions::default()).step("load the seccomp filter").map_err(|error| {
         error.remedy_for(&[libc::EINVAL, libc::ENOSYS], "the kernel needs CONFIG_SECCOMP_FILTER")
     })?;
     Ok(Err(error).step(crate::observe::STEP).map_err(|error| {
@@ -80,7 +80,7 @@ pub(crate) fn enforce(
     }))
 }
 
-fn program(signals_are_scoped: bool, nested: bool, watch: Watch) -> Vec<sock_filter> {
+fn program(signals_are_scoped: bool, nested: bool, watch: ObserveOptions) -> Vec<sock_filter> {
     let (allow, kill) = (answer(libc::SECCOMP_RET_ALLOW), answer(libc::SECCOMP_RET_KILL_PROCESS));
     let refuse = fail(libc::EPERM);
     let mut program = vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), kill, load(0)];
@@ -101,7 +101,7 @@ fn program(signals_are_scoped: bool, nested: bool, watch: Watch) -> Vec<sock_fil
     let notify = answer(libc::SECCOMP_RET_USER_NOTIF);
     for (call, shape) in calls::watched(watch) {
         let body = match shape {
-            Shape::Open(name) if watch.files != Files::All => {
+            Shape::Open(name) if watch.files != FileEvents::All => {
                 vec![
                     argument(name.path as u32 + 1),
                     jump(BPF_JSET, CHANGING as u32, 0, 1),

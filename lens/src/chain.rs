@@ -8,12 +8,12 @@ const DIGITS: usize = 64;
 
 /// Where a chain has got to. The default is its start.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Seal {
+pub struct ChainHead {
     pub events: u64,
     pub hash: String,
 }
 
-impl Seal {
+impl ChainHead {
     /// Adds the hash to an event's JSON, and returns the chain with that line.
     pub(crate) fn sign(&self, json: &mut String) -> Self {
         json.pop();

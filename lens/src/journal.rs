@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use common::lock;
 use netpolicy::{Refusal, Target};
 
-use crate::chain::Seal;
+use crate::chain::ChainHead;
 use crate::event::{Action, Body, Network, Phase, Run};
-use crate::log::{Fill, Log};
+use crate::log::{FillLevel, Log};
 
 /// Removes secrets from text before the text is logged or shown.
 pub trait Redact: Send + Sync {
@@ -100,12 +100,12 @@ impl Journal {
         self.log.settle(false).iter().for_each(|error| self.count_unlogged(error));
     }
 
-    pub fn fill(&self) -> Fill {
+    pub fn fill(&self) -> FillLevel {
         self.log.fill()
     }
 
     /// Writes the run's last event, and returns the end of the chain.
-    pub fn close(&self, end: Run) -> Seal {
+    pub fn close(&self, end: Run) -> ChainHead {
         self.log.settle(true).iter().for_each(|error| self.count_unlogged(error));
         let unlogged = lock(&self.tally).unlogged.as_ref().map(|(count, _)| *count);
         let lost = [end.lost, unlogged].into_iter().flatten().reduce(u64::saturating_add);
@@ -210,7 +210,7 @@ impl Journal {
     /// the call is refused: nothing may leave unlogged.
     pub fn record_allowed(&self, call: Network, rule: &str) -> Result<(Network, u64), Refusal> {
         let event = Network { action: Action::Allowed, rule: Some(rule.to_owned()), ..call };
-        if self.fill() > Fill::Roomy {
+        if self.fill() > FillLevel::Normal {
             let refusal =
                 Refusal::new("the log is full: raise max_size under [lens], and start a new run");
             self.block(event, &refusal);

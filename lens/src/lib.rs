@@ -17,11 +17,11 @@ pub mod runs;
 pub mod table;
 pub mod trail;
 
-pub use chain::{Seal, has_hash};
+pub use chain::{ChainHead, has_hash};
 pub use event::{
     Action, Actor, Body, Counts, Event, FileEvent, Need, Network, Outcome, Phase, Process, Review,
     Run, ToolCall, VERSION,
 };
 pub use journal::{BlockedCall, Journal, Redact, Tally};
-pub use log::{Fill, Log, USUAL_CAP};
-pub use reader::{Glance, Line, Reader, time_of};
+pub use log::{DEFAULT_MAX_BYTES, FillLevel, Log};
+pub use reader::{EventHeader, Line, Reader, time_of};

@@ -11,10 +11,10 @@ use jiff::Timestamp;
 
 use crate::latest::Latest;
 use crate::repeats::Repeats;
-use crate::{Body, Counts, Event, Phase, Run, Seal, VERSION};
+use crate::{Body, ChainHead, Counts, Event, Phase, Run, VERSION};
 
 /// The default for a log's size, in bytes.
-pub const USUAL_CAP: u64 = 1 << 30;
+pub const DEFAULT_MAX_BYTES: u64 = 1 << 30;
 const USUAL_LINE: usize = 512;
 
 /// Appends events to one file. Only repeats of a Blocked event are held back: for all others the
@@ -29,7 +29,7 @@ pub struct Log {
 
 #[derive(Default)]
 struct Tail {
-    chain: Seal,
+    chain: ChainHead,
     repeats: Repeats,
     calls: Counts,
     blocked: Latest,
@@ -37,19 +37,19 @@ struct Tail {
 
 /// The last eighth of a log is kept for what is under way when it fills up.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Fill {
-    Roomy,
+pub enum FillLevel {
+    Normal,
     /// No new call may start.
     Full,
     /// The run must end.
-    Brimming,
+    Critical,
 }
 
 impl Log {
     /// Takes an empty file. The lock held on it tells readers that the run is still going.
     pub fn new(file: File, run: String) -> io::Result<Self> {
         file.lock()?;
-        Ok(Self { run, file, cap: USUAL_CAP, length: 0.into(), tail: Mutex::default() })
+        Ok(Self { run, file, cap: DEFAULT_MAX_BYTES, length: 0.into(), tail: Mutex::default() })
     }
 
     /// Only the run's last event is written past this size.
@@ -85,11 +85,11 @@ impl Log {
         due.into_iter().filter_map(|body| self.write(&mut tail.chain, [body]).err()).collect()
     }
 
-    pub fn fill(&self) -> Fill {
+    pub fn fill(&self) -> FillLevel {
         match self.cap.saturating_sub(self.length.load(Ordering::Relaxed)) {
-            left if left > self.cap / 8 => Fill::Roomy,
-            left if left > self.cap / 16 => Fill::Full,
-            _ => Fill::Brimming,
+            left if left > self.cap / 8 => FillLevel::Normal,
+            left if left > self.cap / 16 => FillLevel::Full,
+            _ => FillLevel::Critical,
         }
     }
 
@@ -101,16 +101,20 @@ impl Log {
         self.tail().blocked.all()
     }
 
-    pub fn seal(&self) -> Seal {
+    pub fn seal(&self) -> ChainHead {
         self.tail().chain.clone()
     }
 
-    fn write(&self, chain: &mut Seal, bodies: impl IntoIterator<Item = Body>) -> io::Result<u64> {
+    fn write(
+        &self,
+        chain: &mut ChainHead,
+        bodies: impl IntoIterator<Item = Body>,
+    ) -> io::Result<u64> {
         let (mut next, mut lines, mut is_last) = (None, String::new(), false);
         let time = Timestamp::now();
         for body in bodies {
             is_last = matches!(body, Body::Run(Run { phase: Phase::End, .. }));
-            let last: &Seal = next.as_ref().unwrap_or(chain);
+            let last: &ChainHead = next.as_ref().unwrap_or(chain);
             let event =
                 Event { v: VERSION, seq: last.events + 1, time, run: self.run.clone(), body };
             let mut json = Vec::with_capacity(USUAL_LINE);

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use netpolicy::HttpUrl;
 use serde_json::{Value, json};
 
-use crate::{Action, Glance};
+use crate::{Action, EventHeader};
 
 const INFO: (u8, &str) = (9, "INFO");
 const WARN: (u8, &str) = (13, "WARN");
@@ -35,7 +35,7 @@ impl fmt::Display for Endpoint {
 
 /// The body is the log's own line, so that a copy at the collector can be verified. Each field is
 /// an attribute too.
-pub fn record(glance: &Glance, line: &str) -> serde_json::Result<Value> {
+pub fn record(glance: &EventHeader, line: &str) -> serde_json::Result<Value> {
     let fields: serde_json::Map<_, _> = serde_json::from_str(line)?;
     let (number, severity) = if glance.action == Some(Action::Blocked) { WARN } else { INFO };
     Ok(json!({

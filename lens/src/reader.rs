@@ -30,7 +30,7 @@ pub struct Line {
 
 /// The fields that a filter looks at, which are read much faster than a whole [`Event`].
 #[derive(Clone, Deserialize)]
-pub struct Glance {
+pub struct EventHeader {
     pub v: u32,
     pub seq: u64,
     pub time: Timestamp,
@@ -66,7 +66,7 @@ impl Reader {
     }
 
     /// As [`Reader::next_line`]. The methods below give more of the same line.
-    pub fn next_glance(&mut self) -> io::Result<Option<Glance>> {
+    pub fn next_glance(&mut self) -> io::Result<Option<EventHeader>> {
         self.next_glance_among(|_| true)
     }
 
@@ -75,7 +75,7 @@ impl Reader {
     pub fn next_glance_among(
         &mut self,
         is_of_interest: impl Fn(&str) -> bool,
-    ) -> io::Result<Option<Glance>> {
+    ) -> io::Result<Option<EventHeader>> {
         loop {
             if !self.advance()? {
                 return Ok(None);
@@ -86,13 +86,13 @@ impl Reader {
                 break;
             }
         }
-        match self.parse::<Glance>()? {
+        match self.parse::<EventHeader>()? {
             glance if glance.v <= VERSION => Ok(Some(glance)),
             _ => Err(self.error("was written by a newer version of sandbox")),
         }
     }
 
-    pub fn event(&self, glance: &Glance) -> io::Result<Event> {
+    pub fn event(&self, glance: &EventHeader) -> io::Result<Event> {
         let body = match &*glance.kind {
             "run" => Body::Run(self.parse()?),
             "network" => Body::Network(self.parse()?),
@@ -102,7 +102,7 @@ impl Reader {
             "tool" => Body::Tool(self.parse()?),
             _ => Body::Other,
         };
-        let Glance { v, seq, time, .. } = *glance;
+        let EventHeader { v, seq, time, .. } = *glance;
         Ok(Event { v, seq, time, run: glance.run.clone(), body })
     }
 

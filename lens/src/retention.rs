@@ -13,18 +13,18 @@ const DAY: u64 = 24 * 3600;
 pub const USUAL: Duration = Duration::from_secs(30 * DAY);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Keep {
+pub enum Retention {
     For(Duration),
     Forever,
 }
 
-impl Default for Keep {
+impl Default for Retention {
     fn default() -> Self {
         Self::For(USUAL)
     }
 }
 
-impl Keep {
+impl Retention {
     /// What follows the time in a log's name.
     pub fn suffix(self) -> String {
         match self {
@@ -41,7 +41,7 @@ impl Keep {
     }
 }
 
-impl fmt::Display for Keep {
+impl fmt::Display for Retention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::For(time) if time.as_secs() % DAY == 0 && time.as_secs() > 0 => {
@@ -56,6 +56,6 @@ impl fmt::Display for Keep {
 /// Whether a log of this name, whose run ended then, cannot have been pruned yet.
 pub fn is_still_due(log: &Path, end: Timestamp) -> bool {
     let age = Timestamp::now().duration_since(end).unsigned_abs();
-    let keep = log.file_name().and_then(|name| Keep::of(name.to_str()?));
-    !matches!(keep, Some(Keep::For(term)) if age + Duration::from_secs(1) > term)
+    let keep = log.file_name().and_then(|name| Retention::of(name.to_str()?));
+    !matches!(keep, Some(Retention::For(term)) if age + Duration::from_secs(1) > term)
 }

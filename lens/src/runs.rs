@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::event::{Body, Counts, Event, Run};
 use crate::reader::Reader;
-use crate::retention::Keep;
+use crate::retention::Retention;
 
 /// An entry of `runs/`.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub struct Summary {
 }
 
 /// Returns the path for a new run's log. Names sort by the time of the start.
-pub fn new_log_path(state: &State, id: &str, keep: Keep, time: Timestamp) -> Result<PathBuf> {
+pub fn new_log_path(state: &State, id: &str, keep: Retention, time: Timestamp) -> Result<PathBuf> {
     state::create_private(&state.run_logs())?;
     let time = time.strftime("%Y%m%dT%H%M%S%.6fZ");
     Ok(state.run_logs().join(format!("{time}{}-{id}.jsonl", keep.suffix())))
@@ -53,7 +53,7 @@ pub fn list(state: &State) -> Result<Vec<KnownRun>> {
         || fs::read_dir(&directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>();
     let mut logs: Vec<_> = match list() {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        logs => logs.with_context(|| state::unusable(&directory))?,
+        logs => logs.map_err(state::unusable(&directory))?,
     };
     logs.sort();
     let run = |entry: PathBuf| {
@@ -173,7 +173,8 @@ pub fn prune(state: &State) {
     names.sort_unstable();
     let mut unexpired = Vec::new();
     names.retain(|name| {
-        let Some(Keep::For(term)) = Keep::of(name).filter(|own| !unexpired.contains(own)) else {
+        let Some(Retention::For(term)) = Retention::of(name).filter(|own| !unexpired.contains(own))
+        else {
             return true;
         };
         let entry = &directory.join(name);
@@ -185,7 +186,7 @@ pub fn prune(state: &State) {
             return is_live(entry) || fs::remove_file(entry).is_err();
         }
         // Names sort by the start, so the later logs with this term need no look.
-        unexpired.extend((!is_past(file.created())).then_some(Keep::For(term)));
+        unexpired.extend((!is_past(file.created())).then_some(Retention::For(term)));
         true
     });
     crate::trail::prune(state, names.first().map(String::as_str));

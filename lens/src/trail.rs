@@ -12,7 +12,7 @@ use common::text::shown;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Seal, retention};
+use crate::{ChainHead, retention};
 
 const VERSION: u32 = 1;
 /// The `change` of a run that has ended.
@@ -37,7 +37,7 @@ pub fn note(state: &State, change: &str, subject: &str, detail: &str) {
     add(state, "changes", Entry::new(change, subject, detail));
 }
 
-pub fn seal(state: &State, run: &str, log: &Path, seal: Seal) {
+pub fn seal(state: &State, run: &str, log: &Path, seal: ChainHead) {
     let entry = Entry::new(RUN, run, &log.to_string_lossy());
     add(state, "runs", Entry { events: Some(seal.events), hash: Some(seal.hash), ..entry });
 }

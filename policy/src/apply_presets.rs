@@ -8,7 +8,7 @@ use common::text::{listed, shown};
 use super::Policy;
 use super::credential::Search;
 use crate::credential::origin_of;
-use crate::model::Applied;
+use crate::model::AppliedPreset;
 use crate::offer;
 use crate::presets::{self, Credential, Preset, Way};
 use crate::project::Project;
@@ -87,7 +87,7 @@ impl Policy {
             ];
             let parts: Vec<_> = parts.into_iter().flatten().collect();
             let summary = if parts.is_empty() { "allows nothing".into() } else { parts.join("; ") };
-            self.presets.push(Applied { preset, credential, summary, warnings });
+            self.presets.push(AppliedPreset { preset, credential, summary, warnings });
         }
         keyless.retain(|preset| !preset.key_hosts().any(|host| login_hosts.contains(&host)));
         keyless.into_iter().try_for_each(|preset| self.make_exclusive(preset, None))

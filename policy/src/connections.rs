@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 use netpolicy::{Host, Pattern};
-use secrets::{Limits, Name, Place, Spec};
+use secrets::{Limits, Name, Place, SecretSpec};
 
 use crate::mcp::{Connection, Url};
+use crate::mcp_allowlist::McpAllowlist;
 use crate::model::{Policy, Secret, Source};
 use crate::origin::{Located, Origin};
-use crate::picks::Picks;
 
 impl Policy {
     /// Once every file has been read: checks each connection, and fills in its secrets.
@@ -25,7 +25,7 @@ impl Policy {
                     bare.push(key.clone());
                     Secret {
                         is_shared: false,
-                        spec: Spec::new(key.clone()),
+                        spec: SecretSpec::new(key.clone()),
                         source: origin.holding(Source::Store(None)),
                     }
                 });
@@ -52,7 +52,7 @@ impl Policy {
         let mut warnings = Vec::new();
         for (name, own) in &self.mcp {
             let mut warn = |words| warnings.push(format!("{}: {words}", own.origin.place()));
-            let Picks { tools, resources, prompts } = &own.picks;
+            let McpAllowlist { tools, resources, prompts } = &own.picks;
             if tools.is_empty() && resources.is_empty() && prompts.is_empty() {
                 warn(format!("nothing of {name} is picked: add tools = {{ NAME = \"allow\" }}"));
             }
@@ -157,7 +157,7 @@ impl Connection {
     }
 
     /// `is_bare` says that no table has given the secret any hosts.
-    fn take_in(&self, spec: &mut Spec, is_bare: bool) -> Result<()> {
+    fn take_in(&self, spec: &mut SecretSpec, is_bare: bool) -> Result<()> {
         let name = spec.name.clone();
         let Some(Url { target, tls, rule, .. }) = self.url() else {
             ensure!(

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use anyhow::{Result, anyhow};
 use common::text::listed;
 use netpolicy::Pattern;
-use secrets::{Name, Placeholder, Spec};
+use secrets::{Name, Placeholder, SecretSpec};
 
 use super::{Policy, Program, Secret, Source};
 use crate::model::{USUAL_TIMEOUT, is_set};
@@ -136,11 +136,11 @@ impl Policy {
         } else {
             format!("header:{}", own.header)
         };
-        let spec = Spec {
+        let spec = SecretSpec {
             hosts: own.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?,
             places: Some(vec![place.parse().map_err(|error| anyhow!("{error}"))?]),
             placeholder: Placeholder::Lookalike,
-            ..Spec::new(name.clone())
+            ..SecretSpec::new(name.clone())
         };
         self.secrets.insert(
             name.clone(),

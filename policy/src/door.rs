@@ -7,7 +7,7 @@ use common::door::{KEY_VARIABLES, NAME, TOOLS};
 
 use super::mcp::{Connection, Server};
 use super::{Located, Policy};
-use crate::picks::Permission;
+use crate::mcp_allowlist::Permission;
 use crate::project::Project;
 
 impl Policy {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use netpolicy::{Effect, Pattern};
-use secrets::{Name, Spec};
+use secrets::{Name, SecretSpec};
 
 use super::{Origin, Policy, Secret, Source, stored};
 use crate::presets;
@@ -103,7 +103,7 @@ impl Policy {
         let host = Origin::Flag(format!("--secret {name}@{host}")).holding(host);
         let pattern = host.try_map(|text| Pattern::parse(text, Effect::Allow))?.value;
         let secret = self.secrets.entry(name.clone()).or_insert_with(|| Secret {
-            spec: Spec::new(name.clone()),
+            spec: SecretSpec::new(name.clone()),
             source: host.origin.holding(if is_set(&name) {
                 Source::Env(name)
             } else {
@@ -127,7 +127,7 @@ impl Policy {
             origin.error(format!("{name} is stored with no hosts: write {name}@HOST"))
         );
         let stored = || Secret {
-            spec: Spec::new(name.clone()),
+            spec: SecretSpec::new(name.clone()),
             source: origin.holding(Source::Store(None)),
             is_shared: false,
         };

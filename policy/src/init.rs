@@ -9,7 +9,7 @@ use common::text::shown;
 use common::{POLICY_FILE, paths};
 use netpolicy::{Effect, Host, Rule};
 
-use crate::model::{Applied, Files, Policy};
+use crate::model::{AppliedPreset, Files, Policy};
 use crate::presets::registry::Url;
 use crate::project::Project;
 use crate::trust;
@@ -41,7 +41,7 @@ pub struct Draft {
     /// Where it will be written.
     pub file: PathBuf,
     /// The presets for the project's package tools.
-    pub presets: Vec<Applied>,
+    pub presets: Vec<AppliedPreset>,
     /// The other hosts that the project's lock files name.
     pub hosts: Vec<LockedHost>,
     /// The lock files that could not be read, and the like.

@@ -22,12 +22,12 @@ mod hide;
 pub mod host_command;
 pub mod init;
 pub mod mcp;
+mod mcp_allowlist;
 mod mistakes;
 mod model;
 pub mod offer;
 mod origin;
 mod pattern;
-mod picks;
 pub mod presets;
 mod project;
 mod registry;
@@ -44,14 +44,14 @@ mod validate;
 pub use file::schema;
 pub use flags::Flags;
 pub use hide::HideRule;
+pub use mcp_allowlist::{McpAllowlist, Permission, entry_for};
 pub use mistakes::check_rule;
 pub use model::{
-    Applied, Approvals, Files, LogSettings, OutputFormat, Policy, Program, Redaction, Secret,
-    Served, Source,
+    AppliedPreset, Approvals, Files, LogSettings, McpServerRun, OutputFormat, Policy, Program,
+    Redaction, Secret, Source,
 };
 pub use origin::{Located, Origin};
 pub use pattern::{Part, PathPattern};
-pub use picks::{Permission, Picks, entry_for};
 pub use project::Project;
 pub use spec::{McpServerInputs, PolicyFile, RunSpec};
 pub use store_dir::StoreDir;

@@ -11,8 +11,8 @@ use http::HeaderName;
 use netpolicy::{Effect, HttpUrl, Rule, Target};
 use secrets::Name;
 
+use crate::mcp_allowlist::McpAllowlist;
 use crate::origin::{Located, Origin};
-use crate::picks::Picks;
 
 const USUAL_TIMEOUT: Interval = Interval(Duration::from_secs(300));
 
@@ -23,7 +23,7 @@ pub struct Connection {
     pub server: Option<Located<Server>>,
     pub secrets: Vec<Located<Name>>,
     pub(crate) header: Option<Located<Header>>,
-    pub picks: Picks,
+    pub picks: McpAllowlist,
     /// Whether any file gives it `tools`, even none.
     pub(crate) names_tools: bool,
     pub timeout: Interval,

@@ -12,11 +12,11 @@ use common::door::NAME;
 use jiff::Timestamp;
 use launcher::observe;
 use lens::otlp::Endpoint;
-use lens::retention::Keep;
+use lens::retention::Retention;
 use netpolicy::{Effect, Rule};
 use secrets::redact::Rules;
 use secrets::store::Entry;
-use secrets::{Name, Spec};
+use secrets::{Name, SecretSpec};
 
 use crate::hide::HideRule;
 use crate::mcp::{self, Server};
@@ -61,13 +61,13 @@ pub struct Policy {
     pub exclusive_hosts: Vec<netpolicy::Pattern>,
     pub mcp: BTreeMap<String, mcp::Connection>,
     /// Only in the run of a connection's command.
-    pub served: Option<Served>,
+    pub served: Option<McpServerRun>,
     pub redaction: Redaction,
     /// What presets add to the sandbox's own files, by name.
     pub texts: BTreeMap<String, String>,
     /// The files that presets have taken tokens from.
     pub token_files: Vec<PathBuf>,
-    pub presets: Vec<Applied>,
+    pub presets: Vec<AppliedPreset>,
     /// The program of an agent that the run starts, as it was typed.
     pub agent: Option<OsString>,
     /// Presets that are yet to be added.
@@ -77,7 +77,7 @@ pub struct Policy {
 }
 
 pub struct Secret {
-    pub spec: Spec,
+    pub spec: SecretSpec,
     pub source: Located<Source>,
     /// Whether the policy says `exclusive = false`, which opens a preset's hosts to other keys.
     pub is_shared: bool,
@@ -104,7 +104,7 @@ pub struct Program {
     pub optional: bool,
 }
 
-pub struct Applied {
+pub struct AppliedPreset {
     pub preset: &'static Preset,
     /// The variable that the program finds its provider's key in, or its placeholder.
     pub credential: Option<Name>,
@@ -144,7 +144,7 @@ pub enum OutputFormat {
 }
 
 /// What sets a server's run apart from any other.
-pub struct Served {
+pub struct McpServerRun {
     pub name: String,
     /// Stands for a workspace, to pick a private home.
     pub home_key: PathBuf,
@@ -154,28 +154,29 @@ pub struct Served {
 
 #[derive(Default)]
 pub struct LogSettings {
-    pub(crate) files: Option<observe::Files>,
+    pub(crate) files: Option<observe::FileEvents>,
     pub(crate) processes: Option<bool>,
     pub(crate) max_size: Option<u64>,
-    pub keep: Keep,
+    pub keep: Retention,
     pub otlp: Option<Endpoint>,
 }
 
 impl LogSettings {
-    pub fn watch(&self) -> observe::Watch {
-        observe::Watch {
+    pub fn watch(&self) -> observe::ObserveOptions {
+        observe::ObserveOptions {
             processes: self.processes.unwrap_or(true),
-            files: self.files.unwrap_or(observe::Files::Writes),
+            files: self.files.unwrap_or(observe::FileEvents::Writes),
         }
     }
 
     /// Whether the policy itself asks for events that only the observer gives.
     pub fn insists_on_watching(&self) -> bool {
-        self.processes == Some(true) || self.files.is_some_and(|files| files != observe::Files::Off)
+        self.processes == Some(true)
+            || self.files.is_some_and(|files| files != observe::FileEvents::Off)
     }
 
     pub fn max_size(&self) -> u64 {
-        self.max_size.unwrap_or(lens::USUAL_CAP)
+        self.max_size.unwrap_or(lens::DEFAULT_MAX_BYTES)
     }
 }
 

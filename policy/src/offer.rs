@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use common::mcp::BUILTIN;
-use launcher::OWN_FILES;
+use launcher::GENERATED_DIR;
 use netpolicy::Host;
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ const SPARE_TIME: Duration = Duration::from_secs(30 * 60);
 
 impl Offer {
     pub fn path(&self) -> String {
-        format!("{OWN_FILES}/{}", self.file)
+        format!("{GENERATED_DIR}/{}", self.file)
     }
 
     pub fn text(&self, policy: &Policy) -> Result<String> {
@@ -83,5 +83,5 @@ pub fn with_servers(policy: &Policy, command: &[OsString]) -> (Vec<OsString>, Ve
 /// stays in the private home, and leads nowhere in a run without the second.
 pub fn links(name: &str, link: PathBuf) -> [(PathBuf, PathBuf); 2] {
     let between = Path::new("/run").join(format!("sandbox-{name}"));
-    [(link, between.clone()), (between, OWN_FILES.into())]
+    [(link, between.clone()), (between, GENERATED_DIR.into())]
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow};
 use netpolicy::{Effect, Rule};
-use secrets::{Name, Spec};
+use secrets::{Name, SecretSpec};
 
 use super::{Origin, Policy, Secret, Source};
 use crate::presets::Tool;
@@ -41,7 +41,7 @@ impl Policy {
             };
             let requests =
                 places.iter().flat_map(|url| fetching(&url.path)).map(|text| text.parse());
-            let spec = Spec {
+            let spec = SecretSpec {
                 hosts: hosts(false)?,
                 plaintext: hosts(true)?,
                 requests: Some(
@@ -51,7 +51,7 @@ impl Policy {
                         .context("a registry's path makes no request rule")?,
                 ),
                 places: Some(vec![secrets::Place::Header(http::header::AUTHORIZATION)]),
-                ..Spec::new(name.clone())
+                ..SecretSpec::new(name.clone())
             };
             let exposed = spec.plaintext.iter().find(|host| host.localhost_port().is_none());
             warnings.extend(

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::flags::Flags;
-use crate::model::{Files, Policy, Served};
+use crate::model::{Files, McpServerRun, Policy};
 use crate::presets::{self, Preset};
 use crate::project::Project;
 use crate::stored::Findings;
@@ -72,7 +72,7 @@ impl RunSpec {
         let mut home_key = OsString::from("mcp ");
         home_key.push(owner.workspace.as_ref().unwrap_or(&owner.directory));
         home_key.push(format!("{command:?}/mcp-{name}"));
-        policy.served = Some(Served { name, home_key: home_key.into(), filed });
+        policy.served = Some(McpServerRun { name, home_key: home_key.into(), filed });
         policy.validate()?;
         let project = Project::with_workspace(owner.state.clone(), None)?;
         Ok(Self::finish(

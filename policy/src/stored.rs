@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use common::text::shown;
 use netpolicy::{Host, HostName};
 use secrets::store::Entry;
-use secrets::{Name, Spec};
+use secrets::{Name, SecretSpec};
 
 use super::{Origin, Policy, Source};
 use crate::project::Project;
@@ -80,7 +80,7 @@ pub(crate) fn entry(project: &Project, name: &Name, origin: &Origin) -> Result<E
 }
 
 /// Returns the warnings.
-fn narrow(entry: &Entry, spec: &mut Spec) -> Result<Vec<String>> {
+fn narrow(entry: &Entry, spec: &mut SecretSpec) -> Result<Vec<String>> {
     let name = spec.name.clone();
     let wider = entry.narrow(spec).join(", ");
     let remedy = format!("a policy cannot widen a stored secret; see `sandbox secret show {name}`");

@@ -16,7 +16,7 @@ const PASS_LASTS: Duration = Duration::from_secs(600);
 const MOST_REMEMBERED: usize = 1024;
 
 /// Brings a question to a person.
-pub trait Asker: Send + Sync {
+pub trait HostApprover: Send + Sync {
     /// Gives the reason if the call may not go on.
     fn ask(
         &self,
@@ -27,7 +27,7 @@ pub trait Asker: Send + Sync {
 
 #[derive(Default)]
 pub(crate) struct Asking {
-    asker: OnceLock<Arc<dyn Asker>>,
+    asker: OnceLock<Arc<dyn HostApprover>>,
     /// Approvals for one call that has yet to come.
     passes: Mutex<Vec<Pass>>,
     /// The targets whose client would not speak HTTP under the run's CA.
@@ -43,7 +43,7 @@ struct Pass {
 
 impl Proxy {
     /// Without one, nobody is asked.
-    pub fn set_asker(&self, asker: Arc<dyn Asker>) {
+    pub fn set_asker(&self, asker: Arc<dyn HostApprover>) {
         let _ = self.asking.asker.set(asker);
     }
 

@@ -8,14 +8,14 @@ use lens::Actor;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrIn, getsockopt, recvmsg, sockopt};
 
 /// What they do not know stays empty in the actor.
-pub trait Callers: Send + Sync {
+pub trait CallerLookup: Send + Sync {
     fn of_mark(&self, mark: u32) -> Actor;
 
     /// The server inside.
     fn at_port(&self, port: u16) -> Actor;
 }
 
-impl dyn Callers {
+impl dyn CallerLookup {
     pub(crate) fn of_stream(&self, accepted: &impl AsFd) -> Actor {
         self.of_mark(getsockopt(accepted, sockopt::Mark).unwrap_or(0))
     }

@@ -11,11 +11,11 @@ use tokio::net::TcpStream;
 const LONGEST_ANSWER: usize = 64 << 10;
 
 #[derive(Default)]
-pub struct Chain(Option<Matcher>);
+pub struct UpstreamProxy(Option<Matcher>);
 
 pub(crate) struct Hop(Intercept);
 
-impl Chain {
+impl UpstreamProxy {
     /// A value that is ignored would send calls around the proxy. No error quotes one, as it may
     /// hold a password.
     pub fn from_environment() -> Result<Self, String> {

@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::Chain;
+use crate::UpstreamProxy;
 use crate::roots::Roots;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,12 +27,17 @@ const MAX_ANSWER: usize = 4 << 20;
 pub struct Collector {
     endpoint: HttpUrl,
     headers: HeaderMap,
-    chain: Chain,
+    chain: UpstreamProxy,
     tls: Option<Arc<ClientConfig>>,
 }
 
 impl Collector {
-    pub fn new(endpoint: Endpoint, headers: HeaderMap, chain: Chain, bundle: &CaBundle) -> Self {
+    pub fn new(
+        endpoint: Endpoint,
+        headers: HeaderMap,
+        chain: UpstreamProxy,
+        bundle: &CaBundle,
+    ) -> Self {
         let Endpoint(endpoint) = endpoint;
         let tls = endpoint.tls.then(|| Roots::new(bundle.clone()).client_config(false));
         Self { endpoint, headers, chain, tls }

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::admission::Slot;
 use crate::delivery::Stage;
-use crate::opening::{Client, HANDSHAKE_PATIENCE, Opening};
+use crate::opening::{Client, DetectedProtocol, HANDSHAKE_PATIENCE};
 use crate::permit::call;
 use crate::rules::Standing;
 use crate::session::{LONGEST_HEAD, Mode, Session};
@@ -130,7 +130,11 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Slot) {
         Err(refusal) => return cut(client, refusal),
     };
     let protocol =
-        if matches!(opening, Opening::Tls { .. } | Opening::MalformedTls) { "tls" } else { "tcp" };
+        if matches!(opening, DetectedProtocol::Tls { .. } | DetectedProtocol::MalformedTls) {
+            "tls"
+        } else {
+            "tcp"
+        };
     let mode = match route(reach, opened, &target, &opening) {
         Route::Tunnel(grant) => {
             let _seen = account.hold(client.seen.len());
@@ -160,11 +164,11 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, stream: TcpStream, slot: Slot) {
     drop(early);
     // Here and above, a box keeps a large step out of the task of each idle tunnel.
     match opening {
-        Opening::Http { http2 } => {
+        DetectedProtocol::Http { http2 } => {
             Box::pin(Session::new(proxy, standing, false, mode, slot).serve_plain(client, http2))
                 .await
         }
-        Opening::Tls { sni, .. } => {
+        DetectedProtocol::Tls { sni, .. } => {
             let name = sni.and_then(|sni| sni.parse().ok()).unwrap_or(target.host.clone());
             Box::pin(Session::new(proxy, standing, true, mode, slot).serve_tls(client, &name))
                 .await;
@@ -191,15 +195,15 @@ async fn ask(
         Err(_) => None,
     };
     let protocol = match opening {
-        Some(Opening::Nothing | Opening::MalformedTls) => return Err(refusal),
-        Some(Opening::Http { .. }) => return Ok(Reach::OnlyRequests),
+        Some(DetectedProtocol::Nothing | DetectedProtocol::MalformedTls) => return Err(refusal),
+        Some(DetectedProtocol::Http { .. }) => return Ok(Reach::OnlyRequests),
         None if [80, 443].contains(&target.port) => return Ok(Reach::OnlyRequests),
-        Some(Opening::Tls { offers_http, .. })
+        Some(DetectedProtocol::Tls { offers_http, .. })
             if (offers_http || target.port == 443) && proxy.asking.may_open(target) =>
         {
             return Ok(Reach::OnlyRequests);
         }
-        Some(Opening::Tls { .. }) => "tls",
+        Some(DetectedProtocol::Tls { .. }) => "tls",
         _ => "tcp",
     };
     let judge = |policy: &Policy| match policy.decide_connection(target)? {
@@ -221,7 +225,12 @@ fn grace(proxy: &Proxy, target: &Target, opened: bool) -> Duration {
     }
 }
 
-fn route(reach: Result<Reach, Refusal>, opened: bool, target: &Target, opening: &Opening) -> Route {
+fn route(
+    reach: Result<Reach, Refusal>,
+    opened: bool,
+    target: &Target,
+    opening: &DetectedProtocol,
+) -> Route {
     let refuse = |reason: &str| Route::Refuse(Refusal::new(reason));
     let grant = match reach {
         Ok(Reach::Whole(grant) | Reach::ExceptRequests(grant)) => Some(grant),
@@ -229,19 +238,23 @@ fn route(reach: Result<Reach, Refusal>, opened: bool, target: &Target, opening: 
         Err(refusal) => return Route::Refuse(refusal),
     };
     match (opening, grant) {
-        (Opening::MalformedTls, _) => refuse("malformed TLS"),
-        (Opening::Tls { sni: None, .. }, _) if matches!(target.host, Host::Name(_)) => {
+        (DetectedProtocol::MalformedTls, _) => refuse("malformed TLS"),
+        (DetectedProtocol::Tls { sni: None, .. }, _) if matches!(target.host, Host::Name(_)) => {
             refuse("the TLS hello names no server")
         }
-        (Opening::Tls { sni: Some(sni), .. }, _) if sni.parse().as_ref() != Ok(&target.host) => {
+        (DetectedProtocol::Tls { sni: Some(sni), .. }, _)
+            if sni.parse().as_ref() != Ok(&target.host) =>
+        {
             refuse(&format!("the TLS server name {sni} is not the host that was dialled"))
         }
-        (Opening::Tls { .. } | Opening::Other, Some(grant)) if !opened => Route::Tunnel(grant),
-        (Opening::Tls { .. } | Opening::Http { .. }, _) => Route::Requests,
+        (DetectedProtocol::Tls { .. } | DetectedProtocol::Other, Some(grant)) if !opened => {
+            Route::Tunnel(grant)
+        }
+        (DetectedProtocol::Tls { .. } | DetectedProtocol::Http { .. }, _) => Route::Requests,
         // No HTTP server takes either of these for a request.
-        (Opening::Ssh | Opening::Nothing, Some(grant)) => Route::Tunnel(grant),
+        (DetectedProtocol::Ssh | DetectedProtocol::Nothing, Some(grant)) => Route::Tunnel(grant),
         // A spare connection that was never used is no call.
-        (Opening::Nothing, None) => Route::Requests,
+        (DetectedProtocol::Nothing, None) => Route::Requests,
         _ => refuse(
             "this host has a secret, a request rule or inspect, so only HTTP may be sent to it",
         ),

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::failure::Failure;
 use crate::permit::Permit;
-use crate::{Chain, descriptors, reserved};
+use crate::{UpstreamProxy, descriptors, reserved};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Behind a proxy, DNS often knows no outside name, and may not say so.
@@ -28,13 +28,13 @@ const STAGGER: Duration = Duration::from_millis(250);
 /// The host's configuration is read on first use.
 #[derive(Default)]
 pub(crate) struct Dialler {
-    chain: Chain,
+    chain: UpstreamProxy,
     hosts_file: OnceLock<Hosts>,
     resolver: OnceLock<Result<TokioResolver, Failure>>,
 }
 
 impl Dialler {
-    pub fn new(chain: Chain) -> Self {
+    pub fn new(chain: UpstreamProxy) -> Self {
         Self { chain, ..Self::default() }
     }
 

@@ -9,11 +9,12 @@ use netpolicy::Host;
 use crate::opening::{Reader, Reading};
 use crate::{Proxy, dns};
 
-pub use crate::opening::Opening;
+pub use crate::opening::DetectedProtocol;
 
 /// The verdict on a client that sends these pieces, and then nothing.
-pub fn opening<'a>(port: u16, pieces: impl IntoIterator<Item = &'a [u8]>) -> Opening {
-    let (mut reader, mut seen, mut verdict) = (Reader::new(port), Vec::new(), Opening::Nothing);
+pub fn opening<'a>(port: u16, pieces: impl IntoIterator<Item = &'a [u8]>) -> DetectedProtocol {
+    let (mut reader, mut seen, mut verdict) =
+        (Reader::new(port), Vec::new(), DetectedProtocol::Nothing);
     for piece in pieces.into_iter().filter(|piece| !piece.is_empty()) {
         seen.extend(piece);
         match reader.read(&seen) {

@@ -24,7 +24,7 @@ use crate::session::{Mode, Session};
 pub const LONGEST_MESSAGE: u32 = 4 << 20;
 
 /// Answers at [`netpolicy::Host::GATEWAY`]. Nothing is dialled for it, and it logs for itself.
-pub trait Internal: Send + Sync {
+pub trait InternalHost: Send + Sync {
     /// In place of a body that could not be read, the request has the reason. The future is dropped
     /// if the client leaves.
     fn answer(
@@ -48,7 +48,7 @@ pub struct Fetched {
 
 impl Proxy {
     /// Only the first counts.
-    pub fn set_internal(&self, internal: Arc<dyn Internal>) {
+    pub fn set_internal(&self, internal: Arc<dyn InternalHost>) {
         let _ = self.internal.set(internal);
     }
 

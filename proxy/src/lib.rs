@@ -62,14 +62,14 @@ use tokio::task::JoinSet;
 use admission::MOST_CONNECTIONS;
 use roots::Roots;
 
-pub use asking::Asker;
+pub use asking::HostApprover;
 pub use authority::Authority;
 pub use budget::{Account, Share};
-pub use callers::Callers;
-pub use chain::Chain;
+pub use callers::CallerLookup;
+pub use chain::UpstreamProxy;
 pub use collector::Collector;
 pub use inbound::InsideSockets;
-pub use internal::{Fetched, Internal, LONGEST_MESSAGE, Reply};
+pub use internal::{Fetched, InternalHost, LONGEST_MESSAGE, Reply};
 
 /// A body of up to this many bytes may be held whole, so that it keeps a `Content-Length`.
 const SHORT_BODY: u32 = 1 << 20;
@@ -81,10 +81,10 @@ const DRAIN: Duration = Duration::from_secs(2);
 pub struct Proxy {
     rules: rules::Rules,
     asking: asking::Asking,
-    internal: OnceLock<Arc<dyn Internal>>,
+    internal: OnceLock<Arc<dyn InternalHost>>,
     vault: Arc<Vault>,
     journal: Arc<Journal>,
-    callers: Arc<dyn Callers>,
+    callers: Arc<dyn CallerLookup>,
     authority: Authority,
     roots: Roots,
     allow_command: String,
@@ -107,10 +107,10 @@ pub struct Config {
     pub policy: Policy,
     pub vault: Arc<Vault>,
     pub journal: Arc<Journal>,
-    pub callers: Arc<dyn Callers>,
+    pub callers: Arc<dyn CallerLookup>,
     pub authority: Authority,
     pub ca_bundle: CaBundle,
-    pub chain: Chain,
+    pub chain: UpstreamProxy,
     /// Asks the kernel how much of a socket's data it has not sent yet. That takes `unsafe`.
     pub unsent_bytes: fn(RawFd) -> u64,
     /// What the user types in front of a rule to add it.

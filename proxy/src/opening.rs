@@ -19,7 +19,7 @@ const LONGEST_LINE: usize = 16 << 10;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
 #[derive(Debug, PartialEq)]
-pub enum Opening {
+pub enum DetectedProtocol {
     Tls {
         sni: Option<String>,
         offers_http: bool,
@@ -43,9 +43,9 @@ pub(crate) struct Reader {
 }
 
 pub(crate) enum Reading {
-    Sure(Opening),
+    Sure(DetectedProtocol),
     /// How long more may take to come, from the first byte on, and what holds if none does.
-    Unsure(Duration, Opening),
+    Unsure(Duration, DetectedProtocol),
 }
 
 /// A client's connection, which gives the bytes already looked at to its next reader.
@@ -62,7 +62,7 @@ impl Client {
         }
     }
 
-    pub async fn opening(&mut self, port: u16) -> Opening {
+    pub async fn opening(&mut self, port: u16) -> DetectedProtocol {
         let (started, mut reader) = (Instant::now(), Reader::new(port));
         loop {
             let (patience, otherwise) = match reader.read(&self.seen) {
@@ -93,21 +93,26 @@ impl Reader {
 
     /// Takes all that has come so far. On port 80, all that is not TLS counts as HTTP.
     pub fn read(&mut self, seen: &[u8]) -> Reading {
-        let otherwise =
-            if self.port == 80 { Opening::Http { http2: false } } else { Opening::Other };
+        let otherwise = if self.port == 80 {
+            DetectedProtocol::Http { http2: false }
+        } else {
+            DetectedProtocol::Other
+        };
         match seen {
-            [] => Reading::Sure(Opening::Nothing),
+            [] => Reading::Sure(DetectedProtocol::Nothing),
             // Any kind of record: some servers would skip an alert to get to the hello. Some
             // ignore its version too, but on other ports these two bytes may well be a length.
             [20..=24, rest @ ..] if self.port == 443 || matches!(rest, [] | [3, ..]) => {
                 let fed = std::mem::replace(&mut self.fed, seen.len());
                 read_hello(self.hello.get_or_insert_default(), &seen[fed..]).map_or(
-                    Reading::Unsure(HANDSHAKE_PATIENCE, Opening::MalformedTls),
+                    Reading::Unsure(HANDSHAKE_PATIENCE, DetectedProtocol::MalformedTls),
                     Reading::Sure,
                 )
             }
             text => match read_line(text) {
-                Some(Opening::Other | Opening::Ssh) if self.port == 80 => Reading::Sure(otherwise),
+                Some(DetectedProtocol::Other | DetectedProtocol::Ssh) if self.port == 80 => {
+                    Reading::Sure(otherwise)
+                }
                 Some(opening) => Reading::Sure(opening),
                 None => Reading::Unsure(LINE_PATIENCE, otherwise),
             },
@@ -116,7 +121,7 @@ impl Reader {
 }
 
 /// `None` while the hello is incomplete.
-fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8]) -> Option<Opening> {
+fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8]) -> Option<DetectedProtocol> {
     while !bytes.is_empty() {
         match acceptor.read_tls(&mut bytes).map(|_| acceptor.accept()) {
             Ok(Ok(None)) => {}
@@ -124,12 +129,12 @@ fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8]) -> Option<Opening> {
                 let hello = accepted.client_hello();
                 let is_http = |name: &[u8]| matches!(name, b"h2" | b"http/1.1");
                 let offers_http = hello.alpn().into_iter().flatten().any(is_http);
-                return Some(Opening::Tls {
+                return Some(DetectedProtocol::Tls {
                     sni: hello.server_name().map(Into::into),
                     offers_http,
                 });
             }
-            _ => return Some(Opening::MalformedTls),
+            _ => return Some(DetectedProtocol::MalformedTls),
         }
     }
     None
@@ -137,7 +142,7 @@ fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8]) -> Option<Opening> {
 
 /// `None` while more bytes could make it a request line. No later byte changes a verdict, so it does
 /// not depend on the pieces that the line comes in.
-fn read_line(bytes: &[u8]) -> Option<Opening> {
+fn read_line(bytes: &[u8]) -> Option<DetectedProtocol> {
     // All that a server may take for a space (RFC 9112, section 3).
     let is_gap = |byte: &u8| b" \t\x0b\x0c\r".contains(byte);
     let bytes = &bytes[..bytes.len().min(LONGEST_LINE)];
@@ -148,17 +153,17 @@ fn read_line(bytes: &[u8]) -> Option<Opening> {
         && line.iter().find(|byte| !byte.is_ascii_graphic()).is_none_or(is_gap);
     let after_method = &line[line.iter().take_while(|byte| byte.is_ascii_uppercase()).count()..];
     if !starts_with_word {
-        Some(Opening::Other)
+        Some(DetectedProtocol::Other)
     } else if bytes.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(bytes) {
         None
     } else if after_method.starts_with(b" /")
         || line.windows(6).any(|part| is_gap(&part[0]) && part.ends_with(b"HTTP/"))
     {
-        Some(Opening::Http { http2: bytes.starts_with(HTTP2_PREFACE) })
+        Some(DetectedProtocol::Http { http2: bytes.starts_with(HTTP2_PREFACE) })
     } else if bytes.starts_with(b"SSH-2.0-") && end.is_some_and(|end| text[end] == b'\n') {
-        Some(Opening::Ssh)
+        Some(DetectedProtocol::Ssh)
     } else {
-        (end.is_some() || bytes.len() == LONGEST_LINE).then_some(Opening::Other)
+        (end.is_some() || bytes.len() == LONGEST_LINE).then_some(DetectedProtocol::Other)
     }
 }
 
@@ -202,24 +207,24 @@ mod tests {
 
     #[test]
     fn a_first_line_is_http_if_a_lenient_server_could_take_it_so() {
-        let http = || Some(Opening::Http { http2: false });
+        let http = || Some(DetectedProtocol::Http { http2: false });
         let cases = [
             ("GET /", http()),
             ("\r\nGET /a HTTP/1.1\r\n", http()),
             ("get http://a/ HTTP/1.1\r\n", http()),
             ("SSH-2.0-x /admin HTTP/1.1\r\n", http()),
-            ("PRI * HTTP/2.0\r\n", Some(Opening::Http { http2: true })),
+            ("PRI * HTTP/2.0\r\n", Some(DetectedProtocol::Http { http2: true })),
             ("PRI * HTTP/", None),
             ("OPTIONS *", None),
-            ("SSH-2.0-OpenSSH_9\r\n", Some(Opening::Ssh)),
-            ("GET key\r\n", Some(Opening::Other)),
+            ("SSH-2.0-OpenSSH_9\r\n", Some(DetectedProtocol::Ssh)),
+            ("GET key\r\n", Some(DetectedProtocol::Other)),
             ("SSH-2.0-x\t/admin\tHTTP/1.1\r\n", http()),
-            ("SSH-2.0-x\0 /admin HTTP/1.1\r\n", Some(Opening::Other)),
+            ("SSH-2.0-x\0 /admin HTTP/1.1\r\n", Some(DetectedProtocol::Other)),
             ("ge", None),
             ("GET http://a/é", None),
-            ("Aé", Some(Opening::Other)),
-            ("\0 HTTP/", Some(Opening::Other)),
-            ("\0\0\0\x08", Some(Opening::Other)),
+            ("Aé", Some(DetectedProtocol::Other)),
+            ("\0 HTTP/", Some(DetectedProtocol::Other)),
+            ("\0\0\0\x08", Some(DetectedProtocol::Other)),
         ];
         for (bytes, expected) in cases {
             assert_eq!(read_line(bytes.as_bytes()), expected, "{bytes:?}");

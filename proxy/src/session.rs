@@ -28,7 +28,7 @@ use crate::meter::Meter;
 use crate::opening::{Client, HANDSHAKE_PATIENCE};
 use crate::permit::call;
 use crate::rules::Standing;
-use crate::wire::{Intake, Wire};
+use crate::wire::{Intake, MeteredStream};
 use crate::{Account, Proxy, Share, exchange, internal, rehearsal, request, seldom};
 
 /// For a request's head, and so between two requests. No limit applies to a body.
@@ -107,7 +107,7 @@ impl Session {
         let socket = client.stream.as_raw_fd();
         tokio::select! {
             biased;
-            () = self.clone().serve(Wire::new(client, self.clone()), http2) => {}
+            () = self.clone().serve(MeteredStream::new(client, self.clone()), http2) => {}
             () = departure(socket) => self.log_end(self.scheme(), None),
         }
     }
@@ -115,7 +115,7 @@ impl Session {
     /// Answers as `name`. That differs from the target only where a refusal is to be explained.
     pub async fn serve_tls(self: Arc<Self>, client: Client, name: &Host) {
         let handshake = async {
-            let wire = Wire::new(client, self.clone());
+            let wire = MeteredStream::new(client, self.clone());
             let start = LazyConfigAcceptor::new(Default::default(), wire).await?;
             let config = self.proxy.authority.server_config(name, &start.client_hello())?;
             start.into_stream(config).await

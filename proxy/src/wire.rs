@@ -16,7 +16,7 @@ use crate::{Account, Share};
 /// HTTP/2's window, a head, and a message of TLS. No more is ever read and not passed on.
 const MOST_UNCLAIMED: usize = UPLOAD_WINDOW as usize + LONGEST_HEAD + (64 << 10);
 
-pub(crate) struct Wire {
+pub(crate) struct MeteredStream {
     client: Client,
     /// An upgraded connection outlasts its requests, and keeps its slot by this.
     session: Arc<Session>,
@@ -40,7 +40,7 @@ struct Level {
 /// Stands for a request's body of which some may have come and not been taken.
 pub(crate) struct Unread(Intake);
 
-impl Wire {
+impl MeteredStream {
     pub fn new(client: Client, session: Arc<Session>) -> Self {
         Self { client, rounds: session.proxy.budget.rounds(), session }
     }
@@ -115,7 +115,7 @@ impl Drop for Unread {
     }
 }
 
-impl AsyncRead for Wire {
+impl AsyncRead for MeteredStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -137,7 +137,7 @@ impl AsyncRead for Wire {
     }
 }
 
-impl AsyncWrite for Wire {
+impl AsyncWrite for MeteredStream {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -171,7 +171,7 @@ impl AsyncWrite for Wire {
 }
 
 /// A cut must not look like the end of a body.
-impl Drop for Wire {
+impl Drop for MeteredStream {
     fn drop(&mut self) {
         if self.session.account().was_cut().is_some() {
             let _ = self.client.stream.set_zero_linger();

@@ -8,7 +8,7 @@ use common::text::{plural, shown};
 use launcher::Limits;
 use netpolicy::CaBundle;
 use policy::Project;
-use proxy::Chain;
+use proxy::UpstreamProxy;
 
 use crate::cgroup::Cgroup;
 use crate::plan;
@@ -61,7 +61,7 @@ fn bundle(project: &Project) -> Result<String> {
 }
 
 fn way_out() -> Result<String> {
-    let is_chained = Chain::from_environment().map_err(anyhow::Error::msg)?.is_used();
+    let is_chained = UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?.is_used();
     Ok(if is_chained { "through the host's proxy, which was not called" } else { "direct" }.into())
 }
 

@@ -5,10 +5,10 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use launcher::{Command, OWN_FILES};
+use launcher::{Command, GENERATED_DIR};
 use netpolicy::Capture;
 use policy::{RunSpec, Source};
-use workspace::{BUNDLE, OWN_PROGRAMS, View, git, ssh};
+use workspace::{BIN_DIR, BUNDLE, View, git, ssh};
 
 use crate::sources::Vaults;
 
@@ -82,9 +82,9 @@ pub fn command(
         ("USER", user.into()),
         ("LOGNAME", user.into()),
         ("TMPDIR", "/tmp".into()),
-        ("GIT_CONFIG_SYSTEM", Path::new(OWN_FILES).join(git::settings::FILE).into()),
+        ("GIT_CONFIG_SYSTEM", Path::new(GENERATED_DIR).join(git::settings::FILE).into()),
     ];
-    let bundle = CA_VARIABLES.map(|name| (name, Path::new(OWN_FILES).join(BUNDLE).into()));
+    let bundle = CA_VARIABLES.map(|name| (name, Path::new(GENERATED_DIR).join(BUNDLE).into()));
     let mut variables: BTreeMap<String, OsString> = own
         .into_iter()
         .chain(bundle)
@@ -107,7 +107,7 @@ pub fn command(
         policy.set.iter().map(|(name, text)| (name.to_string(), text.value.clone().into())),
     );
     if let Some(path) = variables.get_mut("PATH") {
-        *path = [OWN_PROGRAMS.as_ref(), path.as_os_str()].join(":".as_ref());
+        *path = [BIN_DIR.as_ref(), path.as_os_str()].join(":".as_ref());
     }
 
     for (name, value) in &variables {
@@ -120,7 +120,7 @@ pub fn command(
     for (name, text) in &view.texts {
         if let Some(secret) = vaults.found_in(text.as_bytes()) {
             bail!(
-                "the settings that would go inside as {OWN_FILES}/{name} hold the value of {secret}: remove it from yours"
+                "the settings that would go inside as {GENERATED_DIR}/{name} hold the value of {secret}: remove it from yours"
             );
         }
     }

@@ -8,7 +8,7 @@ use common::paths;
 use policy::RunSpec;
 use policy::explain::{self, Verdict};
 use workspace::git::worktree;
-use workspace::{Found, Protections, View, Watcher, nested};
+use workspace::{Masks, Protections, View, Watcher, nested};
 
 use crate::mcp;
 
@@ -20,7 +20,7 @@ pub struct Inspection<'a> {
     /// The mounts.
     pub view: Arc<View>,
     /// The masks that the files need as they are now.
-    pub masks: Found,
+    pub masks: Masks,
     protections: Protections,
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use common::text::shown;
 use launcher::stage::Enforcing;
-use launcher::{CoverKind, Sandbox};
+use launcher::{MaskKind, Sandbox};
 use lens::{Action, Body, FileEvent};
 use workspace::{FORBIDDEN, Watcher};
 
@@ -24,9 +24,9 @@ pub fn follow_changes(
     services.recorder.cover(&found);
     for cover in sandbox.add_masks(&found.keys().cloned().collect::<Vec<_>>())? {
         let (op, what) = match cover.kind {
-            CoverKind::Hide | CoverKind::Show(_) => ("hide", "hidden"),
-            CoverKind::ReadOnly => ("freeze", "made read-only"),
-            CoverKind::Replace(_) | CoverKind::Pin => continue,
+            MaskKind::Hide | MaskKind::Show(_) => ("hide", "hidden"),
+            MaskKind::ReadOnly => ("freeze", "made read-only"),
+            MaskKind::Replace(_) | MaskKind::Pin => continue,
         };
         let reason = format!(
             "created or replaced during the run, and {what} a moment later: {}",

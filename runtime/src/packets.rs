@@ -3,19 +3,19 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
-use launcher::Drops;
+use launcher::DropLog;
 use lens::{Journal, Network};
 use netpolicy::Refusal;
 use proxy::Proxy;
 
 /// The kernel's records of dropped packets. It is readable when some are waiting.
 pub struct DroppedPackets {
-    drops: Drops,
+    drops: DropLog,
     logged: u64,
 }
 
 impl DroppedPackets {
-    pub fn new(drops: Drops) -> Self {
+    pub fn new(drops: DropLog) -> Self {
         Self { drops, logged: 0 }
     }
 

@@ -10,14 +10,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use common::state;
 use common::text::shown;
-use launcher::observe::Watch;
+use launcher::observe::ObserveOptions;
 use launcher::stage::{Mounted, Networked};
 use launcher::{Command, Limits, Plan, Sandbox};
 use netpolicy::CaBundle;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use policy::{Project, RunSpec, offer};
-use proxy::{Authority, Chain, Proxy};
+use proxy::{Authority, Proxy, UpstreamProxy};
 use workspace::git::Repositories;
 use workspace::{Account, Guard, Protections, View, home};
 
@@ -71,7 +71,7 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch)> {
 
     let spec = Arc::new(compile(request)?);
     let sandbox = sandbox.set_up_network(&plan::network(&spec.policy().network));
-    let chain = Chain::from_environment().map_err(anyhow::Error::msg)?;
+    let chain = UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?;
     spec.require_stored_secrets()?;
 
     let view = Arc::new(view_of(&spec)?);
@@ -148,7 +148,7 @@ fn mount(
     spec: &RunSpec,
     view: &View,
     limits: Limits,
-    watch: Watch,
+    watch: ObserveOptions,
 ) -> Result<(Sandbox<Mounted>, Option<Relay>)> {
     let (relay, streams) = spec.policy().redaction.output.map(Relay::new).transpose()?.unzip();
     let mounts = view.mounts().map(|(mount, _)| mount).collect();
@@ -193,7 +193,7 @@ fn remember_grants(Project { state, workspace, .. }: &Project, view: &View) -> R
     if let Some((workspace, repository)) = workspace.as_ref().zip(view.repository.as_ref()) {
         state.remember_worktree(workspace, repository)?;
     }
-    view.writable.iter().try_for_each(|path| state.remember_writable(path))
+    Ok(view.writable.iter().try_for_each(|path| state.remember_writable(path))?)
 }
 
 impl InsideTrust {

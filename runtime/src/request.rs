@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use approvals::keys::ServeForm;
 use policy::trust::OnUntrusted;
-use policy::{Applied, Flags};
+use policy::{AppliedPreset, Flags};
 
 /// The options of one run.
 pub struct RunRequest<'a> {
@@ -33,7 +33,7 @@ pub enum Notice<'a> {
     /// A preset is part of the policy.
     Preset {
         /// What it has added.
-        applied: &'a Applied,
+        applied: &'a AppliedPreset,
         /// Whether the command's name selected it.
         by_command: bool,
     },

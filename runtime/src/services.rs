@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use approvals::{Desk, RunContext};
+use approvals::{ApprovalBroker, RunContext};
 use common::control::Control;
 use gateway::Gateway;
-use launcher::observe::Watch;
+use launcher::observe::ObserveOptions;
 use lens::Journal;
 use netpolicy::CaBundle;
 use policy::RunSpec;
-use proxy::{Authority, Chain, Proxy};
+use proxy::{Authority, Proxy, UpstreamProxy};
 use workspace::View;
 use workspace::dotenv::EnvFiles;
 
@@ -28,8 +28,8 @@ pub struct Inputs {
     pub vaults: Vaults,
     pub authority: Authority,
     pub ca_bundle: CaBundle,
-    pub chain: Chain,
-    pub watch: Watch,
+    pub chain: UpstreamProxy,
+    pub watch: ObserveOptions,
     /// The real path of a `--log` file.
     pub log_file: Option<PathBuf>,
 }
@@ -40,7 +40,7 @@ pub struct Services {
     pub context: Arc<RunContext>,
     pub log: Record,
     pub recorder: Arc<Recorder>,
-    pub desk: Desk,
+    pub broker: ApprovalBroker,
     pub gateway: Arc<Gateway>,
     /// Dropping it tells `sandbox stop` that the run has ended.
     pub control: Control,
@@ -100,19 +100,19 @@ impl Services {
             vault,
             withheld,
         });
-        let desk = Desk::new(context.clone(), policy, request.unattended);
+        let broker = ApprovalBroker::new(context.clone(), policy, request.unattended);
         let gateway = mcp::gateway(&mcp::Inputs {
             context: &context,
             spec,
             view,
-            desk: &desk,
+            broker: &broker,
             callers: recorder.clone(),
             serve_form: request.serve_form,
             log: log_file.as_deref(),
             began,
         })?;
-        proxy.set_asker(Arc::new(desk.clone()));
+        proxy.set_asker(Arc::new(broker.clone()));
         proxy.set_internal(gateway.clone());
-        Ok((Self { context, log, recorder, desk, gateway, control }, proxy))
+        Ok((Self { context, log, recorder, broker, gateway, control }, proxy))
     }
 }

@@ -11,7 +11,7 @@ use common::text::shown;
 use nix::fcntl::OFlag;
 use policy::{Policy, Program, Project, RunSpec, Secret, Source, host_command};
 use secrets::store::Store;
-use secrets::{Deposit, Ledger, Name, Place, Spec, Supply, Value, Vault};
+use secrets::{LoadedSecret, Name, Place, Renewal, SecretSpec, StoreAccess, Value, Vault};
 use workspace::View;
 
 /// The values of a run's secrets.
@@ -70,14 +70,14 @@ fn fill(
             |headers: Vec<Place>| headers.into_iter().filter(|own| own.is_within(spec.places()));
         let places =
             withheld.then(|| only(policy.headers_of(name)).collect()).or(spec.places.clone());
-        let spec = Spec { places, ..spec.clone() };
+        let spec = SecretSpec { places, ..spec.clone() };
         let value = read(project, &view.writable, store.as_ref(), name, &source.value);
         match (
             value.and_then(|value| Ok(value.fits(spec.places()).map(|()| value)?)),
             &source.value,
         ) {
             (Ok(value), source) => {
-                deposits.push(Deposit { spec, value, supply: supply(project, view, source) })
+                deposits.push(LoadedSecret { spec, value, supply: supply(project, view, source) })
             }
             (Err(error), Source::Command(Program { optional: true, .. })) => {
                 warnings.push(format!("no {name} after all, from {error:#}"))
@@ -87,8 +87,11 @@ fn fill(
             }
         }
     }
-    let ledger =
-        store.map(|store| Ledger { store, run: run.into(), project: project.workspace.clone() });
+    let ledger = store.map(|store| StoreAccess {
+        store,
+        run: run.into(),
+        project: project.workspace.clone(),
+    });
     let vault = Vault::new(deposits, ledger).map_err(anyhow::Error::msg)?;
     let records =
         project.state.scrub_records(project.workspace.as_ref().unwrap_or(&project.directory));
@@ -106,7 +109,7 @@ pub fn read_to_redact(spec: &RunSpec, warn: &impl Fn(String)) -> Result<Vault> {
     for (name, Secret { spec, source, .. }) in &policy.secrets {
         match (read(project, &writable, store.as_ref(), name, &source.value), &source.value) {
             (Ok(value), _) => {
-                deposits.push(Deposit { spec: spec.clone(), value, supply: Supply::None })
+                deposits.push(LoadedSecret { spec: spec.clone(), value, supply: Renewal::None })
             }
             // A preset only asks whether there is such a key.
             (Err(error), Source::Command(Program { optional: true, .. })) => {
@@ -150,9 +153,9 @@ fn refuse_telling_script(
     Ok(())
 }
 
-fn supply(project: &Project, view: &View, source: &Source) -> Supply {
+fn supply(project: &Project, view: &View, source: &Source) -> Renewal {
     match source {
-        Source::Store(_) => Supply::Store,
+        Source::Store(_) => Renewal::Store,
         Source::Command(program @ Program { refresh: Some(interval), .. }) => {
             let (project, writable, program) =
                 (project.clone(), view.writable.clone(), program.clone());
@@ -163,9 +166,9 @@ fn supply(project: &Project, view: &View, source: &Source) -> Supply {
                 Ok(Value::from_command(&mut command, program.timeout, unwanted)?)
             };
             let explain = |error| format!("{error:#}").replace('\n', "; ");
-            Supply::Refresh(*interval, Box::new(move |unwanted| fetch(unwanted).map_err(explain)))
+            Renewal::Refresh(*interval, Box::new(move |unwanted| fetch(unwanted).map_err(explain)))
         }
-        _ => Supply::None,
+        _ => Renewal::None,
     }
 }
 

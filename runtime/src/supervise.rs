@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use common::control::Order;
-use launcher::{GRACE, Report};
-use lens::Fill;
+use launcher::{Report, STOP_GRACE_PERIOD};
+use lens::FillLevel;
 use nix::errno::Errno;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -55,7 +55,7 @@ fn wait(services: &mut Services, running: &mut Running) -> Result<Ending> {
             return Ok(Ending::Killed);
         }
         check_log(services)?;
-        services.desk.tend();
+        services.broker.tend();
 
         let ready = wait_for_event(services, running)?;
         if ready.is_idle {
@@ -113,7 +113,7 @@ fn wait_for_event(services: &Services, running: &Running) -> Result<Ready> {
 fn check_log(Services { context, recorder, .. }: &Services) -> Result<()> {
     context.journal.settle();
     ensure!(
-        context.journal.fill() < Fill::Brimming,
+        context.journal.fill() < FillLevel::Critical,
         "stopped the run, as its log has no room for more events: raise max_size under [lens], or log fewer files"
     );
     recorder.check()
@@ -152,7 +152,7 @@ fn obey(
             let _ = write!(caller, "can no longer use the {name} that it was given");
         }
         Order::Stop if deadline.is_none() => {
-            *deadline = Some(Instant::now() + GRACE);
+            *deadline = Some(Instant::now() + STOP_GRACE_PERIOD);
             running.sandbox.signal(libc::SIGTERM);
             running.sandbox.signal(libc::SIGCONT);
         }
@@ -193,7 +193,7 @@ fn shut_down(
     };
     drop(proxy);
 
-    run.services.desk.close();
+    run.services.broker.close();
     run.refused_configs = watcher.refused_configs();
     watcher.close();
     served.and(logged).and(relayed).and(ending)
@@ -202,7 +202,7 @@ fn shut_down(
 /// Waits for the reader of the command's output, but not for long in a run that was told to end.
 fn drain(relay: Relay, ending: &Result<Ending>) -> Result<()> {
     relay.finish(
-        (!ended_by_itself(ending)).then_some(GRACE),
+        (!ended_by_itself(ending)).then_some(STOP_GRACE_PERIOD),
         matches!(ending, Ok(Ending::Interrupted)),
     )
 }

@@ -13,7 +13,7 @@ use crate::share::Share;
 use crate::sigv4::Signer;
 use crate::store::{self, Attempt, Stored};
 use crate::vault::Secret;
-use crate::{Allowance, Ledger, Limits, Moment, Name, Place, Scrubber, Value, Vault};
+use crate::{Limits, Moment, Name, Place, Scrubber, StoreAccess, UsageLimits, Value, Vault};
 
 /// The most that the store keeps of a request's path.
 const LONGEST_PATH: usize = 300;
@@ -283,7 +283,7 @@ impl Call {
     /// The secret as the store has it now, if its scope covers this call.
     fn stored_for_call(
         &self,
-        ledger: &Ledger,
+        ledger: &StoreAccess,
         secret: &Secret,
         places: &[Place],
     ) -> Result<Stored, Refusal> {
@@ -295,7 +295,7 @@ impl Call {
     }
 
     /// The count is committed before any value is sent, so a crash can lose a use but not add one.
-    fn draw_stored(&self, ledger: &Ledger) -> Result<Vec<(usize, Arc<Value>)>, Refusal> {
+    fn draw_stored(&self, ledger: &StoreAccess) -> Result<Vec<(usize, Arc<Value>)>, Refusal> {
         let store = &ledger.store;
         let is_counted = |(_, secret): (_, &Secret)| {
             let stored = ledger.find(&secret.spec.name).ok().flatten();
@@ -316,7 +316,7 @@ impl Call {
         })
     }
 
-    fn attempt(&self, ledger: &Ledger, refusal: Option<&Refusal>) -> Attempt {
+    fn attempt(&self, ledger: &StoreAccess, refusal: Option<&Refusal>) -> Attempt {
         let Purpose { target, methods, path, .. } = &*self.purpose;
         let target = target.as_ref().map(Target::to_string).unwrap_or_default();
         let mut texts = [methods.first().cloned().unwrap_or_default(), target, path.clone()];
@@ -329,7 +329,7 @@ impl Call {
 }
 
 /// Checks the limits that this run keeps itself: the policy's, and those of a key for this run only.
-fn check_in_run(allowance: &Allowance, secret: &Secret, now: Moment) -> Result<(), Refusal> {
+fn check_in_run(allowance: &UsageLimits, secret: &Secret, now: Moment) -> Result<(), Refusal> {
     let given = || secret.run_entry().map_or(Ok(()), |entry| lock(entry).check(now));
     allowance.check(now).and_then(|()| given()).map_err(refusal(secret))
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use zeroize::Zeroizing;
 
-use crate::sieve::Sieve;
+use crate::sieve::Prefilter;
 
 /// The bytes that start an escape.
 const ESCAPES: [u8; 3] = *b"%\\&";
@@ -24,7 +24,7 @@ pub(crate) struct Finder {
     needles: Vec<Needle>,
     /// Indices into `needles`, in the order of their folded bytes.
     sorted: Vec<usize>,
-    sieve: Sieve,
+    sieve: Prefilter,
     shortest: usize,
     longest: usize,
     breaks: Breaks,
@@ -118,7 +118,7 @@ impl Needle {
 
 impl Finder {
     pub fn new(needles: Vec<Needle>) -> Self {
-        let sieve = Sieve::new(needles.iter().map(Needle::bytes));
+        let sieve = Prefilter::new(needles.iter().map(Needle::bytes));
         let longest = needles.iter().map(|needle| WIDEST * needle.text.len() + LONGEST_ENTITY);
         let breaks = needles.iter().map(|needle| match &needle.text {
             text if text.contains("\n\n") => Breaks::BlankLines,

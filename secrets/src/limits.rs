@@ -42,7 +42,7 @@ pub struct Rate {
 
 /// Limits that have begun to count.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Allowance {
+pub struct UsageLimits {
     pub expires: Option<Timestamp>,
     pub max_uses: Option<u64>,
     /// Since `max_uses` was set.
@@ -54,7 +54,7 @@ pub struct Allowance {
     since: Option<Moment>,
 }
 
-impl Allowance {
+impl UsageLimits {
     pub fn new(limits: Limits, now: Moment) -> Self {
         let Limits { expires, max_uses, rate } = limits;
         let mut allowance = Self { max_uses, rate, ..Self::default() };
@@ -192,7 +192,7 @@ mod tests {
 
     /// Which of these attempts, given in milliseconds, are let through.
     fn granted(limits: Limits, times: &[i64]) -> Vec<i64> {
-        let mut allowance = Allowance::new(limits, Moment::at(0, 1, 0));
+        let mut allowance = UsageLimits::new(limits, Moment::at(0, 1, 0));
         let mut attempt = |time| {
             let now = Moment::at(time, 1, time as u64);
             allowance.check(now).map(|()| allowance.spend(now)).is_ok()
@@ -220,7 +220,7 @@ mod tests {
         const HOUR: i64 = 3_600_000;
         let limits =
             Limits { expires: "1m".parse().ok(), rate: "1/s".parse().ok(), max_uses: None };
-        let mut allowance = Allowance::new(limits, Moment::at(HOUR, 1, 0));
+        let mut allowance = UsageLimits::new(limits, Moment::at(HOUR, 1, 0));
         allowance.spend(Moment::at(HOUR, 1, 0));
         let after = |ms: u64| allowance.check(Moment::at(ms as i64, 1, ms)).is_ok();
         assert_eq!([999, 1000, 59_999, 60_000].map(after), [false, true, true, false]);

@@ -3,9 +3,9 @@
 use std::ops::Index;
 use std::sync::OnceLock;
 
-pub(crate) struct Shelf<T>(Box<[OnceLock<T>]>);
+pub(crate) struct AppendOnlyVec<T>(Box<[OnceLock<T>]>);
 
-impl<T> Shelf<T> {
+impl<T> AppendOnlyVec<T> {
     pub fn new(items: Vec<T>, spare: usize) -> Self {
         let spare = std::iter::repeat_with(OnceLock::new).take(spare);
         Self(items.into_iter().map(OnceLock::from).chain(spare).collect())
@@ -30,7 +30,7 @@ impl<T> Shelf<T> {
     }
 }
 
-impl<T> Index<usize> for Shelf<T> {
+impl<T> Index<usize> for AppendOnlyVec<T> {
     type Output = T;
 
     fn index(&self, index: usize) -> &T {

@@ -17,7 +17,7 @@ const WIDE: u8 = 0x80;
 const ENTITIES: &[u8] = b"&<>\"'";
 const BLOCK: usize = 128;
 
-pub(crate) struct Sieve {
+pub(crate) struct Prefilter {
     head: usize,
     /// How many bytes a sample has.
     width: usize,
@@ -38,7 +38,7 @@ struct Common {
     entity: bool,
 }
 
-impl Sieve {
+impl Prefilter {
     /// Takes for each byte of each needle the byte itself, and the other that may stand for it.
     /// A needle has at least two.
     pub fn new<N: ExactSizeIterator<Item = [u8; 2]>>(

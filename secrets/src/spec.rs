@@ -16,7 +16,7 @@ const SHORTEST_PLACEHOLDER: usize = 8;
 pub struct Name(String);
 
 #[derive(Clone, Debug)]
-pub struct Spec {
+pub struct SecretSpec {
     pub name: Name,
     pub hosts: Vec<Pattern>,
     /// Those of its hosts that may get it over plain HTTP.
@@ -76,7 +76,7 @@ impl Name {
     }
 }
 
-impl Spec {
+impl SecretSpec {
     /// A secret with no hosts yet, for any request.
     pub fn new(name: Name) -> Self {
         Self {

@@ -14,11 +14,11 @@ use crate::lookalike::lookalike;
 use crate::redact::Rules;
 use crate::scrub::needles;
 use crate::share::Shares;
-use crate::shelf::Shelf;
+use crate::shelf::AppendOnlyVec;
 use crate::store::{self, Entry, Store, Stored};
 use crate::stream::Settled;
 use crate::write_back::Scrubbed;
-use crate::{Allowance, Moment, Name, Placeholder, Spec, Value};
+use crate::{Moment, Name, Placeholder, SecretSpec, UsageLimits, Value};
 
 /// How many of a secret's values are scrubbed: the current one, and those before it.
 const VALUES_KEPT: usize = 16;
@@ -29,12 +29,12 @@ const MOST_ADMITTED: usize = 64;
 
 pub struct Vault {
     /// Of those with one name, the last is swapped. The others are still scrubbed.
-    pub(crate) secrets: Shelf<Secret>,
+    pub(crate) secrets: AppendOnlyVec<Secret>,
     /// Each needle's tag is an index into `secrets`.
     pub(crate) placeholders: Mutex<Arc<Finder>>,
     /// The policy's limits, in the order of `secrets`.
-    pub(crate) allowances: Mutex<Vec<Allowance>>,
-    pub(crate) ledger: OnceLock<Mutex<Ledger>>,
+    pub(crate) allowances: Mutex<Vec<UsageLimits>>,
+    pub(crate) ledger: OnceLock<Mutex<StoreAccess>>,
     /// Whether any response of this run has paused on a telling part of a value.
     pub(crate) probed: AtomicBool,
     /// Finds every distinctive value.
@@ -52,14 +52,14 @@ pub struct Vault {
     closed: AtomicBool,
 }
 
-pub struct Deposit {
-    pub spec: Spec,
+pub struct LoadedSecret {
+    pub spec: SecretSpec,
     pub value: Value,
-    pub supply: Supply,
+    pub supply: Renewal,
 }
 
 /// Where a secret's later values come from.
-pub enum Supply {
+pub enum Renewal {
     None,
     Store,
     /// A person gave it for this run only, and it is kept nowhere else. The entry has its limits.
@@ -72,13 +72,13 @@ pub enum Supply {
 type Fetch = dyn Fn(&AtomicBool) -> Result<Value, String> + Send + Sync;
 
 /// The store, and who asks it.
-pub struct Ledger {
+pub struct StoreAccess {
     pub store: Store,
     pub run: String,
     pub project: Option<PathBuf>,
 }
 
-impl Ledger {
+impl StoreAccess {
     /// The secret that this run's project gets under `name`, as the store has it now.
     pub fn find(&self, name: &Name) -> Result<Option<Stored>, store::Error> {
         self.store.find(name, self.project.as_deref())
@@ -86,9 +86,9 @@ impl Ledger {
 }
 
 pub(crate) struct Secret {
-    pub spec: Spec,
+    pub spec: SecretSpec,
     pub placeholder: String,
-    pub supply: Supply,
+    pub supply: Renewal,
     /// The current one is last.
     values: Mutex<Vec<Arc<Value>>>,
     /// When the last refresh ended, and how.
@@ -96,11 +96,12 @@ pub(crate) struct Secret {
 }
 
 impl Vault {
-    pub fn new(deposits: Vec<Deposit>, ledger: Option<Ledger>) -> Result<Self, String> {
+    pub fn new(deposits: Vec<LoadedSecret>, ledger: Option<StoreAccess>) -> Result<Self, String> {
         let now = Moment::now();
-        let secrets = Shelf::new(deposits.into_iter().map(Secret::new).collect(), MOST_ADMITTED);
-        let allowances = secrets.iter().map(|secret| Allowance::new(secret.spec.limits, now));
-        let may_block = secrets.iter().any(|secret| !matches!(secret.supply, Supply::None));
+        let secrets =
+            AppendOnlyVec::new(deposits.into_iter().map(Secret::new).collect(), MOST_ADMITTED);
+        let allowances = secrets.iter().map(|secret| UsageLimits::new(secret.spec.limits, now));
+        let may_block = secrets.iter().any(|secret| !matches!(secret.supply, Renewal::None));
         let vault = Self {
             placeholders: Mutex::new(placeholders(&secrets)),
             allowances: Mutex::new(allowances.collect()),
@@ -136,16 +137,16 @@ impl Vault {
     /// `before_use` runs when every new call is scrubbed of the values, and none can draw them yet.
     pub fn admit(
         &self,
-        secrets: Vec<Deposit>,
-        ledger: Ledger,
+        secrets: Vec<LoadedSecret>,
+        ledger: StoreAccess,
         before_use: impl FnOnce(),
     ) -> Result<(), String> {
         let mut allowances = lock(&self.allowances);
         self.check_room(secrets.len())?;
         self.ledger.get_or_init(|| Mutex::new(ledger));
-        for Deposit { mut spec, value, supply } in secrets {
+        for LoadedSecret { mut spec, value, supply } in secrets {
             self.may_block.store(true, Ordering::Release);
-            let mut allowance = Allowance::new(spec.limits, Moment::now());
+            let mut allowance = UsageLimits::new(spec.limits, Moment::now());
             if let Some((index, old)) =
                 latest(&self.secrets).find(|own| own.1.spec.name == spec.name)
             {
@@ -154,7 +155,7 @@ impl Vault {
                 allowance = allowances[index].clone();
             }
             allowances.push(allowance);
-            self.secrets.push(Secret::new(Deposit { spec, value, supply }));
+            self.secrets.push(Secret::new(LoadedSecret { spec, value, supply }));
         }
         let mut finder = lock(&self.distinctive);
         *finder = distinctive(&self.secrets);
@@ -174,7 +175,7 @@ impl Vault {
     /// Whether the run has this secret from a variable, a file or a command.
     pub fn has_from_policy(&self, name: &Name) -> bool {
         let mut named = self.secrets.iter().filter(|secret| secret.spec.name == *name);
-        named.any(|secret| matches!(secret.supply, Supply::None | Supply::Refresh(..)))
+        named.any(|secret| matches!(secret.supply, Renewal::None | Renewal::Refresh(..)))
     }
 
     /// Says why the policy's limits permit no more uses of this name in this run, whatever its value.
@@ -248,7 +249,7 @@ impl Vault {
 
     /// The value to send now.
     pub(crate) fn fresh_value(&self, secret: &Secret) -> Result<Arc<Value>, String> {
-        if let Supply::Refresh(Interval(interval), fetch) = &secret.supply {
+        if let Renewal::Refresh(Interval(interval), fetch) = &secret.supply {
             let (time, outcome) = &mut *lock(&secret.refreshed);
             if time.elapsed() >= if outcome.is_ok() { *interval } else { PAUSE_AFTER_FAILURE } {
                 *outcome =
@@ -301,7 +302,7 @@ impl Vault {
 }
 
 impl Secret {
-    fn new(Deposit { spec, value, supply }: Deposit) -> Self {
+    fn new(LoadedSecret { spec, value, supply }: LoadedSecret) -> Self {
         Self {
             placeholder: match &spec.placeholder {
                 Placeholder::Named => spec.name.placeholder(),
@@ -320,26 +321,26 @@ impl Secret {
     }
 
     pub fn is_stored(&self) -> bool {
-        matches!(self.supply, Supply::Store)
+        matches!(self.supply, Renewal::Store)
     }
 
     /// The limits of a secret that a person gave for this run only.
     pub fn run_entry(&self) -> Option<&Mutex<Entry>> {
         match &self.supply {
-            Supply::ThisRun(entry) => Some(entry),
+            Renewal::ThisRun(entry) => Some(entry),
             _ => None,
         }
     }
 }
 
 /// Those that no later one has replaced, with their indices.
-fn latest(secrets: &Shelf<Secret>) -> impl Iterator<Item = (usize, &Secret)> {
+fn latest(secrets: &AppendOnlyVec<Secret>) -> impl Iterator<Item = (usize, &Secret)> {
     secrets.iter().enumerate().filter(|(index, secret)| {
         secrets.iter().skip(index + 1).all(|later| later.spec.name != secret.spec.name)
     })
 }
 
-fn placeholders(secrets: &Shelf<Secret>) -> Arc<Finder> {
+fn placeholders(secrets: &AppendOnlyVec<Secret>) -> Arc<Finder> {
     let all = latest(secrets).flat_map(|(index, secret)| {
         let mut texts = vec![secret.placeholder.clone(), secret.spec.name.placeholder()];
         texts.dedup();
@@ -348,7 +349,7 @@ fn placeholders(secrets: &Shelf<Secret>) -> Arc<Finder> {
     Arc::new(Finder::new(all.collect()).without_overlaps())
 }
 
-fn distinctive(secrets: &Shelf<Secret>) -> Finder {
+fn distinctive(secrets: &AppendOnlyVec<Secret>) -> Finder {
     let all = secrets.iter().enumerate().flat_map(|(index, secret)| {
         let values = secret.values().into_iter().filter(|value| value.check_distinctive().is_ok());
         values.flat_map(move |value| needles(value.expose(), index))

@@ -12,7 +12,7 @@ use policy::system::{SCRATCH, SYSTEM};
 use policy::{Policy, RunSpec};
 
 use crate::git;
-use crate::view::{OWN_PROGRAMS, SYSTEM_GRANT, View};
+use crate::view::{BIN_DIR, SYSTEM_GRANT, View};
 
 /// The sandbox's own file that tells `sandbox mcp` where the gateway is. It is no variable, because
 /// MCP clients start a server with few of those.
@@ -116,7 +116,7 @@ impl View {
         let program = std::env::current_exe().context("cannot find the sandbox program")?;
         let program = MountKind::Alias(program, Access::Read);
         self.add(
-            Resolved::direct(Path::new(OWN_PROGRAMS).join("sandbox")),
+            Resolved::direct(Path::new(BIN_DIR).join("sandbox")),
             program,
             "for `sandbox mcp`",
         );

@@ -11,13 +11,13 @@ use anyhow::{Context, Result, bail};
 use common::text::shown;
 use common::{lock, paths};
 use launcher::stage::Enforcing;
-use launcher::{Cover, CoverKind, Sandbox};
+use launcher::{MaskKind, MaskMount, Sandbox};
 use nix::fcntl::OFlag;
 use policy::Policy;
 use secrets::{Name, Vault, dotenv};
 
 use crate::guard::LIFTABLE;
-use crate::masks::Found;
+use crate::masks::Masks;
 
 /// What is read of all files that are covered together. They stay visible meanwhile, and the command
 /// can make as many as it likes.
@@ -31,7 +31,7 @@ pub struct EnvFiles {
     vault: Arc<Vault>,
     withheld: Arc<Vault>,
     /// Each that has been made in this run.
-    made: Mutex<BTreeMap<Cover, &'static str>>,
+    made: Mutex<BTreeMap<MaskMount, &'static str>>,
     /// What a person has made readable, by file.
     revealed: Mutex<BTreeSet<(PathBuf, Name)>>,
     waiting: Mutex<Vec<mpsc::Sender<()>>>,
@@ -50,7 +50,7 @@ impl EnvFiles {
         let made = lock(&self.made);
         let mut over = made.iter().filter(|(cover, _)| file.starts_with(&cover.path));
         over.try_fold(false, |_, (cover, why)| {
-            if cover.path != file || cover.kind != CoverKind::Hide || !LIFTABLE.contains(why) {
+            if cover.path != file || cover.kind != MaskKind::Hide || !LIFTABLE.contains(why) {
                 bail!("{} is protected ({why})", shown(&cover.path));
             }
             Ok(true)
@@ -69,15 +69,15 @@ impl EnvFiles {
     }
 
     /// Gives each hidden `.env` file its text.
-    pub fn fill(&self, found: Found) -> Found {
+    pub fn fill(&self, found: Masks) -> Masks {
         let mut budget = MOST_BYTES;
-        let fill = |(cover, why): (Cover, _)| {
-            if cover.kind != CoverKind::Pin {
+        let fill = |(cover, why): (MaskMount, _)| {
+            if cover.kind != MaskKind::Pin {
                 lock(&self.made).insert(cover.clone(), why);
             }
             let text = hides_env_file(&cover).then(|| self.text(&cover, &mut budget));
-            let kind = text.filter(|text| !text.is_empty()).map_or(cover.kind, CoverKind::Show);
-            (Cover { kind, path: cover.path }, why)
+            let kind = text.filter(|text| !text.is_empty()).map_or(cover.kind, MaskKind::Show);
+            (MaskMount { kind, path: cover.path }, why)
         };
         found.into_iter().map(fill).collect()
     }
@@ -95,7 +95,7 @@ impl EnvFiles {
         Ok(())
     }
 
-    fn text(&self, cover: &Cover, budget: &mut u64) -> String {
+    fn text(&self, cover: &MaskMount, budget: &mut u64) -> String {
         let placeholders = self.vault.placeholders().map(|(name, text)| format!("{name}={text}\n"));
         let mut text: String = placeholders.collect();
         let revealed = lock(&self.revealed);
@@ -138,8 +138,8 @@ pub fn is_env_file(path: &Path) -> bool {
     name == b".env" || name.starts_with(b".env.")
 }
 
-fn hides_env_file(cover: &Cover) -> bool {
-    cover.kind == CoverKind::Hide && is_env_file(&cover.path)
+fn hides_env_file(cover: &MaskMount) -> bool {
+    cover.kind == MaskKind::Hide && is_env_file(&cover.path)
 }
 
 fn read(file: File, budget: &mut u64) -> Result<Vec<dotenv::Assignment>> {

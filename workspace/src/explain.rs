@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use common::paths;
-use launcher::{Access, CoverKind, MountKind};
+use launcher::{Access, MaskKind, MountKind};
 use policy::Policy;
 use policy::explain::Verdict;
 
 use crate::guard::Guard;
-use crate::masks::Found;
+use crate::masks::Masks;
 use crate::view::View;
 
 /// Decides on a real path. `found` are the masks for what exists now, and `guards` cover the rest.
-pub fn path(policy: &Policy, view: &View, guards: &[Guard], found: &Found, path: &Path) -> Verdict {
+pub fn path(policy: &Policy, view: &View, guards: &[Guard], found: &Masks, path: &Path) -> Verdict {
     let covered = |kind| {
         found
             .iter()
@@ -21,12 +21,12 @@ pub fn path(policy: &Policy, view: &View, guards: &[Guard], found: &Found, path:
     };
     let lifted = policy.unhide.iter().any(|pattern| pattern.takes_in(path));
     let would_hide = |guard: &&Guard| guard.would_hide(path) && !(guard.liftable && lifted);
-    let hidden = covered(CoverKind::Hide).or(guards
+    let hidden = covered(MaskKind::Hide).or(guards
         .iter()
         .find(would_hide)
         .filter(|_| !paths::exists(path))
         .map(|guard| guard.why));
-    match (view.mount_of(path), hidden, covered(CoverKind::ReadOnly)) {
+    match (view.mount_of(path), hidden, covered(MaskKind::ReadOnly)) {
         (Some((_, MountKind::Host(_), _)), Some(why), _) => {
             Verdict::Blocked(format!("hidden: {why}"))
         }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use common::{POLICY_FILE, paths};
-use launcher::{Access, CoverKind};
+use launcher::{Access, MaskKind};
 use nix::unistd::Uid;
 use policy::{HideRule, Part, PathPattern, Policy, Project, RunSpec};
 
@@ -31,7 +31,7 @@ pub const LIFTABLE: [&str; 3] = [BY_POLICY, BY_DEFAULT, MAY_HOLD_TOKEN];
 #[derive(Clone)]
 pub struct Guard {
     pub pattern: PathPattern,
-    pub kind: CoverKind,
+    pub kind: MaskKind,
     pub why: &'static str,
     /// Whether `unhide` can lift it.
     pub liftable: bool,
@@ -79,16 +79,16 @@ fn guards(
         |path: &Path, kind, why| guards.push(Guard::new(PathPattern::literal(path), kind, why));
 
     for place in &project.state.own_places {
-        add(place, CoverKind::Hide, "sandbox's own state");
+        add(place, MaskKind::Hide, "sandbox's own state");
     }
     for (link, _) in &project.state.directory.links {
-        add(link, CoverKind::Pin, "it leads to sandbox's own state");
+        add(link, MaskKind::Pin, "it leads to sandbox's own state");
     }
-    policy.source_files().for_each(|path| add(path, CoverKind::Hide, "a secret's source"));
-    log.into_iter().for_each(|log| add(log, CoverKind::Hide, "the run's log"));
-    SYSTEM_KEYS.iter().for_each(|path| add(Path::new(path), CoverKind::Hide, "the system's keys"));
+    policy.source_files().for_each(|path| add(path, MaskKind::Hide, "a secret's source"));
+    log.into_iter().for_each(|log| add(log, MaskKind::Hide, "the run's log"));
+    SYSTEM_KEYS.iter().for_each(|path| add(Path::new(path), MaskKind::Hide, "the system's keys"));
     system::replaced(view).for_each(|(path, name)| {
-        add(&path, CoverKind::Replace(name.into()), "the sandbox has its own")
+        add(&path, MaskKind::Replace(name.into()), "the sandbox has its own")
     });
 
     let mut frozen: Vec<(PathBuf, _)> = Vec::new();
@@ -102,21 +102,21 @@ fn guards(
     frozen.extend(std::env::current_exe().map(|path| (path, "the sandbox program")));
     frozen.extend(host_bundle(project, &view.writable)?.map(|path| (path, "the host's CA bundle")));
     for (path, why) in frozen.iter().filter(|(path, _)| view.access(path) == Some(Access::Write)) {
-        add(path, CoverKind::ReadOnly, why);
+        add(path, MaskKind::ReadOnly, why);
     }
     for (path, access) in &view.granted {
         if *access == Access::Read
             && path.parent().and_then(|parent| view.access(parent)) == Some(Access::Write)
         {
-            add(path, CoverKind::ReadOnly, "granted read-only");
+            add(path, MaskKind::ReadOnly, "granted read-only");
         }
     }
     for path in &repositories.frozen {
-        add(path, CoverKind::ReadOnly, "git on the host would run what it says");
+        add(path, MaskKind::ReadOnly, "git on the host would run what it says");
     }
     for path in &repositories.forbidden {
-        add(path, CoverKind::ReadOnly, FORBIDDEN);
-        path.parent().into_iter().for_each(|parent| add(parent, CoverKind::Pin, "it is git's"));
+        add(path, MaskKind::ReadOnly, FORBIDDEN);
+        path.parent().into_iter().for_each(|parent| add(parent, MaskKind::Pin, "it is git's"));
     }
     // Were these removed, the next run could take a directory further up for its workspace. A
     // trusted policy needs no pin, as its record marks the place.
@@ -128,14 +128,14 @@ fn guards(
             .chain([workspace.join(".git")])
             .filter(|marker| paths::exists(marker))
         {
-            add(&marker, CoverKind::Pin, "it marks the workspace");
+            add(&marker, MaskKind::Pin, "it marks the workspace");
         }
     }
 
     let liftable = |pattern, why, only| Guard {
         liftable: true,
         only,
-        ..Guard::new(pattern, CoverKind::Hide, why)
+        ..Guard::new(pattern, MaskKind::Hide, why)
     };
     for (index, rule) in policy.hide.iter().enumerate().filter(|(_, rule)| !rule.is_exception) {
         let grants = view.granted.keys().filter(|grant| Some(*grant) != view.repository.as_ref());
@@ -171,7 +171,7 @@ impl Guard {
     /// Whether a file that appeared at `path` would be hidden, whatever its mode.
     pub fn would_hide(&self, path: &Path) -> bool {
         let mut places = path.ancestors().skip((self.only == Only::Directories).into());
-        self.kind == CoverKind::Hide
+        self.kind == MaskKind::Hide
             && self.only != Only::Private
             && places.any(|place| self.pattern.matches(place) && !self.excepts(place))
     }
@@ -189,7 +189,7 @@ impl Guard {
         }
     }
 
-    fn new(pattern: PathPattern, kind: CoverKind, why: &'static str) -> Self {
+    fn new(pattern: PathPattern, kind: MaskKind, why: &'static str) -> Self {
         Self { pattern, kind, why, liftable: false, only: Only::Anything, exceptions: Vec::new() }
     }
 }

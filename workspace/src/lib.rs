@@ -31,7 +31,7 @@ mod watch;
 
 pub use build::MCP_ADDRESS_FILE;
 pub use guard::{FORBIDDEN, Guard, LIFTABLE, Protections};
-pub use masks::Found;
+pub use masks::Masks;
 pub use system::{Account, BUNDLE, ca_bundle, dns_address, host_bundle, host_ca_bundle, own_files};
-pub use view::{NEVER_GRANTED, OWN_PROGRAMS, SYSTEM_GRANT, View};
+pub use view::{BIN_DIR, NEVER_GRANTED, SYSTEM_GRANT, View};
 pub use watch::Watcher;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use launcher::Cover;
+use launcher::MaskMount;
 
 /// Covers, each with its reason.
-pub type Found = BTreeMap<Cover, &'static str>;
+pub type Masks = BTreeMap<MaskMount, &'static str>;

@@ -3,17 +3,17 @@
 use anyhow::{Result, bail, ensure};
 use common::text::shown;
 use common::{POLICY_FILE, paths};
-use launcher::{Access, CoverKind};
+use launcher::{Access, MaskKind};
 use nix::unistd::Uid;
 use policy::Project;
 
 use crate::git::Repositories;
-use crate::masks::Found;
+use crate::masks::Masks;
 use crate::view::View;
 
 /// From a mount namespace of its own, the command can rename a path out from under its cover. So
 /// what must stay hidden or unchanged cannot lie where it can write.
-pub fn check(view: &View, repositories: &Repositories, covers: &Found) -> Result<()> {
+pub fn check(view: &View, repositories: &Repositories, covers: &Masks) -> Result<()> {
     ensure!(
         !Uid::effective().is_root(),
         "nested = true needs an ordinary user: no namespace inside could map root"
@@ -21,8 +21,8 @@ pub fn check(view: &View, repositories: &Repositories, covers: &Found) -> Result
     for (cover, why) in covers {
         let is_gits = repositories.frozen.contains(&cover.path);
         let matters = match cover.kind {
-            CoverKind::Pin => cover.path.is_symlink(),
-            CoverKind::Replace(_) => false,
+            MaskKind::Pin => cover.path.is_symlink(),
+            MaskKind::Replace(_) => false,
             _ => true,
         };
         let writable =
@@ -45,5 +45,6 @@ pub fn remember_workspace(project: &Project) -> Result<()> {
         project.workspace.iter().flat_map(|place| [place.join(".git"), place.join(POLICY_FILE)]);
     markers
         .filter(|path| paths::exists(path))
-        .try_for_each(|path| project.state.remember_marker(&path))
+        .try_for_each(|path| project.state.remember_marker(&path))?;
+    Ok(())
 }

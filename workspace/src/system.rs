@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use common::paths;
 use common::text::shown;
-use launcher::OwnFile;
+use launcher::GeneratedFile;
 use netpolicy::{CaBundle, Capture};
 use nix::unistd::{Gid, Group, Uid, User};
 use policy::{Project, RunSpec};
@@ -53,7 +53,7 @@ pub fn own_files(
     hosts_lines: &str,
     bundle: String,
     added: &str,
-) -> Result<Vec<OwnFile>> {
+) -> Result<Vec<GeneratedFile>> {
     let has_java = view.replaced.iter().any(|(_, name)| name == key_stores::JAVA);
     let java = has_java.then(|| (key_stores::JAVA, key_stores::java(&bundle)));
     let stores = java.into_iter().chain([(key_stores::NSS, key_stores::nss(added)?)]);
@@ -74,7 +74,7 @@ pub fn own_files(
     let own = view.texts.iter().map(|(name, text)| (name.as_str(), text.clone()));
     let texts = IN_ETC.into_iter().zip(texts).chain([(BUNDLE, bundle)]).chain(own);
     let files = texts.map(|(name, text)| (name, text.into())).chain(stores);
-    Ok(files.map(|(name, bytes)| OwnFile { name: name.into(), bytes }).collect())
+    Ok(files.map(|(name, bytes)| GeneratedFile { name: name.into(), bytes }).collect())
 }
 
 /// The host's paths that our files stand in for, each with the name of ours.

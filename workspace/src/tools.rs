@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use common::paths::{self, Resolved};
 use common::text::shown;
-use launcher::{MountKind, OWN_FILES};
+use launcher::{GENERATED_DIR, MountKind};
 use policy::presets::registry::CARGO_CONFIG;
 use policy::presets::{Preset, Way};
 use policy::{PathPattern, Policy, Project, offer};
@@ -73,7 +73,7 @@ impl View {
         }
         // cargo reads such a file in each directory above the project, and takes no variable for one.
         if self.texts.contains_key(CARGO_CONFIG) {
-            let link = MountKind::Link(Path::new(OWN_FILES).join(CARGO_CONFIG));
+            let link = MountKind::Link(Path::new(GENERATED_DIR).join(CARGO_CONFIG));
             self.add(Resolved::direct("/.cargo/config.toml"), link, "preset cargo");
         }
         self.link_offers(project, policy);

@@ -5,8 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use launcher::observe::{Entry, Op, Place};
-use launcher::{Access, CoverKind, MountKind};
+use launcher::observe::{Entry, ObservedPath, Op};
+use launcher::{Access, MaskKind, MountKind};
 use lens::{Action, Need};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat, readlinkat};
@@ -15,7 +15,7 @@ use nix::sys::statfs::fstatfs;
 use nix::unistd::{AccessFlags, access};
 
 use crate::guard::LIFTABLE;
-use crate::masks::Found;
+use crate::masks::Masks;
 use crate::view::{SYSTEM_GRANT, View};
 
 /// autofs, both kinds of AFS, and FUSE. Looking a name up there can send it to another machine.
@@ -24,7 +24,7 @@ const MOST_LINKS: usize = 40;
 
 pub struct Judge {
     mounts: HashMap<OsString, (MountKind, String)>,
-    covers: HashMap<OsString, Vec<(CoverKind, &'static str)>>,
+    covers: HashMap<OsString, Vec<(MaskKind, &'static str)>>,
 }
 
 pub struct Verdict {
@@ -56,11 +56,11 @@ impl Judge {
         Self { mounts: mounts.collect(), covers: HashMap::new() }
     }
 
-    pub fn cover(&mut self, found: &Found) {
+    pub fn cover(&mut self, found: &Masks) {
         for (cover, why) in found {
             let covers = self.covers.entry(cover.path.clone().into()).or_default();
-            let kind = if let CoverKind::Show(_) = cover.kind {
-                CoverKind::Hide
+            let kind = if let MaskKind::Show(_) = cover.kind {
+                MaskKind::Hide
             } else {
                 cover.kind.clone()
             };
@@ -71,7 +71,12 @@ impl Judge {
     }
 
     /// `None` for a call that fails as it would outside, or is about no ordinary file.
-    pub fn file(&self, op: Op, place: &Place, from: Option<&Place>) -> Option<Verdict> {
+    pub fn file(
+        &self,
+        op: Op,
+        place: &ObservedPath,
+        from: Option<&ObservedPath>,
+    ) -> Option<Verdict> {
         let asks = match op {
             Op::Read => Asks::Read,
             Op::Write => Asks::Write,
@@ -92,7 +97,7 @@ impl Judge {
         self.judge(place, asks).filter(|own| own.action == Action::Blocked || old == new)
     }
 
-    pub fn exec(&self, place: &Place) -> Option<Verdict> {
+    pub fn exec(&self, place: &ObservedPath) -> Option<Verdict> {
         let verdict = self.judge(place, Asks::Read);
         match place.entry {
             Entry::Unnamed => allowed(""),
@@ -102,7 +107,7 @@ impl Judge {
     }
 
     /// The host's path of a place that the sandbox can write.
-    pub fn on_host(&self, place: &Place) -> Option<PathBuf> {
+    pub fn on_host(&self, place: &ObservedPath) -> Option<PathBuf> {
         match self.mount_of(&place.path)? {
             (_, MountKind::Host(Access::Write), _) => Some(place.path.clone()),
             (at, MountKind::Alias(source, Access::Write), _) => {
@@ -112,7 +117,7 @@ impl Judge {
         }
     }
 
-    fn judge(&self, Place { path, entry }: &Place, asks: Asks) -> Option<Verdict> {
+    fn judge(&self, ObservedPath { path, entry }: &ObservedPath, asks: Asks) -> Option<Verdict> {
         let is_absent = match asks {
             Asks::Make | Asks::Replace => *entry == Entry::Unreachable,
             _ => !entry.exists(),
@@ -143,15 +148,15 @@ impl Judge {
         };
         match covered {
             // Under a hidden directory nothing is to be found inside.
-            Some((CoverKind::Hide, _)) if is_absent && !is_on_host(path, asks) => None,
-            Some((CoverKind::Hide, why)) => {
+            Some((MaskKind::Hide, _)) if is_absent && !is_on_host(path, asks) => None,
+            Some((MaskKind::Hide, why)) => {
                 let reason =
                     if why.starts_with("hidden") { why.into() } else { format!("hidden: {why}") };
                 blocked(reason, LIFTABLE.contains(&why).then_some(Need::Unhide))
             }
             _ if is_absent => None,
             _ if asks == Asks::Read => allowed(why),
-            Some((CoverKind::Pin, why)) => blocked(format!("fixed in place: {why}"), None),
+            Some((MaskKind::Pin, why)) => blocked(format!("fixed in place: {why}"), None),
             Some((_, why)) => blocked(format!("read-only: {why}"), None),
             None if access == Access::Read => {
                 blocked(format!("read-only: {why}"), needs.filter(|_| why != SYSTEM_GRANT))
@@ -164,12 +169,12 @@ impl Judge {
     }
 
     /// The strongest cover that bears on the call. One whose path has gone has gone with it.
-    fn covered(&self, path: &Path, entry: Entry, asks: Asks) -> Option<(CoverKind, &'static str)> {
+    fn covered(&self, path: &Path, entry: Entry, asks: Asks) -> Option<(MaskKind, &'static str)> {
         let places = path.ancestors().enumerate().skip((!entry.exists()).into());
         let covers = places.flat_map(|(height, place)| {
             let pins_hold = height == 0 && matches!(asks, Asks::Unlink | Asks::Replace);
             let own = self.covers.get(place.as_os_str()).into_iter().flatten();
-            own.filter(move |(kind, _)| *kind != CoverKind::Pin || pins_hold)
+            own.filter(move |(kind, _)| *kind != MaskKind::Pin || pins_hold)
         });
         covers.max().cloned()
     }

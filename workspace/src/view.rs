@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use common::paths::{self, Resolved};
 use common::text::shown;
-use launcher::{Access, Mount, MountKind, OWN_FILES};
+use launcher::{Access, GENERATED_DIR, Mount, MountKind};
 use policy::{PathPattern, Project};
 
 pub const SYSTEM_GRANT: &str = "system";
 /// First on `PATH` inside.
-pub const OWN_PROGRAMS: &str = "/.sandbox/bin";
-pub const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", OWN_FILES];
+pub const BIN_DIR: &str = "/.sandbox/bin";
+pub const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", GENERATED_DIR];
 
 pub struct View {
     /// Each with the reason why it is there.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use common::paths::{self, Resolved};
 use common::text::shown;
-use launcher::{Access, Cover, CoverKind};
+use launcher::{Access, MaskKind, MaskMount};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
@@ -25,7 +25,7 @@ use policy::{Part, PathPattern, RunSpec};
 
 use super::anchors::Anchors;
 use super::{Guard, View};
-use crate::masks::Found;
+use crate::masks::Masks;
 
 /// A directory, a guard's index, and how many parts of its pattern lead to that directory.
 type Position = (PathBuf, usize, usize);
@@ -40,7 +40,7 @@ pub struct Watcher {
     identities: Vec<(PathBuf, (u64, u64))>,
     anchors: Anchors,
     followed: BTreeSet<PathBuf>,
-    found: Found,
+    found: Masks,
     /// For each file called `config`: how often its lock has been made, less how often it has then
     /// taken the file's place.
     unused_locks: BTreeMap<PathBuf, i64>,
@@ -70,7 +70,7 @@ impl Watcher {
     }
 
     /// All the covers that are needed now.
-    pub fn scan(&mut self) -> Result<Found> {
+    pub fn scan(&mut self) -> Result<Masks> {
         for guard in 0..self.guards.len() {
             self.enter(Path::new("/"), guard, 0)?;
         }
@@ -91,7 +91,7 @@ impl Watcher {
     }
 
     /// The covers that changes on the host may have made necessary.
-    pub fn changes(&mut self) -> Result<Found> {
+    pub fn changes(&mut self) -> Result<Masks> {
         let events = match self.inotify.read_events() {
             Err(Errno::EAGAIN) => Vec::new(),
             events => events.context("cannot watch the hidden paths")?,
@@ -271,7 +271,7 @@ impl Watcher {
     fn pin_links(&mut self, target: &Resolved) {
         for (link, _) in &target.links {
             if self.view.access(link) == Some(Access::Write) {
-                self.add(CoverKind::Pin, link, "it leads to a protected path");
+                self.add(MaskKind::Pin, link, "it leads to a protected path");
             }
         }
     }
@@ -288,12 +288,12 @@ impl Watcher {
         let view = self.view.clone();
         if view.access(path).is_some() {
             self.add(guard.kind.clone(), path, guard.why);
-        } else if guard.kind == CoverKind::Hide {
+        } else if guard.kind == MaskKind::Hide {
             view.host_mounts_under(path)
-                .for_each(|mount| self.add(CoverKind::Hide, mount, guard.why));
+                .for_each(|mount| self.add(MaskKind::Hide, mount, guard.why));
         }
         // Hiding a link's name alone would leave the file readable under its own.
-        if guard.kind == CoverKind::Hide
+        if guard.kind == MaskKind::Hide
             && path.is_symlink()
             && let Some(target) = self.follow(path)?
         {
@@ -306,17 +306,17 @@ impl Watcher {
         Ok(())
     }
 
-    fn add(&mut self, kind: CoverKind, path: &Path, why: &'static str) {
-        self.found.entry(Cover { kind: kind.clone(), path: path.to_owned() }).or_insert(why);
+    fn add(&mut self, kind: MaskKind, path: &Path, why: &'static str) {
+        self.found.entry(MaskMount { kind: kind.clone(), path: path.to_owned() }).or_insert(why);
         self.pin_parents(path);
-        for path in self.view.clone().aliases_of(path).filter(|_| kind != CoverKind::Pin) {
-            self.found.entry(Cover { kind: kind.clone(), path }).or_insert(why);
+        for path in self.view.clone().aliases_of(path).filter(|_| kind != MaskKind::Pin) {
+            self.found.entry(MaskMount { kind: kind.clone(), path }).or_insert(why);
         }
     }
 
     fn pin_parents(&mut self, path: &Path) {
         for parent in self.view.clone().movable_parents(path) {
-            let cover = Cover { kind: CoverKind::Pin, path: parent.to_owned() };
+            let cover = MaskMount { kind: MaskKind::Pin, path: parent.to_owned() };
             self.found.entry(cover).or_insert("it holds a protected path");
         }
     }

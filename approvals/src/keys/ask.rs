@@ -26,9 +26,9 @@ pub async fn ask(
     tabs: &AtomicUsize,
     withdrawn: impl Future<Output = ()>,
 ) -> Result<Value> {
-    let Asker { context, caller, reason, desk } = form.asker.as_ref().context("nobody asks")?;
+    let Asker { context, caller, reason, broker } = form.asker.as_ref().context("nobody asks")?;
     let mut page =
-        serve(form.clone(), Expiry::After(desk.timeout_for_keys()).from(Timestamp::now()))?;
+        serve(form.clone(), Expiry::After(broker.timeout_for_keys()).from(Timestamp::now()))?;
     let names = form.names.iter().map(ToString::to_string).collect();
     let subject = Subject::Secret { names, scope: form.scope(), link: page.link.clone() };
     let (claim, warnings) = (Some(reason.clone()), form.warnings());
@@ -38,7 +38,7 @@ pub async fn ask(
         context.refuse("collect_secret", &wish, &reason, caller);
         anyhow::Error::msg(reason)
     };
-    let mut ticket = desk.post(question).map_err(|denial| refuse(denial.to_string()))?;
+    let mut ticket = broker.post(question).map_err(|denial| refuse(denial.to_string()))?;
     if tabs.fetch_add(1, Ordering::Relaxed) < MOST_TABS {
         open_browser(&context.project, &context.writable, &page.launch_link);
     }

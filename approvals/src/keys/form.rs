@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::env_file::EnvFile;
 use super::scope::{self, Level, Remark};
 use crate::RunContext;
-use crate::desk::Desk;
+use crate::broker::ApprovalBroker;
 
 pub struct Form {
     pub project: Project,
@@ -35,7 +35,7 @@ pub struct Asker {
     pub context: Arc<RunContext>,
     pub caller: Actor,
     pub reason: String,
-    pub desk: Desk,
+    pub broker: ApprovalBroker,
 }
 
 impl Form {
@@ -66,7 +66,7 @@ impl Form {
     }
 
     pub fn risks(&self, entry: &Entry) -> Vec<Remark> {
-        let cautions = self.asker.iter().flat_map(|own| own.desk.cautions().about(&entry.hosts));
+        let cautions = self.asker.iter().flat_map(|own| own.broker.cautions().about(&entry.hosts));
         scope::warnings(entry)
             .into_iter()
             .chain(cautions.map(|words| Level::Warning.says(words)))

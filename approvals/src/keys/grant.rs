@@ -8,7 +8,7 @@ use lens::trail;
 use policy::store::{Changes, Proposed, describe, manage};
 use policy::{Policy, Project, Secret, Source, edit};
 use secrets::store::{Entry, Projects};
-use secrets::{Deposit, Ledger, Name, Place, Spec, Supply};
+use secrets::{LoadedSecret, Name, Place, Renewal, SecretSpec, StoreAccess};
 use serde_json::json;
 use toml_edit::{Array, DocumentMut, Item, Table};
 
@@ -83,21 +83,21 @@ fn admit(
     let names = Vec::from_iter(submission.values.iter().map(|(name, _)| name.clone()));
     let change = if submission.keep { "set" } else { "lend" };
     names.iter().for_each(|name| manage::note(project, change, name, projects, entry));
-    let deposit = |(name, value)| Deposit {
-        spec: Spec {
+    let deposit = |(name, value)| LoadedSecret {
+        spec: SecretSpec {
             hosts: entry.hosts.clone(),
             requests: Some(entry.requests.clone()),
             places: Some(entry.places.clone()).filter(|places: &Vec<Place>| !places.is_empty()),
-            ..Spec::new(name)
+            ..SecretSpec::new(name)
         },
         value,
         supply: match submission.keep {
-            true => Supply::Store,
-            false => Supply::ThisRun(Box::new(Mutex::new(entry.clone()))),
+            true => Renewal::Store,
+            false => Renewal::ThisRun(Box::new(Mutex::new(entry.clone()))),
         },
     };
     let deposits = submission.values.into_iter().map(deposit).collect();
-    let ledger = Ledger { store, run: run.clone(), project: project.workspace.clone() };
+    let ledger = StoreAccess { store, run: run.clone(), project: project.workspace.clone() };
     // Inspecting the hosts ends the connections that they have, on which nothing is scrubbed.
     let open = || proxy.add_rules(rules, entry.hosts.clone());
     vault.admit(deposits, ledger, open).map_err(anyhow::Error::msg)?;

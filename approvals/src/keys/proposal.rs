@@ -13,7 +13,7 @@ use super::env_file::EnvFile;
 use super::form::{Asker, Destination, Form};
 use super::scope::{self, MOST_ROWS};
 use crate::RunContext;
-use crate::desk::Desk;
+use crate::broker::ApprovalBroker;
 
 const MOST_NAMES: usize = 8;
 const LONGEST_NAME: usize = 64;
@@ -60,7 +60,12 @@ pub fn definition() -> Value {
 }
 
 impl Proposal {
-    pub fn into_form(self, context: &Arc<RunContext>, desk: &Desk, caller: Actor) -> Result<Form> {
+    pub fn into_form(
+        self,
+        context: &Arc<RunContext>,
+        broker: &ApprovalBroker,
+        caller: Actor,
+    ) -> Result<Form> {
         let mut reason = self.reason.split_whitespace().collect::<Vec<_>>().join(" ");
         ensure!(
             (1..=LONGEST_REASON).contains(&reason.chars().count()),
@@ -92,7 +97,7 @@ impl Proposal {
                 Destination::Store(Projects::of(Some(workspace)), Box::new(self.entry(context)?))
             }
         };
-        let asker = Asker { context: context.clone(), caller, reason, desk: desk.clone() };
+        let asker = Asker { context: context.clone(), caller, reason, broker: broker.clone() };
         Ok(Form { project: context.project.clone(), names, destination, asker: Some(asker) })
     }
 

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use common::Interval;
-use gateway::{Config, Connection, Consent, Gateway, Pending, Remote, Transport};
+use gateway::{BoxFuture, Config, Connection, Gateway, Remote, ToolApprover, Transport};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, Request, StatusCode};
 use lens::Actor;
 use netpolicy::{Host, Policy, Target};
-use policy::{Permission, Picks};
-use proxy::{Internal, Reply};
+use policy::{McpAllowlist, Permission};
+use proxy::{InternalHost, Reply};
 use serde_json::{Value, json};
 
 use crate::input::Input;
@@ -27,14 +27,14 @@ const MOST_FIELDS: usize = 8;
 /// Answers every question alike, and keeps the arguments that it has agreed to.
 struct Person(bool, Mutex<Vec<Value>>);
 
-impl Consent for Person {
+impl ToolApprover for Person {
     fn ask(
         &self,
         _: &str,
         _: &str,
         arguments: &Value,
         _: &Actor,
-    ) -> Pending<'static, Result<String, String>> {
+    ) -> BoxFuture<'static, Result<String, String>> {
         self.1.lock().expect("no panic").extend(self.0.then(|| arguments.clone()));
         Box::pin(std::future::ready(if self.0 { Ok("once".into()) } else { Err("denied".into()) }))
     }
@@ -82,7 +82,7 @@ fn gateway(server: Arc<Server>, consent: Arc<Person>) -> Arc<Gateway> {
     let connection = Connection {
         name: "own".into(),
         transport: Transport::Url(remote),
-        picks: Picks {
+        picks: McpAllowlist {
             tools: [("get".into(), Permission::Allow), ("put".into(), Permission::Ask)].into(),
             resources: vec!["file:///a/*".into()],
             prompts: vec!["hi".into()],

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use gateway::Pending;
+use gateway::BoxFuture;
 use http::header::CONTENT_TYPE;
 use http::{Request, Response};
 use lens::Actor;
-use proxy::{Internal, Reply};
+use proxy::{InternalHost, Reply};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -62,12 +62,12 @@ impl Server {
     }
 }
 
-impl Internal for Server {
+impl InternalHost for Server {
     fn answer(
         self: Arc<Self>,
         request: Request<Result<Bytes, String>>,
         _: Actor,
-    ) -> Pending<'static, Response<Reply>> {
+    ) -> BoxFuture<'static, Response<Reply>> {
         let body = request.into_body().expect("the whole body");
         let request = serde_json::from_slice(&body).expect("the server gets JSON");
         let reply = self.reply(&request);

@@ -12,7 +12,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderName, Request, Uri};
 use netpolicy::{Host, Refusal, Target};
-use secrets::{Call, Next, Place, Purpose, Spec};
+use secrets::{Call, Next, Place, Purpose, SecretSpec};
 
 use crate::input::{Cuts, Input};
 use crate::rig::{self, holds};
@@ -32,7 +32,7 @@ const BODIES: [(&str, Option<Syntax>); 6] = [
 ];
 
 struct Case {
-    spec: Spec,
+    spec: SecretSpec,
     target: Target,
     tls: bool,
     head: Parts,
@@ -61,7 +61,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     let key = Place::Header(HeaderName::from_static("x-api-key"));
     let all = [Place::AnyHeader, Place::Path, Place::Query, Place::Body, key];
     let hosts = vec!["api.test".parse().expect("a pattern")];
-    let spec = Spec {
+    let spec = SecretSpec {
         plaintext: if plaintext { hosts.clone() } else { Vec::new() },
         hosts,
         requests: narrow.then(|| vec!["POST /v1/**".parse().expect("a pattern")]),
@@ -118,7 +118,7 @@ impl Case {
     fn send(&self, value: &str, cuts: Option<Cuts>) -> Option<Result<(Parts, Bytes), Refusal>> {
         let hosts = vec!["elsewhere.test".parse().expect("a pattern")];
         let places = Some(vec![Place::AnyHeader, Place::Path, Place::Query, Place::Body]);
-        let foreign = Spec { hosts, places, ..rig::spec("K2") };
+        let foreign = SecretSpec { hosts, places, ..rig::spec("K2") };
         let vault = rig::vault([(self.spec.clone(), value), (foreign, FOREIGN)])?;
         let (target, path) = (Some(self.target.clone()), self.head.uri.path().into());
         let purpose = Purpose { target, tls: self.tls, methods: vec!["POST".into()], path };

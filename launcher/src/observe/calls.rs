@@ -2,7 +2,7 @@
 
 use libc::c_long;
 
-use super::{Files, Op, Watch};
+use super::{FileEvents, ObserveOptions, Op};
 
 /// Any of these makes an `open` more than a read.
 pub const CHANGING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
@@ -121,15 +121,15 @@ const OLDER_CALLS: &[(c_long, Shape)] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER_CALLS: &[(c_long, Shape)] = &[];
 
-pub fn watched(watch: Watch) -> impl Iterator<Item = (c_long, Shape)> {
+pub fn watched(watch: ObserveOptions) -> impl Iterator<Item = (c_long, Shape)> {
     let is_wanted = move |(_, shape): &(c_long, Shape)| match shape {
         Shape::Exec(_) | Shape::SignalAction | Shape::Trace => watch.is_on(),
         Shape::Connect | Shape::Bind | Shape::SendTo => watch.processes,
-        _ => watch.files != Files::Off,
+        _ => watch.files != FileEvents::Off,
     };
     CALLS.iter().chain(OLDER_CALLS).copied().filter(is_wanted)
 }
 
-pub fn shape(number: c_long, watch: Watch) -> Option<Shape> {
+pub fn shape(number: c_long, watch: ObserveOptions) -> Option<Shape> {
     watched(watch).find(|(own, _)| *own == number).map(|(_, shape)| shape)
 }

@@ -13,9 +13,12 @@ use nix::unistd::Pid;
 use super::calls::{self, CHANGING, Name, Removes, Shape};
 use super::memory::Memory;
 use super::place::Places;
-use super::shield::Shield;
+use super::shield::SyscallRestarter;
 use super::tasks::{Task, Tasks};
-use super::{Deed, Entry, Exec, Files, Op, Place, Program, Sighting, Watch, kernel};
+use super::{
+    Entry, Exec, FileEvents, Notification, ObserveOptions, ObservedPath, Op, Operation, Program,
+    kernel,
+};
 
 /// How long what we know of a thread or a directory is taken to hold.
 const FRESH: Duration = Duration::from_millis(100);
@@ -23,10 +26,10 @@ const FRESH: Duration = Duration::from_millis(100);
 const MOST_BYTES: usize = 64 << 10;
 
 pub struct Decoder {
-    watch: Watch,
+    watch: ObserveOptions,
     tasks: Tasks,
     places: Places,
-    shield: Shield,
+    shield: SyscallRestarter,
     network: u64,
     last_mark: u32,
     refreshed: Instant,
@@ -41,15 +44,16 @@ struct Call {
 }
 
 /// The outer `None` is a call that could not be read, and the inner one a call that is no event.
-type Decoded = Option<Option<Deed>>;
+type Decoded = Option<Option<Operation>>;
 
 impl Decoder {
-    pub fn new(root: OwnedFd, init: Pid, network: u64, watch: Watch) -> Self {
-        let (tasks, places, shield) = (Tasks::new(init), Places::new(root), Shield::new(watch));
+    pub fn new(root: OwnedFd, init: Pid, network: u64, watch: ObserveOptions) -> Self {
+        let (tasks, places, shield) =
+            (Tasks::new(init), Places::new(root), SyscallRestarter::new(watch));
         Self { watch, tasks, places, shield, network, last_mark: 0, refreshed: Instant::now() }
     }
 
-    pub fn decode(&mut self, call: &libc::seccomp_notif) -> Option<Sighting> {
+    pub fn decode(&mut self, call: &libc::seccomp_notif) -> Option<Notification> {
         if self.refreshed.elapsed() > FRESH {
             self.refreshed = Instant::now();
             self.tasks.forget_threads();
@@ -57,7 +61,9 @@ impl Decoder {
         }
         let shape = calls::shape(call.data.nr.into(), self.watch)?;
         let thread = Pid::from_raw(call.pid as i32);
-        let Some(task) = self.tasks.get(thread).cloned() else { return Some(Sighting::Unreadable) };
+        let Some(task) = self.tasks.get(thread).cloned() else {
+            return Some(Notification::Unreadable);
+        };
         self.shield.heard_from(thread);
         let (number, may_wait) =
             (call.data.nr.into(), matches!(shape, Shape::Connect | Shape::SendTo));
@@ -76,16 +82,16 @@ impl Decoder {
         }
         match deed {
             _ if doer.pid == 1 => None,
-            Some(deed) => deed.map(|deed| Sighting::Seen(doer, deed)),
-            None => Some(Sighting::Unreadable),
+            Some(deed) => deed.map(|deed| Notification::Seen(doer, deed)),
+            None => Some(Notification::Unreadable),
         }
     }
 
     fn deed(&mut self, shape: Shape, call: &mut Call) -> Decoded {
         let arguments = call.arguments;
-        let file = |op, place, from| Deed::File { op, place, from };
+        let file = |op, place, from| Operation::File { op, place, from };
         Some(match shape {
-            Shape::Exec(name) => Some(Deed::Exec(self.exec(call, name)?)),
+            Shape::Exec(name) => Some(Operation::Exec(self.exec(call, name)?)),
             Shape::Open(name) => self.open(call, name, arguments[name.path + 1] as i32)?,
             Shape::OpenHow => {
                 let flags = call.memory.word(arguments[2], 0)? as i32;
@@ -125,7 +131,7 @@ impl Decoder {
             Shape::Symlink(name) => {
                 let path = call.memory.text(arguments[0])?.into();
                 let (place, from) =
-                    (self.locate(call, name, false)?, Place { path, entry: Entry::Unnamed });
+                    (self.locate(call, name, false)?, ObservedPath { path, entry: Entry::Unnamed });
                 (!place.entry.exists()).then(|| file(Op::Symlink, place, Some(from)))
             }
             Shape::Connect => internet_port(call, 1).and_then(|_| self.mark(call)),
@@ -133,7 +139,7 @@ impl Decoder {
             // A client binds to no port. Its `sendmsg` is not watched, so it is marked now.
             Shape::Bind => internet_port(call, 1).and_then(|port| match port {
                 0 => self.mark(call),
-                port => Some(Deed::Bound { port }),
+                port => Some(Operation::Bound { port }),
             }),
             Shape::ChangeDirectory => {
                 self.places.forget();
@@ -175,7 +181,7 @@ impl Decoder {
 
     fn open(&mut self, call: &mut Call, name: Name, flags: i32) -> Decoded {
         let has = |wanted| flags & wanted == wanted;
-        let is_wanted = flags & CHANGING != 0 || self.watch.files == Files::All;
+        let is_wanted = flags & CHANGING != 0 || self.watch.files == FileEvents::All;
         if !is_wanted || has(libc::O_PATH) || has(libc::O_TMPFILE) {
             return Some(None);
         }
@@ -192,30 +198,32 @@ impl Decoder {
             Entry::Link | Entry::Special | Entry::Unnamed => None,
             Entry::Directory if writes => None,
             _ if writes => Some(Op::Write),
-            _ => (self.watch.files == Files::All).then_some(Op::Read),
+            _ => (self.watch.files == FileEvents::All).then_some(Op::Read),
         };
-        Some(op.map(|op| Deed::File { op, place, from: None }))
+        Some(op.map(|op| Operation::File { op, place, from: None }))
     }
 
-    fn locate(&mut self, call: &mut Call, name: Name, follows: bool) -> Option<Place> {
+    fn locate(&mut self, call: &mut Call, name: Name, follows: bool) -> Option<ObservedPath> {
         let start = name.directory.map_or(libc::AT_FDCWD, |index| call.arguments[index] as i32);
         let path = match call.arguments[name.path] {
             0 => OsString::new(),
             address => call.memory.text(address)?,
         };
         if path.len() >= libc::PATH_MAX as usize || path.is_empty() && start < 0 {
-            return Some(Place { path: PathBuf::new(), entry: Entry::Unreachable });
+            return Some(ObservedPath { path: PathBuf::new(), entry: Entry::Unreachable });
         } else if !path.is_empty() {
             return self.places.locate(&call.task, start, Path::new(&path), follows);
         }
         // With AT_EMPTY_PATH it means the descriptor's own file.
         let path = call.task.path_of(start)?;
         let named = self.places.locate(&call.task, start, &path, false);
-        named.filter(|place| place.entry.exists()).or(Some(Place { path, entry: Entry::Unnamed }))
+        named
+            .filter(|place| place.entry.exists())
+            .or(Some(ObservedPath { path, entry: Entry::Unnamed }))
     }
 
     /// A path that is about to lose what it has.
-    fn moved(&mut self, call: &mut Call, name: Name) -> Option<Place> {
+    fn moved(&mut self, call: &mut Call, name: Name) -> Option<ObservedPath> {
         let place = self.locate(call, name, false)?;
         if place.entry == Entry::Directory {
             self.places.forget();
@@ -223,13 +231,13 @@ impl Decoder {
         Some(place)
     }
 
-    fn mark(&mut self, call: &Call) -> Option<Deed> {
+    fn mark(&mut self, call: &Call) -> Option<Operation> {
         let socket = kernel::borrow_descriptor(call.task.process, call.arguments[0] as i32).ok()?;
         // On the host's network, a mark could choose a route.
         (kernel::network_of(socket.as_fd()) == Ok(self.network)).then_some(())?;
         self.last_mark = self.last_mark.wrapping_add(1).max(1);
         setsockopt(&socket, sockopt::Mark, &self.last_mark).ok()?;
-        Some(Deed::Marked(self.last_mark))
+        Some(Operation::Marked(self.last_mark))
     }
 }
 

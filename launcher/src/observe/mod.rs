@@ -26,7 +26,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-pub use place::{Entry, Place};
+pub use place::{Entry, ObservedPath};
 
 use crate::Error;
 use crate::error::Step;
@@ -35,13 +35,13 @@ pub(crate) const STEP: &str = "watch processes and files";
 
 /// What is watched. With nothing, no call is held up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Watch {
+pub struct ObserveOptions {
     pub processes: bool,
-    pub files: Files,
+    pub files: FileEvents,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Files {
+pub enum FileEvents {
     #[default]
     Off,
     Writes,
@@ -58,17 +58,17 @@ pub struct Observer {
 pub struct Pending<'a> {
     listener: BorrowedFd<'a>,
     id: u64,
-    sighting: Option<Sighting>,
+    sighting: Option<Notification>,
 }
 
-pub enum Sighting {
-    Seen(Doer, Deed),
+pub enum Notification {
+    Seen(ObservedProcess, Operation),
     /// A call whose process or arguments could not be read.
     Unreadable,
 }
 
 #[derive(Clone)]
-pub struct Doer {
+pub struct ObservedProcess {
     /// As the sandbox numbers it.
     pub pid: u32,
     pub program: Arc<Program>,
@@ -84,13 +84,13 @@ pub struct Program {
     fragile: AtomicBool,
 }
 
-pub enum Deed {
+pub enum Operation {
     Exec(Exec),
     /// `from` is what is renamed or linked to. A symbolic link's is its text, and is not looked up.
     File {
         op: Op,
-        place: Place,
-        from: Option<Place>,
+        place: ObservedPath,
+        from: Option<ObservedPath>,
     },
     /// A socket has got this mark, which its packets carry to the proxy.
     Marked(u32),
@@ -100,7 +100,7 @@ pub enum Deed {
 }
 
 pub struct Exec {
-    pub place: Place,
+    pub place: ObservedPath,
     pub arguments: Vec<OsString>,
     pub truncated: bool,
     pub directory: PathBuf,
@@ -120,7 +120,7 @@ pub enum Op {
     Remove,
 }
 
-impl Watch {
+impl ObserveOptions {
     pub fn is_on(self) -> bool {
         self != Self::default()
     }
@@ -143,7 +143,7 @@ impl Observer {
         listener: OwnedFd,
         init: Pid,
         own_socket: BorrowedFd<'_>,
-        watch: Watch,
+        watch: ObserveOptions,
     ) -> Result<Self, Error> {
         let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
         let root = open(&*format!("/proc/{init}/root"), flags, Mode::empty()).step(STEP)?;
@@ -181,7 +181,7 @@ impl Observer {
 impl Pending<'_> {
     /// Lets the call go on. Had its process died meanwhile, its number could have passed to one of
     /// the host's, so then nothing that was read counts.
-    pub fn proceed(self) -> Option<Sighting> {
+    pub fn proceed(self) -> Option<Notification> {
         kernel::proceed(self.listener, self.id).ok().and(self.sighting)
     }
 }

@@ -15,7 +15,7 @@ const MOST_LINKS: usize = 40;
 
 /// Where a path leads inside, and what is there before the call.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct ObservedPath {
     pub path: PathBuf,
     pub entry: Entry,
 }
@@ -82,7 +82,13 @@ impl Places {
     }
 
     /// `follows` is about a link at the path's end.
-    pub fn locate(&mut self, task: &Task, start: i32, path: &Path, follows: bool) -> Option<Place> {
+    pub fn locate(
+        &mut self,
+        task: &Task,
+        start: i32,
+        path: &Path,
+        follows: bool,
+    ) -> Option<ObservedPath> {
         let start = if path.is_absolute() { libc::AT_FDCWD } else { start };
         if let Some((directory, name)) = path.parent().zip(path.file_name()) {
             let is_same = |own: &Recent| {
@@ -97,7 +103,7 @@ impl Places {
             if let Some(recent) = &self.recent {
                 let entry = Entry::of(fstatat(&recent.fd, name, AtFlags::AT_SYMLINK_NOFOLLOW));
                 if !(follows && entry == Entry::Link) {
-                    return Some(Place { path: recent.real.join(name), entry });
+                    return Some(ObservedPath { path: recent.real.join(name), entry });
                 }
             }
         }
@@ -123,10 +129,10 @@ impl Places {
         Some(Recent { thread, start, as_written: directory.into(), link, real: tidy(&whole), fd })
     }
 
-    fn walk(&self, task: &Task, path: &Path, follows: bool) -> Place {
+    fn walk(&self, task: &Task, path: &Path, follows: bool) -> ObservedPath {
         let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let (mut left, mut links, mut descriptor) = (backwards(path), 0, None);
-        let mut place = Place { path: "/".into(), entry: Entry::Directory };
+        let mut place = ObservedPath { path: "/".into(), entry: Entry::Directory };
         while let Some(mut name) = left.pop() {
             if place.path == Path::new("/proc") && (name == "self" || name == "thread-self") {
                 name = task.doer.pid.to_string().into();
@@ -145,11 +151,11 @@ impl Places {
                 place.path.pop();
             } else if is_followed || place.entry != Entry::Directory && !left.is_empty() {
                 place.path.extend(left.drain(..).rev());
-                place = Place { path: tidy(&place.path), entry: Entry::Unreachable };
+                place = ObservedPath { path: tidy(&place.path), entry: Entry::Unreachable };
             }
         }
         let unnamed = descriptor.filter(|_| !place.entry.exists());
-        unnamed.map_or(place, |path| Place { path, entry: Entry::Unnamed })
+        unnamed.map_or(place, |path| ObservedPath { path, entry: Entry::Unnamed })
     }
 
     fn open(&self, path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {

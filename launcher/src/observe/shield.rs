@@ -14,14 +14,14 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, gettid};
 
-use super::Watch;
+use super::ObserveOptions;
 use crate::sys;
 
 /// How long a debugger inside has to attach.
 const RIGHT_OF_WAY: Duration = Duration::from_secs(1);
 
-pub struct Shield {
-    watch: Watch,
+pub struct SyscallRestarter {
+    watch: ObserveOptions,
     tracer: Option<Tracer>,
     waiting: Arc<Waiting>,
     gave_way: Option<Instant>,
@@ -46,8 +46,8 @@ pub fn prepare() -> nix::Result<()> {
     SigSet::from(Signal::SIGCHLD).thread_block()
 }
 
-impl Shield {
-    pub fn new(watch: Watch) -> Self {
+impl SyscallRestarter {
+    pub fn new(watch: ObserveOptions) -> Self {
         Self { watch, tracer: None, waiting: Arc::default(), gave_way: None }
     }
 
@@ -107,7 +107,7 @@ impl Shield {
     }
 }
 
-impl Drop for Shield {
+impl Drop for SyscallRestarter {
     fn drop(&mut self) {
         self.make_way();
     }
@@ -130,7 +130,7 @@ fn wake() {
 }
 
 /// Has a thread go on as it would have without a tracer.
-fn resume(thread: Pid, status: i32, watch: Watch, waiting: &Waiting) {
+fn resume(thread: Pid, status: i32, watch: ObserveOptions, waiting: &Waiting) {
     if !libc::WIFSTOPPED(status) {
         waiting.lock().remove(&thread);
         return;
@@ -148,7 +148,7 @@ fn resume(thread: Pid, status: i32, watch: Watch, waiting: &Waiting) {
 }
 
 #[cfg(target_arch = "x86_64")]
-fn restart_watched_call(thread: Pid, watch: Watch, waiting: &Waiting) {
+fn restart_watched_call(thread: Pid, watch: ObserveOptions, waiting: &Waiting) {
     use nix::sys::ptrace::{getregs, setregs};
 
     use super::calls::{self, Shape};
@@ -159,7 +159,7 @@ fn restart_watched_call(thread: Pid, watch: Watch, waiting: &Waiting) {
     let is_watched = match calls::shape(registers.orig_rax as i64, watch) {
         Some(Shape::SendTo) => registers.r9 as u32 >= calls::SHORTEST_ADDRESS,
         // We do not hold up a read, unless all files are watched.
-        Some(Shape::Open(name)) if watch.files != super::Files::All => {
+        Some(Shape::Open(name)) if watch.files != super::FileEvents::All => {
             [registers.rsi, registers.rdx][name.path] as i32 & calls::CHANGING != 0
         }
         shape => shape.is_some(),
@@ -173,7 +173,7 @@ fn restart_watched_call(thread: Pid, watch: Watch, waiting: &Waiting) {
 
 /// Here the kernel has settled on the restart before a tracer is asked.
 #[cfg(not(target_arch = "x86_64"))]
-fn restart_watched_call(_: Pid, _: Watch, _: &Waiting) {}
+fn restart_watched_call(_: Pid, _: ObserveOptions, _: &Waiting) {}
 
 /// A failure means that the thread has just been killed, or has a tracer inside.
 fn request(request: libc::c_long, thread: Pid, data: i32) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use nix::unistd::Pid;
 
-use super::{Doer, Program, kernel};
+use super::{ObservedProcess, Program, kernel};
 
 /// How far up a process that has executed nothing is followed to one that has.
 const MOST_FORKS: usize = 64;
@@ -18,7 +18,7 @@ pub struct Tasks {
     init: Pid,
     recent: HashMap<Pid, Task>,
     /// By the host's number. One that has been given out again has another number inside.
-    processes: HashMap<Pid, Doer>,
+    processes: HashMap<Pid, ObservedProcess>,
     next_sweep: usize,
 }
 
@@ -27,7 +27,7 @@ pub struct Tasks {
 pub struct Task {
     pub thread: Pid,
     pub process: Pid,
-    pub doer: Doer,
+    pub doer: ObservedProcess,
     pub is_traced: bool,
     parent: Pid,
 }
@@ -47,7 +47,7 @@ impl Tasks {
     }
 
     pub fn executes(&mut self, task: &Task, program: Arc<Program>) {
-        self.processes.insert(task.process, Doer { pid: task.doer.pid, program });
+        self.processes.insert(task.process, ObservedProcess { pid: task.doer.pid, program });
         self.recent.retain(|_, own| own.process != task.process);
     }
 
@@ -92,8 +92,8 @@ impl Tasks {
             let program = parent.map(|parent| parent.doer.program.clone());
             let program =
                 program.unwrap_or_else(|| Arc::new(Program { name, ..Program::default() }));
-            self.processes.insert(process, Doer { pid, program: program.clone() });
-            Doer { pid, program }
+            self.processes.insert(process, ObservedProcess { pid, program: program.clone() });
+            ObservedProcess { pid, program }
         });
         Some(Task { thread, process, doer, is_traced: number("TracerPid:", 0)? != 0, parent })
     }

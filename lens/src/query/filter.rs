@@ -9,7 +9,7 @@ use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Action, Glance};
+use crate::{Action, EventHeader};
 
 /// The kinds of event that a `result` ends.
 const CALLS: [&str; 2] = ["network", "tool"];
@@ -116,7 +116,7 @@ impl Filter {
     }
 
     /// All the tests but those of kind and secret.
-    pub fn admits(&self, event: &Glance) -> bool {
+    pub fn admits(&self, event: &EventHeader) -> bool {
         let is_host = |glob: &GlobMatcher| {
             event.host.as_ref().is_some_and(|host| {
                 let with_port = || event.port.filter(|_| glob.glob().glob().contains(':'));
@@ -133,7 +133,7 @@ impl Filter {
             && any(&self.hosts, is_host)
     }
 
-    pub fn has_secret(&self, event: &Glance) -> bool {
+    pub fn has_secret(&self, event: &EventHeader) -> bool {
         let lists = [&event.secrets, &event.unswapped, &event.refused];
         any(&self.secrets, |name| lists.iter().any(|names| names.contains(name)))
     }

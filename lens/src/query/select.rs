@@ -10,7 +10,7 @@ use common::state::State;
 use common::text::shown;
 
 use super::filter::Filter;
-use crate::{Action, Event, Glance, Reader, runs};
+use crate::{Action, Event, EventHeader, Reader, runs};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 /// Calls that have not ended, past which the oldest is given up.
@@ -18,7 +18,7 @@ const MOST_OPEN: usize = 8192;
 
 /// An event of the log, whether the filter takes it or not.
 pub struct Pick<'a> {
-    pub glance: &'a Glance,
+    pub glance: &'a EventHeader,
     pub is_match: bool,
     /// Whether it ends or overrules a call that was a match.
     pub is_sequel: bool,

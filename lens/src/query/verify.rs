@@ -13,7 +13,7 @@ use nix::fcntl::OFlag;
 use super::select::{open, unreadable};
 use crate::runs::{self, KnownRun};
 use crate::trail::{self, Entry};
-use crate::{Body, Phase, Run, Seal, retention};
+use crate::{Body, ChainHead, Phase, Run, retention};
 
 /// Which logs to check.
 pub enum Selection<'a> {
@@ -105,7 +105,7 @@ pub struct Records {
 /// How a log whose lines all hold ends.
 struct End {
     run: Option<String>,
-    seal: Seal,
+    seal: ChainHead,
     last_event: Option<Run>,
     is_cut_off: bool,
 }
@@ -197,7 +197,8 @@ fn in_real_directory(log: &Path) -> Option<PathBuf> {
 
 fn follow(log: &Path) -> Result<Result<End, Doubt>> {
     let mut reader = open(log)?;
-    let mut end = End { run: None, seal: Seal::default(), last_event: None, is_cut_off: false };
+    let mut end =
+        End { run: None, seal: ChainHead::default(), last_event: None, is_cut_off: false };
     loop {
         let glance = match reader.next_glance() {
             Ok(Some(glance)) => glance,

@@ -14,8 +14,8 @@ use super::format::{self, AllOrSome, OneOrMore};
 use super::settings::MAX_TIMEOUT;
 use super::value::{At, Strings};
 use crate::mcp::{Connection, Server};
+use crate::mcp_allowlist::Permission;
 use crate::origin::Located;
-use crate::picks::Permission;
 
 const MAX_NAME_LEN: usize = 64;
 

@@ -4,7 +4,7 @@
 //! secret itself as the value.
 
 use anyhow::{Result, bail, ensure};
-use secrets::{Limits, Placeholder, Spec};
+use secrets::{Limits, Placeholder, SecretSpec};
 
 use super::document::Document;
 use super::format::{self, BoolOrString, ONE_SOURCE};
@@ -45,7 +45,7 @@ pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> R
         );
     }
 
-    let mut spec = Spec {
+    let mut spec = SecretSpec {
         requests: requests.as_ref().map(|list| file.values(list, str::parse)).transpose()?,
         places: places.as_ref().map(|list| file.values(list, str::parse)).transpose()?,
         exclusive: *exclusive == Some(true),
@@ -54,7 +54,7 @@ pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> R
             max_uses: max_uses.map(Into::into),
             rate: file.optional(rate, str::parse)?,
         },
-        ..Spec::new(name)
+        ..SecretSpec::new(name)
     };
     if let Some(hosts) = hosts {
         spec.hosts = file.values(hosts.get(), str::parse)?;

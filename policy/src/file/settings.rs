@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use common::Interval;
-use launcher::observe::Files;
-use lens::retention::Keep;
+use launcher::observe;
+use lens::retention::Retention;
 
 use super::document::Document;
 use super::format::{self, FileEvents, Output, Protocol, Unattended};
@@ -47,17 +47,17 @@ pub fn approvals(
 pub fn lens(file: &Document<'_>, table: &format::Lens, log: &mut LogSettings) -> Result<()> {
     let format::Lens { files, processes, max_size, keep, otlp } = table;
     let files = files.map(|files| match files {
-        FileEvents::Off => Files::Off,
-        FileEvents::Writes => Files::Writes,
-        FileEvents::All => Files::All,
+        FileEvents::Off => observe::FileEvents::Off,
+        FileEvents::Writes => observe::FileEvents::Writes,
+        FileEvents::All => observe::FileEvents::All,
     });
     let max_size = file.optional(max_size, |text| {
         let bytes = size(text).filter(|&bytes| bytes >= MIN_LOG_BYTES);
         bytes.ok_or("expected a size of 1M or more, such as \"200M\" or \"4G\"")
     })?;
     let keep = file.optional(keep, |text| match (text, text.parse()) {
-        ("forever", _) => Ok(Keep::Forever),
-        (_, Ok(Interval(time))) => Ok(Keep::For(time)),
+        ("forever", _) => Ok(Retention::Forever),
+        (_, Ok(Interval(time))) => Ok(Retention::For(time)),
         _ => Err("expected a time such as \"12h\" or \"90d\", or \"forever\""),
     })?;
     log.files = files.or(log.files);

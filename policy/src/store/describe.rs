@@ -6,7 +6,7 @@ use common::text::{listed, shown};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use secrets::store::{Entry, Projects};
-use secrets::{Allowance, Moment, Name};
+use secrets::{Moment, Name, UsageLimits};
 
 pub fn details(projects: &Projects, entry: &Entry) -> [(&'static str, String); 7] {
     let limits = Some(limits(&entry.limits).join(", ")).filter(|text| !text.is_empty());
@@ -39,7 +39,7 @@ pub fn unusable(name: &Name, entry: &Entry) -> Option<String> {
     })
 }
 
-pub fn limits(limits: &Allowance) -> Vec<String> {
+pub fn limits(limits: &UsageLimits) -> Vec<String> {
     let all = [
         limits.expires.map(|time| format!("until {}", local(time))),
         limits

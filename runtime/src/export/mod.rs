@@ -18,7 +18,7 @@ use lens::otlp::{self, Endpoint};
 use netpolicy::CaBundle;
 use percent_encoding::percent_decode_str;
 use policy::Project;
-use proxy::{Chain, Collector};
+use proxy::{Collector, UpstreamProxy};
 use tokio::runtime::Runtime;
 
 use answer::Outcome;
@@ -103,7 +103,7 @@ impl Exporter {
         ca_bundle: &CaBundle,
         log: File,
     ) -> Result<Self> {
-        let chain = Chain::from_environment().map_err(anyhow::Error::msg)?;
+        let chain = UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?;
         let headers = is_users.then(headers).transpose()?.unwrap_or_default();
         let collector = Collector::new(endpoint.clone(), headers, chain, ca_bundle);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use gateway::bridge::{END_OF_INPUT, PROTOCOL};
-use launcher::OWN_FILES;
+use launcher::GENERATED_DIR;
 use netpolicy::Host;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -20,7 +20,7 @@ pub fn bridge(
     input: impl Read + Send + 'static,
     output: impl Write,
 ) -> Result<()> {
-    let address = std::fs::read_to_string(Path::new(OWN_FILES).join(workspace::MCP_ADDRESS_FILE)).or(Err(anyhow!(
+    let address = std::fs::read_to_string(Path::new(GENERATED_DIR).join(workspace::MCP_ADDRESS_FILE)).or(Err(anyhow!(
         "`sandbox mcp` works only inside a sandbox: start your agent with `sandbox run`, and let the agent start this"
     )))?;
     let mut stream = TcpStream::connect(address).context("cannot reach the gateway")?;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use approvals::Desk;
-use gateway::{Connection, Consent, Gateway, Pending, Remote, Transport};
+use approvals::ApprovalBroker;
+use gateway::{BoxFuture, Connection, Gateway, Remote, ToolApprover, Transport};
 use http::HeaderMap;
 use lens::{Actor, Journal};
 use policy::Policy;
 use policy::mcp::{self, Header, Server};
-use proxy::{Authority, Chain, Proxy};
+use proxy::{Authority, Proxy, UpstreamProxy};
 use serde_json::Value;
 
 use super::door;
@@ -31,16 +31,16 @@ pub struct MissingTool {
 }
 
 /// Brings the gateway's questions about tools to the user.
-struct AskUser(Desk);
+struct AskUser(ApprovalBroker);
 
-impl Consent for AskUser {
+impl ToolApprover for AskUser {
     fn ask(
         &self,
         server: &str,
         tool: &str,
         arguments: &Value,
         caller: &Actor,
-    ) -> Pending<'static, Result<String, String>> {
+    ) -> BoxFuture<'static, Result<String, String>> {
         let decision = self
             .0
             .about_tool(server, tool, arguments, caller)
@@ -53,7 +53,7 @@ impl Consent for AskUser {
 }
 
 pub fn gateway(run: &Inputs<'_>) -> Result<Arc<Gateway>> {
-    let (Inputs { context, desk, serve_form, .. }, policy) = (run, run.spec.policy());
+    let (Inputs { context, broker, serve_form, .. }, policy) = (run, run.spec.policy());
     let connection = |(name, own): (&String, &mcp::Connection)| {
         let transport = match &own.server.as_ref().context("a connection has no server")?.value {
             Server::Url(url) => Transport::Url(remote(run, own, url)?),
@@ -68,9 +68,9 @@ pub fn gateway(run: &Inputs<'_>) -> Result<Arc<Gateway>> {
     };
     Ok(Gateway::new(gateway::Config {
         journal: context.journal.clone(),
-        consent: Arc::new(AskUser(Desk::clone(desk))),
+        consent: Arc::new(AskUser(ApprovalBroker::clone(broker))),
         vaults: vec![context.withheld.clone(), context.vault.clone()],
-        builtin: policy.approvals.builtin_tools.then(|| tools::all(context, desk, *serve_form)),
+        builtin: policy.approvals.builtin_tools.then(|| tools::all(context, broker, *serve_form)),
         connections: policy.mcp.iter().map(connection).collect::<Result<_>>()?,
     }))
 }
@@ -106,7 +106,7 @@ fn remote(run: &Inputs<'_>, connection: &mcp::Connection, url: &mcp::Url) -> Res
         callers: run.callers.clone(),
         authority: Authority::new(&context.run)?,
         ca_bundle: workspace::ca_bundle(run.spec, view)?,
-        chain: Chain::from_environment().map_err(anyhow::Error::msg)?,
+        chain: UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?,
         unsent_bytes: launcher::unsent_bytes,
         allow_command: context.allow_command.clone(),
     });

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use approvals::keys::ServeForm;
-use approvals::{Desk, RunContext};
+use approvals::{ApprovalBroker, RunContext};
 use jiff::Timestamp;
 use policy::RunSpec;
-use proxy::Callers;
+use proxy::CallerLookup;
 use workspace::View;
 
 /// What the gateway needs of a run.
@@ -15,8 +15,8 @@ pub struct Inputs<'a> {
     pub context: &'a Arc<RunContext>,
     pub spec: &'a RunSpec,
     pub view: &'a View,
-    pub desk: &'a Desk,
-    pub callers: Arc<dyn Callers>,
+    pub broker: &'a ApprovalBroker,
+    pub callers: Arc<dyn CallerLookup>,
     pub serve_form: ServeForm,
     /// A `--log` file.
     pub log: Option<&'a Path>,

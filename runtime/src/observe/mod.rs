@@ -14,14 +14,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use common::lock;
 use launcher::Sandbox;
-use launcher::observe::{Deed, Doer, Exec, Observer, Op, Place, Sighting, Watch};
+use launcher::observe::{
+    Exec, Notification, ObserveOptions, ObservedPath, ObservedProcess, Observer, Op, Operation,
+};
 use launcher::stage::Networked;
-use lens::{Action, Actor, Body, FileEvent, Fill, Journal, Need, Process, Review};
+use lens::{Action, Actor, Body, FileEvent, FillLevel, Journal, Need, Process, Review};
 use policy::Policy;
-use proxy::Callers;
+use proxy::CallerLookup;
 use workspace::review::Candidates;
 use workspace::verdict::{Judge, Verdict, fails_outside_too};
-use workspace::{Found, View};
+use workspace::{Masks, View};
 
 use crate::request::RunRequest;
 use delayed::Delayed;
@@ -37,7 +39,7 @@ const MOST_TALLIED: usize = 1000;
 
 pub struct Recorder {
     journal: Arc<Journal>,
-    watch: Watch,
+    watch: ObserveOptions,
     /// What may be waiting must fit into what a full log keeps free.
     most_waiting: u64,
     queue: Mutex<Queue>,
@@ -53,14 +55,14 @@ struct Queue {
 }
 
 enum Item {
-    Seen(Sighting),
-    Covered(Found),
+    Seen(Notification),
+    Covered(Masks),
 }
 
 struct Notes {
     judge: Judge,
-    marks: VecDeque<(u32, Doer)>,
-    servers: HashMap<u16, Doer>,
+    marks: VecDeque<(u32, ObservedProcess)>,
+    servers: HashMap<u16, ObservedProcess>,
     candidates: Candidates,
     findings: Findings,
     delayed: Delayed,
@@ -82,9 +84,9 @@ pub fn watch(
     sandbox: &Sandbox<Networked>,
     policy: &Policy,
     request: &RunRequest<'_>,
-) -> Result<Watch> {
+) -> Result<ObserveOptions> {
     match policy.lens.watch().is_on().then(|| sandbox.can_be_watched()) {
-        Some(Err(error)) => do_without(policy, &error, request).map(|()| Watch::default()),
+        Some(Err(error)) => do_without(policy, &error, request).map(|()| ObserveOptions::default()),
         _ => Ok(policy.lens.watch()),
     }
 }
@@ -106,7 +108,12 @@ pub fn do_without(
 }
 
 impl Recorder {
-    pub fn new(journal: Arc<Journal>, view: &View, watch: Watch, max_size: u64) -> Arc<Self> {
+    pub fn new(
+        journal: Arc<Journal>,
+        view: &View,
+        watch: ObserveOptions,
+        max_size: u64,
+    ) -> Arc<Self> {
         let (marks, servers, candidates, findings, delayed) = Default::default();
         let notes =
             Notes { judge: Judge::new(view), marks, servers, candidates, findings, delayed }.into();
@@ -123,7 +130,7 @@ impl Recorder {
     }
 
     /// Takes note of paths that are about to be covered. It must not wait for the log.
-    pub fn cover(&self, found: &Found) {
+    pub fn cover(&self, found: &Masks) {
         lock(&self.queue).items.extend(self.watch.is_on().then(|| Item::Covered(found.clone())));
     }
 
@@ -168,7 +175,7 @@ impl Recorder {
     fn listen(&self, mut observer: Observer, scribe: &Thread) -> std::io::Result<()> {
         while let Some(call) = observer.next_call()? {
             // The supervisor is about to end the run. What never goes on needs no event.
-            while self.journal.fill() == Fill::Brimming {
+            while self.journal.fill() == FillLevel::Critical {
                 thread::park();
             }
             // Held meanwhile, so that whoever learns of the call's effect finds it in the queue.
@@ -179,7 +186,7 @@ impl Recorder {
             queue.items.push(Item::Seen(sighting));
             let is_long = queue.bytes >= self.most_waiting;
             drop(queue);
-            if is_long || self.journal.fill() > Fill::Roomy {
+            if is_long || self.journal.fill() > FillLevel::Normal {
                 drop(self.catch_up());
             } else if is_first {
                 scribe.unpark();
@@ -200,19 +207,19 @@ impl Recorder {
                 }
             };
             match sighting {
-                Sighting::Unreadable => notes.findings.unreadable += 1,
-                Sighting::Seen(doer, Deed::Exec(exec)) => {
+                Notification::Unreadable => notes.findings.unreadable += 1,
+                Notification::Seen(doer, Operation::Exec(exec)) => {
                     self.journal.record_all(self.confirm(&mut notes, Duration::ZERO));
                     self.exec(&mut notes, &doer, exec);
                 }
-                Sighting::Seen(doer, Deed::File { op, place, from }) => {
+                Notification::Seen(doer, Operation::File { op, place, from }) => {
                     self.file(&mut notes, &doer, op, &place, from.as_ref());
                 }
-                Sighting::Seen(doer, Deed::Marked(mark)) => {
+                Notification::Seen(doer, Operation::Marked(mark)) => {
                     notes.marks.push_front((mark, doer));
                     notes.marks.truncate(MARKS_KEPT);
                 }
-                Sighting::Seen(doer, Deed::Bound { port }) => {
+                Notification::Seen(doer, Operation::Bound { port }) => {
                     drop(notes.servers.insert(port, doer))
                 }
             }
@@ -231,7 +238,7 @@ impl Recorder {
         events
     }
 
-    fn exec(&self, notes: &mut Notes, doer: &Doer, exec: Exec) {
+    fn exec(&self, notes: &mut Notes, doer: &ObservedProcess, exec: Exec) {
         let verdict = notes.judge.exec(&exec.place).filter(|_| self.watch.processes);
         let Some(verdict) = verdict else { return };
         self.tally(notes, "run", &exec.place.path, &verdict);
@@ -253,10 +260,10 @@ impl Recorder {
     fn file(
         &self,
         notes: &mut Notes,
-        doer: &Doer,
+        doer: &ObservedProcess,
         op: Op,
-        place: &Place,
-        from: Option<&Place>,
+        place: &ObservedPath,
+        from: Option<&ObservedPath>,
     ) -> Option<()> {
         let verdict = notes.judge.file(op, place, from)?;
         let (name, verb) = match op {
@@ -310,7 +317,7 @@ impl Recorder {
 }
 
 /// Each first writes what is waiting, so that a call stands after the start of its program.
-impl Callers for Recorder {
+impl CallerLookup for Recorder {
     fn of_mark(&self, mark: u32) -> Actor {
         let notes = self.catch_up();
         let found = (mark != 0).then(|| notes.marks.iter().find(|(own, _)| *own == mark));
@@ -323,13 +330,13 @@ impl Callers for Recorder {
 }
 
 /// Roughly that of its event.
-fn size(sighting: &Sighting) -> usize {
-    let of = |place: &Place| place.path.as_os_str().len();
+fn size(sighting: &Notification) -> usize {
+    let of = |place: &ObservedPath| place.path.as_os_str().len();
     256 + match sighting {
-        Sighting::Seen(_, Deed::File { place, from, .. }) => {
+        Notification::Seen(_, Operation::File { place, from, .. }) => {
             of(place) + from.as_ref().map_or(0, of)
         }
-        Sighting::Seen(_, Deed::Exec(exec)) => {
+        Notification::Seen(_, Operation::Exec(exec)) => {
             let words = exec.arguments.iter().map(|word| word.len());
             of(&exec.place) + exec.directory.as_os_str().len() + words.sum::<usize>()
         }
@@ -337,7 +344,7 @@ fn size(sighting: &Sighting) -> usize {
     }
 }
 
-fn actor(Doer { pid, program }: &Doer) -> Actor {
+fn actor(ObservedProcess { pid, program }: &ObservedProcess) -> Actor {
     Actor {
         pid: Some(*pid),
         process: Some(program.name.clone()),

@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use approvals::keys::{self, Proposal, ServeForm};
-use approvals::{Desk, RunContext};
+use approvals::{ApprovalBroker, RunContext};
 use common::lock;
-use gateway::{Builtin, Pending};
+use gateway::{BoxFuture, BuiltinTool};
 use lens::Actor;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -21,7 +21,7 @@ type Outcome = Result<Value, String>;
 
 pub struct CollectSecret {
     context: Arc<RunContext>,
-    desk: Desk,
+    broker: ApprovalBroker,
     serve_form: ServeForm,
     /// Until a call has had its outcome.
     latest: Mutex<Option<Errand>>,
@@ -37,8 +37,8 @@ struct Errand {
 }
 
 impl CollectSecret {
-    pub fn new(context: Arc<RunContext>, desk: Desk, serve_form: ServeForm) -> Self {
-        Self { context, desk, serve_form, latest: Mutex::default(), tabs: Arc::default() }
+    pub fn new(context: Arc<RunContext>, broker: ApprovalBroker, serve_form: ServeForm) -> Self {
+        Self { context, broker, serve_form, latest: Mutex::default(), tabs: Arc::default() }
     }
 
     fn errand(&self, mut arguments: Value, caller: Actor) -> Result<Errand> {
@@ -54,7 +54,7 @@ impl CollectSecret {
                 "another call of collect_secret waits for the user: ask for one set of keys at a time"
             );
         }
-        let form = Arc::new(proposal.into_form(&self.context, &self.desk, caller)?);
+        let form = Arc::new(proposal.into_form(&self.context, &self.broker, caller)?);
         let (sender, outcome) = watch::channel(None);
         let (tabs, serve_form) = (self.tabs.clone(), self.serve_form);
         // The page waits for the disk and the store, and the proxy must not.
@@ -68,12 +68,12 @@ impl CollectSecret {
     }
 }
 
-impl Builtin for CollectSecret {
+impl BuiltinTool for CollectSecret {
     fn definition(&self) -> Value {
         keys::definition()
     }
 
-    fn call(&self, arguments: Value, caller: Actor) -> Pending<'_, Outcome> {
+    fn call(&self, arguments: Value, caller: Actor) -> BoxFuture<'_, Outcome> {
         Box::pin(async move {
             let mut errand =
                 self.errand(arguments, caller).map_err(|error| format!("{error:#}"))?;

@@ -8,17 +8,21 @@ mod why_blocked;
 use std::sync::Arc;
 
 use approvals::keys::ServeForm;
-use approvals::{Desk, RunContext};
-use gateway::Builtin;
+use approvals::{ApprovalBroker, RunContext};
+use gateway::BuiltinTool;
 
 use collect_secret::CollectSecret;
 use request_host::RequestHost;
 use why_blocked::WhyBlocked;
 
-pub fn all(context: &Arc<RunContext>, desk: &Desk, serve_form: ServeForm) -> Vec<Box<dyn Builtin>> {
+pub fn all(
+    context: &Arc<RunContext>,
+    broker: &ApprovalBroker,
+    serve_form: ServeForm,
+) -> Vec<Box<dyn BuiltinTool>> {
     vec![
-        Box::new(WhyBlocked { context: context.clone(), may_ask: !desk.is_unattended() }),
-        Box::new(RequestHost { context: context.clone(), desk: desk.clone() }),
-        Box::new(CollectSecret::new(context.clone(), desk.clone(), serve_form)),
+        Box::new(WhyBlocked { context: context.clone(), may_ask: !broker.is_unattended() }),
+        Box::new(RequestHost { context: context.clone(), broker: broker.clone() }),
+        Box::new(CollectSecret::new(context.clone(), broker.clone(), serve_form)),
     ]
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use approvals::{Approval, Desk, Question, RunContext};
-use gateway::{Builtin, Pending};
+use approvals::{Approval, ApprovalBroker, Question, RunContext};
+use gateway::{BoxFuture, BuiltinTool};
 use lens::Actor;
 use netpolicy::Rule;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use super::arguments::arguments_of;
 
 pub struct RequestHost {
     pub context: Arc<RunContext>,
-    pub desk: Desk,
+    pub broker: ApprovalBroker,
 }
 
 #[derive(Deserialize)]
@@ -23,7 +23,7 @@ struct Arguments {
     reason: String,
 }
 
-impl Builtin for RequestHost {
+impl BuiltinTool for RequestHost {
     fn definition(&self) -> Value {
         json!({
             "name": "request_host",
@@ -46,13 +46,13 @@ impl Builtin for RequestHost {
         })
     }
 
-    fn call(&self, arguments: Value, caller: Actor) -> Pending<'_, Result<Value, String>> {
+    fn call(&self, arguments: Value, caller: Actor) -> BoxFuture<'_, Result<Value, String>> {
         Box::pin(async move {
             let Arguments { host, reason } = arguments_of(arguments)?;
             let rule = Rule::proposed(&host)?;
-            let decision = match self.desk.about_host(&rule, &caller) {
+            let decision = match self.broker.about_host(&rule, &caller) {
                 Ok(Some(asked)) => {
-                    self.desk.decide(Question { claim: Some(reason), ..asked }).await
+                    self.broker.decide(Question { claim: Some(reason), ..asked }).await
                 }
                 Ok(None) => Ok(Approval::AlreadyAllowed),
                 Err(reason) => Err(reason),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use approvals::RunContext;
-use gateway::{Builtin, Pending};
+use gateway::{BoxFuture, BuiltinTool};
 use lens::{Actor, Body, Need};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ struct Explanation {
     remedy: String,
 }
 
-impl Builtin for WhyBlocked {
+impl BuiltinTool for WhyBlocked {
     fn definition(&self) -> Value {
         json!({
             "name": "why_blocked",
@@ -54,7 +54,7 @@ impl Builtin for WhyBlocked {
         })
     }
 
-    fn call(&self, arguments: Value, _: Actor) -> Pending<'_, Result<Value, String>> {
+    fn call(&self, arguments: Value, _: Actor) -> BoxFuture<'_, Result<Value, String>> {
         Box::pin(async move { Ok(self.explain_all(arguments_of(arguments)?)) })
     }
 }

@@ -6,15 +6,15 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::{Deposit, Spec, Supply, Value};
+use crate::{LoadedSecret, Renewal, SecretSpec, Value};
 
 pub const VALUE: &str = "made-up-7Qw2xP9zLk";
 
 pub fn vault(values: &[&str], patterns: &[&str]) -> Arc<Vault> {
-    let deposits = values.iter().enumerate().map(|(index, value)| Deposit {
-        spec: Spec::new(format!("S{index}").parse().unwrap()),
+    let deposits = values.iter().enumerate().map(|(index, value)| LoadedSecret {
+        spec: SecretSpec::new(format!("S{index}").parse().unwrap()),
         value: Value::new(value.as_bytes()).unwrap(),
-        supply: Supply::None,
+        supply: Renewal::None,
     });
     let patterns = patterns.iter().map(|text| text.parse().unwrap()).collect();
     let rules = Rules { patterns, replacement: "<>".into() };

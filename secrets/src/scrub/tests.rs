@@ -5,20 +5,20 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::{Call, Deposit, Place, Purpose, Spec, Supply, Value};
+use crate::{Call, LoadedSecret, Place, Purpose, Renewal, SecretSpec, Value};
 
 /// The first secret's.
 pub const PLACEHOLDER: &str = "sandbox:resolve:env:S0";
 
 /// A call that may have these values in bodies and messages.
 pub fn call(values: &[impl AsRef<str>]) -> Call {
-    let deposits = values.iter().enumerate().map(|(index, value)| Deposit {
-        spec: Spec {
+    let deposits = values.iter().enumerate().map(|(index, value)| LoadedSecret {
+        spec: SecretSpec {
             places: Some(vec![Place::Body, Place::WebSocket]),
-            ..Spec::new(format!("S{index}").parse().unwrap())
+            ..SecretSpec::new(format!("S{index}").parse().unwrap())
         },
         value: Value::new(value.as_ref().as_bytes()).unwrap(),
-        supply: Supply::None,
+        supply: Renewal::None,
     });
     let vault = Arc::new(Vault::new(deposits.collect(), None).unwrap());
     Call::new(vault, Purpose { target: None, tls: true, methods: Vec::new(), path: "/".into() })

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use netpolicy::{Host, Pattern, RequestPattern, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::{Allowance, Moment, Place, Purpose, Spec};
+use crate::{Moment, Place, Purpose, SecretSpec, UsageLimits};
 
 /// An empty list leaves the matter to the policy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct Entry {
     pub requests: Vec<RequestPattern>,
     #[serde(with = "texts", rename = "in")]
     pub places: Vec<Place>,
-    pub limits: Allowance,
+    pub limits: UsageLimits,
     /// When the value was set.
     pub set: Timestamp,
     pub revoked: Option<Timestamp>,
@@ -43,7 +43,7 @@ impl Entry {
 
     /// Cuts a policy's hosts and places down to the stored ones, and returns what reached further.
     /// The rest needs no cutting, as each use must pass the entry too.
-    pub fn narrow(&self, spec: &mut Spec) -> Vec<String> {
+    pub fn narrow(&self, spec: &mut SecretSpec) -> Vec<String> {
         let mut wider = Vec::new();
         if spec.hosts.is_empty() {
             spec.hosts = self.hosts.clone();

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use common::text::{listed, shown};
-use launcher::observe::Watch;
-use launcher::{Access, CoverKind, MountKind};
+use launcher::observe::ObserveOptions;
+use launcher::{Access, MaskKind, MountKind};
 use lens::table::DIM;
 use netpolicy::Host;
 use policy::mcp::{Connection, Server, Url};
@@ -12,7 +12,7 @@ use policy::store::describe::limits as stored_limits;
 use policy::{OutputFormat, Permission, Policy, Secret, Source};
 use runtime::Inspection;
 use secrets::{Limits, Placeholder};
-use workspace::{Found, View};
+use workspace::{Masks, View};
 
 /// A label, its subject and a remark.
 type Row = (&'static str, String, String);
@@ -59,7 +59,7 @@ pub fn describe(Inspection { spec, view, masks: found, .. }: &Inspection<'_>) ->
     sections.collect::<Vec<_>>().join("\n")
 }
 
-fn files(policy: &Policy, view: &View, found: &Found) -> Vec<Row> {
+fn files(policy: &Policy, view: &View, found: &Masks) -> Vec<Row> {
     let mounts = view.mounts().filter_map(|(mount, why)| {
         let path = mount.path.display();
         Some(match mount.kind {
@@ -82,9 +82,9 @@ fn files(policy: &Policy, view: &View, found: &Found) -> Vec<Row> {
     let patterns = policy.hide.iter().map(|rule| row("hide", rule, ""));
     let patterns = patterns.chain(policy.unhide.iter().map(|pattern| row("unhide", pattern, "")));
     let covers = found.iter().filter_map(|(cover, why)| match cover.kind {
-        CoverKind::Hide | CoverKind::Show(_) => Some(row("hidden", cover.path.display(), why)),
-        CoverKind::ReadOnly => Some(row("read-only", cover.path.display(), why)),
-        CoverKind::Pin | CoverKind::Replace(_) => None,
+        MaskKind::Hide | MaskKind::Show(_) => Some(row("hidden", cover.path.display(), why)),
+        MaskKind::ReadOnly => Some(row("read-only", cover.path.display(), why)),
+        MaskKind::Pin | MaskKind::Replace(_) => None,
     });
     mounts.chain(patterns).chain(covers).collect()
 }
@@ -236,7 +236,7 @@ fn limits(policy: &Policy) -> Vec<Row> {
 }
 
 fn log(Policy { lens, .. }: &Policy) -> Vec<Row> {
-    let Watch { processes, files } = lens.watch();
+    let ObserveOptions { processes, files } = lens.watch();
     let mut rows = vec![
         row("files", format!("{files:?}").to_lowercase(), ""),
         row("processes", processes, ""),

@@ -6,7 +6,7 @@ use policy::Project;
 use policy::store::describe::{self, hosts, limits, listed_projects, local, state};
 use policy::store::{Selection, absent};
 use secrets::store::{Attempt, Entry, Projects, Stored};
-use secrets::{Allowance, Name};
+use secrets::{Name, UsageLimits};
 use serde_json::json;
 
 use crate::output::{say, warn};
@@ -81,7 +81,7 @@ pub fn show(project: &Project, name: &Name, whose: &Selection, json: bool) -> Re
 }
 
 fn as_json(name: &Name, projects: &Projects, entry: &Entry) -> serde_json::Value {
-    let Allowance { expires, max_uses, uses, rate, .. } = &entry.limits;
+    let UsageLimits { expires, max_uses, uses, rate, .. } = &entry.limits;
     let projects = match projects {
         Projects::All => json!("all"),
         Projects::Only(paths) => paths.iter().map(|path| path.to_string_lossy()).collect(),

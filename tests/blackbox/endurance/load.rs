@@ -175,7 +175,7 @@ for round in range(10):
         let is_flat = |own: &(f64, u64)| own.0 < first.0 + 4.0 && own.1 < first.1 + 8;
         assert!(samples.iter().all(is_flat), "{samples:?}");
         let size = std::fs::metadata(format!("{PROJECT}/run/events")).unwrap().len();
-        assert!(size / all * 1_000_000 < lens::USUAL_CAP / 8 * 7, "{size} bytes of log");
+        assert!(size / all * 1_000_000 < lens::DEFAULT_MAX_BYTES / 8 * 7, "{size} bytes of log");
         trial.note(format!(
             "{all} requests in {seconds} s, with a log of {} MiB: {:.1} MiB and {} descriptors after a tenth, {:.1} and {} at the end",
             size >> 20, first.0, first.1, last.0, last.1

@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 
 use common::paths;
 use common::text::{listed, shown};
-use launcher::CoverKind;
+use launcher::MaskKind;
 use policy::Project;
 
 use super::{config, worktree};
-use crate::masks::Found;
+use crate::masks::Masks;
 
 const MOST_SHOWN: usize = 5;
 
-pub fn notice(project: &Project, covers: &Found) -> Option<String> {
+pub fn notice(project: &Project, covers: &Masks) -> Option<String> {
     let workspace = project.workspace.as_ref()?;
-    let hidden = covers.keys().filter(|cover| cover.kind == CoverKind::Hide);
+    let hidden = covers.keys().filter(|cover| cover.kind == MaskKind::Hide);
     let hidden: Vec<_> =
         hidden.filter_map(|cover| cover.path.strip_prefix(workspace).ok()).collect();
     let directory = hidden.first().and_then(|_| worktree::git_directory(workspace))?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use common::paths;
-use launcher::OWN_FILES;
+use launcher::GENERATED_DIR;
 use policy::Project;
 
 use super::config::{self, Setting, is_true, values};
@@ -121,7 +121,7 @@ impl Copier<'_> {
                 let copy_name = format!("{FILE}-{}", self.files);
                 let text = self.copy(&path, is_users);
                 self.view.texts.insert(copy_name.clone(), text);
-                format!("{OWN_FILES}/{copy_name}")
+                format!("{GENERATED_DIR}/{copy_name}")
             }
             _ if subsection.is_some() => return None,
             // A file that a sandbox could write must not pick just any other file for us to copy.
@@ -145,7 +145,7 @@ impl Copier<'_> {
     fn ignore_file(&mut self, file: &Path) -> String {
         let name = format!("gitignore-{}", self.view.texts.len());
         self.view.texts.insert(name.clone(), self.read(file).unwrap_or_default());
-        format!("{OWN_FILES}/{name}")
+        format!("{GENERATED_DIR}/{name}")
     }
 
     /// The agent signs, so the public half is enough, whichever half the setting names.

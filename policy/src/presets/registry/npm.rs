@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use launcher::OWN_FILES;
+use launcher::GENERATED_DIR;
 
 use super::setup::{Host, Setup, Url, variables};
 
@@ -44,7 +44,7 @@ pub(super) fn setup(host: &Host<'_>) -> Result<Setup> {
             text += &format!("{place}:{kind}={}\n", setup.add_token("NPM_TOKEN", value, vec![url]));
         }
     }
-    setup.env.push(("NPM_CONFIG_GLOBALCONFIG", format!("{OWN_FILES}/npmrc")));
+    setup.env.push(("NPM_CONFIG_GLOBALCONFIG", format!("{GENERATED_DIR}/npmrc")));
     Ok(Setup { file: Some(("npmrc", text)), ..setup })
 }
 

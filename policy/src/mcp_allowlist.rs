@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 /// The default picks nothing.
 #[derive(Clone, Default)]
-pub struct Picks {
+pub struct McpAllowlist {
     pub tools: BTreeMap<String, Permission>,
     /// URIs. One that ends in `*` stands for all that start with the rest.
     pub resources: Vec<String>,

@@ -37,7 +37,7 @@ const LONGEST_PARAMETER: usize = 200;
 const MOST_PARAMETERS: usize = 40;
 
 #[derive(Clone)]
-pub struct Desk(Arc<Inner>);
+pub struct ApprovalBroker(Arc<Inner>);
 
 struct Inner {
     context: Arc<RunContext>,
@@ -78,12 +78,12 @@ struct Held {
 
 /// A place in the queue. Dropping it withdraws the question, unless that is about a host.
 pub struct Ticket {
-    desk: Desk,
+    broker: ApprovalBroker,
     subject: Subject,
     decision: oneshot::Receiver<Decision>,
 }
 
-impl Desk {
+impl ApprovalBroker {
     pub fn new(context: Arc<RunContext>, policy: &Policy, unattended: bool) -> Self {
         Self(Arc::new(Inner {
             context,
@@ -121,7 +121,7 @@ impl Desk {
             open.add(sender, question);
             book.open.push(open);
         }
-        Ok(Ticket { desk: self.clone(), subject, decision })
+        Ok(Ticket { broker: self.clone(), subject, decision })
     }
 
     /// Takes the answers that have come, and ends the questions that need none any more.
@@ -364,10 +364,10 @@ impl Ticket {
     /// Takes the question out of the queue, with a decision that was made elsewhere. If it was
     /// denied or ran out of time first, that is the error, and nothing may be granted.
     pub fn close(mut self, decision: Decision) -> Result<(), Denial> {
-        let book = &mut *lock(&self.desk.0.book);
+        let book = &mut *lock(&self.broker.0.book);
         if let Some(index) = book.open.iter().position(|open| open.subject == self.subject) {
             let open = book.open.remove(index);
-            self.desk.end(book, open, decision.clone());
+            self.broker.end(book, open, decision.clone());
         }
         match self.decision.try_recv() {
             Ok(own) if own == decision => Ok(()),
