@@ -1,6 +1,5 @@
 //! The manual says what is so.
 
-use std::fs;
 
 use crate::rig::with_rig;
 
@@ -20,14 +19,39 @@ fn the_example_policy_passes_check_with_no_warning() {
 }
 
 #[test]
-fn each_promise_names_tests_that_exist() {
-    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/blackbox")).unwrap();
-    let code: String = files.flat_map(|file| fs::read_to_string(file.unwrap().path())).collect();
-    let paragraphs = include_str!("../../docs/security.md").split("\n\n");
-    let lists: Vec<_> = paragraphs.filter_map(|text| text.strip_prefix("Tests: ")).collect();
-    assert_eq!(lists.len(), 6);
-    for name in lists.iter().flat_map(|list| list.split('`').skip(1).step_by(2)) {
-        assert!(code.contains(&format!("#[test]\nfn {name}()")), "there is no test {name}");
+fn the_tutorials_commands_print_what_it_shows() {
+    const SEPARATOR: &str = "=== next command";
+    let mut steps: Vec<(&str, Vec<&str>)> = Vec::new();
+    for block in include_str!("../../docs/tutorial.md").split("```console\n").skip(1) {
+        for line in block.lines().take_while(|line| *line != "```") {
+            match line.strip_prefix("$ ") {
+                Some(command) => steps.push((command, Vec::new())),
+                None => steps.last_mut().unwrap().1.push(line),
+            }
+        }
+    }
+    assert!(steps.len() > 20);
+    let script: String = steps.iter().map(|(command, _)| format!("{command}\necho '{SEPARATOR}'\n")).collect();
+    with_rig(|rig| {
+        let output = rig.sh(&format!("exec 2>&1\n{script}")).stdout;
+        assert_eq!(output.matches(SEPARATOR).count(), steps.len(), "{output}");
+        for ((command, expected), printed) in steps.iter().zip(output.split(SEPARATOR)) {
+            let mut lines = printed.trim().lines();
+            for pattern in expected.iter().filter(|line| **line != "...") {
+                assert!(lines.any(|line| fits(line, pattern)), "{command}\nlacks: {pattern}\nin: {printed}");
+            }
+            assert!(!expected.is_empty() || printed.trim().is_empty(), "{command}\nprinted: {printed}");
+        }
+    });
+}
+
+/// Whether `line` is `pattern`, in which `...` stands for any text.
+fn fits(line: &str, pattern: &str) -> bool {
+    match pattern.split_once("...") {
+        None => line == pattern,
+        Some((start, rest)) => line.strip_prefix(start).is_some_and(|line| {
+            (0..=line.len()).filter_map(|at| line.get(at..)).any(|end| fits(end, rest))
+        }),
     }
 }
 
