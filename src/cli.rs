@@ -1,11 +1,12 @@
-//! The command line.
+//! The commands and their flags. Clap turns the doc comments here into the help text.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-/// Runs a command confined: it reaches only listed hosts, and never sees your real keys.
+/// Run a command in a sandbox, where it reaches only the hosts that you allow and never sees your
+/// real keys
 #[derive(Parser)]
 #[command(
     name = "sandbox",
@@ -20,7 +21,8 @@ pub struct Cli {
     pub command: Command,
 }
 
-/// Spares a start the building of every other command's parser.
+/// A parser for `run` alone. Trying it first makes a run start sooner, because clap then does not
+/// build the parsers of the other commands.
 #[derive(Parser)]
 enum OnlyRun {
     Run(RunOptions),
@@ -39,75 +41,80 @@ impl Cli {
 pub enum Command {
     /// Run a command in a sandbox
     Run(RunOptions),
-    /// Show what a run ran, touched and called, Allowed or Blocked
+    /// Show a run's log: its programs, files and network calls, and what was blocked
     Lens(Box<LensOptions>),
-    /// Copy standard input to standard output, without the keys in it
+    /// Copy standard input to standard output, with secrets and API keys removed
     Redact(RedactOptions),
-    /// Write a first sandbox.toml for this project, and trust it
+    /// Create a sandbox.toml policy for this project, and trust it
     Init,
-    /// Try each layer of confinement on this machine, and name the remedy for any that fails
+    /// Check that this machine can run a sandbox, and say how to fix any problem
     Doctor,
     /// List the sandboxes that are running
     Ps {
-        /// Print one JSON object a line
+        /// Print JSON, one object per line
         #[arg(long)]
         json: bool,
     },
-    /// End a running sandbox: SIGTERM to its command, and SIGKILL to all after 5 seconds
+    /// Stop a running sandbox: send its command SIGTERM, and kill what is left after 5 seconds
     Stop {
-        /// A run's id, or its start
+        /// The run's ID or its first characters, as `sandbox ps` lists it
         run: String,
     },
-    /// Add a network rule to the policy file, and to the sandboxes that are running with it
+    /// Add a network rule to the policy file, and apply it to running sandboxes that use the file
     Allow(AllowOptions),
-    /// Answer what a running sandbox has asked for
+    /// Allow or deny the calls that are waiting for your approval
     Approve(ApproveOptions),
-    /// Inside a sandbox: serve an MCP connection, or the built-in tools, on standard input and output
+    /// Inside a sandbox: connect standard input and output to an MCP server
     Mcp {
-        /// The NAME of [mcp.NAME] in the policy
+        /// The server, as named by [mcp.NAME] in the policy [default: sandbox's built-in tools]
         name: Option<String>,
     },
     /// Check, show, test or trust the policy
     Policy(PolicyOptions),
-    /// Keep secrets in the encrypted store
+    /// Manage the secrets in the encrypted store
     #[command(subcommand)]
     Secret(SecretCommand),
-    /// List what was trusted, allowed, approved, stored and revoked in the last 30 days
+    /// List what you have trusted, allowed, approved, stored and revoked in the last 30 days
     Trail {
-        /// List the last hash of each run's log instead
+        /// List the last hash of each run's log instead, for `sandbox lens verify --hash`
         #[arg(long)]
         runs: bool,
-        /// Print one JSON object a line
+        /// Print JSON, one object per line
         #[arg(long)]
         json: bool,
     },
-    /// Print a script that completes sandbox's commands in a shell
-    Completions { shell: clap_complete::Shell },
+    /// Print a tab-completion script for your shell
+    Completions {
+        /// The shell to print the script for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
 #[command(after_help = "\
-Exits with the command's status, 128+n after signal n, 124 at the time limit, 125 for a failure of its own,
-and 126 or 127 when the command cannot be run or found.")]
+Exits with the command's status, or with 128+n if signal n killed the command, 124 if it reached the time limit,
+125 if sandbox itself failed, 126 if the command cannot be run, and 127 if it was not found.")]
 pub struct RunOptions {
     #[command(flatten)]
     pub policy: PolicyFlags,
-    /// Choose no preset from the command's name
+    /// Do not choose a preset from the command's name, such as claude
     #[arg(long)]
     pub no_preset: bool,
     /// Write the event log to FILE, replacing an earlier log there
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
-    /// Let unlisted public hosts through, for `sandbox policy suggest` to list
+    /// Allow public hosts that no rule names, so that `sandbox policy suggest` can list them
+    /// afterwards
     #[arg(long, conflicts_with = "fail_on_blocked")]
     pub learn: bool,
-    /// Exit with 125 if the command succeeds but a call was blocked
+    /// Exit with 125 if the command succeeds but a network or tool call was blocked
     #[arg(long)]
     pub fail_on_blocked: bool,
-    /// Ask nobody, and let nothing wait for an answer. The variable CI does the same
+    /// Never wait for an approval. This is the default when the variable CI is set
     #[arg(long)]
     pub unattended: bool,
-    /// Run an MCP connection's command, for the run that has started this one
+    /// For internal use: run an MCP server for a parent run, which sends the policy on standard
+    /// input
     #[arg(long, hide = true)]
     pub for_mcp: bool,
     /// Print no warnings and no summary
@@ -118,82 +125,90 @@ pub struct RunOptions {
     pub command: Vec<OsString>,
 }
 
-/// The flags that make up a policy. They add to the file.
+/// The flags that choose the policy file, or add to it.
 #[derive(Args, Clone, Default)]
 pub struct PolicyFlags {
-    /// Use FILE in place of the workspace's sandbox.toml
+    /// Read the policy from FILE, instead of the project's sandbox.toml
     #[arg(long = "policy", value_name = "FILE", global = true)]
     pub file: Option<PathBuf>,
-    /// Refuse the --policy file unless it has this SHA-256. Repeat it for each file that it names
+    /// Refuse the --policy file unless it has this SHA-256. Repeat the flag for each file that the
+    /// policy includes
     #[arg(long = "policy-sha256", value_name = "HEX", global = true)]
     pub sha256: Vec<String>,
-    /// Allow HOST, *.DOMAIN, **.DOMAIN, HOST:PORT, a CIDR range, localhost:PORT or "METHOD HOST/PATH"
+    /// Allow network calls to HOST, HOST:PORT, *.DOMAIN, **.DOMAIN, a CIDR range, localhost:PORT or
+    /// "METHOD HOST/PATH"; repeatable
     #[arg(long, value_name = "RULE", global = true)]
     pub allow: Vec<String>,
-    /// Put a placeholder in $NAME, swap in your $NAME (else the stored secret) on calls to HOST, and
-    /// allow HOST. NAME@http://HOST:PORT permits plain HTTP; NAME alone takes the stored hosts
+    /// Let the command use the secret NAME on calls to HOST, without seeing its value; repeatable
+    ///
+    /// The command gets a placeholder in $NAME. sandbox allows HOST, and replaces the placeholder
+    /// with the real value in calls to it. The value comes from your own $NAME, or else from the
+    /// store. Write NAME@http://HOST:PORT to permit plain HTTP, or NAME alone to use a stored secret
+    /// with its stored hosts.
     #[arg(long, value_name = "NAME@HOST", global = true)]
     pub secret: Vec<String>,
-    /// Add what an agent or a service needs, such as claude, openai or github
+    /// Add the ready-made rules for an agent or a service, such as claude, openai or github;
+    /// repeatable
     #[arg(long, value_name = "NAME", global = true)]
     pub preset: Vec<String>,
-    /// Make PATH visible, read-only
+    /// Let the command read PATH; repeatable
     #[arg(long, value_name = "PATH", global = true)]
     pub read: Vec<PathBuf>,
-    /// Make PATH visible and writable
+    /// Let the command read and write PATH; repeatable
     #[arg(long, value_name = "PATH", global = true)]
     pub write: Vec<PathBuf>,
-    /// Let the command connect to one Unix socket, such as "$SSH_AUTH_SOCK"
+    /// Let the command connect to a Unix socket, such as "$SSH_AUTH_SOCK"; repeatable
     #[arg(long, value_name = "PATH", global = true)]
     pub socket: Vec<PathBuf>,
-    /// Let the command use a device, or those in a directory such as /dev/dri
+    /// Let the command use a device, or all devices in a directory such as /dev/dri; repeatable
     #[arg(long, value_name = "PATH", global = true)]
     pub device: Vec<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct RedactOptions {
-    /// Read the input as what an agent says in the Agent Client Protocol
+    /// Treat the input as an agent's messages in the Agent Client Protocol (ACP)
     #[arg(long)]
     pub acp: bool,
-    /// Use FILE in place of the workspace's sandbox.toml
+    /// Read the policy from FILE, instead of the project's sandbox.toml
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct AllowOptions {
-    /// As for `sandbox run --allow`
+    /// HOST, HOST:PORT, *.DOMAIN, **.DOMAIN, a CIDR range, localhost:PORT or "METHOD HOST/PATH"
     #[arg(required = true, value_name = "RULE")]
     pub rules: Vec<String>,
-    /// Edit FILE in place of the workspace's sandbox.toml
+    /// Add the rules to FILE, instead of the project's sandbox.toml
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
 }
 
 #[derive(Args)]
 #[command(
-    after_help = "With no answer among the flags, it asks you at a terminal, and elsewhere lists what waits."
+    after_help = "Without --deny, --once or --always, it asks you each question. If there is no terminal, it lists them."
 )]
 pub struct ApproveOptions {
-    /// A question's id, or its start
+    /// The question's ID or its first characters [default: every waiting question]
     pub id: Option<String>,
     /// Block the call
     #[arg(long, group = "mode", requires = "id")]
     pub deny: bool,
-    /// Let the call go on
+    /// Allow the call this time only
     #[arg(long, group = "mode", requires = "id")]
     pub once: bool,
-    /// With --once: the question's count as you saw it. Calls that came later are asked about again
+    /// With --once: allow only the first COUNT calls, which the question listed. You are asked
+    /// again about later calls
     #[arg(long, value_name = "COUNT", requires = "once")]
     pub seen: Option<usize>,
-    /// Let it go on, and add it to the policy
+    /// Allow the call, and add a rule for it to the policy
     #[arg(long, group = "mode", requires = "id")]
     pub always: bool,
-    /// List what waits, one JSON object a line
+    /// List the waiting questions as JSON, one object per line
     #[arg(long, group = "mode")]
     pub json: bool,
-    /// Stay, and bring up each question as it comes
+    /// Keep running, and ask each new question as it arrives
     #[arg(long, short, group = "mode", conflicts_with = "id")]
     pub watch: bool,
 }
@@ -208,30 +223,31 @@ pub struct PolicyOptions {
 
 #[derive(Subcommand)]
 pub enum PolicyCommand {
-    /// Report errors, and rules that have no effect
+    /// Report errors in the policy, and rules that have no effect
     Check,
-    /// Print all that a run would be given
+    /// Print the files, hosts, secrets and limits that a run would get
     Show {
         /// Print the nftables ruleset instead, as JSON
         #[arg(long)]
         nft: bool,
     },
-    /// Say whether a target is Allowed (exit 0) or Blocked (exit 1), sending nothing
+    /// Say whether the policy allows a host, URL or path (exit 0) or blocks it (exit 1). Nothing is
+    /// sent
     Test {
         /// A host, a URL, "METHOD URL" or a path
         target: String,
     },
-    /// Print the rules that a run lacked
+    /// Print the rules that would allow what an earlier run was missing
     Suggest {
-        /// A run's id or its start [default: this workspace's latest run]
+        /// The run's ID or its first characters [default: this project's latest run]
         run: Option<String>,
-        /// Read the events from FILE
+        /// Read the log in FILE, as written by `sandbox run --log`
         #[arg(long, value_name = "FILE", conflicts_with = "run")]
         log: Option<PathBuf>,
     },
     /// Print the JSON Schema of sandbox.toml, for editors
     Schema,
-    /// Accept the workspace's sandbox.toml as it is now
+    /// Accept the project's sandbox.toml as it is now, so that runs may use it
     Trust,
 }
 
@@ -240,20 +256,22 @@ pub enum PolicyCommand {
     override_usage = "sandbox lens [RUN] [OPTIONS]\n       sandbox lens runs [OPTIONS]\n       sandbox lens verify [RUN] [--log FILE] [--all] [--hash HEX]"
 )]
 pub struct LensOptions {
-    /// A run's id or its start; `runs` to list them, or `verify` to check a log [default: the latest run]
+    /// A run's ID or its first characters, `runs` to list the runs, or `verify` to check that a log
+    /// is unchanged [default: the latest run]
     pub run: Option<String>,
+    /// The RUN of `sandbox lens verify RUN`
     #[arg(hide = true)]
-    pub verified: Option<String>,
-    /// Read the events from FILE
+    pub run_to_verify: Option<String>,
+    /// Read the log in FILE, as written by `sandbox run --log`
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
-    /// Take every run that is kept
+    /// Read the logs of all runs
     #[arg(long, conflicts_with_all = ["log", "follow", "hash"])]
     pub all: bool,
-    /// Print one JSON object a line
+    /// Print JSON, one object per line
     #[arg(long)]
     pub json: bool,
-    /// Sum up by host, with what was blocked and what to change
+    /// Show totals for each host, what was blocked, and how to allow it
     #[arg(long, conflicts_with = "follow")]
     pub summary: bool,
     /// Show each program under the one that started it
@@ -262,7 +280,8 @@ pub struct LensOptions {
     /// Send the events to an OTLP/HTTP collector
     #[arg(long, value_name = "URL", conflicts_with_all = ["follow", "json", "summary", "tree"])]
     pub otlp: Option<lens::otlp::Endpoint>,
-    /// For verify: the last hash, as `sandbox trail --runs` gave it where the run was made
+    /// With verify: the hash that the log must end with, from `sandbox trail --runs` on the machine
+    /// that made the run
     #[arg(long, value_name = "HEX")]
     pub hash: Option<String>,
     #[command(flatten)]
@@ -275,15 +294,15 @@ pub struct LensOptions {
 }
 
 #[derive(Args)]
-#[group(id = "page", conflicts_with_all = ["verified", "all", "json", "summary", "tree", "otlp", "hash", "filters", "follow"])]
+#[group(id = "page", conflicts_with_all = ["run_to_verify", "all", "json", "summary", "tree", "otlp", "hash", "filters", "follow"])]
 pub struct PageOptions {
-    /// Serve the runs to a browser on this machine, and print the link
+    /// Show the runs in a browser: serve a page on this machine, and print its link
     #[arg(long)]
     pub web: bool,
     /// The port for --web [default: a free one]
     #[arg(long, requires = "web", conflicts_with = "html")]
     pub port: Option<u16>,
-    /// Write the run as one self-contained page, to FILE or to standard output
+    /// Write a report of the run as one HTML file, to FILE or to standard output
     #[arg(long, value_name = "FILE", conflicts_with = "web")]
     pub html: Option<Option<PathBuf>>,
 }
@@ -294,7 +313,7 @@ pub struct Filters {
     /// Show only this kind of event; repeatable
     #[arg(long, help_heading = FILTERS, value_delimiter = ',', value_parser = ["run", "network", "result", "process", "file", "tool"])]
     pub kind: Vec<String>,
-    /// Show only what was allowed, or blocked
+    /// Show only allowed events, or only blocked ones
     #[arg(long, help_heading = FILTERS, ignore_case = true, value_parser = ["allowed", "blocked"])]
     pub action: Option<String>,
     /// The same as --action blocked
@@ -306,13 +325,14 @@ pub struct Filters {
     /// Show only calls that carried this secret or its placeholder; repeatable
     #[arg(long, help_heading = FILTERS, value_name = "NAME")]
     pub secret: Vec<String>,
-    /// Show only what a program of this name, or this pid, did; repeatable
+    /// Show only the events of the program with this name or process ID; repeatable
     #[arg(long, help_heading = FILTERS, value_name = "NAME")]
     pub process: Vec<String>,
-    /// Show only what came from then on: a time ago such as 10m, 14:30, or 2026-01-05
+    /// Show only events since WHEN: an age such as 10m, a time such as 14:30, or a date such as
+    /// 2026-01-05
     #[arg(long, help_heading = FILTERS, value_name = "WHEN")]
     pub since: Option<String>,
-    /// Show only what came up to then
+    /// Show only events up to WHEN, which is written as for --since
     #[arg(long, help_heading = FILTERS, value_name = "WHEN")]
     pub until: Option<String>,
 }
@@ -321,11 +341,12 @@ const FILTERS: &str = "Filters";
 
 #[derive(Subcommand)]
 pub enum SecretCommand {
-    /// Store a value for this project, read from a hidden prompt or from standard input
+    /// Store a secret for this project. Its value is read from a hidden prompt, or from standard
+    /// input
     Set {
         #[command(flatten)]
         name: SecretName,
-        /// Take the value and its scope on a page in your browser
+        /// Enter the value and its scope on a form in your browser
         #[arg(long)]
         web: bool,
         #[command(flatten)]
@@ -333,21 +354,21 @@ pub enum SecretCommand {
     },
     /// List the stored secrets, without their values
     List {
-        /// Print one JSON object a line
+        /// Print JSON, one object per line
         #[arg(long)]
         json: bool,
     },
-    /// Show where a secret may go, and the last 100 attempts to use it
+    /// Show where a secret may be sent, and the last 100 attempts to use it
     Show {
         #[command(flatten)]
         name: SecretName,
         #[command(flatten)]
-        whose: WhoseFlags,
+        projects: ProjectFlags,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
     },
-    /// Change where a secret may go and its limits, keeping its value
+    /// Change a secret's hosts, projects or limits, and keep its value
     Edit {
         #[command(flatten)]
         name: SecretName,
@@ -359,22 +380,23 @@ pub enum SecretCommand {
         #[command(flatten)]
         name: SecretName,
         #[command(flatten)]
-        whose: WhoseFlags,
+        projects: ProjectFlags,
     },
-    /// Remove this project's secret and its attempts
+    /// Remove this project's secret, and the record of its use
     Rm {
         #[command(flatten)]
         name: SecretName,
         #[command(flatten)]
-        whose: WhoseFlags,
+        projects: ProjectFlags,
     },
-    /// Store the values of a .env file
+    /// Store the variables of a .env file as secrets
     Import {
+        /// The .env file to read. It is left unchanged
         file: PathBuf,
-        /// Store only these [default: all]
+        /// Store only the variables with these names [default: all]
         #[arg(value_name = "NAME")]
         names: Vec<String>,
-        /// Replace values that are stored already
+        /// Replace secrets that are already stored
         #[arg(long)]
         replace: bool,
         #[command(flatten)]
@@ -384,17 +406,19 @@ pub enum SecretCommand {
 
 #[derive(Args)]
 pub struct SecretName {
-    /// The variable that holds its placeholder inside, such as API_TOKEN
+    /// The secret's name, such as API_TOKEN. In a sandbox, the variable of this name holds the
+    /// placeholder
     #[arg(value_name = "NAME")]
     pub name: String,
-    /// Taken only to be refused in our own words: clap would repeat what may be the value.
+    /// Arguments after the name, which may be a pasted value. They are accepted here and refused
+    /// later, because clap's own error would print them.
     #[arg(hide = true)]
     pub extra: Vec<OsString>,
 }
 
 #[derive(Args)]
-pub struct WhoseFlags {
-    /// Act on this project's secret; repeatable [default: the current project]
+pub struct ProjectFlags {
+    /// Act on the secret of the project in DIRECTORY; repeatable [default: the current project]
     #[arg(long, value_name = "DIRECTORY")]
     pub project: Vec<PathBuf>,
     /// Act on the secret that is stored for all projects
@@ -403,70 +427,37 @@ pub struct WhoseFlags {
 }
 
 #[derive(Args, Clone)]
-#[command(next_help_heading = "Scope (a flag replaces what was stored, and `none` takes it away)")]
+#[command(
+    next_help_heading = "Scope (each flag replaces the stored setting, and the value `none` removes it)"
+)]
 pub struct ScopeFlags {
-    /// A host that may get it, as for --allow; http://HOST permits plain HTTP; repeatable [default: those that a policy names]
+    /// A host that the secret may be sent to, written as for `sandbox allow`. http://HOST permits
+    /// plain HTTP; repeatable [default: the hosts that a run names for it]
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub host: Vec<String>,
-    /// A request that it may be used for, such as "POST /v1/orders"; repeatable
+    /// A request that may carry the secret, such as "POST /v1/orders"; repeatable
     #[arg(long, value_name = "METHOD PATH")]
     pub request: Vec<String>,
-    /// Where it may be swapped: header, header:NAME, path, query, body, websocket or sigv4; repeatable
+    /// Where in a request the value may replace the placeholder: header, header:NAME, path, query,
+    /// body, websocket or sigv4; repeatable
     #[arg(long = "in", value_name = "PLACE", value_delimiter = ',')]
     pub places: Vec<String>,
-    /// A project that may use it; repeatable [default: the current one]
+    /// A project that may use the secret; repeatable [default: the current project]
     #[arg(long, value_name = "DIRECTORY")]
     pub project: Vec<PathBuf>,
-    /// One more project that may use it; repeatable
+    /// Add a project to those that may use the secret; repeatable
     #[arg(long, value_name = "DIRECTORY")]
     pub add_project: Vec<PathBuf>,
-    /// Let every project use it that has no secret of this name itself
+    /// Let every project use the secret, unless the project has its own of the same name
     #[arg(long, conflicts_with_all = ["project", "add_project"])]
     pub all_projects: bool,
-    /// When it ends: a time from now such as 8h or 7d, or a date
+    /// When the secret expires: a time from now such as 8h or 7d, or a date
     #[arg(long, value_name = "WHEN")]
     pub expires: Option<String>,
-    /// How many requests may use it from now on, over all runs
+    /// How many more requests may use the secret, counted over all runs
     #[arg(long, value_name = "COUNT")]
     pub max_uses: Option<String>,
-    /// How fast it may be used over all runs, such as 30/min
+    /// How often the secret may be used, such as 30/min, counted over all runs
     #[arg(long, value_name = "RATE")]
     pub rate: Option<String>,
-}
-
-impl From<&PolicyFlags> for policy::Flags {
-    fn from(flags: &PolicyFlags) -> Self {
-        let PolicyFlags { file, sha256, allow, secret, preset, read, write, socket, device } =
-            flags.clone();
-        Self { file, sha256, allow, secret, preset, read, write, socket, device, ..Self::default() }
-    }
-}
-
-impl From<&ScopeFlags> for policy::store::ScopeText {
-    fn from(flags: &ScopeFlags) -> Self {
-        let ScopeFlags {
-            host,
-            request,
-            places,
-            project,
-            add_project,
-            all_projects,
-            expires,
-            max_uses,
-            rate,
-        } = flags.clone();
-        Self { host, request, places, project, add_project, all_projects, expires, max_uses, rate }
-    }
-}
-
-impl From<&Filters> for lens::query::Criteria {
-    fn from(flags: &Filters) -> Self {
-        let Filters { kind, action, blocked, host, secret, process, since, until } = flags.clone();
-        let action = match action {
-            Some(word) if word.eq_ignore_ascii_case("allowed") => Some(lens::Action::Allowed),
-            Some(_) => Some(lens::Action::Blocked),
-            None => blocked.then_some(lens::Action::Blocked),
-        };
-        Self { kind, action, host, secret, process, since, until }
-    }
 }

@@ -1,18 +1,15 @@
-//! The copy of this program that every sandbox has on its `PATH`.
+//! Refuses the commands that make no sense inside a sandbox, which has this program on its `PATH`.
 
 use anyhow::{Result, ensure};
-use workspace::BIN_DIR;
 
 use crate::cli::{Command, PolicyCommand};
 
-pub fn is_inside() -> bool {
-    std::env::current_exe().is_ok_and(|path| path.starts_with(BIN_DIR))
-}
-
-/// In there, these would work on a state of their own, and seem to have succeeded. This only spares
-/// a mistake: the real state is out of reach either way.
-pub fn check(command: &Command) -> Result<()> {
-    let is_the_users = match command {
+/// Fails if this is inside a sandbox, and `command` needs the user's state directory.
+///
+/// Inside, such a command would use the private home's state directory, and seem to have succeeded.
+/// This check only prevents that confusion: the real state is out of reach either way.
+pub fn refuse_host_command(command: &Command) -> Result<()> {
+    let needs_host = match command {
         Command::Policy(options) => matches!(options.command, PolicyCommand::Trust),
         Command::Lens(options) => options.log.is_none(),
         Command::Run(_) | Command::Mcp { .. } | Command::Redact(_) => false,
@@ -20,7 +17,7 @@ pub fn check(command: &Command) -> Result<()> {
         _ => true,
     };
     ensure!(
-        !is_the_users || !is_inside(),
+        !needs_host || !runtime::is_inside_sandbox(),
         "this is inside a sandbox, where that command would have no effect: the user must run it outside"
     );
     Ok(())

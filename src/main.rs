@@ -5,6 +5,7 @@
 
 mod cli;
 mod commands;
+mod flags;
 mod inside;
 mod output;
 mod trust;
@@ -12,14 +13,22 @@ mod trust;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use runtime::FAILURE;
 
 use cli::{Cli, Command};
+use output::Format;
+
+/// The status of a program that SIGPIPE has killed. `sandbox lens | head` ends with it, silently.
+const BROKEN_PIPE: u8 = 141;
 
 fn main() -> ExitCode {
-    launcher::take_over_if_internal();
-    launcher::memory::tune();
+    // Pid 1 and the other helper processes are this binary too. For them, this does not return.
+    if let Err(error) = launcher::take_over_if_internal() {
+        output::say(error.to_string());
+        return FAILURE.into();
+    }
+    launcher::allocator::tune();
     output::print_logged_warnings();
     let cli = match Cli::read() {
         Ok(cli) => cli,
@@ -28,8 +37,21 @@ fn main() -> ExitCode {
             return if error.use_stderr() { FAILURE.into() } else { ExitCode::SUCCESS };
         }
     };
-    let status = inside::check(&cli.command).and_then(|()| match cli.command {
-        Command::Run(options) if inside::is_inside() => {
+    ExitCode::from(match dispatch(cli.command) {
+        Ok(status) => status,
+        Err(error) if is_broken_pipe(&error) => BROKEN_PIPE,
+        Err(error) => {
+            output::say(format!("{error:#}"));
+            FAILURE
+        }
+    })
+}
+
+/// Carries out a command, and returns the status to exit with.
+fn dispatch(command: Command) -> Result<u8> {
+    inside::refuse_host_command(&command)?;
+    match command {
+        Command::Run(options) if runtime::is_inside_sandbox() => {
             commands::run::run(&options).context("this is inside a sandbox already")
         }
         Command::Run(options) => commands::run::run(&options),
@@ -43,27 +65,22 @@ fn main() -> ExitCode {
         }
         Command::Init => commands::init::init(),
         Command::Doctor => commands::doctor::doctor(),
-        Command::Ps { json } => commands::live::ps(json),
+        Command::Ps { json } => commands::live::ps(Format::from_json_flag(json)),
         Command::Stop { run } => commands::live::stop(&run),
-        Command::Trail { runs, json } => commands::trail::trail(runs, json),
+        Command::Trail { runs: false, json } => {
+            commands::trail::changes(Format::from_json_flag(json))
+        }
+        Command::Trail { runs: true, json } => commands::trail::runs(Format::from_json_flag(json)),
         Command::Completions { shell } => commands::completions(shell),
         Command::Lens(options) if options.page.web || options.page.html.is_some() => {
             commands::lens::page(&options)
         }
         Command::Lens(options) => commands::lens::dispatch(&options),
-    });
-    let reader_left = |error: &anyhow::Error| {
-        error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
-    };
-    ExitCode::from(match status {
-        Ok(status) => status,
-        // As a program that SIGPIPE has ended: `sandbox lens | head` needs no message.
-        Err(error) if reader_left(&error) => 141,
-        Err(error) => {
-            output::say(format!("{error:#}"));
-            FAILURE
-        }
-    })
+    }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

@@ -1,12 +1,28 @@
-//! Our own words on standard error.
+//! Printing that the commands share: messages on standard error, JSON lines, and times.
 
 use std::io::Write;
 
 use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use policy::AppliedPreset;
 use serde::Serialize;
 
-/// Prints a message. Any part of it may have come from inside, so all of it is escaped.
+/// How a command prints its result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+impl Format {
+    pub fn from_json_flag(json: bool) -> Self {
+        if json { Self::Json } else { Self::Text }
+    }
+}
+
+/// Prints a message on standard error. Any part of it may have come from inside a sandbox, so its
+/// control characters are escaped.
 pub fn say(text: impl AsRef<str>) {
     let lines = text.as_ref().split('\n').enumerate().map(|(index, line)| match (index, line) {
         (0, line) => format!("sandbox: {}\n", common::text::escape(line)),
@@ -17,14 +33,20 @@ pub fn say(text: impl AsRef<str>) {
     let _ = std::io::stderr().write_all(lines.collect::<String>().as_bytes());
 }
 
-pub fn warn(text: impl AsRef<str>) {
-    say(format!("warning: {}", text.as_ref()));
+pub fn warn(text: impl std::fmt::Display) {
+    say(format!("warning: {text}"));
 }
 
-pub fn print_json(runs: &[impl Serialize], out: &mut dyn Write) -> Result<()> {
-    runs.iter().try_for_each(|run| {
-        Ok(writeln!(out, "{}", common::text::json_for_terminals(&serde_json::to_string(run)?))?)
+/// Prints one JSON object on each line, escaped so that it is safe on a terminal.
+pub fn print_json(items: &[impl Serialize], out: &mut dyn Write) -> Result<()> {
+    items.iter().try_for_each(|item| {
+        Ok(writeln!(out, "{}", common::text::json_for_terminals(&serde_json::to_string(item)?))?)
     })
+}
+
+/// Formats a time for a table.
+pub fn local_time(time: Timestamp) -> String {
+    TimeZone::system().to_datetime(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// Says what a preset has added. `by_command` is true if the command's name selected it.

@@ -22,7 +22,7 @@ pub enum Approval {
     UnattendedTools,
     /// This rule was added to the policy while the question waited.
     ByRule(String),
-    /// The policy allowed it before anybody was asked.
+    /// The policy already allows the call, so nobody was asked.
     AlreadyAllowed,
     /// The user gave the keys on their form.
     OnForm,
@@ -60,7 +60,7 @@ pub enum Denial {
     ArgumentsTooLong,
     /// The network policy does not let an agent ask for this rule.
     #[error("{0}")]
-    NotAskable(String),
+    NotAskable(netpolicy::NotAskable),
     #[error("the user cannot be asked: {0}")]
     QueueFailed(String),
 }

@@ -1,76 +1,93 @@
-//! What is asked, and what can be answered.
+//! What a run can ask the user, and what the user can answer.
 
 use std::fmt;
 
 use lens::{Actor, Network};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-/// A text of this many characters is cut in an outline.
-const MAX_OUTLINED: usize = 200;
-
+/// A request for the user's approval, with the facts that help the user to decide.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Question {
+    /// What an approval would allow.
     #[serde(flatten)]
     pub subject: Subject,
-    /// Why, in the agent's own words. Nothing checks them.
+    /// The reason that the agent gives. Nothing verifies it.
     pub claim: Option<String>,
-    /// The call that is held, as in `GET https://example.org/a`.
+    /// A description of the network call that is held, as in `GET https://example.org/a`.
     pub call: Option<String>,
-    /// The same call, whole. Only the run has it.
+    /// The held call in full. It stays in the run's memory, and is not written to the queue.
     #[serde(skip)]
-    pub held: Option<Network>,
-    /// The name that the asking program has given itself.
+    pub held_call: Option<Network>,
+    /// The name that the asking program has given itself. Nothing verifies it.
     pub process: Option<String>,
-    /// Our own words.
+    /// The risks of approving. sandbox writes these, and not the agent.
     pub warnings: Vec<String>,
 }
 
-/// What an approval lets happen. Questions with the same subject are one.
+/// What an approval would allow. Questions with equal subjects are merged into one.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Subject {
+    /// Network access.
     Host {
+        /// The network rule that would allow it, as written in a policy.
         rule: String,
     },
+    /// A call of an MCP tool.
     Tool {
+        /// The MCP server's name in the policy.
         server: String,
+        /// The tool's name.
         tool: String,
+        /// The arguments that the server would get, as JSON.
         arguments: String,
     },
-    /// Only its own page can say yes.
+    /// The use of keys. The queue can only deny this: the user approves by filling in the form.
     Secret {
+        /// The names of the keys.
         names: Vec<String>,
-        /// Where they would go.
+        /// Where the keys would go, as in `GET /v1/** at api.example.com`.
         scope: String,
+        /// The link to the form.
         link: String,
     },
 }
 
+/// The user's answer to a question.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Answer {
+    /// Block the held calls, and their repeats for a minute.
     Deny,
+    /// Allow only the calls that the user was shown.
     Once,
+    /// Allow the host or the tool from now on, and add it to the policy file if there is one.
     Always,
 }
 
 impl Question {
-    pub fn new(subject: Subject, asker: &Actor) -> Self {
+    /// A question from `asker`, with no reason, held call or warning yet.
+    pub(crate) fn new(subject: Subject, asker: &Actor) -> Self {
         let process = asker.process.clone();
-        Self { subject, claim: None, call: None, held: None, process, warnings: Vec::new() }
+        Self { subject, claim: None, call: None, held_call: None, process, warnings: Vec::new() }
     }
 }
 
 impl Answer {
+    /// Every answer, from the strictest to the most generous.
     pub const ALL: [Self; 3] = [Self::Deny, Self::Once, Self::Always];
 
-    pub fn word(self) -> &'static str {
-        ["deny", "once", "always"][self as usize]
+    /// The answer as the user types it, and as it appears in the name of an answered file.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Deny => "deny",
+            Self::Once => "once",
+            Self::Always => "always",
+        }
     }
 }
 
-/// It follows "wants to".
+/// Completes the sentence "The agent wants to ...".
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -78,32 +95,5 @@ impl fmt::Display for Subject {
             Self::Tool { server, tool, .. } => write!(f, "call {tool} of {server}"),
             Self::Secret { names, .. } => write!(f, "use {}", names.join(", ")),
         }
-    }
-}
-
-/// A tool's arguments, with a line for each value.
-pub fn laid_out(arguments: &str) -> serde_json::Result<String> {
-    Ok(format!("{:#}", serde_json::from_str::<Value>(arguments)?))
-}
-
-/// The same with each long text cut short, so that none pushes another field out of sight. `None` if
-/// no text is long.
-pub fn outlined(arguments: &str) -> serde_json::Result<Option<String>> {
-    let whole: Value = serde_json::from_str(arguments)?;
-    let mut outline = whole.clone();
-    cut_texts(&mut outline);
-    Ok((outline != whole).then(|| format!("{outline:#}")))
-}
-
-fn cut_texts(value: &mut Value) {
-    match value {
-        Value::String(text) => {
-            if let length @ MAX_OUTLINED.. = text.chars().count() {
-                *text = format!("{text:.80}… ({length} characters)");
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(cut_texts),
-        Value::Object(fields) => fields.values_mut().for_each(cut_texts),
-        _ => {}
     }
 }

@@ -1,9 +1,12 @@
-//! The one queue of all runs: `approvals/ID.json` in the state.
+//! The queue of questions that all runs share: one file `approvals/ID.json` in the state directory
+//! for each question.
 //!
-//! The file has the question on its first line, and a line for each repeat with that repeat's call.
-//! An answer renames the file to `ID.ANSWER-N`, where the person has seen the first `N` lines. A run
-//! withdraws its question by removing the file. Only one of these can succeed, and a run that is
-//! suspended can still be answered.
+//! The file's first line is the question's [`Entry`]. Each repeat of the question appends a line with
+//! its call. The run keeps the file locked, so an unlocked file was left by a run that was killed.
+//!
+//! An answer renames the file to `ID.ANSWER-N`, where the user has seen the first `N` lines. A run
+//! withdraws its question by removing the file. Both are atomic, so an answer and a withdrawal cannot
+//! both succeed. Answering needs nothing from the run, so it also works while the run is suspended.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{ErrorKind, Write};
@@ -13,62 +16,77 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use common::paths;
 use common::state::{self, State};
-use common::text::shown;
+use common::text::escape_path;
 use jiff::Timestamp;
 use policy::PolicyFile;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Question};
+use crate::question::{Answer, Question};
 
-const WAITING: &str = "json";
-const MOST_COUNTED: usize = 9999;
-/// Later lines are only counted, so their calls are never shown.
-const MAX_LISTED: usize = 200;
+/// The extension of a question that has no answer yet.
+const WAITING_EXTENSION: &str = "json";
+/// Repeats beyond this many lines are not written to the file at all.
+const MAX_LINES: usize = 9999;
+/// Lines beyond this many are written without their calls. The user never sees those calls, so no
+/// answer counts as having seen them.
+const MAX_LISTED_CALLS: usize = 200;
 
+/// A question in the queue, with the run that asks it. `sandbox approve --json` prints this.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
+    /// The question's ID, which also names its file.
     pub id: String,
+    /// The ID of the run that asks.
     pub run: String,
+    /// The run's command line, redacted and shortened.
     pub command: Vec<String>,
+    /// The run's workspace, if it has one.
     #[serde(with = "common::any_path::optional")]
     pub workspace: Option<PathBuf>,
-    /// Where "always" is kept.
+    /// The policy file that the answer "always" would change, if the run has one that may be changed.
     pub policy: Option<PolicyFile>,
+    /// When the question was first asked.
     pub time: Timestamp,
+    /// When the question is denied for lack of an answer.
     pub expires: Timestamp,
-    /// How often it has been asked. In the file, each line after the first counts one more.
+    /// How often the question has been asked, which is the number of lines in its file.
     pub count: usize,
-    /// The calls that Allow once sends, with repeats.
+    /// The held network calls that "Allow once" would send, including repeats.
     #[serde(default)]
     pub calls: Vec<String>,
+    /// The question as it was first asked.
     #[serde(flatten)]
     pub question: Question,
 }
 
-/// A run's hold on its question. The lock on the file tells readers that the run is alive.
-pub struct Slip {
+/// A question's file, as the run that asks has it: open and locked.
+pub(crate) struct QuestionFile {
     file: File,
     path: PathBuf,
-    count: usize,
+    callers: usize,
 }
 
-/// An answer, and how many lines of the question it is about.
+/// The user's answer to a question.
 #[derive(Clone, Copy)]
-pub struct Reply {
+pub(crate) struct Reply {
     pub answer: Answer,
+    /// How many lines of the question's file the user had seen when answering.
     pub seen: usize,
 }
 
 impl Entry {
+    /// The seconds until the question expires, or 0 if it has.
     pub fn seconds_left(&self) -> i64 {
         self.expires.duration_since(Timestamp::now()).as_secs().max(0)
     }
 }
 
-impl Slip {
-    pub fn post(state: &State, entry: &Entry) -> Result<Self> {
+impl QuestionFile {
+    /// Adds `entry` to the queue. The file gets its extension only once it is locked and complete, so
+    /// no reader sees half a question, or takes it for a killed run's.
+    pub fn create(state: &State, entry: &Entry) -> Result<Self> {
         state::create_private(&state.approvals())?;
-        let path = state.approvals().join(&entry.id).with_extension(WAITING);
+        let path = state.approvals().join(&entry.id).with_extension(WAITING_EXTENSION);
         let draft = path.with_extension("");
         let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(&draft)?;
         let write = || -> Result<_> {
@@ -77,78 +95,89 @@ impl Slip {
             Ok(fs::rename(&draft, &path)?)
         };
         write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        Ok(Self { file, path, count: 0 })
+        Ok(Self { file, path, callers: 0 })
     }
 
-    /// Adds an asker, and returns the index of its line. The first asker's is the question itself.
-    pub fn add(&mut self, call: Option<&str>) -> usize {
-        self.count += 1;
-        let call = call.filter(|_| self.count <= MAX_LISTED);
-        if (2..=MOST_COUNTED).contains(&self.count) {
+    /// Appends a line for one more caller, and returns the line's index. Nothing is written for the
+    /// first caller, whose line is the entry itself.
+    pub fn add_caller(&mut self, call: Option<&str>) -> usize {
+        self.callers += 1;
+        let call = call.filter(|_| self.callers <= MAX_LISTED_CALLS);
+        if (2..=MAX_LINES).contains(&self.callers) {
             let _ = self.file.write_all(format!("\n{}", serde_json::Value::from(call)).as_bytes());
         }
-        self.count - 1
+        self.callers - 1
     }
 
-    /// Takes the answer, if one has come.
-    pub fn answer(&self) -> Option<Reply> {
+    /// Returns the user's reply if one has come, and removes the renamed file.
+    pub fn take_reply(&self) -> Option<Reply> {
         let take = |path: PathBuf| {
             let (word, seen) = path.extension()?.to_str()?.split_once('-')?;
-            let answer = Answer::ALL.into_iter().find(|answer| answer.word() == word)?;
-            fs::remove_file(&path)
-                .ok()
-                .and(Some(Reply { answer, seen: MAX_LISTED.min(seen.parse().ok()?) }))
+            let answer = Answer::ALL.into_iter().find(|answer| answer.as_str() == word)?;
+            fs::remove_file(&path).ok()?;
+            Some(Reply { answer, seen: MAX_LISTED_CALLS.min(seen.parse().ok()?) })
         };
         paths::entries(self.path.parent()?)
             .filter(|path| path.file_stem() == self.path.file_stem())
             .find_map(take)
     }
 
-    /// Takes the question away, and gives the answer that came just before.
+    /// Removes the question from the queue. Returns the user's reply if it came first.
     pub fn withdraw(&self) -> Option<Reply> {
         let _ = fs::remove_file(&self.path);
-        self.answer()
+        self.take_reply()
     }
 }
 
-/// Oldest first. What a killed run has left is removed.
+/// Lists the questions that wait for an answer, oldest first. Also removes the files of killed runs.
 pub fn waiting(state: &State) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for path in paths::entries(state.approvals()).filter(|path| path.extension().is_some()) {
-        entries.extend(read(&path).with_context(|| format!("cannot read {}", shown(&path)))?);
+        entries.extend(
+            read_entry(&path).with_context(|| format!("cannot read {}", escape_path(&path)))?,
+        );
     }
     entries.retain(|entry| Timestamp::now() < entry.expires);
     entries.sort_by_key(|entry| entry.time);
     Ok(entries)
 }
 
-pub fn find(state: &State, start: &str) -> Result<Entry> {
+/// Finds the one waiting question whose ID starts with `prefix`. None, or several, is an error.
+pub fn find(state: &State, prefix: &str) -> Result<Entry> {
     let mut found = waiting(state)?;
-    found.retain(|entry| !start.is_empty() && entry.id.starts_with(start));
-    ensure!(found.len() < 2, "more than one question starts with {start:?}: give more of the id");
-    found.pop().with_context(|| gone(start))
+    found.retain(|entry| !prefix.is_empty() && entry.id.starts_with(prefix));
+    ensure!(found.len() < 2, "more than one question starts with {prefix:?}: give more of the id");
+    found.pop().with_context(|| not_waiting_message(prefix))
 }
 
-pub(crate) fn put(state: &State, entry: &Entry, Reply { answer, seen }: Reply) -> Result<()> {
+/// Answers a question by renaming its file. Fails if it was answered or withdrawn first.
+pub(crate) fn write_reply(
+    state: &State,
+    entry: &Entry,
+    Reply { answer, seen }: Reply,
+) -> Result<()> {
     let path = state.approvals().join(&entry.id);
     match fs::rename(
-        path.with_extension(WAITING),
-        path.with_extension(format!("{}-{seen}", answer.word())),
+        path.with_extension(WAITING_EXTENSION),
+        path.with_extension(format!("{}-{seen}", answer.as_str())),
     ) {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!(gone(&entry.id)),
-        renamed => renamed.with_context(|| format!("cannot write {}", shown(&path))),
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!(not_waiting_message(&entry.id)),
+        renamed => renamed.with_context(|| format!("cannot write {}", escape_path(&path))),
     }
 }
 
-fn read(path: &Path) -> Result<Option<Entry>> {
+/// Reads a file of the queue. Returns `None` unless it is a waiting question of a live run.
+fn read_entry(path: &Path) -> Result<Option<Entry>> {
     let file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         file => file?,
     };
     if file.try_lock_shared().is_ok() {
+        // Nobody holds the lock, so the run is gone.
         let _ = fs::remove_file(path);
         return Ok(None);
-    } else if path.extension() != Some(WAITING.as_ref()) {
+    }
+    if path.extension() != Some(WAITING_EXTENSION.as_ref()) {
         return Ok(None);
     }
     let text = std::io::read_to_string(file)?;
@@ -162,7 +191,7 @@ fn read(path: &Path) -> Result<Option<Entry>> {
     Ok(Some(entry))
 }
 
-fn gone(id: &str) -> String {
+fn not_waiting_message(id: &str) -> String {
     format!(
         "no question {id:?} waits: it may have been answered, or have run out of time; `sandbox approve` lists those that do"
     )

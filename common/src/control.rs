@@ -1,13 +1,14 @@
-//! How other commands reach a run while it lasts: a Unix socket, `live/ID` in the state.
+//! The control socket, by which other commands reach a run that is under way.
+//!
+//! Each supervisor listens on `live/ID` in the state directory, with a [`Control`]. A caller connects
+//! with a [`LiveRun`], sends one order, and reads the answer as text up to the end of the stream.
 
-use crate::state::StateError;
-//@use
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -17,9 +18,10 @@ use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Pid;
 
-use crate::state::{self, State};
-use crate::text::shown;
+use crate::state::{self, State, StateError};
+use crate::text::escape_path;
 
+// An order's first byte says which order it is.
 const STOP: [u8; 1] = *b"s";
 /// The path of a policy file follows, up to the end of the stream.
 const RELOAD: [u8; 1] = *b"r";
@@ -29,7 +31,8 @@ const REVOKE: [u8; 1] = *b"v";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long `sandbox stop` waits. A run kills its command well before that.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_millis(100);
+/// How often `sandbox stop` wakes a run that has not ended yet.
+const WAKE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Why a run cannot be reached, or cannot listen.
 #[derive(Debug, thiserror::Error)]
@@ -37,9 +40,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub enum ControlError {
     #[error(transparent)]
     State(#[from] StateError),
-    #[error("cannot make a socket in {}: {cause}", shown(.directory))]
+    #[error("cannot make a socket in {}: {cause}", escape_path(.directory))]
     Listen { directory: PathBuf, cause: io::Error },
-    #[error("cannot read {}: {cause}", shown(.directory))]
+    #[error("cannot read {}: {cause}", escape_path(.directory))]
     List { directory: PathBuf, cause: io::Error },
     #[error("cannot reach run {id}: {cause}")]
     Unreachable { id: String, cause: io::Error },
@@ -49,64 +52,75 @@ pub enum ControlError {
 
 type Result<T> = std::result::Result<T, ControlError>;
 
-/// The supervisor's end.
+/// A supervisor's control socket. Its descriptor is readable when a caller is waiting. Dropping it
+/// removes the socket.
 pub struct Control {
     listener: UnixListener,
     path: PathBuf,
-    /// Those who asked for the end. They hear of it when this is dropped.
-    waiting: Vec<UnixStream>,
+    /// The callers that have asked the run to stop. Each learns that it has when its stream is
+    /// closed.
+    stop_callers: Vec<UnixStream>,
 }
 
+/// What a caller asks of a run. The supervisor writes its answer to the stream, or writes nothing
+/// if the order does not concern this run.
 pub enum Order {
+    /// End the run.
     Stop,
-    /// For the runs that use this file. The caller reads the answer from the stream.
+    /// Read this policy file again, if the run uses it.
     Reload(PathBuf, UnixStream),
-    /// For the runs in this workspace that were given this key for themselves alone.
+    /// Revoke the secret of this name, if the run is in this workspace and holds that secret only
+    /// in memory.
     Revoke(String, PathBuf, UnixStream),
 }
 
+/// A connection to a run's control socket, good for one order.
 pub struct LiveRun {
+    /// The run's ID.
     pub id: String,
     stream: UnixStream,
 }
 
 impl Control {
+    /// Starts listening as the run `id`.
     pub fn new(state: &State, id: &str) -> Result<Self> {
         let directory = state.live_runs();
         state::create_private(&directory)?;
-        // It gets its name once it listens, or it could be taken for a dead run's and removed.
-        let (draft, path) = (format!(".{id}"), directory.join(id));
+        // The socket gets its real name only once it listens. Before that, `live_ids` could take it
+        // for a dead run's socket and remove it.
+        let (temporary_name, path) = (format!(".{id}"), directory.join(id));
         let listen = || -> io::Result<_> {
-            let listener = within(&directory, &draft, |path| UnixListener::bind(path))?;
+            let listener =
+                with_short_path(&directory, &temporary_name, |path| UnixListener::bind(path))?;
             listener.set_nonblocking(true)?;
-            fs::rename(directory.join(&draft), &path).map(|()| listener)
+            fs::rename(directory.join(&temporary_name), &path).map(|()| listener)
         };
         let listener = listen().map_err(|cause| ControlError::Listen { directory, cause })?;
-        Ok(Self { listener, path, waiting: Vec::new() })
+        Ok(Self { listener, path, stop_callers: Vec::new() })
     }
 
-    /// Takes the next caller.
+    /// Accepts the next caller and reads its order. Returns `None` if no caller is waiting, or if the
+    /// caller sends no valid order, as one that only checks whether the run is alive does.
     pub fn order(&mut self) -> Option<Order> {
         let (mut stream, _) = self.listener.accept().ok()?;
-        let (mut order, mut path) = ([0], Vec::new());
-        stream
-            .set_read_timeout(Some(ANSWER_TIMEOUT))
-            .and_then(|()| stream.read_exact(&mut order))
-            .ok()?;
-        match order {
+        stream.set_read_timeout(Some(ANSWER_TIMEOUT)).ok()?;
+        let (mut kind, mut body) = ([0], Vec::new());
+        stream.read_exact(&mut kind).ok()?;
+        match kind {
             STOP => {
-                self.waiting.push(stream);
+                self.stop_callers.push(stream);
                 Some(Order::Stop)
             }
             RELOAD => {
-                stream.read_to_end(&mut path).ok()?;
-                Some(Order::Reload(OsString::from_vec(path).into(), stream))
+                stream.read_to_end(&mut body).ok()?;
+                Some(Order::Reload(OsStr::from_bytes(&body).into(), stream))
             }
             REVOKE => {
-                stream.read_to_end(&mut path).ok()?;
-                let workspace = path.split_off(path.iter().position(|&byte| byte == b'=')? + 1);
-                let name = str::from_utf8(&path).ok()?.trim_end_matches('=').to_owned();
-                Some(Order::Revoke(name, OsString::from_vec(workspace).into(), stream))
+                stream.read_to_end(&mut body).ok()?;
+                let equals = body.iter().position(|&byte| byte == b'=')?;
+                let name = str::from_utf8(&body[..equals]).ok()?;
+                let workspace = OsStr::from_bytes(&body[equals + 1..]);
+                Some(Order::Revoke(name.into(), workspace.into(), stream))
             }
             _ => None,
         }
@@ -125,7 +139,8 @@ impl Drop for Control {
     }
 }
 
-/// The ids of the runs under way. The sockets of those that were killed are removed.
+/// Returns the IDs of the runs that are under way. It also removes the sockets that killed runs
+/// have left.
 pub fn live_ids(state: &State) -> Result<Vec<String>> {
     let directory = state.live_runs();
     let entries = match fs::read_dir(&directory) {
@@ -145,15 +160,18 @@ pub fn live_ids(state: &State) -> Result<Vec<String>> {
     Ok(ids.filter(|id| !id.starts_with('.')).filter(is_live).collect())
 }
 
-/// Revokes `name` in each run of these projects that holds it in memory only. Returns their answers.
+/// Revokes the secret `name` in each run of these workspaces that holds it only in memory. Returns
+/// their answers.
 pub fn revoke(state: &State, name: &str, workspaces: &[&Path]) -> Result<Vec<String>> {
     let mut answers = Vec::new();
     for id in live_ids(state)? {
         for workspace in workspaces {
             let order = [&REVOKE, name.as_bytes(), b"=", workspace.as_os_str().as_bytes()];
-            let later = format!("if it has a {name} of its own, that is revoked when it goes on");
-            let answer =
-                LiveRun::reach(state, &id).ok().and_then(|run| run.ask(&order.concat(), &later));
+            let if_unanswered =
+                format!("if it has a {name} of its own, that is revoked when it goes on");
+            let answer = LiveRun::reach(state, &id)
+                .ok()
+                .and_then(|run| run.ask(&order.concat(), &if_unanswered));
             answers.extend(answer.map(|answer| format!("run {id} {answer}")));
         }
     }
@@ -168,21 +186,24 @@ pub fn reload(state: &State, file: &Path) -> Result<Vec<String>> {
 }
 
 impl LiveRun {
+    /// Connects to the run `id`.
     pub fn reach(state: &State, id: &str) -> io::Result<Self> {
         Ok(Self {
             id: id.into(),
-            stream: within(&state.live_runs(), id, |path| UnixStream::connect(path))?,
+            stream: with_short_path(&state.live_runs(), id, |path| UnixStream::connect(path))?,
         })
     }
 
-    /// Returns what has come of it. A run with another policy says nothing.
+    /// Has the run read the policy `file` again, and returns its answer. A run with another policy
+    /// gives none.
     pub fn reload(self, file: &Path) -> Option<String> {
-        let later = "if this is its policy, it takes the new rules when it goes on";
-        self.ask(&[&RELOAD, file.as_os_str().as_bytes()].concat(), later)
+        let if_unanswered = "if this is its policy, it takes the new rules when it goes on";
+        self.ask(&[&RELOAD, file.as_os_str().as_bytes()].concat(), if_unanswered)
     }
 
-    /// `later` says what becomes of the order if the run cannot answer now.
-    fn ask(mut self, order: &[u8], later: &str) -> Option<String> {
+    /// Sends an order and returns the answer. `if_unanswered` tells the user what becomes of the
+    /// order if the run cannot answer now.
+    fn ask(mut self, order: &[u8], if_unanswered: &str) -> Option<String> {
         self.stream.write_all(order).ok()?;
         self.stream
             .shutdown(Shutdown::Write)
@@ -190,39 +211,43 @@ impl LiveRun {
             .ok()?;
         match io::read_to_string(self.stream) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                Some(format!("is suspended or still starting: {later}"))
+                Some(format!("is suspended or still starting: {if_unanswered}"))
             }
             answer => answer.ok().filter(|answer| !answer.is_empty()),
         }
     }
 
-    /// Returns when the run has ended, and its log is complete.
+    /// Asks the run to stop, and returns when the run has ended and its log is complete.
     pub fn stop(mut self) -> Result<()> {
         let unreachable = |cause| ControlError::Unreachable { id: self.id.clone(), cause };
         let peer =
             getsockopt(&self.stream, PeerCredentials).map_err(|errno| unreachable(errno.into()))?;
-        // This is 0 for a process outside our pid namespace, which would mean our own group.
+        // The pid is 0 for a process outside our PID namespace, and `kill` takes 0 to mean our group.
         let supervisor = Some(peer.pid()).filter(|&pid| pid > 0);
-        self.stream.set_read_timeout(Some(PAUSE)).map_err(unreachable)?;
+        self.stream.set_read_timeout(Some(WAKE_INTERVAL)).map_err(unreachable)?;
         // A run that has just ended takes no order, and needs none.
-        let (_, start) = (self.stream.write_all(&STOP), Instant::now());
+        let _ = self.stream.write_all(&STOP);
+        let start = Instant::now();
         while self.stream.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             if start.elapsed() >= STOP_TIMEOUT {
                 return Err(ControlError::NoAnswer(self.id));
             }
-            // A run that is suspended hears nothing.
-            supervisor.map(|pid| kill(Pid::from_raw(pid), Signal::SIGCONT));
+            // A suspended run cannot read the order, so wake it.
+            if let Some(pid) = supervisor {
+                let _ = kill(Pid::from_raw(pid), Signal::SIGCONT);
+            }
         }
         Ok(())
     }
 }
 
-/// A socket's path has at most 107 bytes, which the state's own can exceed.
-fn within<T>(
+/// Calls `use_path` with a short path to `name` in `directory`. A socket's path may have at most
+/// 107 bytes, and the state directory's path alone can be longer.
+fn with_short_path<T>(
     directory: &Path,
     name: &str,
-    reach: impl FnOnce(&str) -> io::Result<T>,
+    use_path: impl FnOnce(&str) -> io::Result<T>,
 ) -> io::Result<T> {
     let directory = File::open(directory)?;
-    reach(&format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()))
+    use_path(&format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()))
 }

@@ -6,20 +6,23 @@ use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
 
-/// A length of time that is more than none.
+/// A positive length of time. A day counts as 24 hours.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Interval(pub Duration);
 
+/// The text is not a positive length of time.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("expected a length of time such as 45s, 30m, 8h or 7d")]
+pub struct ParseIntervalError;
+
 impl FromStr for Interval {
-    type Err = &'static str;
+    type Err = ParseIntervalError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let span = text.parse::<Span>();
         let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
         let duration = duration.ok().filter(|duration| duration.is_positive());
-        duration
-            .map(|duration| Self(duration.unsigned_abs()))
-            .ok_or("expected a length of time such as 45s, 30m, 8h or 7d")
+        duration.map(|duration| Self(duration.unsigned_abs())).ok_or(ParseIntervalError)
     }
 }
 

@@ -4,6 +4,7 @@
 //! following a planted link, and [`state`] for where sandbox keeps things between runs.
 
 #![forbid(unsafe_code)]
+#![deny(missing_docs)]
 
 pub mod any_path;
 pub mod control;
@@ -18,7 +19,7 @@ pub mod text;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use interval::Interval;
+pub use interval::{Interval, ParseIntervalError};
 
 /// The name of a workspace's policy file.
 pub const POLICY_FILE: &str = "sandbox.toml";

@@ -1,4 +1,8 @@
-//! Follows paths on the host without being led astray by a link that a sandbox has planted.
+//! Resolves and opens paths on the host, without being led astray by a link that a sandbox has
+//! planted.
+//!
+//! A *real* path is absolute and passes through no symbolic link. Get one from [`resolve`], check it,
+//! and then use [`open`] or [`read`], which fail if a link has appeared since.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -9,25 +13,29 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::Mode;
 
-const MOST_LINKS: usize = 40;
+/// The kernel's limit on the symbolic links in one path.
+const MAX_LINKS: usize = 40;
 
 /// Where a path leads, and the links on the way.
 #[derive(Clone)]
 pub struct Resolved {
-    /// Passes through no link. It need not exist.
+    /// The real path. It need not exist.
     pub real: PathBuf,
-    /// The real place of each link, and its target as written.
+    /// Each link that was followed: its own real path, and its target as written.
     pub links: Vec<(PathBuf, PathBuf)>,
 }
 
-/// `path` is absolute.
+/// Follows every link in the absolute `path`. A part that does not exist is kept as written.
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
     let (resolved, outcome) = resolve_partly(path);
     outcome.map(|()| resolved)
 }
 
-/// Also gives the way up to an error. A sandbox can cause one, with a permission or with a path
-/// that is too long for us and not for the kernel, so a check must not pass because of it.
+/// As [`resolve`], but also returns how far it got before an error.
+///
+/// A sandbox can cause an error, by changing a permission or by making a path that is too long for
+/// us and not for the kernel. So a security check must not pass merely because resolving has
+/// failed.
 pub fn resolve_partly(path: &Path) -> (Resolved, io::Result<()>) {
     let mut resolved = Resolved::direct("/");
     let outcome = resolved.walk(path);
@@ -35,7 +43,7 @@ pub fn resolve_partly(path: &Path) -> (Resolved, io::Result<()>) {
 }
 
 impl Resolved {
-    /// With no link on the way.
+    /// Wraps a path that is known to be real.
     pub fn direct(real: impl Into<PathBuf>) -> Self {
         Self { real: real.into(), links: Vec::new() }
     }
@@ -46,11 +54,12 @@ impl Resolved {
                 Component::RootDir => self.real = "/".into(),
                 Component::ParentDir => drop(self.real.pop()),
                 Component::Normal(name) => match fs::read_link(self.real.join(name)) {
-                    Ok(_) if self.links.len() >= MOST_LINKS => return Err(Errno::ELOOP.into()),
+                    Ok(_) if self.links.len() >= MAX_LINKS => return Err(Errno::ELOOP.into()),
                     Ok(target) => {
                         self.links.push((self.real.join(name), target.clone()));
                         self.walk(&target)?;
                     }
+                    // The entry is no link, or does not exist.
                     Err(error)
                         if matches!(
                             error.kind(),
@@ -68,58 +77,65 @@ impl Resolved {
     }
 }
 
-/// Opens the regular file at a real path, and fails if a link has appeared on the way.
+/// Opens the regular file at a real path, and fails if a link has appeared on the way. A file that
+/// `O_CREAT` creates gets mode 600.
 pub fn open(real: &Path, flags: OFlag) -> io::Result<File> {
     let mode =
         if flags.contains(OFlag::O_CREAT) { Mode::S_IRUSR | Mode::S_IWUSR } else { Mode::empty() };
-    // Without O_NONBLOCK, a FIFO in the file's place would hang us.
+    // Without O_NONBLOCK, opening a FIFO that was planted at this path would block for ever.
     let how = OpenHow::new()
         .flags(flags | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)
         .mode(mode);
     let file = File::from(openat2(AT_FDCWD, real, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))?);
-    match file.metadata()?.is_file() {
-        true => Ok(file),
-        false => Err(io::Error::other("it is not a regular file")),
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
     }
+    Ok(file)
 }
 
+/// Reads a whole file as [`open`] would open it, and fails if the file is larger than `megabytes`.
 pub fn read(real: &Path, megabytes: u64) -> io::Result<Vec<u8>> {
     let (file, limit) = (open(real, OFlag::O_RDONLY)?, megabytes << 20);
     let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize + 1);
-    match file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        true => Err(io::Error::other(format!("it is larger than {megabytes} MB"))),
-        false => Ok(bytes),
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is larger than {megabytes} MB")));
     }
+    Ok(bytes)
 }
 
-/// Replaces a file in one step, so that a crash leaves the old one or the new one.
+/// Replaces a file atomically, so that a crash leaves either the old contents or the new.
 pub fn replace(real: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    draft(real, bytes, mode)?.persist(real).map(drop).map_err(|error| error.error)
+    write_temporary(real, bytes, mode)?.persist(real).map(drop).map_err(|error| error.error)
 }
 
-/// Makes a file in one step, and fails if there is one already.
+/// Creates a file atomically, and fails if the path exists.
 pub fn create(real: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    draft(real, bytes, mode)?.persist_noclobber(real).map(drop).map_err(|error| error.error)
+    write_temporary(real, bytes, mode)?
+        .persist_noclobber(real)
+        .map(drop)
+        .map_err(|error| error.error)
 }
 
-fn draft(real: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::NamedTempFile> {
+/// Writes a temporary file beside `real`, and flushes it to disk.
+fn write_temporary(real: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::NamedTempFile> {
     let mut file = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(real))?;
     file.write_all(bytes)?;
     file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
     file.as_file().sync_all().map(|()| file)
 }
 
-/// Whether anything is at the path, a dangling link too.
+/// Whether anything is at the path. Unlike [`Path::exists`], this counts a dangling link.
 pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-/// What can be read of a directory.
+/// Returns the paths of a directory's entries. Whatever cannot be read is left out.
 pub fn entries<P: AsRef<Path>>(directory: P) -> impl Iterator<Item = PathBuf> + use<P> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// The path in a variable of the host, if it is absolute.
+/// Returns the path in an environment variable, if the variable is set and the path is absolute.
 pub fn from_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }

@@ -1,4 +1,6 @@
-//! What is kept between runs, under `$XDG_STATE_HOME/sandbox`. No sandbox can see it.
+//! The state directory, `$XDG_STATE_HOME/sandbox`, which holds all that is kept between runs.
+//!
+//! No sandbox can see the directory. Below, `KEY` is a hash of a path.
 //!
 //! ```text
 //! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
@@ -16,9 +18,8 @@
 //! writable/KEY         a path that some sandbox could write
 //! ```
 
-use std::io;
-//@use
 use std::fs::{self, DirBuilder};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 
 use crate::paths::{self, Resolved};
-use crate::text::shown;
+use crate::text::escape_path;
 
 /// Why the state directory cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -35,9 +36,9 @@ use crate::text::shown;
 pub enum StateError {
     #[error("cannot find your home directory: set HOME")]
     NoHome,
-    #[error("cannot keep state in {} (XDG_STATE_HOME sets another place): {cause}", shown(.path))]
+    #[error("cannot keep state in {} (XDG_STATE_HOME sets another place): {cause}", escape_path(.path))]
     Unusable { path: PathBuf, cause: io::Error },
-    #[error("{} holds sandbox's own state, which is never visible inside", shown(.0))]
+    #[error("{} holds sandbox's own state, which is never visible inside", escape_path(.0))]
     NeverVisible(PathBuf),
 }
 
@@ -48,121 +49,141 @@ type Result<T> = std::result::Result<T, StateError>;
 pub struct State {
     /// The user's home directory, as `$HOME` spells it.
     pub home: PathBuf,
-    /// Where other programs keep the user's settings.
+    /// `$XDG_CONFIG_HOME`, where other programs keep the user's settings.
     pub config: PathBuf,
+    /// The state directory. It need not exist yet.
     pub directory: Resolved,
-    /// Every place where sandbox keeps or may keep something, with and without the XDG variables.
-    pub own_places: Vec<PathBuf>,
+    /// Every directory in which sandbox keeps or may keep something, with and without the XDG
+    /// variables.
+    pub reserved_directories: Vec<PathBuf>,
 }
 
 impl State {
+    /// Finds the directories from `$HOME` and the XDG variables. It creates nothing.
     pub fn locate() -> Result<Self> {
         let xdg = Xdg::new().map_err(|_| StateError::NoHome)?;
         let home = std::path::absolute(xdg.home_dir()).map_err(|_| StateError::NoHome)?;
         let state = xdg.state_dir().unwrap_or_else(|| xdg.data_dir());
         let state = std::path::absolute(&state).map_err(unusable(&state))?;
-        let defaults = [".local/state", ".local/share", ".config"].map(|place| home.join(place));
+        let defaults = [".local/state", ".local/share", ".config"].map(|base| home.join(base));
         let bases = [state.clone(), xdg.data_dir(), xdg.config_dir()].into_iter().chain(defaults);
-        let mut own_places: Vec<_> = bases.map(|base| base.join("sandbox")).collect();
-        own_places.sort();
-        own_places.dedup();
+        let mut reserved_directories: Vec<_> = bases.map(|base| base.join("sandbox")).collect();
+        reserved_directories.sort();
+        reserved_directories.dedup();
         let directory = paths::resolve(&state.join("sandbox")).map_err(unusable(&state))?;
-        Ok(Self { home, config: xdg.config_dir(), directory, own_places })
+        Ok(Self { home, config: xdg.config_dir(), directory, reserved_directories })
     }
 
-    /// The private home of a workspace.
+    /// The directory that a workspace's sandboxes get as their home.
     pub fn private_home(&self, workspace: &Path) -> PathBuf {
         let name = workspace.file_name().unwrap_or_default().to_string_lossy();
         let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
-        self.place("homes").join(format!("{name}-{}", key(workspace)))
+        self.subdirectory("homes").join(format!("{name}-{}", key(workspace)))
     }
 
-    /// No grant reaches into these places.
-    pub fn refuse_own(&self, real: &Path) -> Result<()> {
-        let mut places = self.own_places.iter().filter_map(|place| paths::resolve(place).ok());
-        match places.find(|place| real.starts_with(&place.real)) {
-            Some(place) => Err(StateError::NeverVisible(place.real)),
+    /// Fails if the real path lies in one of [`reserved_directories`](Self::reserved_directories), which no grant may
+    /// reach into.
+    pub fn refuse_reserved(&self, real: &Path) -> Result<()> {
+        let mut directories =
+            self.reserved_directories.iter().filter_map(|path| paths::resolve(path).ok());
+        match directories.find(|directory| real.starts_with(&directory.real)) {
+            Some(directory) => Err(StateError::NeverVisible(directory.real)),
             None => Ok(()),
         }
     }
 
+    /// The file that notes which directories under `directory` held no `.env` file.
     pub fn listing_record(&self, directory: &Path) -> PathBuf {
-        self.place("listings").join(key(directory))
+        self.subdirectory("listings").join(key(directory))
     }
 
+    /// The directory that notes the URLs from which a workspace got scrubbed content.
     pub fn scrub_records(&self, workspace: &Path) -> PathBuf {
-        self.place("scrubbed").join(key(workspace))
+        self.subdirectory("scrubbed").join(key(workspace))
     }
 
+    /// The file that holds the trusted copy of the policy file `policy`.
     pub fn trust_record(&self, policy: &Path) -> PathBuf {
-        self.place("trust").join(key(policy) + ".json")
+        self.subdirectory("trust").join(key(policy) + ".json")
     }
 
-    /// Remembers for good that a sandbox could write `path`, and so could have left anything there.
+    /// Records for good that a sandbox could write `path`, and so could have left anything there.
     pub fn remember_writable(&self, path: &Path) -> Result<()> {
         remember(&self.writable_record(path), path)
     }
 
+    /// The file that [`remember_writable`](Self::remember_writable) creates for `path`.
     pub fn writable_record(&self, path: &Path) -> PathBuf {
-        self.place("writable").join(key(path))
+        self.subdirectory("writable").join(key(path))
     }
 
-    /// Remembers that the link between the two was there before any sandbox could have made it.
+    /// Records that `workspace` was a linked git worktree of `repository` before any sandbox could
+    /// have forged that link.
     pub fn remember_worktree(&self, workspace: &Path, repository: &Path) -> Result<()> {
         remember(&self.worktree_record(workspace, repository), workspace)
     }
 
-    /// Remembers a `.git` or a policy file that a sandbox could have removed.
+    /// Records a *marker*, which is a `.git` or a policy file that shows where a workspace starts,
+    /// and which a sandbox could have removed.
     pub fn remember_marker(&self, path: &Path) -> Result<()> {
-        remember(&self.place("markers").join(key(path)), path)
+        remember(&self.subdirectory("markers").join(key(path)), path)
     }
 
+    /// Whether [`remember_marker`](Self::remember_marker) has recorded `path`.
     pub fn had_marker(&self, path: &Path) -> bool {
-        paths::exists(&self.place("markers").join(key(path)))
+        paths::exists(&self.subdirectory("markers").join(key(path)))
     }
 
+    /// The file that [`remember_worktree`](Self::remember_worktree) creates for these two paths.
     pub fn worktree_record(&self, workspace: &Path, repository: &Path) -> PathBuf {
-        self.place("worktrees").join(key(workspace) + &key(repository))
+        self.subdirectory("worktrees").join(key(workspace) + &key(repository))
     }
 
-    /// The place at or above `path` that some sandbox could write.
-    pub fn once_writable<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let (records, homes) = (self.place("writable"), self.place("homes"));
-        path.ancestors().find(|place| {
-            place.parent() == Some(&homes) || paths::exists(&records.join(key(place)))
+    /// Returns the nearest path at or above `path` that some sandbox could write: a recorded one,
+    /// or a private home.
+    pub fn writable_ancestor<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let (records, homes) = (self.subdirectory("writable"), self.subdirectory("homes"));
+        path.ancestors().find(|ancestor| {
+            ancestor.parent() == Some(&homes) || paths::exists(&records.join(key(ancestor)))
         })
     }
 
+    /// The directory of the runs' logs.
     pub fn run_logs(&self) -> PathBuf {
-        self.place("runs")
+        self.subdirectory("runs")
     }
 
+    /// The directory of the trail, which records the user's changes and the last hash of each log.
     pub fn trail(&self) -> PathBuf {
-        self.place("trail")
+        self.subdirectory("trail")
     }
 
+    /// The directory of the control sockets of the runs that are under way.
     pub fn live_runs(&self) -> PathBuf {
-        self.place("live")
+        self.subdirectory("live")
     }
 
+    /// The directory of the questions that wait for a person.
     pub fn approvals(&self) -> PathBuf {
-        self.place("approvals")
+        self.subdirectory("approvals")
     }
 
     /// The directory of the secret store. It exists once something has been stored.
     pub fn secret_store(&self) -> PathBuf {
-        self.place("secrets")
+        self.subdirectory("secrets")
     }
 
-    fn place(&self, name: &str) -> PathBuf {
+    fn subdirectory(&self, name: &str) -> PathBuf {
         self.directory.real.join(name)
     }
 }
 
+/// Creates a directory and its missing parents, with access for the user alone.
 pub fn create_private(directory: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(unusable(directory))
 }
 
+/// Creates the file `record`. Only its existence matters; it holds `path` for a person who looks.
 fn remember(record: &Path, path: &Path) -> Result<()> {
     if !paths::exists(record) {
         create_private(record.parent().unwrap_or(record))?;
@@ -171,11 +192,13 @@ fn remember(record: &Path, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// For `map_err`: a path in the state directory cannot be read or written.
+/// Returns a function for `map_err`, which says that `path` in the state directory cannot be read
+/// or written.
 pub fn unusable(path: &Path) -> impl FnOnce(io::Error) -> StateError {
     move |cause| StateError::Unusable { path: path.into(), cause }
 }
 
+/// The first 128 bits of a path's SHA-256, in hex.
 fn key(path: &Path) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, path.as_os_str().as_bytes());
     hex::encode(&digest.as_ref()[..16])

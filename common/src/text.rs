@@ -1,14 +1,18 @@
-//! Makes text from inside a sandbox safe to show.
+//! Formats text for people, and makes untrusted text safe to print.
+//!
+//! A name or a path from inside a sandbox can hold terminal escape sequences, or characters that
+//! hide or reorder text. Pass it through [`escape`] or [`escape_path`] before it reaches a terminal.
 
 use std::fmt::Write;
 use std::path::Path;
 
-/// Spells out every character that a terminal would obey, or that would hide or reorder text.
+/// Replaces with a visible escape every character that a terminal would obey, or that would hide or
+/// reorder text.
 pub fn escape(text: &str) -> String {
     replace_unsafe(text, |c, out| out.extend(c.escape_default()))
 }
 
-/// Joins words as a shell would read them back, safe to show.
+/// Joins words with the quotes that a shell needs. The result is [escaped](escape).
 pub fn shell_words<S: AsRef<str>>(words: &[S]) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=@%+,".contains(c);
     let quoted = words.iter().map(|word| match word.as_ref() {
@@ -18,7 +22,9 @@ pub fn shell_words<S: AsRef<str>>(words: &[S]) -> String {
     quoted.collect::<Vec<_>>().join(" ")
 }
 
-/// The same JSON with such characters as `\u` escapes, so that even `cat` of a log is safe.
+/// Rewrites JSON with a `\u` escape for each character that [`escape`] would replace, so that even
+/// `cat` of a log is safe. The JSON keeps its meaning if it is all on one line, with no tab between
+/// tokens.
 pub fn json_for_terminals(json: &str) -> String {
     replace_unsafe(json, |c, out| {
         for unit in c.encode_utf16(&mut [0; 2]) {
@@ -27,33 +33,37 @@ pub fn json_for_terminals(json: &str) -> String {
     })
 }
 
-/// A path on one line.
-pub fn shown(path: &Path) -> String {
+/// Returns a path as [escaped](escape) text on one line.
+pub fn escape_path(path: &Path) -> String {
     escape(&path.to_string_lossy())
 }
 
+/// Returns a count with its noun, as in `1 file` or `2 files`.
 pub fn plural(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-pub fn listed(items: &[impl std::fmt::Display]) -> String {
+/// Joins items with commas. It escapes nothing.
+pub fn comma_separated(items: &[impl std::fmt::Display]) -> String {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
-pub fn shortened(text: String, longest: usize) -> String {
-    match text.char_indices().nth(longest) {
+/// Cuts text after `max_chars` characters, and adds `...` if anything was cut.
+pub fn truncate_chars(text: String, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,
     }
 }
 
-/// Whether it is all printable ASCII. With no early exit, this is vectorised.
-pub fn is_plain(text: &str) -> bool {
+/// Whether the text is all printable ASCII, and so needs no escaping.
+pub fn is_printable_ascii(text: &str) -> bool {
+    // Unlike `all`, a fold has no early exit, so the compiler vectorises it.
     text.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte))
 }
 
-fn replace_unsafe(text: &str, spell: impl Fn(char, &mut String)) -> String {
-    if is_plain(text) {
+fn replace_unsafe(text: &str, write_escape: impl Fn(char, &mut String)) -> String {
+    if is_printable_ascii(text) {
         return text.into();
     }
     let mut out = String::with_capacity(text.len());
@@ -61,7 +71,7 @@ fn replace_unsafe(text: &str, spell: impl Fn(char, &mut String)) -> String {
         let invisible = matches!(c,
             '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}'
             | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
-        if c.is_control() || invisible { spell(c, &mut out) } else { out.push(c) }
+        if c.is_control() || invisible { write_escape(c, &mut out) } else { out.push(c) }
     }
     out
 }

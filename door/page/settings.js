@@ -1,18 +1,21 @@
-// The door's settings. The server makes every check.
+// The page of `sandbox-door settings`, which edits the rules file. The page checks nothing itself:
+// it sends its draft to the server (src/settings.rs), and shows the answer.
 
 import { byId, el, h, patch, verdict } from "../../web/page/dom.js";
 
 /**
+ * The rules file, as the server describes it.
+ *
  * @typedef {object} Rules
  * @property {string} file
- * @property {string} version
- * @property {{name: string, place: string, enabled: boolean}[]} roots
+ * @property {string} version A hash of the file, by which the server notices other changes to it.
+ * @property {{name: string, location: string, enabled: boolean}[]} roots
  * @property {string[]} deny
- * @property {string[]} defaults
+ * @property {string[]} defaults The built-in deny patterns that are in force.
  * @property {string[]} hide_columns
  */
 
-const SAVED =
+const SAVED_MESSAGE =
   "Saved. A door takes the rules when it starts; if sandbox.toml names this file, run: sandbox policy trust";
 
 const token = new URLSearchParams(location.search).get("token");
@@ -20,16 +23,23 @@ const token = new URLSearchParams(location.search).get("token");
 const field = (id) => /** @type {HTMLInputElement} */ (byId(id));
 
 let version = "";
-/** The draft that the file has, as JSON. */
-let saved = "";
-/** Counts edits, so that a late answer does not replace a newer one. */
-let edits = 0;
+/** The form's state when the file was last loaded or saved, as JSON. */
+let savedDraft = "";
+/** Numbers the edits, so that a late answer about an older edit is ignored. */
+let latestEdit = 0;
 
-/** @param {string} path @param {object} [body] @returns {Promise<any>} */
-async function ask(path, body) {
+/**
+ * Calls the server: with POST if there is a body, else with GET. Throws the server's error message.
+ *
+ * @param {string} path
+ * @param {object} [body]
+ * @returns {Promise<any>}
+ */
+async function callApi(path, body) {
   const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
   const method = body ? "POST" : "GET";
-  // Under no-referrer, some browsers would give a POST the origin "null".
+  // Under the page's no-referrer policy, some browsers would send `Origin: null` with a POST, and
+  // the server would refuse it.
   const sent = fetch(`/api/${path}`, {
     method,
     headers,
@@ -43,6 +53,7 @@ async function ask(path, body) {
   throw new Error(await response.text());
 }
 
+/** The form's state, which the server reads as a `Draft`. */
 function draft() {
   /** @param {string} id */
   const lines = (id) =>
@@ -55,13 +66,13 @@ function draft() {
   return { roots, deny: lines("deny"), hide_columns: lines("hidden") };
 }
 
-const isChanged = () => saved !== "" && JSON.stringify(draft()) !== saved;
+const isChanged = () => savedDraft !== "" && JSON.stringify(draft()) !== savedDraft;
 
 /** @param {Rules} rules */
-function show(rules) {
-  const rows = rules.roots.map(({ name, place, enabled }) => {
-    const box = h("input", { type: "checkbox", name, checked: enabled && "" });
-    return el("li", el("label", box, el("strong", name), el("bdi.mono.dim", place)));
+function showRules(rules) {
+  const rows = rules.roots.map((root) => {
+    const box = h("input", { type: "checkbox", name: root.name, checked: root.enabled && "" });
+    return el("li", el("label", box, el("strong", root.name), el("bdi.mono.dim", root.location)));
   });
   byId("roots").replaceChildren(...rows);
   patch(byId("file"), rules.file);
@@ -71,11 +82,11 @@ function show(rules) {
   field("path").placeholder = `${rules.roots[0]?.name}/people.csv`;
   field("save").disabled = true;
   version = rules.version;
-  saved = JSON.stringify(draft());
+  savedDraft = JSON.stringify(draft());
 }
 
 /** @param {unknown} error */
-function complain(error) {
+function showError(error) {
   patch(
     byId("status"),
     el("span.remark.error", error instanceof Error ? error.message : String(error)),
@@ -83,28 +94,30 @@ function complain(error) {
   patch(byId("verdict"));
 }
 
-async function review() {
-  const [edit, path] = [++edits, field("path").value.trim()];
+/** Has the server check the draft, and judge the path that the user is trying. */
+async function checkDraft() {
+  const edit = ++latestEdit;
+  const path = field("path").value.trim();
   field("save").disabled = !isChanged();
   try {
-    const { allowed, why } = await ask("try", { version, draft: draft(), path });
-    if (edit !== edits) return;
+    const { allowed, why } = await callApi("try", { version, draft: draft(), path });
+    if (edit !== latestEdit) return;
     const mark = allowed ? verdict("Allowed") : verdict("Blocked", "Denied");
     patch(byId("verdict"), path && mark, path && el("bdi", why));
     patch(byId("status"), isChanged() && el("span.dim", "Not saved yet."));
   } catch (error) {
-    if (edit === edits) complain(error);
+    if (edit === latestEdit) showError(error);
   }
 }
 
 async function save() {
-  edits++;
-  show(await ask("save", { version, draft: draft() }));
-  await review();
-  patch(byId("status"), el("span.remark.fine", SAVED));
+  latestEdit++;
+  showRules(await callApi("save", { version, draft: draft() }));
+  await checkDraft();
+  patch(byId("status"), el("span.remark.fine", SAVED_MESSAGE));
 }
 
-document.addEventListener("input", review);
-byId("save").addEventListener("click", () => save().catch(complain));
+document.addEventListener("input", checkDraft);
+byId("save").addEventListener("click", () => save().catch(showError));
 addEventListener("beforeunload", (event) => isChanged() && event.preventDefault());
-ask("rules").then(show, complain);
+callApi("rules").then(showRules, showError);

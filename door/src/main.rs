@@ -1,35 +1,50 @@
-//! The data door: an agent gets rows from object storage, and never the key to it.
+//! The data door: an MCP server that gives an agent rows from local files and object storage, and
+//! never the key to that storage.
+//!
+//! This file is the command line. To follow a call, read these modules in order:
+//!
+//! 1. [`mcp`] takes the call from a client, or from sandbox's gateway.
+//! 2. [`door`] counts the call in the [`ledger`], and starts a worker process for it.
+//! 3. [`worker`] confines itself, checks the call against the [`rules`], and runs the SQL engine.
+//! 4. [`table`] turns files into tables for the engine, without their hidden columns.
+//! 5. [`store`] reads the files' bytes, and only from paths that the rules allow.
 
 #![forbid(unsafe_code)]
 
+mod console;
 mod door;
+mod environment;
 mod fault;
 mod ledger;
 mod mcp;
-mod places;
-mod question;
+mod report;
 mod rules;
 mod settings;
 mod store;
 mod table;
+mod tools;
+mod verdict;
 mod worker;
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{anyhow, ensure, Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, Subcommand};
-use common::door::{Handover, HANDOVER_VERSION};
+use common::door::{HANDOVER_VERSION, Handover};
+use common::text::escape;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::signal::unix::{signal, SignalKind};
+use tokio::signal::unix::{SignalKind, signal};
 
 use door::Door;
-use mcp::Server;
-use mcp::record::Record;
-use rules::{Rules, Source};
+use mcp::{CallLog, Mode, Server};
+use rules::{Rules, RulesFile};
+use verdict::Verdict;
+
+/// The exit status for a mistake in the arguments or the rules. With 1, `test` and `check` say no.
+const ERROR_STATUS: u8 = 2;
 
 /// Gives an agent rows from files and object storage over MCP, and keeps the storage's key.
 #[derive(Parser)]
@@ -66,124 +81,130 @@ enum Command {
         #[arg(long)]
         port: Option<u16>,
     },
+    // How a run's gateway starts the door.
     #[command(hide = true)]
     ForSandbox,
+    // How the door starts a worker.
     #[command(hide = true)]
     Work,
 }
 
 fn main() -> ExitCode {
-    let run = |arguments: Arguments| {
-        // No core dump holds the sign-in, and no other process of the user's can read it here.
-        nix::sys::prctl::set_dumpable(false)?;
-        if let Command::Work = arguments.command {
-            return worker::main().map(|()| true);
-        }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let done = runtime.block_on(dispatch(arguments));
-        // A read of standard input cannot be called off.
-        runtime.shutdown_background();
-        done
+    run(Arguments::parse()).unwrap_or_else(|error| {
+        console::say(format!("{error:#}"));
+        ERROR_STATUS.into()
+    })
+}
+
+fn run(Arguments { rules, command }: Arguments) -> Result<ExitCode> {
+    // This keeps the storage's keys out of core dumps, and keeps the user's other processes from
+    // reading them in this process's memory.
+    nix::sys::prctl::set_dumpable(false)?;
+    let rules_file = || -> Result<_> {
+        Ok(RulesFile::read(rules.as_ref().context("name the rules: --rules door.toml")?)?)
     };
-    match run(Arguments::parse()) {
-        Ok(is_fine) => u8::from(!is_fine).into(),
-        Err(error) => {
-            say(format!("{error:#}"));
-            2.into()
-        }
-    }
-}
-
-async fn dispatch(Arguments { rules, command }: Arguments) -> Result<bool> {
-    let source = || Source::read(rules.as_ref().context("name the rules: --rules door.toml")?);
     match command {
-        Command::Test { path } => {
-            let (is_allowed, why) = verdict(&source()?.rules()?, &path);
-            let word = if is_allowed { "allowed" } else { "denied" };
-            writeln!(io::stdout(), "{word}: {}", common::text::escape(&why))?;
-            return Ok(is_allowed);
-        }
-        Command::Check => return check(&Door::new(source()?, String::new())?).await,
-        Command::Settings { port } => settings::serve(source()?, port.unwrap_or(0)).await?,
-        Command::Serve { port, log } => serve(source()?, port, log).await?,
-        Command::ForSandbox | Command::Work => serve_sandbox().await?,
+        Command::Test { path } => return test(&rules_file()?.parse()?, &path),
+        Command::Check => return block_on(check(rules_file()?)),
+        Command::Settings { port } => block_on(settings::serve(rules_file()?, port.unwrap_or(0)))?,
+        Command::Serve { port, log } => block_on(serve_standalone(rules_file()?, port, log))?,
+        Command::ForSandbox => block_on(serve_gateway())?,
+        // A worker must confine itself before it has a thread, so it builds its own runtime.
+        Command::Work => worker::main()?,
     }
-    Ok(true)
+    Ok(ExitCode::SUCCESS)
 }
 
-async fn check(door: &Door) -> Result<bool> {
-    let mut is_fine = true;
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A read of standard input cannot be cancelled, and dropping the runtime would wait for it.
+    runtime.shutdown_background();
+    result
+}
+
+/// `sandbox-door test`
+fn test(rules: &Rules, path: &str) -> Result<ExitCode> {
+    let verdict = Verdict::for_path(rules, path);
+    let (label, status) = match verdict {
+        Verdict::Allowed { .. } => ("allowed", ExitCode::SUCCESS),
+        Verdict::Denied(_) => ("denied", ExitCode::FAILURE),
+    };
+    writeln!(io::stdout(), "{label}: {}", escape(&verdict.to_string()))?;
+    Ok(status)
+}
+
+/// `sandbox-door check`
+async fn check(rules_file: RulesFile) -> Result<ExitCode> {
+    let door = Door::new(rules_file, String::new())?;
+    let mut status = ExitCode::SUCCESS;
     for (name, root) in &door.rules.roots {
-        let line = match root.enabled {
-            false => format!("off     {name}"),
-            true => match door.try_root(name).await {
-                Ok(true) => format!("ok      {name}: {}", root.written),
-                Ok(false) => {
-                    format!("empty   {name}: nothing is at {}, or all is denied", root.written)
-                }
+        let location = &root.location_text;
+        let line = if root.enabled {
+            match door.root_has_entries(name).await {
+                Ok(true) => format!("ok      {name}: {location}"),
+                Ok(false) => format!("empty   {name}: nothing is at {location}, or all is denied"),
                 Err(fault) => {
-                    is_fine = false;
-                    format!("failed  {}", fault.blocked.unwrap_or(fault.words))
+                    status = ExitCode::FAILURE;
+                    format!("failed  {}", fault.for_user())
                 }
-            },
+            }
+        } else {
+            format!("off     {name}")
         };
-        writeln!(io::stdout(), "{}", common::text::escape(&line))?;
+        writeln!(io::stdout(), "{}", escape(&line))?;
     }
-    Ok(is_fine)
+    Ok(status)
 }
 
-async fn serve(source: Source, port: Option<u16>, log: Option<PathBuf>) -> Result<()> {
-    let random = ring::rand::generate::<[u8; 6]>(&ring::rand::SystemRandom::new());
-    let run = hex::encode(random.or(Err(anyhow!("the kernel gives no random bytes")))?.expose());
-    let door = Door::new(source.clone(), run.clone())?;
-    let record = Some(Record::new(log.as_deref(), &run, &source.path)?);
-    let server = Arc::new(Server { door, record });
+/// `sandbox-door serve`
+async fn serve_standalone(
+    rules_file: RulesFile,
+    port: Option<u16>,
+    log_folder: Option<PathBuf>,
+) -> Result<()> {
+    let run = new_run_id()?;
+    let door = Door::new(rules_file.clone(), run.clone())?;
+    let call_log = CallLog::new(log_folder.as_deref(), &run, &rules_file.path)?;
+    let server = Arc::new(Server { door, mode: Mode::Standalone(call_log) });
     let serving = async {
         match port {
-            Some(port) => mcp::http::serve(server.clone(), port).await,
-            None => {
-                Ok(mcp::stdio::serve(server.clone(), BufReader::new(tokio::io::stdin())).await?)
-            }
+            Some(port) => mcp::serve_http(server.clone(), port).await?,
+            None => mcp::serve_stdio(server.clone(), BufReader::new(tokio::io::stdin())).await?,
         }
+        Ok(())
     };
-    let (mut interrupt, mut end) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let done = tokio::select! {
-        done = serving => done,
-        _ = interrupt.recv() => Ok(()),
-        _ = end.recv() => Ok(()),
+    let mut sigint = signal(SignalKind::interrupt())?;
+    let mut sigterm = signal(SignalKind::terminate())?;
+    let result = tokio::select! {
+        result = serving => result,
+        _ = sigint.recv() => Ok(()),
+        _ = sigterm.recv() => Ok(()),
     };
-    server.record.iter().for_each(Record::close);
-    done
+    server.close();
+    result
 }
 
-/// The rules come as the bytes that sandbox has trusted. The file is not read a second time.
-async fn serve_sandbox() -> Result<()> {
+/// Serves the gateway of the run that has started this process.
+///
+/// The first line of standard input has the text of the rules, as the user has trusted it. The file
+/// is not read again, because it may have changed since sandbox checked it.
+async fn serve_gateway() -> Result<()> {
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-    let (mut input, mut line) = (BufReader::new(tokio::io::stdin()), String::new());
+    let mut input = BufReader::new(tokio::io::stdin());
+    let mut line = String::new();
     input.read_line(&mut line).await?;
-    let handover =
-        serde_json::from_str::<Handover>(&line).ok().filter(|own| own.v == HANDOVER_VERSION);
-    let Handover { parent, run, path, text, closed, .. } =
-        handover.context("this is not the version of sandbox: install both from one release")?;
+    let Handover { parent, run, path, text, closed, .. } = serde_json::from_str::<Handover>(&line)
+        .ok()
+        .filter(|handover| handover.v == HANDOVER_VERSION)
+        .context("this is not the version of sandbox: install both from one release")?;
+    // The signal never comes if the run had ended before it was requested.
     ensure!(std::os::unix::process::parent_id() == parent, "the run has ended");
-    let server = Server { door: Door::new(Source { path, text, closed }, run)?, record: None };
-    Ok(mcp::stdio::serve(server.into(), input).await?)
+    let door = Door::new(RulesFile { path, text, private_paths: closed }, run)?;
+    Ok(mcp::serve_stdio(Arc::new(Server { door, mode: Mode::BehindGateway }), input).await?)
 }
 
-/// Whether an agent may read a path, and why. Nothing is sent.
-fn verdict(rules: &Rules, path: &str) -> (bool, String) {
-    let place = rules.admit(path).and_then(|place| store::foresee(rules, &place).map(|()| place));
-    match place {
-        Ok(place) => {
-            let (name, root) = (place.root(), &rules.root_of(&place).written);
-            (true, format!("{place} is in the root {name} = {root:?}, and matches no deny pattern"))
-        }
-        Err(fault) => (false, fault.blocked.unwrap_or(fault.words)),
-    }
-}
-
-fn say(words: impl Display) {
-    let lines = Vec::from_iter(words.to_string().lines().map(common::text::escape));
-    let _ = writeln!(io::stderr(), "sandbox-door: {}", lines.join("\n"));
+fn new_run_id() -> Result<String> {
+    let random = ring::rand::generate::<[u8; 6]>(&ring::rand::SystemRandom::new());
+    Ok(hex::encode(random.map_err(|_| anyhow!("the kernel gives no random bytes"))?.expose()))
 }

@@ -1,10 +1,11 @@
-//! `sandbox-door settings`: a page that edits the rules file.
+//! `sandbox-door settings`: serves the local page that edits the rules file. The browser's side is
+//! in `page/`.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -12,27 +13,29 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use page_server::guard::Token;
 use page_server::{Access, Page, PageServer, Parts};
-use ring::digest::{digest, SHA256};
+use ring::digest::{SHA256, digest};
 use serde::Deserialize;
-use serde_json::{json, Value};
+use serde_json::{Value, json};
 
-use crate::rules::Source;
-use crate::rules::edit::Draft;
-use crate::{say, verdict};
+use crate::console::say;
+use crate::rules::{Draft, RulesFile};
+use crate::verdict::Verdict;
 
+/// What the page posts to `/api/try` and `/api/save`.
 #[derive(Deserialize)]
-struct Order {
-    /// Of the file as the page was shown it.
+struct EditRequest {
+    /// The [`version_of`] the file that the page was loaded from.
     version: String,
     draft: Draft,
+    /// The `ROOT/PATH` to try.
     #[serde(default)]
     path: String,
 }
 
-type File = State<Arc<PathBuf>>;
+type RulesPath = State<Arc<PathBuf>>;
 
-pub async fn serve(source: Source, port: u16) -> Result<()> {
-    source.rules()?;
+pub async fn serve(rules_file: RulesFile, port: u16) -> Result<()> {
+    rules_file.parse()?;
     let server = PageServer::listen(port).with_context(|| {
         format!("cannot listen on port {port}; choose another, or leave --port out")
     })?;
@@ -42,81 +45,88 @@ pub async fn serve(source: Source, port: u16) -> Result<()> {
         modules: &[include_str!("../page/settings.js")],
         has_server: true,
     });
-    // No handler waits, and there is one thread, so no two edits overlap.
+    // Two edits cannot overlap, because the runtime has one thread and no handler awaits anything.
     let routes = Router::new()
-        .route("/api/rules", get(async |file: File| reply(show(&file))))
-        .route("/api/try", post(async |file: File, Json(order)| reply(try_path(&file, &order))))
-        .route("/api/save", post(async |file: File, Json(order)| reply(save(&file, &order))));
-    let (token, text) = Token::new()?;
-    // No browser is started, as the token would be in its arguments, for every user to read.
-    writeln!(io::stdout(), "{}?token={text}", server.url())?;
+        .route("/api/rules", get(async |file: RulesPath| respond(current_rules(&file))))
+        .route(
+            "/api/try",
+            post(async |file: RulesPath, Json(edit)| respond(try_path(&file, &edit))),
+        )
+        .route("/api/save", post(async |file: RulesPath, Json(edit)| respond(save(&file, &edit))))
+        .with_state(Arc::new(rules_file.path));
+    let (token, token_text) = Token::new()?;
+    // No browser is started: the token would be among its arguments, which every user can read.
+    writeln!(io::stdout(), "{}?token={token_text}", server.url())?;
     say("open that link, and keep it to yourself: it can change the rules; Ctrl-C stops");
-    let routes = routes.with_state(Arc::new(source.path));
     Ok(server.serve(page, routes, Access::Token(token.into()), std::future::pending()).await?)
 }
 
-fn reply(answer: Result<Value>) -> Response {
-    match answer {
+fn respond(result: Result<Value>) -> Response {
+    match result {
         Ok(value) => Json(value).into_response(),
         Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}")).into_response(),
     }
 }
 
-fn show(file: &Path) -> Result<Value> {
-    let source = read(file)?;
-    let rules = source.rules()?;
-    let roots = rules.roots.iter();
-    let roots = roots
-        .map(|(name, own)| json!({"name": name, "place": own.written, "enabled": own.enabled}));
-    let patterns = |is_default| {
-        Vec::from_iter(
-            rules.deny.iter().filter(|own| own.is_default == is_default).map(|own| &own.text),
-        )
-    };
+/// The `Rules` of `page/settings.js`.
+fn current_rules(file: &Path) -> Result<Value> {
+    let rules_file = read(file)?;
+    let rules = rules_file.parse()?;
+    let roots = rules.roots.iter().map(|(name, root)| {
+        json!({"name": name, "location": root.location_text, "enabled": root.enabled})
+    });
     Ok(json!({
         "file": file.to_string_lossy(),
-        "version": version_of(&source),
+        "version": version_of(&rules_file),
         "roots": Vec::from_iter(roots),
-        "deny": patterns(false),
-        "defaults": patterns(true),
-        "hide_columns": rules.hidden.names,
+        "deny": Vec::from_iter(rules.deny.iter().map(|pattern| &pattern.text)),
+        "defaults": Vec::from_iter(rules.default_deny.iter().map(|pattern| &pattern.text)),
+        "hide_columns": rules.hidden_columns.names,
     }))
 }
 
-fn try_path(file: &Path, order: &Order) -> Result<Value> {
-    let (is_allowed, why) = verdict(&edited(file, order)?.rules()?, &order.path);
-    Ok(json!({"allowed": is_allowed, "why": why}))
+/// Judges a path by the page's draft, which need not have been saved.
+fn try_path(file: &Path, edit: &EditRequest) -> Result<Value> {
+    let verdict = Verdict::for_path(&edited(file, edit)?.parse()?, &edit.path);
+    Ok(json!({"allowed": matches!(verdict, Verdict::Allowed { .. }), "why": verdict.to_string()}))
 }
 
-fn save(file: &Path, order: &Order) -> Result<Value> {
-    let source = edited(file, order)?;
-    source.rules()?;
-    let replace = || -> io::Result<_> {
-        let mut new = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-        new.write_all(source.text.as_bytes())?;
-        new.as_file().set_permissions(file.metadata()?.permissions())?;
-        new.as_file().sync_all()?;
-        Ok(new.persist(file)?)
-    };
-    replace().with_context(|| format!("cannot write {}", file.display()))?;
+fn save(file: &Path, edit: &EditRequest) -> Result<Value> {
+    let rules_file = edited(file, edit)?;
+    rules_file.parse()?;
+    replace(file, &rules_file.text).with_context(|| format!("cannot write {}", file.display()))?;
     say(format!("saved {}", file.display()));
-    show(file)
+    current_rules(file)
 }
 
-fn edited(file: &Path, order: &Order) -> Result<Source> {
-    let source = read(file)?;
-    let words = "The file has changed since this page was loaded. Reload the page to see how.";
-    ensure!(version_of(&source) == order.version, words);
-    order.draft.applied_to(&source)
+/// Replaces a file's contents atomically, and keeps its permissions.
+fn replace(file: &Path, text: &str) -> io::Result<()> {
+    let mut new_file = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+    new_file.write_all(text.as_bytes())?;
+    new_file.as_file().set_permissions(file.metadata()?.permissions())?;
+    new_file.as_file().sync_all()?;
+    new_file.persist(file)?;
+    Ok(())
 }
 
-/// An agent may be able to write its folder.
-fn read(file: &Path) -> Result<Source> {
-    let source = Source::read(file)?;
-    ensure!(source.path == file, "{} has been replaced by a link", file.display());
-    Ok(source)
+fn edited(file: &Path, edit: &EditRequest) -> Result<RulesFile> {
+    let rules_file = read(file)?;
+    ensure!(
+        version_of(&rules_file) == edit.version,
+        "The file has changed since this page was loaded. Reload the page to see how."
+    );
+    Ok(edit.draft.apply_to(&rules_file)?)
 }
 
-fn version_of(source: &Source) -> String {
-    hex::encode(digest(&SHA256, source.text.as_bytes()))
+/// Reads the file again, and refuses a symbolic link. An agent that can write the file's folder
+/// could have put one there, to make the page show or change another file.
+fn read(file: &Path) -> Result<RulesFile> {
+    let rules_file = RulesFile::read(file)?;
+    ensure!(rules_file.path == file, "{} has been replaced by a link", file.display());
+    Ok(rules_file)
+}
+
+/// A hash of the text, by which the page cannot overwrite a change that the user has not seen.
+fn version_of(rules_file: &RulesFile) -> String {
+    hex::encode(digest(&SHA256, rules_file.text.as_bytes()))
 }

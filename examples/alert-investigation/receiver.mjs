@@ -9,8 +9,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-const MOST_BYTES = 64 * 1024;
-const MOST_WAITING = 16;
+const MAX_BYTES = 64 * 1024;
+const MAX_WAITING = 16;
 /** How far an alert's timestamp may be from this clock. */
 const LEEWAY_SECONDS = 300;
 const POLICY = fileURLToPath(new URL("policy.toml", import.meta.url));
@@ -37,7 +37,7 @@ async function receive(request) {
   if (method !== "POST" || url !== "/alert") return [404, "send alerts to POST /alert"];
   // Node reads no more of a body than this header says.
   if (!headers["content-length"]) return [411, "send a Content-Length"];
-  if (Number(headers["content-length"]) > MOST_BYTES) return [413, "the limit is 64 KiB"];
+  if (Number(headers["content-length"]) > MAX_BYTES) return [413, "the limit is 64 KiB"];
   const alert = Buffer.concat(await request.toArray());
 
   const [timestamp, signature] = [String(headers["x-timestamp"]), String(headers["x-signature"])];
@@ -45,7 +45,7 @@ async function receive(request) {
   const isFresh = Math.abs(Date.now() / 1000 - Number(timestamp)) <= LEEWAY_SECONDS;
   if (!isFresh) return [401, "X-Timestamp is not within five minutes of now"];
   if (accepted.has(signature)) return [409, "this alert was accepted before"];
-  if (waiting >= MOST_WAITING) return [503, "too many alerts are waiting: send it again later"];
+  if (waiting >= MAX_WAITING) return [503, "too many alerts are waiting: send it again later"];
   accepted.add(signature);
   setTimeout(() => accepted.delete(signature), 2 * LEEWAY_SECONDS * 1000);
 

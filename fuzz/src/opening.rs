@@ -1,6 +1,6 @@
 //! The first bytes of a connection. Input: a port, cuts, how much padding, and the bytes.
 
-use proxy::fuzzing::{DetectedProtocol, opening};
+use proxy::fuzzing::{DetectedProtocol, detect_protocol};
 
 use crate::input::Input;
 
@@ -15,11 +15,11 @@ pub fn check(data: &[u8]) -> Option<()> {
         bytes.splice(at..=at, vec![bytes[at - 1]; count]);
     }
 
-    let verdict = opening(port, [&bytes[..]]);
+    let verdict = detect_protocol(port, [&bytes[..]]);
     let (front, back) = bytes.split_at(bytes.len().saturating_sub(300));
     let (start, middle) = front.split_at(front.len().min(300));
     let pieces = cuts.pieces(start).chain([middle]).chain(cuts.pieces(back));
-    assert_eq!(opening(port, pieces), verdict, "in pieces");
+    assert_eq!(detect_protocol(port, pieces), verdict, "in pieces");
 
     let line = bytes.split_inclusive(|&byte| byte == b'\n').next()?;
     match &verdict {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lens::{Actor, Journal, Log};
 use netpolicy::Policy;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use proxy::{Authority, CallerLookup, Config, Proxy, UpstreamProxy};
+use proxy::{CallerLookup, CertificateAuthority, Config, Proxy, UpstreamProxy};
 use secrets::{LoadedSecret, Renewal, SecretSpec, Value, Vault};
 use tokio::runtime::{Builder, Runtime};
 
@@ -38,7 +38,7 @@ pub fn vault<'a>(secrets: impl IntoIterator<Item = (SecretSpec, &'a str)>) -> Op
     let deposits = secrets.into_iter().map(|(spec, value)| {
         let value = Value::new(value.as_bytes()).ok()?;
         value.fits(spec.places()).ok()?;
-        Some(LoadedSecret { spec, value, supply: Renewal::None })
+        Some(LoadedSecret { spec, value, renewal: Renewal::None })
     });
     Vault::new(deposits.collect::<Option<_>>()?, None).ok().map(Arc::new)
 }
@@ -59,9 +59,9 @@ pub fn proxy(policy: Policy) -> (Arc<Proxy>, Arc<Journal>) {
         vault,
         journal: journal.clone(),
         callers: Arc::new(Nobody),
-        authority: Authority::new("fuzz").expect("a CA"),
+        authority: CertificateAuthority::new("fuzz").expect("a CA"),
         ca_bundle: Default::default(),
-        chain: UpstreamProxy::default(),
+        upstream_proxy: UpstreamProxy::default(),
         allow_command: "sandbox allow".into(),
     });
     (proxy, journal)

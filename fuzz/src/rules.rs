@@ -7,7 +7,7 @@ use netpolicy::{Effect, Host, Pattern, Policy, Reach, Request, RequestPattern, R
 
 use crate::input::Input;
 
-const MOST_RULES: usize = 4;
+const MAX_RULES: usize = 4;
 
 pub fn check(data: &[u8]) -> Option<()> {
     let mut input = Input(data);
@@ -15,7 +15,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     let (texts, host, method) = (input.text(), input.text(), input.text());
     let (path, filler) = (input.text(), input.text());
     let (mut allow, mut deny) = (Vec::new(), Vec::new());
-    for (text, denies) in texts.lines().take(MOST_RULES).zip(denies) {
+    for (text, denies) in texts.lines().take(MAX_RULES).zip(denies) {
         match denies {
             true => deny.extend(rule(text, Effect::Deny)),
             false => allow.extend(rule(text, Effect::Allow)),
@@ -108,7 +108,7 @@ fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests:
             learn,
             ..Policy::default()
         }
-        .shared()
+        .into_indexed()
     };
     let [allowing, denying] = [allow, deny]
         .map(|all| Vec::from_iter(all.iter().filter(|rule| rule.pattern().matches(target))));
@@ -141,8 +141,8 @@ fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests:
             Err(refusal) => {
                 assert!(!matches!(reach, Ok(Reach::Whole(_))));
                 assert!(!is_name || is_denied || allowed.is_empty() && !is_learned, "{refusal:?}");
-                if let Some(text) = refusal.suggestion {
-                    let rule = Rule::parse(&text, Effect::Allow).expect("a suggestion is a rule");
+                if let Some(text) = refusal.suggestion() {
+                    let rule = Rule::parse(text, Effect::Allow).expect("a suggestion is a rule");
                     let decision = policy(Some(rule)).decide_request(target, request);
                     assert!(decision.is_ok(), "{text} does not allow {target} {request:?}");
                 }

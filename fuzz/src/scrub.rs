@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
-use secrets::{Call, Place, Placeholder, Purpose, Scrubber, SecretSpec, Vault};
+use secrets::{Call, Place, Placeholder, RequestInfo, Scrubber, SecretSpec, Vault};
 
 use crate::input::{Cuts, Input};
 use crate::rig::{self, holds};
@@ -35,7 +35,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     let values: Vec<_> = [value].into_iter().chain(other).collect();
     let vault = rig::vault(values.iter().enumerate().map(|(at, &value)| (spec(at), value)))?;
     // Those are sought only after a label.
-    vault.common().next().is_none().then_some(())?;
+    vault.common_secrets().next().is_none().then_some(())?;
 
     let (front, hidden, back) = encode(&swapped(value, swap), encoding);
     let hidden = escape(&hidden, choices, escapes);
@@ -44,14 +44,14 @@ pub fn check(data: &[u8]) -> Option<()> {
     let planted = start..start + hidden.len();
 
     let mut whole = scrubber(&vault);
-    let (replaced, count) = (whole.whole(&text), whole.count());
+    let (replaced, count) = (whole.scrub_whole(&text), whole.count());
     let mut streaming = scrubber(&vault);
     assert_eq!(stream(&mut streaming, &text, cuts, waits), replaced, "in pieces");
     assert_eq!(streaming.count(), count);
 
     streaming.keep_length();
     whole.keep_length();
-    let masked = whole.whole(&text);
+    let masked = whole.scrub_whole(&text);
     assert_eq!(stream(&mut streaming, &text, cuts, [false; 8]), masked, "masked, in pieces");
     check_mask(&text, &masked, planted, &values);
 
@@ -66,7 +66,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     }
     if let Ok(header) = HeaderValue::from_bytes(&text) {
         let mut headers = HeaderMap::from_iter([(http::header::TE, header)]);
-        whole.headers(&mut headers);
+        whole.scrub_headers(&mut headers);
         assert!(headers.values().all(|own| own.as_bytes() == masked));
     }
     Some(())
@@ -99,7 +99,7 @@ fn spec(index: usize) -> SecretSpec {
 }
 
 fn scrubber(vault: &Arc<Vault>) -> Scrubber {
-    let purpose = Purpose { target: None, tls: true, methods: Vec::new(), path: "/".into() };
+    let purpose = RequestInfo { target: None, tls: true, methods: Vec::new(), path: "/".into() };
     Call::new(vault.clone(), purpose).scrubber().expect("the host has secrets")
 }
 
@@ -108,7 +108,7 @@ fn stream(scrubber: &mut Scrubber, text: &[u8], cuts: Cuts, waits: [bool; 8]) ->
     for (piece, waits) in cuts.pieces(text).zip(waits.into_iter().cycle()) {
         output.extend(scrubber.push(Bytes::copy_from_slice(piece)));
         if waits {
-            output.extend(scrubber.after_wait());
+            output.extend(scrubber.flush_after_pause());
         }
     }
     output.extend(scrubber.finish());

@@ -1,80 +1,89 @@
-//! The far end of `sandbox mcp`: an upgraded connection that carries the lines of stdio.
+//! The gateway's end of `sandbox mcp`, for clients that speak MCP over stdio.
+//!
+//! That command runs inside the sandbox. It upgrades an HTTP connection to the gateway, and then
+//! copies bytes between the connection and its standard streams. Each line is one message.
 
-use common::mcp::{INVALID_REQUEST, PARSE_ERROR};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use proxy::LONGEST_MESSAGE;
+use proxy::MAX_MESSAGE_BYTES;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::JoinSet;
 
-use crate::client::{self, Client, Step};
-use crate::lines::{self, Lines, TooLong};
-use crate::outbox::Message;
+use crate::client::{Client, Reaction, parse_message};
+use crate::framing::{Line, LineSplitter, TooLong, is_blank};
+use crate::outbox::Outgoing;
+use crate::refusal::RequestError;
 
-/// For the `Upgrade` header.
+/// The value of the `Upgrade` header with which `sandbox mcp` asks for a bridge.
 pub const PROTOCOL: &str = "mcp-stdio";
-/// The line that says that the client has no more to send, and waits for its answers. A connection
-/// that just ends has lost its client, whose calls are cancelled.
+/// The line that `sandbox mcp` sends at the end of its standard input. The gateway then answers the
+/// open requests, and closes the connection. If the connection just ends, they are cancelled.
 pub const END_OF_INPUT: &[u8] = b"\x04\n";
-pub(crate) const MOST: usize = 256;
 
+/// Serves a bridge until its client is done, or the run's cap on memory cuts the connection.
 pub(crate) async fn serve(
     client: Client,
-    notifications: mpsc::Receiver<Message>,
+    notifications: mpsc::Receiver<Outgoing>,
     upgrade: OnUpgrade,
-    _place: OwnedSemaphorePermit,
+    _slot: OwnedSemaphorePermit,
 ) {
     tokio::select! {
-        _ = converse(&client, notifications, upgrade) => {}
-        _ = client.out.account.cut() => {}
+        _ = exchange_lines(&client, notifications, upgrade) => {}
+        _ = client.outbox.account.evicted() => {}
     }
 }
 
-async fn converse(
+/// Returns `None` if the connection is lost.
+async fn exchange_lines(
     client: &Client,
-    mut notifications: mpsc::Receiver<Message>,
+    mut notifications: mpsc::Receiver<Outgoing>,
     upgrade: OnUpgrade,
 ) -> Option<()> {
     let mut stream = TokioIo::new(upgrade.await.ok()?);
-    let (mut lines, mut works) = (Lines::new(LONGEST_MESSAGE as usize), JoinSet::new());
-    let (mut has_more, mut unfinished) = (true, client.out.account.hold(0));
-    while has_more || !works.is_empty() {
-        let mut messages = Vec::new();
+    let mut splitter = LineSplitter::new(MAX_MESSAGE_BYTES as usize);
+    let mut splitter_memory = client.outbox.account.hold(0);
+    let mut requests = JoinSet::new();
+    let mut expects_input = true;
+    while expects_input || !requests.is_empty() {
+        let mut to_send = Vec::new();
         tokio::select! {
-            Some(message) = notifications.recv() => messages.push(message),
-            Some(Ok(response)) = works.join_next() => {
-                messages.extend(std::iter::from_fn(|| notifications.try_recv().ok()));
-                messages.extend(response);
+            Some(notification) = notifications.recv() => to_send.push(notification),
+            Some(Ok(response)) = requests.join_next() => {
+                // A request's progress must reach the client before its response.
+                to_send.extend(std::iter::from_fn(|| notifications.try_recv().ok()));
+                to_send.extend(response);
             }
-            read = lines.read(&mut stream) => for line in read? {
-                has_more &= line.as_deref() != Ok(END_OF_INPUT);
-                match step(client, line) {
-                    Step::Done(response) => messages.extend(response.map(|own| client.out.hold(own))),
-                    Step::Work(work) => drop(works.spawn(work)),
+            lines = splitter.read(&mut stream) => for line in lines? {
+                if line.as_deref() == Ok(END_OF_INPUT) {
+                    expects_input = false;
+                    continue;
+                }
+                match handle_line(client, line) {
+                    Reaction::Nothing => {}
+                    Reaction::Immediate(response) => to_send.push(client.outbox.charge(response)),
+                    Reaction::Deferred(serving) => _ = requests.spawn(serving),
                 }
             }
         }
-        unfinished.set(lines.held());
-        for message in messages {
-            let (line, _share) = message.framed("", "\n");
+        splitter_memory.set(splitter.buffered_bytes());
+        for outgoing in to_send {
+            let (line, _memory) = outgoing.into_frame("", "\n");
             stream.write_all(line.as_bytes()).await.ok()?;
         }
     }
     stream.shutdown().await.ok()
 }
 
-fn step(client: &Client, line: lines::Line) -> Step {
-    match line {
-        Ok(line) if lines::is_blank(&line) || line == END_OF_INPUT => Step::Done(None),
-        Ok(line) => match client::parse(&line) {
-            Ok(message) => client.take(message),
-            Err(words) => Step::refusal(&Value::Null, PARSE_ERROR, words),
-        },
-        Err(TooLong) => {
-            let words = format!("a message may have at most {} MB", LONGEST_MESSAGE >> 20);
-            Step::refusal(&Value::Null, INVALID_REQUEST, words)
-        }
+fn handle_line(client: &Client, line: Line) -> Reaction {
+    let message = match line {
+        Ok(line) if is_blank(&line) => return Reaction::Nothing,
+        Ok(line) => parse_message(&line),
+        Err(TooLong) => Err(RequestError::MessageTooLong),
+    };
+    match message {
+        Ok(message) => client.handle(message),
+        Err(error) => Reaction::refusal(&Value::Null, error),
     }
 }

@@ -1,190 +1,194 @@
-//! One client's messages, whatever has carried them.
+//! Handles one client's JSON-RPC messages, whether they have come over HTTP or `sandbox mcp`.
 
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use common::lock;
+use common::mcp::{CURRENT_REVISION, VERSION_KEY, object, response};
 use lens::Actor;
-use serde_json::{Value, json};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use serde_json::Value;
 use tokio::task::JoinSet;
 
-use crate::endpoint::Endpoint;
-use crate::outbox::{Message, Outbox, weight};
+use crate::endpoint::{Endpoint, Request};
+use crate::hooks::BoxFuture;
+use crate::in_flight::RequestKey;
+use crate::json;
+use crate::outbox::{Outbox, Outgoing};
 use crate::progress::Progress;
-use crate::protocol::*;
-use crate::{BoxFuture, lines};
+use crate::protocol::target_name;
+use crate::refusal::RequestError;
 
-const LONGEST_BATCH: usize = 64;
-/// Of an id, a progress token, a method or a name, in bytes.
-const LONGEST_NAME: usize = 2048;
-const MOST_VALUES: usize = 100_000;
-/// A request takes one more place among those in flight for each so many bytes of memory. The
-/// largest fits an endpoint's places.
-const BYTES_A_PLACE: usize = 512 << 10;
+const MAX_BATCH_LEN: usize = 64;
+/// The limit on an id, a progress token, a method, a name or a URI.
+const MAX_NAME_BYTES: usize = 2048;
+/// The limit on the JSON values in one message.
+const MAX_VALUES: usize = 100_000;
 
 pub(crate) struct Client {
     pub endpoint: Arc<Endpoint>,
-    /// Sets its ids apart from those of others. Without one, it can cancel only by leaving.
+    /// Keeps this client's request ids apart from those of other clients. A client without a
+    /// session can cancel a request only by disconnecting.
     pub session: Option<String>,
     pub caller: Actor,
-    pub out: Outbox,
+    pub outbox: Outbox,
 }
 
-/// Leads to the response, if there is to be one.
-pub(crate) enum Step {
-    Done(Option<Value>),
-    Work(BoxFuture<'static, Option<Message>>),
-}
-
-/// A request of the right shape.
-pub(crate) struct Call {
-    pub method: String,
-    /// An object.
-    pub params: Value,
-    pub is_current: bool,
-    pub caller: Actor,
-    pub progress: Progress,
-}
-
-/// A place among an endpoint's requests in flight.
-struct Flight {
-    endpoint: Arc<Endpoint>,
-    key: Option<(String, String)>,
-    _place: OwnedSemaphorePermit,
+/// What a client gets in return for a message.
+pub(crate) enum Reaction {
+    /// The message needs no response. It was a notification, for example.
+    Nothing,
+    Immediate(Value),
+    /// The future serves the request. It gives `None` if the client cancels the request.
+    Deferred(BoxFuture<'static, Option<Outgoing>>),
 }
 
 impl Client {
-    /// By the time that it returns, a later message can cancel this one.
-    pub fn take(&self, message: Value) -> Step {
-        let Value::Array(batch) = message else { return self.take_one(message) };
-        if !(1..=LONGEST_BATCH).contains(&batch.len()) {
-            let words = format!("a batch has 1 to {LONGEST_BATCH} messages");
-            return Step::refusal(&Value::Null, INVALID_REQUEST, words);
+    /// Handles a message or a batch. Each request is registered before this returns, so the very
+    /// next message can cancel it.
+    pub fn handle(&self, message: Value) -> Reaction {
+        match message {
+            Value::Array(batch) => self.handle_batch(batch),
+            message => self.handle_single(message),
         }
-        let (mut responses, mut works) = (Vec::new(), Vec::new());
+    }
+
+    /// Logs a request of this client as Blocked.
+    pub fn log_blocked(&self, method: &str, params: &Value, error: &RequestError) {
+        self.endpoint.log_blocked(method, params, &self.caller, error);
+    }
+
+    fn handle_batch(&self, batch: Vec<Value>) -> Reaction {
+        if !(1..=MAX_BATCH_LEN).contains(&batch.len()) {
+            return Reaction::refusal(
+                &Value::Null,
+                RequestError::BatchLength { max: MAX_BATCH_LEN },
+            );
+        }
+        let mut responses = Vec::new();
+        let mut deferred = Vec::new();
         for message in batch {
-            match self.take_one(message) {
-                Step::Done(response) => responses.extend(response),
-                Step::Work(work) => works.push(work),
+            match self.handle_single(message) {
+                Reaction::Nothing => {}
+                Reaction::Immediate(response) => responses.push(response),
+                Reaction::Deferred(serving) => deferred.push(serving),
             }
         }
-        let gathered = |responses: Vec<_>| (!responses.is_empty()).then(|| responses.into());
-        if works.is_empty() {
-            return Step::Done(gathered(responses));
+        if deferred.is_empty() && responses.is_empty() {
+            return Reaction::Nothing;
         }
-        let out = self.out.clone();
-        Step::Work(Box::pin(async move {
-            let later = JoinSet::from_iter(works).join_all().await;
-            responses.extend(later.into_iter().flatten().map(|message| message.value));
-            gathered(responses).map(|all| out.hold(all))
+        if deferred.is_empty() {
+            return Reaction::Immediate(responses.into());
+        }
+        let outbox = self.outbox.clone();
+        Reaction::Deferred(Box::pin(async move {
+            let served = JoinSet::from_iter(deferred).join_all().await;
+            responses.extend(served.into_iter().flatten().map(|outgoing| outgoing.message));
+            (!responses.is_empty()).then(|| outbox.charge(responses.into()))
         }))
     }
 
-    fn take_one(&self, message: Value) -> Step {
+    fn handle_single(&self, message: Value) -> Reaction {
         let mut message = object(message);
-        let (id, params) = (message.remove("id"), message.remove("params").unwrap_or_default());
+        let id = message.remove("id");
+        let params = message.remove("params").unwrap_or_default();
         let method = message.get("method").and_then(Value::as_str);
         if method.is_none() && (message.contains_key("result") || message.contains_key("error")) {
-            // Nothing was asked of the client.
-            return Step::Done(None);
+            // This is a response, and the gateway never sends a client a request.
+            return Reaction::Nothing;
         }
-        let is_sound = message.get("jsonrpc").is_some_and(|version| version == "2.0")
-            && id.as_ref().is_none_or(is_id)
+        let is_valid = message.get("jsonrpc").is_some_and(|version| version == "2.0")
+            && id.as_ref().is_none_or(is_valid_id)
             && (params.is_object() || params.is_null());
-        let Some(method) = method.filter(|method| is_sound && method.len() <= LONGEST_NAME) else {
-            let id = id.filter(is_id).unwrap_or_default();
-            return Step::refusal(&id, INVALID_REQUEST, "this is no JSON-RPC 2.0 request");
+        let Some(method) = method.filter(|method| is_valid && method.len() <= MAX_NAME_BYTES)
+        else {
+            let id = id.filter(is_valid_id).unwrap_or_default();
+            return Reaction::refusal(&id, RequestError::NotJsonRpc);
         };
         let Some(id) = id else {
-            self.notice(method, &params);
-            return Step::Done(None);
+            self.handle_notification(method, &params);
+            return Reaction::Nothing;
         };
-        if subject(method, &params).is_some_and(|name| name.len() > LONGEST_NAME) {
-            let words = format!("a name or a URI may have at most {LONGEST_NAME} bytes");
-            self.endpoint.refuse(method, &Value::Null, &self.caller, &words);
-            return Step::refusal(&id, INVALID_PARAMS, words);
+        match self.start_request(&id, method, params) {
+            Ok(serving) => Reaction::Deferred(serving),
+            Err(error) => Reaction::refusal(&id, error),
         }
-        self.request(&id, method, params)
-            .unwrap_or_else(|error| Step::Done(Some(response(&id, Err(error)))))
     }
 
-    fn request(&self, id: &Value, method: &str, params: Value) -> Result<Step, Value> {
-        let version = &params["_meta"][VERSION_KEY];
-        if !version.is_null() && version != CURRENT {
-            let mut error = error(UNSUPPORTED_VERSION, "this protocol version is not supported");
-            let supported = Vec::from_iter([CURRENT].into_iter().chain(EARLIER));
-            let requested = Some(version).filter(|own| is_id(own));
-            error["data"] = json!({"supported": supported, "requested": requested});
-            return Err(error);
+    /// No notification is forwarded, because a lax server could run a `tools/call` without an id.
+    fn handle_notification(&self, method: &str, params: &Value) {
+        if method == "notifications/cancelled" {
+            if let Some(key) = self.request_key(&params["requestId"]) {
+                self.endpoint.in_flight.cancel(&key);
+            }
+        } else if !method.starts_with("notifications/") {
+            self.log_blocked(method, params, &RequestError::MissingId);
         }
-        let token = Some(&params["_meta"]["progressToken"]).filter(|token| is_id(token));
-        let call = Call {
-            method: method.into(),
-            is_current: version == CURRENT,
-            caller: self.caller.clone(),
-            progress: Progress::new(token.cloned(), self.out.clone()),
-            params: object(params).into(),
-        };
-        let task = self.endpoint.admit(&call)?;
-        let (flight, cancelled) = self.board(id, &call.params).inspect_err(|error| {
-            let reason = error["message"].as_str().unwrap_or_default();
-            self.endpoint.refuse(method, &call.params, &self.caller, reason);
-        })?;
-        let (id, out) = (id.clone(), self.out.clone());
-        Ok(Step::Work(Box::pin(async move {
+    }
+
+    /// Admits and registers a request, and returns the future that serves it.
+    fn start_request(
+        &self,
+        id: &Value,
+        method: &str,
+        params: Value,
+    ) -> Result<BoxFuture<'static, Option<Outgoing>>, RequestError> {
+        let request = self.to_request(method, params)?;
+        let operation = self.endpoint.admit(&request)?;
+        let registered = self.endpoint.in_flight.register(self.request_key(id), &request.params);
+        let (registration, cancelled) =
+            registered.inspect_err(|error| self.log_blocked(method, &request.params, error))?;
+
+        let (id, endpoint, outbox) = (id.clone(), self.endpoint.clone(), self.outbox.clone());
+        Ok(Box::pin(async move {
+            let _registration = registration;
             tokio::select! {
                 biased;
                 Ok(()) = cancelled => None,
-                answer = flight.endpoint.serve(task, call) => Some(out.hold(response(&id, answer))),
+                answer = endpoint.serve(operation, request) => {
+                    Some(outbox.charge(response(&id, answer)))
+                }
             }
-        })))
+        }))
     }
 
-    /// No notification is passed on as it came: a server could take one for a call.
-    fn notice(&self, method: &str, params: &Value) {
-        if method == "notifications/cancelled" {
-            let key = self.session.clone().map(|own| (own, params["requestId"].to_string()));
-            let cancel = key.and_then(|key| lock(&self.endpoint.flights).get_mut(&key)?.take());
-            let _ = cancel.map(|cancel| cancel.send(()));
-        } else if !method.starts_with("notifications/") {
-            self.endpoint.refuse(method, params, &self.caller, "a request needs an id");
+    fn to_request(&self, method: &str, params: Value) -> Result<Request, RequestError> {
+        if target_name(method, &params).is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+            let error = RequestError::NameTooLong { max: MAX_NAME_BYTES };
+            // The params stay out of the log, since they hold the overlong name.
+            self.log_blocked(method, &Value::Null, &error);
+            return Err(error);
         }
-    }
-
-    fn board(&self, id: &Value, params: &Value) -> Result<(Flight, oneshot::Receiver<()>), Value> {
-        let full = |_| error(INTERNAL_ERROR, "too many requests are under way: try again later");
-        let count = 1 + (weight(params) / BYTES_A_PLACE) as u32;
-        let place = self.endpoint.places.clone().try_acquire_many_owned(count).map_err(full)?;
-        let (cancel, cancelled) = oneshot::channel();
-        let key = self.session.clone().map(|session| (session, id.to_string()));
-        if let Some(key) = key.clone() {
-            match lock(&self.endpoint.flights).entry(key) {
-                Entry::Vacant(entry) => drop(entry.insert(Some(cancel))),
-                Entry::Occupied(_) => return Err(error(INVALID_REQUEST, "this id is in use")),
-            }
+        // Only in the current revision does a request name its version.
+        let version = &params["_meta"][VERSION_KEY];
+        if !version.is_null() && version != CURRENT_REVISION {
+            // The response repeats the version, but only if that is as small as an id.
+            let requested = if is_valid_id(version) { version.clone() } else { Value::Null };
+            return Err(RequestError::UnsupportedVersion { requested });
         }
-        Ok((Flight { endpoint: self.endpoint.clone(), key, _place: place }, cancelled))
+        let token = Some(&params["_meta"]["progressToken"]).filter(|token| is_valid_id(token));
+        Ok(Request {
+            method: method.into(),
+            is_current_revision: version == CURRENT_REVISION,
+            caller: self.caller.clone(),
+            progress: Progress::new(token.cloned(), self.outbox.clone()),
+            params: object(params).into(),
+        })
+    }
+
+    fn request_key(&self, id: &Value) -> Option<RequestKey> {
+        Some(RequestKey { session: self.session.clone()?, id: id.to_string() })
     }
 }
 
-impl Step {
-    pub fn refusal(id: &Value, code: i64, words: impl std::fmt::Display) -> Self {
-        Self::Done(Some(response(id, Err(error(code, words)))))
+impl Reaction {
+    /// An error response to the request with this `id`, which is null if it is not known.
+    pub fn refusal(id: &Value, error: RequestError) -> Self {
+        Self::Immediate(error.to_response(id))
     }
 }
 
-impl Drop for Flight {
-    fn drop(&mut self) {
-        self.key.take().and_then(|key| lock(&self.endpoint.flights).remove(&key));
-    }
+pub(crate) fn parse_message(bytes: &[u8]) -> Result<Value, RequestError> {
+    json::parse(bytes, MAX_VALUES).map_err(|cause| RequestError::Unparsable { cause })
 }
 
-/// The error is for the client.
-pub(crate) fn parse(bytes: &[u8]) -> Result<Value, String> {
-    lines::parse(bytes, MOST_VALUES).map_err(|cause| format!("this message is {cause}"))
-}
-
-pub(crate) fn is_id(id: &Value) -> bool {
-    id.is_number() || id.as_str().is_some_and(|text| text.len() <= LONGEST_NAME)
+pub(crate) fn is_valid_id(id: &Value) -> bool {
+    id.is_number() || id.as_str().is_some_and(|text| text.len() <= MAX_NAME_BYTES)
 }

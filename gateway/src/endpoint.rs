@@ -1,346 +1,443 @@
-//! One name at the gateway: decides each request, and builds anew what a server gets for it.
+//! One server as the agent sees it: only what the allowlist names, logged and scrubbed.
+//!
+//! A request takes two steps. [`Endpoint::admit`] checks it against the allowlist, with no waiting.
+//! [`Endpoint::serve`] then builds a new request for the server, and an answer for the client.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 
 use common::lock;
+use common::mcp::{
+    Answer, CURRENT_REVISION, EARLIER_REVISIONS, INTERNAL_ERROR, Object, SERVER_KEY, adapt, object,
+    tool_error,
+};
 use lens::{Actor, Journal, ToolCall};
 use policy::{McpAllowlist, Permission, entry_for};
-use secrets::Vault;
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, oneshot};
 
-use crate::client::Call;
-use crate::listing::Listing;
-use crate::protocol::*;
-use crate::record::Undecided;
-use crate::upstream::Upstream;
-use crate::{BuiltinTool, ToolApprover, door};
-
-const MOST_IN_FLIGHT: usize = 64;
-
-/// What cancels a request, by its session and its id.
-type Flights = HashMap<(String, String), Option<oneshot::Sender<()>>>;
+use crate::door;
+use crate::hooks::{BuiltinTool, ToolApprover, Verdict};
+use crate::in_flight::InFlight;
+use crate::progress::Progress;
+use crate::protocol::{Feature, ListKind, error_object, identity, target_name};
+use crate::record::PendingCall;
+use crate::refusal::{BlockReason, BlockedCall, RequestError};
+use crate::scrub::JsonScrubber;
+use crate::tool_names::ToolNames;
+use crate::upstream::{Upstream, UpstreamError};
 
 pub(crate) struct Endpoint {
-    pub name: String,
-    pub server: Server,
-    pub places: Arc<Semaphore>,
-    pub flights: Mutex<Flights>,
-    pub listing: Mutex<Listing>,
-    picks: McpAllowlist,
+    name: String,
+    server: Server,
+    allowlist: McpAllowlist,
+    /// The names of the server's secrets, for the log.
     secrets: Vec<String>,
     shared: Arc<Shared>,
+    tool_names: Mutex<ToolNames>,
+    pub in_flight: Arc<InFlight>,
 }
 
+/// What all endpoints of a gateway have in common.
 pub(crate) struct Shared {
     pub journal: Arc<Journal>,
-    pub consent: Arc<dyn ToolApprover>,
-    pub vaults: Vec<Arc<Vault>>,
+    pub approver: Arc<dyn ToolApprover>,
+    pub scrubber: JsonScrubber,
 }
 
 pub(crate) enum Server {
+    /// Sandbox's own tools, by name.
     Builtin(HashMap<String, Box<dyn BuiltinTool>>),
-    Other(Box<Upstream>),
+    Upstream(Box<Upstream>),
 }
 
-/// What a request that has been admitted is for.
-pub(crate) enum Task {
+/// A client's request that is valid JSON-RPC.
+pub(crate) struct Request {
+    pub method: String,
+    /// Always an object.
+    pub params: Value,
+    /// Whether the client speaks the [`CURRENT_REVISION`] revision of MCP, and not an earlier one.
+    pub is_current_revision: bool,
+    pub caller: Actor,
+    pub progress: Progress,
+}
+
+/// What an admitted request asks for.
+pub(crate) enum Operation {
     Ping,
-    Describe,
-    /// The key of the list in the result.
-    List(&'static str),
-    /// Has the rule that allows it, unless a person must.
-    Use(Option<String>),
+    /// `initialize`, or `server/discover` in the current revision.
+    Handshake,
+    List(ListKind),
+    /// Calls a tool, gets a prompt, or reads a resource.
+    Call(Access),
+}
+
+/// What the allowlist says about a tool, a prompt or a resource that is on it.
+pub(crate) enum Access {
+    /// `rule` names the allowlist's entry, for the Allowed event.
+    Allowed {
+        rule: String,
+    },
+    NeedsApproval,
+}
+
+/// Why an admitted request gets no answer from its server.
+#[derive(Debug, thiserror::Error)]
+enum ServeError {
+    #[error(transparent)]
+    Blocked(BlockedCall),
+    #[error("the server {connection} failed: {cause}")]
+    ServerFailed { connection: String, cause: UpstreamError },
+}
+
+/// One page of a list, before the allowlist is applied.
+#[derive(Default)]
+struct Page {
+    entries: Vec<Value>,
+    next_cursor: Option<Value>,
+}
+
+impl Server {
+    pub fn builtin(tools: Vec<Box<dyn BuiltinTool>>) -> Self {
+        let named = tools
+            .into_iter()
+            .filter_map(|tool| Some((tool.definition()["name"].as_str()?.to_owned(), tool)));
+        Self::Builtin(named.collect())
+    }
 }
 
 impl Endpoint {
     pub fn new(
         name: String,
         server: Server,
-        picks: McpAllowlist,
+        allowlist: McpAllowlist,
         secrets: Vec<String>,
         shared: Arc<Shared>,
-    ) -> Arc<Self> {
-        let places = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
-        let (flights, listing) = Default::default();
-        Arc::new(Self { name, server, places, flights, listing, picks, secrets, shared })
+    ) -> Self {
+        let (tool_names, in_flight) = (Mutex::default(), InFlight::new());
+        Self { name, server, allowlist, secrets, shared, tool_names, in_flight }
     }
 
-    /// Every method that a client may use is here. A refusal is the response's `error`.
-    pub fn admit(
-        &self,
-        Call { method, params, caller, is_current, .. }: &Call,
-    ) -> Result<Task, Value> {
-        let list = match (method.as_str(), is_current) {
-            ("ping", false) => return Ok(Task::Ping),
-            ("initialize", false) | ("server/discover", true) => return Ok(Task::Describe),
-            ("tools/list", _) => return Ok(Task::List("tools")),
-            ("prompts/list", _) => return Ok(Task::List("prompts")),
-            ("resources/list", _) => return Ok(Task::List("resources")),
-            ("resources/templates/list", _) => return Ok(Task::List("resourceTemplates")),
-            ("tools/call", _) => "tools",
-            ("prompts/get", _) => "prompts",
-            ("resources/read", _) => "resources",
-            // Clients try these unasked, so they are no calls for the log.
-            _ => return Err(error(NO_SUCH_METHOD, format!("{method} is not passed on"))),
-        };
-        let (name, arguments) = (subject(method, params), &params["arguments"]);
-        let reason = match name.map(|name| self.pick(list, name)) {
-            None => "the request names nothing".into(),
-            _ if !arguments.is_object() && !arguments.is_null() => {
-                "its arguments must be an object".into()
-            }
-            Some(Some(rule)) => return Ok(Task::Use(rule)),
-            Some(None) if matches!(self.server, Server::Builtin(_)) => {
-                "there is no such tool".into()
-            }
-            Some(None) => format!("it is not among the {list} of [mcp.{}]", self.name),
-        };
-        self.refuse(method, params, caller, &reason);
-        Err(error(INVALID_PARAMS, self.blocked(name.unwrap_or(method), &reason)))
+    /// Decides whether a request may be served. Every method that a client may use is listed here.
+    pub fn admit(&self, request: &Request) -> Result<Operation, RequestError> {
+        match request.method.as_str() {
+            "ping" if !request.is_current_revision => Ok(Operation::Ping),
+            "initialize" if !request.is_current_revision => Ok(Operation::Handshake),
+            "server/discover" if request.is_current_revision => Ok(Operation::Handshake),
+            "tools/list" => Ok(Operation::List(ListKind::Tools)),
+            "prompts/list" => Ok(Operation::List(ListKind::Prompts)),
+            "resources/list" => Ok(Operation::List(ListKind::Resources)),
+            "resources/templates/list" => Ok(Operation::List(ListKind::ResourceTemplates)),
+            "tools/call" => self.admit_call(Feature::Tools, request),
+            "prompts/get" => self.admit_call(Feature::Prompts, request),
+            "resources/read" => self.admit_call(Feature::Resources, request),
+            // Clients probe for optional methods on their own, so these are not logged as Blocked.
+            method => Err(RequestError::UnsupportedMethod(method.into())),
+        }
     }
 
-    /// Logs a request as Blocked.
-    pub fn refuse(&self, method: &str, params: &Value, caller: &Actor, reason: &str) {
-        self.undecided(method, params, caller).block(reason.trim_start_matches("sandbox: "));
-    }
-
-    pub async fn serve(&self, task: Task, mut call: Call) -> Answer {
-        let answer = match task {
-            Task::Ping => Ok(Ok(Object::new())),
-            Task::Describe => self.describe(&call).await.map(Ok),
-            Task::List(key) => self.list(key, &call).await,
-            Task::Use(rule) => self.call(rule, &mut call).await,
+    /// Carries out an admitted request. The answer is scrubbed, and fits the client's revision.
+    pub async fn serve(&self, operation: Operation, mut request: Request) -> Answer {
+        let served = match operation {
+            Operation::Ping => Ok(Ok(Object::new())),
+            Operation::Handshake => self.handshake(&request).await.map(Ok),
+            Operation::List(kind) => self.list(kind, &request).await,
+            Operation::Call(access) => self.call(access, &mut request).await,
         };
-        let mut answer = answer.unwrap_or_else(|cause| match &*call.method {
-            "tools/call" => Ok(tool_error(&format!("sandbox: {cause}"))),
-            _ => Err(error(INTERNAL_ERROR, cause)),
+        let mut answer = served.unwrap_or_else(|error| match request.method.as_str() {
+            // A client shows a tool error to the model, and may keep a JSON-RPC error from it.
+            "tools/call" => Ok(tool_error(&format!("sandbox: {error}"))),
+            _ => Err(error_object(INTERNAL_ERROR, error)),
         });
-        self.scrub_answer(&mut answer);
-        answer.iter_mut().for_each(|result| adapt(result, &call.method, call.is_current));
+        self.shared.scrubber.scrub_answer(&mut answer);
+        if let Ok(result) = &mut answer {
+            adapt(result, &request.method, request.is_current_revision);
+        }
         answer
     }
 
-    /// `None` if it is not picked, and otherwise as [`Task::Use`] has it.
-    fn pick(&self, list: &str, name: &str) -> Option<Option<String>> {
-        let entry = match (list, &self.server) {
-            ("tools", Server::Builtin(tools)) => {
-                return tools.get(name).map(|_| Some("built in".into()));
-            }
-            ("tools", _) if *self.picks.tools.get(name)? == Permission::Ask => return Some(None),
-            ("tools", _) => return Some(Some(format!("mcp.{}.tools.{name}", self.name))),
-            ("prompts", _) => entry_for(&self.picks.prompts, name),
-            _ => entry_for(&self.picks.resources, name),
-        };
-        entry.map(|entry| Some(entry.into()))
+    pub fn log_blocked(&self, method: &str, params: &Value, caller: &Actor, reason: &dyn Display) {
+        self.pending_call(method, params, caller).block(reason);
     }
 
-    fn is_on(&self, list: &str) -> bool {
-        match list {
-            "tools" => true,
-            "prompts" => !self.picks.prompts.is_empty(),
-            _ => !self.picks.resources.is_empty(),
+    /// The names of all of the server's tools, if a client has read their list to the end.
+    pub fn listed_tools(&self) -> Option<BTreeSet<String>> {
+        lock(&self.tool_names).complete.clone()
+    }
+
+    pub async fn close(&self) {
+        if let Server::Upstream(upstream) = &self.server {
+            upstream.close().await;
         }
     }
 
-    async fn describe(&self, call: &Call) -> Result<Object, String> {
-        let about = match &self.server {
+    fn admit_call(&self, feature: Feature, request: &Request) -> Result<Operation, RequestError> {
+        let Request { method, params, caller, .. } = request;
+        let name = target_name(method, params);
+        let checked = self.check_call(feature, name, &params["arguments"]);
+        checked.map(Operation::Call).map_err(|reason| {
+            self.log_blocked(method, params, caller, &reason);
+            RequestError::Blocked(self.blocked(name.unwrap_or(method), reason).into())
+        })
+    }
+
+    fn check_call(
+        &self,
+        feature: Feature,
+        name: Option<&str>,
+        arguments: &Value,
+    ) -> Result<Access, BlockReason> {
+        let name = name.ok_or(BlockReason::NoName)?;
+        if !arguments.is_object() && !arguments.is_null() {
+            return Err(BlockReason::ArgumentsNotAnObject);
+        }
+        self.access(feature, name).ok_or_else(|| match self.server {
+            Server::Builtin(_) => BlockReason::NoSuchBuiltinTool,
+            Server::Upstream(_) => {
+                BlockReason::NotOnAllowlist { feature, connection: self.name.clone() }
+            }
+        })
+    }
+
+    /// Looks a name or a URI up in the allowlist. `None` means that the agent may not use it.
+    fn access(&self, feature: Feature, name: &str) -> Option<Access> {
+        let rule = match (feature, &self.server) {
+            (Feature::Tools, Server::Builtin(tools)) => tools.get(name).map(|_| "built in")?.into(),
+            (Feature::Tools, Server::Upstream(_)) => match self.allowlist.tools.get(name)? {
+                Permission::Ask => return Some(Access::NeedsApproval),
+                Permission::Allow => format!("mcp.{}.tools.{name}", self.name),
+            },
+            (Feature::Prompts, _) => entry_for(&self.allowlist.prompts, name)?.into(),
+            (Feature::Resources, _) => entry_for(&self.allowlist.resources, name)?.into(),
+        };
+        Some(Access::Allowed { rule })
+    }
+
+    fn is_enabled(&self, feature: Feature) -> bool {
+        match feature {
+            Feature::Tools => true,
+            Feature::Prompts => !self.allowlist.prompts.is_empty(),
+            Feature::Resources => !self.allowlist.resources.is_empty(),
+        }
+    }
+
+    /// Answers a client's handshake from the gateway's own handshake with the server. The client
+    /// gets the server's name and instructions, and those capabilities that the policy enables.
+    async fn handshake(&self, request: &Request) -> Result<Object, ServeError> {
+        let offer = match &self.server {
             Server::Builtin(_) => json!({"capabilities": {"tools": {}}}),
-            Server::Other(server) => {
-                server.about(&call.caller).await.map_err(|cause| self.failed(&cause))?
+            Server::Upstream(upstream) => {
+                let offer = upstream.handshake_result(&request.caller).await;
+                offer.map_err(|cause| self.server_failed(cause))?
             }
         };
-        let offered = ["tools", "prompts", "resources"]
+        let capabilities: Object = Feature::ALL
             .into_iter()
-            .filter(|list| self.is_on(list) && about["capabilities"][list].is_object());
-        let capabilities: Object = offered.map(|list| (list.into(), json!({}))).collect();
-        let is_named = |own: &&Value| own["name"].is_string() && own["version"].is_string();
-        let server = [&about["serverInfo"], &about["_meta"][SERVER_KEY]].into_iter().find(is_named);
-        let server = server.cloned().unwrap_or_else(identity);
-        let mut result = object(if call.is_current {
-            json!({"supportedVersions": [CURRENT], "_meta": {SERVER_KEY: server}})
+            .filter(|&feature| self.is_enabled(feature))
+            .filter(|feature| offer["capabilities"][feature.name()].is_object())
+            .map(|feature| (feature.name().into(), json!({})))
+            .collect();
+        // Where a server names itself depends on its revision.
+        let server_info = [&offer["serverInfo"], &offer["_meta"][SERVER_KEY]]
+            .into_iter()
+            .find(|info| info["name"].is_string() && info["version"].is_string())
+            .map_or_else(identity, Value::clone);
+
+        let mut result = object(if request.is_current_revision {
+            json!({"supportedVersions": [CURRENT_REVISION], "_meta": {SERVER_KEY: server_info}})
         } else {
-            let asked = EARLIER.into_iter().find(|own| call.params["protocolVersion"] == *own);
-            json!({"protocolVersion": asked.unwrap_or(EARLIER[0]), "serverInfo": server})
+            let requested = &request.params["protocolVersion"];
+            let version = EARLIER_REVISIONS.into_iter().find(|version| requested == version);
+            json!({"protocolVersion": version.unwrap_or(EARLIER_REVISIONS[0]), "serverInfo": server_info})
         });
         result.insert("capabilities".into(), capabilities.into());
-        result.extend(
-            about["instructions"].as_str().map(|text| ("instructions".into(), text.into())),
-        );
+        if let Some(instructions) = offer["instructions"].as_str() {
+            result.insert("instructions".into(), instructions.into());
+        }
         Ok(result)
     }
 
-    async fn list(&self, key: &str, call: &Call) -> Result<Answer, String> {
-        let (mut entries, mut next) = (Vec::new(), None);
-        match &self.server {
-            _ if !self.is_on(key) => {}
+    /// Answers with one page of a list, which has only the entries that are on the allowlist.
+    async fn list(&self, kind: ListKind, request: &Request) -> Result<Answer, ServeError> {
+        let Page { mut entries, next_cursor } = match &self.server {
+            _ if !self.is_enabled(kind.feature()) => Page::default(),
             Server::Builtin(tools) => {
-                entries.extend(tools.values().map(|tool| tool.definition()));
+                let mut entries = Vec::from_iter(tools.values().map(|tool| tool.definition()));
                 entries.sort_by_key(|tool| tool["name"].to_string());
+                Page { entries, next_cursor: None }
             }
-            Server::Other(server) => {
-                let cursor = call.params.get("cursor").filter(|own| own.is_string());
-                let params = Object::from_iter(cursor.map(|own| ("cursor".into(), own.clone())));
-                let answer = server.request(&call.method, params, &call.caller, None).await;
-                let mut page = match answer.map_err(|cause| self.failed(&cause))? {
+            Server::Upstream(upstream) => {
+                let fetched = self.fetch_page(upstream, kind, request).await;
+                match fetched.map_err(|cause| self.server_failed(cause))? {
                     Ok(page) => page,
-                    refusal => return Ok(refusal),
-                };
-                let Some(Value::Array(all)) = page.remove(key) else {
-                    return Err(self.failed(&format!("its answer has no list of {key}")));
-                };
-                (entries, next) = (all, page.remove("nextCursor").filter(Value::is_string));
-                if key == "tools" {
-                    let names = entries.iter().filter_map(|own| own["name"].as_str());
-                    let next = next.as_ref().and_then(Value::as_str);
-                    lock(&self.listing).note(cursor.and_then(Value::as_str), names, next);
+                    Err(servers_error) => return Ok(Err(servers_error)),
                 }
             }
-        }
-        let field = match key {
-            "resources" => "uri",
-            "resourceTemplates" => "uriTemplate",
-            _ => "name",
         };
-        entries.retain(|own| own[field].as_str().is_some_and(|own| self.pick(key, own).is_some()));
-        // Tasks are not passed on.
-        entries
-            .iter_mut()
-            .flat_map(Value::as_object_mut)
-            .for_each(|own| _ = own.remove("execution"));
-        let next = next.map(|cursor| ("nextCursor".into(), cursor));
-        Ok(Ok([(key.into(), entries.into())].into_iter().chain(next).collect()))
+        entries.retain(|entry| {
+            let name = entry[kind.name_field()].as_str();
+            name.is_some_and(|name| self.access(kind.feature(), name).is_some())
+        });
+        // `execution` offers to run a tool as an MCP task, and the gateway does not support tasks.
+        for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
+            entry.remove("execution");
+        }
+        let mut result = Object::from_iter([(kind.result_field().into(), entries.into())]);
+        if let Some(cursor) = next_cursor {
+            result.insert("nextCursor".into(), cursor);
+        }
+        Ok(Ok(result))
     }
 
-    async fn call(&self, rule: Option<String>, call: &mut Call) -> Result<Answer, String> {
-        let Call { method, params, caller, progress, .. } = call;
-        let undecided = self.undecided(method, params, caller);
+    /// Asks the server for a page. The inner error is the server's own JSON-RPC error.
+    async fn fetch_page(
+        &self,
+        upstream: &Upstream,
+        kind: ListKind,
+        request: &Request,
+    ) -> Result<Result<Page, Value>, UpstreamError> {
+        let cursor = request.params["cursor"].as_str();
+        let params = Object::from_iter(cursor.map(|cursor| ("cursor".into(), cursor.into())));
+        let mut result =
+            match upstream.request(&request.method, params, &request.caller, None).await? {
+                Ok(result) => result,
+                Err(servers_error) => return Ok(Err(servers_error)),
+            };
+        let Some(Value::Array(entries)) = result.remove(kind.result_field()) else {
+            return Err(UpstreamError::MissingList { field: kind.result_field() });
+        };
+        let next_cursor = result.remove("nextCursor").filter(Value::is_string);
+        if kind == ListKind::Tools {
+            let names = entries.iter().filter_map(|tool| tool["name"].as_str());
+            let next_cursor = next_cursor.as_ref().and_then(Value::as_str);
+            lock(&self.tool_names).add_page(cursor, names, next_cursor);
+        }
+        Ok(Ok(Page { entries, next_cursor }))
+    }
+
+    /// Authorizes a call, logs it, sends it to the server, and logs the scrubbed answer.
+    async fn call(&self, access: Access, request: &mut Request) -> Result<Answer, ServeError> {
+        let Request { method, params, caller, progress, .. } = request;
+        let mut pending = self.pending_call(method, params, caller);
         let arguments = Value::Object(object(params["arguments"].take()));
-        let name = subject(method, params).unwrap_or_default();
-        let door = match &self.server {
-            Server::Other(server) if server.is_door() => Some(server),
-            _ => None,
-        };
-        // First, so that nobody is asked about a call that the door would refuse.
-        let admitted = match door {
-            Some(door) => door::admit(door, name, &arguments, caller).await,
-            None => Ok(()),
-        };
-        let decision = match (admitted, rule) {
-            (Err(reason), _) => Err(reason),
-            (_, Some(rule)) => Ok(rule),
-            (_, None) => {
-                progress.during(self.shared.consent.ask(&self.name, name, &arguments, caller)).await
-            }
-        };
-        let allowed = undecided.decide(decision, &self.secrets);
-        let allowed = allowed.map_err(|reason| self.blocked(name, &reason))?;
+        let name = target_name(method, params).unwrap_or_default();
+
+        let rule = self.authorize(access, name, &arguments, caller, progress).await;
+        let allowed =
+            rule.and_then(|rule| pending.allow(rule, &self.secrets)).map_err(|reason| {
+                pending.block(&reason);
+                ServeError::Blocked(self.blocked(name, reason))
+            })?;
+
         let mut answer = match &self.server {
             Server::Builtin(tools) => {
-                let tool = tools.get(name).ok_or("there is no such tool")?;
-                Ok(Ok(match progress.during(tool.call(arguments, caller.clone())).await {
-                    Ok(value) => {
-                        let text = json!({"type": "text", "text": value.to_string()});
-                        object(json!({"content": [text], "structuredContent": value}))
-                    }
-                    Err(words) => tool_error(&words),
-                }))
+                // `admit` has checked that the tool exists.
+                Ok(Ok(call_builtin(&*tools[name], arguments, caller, progress).await))
             }
-            Server::Other(server) => {
-                let params = match method.as_str() {
-                    "resources/read" => object(json!({"uri": name})),
-                    _ => Object::from_iter([
-                        ("name".into(), name.into()),
-                        ("arguments".into(), arguments),
-                    ]),
+            Server::Upstream(upstream) => {
+                let params = call_params(method, name, arguments);
+                let forward_progress = |mut params: Value| {
+                    self.shared.scrubber.scrub(&mut params);
+                    progress.forward(&params);
                 };
-                let pass = |mut params: Value| {
-                    self.scrub(&mut params);
-                    progress.pass(&params);
-                };
-                let listener = progress.is_wanted().then_some(&pass as _);
-                server.request(method, params, caller, listener).await
+                let on_progress = progress.is_wanted().then_some(&forward_progress as _);
+                upstream.request(method, params, caller, on_progress).await
             }
         };
-        let record = door.and(answer.as_mut().ok()).and_then(door::take_record);
-        let scrubbed = answer.as_mut().map_or(0, |answer| self.scrub_answer(answer));
-        match record {
-            Some(Ok(outcome)) => allowed.end_as(outcome, scrubbed),
-            Some(Err(reason)) => allowed.overrule(reason),
-            None => allowed.end(&answer, scrubbed),
+
+        let door_record = match &mut answer {
+            Ok(answer) if self.door().is_some() => door::take_record(answer),
+            _ => None,
+        };
+        let scrubbed =
+            answer.as_mut().map_or(0, |answer| self.shared.scrubber.scrub_answer(answer));
+        match door_record {
+            Some(record) => allowed.finish_with_door_record(record, scrubbed),
+            None => allowed.finish(&answer, scrubbed),
         }
-        answer.map_err(|cause| self.failed(&cause))
+        answer.map_err(|cause| self.server_failed(cause))
     }
 
-    fn undecided(&self, method: &str, params: &Value, caller: &Actor) -> Undecided<'_> {
-        let (tool, arguments) = match (method, subject(method, params)) {
+    /// Asks the door and the user, where they have a say. Returns the Allowed event's `rule`.
+    async fn authorize(
+        &self,
+        access: Access,
+        name: &str,
+        arguments: &Value,
+        caller: &Actor,
+        progress: &mut Progress,
+    ) -> Result<String, BlockReason> {
+        // The door comes first, so that the user is not asked about a call that it would refuse.
+        if let Some(door) = self.door() {
+            door::admit(door, name, arguments, caller).await?;
+        }
+        if let Access::Allowed { rule } = access {
+            return Ok(rule);
+        }
+        let verdict = self.shared.approver.ask(&self.name, name, arguments, caller);
+        match progress.with_heartbeats(verdict).await {
+            Verdict::Allowed { rule } => Ok(rule),
+            Verdict::Denied { reason } => Err(BlockReason::NotApproved { cause: reason }),
+        }
+    }
+
+    /// The server, if it is the data door.
+    fn door(&self) -> Option<&Upstream> {
+        match &self.server {
+            Server::Upstream(upstream) if upstream.is_door() => Some(upstream),
+            _ => None,
+        }
+    }
+
+    /// Prepares a request's event. Any request but a tool's call is logged under its method's name.
+    fn pending_call(&self, method: &str, params: &Value, caller: &Actor) -> PendingCall<'_> {
+        let (tool, arguments) = match (method, target_name(method, params)) {
             ("tools/call", Some(name)) => (name, params.get("arguments").map(Value::to_string)),
             _ => {
-                (method, Some(Value::from(only(params, &["name", "uri", "arguments"])).to_string()))
+                let fields = ["name", "uri", "arguments"].into_iter();
+                let fields = fields.filter_map(|key| Some((key, params.get(key)?.clone())));
+                (method, Some(Value::from_iter(fields).to_string()))
             }
         };
-        let (server, tool, actor) = (self.name.clone(), tool.into(), caller.clone());
-        Undecided::new(
-            &self.shared.journal,
-            ToolCall { server, tool, arguments, actor, ..ToolCall::default() },
-        )
+        let event = ToolCall {
+            server: self.name.clone(),
+            tool: tool.into(),
+            arguments,
+            actor: caller.clone(),
+            ..ToolCall::default()
+        };
+        PendingCall::new(&self.shared.journal, event)
     }
 
-    fn blocked(&self, name: &str, reason: &str) -> String {
-        format!("blocked {name} of {} ({reason})", self.name)
+    fn blocked(&self, name: &str, reason: BlockReason) -> BlockedCall {
+        BlockedCall { name: name.into(), connection: self.name.clone(), reason }
     }
 
-    fn failed(&self, cause: &str) -> String {
-        format!("the server {} failed: {cause}", self.name)
-    }
-
-    fn scrub_answer(&self, answer: &mut Answer) -> u64 {
-        match answer {
-            Ok(result) => self.scrub_object(result),
-            Err(error) => self.scrub(error),
-        }
-    }
-
-    /// Works on decoded text, where no escape can hide a value. Returns how many texts held one.
-    fn scrub(&self, value: &mut Value) -> u64 {
-        match value {
-            Value::String(text) => self.scrub_text(text),
-            Value::Array(items) => items.iter_mut().map(|item| self.scrub(item)).sum(),
-            Value::Object(fields) => self.scrub_object(fields),
-            Value::Number(number) => {
-                let mut text = number.to_string();
-                let count = self.scrub_text(&mut text);
-                if count > 0 {
-                    *value = text.into();
-                }
-                count
-            }
-            _ => 0,
-        }
-    }
-
-    fn scrub_object(&self, fields: &mut Object) -> u64 {
-        let mut count = 0;
-        for (mut key, mut value) in std::mem::take(fields) {
-            count += self.scrub_text(&mut key) + self.scrub(&mut value);
-            fields.insert(key, value);
-        }
-        count
-    }
-
-    fn scrub_text(&self, text: &mut String) -> u64 {
-        let mut count = 0;
-        for vault in &self.shared.vaults {
-            if vault.found_in(text.as_bytes()).is_some() {
-                vault.redact(text);
-                count = 1;
-            }
-        }
-        count
+    fn server_failed(&self, cause: UpstreamError) -> ServeError {
+        ServeError::ServerFailed { connection: self.name.clone(), cause }
     }
 }
 
-fn only(params: &Value, keys: &[&str]) -> Object {
-    keys.iter().filter_map(|&key| Some((key.into(), params.get(key)?.clone()))).collect()
+/// The `params` that a server gets for a call. Nothing else of the client's request goes with them.
+fn call_params(method: &str, name: &str, arguments: Value) -> Object {
+    match method {
+        "resources/read" => Object::from_iter([("uri".into(), name.into())]),
+        _ => Object::from_iter([("name".into(), name.into()), ("arguments".into(), arguments)]),
+    }
+}
+
+/// Runs a built-in tool. Such a tool may wait for the user, so the client gets heartbeats.
+async fn call_builtin(
+    tool: &dyn BuiltinTool,
+    arguments: Value,
+    caller: &Actor,
+    progress: &mut Progress,
+) -> Object {
+    match progress.with_heartbeats(tool.call(arguments, caller.clone())).await {
+        Ok(value) => {
+            let text = json!({"type": "text", "text": value.to_string()});
+            object(json!({"content": [text], "structuredContent": value}))
+        }
+        Err(error) => tool_error(&error.to_string()),
+    }
 }

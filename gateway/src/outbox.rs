@@ -1,57 +1,54 @@
-//! Messages on their way to a client. Until it takes them, they count towards the run's cap on memory.
+//! Messages on their way to a client.
+//!
+//! Until the client has read a message, the message counts towards the run's cap on memory. So a
+//! client that never reads cannot fill the supervisor's memory.
 
-use proxy::{Account, Share};
+use proxy::{MemoryAccount, MemoryShare};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-/// How many notifications may wait for a client.
-const BACKLOG: usize = 256;
+use crate::json::memory_bytes;
+
+const MAX_QUEUED_NOTIFICATIONS: usize = 256;
 
 #[derive(Clone)]
 pub(crate) struct Outbox {
-    /// That of the client's connection.
-    pub account: Account,
-    notifications: mpsc::Sender<Message>,
+    /// The memory account of the client's connection to the proxy.
+    pub account: MemoryAccount,
+    notifications: mpsc::Sender<Outgoing>,
 }
 
-pub(crate) struct Message {
-    pub value: Value,
-    pub share: Share,
+/// A message for a client, whose memory is counted for as long as it lives.
+pub(crate) struct Outgoing {
+    pub message: Value,
+    memory: MemoryShare,
 }
 
 impl Outbox {
-    /// With the other end, for its notifications.
-    pub fn new(account: Account) -> (Self, mpsc::Receiver<Message>) {
-        let (notifications, receiver) = mpsc::channel(BACKLOG);
+    /// Returns the outbox, and the queue from which the transport takes its notifications.
+    pub fn new(account: MemoryAccount) -> (Self, mpsc::Receiver<Outgoing>) {
+        let (notifications, receiver) = mpsc::channel(MAX_QUEUED_NOTIFICATIONS);
         (Self { account, notifications }, receiver)
     }
 
-    pub fn hold(&self, value: Value) -> Message {
-        Message { share: self.account.hold(weight(&value)), value }
+    /// Charges a message's memory to the client's account.
+    pub fn charge(&self, message: Value) -> Outgoing {
+        Outgoing { memory: self.account.hold(memory_bytes(&message)), message }
     }
 
-    /// A client that does not keep up misses some.
-    pub fn notify(&self, value: Value) {
-        let _ = self.notifications.try_send(self.hold(value));
-    }
-}
-
-impl Message {
-    /// Its JSON between two texts, and the share to keep until that has been passed on.
-    pub fn framed(self, before: &str, after: &str) -> (String, Share) {
-        let Self { value, mut share } = self;
-        let text = format!("{before}{value}{after}");
-        share.set(text.len());
-        (text, share)
+    /// Queues a notification, or drops it if the client has let the queue fill up.
+    pub fn notify(&self, notification: Value) {
+        let _ = self.notifications.try_send(self.charge(notification));
     }
 }
 
-/// About the bytes of memory that it takes.
-pub(crate) fn weight(value: &Value) -> usize {
-    256 + match value {
-        Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(weight).sum(),
-        Value::Object(fields) => fields.iter().map(|(key, own)| key.len() + weight(own)).sum(),
-        _ => 0,
+impl Outgoing {
+    /// Serializes the message between `prefix` and `suffix`. Keep the returned share until the text
+    /// has been written, since the share now counts the text's memory.
+    pub fn into_frame(self, prefix: &str, suffix: &str) -> (String, MemoryShare) {
+        let Self { message, mut memory } = self;
+        let frame = format!("{prefix}{message}{suffix}");
+        memory.set(frame.len());
+        (frame, memory)
     }
 }

@@ -1,4 +1,4 @@
-//! Tells a client how its request is going.
+//! Sends a client progress notifications about its request.
 
 use std::time::Duration;
 
@@ -8,60 +8,65 @@ use tokio::time::timeout;
 use crate::outbox::Outbox;
 use crate::protocol::notification;
 
-const FIRST_SIGN: Duration = Duration::from_secs(1);
-pub(crate) const SIGN_OF_LIFE: Duration = Duration::from_secs(5);
-/// Progress must grow, and the server's own comes afterwards. A day of these steps stays under 0.02.
-const STEP: f64 = 1.0 / (1 << 20) as f64;
+const FIRST_HEARTBEAT_DELAY: Duration = Duration::from_secs(1);
+/// How often a waiting client is sent something, so that it does not time out.
+pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// How much each heartbeat adds to `progress`. MCP requires that number to grow, and the server's
+/// own progress follows ours, so the step is tiny: a day of heartbeats stays under 0.02.
+const HEARTBEAT_STEP: f64 = 1.0 / (1 << 20) as f64;
 
 pub(crate) struct Progress {
+    /// The request's `progressToken`. A client that gives none is sent no progress.
     token: Option<Value>,
-    out: Outbox,
-    /// How far our own signs of life have counted.
-    waited: Option<f64>,
+    outbox: Outbox,
+    /// The `progress` of the latest heartbeat.
+    last_heartbeat: Option<f64>,
 }
 
 impl Progress {
-    pub fn new(token: Option<Value>, out: Outbox) -> Self {
-        Self { token, out, waited: None }
+    pub fn new(token: Option<Value>, outbox: Outbox) -> Self {
+        Self { token, outbox, last_heartbeat: None }
     }
 
     pub fn is_wanted(&self) -> bool {
         self.token.is_some()
     }
 
-    /// Keeps a client from timing out while a person decides.
-    pub async fn during<T>(&mut self, wait: impl Future<Output = T>) -> T {
-        tokio::pin!(wait);
+    /// Awaits something that waits for the user, and sends the client heartbeats meanwhile.
+    pub async fn with_heartbeats<T>(&mut self, waiting: impl Future<Output = T>) -> T {
+        tokio::pin!(waiting);
         loop {
-            match timeout(self.waited.map_or(FIRST_SIGN, |_| SIGN_OF_LIFE), &mut wait).await {
-                Ok(done) => return done,
-                Err(_) => {
-                    let progress = *self.waited.insert(self.waited.map_or(0.0, |own| own + STEP));
-                    self.send(json!({"progress": progress, "message": "waiting for the user"}));
-                }
+            let (delay, progress) = match self.last_heartbeat {
+                None => (FIRST_HEARTBEAT_DELAY, 0.0),
+                Some(last) => (HEARTBEAT_INTERVAL, last + HEARTBEAT_STEP),
+            };
+            if let Ok(output) = timeout(delay, &mut waiting).await {
+                return output;
             }
+            self.last_heartbeat = Some(progress);
+            self.send(json!({"progress": progress, "message": "waiting for the user"}));
         }
     }
 
-    /// Takes the `params` of a server's notification.
-    pub fn pass(&self, params: &Value) {
-        if params["progress"].as_f64() > self.waited {
-            let mut own = json!({"progress": params["progress"]});
-            for (key, fits) in
-                [("total", params["total"].is_number()), ("message", params["message"].is_string())]
-            {
-                if fits {
-                    own[key] = params[key].clone();
-                }
+    /// Forwards the known fields of a server's progress notification, given its `params`. Progress
+    /// that is not above our last heartbeat is dropped.
+    pub fn forward(&self, params: &Value) {
+        if params["progress"].as_f64() > self.last_heartbeat {
+            let mut forwarded = json!({"progress": params["progress"]});
+            if params["total"].is_number() {
+                forwarded["total"] = params["total"].clone();
             }
-            self.send(own);
+            if params["message"].is_string() {
+                forwarded["message"] = params["message"].clone();
+            }
+            self.send(forwarded);
         }
     }
 
     fn send(&self, mut params: Value) {
         if let Some(token) = &self.token {
             params["progressToken"] = token.clone();
-            self.out.notify(notification("notifications/progress", params));
+            self.outbox.notify(notification("notifications/progress", params));
         }
     }
 }

@@ -1,113 +1,129 @@
-//! A call's events in the log.
+//! Writes a call's events to the log.
+//!
+//! A call's future can be dropped at any `await`, when its client cancels or disconnects. So both
+//! types here log in `Drop`, and no call goes without its last event.
 
+use std::fmt::Display;
+use std::mem::take;
 use std::time::Instant;
 
 use common::mcp::Answer;
 use lens::{Action, Body, FillLevel, Journal, Outcome, ToolCall};
 use serde_json::Value;
 
-/// A call that is not decided yet. Dropping it logs it as Blocked.
-pub(crate) struct Undecided<'a> {
+use crate::door::DoorRecord;
+use crate::refusal::BlockReason;
+use crate::upstream::UpstreamError;
+
+/// A call that has no event in the log yet. Dropping it logs the call as Blocked.
+pub(crate) struct PendingCall<'a> {
     journal: &'a Journal,
+    /// `None` once the call has been logged.
     event: Option<ToolCall>,
 }
 
-/// An Allowed call that is in the log. Dropping it logs how it ended.
-pub(crate) struct Allowed<'a> {
+/// A call whose Allowed event is in the log. Dropping it logs how the call has ended.
+pub(crate) struct AllowedCall<'a> {
     journal: &'a Journal,
     started: Instant,
     outcome: Outcome,
-    /// As a Blocked event, which it needs only a reason to become.
-    event: ToolCall,
+    /// Is logged in place of `outcome` if it has been given a `reason`.
+    blocked_event: ToolCall,
 }
 
-impl<'a> Undecided<'a> {
+impl<'a> PendingCall<'a> {
     pub fn new(journal: &'a Journal, event: ToolCall) -> Self {
         Self { journal, event: Some(event) }
     }
 
-    /// It is blocked whether or not the log takes the event.
-    pub fn block(&mut self, reason: &str) {
+    /// Logs the call as Blocked. A failure to log is ignored, since the call is blocked either way.
+    pub fn block(&mut self, reason: &dyn Display) {
         if let Some(event) = self.event.take() {
-            let event = ToolCall { action: Action::Blocked, reason: Some(reason.into()), ..event };
+            let reason = Some(reason.to_string());
+            let event = ToolCall { action: Action::Blocked, reason, ..event };
             let _ = self.journal.record(Body::Tool(event));
         }
     }
 
-    /// Takes a rule or a reason. No log, no call.
-    pub fn decide(
-        mut self,
-        decision: Result<String, String>,
+    /// Logs the call as Allowed by `rule`. If this fails, the caller must block the call, because
+    /// nothing may reach a server unlogged.
+    pub fn allow(
+        &mut self,
+        rule: String,
         secrets: &[String],
-    ) -> Result<Allowed<'a>, String> {
-        let logged = decision.and_then(|rule| {
-            if self.journal.fill() > FillLevel::Normal {
-                return Err(
-                    "the log is full: raise max_size under [lens], and start a new run".into()
-                );
-            }
-            let event = self.event.clone().unwrap_or_default();
-            let (action, rule, secrets) = (Action::Allowed, Some(rule), secrets.into());
-            let logged =
-                self.journal.record(Body::Tool(ToolCall { action, rule, secrets, ..event }));
-            logged.map_err(|error| format!("the log cannot be written: {error}"))
-        });
-        let of = logged.inspect_err(|reason| self.block(reason))?;
-        let event = ToolCall { of: Some(of), ..self.event.take().unwrap_or_default() };
+    ) -> Result<AllowedCall<'a>, BlockReason> {
+        if self.journal.fill() > FillLevel::Normal {
+            return Err(BlockReason::LogFull);
+        }
+        let event = ToolCall {
+            action: Action::Allowed,
+            rule: Some(rule),
+            secrets: secrets.into(),
+            ..self.event.clone().unwrap_or_default()
+        };
+        let logged = self.journal.record(Body::Tool(event));
+        let seq = logged.map_err(|cause| BlockReason::LogUnwritable { cause })?;
+
+        let event = self.event.take().unwrap_or_default();
+        // This outcome stands unless the call is finished.
         let outcome = Outcome {
-            of,
+            of: seq,
             bytes_sent: event.arguments.as_ref().map_or(0, |text| text.len() as u64),
             error: Some("the client cancelled it, or left".into()),
             ..Outcome::default()
         };
-        Ok(Allowed { journal: self.journal, started: Instant::now(), outcome, event })
+        let blocked_event = ToolCall { action: Action::Blocked, of: Some(seq), ..event };
+        Ok(AllowedCall { journal: self.journal, started: Instant::now(), outcome, blocked_event })
     }
 }
 
-impl Drop for Undecided<'_> {
+impl Drop for PendingCall<'_> {
     fn drop(&mut self) {
-        self.block("the client gave up before an answer came");
+        self.block(&BlockReason::ClientGaveUp);
     }
 }
 
-impl Allowed<'_> {
-    /// Takes what the server has answered, or why it has not.
-    pub fn end(mut self, answer: &Result<Answer, String>, scrubbed: u64) {
+impl AllowedCall<'_> {
+    /// Logs the server's answer, or why there is none. `scrubbed` counts the values taken out of
+    /// it.
+    pub fn finish(mut self, answer: &Result<Answer, UpstreamError>, scrubbed: u64) {
         let outcome = &mut self.outcome;
-        (outcome.result, outcome.error) = match answer {
+        match answer {
             Ok(Ok(result)) => {
                 let is_error = result.get("isError") == Some(&Value::Bool(true));
-                let error = is_error.then(|| "the tool reports an error".into());
-                (serde_json::to_string(result).ok(), error)
+                outcome.result = serde_json::to_string(result).ok();
+                outcome.error = is_error.then(|| "the tool reports an error".into());
             }
             Ok(Err(error)) => {
-                (Some(error.to_string()), Some(format!("the server gives error {}", error["code"])))
+                outcome.result = Some(error.to_string());
+                outcome.error = Some(format!("the server gives error {}", error["code"]));
             }
-            Err(cause) => (None, Some(cause.clone())),
-        };
+            Err(cause) => outcome.error = Some(cause.to_string()),
+        }
         outcome.bytes_received = outcome.result.as_ref().map_or(0, |text| text.len() as u64);
-        outcome.scrubbed = Some(scrubbed).filter(|&count| count > 0);
+        outcome.scrubbed = (scrubbed > 0).then_some(scrubbed);
     }
 
-    /// Takes the data door's own account, which has no rows in it.
-    pub fn end_as(mut self, outcome: Outcome, scrubbed: u64) {
-        let scrubbed = Some(scrubbed).filter(|&count| count > 0);
-        self.outcome = Outcome { of: self.outcome.of, scrubbed, ..outcome };
-    }
-
-    /// Logs it as Blocked after all.
-    pub fn overrule(mut self, reason: String) {
-        self.event.reason = Some(reason);
+    /// Logs the data door's record in place of its answer, so that no rows end up in the log.
+    pub fn finish_with_door_record(mut self, record: DoorRecord, scrubbed: u64) {
+        match record {
+            DoorRecord::Finished(outcome) => {
+                let scrubbed = (scrubbed > 0).then_some(scrubbed);
+                self.outcome = Outcome { of: self.outcome.of, scrubbed, ..outcome };
+            }
+            DoorRecord::Blocked { reason } => self.blocked_event.reason = Some(reason),
+        }
     }
 }
 
-impl Drop for Allowed<'_> {
+impl Drop for AllowedCall<'_> {
     fn drop(&mut self) {
-        if self.event.reason.is_some() {
-            return drop(self.journal.record(Body::Tool(std::mem::take(&mut self.event))));
-        }
-        let duration_ms = self.started.elapsed().as_millis() as u64;
-        let outcome = Outcome { duration_ms, ..std::mem::take(&mut self.outcome) };
-        let _ = self.journal.record(Body::Result(outcome));
+        let body = if self.blocked_event.reason.is_some() {
+            Body::Tool(take(&mut self.blocked_event))
+        } else {
+            let duration_ms = self.started.elapsed().as_millis() as u64;
+            Body::Result(Outcome { duration_ms, ..take(&mut self.outcome) })
+        };
+        let _ = self.journal.record(body);
     }
 }

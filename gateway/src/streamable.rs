@@ -1,188 +1,241 @@
-//! Streamable HTTP, on the clients' side.
+//! Serves MCP's Streamable HTTP transport to the clients in the sandbox. Every request enters here.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
-use common::mcp::BUILTIN;
+use common::mcp::{
+    HEADER_MISMATCH, INVALID_REQUEST, METHOD_NOT_FOUND, SESSION_HEADER, UNSUPPORTED_VERSION,
+    VERSION_HEADER, VERSION_KEY,
+};
 use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONNECTION, CONTENT_TYPE, ORIGIN, UPGRADE};
-use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use lens::Actor;
-use proxy::{Account, Reply};
+use proxy::{InternalHost, MemoryAccount, Reply};
 use ring::rand::{SystemRandom, generate};
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::client::{self, Client, Step, is_id};
-use crate::outbox::{Message, Outbox};
-use crate::progress::SIGN_OF_LIFE;
-use crate::protocol::*;
-use crate::{BoxFuture, Gateway, bridge};
+use crate::bridge;
+use crate::client::{Client, Reaction, is_valid_id, parse_message};
+use crate::gateway::Gateway;
+use crate::hooks::BoxFuture;
+use crate::outbox::{Outbox, Outgoing};
+use crate::progress::HEARTBEAT_INTERVAL;
+use crate::protocol::{METHOD_HEADER, NAME_HEADER, decode_header, target_name};
+use crate::refusal::RequestError;
 
-pub(crate) async fn answer(
-    gateway: &Gateway,
-    request: Request<Result<Bytes, String>>,
-    caller: Actor,
-) -> Response<Reply> {
-    let (mut head, body) = request.into_parts();
-    let name = Some(head.uri.path().trim_matches('/')).filter(|name| !name.is_empty());
-    let Some(endpoint) = gateway.endpoints.get(name.unwrap_or(BUILTIN)).cloned() else {
-        return refusal(StatusCode::NOT_FOUND, INVALID_REQUEST, &gateway.not_found(name));
-    };
-    if head.headers.contains_key(ORIGIN) {
-        // A page that a browser inside has opened is not the agent.
-        let reason = "web pages may not call tools";
-        let message = body.and_then(|body| client::parse(&body)).unwrap_or_default();
-        let method = message["method"].as_str().unwrap_or(head.method.as_str());
-        endpoint.refuse(method, &message["params"], &caller, reason);
-        return refusal(StatusCode::FORBIDDEN, INVALID_REQUEST, reason);
-    }
-    let (out, notifications) = Outbox::new(head.extensions.remove::<Account>().unwrap_or_default());
-    let session = head.headers.get(SESSION_HEADER).and_then(|own| own.to_str().ok());
-    let mut client = Client { endpoint, session: session.map(Into::into), caller, out };
-    if head.headers.get(UPGRADE).is_some_and(|own| own == bridge::PROTOCOL)
-        && let Some(upgrade) = head.extensions.remove::<OnUpgrade>()
-    {
-        let Ok(place) = gateway.bridges.clone().try_acquire_owned() else {
-            let words = format!("{} of `sandbox mcp` are running already", bridge::MOST);
-            return refusal(StatusCode::TOO_MANY_REQUESTS, INTERNAL_ERROR, &words);
-        };
-        client.session = new_session();
-        // The bridge's own name, "sandbox", would seem to vouch for what its client sends.
-        client.caller.process = Some("MCP client".into());
-        tokio::spawn(bridge::serve(client, notifications, upgrade, place));
-        let mut response = bare(StatusCode::SWITCHING_PROTOCOLS);
-        response.headers_mut().insert(UPGRADE, HeaderValue::from_static(bridge::PROTOCOL));
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
-        return response;
-    }
-    match (&head.method, body) {
-        (&Method::POST, Ok(body)) => post(client, notifications, &head, &body).await,
-        (&Method::POST, Err(words)) => {
-            refusal(StatusCode::PAYLOAD_TOO_LARGE, INVALID_REQUEST, &words)
-        }
-        _ => {
-            let words = "this is an MCP server, which takes POST";
-            let mut response = refusal(StatusCode::METHOD_NOT_ALLOWED, INVALID_REQUEST, words);
-            response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
-            response
-        }
+impl InternalHost for Gateway {
+    fn answer(
+        self: Arc<Self>,
+        request: Request<Result<Bytes, proxy::BodyError>>,
+        caller: Actor,
+    ) -> BoxFuture<'static, Response<Reply>> {
+        let request =
+            request.map(|body| body.map_err(|cause| RequestError::UnreadableBody { cause }));
+        Box::pin(async move {
+            route(&self, request, caller).await.unwrap_or_else(|error| error_response(&error))
+        })
     }
 }
 
-async fn post(
+async fn route(
+    gateway: &Gateway,
+    request: Request<Result<Bytes, RequestError>>,
+    caller: Actor,
+) -> Result<Response<Reply>, RequestError> {
+    let (mut head, body) = request.into_parts();
+    let endpoint = gateway.endpoint(head.uri.path())?;
+    // Browsers send `Origin`. A page that a browser in the sandbox has opened is not the agent.
+    if head.headers.contains_key(ORIGIN) {
+        let message = body.and_then(|body| parse_message(&body)).unwrap_or_default();
+        let method = message["method"].as_str().unwrap_or(head.method.as_str());
+        endpoint.log_blocked(method, &message["params"], &caller, &RequestError::FromWebPage);
+        return Err(RequestError::FromWebPage);
+    }
+
+    let account = head.extensions.remove::<MemoryAccount>().unwrap_or_default();
+    let (outbox, notifications) = Outbox::new(account);
+    let session = head.headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok());
+    let client = Client { endpoint, session: session.map(Into::into), caller, outbox };
+    if head.headers.get(UPGRADE).is_some_and(|protocol| protocol == bridge::PROTOCOL)
+        && let Some(upgrade) = head.extensions.remove::<OnUpgrade>()
+    {
+        return start_bridge(gateway, client, notifications, upgrade);
+    }
+    if head.method != Method::POST {
+        return Err(RequestError::NotPost);
+    }
+    let message = parse_message(&body?)?;
+    Ok(answer_post(client, notifications, &head.headers, message).await)
+}
+
+fn start_bridge(
+    gateway: &Gateway,
+    mut client: Client,
+    notifications: mpsc::Receiver<Outgoing>,
+    upgrade: OnUpgrade,
+) -> Result<Response<Reply>, RequestError> {
+    let slot = gateway.reserve_bridge()?;
+    client.session = new_session_id();
+    // The connected process is `sandbox mcp`. If events and questions named "sandbox" as the
+    // caller, the user could take the agent's calls for sandbox's own.
+    client.caller.process = Some("MCP client".into());
+    tokio::spawn(bridge::serve(client, notifications, upgrade, slot));
+    let mut response = empty_response(StatusCode::SWITCHING_PROTOCOLS);
+    response.headers_mut().insert(UPGRADE, HeaderValue::from_static(bridge::PROTOCOL));
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    Ok(response)
+}
+
+async fn answer_post(
     client: Client,
-    notifications: mpsc::Receiver<Message>,
-    head: &Parts,
-    body: &[u8],
+    notifications: mpsc::Receiver<Outgoing>,
+    headers: &HeaderMap,
+    message: Value,
 ) -> Response<Reply> {
-    let message = match client::parse(body) {
-        Ok(message) => message,
-        Err(words) => return refusal(StatusCode::BAD_REQUEST, PARSE_ERROR, &words),
-    };
     let method = message["method"].as_str().unwrap_or_default();
-    let is_current = !message["params"]["_meta"][VERSION_KEY].is_null();
-    let session = (method == "initialize").then(new_session).flatten();
-    let step = match mismatch(&head.headers, method, &message["params"]) {
-        Some(header) => {
-            let reason = format!("the {header} header disagrees with the body");
-            client.endpoint.refuse(method, &message["params"], &client.caller, &reason);
-            let id = Some(&message["id"]).filter(|id| is_id(id));
-            Step::refusal(id.unwrap_or(&Value::Null), HEADER_MISMATCH, reason)
-        }
-        None => client.take(message),
-    };
-    let accepted = head.headers.get_all(ACCEPT).into_iter().filter_map(|own| own.to_str().ok());
-    let streams = accepted.into_iter().any(|kinds| kinds.contains("text/event-stream"));
-    let mut response = match step {
-        Step::Done(response) => whole(response, is_current),
-        Step::Work(work) if streams => stream(work, notifications),
-        Step::Work(work) => {
-            work.await.map_or(bare(StatusCode::ACCEPTED), |own| json(StatusCode::OK, &own.value))
+    let names_version = !message["params"]["_meta"][VERSION_KEY].is_null();
+    let new_session = if method == "initialize" { new_session_id() } else { None };
+    let reaction = match check_headers(headers, method, &message["params"]) {
+        Ok(()) => client.handle(message),
+        Err(error) => {
+            client.log_blocked(method, &message["params"], &error);
+            let id = Some(&message["id"]).filter(|id| is_valid_id(id));
+            Reaction::refusal(id.unwrap_or(&Value::Null), error)
         }
     };
-    if let Some(Ok(session)) = session.map(HeaderValue::try_from) {
+    let mut response = match reaction {
+        Reaction::Nothing => empty_response(StatusCode::ACCEPTED),
+        Reaction::Immediate(refusal) => {
+            let status = match refusal["error"]["code"].as_i64() {
+                Some(INVALID_REQUEST | HEADER_MISMATCH | UNSUPPORTED_VERSION) => {
+                    StatusCode::BAD_REQUEST
+                }
+                // A client of an earlier revision would take 404 to mean that its session has
+                // ended.
+                Some(METHOD_NOT_FOUND) if names_version => StatusCode::NOT_FOUND,
+                _ => StatusCode::OK,
+            };
+            json_response(status, &refusal)
+        }
+        Reaction::Deferred(serving) if accepts_events(headers) => {
+            event_stream_response(serving, notifications)
+        }
+        Reaction::Deferred(serving) => match serving.await {
+            Some(outgoing) => json_response(StatusCode::OK, &outgoing.message),
+            None => empty_response(StatusCode::ACCEPTED),
+        },
+    };
+    if let Some(Ok(session)) = new_session.map(HeaderValue::try_from) {
         response.headers_mut().insert(SESSION_HEADER, session);
     }
     response
 }
 
-/// Only the body is decided on, and a server gets headers that are made from it.
-fn mismatch(headers: &HeaderMap, method: &str, params: &Value) -> Option<&'static str> {
-    let repeated = [
-        ("mcp-method", Some(method)),
-        ("mcp-name", subject(method, params)),
-        (VERSION_HEADER, params["_meta"][VERSION_KEY].as_str()),
-    ];
-    repeated.into_iter().find_map(|(name, text)| {
-        let text = text?.as_bytes();
-        let differs = |own: &HeaderValue| decode_header(own.as_bytes()).as_deref() != Some(text);
-        headers.get_all(name).iter().any(differs).then_some(name)
-    })
-}
-
-fn whole(response: Option<Value>, is_current: bool) -> Response<Reply> {
-    let Some(response) = response else { return bare(StatusCode::ACCEPTED) };
-    let status = match response["error"]["code"].as_i64() {
-        Some(INVALID_REQUEST | HEADER_MISMATCH | UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
-        // To a client of an earlier revision, 404 says that its session has ended.
-        Some(NO_SUCH_METHOD) if is_current => StatusCode::NOT_FOUND,
-        _ => StatusCode::OK,
+/// Checks that each `Mcp-*` header agrees with the part of the body that it repeats. A missing
+/// header does no harm: the gateway decides on the body alone, and derives a server's headers from
+/// that.
+fn check_headers(headers: &HeaderMap, method: &str, params: &Value) -> Result<(), RequestError> {
+    let check = |name: &'static str, in_body: Option<&str>| {
+        let Some(in_body) = in_body else { return Ok(()) };
+        for value in headers.get_all(name) {
+            if decode_header(value.as_bytes()).as_deref() != Some(in_body.as_bytes()) {
+                return Err(RequestError::HeaderMismatch(name));
+            }
+        }
+        Ok(())
     };
-    json(status, &response)
+    check(METHOD_HEADER, Some(method))?;
+    check(NAME_HEADER, target_name(method, params))?;
+    check(VERSION_HEADER, params["_meta"][VERSION_KEY].as_str())
 }
 
-fn stream(
-    work: BoxFuture<'static, Option<Message>>,
-    mut notifications: mpsc::Receiver<Message>,
+fn accepts_events(headers: &HeaderMap) -> bool {
+    let mut accepted = headers.get_all(ACCEPT).into_iter().filter_map(|value| value.to_str().ok());
+    accepted.any(|media_types| media_types.contains("text/event-stream"))
+}
+
+fn event_stream_response(
+    serving: BoxFuture<'static, Option<Outgoing>>,
+    notifications: mpsc::Receiver<Outgoing>,
 ) -> Response<Reply> {
     let (chunks, body) = mpsc::channel(1);
-    tokio::spawn(async move {
-        // Apart, so that its answer is counted and its time runs while the client does not read.
-        let mut work = JoinSet::from_iter([work]);
-        let send = async |message: Message| {
-            let (event, _share) = message.framed("event: message\ndata: ", "\n\n");
-            let _ = chunks.send(event.into()).await;
-            // Once there is room again, the proxy has the event, and counts it.
-            let _ = chunks.reserve().await;
-        };
-        let last = loop {
-            tokio::select! {
-                biased;
-                () = chunks.closed() => return,
-                Some(message) = notifications.recv() => send(message).await,
-                response = work.join_next() => break response.and_then(Result::ok).flatten(),
-                () = sleep(SIGN_OF_LIFE) => drop(chunks.send(": waiting\n\n".into()).await),
-            }
-        };
-        for message in std::iter::from_fn(|| notifications.try_recv().ok()).chain(last) {
-            send(message).await;
-        }
-    });
+    tokio::spawn(stream_events(serving, notifications, chunks));
     let mut response = Response::new(Reply::Stream(body));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     response
 }
 
-fn refusal(status: StatusCode, code: i64, words: &str) -> Response<Reply> {
-    json(status, &response(&Value::Null, Err(error(code, words))))
+/// Sends a request's notifications, and then its response, as server-sent events. The request is
+/// cancelled if the client disconnects.
+async fn stream_events(
+    serving: BoxFuture<'static, Option<Outgoing>>,
+    mut notifications: mpsc::Receiver<Outgoing>,
+    chunks: mpsc::Sender<Bytes>,
+) {
+    // The request has a task of its own, since this one stalls while the client does not read. That
+    // must neither stop the request's timeout nor keep its answer's memory from being counted.
+    let mut task = JoinSet::from_iter([serving]);
+    let send = async |outgoing: Outgoing| {
+        let (event, _memory) = outgoing.into_frame("event: message\ndata: ", "\n\n");
+        let _ = chunks.send(event.into()).await;
+        // Once the channel has room again, the proxy has taken the event and counts its memory.
+        let _ = chunks.reserve().await;
+    };
+    let response = loop {
+        tokio::select! {
+            biased;
+            () = chunks.closed() => return,
+            Some(notification) = notifications.recv() => send(notification).await,
+            joined = task.join_next() => break joined.and_then(Result::ok).flatten(),
+            () = sleep(HEARTBEAT_INTERVAL) => drop(chunks.send(": waiting\n\n".into()).await),
+        }
+    };
+    while let Ok(notification) = notifications.try_recv() {
+        send(notification).await;
+    }
+    if let Some(response) = response {
+        send(response).await;
+    }
 }
 
-fn json(status: StatusCode, message: &Value) -> Response<Reply> {
-    let mut response = bare(status).map(|_| Reply::Whole(format!("{message}\n").into()));
+/// The response to an HTTP request that is refused before its JSON-RPC message is looked at.
+fn error_response(error: &RequestError) -> Response<Reply> {
+    let status = match error {
+        RequestError::BuiltinToolsOff
+        | RequestError::NoConnections { .. }
+        | RequestError::UnknownConnection { .. } => StatusCode::NOT_FOUND,
+        RequestError::FromWebPage => StatusCode::FORBIDDEN,
+        RequestError::TooManyBridges { .. } => StatusCode::TOO_MANY_REQUESTS,
+        RequestError::NotPost => StatusCode::METHOD_NOT_ALLOWED,
+        RequestError::UnreadableBody { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+        _ => StatusCode::BAD_REQUEST,
+    };
+    let mut response = json_response(status, &error.to_response(&Value::Null));
+    if status == StatusCode::METHOD_NOT_ALLOWED {
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+    }
+    response
+}
+
+fn json_response(status: StatusCode, message: &Value) -> Response<Reply> {
+    let mut response = empty_response(status).map(|_| Reply::Whole(format!("{message}\n").into()));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }
 
-fn bare(status: StatusCode) -> Response<Reply> {
+fn empty_response(status: StatusCode) -> Response<Reply> {
     let mut response = Response::new(Reply::Whole(Bytes::new()));
     *response.status_mut() = status;
     response
 }
 
-/// Nothing is kept for a session, so none has to be ended.
-fn new_session() -> Option<String> {
+/// A session id only keeps one client's request ids apart from another's. The gateway stores
+/// nothing for a session, so a session never has to be ended.
+fn new_session_id() -> Option<String> {
     generate::<[u8; 16]>(&SystemRandom::new()).ok().map(|bytes| hex::encode(bytes.expose()))
 }

@@ -1,49 +1,68 @@
-//! Confines a command: namespaces, a root built from an allowlist, Landlock, seccomp and pid 1.
+//! Confines a command with namespaces, a root built from an allowlist, Landlock and seccomp.
 //!
-//! The supervisor holds a [`Sandbox`]. The other end is this same binary, executed again as pid 1;
-//! `init.rs` shows the whole confinement in order.
+//! Two processes run this code:
+//!
+//! - The *supervisor* stays on the host. It describes what it wants in a [`Plan`], and drives a
+//!   [`Sandbox`] through its [stages](stage). Start reading at `sandbox.rs`.
+//! - *Pid 1* is the same binary, executed again as the first process of the new namespaces. It
+//!   confines itself, and then starts the command. `init.rs` shows the whole confinement in order.
+//!
+//! `protocol.rs` lists the messages between the two. [`observe`] reports what the command does, and
+//! takes no part in confining it.
+//!
+//! This is the only crate with `unsafe` code, so it also wraps a few calls that other crates need.
 
+#![deny(missing_docs)]
+
+pub mod allocator;
 mod channel;
-mod cover;
+mod command;
 mod drops;
+mod entry;
 mod error;
-mod file_rules;
+mod generated;
 mod init;
+mod landlock_rules;
+mod layer;
 mod limits;
-pub mod memory;
+mod mask;
+mod mask_helper;
+mod mounts;
 mod netlink;
 mod network;
 mod nftables;
 pub mod observe;
 mod plan;
 mod probe;
+mod protocol;
+mod remedy;
 mod root;
 mod sandbox;
 mod seccomp;
+mod signals;
 mod sockets;
 pub mod stage;
+mod step;
 mod streams;
 mod sys;
+mod time_limit;
+mod trial;
 
-pub use channel::Report;
 pub use drops::{DropLog, Packet};
+pub use entry::take_over_if_internal;
 pub use error::Error;
-pub use limits::STOP_GRACE_PERIOD;
+pub use init::ReservedName;
+pub use layer::Layer;
 pub use plan::{
     Access, Command, GENERATED_DIR, GeneratedFile, Limits, MaskKind, MaskMount, Mount, MountKind,
     Network, Plan,
 };
-pub use probe::{Finding, probe};
-pub use sandbox::{Handles, Sandbox, forwarded_signals};
+pub use probe::probe;
+pub use protocol::Report;
+pub use sandbox::{Handles, Sandbox};
+pub use signals::forwarded_signals;
 pub use sockets::Sockets;
 pub use streams::copy_window_size;
 pub use sys::{detach, unsent_bytes};
-
-/// Call this first in `main`. In a process that a [`Sandbox`] started, it does not return.
-pub fn take_over_if_internal() {
-    match std::env::args_os().next() {
-        Some(name) if name.as_encoded_bytes() == init::NAME.to_bytes() => init::main(),
-        Some(name) if name == cover::HELPER_NAME => cover::helper_main(),
-        _ => {}
-    }
-}
+pub use time_limit::STOP_GRACE_PERIOD;
+pub use trial::{Finding, Subsystem};

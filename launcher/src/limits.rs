@@ -1,88 +1,50 @@
-//! The limits that need no cgroup.
+//! Limits on memory and processes by rlimit, for machines that delegate no cgroup.
 
-use std::time::{Duration, Instant};
-
-use nix::poll::PollTimeout;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
-use crate::error::Step;
-use crate::{Error, Limits};
+use crate::error::{Cause, Error, StepContext};
+use crate::layer::Layer;
+use crate::plan::Limits;
+use crate::remedy::Remedy;
+use crate::step::Step;
 
-/// How long a command has between SIGTERM and SIGKILL.
-pub const STOP_GRACE_PERIOD: Duration = Duration::from_secs(5);
-
-/// It runs in pid 1, as the command can get the supervisor suspended.
-pub(crate) struct Clock {
-    next: Option<Instant>,
-    pub has_run_out: bool,
+/// Fails if a limit would have no effect. Returns the layers that the limits will add.
+pub(crate) fn check(limits: &Limits) -> Result<Vec<Layer>, Error> {
+    if limits.processes.is_some() && is_exempt_from_process_limit().step(Step::LimitProcesses)? {
+        let error = Error::new(Step::LimitProcesses, Cause::RootIgnoresRlimits);
+        return Err(error.with_remedy(Remedy::RunAsOrdinaryUser));
+    }
+    let mut layers = Vec::new();
+    layers.extend(limits.time.map(|_| Layer::TimeLimit));
+    layers.extend(limits.memory.map(|_| Layer::MemoryRlimit));
+    layers.extend(limits.processes.map(|_| Layer::ProcessRlimit));
+    Ok(layers)
 }
 
-impl Limits {
-    /// Returns the layers that they make.
-    pub(crate) fn check(&self) -> Result<Vec<String>, Error> {
-        let step = "limit the processes";
-        if self.processes.is_some() && is_exempt().step(step)? {
-            return Err(Error::new(
-                step,
-                "no cgroup v2 is delegated, and rlimits do not hold for root",
-            )
-            .remedy("run as an ordinary user, or remove processes from [limits]"));
-        }
-        let layers = [
-            self.time.map(|_| "time limit"),
-            self.memory.map(|_| "memory limit by rlimit"),
-            self.processes.map(|_| "process limit by rlimit"),
-        ];
-        Ok(layers.into_iter().flatten().map(String::from).collect())
+/// Sets the rlimits. It runs in the command's process, between fork and exec.
+pub(crate) fn impose(limits: &Limits) -> nix::Result<()> {
+    if let Some(bytes) = limits.memory {
+        // A limit on address space would stop node and the JVM, which reserve far more than they use.
+        lower(Resource::RLIMIT_DATA, bytes)?;
     }
-
-    /// In the command's process. A limit on address space would stop node and the JVM, which
-    /// reserve far more than they use.
-    pub(crate) fn impose(&self) -> nix::Result<()> {
-        let processes = self.processes.map(|most| most.saturating_add(1));
-        for (resource, most) in
-            [(Resource::RLIMIT_DATA, self.memory), (Resource::RLIMIT_NPROC, processes)]
-        {
-            if let Some(most) = most {
-                let (soft, hard) = getrlimit(resource)?;
-                setrlimit(resource, soft.min(most), hard.min(most))?;
-            }
-        }
-        Ok(())
+    if let Some(count) = limits.processes {
+        // The kernel counts pid 1 too.
+        lower(Resource::RLIMIT_NPROC, count.saturating_add(1))?;
     }
+    Ok(())
 }
 
-/// The host's root is, whatever it is called in this namespace.
-fn is_exempt() -> nix::Result<bool> {
+fn lower(resource: Resource, max: u64) -> nix::Result<()> {
+    let (soft, hard) = getrlimit(resource)?;
+    setrlimit(resource, soft.min(max), hard.min(max))
+}
+
+/// The kernel exempts the host's root user from `RLIMIT_NPROC`, whatever uid that user has in this
+/// namespace. So this tries to start a thread under a limit of zero.
+fn is_exempt_from_process_limit() -> nix::Result<bool> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NPROC)?;
     setrlimit(Resource::RLIMIT_NPROC, 0, hard)?;
     let is_exempt = std::thread::Builder::new().spawn(|| ()).map(|thread| thread.join()).is_ok();
-    setrlimit(Resource::RLIMIT_NPROC, soft, hard).map(|()| is_exempt)
-}
-
-impl Clock {
-    pub fn start(limits: &Limits) -> Self {
-        Self {
-            next: limits.time.and_then(|time| Instant::now().checked_add(time)),
-            has_run_out: false,
-        }
-    }
-
-    /// Signals the command when its time has come, and says how long to sleep.
-    pub fn tick(&mut self, command: Pid) -> PollTimeout {
-        let now = Instant::now();
-        if self.next.is_some_and(|next| next <= now) {
-            let _ = match self.has_run_out {
-                // Not the command alone: while its tracer is suspended, we would not hear of its end.
-                true => kill(Pid::from_raw(-1), Signal::SIGKILL),
-                false => kill(command, Signal::SIGTERM).and(kill(command, Signal::SIGCONT)),
-            };
-            (self.next, self.has_run_out) = (Some(now + STOP_GRACE_PERIOD), true);
-        }
-        let left = |next: Instant| next - now + Duration::from_millis(1);
-        self.next
-            .map_or(PollTimeout::NONE, |next| left(next).try_into().unwrap_or(PollTimeout::MAX))
-    }
+    setrlimit(Resource::RLIMIT_NPROC, soft, hard)?;
+    Ok(is_exempt)
 }

@@ -1,4 +1,5 @@
-//! The network inside: one loopback interface that every address is routed to, and its listeners.
+//! Sets up the sandbox's network: one loopback interface that every address is routed to, and the
+//! proxy's listeners on it.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -8,117 +9,150 @@ use nix::sys::socket::{
     self, AddressFamily, Backlog, SockFlag, SockProtocol, SockType, SockaddrStorage, sockopt,
 };
 
-use crate::error::Step;
+use crate::drops;
+use crate::error::{Cause, Error, StepContext};
+use crate::layer::Layer;
 use crate::netlink::{self, CREATE, attributes, message};
-use crate::{Error, Network, drops, nftables};
+use crate::nftables::{self, LogRules};
+use crate::plan::Network;
+use crate::remedy::Remedy;
+use crate::step::Step;
 
 const LOOPBACK_INDEX: [u8; 4] = 1u32.to_ne_bytes();
+const DNS_PORT: u16 = 53;
+/// The errors that mean IPv6 is turned off, or not built into the kernel.
+const NO_IPV6: [i32; 3] = [libc::EACCES, libc::EOPNOTSUPP, libc::EAFNOSUPPORT];
 
-pub(crate) struct Ready {
-    /// With a ruleset the drop log and the counters, DNS over UDP and over TCP, then the listeners.
+/// A network that has been set up.
+#[derive(Default)]
+pub(crate) struct Configured {
+    /// The sockets for the supervisor, in the order that
+    /// [`Confinement`](crate::protocol::Confinement) gives.
     pub sockets: Vec<OwnedFd>,
-    pub layers: Vec<String>,
+    pub layers: Vec<Layer>,
 }
 
-pub(crate) fn set_up(plan: &Network) -> Result<Ready, Error> {
-    let routes = netlink::open(SockProtocol::NetlinkRoute).step("open a netlink socket")?;
-    let up = (libc::IFF_UP as u32).to_ne_bytes();
-    let link =
-        message(libc::RTM_NEWLINK, 0, &[[0; 4], LOOPBACK_INDEX, up, up].concat(), attributes());
-    netlink::request(&routes, &link).step("bring up the loopback interface")?;
+/// Configures this process's network namespace.
+pub(crate) fn set_up(plan: &Network) -> Result<Configured, Error> {
+    let loopbacks = configure_loopback(plan)?;
+    set_port_ranges(&plan.reserved_ports)
+        .step(Step::SetPortRanges)
+        .map_err(|error| error.with_remedy_for(&[libc::EROFS], Remedy::MakeProcSysWritable))?;
 
-    let mut loopbacks = vec![IpAddr::from(Ipv4Addr::LOCALHOST)];
-    let captures = plan.ruleset.is_some();
-    add_family(&routes, plan.own_v4.into(), captures).step("route IPv4 to the proxy")?;
-    match add_family(&routes, plan.own_v6.into(), captures).step("route IPv6 to the proxy") {
-        Ok(()) => loopbacks.push(Ipv6Addr::LOCALHOST.into()),
-        // IPv6 is turned off or not built in, so nothing inside can use it either.
-        Err(error) if error.is(&[libc::EACCES, libc::EOPNOTSUPP, libc::EAFNOSUPPORT]) => {}
-        Err(error) => return Err(error),
-    }
+    let mut configured = match &plan.ruleset {
+        Some(ruleset) => load_ruleset(ruleset)
+            .step(Step::LoadRuleset)
+            .map_err(|error| error.with_remedy(Remedy::LoadNftables))?,
+        None => Configured::default(),
+    };
 
-    let reserved: Vec<_> = plan.reserved_ports.iter().map(u16::to_string).collect();
-    fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
-        .and_then(|()| fs::write("/proc/sys/net/ipv4/ip_local_reserved_ports", reserved.join(",")))
-        .step("set the namespace's port ranges")
-        .map_err(|error| {
-            error
-                .remedy_for(&[libc::EROFS], "for Docker, add --security-opt systempaths=unconfined")
-        })?;
-
-    let (mut sockets, mut layers) = (Vec::new(), Vec::new());
-    if let Some(ruleset) = &plan.ruleset {
-        let (records, counters, logs_drops) = load_ruleset(ruleset).map_err(|error| {
-            error.remedy(
-                "the kernel needs nftables with tproxy: sudo modprobe -a nf_tables nft_tproxy (older ones nft_objref too)\n\
-                 where it has none, set capture = \"proxy\" under [network] in sandbox.toml",
-            )
-        })?;
-        sockets.extend([records, counters]);
-        layers.push("nftables".into());
-        layers.extend(logs_drops.then(|| "nflog".into()));
-    }
-    let dns = UdpSocket::bind((plan.dns, 53)).step("listen for DNS")?;
-    // The observer marks each socket with its process. Without these, calls have no name.
-    let _ = socket::setsockopt(&dns, sockopt::RcvMark, &true);
+    let dns_udp = UdpSocket::bind((plan.dns, DNS_PORT)).step(Step::ListenForDns)?;
+    // The observer marks each socket of the command. These two settings carry the mark to the proxy.
+    // Where they fail, an event merely does not name its process.
+    let _ = socket::setsockopt(&dns_udp, sockopt::RcvMark, &true);
     let _ = fs::write("/proc/sys/net/ipv4/tcp_fwmark_accept", "1");
-    sockets.push(dns.into());
-    sockets.push(TcpListener::bind((plan.dns, 53)).step("listen for DNS")?.into());
+    let dns_tcp = TcpListener::bind((plan.dns, DNS_PORT)).step(Step::ListenForDns)?;
+    configured.sockets.extend([dns_udp.into(), dns_tcp.into()]);
+
     for address in loopbacks {
         for &port in &plan.capture_ports {
             let listener = transparent_listener((address, port).into());
-            sockets.push(listener.step("listen for captured connections")?);
+            configured.sockets.push(listener.step(Step::ListenForCaptured)?);
         }
     }
-    Ok(Ready { sockets, layers })
+    Ok(configured)
 }
 
-/// Gives `lo` an address that is not loopback, which resolvers look for before they ask for a
-/// family. To capture, it makes every address of that family local.
-fn add_family(socket: &OwnedFd, own: IpAddr, captures: bool) -> io::Result<()> {
-    let (family, bytes) = match own {
+/// Brings `lo` up, with its addresses and routes. Returns the loopback address of each IP family
+/// that works.
+fn configure_loopback(plan: &Network) -> Result<Vec<IpAddr>, Error> {
+    let socket = netlink::open(SockProtocol::NetlinkRoute).step(Step::OpenNetlink)?;
+    let up = (libc::IFF_UP as u32).to_ne_bytes();
+    // A `struct ifinfomsg`: family and type, index, flags, and which flags to change.
+    let header = [[0; 4], LOOPBACK_INDEX, up, up].concat();
+    netlink::request(&socket, &message(libc::RTM_NEWLINK, 0, &header, attributes()))
+        .step(Step::BringUpLoopback)?;
+
+    let add_family = |address: IpAddr| -> io::Result<()> {
+        add_address(&socket, address)?;
+        if plan.ruleset.is_some() {
+            route_everything_locally(&socket, address)?;
+        }
+        Ok(())
+    };
+    add_family(plan.address_v4.into()).step(Step::RouteIpv4)?;
+    match add_family(plan.address_v6.into()).step(Step::RouteIpv6) {
+        Ok(()) => Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+        // Then nothing inside can use IPv6 either.
+        Err(error) if error.has_errno(&NO_IPV6) => Ok(vec![Ipv4Addr::LOCALHOST.into()]),
+        Err(error) => Err(error),
+    }
+}
+
+/// Gives `lo` an address outside the loopback range. A resolver asks for the addresses of an IP
+/// family only if the machine has such an address in that family.
+fn add_address(socket: &OwnedFd, address: IpAddr) -> io::Result<()> {
+    let (family, bytes) = family_and_bytes(address);
+    // A `struct ifaddrmsg`. Without duplicate address detection, the address can be a route's
+    // source at once.
+    let header = [family, bytes.len() as u8 * 8, libc::IFA_F_NODAD as u8, libc::RT_SCOPE_UNIVERSE];
+    let header = [header, LOOPBACK_INDEX].concat();
+    let body = attributes().bytes(libc::IFA_LOCAL, &bytes);
+    netlink::request(socket, &message(libc::RTM_NEWADDR, CREATE, &header, body)).map(drop)
+}
+
+/// Makes every address in the family of `source` local, so that the ruleset sees traffic to it.
+fn route_everything_locally(socket: &OwnedFd, source: IpAddr) -> io::Result<()> {
+    let (family, bytes) = family_and_bytes(source);
+    // A `struct rtmsg`, whose destination prefix has length 0.
+    let kind = [libc::RT_TABLE_LOCAL, libc::RTPROT_BOOT, libc::RT_SCOPE_HOST, libc::RTN_LOCAL];
+    let header = [[family, 0, 0, 0], kind, [0; 4]].concat();
+    let body = attributes().bytes(libc::RTA_OIF, &LOOPBACK_INDEX).bytes(libc::RTA_PREFSRC, &bytes);
+    netlink::request(socket, &message(libc::RTM_NEWROUTE, CREATE, &header, body)).map(drop)
+}
+
+fn family_and_bytes(address: IpAddr) -> (u8, Vec<u8>) {
+    match address {
         IpAddr::V4(address) => (libc::AF_INET as u8, address.octets().to_vec()),
         IpAddr::V6(address) => (libc::AF_INET6 as u8, address.octets().to_vec()),
-    };
-    // Without duplicate detection, the address is usable at once as the route's source.
-    let head = [family, bytes.len() as u8 * 8, libc::IFA_F_NODAD as u8, libc::RT_SCOPE_UNIVERSE];
-    let address = attributes().bytes(libc::IFA_LOCAL, &bytes);
-    let address = message(libc::RTM_NEWADDR, CREATE, &[head, LOOPBACK_INDEX].concat(), address);
-    netlink::request(socket, &address)?;
-    if !captures {
-        return Ok(());
     }
-
-    let kind = [libc::RT_TABLE_LOCAL, libc::RTPROT_BOOT, libc::RT_SCOPE_HOST, libc::RTN_LOCAL];
-    let route = attributes().bytes(libc::RTA_OIF, &LOOPBACK_INDEX).bytes(libc::RTA_PREFSRC, &bytes);
-    let route =
-        message(libc::RTM_NEWROUTE, CREATE, &[[family, 0, 0, 0], kind, [0; 4]].concat(), route);
-    netlink::request(socket, &route).map(drop)
 }
 
-fn load_ruleset(json: &str) -> Result<(OwnedFd, OwnedFd, bool), Error> {
-    let step = "load the nftables ruleset";
-    let ruleset = serde_json::from_str(json).step(step)?;
-    let records = netlink::open(SockProtocol::NetlinkNetFilter).step(step)?;
-    let counters = netlink::open(SockProtocol::NetlinkNetFilter).step(step)?;
-    let load = |logging| {
-        let batch = nftables::lower(&ruleset, logging).ok_or(io::ErrorKind::Unsupported)?;
-        netlink::request(&counters, &batch)
-    };
-    // A kernel without nflog still drops and counts.
-    let logs_drops = drops::subscribe(&records).and_then(|()| load(true)).is_ok();
-    if !logs_drops {
-        load(false).step(step)?;
-    }
-    Ok((records, counters, logs_drops))
+/// Lets the command bind any port, and keeps `reserved` from being given out as source ports.
+fn set_port_ranges(reserved: &[u16]) -> io::Result<()> {
+    let reserved: Vec<_> = reserved.iter().map(u16::to_string).collect();
+    fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
+    fs::write("/proc/sys/net/ipv4/ip_local_reserved_ports", reserved.join(","))
 }
 
+/// Loads the ruleset, and returns the two sockets of the drop log.
+fn load_ruleset(json: &str) -> Result<Configured, Cause> {
+    let ruleset = serde_json::from_str(json)?;
+    let records = netlink::open(SockProtocol::NetlinkNetFilter)?;
+    let counters = netlink::open(SockProtocol::NetlinkNetFilter)?;
+    let load = |log_rules| -> Result<(), Cause> {
+        let batch = nftables::encode(&ruleset, log_rules).ok_or(Cause::UnsupportedRuleset)?;
+        netlink::request(&counters, &batch)?;
+        Ok(())
+    };
+    let layers = if drops::subscribe(&records).is_ok() && load(LogRules::Include).is_ok() {
+        vec![Layer::Nftables, Layer::Nflog]
+    } else {
+        // A kernel without nflog can still drop packets and count them.
+        load(LogRules::Omit)?;
+        vec![Layer::Nftables]
+    };
+    Ok(Configured { sockets: vec![records, counters], layers })
+}
+
+/// Makes a listener that can accept connections which were addressed to somewhere else.
 fn transparent_listener(address: SocketAddr) -> nix::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
     let listener = socket::socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?;
-    // One flag of the socket serves both families.
+    // Despite its name, this option serves IPv6 too.
     socket::setsockopt(&listener, sockopt::IpTransparent, &true)?;
-    // Accepted sockets hold the dialled port. This leaves it free for a server inside.
+    // An accepted socket holds the port that the client dialled. This option leaves that port free
+    // for a server inside.
     socket::setsockopt(&listener, sockopt::ReuseAddr, &true)?;
     socket::bind(listener.as_raw_fd(), &SockaddrStorage::from(address))?;
     socket::listen(&listener, Backlog::MAXCONN)?;

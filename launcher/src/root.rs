@@ -1,25 +1,27 @@
-//! Builds the new root from a plan's mounts.
+//! Builds the sandbox's root directory from a plan's mounts, and makes it the root of pid 1.
 
-use std::ffi::CStr;
-use std::fs::{self, File};
-use std::io::{Write, stderr, stdin, stdout};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs;
+use std::io::{self, stderr, stdin, stdout};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat};
+use nix::fcntl::{AT_FDCWD, readlinkat};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 use nix::unistd::{self, Uid, UnlinkatFlags};
 
-use crate::error::Step;
+use crate::error::{Error, StepContext};
+use crate::mask;
+use crate::mounts::{NodeKind, mount_point, open_at, open_path, tmpfs};
+use crate::plan::{Access, GENERATED_DIR, MaskKind, MaskMount, Mount, MountKind};
+use crate::remedy::Remedy;
+use crate::step::Step;
 use crate::sys::{self, NO_DEVICES, NO_EXEC, NO_SUID, READ_ONLY};
-use crate::{
-    Access, Error, GENERATED_DIR, GeneratedFile, MaskKind, MaskMount, Mount, MountKind, cover,
-};
 
+/// The host's devices that every sandbox has in `/dev`.
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+/// The symbolic links in `/dev`, each with its target.
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
@@ -27,205 +29,133 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/stderr", "/proc/self/fd/2"),
     ("/dev/ptmx", "pts/ptmx"),
 ];
+/// The errors that mean a link or a file stands where a mount point should be.
+const OBSTRUCTED: [i32; 5] = [libc::ELOOP, libc::ENOTDIR, libc::EISDIR, libc::EINVAL, libc::EEXIST];
 
-/// Something ready to be put at a path of the new root.
-enum Piece {
+/// Something that is ready to be put at a path of the new root.
+enum Node {
+    /// A mount that is not attached anywhere yet.
     Mount(OwnedFd),
+    /// A symbolic link with this target.
     Link(PathBuf),
 }
 
-/// An empty root, but for the directory of the sandbox's own files.
+/// Makes a root that is not attached yet, and holds only an empty [`GENERATED_DIR`].
 pub(crate) fn new() -> Result<OwnedFd, Error> {
     let root = tmpfs(c"0755")?;
     let name = Path::new(GENERATED_DIR.trim_start_matches('/'));
-    mount_point(&root, name, true).step(format_args!("make {GENERATED_DIR}"))?;
+    mount_point(&root, name, NodeKind::Directory).step_with(|| Step::Make(GENERATED_DIR.into()))?;
     Ok(root)
 }
 
-/// Where the supervisor is to write: a view of the own files' directory that stays writable when the
-/// root is sealed, and each seeded directory, with the name of its file.
-pub(crate) fn places_to_fill(mounts: &[Mount]) -> Result<(Vec<&str>, Vec<OwnedFd>), Error> {
-    let open = || -> nix::Result<_> {
-        let (mut seeds, mut places) =
-            (Vec::new(), vec![sys::copy_tree(open_path(GENERATED_DIR)?, 0)?]);
-        for Mount { path, kind } in mounts {
-            if let MountKind::Seeded(name) = kind {
-                seeds.push(name.as_str());
-                places.push(open_path(path)?);
-            }
-        }
-        Ok((seeds, places))
-    };
-    open().step("open the places of the sandbox's own files")
-}
-
-pub(crate) fn fill(
-    seeds: &[String],
-    places: &[OwnedFd],
-    files: &[GeneratedFile],
-) -> Result<(), Error> {
-    let write = |GeneratedFile { name, bytes }: &GeneratedFile| {
-        let seeded = seeds.iter().zip(places.iter().skip(1)).filter(|(seed, _)| *seed == name);
-        // Pid 1 may have made it among the own files. Anywhere else, a sandbox has planted it.
-        let own = places.first().map(|place| (place, OFlag::O_NOFOLLOW));
-        let mut places = own.into_iter().chain(seeded.map(|(_, place)| (place, OFlag::O_EXCL)));
-        places.try_for_each(|(place, care)| {
-            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC | care;
-            let mut file = File::from(openat(place, name.as_str(), flags, Mode::S_IRUSR)?);
-            file.set_permissions(PermissionsExt::from_mode(0o644))?;
-            file.write_all(bytes)
-        })
-    };
-    files.iter().try_for_each(write).step(format_args!("fill {GENERATED_DIR}"))
-}
-
-/// Makes `root` this namespace's root, with these mounts and nothing else of the host's.
+/// Makes `root` this namespace's root, with `mounts` in it and nothing else of the host's.
 pub(crate) fn enter(root: &OwnedFd, mounts: &[Mount]) -> Result<(), Error> {
     // What the host mounts later must not appear inside, where nothing would restrict it.
     mount::<str, _, str, str>(None, "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)
-        .step("detach from the host's mounts")
-        .map_err(Error::blame_namespace_limits)?;
-    let mut pieces = kernel_pieces()?;
-    for entry in mounts {
-        let piece = match &entry.kind {
-            MountKind::Host(Access::Read) | MountKind::Socket => {
-                from_host(&entry.path, READ_ONLY | NO_DEVICES)?
-            }
-            MountKind::Alias(source, Access::Read) => from_host(source, READ_ONLY | NO_DEVICES)?,
-            MountKind::Device => from_host(&entry.path, READ_ONLY)?,
-            MountKind::Host(Access::Write) => from_host(&entry.path, NO_DEVICES)?,
-            MountKind::Private(source) | MountKind::Alias(source, Access::Write) => {
-                from_host(source, NO_DEVICES)?
-            }
-            MountKind::Seeded(_) => Piece::Mount(tmpfs(c"0700")?),
-            MountKind::Scratch => Piece::Mount(tmpfs(c"1777")?),
-            MountKind::Link(target) => Piece::Link(target.clone()),
-        };
-        pieces.push((entry.path.clone(), piece));
+        .step(Step::DetachFromHostMounts)
+        .map_err(Error::with_namespace_remedy)?;
+    let mut nodes = proc_and_dev()?;
+    for mount in mounts {
+        nodes.push((mount.path.clone(), node_for(mount)?));
     }
 
-    // The host's tree goes before anything is placed, so no later path can lead into it.
-    open_path("/")
-        .and_then(|old| sys::attach(root, old))
-        .and_then(|()| unistd::fchdir(root))
-        .and_then(|()| unistd::pivot_root(".", "."))
-        .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
-        .and_then(|()| unistd::chdir("/"))
-        .step("change to the new root")?;
-
-    for (path, piece) in &pieces {
-        place(root, path, piece).step(format_args!("mount {}", path.display())).map_err(|error| {
-            let remedy = "a link or a file is in the way, probably left in the private home by an \
-                          earlier run: remove it there (`sandbox policy show` gives the place)";
-            error.remedy_for(&[libc::ELOOP, libc::ENOTDIR, libc::EISDIR, libc::EINVAL, libc::EEXIST], remedy)
-        })?;
+    // The host's tree is gone before anything is attached, so no later path can lead into it.
+    pivot_to(root).step(Step::PivotRoot)?;
+    for (path, node) in &nodes {
+        attach(root, path, node)
+            .step_with(|| Step::Mount(path.clone()))
+            .map_err(|error| error.with_remedy_for(&OBSTRUCTED, Remedy::ClearMountPoint))?;
     }
-    cover::prepare()?;
+
+    mask::prepare()?;
     if Uid::effective().is_root() {
-        cover::apply(&owner_only_proc_files().step("list /proc")?)?;
+        mask::apply(&masks_for_root_only_proc_files().step(Step::ListProc)?)?;
     }
     Ok(())
 }
 
-pub(crate) fn seal(root: OwnedFd, covers: &[MaskMount]) -> Result<(), Error> {
-    for cover in covers {
-        // The supervisor may not have got to it yet.
-        if let MaskKind::Replace(name) = &cover.kind {
-            open_path(GENERATED_DIR)
-                .and_then(|directory| mount_point(directory, Path::new(name), false))
-                .step(format_args!("make {GENERATED_DIR}/{name}"))?;
+/// Makes the root's own tmpfs read-only. The mounts on it keep their access.
+pub(crate) fn seal(root: OwnedFd) -> Result<(), Error> {
+    sys::make_read_only(root).step(Step::SealRoot)
+}
+
+fn node_for(mount: &Mount) -> Result<Node, Error> {
+    match &mount.kind {
+        MountKind::Host(Access::Read) | MountKind::Socket => {
+            from_host(&mount.path, READ_ONLY | NO_DEVICES)
         }
-    }
-    sys::seal(root).step("make the root read-only")?;
-    cover::apply(covers).map(drop)
-}
-
-/// Opens a path without following any link. A link as its last part is opened itself.
-pub(crate) fn open_path(path: impl AsRef<Path>) -> nix::Result<OwnedFd> {
-    open_at(AT_FDCWD, path.as_ref(), OFlag::O_NOFOLLOW)
-}
-
-pub(crate) fn is_directory(fd: impl AsFd) -> nix::Result<bool> {
-    Ok(fstat(fd)?.st_mode & libc::S_IFMT == libc::S_IFDIR)
-}
-
-pub(crate) fn tmpfs(mode: &CStr) -> Result<OwnedFd, Error> {
-    sys::new_mount(c"tmpfs", &[(c"mode", mode)], NO_SUID | NO_DEVICES).step("make a tmpfs")
-}
-
-/// Opens the entry that a mount will sit on, and makes it first if need be.
-pub(crate) fn mount_point(parent: impl AsFd, name: &Path, directory: bool) -> nix::Result<OwnedFd> {
-    match open_at(&parent, name, OFlag::empty()) {
-        Err(Errno::ENOENT) => {}
-        other => return other,
-    }
-    let made = match directory {
-        true => mkdirat(&parent, name, Mode::from_bits_truncate(0o755)),
-        false => mknodat(&parent, name, SFlag::S_IFREG, Mode::from_bits_truncate(0o644), 0),
-    };
-    match made {
-        // Another run of the same project may have made it meanwhile.
-        Ok(()) | Err(Errno::EEXIST) => open_at(parent, name, OFlag::empty()),
-        Err(errno) => Err(errno),
+        MountKind::Alias(source, Access::Read) => from_host(source, READ_ONLY | NO_DEVICES),
+        MountKind::Device => from_host(&mount.path, READ_ONLY),
+        MountKind::Host(Access::Write) => from_host(&mount.path, NO_DEVICES),
+        MountKind::Private(source) | MountKind::Alias(source, Access::Write) => {
+            from_host(source, NO_DEVICES)
+        }
+        MountKind::Seeded(_) => tmpfs(c"0700").map(Node::Mount),
+        MountKind::Scratch => tmpfs(c"1777").map(Node::Mount),
+        MountKind::Link(target) => Ok(Node::Link(target.clone())),
     }
 }
 
-fn open_at(parent: impl AsFd, path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
-    let how = OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC);
-    openat2(parent, path, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
-}
-
-fn from_host(path: &Path, attributes: u64) -> Result<Piece, Error> {
-    open_at(AT_FDCWD, path, OFlag::empty())
+/// Makes a bind mount of the host's `path`, with these mount attributes and `nosuid`.
+fn from_host(path: &Path, attributes: u64) -> Result<Node, Error> {
+    open_at(AT_FDCWD, path)
         .and_then(|source| sys::copy_tree(source, attributes | NO_SUID))
-        .map(Piece::Mount)
-        .step(format_args!("take {} into the sandbox", path.display()))
+        .map(Node::Mount)
+        .step_with(|| Step::CopyHostMount(path.into()))
 }
 
-/// `/proc` and `/dev`.
-fn kernel_pieces() -> Result<Vec<(PathBuf, Piece)>, Error> {
-    // Much of /proc asks only for uid 0, not for a capability.
+/// Returns `/proc` and the contents of `/dev`, each with its path.
+fn proc_and_dev() -> Result<Vec<(PathBuf, Node)>, Error> {
+    // Much of /proc can be written by uid 0 without any capability, so root gets it read-only.
     let for_root = if Uid::effective().is_root() { READ_ONLY } else { 0 };
     let proc = sys::new_mount(c"proc", &[], for_root | NO_SUID | NO_DEVICES | NO_EXEC)
-        .step("mount a new /proc")
-        .map_err(|error| {
-            let remedy = "parts of the present /proc are masked, as containers do. For Docker, add \
-                          --security-opt systempaths=unconfined; for Podman, --security-opt unmask=ALL";
-            error.remedy_for(&[libc::EPERM], remedy)
-        })?;
+        .step(Step::MountProc)
+        .map_err(|error| error.with_remedy_for(&[libc::EPERM], Remedy::UnmaskProc))?;
     let options = [(c"ptmxmode", c"0666"), (c"mode", c"0620")];
-    let terminals =
-        sys::new_mount(c"devpts", &options, NO_SUID | NO_EXEC).step("mount /dev/pts")?;
-    let mut pieces = vec![
-        ("/proc".into(), Piece::Mount(proc)),
-        ("/dev/pts".into(), Piece::Mount(terminals)),
-        ("/dev/shm".into(), Piece::Mount(tmpfs(c"1777")?)),
+    let devpts = sys::new_mount(c"devpts", &options, NO_SUID | NO_EXEC).step(Step::MountDevPts)?;
+    let mut nodes = vec![
+        ("/proc".into(), Node::Mount(proc)),
+        ("/dev/pts".into(), Node::Mount(devpts)),
+        ("/dev/shm".into(), Node::Mount(tmpfs(c"1777")?)),
     ];
-    // Read-only stops chmod on the host's node, and not writing to the device.
+    // A read-only mount prevents chmod of the host's device node. The device can still be written.
     for path in DEVICES.map(|name| Path::new("/dev").join(name)) {
-        pieces.push((path.clone(), from_host(&path, READ_ONLY)?));
+        nodes.push((path.clone(), from_host(&path, READ_ONLY)?));
     }
     // The terminal needs some name inside, for ttyname(3).
     let terminal =
         unistd::ttyname(stdin()).or(unistd::ttyname(stdout())).or(unistd::ttyname(stderr()));
     if let Ok(path) = terminal {
-        pieces.push(("/dev/console".into(), from_host(&path, READ_ONLY)?));
+        nodes.push(("/dev/console".into(), from_host(&path, READ_ONLY)?));
     }
-    pieces.extend(DEVICE_LINKS.map(|(link, target)| (link.into(), Piece::Link(target.into()))));
-    Ok(pieces)
+    nodes.extend(DEVICE_LINKS.map(|(link, target)| (link.into(), Node::Link(target.into()))));
+    Ok(nodes)
 }
 
-/// Walks by descriptor, as part of the way may lie in the private home, which a sandbox can write.
-fn place(root: &OwnedFd, path: &Path, piece: &Piece) -> nix::Result<()> {
+/// Changes to the new root, and unmounts the host's.
+fn pivot_to(root: &OwnedFd) -> nix::Result<()> {
+    sys::attach(root, open_path("/")?)?;
+    unistd::fchdir(root)?;
+    // This stacks the old root on top of the new, so the old needs no directory to move to.
+    unistd::pivot_root(".", ".")?;
+    umount2(".", MntFlags::MNT_DETACH)?;
+    unistd::chdir("/")
+}
+
+/// Puts `node` at `path`, and creates the directories above it. It walks one descriptor at a time,
+/// because part of the path may lie in the private home, which another sandbox can be changing.
+fn attach(root: &OwnedFd, path: &Path, node: &Node) -> nix::Result<()> {
     let mut names = path.strip_prefix("/").or(Err(Errno::EINVAL))?.iter().map(Path::new);
     let name = names.next_back().ok_or(Errno::EINVAL)?;
-    let start = open_at(root, Path::new("."), OFlag::empty())?;
-    let parent = names.try_fold(start, |parent, name| mount_point(parent, name, true))?;
-    match piece {
-        Piece::Mount(mount) => sys::attach(mount, mount_point(parent, name, is_directory(mount)?)?),
-        Piece::Link(target) => {
+    let mut parent = open_at(root, Path::new("."))?;
+    for directory in names {
+        parent = mount_point(parent, directory, NodeKind::Directory)?;
+    }
+    match node {
+        Node::Mount(mount) => sys::attach(mount, mount_point(parent, name, NodeKind::of(mount)?)?),
+        Node::Link(target) => {
             match readlinkat(&parent, name) {
-                Ok(old) if old == target.as_os_str() => return Ok(()),
+                Ok(old_target) if old_target == target.as_os_str() => return Ok(()),
                 Ok(_) => unistd::unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir)?,
                 Err(_) => {}
             }
@@ -234,13 +164,14 @@ fn place(root: &OwnedFd, path: &Path, piece: &Piece) -> nix::Result<()> {
     }
 }
 
-fn owner_only_proc_files() -> std::io::Result<Vec<MaskMount>> {
-    let mut covers = Vec::new();
+/// Hides the entries of `/proc` that an ordinary user cannot read, but that uid 0 could.
+fn masks_for_root_only_proc_files() -> io::Result<Vec<MaskMount>> {
+    let mut masks = Vec::new();
     for entry in fs::read_dir("/proc")? {
         let entry = entry?;
         if entry.metadata()?.mode() & libc::S_IROTH == 0 {
-            covers.push(MaskMount { kind: MaskKind::Hide, path: entry.path() });
+            masks.push(MaskMount { kind: MaskKind::Hide, path: entry.path() });
         }
     }
-    Ok(covers)
+    Ok(masks)
 }

@@ -26,34 +26,34 @@
 
 use std::convert::Infallible;
 use std::ffi::CStr;
+use std::fs;
 use std::marker::PhantomData;
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::vec::IntoIter;
-use std::{fs, io};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
-use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
-use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getsockname};
-use nix::sys::stat::fstat;
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::stat::stat;
 use nix::sys::wait::waitpid;
 use nix::unistd::{Gid, Pid, Uid, execve};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::channel::{Channel, Job, Order};
-use crate::error::Step;
-use crate::observe::{self, ObserveOptions, Observer};
+use crate::channel::{Channel, borrow_all};
+use crate::drops::DropLog;
+use crate::error::{Cause, Error, StepContext};
+use crate::layer::Layer;
+use crate::observe::{self, Observer};
+use crate::plan::{Command, GeneratedFile, MaskMount, Network, Plan};
+use crate::protocol::{Confinement, Job, Order, Report};
+use crate::sockets::Sockets;
 use crate::stage::{Confined, Created, Enforcing, Masked, Mounted, Networked, Running};
-use crate::{
-    Command, DropLog, Error, Finding, GeneratedFile, MaskMount, Network, Plan, Report, Sockets,
-    cover, init, root, sys,
-};
+use crate::step::Step;
+use crate::trial::Finding;
+use crate::{generated, init, mask_helper, streams, sys};
 
-const HEAR: &str = "hear from the sandbox's first process";
-/// The network namespace follows in [`become_init`].
+/// The namespaces that pid 1 is created in. [`become_init`] adds the network namespace.
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
     | libc::CLONE_NEWPID
@@ -76,24 +76,21 @@ struct Init {
 
 /// What a sandbox hands out once every layer is in force.
 pub struct Handles {
-    pub layers: Vec<String>,
-    /// Listeners for captured connections, one for each address family.
+    /// The layers that are in force.
+    pub layers: Vec<Layer>,
+    /// The listeners for captured connections: one for each capture port in each IP family.
     pub captured: Vec<TcpListener>,
+    /// The DNS stub's UDP socket.
     pub dns_udp: UdpSocket,
+    /// The DNS stub's TCP listener.
     pub dns_tcp: TcpListener,
-    /// Only with a ruleset.
+    /// The log of dropped packets, if the network has a ruleset.
     pub drops: Option<DropLog>,
+    /// The source of new sockets in the sandbox's network.
     pub sockets: Sockets,
-    /// If the plan watches anything: what hears of it, or why nothing can.
+    /// The observer, or `None` if the plan observes nothing. An error says why observing is
+    /// impossible; the sandbox is fully confined even then.
     pub observer: Result<Option<Observer>, Error>,
-}
-
-/// The signals that the supervisor should block and pass to [`Sandbox::signal`].
-pub fn forwarded_signals() -> SigSet {
-    use Signal::*;
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT]
-        .into_iter()
-        .collect()
 }
 
 impl<S> Sandbox<S> {
@@ -111,37 +108,32 @@ impl Sandbox<Created> {
     /// Makes the namespaces. Call it before any thread starts and before any secret is read, since
     /// pid 1 begins as a copy of this process.
     pub fn new() -> Result<Self, Error> {
-        check_standard_streams()?;
-        let step = "create the namespaces";
-        // The directory has two links of its own, and one for each thread.
-        if nix::sys::stat::stat("/proc/self/task").step("read /proc")?.st_nlink > 3 {
-            return Err(Error::new(step, "this process already has several threads"));
+        streams::check_inherited()?;
+        // This directory has two links of its own, and one more for each thread.
+        if stat("/proc/self/task").step(Step::ReadProc)?.st_nlink > 3 {
+            return Err(Error::new(Step::CreateNamespaces, Cause::SeveralThreads));
         }
-        // SAFETY: the default action runs no handler. Were SIGCHLD ignored, as a caller can leave
-        // it, no exit status could be collected.
-        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.step(step)?;
-        let (ours, theirs) = UnixStream::pair().step(step)?;
+        // Our parent may have left SIGCHLD ignored, and then no exit status could be collected.
+        // SAFETY: the default action runs no handler.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.step(Step::CreateNamespaces)?;
+        let (channel, init_end) = Channel::pair().step(Step::CreateNamespaces)?;
         let (uid, gid) = (Uid::effective(), Gid::effective());
         // SAFETY: there is one thread, as checked above, and the child executes or exits below.
-        match unsafe { sys::fork_into(NAMESPACES) }.step(step) {
-            Ok(Some((pid, pidfd))) => {
-                drop(theirs);
-                let sandbox =
-                    Self { init: Init { pid, pidfd, channel: Channel(ours) }, stage: PhantomData };
-                // A new process can queue for milliseconds behind its parent. Waiting for its first word lets it
-                // run at once, and we wake on an idle core.
-                sandbox.init.answer::<()>()?;
-                Ok(sandbox)
-            }
-            Ok(None) => {
-                let theirs = Channel(theirs);
-                let Err(error) = become_init(&theirs, uid, gid);
-                let _ = theirs.send(&Err::<(), _>(error.blame_namespace_limits()), &[]);
-                // SAFETY: it ends the process without running the parent's destructors.
-                unsafe { libc::_exit(125) }
-            }
-            Err(error) => Err(error.blame_namespace_limits()),
-        }
+        let forked = unsafe { sys::fork_into(NAMESPACES) }
+            .step(Step::CreateNamespaces)
+            .map_err(Error::with_namespace_remedy)?;
+        let Some((pid, pidfd)) = forked else {
+            let Err(error) = become_init(&init_end, uid, gid);
+            let _ = init_end.send(&Err::<(), _>(error.with_namespace_remedy()));
+            // SAFETY: this ends the child without running the parent's destructors.
+            unsafe { libc::_exit(125) }
+        };
+        drop(init_end);
+        let init = Init { pid, pidfd, channel };
+        // A new process can queue for milliseconds behind its parent. Waiting for its first message
+        // lets it run at once, and this process then wakes on an idle core.
+        init.answer::<()>()?;
+        Ok(Self { init, stage: PhantomData })
     }
 
     /// Has pid 1 configure the loopback, load the ruleset and open the proxy's listeners.
@@ -157,18 +149,19 @@ impl Sandbox<Created> {
 }
 
 impl Sandbox<Networked> {
-    /// Fails if the supervisor could not read the arguments of the command's system calls. Ask this
-    /// before giving a plan that watches anything.
-    pub fn can_be_watched(&self) -> Result<(), Error> {
+    /// Fails if the supervisor could not read the arguments of the command's system calls. Call
+    /// this before giving a plan that observes anything.
+    pub fn check_observable(&self) -> Result<(), Error> {
         observe::check_access(self.init.pid)
     }
 
     /// Has pid 1 build the root directory from the plan's mounts.
     ///
-    /// `streams` is empty, or holds three standard streams for the command in place of ours. The
-    /// command then has a session of its own, whose terminal is the one among those streams.
+    /// `streams` is empty, or holds three standard streams for the command to use instead of the
+    /// supervisor's. The command then runs in a new session. If one of those streams is a terminal,
+    /// it becomes the session's controlling terminal.
     pub fn mount(self, plan: &Plan, streams: Vec<OwnedFd>) -> Sandbox<Mounted> {
-        let _ = self.init.channel.send(plan, &Vec::from_iter(streams.iter().map(AsFd::as_fd)));
+        let _ = self.init.channel.send_with_fds(plan, &borrow_all(&streams));
         self.advance()
     }
 }
@@ -176,72 +169,48 @@ impl Sandbox<Networked> {
 impl Sandbox<Mounted> {
     /// Has pid 1 mount the masks that must be in place before the command starts, and then apply
     /// Landlock and seccomp.
-    pub fn mask(self, covers: &[MaskMount]) -> Sandbox<Masked> {
-        self.init.tell(&covers);
+    pub fn mask(self, masks: &[MaskMount]) -> Sandbox<Masked> {
+        self.init.tell(&masks);
         self.advance()
     }
 }
 
 impl Sandbox<Masked> {
-    /// Writes the sandbox's own files, and waits until every layer is in force. An error of any
-    /// earlier step is reported here.
+    /// Writes the generated files, and waits until every layer is in force. An error of any earlier
+    /// step is reported here.
     pub fn confine(self, files: Vec<GeneratedFile>) -> Result<(Sandbox<Confined>, Handles), Error> {
-        let next = |fds: &mut IntoIter<OwnedFd>| {
-            fds.next().ok_or_else(|| Error::new(HEAR, "a descriptor is missing"))
-        };
-        let (seeds, places) = self.init.answer::<Vec<String>>()?;
-        root::fill(&seeds, &Vec::from_iter(places), &files)?;
-        let ((mut layers, watched), mut fds) =
-            self.init.answer::<(Vec<String>, Result<ObserveOptions, Error>)>()?;
-        let mut next = || next(&mut fds);
-        let sockets = Sockets(Channel(next()?.into()).into());
-        let listener =
-            watched.as_ref().is_ok_and(|watch| watch.is_on()).then(&mut next).transpose()?;
-        let has_ruleset = layers.iter().any(|layer| layer == "nftables");
-        let drops = if has_ruleset { Some(DropLog::new(next()?, next()?)) } else { None };
-        let (dns_udp, dns_tcp): (UdpSocket, _) = (next()?.into(), next()?.into());
-        let observer = match (watched, listener) {
-            (Ok(watch), Some(listener)) => {
-                Ok(Some(Observer::new(listener, self.init.pid, dns_udp.as_fd(), watch)?))
-            }
-            (watched, _) => watched.map(|_| None),
-        };
-        layers.extend(matches!(observer, Ok(Some(_))).then(|| "observer".into()));
-        let handles = Handles {
-            layers,
-            sockets,
-            observer,
-            drops,
-            dns_udp,
-            dns_tcp,
-            captured: fds.map(Into::into).collect(),
-        };
+        let (seed_names, directories) = self.init.answer::<Vec<String>>()?;
+        generated::fill(&seed_names, &directories, &files)?;
+        drop(directories);
+        let (confinement, fds) = self.init.answer()?;
+        let handles = Handles::new(confinement, fds, self.init.pid)?;
         Ok((self.advance(), handles))
     }
 }
 
 impl<S: Enforcing> Sandbox<S> {
     /// Mounts more masks, and returns those that were not in place already.
-    pub fn add_masks(&self, covers: &[MaskMount]) -> Result<Vec<MaskMount>, Error> {
-        cover::from_outside(self.init.pidfd.as_fd(), covers)
+    pub fn add_masks(&self, masks: &[MaskMount]) -> Result<Vec<MaskMount>, Error> {
+        mask_helper::apply(self.init.pidfd.as_fd(), masks)
     }
 }
 
 impl Sandbox<Confined> {
     /// Starts the command.
     pub fn start(self, command: &Command) -> Result<Sandbox<Running>, Error> {
-        self.init.channel.send(command, &[]).step("start the command")?;
+        self.init.channel.send(command).step(Step::StartCommand)?;
         Ok(self.advance())
     }
 }
 
 impl Sandbox<Running> {
-    /// Passes a signal on to the command, unless it has had the same one through its group.
+    /// Passes a signal on to the command, unless the command has already received it as a member of
+    /// the same process group.
     pub fn signal(&self, signal: i32) {
         self.init.tell(&Order::Signal(signal));
     }
 
-    /// Signals the whole job of a command that has [streams of its own](Sandbox::mount).
+    /// Signals the foreground job of a command that has [streams of its own](Sandbox::mount).
     pub fn signal_job(&self, signal: i32) {
         self.init.tell(&Order::SignalJob(signal));
     }
@@ -253,66 +222,85 @@ impl Sandbox<Running> {
 
     /// Waits for the next report. The sandbox's descriptor is readable when one is ready.
     pub fn report(&self) -> Result<Report, Error> {
-        Ok(self.init.channel.receive().step(HEAR)?.0)
+        self.init.channel.receive().step(Step::HearFromInit)
     }
 }
 
 impl AsFd for Sandbox<Running> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.init.channel.0.as_fd()
+        self.init.channel.as_fd()
+    }
+}
+
+impl Handles {
+    /// Takes the descriptors apart, in the order that [`Confinement`] documents.
+    fn new(confinement: Confinement, fds: Vec<OwnedFd>, init: Pid) -> Result<Self, Error> {
+        let Confinement { mut layers, observed } = confinement;
+        let mut fds = fds.into_iter();
+        let mut next_fd = || fds.next().ok_or(Cause::MissingDescriptor).step(Step::HearFromInit);
+
+        let sockets = Sockets::new(next_fd()?.into());
+        let listener = match observed {
+            Ok(options) if options.is_on() => Ok(Some((next_fd()?, options))),
+            Ok(_) => Ok(None),
+            Err(error) => Err(error),
+        };
+        let has_ruleset = layers.contains(&Layer::Nftables);
+        let drops = if has_ruleset { Some(DropLog::new(next_fd()?, next_fd()?)) } else { None };
+        let dns_udp = UdpSocket::from(next_fd()?);
+        let dns_tcp = TcpListener::from(next_fd()?);
+        let captured = fds.map(TcpListener::from).collect();
+
+        let observer = match listener {
+            Ok(Some((listener, options))) => {
+                layers.push(Layer::Observer);
+                Ok(Some(Observer::new(listener, init, dns_udp.as_fd(), options)?))
+            }
+            Ok(None) => Ok(None),
+            Err(error) => Err(error),
+        };
+        Ok(Self { layers, captured, dns_udp, dns_tcp, drops, sockets, observer })
     }
 }
 
 impl Init {
-    fn answer<T: DeserializeOwned>(&self) -> Result<(T, IntoIter<OwnedFd>), Error> {
-        let (answer, fds) = self.channel.receive::<Result<T, Error>>().step(HEAR)?;
-        Ok((answer?, fds.into_iter()))
+    /// Waits for pid 1's next message during the set-up, which is its error if a step has failed.
+    fn answer<T: DeserializeOwned>(&self) -> Result<(T, Vec<OwnedFd>), Error> {
+        let (answer, fds) =
+            self.channel.receive_with_fds::<Result<T, Error>>().step(Step::HearFromInit)?;
+        Ok((answer?, fds))
     }
 
-    /// Sending fails only when pid 1 has failed first, and its own error says more.
+    /// Sends a message and ignores a failure. Sending fails only when pid 1 has failed first, and
+    /// the error that pid 1 has sent says more.
     fn tell(&self, message: &impl Serialize) {
-        let _ = self.channel.send(message, &[]);
+        let _ = self.channel.send(message);
     }
 }
 
 impl Drop for Init {
     fn drop(&mut self) {
-        // The pid is ours until it is reaped, and pid 1 is reaped only after all the others.
+        // The pid cannot be reused until we reap it. Pid 1 can be reaped only once every other
+        // process in its namespace is gone.
         let _ = kill(self.pid, Signal::SIGKILL);
         let _ = waitpid(self.pid, None);
     }
 }
 
-/// Runs in the copy of the supervisor, and replaces it: the copy has the host's environment.
+/// Runs in the forked copy of the supervisor, and executes the binary again as pid 1. The new
+/// process has none of the host's environment variables, which the copy still holds.
 fn become_init(channel: &Channel, uid: Uid, gid: Gid) -> Result<Infallible, Error> {
-    prctl::set_pdeathsig(Signal::SIGKILL).step("tie the sandbox to the supervisor")?;
+    prctl::set_pdeathsig(Signal::SIGKILL).step(Step::SetParentDeathSignal)?;
     fs::write("/proc/self/setgroups", "deny")
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
         .and_then(|()| fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
-        .step("map the user into the namespace")?;
+        .step(Step::MapUser)?;
     let needed = [sys::CAP_DAC_OVERRIDE, sys::CAP_SETPCAP, sys::CAP_NET_ADMIN, sys::CAP_SYS_ADMIN];
-    sys::keep_capabilities(&needed).step("keep the namespace's capabilities")?;
-    channel.send(&Ok::<_, Error>(()), &[]).step("reach the supervisor")?;
-    // It takes the kernel longer than all the others, and the supervisor need not wait for it.
-    unshare(CloneFlags::CLONE_NEWNET).step("create the namespaces")?;
-    sys::inherit_only(channel.0.as_raw_fd()).step("close inherited descriptors")?;
-    execve::<_, &CStr>(c"/proc/self/exe", &[init::NAME], &[]).step("execute the first process")
-}
-
-/// Descriptors 0 to 2 go inside as they are, so none may be a way to the host's files or network.
-fn check_standard_streams() -> Result<(), Error> {
-    let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
-    for (name, fd) in
-        [("input", stdin.as_fd()), ("output", stdout.as_fd()), ("error", stderr.as_fd())]
-    {
-        let step = format!("pass standard {name} to the command");
-        let family = || getsockname::<SockaddrStorage>(fd.as_raw_fd()).ok()?.family();
-        let what = match fstat(fd).step(&step)?.st_mode & libc::S_IFMT {
-            libc::S_IFDIR => "it is a directory",
-            libc::S_IFSOCK if family() != Some(AddressFamily::Unix) => "it is a network socket",
-            _ => continue,
-        };
-        return Err(Error::new(step, what).remedy("use a terminal, a pipe or a file"));
-    }
-    Ok(())
+    sys::keep_capabilities(&needed).step(Step::KeepCapabilities)?;
+    channel.send(&Ok::<_, Error>(())).step(Step::ReachSupervisor)?;
+    // The kernel takes longer to make a network namespace than all the others. It is made after the
+    // message above, so that the supervisor need not wait for it.
+    unshare(CloneFlags::CLONE_NEWNET).step(Step::CreateNamespaces)?;
+    sys::inherit_only(channel.as_fd().as_raw_fd()).step(Step::CloseDescriptors)?;
+    execve::<_, &CStr>(c"/proc/self/exe", &[init::NAME], &[]).step(Step::ExecuteInit)
 }

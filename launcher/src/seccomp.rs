@@ -1,5 +1,8 @@
-//! The system calls that would get around the other layers, or that only widen the kernel's
-//! attack surface, and those that the supervisor is told of.
+//! The seccomp filter. It refuses the system calls that would get around the other layers, or that
+//! only widen the kernel's attack surface. It also reports the observed calls to the supervisor.
+//!
+//! The filter is a classic BPF program: a check of the architecture, and then one rule for each
+//! system call that is not simply allowed.
 
 use std::os::fd::OwnedFd;
 
@@ -7,19 +10,35 @@ use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
 };
 
-use crate::error::Step;
-use crate::observe::calls::{self, CHANGING, HANDLED_SIGNALS, SHORTEST_ADDRESS, Shape};
+use crate::error::{Error, StepContext};
+use crate::landlock_rules::SCOPES_ABI;
+use crate::observe::calls::{self, HANDLED_SIGNALS, MIN_INET_ADDRESS_LEN, Shape, WRITE_FLAGS};
 use crate::observe::{FileEvents, ObserveOptions};
-use crate::{Error, sys};
+use crate::plan::Plan;
+use crate::remedy::Remedy;
+use crate::step::Step;
+use crate::sys;
 
+/// `AUDIT_ARCH_X86_64`.
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xc000_003e;
+/// `AUDIT_ARCH_AARCH64`.
 #[cfg(target_arch = "aarch64")]
 const ARCHITECTURE: u32 = 0xc000_00b7;
-/// x32 calls share x86-64's architecture, and have this bit in their number.
-const X32: u32 = 0x4000_0000;
+/// Calls of the x32 ABI share x86-64's architecture, and have this bit in their number.
+const X32_BIT: u32 = 0x4000_0000;
 
-const REFUSED: &[c_long] = &[
+// The offsets of the fields of `struct seccomp_data`.
+const NUMBER_OFFSET: u32 = 0;
+const ARCHITECTURE_OFFSET: u32 = 4;
+const ARGUMENTS_OFFSET: u32 = 16;
+
+const ALLOW: sock_filter = verdict(libc::SECCOMP_RET_ALLOW);
+const KILL: sock_filter = verdict(libc::SECCOMP_RET_KILL_PROCESS);
+const NOTIFY: sock_filter = verdict(libc::SECCOMP_RET_USER_NOTIF);
+const REFUSE: sock_filter = fail_with(libc::EPERM);
+
+const ALWAYS_REFUSED: &[c_long] = &[
     // Keyrings belong to no namespace, and may hold the user's credentials.
     libc::SYS_add_key,
     libc::SYS_keyctl,
@@ -35,137 +54,205 @@ const REFUSED: &[c_long] = &[
     libc::SYS_setns,
     libc::SYS_open_by_handle_at,
 ];
-/// Without a user namespace of its own, the command has no capability for these.
-const MOUNTING: &[c_long] = &[
+/// These are refused unless the plan allows nesting. Without a user namespace of its own, the
+/// command has no capability for them anyway.
+const MOUNT_CALLS: &[c_long] = &[
     libc::SYS_mount,
     libc::SYS_umount2,
     libc::SYS_pivot_root,
     libc::SYS_open_tree,
-    OPEN_TREE_ATTR,
+    SYS_OPEN_TREE_ATTR,
     libc::SYS_move_mount,
     libc::SYS_fsopen,
     libc::SYS_fspick,
     libc::SYS_mount_setattr,
 ];
 
-/// From Linux 6.15 on, with this number on both architectures.
-const OPEN_TREE_ATTR: c_long = 467;
+/// New in Linux 6.15, with this number on both architectures.
+const SYS_OPEN_TREE_ATTR: c_long = 467;
 
-/// The families that a network namespace contains. vsock, for one, reaches past it.
-const FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+/// The socket families that a network namespace contains. Others, such as vsock, reach past it.
+const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
-/// The supervisor's descriptor for the watched calls, or why the filter in force watches none.
+/// What the filter depends on.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Options {
+    /// Whether Landlock keeps signals within the sandbox already.
+    pub signals_are_scoped: bool,
+    /// Whether the command may make user namespaces and mounts.
+    pub nested: bool,
+    pub observe: ObserveOptions,
+}
+
+/// The descriptor on which the supervisor is notified of observed calls, if any are observed. An
+/// error says why a filter that observes nothing had to be loaded instead.
 pub(crate) type Listener = Result<Option<OwnedFd>, Error>;
 
-pub(crate) fn enforce(
-    signals_are_scoped: bool,
-    nested: bool,
-    watch: ObserveOptions,
-) -> Result<Listener, Error> {
-    let load = |watch: ObserveOptions| {
-        sys::load_seccomp(&mut program(signals_are_scoped, nested, watch), watch.is_on())
-    };
-    let error = match load(watch) {
+impl Options {
+    pub fn new(plan: &Plan, landlock_abi: i32) -> Self {
+        let signals_are_scoped = landlock_abi >= SCOPES_ABI;
+        Self { signals_are_scoped, nested: plan.nested, observe: plan.observe }
+    }
+}
+
+/// Loads the filter for this process and its future children. If the kernel gives no listener, it
+/// loads a filter with the same refusals that observes nothing.
+pub(crate) fn enforce(options: Options) -> Result<Listener, Error> {
+    let errno = match load(options) {
         Ok(listener) => return Ok(Ok(listener)),
-        Err(error) => error,
+        Err(errno) => errno,
     };
-    load(ObserveOptions::default()).step("load the seccomp filter").map_err(|error| {
-        error.remedy_for(&[libc::EINVAL, libc::ENOSYS], "the kernel needs CONFIG_SECCOMP_FILTER")
-    })?;
-    Ok(Err(error).step(crate::observe::STEP).map_err(|error| {
-        error.remedy_for(
-            &[libc::EBUSY],
-            "a container or a sandbox around this one has the only seccomp listener",
-        )
-    }))
+    load(Options { observe: ObserveOptions::default(), ..options })
+        .step(Step::LoadSeccomp)
+        .map_err(|error| {
+            error.with_remedy_for(&[libc::EINVAL, libc::ENOSYS], Remedy::EnableSeccomp)
+        })?;
+    let error = Error::new(Step::Observe, errno.into());
+    Ok(Err(error.with_remedy_for(&[libc::EBUSY], Remedy::FreeSeccompListener)))
 }
 
-fn program(signals_are_scoped: bool, nested: bool, watch: ObserveOptions) -> Vec<sock_filter> {
-    let (allow, kill) = (answer(libc::SECCOMP_RET_ALLOW), answer(libc::SECCOMP_RET_KILL_PROCESS));
-    let refuse = fail(libc::EPERM);
-    let mut program = vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), kill, load(0)];
-    // A tracer skips a call by making its number -1.
-    program.extend([jump(BPF_JEQ, u32::MAX, 2, 0), jump(BPF_JGE, X32, 0, 1), kill]);
-    // Each body ends in an answer, so the next test still finds the call's number loaded.
-    let mut on = |call: c_long, body: &[sock_filter]| {
-        program.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8));
-        program.extend(body);
-    };
-    // `listed` if the argument is one of the values, else `otherwise`.
-    let one_of = |index, values: &[u32], listed, otherwise| {
-        let tests = values.iter().enumerate();
-        let tests = tests.map(|(at, &value)| jump(BPF_JEQ, value, (values.len() - at) as u8, 0));
-        [argument(index)].into_iter().chain(tests).chain([otherwise, listed]).collect::<Vec<_>>()
-    };
-
-    let notify = answer(libc::SECCOMP_RET_USER_NOTIF);
-    for (call, shape) in calls::watched(watch) {
-        let body = match shape {
-            Shape::Open(name) if watch.files != FileEvents::All => {
-                vec![
-                    argument(name.path as u32 + 1),
-                    jump(BPF_JSET, CHANGING as u32, 0, 1),
-                    notify,
-                    allow,
-                ]
-            }
-            Shape::SendTo => {
-                vec![argument(5), jump(BPF_JGE, SHORTEST_ADDRESS, 0, 1), notify, allow]
-            }
-            Shape::SignalAction => {
-                let mut body = vec![argument(1), jump(BPF_JEQ, 0, 0, 1), allow];
-                body.extend(one_of(0, &HANDLED_SIGNALS.map(|signal| signal as u32), notify, allow));
-                body
-            }
-            Shape::Trace => {
-                let starts = [libc::PTRACE_TRACEME, libc::PTRACE_ATTACH, libc::PTRACE_SEIZE];
-                one_of(0, &starts.map(|request| request as _), notify, allow)
-            }
-            _ => vec![notify],
-        };
-        on(call, &body);
+fn load(options: Options) -> nix::Result<Option<OwnedFd>> {
+    let mut program = compile(options);
+    if options.observe.is_on() {
+        sys::load_seccomp_with_listener(&mut program).map(Some)
+    } else {
+        sys::load_seccomp(&mut program).map(|()| None)
     }
+}
+
+fn compile(options: Options) -> Vec<sock_filter> {
+    let mut program = Program::new();
+    for (call, shape) in calls::observed(options.observe) {
+        program.add_rule(call, &notification(shape, options.observe));
+    }
+
     // Typing into the terminal would run commands in the user's shell.
-    on(libc::SYS_ioctl, &one_of(1, &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32], refuse, allow));
+    let typing = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
+    program.add_rule(libc::SYS_ioctl, &if_argument_in(1, &typing, REFUSE, ALLOW));
+    let families = SOCKET_FAMILIES.map(|family| family as u32);
     for call in [libc::SYS_socket, libc::SYS_socketpair] {
-        on(
-            call,
-            &one_of(0, &FAMILIES.map(|family| family as u32), allow, fail(libc::EAFNOSUPPORT)),
-        );
+        program.add_rule(call, &if_argument_in(0, &families, ALLOW, fail_with(libc::EAFNOSUPPORT)));
     }
-    for call in [libc::SYS_clone, libc::SYS_unshare].into_iter().filter(|_| !nested) {
-        on(call, &[argument(0), jump(BPF_JSET, libc::CLONE_NEWUSER as u32, 0, 1), refuse, allow]);
+    if !options.nested {
+        for call in [libc::SYS_clone, libc::SYS_unshare] {
+            program.add_rule(call, &if_argument(0, BPF_JSET, libc::CLONE_NEWUSER as u32, REFUSE));
+        }
     }
-    // Its flags lie in memory, out of a filter's sight. C libraries fall back to clone.
-    on(libc::SYS_clone3, &[fail(libc::ENOSYS)]);
-    if !signals_are_scoped {
-        // The process group has members outside. A program may still suspend its own job.
-        let mut body = vec![argument(0), jump(BPF_JEQ, 0, 1, 0), allow];
-        body.extend(one_of(1, &[0, libc::SIGTSTP as u32], allow, refuse));
-        on(libc::SYS_kill, &body);
+    // The flags of clone3 lie in memory, which a filter cannot read. C libraries fall back to clone.
+    program.add_rule(libc::SYS_clone3, &[fail_with(libc::ENOSYS)]);
+    if !options.signals_are_scoped {
+        // `kill(0, ...)` signals the caller's process group, which has members outside the sandbox.
+        // A program may still test for the group with signal 0, and suspend its own job.
+        let mut body = vec![load_argument(0), jump(BPF_JEQ, 0, 1, 0), ALLOW];
+        body.extend(if_argument_in(1, &[0, libc::SIGTSTP as u32], ALLOW, REFUSE));
+        program.add_rule(libc::SYS_kill, &body);
     }
-    REFUSED.iter().chain(MOUNTING.iter().filter(|_| !nested)).for_each(|&call| on(call, &[refuse]));
-    program.push(allow);
-    program
+    for &call in ALWAYS_REFUSED {
+        program.add_rule(call, &[REFUSE]);
+    }
+    if !options.nested {
+        for &call in MOUNT_CALLS {
+            program.add_rule(call, &[REFUSE]);
+        }
+    }
+    program.allow_the_rest()
 }
 
-fn load(offset: u32) -> sock_filter {
+/// The rule for an observed call. It notifies the supervisor only if the arguments are of interest.
+fn notification(shape: Shape, observe: ObserveOptions) -> Vec<sock_filter> {
+    match shape {
+        Shape::Open(path) if observe.files != FileEvents::All => {
+            if_argument(path.index as u32 + 1, BPF_JSET, WRITE_FLAGS as u32, NOTIFY)
+        }
+        Shape::SendTo => if_argument(5, BPF_JGE, MIN_INET_ADDRESS_LEN, NOTIFY),
+        Shape::SignalAction => {
+            // With a null action, the call only asks for the current handler.
+            let mut body = vec![load_argument(1), jump(BPF_JEQ, 0, 0, 1), ALLOW];
+            let signals = HANDLED_SIGNALS.map(|signal| signal as u32);
+            body.extend(if_argument_in(0, &signals, NOTIFY, ALLOW));
+            body
+        }
+        Shape::Trace => {
+            let attaching = [libc::PTRACE_TRACEME, libc::PTRACE_ATTACH, libc::PTRACE_SEIZE];
+            if_argument_in(0, &attaching.map(|request| request as _), NOTIFY, ALLOW)
+        }
+        _ => vec![NOTIFY],
+    }
+}
+
+/// A filter that is being built. Between rules, the accumulator holds the call's number.
+struct Program(Vec<sock_filter>);
+
+impl Program {
+    /// Starts by killing any process that uses another ABI, in which the numbers mean other calls.
+    fn new() -> Self {
+        Self(vec![
+            load_word(ARCHITECTURE_OFFSET),
+            jump(BPF_JEQ, ARCHITECTURE, 1, 0),
+            KILL,
+            load_word(NUMBER_OFFSET),
+            // A tracer skips a call by making its number -1. That is no x32 call.
+            jump(BPF_JEQ, u32::MAX, 2, 0),
+            jump(BPF_JGE, X32_BIT, 0, 1),
+            KILL,
+        ])
+    }
+
+    /// Runs `body` for one system call. Every path through `body` must end in a verdict.
+    fn add_rule(&mut self, call: c_long, body: &[sock_filter]) {
+        self.0.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8));
+        self.0.extend(body);
+    }
+
+    fn allow_the_rest(mut self) -> Vec<sock_filter> {
+        self.0.push(ALLOW);
+        self.0
+    }
+}
+
+/// Gives the verdict `then` if an argument passes the test, and otherwise allows the call.
+fn if_argument(index: u32, test: u32, value: u32, then: sock_filter) -> Vec<sock_filter> {
+    vec![load_argument(index), jump(test, value, 0, 1), then, ALLOW]
+}
+
+/// Gives the verdict `then` if an argument is among `values`.
+fn if_argument_in(
+    index: u32,
+    values: &[u32],
+    then: sock_filter,
+    otherwise: sock_filter,
+) -> Vec<sock_filter> {
+    let mut body = vec![load_argument(index)];
+    for (position, &value) in values.iter().enumerate() {
+        // A match skips the remaining tests, and `otherwise`.
+        body.push(jump(BPF_JEQ, value, (values.len() - position) as u8, 0));
+    }
+    body.extend([otherwise, then]);
+    body
+}
+
+fn load_word(offset: u32) -> sock_filter {
     sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
 }
 
-/// The low half of an argument. The kernel ignores the high half of those tested here.
-fn argument(index: u32) -> sock_filter {
-    load(16 + 8 * index)
+/// Loads the low 32 bits of an argument. No refusal depends on the high bits: the kernel ignores
+/// them, or the flag that is tested lies in the low bits.
+fn load_argument(index: u32) -> sock_filter {
+    load_word(ARGUMENTS_OFFSET + 8 * index)
 }
 
-fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
-    sock_filter { code: (BPF_JMP | test) as u16, jt: if_true, jf: if_false, k: value }
+/// Tests the accumulator against `value`, and skips that many instructions.
+fn jump(test: u32, value: u32, skip_if_true: u8, skip_if_false: u8) -> sock_filter {
+    sock_filter { code: (BPF_JMP | test) as u16, jt: skip_if_true, jf: skip_if_false, k: value }
 }
 
-fn answer(action: u32) -> sock_filter {
+const fn verdict(action: u32) -> sock_filter {
     sock_filter { code: BPF_RET as u16, jt: 0, jf: 0, k: action }
 }
 
-fn fail(errno: i32) -> sock_filter {
-    answer(libc::SECCOMP_RET_ERRNO | errno as u32)
+const fn fail_with(errno: i32) -> sock_filter {
+    verdict(libc::SECCOMP_RET_ERRNO | errno as u32)
 }
+
+#[cfg(test)]
+mod tests;

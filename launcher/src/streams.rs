@@ -1,16 +1,22 @@
-//! Standard streams that lead to the supervisor, in place of those that it was started with.
+//! The command's standard streams and its terminal.
+//!
+//! The command normally inherits the supervisor's streams. When its output is redacted, it gets
+//! streams of its own, which lead to the supervisor.
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getsockname};
+use nix::sys::stat::fstat;
 use nix::unistd::{self, Pid};
 
-use crate::Error;
-use crate::error::Step;
+use crate::error::{Cause, Error, StepContext};
+use crate::remedy::Remedy;
+use crate::step::{Step, Stream};
 
-/// Gives a pseudo-terminal the size of another. The kernel tells its foreground of a change.
+/// Gives the pseudo-terminal `to` the window size of the terminal `from`. If the size changes, the
+/// kernel sends SIGWINCH to the pseudo-terminal's foreground job.
 pub fn copy_window_size(from: impl AsFd, to: impl AsFd) -> nix::Result<()> {
     let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: both requests take a pointer to a winsize.
@@ -21,50 +27,98 @@ pub fn copy_window_size(from: impl AsFd, to: impl AsFd) -> nix::Result<()> {
     }
 }
 
-/// Makes them pid 1's own, if there are any. It must come before the mounts and Landlock, which
-/// give the standard streams names and rights.
+/// Fails if a standard stream of this process would lead to the host's files or network. The three
+/// descriptors go into the sandbox as they are.
+pub(crate) fn check_inherited() -> Result<(), Error> {
+    check(Stream::Input, io::stdin().as_fd())?;
+    check(Stream::Output, io::stdout().as_fd())?;
+    check(Stream::Error, io::stderr().as_fd())
+}
+
+fn check(stream: Stream, fd: BorrowedFd<'_>) -> Result<(), Error> {
+    let family = || getsockname::<SockaddrStorage>(fd.as_raw_fd()).ok()?.family();
+    let cause = match fstat(fd).step(Step::PassStream(stream))?.st_mode & libc::S_IFMT {
+        libc::S_IFDIR => Cause::StreamIsDirectory,
+        libc::S_IFSOCK if family() != Some(AddressFamily::Unix) => Cause::StreamIsNetworkSocket,
+        _ => return Ok(()),
+    };
+    Err(Error::new(Step::PassStream(stream), cause).with_remedy(Remedy::UseOrdinaryStream))
+}
+
+/// Makes `streams` the standard streams of pid 1, in a new session. With none, it does nothing.
 pub(crate) fn adopt(streams: Vec<OwnedFd>) -> Result<(), Error> {
     if streams.is_empty() {
         return Ok(());
     }
     let adopt = || {
         let [input, output, error] = &streams[..] else { return Err(Errno::EBADF) };
-        unistd::dup2_stdin(input)
-            .and(unistd::dup2_stdout(output))
-            .and(unistd::dup2_stderr(error))?;
+        replace([input.as_fd(), output.as_fd(), error.as_fd()])?;
         // In the caller's session, /dev/tty would be the caller's terminal.
         unistd::setsid()?;
         let Some(terminal) = streams.iter().find(|fd| fd.is_terminal()) else { return Ok(()) };
         // SAFETY: the request takes a number.
         Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0) }).map(drop)
     };
-    adopt().step("take the streams that are redacted")
+    adopt().step(Step::AdoptStreams)
 }
 
-/// Whether there were any. No signal from outside then reaches the command but through pid 1.
+/// Whether [`adopt`] was given streams. If so, a signal from outside reaches the command only
+/// through pid 1.
 pub(crate) fn are_adopted() -> bool {
     unistd::getsid(None) == Ok(Pid::this())
 }
 
-/// The first terminal among the standard streams. Opening `/dev/tty` later on would wait for the observer.
-pub(crate) fn terminal() -> Option<io::Result<OwnedFd>> {
-    // SAFETY: the standard streams are open in pid 1, and until the command is executed.
-    let all = [0, 1, 2].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
-    all.iter().find(|fd| fd.is_terminal()).map(BorrowedFd::try_clone_to_owned)
+/// Replaces this process's standard input, output and error.
+pub(crate) fn replace([input, output, error]: [BorrowedFd<'_>; 3]) -> nix::Result<()> {
+    unistd::dup2_stdin(input)?;
+    unistd::dup2_stdout(output)?;
+    unistd::dup2_stderr(error)
 }
 
-/// In the command's process: it leads a job, in the foreground of any terminal.
+/// Returns a copy of the first standard stream that is a terminal. Opening `/dev/tty` in its place
+/// would have to wait for the observer.
+pub(crate) fn terminal() -> io::Result<Option<OwnedFd>> {
+    // SAFETY: the standard streams are open in pid 1, and until the command is executed.
+    let streams = [0, 1, 2].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
+    streams.iter().find(|fd| fd.is_terminal()).map(BorrowedFd::try_clone_to_owned).transpose()
+}
+
+/// Gives this process a process group of its own, in the foreground of its terminal if it has one.
+/// It runs in the command's process, between fork and exec.
 pub(crate) fn lead_job() -> io::Result<()> {
     unistd::setpgid(Pid::this(), Pid::this())?;
-    terminal().map_or(Ok(()), |terminal| Ok(unistd::tcsetpgrp(terminal?, Pid::this())?))
+    if let Some(terminal) = terminal()? {
+        unistd::tcsetpgrp(terminal, Pid::this())?;
+    }
+    Ok(())
 }
 
-/// As a key at a terminal would.
-pub(crate) fn signal_job(command: Pid, signal: i32, terminal: Option<&OwnedFd>) {
-    let front = terminal.and_then(|terminal| unistd::tcgetpgrp(terminal).ok());
-    let group = front.filter(|group| group.as_raw() > 1).unwrap_or(command);
-    let _ = killpg(group, Signal::try_from(signal).ok());
-    if signal == libc::SIGCONT && group != command {
-        let _ = killpg(command, Signal::SIGCONT);
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::os::unix::net::UnixStream;
+
+    use nix::sys::socket::{SockFlag, SockType, socket};
+
+    use super::*;
+
+    #[test]
+    fn a_directory_or_a_network_socket_cannot_be_a_standard_stream() {
+        let directory = tempfile::tempdir().unwrap();
+        let directory = File::open(directory.path()).unwrap();
+        assert_eq!(
+            check(Stream::Input, directory.as_fd()).unwrap_err().to_string(),
+            "cannot pass standard input to the command: it is a directory\n\
+             use a terminal, a pipe or a file"
+        );
+        let tcp = socket(AddressFamily::Inet, SockType::Stream, SockFlag::empty(), None).unwrap();
+        let message = check(Stream::Error, tcp.as_fd()).unwrap_err().to_string();
+        assert!(message.contains("standard error to the command: it is a network socket"));
+    }
+
+    #[test]
+    fn a_pipe_or_a_unix_socket_can_be_a_standard_stream() {
+        assert_eq!(check(Stream::Input, io::pipe().unwrap().0.as_fd()), Ok(()));
+        assert_eq!(check(Stream::Output, UnixStream::pair().unwrap().0.as_fd()), Ok(()));
     }
 }

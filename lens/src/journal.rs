@@ -1,15 +1,23 @@
-//! The journal: the one way into a run's log. It redacts each event, and counts what was blocked.
+//! The journal: the one way into a run's log. It redacts each event, and counts what went wrong
+//! for the summary at the end of the run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::io;
 use std::sync::{Arc, Mutex};
 
 use common::lock;
-use netpolicy::{Refusal, Target};
+use common::text::truncate_chars;
+use netpolicy::Target;
 
 use crate::chain::ChainHead;
 use crate::event::{Action, Body, Network, Phase, Run};
-use crate::log::{FillLevel, Log};
+use crate::writer::{FillLevel, Log};
+
+/// The most entries in each collection of a [`Tally`]. The sandbox chooses the keys.
+const MAX_TALLY_ENTRIES: usize = 1000;
+/// A tool's name, its reason or a request is shortened to this length in a [`Tally`].
+const MAX_TALLY_TEXT_LEN: usize = 200;
 
 /// Removes secrets from text before the text is logged or shown.
 pub trait Redact: Send + Sync {
@@ -17,8 +25,42 @@ pub trait Redact: Send + Sync {
     fn redact_for_log(&self, text: &mut String);
 }
 
-const MOST_KINDS_TALLIED: usize = 1000;
+/// Why a network call is blocked. Its `Display` is the `reason` of the Blocked event.
+pub trait BlockReason: Display {
+    /// The deny rule that matched, if one did.
+    fn rule(&self) -> Option<&str> {
+        None
+    }
 
+    /// An allow rule that would let the call through, if there is one.
+    fn suggestion(&self) -> Option<&str> {
+        None
+    }
+}
+
+impl BlockReason for netpolicy::Refusal {
+    fn rule(&self) -> Option<&str> {
+        self.rule()
+    }
+
+    fn suggestion(&self) -> Option<&str> {
+        self.suggestion()
+    }
+}
+
+/// Why a call that the policy allows is blocked all the same: nothing may leave unlogged.
+#[derive(Clone, Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum LogRefusal {
+    #[error("the log is full: raise max_size under [lens], and start a new run")]
+    Full,
+    #[error("the log cannot be written: {cause}")]
+    Unwritable { cause: Arc<io::Error> },
+}
+
+impl BlockReason for LogRefusal {}
+
+/// Writes a run's events to its log. Every part of the supervisor shares one journal.
 pub struct Journal {
     log: Log,
     redactor: Arc<dyn Redact>,
@@ -28,119 +70,105 @@ pub struct Journal {
 /// What went wrong, for the summary at the end of a run.
 #[derive(Clone, Default)]
 pub struct Tally {
+    /// How many calls were blocked, including those that `calls` had no room for.
     pub total: u64,
-    /// The calls that only learning has let through.
+    /// How many calls only `--learn` has let through.
     pub learned: u64,
+    /// How often each kind of call was blocked.
     pub calls: BTreeMap<BlockedCall, u64>,
-    /// Allowed requests that got a 502 or were broken off: the first cause for each host and port.
+    /// For each `host:port` whose allowed requests got a 502 or were broken off, the first cause.
     pub failures: BTreeMap<String, String>,
-    /// How many responses to each request have lost a secret's value, as in `GET example.org:443/a`.
+    /// For each request, as in `GET example.org:443/a`, how many responses had a secret scrubbed.
     pub scrubbed: BTreeMap<String, u64>,
-    /// The hosts whose connection was reset before they had taken all that the command wrote.
+    /// Each `host:port` whose connection was reset before it had taken all that the command wrote.
     pub undelivered: BTreeSet<String>,
-    /// Paths that appeared during the run, and were hidden.
+    /// The paths that appeared during the run, and were hidden.
     pub hidden: BTreeSet<String>,
-    /// Read-only paths that were replaced during the run.
+    /// The read-only paths that were replaced during the run, and were made read-only again.
     pub refrozen: BTreeSet<String>,
     /// How many events the log did not take, and why it did not take the first.
     pub unlogged: Option<(u64, String)>,
 }
 
+/// A kind of blocked call. The summary has one line for each.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BlockedCall {
-    pub place: String,
+    /// The host and port, or the name of the tool.
+    pub destination: String,
+    /// The event's `protocol`, or `tool`.
     pub protocol: String,
+    /// Why the call was blocked.
     pub reason: String,
+    /// An allow rule that would let the call through.
     pub suggestion: Option<String>,
 }
 
 impl Journal {
+    /// Makes a journal that passes every event through `redactor` before `log` gets it.
     pub fn new(log: Log, redactor: Arc<dyn Redact>) -> Arc<Self> {
         Arc::new(Self { log, redactor, tally: Mutex::default() })
     }
 
-    /// Takes the run's values, keys of known shapes and the policy's patterns out of `text`.
+    /// Removes from `text` the run's secrets, keys of known shapes and the policy's patterns.
     pub fn redact(&self, text: &mut String) {
         self.redactor.redact_for_log(text);
     }
 
+    /// Redacts and logs one event, and returns its `seq`.
     pub fn record(&self, mut body: Body) -> io::Result<u64> {
         body.redact(|text| self.redact(text));
-        if let Body::Tool(call) = &body
-            && call.action == Action::Blocked
-        {
-            let brief = |text| common::text::shortened(text, 200);
-            let (place, reason) =
-                (brief(call.name()), brief(call.reason.clone().unwrap_or_default()));
-            self.count(BlockedCall { place, protocol: "tool".into(), reason, suggestion: None }, 1);
-        }
-        if let Body::File(file) = &body
-            && matches!(&*file.op, "hide" | "freeze")
-        {
-            let tally = &mut *lock(&self.tally);
-            let paths = if file.op == "hide" { &mut tally.hidden } else { &mut tally.refrozen };
-            paths.extend((paths.len() < MOST_KINDS_TALLIED).then(|| file.path.clone()));
-        }
-        self.log.append(body).inspect_err(|error| self.count_unlogged(error))
+        self.count_event(&body);
+        self.log.append(body).inspect_err(|error| self.count_unlogged(error, 1))
     }
 
-    /// For events that no call waits on.
+    /// Logs several events with one write. A failure is only counted, so this is for events that no
+    /// call waits on.
     pub fn record_all(&self, mut bodies: Vec<Body>) {
-        bodies.iter_mut().for_each(|body| body.redact(|text| self.redact(text)));
-        let count = bodies.len();
+        for body in &mut bodies {
+            body.redact(|text| self.redact(text));
+        }
+        let count = bodies.len() as u64;
         if count > 0
             && let Err(error) = self.log.append_all(bodies)
         {
-            (0..count).for_each(|_| self.count_unlogged(&error));
+            self.count_unlogged(&error, count);
         }
     }
 
-    /// Writes the folded repeats that are due.
-    pub fn settle(&self) {
-        self.log.settle(false).iter().for_each(|error| self.count_unlogged(error));
-    }
-
-    pub fn fill(&self) -> FillLevel {
-        self.log.fill()
-    }
-
-    /// Writes the run's last event, and returns the end of the chain.
-    pub fn close(&self, end: Run) -> ChainHead {
-        self.log.settle(true).iter().for_each(|error| self.count_unlogged(error));
-        let unlogged = lock(&self.tally).unlogged.as_ref().map(|(count, _)| *count);
-        let lost = [end.lost, unlogged].into_iter().flatten().reduce(u64::saturating_add);
-        let _ = self.record(Body::Run(Run {
-            phase: Phase::End,
-            calls: Some(self.log.calls()),
-            lost,
-            ..end
-        }));
-        self.log.seal()
-    }
-
-    /// Logs a Blocked call. It is blocked whether or not the log takes the event.
-    pub fn block(&self, call: Network, refusal: &Refusal) {
-        let Refusal { reason, rule, mut suggestion } = refusal.clone();
-        // A rule with a key taken out of it would allow nothing.
-        suggestion.take_if(|rule| {
-            let whole = rule.clone();
-            self.redact(rule);
-            *rule != whole
-        });
-        let mut kind = BlockedCall {
-            place: call.place(),
-            protocol: call.protocol.clone(),
-            reason: reason.clone(),
-            suggestion: suggestion.clone(),
+    /// Logs a call as Allowed by `rule`, and returns the event and its `seq`. If the log cannot
+    /// take the event, the call is counted as blocked and must not go on.
+    pub fn record_allowed(&self, call: Network, rule: &str) -> Result<(Network, u64), LogRefusal> {
+        let event = Network { action: Action::Allowed, rule: Some(rule.to_owned()), ..call };
+        let refusal = if self.fill() > FillLevel::Normal {
+            LogRefusal::Full
+        } else {
+            match self.record(Body::Network(event.clone())) {
+                Ok(seq) => return Ok((event, seq)),
+                Err(cause) => LogRefusal::Unwritable { cause: cause.into() },
+            }
         };
-        [&mut kind.place, &mut kind.reason].into_iter().for_each(|text| self.redact(text));
-        self.count(kind, call.count.unwrap_or(1));
+        self.block(event, &refusal);
+        Err(refusal)
+    }
+
+    /// Logs a call as Blocked. The call is blocked whether or not the log takes the event.
+    pub fn block(&self, call: Network, refusal: &dyn BlockReason) {
+        let reason = refusal.to_string();
+        // A rule that has had a key redacted from it would allow nothing, so it is not suggested.
+        let suggestion = refusal.suggestion().filter(|&rule| self.redacted(rule.into()) == rule);
+        let kind = BlockedCall {
+            destination: self.redacted(call.place()),
+            protocol: call.protocol.clone(),
+            reason: self.redacted(reason.clone()),
+            suggestion: suggestion.map(Into::into),
+        };
+        self.count_blocked(kind, call.count.unwrap_or(1));
         let refused = BTreeSet::from_iter(call.secrets.into_iter().chain(call.unswapped));
         let _ = self.record(Body::Network(Network {
             action: Action::Blocked,
             reason: Some(reason),
-            rule,
-            suggestion,
+            rule: refusal.rule().map(Into::into),
+            suggestion: suggestion.map(Into::into),
             secrets: Vec::new(),
             unswapped: Vec::new(),
             refused: refused.into_iter().collect(),
@@ -148,52 +176,66 @@ impl Journal {
         }));
     }
 
+    /// The log folds repeats of a Blocked event into one event with a count. This writes the folded
+    /// events that have waited long enough, and should be called regularly.
+    pub fn write_due_repeats(&self) {
+        for error in self.log.flush_due_repeats() {
+            self.count_unlogged(&error, 1);
+        }
+    }
+
+    /// Writes the run's last event, and returns the end of the log's hash chain.
+    pub fn close(&self, end: Run) -> ChainHead {
+        for error in self.log.flush_all_repeats() {
+            self.count_unlogged(&error, 1);
+        }
+        let unlogged = lock(&self.tally).unlogged.as_ref().map(|(count, _)| *count);
+        let lost = [end.lost, unlogged].into_iter().flatten().reduce(u64::saturating_add);
+        let calls = Some(self.log.calls());
+        let _ = self.record(Body::Run(Run { phase: Phase::End, calls, lost, ..end }));
+        self.log.chain_head()
+    }
+
+    /// How close the log is to its size limit.
+    pub fn fill(&self) -> FillLevel {
+        self.log.fill()
+    }
+
+    /// The most recent Blocked events.
     pub fn latest_blocked(&self) -> Vec<Body> {
         self.log.latest_blocked()
     }
 
+    /// A copy of the counts so far.
     pub fn tally(&self) -> Tally {
         lock(&self.tally).clone()
     }
 
-    pub fn count_failure(&self, target: &Target, cause: &str) {
-        let mut texts = [target.to_string(), cause.to_owned()];
-        texts.iter_mut().for_each(|text| self.redact(text));
-        let ([place, cause], mut tally) = (texts, lock(&self.tally));
-        if tally.failures.len() < MOST_KINDS_TALLIED {
-            tally.failures.entry(place).or_insert(cause);
+    /// Notes that an allowed request to `target` failed. Only the first cause is kept.
+    pub fn count_failure(&self, target: &Target, cause: &dyn Display) {
+        let (target, cause) = (self.redacted(target.to_string()), self.redacted(cause.to_string()));
+        let failures = &mut lock(&self.tally).failures;
+        if failures.len() < MAX_TALLY_ENTRIES {
+            failures.entry(target).or_insert(cause);
         }
     }
 
+    /// Notes that `target` did not get all that the command wrote to it.
     pub fn count_undelivered(&self, target: &Target) {
-        let mut place = target.to_string();
-        self.redact(&mut place);
-        let places = &mut lock(&self.tally).undelivered;
-        places.extend((places.len() < MOST_KINDS_TALLIED).then_some(place));
+        let target = self.redacted(target.to_string());
+        insert_if_room(&mut lock(&self.tally).undelivered, target);
     }
 
+    /// Counts a response to `call` from which a secret's value was scrubbed.
     pub fn count_scrubbed(&self, call: &Network) {
-        let [method, path] =
-            [&call.method, &call.path].map(|text| text.as_deref().unwrap_or_default());
-        let mut request = format!("{method} {}{path}", call.place());
-        self.redact(&mut request);
-        let (request, requests) =
-            (common::text::shortened(request, 200), &mut lock(&self.tally).scrubbed);
-        if requests.len() < MOST_KINDS_TALLIED || requests.contains_key(&request) {
-            *requests.entry(request).or_default() += 1;
-        }
-    }
-
-    fn count(&self, kind: BlockedCall, count: u64) {
-        let mut tally = lock(&self.tally);
-        tally.total += count;
-        if tally.calls.len() < MOST_KINDS_TALLIED || tally.calls.contains_key(&kind) {
-            *tally.calls.entry(kind).or_default() += count;
-        }
-    }
-
-    fn count_unlogged(&self, error: &io::Error) {
-        lock(&self.tally).unlogged.get_or_insert((0, error.to_string())).0 += 1;
+        let method = call.method.as_deref().unwrap_or_default();
+        let path = call.path.as_deref().unwrap_or_default();
+        let request = self.redacted(format!("{method} {}{path}", call.place()));
+        add_if_room(
+            &mut lock(&self.tally).scrubbed,
+            truncate_chars(request, MAX_TALLY_TEXT_LEN),
+            1,
+        );
     }
 
     /// Counts a call that only `--learn` let through.
@@ -206,23 +248,55 @@ impl Journal {
         lock(&self.tally).learned -= 1;
     }
 
-    /// Logs an Allowed call, and returns the event and its `seq`. If the log cannot take the event,
-    /// the call is refused: nothing may leave unlogged.
-    pub fn record_allowed(&self, call: Network, rule: &str) -> Result<(Network, u64), Refusal> {
-        let event = Network { action: Action::Allowed, rule: Some(rule.to_owned()), ..call };
-        if self.fill() > FillLevel::Normal {
-            let refusal =
-                Refusal::new("the log is full: raise max_size under [lens], and start a new run");
-            self.block(event, &refusal);
-            return Err(refusal);
-        }
-        match self.record(Body::Network(event.clone())) {
-            Ok(seq) => Ok((event, seq)),
-            Err(error) => {
-                let refusal = Refusal::new(format!("the log cannot be written: {error}"));
-                self.block(event, &refusal);
-                Err(refusal)
+    /// Counts the tool and file events that the summary mentions.
+    fn count_event(&self, body: &Body) {
+        match body {
+            Body::Tool(call) if call.action == Action::Blocked => {
+                let kind = BlockedCall {
+                    destination: truncate_chars(call.name(), MAX_TALLY_TEXT_LEN),
+                    protocol: "tool".into(),
+                    reason: truncate_chars(
+                        call.reason.clone().unwrap_or_default(),
+                        MAX_TALLY_TEXT_LEN,
+                    ),
+                    suggestion: None,
+                };
+                self.count_blocked(kind, 1);
             }
+            Body::File(file) if file.op == "hide" => {
+                insert_if_room(&mut lock(&self.tally).hidden, file.path.clone());
+            }
+            Body::File(file) if file.op == "freeze" => {
+                insert_if_room(&mut lock(&self.tally).refrozen, file.path.clone());
+            }
+            _ => {}
         }
+    }
+
+    fn count_blocked(&self, kind: BlockedCall, count: u64) {
+        let mut tally = lock(&self.tally);
+        tally.total += count;
+        add_if_room(&mut tally.calls, kind, count);
+    }
+
+    fn count_unlogged(&self, error: &io::Error, count: u64) {
+        lock(&self.tally).unlogged.get_or_insert_with(|| (0, error.to_string())).0 += count;
+    }
+
+    fn redacted(&self, mut text: String) -> String {
+        self.redact(&mut text);
+        text
+    }
+}
+
+fn insert_if_room(set: &mut BTreeSet<String>, entry: String) {
+    if set.len() < MAX_TALLY_ENTRIES {
+        set.insert(entry);
+    }
+}
+
+fn add_if_room<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, count: u64) {
+    if counts.len() < MAX_TALLY_ENTRIES || counts.contains_key(&key) {
+        *counts.entry(key).or_default() += count;
     }
 }

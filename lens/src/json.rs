@@ -1,18 +1,20 @@
-//! Reaches the text inside JSON, where escapes would hide it from a search.
+//! Finds and edits the strings in JSON text, where escapes would hide a key from a plain search.
 
 use serde_json::Value;
 
-/// A tool's result often holds JSON in a string, and that may hold more.
-const DEEPEST: usize = 4;
+/// How many levels of JSON within a JSON string are searched. A tool's result often has such
+/// levels.
+const MAX_DEPTH: usize = 4;
 
-/// Has `edit` change each string as it reads unescaped. All else stays byte for byte, and `json`
-/// need not be valid.
-pub fn edit_strings(json: &mut String, edit: &impl Fn(&mut String)) {
-    descend(json, edit, DEEPEST);
+/// Has `edit` change each string, in its unescaped form. All that `edit` leaves alone stays byte
+/// for byte, and `json` need not be valid.
+pub(crate) fn edit_strings(json: &mut String, edit: &impl Fn(&mut String)) {
+    edit_to_depth(json, edit, MAX_DEPTH);
 }
 
-/// The first text in a tool's result, with its quotes. It may lack its end.
-pub fn first_text(result: &str) -> Option<&str> {
+/// Returns the first `text` value in a tool's result, with its quotes. If the result was cut short,
+/// the value may be too.
+pub(crate) fn first_text(result: &str) -> Option<&str> {
     let rest = result
         .split_once(r#""text":"#)
         .map(|(_, rest)| rest)
@@ -20,14 +22,14 @@ pub fn first_text(result: &str) -> Option<&str> {
     Some(next_string(rest).map_or(rest, |(_, literal, _)| literal))
 }
 
-fn descend(json: &mut String, edit: &impl Fn(&mut String), depth: usize) {
+fn edit_to_depth(json: &mut String, edit: &impl Fn(&mut String), depth: usize) {
     let (mut edited, mut rest) = (String::with_capacity(json.len()), json.as_str());
     while let Some((before, literal, after)) = next_string(rest) {
         edited.push_str(before);
         let changed = serde_json::from_str(literal).ok().and_then(|plain: String| {
             let mut text = plain.clone();
             if depth > 1 && text.contains('\\') {
-                descend(&mut text, edit, depth - 1);
+                edit_to_depth(&mut text, edit, depth - 1);
             }
             edit(&mut text);
             (text != plain).then(|| Value::from(text).to_string())
@@ -38,7 +40,8 @@ fn descend(json: &mut String, edit: &impl Fn(&mut String), depth: usize) {
     *json = edited + rest;
 }
 
-/// What comes before the first string, the string with its quotes, and what follows.
+/// Splits text into what precedes its first JSON string, that string with its quotes, and what
+/// follows.
 fn next_string(text: &str) -> Option<(&str, &str, &str)> {
     let (before, rest) = text.split_at(text.find('"')?);
     let mut is_escaped = false;

@@ -8,15 +8,15 @@ use rustls::pki_types::pem::PemObject;
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
-/// A list of CA certificates, kept as tidy PEM text.
+/// A list of CA certificates, kept as normalised PEM text.
 #[derive(Clone, Default)]
 pub struct CaBundle {
     pem: String,
 }
 
 impl CaBundle {
-    /// Takes the certificates of a PEM file and nothing else, since such a file may hold a private
-    /// key too, and the bundle goes inside. Returns how many there were.
+    /// Adds the certificates of a PEM file, and returns how many there were. All else in the file
+    /// is left out, because it may hold a private key and the sandbox can read the bundle.
     pub fn add(&mut self, file: &[u8]) -> usize {
         self.pem.reserve(file.len());
         let bodies = memmem::find_iter(file, BEGIN).filter_map(|at| {
@@ -24,18 +24,20 @@ impl CaBundle {
             let (body, after) = rest.split_at(memchr(b'-', rest)?);
             str::from_utf8(body).ok().filter(|_| after.starts_with(END.as_bytes()))
         });
-        // Clients inside differ in the line endings and indentation that they put up with.
-        let add = |body: &str| {
-            self.pem.extend([BEGIN, "\n"]);
-            match is_tidy(body.trim_ascii()) {
-                true => self.pem.extend([body.trim_ascii(), "\n"]),
-                false => {
-                    body.split_ascii_whitespace().for_each(|line| self.pem.extend([line, "\n"]))
-                }
-            }
-            self.pem.extend([END, "\n"]);
-        };
-        bodies.map(add).count()
+        bodies.map(|body| self.push_certificate(body)).count()
+    }
+
+    /// Appends a certificate with plain line feeds and no indentation, because clients in the
+    /// sandbox differ in what else they accept.
+    fn push_certificate(&mut self, base64: &str) {
+        let base64 = base64.trim_ascii();
+        self.pem.extend([BEGIN, "\n"]);
+        if is_normalised(base64) {
+            self.pem.extend([base64, "\n"]);
+        } else {
+            self.pem.extend(base64.split_ascii_whitespace().flat_map(|line| [line, "\n"]));
+        }
+        self.pem.extend([END, "\n"]);
     }
 
     /// Whether a PEM file holds certificates, all of them usable.
@@ -45,6 +47,7 @@ impl CaBundle {
         count > 0 && bundle.store().len() == count
     }
 
+    /// The bundle as the text of a PEM file.
     pub fn pem(&self) -> &str {
         &self.pem
     }
@@ -59,11 +62,12 @@ impl CaBundle {
     }
 }
 
-/// Whether single line feeds are its only white space. With no early exit, this is vectorised.
-fn is_tidy(text: &str) -> bool {
+/// True if single line feeds are the only white space in `text`. The loop has no early exit, so
+/// that the compiler vectorises it.
+fn is_normalised(text: &str) -> bool {
     let pairs = text.bytes().zip(text.bytes().skip(1));
-    pairs.fold(true, |is_tidy, (byte, next)| {
-        is_tidy & ((byte > b' ') | (byte == b'\n') & (next > b' '))
+    pairs.fold(true, |is_normalised, (byte, next)| {
+        is_normalised & ((byte > b' ') | (byte == b'\n') & (next > b' '))
     })
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{SyntaxError, invalid};
+use crate::syntax_error::SyntaxError;
 
 /// A DNS name in lower-case ASCII with no trailing dot. Never a number, and never `localhost`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -14,8 +14,9 @@ pub struct HostName(Arc<str>);
 /// What a client can dial.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Host {
+    /// A DNS name.
     Name(HostName),
-    /// Never IPv4-mapped, and never one of the two addresses of `Localhost`.
+    /// An IP address. It is never IPv4-mapped, and never one of the two addresses of `Localhost`.
     Address(IpAddr),
     /// `localhost`, `127.0.0.1` and `::1` alike.
     Localhost,
@@ -24,11 +25,14 @@ pub enum Host {
 /// A host and a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Target {
+    /// The host that is dialled.
     pub host: Host,
+    /// The TCP port.
     pub port: u16,
 }
 
 impl HostName {
+    /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -41,15 +45,15 @@ impl HostName {
 
     fn from_ascii(name: &str) -> Result<Self, SyntaxError> {
         if name.len() > 253 || name.split('.').any(|label| label.len() > 63) {
-            return invalid("a host name has at most 253 characters, and 63 between two dots");
+            return Err(SyntaxError::NameTooLong);
         }
         if name.split('.').any(str::is_empty) {
-            return invalid("a host name has no leading dot and no two dots in a row");
+            return Err(SyntaxError::EmptyLabel);
         }
         // A leading hyphen would turn the name into an option in a suggested command.
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        if name.starts_with('-') || !name.bytes().all(plain) {
-            return invalid(NOT_A_HOST);
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if name.starts_with('-') || !name.bytes().all(is_plain) {
+            return Err(SyntaxError::NotAHost);
         }
         Ok(Self(name.into()))
     }
@@ -61,24 +65,26 @@ impl std::borrow::Borrow<str> for HostName {
     }
 }
 
-const NOT_A_HOST: &str = "expected a host name such as api.example.com, or an IP address";
-
 impl Host {
-    /// The name that the proxy answers itself, with the request as it would have been sent.
+    /// The host for rehearsals: the proxy answers a request to it with the request as it would have
+    /// been sent.
     pub const REHEARSAL: &str = "echo.sandbox.internal";
 
-    /// The name of the MCP gateway, which the proxy serves too.
+    /// The host of the MCP gateway, which the proxy also serves itself.
     pub const GATEWAY: &str = "mcp.sandbox.internal";
 
-    /// Whether the proxy answers for it, with no rule and no dialling.
+    /// True if the proxy answers for this host itself. It then needs no rule, and nothing is
+    /// dialled.
     pub fn is_internal(&self) -> bool {
         self.is_rehearsal() || self.is_gateway()
     }
 
+    /// True for [`Host::GATEWAY`].
     pub fn is_gateway(&self) -> bool {
         matches!(self, Self::Name(name) if name.as_str() == Self::GATEWAY)
     }
 
+    /// True for [`Host::REHEARSAL`].
     pub fn is_rehearsal(&self) -> bool {
         matches!(self, Self::Name(name) if name.as_str() == Self::REHEARSAL)
     }
@@ -99,10 +105,18 @@ impl Host {
 }
 
 impl Target {
-    /// As a URL has it.
+    /// The host and port as a URL spells them: without the port if it is the scheme's default.
     pub fn authority(&self, tls: bool) -> String {
         match (tls, self.port) {
             (true, 443) | (false, 80) => self.host.in_url(),
+            _ => self.to_string(),
+        }
+    }
+
+    /// The shortest allow rule for this target. A name without a port opens 80 and 443.
+    pub(crate) fn suggested_rule(&self) -> String {
+        match (&self.host, self.port) {
+            (Host::Name(name), 80 | 443) => name.to_string(),
             _ => self.to_string(),
         }
     }
@@ -126,7 +140,7 @@ impl FromStr for Host {
         }
         // The URL parser would decode `%2e`, which gives one name two spellings.
         if text.contains(|c: char| c == '%' || c.is_control()) {
-            return invalid(NOT_A_HOST);
+            return Err(SyntaxError::NotAHost);
         }
         match url::Host::parse(text) {
             Ok(url::Host::Ipv4(address)) => Ok(IpAddr::from(address).into()),
@@ -135,7 +149,7 @@ impl FromStr for Host {
                 "localhost" => Ok(Self::Localhost),
                 name => HostName::from_ascii(name).map(Self::Name),
             },
-            Err(_) => invalid(NOT_A_HOST),
+            Err(_) => Err(SyntaxError::NotAHost),
         }
     }
 }
@@ -173,7 +187,7 @@ pub(crate) fn split_port(text: &str) -> (&str, Option<&str>) {
 pub(crate) fn parse_port(text: &str) -> Result<u16, SyntaxError> {
     match text.parse() {
         Ok(port) if port != 0 && !text.starts_with('+') => Ok(port),
-        _ => invalid("a port is a number from 1 to 65535"),
+        _ => Err(SyntaxError::InvalidPort),
     }
 }
 

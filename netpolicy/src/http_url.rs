@@ -18,7 +18,8 @@ pub struct HttpUrl {
 }
 
 impl HttpUrl {
-    /// Returns `None` for any other text. The caller words the error, as the text may hold a key.
+    /// Parses a URL, or returns `None`. The text may hold a key, so the caller writes the error
+    /// message and decides what to quote.
     pub fn parse(text: &str) -> Option<Self> {
         let uri: Uri = text.parse().ok()?;
         let (tls, default_port) = match uri.scheme_str()? {

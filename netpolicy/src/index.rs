@@ -1,27 +1,33 @@
-//! An index of rules or patterns by host, so that a decision costs the same among 10,000 as among
-//! a few.
+//! An index of rules or patterns by host, so that a decision costs the same among 10,000 rules as
+//! among a few.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::pattern::LOOPBACK;
-use crate::{Host, HostName, Pattern, address};
+use crate::address::{self, LOOPBACK};
+use crate::host::{Host, HostName};
+use crate::pattern::Pattern;
 
-/// The places of a list's items. Given any other list, it yields all of that.
+/// Finds the items of one list that could match a host. It holds positions, not the items.
+///
+/// An index that is used with any other list yields every item of that list, so a stale or empty
+/// index is slow but never wrong.
 #[derive(Debug, Default)]
 pub struct Index {
-    /// Where the list lies, and its length.
-    of: (usize, usize),
-    /// By the name itself, or by what follows a wildcard.
+    /// The memory address and the length of the list that was indexed.
+    list_identity: (usize, usize),
+    /// Keyed by the exact name, or by the name that follows a wildcard.
     names: HashMap<HostName, Vec<usize>>,
     ranges: HashMap<IpNet, Vec<usize>>,
+    /// The prefix lengths that occur in `ranges`.
     prefix_lengths: BTreeSet<u8>,
     localhost: Vec<usize>,
 }
 
-/// Those of a policy. [`Policy::shared`](crate::Policy::shared) makes them.
+/// The indexes of a policy's lists. [`Policy::into_indexed`](crate::Policy::into_indexed) builds
+/// them.
 #[derive(Debug, Default)]
 pub struct Indexes {
     pub(crate) allow: Index,
@@ -30,68 +36,75 @@ pub struct Indexes {
 }
 
 impl Index {
+    /// Indexes `items`, which must not change while the index is in use.
     pub fn new(items: &[impl AsRef<Pattern>]) -> Self {
-        let mut index = Self { of: identity(items), ..Self::default() };
-        for (place, pattern) in items.iter().map(AsRef::as_ref).enumerate() {
-            match (pattern.range(), pattern.anchor()) {
+        let mut index = Self { list_identity: identity(items), ..Self::default() };
+        for (position, pattern) in items.iter().map(AsRef::as_ref).enumerate() {
+            match (pattern.range(), pattern.base_host()) {
                 (Some(range), _) => {
                     index.prefix_lengths.insert(range.prefix_len());
-                    index.ranges.entry(range).or_default().push(place);
+                    index.ranges.entry(range).or_default().push(position);
                 }
-                (None, Host::Name(name)) => index.names.entry(name).or_default().push(place),
-                (None, _) => index.localhost.push(place),
+                (None, Host::Name(name)) => index.names.entry(name).or_default().push(position),
+                (None, _) => index.localhost.push(position),
             }
         }
         index
     }
 
-    /// In their order, all that could match `host` under any of its spellings, and a few more.
-    pub fn near<'a, T>(
+    /// The items that could match `host` under any of its spellings, in the list's order. Some may
+    /// not match, so the caller still tests each.
+    pub fn candidates_for<'a, T>(
         &self,
         items: &'a [T],
         host: &Host,
     ) -> impl Iterator<Item = &'a T> + use<'a, T> {
-        let is_ours = self.of == identity(items);
-        let places = if is_ours { self.places_near(host) } else { (0..items.len()).collect() };
-        places.into_iter().map(|place| &items[place])
+        let is_indexed = self.list_identity == identity(items);
+        let positions =
+            if is_indexed { self.positions_for(host) } else { (0..items.len()).collect() };
+        positions.into_iter().map(|position| &items[position])
     }
 
-    /// The same for all that could cover `pattern`.
-    pub fn around<'a, T>(
+    /// Like [`Index::candidates_for`], for the items that could cover `pattern`.
+    pub fn candidates_covering<'a, T>(
         &self,
         items: &'a [T],
         pattern: &Pattern,
     ) -> impl Iterator<Item = &'a T> + use<'a, T> {
-        self.near(items, &pattern.anchor())
+        self.candidates_for(items, &pattern.base_host())
     }
 
-    fn places_near(&self, host: &Host) -> Vec<usize> {
-        let mut places = Vec::new();
+    fn positions_for(&self, host: &Host) -> Vec<usize> {
+        let mut positions = Vec::new();
         match host {
             Host::Name(name) => {
-                let parents = std::iter::successors(Some(name.as_str()), |name| {
+                let suffixes = std::iter::successors(Some(name.as_str()), |name| {
                     name.split_once('.').map(|(_, parent)| parent)
                 });
-                places.extend(parents.filter_map(|name| self.names.get(name)).flatten());
+                positions.extend(suffixes.filter_map(|name| self.names.get(name)).flatten());
             }
-            Host::Address(own) => {
-                address::aliases(*own).for_each(|alias| places.extend(self.at(alias)))
+            Host::Address(address) => {
+                let aliases = address::aliases(*address);
+                positions.extend(aliases.flat_map(|alias| self.positions_for_address(alias)));
             }
-            Host::Localhost => LOOPBACK.into_iter().for_each(|own| places.extend(self.at(own))),
+            Host::Localhost => {
+                let aliases = LOOPBACK.into_iter();
+                positions.extend(aliases.flat_map(|alias| self.positions_for_address(alias)));
+            }
         }
-        places.sort_unstable();
-        places.dedup();
-        places
+        positions.sort_unstable();
+        positions.dedup();
+        positions
     }
 
-    fn at(&self, address: IpAddr) -> impl Iterator<Item = &usize> {
+    fn positions_for_address(&self, address: IpAddr) -> impl Iterator<Item = &usize> {
         let ranges =
             self.prefix_lengths.iter().filter_map(move |&length| IpNet::new(address, length).ok());
         ranges.filter_map(|range| self.ranges.get(&range.trunc())).flatten().chain(&self.localhost)
     }
 }
 
-/// A copy of a policy is made to be changed, so it has none.
+/// A policy is cloned in order to be changed, so the clone starts without indexes.
 impl Clone for Indexes {
     fn clone(&self) -> Self {
         Self::default()

@@ -1,12 +1,13 @@
 //! Patterns over hosts and ports.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::host::{parse_port, split_port};
-use crate::{Host, HostName, SyntaxError, Target, address, invalid};
+use crate::address::{self, LOOPBACK};
+use crate::host::{Host, HostName, Target, parse_port, split_port};
+use crate::syntax_error::SyntaxError;
 
 /// A set of hosts and a set of ports.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,10 +16,12 @@ pub struct Pattern {
     ports: Ports,
 }
 
-/// Whether a pattern opens or closes. A name with no port opens 80 and 443, but closes every port.
+/// Which list a pattern is in. This decides what a name with no port means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
+    /// A name with no port opens ports 80 and 443.
     Allow,
+    /// A name with no port closes every port.
     Deny,
 }
 
@@ -35,6 +38,7 @@ enum Hosts {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Ports {
+    /// 80 and 443.
     Web,
     One(u16),
     Any,
@@ -56,19 +60,23 @@ impl Pattern {
             (None, None, _, Effect::Allow) => Ports::Web,
         };
         if effect == Effect::Allow && hosts == Hosts::Localhost && !matches!(ports, Ports::One(_)) {
-            return invalid(
-                "the host's loopback is opened one port at a time: write localhost:PORT",
-            );
+            return Err(SyntaxError::LocalhostWithoutPort);
         }
         Ok(Self { hosts, ports })
     }
 
+    /// True if the pattern has both the host and the port of `target`.
     pub fn matches(&self, target: &Target) -> bool {
         self.ports.contains(target.port) && self.hosts.contains(&target.host)
     }
 
+    /// True if the pattern matches `port` on some host.
     pub fn has_port(&self, port: u16) -> bool {
         self.ports.contains(port)
+    }
+
+    pub(crate) fn has_every_port(&self) -> bool {
+        self.ports == Ports::Any
     }
 
     /// Whether the pattern matches `host` on some port.
@@ -76,17 +84,20 @@ impl Pattern {
         self.hosts.contains(host)
     }
 
-    /// Whether everything that `other` matches, this matches too.
+    /// True if this pattern matches everything that `other` matches.
     pub fn covers(&self, other: &Self) -> bool {
         self.hosts.covers(&other.hosts) && self.ports.covers(other.ports)
     }
 
-    /// Whether some target matches both.
+    /// True if some target matches both patterns.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.intersection(other).is_some()
     }
 
-    /// The targets that match both. Any two of our sets are either nested or apart.
+    /// The pattern of the targets that match both patterns, if there are any.
+    ///
+    /// Two sets of hosts are either nested or disjoint, and so are two sets of ports. The
+    /// intersection is therefore the narrower of each.
     pub fn intersection(&self, other: &Self) -> Option<Self> {
         let pairs = [(self, other), (other, self)];
         let (_, hosts) = pairs.iter().find(|(wide, narrow)| wide.hosts.covers(&narrow.hosts))?;
@@ -103,7 +114,7 @@ impl Pattern {
     }
 
     /// The name without its wildcard, or the first address.
-    pub(crate) fn anchor(&self) -> Host {
+    pub(crate) fn base_host(&self) -> Host {
         match &self.hosts {
             Hosts::Exact(name) | Hosts::Children(name) | Hosts::Descendants(name) => {
                 Host::Name(name.clone())
@@ -117,6 +128,7 @@ impl Pattern {
         matches!(self.hosts, Hosts::Children(_) | Hosts::Descendants(_))
     }
 
+    /// The port of a `localhost:PORT` pattern.
     pub fn localhost_port(&self) -> Option<u16> {
         match (&self.hosts, self.ports) {
             (Hosts::Localhost, Ports::One(port)) => Some(port),
@@ -124,7 +136,7 @@ impl Pattern {
         }
     }
 
-    /// Whether the pattern takes in this address under any of its spellings.
+    /// True if the pattern matches `address` under any of its spellings.
     pub(crate) fn matches_address(&self, address: IpAddr, port: u16) -> bool {
         self.ports.contains(port)
             && address::aliases(address).any(|alias| match &self.hosts {
@@ -133,7 +145,8 @@ impl Pattern {
             })
     }
 
-    /// Whether the pattern takes in a target that was dialled by address or as `localhost`.
+    /// Like [`Pattern::matches_address`], for a target that was dialled by address or as
+    /// `localhost`. False for a name.
     pub(crate) fn matches_dialled_address(&self, target: &Target) -> bool {
         let matches = |address| self.matches_address(address, target.port);
         match target.host {
@@ -144,16 +157,13 @@ impl Pattern {
     }
 }
 
-pub(crate) const LOOPBACK: [IpAddr; 2] =
-    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-
 /// Splits off `http://` or `https://`, giving the scheme's port.
 pub(crate) fn split_scheme(text: &str) -> Result<(Option<u16>, &str), SyntaxError> {
     match text.split_once("://") {
         Some((scheme, rest)) if !scheme.contains('/') => match &*scheme.to_ascii_lowercase() {
             "http" | "ws" => Ok((Some(80), rest)),
             "https" | "wss" => Ok((Some(443), rest)),
-            _ => invalid("only http and https URLs are understood: write HOST:PORT"),
+            _ => Err(SyntaxError::UnknownScheme),
         },
         _ => Ok((None, text)),
     }
@@ -163,13 +173,10 @@ impl Hosts {
     fn parse(text: &str) -> Result<Self, SyntaxError> {
         let parent = |text: &str| match text.parse()? {
             Host::Name(name) => Ok(name),
-            _ => invalid("a wildcard needs a domain after it, as in *.example.org"),
+            _ => Err(SyntaxError::WildcardWithoutDomain),
         };
         if text.trim_start_matches("**.").trim_start_matches("*.").contains('*') {
-            return invalid(
-                "a wildcard is a whole first label: *.example.org for one more label, \
-                 **.example.org for any number",
-            );
+            return Err(SyntaxError::MisplacedWildcard);
         }
         if let Some(name) = text.strip_prefix("**.") {
             parent(name).map(Self::Descendants)
@@ -177,7 +184,7 @@ impl Hosts {
             parent(name).map(Self::Children)
         } else if let Some(name) = text.strip_prefix('.') {
             let name = parent(name)?;
-            invalid(format!("for the names under {name}, write **.{name}"))
+            Err(SyntaxError::LeadingDot { name: name.to_string() })
         } else if text.contains('/') {
             parse_range(text).map(Self::Range)
         } else {
@@ -191,7 +198,7 @@ impl Hosts {
 
     fn contains(&self, host: &Host) -> bool {
         match (self, host) {
-            (Self::Exact(own), Host::Name(name)) => own == name,
+            (Self::Exact(exact), Host::Name(name)) => exact == name,
             (Self::Children(parent), Host::Name(name)) => name.depth_under(parent) == Some(1),
             (Self::Descendants(parent), Host::Name(name)) => name.depth_under(parent) >= Some(1),
             (Self::Range(range), Host::Address(address)) => range.contains(address),
@@ -214,17 +221,13 @@ impl Hosts {
 
 fn parse_range(text: &str) -> Result<IpNet, SyntaxError> {
     let Ok(range) = text.replace(['[', ']'], "").parse::<IpNet>() else {
-        return invalid("expected a host with no path, or a range such as 10.0.0.0/24 or fd00::/8");
+        return Err(SyntaxError::NotARange);
     };
     if range != range.trunc() {
-        return invalid(format!(
-            "the address has bits set beyond the prefix: write {} for the range, or {} alone",
-            range.trunc(),
-            range.addr()
-        ));
+        return Err(SyntaxError::BitsBeyondPrefix(range));
     }
     if range.addr() != range.addr().to_canonical() {
-        return invalid("write an IPv4-mapped range in its IPv4 form");
+        return Err(SyntaxError::MappedRange);
     }
     Ok(range)
 }
@@ -233,7 +236,7 @@ impl Ports {
     fn contains(self, port: u16) -> bool {
         match self {
             Self::Web => port == 80 || port == 443,
-            Self::One(own) => own == port,
+            Self::One(only) => only == port,
             Self::Any => true,
         }
     }
@@ -252,7 +255,7 @@ impl AsRef<Self> for Pattern {
     }
 }
 
-/// As in an allow rule.
+/// Parses the pattern as an allow rule would.
 impl std::str::FromStr for Pattern {
     type Err = SyntaxError;
 
@@ -265,16 +268,16 @@ impl std::str::FromStr for Pattern {
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Without its prefix, 127.0.0.1/32 would be read as localhost.
-        let is_one = |range: &IpNet| {
+        let is_single_address = |range: &IpNet| {
             range.prefix_len() == range.max_prefix_len() && !LOOPBACK.contains(&range.addr())
         };
         match &self.hosts {
             Hosts::Exact(name) => write!(f, "{name}"),
             Hosts::Children(name) => write!(f, "*.{name}"),
             Hosts::Descendants(name) => write!(f, "**.{name}"),
-            Hosts::Range(range @ IpNet::V4(_)) if is_one(range) => range.addr().fmt(f),
+            Hosts::Range(range @ IpNet::V4(_)) if is_single_address(range) => range.addr().fmt(f),
             Hosts::Range(IpNet::V4(range)) => write!(f, "{range}"),
-            Hosts::Range(range) if is_one(range) => write!(f, "[{}]", range.addr()),
+            Hosts::Range(range) if is_single_address(range) => write!(f, "[{}]", range.addr()),
             Hosts::Range(range) => write!(f, "[{range}]"),
             Hosts::Localhost => write!(f, "localhost"),
         }?;

@@ -1,19 +1,21 @@
 //! Patterns over HTTP methods and paths.
 //!
-//! A path is forwarded as it came, and servers disagree on what it means. So a path is read in
-//! every way that a server might: an allow rule must match all readings, a deny rule any.
+//! The proxy forwards a path unchanged, and servers disagree on what a path means: whether `%2F`
+//! or `\` separates segments, for instance. So a path is read in every way that a server might read
+//! it. An allow rule must match all of those readings, and a deny rule needs to match only one.
 
 use std::str::FromStr;
 
 use percent_encoding::percent_decode;
 
-use crate::{SyntaxError, invalid};
+use crate::syntax_error::SyntaxError;
 
 /// The part of an HTTP request that rules look at.
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
+    /// The method, as it was sent.
     pub method: &'a str,
-    /// As sent, without the query.
+    /// The path as it was sent, without the query.
     pub path: &'a str,
 }
 
@@ -33,25 +35,25 @@ impl RequestPattern {
                 Some(method.to_ascii_uppercase())
             }
             _ => {
-                return invalid("a request rule starts with one method, such as GET, or * for any");
+                return Err(SyntaxError::InvalidMethod);
             }
         };
         if !path.starts_with('/') || path.contains(char::is_whitespace) {
-            return invalid("expected a method and a path with no spaces, as in GET /v1/items/*");
+            return Err(SyntaxError::InvalidPath);
         }
         if path.contains(['?', '#']) {
-            return invalid("a rule matches the path only: remove the part from ? or #");
+            return Err(SyntaxError::QueryInPath);
         }
         if path.split('/').any(|segment| segment.contains("**") && segment != "**") {
-            return invalid("** stands alone between slashes, as in /repos/acme/**");
+            return Err(SyntaxError::MisplacedDoubleStar);
         }
         if is_evasive(path) {
-            return invalid("a rule's path has no . or .. segment and no control character");
+            return Err(SyntaxError::EvasivePath);
         }
         Ok(Self { method, path: path.to_owned() })
     }
 
-    /// Whether the request is within the pattern however a server reads it.
+    /// True if the request matches however a server reads its path. Allow rules use this test.
     pub fn surely_matches(&self, request: Request<'_>) -> bool {
         self.method.as_ref().is_none_or(|method| method == request.method)
             && request.path.starts_with('/')
@@ -60,7 +62,7 @@ impl RequestPattern {
                 .all(|reading| matches(&self.path, request.path, reading))
     }
 
-    /// Whether some server could take the request to be within the pattern.
+    /// True if some server could read the request as one that matches. Deny rules use this test.
     pub fn possibly_matches(&self, request: Request<'_>) -> bool {
         let (pattern, path) = (self.path.to_ascii_lowercase(), request.path);
         self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(request.method))
@@ -71,7 +73,8 @@ impl RequestPattern {
                 }))
     }
 
-    /// Whether every request that `other` matches, this plainly matches too.
+    /// True if this pattern matches every request that `other` matches. Only equal paths and `/**`
+    /// subtrees are compared, so the answer may be a false no, but never a false yes.
     pub fn covers(&self, other: &Self) -> bool {
         let subtree = self.path.strip_suffix("**").filter(|front| !front.contains('*'));
         (self.method.is_none() || self.method == other.method)
@@ -88,7 +91,7 @@ impl FromStr for RequestPattern {
             Some((method, path)) if path.trim_start().starts_with('/') => {
                 Self::new(method, path.trim_start())
             }
-            _ => invalid("expected a method and a path with no host, as in POST /v1/orders"),
+            _ => Err(SyntaxError::NotARequestPattern),
         }
     }
 }
@@ -99,22 +102,25 @@ impl std::fmt::Display for RequestPattern {
     }
 }
 
-/// One server's way with a path: a set of the habits below.
+/// One server's way to read a path: a set of the flags below.
 type Reading = u8;
 const DECODE_BEFORE_SPLIT: Reading = 1;
 const DECODE_TWICE: Reading = 2;
 const BACKSLASH_SPLITS: Reading = 4;
+/// Ignores the rest of a segment from a `;` on.
 const DROP_PARAMETERS: Reading = 8;
 const MERGE_SLASHES: Reading = 16;
 const FOLD_CASE: Reading = 32;
 
-/// Every combination of the habits that could make a difference to this pattern and path.
+/// Every reading that could make a difference to this pattern and path, without `FOLD_CASE`.
 fn readings(pattern: &str, path: &str) -> impl Iterator<Item = Reading> + use<> {
-    let plain = |text: &str| !text.contains(['%', '\\', ';']) && !text.contains("//");
-    0..if plain(pattern) && plain(path) { 1 } else { FOLD_CASE }
+    let is_plain = |text: &str| !text.contains(['%', '\\', ';']) && !text.contains("//");
+    // The numbers below `FOLD_CASE` are all the combinations of the flags before it.
+    0..if is_plain(pattern) && is_plain(path) { 1 } else { FOLD_CASE }
 }
 
-/// Whether a server could climb out of the path's front, or cut it short.
+/// True if some server could find a `.` or `..` segment or a control byte in the path. The first
+/// can climb out of an allowed prefix, and the second can cut the path short.
 pub(crate) fn is_evasive(path: &str) -> bool {
     let lax = DECODE_BEFORE_SPLIT | DECODE_TWICE | BACKSLASH_SPLITS | DROP_PARAMETERS;
     segments(path, lax).iter().any(|segment| {
@@ -122,8 +128,9 @@ pub(crate) fn is_evasive(path: &str) -> bool {
     })
 }
 
+/// Splits and decodes a path as a server with this reading would.
 fn segments(path: &str, reading: Reading) -> Vec<Vec<u8>> {
-    let has = |habit| reading & habit != 0;
+    let has = |quirk| reading & quirk != 0;
     let decode = |bytes: &[u8]| -> Vec<u8> { percent_decode(bytes).collect() };
     let mut text = path.as_bytes().to_vec();
     if has(DECODE_TWICE) {
@@ -146,16 +153,16 @@ fn segments(path: &str, reading: Reading) -> Vec<Vec<u8>> {
 fn matches(pattern: &str, path: &str, reading: Reading) -> bool {
     let segment_matches = |glob: &Vec<u8>, segment: &Vec<u8>| {
         segment.is_empty() == glob.is_empty()
-            && wildcard(glob, segment, |&byte| byte == 0, |a, b| a == b)
+            && glob_matches(glob, segment, |&byte| byte == 0, |a, b| a == b)
     };
-    // A wildcard becomes a byte that no pattern decodes to, so that %2A is only a star.
+    // Each `*` becomes a NUL, which no valid pattern decodes to. So `%2A` stays a literal star.
     let (pattern, path) = (segments(&pattern.replace('*', "\0"), reading), segments(path, reading));
-    wildcard(&pattern, &path, |glob| glob == b"\0\0", segment_matches)
+    glob_matches(&pattern, &path, |glob| glob == b"\0\0", segment_matches)
 }
 
 /// Matches a sequence in which stars stand for any run of items. Only the last star is ever
 /// retried, so a hostile path costs at most its length times the pattern's.
-fn wildcard<T>(
+fn glob_matches<T>(
     pattern: &[T],
     items: &[T],
     is_star: impl Fn(&T) -> bool,
@@ -170,8 +177,8 @@ fn wildcard<T>(
                 retry = Some((at, item));
             }
             (Some(part), _) if fits(part, &items[item]) => (at, item) = (at + 1, item + 1),
-            (_, Some((after_star, swallowed))) => {
-                (at, item) = (after_star, swallowed + 1);
+            (_, Some((after_star, star_end))) => {
+                (at, item) = (after_star, star_end + 1);
                 retry = Some((at, item));
             }
             (_, None) => return false,

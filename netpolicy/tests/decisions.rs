@@ -2,7 +2,7 @@
 
 #![cfg(test)]
 
-use netpolicy::{Effect, Host, Policy, Provenance, Reach, Request, Rule, Target};
+use netpolicy::{Effect, Host, Policy, Provenance, Reach, Refusal, Request, Rule, Target};
 
 fn policy(allow: &[&str], deny: &[&str]) -> Policy {
     let rules = |texts: &[&str], effect| {
@@ -109,9 +109,9 @@ fn a_wildcard_reaches_private_addresses_only_with_a_range() {
         assert!(may_resolve(&policy(&["*.a.test", address], &[]), address, DNS));
     }
     assert!(!may_resolve(&policy(&["*.a.test", "10.0.0.0/8:22"], &[]), "10.1.2.3", DNS));
-    let own = Provenance::Dns { own_addresses: &["203.0.113.1".parse().unwrap()] };
-    assert!(!may_resolve(&policy(&["*.a.test"], &[]), "203.0.113.1", own));
-    assert!(may_resolve(&policy(&["*.a.test"], &[]), "203.0.113.2", own));
+    let on_this_machine = Provenance::Dns { own_addresses: &["203.0.113.1".parse().unwrap()] };
+    assert!(!may_resolve(&policy(&["*.a.test"], &[]), "203.0.113.1", on_this_machine));
+    assert!(may_resolve(&policy(&["*.a.test"], &[]), "203.0.113.2", on_this_machine));
 }
 
 #[test]
@@ -229,4 +229,17 @@ fn an_escaped_star_in_a_rule_is_no_wildcard() {
         assert!(sends(&policy, &format!("GET /{star}")), "{star}");
         assert!(!sends(&policy, "GET /admin"), "{star}");
     }
+}
+
+#[test]
+fn a_refused_lookup_suggests_its_name_unless_it_is_a_reverse_lookup() {
+    let policy = policy(&["**.a.test"], &["x.a.test", "y.a.test:443"]);
+    let lookup = |text: &str| {
+        let Ok(Host::Name(name)) = text.parse() else { panic!() };
+        policy.decide_lookup(&name)
+    };
+    assert_eq!(lookup("y.a.test"), Ok(()));
+    assert_eq!(lookup("x.a.test"), Err(Refusal::Denied { rule: "x.a.test".into() }));
+    assert_eq!(lookup("b.test").unwrap_err().suggestion(), Some("b.test"));
+    assert_eq!(lookup("1.2.0.192.in-addr.arpa").unwrap_err().suggestion(), None);
 }

@@ -45,7 +45,7 @@ fn glob_model(pattern: &[&str], path: &[&str]) -> bool {
         [] => path.is_empty(),
         ["**", rest @ ..] => (0..=path.len()).any(|skip| glob_model(rest, &path[skip..])),
         [first, rest @ ..] => {
-            path.first().is_some_and(|own| *first == "*" || first == own)
+            path.first().is_some_and(|segment| *first == "*" || first == segment)
                 && glob_model(rest, &path[1..])
         }
     }
@@ -103,8 +103,8 @@ proptest! {
         let mut policy = Policy { allow, deny, ..Policy::default() };
         let decision = policy.decide_connection(&target);
         prop_assert_eq!(decision.is_ok(), expected);
-        prop_assert_eq!(policy.clone().shared().decide_connection(&target).is_ok(), expected);
-        if let Some(suggestion) = decision.err().and_then(|refusal| refusal.suggestion) {
+        prop_assert_eq!(policy.clone().into_indexed().decide_connection(&target).is_ok(), expected);
+        if let Some(suggestion) = decision.err().and_then(|refusal| refusal.suggestion().map(String::from)) {
             policy.allow.extend(rules(&[suggestion], Effect::Allow));
             prop_assert!(policy.decide_connection(&target).is_ok());
         }
@@ -117,9 +117,9 @@ proptest! {
         let list: Vec<_> = texts.iter().map(|text| Pattern::parse(text, Effect::Deny).unwrap()).collect();
         let (index, other) = (Index::new(&list), Vec::from_iter(list.iter().rev().cloned()));
         for pattern in &list {
-            prop_assert!(index.around(&other, pattern).eq(&other));
-            let covers = |own: &&Pattern| own.covers(pattern);
-            prop_assert!(index.around(&list, pattern).filter(covers).eq(list.iter().filter(covers)));
+            prop_assert!(index.candidates_covering(&other, pattern).eq(&other));
+            let covers = |candidate: &&Pattern| candidate.covers(pattern);
+            prop_assert!(index.candidates_covering(&list, pattern).filter(covers).eq(list.iter().filter(covers)));
         }
     }
 

@@ -1,131 +1,171 @@
-//! Reads the patterns of `hide` as `.gitignore` reads its lines, from the top of the workspace.
+//! Reads the entries of `hide` as `.gitignore` reads its lines, from the top of the workspace.
+//!
+//! An entry can also be read as a path: `/data` may mean the workspace's `data` or the host's
+//! `/data`. Where both readings make sense, both are hidden, so one entry can give two rules.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-
-use super::PathPattern;
-use super::pattern::Part;
+use crate::pattern::{Part, PathPattern, PatternError};
 use crate::project::Project;
 use crate::system::{SCRATCH, SYSTEM};
 
-/// One entry of `hide`.
+/// One reading of an entry of `hide`.
 #[derive(Clone)]
 pub struct HideRule {
-    pub pattern: PathPattern,
-    /// It starts with `!`, and takes back what the entries before it match.
+    pattern: PathPattern,
+    /// The entry starts with `!`, and takes back what the entries before it match.
     pub is_exception: bool,
-    /// It ends in `/`.
+    /// The entry ends in `/`, and matches only directories.
     pub only_directories: bool,
-    /// It ends in `/**`: `pattern` is a directory, and it matches all that is in there.
+    /// The entry ends in `/**`: `pattern` is a directory, and the rule matches all that is in it.
     is_contents: bool,
-    /// The workspace, if the rule spares that and the system, and applies only in the other grants.
-    spares: Option<PathBuf>,
+    /// Set for an absolute pattern that could match the workspace or the system's directories. It
+    /// holds the workspace. The rule leaves those alone, and applies only in the other grants.
+    spared_workspace: Option<PathBuf>,
+}
+
+/// An entry of `hide`, while its readings are worked out.
+struct Entry<'a> {
+    project: &'a Project,
+    /// The entry without its `!`.
+    text: &'a str,
+    is_exception: bool,
+    workspace: &'a Path,
+    /// The directory of the policy file.
+    base: &'a Path,
 }
 
 impl HideRule {
-    /// `base` is the policy file's directory. An entry gives a second rule if it can also be read as a
-    /// path: an absolute one, or one from that directory.
-    pub fn parse(project: &Project, base: &Path, text: &str) -> Result<Vec<Self>> {
-        ensure!(
-            !text.starts_with('#'),
-            "in .gitignore this is a comment; for a name that starts with #, write \\#"
-        );
+    /// Returns the one or two readings of an entry. `base` is the policy file's directory.
+    pub(crate) fn parse(
+        project: &Project,
+        base: &Path,
+        text: &str,
+    ) -> Result<Vec<Self>, PatternError> {
+        if text.starts_with('#') {
+            return Err(PatternError::Comment);
+        }
         let text = if text.ends_with("\\ ") { text } else { text.trim_end_matches(' ') };
-        let (text, is_exception) =
-            text.strip_prefix('!').map_or((text, false), |rest| (rest, true));
-        ensure!(!text.trim_matches('/').is_empty(), "expected a pattern, such as *.pem");
-        let rule = |base: &Path, glob: &str| -> Result<_> {
-            let is_contents = glob.ends_with("/**");
-            Ok(Self {
-                pattern: PathPattern::parse(project, base, glob)?,
-                is_exception,
-                only_directories: text.ends_with('/'),
-                is_contents,
-                spares: None,
-            })
-        };
-        let top = project.workspace.as_deref().unwrap_or(base);
+        let is_exception = text.starts_with('!');
+        let text = text.strip_prefix('!').unwrap_or(text);
+        if text.trim_matches('/').is_empty() {
+            return Err(PatternError::Empty);
+        }
+        let workspace = project.workspace.as_deref().unwrap_or(base);
+        let entry = Entry { project, text, is_exception, workspace, base };
         match text.split('/').next() {
-            Some("~" | "." | "..") => Ok(vec![rule(base, text)?]),
-            Some("") => {
-                let whole = rule(Path::new("/"), text.trim_end_matches('/').trim_end_matches("/*"));
-                let is_a_path = whole.is_ok_and(|whole| !is_projects_own(text, &whole.pattern));
-                let outside = is_a_path.then(|| rule(base, text)).transpose()?.and_then(|rule| {
-                    let has_workspace = rule.pattern.takes_in(top);
-                    // Such a pattern leaves no way to tell the workspace from what it is meant to hide.
-                    let is_too_wide = has_workspace && (rule.is_contents || !text.contains('*'));
-                    let spares = (has_workspace || text.starts_with("/*")).then(|| top.to_owned());
-                    (!is_too_wide).then_some(Ok(Self { spares, ..rule }))
-                });
-                [rule(top, &format!(".{text}"))].into_iter().chain(outside).collect()
-            }
-            _ => {
-                let is_anchored = text.trim_end_matches('/').contains('/');
-                let name = if text.trim_matches(['*', '/']).is_empty() { "*" } else { text };
-                let in_workspace =
-                    if is_anchored { rule(top, text) } else { rule(top, &format!("**/{name}")) };
-                // Like any path in a policy, it also counts from its file.
-                let is_elsewhere = base != top && (is_anchored || !base.starts_with(top));
-                [in_workspace].into_iter().chain(is_elsewhere.then(|| rule(base, text))).collect()
-            }
+            Some("~" | "." | "..") => Ok(vec![entry.rule(base, text)?]),
+            Some("") => entry.readings_of_absolute(),
+            _ => entry.readings_of_relative(),
         }
     }
 
-    /// Whether it takes in `path`, whatever later entries say.
+    /// Whether the rule hides `path` or a directory above it, whatever later exceptions say.
     pub fn hides(&self, path: &Path) -> bool {
-        let is_spared = self.spares.as_ref().is_some_and(|top| {
-            path.starts_with(top) || SYSTEM.iter().any(|place| path.starts_with(place))
+        let is_spared = self.spared_workspace.as_ref().is_some_and(|workspace| {
+            path.starts_with(workspace) || SYSTEM.iter().any(|system| path.starts_with(system))
         });
-        !self.is_exception && !is_spared && self.pattern.takes_in(path)
+        !self.is_exception && !is_spared && self.pattern.covers(path)
     }
 
-    /// The patterns to guard, and the exceptions from them. `grants` are the granted paths, and `later`
-    /// the rules after this one.
+    /// Returns the patterns to mask for this rule, and the exceptions from them. `grants` are the
+    /// granted paths, and `later` are the rules that follow this one.
     pub fn patterns<'a>(
         &self,
         grants: impl Iterator<Item = &'a PathBuf>,
         later: &[Self],
     ) -> (Vec<PathPattern>, Vec<Self>) {
-        let mut exceptions = Vec::from_iter(later.iter().filter(|own| own.is_exception).cloned());
+        let mut exceptions = Vec::from_iter(later.iter().filter(|rule| rule.is_exception).cloned());
+        // One mask over a whole directory is cheaper, but leaves no room for an exception in it.
         let pattern =
-            if exceptions.is_empty() { self.pattern.clone() } else { self.entry_by_entry() };
-        let Some(top) = &self.spares else { return (vec![pattern], exceptions) };
-        // A grant may hold the workspace.
-        exceptions.extend(top.ancestors().map(|place| Self {
-            pattern: PathPattern::literal(place),
+            if exceptions.is_empty() { self.pattern.clone() } else { self.pattern_per_entry() };
+        let Some(workspace) = &self.spared_workspace else { return (vec![pattern], exceptions) };
+        // A grant may hold the workspace, so no directory on the way to the workspace is masked.
+        exceptions.extend(workspace.ancestors().map(|directory| Self {
+            pattern: PathPattern::literal(directory),
             is_exception: true,
             only_directories: false,
             is_contents: false,
-            spares: None,
+            spared_workspace: None,
         }));
-        let grants = grants.filter(|grant| !grant.starts_with(top));
-        (grants.flat_map(|grant| pattern.under(grant)).collect(), exceptions)
+        let grants = grants.filter(|grant| !grant.starts_with(workspace));
+        (grants.flat_map(|grant| pattern.restricted_to(grant)).collect(), exceptions)
     }
 
-    /// The pattern, made to match each entry under a final `**` on its own.
-    fn entry_by_entry(&self) -> PathPattern {
+    /// Whether the rule matches `path` itself, and not only a directory above it.
+    pub fn matches(&self, path: &Path) -> bool {
+        self.pattern_per_entry().matches(path) && (!self.only_directories || path.is_dir())
+    }
+
+    /// The pattern, made to match each entry under a final `/**` and not their directory.
+    fn pattern_per_entry(&self) -> PathPattern {
         match self.is_contents {
             true => self.pattern.clone().then(Part::AnyDepth).then(Part::Any),
             false => self.pattern.clone(),
         }
     }
-
-    /// Whether it matches `path` itself, and not only a directory above it.
-    pub fn matches(&self, path: &Path) -> bool {
-        self.entry_by_entry().matches(path) && (!self.only_directories || path.is_dir())
-    }
 }
 
-/// Whether `text`, as an absolute path, would hide what programs need. In a `.gitignore`, lines such
-/// as `/lib/**/*.so`, `/var/` and `/tmp/*` mean the project's own files. `whole` lacks a final `/*`.
-fn is_projects_own(text: &str, whole: &PathPattern) -> bool {
-    let Some(first) = whole.0.first() else { return true };
-    let mut needed = SYSTEM.iter().chain(&SCRATCH).filter(|place| **place != "/opt");
-    !text.starts_with("/*")
-        && (["bin", "sbin", "lib", "lib64"].iter().any(|name| first.matches(name.as_ref()))
-            || needed.any(|place| whole.takes_in(Path::new(place))))
+impl Entry<'_> {
+    /// As in `.gitignore`, a name with no slash matches at any depth of the workspace. Like any path
+    /// in a policy, the entry also counts from the policy file's directory.
+    fn readings_of_relative(&self) -> Result<Vec<HideRule>, PatternError> {
+        let Self { text, workspace, base, .. } = *self;
+        let is_anchored = text.trim_end_matches('/').contains('/');
+        let name = if text.trim_matches(['*', '/']).is_empty() { "*" } else { text };
+        let glob = if is_anchored { text.into() } else { format!("**/{name}") };
+        let mut rules = vec![self.rule(workspace, &glob)?];
+        if base != workspace && (is_anchored || !base.starts_with(workspace)) {
+            rules.push(self.rule(base, text)?);
+        }
+        Ok(rules)
+    }
+
+    /// As in `.gitignore`, a leading slash is the top of the workspace. The entry is also read as a
+    /// path of the host, unless that would hide what a run needs.
+    fn readings_of_absolute(&self) -> Result<Vec<HideRule>, PatternError> {
+        let Self { text, workspace, base, .. } = *self;
+        let mut rules = vec![self.rule(workspace, &format!(".{text}"))?];
+        if self.is_only_for_workspace() {
+            return Ok(rules);
+        }
+        let on_host = self.rule(base, text)?;
+        let covers_workspace = on_host.pattern.covers(workspace);
+        // Such a pattern leaves no way to tell the workspace from what it is meant to hide.
+        let is_too_wide = covers_workspace && (on_host.is_contents || !text.contains('*'));
+        if !is_too_wide {
+            let spares_workspace = covers_workspace || text.starts_with("/*");
+            let spared_workspace = spares_workspace.then(|| workspace.to_owned());
+            rules.push(HideRule { spared_workspace, ..on_host });
+        }
+        Ok(rules)
+    }
+
+    /// Whether the entry, as a path of the host, would hide what programs need. In a `.gitignore`,
+    /// lines such as `/lib/**/*.so`, `/var/` and `/tmp/*` mean the project's own files.
+    fn is_only_for_workspace(&self) -> bool {
+        let directory = self.text.trim_end_matches('/').trim_end_matches("/*");
+        let Ok(pattern) = PathPattern::parse(self.project, Path::new("/"), directory) else {
+            return true;
+        };
+        let Some(first) = pattern.0.first() else { return true };
+        let is_in_programs =
+            ["bin", "sbin", "lib", "lib64"].iter().any(|name| first.matches(name.as_ref()));
+        let mut needed = SYSTEM.iter().chain(&SCRATCH).filter(|path| **path != "/opt");
+        !self.text.starts_with("/*")
+            && (is_in_programs || needed.any(|path| pattern.covers(Path::new(path))))
+    }
+
+    fn rule(&self, base: &Path, glob: &str) -> Result<HideRule, PatternError> {
+        Ok(HideRule {
+            pattern: PathPattern::parse(self.project, base, glob)?,
+            is_exception: self.is_exception,
+            only_directories: self.text.ends_with('/'),
+            is_contents: glob.ends_with("/**"),
+            spared_workspace: None,
+        })
+    }
 }
 
 impl fmt::Display for HideRule {

@@ -5,15 +5,18 @@
 //! `sandbox run` and every `sandbox policy` command call [`RunSpec::compile`], so they cannot
 //! disagree.
 //!
+//! Start reading at `spec.rs`. It calls the steps in `compile/`, which read the files through
+//! `file/` into a [`Policy`], add flags and presets, and check the result. The commands that write a
+//! policy or the secret store are in [`init`], [`edit`] and [`store`].
+//!
 //! To add a policy key, add a field in `file/format.rs`, which the JSON Schema is derived from, and
 //! apply it in the reader beside that file.
 
 #![forbid(unsafe_code)]
+#![deny(missing_docs)]
 
-mod apply_presets;
-mod connections;
-mod credential;
-mod door;
+mod applied_preset;
+mod compile;
 pub mod edit;
 pub mod explain;
 mod file;
@@ -23,35 +26,42 @@ pub mod host_command;
 pub mod init;
 pub mod mcp;
 mod mcp_allowlist;
-mod mistakes;
 mod model;
 pub mod offer;
 mod origin;
+mod parse;
 mod pattern;
 pub mod presets;
 mod project;
-mod registry;
+mod rule_mistake;
 pub mod settings;
 mod spec;
 pub mod store;
 mod store_dir;
-mod stored;
 pub mod suggest;
 pub mod system;
+#[cfg(test)]
+mod tests;
 pub mod trust;
-mod validate;
+mod warning;
 
-pub use file::schema;
+pub use applied_preset::{AppliedPreset, PresetSummary};
+pub use compile::{
+    Conflict, ConnectionFault, FlagError, PolicyError, PresetError, StoredSecretError,
+};
+pub use file::{Fault, FileError, schema};
 pub use flags::Flags;
 pub use hide::HideRule;
 pub use mcp_allowlist::{McpAllowlist, Permission, entry_for};
-pub use mistakes::check_rule;
 pub use model::{
-    AppliedPreset, Approvals, Files, LogSettings, McpServerRun, OutputFormat, Policy, Program,
-    Redaction, Secret, Source,
+    Approvals, Files, LogSettings, McpServerRun, OutputFormat, Policy, Program, Redaction, Secret,
+    Source,
 };
-pub use origin::{Located, Origin};
-pub use pattern::{Part, PathPattern};
-pub use project::Project;
-pub use spec::{McpServerInputs, PolicyFile, RunSpec};
-pub use store_dir::StoreDir;
+pub use origin::{ErrorAt, Located, Origin};
+pub use parse::ParseError;
+pub use pattern::{Part, PathPattern, PatternError};
+pub use project::{PathError, Project, ProjectError};
+pub use rule_mistake::{RuleMistake, check_rule};
+pub use spec::{McpServerInputs, PolicyFile, RunSpec, SpecError};
+pub use store_dir::{Aborted, StoreDir, StoreError};
+pub use warning::Warning;

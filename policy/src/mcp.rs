@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::Result;
 use common::Interval;
 use http::HeaderName;
 use netpolicy::{Effect, HttpUrl, Rule, Target};
@@ -14,50 +12,69 @@ use secrets::Name;
 use crate::mcp_allowlist::McpAllowlist;
 use crate::origin::{Located, Origin};
 
-const USUAL_TIMEOUT: Interval = Interval(Duration::from_secs(300));
+const DEFAULT_TIMEOUT: Interval = Interval(Duration::from_secs(300));
+/// A longer word after a header's name is more likely a pasted key than a scheme such as `Bearer`.
+const MAX_SCHEME_LEN: usize = 16;
+/// The starts of the names of headers that the gateway sets itself.
+const RESERVED_HEADERS: [&str; 7] =
+    ["accept", "connection", "content-", "host", "mcp-", "transfer-encoding", "upgrade"];
 
+/// One `[mcp.NAME]`, merged from every file that has a table of that name.
 pub struct Connection {
-    /// The place of its first table.
+    /// Where its first table is.
     pub origin: Origin,
-    /// `None` only until every file has been read.
+    /// How the server is reached. It is always set in a compiled policy.
     pub server: Option<Located<Server>>,
+    /// The names of the server's secrets, which the agent never gets.
     pub secrets: Vec<Located<Name>>,
     pub(crate) header: Option<Located<Header>>,
-    pub picks: McpAllowlist,
-    /// Whether any file gives it `tools`, even none.
-    pub(crate) names_tools: bool,
+    /// What the agent may use of the server.
+    pub allowlist: McpAllowlist,
+    /// Whether any file gives the key `tools`, even with an empty table.
+    pub(crate) has_tools_key: bool,
+    /// How long a request may take.
     pub timeout: Interval,
-    /// These three are for a command's own sandbox.
+    /// The network rules of a command's own sandbox.
     pub allow: Vec<Located<Rule>>,
+    /// The variables of a command's own sandbox.
     pub env: BTreeMap<Name, Located<String>>,
+    /// The paths that a command's own sandbox may read.
     pub read: Vec<Located<PathBuf>>,
 }
 
+/// How an MCP server is reached.
 pub enum Server {
+    /// Over Streamable HTTP.
     Url(Url),
-    /// A bare name or an absolute path, and its arguments.
+    /// Over stdio. The program is a bare name or an absolute path, and its arguments follow.
     Command(PathBuf, Vec<String>),
-    /// The data door, and its rules among the policy's files.
+    /// The data door. The path is that of its rules file, whose bytes are in the policy's `files`.
     Door(PathBuf),
 }
 
+/// The URL of an MCP server.
 pub struct Url {
+    /// Its host and port.
     pub target: Target,
+    /// Whether the scheme is `https`.
     pub tls: bool,
-    /// With its query.
+    /// Its path and query.
     pub path: String,
-    /// For its host and port alone.
+    /// The rule that allows this host and port, and nothing else.
     pub rule: Rule,
 }
 
-/// The header that carries a secret, and the word in front of the value.
+/// The header that carries a secret to a server's URL.
 #[derive(Clone)]
 pub struct Header {
+    /// The header's name.
     pub name: HeaderName,
+    /// The word in front of the value, such as `Bearer`. It may be empty.
     pub scheme: String,
 }
 
 impl Connection {
+    /// The server's URL, if it is reached over HTTP.
     pub fn url(&self) -> Option<&Url> {
         match &self.server.as_ref()?.value {
             Server::Url(url) => Some(url),
@@ -65,55 +82,51 @@ impl Connection {
         }
     }
 
+    /// The header that carries the secret. The default is `Authorization: Bearer`.
     pub fn header(&self) -> Header {
-        let usual = || Header { name: http::header::AUTHORIZATION, scheme: "Bearer".into() };
-        self.header.as_ref().map_or_else(usual, |own| own.value.clone())
+        match &self.header {
+            Some(header) => header.value.clone(),
+            None => Header { name: http::header::AUTHORIZATION, scheme: "Bearer".into() },
+        }
+    }
+
+    pub(crate) fn has_secret(&self, name: &Name) -> bool {
+        self.secrets.iter().any(|secret| secret.value == *name)
     }
 
     pub(crate) fn new(origin: &Origin) -> Self {
-        let (server, secrets, header, picks, allow, env, read) = Default::default();
-        let (origin, timeout) = (origin.clone(), USUAL_TIMEOUT);
         Self {
-            origin,
-            server,
-            secrets,
-            header,
-            picks,
-            names_tools: false,
-            timeout,
-            allow,
-            env,
-            read,
+            origin: origin.clone(),
+            server: None,
+            secrets: Vec::new(),
+            header: None,
+            allowlist: McpAllowlist::default(),
+            has_tools_key: false,
+            timeout: DEFAULT_TIMEOUT,
+            allow: Vec::new(),
+            env: BTreeMap::new(),
+            read: Vec::new(),
         }
     }
 }
 
-impl FromStr for Url {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let url = HttpUrl::parse(text).filter(|url| !url.target.host.is_internal())?;
-            let rule = Rule::parse(&url.target.to_string(), Effect::Allow).ok()?;
-            Some(Self { path: url.path_and_query(), target: url.target, tls: url.tls, rule })
-        };
-        parse()
-            .ok_or("expected a server's URL, such as https://mcp.example.com/mcp, with no password")
+impl Url {
+    /// Returns `None` for a URL with a password, or with one of sandbox's internal host names.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let url = HttpUrl::parse(text).filter(|url| !url.target.host.is_internal())?;
+        let rule = Rule::parse(&url.target.to_string(), Effect::Allow).ok()?;
+        Some(Self { path: url.path_and_query(), target: url.target, tls: url.tls, rule })
     }
 }
 
-impl FromStr for Header {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const OURS: [&str; 7] =
-            ["accept", "connection", "content-", "host", "mcp-", "transfer-encoding", "upgrade"];
+impl Header {
+    /// Parses `NAME` or `NAME: SCHEME`.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let (name, scheme) = text.split_once(':').unwrap_or((text, ""));
-        let (name, scheme) = (name.parse::<HeaderName>().ok(), scheme.trim());
-        let is_word = scheme.len() <= 16
-            && scheme.bytes().all(|own| own.is_ascii_alphabetic() || own == b'-');
-        name.filter(|name| is_word && !OURS.iter().any(|own| name.as_str().starts_with(own)))
-            .map(|name| Self { name, scheme: scheme.into() })
-            .ok_or("expected the header that carries the secret, without its value, as in \"X-Api-Key\" or \"Authorization: Token\"")
+        let (name, scheme) = (name.parse::<HeaderName>().ok()?, scheme.trim());
+        let is_scheme = scheme.len() <= MAX_SCHEME_LEN
+            && scheme.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
+        let is_reserved = RESERVED_HEADERS.iter().any(|start| name.as_str().starts_with(start));
+        (is_scheme && !is_reserved).then(|| Self { name, scheme: scheme.into() })
     }
 }

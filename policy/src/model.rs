@@ -1,264 +1,370 @@
-//! The settings of a run, once files, presets and flags have been merged.
+//! [`Policy`]: the settings of a run, once files, presets and flags have been merged.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
 use common::Interval;
-use common::door::NAME;
 use jiff::Timestamp;
-use launcher::observe;
+use launcher::observe::{FileEvents, ObserveOptions};
 use lens::otlp::Endpoint;
 use lens::retention::Retention;
-use netpolicy::{Effect, Rule};
+use netpolicy::{CaBundle, Effect, Pattern, Rule};
 use secrets::redact::Rules;
 use secrets::store::Entry;
-use secrets::{Name, SecretSpec};
+use secrets::{Name, Place, SecretSpec};
 
+use crate::applied_preset::AppliedPreset;
 use crate::hide::HideRule;
-use crate::mcp::{self, Server};
-use crate::origin::{Located, Origin};
+use crate::mcp::{Connection, Server};
+use crate::origin::{ErrorAt, Located, Origin};
+use crate::parse::{ParseError, parse, parse_rule};
 use crate::pattern::PathPattern;
 use crate::presets::Preset;
+use crate::system::nonempty_variable;
 
-/// Contents by real path.
+/// The contents of files, by their real paths.
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
-/// Long enough to type a passphrase or touch a key.
-pub(crate) const USUAL_TIMEOUT: Interval = Interval(Duration::from_secs(60));
+/// Long enough to type a passphrase or to touch a hardware key.
+const DEFAULT_PROGRAM_TIMEOUT: Interval = Interval(Duration::from_secs(60));
+const DEFAULT_APPROVAL_TIMEOUT: Interval = Interval(Duration::from_secs(120));
 
-/// Paths are absolute, and not yet resolved.
-#[derive(Default)]
+/// The merged settings of a run. Only this crate can build one, and it hands out none that can be
+/// changed. Granted paths are absolute, but their symbolic links are not resolved yet.
 pub struct Policy {
+    /// The real path of the main policy file, if there is one.
     pub file: Option<PathBuf>,
-    /// Whether the file was named with `--policy`, and so needs no trust.
-    pub named: bool,
-    /// The bytes of every file that was read for it.
+    /// Whether that file was named with `--policy`, and so needs no trust.
+    pub is_named: bool,
+    /// Every file that the policy is made of: the main file, the files it extends, its CA files and
+    /// the door's rules. Trust and `--policy-sha256` cover exactly these bytes.
     pub files: Files,
+    /// Paths that are visible read-only.
     pub read: Vec<Located<PathBuf>>,
+    /// Paths that are visible and writable.
     pub write: Vec<Located<PathBuf>>,
+    /// Unix sockets that the command may connect to.
     pub sockets: Vec<Located<PathBuf>>,
+    /// Devices, or directories of them, that the command may use.
     pub devices: Vec<Located<PathBuf>>,
+    /// `[limits]`
     pub limits: launcher::Limits,
+    /// `[lens]`
     pub lens: LogSettings,
+    /// `[approvals]`
     pub approvals: Approvals,
+    /// The entries of `hide`, in order. A later exception takes back what earlier entries match.
     pub hide: Vec<HideRule>,
+    /// Paths that stay visible although `hide` or a default hides them.
     pub unhide: Vec<PathPattern>,
+    /// Whether the toolchains under the user's home are left out.
     pub without_toolchains: bool,
     /// Whether the command may make namespaces and mounts of its own.
     pub nested: bool,
+    /// Variables that are copied from outside.
     pub pass: Vec<Located<Name>>,
+    /// Variables with fixed values.
     pub set: BTreeMap<Name, Located<String>>,
+    /// `[network]`, with the rules that flags and presets add.
     pub network: netpolicy::Policy,
-    /// Keys of `files`.
+    /// The PEM files with more CAs to trust. Their bytes are in `files`.
     pub ca_files: Vec<PathBuf>,
-    /// With those that [`Policy::withholds`].
+    /// All secrets, including those that [`Policy::withholds`] from the command.
     pub secrets: BTreeMap<Name, Secret>,
     /// The presets' hosts that accept no credential but the run's own.
-    pub exclusive_hosts: Vec<netpolicy::Pattern>,
-    pub mcp: BTreeMap<String, mcp::Connection>,
-    /// Only in the run of a connection's command.
-    pub served: Option<McpServerRun>,
+    pub exclusive_hosts: Vec<Pattern>,
+    /// The MCP servers, by name.
+    pub mcp: BTreeMap<String, Connection>,
+    /// Set if this run is the sandbox of another run's MCP server.
+    pub mcp_server_run: Option<McpServerRun>,
+    /// `[redact]`
     pub redaction: Redaction,
-    /// What presets add to the sandbox's own files, by name.
-    pub texts: BTreeMap<String, String>,
-    /// The files that presets have taken tokens from.
+    /// The text of each generated file that a preset adds, by the file's name.
+    pub generated_files: BTreeMap<String, String>,
+    /// The host's files that hold a token of a package tool or of the door. They are hidden.
     pub token_files: Vec<PathBuf>,
+    /// The presets that are in force.
     pub presets: Vec<AppliedPreset>,
-    /// The program of an agent that the run starts, as it was typed.
+    /// The program as it was typed, if the command is a known agent or an MCP server. Its
+    /// installation is made visible.
     pub agent: Option<OsString>,
-    /// Presets that are yet to be added.
-    pub(crate) wanted: Vec<&'static Preset>,
-    /// The place of each rule in `network.allow`.
+    /// Presets that a file, a flag or the command has selected, and that are not applied yet.
+    pub(crate) selected_presets: Vec<&'static Preset>,
+    /// The origin of each rule in `network.allow`, in the same order.
     pub(crate) allow_origins: Vec<Origin>,
 }
 
+/// A key that commands can use and cannot read.
 pub struct Secret {
+    /// Where the value may be sent, and how often.
     pub spec: SecretSpec,
+    /// Where the value comes from.
     pub source: Located<Source>,
     /// Whether the policy says `exclusive = false`, which opens a preset's hosts to other keys.
-    pub is_shared: bool,
+    pub(crate) is_shared: bool,
 }
 
+/// Where a secret's value comes from.
 pub enum Source {
+    /// A variable outside the sandbox.
     Env(Name),
+    /// A file that holds only the value.
     File(PathBuf),
+    /// A program that prints the value.
     Command(Program),
-    /// The value itself, from a package tool's settings.
+    /// The value itself, which was found in a package tool's settings.
     Tool(&'static str),
-    /// Its entry is there once it has been found in the store.
+    /// The secret store. In a compiled policy this holds the stored scope and limits, or `None` if
+    /// the store cannot give the secret.
     Store(Option<Box<Entry>>),
 }
 
+/// A program on the host that prints a secret's value.
 #[derive(Clone)]
 pub struct Program {
     /// A bare name or an absolute path.
     pub path: PathBuf,
+    /// Its arguments.
     pub arguments: Vec<String>,
+    /// How often it is run again for a new value.
     pub refresh: Option<Interval>,
+    /// How long it may take.
     pub timeout: Interval,
-    /// Whether a run goes on without the secret if this fails.
+    /// Whether a run goes on without the secret if the program fails.
     pub optional: bool,
 }
 
-pub struct AppliedPreset {
-    pub preset: &'static Preset,
-    /// The variable that the program finds its provider's key in, or its placeholder.
-    pub credential: Option<Name>,
-    /// What it has added, for the user.
-    pub summary: String,
-    pub warnings: Vec<String>,
-}
-
+/// How the user is asked about held calls.
 #[derive(Clone)]
 pub struct Approvals {
+    /// How long a call waits for an answer.
     pub timeout: Interval,
     /// Whether a tool marked "ask" may be called when nobody is there to ask.
     pub allows_unattended_tools: bool,
+    /// Whether the agent gets `why_blocked`, `request_host` and `collect_secret`.
     pub builtin_tools: bool,
 }
 
-impl Default for Approvals {
-    fn default() -> Self {
-        let timeout = Interval(Duration::from_secs(120));
-        Self { timeout, allows_unattended_tools: false, builtin_tools: true }
-    }
-}
-
+/// What is removed from the log, and from the command's output.
 #[derive(Default)]
 pub struct Redaction {
+    /// The user's patterns, and the text that replaces a match.
     pub rules: Rules,
-    /// Where each pattern was written. Its text is never shown, as it may be a secret itself.
-    pub places: Vec<String>,
+    /// Where each pattern was written. Show this and not the pattern, which may be a secret itself.
+    pub pattern_origins: Vec<Origin>,
     /// How the command's output is redacted, if it is.
     pub output: Option<OutputFormat>,
 }
 
+/// How the command's output is read, in order to redact it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum OutputFormat {
+    /// As plain text.
     Text,
+    /// As messages of the Agent Client Protocol.
     Acp,
 }
 
-/// What sets a server's run apart from any other.
+/// What sets the run of an MCP server's command apart from other runs.
 pub struct McpServerRun {
+    /// The `NAME` of `[mcp.NAME]`.
     pub name: String,
-    /// Stands for a workspace, to pick a private home.
+    /// Selects the private home. Other runs select theirs by their workspace, which this one lacks.
     pub home_key: PathBuf,
-    /// Its log is filed just ahead of the first run's, which so stays the latest.
+    /// The time under which its log is filed. This is just before the log of the run that started
+    /// it, so that `sandbox lens` still takes that run for the latest.
     pub filed: Timestamp,
 }
 
+/// What is logged, and what happens to the log.
 #[derive(Default)]
 pub struct LogSettings {
-    pub(crate) files: Option<observe::FileEvents>,
+    pub(crate) files: Option<FileEvents>,
     pub(crate) processes: Option<bool>,
     pub(crate) max_size: Option<u64>,
+    /// How long the log is kept.
     pub keep: Retention,
+    /// The collector that gets each event.
     pub otlp: Option<Endpoint>,
 }
 
-impl LogSettings {
-    pub fn watch(&self) -> observe::ObserveOptions {
-        observe::ObserveOptions {
-            processes: self.processes.unwrap_or(true),
-            files: self.files.unwrap_or(observe::FileEvents::Writes),
-        }
-    }
-
-    /// Whether the policy itself asks for events that only the observer gives.
-    pub fn insists_on_watching(&self) -> bool {
-        self.processes == Some(true)
-            || self.files.is_some_and(|files| files != observe::FileEvents::Off)
-    }
-
-    pub fn max_size(&self) -> u64 {
-        self.max_size.unwrap_or(lens::DEFAULT_MAX_BYTES)
-    }
-}
-
 impl Policy {
-    /// Where the `write` grants lead.
-    pub fn write_places(&self) -> Vec<PathBuf> {
-        self.write
-            .iter()
-            .filter_map(|grant| Some(common::paths::resolve(&grant.value).ok()?.real))
-            .collect()
+    /// The real paths of the `write` grants. A grant that cannot be resolved is left out.
+    pub fn writable_paths(&self) -> Vec<PathBuf> {
+        let resolved = self.write.iter().flat_map(|grant| common::paths::resolve(&grant.value));
+        resolved.map(|path| path.real).collect()
     }
 
     /// Adds the certificates of `ca_files` to `bundle`.
-    pub fn add_ca_files(&self, bundle: &mut netpolicy::CaBundle) {
+    pub fn add_ca_files(&self, bundle: &mut CaBundle) {
         for path in &self.ca_files {
             bundle.add(&self.files[path]);
         }
     }
 
-    /// The files that secrets come from.
+    /// The files that secrets and tokens come from, which the command must not read.
     pub fn source_files(&self) -> impl Iterator<Item = &Path> {
-        let named = self.secrets.values().filter_map(|secret| match &secret.source.value {
+        let of_secrets = self.secrets.values().filter_map(|secret| match &secret.source.value {
             Source::File(path) => Some(path),
             _ => None,
         });
-        named.chain(&self.token_files).map(PathBuf::as_path)
+        of_secrets.chain(&self.token_files).map(PathBuf::as_path)
     }
 
-    /// Whether a secret is a connection's, and so kept from the agent altogether.
+    /// Whether a secret belongs to an MCP connection. The command gets not even its placeholder.
     pub fn withholds(&self, name: &Name) -> bool {
-        self.mcp.values().flat_map(|own| &own.secrets).any(|own| own.value == *name)
+        self.mcp.values().any(|connection| connection.has_secret(name))
     }
 
-    /// The door's rules file.
+    /// The headers in which MCP connections with a URL send this secret.
+    pub fn headers_of(&self, name: &Name) -> Vec<Place> {
+        self.mcp
+            .values()
+            .filter(|connection| connection.has_secret(name) && connection.url().is_some())
+            .map(|connection| Place::Header(connection.header().name))
+            .collect()
+    }
+
+    /// The data door's rules file, if the policy has a door.
     pub fn door(&self) -> Option<Located<&PathBuf>> {
-        match self.mcp.get(NAME)?.server.as_ref()? {
+        match self.mcp.get(common::door::NAME)?.server.as_ref()? {
             Located { value: Server::Door(path), origin } => Some(origin.holding(path)),
             _ => None,
         }
     }
 
-    pub(crate) fn allow(&mut self, rule: &Located<&str>) -> Result<()> {
-        self.network.allow.push(rule.try_map(|text| Rule::parse(text, Effect::Allow))?.value);
-        self.allow_origins.push(rule.origin.clone());
-        Ok(())
-    }
-
-    pub(crate) fn allow_once(&mut self, host: &Located<&str>) -> Result<()> {
-        match self.network.allow.iter().any(|rule| rule.to_string() == host.value) {
-            true => Ok(()),
-            false => self.allow(host),
+    /// The policy of a project with no file, no flag and no preset. This is not `Default`, so that
+    /// other crates cannot build a policy.
+    pub(crate) fn empty() -> Self {
+        Self {
+            file: None,
+            is_named: false,
+            files: Files::new(),
+            read: Vec::new(),
+            write: Vec::new(),
+            sockets: Vec::new(),
+            devices: Vec::new(),
+            limits: launcher::Limits::default(),
+            lens: LogSettings::default(),
+            approvals: Approvals::default(),
+            hide: Vec::new(),
+            unhide: Vec::new(),
+            without_toolchains: false,
+            nested: false,
+            pass: Vec::new(),
+            set: BTreeMap::new(),
+            network: netpolicy::Policy::default(),
+            ca_files: Vec::new(),
+            secrets: BTreeMap::new(),
+            exclusive_hosts: Vec::new(),
+            mcp: BTreeMap::new(),
+            mcp_server_run: None,
+            redaction: Redaction::default(),
+            generated_files: BTreeMap::new(),
+            token_files: Vec::new(),
+            presets: Vec::new(),
+            agent: None,
+            selected_presets: Vec::new(),
+            allow_origins: Vec::new(),
         }
     }
 
-    pub(crate) fn want(&mut self, preset: &'static Preset) {
-        if !self.wanted.iter().any(|own| own.name == preset.name) {
-            self.wanted.push(preset);
-        }
+    /// The allow rules, each with its origin.
+    pub(crate) fn allow_rules(&self) -> impl Iterator<Item = (&Rule, &Origin)> {
+        self.network.allow.iter().zip(&self.allow_origins)
     }
 
-    pub(crate) fn set_unless_decided<'a>(
+    pub(crate) fn add_allow_rule(&mut self, rule: Located<Rule>) {
+        self.network.allow.push(rule.value);
+        self.allow_origins.push(rule.origin);
+    }
+
+    /// Adds an allow rule, unless the policy has one with the same text.
+    pub(crate) fn ensure_allow_rule(
         &mut self,
         origin: &Origin,
-        variables: impl Iterator<Item = (&'a str, &'a String)>,
-    ) -> Result<()> {
-        for (name, value) in variables {
-            let name: Name = name.parse().map_err(|error| anyhow!("{name}: {error}"))?;
-            if !self.decides(&name) {
-                self.set.insert(name, origin.holding(value.clone()));
-            }
+        text: &str,
+    ) -> Result<(), ErrorAt<ParseError>> {
+        if !self.network.allow.iter().any(|rule| rule.to_string() == text) {
+            let rule = parse_rule(text, Effect::Allow).map_err(|cause| origin.error(cause))?;
+            self.add_allow_rule(origin.holding(rule));
         }
         Ok(())
     }
 
-    /// Whether it says what this variable holds inside.
-    pub(crate) fn decides(&self, name: &Name) -> bool {
+    pub(crate) fn select_preset(&mut self, preset: &'static Preset) {
+        if !self.selected_presets.iter().any(|selected| selected.name == preset.name) {
+            self.selected_presets.push(preset);
+        }
+    }
+
+    /// Sets a variable for a preset, unless the policy [defines](Self::defines) it already.
+    pub(crate) fn set_default(
+        &mut self,
+        origin: &Origin,
+        name: &str,
+        value: &str,
+    ) -> Result<(), ParseError> {
+        let name = parse(name)?;
+        if !self.defines(&name) {
+            self.set.insert(name, origin.holding(value.into()));
+        }
+        Ok(())
+    }
+
+    /// Whether the policy says what this variable holds inside.
+    pub(crate) fn defines(&self, name: &Name) -> bool {
+        let is_passed = || self.pass.iter().any(|passed| passed.value == *name);
         self.secrets.contains_key(name)
             || self.set.contains_key(name)
-            || self.pass.iter().any(|own| own.value == *name) && is_set(name.as_str())
+            || is_passed() && nonempty_variable(name.as_str()).is_some()
     }
 }
 
-pub(crate) fn is_set(variable: &str) -> bool {
-    env::var_os(variable).is_some_and(|value| !value.is_empty())
+impl Secret {
+    pub(crate) fn new(spec: SecretSpec, source: Located<Source>) -> Self {
+        Self { spec, source, is_shared: false }
+    }
+
+    /// A secret that takes its value and its whole scope from the store.
+    pub(crate) fn stored(name: &Name, origin: &Origin) -> Self {
+        Self::new(SecretSpec::new(name.clone()), origin.holding(Source::Store(None)))
+    }
+}
+
+impl Program {
+    pub(crate) fn new(path: PathBuf, arguments: &[String]) -> Self {
+        let (arguments, timeout) = (arguments.into(), DEFAULT_PROGRAM_TIMEOUT);
+        Self { path, arguments, refresh: None, timeout, optional: false }
+    }
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        let timeout = DEFAULT_APPROVAL_TIMEOUT;
+        Self { timeout, allows_unattended_tools: false, builtin_tools: true }
+    }
+}
+
+impl LogSettings {
+    /// What the observer is to report.
+    pub fn observe_options(&self) -> ObserveOptions {
+        ObserveOptions {
+            processes: self.processes.unwrap_or(true),
+            files: self.files.unwrap_or(FileEvents::Writes),
+        }
+    }
+
+    /// Whether the policy explicitly asks for events that only the observer gives. If it does not,
+    /// a run may go on where the observer cannot start.
+    pub fn requires_observer(&self) -> bool {
+        self.processes == Some(true) || self.files.is_some_and(|files| files != FileEvents::Off)
+    }
+
+    /// The largest size of the log, in bytes.
+    pub fn max_size(&self) -> u64 {
+        self.max_size.unwrap_or(lens::DEFAULT_MAX_BYTES)
+    }
 }

@@ -1,87 +1,91 @@
-//! Tells an agent of the run's MCP servers, in a file that ends with the run.
+//! Tells an agent of the run's MCP servers.
+//!
+//! The servers are listed in a generated file, which ends with the run. They cannot go into the
+//! agent's own settings, because runs with different policies share a private home.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
 use common::mcp::BUILTIN;
 use launcher::GENERATED_DIR;
 use netpolicy::Host;
 use serde_json::Value;
 
 use crate::model::Policy;
-use crate::presets::{Offer, Way, agent_in};
+use crate::presets::{Delivery, McpOffer, agent_in};
+use crate::warning::Warning;
 
-/// The agent waits this much longer than the gateway, as a person may be fetching a key for it.
-const SPARE_TIME: Duration = Duration::from_secs(30 * 60);
+/// The agent waits this much longer than the gateway, because the user may be fetching a key.
+const EXTRA_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-impl Offer {
-    pub fn path(&self) -> String {
-        format!("{GENERATED_DIR}/{}", self.file)
-    }
-
-    pub fn text(&self, policy: &Policy) -> Result<String> {
-        let server = |name: &str| {
-            let own = policy.mcp.get(name).map(|own| own.timeout.0).unwrap_or_default();
-            let seconds = (policy.approvals.timeout.0 + own + SPARE_TIME).as_secs();
-            let path = if name == BUILTIN { "" } else { name };
-            let filled = self.server.iter().map(|(key, value)| match value.as_str() {
-                Some("{url}") => (key, format!("http://{}/{path}", Host::GATEWAY).into()),
-                Some("{seconds}") => (key, seconds.into()),
-                Some("{milliseconds}") => (key, (seconds * 1000).into()),
-                _ => (key, value.clone()),
-            });
-            (name.to_owned(), Value::from_iter(filled))
-        };
-        let servers = Value::from_iter(servers(policy).into_iter().map(server));
-        if self.file.ends_with(".toml") {
-            let inline = toml::Value::try_from(&servers)?;
-            return Ok(format!("{}={inline}", self.table));
-        }
-        let fields = self.beside.clone().into_iter().chain([(self.table.clone(), servers)]);
-        Ok(serde_json::to_string_pretty(&Value::from_iter(fields))?)
-    }
-}
-
-/// The names that an agent knows them by.
-pub fn servers(policy: &Policy) -> Vec<&str> {
-    let builtin = policy.approvals.builtin_tools.then_some(BUILTIN);
-    policy.mcp.keys().map(String::as_str).chain(builtin).collect()
-}
-
-/// Each offer that the run makes, with its preset's name.
-pub fn offers(policy: &Policy) -> impl Iterator<Item = (&'static str, &'static Offer)> {
-    let all =
-        policy.presets.iter().filter_map(|own| Some((&*own.preset.name, own.preset.mcp.as_ref()?)));
-    all.filter(|(_, offer)| policy.texts.contains_key(&offer.file))
-}
-
-/// The command with its agent's argument, and a warning for each agent that cannot be given one.
-pub fn with_servers(policy: &Policy, command: &[OsString]) -> (Vec<OsString>, Vec<String>) {
+/// Returns the command with the argument that tells its agent of the servers. Also returns a
+/// warning for each agent that needs such an argument, and is not the command itself.
+pub fn with_servers(policy: &Policy, command: &[OsString]) -> (Vec<OsString>, Vec<Warning>) {
     let (mut words, mut warnings) = (command.to_vec(), Vec::new());
     let agent = agent_in(command);
     for (name, offer) in offers(policy) {
-        let Way::Argument(argument) = &offer.by else { continue };
-        let argument = argument.replace("{path}", &offer.path());
+        let Delivery::Argument(template) = &offer.by else { continue };
+        let argument =
+            |text: &str| template.replace("{path}", &offer.path()).replace("{text}", text);
         match agent.filter(|(preset, _)| preset.name == name) {
-            Some((_, at)) => {
-                words.insert(at + 1, argument.replace("{text}", &policy.texts[&offer.file]).into())
+            Some((_, index)) => {
+                words.insert(index + 1, argument(&policy.generated_files[&offer.file]).into());
             }
             None if policy.mcp.is_empty() => {}
-            None => warnings.push(format!(
-                "the command is not {name} itself, so {name} is not told of the servers under [mcp]\n\
-                 start it inside as: {name} {}",
-                argument.replace("{text}", &format!("\"$(cat {})\"", offer.path()))
-            )),
+            None => warnings.push(Warning::McpArgumentNotPassed {
+                agent: name,
+                argument: argument(&format!("\"$(cat {})\"", offer.path())),
+            }),
         }
     }
     (words, warnings)
 }
 
-/// The two links, each with its target, that lead from `link` to the sandbox's own files. The first
-/// stays in the private home, and leads nowhere in a run without the second.
-pub fn links(name: &str, link: PathBuf) -> [(PathBuf, PathBuf); 2] {
-    let between = Path::new("/run").join(format!("sandbox-{name}"));
+/// Each offer that the run makes, with the name of its preset.
+pub fn offers(policy: &Policy) -> impl Iterator<Item = (&'static str, &'static McpOffer)> {
+    policy
+        .presets
+        .iter()
+        .filter_map(|applied| Some((applied.preset.name, applied.preset.mcp.as_ref()?)))
+        .filter(|(_, offer)| policy.generated_files.contains_key(&offer.file))
+}
+
+/// The two symbolic links, each with its target, that lead from `link` to the generated files.
+///
+/// The first link stays in the private home after the run. The second is under `/run` and does not,
+/// so the first leads nowhere in a run that makes no offer.
+pub fn links(preset_name: &str, link: PathBuf) -> [(PathBuf, PathBuf); 2] {
+    let between = Path::new("/run").join(format!("sandbox-{preset_name}"));
     [(link, between.clone()), (between, GENERATED_DIR.into())]
+}
+
+/// The names under which an agent gets the run's servers.
+pub(crate) fn server_names(policy: &Policy) -> Vec<&str> {
+    let builtin = policy.approvals.builtin_tools.then_some(BUILTIN);
+    policy.mcp.keys().map(String::as_str).chain(builtin).collect()
+}
+
+/// The text of the generated file that lists the servers.
+pub(crate) fn file_text(offer: &McpOffer, policy: &Policy) -> Result<String, toml::ser::Error> {
+    let entry = |name: &str| (name.to_owned(), server_entry(offer, policy, name));
+    let servers = Value::from_iter(server_names(policy).into_iter().map(entry));
+    if offer.file.ends_with(".toml") {
+        return Ok(format!("{}={}", offer.table, toml::Value::try_from(&servers)?));
+    }
+    let fields = offer.beside.clone().into_iter().chain([(offer.table.clone(), servers)]);
+    Ok(format!("{:#}", Value::from_iter(fields)))
+}
+
+/// Fills in the preset's template for one server.
+fn server_entry(offer: &McpOffer, policy: &Policy, name: &str) -> Value {
+    let timeout = policy.mcp.get(name).map(|connection| connection.timeout.0).unwrap_or_default();
+    let seconds = (policy.approvals.timeout.0 + timeout + EXTRA_TIMEOUT).as_secs();
+    let path = if name == BUILTIN { "" } else { name };
+    Value::from_iter(offer.server.iter().map(|(key, value)| match value.as_str() {
+        Some("{url}") => (key, format!("http://{}/{path}", Host::GATEWAY).into()),
+        Some("{seconds}") => (key, seconds.into()),
+        Some("{milliseconds}") => (key, (seconds * 1000).into()),
+        _ => (key, value.clone()),
+    }))
 }

@@ -4,42 +4,60 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Component, Path};
 
-use anyhow::{Result, ensure};
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::project::Project;
 
+/// A pattern over absolute paths, with one [`Part`] for each name from `/` down.
 #[derive(Clone)]
 pub struct PathPattern(pub Vec<Part>);
 
+/// What a pattern requires of one name in a path.
 #[derive(Clone)]
 pub enum Part {
+    /// Exactly this name.
     Name(OsString),
+    /// A name that matches a glob, such as `*.pem`.
     Glob(GlobMatcher),
-    /// `*`
+    /// `*`: any one name.
     Any,
-    /// `**`
+    /// `**`: any number of directories.
     AnyDepth,
     /// `.env`, `.env.local` and `.env.*.local`. Compiling that glob would slow down every start.
     EnvFile,
 }
 
+/// Why a text is no pattern for `hide` or `unhide`.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum PatternError {
+    #[error(transparent)]
+    Glob(#[from] globset::Error),
+    #[error(".. cannot follow a wildcard")]
+    ParentOfWildcard,
+    #[error("in .gitignore this is a comment; for a name that starts with #, write \\#")]
+    Comment,
+    #[error("expected a pattern, such as *.pem")]
+    Empty,
+}
+
 impl PathPattern {
-    /// A glob as the user wrote it. `base` is taken as it is, whatever characters it has.
-    pub fn parse(project: &Project, base: &Path, text: &str) -> Result<Self> {
-        let (base, rest) = Path::new(text)
-            .strip_prefix("~")
-            .map_or((base, Path::new(text)), |rest| (&project.home.real, rest));
+    /// Parses a glob as the user wrote it. A relative glob starts at `base`, in which no character
+    /// is a wildcard.
+    pub fn parse(project: &Project, base: &Path, text: &str) -> Result<Self, PatternError> {
+        let (base, rest) = match Path::new(text).strip_prefix("~") {
+            Ok(rest) => (project.home.real.as_path(), rest),
+            Err(_) => (base, Path::new(text)),
+        };
         let mut parts = Self::literal(base).0;
         for component in rest.components() {
             let name = component.as_os_str().to_string_lossy();
             match component {
                 Component::RootDir => parts.clear(),
                 Component::ParentDir => {
-                    ensure!(
-                        matches!(parts.pop(), Some(Part::Name(_)) | None),
-                        ".. cannot follow a wildcard"
-                    );
+                    let (Some(Part::Name(_)) | None) = parts.pop() else {
+                        return Err(PatternError::ParentOfWildcard);
+                    };
                 }
                 Component::Normal(_) if name == "**" => parts.push(Part::AnyDepth),
                 Component::Normal(_) if name.contains(['*', '?', '[', '{', '\\']) => {
@@ -51,46 +69,52 @@ impl PathPattern {
                 _ => {}
             }
         }
-        // A directory is hidden with all that is in it.
+        // A final ** adds nothing, because a directory is hidden with all that is in it.
         while parts.pop_if(|part| matches!(part, Part::AnyDepth)).is_some() {}
         Ok(Self(parts))
     }
 
+    /// The pattern that matches one absolute path only.
     pub fn literal(path: &Path) -> Self {
         Self(path.iter().skip(1).map(|name| Part::Name(name.into())).collect())
     }
 
+    /// Appends a part.
     pub fn then(mut self, part: Part) -> Self {
         self.0.push(part);
         self
     }
 
-    /// Whether it matches `path` or a directory above it.
-    pub fn takes_in(&self, path: &Path) -> bool {
-        path.ancestors().any(|place| self.matches(place))
+    /// Whether the pattern matches `path` or a directory above it.
+    pub fn covers(&self, path: &Path) -> bool {
+        path.ancestors().any(|ancestor| self.matches(ancestor))
     }
 
+    /// Whether the pattern matches `path` itself.
     pub fn matches(&self, path: &Path) -> bool {
         matches(&self.0, &path.iter().skip(1).collect::<Vec<_>>())
     }
 
-    /// Patterns that together take in what this one does at and under `top`.
-    pub fn under(&self, top: &Path) -> Vec<Self> {
-        let mut rests = rests(&self.0, &top.iter().skip(1).collect::<Vec<_>>());
-        rests.sort_by_key(|rest| rest.len());
-        rests.dedup_by_key(|rest| rest.len());
-        rests.into_iter().map(|rest| Self([&Self::literal(top).0, rest].concat())).collect()
+    /// Restricts the pattern to `top`: the results together cover what this pattern covers at and
+    /// under `top`, and nothing else.
+    pub(crate) fn restricted_to(&self, top: &Path) -> Vec<Self> {
+        let mut tails = unmatched_tails(&self.0, &top.iter().skip(1).collect::<Vec<_>>());
+        tails.sort_by_key(|tail| tail.len());
+        tails.dedup_by_key(|tail| tail.len());
+        tails.into_iter().map(|tail| Self([&Self::literal(top).0, tail].concat())).collect()
     }
 }
 
-/// What can be left of `parts` once they have matched `names`.
-fn rests<'a>(parts: &'a [Part], names: &[&OsStr]) -> Vec<&'a [Part]> {
+/// What can be left of `parts` once their start has matched `names`. `**` gives several answers.
+fn unmatched_tails<'a>(parts: &'a [Part], names: &[&OsStr]) -> Vec<&'a [Part]> {
     match (parts, names) {
         ([], _) | (_, []) => vec![parts],
         ([Part::AnyDepth, rest @ ..], [_, deeper @ ..]) => {
-            [rests(rest, names), rests(parts, deeper)].concat()
+            [unmatched_tails(rest, names), unmatched_tails(parts, deeper)].concat()
         }
-        ([part, rest @ ..], [name, deeper @ ..]) if part.matches(name) => rests(rest, deeper),
+        ([part, rest @ ..], [name, deeper @ ..]) if part.matches(name) => {
+            unmatched_tails(rest, deeper)
+        }
         _ => Vec::new(),
     }
 }
@@ -106,9 +130,10 @@ fn matches(parts: &[Part], names: &[&OsStr]) -> bool {
 }
 
 impl Part {
+    /// Whether one name of a path fits this part.
     pub fn matches(&self, name: &OsStr) -> bool {
         match self {
-            Self::Name(own) => own == name,
+            Self::Name(expected) => expected == name,
             Self::Glob(glob) => glob.is_match(name),
             Self::Any | Self::AnyDepth => true,
             Self::EnvFile => name.as_encoded_bytes().strip_prefix(b".env").is_some_and(|rest| {

@@ -3,17 +3,19 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
 use common::POLICY_FILE;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::compile::stored::{self, StoreFindings};
+use crate::compile::{self, FlagError, PolicyError, StoredSecretError, connections, lint};
 use crate::flags::Flags;
 use crate::model::{Files, McpServerRun, Policy};
+use crate::origin::ErrorAt;
 use crate::presets::{self, Preset};
-use crate::project::Project;
-use crate::stored::Findings;
-use crate::trust::{self, OnUntrusted};
+use crate::project::{Project, ProjectError};
+use crate::trust::{self, OnUntrusted, TrustError};
+use crate::warning::Warning;
 
 /// Everything that a run is given. Nothing can change it once it is compiled.
 pub struct RunSpec {
@@ -21,7 +23,25 @@ pub struct RunSpec {
     secrets_owner: Project,
     flags: Flags,
     policy: Policy,
-    store: Findings,
+    store: StoreFindings,
+}
+
+/// Why no [`RunSpec`] can be compiled.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum SpecError {
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error(transparent)]
+    Flag(#[from] FlagError),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error(transparent)]
+    Project(#[from] ProjectError),
+    #[error("a policy file has moved since the run began")]
+    FileMoved,
+    #[error("the policy has no such connection")]
+    NoSuchConnection,
 }
 
 /// The policy file that an answer of "always" is saved in.
@@ -53,38 +73,45 @@ pub struct McpServerInputs {
 impl RunSpec {
     /// Reads the policy files, checks that they are trusted, adds the flags and presets, and limits
     /// each stored secret to its stored scope. It reads no secret's value.
-    pub fn compile(project: Project, flags: Flags, on_untrusted: OnUntrusted<'_>) -> Result<Self> {
+    pub fn compile(
+        project: Project,
+        flags: Flags,
+        on_untrusted: OnUntrusted<'_>,
+    ) -> Result<Self, SpecError> {
         let policy = merge(&project, &flags, on_untrusted)?;
         Ok(Self::finish(project.clone(), project, flags, policy))
     }
 
     /// Compiles the spec of the sandbox that an MCP server's command runs in. That sandbox has no
     /// workspace, and gets the stored secrets of `owner`, the project that started it.
-    pub fn compile_for_mcp_server(owner: Project, inputs: McpServerInputs) -> Result<Self> {
+    pub fn compile_for_mcp_server(
+        owner: Project,
+        inputs: McpServerInputs,
+    ) -> Result<Self, SpecError> {
         let McpServerInputs { name, command, file, files, hidden, filed } = inputs;
-        let whole = Policy::from_file(&owner, &file, files.clone())?;
-        ensure!(whole.files == files, "a policy file has moved since the run began");
-        let mut policy = whole.for_server(&name).context("the policy has no such connection")?;
+        let whole = compile::load(&owner, &file, files.clone())?;
+        if whole.files != files {
+            return Err(SpecError::FileMoved);
+        }
+        let mut policy =
+            connections::policy_for_server(whole, &name).ok_or(SpecError::NoSuchConnection)?;
         policy.token_files.extend(hidden);
         policy.agent = command.first().cloned();
-        // The key is a relative path, so it is no workspace's. It includes the command, so that
-        // another command under the same name gets none of this one's files.
+        // The key is a relative path, so it cannot equal a workspace. It includes the command, so
+        // that another command under the same name gets none of this one's files.
         let mut home_key = OsString::from("mcp ");
         home_key.push(owner.workspace.as_ref().unwrap_or(&owner.directory));
         home_key.push(format!("{command:?}/mcp-{name}"));
-        policy.served = Some(McpServerRun { name, home_key: home_key.into(), filed });
-        policy.validate()?;
+        policy.mcp_server_run = Some(McpServerRun { name, home_key: home_key.into(), filed });
+        compile::validate(&policy)?;
+
         let project = Project::with_workspace(owner.state.clone(), None)?;
-        Ok(Self::finish(
-            project,
-            owner,
-            Flags { command, no_preset: true, ..Flags::default() },
-            policy,
-        ))
+        let flags = Flags { command, no_preset: true, ..Flags::default() };
+        Ok(Self::finish(project, owner, flags, policy))
     }
 
     fn finish(project: Project, secrets_owner: Project, flags: Flags, mut policy: Policy) -> Self {
-        let store = policy.narrow_to_store(&secrets_owner);
+        let store = stored::narrow_to_store(&mut policy, &secrets_owner);
         Self { project, secrets_owner, flags, policy, store }
     }
 
@@ -93,12 +120,13 @@ impl RunSpec {
         &self.project
     }
 
-    /// The project whose stored secrets the run gets. Only for an MCP server is it another one.
+    /// The project whose stored secrets the run gets. It differs from [`RunSpec::project`] only in
+    /// the run of an MCP server.
     pub fn secrets_owner(&self) -> &Project {
         &self.secrets_owner
     }
 
-    /// The flags that it was compiled with.
+    /// The flags that the spec was compiled with.
     pub fn flags(&self) -> &Flags {
         &self.flags
     }
@@ -110,30 +138,33 @@ impl RunSpec {
 
     /// Fails if the store cannot give a secret that the policy needs. This is no error of
     /// [`RunSpec::compile`], because a policy is valid on a machine that lacks its secrets.
-    pub fn require_stored_secrets(&self) -> Result<()> {
-        self.store.errors.first().map_or(Ok(()), |error| Err(anyhow!("{error:#}")))
+    pub fn require_stored_secrets(&self) -> Result<(), ErrorAt<StoredSecretError>> {
+        self.store.errors.first().cloned().map_or(Ok(()), Err)
     }
 
     /// Every error that [`RunSpec::require_stored_secrets`] could give.
-    pub fn store_errors(&self) -> &[anyhow::Error] {
+    pub fn store_errors(&self) -> &[ErrorAt<StoredSecretError>] {
         &self.store.errors
     }
 
-    /// The settings that are valid, but probably not what the user meant.
-    pub fn warnings(&self) -> Vec<String> {
-        let policy = &self.policy;
-        [
-            self.store.warnings.clone(),
-            policy.unreachable_secrets(),
-            policy.doubtful_rules(),
-            policy.connection_warnings(),
-        ]
-        .concat()
+    /// The settings that are valid, but probably not what the user meant. Each applied preset has
+    /// warnings of its own.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = self.store.warnings.clone();
+        warnings.extend(lint::unreachable_secrets(&self.policy));
+        warnings.extend(lint::mistaken_rules(&self.policy));
+        warnings.extend(lint::connections(&self.policy));
+        warnings
+    }
+
+    /// A warning for each allow rule that has no effect. Only `sandbox policy check` asks for these.
+    pub fn ineffective_rules(&self) -> Vec<Warning> {
+        lint::ineffective_rules(&self.policy)
     }
 
     /// The preset that the command's name has selected.
     pub fn command_preset(&self) -> Option<&'static Preset> {
-        command_preset(&self.flags)
+        presets::for_command(&self.flags.command).filter(|_| !self.flags.no_preset)
     }
 
     /// The file that the run's rules come from, even if it does not exist yet.
@@ -144,15 +175,15 @@ impl RunSpec {
     /// The file that approvals may be saved in. A file that is pinned by its hash must not change.
     pub fn editable_file(&self) -> Option<PolicyFile> {
         let path = self.policy_path().filter(|_| self.flags.sha256.is_empty())?;
-        Some(PolicyFile { path, is_named: self.policy.named })
+        Some(PolicyFile { path, is_named: self.policy.is_named })
     }
 
     /// What the user types in front of a network rule to add it, such as `sandbox allow`.
     pub fn allow_command(&self) -> String {
-        if let Some(served) = &self.policy.served {
-            return format!("under [mcp.{}], add to allow:", served.name);
+        if let Some(server) = &self.policy.mcp_server_run {
+            return format!("under [mcp.{}], add to allow:", server.name);
         }
-        let named = self.policy.file.as_deref().filter(|_| self.policy.named);
+        let named = self.policy.file.as_deref().filter(|_| self.policy.is_named);
         let named = named.map(|file| file.strip_prefix(&self.project.directory).unwrap_or(file));
         lens::runs::allow_command_for(named, self.project.workspace.is_some())
     }
@@ -170,47 +201,41 @@ pub(crate) fn merge(
     project: &Project,
     flags: &Flags,
     on_untrusted: OnUntrusted<'_>,
-) -> Result<Policy> {
-    ensure!(
-        flags.sha256.is_empty() || flags.file.is_some(),
-        "--policy-sha256 pins a named file: add --policy FILE"
-    );
+) -> Result<Policy, SpecError> {
+    if !flags.sha256.is_empty() && flags.file.is_none() {
+        return Err(FlagError::DigestWithoutFile.into());
+    }
     let mut policy = match (&flags.file, &project.workspace) {
-        (Some(file), _) => read_named(project, file)?,
+        (Some(file), _) => load_named(project, file)?,
         (None, Some(workspace)) => {
             trust::load(project, &workspace.join(POLICY_FILE), on_untrusted)?
         }
-        (None, None) => Policy::default(),
+        (None, None) => Policy::empty(),
     };
-    policy.check_digests(&flags.sha256)?;
-    policy.add_flags(project, flags)?;
-    command_preset(flags).into_iter().for_each(|preset| policy.want(preset));
-    policy.add_presets(project, &flags.command)?;
-    policy.validate()?;
-
+    compile::flags::apply(&mut policy, project, flags)?;
     let agent = presets::for_command(&flags.command);
-    if policy
-        .presets
-        .iter()
-        .any(|applied| agent.is_some_and(|agent| agent.name == applied.preset.name))
+    if let Some(agent) = agent.filter(|_| !flags.no_preset) {
+        policy.select_preset(agent);
+    }
+    compile::presets::apply(&mut policy, project, &flags.command).map_err(PolicyError::from)?;
+    compile::validate(&policy)?;
+
+    // With --no-preset, the agent's preset can still be in force through `extends` or --preset.
+    if let Some(agent) = agent
+        && policy.presets.iter().any(|applied| applied.preset.name == agent.name)
     {
         policy.agent = flags.command.first().cloned();
     }
-    policy.network.learn = flags.learn;
     Ok(policy)
 }
 
-/// The named file, or else the workspace's, which may be yet to be made.
+/// The named file, or else the workspace's, which need not exist yet.
 pub(crate) fn policy_path(project: &Project, policy: &Policy) -> Option<PathBuf> {
     policy.file.clone().or_else(|| Some(project.workspace.as_ref()?.join(POLICY_FILE)))
 }
 
 /// A file that the user names needs no trust record.
-fn read_named(project: &Project, file: &Path) -> Result<Policy> {
+fn load_named(project: &Project, file: &Path) -> Result<Policy, PolicyError> {
     let path = project.absolute(file, &project.directory);
-    Ok(Policy { named: true, ..Policy::from_file(project, &path, Files::new())? })
-}
-
-fn command_preset(flags: &Flags) -> Option<&'static Preset> {
-    presets::for_command(&flags.command).filter(|_| !flags.no_preset)
+    Ok(Policy { is_named: true, ..compile::load(project, &path, Files::new())? })
 }

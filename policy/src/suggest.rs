@@ -7,37 +7,43 @@ use netpolicy::{Effect, Rule};
 
 use crate::model::Policy;
 
-/// Each missing rule, with the calls that needed it.
+/// The text of each missing rule, with the calls that needed it.
 #[derive(Default)]
 pub struct MissingRules(pub BTreeMap<String, Calls>);
 
+/// The logged calls that one rule would allow.
 #[derive(Default)]
 pub struct Calls {
+    /// How many were let through although no rule allowed them, as with `--learn`.
     pub learned: u64,
+    /// How many were blocked.
     pub blocked: u64,
+    /// How many DNS lookups no connection followed.
     pub lookups: u64,
+    /// Why calls were blocked after they had first been allowed, as the log words it.
     pub reasons: BTreeSet<String>,
 }
 
 impl MissingRules {
     /// Counts a logged call, unless the policy allows or denies it by now.
     pub fn count(&mut self, policy: &Policy, call: Network) {
-        if let Some(rule) = lacking(policy, &call) {
+        if let Some(rule) = missing_rule(policy, &call) {
             self.0.entry(rule.to_string()).or_default().count(call);
         }
     }
 }
 
-/// The rule that the call asks for, unless the policy has had its word on that by now.
-fn lacking(policy: &Policy, call: &Network) -> Option<Rule> {
+/// The rule that the call's event suggests, unless the policy allows or denies the call by now.
+fn missing_rule(policy: &Policy, call: &Network) -> Option<Rule> {
     let rule = Rule::parse(call.suggestion.as_ref()?, Effect::Allow).ok()?;
     let network = &policy.network;
     let is_allowed =
-        network.allow.iter().any(|own| own.covers(&rule) && !rule.opens_more_than(own));
-    let is_denied = network.deny.iter().any(|own| own.covers(&rule));
-    // A name that a wildcard covers needs its own rule to reach a private address.
-    let is_new = !is_allowed || call.of.is_some() && !network.allow.contains(&rule);
-    (is_new && !is_denied).then_some(rule)
+        network.allow.iter().any(|allow| allow.covers(&rule) && !rule.opens_more_than(allow));
+    let is_denied = network.deny.iter().any(|deny| deny.covers(&rule));
+    // An event with `of` takes back an earlier Allowed event, as when a name leads to a private
+    // address. A wildcard does not reach such an address, so the name needs a rule of its own.
+    let needs_own_rule = call.of.is_some() && !network.allow.contains(&rule);
+    ((!is_allowed || needs_own_rule) && !is_denied).then_some(rule)
 }
 
 impl Calls {
@@ -47,6 +53,7 @@ impl Calls {
             (_, "dns") => self.lookups += call.count.unwrap_or(1),
             _ => self.blocked += call.count.unwrap_or(1),
         }
+        // The earlier event of the same call was counted as let through.
         if call.of.is_some() {
             self.learned = self.learned.saturating_sub(1);
             self.reasons.extend(call.reason);

@@ -1,10 +1,11 @@
-//! Paths of the host that have a fixed meaning in every sandbox.
+//! The host's paths and variables that have a fixed meaning in every sandbox.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use common::paths;
 
-/// Those that exist are visible, read-only.
+/// The system's directories. Every sandbox sees them read-only, if they exist.
 pub const SYSTEM: [&str; 16] = [
     "/usr",
     "/bin",
@@ -27,7 +28,12 @@ pub const SYSTEM: [&str; 16] = [
 /// Each sandbox gets an empty, writable directory at these paths.
 pub const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 
-/// The socket of the user's agent, if it is there.
+/// The socket of the user's SSH agent, if `$SSH_AUTH_SOCK` names one that exists.
 pub fn ssh_agent() -> Option<PathBuf> {
     paths::from_variable("SSH_AUTH_SOCK").filter(|path| path.exists())
+}
+
+/// The value of one of the host's variables. An empty variable counts as not set.
+pub(crate) fn nonempty_variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }

@@ -1,25 +1,28 @@
-//! A workspace's policy counts only as the user last saw it.
+//! Trust records. A workspace's policy counts only as the user last saw it, because a sandbox or a
+//! `git pull` can change the file.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use anyhow::{Context, Result, bail, ensure};
-use common::state::{self, State};
-use common::text::shown;
-use common::{any_path, paths};
+use common::state::{self, State, StateError};
+use common::text::escape_path;
+use common::{POLICY_FILE, any_path, paths};
 use lens::trail;
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use super::{Files, Policy};
-use crate::project::Project;
+use crate::compile::{self, PolicyError};
+use crate::model::{Files, Policy};
+use crate::project::{PathError, Project, ProjectError};
 
-const VERSION: u32 = 1;
+const RECORD_VERSION: u32 = 1;
 
 /// `trust/KEY.json`: the text of a policy and of each file that it names.
 #[derive(Serialize, Deserialize)]
 struct Record {
-    v: u32,
+    #[serde(rename = "v")]
+    version: u32,
     /// By path, as [`any_path`] writes it.
     files: BTreeMap<String, String>,
 }
@@ -29,7 +32,6 @@ pub struct Review {
     /// Empty if there is no file.
     policy: Policy,
     path: PathBuf,
-    record: PathBuf,
     trusted: Files,
 }
 
@@ -58,27 +60,60 @@ pub enum Problem {
     Changed,
 }
 
+/// Why a policy is not trusted, or cannot be.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum TrustError {
+    #[error("{} {problem}\n{}", escape_path(.path), .problem.remedy())]
+    Untrusted { path: PathBuf, problem: Problem },
+    #[error("not trusted, so nothing was run")]
+    Declined,
+    #[error("{cause}")]
+    CannotAsk { cause: io::Error },
+    #[error("cannot read {}; remove it, and trust the policy again: {cause}", escape_path(.record))]
+    UnreadableRecord { record: PathBuf, cause: io::Error },
+    #[error(
+        "cannot read {}; remove it, and trust the policy again: a newer version of sandbox wrote it",
+        escape_path(.0)
+    )]
+    NewerRecord(PathBuf),
+    #[error("cannot write {}: {cause}", escape_path(.record))]
+    UnwritableRecord { record: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error(transparent)]
+    Project(#[from] ProjectError),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+impl Problem {
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::Missing => "restore it, or go on without it after: sandbox policy trust",
+            _ => "read it, then accept it with: sandbox policy trust",
+        }
+    }
+}
+
+/// Loads the workspace's policy at `path`, if it is trusted or `on_untrusted` lets it pass.
 pub(crate) fn load(
     project: &Project,
     path: &Path,
     on_untrusted: OnUntrusted<'_>,
-) -> Result<Policy> {
+) -> Result<Policy, TrustError> {
     let review = Review::new(project, path)?;
-    match (review.problem(), on_untrusted) {
-        (None, _) => {}
-        (Some(_), OnUntrusted::Warn(warn)) => warn(&review),
-        (Some(_), OnUntrusted::Ask(confirm)) => {
-            ensure!(confirm(&review)?, "not trusted, so nothing was run");
+    let Some(problem) = review.problem() else { return Ok(review.policy) };
+    match on_untrusted {
+        OnUntrusted::Refuse => return Err(TrustError::Untrusted { path: path.into(), problem }),
+        OnUntrusted::Warn(warn) => warn(&review),
+        OnUntrusted::Ask(confirm) => {
+            if !confirm(&review).map_err(|cause| TrustError::CannotAsk { cause })? {
+                return Err(TrustError::Declined);
+            }
             review.accept(&project.state)?;
-        }
-        (Some(problem @ Problem::Missing), OnUntrusted::Refuse) => {
-            bail!(
-                "{} {problem}\nrestore it, or go on without it after: sandbox policy trust",
-                shown(path)
-            )
-        }
-        (Some(problem), OnUntrusted::Refuse) => {
-            bail!("{} {problem}\nread it, then accept it with: sandbox policy trust", shown(path))
         }
     }
     Ok(review.policy)
@@ -86,38 +121,41 @@ pub(crate) fn load(
 
 impl Review {
     /// Each file is read once, so the bytes that are compared are the bytes that are used.
-    pub fn new(project: &Project, path: &Path) -> Result<Self> {
+    fn new(project: &Project, path: &Path) -> Result<Self, TrustError> {
         let policy = match paths::exists(path) {
-            true => Policy::from_file(project, path, Files::new())?,
-            false => Policy::default(),
+            true => compile::load(project, path, Files::new())?,
+            false => Policy::empty(),
         };
-        let record = project.state.trust_record(path);
-        let trusted = read_record(&record).with_context(|| {
-            format!("cannot read {}; remove it, and trust the policy again", shown(&record))
-        })?;
-        Ok(Self { policy, path: path.to_owned(), record, trusted })
+        let trusted = read_record(&project.state.trust_record(path))?;
+        Ok(Self { policy, path: path.to_owned(), trusted })
     }
 
-    /// As [`Review::new`], for `sandbox policy trust`: `file` is its `--policy`, and the policy must
-    /// be valid.
-    pub fn for_trusting(project: &Project, file: Option<&Path>) -> Result<Self> {
+    /// Reads a policy for `sandbox policy trust`, and fails if it is not valid. `file` is that
+    /// command's `--policy`.
+    pub fn for_trusting(project: &Project, file: Option<&Path>) -> Result<Self, TrustError> {
         let path = match file {
-            Some(file) => project.resolve(&project.absolute(file, &project.directory), &[])?.real,
-            None => project.needed_workspace()?.join(common::POLICY_FILE),
+            Some(file) => project.resolve_argument(file)?,
+            None => project.require_workspace()?.join(POLICY_FILE),
         };
         let review = Self::new(project, &path)?;
-        review.policy.validate().map(|()| review)
+        compile::validate(&review.policy)?;
+        Ok(review)
     }
 
-    /// `None` if the policy is trusted as it stands.
+    /// How the policy differs from its trusted copy. `None` if it is trusted as it stands.
     pub fn problem(&self) -> Option<Problem> {
         let (trusted, current) = (&self.trusted, &self.policy.files);
-        (trusted != current).then(|| match (trusted.is_empty(), current.is_empty()) {
-            (true, _) => Problem::New,
-            (_, true) => Problem::Missing,
-            _ if trusted.get(&self.path) == current.get(&self.path) => Problem::NamedFileChanged,
-            _ => Problem::Changed,
-        })
+        if trusted == current {
+            None
+        } else if trusted.is_empty() {
+            Some(Problem::New)
+        } else if current.is_empty() {
+            Some(Problem::Missing)
+        } else if trusted.get(&self.path) == current.get(&self.path) {
+            Some(Problem::NamedFileChanged)
+        } else {
+            Some(Problem::Changed)
+        }
     }
 
     /// The path of the main policy file.
@@ -135,46 +173,55 @@ impl Review {
         &self.trusted
     }
 
-    pub fn accept(&self, state: &State) -> Result<()> {
-        remember(&self.record, &self.policy.files)?;
-        note(state, &self.path, &self.policy.files);
-        Ok(())
+    /// Trusts the files as they were read for this review. A missing policy is forgotten.
+    pub fn accept(&self, state: &State) -> Result<(), TrustError> {
+        accept(state, &self.path, &self.policy.files)
     }
 }
 
-/// Puts in the trail that a policy is trusted as `files` have it.
-pub(crate) fn note(state: &State, policy: &Path, files: &Files) {
-    let digest = files.get(policy).map(|bytes| ring::digest::digest(&ring::digest::SHA256, bytes));
-    let detail = digest
-        .map_or("forgotten, as it is gone".into(), |own| format!("sha256 {}", hex::encode(own)));
-    trail::note(state, "trust", &policy.to_string_lossy(), &detail);
+/// Makes `files` the trusted copy of the policy at `path`, and records that in the trail.
+pub(crate) fn accept(state: &State, path: &Path, files: &Files) -> Result<(), TrustError> {
+    write_record(state, path, files)?;
+    let detail = match files.get(path) {
+        Some(bytes) => format!("sha256 {}", hex::encode(digest(&SHA256, bytes))),
+        None => "forgotten, as it is gone".into(),
+    };
+    trail::note(state, "trust", &path.to_string_lossy(), &detail);
+    Ok(())
 }
 
-/// Makes `files` the trusted copy in the record at `place`.
-pub(crate) fn remember(place: &Path, files: &Files) -> Result<()> {
-    let context = || format!("cannot write {}", shown(place));
-    if files.is_empty() {
-        return std::fs::remove_file(place).with_context(context);
+/// Makes `files` the trusted copy of the policy at `path`. With no files, the record is removed.
+pub(crate) fn write_record(state: &State, path: &Path, files: &Files) -> Result<(), TrustError> {
+    let record = state.trust_record(path);
+    let written = if files.is_empty() {
+        fs::remove_file(&record)
+    } else {
+        state::create_private(record.parent().unwrap_or(&record))?;
+        encode(files).and_then(|json| paths::replace(&record, &json, 0o600))
+    };
+    written.map_err(|cause| TrustError::UnwritableRecord { record, cause })
+}
+
+fn encode(files: &Files) -> io::Result<Vec<u8>> {
+    let mut record = Record { version: RECORD_VERSION, files: BTreeMap::new() };
+    for (path, bytes) in files {
+        let text = str::from_utf8(bytes).map_err(io::Error::other)?;
+        record.files.insert(any_path::encode(path), text.into());
     }
-    let text = |(path, bytes): (&PathBuf, &Vec<u8>)| {
-        Ok((any_path::encode(path), String::from_utf8(bytes.clone())?))
-    };
-    let record = Record { v: VERSION, files: files.iter().map(text).collect::<Result<_>>()? };
-    state::create_private(place.parent().unwrap_or(place))?;
-    paths::replace(place, &serde_json::to_vec(&record).with_context(context)?, 0o600)
-        .with_context(context)
+    Ok(serde_json::to_vec(&record)?)
 }
 
-fn read_record(path: &Path) -> Result<Files> {
-    let bytes = match std::fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Files::new()),
-        bytes => bytes?,
+/// Returns no files if there is no record.
+fn read_record(path: &Path) -> Result<Files, TrustError> {
+    let read = || -> io::Result<Record> { Ok(serde_json::from_slice(&fs::read(path)?)?) };
+    let record = match read() {
+        Ok(record) => record,
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Files::new()),
+        Err(cause) => return Err(TrustError::UnreadableRecord { record: path.into(), cause }),
     };
-    let record: Record = serde_json::from_slice(&bytes)?;
-    ensure!(record.v <= VERSION, "a newer version of sandbox wrote it");
-    Ok(record
-        .files
-        .into_iter()
-        .map(|(path, text)| (any_path::decode(&path), text.into_bytes()))
-        .collect())
+    if record.version > RECORD_VERSION {
+        return Err(TrustError::NewerRecord(path.into()));
+    }
+    let files = record.files.into_iter();
+    Ok(files.map(|(path, text)| (any_path::decode(&path), text.into_bytes())).collect())
 }

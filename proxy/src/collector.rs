@@ -1,4 +1,5 @@
-//! Posts the log to the user's own collector. No call of a sandbox goes this way.
+//! Posts the log to the user's OTLP collector. These requests are the supervisor's own: no rule
+//! applies to them, and no call of a sandbox goes this way.
 
 use std::io::{self, Error};
 use std::sync::Arc;
@@ -17,37 +18,43 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::UpstreamProxy;
-use crate::roots::Roots;
+use crate::tls::TrustRoots;
+use crate::upstream::UpstreamProxy;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-/// The OTLP specification has a client refuse a longer answer.
-const MAX_ANSWER: usize = 4 << 20;
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
+/// The OTLP specification has a client refuse a longer response.
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
+/// A client for one OTLP/HTTP endpoint.
 pub struct Collector {
     endpoint: HttpUrl,
     headers: HeaderMap,
-    chain: UpstreamProxy,
+    upstream_proxy: UpstreamProxy,
     tls: Option<Arc<ClientConfig>>,
 }
 
 impl Collector {
+    /// Makes a client that adds `headers` to each request, and trusts the CAs in `bundle`.
     pub fn new(
         endpoint: Endpoint,
         headers: HeaderMap,
-        chain: UpstreamProxy,
+        upstream_proxy: UpstreamProxy,
         bundle: &CaBundle,
     ) -> Self {
         let Endpoint(endpoint) = endpoint;
-        let tls = endpoint.tls.then(|| Roots::new(bundle.clone()).client_config(false));
-        Self { endpoint, headers, chain, tls }
+        let tls = endpoint.tls.then(|| TrustRoots::new(bundle.clone()).http1_config());
+        Self { endpoint, headers, upstream_proxy, tls }
     }
 
-    /// The answer has no body if that is too long, or was cut short.
+    /// Posts one JSON document on a new connection. The response's body is `None` if it is too long
+    /// or was cut short.
     pub async fn post(&self, json: Bytes) -> io::Result<Response<Option<Bytes>>> {
         let post = async {
             let Target { host, port } = &self.endpoint.target;
-            let hop = self.chain.hop(&self.endpoint.target).filter(|_| *host != Host::Localhost);
+            let hop = self
+                .upstream_proxy
+                .hop_to(&self.endpoint.target)
+                .filter(|_| *host != Host::Localhost);
             let stream = match hop {
                 Some(hop) => hop.connect(&self.endpoint.target).await?,
                 None => TcpStream::connect((host.to_string(), *port)).await?,
@@ -57,7 +64,7 @@ impl Collector {
             let name = ServerName::try_from(host.to_string()).map_err(Error::other)?;
             self.send(TlsConnector::from(config).connect(name, stream).await?, json).await
         };
-        tokio::time::timeout(PATIENCE, post)
+        tokio::time::timeout(POST_TIMEOUT, post)
             .await
             .map_err(|_| Error::other("it does not answer"))?
     }
@@ -77,9 +84,10 @@ impl Collector {
         let response = async {
             let (head, body) =
                 sender.send_request(request).await.map_err(Error::other)?.into_parts();
-            let body = Limited::new(body, MAX_ANSWER).collect().await;
+            let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await;
             Ok(Response::from_parts(head, body.ok().map(|body| body.to_bytes())))
         };
+        // The connection must be polled for the response to come, and may end before it is read.
         tokio::pin!(response);
         tokio::select! {
             response = &mut response => response,

@@ -1,76 +1,84 @@
-//! Sees to it that what the command has written reaches its host, even after the command has ended.
+//! Makes sure that what the command has written reaches its host, even after the command has ended.
 //!
-//! A write inside succeeds as soon as our buffers have it, and ours as soon as the kernel has it. So
-//! a run lasts for as long as its hosts keep taking such data. A connection that is given up is
-//! reset, and the summary names its host.
+//! The command's write succeeds as soon as the proxy's buffers have the data, and the proxy's write
+//! as soon as the kernel has them. So the command can end long before its upload does. The run then
+//! lasts for as long as its hosts keep taking data. A connection that is given up is reset, and the
+//! run's summary names its host.
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use common::lock;
 use netpolicy::Target;
 use tokio::net::TcpStream;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use crate::DRAIN;
+use crate::limits::DRAIN_TIMEOUT;
 
 /// How long a host may take nothing, before the rest is given up.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// Fewer bytes are no progress. They may only be answers to a host's pings.
-const MIN_PROGRESS: u64 = 1024;
+pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Fewer bytes than this are not progress, since they may only be answers to a host's pings.
+const MIN_PROGRESS_BYTES: u64 = 1024;
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// All that is on its way out.
+/// All of a run's data that is on its way to a host.
 pub(crate) struct Deliveries {
     open: Mutex<HashMap<u64, Entry>>,
     sockets: Mutex<HashMap<Target, HashMap<u64, Arc<Socket>>>>,
+    /// Asks the kernel how many bytes of a socket it has not sent yet.
     unsent_bytes: fn(RawFd) -> u64,
     next_id: AtomicU64,
     has_ended: AtomicBool,
+    /// False once the user has asked not to wait any longer.
     may_wait: AtomicBool,
 }
 
 struct Entry {
     target: Target,
-    stage: Stage,
-    /// Whether it was pending when the command ended. The run then waits for its end.
+    stage: DeliveryStage,
+    /// True if the end of the run waits for this delivery: it was pending when the command ended,
+    /// or began after that.
     is_awaited: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stage {
+pub(crate) enum DeliveryStage {
     /// The host has not been reached yet.
     Dialling,
+    /// The proxy still has some of the data.
     Writing,
-    /// The kernel has it all, and may not have sent it all.
+    /// The kernel has all the data, but may not have sent them all.
     Written,
 }
 
 struct Socket {
     fd: RawFd,
+    /// How many bytes have been written to the socket.
     written: AtomicU64,
-    /// What `written` was when all had last been sent. It spares idle sockets a system call.
+    /// The value of `written` when the kernel's queue was last seen empty. It spares idle sockets a
+    /// system call.
     flushed: AtomicU64,
     is_abandoned: AtomicBool,
 }
 
-/// One request, or one direction of a connection. It ends when it is dropped.
+/// One request, or the outward direction of one connection. It ends when it is dropped.
 pub(crate) struct Delivery {
-    all: Arc<Deliveries>,
+    deliveries: Arc<Deliveries>,
     id: u64,
     target: Target,
 }
 
-/// Lives for as long as some of a request's body has yet to be written.
+/// Lives while some of a request's body has yet to be written to the socket.
 pub(crate) struct Unwritten(pub Arc<Delivery>);
 
-/// The kernel's queue of one socket. It must be dropped before that socket.
+/// The kernel's send queue of one socket. It holds the socket's descriptor number, so it must be
+/// dropped before the socket.
 pub(crate) struct SendQueue {
-    all: Arc<Deliveries>,
+    deliveries: Arc<Deliveries>,
     id: u64,
     target: Target,
     socket: Arc<Socket>,
@@ -88,28 +96,28 @@ impl Deliveries {
         Arc::new(Self { open, sockets, unsent_bytes, next_id, has_ended, may_wait: true.into() })
     }
 
-    pub fn begin(self: &Arc<Self>, target: &Target, stage: Stage) -> Delivery {
+    pub fn begin(self: &Arc<Self>, target: &Target, stage: DeliveryStage) -> Delivery {
         let (id, is_awaited) = (self.next_id.fetch_add(1, Relaxed), self.has_ended());
         lock(&self.open).insert(id, Entry { target: target.clone(), stage, is_awaited });
-        Delivery { all: self.clone(), id, target: target.clone() }
+        Delivery { deliveries: self.clone(), id, target: target.clone() }
     }
 
-    /// Starts to follow a socket to `target`.
-    pub fn queue_of(self: &Arc<Self>, stream: &TcpStream, target: &Target) -> SendQueue {
+    /// Starts to follow the send queue of a socket to `target`.
+    pub fn track(self: &Arc<Self>, stream: &TcpStream, target: &Target) -> SendQueue {
         let (id, (written, flushed, is_abandoned)) =
             (self.next_id.fetch_add(1, Relaxed), Default::default());
         let socket = Arc::new(Socket { fd: stream.as_raw_fd(), written, flushed, is_abandoned });
         lock(&self.sockets).entry(target.clone()).or_default().insert(id, socket.clone());
-        SendQueue { all: self.clone(), id, target: target.clone(), socket }
+        SendQueue { deliveries: self.clone(), id, target: target.clone(), socket }
     }
 
-    /// Says that the command has ended.
+    /// Notes that the command has ended.
     pub fn note_end(&self) {
         self.has_ended.store(true, Relaxed);
         let pending = self.pending();
-        lock(&self.open)
-            .values_mut()
-            .for_each(|entry| entry.is_awaited = pending.contains(&entry.target));
+        for entry in lock(&self.open).values_mut() {
+            entry.is_awaited = pending.contains(&entry.target);
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -127,29 +135,20 @@ impl Deliveries {
         }
     }
 
-    /// Waits while the hosts keep taking data. Returns those that have not got all of theirs.
+    /// Waits for the awaited deliveries, while their hosts keep taking data. Returns the hosts that
+    /// have not got all of theirs.
     pub async fn finish(&self) -> HashSet<Target> {
         let mut progress = Progress::new();
         loop {
             let pending = self.pending();
-            let open = lock(&self.open)
-                .values()
-                .filter(|entry| entry.is_awaited)
-                .map(|entry| (entry.stage, pending.contains(&entry.target)))
-                .collect::<Vec<_>>();
-            // Otherwise only a host's greeting or its answer is missing, which nobody is left to read.
-            let is_sending =
-                open.iter().any(|&(stage, is_pending)| stage != Stage::Dialling && is_pending);
-            let sent = lock(&self.sockets)
-                .values()
-                .flat_map(HashMap::values)
-                .map(|socket| self.sent(socket))
-                .sum();
-            if open.is_empty()
-                || progress.has_stalled(sent, is_sending)
+            let timeout = if self.is_sending_to(&pending) { STALL_TIMEOUT } else { DRAIN_TIMEOUT };
+            if !self.is_waiting()
+                || progress.has_stalled(self.total_sent(), timeout)
                 || !self.may_wait.load(Relaxed)
             {
-                pending.iter().for_each(|target| self.abandon(target));
+                for target in &pending {
+                    self.abandon(target);
+                }
                 return pending;
             }
             sleep(POLL_INTERVAL).await;
@@ -160,7 +159,7 @@ impl Deliveries {
     pub fn pending(&self) -> HashSet<Target> {
         let mut is_written = HashMap::new();
         for Entry { target, stage, .. } in lock(&self.open).values() {
-            *is_written.entry(target.clone()).or_insert(true) &= *stage == Stage::Written;
+            *is_written.entry(target.clone()).or_insert(true) &= *stage == DeliveryStage::Written;
         }
         is_written
             .into_iter()
@@ -173,6 +172,20 @@ impl Deliveries {
         lock(&self.open).values().any(|entry| entry.is_awaited)
     }
 
+    /// True if an awaited delivery has reached its host and has data left. Otherwise only a host's
+    /// greeting or answer is missing, which nobody is left to read, so the wait is short.
+    fn is_sending_to(&self, pending: &HashSet<Target>) -> bool {
+        lock(&self.open).values().any(|entry| {
+            entry.is_awaited
+                && entry.stage != DeliveryStage::Dialling
+                && pending.contains(&entry.target)
+        })
+    }
+
+    fn total_sent(&self) -> u64 {
+        lock(&self.sockets).values().flat_map(HashMap::values).map(|socket| self.sent(socket)).sum()
+    }
+
     fn sockets_to(&self, target: &Target) -> Vec<Arc<Socket>> {
         lock(&self.sockets).get(target).into_iter().flat_map(HashMap::values).cloned().collect()
     }
@@ -183,10 +196,11 @@ impl Deliveries {
             .is_some_and(|sockets| sockets.values().any(|socket| self.unsent(socket) > 0))
     }
 
+    /// Marks the sockets to `target` that still have data, so that they close with a reset.
     fn abandon(&self, target: &Target) {
-        self.sockets_to(target)
-            .iter()
-            .for_each(|socket| socket.is_abandoned.store(self.unsent(socket) > 0, Relaxed));
+        for socket in self.sockets_to(target) {
+            socket.is_abandoned.store(self.unsent(&socket) > 0, Relaxed);
+        }
     }
 
     fn unsent(&self, Socket { fd, written, flushed, .. }: &Socket) -> u64 {
@@ -205,46 +219,48 @@ impl Deliveries {
 
 impl Delivery {
     pub fn note_connected(&self) {
-        self.advance(Stage::Writing);
+        self.advance(DeliveryStage::Writing);
     }
 
-    fn advance(&self, stage: Stage) {
-        lock(&self.all.open)
+    fn advance(&self, stage: DeliveryStage) {
+        lock(&self.deliveries.open)
             .entry(self.id)
             .and_modify(|entry| entry.stage = entry.stage.max(stage));
     }
 
-    /// Ends it early, for a host that wants no more of it.
+    /// Ends the delivery early, for a host that wants no more of it.
     pub fn cancel(&self) {
-        lock(&self.all.open).remove(&self.id);
+        lock(&self.deliveries.open).remove(&self.id);
     }
 
-    /// Whether its host has yet to get some of it.
+    /// True if the host has yet to get some of the data.
     pub fn is_pending(&self) -> bool {
-        self.stage()
-            .is_some_and(|stage| stage != Stage::Written || self.all.has_unsent(&self.target))
+        self.stage().is_some_and(|stage| {
+            stage != DeliveryStage::Written || self.deliveries.has_unsent(&self.target)
+        })
     }
 
-    /// Whether the end of the run waits for it.
+    /// True if the end of the run waits for this delivery.
     pub fn is_awaited(&self) -> bool {
-        lock(&self.all.open).get(&self.id).is_some_and(|entry| entry.is_awaited)
+        lock(&self.deliveries.open).get(&self.id).is_some_and(|entry| entry.is_awaited)
     }
 
-    /// Waits until its host has stopped taking data. If some are left, its connection is then reset.
+    /// Waits until the host has stopped taking data. A connection with data left is then reset.
     pub async fn stalled(&self) {
         let mut progress = Progress::new();
-        let sent =
-            || self.all.sockets_to(&self.target).iter().map(|socket| self.all.sent(socket)).sum();
-        while !progress
-            .has_stalled(sent(), self.stage() != Some(Stage::Dialling) && self.is_pending())
-        {
+        loop {
+            let sockets = self.deliveries.sockets_to(&self.target);
+            let sent = sockets.into_iter().map(|socket| self.deliveries.sent(&socket)).sum();
+            let is_sending = self.stage() != Some(DeliveryStage::Dialling) && self.is_pending();
+            if progress.has_stalled(sent, if is_sending { STALL_TIMEOUT } else { DRAIN_TIMEOUT }) {
+                return self.deliveries.abandon(&self.target);
+            }
             sleep(5 * POLL_INTERVAL).await;
         }
-        self.all.abandon(&self.target);
     }
 
-    fn stage(&self) -> Option<Stage> {
-        lock(&self.all.open).get(&self.id).map(|entry| entry.stage)
+    fn stage(&self) -> Option<DeliveryStage> {
+        lock(&self.deliveries.open).get(&self.id).map(|entry| entry.stage)
     }
 }
 
@@ -256,7 +272,7 @@ impl Drop for Delivery {
 
 impl Drop for Unwritten {
     fn drop(&mut self) {
-        self.0.advance(Stage::Written);
+        self.0.advance(DeliveryStage::Written);
     }
 }
 
@@ -267,14 +283,14 @@ impl SendQueue {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.all.unsent(&self.socket) == 0
+        self.deliveries.unsent(&self.socket) == 0
     }
 
     pub fn sent(&self) -> u64 {
-        self.all.sent(&self.socket)
+        self.deliveries.sent(&self.socket)
     }
 
-    /// Whether a delivery has been given up with data left in here.
+    /// True if a delivery has been given up while this queue still has data.
     pub fn is_abandoned(&self) -> bool {
         self.socket.is_abandoned.load(Relaxed) && !self.is_empty()
     }
@@ -282,10 +298,10 @@ impl SendQueue {
 
 impl Drop for SendQueue {
     fn drop(&mut self) {
-        let mut sockets = lock(&self.all.sockets);
+        let mut sockets = lock(&self.deliveries.sockets);
         if sockets
             .get_mut(&self.target)
-            .is_some_and(|own| own.remove(&self.id).is_some() && own.is_empty())
+            .is_some_and(|to_target| to_target.remove(&self.id).is_some() && to_target.is_empty())
         {
             sockets.remove(&self.target);
         }
@@ -297,11 +313,11 @@ impl Progress {
         Self { sent: 0, since: Instant::now() }
     }
 
-    /// `sent` counts bytes. A host that is not being sent anything gets much less time.
-    pub fn has_stalled(&mut self, sent: u64, is_sending: bool) -> bool {
-        if sent.abs_diff(self.sent) >= MIN_PROGRESS {
+    /// Takes the count of bytes sent so far. True if the count has hardly changed for `timeout`.
+    pub fn has_stalled(&mut self, sent: u64, timeout: Duration) -> bool {
+        if sent.abs_diff(self.sent) >= MIN_PROGRESS_BYTES {
             *self = Self { sent, since: Instant::now() };
         }
-        self.since.elapsed() > if is_sending { STALL_TIMEOUT } else { DRAIN }
+        self.since.elapsed() > timeout
     }
 }

@@ -1,15 +1,18 @@
 //! Limits all of a sandbox's processes together, where cgroup v2 is delegated to the user.
 
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use launcher::Limits;
 use nix::unistd::{Pid, getpid};
 
-const TOP: &str = "/sys/fs/cgroup";
-/// The processes are one level below the limits, as a nested command can mount its own cgroup and
-/// write its files.
+const CGROUP_ROOT: &str = "/sys/fs/cgroup";
+/// The child cgroup that holds the processes. The limits are set one level above it, because a
+/// command with `nested = true` can mount its own cgroup and write that cgroup's files.
 const LEAF: &str = "command";
+/// The highest value that the kernel accepts in `pids.max`.
+const MAX_PIDS: u64 = 1 << 22;
 
 /// A limit under `[limits]` that the command has run into.
 #[derive(Clone, Copy)]
@@ -20,13 +23,16 @@ pub enum LimitHit {
     Processes,
 }
 
+/// A run's cgroup. Dropping it removes the cgroup.
 pub struct Cgroup {
     directory: PathBuf,
+    /// The limits that it enforces, as the log's first event lists them.
     pub layers: Vec<String>,
 }
 
 impl Cgroup {
-    /// Moves `process` into a new one, and takes what that enforces out of `limits`.
+    /// Moves `process` into a new cgroup, and clears the limits that the cgroup now enforces. If
+    /// there can be no cgroup, `limits` stays as it is, and pid 1 falls back to rlimits.
     pub fn enter(process: Pid, limits: &mut Limits) -> Option<Self> {
         let cgroup = Self::create(limits)?;
         fs::write(cgroup.directory.join(LEAF).join("cgroup.procs"), process.to_string()).ok()?;
@@ -34,16 +40,23 @@ impl Cgroup {
         Some(cgroup)
     }
 
-    /// A cgroup with processes can have no limited children, so this one is a sibling of ours.
+    /// Creates a cgroup with `limits`. Returns `None` if no limit needs one, or if any step fails.
+    ///
+    /// The new cgroup is a sibling of the supervisor's, because the kernel allows no limits on the
+    /// children of a cgroup that has processes.
     pub fn create(limits: &Limits) -> Option<Self> {
         limits.memory.or(limits.processes)?;
-        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let own = own
+        let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let current = membership
             .lines()
             .find_map(|line| line.strip_prefix("0::/"))
-            .filter(|own| !own.contains(".."))?;
-        let parent = Path::new(TOP).join(Path::new(own).parent().unwrap_or(Path::new("")));
-        parent.join("cgroup.subtree_control").exists().then(|| sweep(&parent))?;
+            .filter(|path| !path.contains(".."))
+            .map(Path::new)?;
+        let parent = Path::new(CGROUP_ROOT).join(current.parent().unwrap_or(Path::new("")));
+        if !parent.join("cgroup.subtree_control").exists() {
+            return None;
+        }
+        remove_stale(&parent);
         let directory = parent.join(format!("sandbox-{}", getpid()));
         fs::create_dir(&directory).ok()?;
         let layers = [limits.memory.map(|_| "memory"), limits.processes.map(|_| "process")];
@@ -52,51 +65,48 @@ impl Cgroup {
         let cgroup = Self { directory, layers };
 
         fs::create_dir(cgroup.directory.join(LEAF)).ok()?;
-
-        // Leaving ours must lift none of its limits.
-        let processes = limits.processes.map(|most| most.saturating_add(1).min(1 << 22));
-        for (name, wanted) in [
-            ("memory.max", limits.memory),
-            ("memory.high", None),
-            (
-                "memory.swap.max",
-                limits
-                    .memory
-                    .map(|_| 0)
-                    .filter(|_| cgroup.directory.join("memory.swap.max").exists()),
-            ),
-            ("pids.max", processes),
-            ("cpu.max", None),
-            ("cgroup.max.descendants", Some(1)),
-        ] {
-            let ours = fs::read_to_string(Path::new(TOP).join(own).join(name))
-                .ok()
-                .filter(|text| !text.starts_with("max"));
-            let lower = |wanted: u64| {
-                ours.as_ref()
-                    .and_then(|text| text.trim().parse().ok())
-                    .unwrap_or(wanted)
-                    .min(wanted)
-            };
-            if let Some(value) = wanted.map(|wanted| lower(wanted).to_string()).or(ours) {
-                fs::write(cgroup.directory.join(name), value).ok()?;
-            }
-        }
+        cgroup.write_limits(limits, &Path::new(CGROUP_ROOT).join(current)).ok()?;
         Some(cgroup)
     }
 
+    /// Sets each limit to the lower of the wanted value and the value in `current`, which is the
+    /// supervisor's cgroup. The sandbox leaves that cgroup, and must not escape its limits.
+    fn write_limits(&self, limits: &Limits, current: &Path) -> io::Result<()> {
+        let write = |name: &str, wanted: Option<u64>| {
+            let inherited =
+                fs::read_to_string(current.join(name)).ok().filter(|text| !text.starts_with("max"));
+            let ceiling = inherited.as_ref().and_then(|text| text.trim().parse().ok());
+            let value = match (wanted, inherited) {
+                (Some(wanted), _) => wanted.min(ceiling.unwrap_or(u64::MAX)).to_string(),
+                (None, Some(inherited)) => inherited,
+                (None, None) => return Ok(()),
+            };
+            fs::write(self.directory.join(name), value)
+        };
+        let forbids_swap =
+            limits.memory.is_some() && self.directory.join("memory.swap.max").exists();
+        write("memory.max", limits.memory)?;
+        write("memory.high", None)?;
+        write("memory.swap.max", forbids_swap.then_some(0))?;
+        // Pid 1 does not count against the policy's limit.
+        write("pids.max", limits.processes.map(|max| max.saturating_add(1).min(MAX_PIDS)))?;
+        write("cpu.max", None)?;
+        write("cgroup.max.descendants", Some(1))
+    }
+
     pub fn ran_out_of_memory(&self) -> bool {
-        self.has_counted("memory.events", "oom_kill ")
+        self.has_event("memory.events", "oom_kill ")
     }
 
     /// The limits that the command has run into.
     pub fn limits_hit(&self) -> Vec<LimitHit> {
         let memory = self.ran_out_of_memory().then_some(LimitHit::Memory);
-        let processes = self.has_counted("pids.events", "max ").then_some(LimitHit::Processes);
+        let processes = self.has_event("pids.events", "max ").then_some(LimitHit::Processes);
         memory.into_iter().chain(processes).collect()
     }
 
-    fn has_counted(&self, file: &str, key: &str) -> bool {
+    /// Whether the counter `key` in an events file is above zero.
+    fn has_event(&self, file: &str, key: &str) -> bool {
         let events = fs::read_to_string(self.directory.join(file)).unwrap_or_default();
         events.lines().filter_map(|line| line.strip_prefix(key)).any(|count| count != "0")
     }
@@ -108,8 +118,9 @@ impl Drop for Cgroup {
     }
 }
 
-/// Removes those of supervisors that were killed. The kernel refuses for one that has a process.
-fn sweep(parent: &Path) {
+/// Removes the cgroups that killed supervisors have left behind. The kernel refuses to remove a
+/// cgroup that still has a process.
+fn remove_stale(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let owner = entry
             .file_name()
@@ -124,5 +135,6 @@ fn sweep(parent: &Path) {
 }
 
 fn remove(directory: &Path) {
-    let _ = (fs::remove_dir(directory.join(LEAF)), fs::remove_dir(directory));
+    let _ = fs::remove_dir(directory.join(LEAF));
+    let _ = fs::remove_dir(directory);
 }

@@ -1,10 +1,11 @@
-//! `sandbox doctor`: tries each layer for real.
+//! `sandbox doctor`: checks that this machine can run a sandbox, by setting up each layer of
+//! confinement.
 
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use common::paths;
-use common::text::{plural, shown};
+use common::text::{escape_path, plural};
 use launcher::Limits;
 use netpolicy::CaBundle;
 use policy::Project;
@@ -12,8 +13,6 @@ use proxy::UpstreamProxy;
 
 use crate::cgroup::Cgroup;
 use crate::plan;
-
-const LAYERS: [&str; 5] = ["namespaces", "network", "mounts", "Landlock", "seccomp"];
 
 /// One thing that a run needs.
 pub struct Check {
@@ -26,21 +25,21 @@ pub struct Check {
 /// Tries each layer, and then a whole run. Call it before the process has a second thread.
 pub fn check_machine(project: &Project, network: &netpolicy::Policy) -> Result<Vec<Check>> {
     let mut found = launcher::probe(&plan::network(network), &plan::bare()?);
-    let layers = LAYERS.map(|layer| {
-        let at = found.iter().position(|(name, _)| name == layer);
-        (layer, at.map(|at| found.remove(at).1.map_err(anyhow::Error::from)))
+    let layers = launcher::Subsystem::ALL.map(|layer| {
+        let index = found.iter().position(|(name, _)| *name == layer);
+        (layer.name(), index.map(|index| found.remove(index).1.map_err(anyhow::Error::from)))
     });
-    let is_sound = layers.iter().all(|(_, finding)| matches!(finding, Some(Ok(_))));
+    let layers_work = layers.iter().all(|(_, finding)| matches!(finding, Some(Ok(_))));
     let others = [
-        ("limits", Some(Ok(limits()))),
-        ("CA bundle", Some(bundle(project))),
-        ("way out", Some(way_out())),
-        ("whole run", is_sound.then(|| whole_run(network))),
+        ("limits", Some(Ok(check_limits()))),
+        ("CA bundle", Some(check_ca_bundle(project))),
+        ("way out", Some(check_upstream_proxy())),
+        ("whole run", layers_work.then(|| check_whole_run(network))),
     ];
     Ok(layers.into_iter().chain(others).map(|(name, finding)| Check { name, finding }).collect())
 }
 
-fn limits() -> String {
+fn check_limits() -> String {
     match Cgroup::create(&Limits { time: None, memory: Some(1 << 30), processes: Some(1) }) {
         Some(_) => "cgroup v2".into(),
         None => {
@@ -50,23 +49,27 @@ fn limits() -> String {
     }
 }
 
-fn bundle(project: &Project) -> Result<String> {
+fn check_ca_bundle(project: &Project) -> Result<String> {
     let remedy = "install your system's ca-certificates, or name a PEM file in SSL_CERT_FILE";
-    let path = workspace::host_bundle(project, &[])?
+    let path = workspace::host_bundle_path(project, &[])?
         .with_context(|| format!("there is none\n{remedy}"))?;
-    let count = CaBundle::default()
-        .add(&paths::read(&path, 16).with_context(|| format!("cannot read {}", shown(&path)))?);
-    ensure!(count > 0, "{} holds no certificate\n{remedy}", shown(&path));
-    Ok(format!("{} in {}", plural(count as u64, "certificate"), shown(&path)))
+    let count = CaBundle::default().add(
+        &paths::read(&path, 16).with_context(|| format!("cannot read {}", escape_path(&path)))?,
+    );
+    ensure!(count > 0, "{} holds no certificate\n{remedy}", escape_path(&path));
+    Ok(format!("{} in {}", plural(count as u64, "certificate"), escape_path(&path)))
 }
 
-fn way_out() -> Result<String> {
-    let is_chained = UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?.is_used();
-    Ok(if is_chained { "through the host's proxy, which was not called" } else { "direct" }.into())
+fn check_upstream_proxy() -> Result<String> {
+    let has_upstream_proxy =
+        UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?.is_used();
+    Ok(if has_upstream_proxy { "through the host's proxy, which was not called" } else { "direct" }
+        .into())
 }
 
-/// In a home of its own, so that it leaves nothing in the user's state.
-fn whole_run(network: &netpolicy::Policy) -> Result<String> {
+/// Runs `sandbox --version` in a sandbox. It uses a temporary home, so that it leaves nothing in
+/// the user's state directory.
+fn check_whole_run(network: &netpolicy::Policy) -> Result<String> {
     let home = tempfile::tempdir().context("cannot make a temporary directory")?;
     let (workspace, file) = (home.path().join("project"), home.path().join("policy.toml"));
     std::fs::create_dir(&workspace)?;

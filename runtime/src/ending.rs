@@ -12,13 +12,17 @@ pub const FAILURE: u8 = 125;
 /// The exit status of a process that SIGKILL has ended.
 pub const KILLED: u8 = 128 + Signal::SIGKILL as u8;
 
+/// How the command ended.
 pub enum Ending {
+    /// It exited with this status. For a command that signal n killed, the status is 128 + n.
     Exited(u8),
-    /// By Ctrl-C.
+    /// Ctrl-C killed it.
     Interrupted,
-    /// For `sandbox stop`, as SIGTERM did not end it.
+    /// `sandbox stop` killed it, because SIGTERM did not end it in time.
     Killed,
+    /// It reached the time limit.
     OutOfTime,
+    /// It could not be executed.
     NotStarted(Errno),
 }
 

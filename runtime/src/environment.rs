@@ -1,4 +1,5 @@
-//! The command as it starts inside, with an environment that is built up from nothing.
+//! Builds the command that starts inside. Its environment starts empty, and gets only the variables
+//! that this file adds.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -8,12 +9,12 @@ use anyhow::{Context, Result, bail};
 use launcher::{Command, GENERATED_DIR};
 use netpolicy::Capture;
 use policy::{RunSpec, Source};
-use workspace::{BIN_DIR, BUNDLE, View, git, ssh};
+use workspace::{BIN_DIR, CA_BUNDLE_FILE, View, git, ssh};
 
 use crate::sources::Vaults;
 
-/// These come from the host unasked, as do the locale's categories.
-const SAFE: [&str; 13] = [
+/// The variables that are copied from the host without a rule in the policy.
+const ALWAYS_PASSED: [&str; 13] = [
     "COLORTERM",
     "COLUMNS",
     "FORCE_COLOR",
@@ -28,8 +29,9 @@ const SAFE: [&str; 13] = [
     "TERM_PROGRAM_VERSION",
     "TZ",
 ];
-/// Terminals and ssh set-ups carry other things in names that start with `LC_`.
-const LOCALE: [&str; 13] = [
+/// The `LC_*` variables that are also copied. They are listed by name, because terminals and ssh
+/// set-ups carry other data in variables that start with `LC_`.
+const LOCALE_CATEGORIES: [&str; 13] = [
     "ADDRESS",
     "ALL",
     "COLLATE",
@@ -44,6 +46,7 @@ const LOCALE: [&str; 13] = [
     "TELEPHONE",
     "TIME",
 ];
+/// The variables in which programs look for the path of a CA bundle.
 const CA_VARIABLES: [&str; 13] = [
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
@@ -60,22 +63,49 @@ const CA_VARIABLES: [&str; 13] = [
     "SSL_CERT_FILE",
 ];
 
+/// Builds the command, with a placeholder for each of its secrets.
 pub fn command(
     spec: &RunSpec,
     view: &View,
     user: &str,
-    words: &[OsString],
+    command_line: &[OsString],
     vaults: &Vaults,
 ) -> Result<Command> {
     let (project, policy) = (spec.project(), spec.policy());
+    let mut variables = variables(spec, view, user);
+    refuse_secret_values(vaults, &variables, view, command_line)?;
+    variables
+        .extend(vaults.command.placeholders().map(|(name, text)| (name.to_string(), text.into())));
+    let (program, arguments) = command_line.split_first().context("name a command to run")?;
+    Ok(Command {
+        program: view.program.clone().map_or_else(|| program.clone(), Into::into),
+        name: program.clone(),
+        arguments: arguments.into(),
+        environment: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        directory: project.directory.clone(),
+        takes_terminal: policy.redaction.output.is_none()
+            && crate::terminal::is_whole_foreground_job(),
+    })
+}
+
+/// Whether this process is the copy of `sandbox` that every sandbox has on its `PATH`.
+pub fn is_inside_sandbox() -> bool {
+    std::env::current_exe().is_ok_and(|path| path.starts_with(BIN_DIR))
+}
+
+/// The command's variables, except for the placeholders. A later source overrides an earlier one:
+/// sandbox's defaults, then the host's variables, then `set` under `[env]`.
+fn variables(spec: &RunSpec, view: &View, user: &str) -> BTreeMap<String, OsString> {
+    let (project, policy) = (spec.project(), spec.policy());
+    // A variable that is the source of a secret is never copied.
     let from_host = |name: String| {
         let is_source =
-            |source: &Source| matches!(source, Source::Env(own) if own.as_str() == name);
+            |source: &Source| matches!(source, Source::Env(variable) if variable.as_str() == name);
         let value = std::env::var_os(&name)
             .filter(|_| !policy.secrets.values().any(|secret| is_source(&secret.source.value)));
         value.map(|value| (name, value))
     };
-    let own = [
+    let defaults = [
         ("PATH", "/usr/local/bin:/usr/bin:/bin".into()),
         ("HOME", view.home.clone().into()),
         ("PWD", project.directory.clone().into()),
@@ -84,8 +114,9 @@ pub fn command(
         ("TMPDIR", "/tmp".into()),
         ("GIT_CONFIG_SYSTEM", Path::new(GENERATED_DIR).join(git::settings::FILE).into()),
     ];
-    let bundle = CA_VARIABLES.map(|name| (name, Path::new(GENERATED_DIR).join(BUNDLE).into()));
-    let mut variables: BTreeMap<String, OsString> = own
+    let bundle =
+        CA_VARIABLES.map(|name| (name, Path::new(GENERATED_DIR).join(CA_BUNDLE_FILE).into()));
+    let mut variables: BTreeMap<String, OsString> = defaults
         .into_iter()
         .chain(bundle)
         .chain(workspace::tools::variables(view))
@@ -98,10 +129,14 @@ pub fn command(
     if policy.network.explicit_proxy {
         variables.extend(proxy_variables());
     }
-    let safe =
-        SAFE.map(String::from).into_iter().chain(LOCALE.map(|category| format!("LC_{category}")));
+    let always_passed = ALWAYS_PASSED
+        .map(String::from)
+        .into_iter()
+        .chain(LOCALE_CATEGORIES.map(|category| format!("LC_{category}")));
     variables.extend(
-        safe.chain(policy.pass.iter().map(|name| name.value.to_string())).filter_map(from_host),
+        always_passed
+            .chain(policy.pass.iter().map(|name| name.value.to_string()))
+            .filter_map(from_host),
     );
     variables.extend(
         policy.set.iter().map(|(name, text)| (name.to_string(), text.value.clone().into())),
@@ -109,49 +144,52 @@ pub fn command(
     if let Some(path) = variables.get_mut("PATH") {
         *path = [BIN_DIR.as_ref(), path.as_os_str()].join(":".as_ref());
     }
+    variables
+}
 
-    for (name, value) in &variables {
+/// Fails if a secret's value would get inside through a variable, a generated file or an argument.
+fn refuse_secret_values(
+    vaults: &Vaults,
+    variables: &BTreeMap<String, OsString>,
+    view: &View,
+    command_line: &[OsString],
+) -> Result<()> {
+    for (name, value) in variables {
         if let Some(secret) = vaults.found_in(value.as_encoded_bytes()) {
             bail!(
                 "the variable {name} holds the value of the secret {secret}, so it cannot go inside\nremove it from [env]"
             );
         }
     }
-    for (name, text) in &view.texts {
+    for (name, text) in &view.generated_files {
         if let Some(secret) = vaults.found_in(text.as_bytes()) {
             bail!(
                 "the settings that would go inside as {GENERATED_DIR}/{name} hold the value of {secret}: remove it from yours"
             );
         }
     }
-    if let Some(secret) = words.iter().find_map(|word| vaults.found_in(word.as_encoded_bytes())) {
+    if let Some(secret) =
+        command_line.iter().find_map(|word| vaults.found_in(word.as_encoded_bytes()))
+    {
         bail!(
             "the command line holds the value of {secret}: your shell has expanded ${secret} outside the sandbox\n\
              let a shell inside expand it, as in: sandbox run ... -- sh -c 'command \"${secret}\"'"
         );
     }
-    variables.extend(vaults.own.placeholders().map(|(name, text)| (name.to_string(), text.into())));
-    let (program, arguments) = words.split_first().context("name a command to run")?;
-    Ok(Command {
-        program: view.program.clone().map_or_else(|| program.clone(), Into::into),
-        name: program.clone(),
-        arguments: arguments.into(),
-        environment: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
-        directory: project.directory.clone(),
-        takes_terminal: policy.redaction.output.is_none() && crate::terminal::is_ours_alone(),
-    })
+    Ok(())
 }
 
-/// Programs differ in the case that they look for.
+/// The variables that point programs to the proxy. Each is set in upper and in lower case, because
+/// programs differ in which they read.
 fn proxy_variables() -> impl Iterator<Item = (String, OsString)> {
     let url = format!("http://127.0.0.1:{}", Capture::EXPLICIT_PORT);
-    let usual = [
+    let upper_case = [
         ("ALL_PROXY", &*url),
         ("HTTP_PROXY", &url),
         ("HTTPS_PROXY", &url),
         ("NO_PROXY", "localhost,127.0.0.1,::1"),
     ];
-    let both = usual
+    let both = upper_case
         .map(|(name, value)| [name.into(), name.to_lowercase()].map(|name| (name, value.into())));
     both.into_iter().flatten().chain([("NODE_USE_ENV_PROXY".into(), "1".into())])
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use common::text::shown;
+use common::text::escape_path;
 use lens::Tally;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
@@ -14,6 +14,7 @@ use workspace::View;
 use crate::cgroup::{Cgroup, LimitHit};
 use crate::ending::{Ending, FAILURE, KILLED};
 use crate::export::Unsent;
+use crate::log::Unlogged;
 use crate::mcp::{self, MissingTool};
 use crate::observe::Findings;
 use crate::prepare::Run;
@@ -39,8 +40,8 @@ pub struct Report {
     pub limits_hit: Vec<LimitHit>,
     /// The tools that the policy names, and their servers do not have.
     pub missing_tools: Vec<MissingTool>,
-    /// How many events the log lacks, and why it did not take the first of them.
-    pub unlogged: Option<(u64, String)>,
+    /// The events that could not be written to the log.
+    pub unlogged: Option<Unlogged>,
     /// The events that did not reach the OTLP collector.
     pub unsent: Option<Unsent>,
     /// What the user types in front of a network rule to add it.
@@ -54,7 +55,8 @@ pub fn finish(run: Run, ending: Result<Ending>, request: &RunRequest<'_>) -> Rep
     let (project, id, journal) = (spec.project(), &services.context.run, &services.context.journal);
 
     let ending = match ending {
-        // Among small processes the kernel may pick pid 1 to kill, and all the others go with it.
+        // When memory runs out and all processes are small, the kernel may pick pid 1 to kill. That
+        // ends the whole sandbox, and counts as a killed command.
         Err(error)
             if error.is::<launcher::Error>()
                 && cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory) =>
@@ -63,7 +65,10 @@ pub fn finish(run: Run, ending: Result<Ending>, request: &RunRequest<'_>) -> Rep
         }
         ending => ending,
     };
-    let ending = repositories.set_aside(&view, id).and_then(|moved| with_moved(ending, &moved));
+    let ending = repositories
+        .set_aside(&view, id)
+        .map_err(anyhow::Error::from)
+        .and_then(|moved| fail_if_moved(ending, &moved));
     let was_interrupted = matches!(ending, Ok(Ending::Interrupted));
     let tally = journal.tally();
     let (status, mut error) = match ending {
@@ -92,7 +97,9 @@ pub fn finish(run: Run, ending: Result<Ending>, request: &RunRequest<'_>) -> Rep
     };
     let (unlogged, unsent) = services.log.close(&project.state, journal, id, last_event);
 
-    error.iter_mut().for_each(|error| journal.redact(error));
+    if let Some(error) = &mut error {
+        journal.redact(error);
+    }
     refused_configs.retain(|path| repositories.frozen.contains(path));
     let limits_hit = cgroup.map(|cgroup| cgroup.limits_hit()).unwrap_or_default();
     Report {
@@ -112,14 +119,15 @@ pub fn finish(run: Run, ending: Result<Ending>, request: &RunRequest<'_>) -> Rep
     }
 }
 
-/// A run that has left something for git on the host to run has failed, however it ended.
-fn with_moved<T>(ending: Result<T>, moved: &[PathBuf]) -> Result<T> {
-    let places: Vec<_> = moved.iter().map(|path| shown(path)).collect();
+/// Turns any ending into an error if files had to be moved away because git on the host might have
+/// run them.
+fn fail_if_moved<T>(ending: Result<T>, moved: &[PathBuf]) -> Result<T> {
+    let paths: Vec<_> = moved.iter().map(|path| escape_path(path)).collect();
     let cause = ending.as_ref().err().map(|error| format!("{error:#}\n")).unwrap_or_default();
     ensure!(
         moved.is_empty(),
         "{cause}set aside what git on the host might have run, as {}\nread it, and remove it unless you made it",
-        places.join(", ")
+        paths.join(", ")
     );
     ending
 }
@@ -131,19 +139,19 @@ fn not_started(
     program: &OsStr,
     errno: Errno,
 ) -> (u8, Option<String>) {
-    let name = shown(Path::new(program));
+    let name = escape_path(Path::new(program));
     if errno != Errno::ENOENT {
         return (126, Some(format!("cannot run {name}: {}", errno.desc())));
     }
     let on_host = project.program(program);
     let advice = on_host.and_then(|path| common::paths::resolve(&path).ok()).map(|found| {
-        let way = found.links.iter().map(|(link, _)| link).chain([&found.real]);
-        let unseen = way.filter(|path| {
+        let steps = found.links.iter().map(|(link, _)| link).chain([&found.real]);
+        let invisible = steps.filter(|path| {
             view.mount_of(path).is_none() || view.access(path).is_none() && !path.is_dir()
         });
-        let flags: Vec<_> = unseen
+        let flags: Vec<_> = invisible
             .filter_map(|path| path.parent())
-            .flat_map(|place| ["--read".into(), shown(place)])
+            .flat_map(|directory| ["--read".into(), escape_path(directory)])
             .collect();
         match flags.is_empty() {
             true => "\nthe file is there, but the interpreter that it names is not".into(),

@@ -1,4 +1,4 @@
-//! What a run would be given, worked out without starting one.
+//! Works out what a run would be given, without starting one.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use common::paths;
 use policy::RunSpec;
-use policy::explain::{self, Verdict};
+use policy::explain::{self, CallVerdict};
+use workspace::explain::PathVerdict;
 use workspace::git::worktree;
 use workspace::{Masks, Protections, View, Watcher, nested};
 
@@ -24,21 +25,31 @@ pub struct Inspection<'a> {
     protections: Protections,
 }
 
+/// What a run would do with the target of `sandbox policy test`.
+pub enum Verdict {
+    /// The target is a host or a URL.
+    Call(CallVerdict),
+    /// The target is a path.
+    Path(PathVerdict),
+}
+
 impl<'a> Inspection<'a> {
     /// Looks at the host's files, and changes none.
     pub fn new(spec: &'a RunSpec) -> Result<Self> {
         let view = Arc::new(View::new(spec)?);
         let protections = Protections::find(spec, &view, None)?;
-        let masks = Watcher::new(spec, view.clone(), protections.guards.clone())?.scan()?;
+        let masks = Watcher::new(spec, view.clone(), protections.rules.clone())?.scan()?;
         Ok(Self { spec, view, masks, protections })
     }
 
     /// What a run would warn of or be refused for, and the rules that have no effect.
     pub fn warnings(&self) -> Vec<String> {
         let policy = self.spec.policy();
-        let mut all = policy.void_rules();
+        let mut all = Vec::from_iter(self.spec.ineffective_rules().iter().map(ToString::to_string));
         all.extend(self.spec.store_errors().iter().map(|error| format!("{error:#}")));
-        all.extend(policy.presets.iter().flat_map(|applied| applied.warnings.clone()));
+        all.extend(
+            policy.presets.iter().flat_map(|applied| &applied.warnings).map(ToString::to_string),
+        );
         all.extend(warnings(self.spec, &self.view));
         if policy.nested
             && let Err(error) =
@@ -59,6 +70,7 @@ impl<'a> Inspection<'a> {
             || !target.is_empty() && paths::exists(&project.directory.join(first_name));
         if !is_path {
             return explain::call(&policy.network, target)
+                .map(|(call, verdict)| (call, Verdict::Call(verdict)))
                 .with_context(|| format!("{target:?} is no host, URL, \"METHOD URL\" or path"));
         }
         let path = project.absolute(Path::new(target), &project.directory);
@@ -66,20 +78,21 @@ impl<'a> Inspection<'a> {
         let verdict = workspace::explain::path(
             policy,
             &self.view,
-            &self.protections.guards,
+            &self.protections.rules,
             &self.masks,
             &real,
         );
-        Ok((real.display().to_string(), verdict))
+        Ok((real.display().to_string(), Verdict::Path(verdict)))
     }
 }
 
 /// The warnings that both a run and `sandbox policy check` give.
 pub fn warnings(spec: &RunSpec, view: &View) -> Vec<String> {
     let (project, policy) = (spec.project(), spec.policy());
-    let mut all = [spec.warnings(), view.warnings.clone()].concat();
+    let mut all = Vec::from_iter(spec.warnings().iter().map(ToString::to_string));
+    all.extend(view.warnings.iter().map(ToString::to_string));
     all.extend(mcp::server::warnings(project, policy, &view.writable));
     all.extend(mcp::door::warnings(project, policy, view));
-    all.extend(worktree::warning(project, view));
+    all.extend(worktree::warning(project, view).map(|warning| warning.to_string()));
     all
 }

@@ -5,8 +5,12 @@
 //!
 //! This crate prints nothing. It reports through [`Notice`]s while a run lasts, and in a [`Report`]
 //! at its end.
+//!
+//! The public modules and [`Inspection`] do the work of the other commands that need parts of a
+//! run, such as `sandbox doctor`, `sandbox stop` and `sandbox policy show`.
 
 #![forbid(unsafe_code)]
+#![deny(missing_docs)]
 
 mod cgroup;
 pub mod doctor;
@@ -15,6 +19,7 @@ mod environment;
 pub mod export;
 mod finish;
 mod inspect;
+pub mod live;
 mod log;
 mod masks;
 pub mod mcp;
@@ -30,15 +35,19 @@ mod services;
 mod signals;
 mod sources;
 mod start;
+pub mod suggest;
 mod supervise;
 mod terminal;
 mod tools;
 
 pub use cgroup::LimitHit;
 pub use ending::{FAILURE, die_of_ctrl_c};
+pub use environment::is_inside_sandbox;
 pub use finish::Report;
-pub use inspect::Inspection;
-pub use observe::Findings;
+pub use inspect::{Inspection, Verdict};
+pub use log::Unlogged;
+pub use observe::{BlockedPath, Findings, Verb};
+pub use plan::ruleset;
 pub use request::{Notice, RunRequest};
 
 /// Runs a command in a sandbox, to its end. Call it before the process has a second thread.

@@ -1,11 +1,11 @@
 //! Masks the protected paths that appear, or are replaced, while a sandbox is alive.
 
 use anyhow::{Context, Result, bail};
-use common::text::shown;
+use common::text::escape_path;
 use launcher::stage::Enforcing;
 use launcher::{MaskKind, Sandbox};
 use lens::{Action, Body, FileEvent};
-use workspace::{FORBIDDEN, Watcher};
+use workspace::{MaskReason, Watcher};
 
 use crate::services::Services;
 
@@ -16,23 +16,24 @@ pub fn follow_changes(
     services: &Services,
 ) -> Result<()> {
     let found = services.context.env_files.fill(watcher.changes()?);
-    if let Some((cover, why)) = found.iter().find(|(_, why)| **why == FORBIDDEN) {
-        bail!("{} has appeared, and {why}", shown(&cover.path));
-    } else if found.is_empty() {
+    if let Some((mask, why)) = found.iter().find(|(_, why)| **why == MaskReason::GitForbidden) {
+        bail!("{} has appeared, and {why}", escape_path(&mask.path));
+    }
+    if found.is_empty() {
         return Ok(());
     }
-    services.recorder.cover(&found);
-    for cover in sandbox.add_masks(&found.keys().cloned().collect::<Vec<_>>())? {
-        let (op, what) = match cover.kind {
+    services.recorder.note_masks(&found);
+    for mask in sandbox.add_masks(&found.keys().cloned().collect::<Vec<_>>())? {
+        let (op, what) = match mask.kind {
             MaskKind::Hide | MaskKind::Show(_) => ("hide", "hidden"),
             MaskKind::ReadOnly => ("freeze", "made read-only"),
             MaskKind::Replace(_) | MaskKind::Pin => continue,
         };
         let reason = format!(
             "created or replaced during the run, and {what} a moment later: {}",
-            found[&cover]
+            found[&mask]
         );
-        let path = cover.path.to_string_lossy().into();
+        let path = mask.path.to_string_lossy().into();
         let event = FileEvent {
             action: Action::Blocked,
             op: op.into(),

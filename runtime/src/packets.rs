@@ -4,8 +4,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use launcher::DropLog;
-use lens::{Journal, Network};
-use netpolicy::Refusal;
 use proxy::Proxy;
 
 /// The kernel's records of dropped packets. It is readable when some are waiting.
@@ -30,17 +28,11 @@ impl DroppedPackets {
     }
 
     /// Logs the records that are still waiting, and one event for the packets that left no record.
-    pub fn log_rest(&mut self, proxy: &Proxy, journal: &Journal) -> Result<()> {
+    pub fn log_rest(&mut self, proxy: &Proxy) -> Result<()> {
         while self.log_next(proxy)? {}
         let total = self.drops.total().context("cannot count dropped packets")?;
         if let lost @ 1.. = total.saturating_sub(self.logged) {
-            let call = Network { protocol: "ip".into(), count: Some(lost), ..Network::default() };
-            journal.block(
-                call,
-                &Refusal::new(
-                    "only TCP leaves the sandbox; the kernel kept no details of these packets",
-                ),
-            );
+            proxy.log_dropped_without_details(lost);
         }
         Ok(())
     }

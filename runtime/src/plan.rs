@@ -1,15 +1,21 @@
-//! A policy in the launcher's terms.
+//! Translates a policy into the launcher's settings.
 
 use anyhow::{Context, Result};
 use launcher::{Network, Plan};
 use netpolicy::Capture;
 
+/// The nftables ruleset that a run installs, as JSON. With `capture = "proxy"` there is none.
+pub fn ruleset(policy: &netpolicy::Policy) -> Option<serde_json::Value> {
+    (!policy.explicit_proxy).then(|| netpolicy::ruleset(&policy.localhost_ports()))
+}
+
+/// The settings of the sandbox's network namespace.
 pub fn network(policy: &netpolicy::Policy) -> Network {
     let ports = policy.localhost_ports();
     Network {
-        ruleset: (!policy.explicit_proxy).then(|| netpolicy::ruleset(&ports).to_string()),
-        own_v4: Capture::OWN_V4,
-        own_v6: Capture::OWN_V6,
+        ruleset: ruleset(policy).map(|ruleset| ruleset.to_string()),
+        address_v4: Capture::OWN_V4,
+        address_v6: Capture::OWN_V6,
         dns: workspace::dns_address(),
         capture_ports: match policy.explicit_proxy {
             true => ports.iter().copied().chain([Capture::EXPLICIT_PORT]).collect(),
@@ -19,7 +25,7 @@ pub fn network(policy: &netpolicy::Policy) -> Network {
     }
 }
 
-/// With no mounts.
+/// A plan with no mounts and no limits, for callers to fill in.
 pub fn bare() -> Result<Plan> {
     let cap = std::env::var("SANDBOX_MAX_LANDLOCK_ABI").ok().map(|cap| cap.parse());
     let max_landlock_abi = cap.transpose().context("SANDBOX_MAX_LANDLOCK_ABI must be a number")?;

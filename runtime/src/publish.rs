@@ -1,4 +1,4 @@
-//! Takes the published ports on the host's loopback.
+//! Listens on the host's loopback for the ports that the policy publishes.
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
@@ -16,7 +16,8 @@ pub fn listen(policy: &Policy) -> Result<Vec<TcpListener>> {
         };
         listeners.push(TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(context)?);
         match TcpListener::bind((Ipv6Addr::LOCALHOST, port)) {
-            // A browser would reach that other server in the place of ours.
+            // Another server has the port on IPv6. A browser that opens `localhost` would reach
+            // that server, and not the sandbox.
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
                 return Err(error).with_context(context);
             }

@@ -1,4 +1,4 @@
-//! Gives a run that is under way the network rules that its policy has by now.
+//! Applies a changed policy's network rules to a run that is under way.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use common::paths;
-use common::text::{listed, shown};
+use common::text::{comma_separated, escape_path};
 use launcher::Access;
 use lens::{Body, Journal, Phase, Run};
 use nix::fcntl::OFlag;
@@ -19,25 +19,31 @@ use workspace::View;
 
 /// Reads a run's policy again when `sandbox allow` or `sandbox policy trust` has changed it.
 pub struct Reloader {
-    /// As the run started with it.
+    /// The spec that the run started with.
     spec: Arc<RunSpec>,
     view: Arc<View>,
-    /// The files of a named policy, kept open so that no other gets their inodes.
-    frozen: Vec<File>,
+    /// The files of a `--policy` policy, as the run started with them. They are kept open, so that
+    /// no other file can get their inode numbers.
+    original_files: Vec<File>,
 }
 
 impl Reloader {
     pub fn new(spec: Arc<RunSpec>, view: Arc<View>) -> Self {
         let policy = spec.policy();
-        let files = policy.files.keys().filter(|_| policy.named);
-        let frozen = files.filter_map(|path| paths::open(path, OFlag::O_RDONLY).ok()).collect();
-        Self { spec, view, frozen }
+        let files = policy.files.keys().filter(|_| policy.is_named);
+        let original_files =
+            files.filter_map(|path| paths::open(path, OFlag::O_RDONLY).ok()).collect();
+        Self { spec, view, original_files }
     }
 
-    /// A named file is the user's word only while the command has had no chance to write it.
+    /// Compiles the policy again, and returns its network rules.
+    ///
+    /// A `--policy` file needs no trust record, so it counts only if the command cannot have
+    /// written it. The original file is masked read-only, but a file that replaced it was writable
+    /// for a moment.
     fn load(&self) -> Result<netpolicy::Policy> {
         ensure!(
-            self.spec.policy().served.is_none(),
+            self.spec.policy().mcp_server_run.is_none(),
             "an MCP server takes its rules from its own run"
         );
         let (project, flags) = (self.spec.project().clone(), self.spec.flags().clone());
@@ -47,12 +53,14 @@ impl Reloader {
         for path in policy
             .files
             .keys()
-            .filter(|path| policy.named && self.view.access(path) == Some(Access::Write))
+            .filter(|path| policy.is_named && self.view.access(path) == Some(Access::Write))
         {
             ensure!(
-                self.frozen.iter().any(|own| identity(own.metadata()) == identity(path.metadata())),
+                self.original_files
+                    .iter()
+                    .any(|file| identity(file.metadata()) == identity(path.metadata())),
                 "{} is not the file that the run began with, so the command may have written to it: check it",
-                shown(path)
+                escape_path(path)
             );
         }
         Ok(policy.network.clone())
@@ -63,7 +71,8 @@ impl Reloader {
         self.spec.policy_path().is_some_and(|path| path == file)
     }
 
-    /// Returns what has become of it, for the one who asked.
+    /// Reloads the network rules, and logs that. Returns the answer for the command that asked,
+    /// which prints it after the run's ID.
     pub fn reload(&self, proxy: &Proxy, journal: &Journal) -> Result<String> {
         let loaded = self.load();
         let error = loaded.as_ref().err().map(|error| format!("{error:#}"));
@@ -72,21 +81,25 @@ impl Reloader {
         let Ok(network) = loaded else {
             return Ok(format!("keeps its old rules: {}", error.unwrap_or_default()));
         };
-        let first = &self.spec.policy().network;
-        // Which loopback ports lead out is in the kernel's ruleset, and that is fixed.
-        let waiting = Vec::from_iter(&network.localhost_ports() - &first.localhost_ports());
-        let waiting: Vec<_> = waiting.iter().map(|port| format!("localhost:{port}")).collect();
+        let original = &self.spec.policy().network;
+        // The `localhost` ports that lead to the host are part of the nftables ruleset, which
+        // cannot change during a run.
+        let new_ports = Vec::from_iter(&network.localhost_ports() - &original.localhost_ports());
+        let new_ports: Vec<_> = new_ports.iter().map(|port| format!("localhost:{port}")).collect();
         proxy.set_policy(netpolicy::Policy {
             allow: network.allow,
             deny: network.deny,
             inspect: network.inspect,
             pins: network.pins,
             ask: network.ask,
-            ..first.clone()
+            ..original.clone()
         });
-        Ok(match &waiting[..] {
+        Ok(match &new_ports[..] {
             [] => "has the new network rules; all else needs a new run".into(),
-            _ => format!("has the new network rules, but {} needs a new run", listed(&waiting)),
+            _ => format!(
+                "has the new network rules, but {} needs a new run",
+                comma_separated(&new_ports)
+            ),
         })
     }
 }

@@ -49,9 +49,12 @@ pub enum Notice<'a> {
 
 impl RunRequest<'_> {
     /// Passes warnings on, unless the run is quiet.
-    pub(crate) fn warn(&self, warnings: impl IntoIterator<Item = String>) {
+    pub(crate) fn warn(&self, warnings: impl IntoIterator<Item: ToString>) {
         if !self.quiet {
-            warnings.into_iter().map(Notice::Warning).for_each(self.notify);
+            warnings
+                .into_iter()
+                .map(|warning| Notice::Warning(warning.to_string()))
+                .for_each(self.notify);
         }
     }
 }

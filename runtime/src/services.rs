@@ -11,11 +11,11 @@ use launcher::observe::ObserveOptions;
 use lens::Journal;
 use netpolicy::CaBundle;
 use policy::RunSpec;
-use proxy::{Authority, Proxy, UpstreamProxy};
+use proxy::{CertificateAuthority, Proxy, UpstreamProxy};
 use workspace::View;
 use workspace::dotenv::EnvFiles;
 
-use crate::log::{self, Record};
+use crate::log::{self, RunLog};
 use crate::mcp;
 use crate::observe::Recorder;
 use crate::request::RunRequest;
@@ -26,9 +26,9 @@ pub struct Inputs {
     /// The run's ID.
     pub id: String,
     pub vaults: Vaults,
-    pub authority: Authority,
+    pub authority: CertificateAuthority,
     pub ca_bundle: CaBundle,
-    pub chain: UpstreamProxy,
+    pub upstream_proxy: UpstreamProxy,
     pub watch: ObserveOptions,
     /// The real path of a `--log` file.
     pub log_file: Option<PathBuf>,
@@ -38,7 +38,7 @@ pub struct Inputs {
 pub struct Services {
     /// The run's ID, journal and secrets, as the built-in tools share them.
     pub context: Arc<RunContext>,
-    pub log: Record,
+    pub log: RunLog,
     pub recorder: Arc<Recorder>,
     pub broker: ApprovalBroker,
     pub gateway: Arc<Gateway>,
@@ -57,10 +57,10 @@ impl Services {
     ) -> Result<(Self, Arc<Proxy>)> {
         let Inputs {
             id,
-            vaults: Vaults { own: vault, withheld },
+            vaults: Vaults { command: vault, withheld },
             authority,
             ca_bundle,
-            chain,
+            upstream_proxy,
             watch,
             log_file,
         } = inputs;
@@ -78,7 +78,7 @@ impl Services {
             callers: recorder.clone(),
             authority,
             ca_bundle,
-            chain,
+            upstream_proxy,
             unsent_bytes: launcher::unsent_bytes,
             allow_command: spec.allow_command(),
         });
@@ -111,8 +111,8 @@ impl Services {
             log: log_file.as_deref(),
             began,
         })?;
-        proxy.set_asker(Arc::new(broker.clone()));
-        proxy.set_internal(gateway.clone());
+        proxy.set_approver(Arc::new(broker.clone()));
+        proxy.set_internal_host(gateway.clone());
         Ok((Self { context, log, recorder, broker, gateway, control }, proxy))
     }
 }

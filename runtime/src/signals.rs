@@ -66,7 +66,8 @@ impl Signals {
             continued |= number == libc::SIGCONT;
             self.saw_ctrl_c |= number == libc::SIGINT && signal.ssi_code == libc::SI_KERNEL;
             match (&self.relay, number) {
-                // The relay has sent it to the rest of our job, and the command has had its own.
+                // The relay sent this signal to the rest of the supervisor's job. The command has
+                // already had the same signal from its own terminal.
                 (Some(_), _) if signal.ssi_pid == std::process::id() => {}
                 (Some(relay), libc::SIGWINCH) if relay.resize() => {}
                 (Some(_), libc::SIGINT | libc::SIGQUIT) if signal.ssi_code == libc::SI_KERNEL => {
@@ -82,23 +83,30 @@ impl Signals {
         if signal == libc::SIGCONT && self.holds_the_commands_terminal() {
             sandbox.hand_over_terminal();
         }
-        self.relay.as_ref().filter(|_| signal == libc::SIGCONT).inspect(|relay| relay.resume());
+        if signal == libc::SIGCONT
+            && let Some(relay) = &self.relay
+        {
+            relay.resume();
+        }
         match (&self.relay, signal) {
             (Some(_), libc::SIGCONT | libc::SIGTSTP | libc::SIGWINCH) => sandbox.signal_job(signal),
             _ => sandbox.signal(signal),
         }
     }
 
+    /// Stops the supervisor in the way that `signal` has stopped the command.
     fn stop_like(&self, signal: i32) -> Result<()> {
         match signal {
-            // It wants the terminal, which `fg` has given to us while it ran.
+            // The command wants the terminal, which `fg` gave to the supervisor while the command
+            // was running. The caller hands the terminal over, so there is no need to stop.
             libc::SIGTTIN | libc::SIGTTOU if self.holds_the_commands_terminal() => Ok(()),
             libc::SIGTSTP => terminal::mirror(Signal::SIGTSTP),
             _ => terminal::mirror(Signal::SIGSTOP),
         }
     }
 
+    /// Whether the supervisor is in the foreground, although the command should be.
     fn holds_the_commands_terminal(&self) -> bool {
-        self.handed_over && self.terminal.as_ref().is_some_and(Terminal::has_us_in_front)
+        self.handed_over && self.terminal.as_ref().is_some_and(Terminal::is_foreground)
     }
 }

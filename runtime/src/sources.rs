@@ -1,4 +1,7 @@
-//! Fetches the values of a policy's secrets, from places that no sandbox can have tampered with.
+//! Reads the values of a policy's secrets from their sources: variables, files, commands and the
+//! store.
+//!
+//! A source is refused if a sandbox could have tampered with it.
 
 use std::env;
 use std::path::PathBuf;
@@ -7,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
 use common::paths;
-use common::text::shown;
+use common::text::escape_path;
 use nix::fcntl::OFlag;
 use policy::{Policy, Program, Project, RunSpec, Secret, Source, host_command};
 use secrets::store::Store;
@@ -17,67 +20,77 @@ use workspace::View;
 /// The values of a run's secrets.
 pub struct Vaults {
     /// The secrets that the command has placeholders for.
-    pub own: Arc<Vault>,
+    pub command: Arc<Vault>,
     /// The secrets of MCP connections, of which the command gets not even a placeholder.
     pub withheld: Arc<Vault>,
 }
 
+/// Who gets the placeholders of a vault's secrets.
+#[derive(PartialEq)]
+enum Holder {
+    Command,
+    Gateway,
+}
+
 impl Vaults {
-    /// Also returns a warning for each optional key that a preset's program did not give.
+    /// Reads every secret of the policy. Also returns a warning for each optional key that a
+    /// preset's program did not give.
     pub fn read(spec: &RunSpec, view: &View, run: &str) -> Result<(Self, Vec<String>)> {
         let (project, policy) = (spec.secrets_owner(), spec.policy());
-        let (own, warnings) = fill(project, policy, view, run, false)?;
-        let withheld = Arc::new(fill(project, policy, view, run, true)?.0);
-        let own = own
+        let (command, warnings) = load_vault(project, policy, view, run, Holder::Command)?;
+        let withheld = Arc::new(load_vault(project, policy, view, run, Holder::Gateway)?.0);
+        let command = command
             .with_withheld(withheld.clone())
             .with_exclusive_hosts(policy.exclusive_hosts.clone());
-        Ok((Self { own: Arc::new(own), withheld }, warnings))
+        Ok((Self { command: Arc::new(command), withheld }, warnings))
     }
 
     /// The name of a secret whose value is in `text`.
     pub fn found_in(&self, text: &[u8]) -> Option<&Name> {
-        self.own.found_in(text).or_else(|| self.withheld.found_in(text))
+        self.command.found_in(text).or_else(|| self.withheld.found_in(text))
     }
 
     /// Warns of each value that is too short or too common to be found reliably.
     pub fn warnings(&self) -> Vec<String> {
-        let both = [&*self.own, &*self.withheld];
-        let short = both.into_iter().flat_map(Vault::short).map(|name| {
+        let both = [&*self.command, &*self.withheld];
+        let short = both.into_iter().flat_map(Vault::short_secrets).map(|name| {
             format!("{name} has under 8 characters, so it is not taken out of the log")
         });
-        let common = both.into_iter().flat_map(Vault::common).map(|name| {
+        let common = both.into_iter().flat_map(Vault::common_secrets).map(|name| {
             format!("{name} is a well-known password or very short, so a response loses it only after a label such as password=")
         });
         short.chain(common).collect()
     }
 }
 
-fn fill(
+/// Reads the secrets of one holder into a vault. Also returns the warnings about optional keys.
+fn load_vault(
     project: &Project,
     policy: &Policy,
     view: &View,
     run: &str,
-    withheld: bool,
+    holder: Holder,
 ) -> Result<(Vault, Vec<String>)> {
+    let withheld = holder == Holder::Gateway;
     let wanted =
-        || policy.secrets.values().filter(|own| policy.withholds(&own.spec.name) == withheld);
+        || policy.secrets.values().filter(|secret| policy.withholds(&secret.spec.name) == withheld);
     let store = store_if_needed(project, wanted())?;
-    let (mut deposits, mut warnings) = (Vec::new(), Vec::new());
+    let (mut loaded, mut warnings) = (Vec::new(), Vec::new());
     for Secret { spec, source, .. } in wanted() {
         let name = &spec.name;
-        // An agent's arguments must not be able to bring a connection's secret anywhere else.
-        let only =
-            |headers: Vec<Place>| headers.into_iter().filter(|own| own.is_within(spec.places()));
+        // A connection's secret is swapped only in that connection's header. Otherwise an agent
+        // could put the placeholder in a tool's arguments, and have the value sent there.
+        let permitted = |headers: Vec<Place>| {
+            headers.into_iter().filter(|header| header.is_within(spec.places()))
+        };
         let places =
-            withheld.then(|| only(policy.headers_of(name)).collect()).or(spec.places.clone());
+            withheld.then(|| permitted(policy.headers_of(name)).collect()).or(spec.places.clone());
         let spec = SecretSpec { places, ..spec.clone() };
         let value = read(project, &view.writable, store.as_ref(), name, &source.value);
-        match (
-            value.and_then(|value| Ok(value.fits(spec.places()).map(|()| value)?)),
-            &source.value,
-        ) {
+        let value = value.and_then(|value| Ok(value.fits(spec.places()).map(|()| value)?));
+        match (value, &source.value) {
             (Ok(value), source) => {
-                deposits.push(LoadedSecret { spec, value, supply: supply(project, view, source) })
+                loaded.push(LoadedSecret { spec, value, renewal: renewal(project, view, source) })
             }
             (Err(error), Source::Command(Program { optional: true, .. })) => {
                 warnings.push(format!("no {name} after all, from {error:#}"))
@@ -87,31 +100,32 @@ fn fill(
             }
         }
     }
-    let ledger = store.map(|store| StoreAccess {
+    let store_access = store.map(|store| StoreAccess {
         store,
         run: run.into(),
         project: project.workspace.clone(),
     });
-    let vault = Vault::new(deposits, ledger).map_err(anyhow::Error::msg)?;
+    let vault = Vault::new(loaded, store_access).map_err(anyhow::Error::msg)?;
     let records =
         project.state.scrub_records(project.workspace.as_ref().unwrap_or(&project.directory));
     let vault = vault.with_rules(policy.redaction.rules.clone()).with_scrub_records(records);
-    wanted().try_for_each(|secret| refuse_telling_script(project, view, &vault, secret))?;
+    wanted().try_for_each(|secret| refuse_script_with_value(project, view, &vault, secret))?;
     Ok((vault, warnings))
 }
 
-/// Only to know the values. Each must be read, as a filter that lacks one would let it through.
+/// Reads the secrets for `sandbox redact`, which only searches for their values. A secret that
+/// cannot be read is an error, because the filter would let its value through.
 pub fn read_to_redact(spec: &RunSpec, warn: &impl Fn(String)) -> Result<Vault> {
     let (project, policy) = (spec.secrets_owner(), spec.policy());
     let (store, writable) =
-        (store_if_needed(project, policy.secrets.values())?, policy.write_places());
-    let mut deposits = Vec::new();
+        (store_if_needed(project, policy.secrets.values())?, policy.writable_paths());
+    let mut loaded = Vec::new();
     for (name, Secret { spec, source, .. }) in &policy.secrets {
         match (read(project, &writable, store.as_ref(), name, &source.value), &source.value) {
             (Ok(value), _) => {
-                deposits.push(LoadedSecret { spec: spec.clone(), value, supply: Renewal::None })
+                loaded.push(LoadedSecret { spec: spec.clone(), value, renewal: Renewal::None })
             }
-            // A preset only asks whether there is such a key.
+            // A preset's optional key may not exist at all.
             (Err(error), Source::Command(Program { optional: true, .. })) => {
                 warn(format!("no {name} to redact, from {error:#}"))
             }
@@ -121,10 +135,11 @@ pub fn read_to_redact(spec: &RunSpec, warn: &impl Fn(String)) -> Result<Vault> {
             }
         }
     }
-    let vault = Vault::new(deposits, None).map_err(anyhow::Error::msg)?;
+    let vault = Vault::new(loaded, None).map_err(anyhow::Error::msg)?;
     Ok(vault.with_rules(policy.redaction.rules.clone()))
 }
 
+/// Opens the store, if any of `secrets` is kept there.
 fn store_if_needed<'a>(
     project: &Project,
     mut secrets: impl Iterator<Item = &'a Secret>,
@@ -134,8 +149,9 @@ fn store_if_needed<'a>(
     Ok(store.transpose()?.flatten())
 }
 
-/// A script in `~/.local/bin` is visible inside, and may do no more than print the key.
-fn refuse_telling_script(
+/// Fails if a secret's source is a script that contains a value and is visible inside. For example,
+/// a script in `~/.local/bin` may do no more than `echo` the key.
+fn refuse_script_with_value(
     project: &Project,
     view: &View,
     vault: &Vault,
@@ -147,31 +163,38 @@ fn refuse_telling_script(
     let text = view.access(&real).and_then(|_| paths::read(&real, 1).ok());
     if let Some(name) = text.and_then(|text| vault.found_in(&text)) {
         let remedy = format!("move the value to the store, with `sandbox secret set {name}`");
-        let cause = format!("{} holds the value of {name}, and is visible inside", shown(&real));
+        let cause =
+            format!("{} holds the value of {name}, and is visible inside", escape_path(&real));
         bail!(secret.source.origin.error(format!("{cause}: {remedy}")));
     }
     Ok(())
 }
 
-fn supply(project: &Project, view: &View, source: &Source) -> Renewal {
+/// How the vault gets a newer value from `source` during the run.
+fn renewal(project: &Project, view: &View, source: &Source) -> Renewal {
     match source {
         Source::Store(_) => Renewal::Store,
         Source::Command(program @ Program { refresh: Some(interval), .. }) => {
             let (project, writable, program) =
                 (project.clone(), view.writable.clone(), program.clone());
-            // What the program names is checked each time: a later run may have been given it.
-            let fetch = move |unwanted: &AtomicBool| -> Result<_> {
+            // The program and its arguments are checked at each refresh, because a run that started
+            // later may have been allowed to write them.
+            let fetch = move |cancelled: &AtomicBool| -> Result<_> {
                 let mut command = command(&project, &writable, &program)?;
                 launcher::detach(&mut command);
-                Ok(Value::from_command(&mut command, program.timeout, unwanted)?)
+                Ok(Value::from_command(&mut command, program.timeout, cancelled)?)
             };
-            let explain = |error| format!("{error:#}").replace('\n', "; ");
-            Renewal::Refresh(*interval, Box::new(move |unwanted| fetch(unwanted).map_err(explain)))
+            let explain = |error| format!("{error:#}").replace('\n', "; ").into();
+            Renewal::Refresh(
+                *interval,
+                Box::new(move |cancelled| fetch(cancelled).map_err(explain)),
+            )
         }
         _ => Renewal::None,
     }
 }
 
+/// Reads one value. `writable` lists the paths that this run's sandbox can write.
 fn read(
     project: &Project,
     writable: &[PathBuf],
@@ -181,12 +204,12 @@ fn read(
 ) -> Result<Value> {
     match source {
         Source::Store(_) => {
-            let read = || {
-                let store = store.context("the store has just been removed")?;
-                let stored = store.find(name, project.workspace.as_deref())?;
-                Ok(store.value(&stored.context("it is not stored for this project")?)?)
-            };
-            read().map_err(|error| project.store().blame(error))
+            let store = store.context("the store has just been removed")?;
+            let failed = |cause| project.store().error(cause);
+            let stored = store.find(name, project.workspace.as_deref()).map_err(failed)?;
+            Ok(store
+                .value(&stored.context("it is not stored for this project")?)
+                .map_err(failed)?)
         }
         Source::Tool(value) => Ok(Value::new(value.as_bytes())?),
         Source::Env(name) => {
@@ -202,14 +225,14 @@ fn read(
                 let real = project.resolve(path, writable)?.real;
                 Ok(Value::from_file(paths::open(&real, OFlag::O_RDONLY)?)?)
             };
-            read().with_context(|| format!("the file {}", shown(path)))
+            read().with_context(|| format!("the file {}", escape_path(path)))
         }
         Source::Command(program) => {
             let run = || -> Result<_> {
                 let mut command = command(project, writable, program)?;
                 Ok(Value::from_command(&mut command, program.timeout, &AtomicBool::new(false))?)
             };
-            run().with_context(|| format!("the command {}", shown(&program.path)))
+            run().with_context(|| format!("the command {}", escape_path(&program.path)))
         }
     }
 }
@@ -219,5 +242,5 @@ fn command(
     writable: &[PathBuf],
     program: &Program,
 ) -> Result<std::process::Command> {
-    host_command::command(project, writable, &program.path, &program.arguments)
+    Ok(host_command::command(project, writable, &program.path, &program.arguments)?)
 }

@@ -13,10 +13,10 @@ use launcher::{Handles, Sandbox};
 use nix::unistd::{dup2_stdin, dup2_stdout};
 use proxy::{Listeners, Proxy};
 use workspace::git::index;
-use workspace::{Account, Guard, Watcher, nested};
+use workspace::{Account, MaskRule, Watcher, nested};
 
 use crate::packets::DroppedPackets;
-use crate::prepare::{InsideTrust, Launch, Run};
+use crate::prepare::{Launch, Run, TrustedCas};
 use crate::reload::Reloader;
 use crate::request::RunRequest;
 use crate::signals::Signals;
@@ -45,22 +45,29 @@ pub fn start(run: &mut Run, launch: Launch, request: &RunRequest<'_>) -> Result<
     let Launch { sandbox, command, guards, account, trust, proxy, published, mut relay } = launch;
     let confined = confine(run, sandbox, guards, &account, trust, &proxy, request);
     // A sandbox that could not be confined is logged too.
-    let layers = confined.as_ref().map(|(_, handles, _)| handles.layers.clone());
+    let layers = confined
+        .as_ref()
+        .map(|(_, handles, _)| handles.layers.iter().map(ToString::to_string).collect());
     log_start(run, layers.unwrap_or_default())?;
     let (sandbox, handles, mut watcher) = confined?;
     let Handles { captured, dns_udp, dns_tcp, drops, sockets, observer, .. } = handles;
     let reloader = Reloader::new(run.spec.clone(), run.view.clone());
 
     let services = &mut run.services;
-    relay.iter_mut().try_for_each(|relay| relay.start(&services.context.vault))?;
+    if let Some(relay) = &mut relay {
+        relay.start(&services.context.vault)?;
+    }
     // Before the other threads start, so that they inherit the blocked signals.
     let signals = Signals::new(relay, command.takes_terminal)?;
     watcher.watch_mounts()?;
     masks::follow_changes(&sandbox, &mut watcher, services)?;
-    observer.into_iter().flatten().try_for_each(|observer| services.recorder.start(observer))?;
+    if let Ok(Some(observer)) = observer {
+        services.recorder.start(observer)?;
+    }
     services.log.start_export()?;
 
-    // The other end of a pipe must see the command close it, as it would without the supervisor.
+    // Give up the supervisor's copies of standard input and output. If they are pipes, the other
+    // end must see them close when the command closes them.
     let null = File::open("/dev/null")?;
     dup2_stdin(&null).and(dup2_stdout(&null))?;
     let sandbox = sandbox.start(&command)?;
@@ -72,13 +79,13 @@ pub fn start(run: &mut Run, launch: Launch, request: &RunRequest<'_>) -> Result<
     Ok(Running { sandbox, watcher, signals, packets, reloader, proxy, proxy_thread })
 }
 
-/// Masks the protected paths, writes the sandbox's own files, and waits until every layer is in force.
+/// Masks the protected paths, writes the generated files, and waits until every layer is in force.
 fn confine(
     Run { spec, view, repositories, services, .. }: &Run,
     sandbox: Sandbox<Mounted>,
-    guards: Vec<Guard>,
+    guards: Vec<MaskRule>,
     account: &Account,
-    trust: InsideTrust,
+    trust: TrustedCas,
     proxy: &Proxy,
     request: &RunRequest<'_>,
 ) -> Result<(Sandbox<Confined>, Handles, Watcher)> {
@@ -89,23 +96,29 @@ fn confine(
         nested::remember_workspace(spec.project())?;
     }
     if !request.quiet {
-        request.warn(index::notice(spec.project(), &found));
+        request.warn(index::hidden_but_tracked(spec.project(), &found));
     }
-    services.recorder.cover(&found);
+    services.recorder.note_masks(&found);
     let sandbox = sandbox.mask(&Vec::from_iter(services.context.env_files.fill(found).into_keys()));
 
-    // While pid 1 is busy with the masks.
+    // This work overlaps with pid 1 mounting the masks.
     lens::runs::prune(&spec.project().state);
-    let own_files =
-        workspace::own_files(account, view, &proxy.hosts_lines(), trust.bundle, &trust.added)?;
+    let generated_files = workspace::generated_files(
+        account,
+        view,
+        &proxy.hosts_lines(),
+        trust.bundle,
+        &trust.added,
+    )?;
 
-    let (sandbox, handles) = sandbox.confine(own_files)?;
+    let (sandbox, handles) = sandbox.confine(generated_files)?;
     if let Err(error) = &handles.observer {
-        observe::do_without(spec.policy(), error, request)?;
+        observe::continue_without(spec.policy(), error, request)?;
     }
     Ok((sandbox, handles, watcher))
 }
 
+/// Writes the log's first event, which lists the layers of confinement that are in force.
 fn log_start(Run { spec, cgroup, services, .. }: &mut Run, mut layers: Vec<String>) -> Result<()> {
     layers.extend(cgroup.iter().flat_map(|cgroup| cgroup.layers.clone()));
     let text = |path: &Path| path.to_string_lossy().into_owned();

@@ -18,7 +18,7 @@ use proxy::Proxy;
 use crate::ending::{Ending, KILLED, ended_by_itself};
 use crate::masks;
 use crate::prepare::Run;
-use crate::redact::Relay;
+use crate::redact::{CommandEnd, Relay};
 use crate::request::{Notice, RunRequest};
 use crate::services::Services;
 use crate::signals::Signals;
@@ -55,11 +55,11 @@ fn wait(services: &mut Services, running: &mut Running) -> Result<Ending> {
             return Ok(Ending::Killed);
         }
         check_log(services)?;
-        services.broker.tend();
+        services.broker.poll();
 
         let ready = wait_for_event(services, running)?;
         if ready.is_idle {
-            first_idle.call_once(launcher::memory::trim);
+            first_idle.call_once(launcher::allocator::trim);
         }
         keep_files_protected(services, running, ready.files)?;
         if let Some(packets) = running.packets.as_mut().filter(|_| ready.packets) {
@@ -82,7 +82,8 @@ fn wait(services: &mut Services, running: &mut Running) -> Result<Ending> {
             }
             Some(Report::OutOfTime) => return Ok(Ending::OutOfTime),
             Some(Report::Failed(error)) => bail!(error),
-            // After a SIGCONT the report is out of date: the whole group was stopped, and we with it.
+            // After a SIGCONT the report is out of date: the whole process group was stopped, the
+            // supervisor included, and has been continued since.
             Some(Report::Stopped(signal)) if !continued && deadline.is_none() => {
                 signals.stop_with_command(sandbox, signal)?
             }
@@ -111,7 +112,7 @@ fn wait_for_event(services: &Services, running: &Running) -> Result<Ready> {
 }
 
 fn check_log(Services { context, recorder, .. }: &Services) -> Result<()> {
-    context.journal.settle();
+    context.journal.write_due_repeats();
     ensure!(
         context.journal.fill() < FillLevel::Critical,
         "stopped the run, as its log has no room for more events: raise max_size under [lens], or log fewer files"
@@ -128,9 +129,10 @@ fn keep_files_protected(
         if has_changes { masks::follow_changes(sandbox, watcher, services) } else { Ok(()) };
     watcher
         .check_mounts()
+        .map_err(anyhow::Error::from)
         .and(masked)
         .context("stopped the run, as its files can no longer be protected")?;
-    services.context.env_files.serve_refresh(sandbox)
+    Ok(services.context.env_files.serve_refresh(sandbox)?)
 }
 
 /// Carries out an order from another `sandbox` command, if it is meant for this run.
@@ -176,14 +178,18 @@ fn shut_down(
     let empty_sandbox = is_empty.then_some(sandbox);
     let was_killed =
         matches!(ending, Ok(Ending::Exited(KILLED) | Ending::Killed | Ending::OutOfTime) | Err(_));
-    terminal.into_iter().for_each(|terminal| terminal.reclaim(was_killed));
+    if let Some(terminal) = terminal {
+        terminal.reclaim();
+        if was_killed {
+            terminal.reset();
+        }
+    }
 
     if !ended_by_itself(&ending) {
         proxy.stop_waiting();
     }
     proxy.end();
-    let journal = &run.services.context.journal;
-    let logged = packets.iter_mut().try_for_each(|packets| packets.log_rest(&proxy, journal));
+    let logged = packets.iter_mut().try_for_each(|packets| packets.log_rest(&proxy));
     drop(empty_sandbox);
     let relayed = relay.map_or(Ok(()), |relay| drain(relay, &ending));
     wait_for_delivery(&proxy, &proxy_thread.ended, &signals, request);
@@ -201,10 +207,11 @@ fn shut_down(
 
 /// Waits for the reader of the command's output, but not for long in a run that was told to end.
 fn drain(relay: Relay, ending: &Result<Ending>) -> Result<()> {
-    relay.finish(
-        (!ended_by_itself(ending)).then_some(STOP_GRACE_PERIOD),
-        matches!(ending, Ok(Ending::Interrupted)),
-    )
+    relay.finish(match ending {
+        Ok(Ending::Interrupted) => CommandEnd::CtrlC,
+        _ if ended_by_itself(ending) => CommandEnd::ByItself,
+        _ => CommandEnd::Forced,
+    })
 }
 
 /// Waits while the proxy delivers what the command wrote before it ended. A signal ends the wait.

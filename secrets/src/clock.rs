@@ -16,11 +16,12 @@ static BOOT_ID: LazyLock<Option<u64>> = LazyLock::new(|| {
     u64::from_str_radix(text.replace('-', "").get(..16)?, 16).ok()
 });
 
-/// One reading of both clocks.
+/// One reading of both clocks. The store keeps it as JSON, so the fields' names are fixed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Moment {
     /// What the wall clock showed.
     pub wall: Timestamp,
+    /// The ID of the boot, if the kernel gives one.
     boot: Option<u64>,
     uptime_ms: u64,
 }
@@ -32,7 +33,7 @@ impl Moment {
         Self { wall: Timestamp::now(), boot: *BOOT_ID, uptime_ms: uptime.as_millis() as u64 }
     }
 
-    /// The time at `later`, as if nobody had set the wall clock back since this moment.
+    /// Returns the time at `later`, as if nobody had set the wall clock back since this moment.
     pub fn time_at(self, later: Self) -> Timestamp {
         let passed = later.uptime_ms.checked_sub(self.uptime_ms).filter(|_| self.same_boot(later));
         let counted = passed.and_then(|ms| self.wall.checked_add(Duration::from_millis(ms)).ok());
@@ -44,7 +45,7 @@ impl Moment {
         self.time_at(Self::now()).duration_since(self.wall).try_into().unwrap_or_default()
     }
 
-    /// Times since boot can be compared only within one boot.
+    /// True if both readings are from one boot. Only then can their times since boot be compared.
     pub(crate) fn same_boot(self, other: Self) -> bool {
         self.boot == other.boot
     }

@@ -1,43 +1,63 @@
-//! Secrets stay outside: a sandbox gets placeholders, which are swapped for values on the way out
-//! and back again on the way in.
+//! Keeps real keys out of the sandbox.
+//!
+//! The sandbox gets a *placeholder* for each secret. The proxy *swaps* the placeholder for the
+//! value in requests to the secret's hosts, and *scrubs* the value from their responses. Text that
+//! is stored or shown, such as the log, is *redacted*.
+//!
+//! Read in this order:
+//!
+//! 1. [`SecretSpec`] says where a secret may go, and [`Value`] holds the secret itself.
+//! 2. [`Vault`] holds the secrets of one run.
+//! 3. [`Call`] takes one request through checking, swapping and signing. A request gets a value
+//!    only from [`Call::acquire_secrets`], which spends a use.
+//! 4. [`Scrubber`] cleans the response.
+//!
+//! [`store`] keeps secrets between runs, [`redact`] filters a command's output, and [`dotenv`]
+//! reads and edits `.env` files. This crate opens no network connection.
 
 #![forbid(unsafe_code)]
+#![deny(missing_docs)]
 
 mod call;
 mod clock;
+mod detect;
 pub mod dotenv;
-mod exclusive;
-mod filter;
-mod find;
 mod limits;
-mod lookalike;
+mod name;
+mod place;
 mod providers;
 pub mod redact;
+mod request;
 mod scrub;
-mod share;
-mod shelf;
-mod sieve;
+mod search;
 mod sigv4;
 mod source;
 mod spec;
 pub mod store;
-mod stream;
-mod swap;
 mod syntax;
 mod typeset;
+mod value;
 mod vault;
 mod websocket;
-mod write_back;
 
-pub use call::{Call, Purpose};
+pub use call::{
+    BodyNeed, Call, ExclusiveRefusal, ExclusiveViolation, Filter, Next, Refusal, SecretRefusal,
+    SwapRefusal, WriteBackCheck, WriteBackRefusal,
+};
 pub use clock::Moment;
-pub use filter::{Filter, Next};
-pub use limits::{Expiry, Limits, Rate, UsageLimits};
-pub use providers::Provider;
-pub use scrub::Scrubber;
-pub use source::{SourceError, Value};
-pub use spec::{Name, Place, Placeholder, SecretSpec};
-pub use swap::Need;
-pub use vault::{LoadedSecret, Renewal, StoreAccess, Vault};
-pub use websocket::FrameScrubber;
-pub use write_back::WriteBackCheck;
+pub use limits::{Expiry, LimitReached, LimitSyntaxError, Limits, Rate, UsageLimits};
+pub use name::{Name, NameError};
+pub use place::{Place, PlaceError};
+pub use providers::{KeyWarning, Provider};
+pub use request::RequestInfo;
+pub use scrub::{FrameScrubber, Scrubber};
+pub use sigv4::{SignatureFault, SigningRefusal};
+pub use spec::{Placeholder, PlaceholderError, SecretSpec};
+pub use syntax::UnsafePosition;
+pub use typeset::Typeset;
+pub use value::{SourceError, Value};
+pub use vault::{LoadedSecret, RefreshError, Renewal, StoreAccess, Vault, VaultError};
+pub use websocket::FrameError;
+
+#[cfg(test)]
+mod tests;

@@ -2,14 +2,18 @@
 
 use std::fmt;
 
-/// One such character. Printing it names its kind and its code point, and nothing of the value.
+/// A typographic character, such as a curly quote, that was found in a value. `Display` gives its
+/// kind and its code point, and nothing else of the value.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Typeset(char, &'static str);
+pub struct Typeset {
+    character: char,
+    kind: &'static str,
+}
 
 impl Typeset {
-    /// The first in `text`.
+    /// Returns the first typographic character in `text`.
     pub(crate) fn find(text: &str) -> Option<Self> {
-        text.chars().find_map(|character| Some(Self(character, kind(character)?)))
+        text.chars().find_map(|character| Some(Self { character, kind: kind(character)? }))
     }
 }
 
@@ -36,6 +40,6 @@ fn kind(character: char) -> Option<&'static str> {
 
 impl fmt::Display for Typeset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (U+{:04X})", self.1, u32::from(self.0))
+        write!(f, "{} (U+{:04X})", self.kind, u32::from(self.character))
     }
 }

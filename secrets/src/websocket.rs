@@ -1,259 +1,244 @@
-//! Scrubs a server's WebSocket frames, and swaps in a client's (RFC 6455, section 5.2).
+//! Takes a stream of WebSocket frames apart, and puts it together again (RFC 6455, section 5.2).
 //!
-//! Both change lengths, so each piece of a message is sent on as a fragment of its own. No frame is
-//! ever buffered whole.
+//! Swapping and scrubbing change the length of a payload. So each piece of a message is sent on as
+//! a fragment of its own, and no data frame is ever buffered whole.
 
 use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
-use netpolicy::Refusal;
-use ring::rand::{SystemRandom, generate};
 
-use crate::filter::BodySwapper;
-use crate::syntax::Syntax;
-use crate::{Call, Filter, Next, Place, Scrubber};
-
+// The first byte of a frame has the FIN bit and the opcode.
 const FINAL: u8 = 0x80;
+/// The opcode of every control frame has this bit.
 const CONTROL: u8 = 0x08;
 const CONTINUATION: u8 = 0x00;
-const TEXT: u8 = 0x01;
-const BINARY: u8 = 0x02;
+pub(crate) const TEXT: u8 = 0x01;
+pub(crate) const BINARY: u8 = 0x02;
 const CLOSE: u8 = 0x08;
 const PING: u8 = 0x09;
 const PONG: u8 = 0x0a;
+
+// The second byte has the MASK bit, and either a length or the size of the length that follows.
 const MASKED: u8 = 0x80;
-const LONGEST_CONTROL: usize = 125;
+const LENGTH_16_FOLLOWS: u8 = 126;
+const LENGTH_64_FOLLOWS: u8 = 127;
+
+pub(crate) const MAX_CONTROL_PAYLOAD_LEN: usize = 125;
 
 type Mask = Option<[u8; 4]>;
 
-pub struct FrameScrubber {
-    scrubber: Scrubber,
-    frames: Frames,
+/// Why a WebSocket cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum FrameError {
+    #[error("a WebSocket frame is compressed, wrongly masked or malformed")]
+    Malformed,
+    #[error("no random bytes")]
+    NoRandomMask,
 }
 
-struct FrameSwapper {
-    frames: Frames,
-    /// For the text message that is under way.
-    swapper: Option<BodySwapper>,
-    /// The piece that the swapper has, without its payload.
-    swapping: Option<Piece>,
+/// Who sends the frames. A client must mask its frames, and a server must not.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sender {
+    Client,
+    Server,
 }
 
-/// Takes frames apart, and puts pieces together again.
-#[derive(Default)]
-struct Frames {
-    /// A client's frames are masked, and a server's are not.
-    masked: bool,
+/// Reads one direction of a WebSocket as [`Piece`]s, and writes the pieces back as frames.
+pub(crate) struct FrameCodec {
+    sender: Sender,
     input: BytesMut,
-    /// The data frame being read, as far as it is still to come.
-    frame: Option<Header>,
-    /// Whether a message has begun, and its last frame has not.
+    /// Describes what is still to come of the data frame that is being read.
+    rest_of_frame: Option<Header>,
+    /// True if a message has begun, and its last frame has not.
     in_message: bool,
-    /// The opcode of a message whose first fragment has not been sent yet, else 0.
-    unsent_opcode: u8,
+    /// The opcode of a message whose first fragment has not been written yet, or else 0.
+    unwritten_opcode: u8,
 }
 
 #[derive(Clone, Copy)]
 struct Header {
-    first: u8,
+    first_byte: u8,
     length: u64,
     mask: Mask,
 }
 
-/// A control frame, or as much of a data frame as has come.
-struct Piece {
-    /// As in a frame that held just this piece.
-    first: u8,
-    payload: Bytes,
-    mask: Mask,
+/// A control frame, or as much of a data frame as has arrived.
+pub(crate) struct Piece {
+    /// The first byte of a frame that would hold just this piece.
+    first_byte: u8,
+    /// Unmasked.
+    pub payload: Bytes,
+    pub mask: Mask,
 }
 
-impl FrameScrubber {
-    pub fn new(scrubber: Scrubber) -> Self {
-        Self { scrubber, frames: Frames::default() }
+impl Piece {
+    pub fn opcode(&self) -> u8 {
+        self.first_byte & !FINAL
     }
 
-    pub fn push(&mut self, bytes: &[u8]) -> io::Result<Vec<u8>> {
-        self.frames.input.extend_from_slice(bytes);
-        let mut output = Vec::new();
-        while let Some(mut piece) = self.frames.read()? {
-            if piece.first & CONTROL != 0 {
-                piece.payload = self.scrubber.whole(&piece.payload);
-                // The reason for a close must stay UTF-8.
-                let splits = |end| matches!(piece.payload.get(end), Some(0x80..0xc0));
-                let end = (LONGEST_CONTROL - 3..=LONGEST_CONTROL).rfind(|&end| !splits(end));
-                piece.payload.truncate(end.unwrap_or(LONGEST_CONTROL));
-            } else if piece.first & FINAL != 0 {
-                piece.payload =
-                    [self.scrubber.push(piece.payload), self.scrubber.finish()].concat().into();
-            } else {
-                piece.payload = self.scrubber.push(piece.payload);
-            }
-            output.extend(self.frames.write(piece));
-        }
-        Ok(output)
+    pub fn is_control(&self) -> bool {
+        self.first_byte & CONTROL != 0
     }
 
-    pub fn count(&self) -> u64 {
-        self.scrubber.count()
+    /// True if the piece ends its message.
+    pub fn is_final(&self) -> bool {
+        self.first_byte & FINAL != 0
     }
 }
 
-impl Call {
-    /// What the client's frames must pass through, if placeholders are to be swapped in them.
-    pub fn frame_filter(&self) -> Option<Box<dyn Filter>> {
-        let frames = Frames { masked: true, ..Frames::default() };
-        let swapper = FrameSwapper { frames, swapper: None, swapping: None };
-        self.swaps_in(&Place::WebSocket).then(|| Box::new(swapper) as _)
-    }
-}
-
-impl Filter for FrameSwapper {
-    fn feed(&mut self, chunk: Option<Bytes>) {
-        self.frames.input.extend_from_slice(&chunk.unwrap_or_default());
+impl FrameCodec {
+    pub fn new(sender: Sender) -> Self {
+        let input = BytesMut::new();
+        Self { sender, input, rest_of_frame: None, in_message: false, unwritten_opcode: 0 }
     }
 
-    fn next(&mut self, call: &mut Call) -> Result<Next, Refusal> {
-        loop {
-            if let Some((swapper, piece)) = self.swapper.as_mut().zip(self.swapping.as_ref()) {
-                let Next::Send(payload) = swapper.next(call)? else { return Ok(Next::Draw) };
-                let piece = Piece { payload, ..*piece };
-                self.swapping = None;
-                self.swapper.take_if(|_| piece.first & FINAL != 0);
-                return Ok(Next::Send(self.frames.write(piece).into()));
-            }
-            let read = self.frames.read().map_err(|error| Refusal::new(error.to_string()))?;
-            let Some(mut piece) = read else { return Ok(Next::Feed) };
-            // Each frame needs a key of its own, which the client must not know (section 5.3).
-            let mask = generate(&SystemRandom::new()).or(Err(Refusal::new("no random bytes")))?;
-            piece.mask = Some(mask.expose());
-            if let opcode @ 1..CONTROL = piece.first & !FINAL {
-                // Each message is a use of its own.
-                call.drawn.clear();
-                self.swapper =
-                    (opcode == TEXT).then(|| BodySwapper::new(Place::WebSocket, Syntax::Message));
-            }
-            let Some(swapper) = self.swapper.as_mut().filter(|_| piece.first & CONTROL == 0) else {
-                return Ok(Next::Send(self.frames.write(piece).into()));
-            };
-            match (piece.first & FINAL, std::mem::take(&mut piece.payload)) {
-                (0, payload) => swapper.feed(Some(payload)),
-                (_, payload) => swapper.feed_last(payload),
-            }
-            self.swapping = Some(piece);
-        }
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.input.extend_from_slice(bytes);
     }
-}
 
-impl Frames {
-    fn read(&mut self) -> io::Result<Option<Piece>> {
-        let Header { first, length, mask } = match self.frame {
-            Some(_) if self.input.is_empty() => return Ok(None),
-            Some(rest) => rest,
-            None => match self.header()? {
-                Some((header, size))
-                    if header.first & CONTROL == 0
-                        || self.input.len() as u64 >= size as u64 + header.length =>
-                {
-                    self.input.advance(size);
-                    if header.first & CONTROL == 0 {
-                        self.in_message = header.first & FINAL == 0;
-                    }
-                    header
-                }
-                _ => return Ok(None),
-            },
+    /// Returns the next piece, or `None` if more input is needed.
+    pub fn read(&mut self) -> Result<Option<Piece>, FrameError> {
+        let header = match self.rest_of_frame {
+            Some(rest) => Some(rest).filter(|_| !self.input.is_empty()),
+            None => self.start_frame()?,
         };
+        let Some(Header { mut first_byte, length, mask }) = header else { return Ok(None) };
         let mut payload = self.input.split_to(length.min(self.input.len() as u64) as usize);
-        apply(mask, &mut payload);
-        let left = length - payload.len() as u64;
-        let mut next_mask = mask;
-        next_mask.iter_mut().for_each(|mask| mask.rotate_left(payload.len() % 4));
-        self.frame =
-            (left > 0).then_some(Header { first: first & FINAL, length: left, mask: next_mask });
-        let first = if left > 0 { first & !FINAL } else { first };
-        Ok(Some(Piece { first, payload: payload.freeze(), mask }))
+        apply_mask(mask, &mut payload);
+        let missing = length - payload.len() as u64;
+        self.rest_of_frame = None;
+        if missing > 0 {
+            // The rest becomes a continuation. It takes over the FIN bit, and the mask's rotation.
+            let mut mask = mask;
+            if let Some(key) = &mut mask {
+                key.rotate_left(payload.len() % 4);
+            }
+            self.rest_of_frame =
+                Some(Header { first_byte: first_byte & FINAL, length: missing, mask });
+            first_byte &= !FINAL;
+        }
+        Ok(Some(Piece { first_byte, payload: payload.freeze(), mask }))
     }
 
-    /// The next frame's header, and its size.
-    fn header(&self) -> io::Result<Option<(Header, usize)>> {
-        let Some((&[first, second], rest)) = self.input.split_first_chunk() else {
+    /// Consumes the next frame's header. A control frame must first have arrived whole, because it
+    /// cannot be sent on in fragments.
+    fn start_frame(&mut self) -> Result<Option<Header>, FrameError> {
+        let Some((header, header_len)) = self.peek_header()? else { return Ok(None) };
+        if header.first_byte & CONTROL == 0 {
+            self.in_message = header.first_byte & FINAL == 0;
+        } else if (self.input.len() as u64) < header_len as u64 + header.length {
+            return Ok(None);
+        }
+        self.input.advance(header_len);
+        Ok(Some(header))
+    }
+
+    /// Returns the next frame's header and the header's length, if all of the header has arrived.
+    fn peek_header(&self) -> Result<Option<(Header, usize)>, FrameError> {
+        let Some((&[first_byte, second_byte], rest)) = self.input.split_first_chunk() else {
             return Ok(None);
         };
-        let short = second & !MASKED;
-        let is_sound = match first & !FINAL {
+        let short_length = second_byte & !MASKED;
+        let is_masked = second_byte & MASKED != 0;
+        let is_expected = match first_byte & !FINAL {
             CONTINUATION => self.in_message,
             TEXT | BINARY => !self.in_message,
-            CLOSE | PING | PONG => usize::from(short) <= LONGEST_CONTROL && first & FINAL != 0,
-            // A reserved opcode or bit.
+            CLOSE | PING | PONG => {
+                usize::from(short_length) <= MAX_CONTROL_PAYLOAD_LEN && first_byte & FINAL != 0
+            }
+            // A reserved opcode or a reserved bit. Compression sets such a bit.
             _ => false,
         };
-        let is_too_long = short == 127 && matches!(rest, [0x80..=0xff, ..]);
-        if !is_sound || is_too_long || (second & MASKED != 0) != self.masked {
-            return Err(io::Error::other(
-                "a WebSocket frame is compressed, wrongly masked or malformed",
-            ));
+        let is_too_long = short_length == LENGTH_64_FOLLOWS && matches!(rest, [0x80..=0xff, ..]);
+        if !is_expected || is_too_long || is_masked != (self.sender == Sender::Client) {
+            return Err(FrameError::Malformed);
         }
-        let length = match short {
-            126 => rest
-                .split_first_chunk()
-                .map(|(&bytes, rest)| (u16::from_be_bytes(bytes).into(), rest)),
-            127 => rest.split_first_chunk().map(|(&bytes, rest)| (u64::from_be_bytes(bytes), rest)),
-            _ => Some((short.into(), rest)),
+        let Some((length, rest)) = split_length(short_length, rest) else { return Ok(None) };
+        let (mask, rest) = match rest.split_first_chunk() {
+            _ if !is_masked => (None, rest),
+            Some((&key, rest)) => (Some(key), rest),
+            None => return Ok(None),
         };
-        Ok(length.and_then(|(length, rest)| {
-            let (mask, rest) = match self.masked {
-                true => rest.split_first_chunk().map(|(&mask, rest)| (Some(mask), rest))?,
-                false => (None, rest),
-            };
-            Some((Header { first, length, mask }, self.input.len() - rest.len()))
-        }))
+        Ok(Some((Header { first_byte, length, mask }, self.input.len() - rest.len())))
     }
 
-    /// An empty piece that does not end its message needs no frame.
-    fn write(&mut self, Piece { mut first, payload, mask }: Piece) -> Vec<u8> {
-        if first & CONTROL == 0 {
-            self.unsent_opcode |= first & !FINAL;
-            if payload.is_empty() && first & FINAL == 0 {
+    /// Returns the frame for `piece`. An empty piece that does not end its message needs no frame.
+    pub fn write(&mut self, piece: Piece) -> Vec<u8> {
+        let mut first_byte = piece.first_byte;
+        if !piece.is_control() {
+            self.unwritten_opcode |= piece.opcode();
+            if piece.payload.is_empty() && !piece.is_final() {
                 return Vec::new();
             }
-            first |= std::mem::take(&mut self.unsent_opcode);
+            first_byte |= std::mem::take(&mut self.unwritten_opcode);
         }
-        frame(first, &payload, mask)
+        encode_frame(first_byte, &piece.payload, piece.mask)
     }
 }
 
-fn frame(first: u8, payload: &[u8], mask: Mask) -> Vec<u8> {
-    let mut output = vec![first];
+/// Returns the payload's length and the bytes after it, or `None` if the length has not all
+/// arrived.
+fn split_length(short_length: u8, rest: &[u8]) -> Option<(u64, &[u8])> {
+    match short_length {
+        LENGTH_16_FOLLOWS => {
+            rest.split_first_chunk().map(|(&bytes, rest)| (u16::from_be_bytes(bytes).into(), rest))
+        }
+        LENGTH_64_FOLLOWS => {
+            rest.split_first_chunk().map(|(&bytes, rest)| (u64::from_be_bytes(bytes), rest))
+        }
+        _ => Some((short_length.into(), rest)),
+    }
+}
+
+fn encode_frame(first_byte: u8, payload: &[u8], mask: Mask) -> Vec<u8> {
+    let mut frame = vec![first_byte];
     match u16::try_from(payload.len()) {
-        Ok(length @ 0..126) => output.push(length as u8),
-        Ok(length) => output.extend([126].into_iter().chain(length.to_be_bytes())),
-        Err(_) => output.extend([127].into_iter().chain((payload.len() as u64).to_be_bytes())),
+        Ok(length @ 0..126) => frame.push(length as u8),
+        Ok(length) => {
+            frame.push(LENGTH_16_FOLLOWS);
+            frame.extend(length.to_be_bytes());
+        }
+        Err(_) => {
+            frame.push(LENGTH_64_FOLLOWS);
+            frame.extend((payload.len() as u64).to_be_bytes());
+        }
     }
-    output[1] |= mask.map_or(0, |_| MASKED);
-    output.extend(mask.into_iter().flatten());
-    let start = output.len();
-    output.extend(payload);
-    apply(mask, &mut output[start..]);
-    output
+    if let Some(key) = mask {
+        frame[1] |= MASKED;
+        frame.extend(key);
+    }
+    let payload_start = frame.len();
+    frame.extend(payload);
+    apply_mask(mask, &mut frame[payload_start..]);
+    frame
 }
 
-fn apply(mask: Mask, payload: &mut [u8]) {
-    if let Some(mask) = mask {
-        payload.iter_mut().zip(mask.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
+/// Masks or unmasks `payload`.
+fn apply_mask(mask: Mask, payload: &mut [u8]) {
+    if let Some(key) = mask {
+        payload.iter_mut().zip(key.iter().cycle()).for_each(|(byte, key)| *byte ^= key);
+    }
+}
+
+impl From<FrameError> for io::Error {
+    fn from(error: FrameError) -> Self {
+        Self::other(error)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scrub::tests::{PLACEHOLDER, call, scrubber};
+    use crate::tests::{PLACEHOLDER, call, scrubber};
+    use crate::{FrameScrubber, Next};
 
     /// Whole messages and control frames, each with its opcode.
-    fn messages(stream: &[u8], masked: bool) -> Vec<(u8, String)> {
-        let mut frames = Frames { masked, input: stream.into(), ..Frames::default() };
+    fn messages(stream: &[u8], sender: Sender) -> Vec<(u8, String)> {
+        let mut frames = FrameCodec::new(sender);
+        frames.feed(stream);
         let (mut messages, mut open) = (Vec::new(), (0, String::new()));
-        while let Some(Piece { first, payload, .. }) = frames.read().unwrap() {
+        while let Some(Piece { first_byte: first, payload, .. }) = frames.read().unwrap() {
             let payload = str::from_utf8(&payload).unwrap();
             if first & CONTROL != 0 {
                 messages.push((first & !FINAL, payload.to_owned()));
@@ -268,7 +253,10 @@ mod tests {
     }
 
     fn stream(frames: &[(u8, &str)], mask: Mask) -> Vec<u8> {
-        frames.iter().flat_map(|(first, text)| frame(*first, text.as_bytes(), mask)).collect()
+        frames
+            .iter()
+            .flat_map(|(first, text)| encode_frame(*first, text.as_bytes(), mask))
+            .collect()
     }
 
     #[test]
@@ -282,7 +270,7 @@ mod tests {
                 stream.chunks(size).flat_map(|chunk| frames.push(chunk).unwrap()).collect();
             let expected = [(9, PLACEHOLDER), (1, &format!("{PLACEHOLDER}!")), (2, ""), (1, &long)];
             assert_eq!(
-                messages(&output, false),
+                messages(&output, Sender::Server),
                 expected.map(|(opcode, text)| (opcode, text.to_owned()))
             );
         }
@@ -302,7 +290,7 @@ mod tests {
             loop {
                 match filter.next(&mut call).unwrap() {
                     Next::Send(bytes) => output.extend(bytes),
-                    Next::Draw => uses += call.draw().map_or(0, |()| 1),
+                    Next::AcquireSecrets => uses += call.acquire_secrets().map_or(0, |()| 1),
                     Next::Feed if chunks.len() == 0 => break,
                     Next::Feed => filter.feed(chunks.next().map(Bytes::copy_from_slice)),
                 }
@@ -310,7 +298,7 @@ mod tests {
             let expected =
                 [(9, PLACEHOLDER), (1, "a\"key"), (2, PLACEHOLDER), (1, r#"["a\"key", "a\"key"]"#)];
             assert_eq!(
-                (messages(&output, true), uses),
+                (messages(&output, Sender::Client), uses),
                 (expected.map(|(opcode, text)| (opcode, text.to_owned())).into(), 2)
             );
         }
@@ -332,9 +320,9 @@ mod tests {
     fn a_reason_that_grows_too_long_is_cut_between_characters() {
         for padding in ["", "x", "xx"] {
             let reason = format!("\x03\x00hidden{padding}{}", "€".repeat(38));
-            let close = frame(0x88, reason.as_bytes(), None);
+            let close = encode_frame(0x88, reason.as_bytes(), None);
             let output = FrameScrubber::new(scrubber(&["hidden"])).push(&close).unwrap();
-            let (_, text) = messages(&output, false).remove(0);
+            let (_, text) = messages(&output, Sender::Server).remove(0);
             assert!(text.contains(PLACEHOLDER) && (123..=125).contains(&text.len()));
         }
     }

@@ -1,4 +1,4 @@
-//! `sandbox approve`: shows what waits, and takes the answers.
+//! `sandbox approve`: shows the questions that are waiting, and takes the user's answers.
 
 use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
@@ -8,19 +8,18 @@ use anyhow::{Result, ensure};
 use approvals::queue::{self, Entry};
 use approvals::{Answer, Subject};
 use common::state::State;
-use common::text::{escape, shown};
+use common::text::{escape, escape_path};
 use lens::table::{BAD, DIM};
 use nix::sys::termios::{FlushArg, tcflush};
 
 use crate::cli::ApproveOptions;
-use crate::output::say;
+use crate::output::{print_json, say};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn approve(options: &ApproveOptions) -> Result<u8> {
     let state = State::locate()?;
-    let given = Answer::ALL.into_iter().zip([options.deny, options.once, options.always]);
-    if let Some((id, (answer, _))) = options.id.as_ref().zip(given.into_iter().find(|own| own.1)) {
+    if let (Some(id), Some(answer)) = (&options.id, answer_in_flags(options)) {
         approvals::answer(&state, id, answer, options.seen)?.into_iter().for_each(say);
         return Ok(0);
     }
@@ -40,20 +39,10 @@ pub fn approve(options: &ApproveOptions) -> Result<u8> {
             None => queue::waiting(&state)?,
         };
         match waiting.into_iter().find(|entry| seen.insert(entry.id.clone())) {
-            Some(entry) if options.json => {
-                let json = common::text::json_for_terminals(&serde_json::to_string(&entry)?);
-                writeln!(io::stdout(), "{json}")?;
-            }
+            Some(entry) if options.json => print_json(&[entry], &mut io::stdout())?,
             Some(entry) => {
                 show(&entry)?;
-                match (can_ask, &entry.question.subject) {
-                    (true, _) => ask(&state, &entry)?,
-                    (_, Subject::Secret { .. }) => hint(&entry, "--deny")?,
-                    (_, Subject::Host { .. }) => {
-                        hint(&entry, &format!("--deny | --once --seen {} | --always", entry.count))?
-                    }
-                    _ => hint(&entry, "--deny | --once | --always")?,
-                }
+                if can_ask { ask(&state, &entry)? } else { print_how_to_answer(&entry)? }
             }
             None if options.watch => std::thread::sleep(WATCH_INTERVAL),
             None => break,
@@ -65,11 +54,26 @@ pub fn approve(options: &ApproveOptions) -> Result<u8> {
     Ok(0)
 }
 
-fn hint(entry: &Entry, flags: &str) -> io::Result<()> {
+fn answer_in_flags(options: &ApproveOptions) -> Option<Answer> {
+    match options {
+        ApproveOptions { deny: true, .. } => Some(Answer::Deny),
+        ApproveOptions { once: true, .. } => Some(Answer::Once),
+        ApproveOptions { always: true, .. } => Some(Answer::Always),
+        _ => None,
+    }
+}
+
+fn print_how_to_answer(entry: &Entry) -> io::Result<()> {
+    let flags = match entry.question.subject {
+        Subject::Secret { .. } => "--deny".into(),
+        Subject::Host { .. } => format!("--deny | --once --seen {} | --always", entry.count),
+        _ => "--deny | --once | --always".into(),
+    };
     writeln!(io::stdout(), "  To answer     sandbox approve {} {flags}\n", entry.id)
 }
 
-/// What will be enforced comes last, where no long text can have pushed it off the screen.
+/// Prints a question. What an answer would allow comes last, so that no long text from the agent
+/// can push it off the screen.
 fn show(entry: &Entry) -> Result<()> {
     let (question, mut out) = (&entry.question, anstream::stdout().lock());
     let left = entry.seconds_left();
@@ -78,15 +82,20 @@ fn show(entry: &Entry) -> Result<()> {
     writeln!(out, "{}  {DIM}{left} s left{repeats}{DIM:#}", entry.id)?;
     let mut row = |label: &str, text: &str| writeln!(out, "  {DIM}{label:12}{DIM:#}  {text}");
     row("Run", &format!("{}: {:.200}", entry.run, common::text::shell_words(&entry.command)))?;
-    entry.workspace.iter().try_for_each(|path| row("Workspace", &shown(path)))?;
-    for (label, text) in [("Its program", &question.process), ("Its reason", &question.claim)] {
-        let unverified = |text: &String| format!("{DIM}(unverified){DIM:#} {text:?}");
-        text.iter().try_for_each(|text| row(label, &unverified(text)))?;
+    if let Some(path) = &entry.workspace {
+        row("Workspace", &escape_path(path))?;
+    }
+    let unverified = |text: &str| format!("{DIM}(unverified){DIM:#} {text:?}");
+    if let Some(process) = &question.process {
+        row("Its program", &unverified(process))?;
+    }
+    if let Some(claim) = &question.claim {
+        row("Its reason", &unverified(claim))?;
     }
     if let Subject::Tool { arguments, .. } = &question.subject {
-        let outline = approvals::outlined(arguments)?.map(|text| ("In short", text));
+        let outline = approvals::outline_arguments(arguments)?.map(|text| ("In short", text));
         for (label, text) in
-            [("Arguments", approvals::laid_out(arguments)?)].into_iter().chain(outline)
+            [("Arguments", approvals::pretty_arguments(arguments)?)].into_iter().chain(outline)
         {
             for (index, line) in text.split('\n').enumerate() {
                 row(if index == 0 { label } else { "" }, &common::text::json_for_terminals(line))?;
@@ -107,11 +116,12 @@ fn show(entry: &Entry) -> Result<()> {
     let scope = if is_tool { "allows any arguments, and " } else { "" };
     Ok(match (&question.subject, &entry.policy) {
         (Subject::Secret { link, .. }, _) => row("Open", &escape(link)),
-        (_, Some(file)) => row("Always", &format!("{scope}adds it to {}", shown(&file.path))),
+        (_, Some(file)) => row("Always", &format!("{scope}adds it to {}", escape_path(&file.path))),
         (_, None) => row("Always", &format!("{scope}lasts until the run ends")),
     }?)
 }
 
+/// Asks for the answer at the terminal, and sends it to the run.
 fn ask(state: &State, entry: &Entry) -> Result<()> {
     let choices = match entry.question.subject {
         Subject::Secret { .. } => "[d]eny",
@@ -125,7 +135,8 @@ fn ask(state: &State, entry: &Entry) -> Result<()> {
         let mut line = String::new();
         io::stdin().read_line(&mut line)?;
         let typed = line.trim().to_lowercase();
-        let is_meant = |answer: &Answer| [&answer.word()[..1], answer.word()].contains(&&*typed);
+        let is_meant =
+            |answer: &Answer| [&answer.as_str()[..1], answer.as_str()].contains(&&*typed);
         match Answer::ALL.into_iter().find(is_meant) {
             None if !typed.is_empty() => {}
             answer => break answer,

@@ -1,4 +1,4 @@
-//! `sandbox doctor`.
+//! `sandbox doctor`: prints whether this machine can run a sandbox.
 
 use std::io::Write;
 

@@ -1,7 +1,7 @@
-//! `sandbox init`.
+//! `sandbox init`: writes a first policy, and asks about the hosts that lock files name.
 
 use anyhow::Result;
-use common::text::{listed, shell_words, shown};
+use common::text::{comma_separated, escape_path, shell_words};
 use policy::Project;
 use policy::init::{Draft, LockedHost};
 
@@ -17,7 +17,7 @@ pub fn init() -> Result<u8> {
         if trust::can_ask() {
             *is_accepted = trust::confirm(&format!(
                 "Your {lock_file} names {host}. Allow {}? [y/N] ",
-                listed(rules)
+                comma_separated(rules)
             ))?;
         } else {
             say(format!(
@@ -29,7 +29,7 @@ pub fn init() -> Result<u8> {
     draft.write(&project)?;
     say(format!(
         "wrote and trusted {}\nnext: sandbox run -- claude, or any other command",
-        shown(&draft.file)
+        escape_path(&draft.file)
     ));
     Ok(0)
 }

@@ -1,4 +1,4 @@
-//! One module for each command.
+//! One module for each command. A command's function returns the status to exit with.
 
 pub mod allow;
 pub mod approve;
@@ -17,7 +17,7 @@ use std::io::Write;
 use clap::CommandFactory;
 
 pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<u8> {
-    // Given standard output itself, it would panic when the reader leaves.
+    // `generate` panics if a write fails, as when the reader of a pipe leaves. So it gets a buffer.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut crate::cli::Cli::command(), "sandbox", &mut script);
     std::io::stdout().write_all(&script)?;

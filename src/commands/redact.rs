@@ -1,4 +1,4 @@
-//! `sandbox redact`.
+//! `sandbox redact`: removes keys from the text on a pipe.
 
 use std::io::{stdin, stdout};
 use std::os::fd::AsFd;

@@ -1,43 +1,46 @@
-// The questions that wait for the person, one at a time, above whatever else the page shows.
+// Shows the approval questions that wait for the user, one at a time, above the rest of the page.
 
 import { button, byId, el, h, icon, patch } from "./dom.js";
 import { linkTo } from "./route.js";
-import { ask, messageOf } from "./source.js";
-import { duration, shellWords, shortened } from "./text.js";
+import { callApi } from "./source.js";
+import { duration, messageOf, shellWords, shortened } from "./text.js";
 
 /**
  * @typedef {{kind: "host", rule: string}
  *   | {kind: "tool", server: string, tool: string, arguments: string, outline: string | null}
- *   | {kind: "secret", names: string[], scope: string, link: string}} Wish
- * @typedef {object} Circumstances
+ *   | {kind: "secret", names: string[], scope: string, link: string}} Permission
+ * @typedef {object} Context
  * @property {string} id
  * @property {string} run
  * @property {string[]} command
  * @property {string | null} workspace
  * @property {{path: string} | null} policy
- * @property {number} left In seconds.
- * @property {number} count
- * @property {string | null} claim
- * @property {string[]} calls Those that Allow once sends, with repeats.
+ * @property {number} left Seconds until the question expires.
+ * @property {number} count How often it has been asked.
+ * @property {string | null} claim The agent's reason, which nobody has verified.
+ * @property {string[]} calls The held calls that Allow once would send, with repeats.
  * @property {string | null} process
  * @property {string[]} warnings
- * @typedef {Wish & Circumstances} Question
+ * @typedef {Permission & Context} Question
  */
 
 const POLL_QUESTIONS_MS = 600;
-/** An agent can swap one question for another just as the person clicks. */
+/**
+ * How long the Allow buttons stay disabled after the question changes. Without this delay, an agent
+ * could replace the question just as the user clicks.
+ */
 const ARMING_MS = 900;
 
 /** @type {Question[]} */
 let questions = [];
 let isConnected = true;
 let inView = { id: "", calls: 0, isArmed: false };
-/** What the last answer led to. @type {{tone: string, lines: string[]} | undefined} */
+/** The result of the last answer. @type {{tone: string, lines: string[]} | undefined} */
 let lastOutcome;
 
 export async function watchQuestions() {
   for (;;) {
-    const latest = await ask("approvals").catch(() => null);
+    const latest = await callApi("approvals").catch(() => null);
     isConnected = latest !== null;
     questions = latest ?? questions;
     drawQuestions();
@@ -45,7 +48,7 @@ export async function watchQuestions() {
   }
 }
 
-/** @param {number} step */
+/** @param {number} step 1 moves on to the next question. */
 function drawQuestions(step = 0) {
   const before = questions.findIndex(({ id }) => id === inView.id);
   const index = (Math.max(before, 0) + step) % questions.length;
@@ -57,7 +60,7 @@ function drawQuestions(step = 0) {
   }
   const count = questions.length ? `(${questions.length}) ` : "";
   document.title = count + document.title.replace(/^\(\d+\) /, "");
-  // These come last, so that they move no button.
+  // These lines go below the question, so that no button moves when they appear.
   const lines = [!isConnected && disconnectedLine(), outcomeLine()];
   patch(byId("questions"), question && questionCard(question, index), ...lines);
 }
@@ -88,17 +91,17 @@ function questionCard(question, index) {
   return h("article.card", { "aria-label": label }, header, halves, answers(question));
 }
 
-/** @param {Question} question */
+/** The facts that sandbox enforces. @param {Question} question */
 function enforced(question) {
   /** @type {import("./dom.js").Child[]} */
-  let wish;
-  if (question.kind === "host") wish = ["Reach ", el("code", question.rule)];
-  else if (question.kind === "secret") wish = ["Use ", el("code", question.names.join(", "))];
-  else wish = ["Call ", el("code", question.tool), " of ", el("code", question.server)];
+  let permission;
+  if (question.kind === "host") permission = ["Reach ", el("code", question.rule)];
+  else if (question.kind === "secret") permission = ["Use ", el("code", question.names.join(", "))];
+  else permission = ["Call ", el("code", question.tool), " of ", el("code", question.server)];
   return el(
     "section.enforced",
     el("h3", "What you would allow"),
-    el("h2", ...wish),
+    el("h2", ...permission),
     question.kind === "secret" && el("p.scope", "For ", el("code", question.scope)),
     question.calls.length > 0 && waitingCalls(question.calls),
     ...(question.kind === "tool" ? toolArguments(question) : []),
@@ -121,7 +124,8 @@ function waitingCalls(calls) {
 }
 
 /**
- * Every field is in view, above the buttons. Only long texts need a box that scrolls.
+ * Shows every argument above the buttons, so that none is approved unseen. If some are long, the
+ * outline shortens them, and a box that scrolls has them in full.
  * @param {{arguments: string, outline: string | null}} tool
  */
 function toolArguments({ arguments: whole, outline }) {
@@ -136,7 +140,7 @@ function toolArguments({ arguments: whole, outline }) {
   ];
 }
 
-/** @param {Question} question */
+/** What the agent has said about itself. @param {Question} question */
 function claimed({ claim, process }) {
   const rows = Object.entries({ Reason: claim, Program: process });
   const cells = rows.flatMap(([name, text]) => (text ? [el("dt", name), el("dd", text)] : []));
@@ -146,15 +150,15 @@ function claimed({ claim, process }) {
 
 /** @param {Question} question */
 function answers(question) {
-  /** @param {string} word @param {string} classes @param {string} label */
-  const choice = (word, classes, label) => {
-    const disabled = (!isConnected || (word !== "deny" && !inView.isArmed)) && "";
+  /** @param {string} answer @param {string} classes @param {string} label */
+  const choice = (answer, classes, label) => {
+    const disabled = (!isConnected || (answer !== "deny" && !inView.isArmed)) && "";
     const attributes = {
       "data-key":
-        word === "once" ? `once ${question.id} ${question.count}` : `${word} ${question.id}`,
+        answer === "once" ? `once ${question.id} ${question.count}` : `${answer} ${question.id}`,
       disabled,
     };
-    return button(classes, attributes, (_, click) => giveAnswer(question, word, click), label);
+    return button(classes, attributes, (_, click) => giveAnswer(question, answer, click), label);
   };
   const deny = choice("deny", "plain", "Deny");
   if (question.kind === "secret") {
@@ -175,9 +179,10 @@ function answers(question) {
 
 /** @param {Question} question @param {string} answer @param {MouseEvent} click */
 async function giveAnswer({ id, count }, answer, click) {
+  // The second click of a double click is no consent.
   if (click.detail > 1) return;
   try {
-    const lines = await ask("approve", { id, answer, seen: count });
+    const lines = await callApi("approve", { id, answer, seen: count });
     lastOutcome = { tone: answer === "deny" ? "denied" : "good", lines };
     questions = questions.filter((question) => question.id !== id);
   } catch (error) {

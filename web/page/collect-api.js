@@ -1,4 +1,4 @@
-// How the page that takes keys talks to its server, which makes every check.
+// The key form's client for its server. The server does all the validation.
 
 /**
  * @typedef {{level: "fine" | "warning" | "danger" | "error", text: string}} Remark
@@ -6,10 +6,10 @@
  * @typedef {{run: string, command: string, workspace: string, process: string | null, reason: string}} Asker
  * @typedef {{hosts: string[], requests: string[], projects: string, limits: string[], expires: string | null}} Scope
  *
- * @typedef {object} Draft What has been filled in.
+ * @typedef {object} Draft What the user has filled in.
  * @property {Record<string, string>} values
- * @property {string[]} replace
- * @property {string[]} hosts A row that is not ticked is empty.
+ * @property {string[]} replace The names whose existing value may be replaced.
+ * @property {string[]} hosts A row that is not ticked is an empty string.
  * @property {string[]} requests
  * @property {string} expires
  * @property {boolean} once
@@ -20,20 +20,20 @@
  * @property {Key[]} keys
  * @property {Asker | null} asker
  * @property {Scope | null} store
- * @property {string | null} file Where the values go, if not to the store.
- * @property {string | null} policy Where the approval can be kept.
- * @property {number} left Seconds until it expires.
- * @property {Draft} [draft] From before the page was reloaded or opened again.
+ * @property {string | null} file The file that gets the values, if they do not go to the store.
+ * @property {string | null} policy The policy file to which the approval can be added.
+ * @property {number} left Seconds until the form expires.
+ * @property {Draft} [draft] What was filled in before the page was reloaded or opened again.
  *
  * @typedef {{remarks: Remark[], existing: string | null}} KeyReview
  *
- * @typedef {object} Review
+ * @typedef {object} Review The server's check of a draft.
  * @property {KeyReview[]} keys
  * @property {Remark[][]} hosts
  * @property {Remark[][]} requests
  * @property {Remark[]} remarks
  * @property {boolean} tracked
- * @property {string | null} missing What stands in the way of approving.
+ * @property {string | null} missing Why the draft cannot be approved yet.
  *
  * @typedef {object} Ending
  * @property {"saved" | "declined" | "closed" | "failed" | "gone"} status
@@ -43,11 +43,11 @@
  */
 
 let token = localStorage.getItem("session");
-/** Another program may have the server's port by now, so nothing more is sent there. */
+/** Once the server has gone, another program may take its port. So nothing more may be sent. */
 let isDisconnected = false;
 
 /**
- * Goes on with this browser's session, or else trades the link's token for a new one.
+ * Resumes this browser's session. If there is none, exchanges the link's token for a new session.
  * @returns {Promise<Form>}
  */
 export async function openSession() {
@@ -82,6 +82,3 @@ export async function call(path, body, keepalive = false) {
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
-
-/** @param {unknown} error */
-export const wordsOf = (error) => (error instanceof Error ? error.message : String(error));

@@ -1,4 +1,4 @@
-// The panel that tells all about one event.
+// The side panel with the details of one event.
 
 import { button, byId, el, h, icon, patch, refocus, verdict } from "./dom.js";
 import { refused, swapped, unswapped } from "./log.js";
@@ -6,9 +6,9 @@ import { remedy } from "./remedy.js";
 import { linkTo, redraw } from "./route.js";
 import { duration, joined, number, preciseClock, shortened, size } from "./text.js";
 
-/** @type {import("./log.js").Entry | undefined} */
+/** The entry that the panel shows. @type {import("./log.js").Entry | undefined} */
 export let inspected;
-/** What had the focus before the panel. @type {Element | null} */
+/** The element that had the focus before the panel opened. @type {Element | null} */
 let opener = null;
 
 /** @param {import("./log.js").Entry} entry @param {boolean} focus */
@@ -34,7 +34,9 @@ export function drawDetail(log) {
   const why = action === "Blocked" ? event.reason : event.rule;
   const isTool = event.kind === "tool";
   const closer = { "data-key": "close", "aria-label": "Close" };
-  const json = [line, outcome].flatMap((it) => (it ? JSON.stringify(it, null, 2).split("\n") : []));
+  const json = [line, outcome].flatMap((logged) =>
+    logged ? JSON.stringify(logged, null, 2).split("\n") : [],
+  );
   byId("detail").hidden = false;
   patch(
     byId("detail"),
@@ -60,7 +62,7 @@ export function drawDetail(log) {
       ),
     el("dl", ...factsOf(log, inspected)),
     isTool && payload("Arguments", event.arguments, event.truncated),
-    isTool && payload("Result", outcome?.result, outcome?.truncated, answerIn),
+    isTool && payload("Result", outcome?.result, outcome?.truncated, resultText),
     el("details", el("summary", "As logged"), el("pre", ...json.map((text) => el("div", text)))),
   );
 }
@@ -68,7 +70,7 @@ export function drawDetail(log) {
 /**
  * A tool's JSON, laid out for reading.
  * @param {string} title @param {string | undefined} json @param {boolean | undefined} isCut
- * @param {(json: string) => string | undefined} [gist] What to show in its place, if anything.
+ * @param {(json: string) => string | undefined} [gist] Returns text to show instead of the JSON, if it can.
  */
 function payload(title, json, isCut, gist) {
   if (!json) return null;
@@ -81,8 +83,8 @@ function payload(title, json, isCut, gist) {
   );
 }
 
-/** The words of a result that has nothing but text. @param {string} json */
-function answerIn(json) {
+/** The text of a tool's result, if the result holds only text. @param {string} json */
+function resultText(json) {
   try {
     /** @type {{content: {text?: unknown}[], structuredContent?: unknown}} */
     const { content, structuredContent } = JSON.parse(json);
@@ -93,7 +95,10 @@ function answerIn(json) {
   }
 }
 
-/** It is not parsed, as it may be cut off, and a parse would round long numbers. @param {string} json */
+/**
+ * Indents JSON without parsing it. The JSON may be cut off, and parsing would round long numbers.
+ * @param {string} json
+ */
 function indented(json) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.min(Math.max(depth, 0), 12))}`;

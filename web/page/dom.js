@@ -1,6 +1,7 @@
-// Makes elements. Every string that is shown passes through here, and becomes spelled-out text.
+// Makes and updates elements. Every string that is shown passes through here. It becomes a text node,
+// never markup, and its unsafe characters are escaped.
 
-import { number, spell } from "./text.js";
+import { escapeUnsafe, number } from "./text.js";
 
 /** @typedef {Node | string | false | null | undefined} Child */
 /** @typedef {Record<string, string | number | false | undefined>} Attributes */
@@ -21,6 +22,7 @@ const ICONS = {
 };
 
 /**
+ * Makes an element. An attribute that starts with `--` sets a CSS variable.
  * @param {string} name A tag and its classes, as in `span.dim.mono`.
  * @param {Attributes} attributes
  * @param {Child[]} children
@@ -32,7 +34,7 @@ export function h(name, attributes = {}, ...children) {
   for (const [key, value] of Object.entries(attributes)) {
     if (value === undefined || value === false) continue;
     if (key.startsWith("--")) element.style.setProperty(key, String(value));
-    else element.setAttribute(key, spell(String(value)));
+    else element.setAttribute(key, escapeUnsafe(String(value)));
   }
   element.append(...nodes(children));
   return element;
@@ -44,7 +46,7 @@ export const el = (name, ...children) => h(name, {}, ...children);
 /** @param {Child[]} children */
 const nodes = (children) =>
   children.flatMap((child) =>
-    !child ? [] : typeof child === "string" ? new Text(spell(child)) : child,
+    !child ? [] : typeof child === "string" ? new Text(escapeUnsafe(child)) : child,
   );
 
 /** @param {string} id */
@@ -52,13 +54,14 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
 
 /**
  * @param {string} classes
- * @param {Attributes & {"data-key": string}} attributes Buttons with one key must do one thing.
- * @param {(self: HTMLElement, click: MouseEvent) => void} act
+ * @param {Attributes & {"data-key": string}} attributes Two buttons with the same `data-key` must
+ *   do the same thing, because `patch` keeps the old button and its handler.
+ * @param {(self: HTMLElement, click: MouseEvent) => void} onClick
  * @param {Child[]} children
  */
-export function button(classes, attributes, act, ...children) {
+export function button(classes, attributes, onClick, ...children) {
   const element = h(`button.${classes}`, { type: "button", ...attributes }, ...children);
-  element.addEventListener("click", (click) => act(element, click));
+  element.addEventListener("click", (click) => onClick(element, click));
   return element;
 }
 
@@ -78,20 +81,20 @@ export function icon(name) {
 export const verdict = (action, label = action) =>
   el(`span.verdict.${action.toLowerCase()}`, icon(action.toLowerCase()), label);
 
-/** @param {"Allowed" | "Blocked"} action @param {number} count */
-export function tally(action, count) {
+/** A count with the verdict's icon, or nothing for 0. @param {"Allowed" | "Blocked"} action @param {number} count */
+export function verdictCount(action, count) {
   if (!count) return el("span");
   const element = verdict(action, number(count));
   element.append(el("span.unseen", ` ${action}`));
   return element;
 }
 
-/** @param {string} title @param {Child[]} advice */
+/** What a view shows when it has no content. @param {string} title @param {Child[]} advice */
 export const empty = (title, ...advice) => el("div.empty", el("strong", title), el("p", ...advice));
 
 /**
- * Gives `parent` these children. What is the same already stays, so that a live update does not
- * take away the focus, a selection or a click that is half made.
+ * Updates `parent` to have these children. Nodes that have not changed are kept, so that a live
+ * update does not disturb the focus, a selection or a click in progress.
  * @param {Element} parent @param {Child[]} children
  */
 export function patch(parent, ...children) {
@@ -100,11 +103,11 @@ export function patch(parent, ...children) {
   if (focused && !focused.isConnected) refocus(focused);
 }
 
-/** Focuses an element, or the one that has taken its place. @param {Element} element */
+/** Focuses an element, or its replacement with the same `data-key`. @param {Element} element */
 export function refocus(element) {
   const key = element.getAttribute("data-key");
-  const heir = key && document.querySelector(`[data-key="${CSS.escape(key)}"]`);
-  const target = element.isConnected ? element : heir;
+  const replacement = key && document.querySelector(`[data-key="${CSS.escape(key)}"]`);
+  const target = element.isConnected ? element : replacement;
   if (target instanceof HTMLElement) target.focus({ preventScroll: true });
 }
 
@@ -125,7 +128,8 @@ export function showDialog(title, ...children) {
   const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
   dialog.replaceChildren(h("h2", { id: "dialog-title" }, title), ...nodes(children));
   if (!dialog.open) {
-    // A live update may replace it meanwhile, and then the browser has nothing to go back to.
+    // A live update may replace the focused element while the dialog is open. The browser could
+    // then not restore the focus, so do it here.
     const before = document.activeElement;
     dialog.addEventListener("close", () => !dialog.open && before && refocus(before), {
       once: true,

@@ -1,27 +1,30 @@
-// Questions about entries: which of them match, and what they add up to.
+// Filters, searches and groups the entries of a log.
 
-import { refused, remarkOn, swapped, unswapped } from "./log.js";
-import { routed } from "./route.js";
-import { spell } from "./text.js";
+import { outcomeText, refused, swapped, unswapped } from "./log.js";
+import { routeValue } from "./route.js";
+import { escapeUnsafe } from "./text.js";
 
 /** @typedef {import("./log.js").Entry} Entry */
 /**
  * @typedef {object} Group
  * @property {string} key
  * @property {Entry[]} entries
- * @property {Entry} head The first of them.
+ * @property {Entry} head The first entry.
  * @property {number} allowed
  * @property {number} blocked
- * @property {number} [depth] In a tree.
+ * @property {number} [depth] Its depth in the tree of programs.
  */
 
-/** What entries are grouped and filtered by. @satisfies {Record<string, (entry: Entry) => string[]>} */
+/**
+ * The properties by which entries are grouped and filtered. Each function returns an entry's values.
+ * @satisfies {Record<string, (entry: Entry) => string[]>}
+ */
 export const FACETS = {
   host: ({ event, target }) => (event.kind === "network" ? [event.host ?? target] : []),
   path: ({ event }) => (event.kind === "file" ? [event.path ?? ""] : []),
   tool: ({ event, target }) => (event.kind === "tool" ? [target] : []),
   secret: (entry) => [...new Set([...swapped(entry), ...unswapped(entry), ...refused(entry)])],
-  // A program is the event that started it, and all that names that event.
+  // A program is identified by the `seq` of its exec event. Its other events have that as `by`.
   program: ({ event, action }) => {
     if (event.kind === "process" && action === "Allowed") return [String(event.seq)];
     return event.by ? [String(event.by)] : [];
@@ -30,10 +33,10 @@ export const FACETS = {
   action: ({ action }) => (action ? [action] : []),
 };
 
-/** Those that pass the search and the filters in the URL, but for the time. @param {Entry[]} entries */
+/** The entries that pass the route's search and filters, except the time filter. @param {Entry[]} entries */
 export function matching(entries) {
   const tests = Object.entries(FACETS).flatMap(([name, keys]) => {
-    const wanted = routed(name);
+    const wanted = routeValue(name);
     return wanted
       ? [(/** @type {Entry} */ entry) => keys(entry).some((key) => key === wanted)]
       : [];
@@ -43,9 +46,12 @@ export function matching(entries) {
   return tests.length ? entries.filter((entry) => tests.every((test) => test(entry))) : entries;
 }
 
-/** A test for text in lower case: it has each word, and none that was typed after a `!`. */
+/**
+ * Returns a function that tests lower-case text against the search, or null if the search is empty.
+ * The text must contain every word, and no word that was typed after a `!`.
+ */
 export function searcher() {
-  const words = routed("q")
+  const words = routeValue("q")
     .toLowerCase()
     .match(/!?[^\s!]\S*/g);
   /** @param {string} text */
@@ -62,16 +68,16 @@ function textOf(entry) {
       entry.action,
       entry.verb,
       entry.target + entry.rest,
-      remarkOn(entry),
+      outcomeText(entry),
       entry.outcome?.result,
     ];
     const words = [...shown, kind, protocol, port, path, rule, process, ...FACETS.secret(entry)];
-    entry.searched = spell(words.join(" ")).toLowerCase();
+    entry.searched = escapeUnsafe(words.join(" ")).toLowerCase();
   }
   return entry.searched;
 }
 
-/** In the order of their first entries. @param {Entry[]} entries @param {(entry: Entry) => string[]} keys */
+/** Groups entries by their keys, in order of first appearance. @param {Entry[]} entries @param {(entry: Entry) => string[]} keys */
 export function grouped(entries, keys) {
   /** @type {Map<string, Group>} */
   const groups = new Map();
@@ -93,13 +99,13 @@ export const busiest = (groups) =>
 /** @param {Group[]} groups @param {"allowed" | "blocked"} side */
 export const total = (groups, side) => groups.reduce((sum, group) => sum + group[side], 0);
 
-/** The first few that differ. @param {Group} group @param {(entry: Entry) => string[]} keys */
-export function among(group, keys) {
+/** Lists the first four distinct keys of a group's entries. @param {Group} group @param {(entry: Entry) => string[]} keys */
+export function listDistinct(group, keys) {
   const found = [...new Set(group.entries.flatMap(keys))];
   return found.slice(0, 4).join(", ") + (found.length > 4 ? ` and ${found.length - 4} more` : "");
 }
 
-/** Programs, each after the one that started it. @param {Group[]} programs */
+/** Orders programs as a tree, each under the program that started it. @param {Group[]} programs */
 export function asTree(programs) {
   const known = new Set(programs.map((program) => program.key));
   /** @type {Map<string, Group[]>} */

@@ -1,11 +1,11 @@
-// The keys that work anywhere on the page, and the two buttons in its corner.
+// Keyboard shortcuts, and the buttons for the theme and the help in the page's corner.
 
 import { closeDetail, inspected } from "./detail.js";
 import { button, byId, dismiss, el, icon, patch, showDialog } from "./dom.js";
-import { changed, currentView, go, linkTo, routed, VIEWS } from "./route.js";
+import { currentView, linkTo, navigate, routeValue, routeWith, VIEWS } from "./route.js";
 import { REPORT } from "./source.js";
 
-const KEY_SHEET = {
+const SHORTCUTS = {
   "1 … 7": "Overview, timeline, hosts, processes, files, secrets, tools",
   "/": "Search: every word must match, and !word must not",
   b: "Show only what was Blocked, or all again",
@@ -21,8 +21,8 @@ const KEY_SHEET = {
 };
 
 function showKeys() {
-  const served = ["a", "w", "r"];
-  const rows = Object.entries(KEY_SHEET).filter(([keys]) => !(REPORT && served.includes(keys)));
+  const needServer = ["a", "w", "r"];
+  const rows = Object.entries(SHORTCUTS).filter(([keys]) => !(REPORT && needServer.includes(keys)));
   const cells = rows.flatMap(([keys, meaning]) => [
     el("dt", ...keys.split(" ").map((key) => (key === "…" ? key : el("kbd", key)))),
     el("dd", meaning),
@@ -37,7 +37,10 @@ function toggleTheme() {
   withStorage((storage) => storage.setItem("theme", dataset.theme ?? ""));
 }
 
-/** A report in a sandboxed frame has none, and then only forgets its theme. @param {(storage: Storage) => void} use */
+/**
+ * Ignores errors. A report in a sandboxed frame has no storage, and then merely forgets its theme.
+ * @param {(storage: Storage) => void} use
+ */
 function withStorage(use) {
   try {
     use(localStorage);
@@ -50,7 +53,7 @@ const focusRows = () => (first(".list:not([hidden])") ?? first(".causes button")
 
 /** @param {string} link */
 function jump(link) {
-  go(link);
+  navigate(link);
   focusRows();
 }
 
@@ -65,15 +68,15 @@ function actionOf(key, target) {
   if (key === "Escape") {
     if (inspected) return closeDetail;
     return () => {
-      go(changed({ q: "" }), true);
+      navigate(routeWith({ q: "" }), true);
       focusRows();
     };
   }
   if (target.id === "search") return key === "Enter" || key === "ArrowDown" ? focusRows : null;
-  const inRun = Boolean(REPORT || routed("run"));
+  const inRun = Boolean(REPORT || routeValue("run"));
   const view = inRun && VIEWS[Number(key) - 1];
   if (view) return () => jump(linkTo(view));
-  const action = routed("action") === "Blocked" ? "" : "Blocked";
+  const action = routeValue("action") === "Blocked" ? "" : "Blocked";
   const listed = currentView() === "overview" ? "timeline" : currentView();
   const [inList, inChart] = [target.matches(".list"), target.matches(".bars a")];
   return {
@@ -82,7 +85,7 @@ function actionOf(key, target) {
     t: toggleTheme,
     a: () => first("#detail:not([hidden]) .allow")?.click(),
     w: () => first("#questions footer button")?.focus(),
-    b: inRun && (() => jump(changed({ view: listed, action }))),
+    b: inRun && (() => jump(routeWith({ view: listed, action }))),
     r: !REPORT && (() => jump("#")),
     j: !inList && focusRows,
     k: !inList && focusRows,

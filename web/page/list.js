@@ -1,7 +1,8 @@
-// A list of any length. Only the rows in sight are in the document.
+// A virtual list: only the visible rows are in the document, so it can have any length.
 
 import { el, h, patch } from "./dom.js";
 
+/** How many rows are drawn beyond each end of the visible ones. */
 const SPARE_ROWS = 6;
 
 /**
@@ -10,14 +11,14 @@ const SPARE_ROWS = 6;
  * @property {(index: number) => import("./dom.js").Child[]} cells
  * @property {(index: number, byKey: boolean) => void} open
  * @property {(index: number) => void} [visit] Called when a key has moved to a row.
- * @property {boolean} [follows] Whether the end stays in sight as rows are added.
+ * @property {boolean} [follows] Whether the list scrolls to its end as rows are added.
  */
 
 export class List {
   #sheet = h("div.sheet", { role: "presentation" });
   /** @type {Rows} */
   #rows = { length: 0, cells: () => [], open: () => {} };
-  #chosen = 0;
+  #selected = 0;
 
   /** @param {string} label */
   constructor(label) {
@@ -26,28 +27,28 @@ export class List {
     this.element.addEventListener("scroll", () => this.#draw());
     this.element.addEventListener("keydown", (event) => this.#press(event));
     this.element.addEventListener("click", ({ target }) => {
-      const place = target instanceof Element && target.closest(".row")?.ariaPosInSet;
-      if (!place) return;
-      this.#choose(Number(place) - 1);
-      this.#rows.open(this.#chosen, false);
+      const position = target instanceof Element && target.closest(".row")?.ariaPosInSet;
+      if (!position) return;
+      this.#select(Number(position) - 1);
+      this.#rows.open(this.#selected, false);
     });
     new ResizeObserver(() => this.#draw()).observe(this.element);
   }
 
-  /** @param {Rows} rows @param {boolean} isNew Whether they answer another question than the last. */
+  /** @param {Rows} rows @param {boolean} isNew Whether the view or its filters have changed. */
   show(rows, isNew) {
     const { scrollTop, clientHeight, scrollHeight } = this.element;
     const follow = rows.follows && rows.length > this.#rows.length;
     const wasAtEnd = scrollTop + clientHeight >= scrollHeight - 2;
     this.#rows = rows;
-    this.#chosen = isNew ? 0 : Math.max(Math.min(this.#chosen, rows.length - 1), 0);
+    this.#selected = isNew ? 0 : Math.max(Math.min(this.#selected, rows.length - 1), 0);
     this.#sheet.style.setProperty("--rows", String(rows.length));
     if (isNew ? rows.follows : follow && wasAtEnd) {
       this.element.scrollTop = this.element.scrollHeight;
-      if (isNew) this.#chosen = Math.max(rows.length - 1, 0);
+      if (isNew) this.#selected = Math.max(rows.length - 1, 0);
     } else if (isNew) this.element.scrollTop = 0;
     this.#draw();
-    // What had the focus has left with the view before this one.
+    // The focused element was removed with the previous view, so the list takes the focus.
     if (isNew && document.activeElement === document.body)
       this.element.focus({ preventScroll: true });
   }
@@ -65,21 +66,23 @@ export class List {
       const attributes = {
         id: `row-${index}`,
         role: "option",
-        "aria-selected": String(index === this.#chosen),
+        "aria-selected": String(index === this.#selected),
         "aria-posinset": index + 1,
         "aria-setsize": this.#rows.length,
         "--index": index,
       };
-      rows.push(h("div.row", attributes, ...this.#rows.cells(index).map((it) => it || el("span"))));
+      rows.push(
+        h("div.row", attributes, ...this.#rows.cells(index).map((cell) => cell || el("span"))),
+      );
     }
     patch(this.#sheet, ...rows);
-    this.element.setAttribute("aria-activedescendant", `row-${this.#chosen}`);
+    this.element.setAttribute("aria-activedescendant", `row-${this.#selected}`);
   }
 
   /** @param {number} index */
-  #choose(index) {
-    this.#chosen = Math.max(Math.min(index, this.#rows.length - 1), 0);
-    const top = this.#chosen * this.#height;
+  #select(index) {
+    this.#selected = Math.max(Math.min(index, this.#rows.length - 1), 0);
+    const top = this.#selected * this.#height;
     const { scrollTop, clientHeight } = this.element;
     this.element.scrollTop = Math.min(Math.max(scrollTop, top + this.#height - clientHeight), top);
     this.#draw();
@@ -93,9 +96,9 @@ export class List {
     const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page };
     const move = { ...moves, Home: -Infinity, End: Infinity }[event.key];
     if (move) {
-      this.#choose(this.#chosen + move);
-      this.#rows.visit?.(this.#chosen);
-    } else if (event.key === "Enter") this.#rows.open(this.#chosen, true);
+      this.#select(this.#selected + move);
+      this.#rows.visit?.(this.#selected);
+    } else if (event.key === "Enter") this.#rows.open(this.#selected, true);
     else return;
     event.preventDefault();
   }

@@ -1,4 +1,4 @@
-// A run's events, as entries that look alike whatever their kind.
+// Turns a run's events into entries, which have the same shape for every kind of event.
 
 import { duration, joined, number, shellWords } from "./text.js";
 
@@ -22,16 +22,16 @@ import { duration, joined, number, shellWords } from "./text.js";
 /**
  * @typedef {object} Entry
  * @property {LogEvent} event For an unknown kind, only the fields that all kinds have.
- * @property {object} line As it was logged.
+ * @property {object} line The whole event, as it was logged.
  * @property {number} time
  * @property {"Allowed" | "Blocked" | undefined} action
  * @property {number} count How many times it happened.
  * @property {string} verb
  * @property {string} target
  * @property {string} rest What follows the target.
- * @property {LogEvent} [outcome]
- * @property {boolean} [overruled]
- * @property {string} [searched] All of its text, in lower case.
+ * @property {LogEvent} [outcome] The `result` event of this call.
+ * @property {boolean} [overruled] The call was allowed, and then blocked by a later check.
+ * @property {string} [searched] A cache of its searchable text, in lower case.
  */
 
 const KINDS = ["run", "network", "process", "file", "tool"];
@@ -57,14 +57,14 @@ export class Log {
   }
 
   /** @param {import("./source.js").Batch} batch */
-  take({ events, ...state }) {
+  addBatch({ events, ...state }) {
     this.state = state;
     for (const event of events) this.#add(event);
     if (events.length) this.entries = this.entries.filter((entry) => !entry.overruled);
   }
 
-  /** A path in the workspace, from there. @param {string} path */
-  near(path) {
+  /** Makes a path relative to the workspace, if it lies there. @param {string} path */
+  relativePath(path) {
     const top = this.start?.workspace;
     return top && path.startsWith(`${top}/`) ? path.slice(top.length + 1) : path;
   }
@@ -88,26 +88,27 @@ export class Log {
     const { seq, run, kind } = line;
     const event = KINDS.includes(kind) ? line : { seq, run, kind, time: line.time };
     const action = line.action === "Allowed" || line.action === "Blocked" ? line.action : undefined;
-    const [verb = "", target = "", rest = ""] = this.#words(line);
+    const [verb = "", target = "", rest = ""] = this.#describe(line);
     const entry = { event, line, time, action, count: event.count ?? 1, verb, target, rest };
     this.entries.push(entry);
     this.bySeq.set(seq, entry);
   }
 
-  /** @param {LogEvent} event */
-  #words(event) {
+  /** Returns the entry's verb, target and rest. @param {LogEvent} event */
+  #describe(event) {
     const path = event.path ?? "";
     switch (event.kind) {
       case "network":
-        return [event.method ?? event.protocol, placeOf(event), path];
+        return [event.method ?? event.protocol, hostAndPort(event), path];
       case "process": {
         const [program = path, ...rest] = event.command ?? [];
         return ["exec", shellWords([program]), ` ${shellWords(rest)}${event.truncated ? "…" : ""}`];
       }
       case "file": {
         const from =
-          event.from && `${event.op === "rename" ? " from" : " to"} ${this.near(event.from)}`;
-        return [event.op, this.near(path), from ?? ""];
+          event.from &&
+          `${event.op === "rename" ? " from" : " to"} ${this.relativePath(event.from)}`;
+        return [event.op, this.relativePath(path), from ?? ""];
       }
       case "tool":
         return ["tool", `${event.server}/${event.tool}`, event.arguments && ` ${event.arguments}`];
@@ -116,18 +117,19 @@ export class Log {
         if (event.phase === "end") return ["end", `exit ${event.exit ?? "unknown"}`];
         return ["reload", event.error ? "the old rules stay" : "new network rules"];
       default: {
-        const own = Object.entries(event).filter(([key]) => !COMMON_FIELDS.includes(key));
-        return [event.kind, "", JSON.stringify(Object.fromEntries(own))];
+        const fields = Object.entries(event).filter(([key]) => !COMMON_FIELDS.includes(key));
+        return [event.kind, "", JSON.stringify(Object.fromEntries(fields))];
       }
     }
   }
 }
 
-/** The host, with its port unless that is the protocol's usual one. @param {LogEvent} call */
-function placeOf({ host, port, protocol }) {
-  const usual = protocol === "http" ? 80 : protocol === "https" || protocol === "tls" ? 443 : null;
+/** The host, with its port unless that is the protocol's default. @param {LogEvent} call */
+function hostAndPort({ host, port, protocol }) {
+  const defaultPort =
+    protocol === "http" ? 80 : protocol === "https" || protocol === "tls" ? 443 : null;
   const name = host ?? "an unknown host";
-  if (!port || port === usual) return name;
+  if (!port || port === defaultPort) return name;
   return name.includes(":") ? `[${name}]:${port}` : `${name}:${port}`;
 }
 
@@ -143,8 +145,8 @@ export const unswapped = ({ event }) => (event.kind === "network" && event.unswa
 /** The secrets whose placeholder a Blocked call carried. @param {Entry} entry */
 export const refused = ({ event }) => (event.kind === "network" && event.refused) || [];
 
-/** Why it was stopped, or how it ended. @param {Entry} entry */
-export function remarkOn({ event, outcome, action }) {
+/** Why the entry was blocked, or else how it ended. @param {Entry} entry */
+export function outcomeText({ event, outcome, action }) {
   if (action === "Blocked") return event.reason ?? "";
   if (outcome?.error) return `failed: ${outcome.error}`;
   const rows =

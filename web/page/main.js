@@ -1,4 +1,4 @@
-// Keeps the page in step with its URL and with the log.
+// The entry point of the lens page. It redraws the page whenever the route or the log changes.
 
 import { watchQuestions } from "./approvals.js";
 import { closeDetail, drawDetail } from "./detail.js";
@@ -7,10 +7,19 @@ import { listenToKeys } from "./keys.js";
 import { Log } from "./log.js";
 import { overview } from "./overview.js";
 import { watchPolicy } from "./remedy.js";
-import { changed, currentView, go, linkTo, routed, VIEWS } from "./route.js";
-import { runsView, standing } from "./runs.js";
-import { ask, messageOf, REPORT } from "./source.js";
-import { dayAndClock, duration, number, plural, shellWords, shortened, spell } from "./text.js";
+import { currentView, linkTo, navigate, routeValue, routeWith, VIEWS } from "./route.js";
+import { runStatus, runsView } from "./runs.js";
+import { callApi, REPORT } from "./source.js";
+import {
+  dayAndClock,
+  duration,
+  escapeUnsafe,
+  messageOf,
+  number,
+  plural,
+  shellWords,
+  shortened,
+} from "./text.js";
 import { listView } from "./views.js";
 
 const POLL_MS = 700;
@@ -18,33 +27,34 @@ const POLL_RUNS_MS = 2000;
 
 const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 /** The run in view, or the list of runs. @type {{id: string, draw: () => void} | undefined} */
-let subject;
+let currentScreen;
 
 function draw() {
-  const id = REPORT ? (REPORT.events[0]?.run ?? "") : routed("run");
-  if (subject?.id !== id) {
+  const id = REPORT ? (REPORT.events[0]?.run ?? "") : routeValue("run");
+  if (currentScreen?.id !== id) {
     closeDetail();
-    complain("");
+    showProblem("");
     patch(byId("head"));
     byId("view").replaceChildren(empty("Loading…"));
     const home = [el("span.logo"), el("strong", "sandbox"), el("span.dim", "lens")];
     const runs = !REPORT && id && h("a.crumb", { href: "#" }, "Runs");
     const here = id && el("span.crumb.mono", shortened(id, 20));
     patch(byId("crumbs"), el("span.brand", ...home), runs, here);
-    document.title = spell(`${shortened(id, 20) || "Runs"} · sandbox lens`);
-    subject = id || REPORT ? watchRun(id) : watchRuns();
+    document.title = escapeUnsafe(`${shortened(id, 20) || "Runs"} · sandbox lens`);
+    currentScreen = id || REPORT ? watchRun(id) : watchRuns();
   }
-  if (searchBox.value !== routed("q")) searchBox.value = routed("q");
-  subject.draw();
+  if (searchBox.value !== routeValue("q")) searchBox.value = routeValue("q");
+  currentScreen.draw();
 }
 
 /** @param {string} message */
-function complain(message) {
+function showProblem(message) {
   patch(byId("problem"), message && el("p", icon("warning"), message));
 }
 
 /**
- * Asks for as long as `owner` is in view, and `take` returns a pause.
+ * Polls the server for as long as `owner` is the current screen. `take` gets each answer, and returns
+ * the milliseconds until the next request, or null to stop.
  * @param {object} owner @param {() => string} path @param {(answer: any) => number | null} take
  */
 async function poll(owner, path, take) {
@@ -52,14 +62,14 @@ async function poll(owner, path, take) {
     /** @type {number | null} */
     let pause = POLL_RUNS_MS;
     try {
-      const answer = await ask(path());
-      if (subject !== owner) return;
+      const answer = await callApi(path());
+      if (currentScreen !== owner) return;
       hasAnswer = true;
-      complain("");
+      showProblem("");
       pause = take(answer);
     } catch (error) {
-      if (subject !== owner) return;
-      complain(messageOf(error));
+      if (currentScreen !== owner) return;
+      showProblem(messageOf(error));
       if (!hasAnswer)
         patch(byId("view"), empty("Nothing to show", h("a", { href: "#" }, "See all runs")));
     }
@@ -115,12 +125,12 @@ function watchRun(id) {
       drawDetail(log);
     },
   };
-  if (REPORT) log.take(REPORT);
+  if (REPORT) log.addBatch(REPORT);
   else {
     const path = () => `events?${new URLSearchParams({ run: id, offset: `${log.state.offset}` })}`;
     poll(self, path, (/** @type {import("./source.js").Batch} */ batch) => {
       const before = JSON.stringify(log.state);
-      log.take(batch);
+      log.addBatch(batch);
       if (JSON.stringify(log.state) !== before) self.draw();
       if (batch.more) return 0;
       return batch.live || !batch.offset ? POLL_MS : null;
@@ -147,10 +157,10 @@ function heading({ id, start, end, first, last, state }) {
   ];
   const tabs = VIEWS.map((view) => {
     const current = view === currentView() && "page";
-    const href = linkTo(view, view === "overview" ? {} : { q: routed("q") });
+    const href = linkTo(view, view === "overview" ? {} : { q: routeValue("q") });
     return h("a", { href, "aria-current": current, "data-key": view }, view);
   });
-  const status = state.more ? el("span.pill", "Loading…") : standing(state.live, end?.exit);
+  const status = state.more ? el("span.pill", "Loading…") : runStatus(state.live, end?.exit);
   return [
     el("div.title", h("h1.mono", { title: shortened(command, 2000) }, shortened(command)), status),
     el("p.facts.dim", ...facts),
@@ -160,8 +170,8 @@ function heading({ id, start, end, first, last, state }) {
 }
 
 searchBox.addEventListener("input", () => {
-  const leaves = (REPORT || routed("run")) && currentView() === "overview";
-  go(changed({ q: searchBox.value, ...(leaves ? { view: "timeline" } : {}) }), !leaves);
+  const leaves = (REPORT || routeValue("run")) && currentView() === "overview";
+  navigate(routeWith({ q: searchBox.value, ...(leaves ? { view: "timeline" } : {}) }), !leaves);
 });
 addEventListener("hashchange", draw);
 listenToKeys();

@@ -3,7 +3,7 @@
 import { chart } from "./chart.js";
 import { inspect } from "./detail.js";
 import { button, el, empty, h, icon } from "./dom.js";
-import { among, busiest, FACETS, grouped, total } from "./groups.js";
+import { busiest, FACETS, grouped, listDistinct, total } from "./groups.js";
 import { swapped } from "./log.js";
 import { remedy } from "./remedy.js";
 import { linkTo } from "./route.js";
@@ -13,35 +13,37 @@ import { joined, number, plural, shortened } from "./text.js";
 /** @typedef {import("./log.js").Log} Log */
 /** @typedef {import("./log.js").Entry} Entry */
 
-const MOST_STOPS = 12;
-const MOST_DEEDS = 4;
-const MOST_REVIEWS = 100;
-const NO_CHANGE = ["read", "hide", "freeze"];
+const MAX_CAUSES = 12;
+const MAX_TOP_ITEMS = 4;
+const MAX_FILES_TO_REVIEW = 100;
+const READ_ONLY_VERBS = ["read", "hide", "freeze"];
 
 /** @param {Log} log */
 export function overview(log) {
   const done = log.entries.filter((entry) => entry.action === "Allowed");
   const hosts = busiest(grouped(done, FACETS.host));
   const programs = busiest(
-    grouped(done, (it) => (it.event.kind === "process" ? [nameOf(it)] : [])),
+    grouped(done, (entry) => (entry.event.kind === "process" ? [nameOf(entry)] : [])),
   );
   const files = busiest(
-    grouped(done, (it) => (NO_CHANGE.includes(it.verb) ? [] : FACETS.path(it))),
+    grouped(done, (entry) => (READ_ONLY_VERBS.includes(entry.verb) ? [] : FACETS.path(entry))),
   );
   const tools = busiest(grouped(done, FACETS.tool));
   const secrets = busiest(grouped(done, swapped));
-  const stops = busiest(grouped(log.entries, (it) => (it.action === "Blocked" ? [cause(it)] : [])));
+  const blockedCauses = busiest(
+    grouped(log.entries, (entry) => (entry.action === "Blocked" ? [cause(entry)] : [])),
+  );
   const learned = busiest(
     grouped(done, ({ event }) => (event.suggestion ? [event.suggestion] : [])),
   );
-  const failed = busiest(grouped(done, (it) => (it.outcome?.error ? [it.target] : [])));
+  const failed = busiest(grouped(done, (entry) => (entry.outcome?.error ? [entry.target] : [])));
   const isWhole = !(log.state.live || log.state.more || log.state.omitted);
-  const calm = isWhole
+  const nothingBlocked = isWhole
     ? empty("Nothing was blocked", !learned.length && "The policy needs no change.")
     : empty("Nothing has been blocked so far");
   const changes = [
-    causes(log, "What was stopped", stops, blockedLink()) ||
-      el("section.card", el("h2", "What was stopped"), calm),
+    causes(log, "What was stopped", blockedCauses, blockedLink()) ||
+      el("section.card", el("h2", "What was stopped"), nothingBlocked),
     causes(
       log,
       "Unlisted, and let through by --learn",
@@ -51,18 +53,18 @@ export function overview(log) {
     causes(log, "Allowed, but failed", failed, linkTo("timeline", { q: "failed:" })),
   ];
   const parts = [
-    deeds("Hosts", hosts, (host) => [host, { host }]),
-    deeds("Tools", tools, (tool) => [tool, { tool }]),
-    deeds("Secrets", secrets, (secret) => [secret, { secret }]),
-    deeds("Files", files, (path) => [log.near(path), { path }]),
-    deeds("Programs", programs, (name) => [name, { kind: "process", q: name }]),
+    topList("Hosts", hosts, (host) => [host, { host }]),
+    topList("Tools", tools, (tool) => [tool, { tool }]),
+    topList("Secrets", secrets, (secret) => [secret, { secret }]),
+    topList("Files", files, (path) => [log.relativePath(path), { path }]),
+    topList("Programs", programs, (name) => [name, { kind: "process", q: name }]),
   ].filter(Boolean);
   if (!parts.length)
     parts.push(empty("Nothing is logged", "No call, program or change of a file."));
   const did = el("section.card.did", el("h2", "What it did"), ...parts);
   return [
     review(log),
-    tiles({ stops, hosts, programs, files, secrets, tools }),
+    tiles({ blockedCauses, hosts, programs, files, secrets, tools }),
     chart(log, log.entries),
     el("div.columns", el("div", ...changes), did),
   ];
@@ -71,21 +73,22 @@ export function overview(log) {
 /** @param {Entry} entry */
 const nameOf = ({ event, target }) => event.process ?? target;
 
-/** Entries with one cause have one remedy. @param {Entry} entry */
+/** A key that is the same for entries that the same change would allow. @param {Entry} entry */
 function cause({ event: { kind, suggestion, reason, needs }, target }) {
   return JSON.stringify([kind, suggestion ?? [target, needs ?? reason]]);
 }
 
 const blockedLink = () => linkTo("timeline", { action: "Blocked" });
 
-/** @param {Record<"stops" | "hosts" | "programs" | "files" | "secrets" | "tools", Group[]>} groups */
-function tiles({ stops, hosts, programs, files, secrets, tools }) {
-  const [blocked, calls] = [total(stops, "blocked"), total(hosts, "allowed")];
+/** @param {Record<"blockedCauses" | "hosts" | "programs" | "files" | "secrets" | "tools", Group[]>} groups */
+function tiles({ blockedCauses, hosts, programs, files, secrets, tools }) {
+  const [blocked, calls] = [total(blockedCauses, "blocked"), total(hosts, "allowed")];
   const started = total(programs, "allowed");
-  // Every run starts a program. A log that shows none does not record programs or changes.
+  // Every run starts a program. If the log shows none, the run did not log programs or files, so a
+  // count of 0 means unknown.
   const known = (/** @type {number} */ count) => (count || started ? count : null);
   const notes = {
-    stops: `from ${plural(stops.length, "cause")}`,
+    blockedCauses: `from ${plural(blockedCauses.length, "cause")}`,
     hosts: `to ${plural(hosts.length, "host")}`,
     programs: `of ${plural(programs.length, "kind")}`,
     files: `in ${plural(total(files, "allowed"), "step")}`,
@@ -94,7 +97,7 @@ function tiles({ stops, hosts, programs, files, secrets, tools }) {
   };
   return el(
     "div.tiles",
-    tile(blocked ? "blocked" : "allowed", "Blocked", blockedLink(), blocked, notes.stops),
+    tile(blocked ? "blocked" : "allowed", "Blocked", blockedLink(), blocked, notes.blockedCauses),
     tile(
       "network",
       tools.length ? "Network calls" : "Calls allowed",
@@ -121,8 +124,8 @@ function tile(kind, label, href, count, note) {
 function review(log) {
   const files = log.end?.review ?? [];
   if (!files.length) return el("div.absent");
-  const items = files.slice(0, MOST_REVIEWS).map(({ path, reason }) => {
-    return el("li", el("bdi.mono", log.near(path)), el("span.dim", reason));
+  const items = files.slice(0, MAX_FILES_TO_REVIEW).map(({ path, reason }) => {
+    return el("li", el("bdi.mono", log.relativePath(path)), el("span.dim", reason));
   });
   const hidden = files.length - items.length;
   return el(
@@ -133,15 +136,15 @@ function review(log) {
   );
 }
 
-/** @param {Log} log @param {string} title @param {Group[]} groups @param {string} href */
+/** A card that lists each group with its remedy. @param {Log} log @param {string} title @param {Group[]} groups @param {string} href */
 function causes(log, title, groups, href) {
-  const items = groups.slice(0, MOST_STOPS).map((group) => {
-    // A lookup says less than the call that followed it.
-    const entry = group.entries.find((it) => it.event.protocol !== "dns") ?? group.head;
+  const items = groups.slice(0, MAX_CAUSES).map((group) => {
+    // Prefer the call to the DNS lookup before it, which has fewer details.
+    const entry = group.entries.find(({ event }) => event.protocol !== "dns") ?? group.head;
     const { event, verb, target, rest, outcome } = entry;
     const isWholeHost = event.kind === "network" && !event.suggestion?.includes(" ");
     const name = isWholeHost || event.kind === "tool" ? target : `${verb} ${target}${rest}`;
-    const who = among(group, (it) => (it.event.process ? [it.event.process] : []));
+    const who = listDistinct(group, ({ event }) => (event.process ? [event.process] : []));
     const key = { "data-key": `inspect ${title} ${log.id} ${event.seq}` };
     return el(
       "li",
@@ -161,11 +164,12 @@ function causes(log, title, groups, href) {
 }
 
 /**
+ * Lists the busiest groups, each with a bar for its share.
  * @param {string} title @param {Group[]} groups
  * @param {(key: string) => [string, import("./route.js").Changes]} describe A name and a filter.
  */
-function deeds(title, groups, describe) {
-  const items = groups.slice(0, MOST_DEEDS).map(({ key, allowed }) => {
+function topList(title, groups, describe) {
+  const items = groups.slice(0, MAX_TOP_ITEMS).map(({ key, allowed }) => {
     const [name, filter] = describe(key);
     const share = allowed / (groups[0]?.allowed || 1);
     const attributes = {
@@ -173,13 +177,18 @@ function deeds(title, groups, describe) {
       "--share": share,
       "data-key": title + key,
     };
-    return h("a.deed", attributes, el("bdi.mono", shortened(name)), el("span", number(allowed)));
+    return h(
+      "a.top-item",
+      attributes,
+      el("bdi.mono", shortened(name)),
+      el("span", number(allowed)),
+    );
   });
   const hidden = groups.length - items.length;
   const heading = el(
     "h3",
     title,
-    hidden > 0 && el("span", `${MOST_DEEDS} of ${number(groups.length)}`),
+    hidden > 0 && el("span", `${MAX_TOP_ITEMS} of ${number(groups.length)}`),
   );
   return items.length > 0 && el("div", heading, ...items);
 }

@@ -1,18 +1,18 @@
-// What would allow something: a button that does it, or text to copy.
+// Offers a way to allow a blocked call or file: a button that adds the rule, or a command to copy.
 
 import { button, dismiss, el, h, showDialog, verdict } from "./dom.js";
 import { redraw } from "./route.js";
-import { ask, messageOf } from "./source.js";
-import { shellWords, spell } from "./text.js";
+import { callApi } from "./source.js";
+import { escapeUnsafe, messageOf, shellWords } from "./text.js";
 
 /** @typedef {import("./log.js").Log} Log */
 
 const POLL_POLICY_MS = 1500;
 
-/** The run in view: the rules that its rows offer, and those of them that its policy has. */
+/** The rules that the current run's rows offer to add, and which of them its policy has already. */
 let offers = { run: "", rules: new Set(), allowed: /** @type {[string, boolean][]} */ ([]) };
 
-/** Keeps the rows in step with the policy, wherever that is changed. */
+/** Polls the policy, so that the rows also show a rule that was added elsewhere. */
 export async function watchPolicy() {
   for (;;) {
     await checkOffers();
@@ -24,15 +24,17 @@ async function checkOffers() {
   const asked = offers;
   if (!asked.rules.size) return;
   const question = { run: asked.run, rules: [...asked.rules] };
-  const allowed = await ask("allowed", question).catch(() => asked.allowed);
+  const allowed = await callApi("allowed", question).catch(() => asked.allowed);
   if (allowed.join("\n") === asked.allowed.join("\n")) return;
   asked.allowed = allowed;
   redraw();
 }
 
 /**
+ * Whether the policy has this rule, as of the last poll. It also adds the rule to the next poll.
  * @param {string} run @param {string} rule
- * @param {boolean} needsOwnRule A name that leads to a private address does, whatever wildcard has it.
+ * @param {boolean} needsOwnRule True for a name that resolves to a private address. A wildcard is
+ *   not enough for such a name.
  */
 function isInPolicy(run, rule, needsOwnRule) {
   if (offers.run !== run) offers = { run, rules: new Set(), allowed: [] };
@@ -41,40 +43,43 @@ function isInPolicy(run, rule, needsOwnRule) {
   return offers.allowed.some(([covered, isFull]) => covered === rule && (isFull || !needsOwnRule));
 }
 
-/** @param {Log} log @param {import("./log.js").Entry} entry @param {string} place */
-export function remedy(log, { event }, place) {
-  const key = `${place} ${log.id} ${event.seq}`;
+/** @param {Log} log @param {import("./log.js").Entry} entry @param {string} section */
+export function remedy(log, { event }, section) {
+  const key = `${section} ${log.id} ${event.seq}`;
   if ((event.kind === "file" || event.kind === "process") && event.needs) {
-    // That command knows which paths exist, and which may hold keys.
+    // `sandbox policy suggest` knows which paths exist, and which may hold keys.
     return copyable(key, shellWords(["sandbox", "policy", "suggest", log.id]));
   }
   const rule = event.kind === "network" && event.suggestion;
   if (!rule) return null;
   const { workspace, policy, pinned } = log.start ?? {};
   if (pinned) return el("span.pinned.dim", "The policy is pinned by its hash");
-  const usual = workspace && `${workspace}/sandbox.toml`;
-  const file = policy ?? usual;
+  const defaultFile = workspace && `${workspace}/sandbox.toml`;
+  const file = policy ?? defaultFile;
   if (!file) return copyable(key, shellWords([`--allow=${rule}`]), "sandbox run");
   if (!log.state.editable) {
-    const flags = [file === usual ? [] : ["--policy", file], rule.startsWith("-") ? ["--"] : []];
+    const flags = [
+      file === defaultFile ? [] : ["--policy", file],
+      rule.startsWith("-") ? ["--"] : [],
+    ];
     return copyable(key, shellWords(["sandbox", "allow", ...flags.flat(), rule]));
   }
   const attributes = { "data-key": `allow ${key}` };
   if (isInPolicy(log.id, rule, Boolean(event.of))) {
     return h("span.added", { ...attributes, tabindex: -1 }, verdict("Allowed", "Rule added"));
   }
-  const order = { run: log.id, seq: event.seq, rule, file };
+  const request = { run: log.id, seq: event.seq, rule, file };
   const labelled = { ...attributes, "aria-label": `Allow ${rule}` };
-  return button("plain.allow", labelled, () => confirmRule(order), "Allow…");
+  return button("plain.allow", labelled, () => confirmRule(request), "Allow…");
 }
 
-/** @param {string} key @param {string} text @param {string} [context] Where it belongs. */
+/** @param {string} key @param {string} text @param {string} [context] The command that the text is a flag of. */
 function copyable(key, text, context) {
   const code = el("code", text);
   /** @param {HTMLElement} self */
   const copy = async (self) => {
     try {
-      await navigator.clipboard.writeText(spell(text));
+      await navigator.clipboard.writeText(escapeUnsafe(text));
       self.textContent = "Copied";
     } catch {
       getSelection()?.selectAllChildren(self.previousSibling ?? self);
@@ -85,15 +90,15 @@ function copyable(key, text, context) {
   return el("div.copyable", context && el("span.dim.mono", context), code, copier);
 }
 
-/** @param {{run: string, seq: number, rule: string, file: string}} order */
-function confirmRule(order) {
+/** @param {{run: string, seq: number, rule: string, file: string}} request */
+function confirmRule(request) {
   const facts = () =>
     el(
       "dl.order",
       el("dt", "Rule"),
-      el("dd.mono.rule", order.rule),
+      el("dd.mono.rule", request.rule),
       el("dt", "File"),
-      el("dd.mono", order.file),
+      el("dd.mono", request.file),
     );
   /** @param {string} title @param {string} tone @param {string[]} messages */
   const conclude = (title, tone, messages) => {
@@ -107,7 +112,7 @@ function confirmRule(order) {
     if (click.detail > 1) return;
     self.toggleAttribute("disabled", true);
     try {
-      const messages = await ask("allow", order);
+      const messages = await callApi("allow", request);
       await checkOffers();
       conclude("The rule is in the policy", "good", messages);
     } catch (error) {

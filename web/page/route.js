@@ -1,16 +1,17 @@
-// What the page shows is in the URL's fragment, so that Back, reloading and links work.
+// The route: the run, the view and the filters. It is kept in the URL's fragment, so that Back,
+// reloading and links work.
 
 /** @typedef {Record<string, string | number | undefined>} Changes */
 
 export const VIEWS = ["overview", "timeline", "hosts", "processes", "files", "secrets", "tools"];
 
 /** @param {string} key */
-export const routed = (key) => new URLSearchParams(location.hash.slice(1)).get(key) ?? "";
+export const routeValue = (key) => new URLSearchParams(location.hash.slice(1)).get(key) ?? "";
 
-export const currentView = () => VIEWS.find((view) => view === routed("view")) ?? "overview";
+export const currentView = () => VIEWS.find((view) => view === routeValue("view")) ?? "overview";
 
-/** The present place with these changes. @param {Changes} changes */
-export function changed(changes) {
+/** A link to the current route with these changes. An empty value removes its key. @param {Changes} changes */
+export function routeWith(changes) {
   const route = new URLSearchParams(location.hash.slice(1));
   for (const [key, value] of Object.entries(changes)) {
     if (value === undefined || value === "") route.delete(key);
@@ -19,15 +20,15 @@ export function changed(changes) {
   return `#${route}`;
 }
 
-/** A view of the present run, with no filters but these. @param {string} view @param {Changes} filters */
+/** A link to a view of the current run, with only these filters. @param {string} view @param {Changes} filters */
 export function linkTo(view, filters = {}) {
   const keys = [...new URLSearchParams(location.hash.slice(1)).keys()];
   const cleared = Object.fromEntries(keys.map((key) => [key, undefined]));
-  return changed({ ...cleared, run: routed("run"), view, ...filters });
+  return routeWith({ ...cleared, run: routeValue("run"), view, ...filters });
 }
 
-/** Goes there and draws it at once. @param {string} link */
-export function go(link, replace = false) {
+/** Follows a link and redraws at once. `replace` adds no entry to the history. @param {string} link */
+export function navigate(link, replace = false) {
   history[replace ? "replaceState" : "pushState"](null, "", link);
   redraw();
 }

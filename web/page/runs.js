@@ -1,9 +1,9 @@
 // The list of runs.
 
-import { el, empty, patch, tally } from "./dom.js";
+import { el, empty, patch, verdictCount } from "./dom.js";
 import { searcher } from "./groups.js";
 import { List } from "./list.js";
-import { go, routed } from "./route.js";
+import { navigate, routeValue } from "./route.js";
 import { dayAndClock, plural, shellWords, shortened } from "./text.js";
 
 /**
@@ -13,24 +13,24 @@ import { dayAndClock, plural, shellWords, shortened } from "./text.js";
  */
 
 /** @param {boolean} running @param {number | null | undefined} exit */
-export function standing(running, exit) {
+export function runStatus(running, exit) {
   if (typeof exit === "number") return el(`span.pill.${exit ? "bad" : "good"}`, `Exit ${exit}`);
   return running ? el("span.pill.live", "Running") : el("span.pill.bad", "Cut off");
 }
 
-/** Makes the view's frame, and returns what draws it. @param {HTMLElement} parent */
+/** Makes the view's frame, and returns the function that draws its content. @param {HTMLElement} parent */
 export function runsView(parent) {
   const [list, note] = [new List("runs"), el("div")];
   const names = ["Command", "Run", "Started", "Status", "Allowed calls", "Blocked calls"];
   const headings = el("div.headings", ...names.map((name) => el("span", name)));
   parent.replaceChildren(el("div.card.table.runs", headings, list.element, note));
   /** @type {string | undefined} */
-  let question;
+  let lastSearch;
   /** @param {Runs} answer */
   return ({ runs: all, older }) => {
     const matches = searcher() ?? (() => true);
-    const runs = all.filter((it) =>
-      matches([it.run, it.workspace, ...it.command].join(" ").toLowerCase()),
+    const runs = all.filter((summary) =>
+      matches([summary.run, summary.workspace, ...summary.command].join(" ").toLowerCase()),
     );
     const at = (/** @type {number} */ index) => /** @type {Summary} */ (runs[index]);
     const none = all.length
@@ -54,14 +54,14 @@ export function runsView(parent) {
         ),
         el("span.id.mono.dim", run),
         el("span.time.dim", dayAndClock(Date.parse(time))),
-        el("span", standing(running, exit)),
-        tally("Allowed", allowed),
-        tally("Blocked", blocked),
+        el("span", runStatus(running, exit)),
+        verdictCount("Allowed", allowed),
+        verdictCount("Blocked", blocked),
       ];
     };
     const open = (/** @type {number} */ index) =>
-      go(`#${new URLSearchParams({ run: at(index).run })}`);
-    list.show({ length: runs.length, cells, open }, question !== routed("q"));
-    question = routed("q");
+      navigate(`#${new URLSearchParams({ run: at(index).run })}`);
+    list.show({ length: runs.length, cells, open }, lastSearch !== routeValue("q"));
+    lastSearch = routeValue("q");
   };
 }

@@ -1,22 +1,22 @@
-// Where events come from: the server, or the report's own text.
+// Where events come from: the server's API, or the JSON that is embedded in a report.
 
 import { byId } from "./dom.js";
 
 /**
- * @typedef {object} Batch
+ * @typedef {object} Batch A part of a run's log.
  * @property {import("./log.js").LogEvent[]} events
  * @property {number} offset Where the next batch starts.
- * @property {boolean} more Whether it may be there already.
- * @property {boolean} live
+ * @property {boolean} more Whether the next batch may be ready already.
+ * @property {boolean} live Whether the run is still going.
  * @property {number} omitted How many events so far were past the page's limit.
  * @property {boolean} editable Whether the server would change this run's policy.
  */
 
-/** @type {Batch | null} */
+/** All the events, if this page is a report file and has no server. @type {Batch | null} */
 export const REPORT = JSON.parse(byId("report").textContent || "null");
 
-/** @param {string} path @param {object} [body] @returns {Promise<any>} */
-export async function ask(path, body) {
+/** Sends a GET, or a POST if there is a body. @param {string} path @param {object} [body] @returns {Promise<any>} */
+export async function callApi(path, body) {
   const token = new URLSearchParams(location.search).get("token");
   const response = await fetch(`/api/${path}`, {
     method: body ? "POST" : "GET",
@@ -30,6 +30,3 @@ export async function ask(path, body) {
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
-
-/** @param {unknown} error */
-export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

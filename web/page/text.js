@@ -1,26 +1,27 @@
-// Words and numbers as the page shows them.
+// Formats text, numbers and times for display.
 
+/** Control characters, lone surrogates, and characters that are invisible or reorder text. */
 const UNSAFE =
   /[\p{Cc}\p{Cs}\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
 /** @type {Record<string, string>} */
 const SHORT_ESCAPES = { "\t": "\\t", "\n": "\\n", "\r": "\\r" };
 const NUMBERS = new Intl.NumberFormat("en");
 
-/** Spells out what would hide or reorder text, as `lens::escape` does. @param {string} text */
-export const spell = (text) =>
+/** Replaces each unsafe character with a visible escape, as `lens::escape` does. @param {string} text */
+export const escapeUnsafe = (text) =>
   text.replace(UNSAFE, (c) => SHORT_ESCAPES[c] ?? `\\u{${c.codePointAt(0)?.toString(16)}}`);
 
-/** Joins words as a shell would read them back. @param {string[]} words */
+/** Joins a command's arguments, quoted so that a shell would read them back. @param {string[]} words */
 export const shellWords = (words) =>
   words
     .map((word) => (/^[\w./:=@%+,-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`))
     .join(" ");
 
 /** @param {string} text */
-export const shortened = (text, most = 300) =>
-  text.length > most ? `${text.slice(0, most)}…` : text;
+export const shortened = (text, maxLength = 300) =>
+  text.length > maxLength ? `${text.slice(0, maxLength)}…` : text;
 
-/** @param {unknown[]} parts */
+/** Joins the parts that are not empty. @param {unknown[]} parts */
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
 /** @param {number} count */
@@ -57,3 +58,6 @@ export const preciseClock = (ms) => `${clock(ms)}.${String(ms % 1000).padStart(3
 /** @param {number} ms */
 export const dayAndClock = (ms) =>
   `${new Date(ms).toLocaleDateString("en-GB", { dateStyle: "medium" })}, ${clock(ms)}`;
+
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

@@ -2,11 +2,11 @@
 
 import { chart } from "./chart.js";
 import { inspect, inspected } from "./detail.js";
-import { el, empty, h, icon, patch, tally, verdict } from "./dom.js";
-import { among, asTree, busiest, FACETS, grouped, matching } from "./groups.js";
+import { el, empty, h, icon, patch, verdict, verdictCount } from "./dom.js";
+import { asTree, busiest, FACETS, grouped, listDistinct, matching } from "./groups.js";
 import { List } from "./list.js";
-import { remarkOn, swapped, unswapped } from "./log.js";
-import { changed, go, linkTo, routed } from "./route.js";
+import { outcomeText, swapped, unswapped } from "./log.js";
+import { linkTo, navigate, routeValue, routeWith } from "./route.js";
 import { duration, joined, number, plural, preciseClock, shortened, size } from "./text.js";
 
 /** @typedef {import("./groups.js").Group} Group */
@@ -21,7 +21,7 @@ import { duration, joined, number, plural, preciseClock, shortened, size } from 
  * @property {(group: Group) => string} describe
  */
 
-/** One commit writes dozens of these, so they come last. @param {Group} file */
+/** One commit writes dozens of files under .git, so those are sorted last. @param {Group} file */
 const inGit = (file) => Number(file.key.includes("/.git/"));
 
 /** @type {Record<string, Grouping>} */
@@ -33,10 +33,13 @@ const GROUPINGS = {
     order: busiest,
     describe(group) {
       /** @param {"bytes_sent" | "bytes_received"} way */
-      const sum = (way) => size(group.entries.reduce((n, it) => n + (it.outcome?.[way] ?? 0), 0));
-      const secrets = among(group, swapped);
+      const sum = (way) =>
+        size(group.entries.reduce((n, entry) => n + (entry.outcome?.[way] ?? 0), 0));
+      const secrets = listDistinct(group, swapped);
       const traffic = `${sum("bytes_sent")} up, ${sum("bytes_received")} down`;
-      return group.allowed ? joined(traffic, secrets && `with ${secrets}`) : remarkOn(group.head);
+      return group.allowed
+        ? joined(traffic, secrets && `with ${secrets}`)
+        : outcomeText(group.head);
     },
   },
   processes: {
@@ -47,8 +50,8 @@ const GROUPINGS = {
     describe(group) {
       const files = grouped(group.entries, FACETS.path).length;
       return joined(
-        among(group, FACETS.host),
-        among(group, FACETS.tool),
+        listDistinct(group, FACETS.host),
+        listDistinct(group, FACETS.tool),
         files && plural(files, "file"),
       );
     },
@@ -62,9 +65,9 @@ const GROUPINGS = {
         (a, b) => b.blocked - a.blocked || inGit(a) - inGit(b) || (a.key < b.key ? -1 : 1),
       ),
     describe(group) {
-      const who = among(group, ({ event }) => (event.process ? [event.process] : []));
+      const who = listDistinct(group, ({ event }) => (event.process ? [event.process] : []));
       return joined(
-        among(group, (entry) => [entry.verb]),
+        listDistinct(group, (entry) => [entry.verb]),
         who && `by ${who}`,
       );
     },
@@ -77,11 +80,13 @@ const GROUPINGS = {
     describe(group) {
       /** @param {(entry: Entry) => string[]} names */
       const hosts = (names) =>
-        among(group, (it) =>
-          it.action === "Allowed" && names(it).includes(group.key) ? [it.target] : [],
+        listDistinct(group, (entry) =>
+          entry.action === "Allowed" && names(entry).includes(group.key) ? [entry.target] : [],
         );
       const [real, fake] = [hosts(swapped), hosts(unswapped)];
-      const blocked = among(group, (entry) => (entry.action === "Blocked" ? [entry.target] : []));
+      const blocked = listDistinct(group, (entry) =>
+        entry.action === "Blocked" ? [entry.target] : [],
+      );
       return joined(
         real && `swapped in for ${real}`,
         fake && `only its placeholder to ${fake}`,
@@ -95,11 +100,11 @@ const GROUPINGS = {
     about: "How it went",
     order: busiest,
     describe(group) {
-      if (!group.allowed) return remarkOn(group.head);
+      if (!group.allowed) return outcomeText(group.head);
       const ends = group.entries.flatMap((entry) => entry.outcome ?? []);
       const took = ends.reduce((sum, end) => sum + (end.duration_ms ?? 0), 0);
       const failed = ends.filter((end) => end.error).length;
-      const secrets = among(group, swapped);
+      const secrets = listDistinct(group, swapped);
       return joined(
         ends.length && `${duration(took)} in all`,
         failed && `${number(failed)} failed`,
@@ -109,9 +114,9 @@ const GROUPINGS = {
   },
 };
 
-/** Makes a view's frame, and returns what draws it. @param {HTMLElement} parent @param {string} view */
+/** Makes a view's frame, and returns the function that draws its content. @param {HTMLElement} parent @param {string} view */
 export function listView(parent, view) {
-  const [top, headings, vacancy, list] = [
+  const [top, headings, emptyNotice, list] = [
     el("div.top"),
     el("div.headings"),
     el("div"),
@@ -121,7 +126,7 @@ export function listView(parent, view) {
   const table = el(
     `div.card.table.${grouping ? "groups" : "events"}`,
     headings,
-    vacancy,
+    emptyNotice,
     list.element,
   );
   const noun = grouping?.noun ?? "event";
@@ -130,13 +135,16 @@ export function listView(parent, view) {
     : ["Time", "Action", "Event", "Process", "Outcome"];
   patch(headings, ...names.map((name) => el("span", name)));
   parent.replaceChildren(top, table);
-  let [question, answered] = ["", ""];
+  let [drawnRoute, drawnState] = ["", ""];
   /** @param {Log} log */
   return (log) => {
     const now = JSON.stringify([location.hash, log.state]);
-    if (now === answered) return;
+    if (now === drawnState) return;
     const entries = matching(log.entries);
-    const [from, to] = [Number(routed("from") || -Infinity), Number(routed("to") || Infinity)];
+    const [from, to] = [
+      Number(routeValue("from") || -Infinity),
+      Number(routeValue("to") || Infinity),
+    ];
     const within = entries.filter(({ time }) => time >= from && time < to);
     const rows = grouping ? groupRows(log, within, grouping) : eventRows(log, within);
     patch(top, !grouping && chart(log, entries), filters(log, plural(rows.length, noun)));
@@ -147,10 +155,10 @@ export function listView(parent, view) {
             h("a", { href: linkTo(view) }, "Clear the search and the filters"),
           )
         : empty(`No ${noun} is in this log`, log.state.live && "The run is still going.");
-    patch(vacancy, !rows.length && none);
+    patch(emptyNotice, !rows.length && none);
     list.element.hidden = !rows.length;
-    list.show(rows, question !== location.hash);
-    [question, answered] = [location.hash, now];
+    list.show(rows, drawnRoute !== location.hash);
+    [drawnRoute, drawnState] = [location.hash, now];
   };
 }
 
@@ -159,29 +167,29 @@ function filters(log, count) {
   /** @param {string} key @param {Record<string, string>} choices */
   const choice = (key, choices) => {
     const links = Object.entries(choices).map(([value, label]) => {
-      const current = routed(key) === value && "true";
-      const href = changed({ [key]: value });
+      const current = routeValue(key) === value && "true";
+      const href = routeWith({ [key]: value });
       return h("a", { href, "aria-current": current, "data-key": `${key} ${value}` }, label);
     });
     return h("div.choice", { role: "group", "aria-label": key }, ...links);
   };
   const labels = {
-    host: routed("host"),
-    path: log.near(routed("path")),
-    secret: routed("secret"),
-    tool: routed("tool"),
-    program: commandOf(log, routed("program")),
-    from: `${preciseClock(Number(routed("from")))} to ${preciseClock(Number(routed("to")))}`,
+    host: routeValue("host"),
+    path: log.relativePath(routeValue("path")),
+    secret: routeValue("secret"),
+    tool: routeValue("tool"),
+    program: commandOf(log, routeValue("program")),
+    from: `${preciseClock(Number(routeValue("from")))} to ${preciseClock(Number(routeValue("to")))}`,
   };
   const chips = Object.entries(labels).map(([key, label]) => {
-    const href = changed(key === "from" ? { from: "", to: "" } : { [key]: "" });
+    const href = routeWith(key === "from" ? { from: "", to: "" } : { [key]: "" });
     const parts = [el("span.dim", key), el("bdi.mono", shortened(label, 120)), icon("close")];
-    return routed(key) && h("a.chip", { href, title: "Remove this filter" }, ...parts);
+    return routeValue(key) && h("a.chip", { href, title: "Remove this filter" }, ...parts);
   });
   return el(
     "div.filters",
     choice("action", { "": "All", Allowed: "Allowed", Blocked: "Blocked" }),
-    routed("view") === "timeline" &&
+    routeValue("view") === "timeline" &&
       choice("kind", {
         "": "All",
         network: "Network",
@@ -225,7 +233,7 @@ function eventRows(log, entries) {
         el("span.who.dim", joined(event.process)),
         el(
           outcome?.error ? "span.remark.failed" : "span.remark.dim",
-          shortened(joined(remarkOn(entry))),
+          shortened(joined(outcomeText(entry))),
         ),
       ];
     },
@@ -240,17 +248,17 @@ function groupRows(log, entries, { facet, order, describe }) {
   const described = new Map();
   return {
     length: groups.length,
-    open: (index) => go(changed({ view: "timeline", [facet]: at(index).key })),
+    open: (index) => navigate(routeWith({ view: "timeline", [facet]: at(index).key })),
     cells(index) {
       const group = at(index);
-      const name = facet === "program" ? commandOf(log, group.key) : log.near(group.key);
+      const name = facet === "program" ? commandOf(log, group.key) : log.relativePath(group.key);
       if (!described.has(group)) described.set(group, shortened(describe(group)));
       const depth = { "--depth": Math.min(group.depth ?? 0, 12) };
       return [
         h(`span.name.mono${group.depth ? ".child" : ""}`, depth, shortened(name)),
         el("span.remark.dim", described.get(group)),
-        tally("Allowed", group.allowed),
-        tally("Blocked", group.blocked),
+        verdictCount("Allowed", group.allowed),
+        verdictCount("Blocked", group.blocked),
       ];
     },
   };

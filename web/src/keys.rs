@@ -1,8 +1,10 @@
-//! Serves one form, until it has one answer.
+//! Serves one form for keys, until the user has answered it.
 //!
-//! A link holds its token after the `#`, where no server's log and no preview of the link gets it.
-//! The page trades it for a session's token. The server remembers what has been filled in, so that
-//! the page can be reloaded or opened again. It gives values back only to the session that sent them.
+//! The link has its token after the `#`, so the token reaches no server's log and no link preview. The
+//! page exchanges it at `/api/open` for a session token, which every other route requires.
+//!
+//! The server remembers what has been filled in, so that the page can be reloaded or opened again. It
+//! gives typed values back only to the session that sent them.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -29,10 +31,12 @@ use tokio::sync::{oneshot, watch};
 
 use crate::pages;
 
-/// How long the link for a browser's arguments works.
-const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
-const LARGEST_BODY: usize = 1 << 20;
-const LONGEST_REASON: usize = 1000;
+/// How long a form's `launch_link` works.
+const LAUNCH_LINK_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_REASON_LEN: usize = 1000;
+/// A typed value that is shorter than this could occur in a reason by chance.
+const MIN_KEY_BYTES: usize = 8;
 const MAX_SESSIONS: usize = 100;
 
 /// A browser that has opened the link. It is an index into [`Tokens::sessions`].
@@ -40,7 +44,9 @@ const MAX_SESSIONS: usize = 100;
 struct Session(usize);
 
 struct Tokens {
+    /// The token of the link that the user is shown.
     link: Token,
+    /// The token of the launch link, and when it was made. It is removed by its first use.
     launch: Option<(Token, Instant)>,
     sessions: Vec<Token>,
 }
@@ -49,9 +55,9 @@ struct Server {
     form: Arc<Form>,
     started: Moment,
     expires: Timestamp,
-    /// The choices that were last made, in any browser. It has no values.
+    /// The latest choices, from any session. The values are taken out of it.
     draft: Mutex<Option<Draft>>,
-    /// What each browser has typed. No other is shown that.
+    /// The values that each session has typed. No session is shown another's.
     values: Mutex<BTreeMap<Session, BTreeMap<String, String>>>,
     port: u16,
     tokens: Mutex<Tokens>,
@@ -60,14 +66,15 @@ struct Server {
 }
 
 type Shared = State<Arc<Server>>;
-type Answer<T> = Result<Json<T>, (StatusCode, String)>;
+type ApiResult<T> = Result<Json<T>, (StatusCode, String)>;
 
-/// Serves a form on a free port, until it has an answer or `expires` has passed.
+/// Starts to serve a form on a free port. Its links stop working at `expires`, and the server stops at
+/// [`FormPage::end`]. Call it within a Tokio runtime.
 pub fn serve_form(form: Arc<Form>, expires: Timestamp) -> Result<FormPage> {
     serve(form, expires, Instant::now())
 }
 
-/// `launched` is when the link for a browser's arguments was made.
+/// The launch link's time counts from `launched`, which a test can put in the past.
 fn serve(form: Arc<Form>, expires: Timestamp, launched: Instant) -> Result<FormPage> {
     let listener = PageServer::listen(0).context("cannot listen on 127.0.0.1")?;
     let new_link =
@@ -89,81 +96,95 @@ fn serve(form: Arc<Form>, expires: Timestamp, launched: Instant) -> Result<FormP
         verdict: Mutex::new(Some(sender)),
         ending: ending.clone(),
     });
-    let api = Router::new()
+    let api = routes(server.clone());
+    let ended = async move { drop(server.ended().await) };
+    let task = tokio::spawn(listener.serve(pages::key_form(), api, Access::CheckedByRoutes, ended));
+    Ok(FormPage { link, launch_link, verdict, ending, task })
+}
+
+fn routes(server: Arc<Server>) -> Router {
+    Router::new()
         .route("/api/form", get(show))
         .route("/api/check", post(check))
-        .route("/api/import/{name}", post(read_file))
+        .route("/api/import/{name}", post(import_file))
         .route("/api/approve", post(approve))
         .route("/api/decline", post(decline))
         .route(
             "/api/ending",
             get(|State(server): Shared| async move { Json(server.ended().await) }),
         )
-        .route_layer(middleware::from_fn_with_state(server.clone(), admit))
-        .route("/api/open", post(open))
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
-        .with_state(server.clone());
-    let ended = async move { drop(server.ended().await) };
-    let task = tokio::spawn(listener.serve(pages::key_form(), api, Access::CheckedByRoutes, ended));
-    Ok(FormPage { link, launch_link, verdict, ending, task })
+        // This guards only the routes above it.
+        .route_layer(middleware::from_fn_with_state(server.clone(), require_session))
+        .route("/api/open", post(open_session))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(server)
 }
 
 impl Server {
-    /// A timer would not count the time that the machine has slept.
     fn has_expired(&self) -> bool {
         self.now() >= self.expires
     }
 
+    /// The time, even if the clock was set back. Unlike a timer, it counts time spent in suspend.
     fn now(&self) -> Timestamp {
         self.started.time_at(Moment::now())
     }
 
+    /// Waits for the form's end, and returns the JSON that describes it.
     async fn ended(&self) -> Option<Value> {
         self.ending.subscribe().wait_for(Option::is_some).await.ok()?.clone()
     }
 
-    /// Only the first verdict counts, and each page hears what has become of that.
-    async fn decide(&self, verdict: Verdict) -> Answer<Option<Value>> {
-        let sender = lock(&self.verdict).take();
-        sender.map(|sender| sender.send(verdict));
+    /// Passes the user's verdict on, and waits for the form's end. Only the first verdict counts, so a
+    /// later caller gets the result of the first.
+    async fn decide(&self, verdict: Verdict) -> ApiResult<Option<Value>> {
+        if let Some(sender) = lock(&self.verdict).take() {
+            let _ = sender.send(verdict);
+        }
         Ok(Json(self.ended().await))
     }
 }
 
-async fn open(
+/// Exchanges the token of a link for the token of a new session.
+async fn open_session(
     State(server): Shared,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     headers: HeaderMap,
-) -> Answer<String> {
+) -> ApiResult<String> {
     let (given, tokens) = (guard::bearer(&headers), &mut *lock(&server.tokens));
+    // Other users can read the launch link in the process list, so it works only for this user.
     let is_launch = |(token, made): &mut (Token, Instant)| {
-        token.is(given) && made.elapsed() < LAUNCH_PATIENCE && is_ours(peer.port(), server.port)
+        token.is(given)
+            && made.elapsed() < LAUNCH_LINK_TIMEOUT
+            && is_same_user(peer.port(), server.port)
     };
-    if server.has_expired()
-        || tokens.sessions.len() >= MAX_SESSIONS
-        || !tokens.link.is(given) && tokens.launch.take_if(is_launch).is_none()
-    {
-        return Err(spent());
+    if server.has_expired() || tokens.sessions.len() >= MAX_SESSIONS {
+        return Err(invalid_link());
     }
-    let (session, text) = Token::new().map_err(unusable)?;
+    if !tokens.link.is(given) && tokens.launch.take_if(is_launch).is_none() {
+        return Err(invalid_link());
+    }
+    let (session, text) = Token::new().map_err(unprocessable)?;
     tokens.sessions.push(session);
     Ok(Json(text))
 }
 
-async fn admit(
+/// Refuses a request without a session's token, and tells the handler which session it is.
+async fn require_session(
     State(server): Shared,
     mut request: Request,
     next: Next,
 ) -> Result<Response, (StatusCode, String)> {
     let given = guard::bearer(request.headers());
     let session = lock(&server.tokens).sessions.iter().position(|token| token.is(given));
-    let session = session.filter(|_| !server.has_expired()).ok_or_else(spent)?;
+    let session = session.filter(|_| !server.has_expired()).ok_or_else(invalid_link)?;
     request.extensions_mut().insert(Session(session));
     Ok(next.run(request).await)
 }
 
+/// Returns the form, with the seconds that are left and what has been filled in.
 async fn show(State(server): Shared, Extension(session): Extension<Session>) -> Json<Value> {
-    let mut shown = server.form.shown();
+    let mut shown = server.form.to_json();
     shown["left"] = json!(server.expires.duration_since(server.now()).as_secs());
     if let Some(mut draft) = lock(&server.draft).clone() {
         draft.values = lock(&server.values).get(&session).cloned().unwrap_or_default();
@@ -172,6 +193,7 @@ async fn show(State(server): Shared, Extension(session): Extension<Session>) -> 
     Json(shown)
 }
 
+/// Reviews a draft as the user types, and remembers it.
 async fn check(
     State(server): Shared,
     Extension(session): Extension<Session>,
@@ -183,58 +205,66 @@ async fn check(
     Json(review)
 }
 
-async fn read_file(State(server): Shared, Path(name): Path<String>, file: Bytes) -> Answer<Value> {
+/// Extracts the value of `name`, and of the form's other keys, from an uploaded file.
+async fn import_file(
+    State(server): Shared,
+    Path(name): Path<String>,
+    file: Bytes,
+) -> ApiResult<Value> {
     let names = &server.form.names;
-    let wanted = names.iter().find(|own| own.as_str() == name).context("no such key is asked for");
+    let wanted =
+        names.iter().find(|asked| asked.as_str() == name).context("no such key is asked for");
     let values = wanted.and_then(|wanted| import(&file, wanted, names));
-    Ok(Json(json!(values.context("Nothing was imported").map_err(unusable)?)))
+    Ok(Json(json!(values.context("Nothing was imported").map_err(unprocessable)?)))
 }
 
-async fn approve(State(server): Shared, Json(draft): Json<Draft>) -> Answer<Option<Value>> {
+async fn approve(State(server): Shared, Json(draft): Json<Draft>) -> ApiResult<Option<Value>> {
     match draft.review(&server.form) {
         (_, Some(submission)) => server.decide(Verdict::Approved(Box::new(submission))).await,
-        (review, None) => Err(unusable(review.missing.unwrap_or_default())),
+        (review, None) => Err(unprocessable(review.missing.unwrap_or_default())),
     }
 }
 
-async fn decline(State(server): Shared, Json(draft): Json<Draft>) -> Answer<Option<Value>> {
+async fn decline(State(server): Shared, Json(draft): Json<Draft>) -> ApiResult<Option<Value>> {
     let reason = draft.reason.trim();
     let mut typed = draft.values.values().map(|value| value.trim());
-    if typed.any(|value| value.len() >= 8 && reason.contains(value)) {
-        return Err(unusable("The reason holds a key, and the agent would read it."));
-    } else if reason.chars().count() > LONGEST_REASON {
-        return Err(unusable(format!("A reason has at most {LONGEST_REASON} characters.")));
+    if typed.any(|value| value.len() >= MIN_KEY_BYTES && reason.contains(value)) {
+        return Err(unprocessable("The reason holds a key, and the agent would read it."));
+    }
+    if reason.chars().count() > MAX_REASON_LEN {
+        return Err(unprocessable(format!("A reason has at most {MAX_REASON_LEN} characters.")));
     }
     server.decide(Verdict::Declined(reason.into())).await
 }
 
-/// Whether this user owns the socket that has connected from one port of 127.0.0.1 to another.
-fn is_ours(from: u16, to: u16) -> bool {
+/// Whether our own user owns the socket that has connected from port `from` of 127.0.0.1 to port `to`.
+fn is_same_user(from: u16, to: u16) -> bool {
     let loopback = u32::from_ne_bytes([127, 0, 0, 1]);
     let [from, to] = [from, to].map(|port| format!("{loopback:08X}:{port:04X}"));
     let (user, table) = (Uid::effective().to_string(), std::fs::read_to_string("/proc/net/tcp"));
+    // The state "01" is ESTABLISHED.
     table.unwrap_or_default().lines().any(|line| {
         matches!(Vec::from_iter(line.split_whitespace())[..],
             [_, local, remote, "01", _, _, _, owner, ..] if local == from && remote == to && owner == user)
     })
 }
 
-fn spent() -> (StatusCode, String) {
+fn invalid_link() -> (StatusCode, String) {
     (StatusCode::UNAUTHORIZED, "This link is no longer valid.".into())
 }
 
-fn unusable(error: impl std::fmt::Display) -> (StatusCode, String) {
+fn unprocessable(error: impl std::fmt::Display) -> (StatusCode, String) {
     (StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}"))
 }
 
 #[cfg(test)]
 mod tests {
+    use approvals::keys::Destination;
+    use policy::Project;
     use secrets::store::Projects;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use approvals::keys::Destination;
-    use policy::Project;
 
     async fn opens(link: &str) -> bool {
         let (origin, token) = link.split_once("/#").unwrap();
@@ -249,14 +279,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_link_expires_with_its_question_and_the_browsers_sooner() {
+    async fn a_link_expires_with_its_question_and_the_launch_link_sooner() {
         let project =
             Project::with_workspace(common::state::State::locate().unwrap(), None).unwrap();
         let destination = Destination::Store(Projects::All, Box::default());
         let form = Arc::new(Form { project, names: Vec::new(), destination, asker: None });
         for (expires, age, expected) in [
             (Timestamp::MAX, Duration::ZERO, [true, true]),
-            (Timestamp::MAX, LAUNCH_PATIENCE, [true, false]),
+            (Timestamp::MAX, LAUNCH_LINK_TIMEOUT, [true, false]),
             (Timestamp::now(), Duration::ZERO, [false, false]),
         ] {
             let page = serve(form.clone(), expires, Instant::now() - age).unwrap();

@@ -1,9 +1,10 @@
 //! The local pages: the lens, which shows runs in a browser, and the form that takes keys.
 //!
 //! Their HTML, CSS and JavaScript are in `page/`. Both are served by the `page_server` crate in
-//! `server/`, so a page here is only its `/api/` routes.
+//! `server/`, so a page here is only its `/api/` routes. Start with [`LensServer`] or [`serve_form`].
 
 #![forbid(unsafe_code)]
+#![deny(missing_docs)]
 
 mod keys;
 mod lens;

@@ -1,4 +1,4 @@
-//! The HTML documents, joined from the files in `page/`.
+//! Builds each page's HTML document from the files in `page/`.
 
 use page_server::{Page, Parts};
 
@@ -7,7 +7,7 @@ macro_rules! files {
 }
 
 const LENS_STYLES: [&str; 3] = files!["overview.css", "lists.css", "approvals.css"];
-/// Each comes after those that it imports. Joined, they share one scope.
+/// Each module comes after those that it imports. They are joined into one script, with one scope.
 const LENS_MODULES: [&str; 14] = files![
     "route.js",
     "source.js",
@@ -26,18 +26,18 @@ const LENS_MODULES: [&str; 14] = files![
 ];
 
 /// The lens page, which asks its server for runs.
-pub fn lens() -> Page {
+pub(crate) fn lens() -> Page {
     lens_page(true, "")
 }
 
 /// The lens page with one run's events in it, given as JSON. It sends no request.
-pub fn report(json: &str) -> Page {
-    // In JSON this character stands only inside strings. Without it nothing ends the element.
+pub(crate) fn report(json: &str) -> Page {
+    // An event could hold `</script>`. In JSON, `<` occurs only inside strings, where it can be escaped.
     lens_page(false, &json.replace('<', r"\u003c"))
 }
 
 /// The form on which the user enters keys.
-pub fn key_form() -> Page {
+pub(crate) fn key_form() -> Page {
     Page::new(Parts {
         html: include_str!("../page/collect.html"),
         styles: &files!["collect.css"],
@@ -49,6 +49,6 @@ pub fn key_form() -> Page {
 fn lens_page(has_server: bool, json: &str) -> Page {
     let html = include_str!("../page/page.html");
     let page = Page::new(Parts { html, styles: &LENS_STYLES, modules: &LENS_MODULES, has_server });
-    // Last, so that nothing in the events is taken for a part of the template.
+    // The events go in last, so that no text in them is mistaken for a marker of the template.
     Page { html: page.html.replacen("{json}</script>", &format!("{json}</script>"), 1), ..page }
 }

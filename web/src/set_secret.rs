@@ -18,7 +18,8 @@ use crate::keys::serve_form;
 pub const SET_SECRET_TIMEOUT: Interval = Interval(Duration::from_secs(600));
 
 /// Takes a secret's value on a form that starts with the `proposed` scope, and stores it.
-/// `show_link` gets the form's link. Returns what was stored, and the value's fingerprint.
+/// `changes` are the command's flags, and `show_link` is called with the form's link. Returns the
+/// stored scope and the value's fingerprint.
 pub fn set_secret(
     project: &Project,
     name: &Name,
@@ -26,20 +27,22 @@ pub fn set_secret(
     proposed: Proposed,
     show_link: impl FnOnce(&str) -> io::Result<()>,
 ) -> Result<(Proposed, String)> {
-    // No core dump holds the value, and no other process of the user's can read it here.
+    // This keeps the value out of core dumps, and stops the user's other processes from reading it.
     nix::sys::prctl::set_dumpable(false)?;
     let destination = Destination::Store(proposed.projects, Box::new(proposed.entry));
     let form =
         Form { project: project.clone(), names: vec![name.clone()], destination, asker: None };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut page =
-            serve_form(Arc::new(form), Expiry::After(SET_SECRET_TIMEOUT).from(Timestamp::now()))?;
+        let mut page = serve_form(
+            Arc::new(form),
+            Expiry::After(SET_SECRET_TIMEOUT).deadline(Timestamp::now()),
+        )?;
         show_link(&page.link)?;
         open_browser(project, &[], &page.launch_link);
         let (stored, ending) =
             match tokio::time::timeout(SET_SECRET_TIMEOUT.0, &mut page.verdict).await {
                 Ok(Ok(Verdict::Approved(submission))) => {
-                    match keys::store(project, name, changes, &submission) {
+                    match keys::save_to_store(project, name, changes, &submission) {
                         Ok((stored, saved)) => (Some(stored), Ending::Saved(saved)),
                         Err(error) => (None, Ending::Failed(format!("{error:#}"))),
                     }

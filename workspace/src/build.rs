@@ -1,28 +1,80 @@
 //! Works out a sandbox's mounts from its policy.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
 use common::paths::{self, Resolved};
-use common::text::shown;
+use common::text::escape_path;
 use launcher::{Access, MountKind};
 use netpolicy::{Capture, Host};
 use policy::system::{SCRATCH, SYSTEM};
-use policy::{Policy, RunSpec};
+use policy::{ErrorAt, PatternError, Policy, Project, RunSpec};
 
-use crate::git;
-use crate::view::{BIN_DIR, SYSTEM_GRANT, View};
+use crate::grant::GrantError;
+use crate::view::{MountReason, View};
+use crate::{devices, git, key_stores, ssh, tools};
 
-/// The sandbox's own file that tells `sandbox mcp` where the gateway is. It is no variable, because
-/// MCP clients start a server with few of those.
+/// The directory that holds the sandbox program inside. It is first on `PATH`.
+pub const BIN_DIR: &str = "/.sandbox/bin";
+/// The generated file that tells `sandbox mcp` where the gateway is. It is not a variable, because
+/// MCP clients pass few variables to a server.
 pub const MCP_ADDRESS_FILE: &str = "mcp-address";
 
+/// Why a sandbox's mounts cannot be worked out.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ViewError {
+    #[error("{} cannot be the workspace: {cause}", escape_path(.path))]
+    Workspace { path: PathBuf, cause: GrantError },
+    #[error(transparent)]
+    Grant(#[from] ErrorAt<GrantError>),
+    #[error(transparent)]
+    Repository(GrantError),
+    #[error(transparent)]
+    TokenPattern(#[from] PatternError),
+    #[error("cannot find the sandbox program: {cause}")]
+    NoProgram { cause: io::Error },
+}
+
 impl View {
-    pub fn new(spec: &RunSpec) -> Result<Self> {
+    /// Works out the mounts. It looks at the host's files, and changes none.
+    pub fn new(spec: &RunSpec) -> Result<Self, ViewError> {
         let (project, policy) = (spec.project(), spec.policy());
-        let key = policy.served.as_ref().map(|own| &own.home_key).or(project.workspace.as_ref());
-        let private_home = project.state.private_home(key.unwrap_or(&project.directory));
+        let mut view = Self::with_system(project, policy);
+        if let Some(path) = &project.workspace {
+            view.grant(project, Resolved::direct(path), Access::Write, MountReason::Workspace)
+                .map_err(|cause| ViewError::Workspace { path: path.clone(), cause })?;
+        }
+        view.add_grants(project, policy)?;
+        view.add_worktree_repository(project).map_err(ViewError::Repository)?;
+        // Nothing that is added from here on is writable.
+        let writable = view.granted.iter().filter(|(_, access)| **access == Access::Write);
+        view.writable = writable.map(|(path, _)| path.clone()).collect();
+
+        devices::add(&mut view, project, policy)?;
+        tools::add(&mut view, project, policy)?;
+        ssh::add(&mut view, project, policy);
+        git::settings::add(&mut view, project);
+        view.add_aliases();
+        key_stores::add(&mut view, project);
+        if policy.mcp_server_run.is_none() {
+            view.add_mcp_bridge(&policy.network)?;
+        } else {
+            // An MCP server has no workspace, but any of its grants may be one.
+            let grants = policy.read.iter().flat_map(|grant| grant.value.canonicalize());
+            view.env_search_roots.extend(grants);
+        }
+        view.drop_redundant_mounts();
+        Ok(view)
+    }
+
+    /// The mounts that every sandbox has: the system's directories, `/tmp` and a private home.
+    fn with_system(project: &Project, policy: &Policy) -> Self {
+        let of_server = policy.mcp_server_run.as_ref().map(|server| &server.home_key);
+        let home_key = of_server.or(project.workspace.as_ref()).unwrap_or(&project.directory);
+        let private_home = project.state.private_home(home_key);
+        // A user whose home is `/` gets another one, as nothing can be mounted over `/`.
         let home = match project.home.real.parent() {
             Some(_) => project.home.clone(),
             None => Resolved::direct("/home/sandbox"),
@@ -32,117 +84,89 @@ impl View {
             granted: BTreeMap::new(),
             writable: Vec::new(),
             repository: None,
-            credentials: Vec::new(),
-            instructions: Vec::new(),
+            token_patterns: Vec::new(),
+            env_search_roots: Vec::new(),
             program: None,
-            texts: policy.texts.clone(),
+            generated_files: policy.generated_files.clone(),
             replaced: Vec::new(),
             git_overrides: None,
             warnings: Vec::new(),
-            linked: Vec::new(),
-            home: if home.links.is_empty() {
-                home.real.clone()
-            } else {
-                project.state.home.clone()
-            },
+            pending_aliases: Vec::new(),
+            home: if home.links.is_empty() { &home.real } else { &project.state.home }.clone(),
             private_home: private_home.clone(),
         };
-        for path in SYSTEM {
-            let found =
-                paths::resolve(Path::new(path)).ok().filter(|found| paths::exists(&found.real));
-            found
-                .into_iter()
-                .for_each(|found| view.add(found, MountKind::Host(Access::Read), SYSTEM_GRANT));
+        let system = SYSTEM.into_iter().flat_map(|path| paths::resolve(Path::new(path)));
+        for path in system.filter(|path| paths::exists(&path.real)) {
+            view.add(path, MountKind::Host(Access::Read), MountReason::System);
         }
         for path in SCRATCH {
-            view.add(Resolved::direct(path), MountKind::Scratch, "ends with the run");
+            view.add(Resolved::direct(path), MountKind::Scratch, MountReason::Scratch);
         }
-        view.add(home, MountKind::Private(private_home), "private home");
-        if let Some(workspace) = &project.workspace {
-            let place = Resolved::direct(workspace.clone());
-            view.grant(project, place, Access::Write, "workspace").map_err(|error| {
-                error.context(format!("{} cannot be the workspace", shown(workspace)))
-            })?;
-        }
-
-        let to_write = policy.write_places();
-        // In this order, so that `read` can freeze the workspace, and `write` wins over `read`.
-        for (grants, access) in [(&policy.read, Access::Read), (&policy.write, Access::Write)] {
-            for grant in grants {
-                grant.try_map(|path| {
-                    let found = project.resolve(path, &to_write)?;
-                    ensure!(
-                        paths::exists(&found.real),
-                        "{} does not exist: create it, or remove the grant",
-                        shown(&found.real)
-                    );
-                    let why = grant.origin.place();
-                    let found = view.unlinked(project, path, found, access, &why);
-                    view.grant(project, found, access, &why)
-                })?;
-            }
-        }
-        // It is as writable as the worktree, unless the policy has its own word on it.
-        if let Some(repository) =
-            git::worktree::repository(project).filter(|found| view.access(&found.real).is_none())
-            && let Some(access) = project.workspace.as_ref().and_then(|path| view.access(path))
-        {
-            view.repository = Some(repository.real.clone());
-            view.grant(project, repository, access, "the worktree's repository")?;
-        }
-        view.writable = view
-            .granted
-            .iter()
-            .filter(|(_, access)| **access == Access::Write)
-            .map(|(path, _)| path.clone())
-            .collect();
-        view.add_special(project, policy)?;
-        view.add_tools(project, policy)?;
-        view.add_ssh(project, policy);
-        view.add_git_settings(project);
-        view.add_aliases();
-        view.add_key_stores(project);
-        view.add_gateway(policy)?;
-        view.drop_needless();
-        Ok(view)
+        view.add(home, MountKind::Private(private_home), MountReason::PrivateHome);
+        view
     }
 
-    fn add_gateway(&mut self, policy: &Policy) -> Result<()> {
-        if policy.served.is_some() {
-            // Any of a server's grants may be a workspace.
-            self.instructions.extend(policy.read.iter().flat_map(|own| own.value.canonicalize()));
-            return Ok(());
+    /// The grants come after the workspace, so that `read` can make the workspace read-only.
+    /// `write` comes last, so that it wins over `read`.
+    fn add_grants(
+        &mut self,
+        project: &Project,
+        policy: &Policy,
+    ) -> Result<(), ErrorAt<GrantError>> {
+        let writable = policy.writable_paths();
+        let read = policy.read.iter().map(|grant| (grant, Access::Read));
+        for (grant, access) in read.chain(policy.write.iter().map(|grant| (grant, Access::Write))) {
+            grant.try_map(|path| {
+                let resolved = project.resolve(path, &writable)?;
+                if !paths::exists(&resolved.real) {
+                    return Err(GrantError::Missing(resolved.real));
+                }
+                let reason = MountReason::granted_at(&grant.origin);
+                let resolved = self.defer_home_links(project, path, resolved, access, &reason);
+                self.grant(project, resolved, access, reason)
+            })?;
         }
-        let program = std::env::current_exe().context("cannot find the sandbox program")?;
-        let program = MountKind::Alias(program, Access::Read);
-        self.add(
-            Resolved::direct(Path::new(BIN_DIR).join("sandbox")),
-            program,
-            "for `sandbox mcp`",
-        );
-        self.texts.insert(MCP_ADDRESS_FILE.into(), gateway_address(&policy.network));
         Ok(())
     }
 
-    /// Drops what the mount above already gives. Each mount boundary makes `rename` fail across it.
-    fn drop_needless(&mut self) {
-        for (path, (kind, why)) in std::mem::take(&mut self.mounts) {
-            let needless = match (self.mount_of(&path).map(|(_, above, _)| above), &kind) {
+    /// A linked worktree's repository is as writable as the worktree, unless a grant covers it.
+    fn add_worktree_repository(&mut self, project: &Project) -> Result<(), GrantError> {
+        if let Some(repository) = git::worktree::repository(project)
+            && self.access(&repository.real).is_none()
+            && let Some(access) = project.workspace.as_ref().and_then(|path| self.access(path))
+        {
+            self.repository = Some(repository.real.clone());
+            self.grant(project, repository, access, MountReason::WorktreeRepository)?;
+        }
+        Ok(())
+    }
+
+    /// Lets the agent run `sandbox mcp`.
+    fn add_mcp_bridge(&mut self, network: &netpolicy::Policy) -> Result<(), ViewError> {
+        let program = std::env::current_exe().map_err(|cause| ViewError::NoProgram { cause })?;
+        let inside = Resolved::direct(Path::new(BIN_DIR).join("sandbox"));
+        self.add(inside, MountKind::Alias(program, Access::Read), MountReason::McpBridge);
+        let address = match network.explicit_proxy {
+            true => format!("127.0.0.1:{}", Capture::EXPLICIT_PORT),
+            false => format!("{}:80", Host::GATEWAY),
+        };
+        self.generated_files.insert(MCP_ADDRESS_FILE.into(), address);
+        Ok(())
+    }
+
+    /// Drops each mount that adds nothing to the mount above it, because `rename` fails across every
+    /// boundary between mounts.
+    fn drop_redundant_mounts(&mut self) {
+        for (path, (kind, reason)) in std::mem::take(&mut self.mounts) {
+            let is_redundant = match (self.mount_of(&path).map(|(_, above, _)| above), &kind) {
                 (Some(MountKind::Host(_) | MountKind::Alias(..)), MountKind::Link(_)) => true,
                 (Some(MountKind::Host(_)), MountKind::Scratch) => !paths::exists(&path),
-                (Some(above @ MountKind::Host(_)), own) => above == own,
+                (Some(above @ MountKind::Host(_)), kind) => above == kind,
                 _ => false,
             };
-            if !needless {
-                self.mounts.insert(path, (kind, why));
+            if !is_redundant {
+                self.mounts.insert(path, (kind, reason));
             }
         }
-    }
-}
-
-fn gateway_address(network: &netpolicy::Policy) -> String {
-    match network.explicit_proxy {
-        true => format!("127.0.0.1:{}", Capture::EXPLICIT_PORT),
-        false => format!("{}:80", Host::GATEWAY),
     }
 }

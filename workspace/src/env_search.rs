@@ -1,8 +1,9 @@
 //! Finds the directories that hold a `.env` file.
 //!
-//! To list 100,000 files takes longer than all the rest of a start. So what a large directory held
-//! is noted among the state, and counts for as long as the directory's change time stays. No program
-//! can set that time, and the kernel moves it with every name that comes or goes.
+//! Listing 100,000 files takes longer than all the rest of a start. So the result for a large tree is
+//! cached in the state directory. A directory's entry in that cache counts for as long as its change
+//! time stays the same. No program can set that time, and the kernel moves it whenever a name in
+//! the directory comes or goes.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -20,13 +21,14 @@ use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 use nix::sys::statfs::{self, FsType};
 use policy::Part;
 
-/// How far down the files are sought: to `apps/web/.env`.
-const DEPTH: usize = 2;
-/// A search that lists fewer entries is not worth noting.
-const MANY: usize = 1000;
-/// In seconds. A clock's tick can hold two changes, so a directory that is this fresh is not noted.
-const SETTLED: i64 = 2;
-/// Those that are known to keep a directory's change time, which network and FUSE ones may not.
+/// How many directories down the files are sought: as far as `apps/web/.env`.
+const MAX_DEPTH: usize = 2;
+/// A search that lists fewer entries is not worth caching.
+const MIN_ENTRIES_TO_CACHE: usize = 1000;
+/// Two changes nanoseconds_and_depth one tick of the clock get the same time. So a directory is cached only if its
+/// last change is at least this old.
+const MIN_AGE_SECONDS: i64 = 2;
+/// The file systems that are known to keep a directory's change time. Network and FUSE ones may not.
 const RELIABLE: [FsType; 6] = [
     statfs::EXT4_SUPER_MAGIC,
     statfs::BTRFS_SUPER_MAGIC,
@@ -37,46 +39,53 @@ const RELIABLE: [FsType; 6] = [
     FsType(0x2fc1_2fc1),
 ];
 const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
-const FORMAT: &[u8] = b"1\0";
+/// The first bytes of a cache file, with the version of its format.
+const CACHE_HEADER: &[u8] = b"1\0";
 
-/// A directory's inode, and the seconds and nanoseconds of its last change.
+/// A directory's inode, the time of its last change, and its depth.
 type Version = [u8; 24];
-/// The subdirectories of directories that hold no such file, with a slash after each.
-type Notes = HashMap<Version, Vec<u8>>;
+/// The directories that hold no `.env` file, each with the names of its subdirectories. A slash
+/// follows each name.
+type Cache = HashMap<Version, Vec<u8>>;
 
 struct Listing {
+    /// `None` if the directory must not be cached.
     version: Option<Version>,
-    /// Whether it holds no such file.
+    /// Whether the directory holds no `.env` file.
     is_clear: bool,
+    /// The subdirectories to search, as in [`Cache`].
     below: Vec<u8>,
 }
 
 struct Search<'a> {
-    places: &'a mut BTreeSet<PathBuf>,
-    /// The top's, if notes can be relied on there.
+    found: &'a mut BTreeSet<PathBuf>,
+    /// The device of the top directory, if its file system is reliable. Nothing else is cached.
     device: Option<u64>,
-    old: Notes,
-    new: Notes,
+    old: Cache,
+    new: Cache,
+    /// When the search began, in seconds since the epoch.
     began: i64,
+    /// How many entries have been listed.
     listed: usize,
 }
 
-pub fn search(state: &State, top: &Path, places: &mut BTreeSet<PathBuf>) {
+/// Adds to `found` each directory at or under `top` that holds a `.env` file, or cannot be listed.
+pub fn search(state: &State, top: &Path, found: &mut BTreeSet<PathBuf>) {
     let is_reliable =
-        statfs::statfs(top).is_ok_and(|own| RELIABLE.contains(&own.filesystem_type()));
-    let device = nix::sys::stat::stat(top).ok().filter(|_| is_reliable).map(|own| own.st_dev);
+        statfs::statfs(top).is_ok_and(|status| RELIABLE.contains(&status.filesystem_type()));
+    let device = nix::sys::stat::stat(top).ok().filter(|_| is_reliable).map(|status| status.st_dev);
     let record = state.listing_record(top);
     let old = fs::read(&record).ok().and_then(|bytes| decode(&bytes)).unwrap_or_default();
     let began = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
-    let mut search = Search { places, device, old, new: Notes::new(), began, listed: 0 };
-    search.visit(AT_FDCWD, Path::new(""), top, DEPTH);
-    if search.listed >= MANY && !search.new.is_empty() {
-        // Without it, the next start is only slower.
-        let _ = save(&record, &search.new);
+    let mut search = Search { found, device, old, new: Cache::new(), began, listed: 0 };
+    search.visit(AT_FDCWD, Path::new(""), top, MAX_DEPTH);
+    if search.listed >= MIN_ENTRIES_TO_CACHE && !search.new.is_empty() {
+        save(&record, &search.new);
     }
 }
 
 impl Search<'_> {
+    /// Searches the directory `name` in `parent`, whose path is `above`, and `depth` levels under it.
     fn visit(&mut self, parent: BorrowedFd<'_>, above: &Path, name: &Path, depth: usize) {
         let status = fstatat(parent, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok();
         let version = status.and_then(|status| self.version(&status, depth));
@@ -86,23 +95,25 @@ impl Search<'_> {
         };
         let searched = listing.and_then(|Listing { version, is_clear, below }| {
             if !below.is_empty() {
-                let own = openat(parent, name, OFlag::O_PATH | DIRECTORY, Mode::empty())?;
+                let directory = openat(parent, name, OFlag::O_PATH | DIRECTORY, Mode::empty())?;
                 let path = above.join(name);
                 for name in below.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
                     let name = Path::new(OsStr::from_bytes(name));
-                    self.visit(own.as_fd(), &path, name, depth.saturating_sub(1));
+                    self.visit(directory.as_fd(), &path, name, depth.saturating_sub(1));
                 }
             }
             self.new.extend(version.filter(|_| is_clear).map(|version| (version, below)));
             Ok(is_clear)
         });
-        // Where it is not known, the watcher decides whether that is a reason to stop.
+        // A directory that cannot be listed counts as a find. The watcher then decides whether that
+        // is a reason to stop the run.
         if !matches!(searched, Ok(true) | Err(Errno::ENOTDIR)) {
-            self.places.insert(above.join(name));
+            self.found.insert(above.join(name));
         }
     }
 
-    /// By one descriptor, so that a rename cannot give one directory's version another's entries.
+    /// The version and the entries come from one descriptor, so that a rename cannot pair the version
+    /// of one directory with the entries of another.
     fn list(&mut self, parent: BorrowedFd<'_>, name: &Path, depth: usize) -> nix::Result<Listing> {
         let mut directory = Dir::openat(parent, name, DIRECTORY, Mode::empty())?;
         let version = self.version(&fstat(&directory)?, depth);
@@ -123,30 +134,37 @@ impl Search<'_> {
         Ok(Listing { version, is_clear, below })
     }
 
-    /// It has the depth too: the deepest have no subdirectories noted, and can move up.
+    /// The version includes the depth. A directory at the deepest level is cached without its
+    /// subdirectories, so its entry must not count after it has been moved up.
     fn version(&self, status: &FileStat, depth: usize) -> Option<Version> {
-        let within = status.st_ctime_nsec as u64 | (depth as u64) << 32;
-        let parts = [status.st_ino, status.st_ctime as u64, within].map(u64::to_le_bytes);
-        let counts = Some(status.st_dev) == self.device && status.st_ctime + SETTLED <= self.began;
-        parts.as_flattened().try_into().ok().filter(|_| counts)
+        let nanoseconds_and_depth = status.st_ctime_nsec as u64 | (depth as u64) << 32;
+        let parts =
+            [status.st_ino, status.st_ctime as u64, nanoseconds_and_depth].map(u64::to_le_bytes);
+        let may_be_cached =
+            Some(status.st_dev) == self.device && status.st_ctime + MIN_AGE_SECONDS <= self.began;
+        parts.as_flattened().try_into().ok().filter(|_| may_be_cached)
     }
 }
 
-/// Each note ends in a null byte, so one that a crash has cut short is not taken for whole.
-fn decode(bytes: &[u8]) -> Option<Notes> {
-    let (mut rest, mut notes) =
-        (bytes.strip_prefix(FORMAT)?, Notes::with_capacity(bytes.len() / 25));
+/// Each entry ends in a NUL, so that an entry which a crash has cut short is not taken for a whole one.
+fn decode(bytes: &[u8]) -> Option<Cache> {
+    let (mut rest, mut cache) =
+        (bytes.strip_prefix(CACHE_HEADER)?, Cache::with_capacity(bytes.len() / 25));
     while let Some((version, after)) = rest.split_first_chunk() {
         let end = after.iter().position(|&byte| byte == 0)?;
-        notes.insert(*version, after[..end].to_vec());
+        cache.insert(*version, after[..end].to_vec());
         rest = &after[end + 1..];
     }
-    Some(notes)
+    Some(cache)
 }
 
-fn save(record: &Path, notes: &Notes) -> anyhow::Result<()> {
-    let mut bytes = FORMAT.to_vec();
-    notes.iter().for_each(|(version, below)| bytes.extend(version.iter().chain(below).chain(&[0])));
-    state::create_private(record.parent().unwrap_or(record))?;
-    Ok(common::paths::replace(record, &bytes, 0o600)?)
+/// A failure is ignored: without the cache, the next start is only slower.
+fn save(record: &Path, cache: &Cache) {
+    let mut bytes = CACHE_HEADER.to_vec();
+    for (version, below) in cache {
+        bytes.extend(version.iter().chain(below).chain(&[0]));
+    }
+    if state::create_private(record.parent().unwrap_or(record)).is_ok() {
+        let _ = common::paths::replace(record, &bytes, 0o600);
+    }
 }

@@ -1,52 +1,90 @@
 //! Says what a sandbox could do with a path, for `sandbox policy test`.
 
-use std::path::Path;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 use common::paths;
 use launcher::{Access, MaskKind, MountKind};
 use policy::Policy;
-use policy::explain::Verdict;
 
-use crate::guard::Guard;
-use crate::masks::Masks;
-use crate::view::View;
+use crate::masks::{MaskReason, MaskRule, Masks};
+use crate::view::{MountReason, View};
 
-/// Decides on a real path. `found` are the masks for what exists now, and `guards` cover the rest.
-pub fn path(policy: &Policy, view: &View, guards: &[Guard], found: &Masks, path: &Path) -> Verdict {
-    let covered = |kind| {
-        found
-            .iter()
-            .find(|(cover, _)| cover.kind == kind && path.starts_with(&cover.path))
-            .map(|(_, why)| *why)
+/// What a sandbox could do with one of the host's paths. It is displayed with its reason.
+#[must_use]
+#[derive(Debug, PartialEq)]
+pub enum PathVerdict {
+    /// It can be read and written.
+    Writable(MountReason),
+    /// It can be read, because its mount is read-only.
+    ReadOnly(MountReason),
+    /// It can be read, because a mask makes it read-only.
+    Frozen(MaskReason),
+    /// It is a socket that can be connected to.
+    Socket(MountReason),
+    /// A mask hides it.
+    Hidden(MaskReason),
+    /// It is not granted, and the sandbox has a mount of its own at this path above it.
+    Shadowed(PathBuf),
+    /// It is not granted.
+    NotGranted,
+}
+
+/// Decides on a real path. `masks` are those of the files that exist now, and `rules` say what would
+/// happen to a file that does not.
+pub fn path(
+    policy: &Policy,
+    view: &View,
+    rules: &[MaskRule],
+    masks: &Masks,
+    path: &Path,
+) -> PathVerdict {
+    let masked = |kind| {
+        let mask = masks.iter().find(|(mask, _)| mask.kind == kind && path.starts_with(&mask.path));
+        mask.map(|(_, reason)| *reason)
     };
-    let lifted = policy.unhide.iter().any(|pattern| pattern.takes_in(path));
-    let would_hide = |guard: &&Guard| guard.would_hide(path) && !(guard.liftable && lifted);
-    let hidden = covered(MaskKind::Hide).or(guards
-        .iter()
-        .find(would_hide)
-        .filter(|_| !paths::exists(path))
-        .map(|guard| guard.why));
-    match (view.mount_of(path), hidden, covered(MaskKind::ReadOnly)) {
-        (Some((_, MountKind::Host(_), _)), Some(why), _) => {
-            Verdict::Blocked(format!("hidden: {why}"))
+    let hidden_once_made = || {
+        let hides =
+            |rule: &&MaskRule| rule.would_hide(path) && !rule.is_lifted(&policy.unhide, path);
+        rules.iter().find(hides).filter(|_| !paths::exists(path)).map(|rule| rule.reason)
+    };
+    let Some((mount_point, kind, reason)) = view.mount_of(path) else {
+        return PathVerdict::NotGranted;
+    };
+    match kind {
+        MountKind::Host(access) => {
+            match (masked(MaskKind::Hide).or_else(hidden_once_made), masked(MaskKind::ReadOnly)) {
+                (Some(mask), _) => PathVerdict::Hidden(mask),
+                (None, Some(mask)) => PathVerdict::Frozen(mask),
+                _ if *access == Access::Read => PathVerdict::ReadOnly(reason.clone()),
+                _ => PathVerdict::Writable(reason.clone()),
+            }
         }
-        (Some((_, MountKind::Host(_), _)), _, Some(why)) => {
-            Verdict::Allowed(format!("read-only: {why}"))
+        MountKind::Socket => PathVerdict::Socket(reason.clone()),
+        MountKind::Device => PathVerdict::Writable(reason.clone()),
+        _ => PathVerdict::Shadowed(mount_point.into()),
+    }
+}
+
+impl PathVerdict {
+    /// Whether the sandbox can reach the host's file at all.
+    pub fn is_allowed(&self) -> bool {
+        matches!(self, Self::Writable(_) | Self::ReadOnly(_) | Self::Frozen(_) | Self::Socket(_))
+    }
+}
+
+impl fmt::Display for PathVerdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Writable(reason) => write!(f, "read and write: {reason}"),
+            Self::ReadOnly(reason) => write!(f, "read-only: {reason}"),
+            Self::Frozen(reason) => write!(f, "read-only: {reason}"),
+            Self::Socket(reason) => write!(f, "connect: {reason}"),
+            Self::Hidden(reason) => write!(f, "hidden: {reason}"),
+            Self::Shadowed(path) => {
+                write!(f, "no grant covers it; the sandbox has its own {}", path.display())
+            }
+            Self::NotGranted => f.write_str("no grant covers it"),
         }
-        (Some((_, MountKind::Host(Access::Read), why)), ..) => {
-            Verdict::Allowed(format!("read-only: {why}"))
-        }
-        (Some((_, MountKind::Host(Access::Write), why)), ..) => {
-            Verdict::Allowed(format!("read and write: {why}"))
-        }
-        (Some((_, MountKind::Socket, why)), ..) => Verdict::Allowed(format!("connect: {why}")),
-        (Some((_, MountKind::Device, why)), ..) => {
-            Verdict::Allowed(format!("read and write: {why}"))
-        }
-        (Some((place, ..)), ..) => Verdict::Blocked(format!(
-            "no grant covers it; the sandbox has its own {}",
-            place.display()
-        )),
-        (None, ..) => Verdict::Blocked("no grant covers it".into()),
     }
 }

@@ -1,223 +1,141 @@
-//! Carries the user's settings for an agent into the private home, without their credentials.
+//! Readies the private home for a run: it gets the user's settings for an agent, without their
+//! credentials, and loses what earlier runs' mounts have left behind.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
-use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
 use common::paths;
-use common::text::shown;
-use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, open, openat, openat2, renameat};
-use nix::sys::stat::{Mode, fstatat, mkdirat};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::stat::fstatat;
 use nix::unistd::{UnlinkatFlags, unlinkat};
-use policy::presets::Settings;
-use policy::settings::Format;
-use policy::{Project, RunSpec};
-use secrets::Vault;
-use serde_json::{Map, Value};
+use policy::RunSpec;
+use policy::presets::SettingsFile;
+use secrets::{Name, Vault};
+use serde_json::Value;
 
+use crate::agent_settings::{self, SettingsError, Table};
 use crate::view::View;
+use crate::warning::Warning;
 
-const MOST_MEGABYTES: u64 = 16;
+/// Claude Code remembers a key that the user has approved by this many of its last characters.
+const PLACEHOLDER_END_LEN: usize = 20;
 
-type Table = Map<String, Value>;
-
-/// Returns warnings. An agent runs without its settings, and no promise rests on them.
-pub fn prepare(spec: &RunSpec, view: &View, vault: &Vault) -> Vec<String> {
+/// Writes the presets' settings files into the private home. A failure is only a warning: an agent
+/// runs without its settings, and no protection depends on them.
+pub fn write_settings(spec: &RunSpec, view: &View, vault: &Vault) -> Vec<Warning> {
     let (project, policy) = (spec.project(), spec.policy());
     let mut warnings = Vec::new();
     for applied in &policy.presets {
         for settings in &applied.preset.settings {
-            let source = project.state.home.join(&settings.file);
+            let on_host = project.state.home.join(&settings.file);
             if !view.is_private(&project.home.real.join(&settings.file)) {
-                warnings.push(format!(
-                    "{} is granted, so the preset's settings for it do not apply",
-                    shown(&source)
-                ));
+                warnings.push(Warning::SettingsGranted(on_host));
                 continue;
             }
-            let keys = settings
-                .carry
-                .iter()
-                .chain(settings.unless_nested.keys().filter(|_| policy.nested));
-            let mut values = carried(project, view, vault, keys, &source).unwrap_or_else(|error| {
-                warnings.push(format!("your settings in {} stay out: {error:#}", shown(&source)));
-                Table::new()
-            });
-            values.extend(settings.set.clone());
-            values.extend(settings.unless_nested.clone().into_iter().filter(|_| !policy.nested));
-            let credential = applied.credential.as_ref().map(|name| {
-                let placeholder =
-                    vault.placeholders().find(|(own, _)| *own == name).map_or("", |(_, text)| text);
-                (
-                    name.as_str(),
-                    &placeholder
-                        [placeholder.floor_char_boundary(placeholder.len().saturating_sub(20))..],
-                )
-            });
-            if let Err(error) = update(&view.private_home, settings, values, credential) {
-                let file = shown(&view.private_home.join(&settings.file));
-                warnings.push(format!("cannot update {file}: {error:#}\nmend it or remove it"));
+            let mut for_run =
+                carried(spec, view, vault, settings, &on_host).unwrap_or_else(|cause| {
+                    warnings.push(Warning::SettingsNotCarried { file: on_host.clone(), cause });
+                    Table::new()
+                });
+            for_run.extend(settings.set.clone());
+            if !policy.nested {
+                for_run.extend(settings.unless_nested.clone());
+            }
+            let mut for_good = Table::new();
+            if let Some(credential) = &applied.credential {
+                for_run.extend(values_with_key(settings, credential, vault));
+                for_good.extend(settings.after_key.clone());
+            }
+            if let Err(cause) =
+                agent_settings::update(&view.private_home, &settings.file, for_run, for_good)
+            {
+                let file = view.private_home.join(&settings.file);
+                warnings.push(Warning::SettingsNotUpdated { file, cause });
             }
         }
     }
     warnings
 }
 
-fn carried<'a>(
-    project: &Project,
+/// The values that are copied from the user's own file. If one holds a secret, none is.
+fn carried(
+    spec: &RunSpec,
     view: &View,
     vault: &Vault,
-    keys: impl Iterator<Item = &'a String>,
-    source: &Path,
-) -> Result<Table> {
-    let format = if is_toml(source) { Format::Toml } else { Format::Json };
-    let host =
-        read_with(&project.resolve(source, &view.writable)?.real, |text| format.parse(text))?;
+    settings: &SettingsFile,
+    on_host: &Path,
+) -> Result<Table, SettingsError> {
+    let real = spec.project().resolve(on_host, &view.writable)?.real;
+    let users = agent_settings::read_host_file(on_host, &real)?;
+    let if_nested = settings.unless_nested.keys().filter(|_| spec.policy().nested);
     let mut values = Table::new();
-    for (key, value) in keys.filter_map(|key| Some((key, lookup(&host, key)?))) {
+    for key in settings.carry.iter().chain(if_nested) {
+        let Some(value) = agent_settings::lookup(&users, key) else { continue };
         if let Some(secret) = vault.found_in(value.to_string().as_bytes()) {
-            bail!("{key} holds the value of {secret}");
+            return Err(SettingsError::HoldsSecret { key: key.clone(), secret: secret.clone() });
         }
         values.insert(key.clone(), value.clone());
     }
     Ok(values)
 }
 
-/// What the agent has saved stays. What the last run has set and this one does not is taken back.
-fn update(
-    home: &Path,
-    settings: &Settings,
-    mut values: Table,
-    credential: Option<(&str, &str)>,
-) -> Result<()> {
-    let record = settings.file.with_added_extension("set-by-sandbox");
-    let old = read(&home.join(&settings.file), &settings.file)?;
-    let last = read(&home.join(&record), &record).unwrap_or_default();
-    let mut new = old.clone();
-    for (key, _) in last.iter().filter(|(key, value)| lookup(&old, key) == Some(value)) {
-        let (table, name) = place(&mut new, key)?;
-        table.remove(name);
+/// The preset's `with_key`, filled in for the run's key.
+fn values_with_key(settings: &SettingsFile, credential: &Name, vault: &Vault) -> Table {
+    let placeholder = vault.placeholders().find(|(name, _)| *name == credential);
+    let placeholder = placeholder.map_or("", |(_, text)| text);
+    let start = placeholder.len().saturating_sub(PLACEHOLDER_END_LEN);
+    let end = &placeholder[placeholder.floor_char_boundary(start)..];
+    let mut values = Table::from_iter(settings.with_key.clone());
+    for value in values.values_mut() {
+        fill_in(value, credential.as_str(), end);
     }
-    for ((key, value), (name, end)) in
-        settings.with_key.iter().filter_map(|entry| Some((entry, credential?)))
-    {
-        values.insert(
-            key.clone(),
-            value
-                .to_string()
-                .replace("{credential}", name)
-                .replace("\"{end}\"", &Value::from(end).to_string())
-                .parse()?,
-        );
-    }
-    for (key, value) in
-        values.iter().chain(settings.after_key.iter().filter(|_| credential.is_some()))
-    {
-        let (table, name) = place(&mut new, key)?;
-        table.insert(name.into(), value.clone());
-    }
-    if new != old {
-        let text = match is_toml(&settings.file) {
-            true => toml::to_string_pretty(&new)?,
-            false => serde_json::to_string_pretty(&new)? + "\n",
-        };
-        write(home, &settings.file, &text)?;
-    }
-    if values != last { write(home, &record, &serde_json::to_string(&values)?) } else { Ok(()) }
+    values
 }
 
-/// A mount leaves an empty file, which would hide the agent's other instructions once the user has
-/// removed theirs. An empty directory hides nothing, and another run may have a mount on it.
-/// It must run before this run's mounts are made.
-pub fn sweep(spec: &RunSpec, view: &View) {
-    let (project, policy) = (spec.project(), spec.policy());
-    let presets = policy.presets.iter().map(|applied| applied.preset);
-    for (preset, name) in presets.flat_map(|own| own.show.iter().map(move |name| (own, name))) {
-        let top = preset.directory.join(name.trim_end_matches("/*"));
-        let entries = fs::read_dir(view.private_home.join(&top)).into_iter().flatten().flatten();
-        for path in entries.map(|entry| top.join(entry.file_name())).chain([top.clone()]) {
-            let inside = project.home.real.join(&path);
-            let place = view.private_home.join(path);
-            if view.is_private(&inside)
-                && !view.mounts().any(|(mount, _)| mount.path.starts_with(&inside))
-            {
-                let _ = remove_if_empty(&place, UnlinkatFlags::NoRemoveDir);
+fn fill_in(value: &mut Value, credential: &str, end: &str) {
+    match value {
+        Value::String(text) if text == "{end}" => *text = end.into(),
+        Value::String(text) => *text = text.replace("{credential}", credential),
+        Value::Array(items) => items.iter_mut().for_each(|item| fill_in(item, credential, end)),
+        Value::Object(table) => table.values_mut().for_each(|item| fill_in(item, credential, end)),
+        _ => {}
+    }
+}
+
+/// Removes the mount points that earlier runs have left for the user's instructions. Call it before
+/// this run's mounts are made.
+///
+/// Mounting a file leaves an empty file behind. Once the user has removed their own file, the empty
+/// one would make the agent ignore its other instructions. An empty directory does no such harm, and
+/// another run may have a mount on it, so it stays unless a file must be mounted there now.
+pub fn remove_stale_mount_points(spec: &RunSpec, view: &View) {
+    let presets = spec.policy().presets.iter().map(|applied| applied.preset);
+    for (preset, name) in
+        presets.flat_map(|preset| preset.show.iter().map(move |name| (preset, name)))
+    {
+        let top = view.private_home.join(&preset.directory).join(name.trim_end_matches("/*"));
+        for on_host in paths::entries(&top).chain([top.clone()]) {
+            let Ok(from_home) = on_host.strip_prefix(&view.private_home) else { continue };
+            let inside = spec.project().home.real.join(from_home);
+            if view.is_private(&inside) && view.mounts_under(&inside).next().is_none() {
+                remove_if_empty(&on_host, UnlinkatFlags::NoRemoveDir);
             } else if inside.is_file() {
-                // What was a directory is a file now, which cannot be mounted on a directory.
-                let _ = remove_if_empty(&place, UnlinkatFlags::RemoveDir);
+                remove_if_empty(&on_host, UnlinkatFlags::RemoveDir);
             }
         }
     }
 }
 
-fn remove_if_empty(path: &Path, kind: UnlinkatFlags) -> Option<()> {
+/// Follows no symbolic link, because a sandbox can write the private home.
+fn remove_if_empty(path: &Path, kind: UnlinkatFlags) {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return };
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    let (parent, name) = (openat2(AT_FDCWD, path.parent()?, how).ok()?, path.file_name()?);
+    let Ok(parent) = openat2(AT_FDCWD, parent, how) else { return };
     // The kernel itself refuses to remove a directory that is not empty.
-    let may_go = matches!(kind, UnlinkatFlags::RemoveDir)
-        || fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?.st_size == 0;
-    may_go.then(|| unlinkat(&parent, name, kind))?.ok()
-}
-
-fn lookup<'a>(table: &'a Table, key: &str) -> Option<&'a Value> {
-    let mut names = key.split('.');
-    let first = table.get(names.next()?)?;
-    names.try_fold(first, |table, name| table.get(name))
-}
-
-/// The table that holds a dotted key, made if need be, and the key's last part.
-fn place<'a, 'k>(table: &'a mut Table, key: &'k str) -> Result<(&'a mut Table, &'k str)> {
-    let Some((first, rest)) = key.split_once('.') else { return Ok((table, key)) };
-    let inner = table.entry(first).or_insert(Table::new().into()).as_object_mut();
-    place(inner.with_context(|| format!("{first} is not a table"))?, rest)
-}
-
-/// For a file that is written back, and would lose its comments then.
-fn read(real: &Path, name: &Path) -> Result<Table> {
-    read_with(real, |text| match is_toml(name) {
-        true => Format::Toml.parse(text),
-        false => serde_json::from_str(text).context("it is not plain JSON"),
-    })
-}
-
-/// Empty if there is no file. An error quotes none of it, as it may hold a credential.
-fn read_with(real: &Path, parse: impl Fn(&str) -> Result<Value>) -> Result<Table> {
-    let bytes = match paths::read(real, MOST_MEGABYTES) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Table::new()),
-        bytes => bytes?,
-    };
-    let text = policy::settings::decode(real, &bytes)?;
-    match (!text.trim().is_empty()).then(|| parse(text)).transpose()? {
-        None | Some(Value::Null) => Ok(Table::new()),
-        Some(Value::Object(table)) => Ok(table),
-        Some(_) => bail!("it is not a JSON object"),
+    if matches!(kind, UnlinkatFlags::RemoveDir)
+        || fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW).is_ok_and(|file| file.st_size == 0)
+    {
+        let _ = unlinkat(&parent, name, kind);
     }
-}
-
-fn is_toml(file: &Path) -> bool {
-    file.extension().is_some_and(|kind| kind == "toml")
-}
-
-/// Walks by descriptor and follows no link, as a sandbox may be changing the home meanwhile.
-fn write(home: &Path, file: &Path, text: &str) -> Result<()> {
-    let flags = OFlag::O_CLOEXEC | OFlag::O_NOFOLLOW;
-    let enter = |parent: OwnedFd, name| match mkdirat(&parent, name, Mode::S_IRWXU) {
-        Ok(()) | Err(Errno::EEXIST) => {
-            openat(&parent, name, flags | OFlag::O_DIRECTORY, Mode::empty())
-        }
-        Err(errno) => Err(errno),
-    };
-    let mut names = file.iter();
-    let name = names.next_back().context("it has no name")?;
-    let directory = names.try_fold(open(home, flags, Mode::empty())?, enter)?;
-    let draft = format!(".sandbox-{}", jiff::Timestamp::now().as_nanosecond());
-    let new = flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-    File::from(openat(&directory, draft.as_str(), new, Mode::S_IRUSR | Mode::S_IWUSR)?)
-        .write_all(text.as_bytes())?;
-    Ok(renameat(&directory, draft.as_str(), &directory, name)?)
 }

@@ -1,37 +1,56 @@
 //! What a sandbox sees of the host's files.
 //!
-//! [`View::new`] turns a `RunSpec` into the mounts that make paths visible. [`Protections::find`]
-//! lists the paths within those mounts that must be hidden or read-only, such as `.env` files and
-//! git's hooks. A [`Watcher`] turns that list into mask mounts, at the start and whenever the host
-//! changes a protected path during the run.
+//! Start reading at `build.rs`. [`View::new`] turns a `RunSpec` into the mounts that make paths
+//! visible. [`Protections::find`] lists the paths within those mounts that must be hidden or
+//! read-only, such as `.env` files and git's hooks. A [`Watcher`] turns that list into *masks*,
+//! which are mounts over those paths, at the start and whenever the host changes such a path.
+//!
+//! The kernel enforces the mounts and the masks. [`verdict`] and [`explain`] only predict what it
+//! does, for the log and for `sandbox policy test`. After a run, [`review`] lists the changed files
+//! that the host would execute, and [`suggest`] proposes the grants that the run lacked.
 
 #![forbid(unsafe_code)]
+#![deny(missing_docs)]
 
+mod agent_settings;
 mod alias;
 mod anchors;
 mod build;
+mod ca_bundle;
+mod devices;
 pub mod dotenv;
 mod env_search;
 pub mod explain;
+mod generated;
 pub mod git;
-mod guard;
+mod grant;
 pub mod home;
+mod host_probe;
 mod key_stores;
 mod masks;
 pub mod nested;
+mod protections;
 pub mod review;
-mod special;
 pub mod ssh;
 pub mod suggest;
-mod system;
+#[cfg(test)]
+mod tests;
 pub mod tools;
 pub mod verdict;
 mod view;
+mod warning;
 mod watch;
 
-pub use build::MCP_ADDRESS_FILE;
-pub use guard::{FORBIDDEN, Guard, LIFTABLE, Protections};
-pub use masks::Masks;
-pub use system::{Account, BUNDLE, ca_bundle, dns_address, host_bundle, host_ca_bundle, own_files};
-pub use view::{BIN_DIR, NEVER_GRANTED, SYSTEM_GRANT, View};
-pub use watch::Watcher;
+pub use agent_settings::SettingsError;
+pub use anchors::AnchorLost;
+pub use build::{BIN_DIR, MCP_ADDRESS_FILE, ViewError};
+pub use ca_bundle::{CaBundleError, ca_bundle, host_bundle_path, host_ca_bundle};
+pub use generated::{Account, CA_BUNDLE_FILE, dns_address, generated_files};
+pub use grant::{GrantError, NEVER_GRANTED};
+pub use host_probe::fails_outside_too;
+pub use key_stores::KeyStoreError;
+pub use masks::{MaskReason, MaskRule, Masks};
+pub use protections::{ProtectionError, Protections};
+pub use view::{MountReason, View};
+pub use warning::Warning;
+pub use watch::{WatchError, Watcher};

@@ -1,50 +1,65 @@
-//! What `nested = true` cannot go together with.
+//! The checks that `nested = true` needs.
+//!
+//! With a mount namespace of its own, the command can rename a path out from under its mask. So
+//! nothing that must stay hidden or unchanged may lie where the command can write.
 
-use anyhow::{Result, bail, ensure};
-use common::text::shown;
+use std::path::PathBuf;
+
+use common::state::StateError;
+use common::text::escape_path;
 use common::{POLICY_FILE, paths};
-use launcher::{Access, MaskKind};
+use launcher::{MaskKind, MaskMount};
 use nix::unistd::Uid;
 use policy::Project;
 
 use crate::git::Repositories;
-use crate::masks::Masks;
+use crate::masks::{MaskReason, Masks};
 use crate::view::View;
 
-/// From a mount namespace of its own, the command can rename a path out from under its cover. So
-/// what must stay hidden or unchanged cannot lie where it can write.
-pub fn check(view: &View, repositories: &Repositories, covers: &Masks) -> Result<()> {
-    ensure!(
-        !Uid::effective().is_root(),
-        "nested = true needs an ordinary user: no namespace inside could map root"
-    );
-    for (cover, why) in covers {
-        let is_gits = repositories.frozen.contains(&cover.path);
-        let matters = match cover.kind {
-            MaskKind::Pin => cover.path.is_symlink(),
+/// Why a run cannot have `nested = true`.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum NestedError {
+    #[error("nested = true needs an ordinary user: no namespace inside could map root")]
+    Root,
+    #[error(
+        "with nested = true, the command could uncover {} ({reason}), as it can write {}\n\
+         move that out of its reach, or remove nested; `sandbox secret import` takes over a .env",
+        escape_path(.path),
+        escape_path(.writable)
+    )]
+    MaskWithinReach { path: PathBuf, reason: MaskReason, writable: PathBuf },
+}
+
+/// Fails if the command could get round one of `masks`. The masks on git's config and hooks are an
+/// accepted exception, because otherwise no repository could have a nested run.
+pub fn check(view: &View, repositories: &Repositories, masks: &Masks) -> Result<(), NestedError> {
+    if Uid::effective().is_root() {
+        return Err(NestedError::Root);
+    }
+    for (MaskMount { kind, path }, &reason) in masks {
+        let must_hold = match kind {
+            MaskKind::Pin => path.is_symlink(),
             MaskKind::Replace(_) => false,
             _ => true,
         };
-        let writable =
-            cover.path.ancestors().skip(1).find(|place| view.access(place) == Some(Access::Write));
-        if let Some(place) = writable.filter(|_| matters && !is_gits) {
-            bail!(
-                "with nested = true, the command could uncover {} ({why}), as it can write {}\n\
-                 move that out of its reach, or remove nested; `sandbox secret import` takes over a .env",
-                shown(&cover.path),
-                shown(place)
-            );
+        if must_hold
+            && !repositories.frozen.contains(path)
+            && let Some(writable) = path.ancestors().skip(1).find(|above| view.is_writable(above))
+        {
+            let (path, writable) = (path.clone(), writable.into());
+            return Err(NestedError::MaskWithinReach { path, reason, writable });
         }
     }
     Ok(())
 }
 
-/// Without its marker, the next run would take a directory further up for the workspace.
-pub fn remember_workspace(project: &Project) -> Result<()> {
-    let markers =
-        project.workspace.iter().flat_map(|place| [place.join(".git"), place.join(POLICY_FILE)]);
-    markers
-        .filter(|path| paths::exists(path))
-        .try_for_each(|path| project.state.remember_marker(&path))?;
-    Ok(())
+/// Records which files mark the workspace. The command could remove them, and the next run would
+/// then take a directory further up for the workspace.
+pub fn remember_workspace(project: &Project) -> Result<(), StateError> {
+    let Some(workspace) = &project.workspace else { return Ok(()) };
+    [workspace.join(".git"), workspace.join(POLICY_FILE)]
+        .iter()
+        .filter(|marker| paths::exists(marker))
+        .try_for_each(|marker| project.state.remember_marker(marker))
 }

@@ -1,4 +1,4 @@
-//! What ssh needs inside.
+//! What ssh needs inside: the known hosts, and a system config that it accepts.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,62 +10,68 @@ use launcher::{Access, MountKind};
 use nix::unistd::Uid;
 use policy::{Policy, Project};
 
-use super::View;
+use crate::view::{MountReason, View};
 
-const CONFIG: &str = "/etc/ssh/ssh_config";
+const SYSTEM_CONFIG: &str = "/etc/ssh/ssh_config";
 
-/// Its real path, if it is granted.
+/// The real path of the SSH agent's socket, if the sandbox is granted it.
 pub fn granted_agent(view: &View) -> Option<PathBuf> {
     let real = paths::resolve(&policy::system::ssh_agent()?).ok()?.real;
     matches!(view.mount_of(&real), Some((_, MountKind::Socket, _))).then_some(real)
 }
 
-impl View {
-    pub(crate) fn add_ssh(&mut self, project: &Project, policy: &Policy) {
-        if granted_agent(self).is_some()
-            || policy.network.allow.iter().any(|rule| rule.pattern().has_port(22))
-        {
-            self.offer(project, &project.state.home.join(".ssh/known_hosts"), "for ssh");
-        }
-        // Root's files appear as nobody's, and ssh includes none that a stranger owns. So it gets copies.
-        let mut included = BTreeMap::new();
-        if !Uid::effective().is_root() {
-            find_included(&fs::read_to_string(CONFIG).unwrap_or_default(), &mut included);
-        }
-        for (index, (real, text)) in included.into_iter().enumerate() {
-            if self.access(&real) == Some(Access::Read)
-                && !policy.hide.iter().any(|rule| rule.hides(&real))
-            {
-                self.texts.insert(format!("ssh-{index}"), text);
-                self.replaced.push((real, format!("ssh-{index}")));
-            }
+pub(crate) fn add(view: &mut View, project: &Project, policy: &Policy) {
+    let allows_ssh = policy.network.allow.iter().any(|rule| rule.pattern().has_port(22));
+    if allows_ssh || granted_agent(view).is_some() {
+        let known_hosts = project.state.home.join(".ssh/known_hosts");
+        view.grant_implicitly(project, &known_hosts, MountReason::Ssh);
+    }
+    if !Uid::effective().is_root() {
+        copy_included_configs(view, policy);
+    }
+}
+
+/// Inside, root's files appear to belong to nobody, and ssh refuses to include a config that a
+/// stranger owns. So each included file is replaced with a generated copy.
+fn copy_included_configs(view: &mut View, policy: &Policy) {
+    let mut included = BTreeMap::new();
+    find_included(&fs::read_to_string(SYSTEM_CONFIG).unwrap_or_default(), &mut included);
+    for (index, (real, text)) in included.into_iter().enumerate() {
+        let is_hidden = policy.hide.iter().any(|rule| rule.hides(&real));
+        if view.access(&real) == Some(Access::Read) && !is_hidden {
+            let name = format!("ssh-{index}");
+            view.generated_files.insert(name.clone(), text);
+            view.replaced.push((real, name));
         }
     }
 }
 
-/// Only files that anybody may read. A name may have one `*`.
+/// Collects the text of each world-readable file that `config` includes, directly or not.
 fn find_included(config: &str, found: &mut BTreeMap<PathBuf, String>) {
     let lines = config.lines().filter_map(|line| line.trim().split_once([' ', '\t', '=']));
     let lists = lines.filter(|(key, _)| key.eq_ignore_ascii_case("include"));
-    for pattern in lists.flat_map(|(_, list)| list.split_whitespace()) {
-        let pattern = Path::new(CONFIG).with_file_name(pattern.trim_matches('"'));
-        let name = pattern.file_name().unwrap_or_default().to_string_lossy();
-        let matches = |own: &str| {
-            name.split_once('*')
-                .map_or(own == name, |(start, end)| own.starts_with(start) && own.ends_with(end))
-        };
-        let entries = pattern.parent().into_iter().flat_map(paths::entries);
-        for path in entries
-            .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(matches))
+    for path in lists.flat_map(|(_, list)| list.split_whitespace()).flat_map(expand) {
+        if let Ok(real) = path.canonicalize()
+            && !found.contains_key(&real)
+            && real.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o004 != 0)
+            && let Ok(text) = fs::read_to_string(&real)
         {
-            if let Ok(real) = path.canonicalize()
-                && !found.contains_key(&real)
-                && real.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o004 != 0)
-                && let Ok(text) = fs::read_to_string(&real)
-            {
-                found.insert(real, text.clone());
-                find_included(&text, found);
-            }
+            found.insert(real, text.clone());
+            find_included(&text, found);
         }
     }
+}
+
+/// The files that an argument of `Include` names. Its last name may have one `*`.
+fn expand(argument: &str) -> Vec<PathBuf> {
+    let pattern = Path::new(SYSTEM_CONFIG).with_file_name(argument.trim_matches('"'));
+    let wanted = pattern.file_name().unwrap_or_default().to_string_lossy();
+    let matches = |name: &str| match wanted.split_once('*') {
+        Some((start, end)) => name.starts_with(start) && name.ends_with(end),
+        None => name == wanted,
+    };
+    let entries = pattern.parent().into_iter().flat_map(paths::entries);
+    entries
+        .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(matches))
+        .collect()
 }

@@ -1,28 +1,34 @@
 //! Proposes the file grants that a run lacked, for `sandbox policy suggest`.
+//!
+//! The command chose the paths that it tried. So a grant that would hand it keys, or a way to run
+//! code on the host, is proposed only as a comment.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use common::text::{escape, listed, plural};
-use launcher::Access;
+use common::text::{comma_separated, escape, json_for_terminals, plural};
 use lens::{Body, FileEvent, Need, Process};
-use policy::{Project, RunSpec, Secret, Source};
+use policy::{Project, RunSpec};
 
+use crate::build::ViewError;
+use crate::host_probe::{fails_outside_too, may_exist};
 use crate::review::is_executed_unasked;
-use crate::verdict::{fails_outside_too, may_exist};
 use crate::view::View;
 
-/// From this many paths in one directory, the directory is proposed.
-const MANY: usize = 4;
-const MOST_PATHS: usize = 10_000;
+/// With this many paths in one directory, the directory is proposed in their place.
+const MIN_PATHS_TO_MERGE: usize = 4;
+const MAX_PROGRAMS_PER_PATH: usize = 4;
+const MAX_PATHS: usize = 10_000;
+/// A file with one of these in its name may hold a key.
 const KEY_WORDS: [&str; 9] =
     [".env", ".p12", ".pem", "credential", "id_", "key", "passw", "secret", "token"];
-const RUNTIME_PLACES: [&str; 2] = ["/run", "/var/run"];
-/// Where keys usually lie, in the home.
-const KEY_PLACES: [&str; 20] = [
+/// Where programs keep their sockets.
+const RUNTIME_DIRECTORIES: [&str; 2] = ["/run", "/var/run"];
+/// Where keys usually lie, relative to the home.
+const KEY_PATHS: [&str; 20] = [
     ".aws",
     ".azure",
     ".cargo/credentials.toml",
@@ -45,8 +51,9 @@ const KEY_PLACES: [&str; 20] = [
     ".ssh",
 ];
 
+/// The blocked file operations of a run, by the grant that each of them needs.
 #[derive(Default)]
-pub struct Grants(BTreeMap<(Need, PathBuf), Attempts>);
+pub struct MissingGrants(BTreeMap<(Need, PathBuf), Attempts>);
 
 #[derive(Default)]
 struct Attempts {
@@ -54,14 +61,26 @@ struct Attempts {
     programs: BTreeSet<String>,
 }
 
-impl Grants {
+/// Why a grant is proposed only as a comment.
+#[derive(Clone, Copy)]
+enum Objection {
+    TooWide,
+    Socket,
+    Keys,
+    Executed,
+    MayBeExecuted,
+    Missing,
+}
+
+impl MissingGrants {
+    /// Counts a logged event, if it says which grant it needs.
     pub fn count(&mut self, body: Body) {
         let (Body::File(FileEvent { needs: Some(need), path, count, actor, .. })
         | Body::Process(Process { needs: Some(need), path, count, actor, .. })) = body
         else {
             return;
         };
-        if self.0.len() < MOST_PATHS {
+        if self.0.len() < MAX_PATHS {
             let attempts = Attempts {
                 count: count.unwrap_or(1),
                 programs: actor.process.into_iter().collect(),
@@ -70,67 +89,77 @@ impl Grants {
         }
     }
 
-    /// TOML, without what the policy grants by now. What would hand over keys or the host is only a
-    /// comment.
-    pub fn propose(self, spec: &RunSpec) -> Result<String> {
-        let (project, policy) = (spec.project(), spec.policy());
+    /// Returns a `[filesystem]` table in TOML, without what the policy grants by now. The text is
+    /// empty if nothing is left.
+    pub fn propose(mut self, spec: &RunSpec) -> Result<String, ViewError> {
         if self.0.is_empty() {
             return Ok(String::new());
         }
         let view = View::new(spec)?;
-        let is_lacking = |need: Need, path: &Path| match need {
-            Need::Read => view.access(path).is_none(),
-            Need::Write => view.access(path) != Some(Access::Write) && !fails_outside_too(path),
-            Need::Unhide => !policy.unhide.iter().any(|pattern| pattern.takes_in(path)),
-        };
-        let mut lacking: Vec<_> =
-            self.0.into_iter().filter(|((need, path), _)| is_lacking(*need, path)).collect();
-        lacking
-            .retain(|((_, path), _)| project.state.refuse_own(path).is_ok() && path.is_absolute());
-        // No grant would show a secret's source.
-        let is_source = |path: &PathBuf| {
-            let is_it =
-                |secret: &Secret| matches!(&secret.source.value, Source::File(own) if own == path);
-            policy.secrets.values().any(is_it) || policy.token_files.contains(path)
-        };
-        lacking.retain(|((_, path), _)| !is_source(path) && !is_socket(path));
-        let mut siblings = BTreeMap::<_, usize>::new();
-        for ((need, path), _) in &lacking {
-            *siblings.entry((*need, path.parent().map(Path::to_owned))).or_default() += 1;
-        }
-        let mut grants = BTreeMap::<_, Attempts>::new();
-        for ((need, path), attempts) in lacking {
-            let has_many = siblings[&(need, path.parent().map(Path::to_owned))] >= MANY;
-            // Only what exists can be granted.
-            let is_wanted = |parent: &&Path| {
-                need != Need::Unhide
-                    && (has_many || !may_exist(&path))
-                    && danger(project, need, parent).is_none()
-            };
-            let parent =
-                path.parent().filter(is_wanted).filter(|_| danger(project, need, &path).is_none());
-            grants.entry((need, parent.unwrap_or(&path).to_owned())).or_default().add(attempts);
-        }
+        self.0.retain(|(need, path), _| would_help(spec, &view, *need, path));
+        let grants = self.merged_into_directories(spec.project());
+
         let mut text = String::new();
         for (need, key) in [(Need::Read, "read"), (Need::Write, "write"), (Need::Unhide, "unhide")]
         {
-            let own = grants.iter().filter(|((own, _), _)| *own == need);
-            let lines: String =
-                own.map(|((_, path), attempts)| line(project, need, path, attempts)).collect();
-            text.extend((!lines.is_empty()).then(|| format!("{key} = [\n{lines}]\n")));
+            let of_kind = grants.iter().filter(|((kind, _), _)| *kind == need);
+            let lines: String = of_kind
+                .map(|((_, path), attempts)| line(spec.project(), need, path, attempts))
+                .collect();
+            if !lines.is_empty() {
+                text += &format!("{key} = [\n{lines}]\n");
+            }
         }
         Ok(if text.is_empty() { text } else { format!("[filesystem]\n{text}") })
+    }
+
+    /// Proposes a path's directory in its place if that has many such paths, or if the path does not
+    /// exist and so cannot be granted. Neither may be one that there is an objection to.
+    fn merged_into_directories(self, project: &Project) -> BTreeMap<(Need, PathBuf), Attempts> {
+        let mut siblings = BTreeMap::<_, usize>::new();
+        for (need, path) in self.0.keys() {
+            *siblings.entry((*need, path.parent().map(Path::to_owned))).or_default() += 1;
+        }
+        let mut grants = BTreeMap::<_, Attempts>::new();
+        for ((need, path), attempts) in self.0 {
+            let has_many =
+                siblings[&(need, path.parent().map(Path::to_owned))] >= MIN_PATHS_TO_MERGE;
+            let parent = path.parent().filter(|parent| {
+                need != Need::Unhide
+                    && (has_many || !may_exist(&path))
+                    && objection(project, need, parent).is_none()
+                    && objection(project, need, &path).is_none()
+            });
+            grants.entry((need, parent.unwrap_or(&path).to_owned())).or_default().add(attempts);
+        }
+        grants
     }
 }
 
 impl Attempts {
     fn add(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
-        self.programs
-            .extend(other.programs.into_iter().take(MANY.saturating_sub(self.programs.len())));
+        let room = MAX_PROGRAMS_PER_PATH.saturating_sub(self.programs.len());
+        self.programs.extend(other.programs.into_iter().take(room));
     }
 }
 
+/// Whether the policy still lacks a grant, and adding it would allow the operation. No grant shows
+/// sandbox's state or a secret's source, and a socket takes another kind of grant.
+fn would_help(spec: &RunSpec, view: &View, need: Need, path: &Path) -> bool {
+    let is_lacking = match need {
+        Need::Read => view.access(path).is_none(),
+        Need::Write => !view.is_writable(path) && !fails_outside_too(path),
+        Need::Unhide => !spec.policy().unhide.iter().any(|pattern| pattern.covers(path)),
+    };
+    is_lacking
+        && path.is_absolute()
+        && spec.project().state.refuse_reserved(path).is_ok()
+        && !spec.policy().source_files().any(|source| source == path)
+        && !is_socket(path)
+}
+
+/// One entry of a list in TOML, with a comment on who tried the path.
 fn line(project: &Project, need: Need, path: &Path, attempts: &Attempts) -> String {
     let in_workspace = project.workspace.as_ref().and_then(|top| path.strip_prefix(top).ok());
     let written = match (in_workspace, path.strip_prefix(&project.home.real)) {
@@ -138,44 +167,53 @@ fn line(project: &Project, need: Need, path: &Path, attempts: &Attempts) -> Stri
         (_, Ok(rest)) => Path::new("~").join(rest),
         _ => path.to_owned(),
     };
-    let quoted = common::text::json_for_terminals(
-        &serde_json::Value::from(written.to_string_lossy()).to_string(),
-    );
-    let by = (!attempts.programs.is_empty())
-        .then(|| format!(" by {}", listed(&Vec::from_iter(&attempts.programs))));
-    let remark = escape(&(plural(attempts.count, "attempt") + &by.unwrap_or_default()));
+    let quoted =
+        json_for_terminals(&serde_json::Value::from(written.to_string_lossy()).to_string());
+    let mut remark = plural(attempts.count, "attempt");
+    if !attempts.programs.is_empty() {
+        remark += &escape(&format!(" by {}", comma_separated(&Vec::from_iter(&attempts.programs))));
+    }
     let is_missing = need == Need::Write && !may_exist(path);
-    match danger(project, need, path).or(is_missing.then_some("it must exist to be granted")) {
-        Some(why) => format!("  # {quoted},  # {remark}; left out, as {why}\n"),
+    match objection(project, need, path).or(is_missing.then_some(Objection::Missing)) {
+        Some(objection) => format!("  # {quoted},  # {remark}; left out, as {objection}\n"),
         None => format!("  {quoted},  # {remark}\n"),
     }
 }
 
-fn danger(project: &Project, need: Need, path: &Path) -> Option<&'static str> {
+/// Why it would be dangerous to grant `path`, if it would.
+fn objection(project: &Project, need: Need, path: &Path) -> Option<Objection> {
     let home = &project.home.real;
-    let overlaps = |place: PathBuf| path.starts_with(&place) || place.starts_with(path);
-    let top = path.strip_prefix(home).ok().and_then(|rest| rest.iter().next());
+    let overlaps_in_home = |name: &str| overlap(path, &home.join(name));
+    let is_top_level = path.parent().and_then(Path::parent).is_none();
+    let name_in_home = path.strip_prefix(home).ok().and_then(|rest| rest.iter().next());
     // Package managers run what they have cached, as shells and editors run their settings.
-    let is_settings =
-        top.is_some_and(|top| top.as_encoded_bytes().starts_with(b".") || top == "go");
-    if home.starts_with(path) || path.parent().and_then(Path::parent).is_none() && path.is_dir() {
-        Some("it holds too much")
-    } else if RUNTIME_PLACES.iter().any(|place| path.starts_with(place)) || holds_socket(path) {
-        Some("a socket there would let the command use a program outside")
+    let is_settings_or_cache =
+        name_in_home.is_some_and(|name| name.as_encoded_bytes().starts_with(b".") || name == "go");
+    if home.starts_with(path) || is_top_level && path.is_dir() {
+        Some(Objection::TooWide)
+    } else if RUNTIME_DIRECTORIES.iter().any(|directory| path.starts_with(directory))
+        || holds_socket(path)
+    {
+        Some(Objection::Socket)
     } else if need == Need::Unhide
         || looks_secret(path)
-        || KEY_PLACES.iter().any(|place| overlaps(home.join(place)))
+        || KEY_PATHS.into_iter().any(overlaps_in_home)
     {
-        Some("it may hold keys")
+        Some(Objection::Keys)
     } else if need == Need::Write
-        && (is_executed_unasked(path) || is_on_the_path(path) || overlaps(home.join("bin")))
+        && (is_executed_unasked(path) || overlaps_search_path(path) || overlaps_in_home("bin"))
     {
-        Some("the host executes what is there")
-    } else if need == Need::Write && is_settings {
-        Some("your programs may execute what is there")
+        Some(Objection::Executed)
+    } else if need == Need::Write && is_settings_or_cache {
+        Some(Objection::MayBeExecuted)
     } else {
         None
     }
+}
+
+/// Whether either path is at or under the other.
+fn overlap(a: &Path, b: &Path) -> bool {
+    a.starts_with(b) || b.starts_with(a)
 }
 
 fn is_socket(path: &Path) -> bool {
@@ -183,10 +221,10 @@ fn is_socket(path: &Path) -> bool {
 }
 
 fn holds_socket(directory: &Path) -> bool {
-    common::paths::entries(directory).take(MOST_PATHS).any(|entry| is_socket(&entry))
+    common::paths::entries(directory).take(MAX_PATHS).any(|entry| is_socket(&entry))
 }
 
-/// By its name, or because only its owner may read it.
+/// Whether a file's name suggests a key, or only its owner may read it.
 fn looks_secret(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_private = |file: Metadata| file.is_file() && file.mode() & 0o044 == 0;
@@ -194,8 +232,22 @@ fn looks_secret(path: &Path) -> bool {
         || path.symlink_metadata().is_ok_and(is_private)
 }
 
-fn is_on_the_path(path: &Path) -> bool {
+/// Whether `path` overlaps a directory of the host's `PATH`.
+fn overlaps_search_path(path: &Path) -> bool {
     let search = std::env::var_os("PATH").unwrap_or_default();
-    let mut places = std::env::split_paths(&search).filter(|place| place.is_absolute());
-    places.any(|place| place.starts_with(path) || path.starts_with(place))
+    std::env::split_paths(&search)
+        .any(|directory| directory.is_absolute() && overlap(path, &directory))
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TooWide => "it holds too much",
+            Self::Socket => "a socket there would let the command use a program outside",
+            Self::Keys => "it may hold keys",
+            Self::Executed => "the host executes what is there",
+            Self::MayBeExecuted => "your programs may execute what is there",
+            Self::Missing => "it must exist to be granted",
+        })
+    }
 }

@@ -1,27 +1,27 @@
-//! The user's toolchains and agents, which often lie under the home.
+//! Makes the user's toolchains, agents and instructions visible. They often lie under the home, which
+//! a sandbox does not see otherwise.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use common::paths::{self, Resolved};
-use common::text::shown;
-use launcher::{GENERATED_DIR, MountKind};
+use launcher::{Access, GENERATED_DIR, MountKind};
 use policy::presets::registry::CARGO_CONFIG;
-use policy::presets::{Preset, Way};
-use policy::{PathPattern, Policy, Project, offer};
+use policy::presets::{Delivery, Preset};
+use policy::{PathPattern, PatternError, Policy, Project, offer};
 
-use super::View;
+use crate::view::{MountReason, View};
+use crate::warning::Warning;
 
 struct Toolchain {
-    /// It names another place than `usual`.
+    /// The variable that can name another directory than `default`.
     variable: &'static str,
-    /// From the home.
-    usual: &'static str,
-    /// The part that is visible.
-    part: &'static str,
-    /// Globs in that part for the files that may hold a registry's token.
-    credentials: &'static [&'static str],
+    /// The toolchain's directory, relative to the home.
+    default: &'static str,
+    /// The part of that directory that is visible. Empty for all of it.
+    visible: &'static str,
+    /// Globs, relative to the visible part, for the files that may hold a registry's token.
+    token_files: &'static [&'static str],
 }
 
 const TOOLCHAINS: [Toolchain; 9] = [
@@ -36,158 +36,174 @@ const TOOLCHAINS: [Toolchain; 9] = [
     ),
     Toolchain::new("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", "", &["*/pip.conf"]),
     Toolchain::new("UV_TOOL_DIR", ".local/share/uv/tools", "", &["*/uv-receipt.toml"]),
-    Toolchain::new("PIPX_HOME", ".local/share/pipx", "venvs", &PIPX),
-    Toolchain::new("PIPX_HOME", ".local/pipx", "venvs", &PIPX),
+    Toolchain::new("PIPX_HOME", ".local/share/pipx", "venvs", &PIPX_TOKEN_FILES),
+    Toolchain::new("PIPX_HOME", ".local/pipx", "venvs", &PIPX_TOKEN_FILES),
     Toolchain::new("XDG_BIN_HOME", ".local/bin", "", &[]),
 ];
-const PIPX: [&str; 2] = ["*/pip.conf", "*/pipx_metadata.json"];
-const IN_ENVIRONMENT: [&str; 3] = ["pip.conf", "pipx_metadata.json", "uv-receipt.toml"];
-/// These go inside with their directories. The others would send a tool's writes there.
-const PASSED: [&str; 5] =
+const PIPX_TOKEN_FILES: [&str; 2] = ["*/pip.conf", "*/pipx_metadata.json"];
+/// The files of a Python environment that may hold a registry's token.
+const VENV_TOKEN_FILES: [&str; 3] = ["pip.conf", "pipx_metadata.json", "uv-receipt.toml"];
+/// These variables are passed in if their directories are visible. The toolchains' other variables
+/// are not, because they would make a tool write to a read-only directory.
+const PASSED_VARIABLES: [&str; 5] =
     ["JAVA_HOME", "NVM_DIR", "PYENV_ROOT", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR"];
 
 impl Toolchain {
     const fn new(
         variable: &'static str,
-        usual: &'static str,
-        part: &'static str,
-        credentials: &'static [&'static str],
+        default: &'static str,
+        visible: &'static str,
+        token_files: &'static [&'static str],
     ) -> Self {
-        Self { variable, usual, part, credentials }
+        Self { variable, default, visible, token_files }
+    }
+
+    fn visible_directory(&self, project: &Project) -> PathBuf {
+        let named = paths::from_variable(self.variable);
+        named.unwrap_or_else(|| project.state.home.join(self.default)).join(self.visible)
     }
 }
 
-impl View {
-    /// After the policy's grants, which they never narrow.
-    pub(crate) fn add_tools(&mut self, project: &Project, policy: &Policy) -> Result<()> {
-        for toolchain in TOOLCHAINS.iter().filter(|_| !policy.without_toolchains) {
-            let top = paths::from_variable(toolchain.variable);
-            let place = top
-                .unwrap_or_else(|| project.state.home.join(toolchain.usual))
-                .join(toolchain.part);
-            if place.is_dir()
-                && let Some(real) = self.offer(project, &place, "toolchain")
-            {
-                self.hide_in(project, &real, toolchain.credentials)?;
-            }
-        }
-        // cargo reads such a file in each directory above the project, and takes no variable for one.
-        if self.texts.contains_key(CARGO_CONFIG) {
-            let link = MountKind::Link(Path::new(GENERATED_DIR).join(CARGO_CONFIG));
-            self.add(Resolved::direct("/.cargo/config.toml"), link, "preset cargo");
-        }
-        self.link_offers(project, policy);
-        if let Some(program) = &policy.agent {
-            self.add_installation(project, program)?;
-        }
-        policy.presets.iter().try_for_each(|own| self.add_instructions(project, own.preset))
-    }
-
-    /// Nothing is made in a directory that is granted, as that is the user's own.
-    fn link_offers(&mut self, project: &Project, policy: &Policy) {
-        for (name, offer) in offer::offers(policy) {
-            let Way::Link(link) = &offer.by else { continue };
-            let link = project.home.real.join(link);
-            if !self.is_private(&link) {
-                let link = shown(&link);
-                self.warnings.push(format!(
-                    "{name} is not told of the run's MCP servers, as a grant covers {link}"
-                ));
-                continue;
-            }
-            for (link, target) in offer::links(name, link) {
-                self.add(
-                    Resolved::direct(link),
-                    MountKind::Link(target),
-                    &format!("preset {name}"),
-                );
-            }
+/// Call this after the policy's grants. It leaves what they show as it is.
+pub(crate) fn add(view: &mut View, project: &Project, policy: &Policy) -> Result<(), PatternError> {
+    for toolchain in TOOLCHAINS.iter().filter(|_| !policy.without_toolchains) {
+        let directory = toolchain.visible_directory(project);
+        if directory.is_dir()
+            && let Some(real) = view.grant_implicitly(project, &directory, MountReason::Toolchain)
+        {
+            hide_token_files(view, project, &real, toolchain.token_files)?;
         }
     }
-
-    /// A program as the shell would find it, with the package tree or the environment that it is in.
-    fn add_installation(&mut self, project: &Project, program: &OsStr) -> Result<()> {
-        // A link that a sandbox has planted must not pick the tree.
-        let found =
-            project.program(program).and_then(|path| project.resolve(&path, &self.writable).ok());
-        let Some(found) = found else { return Ok(()) };
-        let above = || found.real.ancestors().skip(1);
-        let packages = above().filter(|place| place.ends_with("node_modules")).last();
-        let environment = above().nth(1).filter(|place| {
-            place.join("pyvenv.cfg").is_file()
-                && project.state.once_writable(&place.join("pyvenv.cfg")).is_none()
-        });
-        let tree = packages.or(environment).unwrap_or(&found.real);
-        if let Some(real) = self.offer(project, tree, "the agent's installation") {
-            self.hide_in(project, &real, &IN_ENVIRONMENT)?;
-            let is_lost = found.links.iter().any(|(link, _)| self.access(link).is_none());
-            self.program = is_lost.then_some(found.real);
-        }
-        Ok(())
+    // No variable can name a config for cargo, but it reads one in each directory above the project.
+    if view.generated_files.contains_key(CARGO_CONFIG) {
+        let link = MountKind::Link(Path::new(GENERATED_DIR).join(CARGO_CONFIG));
+        view.add(Resolved::direct("/.cargo/config.toml"), link, MountReason::Preset("cargo"));
     }
-
-    /// The user's instructions and skills for an agent.
-    fn add_instructions(&mut self, project: &Project, preset: &Preset) -> Result<()> {
-        for name in &preset.show {
-            let top = project.state.home.join(&preset.directory).join(name.trim_end_matches("/*"));
-            if !self.may_follow(&top, |real| real.file_name() == top.file_name()) {
-                continue;
-            }
-            let mut shown: Vec<_> = paths::entries(&top).collect();
-            shown.retain(|path| !path.file_name().is_some_and(is_dotted));
-            // Skills are often links to a checkout somewhere else.
-            if name.ends_with("/*") || shown.iter().any(|path| path.is_symlink()) {
-                shown.retain(|path| self.may_follow(path, |real| real.join("SKILL.md").is_file()));
-            } else {
-                shown = vec![top];
-            }
-            for path in shown {
-                let real = self.offer(project, &path, &format!("preset {}", preset.name));
-                if let Some(real) = real.filter(|real| {
-                    real.is_dir() && !self.writable.iter().any(|own| real.starts_with(own))
-                }) {
-                    self.hide_in(project, &real, &[".git/config"])?;
-                    self.instructions.push(real);
-                }
-            }
-        }
-        Ok(())
+    link_mcp_offers(view, project, policy);
+    if let Some(program) = &policy.agent {
+        add_installation(view, project, program)?;
     }
-
-    /// A link can come along in a directory that the user has copied from a stranger, and lead to
-    /// `~/.ssh`. So its target must look like instructions, or be visible anyway.
-    fn may_follow(&mut self, path: &Path, fits: impl Fn(&Path) -> bool) -> bool {
-        let Some(real) = path.is_symlink().then(|| path.canonicalize().ok()).flatten() else {
-            return !path.is_symlink();
-        };
-        let is_markdown = real.is_file() && real.extension().is_some_and(|kind| kind == "md");
-        let follows = is_markdown || real.is_dir() && fits(&real) || self.access(&real).is_some();
-        if !follows {
-            self.leave_out(path, &real, "it is a link to neither a skill nor Markdown");
-        }
-        follows
-    }
-
-    fn hide_in(&mut self, project: &Project, place: &Path, globs: &[&str]) -> Result<()> {
-        for glob in globs {
-            self.credentials.push(PathPattern::parse(project, place, glob)?);
-        }
-        Ok(())
-    }
+    policy.presets.iter().try_for_each(|applied| add_instructions(view, project, applied.preset))
 }
 
-/// What the toolchains need in the environment.
+/// The variables that the visible toolchains need inside.
 pub fn variables(view: &View) -> Vec<(&'static str, OsString)> {
     let access = |path: &Path| view.access(&paths::resolve(path).ok()?.real);
-    let passed = PASSED.into_iter().filter_map(|name| {
-        Some((name, paths::from_variable(name).filter(|place| access(place).is_some())?.into()))
-    });
-    // uv locks its directory of tools even to run one from its cache.
+    let mut variables = Vec::new();
+    for name in PASSED_VARIABLES {
+        let directory = paths::from_variable(name).filter(|path| access(path).is_some());
+        variables.extend(directory.map(|path| (name, path.into())));
+    }
+    // uv locks its directory of tools even to run a tool from its cache, so it needs a writable one.
     let uv = view.home.join(".local/share/uv");
-    let is_frozen = access(&uv.join("tools")) == Some(launcher::Access::Read);
-    passed.chain(is_frozen.then(|| ("UV_TOOL_DIR", uv.join("private-tools").into()))).collect()
+    if access(&uv.join("tools")) == Some(Access::Read) {
+        variables.push(("UV_TOOL_DIR", uv.join("private-tools").into()));
+    }
+    variables
 }
 
-fn is_dotted(name: &OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b".")
+/// Makes the links through which an agent finds the run's MCP servers. No link is made in a granted
+/// directory, because that directory is the user's own.
+fn link_mcp_offers(view: &mut View, project: &Project, policy: &Policy) {
+    for (agent, offer) in offer::offers(policy) {
+        let Delivery::Link(link) = &offer.by else { continue };
+        let link = project.home.real.join(link);
+        if !view.is_private(&link) {
+            view.warnings.push(Warning::McpLinkGranted { agent, link });
+            continue;
+        }
+        for (link, target) in offer::links(agent, link) {
+            view.add(Resolved::direct(link), MountKind::Link(target), MountReason::Preset(agent));
+        }
+    }
+}
+
+/// Shows a program as the shell would find it, with the `node_modules` or the Python environment
+/// that it lies in.
+fn add_installation(view: &mut View, project: &Project, name: &OsStr) -> Result<(), PatternError> {
+    // `resolve` refuses a link that a sandbox could have planted, which must not pick the tree.
+    let program =
+        project.program(name).and_then(|path| project.resolve(&path, &view.writable).ok());
+    let Some(program) = program else { return Ok(()) };
+    let above = || program.real.ancestors().skip(1);
+    let node_modules = above().filter(|directory| directory.ends_with("node_modules")).last();
+    let venv = above().nth(1).filter(|directory| {
+        let marker = directory.join("pyvenv.cfg");
+        marker.is_file() && project.state.writable_ancestor(&marker).is_none()
+    });
+    let tree = node_modules.or(venv).unwrap_or(&program.real);
+    if let Some(real) = view.grant_implicitly(project, tree, MountReason::AgentInstallation) {
+        hide_token_files(view, project, &real, &VENV_TOKEN_FILES)?;
+        let lacks_a_link = program.links.iter().any(|(link, _)| view.access(link).is_none());
+        view.program = lacks_a_link.then_some(program.real);
+    }
+    Ok(())
+}
+
+/// Shows the user's instructions and skills for an agent.
+fn add_instructions(
+    view: &mut View,
+    project: &Project,
+    preset: &Preset,
+) -> Result<(), PatternError> {
+    for name in &preset.show {
+        let top = project.state.home.join(&preset.directory).join(name.trim_end_matches("/*"));
+        if !may_follow(view, &top, |target| target.file_name() == top.file_name()) {
+            continue;
+        }
+        let mut visible = Vec::from_iter(paths::entries(&top).filter(|path| !is_dotfile(path)));
+        // Skills are often links to a checkout somewhere else, which needs a mount of its own.
+        if name.ends_with("/*") || visible.iter().any(|path| path.is_symlink()) {
+            visible
+                .retain(|path| may_follow(view, path, |target| target.join("SKILL.md").is_file()));
+        } else {
+            visible = vec![top];
+        }
+        for path in visible {
+            if let Some(real) =
+                view.grant_implicitly(project, &path, MountReason::Preset(preset.name))
+                && real.is_dir()
+                && !view.writable.iter().any(|grant| real.starts_with(grant))
+            {
+                hide_token_files(view, project, &real, &[".git/config"])?;
+                view.env_search_roots.push(real);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether `path` is no symbolic link, or one that is safe to follow.
+///
+/// A directory that the user has copied from a stranger can hold a link to `~/.ssh`. So a link's
+/// target must be Markdown, a directory that `is_expected`, or visible anyway.
+fn may_follow(view: &mut View, path: &Path, is_expected: impl Fn(&Path) -> bool) -> bool {
+    if !path.is_symlink() {
+        return true;
+    }
+    let Ok(target) = path.canonicalize() else { return false };
+    let is_markdown =
+        target.is_file() && target.extension().is_some_and(|extension| extension == "md");
+    let is_safe =
+        is_markdown || target.is_dir() && is_expected(&target) || view.access(&target).is_some();
+    if !is_safe {
+        view.warnings.push(Warning::LinkIsNoInstruction { path: path.into(), target });
+    }
+    is_safe
+}
+
+fn hide_token_files(
+    view: &mut View,
+    project: &Project,
+    directory: &Path,
+    globs: &[&str],
+) -> Result<(), PatternError> {
+    for glob in globs {
+        view.token_patterns.push(PathPattern::parse(project, directory, glob)?);
+    }
+    Ok(())
+}
+
+fn is_dotfile(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }

@@ -1,242 +1,300 @@
-//! What the sandbox's mounts and covers make of a call. The kernel decides; this only says how.
+//! Says for the log whether the mounts and masks allow a file operation of the command's.
+//!
+//! The kernel decides, and the observer does not learn its answer. This module only works out what
+//! that answer is.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
-use launcher::observe::{Entry, ObservedPath, Op};
+use launcher::observe::{Entry, FileOp, ObservedPath};
 use launcher::{Access, MaskKind, MountKind};
 use lens::{Action, Need};
-use nix::errno::Errno;
-use nix::fcntl::{OFlag, open, openat, readlinkat};
-use nix::sys::stat::Mode;
-use nix::sys::statfs::fstatfs;
-use nix::unistd::{AccessFlags, access};
 
-use crate::guard::LIFTABLE;
-use crate::masks::Masks;
-use crate::view::{SYSTEM_GRANT, View};
+use crate::host_probe::may_exist;
+use crate::masks::{MaskReason, Masks};
+use crate::view::{MountReason, View};
 
-/// autofs, both kinds of AFS, and FUSE. Looking a name up there can send it to another machine.
-const ASKS_AROUND: [u32; 4] = [0x0187, 0x5346_414f, 0x6b41_4653, 0x6573_5546];
-const MOST_LINKS: usize = 40;
-
+/// A sandbox's mounts and masks, indexed by path.
 pub struct Judge {
-    mounts: HashMap<OsString, (MountKind, String)>,
-    covers: HashMap<OsString, Vec<(MaskKind, &'static str)>>,
+    mounts: HashMap<OsString, (MountKind, MountReason)>,
+    masks: HashMap<OsString, Vec<(MaskKind, MaskReason)>>,
 }
 
-pub struct Verdict {
-    pub action: Action,
-    /// The grant, or the reason.
-    pub why: String,
-    pub needs: Option<Need>,
-    /// Whether the path is only missing from a place of the sandbox's own, where the command is free
-    /// to make it and try again.
-    pub is_provisional: bool,
+/// What becomes of a file operation. It is displayed as the event's `rule` or `reason`.
+#[must_use]
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// Allowed by this mount.
+    Allowed(MountReason),
+    /// Allowed, because it reads or runs something that the sandbox itself provides.
+    AllowedInternally,
+    /// Blocked.
+    Blocked {
+        /// What is in the way.
+        obstacle: Obstacle,
+        /// The kind of grant that would allow the operation, if one would.
+        needs: Option<Need>,
+    },
+    /// A rename or a link is blocked, because of the path that it starts from.
+    SourceBlocked(Obstacle),
 }
 
-/// What a call asks of a path.
+/// What blocks a file operation.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    /// No mount shows the host's path.
+    NotGranted,
+    /// The same, where the sandbox has a writable directory of its own, such as `/tmp`. The command
+    /// is free to make the path there and try again.
+    MissingFromOwnDirectory,
+    /// A mask hides the path.
+    Hidden(MaskReason),
+    /// A mask makes the path read-only.
+    Frozen(MaskReason),
+    /// A mask keeps the path from being renamed or removed.
+    Pinned(MaskReason),
+    /// The path's mount is read-only.
+    ReadOnlyMount(MountReason),
+    /// The path is the top of a grant, and a mount point cannot be renamed or removed.
+    MountPoint,
+}
+
+/// What an operation needs of a path.
 #[derive(Clone, Copy, PartialEq)]
-enum Asks {
+enum Intent {
     Read,
     Write,
-    Make,
-    /// To take the entry away.
+    Create,
+    /// To take the directory entry away.
     Unlink,
-    /// To put something in its place, whether it exists or not.
+    /// To put something at the path, whether it exists or not.
     Replace,
 }
 
 impl Judge {
+    /// A judge that knows the mounts, and no mask yet.
     pub fn new(view: &View) -> Self {
-        let mounts =
-            view.mounts().map(|(mount, why)| (mount.path.into(), (mount.kind, why.into())));
-        Self { mounts: mounts.collect(), covers: HashMap::new() }
+        let mounts = view.mounts.iter().map(|(path, mount)| (path.into(), mount.clone()));
+        Self { mounts: mounts.collect(), masks: HashMap::new() }
     }
 
-    pub fn cover(&mut self, found: &Masks) {
-        for (cover, why) in found {
-            let covers = self.covers.entry(cover.path.clone().into()).or_default();
-            let kind = if let MaskKind::Show(_) = cover.kind {
-                MaskKind::Hide
-            } else {
-                cover.kind.clone()
+    /// Takes note of masks that have been added to the sandbox.
+    pub fn add_masks(&mut self, masks: &Masks) {
+        for (mask, reason) in masks {
+            let kind = match &mask.kind {
+                MaskKind::Show(_) => MaskKind::Hide,
+                kind => kind.clone(),
             };
-            if !covers.iter().any(|(own, _)| *own == kind) {
-                covers.push((kind, why));
+            let at_path = self.masks.entry(mask.path.clone().into()).or_default();
+            if !at_path.iter().any(|(known, _)| *known == kind) {
+                at_path.push((kind, *reason));
             }
         }
     }
 
-    /// `None` for a call that fails as it would outside, or is about no ordinary file.
+    /// Judges an operation on `target`. `source` is the path that a rename or a link starts from.
+    ///
+    /// Returns `None` for an operation that fails as it would outside, or is about no ordinary file.
     pub fn file(
         &self,
-        op: Op,
-        place: &ObservedPath,
-        from: Option<&ObservedPath>,
+        op: FileOp,
+        target: &ObservedPath,
+        source: Option<&ObservedPath>,
     ) -> Option<Verdict> {
-        let asks = match op {
-            Op::Read => Asks::Read,
-            Op::Write => Asks::Write,
-            Op::Remove => Asks::Unlink,
-            Op::Rename => Asks::Replace,
-            Op::Create | Op::Mkdir | Op::Link | Op::Symlink => Asks::Make,
+        let intent = match op {
+            FileOp::Read => Intent::Read,
+            FileOp::Write => Intent::Write,
+            FileOp::Remove => Intent::Unlink,
+            FileOp::Rename => Intent::Replace,
+            FileOp::Create | FileOp::Mkdir | FileOp::Link | FileOp::Symlink => Intent::Create,
         };
-        let Some(from) = from.filter(|from| from.entry != Entry::Unnamed) else {
-            return self.judge(place, asks);
+        let Some(source) = source.filter(|source| source.entry != Entry::Unnamed) else {
+            return self.judge(target, intent);
         };
-        let source = self.judge(from, if op == Op::Rename { Asks::Unlink } else { Asks::Read })?;
-        if source.action == Action::Blocked {
-            let why = format!("its source is {}", source.why);
-            return Some(Verdict { why, needs: None, ..source });
+        let source_intent = if op == FileOp::Rename { Intent::Unlink } else { Intent::Read };
+        if let Verdict::Blocked { obstacle, .. } = self.judge(source, source_intent)? {
+            return Some(Verdict::SourceBlocked(obstacle));
         }
-        // Across mounts it fails, and the program copies instead.
-        let [old, new] = [from, place].map(|own| self.mount_of(&own.path).map(|(at, ..)| at));
-        self.judge(place, asks).filter(|own| own.action == Action::Blocked || old == new)
+        // Across mounts the operation fails, and the program copies instead.
+        let mount_point = |path: &Path| self.mount_of(path).map(|(mount_point, ..)| mount_point);
+        let is_within_mount = mount_point(&source.path) == mount_point(&target.path);
+        self.judge(target, intent)
+            .filter(|verdict| verdict.action() == Action::Blocked || is_within_mount)
     }
 
-    pub fn exec(&self, place: &ObservedPath) -> Option<Verdict> {
-        let verdict = self.judge(place, Asks::Read);
-        match place.entry {
-            Entry::Unnamed => allowed(""),
-            Entry::File { is_executable: true } => verdict.or(allowed("")),
-            _ => verdict.filter(|verdict| verdict.action == Action::Blocked),
+    /// Judges the start of a program. Returns `None` if it fails as it would outside.
+    pub fn exec(&self, program: &ObservedPath) -> Option<Verdict> {
+        let verdict = self.judge(program, Intent::Read);
+        match program.entry {
+            Entry::Unnamed => Some(Verdict::AllowedInternally),
+            Entry::File { is_executable: true } => verdict.or(Some(Verdict::AllowedInternally)),
+            _ => verdict.filter(|verdict| verdict.action() == Action::Blocked),
         }
     }
 
-    /// The host's path of a place that the sandbox can write.
-    pub fn on_host(&self, place: &ObservedPath) -> Option<PathBuf> {
-        match self.mount_of(&place.path)? {
-            (_, MountKind::Host(Access::Write), _) => Some(place.path.clone()),
-            (at, MountKind::Alias(source, Access::Write), _) => {
-                Some(source.iter().chain(place.path.strip_prefix(at).ok()?).collect())
+    /// The host's path of a file in a writable grant.
+    pub fn on_host(&self, file: &ObservedPath) -> Option<PathBuf> {
+        match self.mount_of(&file.path)? {
+            (_, MountKind::Host(Access::Write), _) => Some(file.path.clone()),
+            (mount_point, MountKind::Alias(source, Access::Write), _) => {
+                Some(source.iter().chain(file.path.strip_prefix(mount_point).ok()?).collect())
             }
             _ => None,
         }
     }
 
-    fn judge(&self, ObservedPath { path, entry }: &ObservedPath, asks: Asks) -> Option<Verdict> {
-        let is_absent = match asks {
-            Asks::Make | Asks::Replace => *entry == Entry::Unreachable,
-            _ => !entry.exists(),
-        };
-        let covered = self.covered(path, *entry, asks);
-        let needs = Some(if asks == Asks::Read { Need::Read } else { Need::Write });
-        let Some((at, kind, why)) = self.mount_of(path) else {
-            return match path.iter().nth(1)?.to_str() {
-                _ if path.starts_with("/dev/shm") => {
-                    allowed("ends with the run").filter(|_| !is_absent)
-                }
-                Some("dev" | "proc" | "sys") => None,
-                _ if is_absent => ungranted(path, asks, needs),
-                _ if asks == Asks::Read => allowed("the sandbox's own"),
-                _ => blocked("not granted".into(), needs),
-            };
+    fn judge(
+        &self,
+        ObservedPath { path, entry }: &ObservedPath,
+        intent: Intent,
+    ) -> Option<Verdict> {
+        // What is absent is the file, or the directory that it is to be made in.
+        let is_absent =
+            if intent.creates() { *entry == Entry::Unreachable } else { !entry.exists() };
+        let Some((mount_point, kind, reason)) = self.mount_of(path) else {
+            return judge_unmounted(path, intent, is_absent);
         };
         let access = match kind {
             MountKind::Host(access) | MountKind::Alias(_, access) => *access,
             MountKind::Link(_) | MountKind::Socket => Access::Read,
             // To clear the way for a socket or a lock, programs remove what may not be there.
-            MountKind::Scratch if is_absent && asks == Asks::Unlink => return None,
-            _ if is_absent => {
-                return ungranted(path, asks, needs)
-                    .map(|verdict| Verdict { is_provisional: true, ..verdict });
-            }
+            MountKind::Scratch if is_absent && intent == Intent::Unlink => return None,
+            _ if is_absent => return ungranted(path, intent, Obstacle::MissingFromOwnDirectory),
             _ => Access::Write,
         };
-        match covered {
-            // Under a hidden directory nothing is to be found inside.
-            Some((MaskKind::Hide, _)) if is_absent && !is_on_host(path, asks) => None,
-            Some((MaskKind::Hide, why)) => {
-                let reason =
-                    if why.starts_with("hidden") { why.into() } else { format!("hidden: {why}") };
-                blocked(reason, LIFTABLE.contains(&why).then_some(Need::Unhide))
+        match self.strongest_mask(path, *entry, intent) {
+            // Under a hidden directory everything is absent. Only what the host has was kept back.
+            Some((MaskKind::Hide, _)) if is_absent && !is_on_host(path, intent) => None,
+            Some((MaskKind::Hide, mask)) => {
+                blocked(Obstacle::Hidden(*mask), mask.suggests_unhide().then_some(Need::Unhide))
             }
             _ if is_absent => None,
-            _ if asks == Asks::Read => allowed(why),
-            Some((MaskKind::Pin, why)) => blocked(format!("fixed in place: {why}"), None),
-            Some((_, why)) => blocked(format!("read-only: {why}"), None),
+            _ if intent == Intent::Read => Some(Verdict::Allowed(reason.clone())),
+            Some((MaskKind::Pin, mask)) => blocked(Obstacle::Pinned(*mask), None),
+            Some((_, mask)) => blocked(Obstacle::Frozen(*mask), None),
             None if access == Access::Read => {
-                blocked(format!("read-only: {why}"), needs.filter(|_| why != SYSTEM_GRANT))
+                let needs = (*reason != MountReason::System).then_some(Need::Write);
+                blocked(Obstacle::ReadOnlyMount(reason.clone()), needs)
             }
-            None if at == path && matches!(asks, Asks::Unlink | Asks::Replace) => {
-                blocked("fixed in place: it is granted by this name".into(), None)
+            None if mount_point == path && intent.removes_entry() => {
+                blocked(Obstacle::MountPoint, None)
             }
-            None => allowed(why),
+            None => Some(Verdict::Allowed(reason.clone())),
         }
     }
 
-    /// The strongest cover that bears on the call. One whose path has gone has gone with it.
-    fn covered(&self, path: &Path, entry: Entry, asks: Asks) -> Option<(MaskKind, &'static str)> {
-        let places = path.ancestors().enumerate().skip((!entry.exists()).into());
-        let covers = places.flat_map(|(height, place)| {
-            let pins_hold = height == 0 && matches!(asks, Asks::Unlink | Asks::Replace);
-            let own = self.covers.get(place.as_os_str()).into_iter().flatten();
-            own.filter(move |(kind, _)| *kind != MaskKind::Pin || pins_hold)
+    /// The strongest mask that bears on an operation. Of equal ones, it is the outermost. A mask on
+    /// a path that no longer exists has gone with its file.
+    fn strongest_mask(
+        &self,
+        path: &Path,
+        entry: Entry,
+        intent: Intent,
+    ) -> Option<&(MaskKind, MaskReason)> {
+        let ancestors = path.ancestors().enumerate().skip(if entry.exists() { 0 } else { 1 });
+        let masks = ancestors.flat_map(|(height, ancestor)| {
+            let pin_applies = height == 0 && intent.removes_entry();
+            let masks = self.masks.get(ancestor.as_os_str()).into_iter().flatten();
+            masks.filter(move |(kind, _)| *kind != MaskKind::Pin || pin_applies)
         });
-        covers.max().cloned()
+        masks.max_by_key(|(kind, _)| kind)
     }
 
-    fn mount_of(&self, path: &Path) -> Option<(&OsStr, &MountKind, &str)> {
-        let mut places = path.ancestors().map(Path::as_os_str);
-        let (at, (kind, why)) = places.find_map(|place| self.mounts.get_key_value(place))?;
-        Some((at, kind, why))
+    fn mount_of(&self, path: &Path) -> Option<(&OsStr, &MountKind, &MountReason)> {
+        let (mount_point, (kind, reason)) = path
+            .ancestors()
+            .find_map(|ancestor| self.mounts.get_key_value(ancestor.as_os_str()))?;
+        Some((mount_point, kind, reason))
     }
 }
 
-fn allowed(why: &str) -> Option<Verdict> {
-    Some(Verdict { action: Action::Allowed, why: why.into(), needs: None, is_provisional: false })
-}
-
-fn blocked(why: String, needs: Option<Need>) -> Option<Verdict> {
-    Some(Verdict { action: Action::Blocked, why, needs, is_provisional: false })
-}
-
-/// Programs look for many files that exist nowhere. Only one that the host has was kept from them.
-fn ungranted(path: &Path, asks: Asks, needs: Option<Need>) -> Option<Verdict> {
-    blocked("not granted".into(), needs).filter(|_| is_on_host(path, asks))
-}
-
-fn is_on_host(path: &Path, asks: Asks) -> bool {
-    let is_new = matches!(asks, Asks::Make | Asks::Replace);
-    may_exist(path.parent().filter(|_| is_new).unwrap_or(path))
-}
-
-/// Whether the user may not write or make `path` on the host either. Package managers try each
-/// directory from `/` down, to find a place for their store.
-pub fn fails_outside_too(path: &Path) -> bool {
-    let is_closed = |fd: OwnedFd| {
-        access(&*format!("/proc/self/fd/{}", fd.as_raw_fd()), AccessFlags::W_OK).is_err()
-    };
-    let found = find_on_host(path).ok().or_else(|| find_on_host(path.parent()?).ok());
-    found.flatten().is_some_and(is_closed)
-}
-
-/// Whether the host has something at a path that the command has chosen.
-pub fn may_exist(path: &Path) -> bool {
-    find_on_host(path).is_ok()
-}
-
-/// No file system is asked that could carry a name off the machine. A path on one gives `None`.
-fn find_on_host(path: &Path) -> nix::Result<Option<OwnedFd>> {
-    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let (mut here, mut left, mut links) = (open("/", flags, Mode::empty())?, backwards(path), 0);
-    while let Some(name) = left.pop() {
-        if ASKS_AROUND.contains(&(fstatfs(&here)?.filesystem_type().0 as u32)) {
-            return Ok(None);
+/// Judges a path that lies on none of the view's mounts, but in the sandbox's own read-only root.
+fn judge_unmounted(path: &Path, intent: Intent, is_absent: bool) -> Option<Verdict> {
+    match path.iter().nth(1)?.to_str() {
+        _ if path.starts_with("/dev/shm") => {
+            (!is_absent).then_some(Verdict::Allowed(MountReason::Scratch))
         }
-        let next = openat(&here, &*name, flags, Mode::empty())?;
-        match readlinkat(&next, "") {
-            Ok(_) if links == MOST_LINKS => return Err(Errno::ELOOP),
-            Ok(target) => {
-                links += 1;
-                left.extend(backwards(target.as_ref()));
-            }
-            Err(_) => here = next,
+        Some("dev" | "proc" | "sys") => None,
+        _ if is_absent => ungranted(path, intent, Obstacle::NotGranted),
+        _ if intent == Intent::Read => Some(Verdict::AllowedInternally),
+        _ => blocked(Obstacle::NotGranted, Some(Need::Write)),
+    }
+}
+
+/// Programs look for many files that exist nowhere. Only a file that the host has was kept from them.
+fn ungranted(path: &Path, intent: Intent, obstacle: Obstacle) -> Option<Verdict> {
+    let need = if intent == Intent::Read { Need::Read } else { Need::Write };
+    if is_on_host(path, intent) { blocked(obstacle, Some(need)) } else { None }
+}
+
+fn blocked(obstacle: Obstacle, needs: Option<Need>) -> Option<Verdict> {
+    Some(Verdict::Blocked { obstacle, needs })
+}
+
+/// Whether the host has the file, or the directory that it is to be made in.
+fn is_on_host(path: &Path, intent: Intent) -> bool {
+    may_exist(path.parent().filter(|_| intent.creates()).unwrap_or(path))
+}
+
+impl Intent {
+    fn creates(self) -> bool {
+        matches!(self, Self::Create | Self::Replace)
+    }
+
+    fn removes_entry(self) -> bool {
+        matches!(self, Self::Unlink | Self::Replace)
+    }
+}
+
+impl Verdict {
+    /// The `action` of the operation's event.
+    pub fn action(&self) -> Action {
+        match self {
+            Self::Allowed(_) | Self::AllowedInternally => Action::Allowed,
+            Self::Blocked { .. } | Self::SourceBlocked(_) => Action::Blocked,
         }
     }
-    Ok(Some(here))
+
+    /// The kind of grant that would allow a blocked operation, if one would.
+    pub fn needs(&self) -> Option<Need> {
+        match self {
+            Self::Blocked { needs, .. } => *needs,
+            _ => None,
+        }
+    }
+
+    /// Whether the operation may turn out not to be blocked, because the command can make the
+    /// missing path and try again.
+    pub fn is_provisional(&self) -> bool {
+        use Obstacle::MissingFromOwnDirectory as Missing;
+        matches!(self, Self::Blocked { obstacle: Missing, .. } | Self::SourceBlocked(Missing))
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Allowed(reason) => reason.fmt(f),
+            Self::AllowedInternally => f.write_str("the sandbox's own"),
+            Self::Blocked { obstacle, .. } => obstacle.fmt(f),
+            Self::SourceBlocked(obstacle) => write!(f, "its source is {obstacle}"),
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotGranted | Self::MissingFromOwnDirectory => f.write_str("not granted"),
+            // This reason's own text starts with "hidden".
+            Self::Hidden(reason @ MaskReason::EnvFile) => reason.fmt(f),
+            Self::Hidden(reason) => write!(f, "hidden: {reason}"),
+            Self::Frozen(reason) => write!(f, "read-only: {reason}"),
+            Self::Pinned(reason) => write!(f, "fixed in place: {reason}"),
+            Self::ReadOnlyMount(reason) => write!(f, "read-only: {reason}"),
+            Self::MountPoint => f.write_str("fixed in place: it is granted by this name"),
+        }
+    }
 }

@@ -1,106 +1,104 @@
-//! The mounts of a sandbox, and questions about them.
+//! The mounts of a sandbox, and questions about them. `build.rs` works them out.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use common::paths::{self, Resolved};
-use common::text::shown;
-use launcher::{Access, GENERATED_DIR, Mount, MountKind};
-use policy::{PathPattern, Project};
+use common::paths::Resolved;
+use launcher::{Access, Mount, MountKind};
+use policy::{Origin, PathPattern};
 
-pub const SYSTEM_GRANT: &str = "system";
-/// First on `PATH` inside.
-pub const BIN_DIR: &str = "/.sandbox/bin";
-pub const NEVER_GRANTED: [&str; 4] = ["/proc", "/dev", "/sys", GENERATED_DIR];
+use crate::warning::Warning;
 
+/// The file system of a sandbox, before anything in it is masked.
 pub struct View {
-    /// Each with the reason why it is there.
-    pub(crate) mounts: BTreeMap<PathBuf, (MountKind, String)>,
-    /// The workspace and the granted paths.
-    pub granted: BTreeMap<PathBuf, Access>,
+    pub(crate) mounts: BTreeMap<PathBuf, (MountKind, MountReason)>,
+    /// The real paths of the workspace and of all other grants, explicit or not.
+    pub(crate) granted: BTreeMap<PathBuf, Access>,
+    /// The real paths of the writable grants.
     pub writable: Vec<PathBuf>,
-    /// The one that the workspace is a linked worktree of, if it was granted for that.
+    /// The repository that the workspace is a linked worktree of, if it was granted for that reason.
     pub repository: Option<PathBuf>,
-    /// The files of the visible toolchains that may hold a credential.
-    pub credentials: Vec<PathPattern>,
-    /// The directories of instructions and skills, where `.env` files are sought.
-    pub instructions: Vec<PathBuf>,
-    /// The real path of an agent's program, where the way to it as typed is not there inside.
+    /// The files of the visible toolchains that may hold a token.
+    pub(crate) token_patterns: Vec<PathPattern>,
+    /// The directories besides the workspace that are searched for `.env` files.
+    pub(crate) env_search_roots: Vec<PathBuf>,
+    /// The real path of an agent's program, if the links that lead to it are not visible inside.
     pub program: Option<PathBuf>,
-    /// More of the sandbox's own files, by name.
-    pub texts: BTreeMap<String, String>,
-    /// The host's files that one of the sandbox's own stands in for.
-    pub replaced: Vec<(PathBuf, String)>,
-    /// For `GIT_CONFIG_PARAMETERS`, which wins over a repository's own config.
+    /// The text of each generated file that is known by now, by the file's name.
+    pub generated_files: BTreeMap<String, String>,
+    /// The host's files that a generated file stands in for, each with that file's name.
+    pub(crate) replaced: Vec<(PathBuf, String)>,
+    /// The value for `GIT_CONFIG_PARAMETERS`, which wins over a repository's own config.
     pub git_overrides: Option<String>,
-    pub warnings: Vec<String>,
-    pub(crate) linked: Vec<Linked>,
+    /// What was left out of the view, and why.
+    pub warnings: Vec<Warning>,
+    /// Filled while the view is built, and emptied at the end.
+    pub(crate) pending_aliases: Vec<PendingAlias>,
     /// `$HOME` inside.
     pub home: PathBuf,
     /// Where the private home lies on the host.
     pub private_home: PathBuf,
 }
 
-/// A path of the home that leads through a symbolic link. See the `alias` module.
-pub(crate) struct Linked {
-    pub place: PathBuf,
-    pub found: Resolved,
+/// Why a mount is there. The log and `sandbox policy show` display it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum MountReason {
+    /// One of the system's directories, such as `/usr`.
+    System,
+    /// An empty directory such as `/tmp`.
+    Scratch,
+    /// The project's private home.
+    PrivateHome,
+    /// The workspace.
+    Workspace,
+    /// The policy grants it, at this line or with this flag.
+    Granted(Arc<str>),
+    /// The repository that the workspace is a linked worktree of.
+    WorktreeRepository,
+    /// The sandbox program, which an agent runs as `sandbox mcp`.
+    McpBridge,
+    /// The parts of `/sys` that the drivers of granted devices need.
+    Devices,
+    /// The user's `known_hosts`.
+    Ssh,
+    /// The certificate database that Chromium reads.
+    NssDatabase,
+    /// A toolchain under the user's home.
+    Toolchain,
+    /// The files of the agent's program.
+    AgentInstallation,
+    /// The preset of this name adds it.
+    Preset(&'static str),
+}
+
+/// A granted path in the home that leads through a symbolic link. See `alias.rs`.
+pub(crate) struct PendingAlias {
+    /// The path as it was written, from the real home.
+    pub path: PathBuf,
+    pub target: Resolved,
     pub access: Access,
-    pub why: String,
+    pub reason: MountReason,
 }
 
 impl View {
-    /// Shows a path that nobody has asked for, read-only, and returns its real place. It stays out if
-    /// it is missing, holds the whole home, or lies behind a link that a sandbox could have made.
-    pub(crate) fn offer(&mut self, project: &Project, path: &Path, why: &str) -> Option<PathBuf> {
-        let real = paths::resolve(path).ok()?.real;
-        if !paths::exists(&real) || project.home.real.starts_with(&real) {
-            return None;
-        }
-        let is_visible = self.access(&real).is_some();
-        let Ok(found) = project.resolve(path, &self.writable) else {
-            if !is_visible {
-                self.leave_out(path, &real, "a sandbox could have made the link to it");
-            }
-            return None;
-        };
-        if !is_visible {
-            self.grant(project, Resolved::direct(real.clone()), Access::Read, why).ok()?;
-        }
-        let found = self.unlinked(project, path, found, Access::Read, why);
-        self.add_links(found.links, why);
-        Some(real)
-    }
-
-    pub(crate) fn leave_out(&mut self, path: &Path, real: &Path, cause: &str) {
-        self.warnings.push(format!(
-            "{} is left out, as {cause}\nif you made that link yourself: {}",
-            shown(path),
-            common::text::shell_words(&["--read", &real.to_string_lossy()])
-        ));
-    }
-
-    /// Whether a path inside leads to the private home.
-    pub fn is_private(&self, path: &Path) -> bool {
-        matches!(self.mount_of(path), Some((_, MountKind::Private(_), _)))
-    }
-
-    /// Parents first, each with its reason.
-    pub fn mounts(&self) -> impl Iterator<Item = (Mount, &str)> {
-        self.mounts.iter().map(|(path, (kind, why))| {
-            (Mount { path: path.clone(), kind: kind.clone() }, why.as_str())
+    /// Every mount with its reason. A parent comes before the mounts under it.
+    pub fn mounts(&self) -> impl Iterator<Item = (Mount, &MountReason)> {
+        self.mounts.iter().map(|(path, (kind, reason))| {
+            (Mount { path: path.clone(), kind: kind.clone() }, reason)
         })
     }
 
-    /// The mount that `path` lies on inside: its place, its kind and its reason.
-    pub fn mount_of(&self, path: &Path) -> Option<(&Path, &MountKind, &str)> {
-        let (place, (kind, why)) =
-            path.ancestors().find_map(|place| self.mounts.get_key_value(place))?;
-        Some((place, kind, why))
+    /// The mount that `path` lies on inside: its mount point, its kind and its reason.
+    pub fn mount_of(&self, path: &Path) -> Option<(&Path, &MountKind, &MountReason)> {
+        let (mount_point, (kind, reason)) =
+            path.ancestors().find_map(|ancestor| self.mounts.get_key_value(ancestor))?;
+        Some((mount_point, kind, reason))
     }
 
-    /// The access to the host's own file at a real path, before anything is hidden.
+    /// The sandbox's access to the host's file at a real path, before anything is masked. `None` if
+    /// that file is not visible.
     pub fn access(&self, path: &Path) -> Option<Access> {
         match self.mount_of(path)? {
             (_, MountKind::Host(access), _) => Some(*access),
@@ -108,54 +106,76 @@ impl View {
         }
     }
 
-    /// The host's paths that are mounted at or under `path`.
-    pub fn host_mounts_under(&self, path: &Path) -> impl Iterator<Item = &Path> {
-        let under = self.mounts.iter().filter(move |(place, (kind, _))| {
-            place.starts_with(path) && matches!(kind, MountKind::Host(_))
-        });
-        under.map(|(place, _)| place.as_path())
+    pub(crate) fn is_writable(&self, path: &Path) -> bool {
+        self.access(path) == Some(Access::Write)
     }
 
-    /// The directories above `path` that a sandbox could rename, and so move it out of our sight.
-    pub fn movable_parents<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+    /// Whether a path inside leads to the private home.
+    pub(crate) fn is_private(&self, path: &Path) -> bool {
+        matches!(self.mount_of(path), Some((_, MountKind::Private(_), _)))
+    }
+
+    /// The mount points at or under `path`, each with the kind of its mount.
+    pub(crate) fn mounts_under(&self, path: &Path) -> impl Iterator<Item = (&Path, &MountKind)> {
+        let under =
+            self.mounts.iter().filter(move |(mount_point, _)| mount_point.starts_with(path));
+        under.map(|(mount_point, (kind, _))| (mount_point.as_path(), kind))
+    }
+
+    /// The host's paths that are mounted at or under `path`.
+    pub(crate) fn host_mounts_under(&self, path: &Path) -> impl Iterator<Item = &Path> {
+        let of_host =
+            self.mounts_under(path).filter(|(_, kind)| matches!(kind, MountKind::Host(_)));
+        of_host.map(|(mount_point, _)| mount_point)
+    }
+
+    /// The directories above `path` that a sandbox could rename, and so move `path` out of our sight.
+    /// A mount point cannot be renamed.
+    pub(crate) fn movable_parents<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
         path.ancestors().skip(1).filter(|parent| {
-            let on = self.mount_of(parent).filter(|(place, ..)| place != parent);
-            matches!(on, Some((_, MountKind::Host(Access::Write) | MountKind::Private(_), _)))
+            let mount = self.mount_of(parent).filter(|(mount_point, ..)| mount_point != parent);
+            matches!(mount, Some((_, MountKind::Host(Access::Write) | MountKind::Private(_), _)))
         })
     }
 
-    pub(crate) fn grant(
-        &mut self,
-        project: &Project,
-        found: Resolved,
-        access: Access,
-        why: &str,
-    ) -> Result<()> {
-        let path = &found.real;
-        ensure!(
-            path.parent().is_some(),
-            "the whole of / cannot be granted: name the directories that are needed"
-        );
-        if let Some(place) = NEVER_GRANTED.iter().find(|place| path.starts_with(place)) {
-            bail!(
-                "nothing under {place} can be granted, as the sandbox has its own; --device grants a device"
-            );
-        }
-        project.state.refuse_own(path)?;
-        self.granted.insert(path.clone(), access);
-        self.add(found, MountKind::Host(access), why);
-        Ok(())
+    /// Adds a mount. The host's symbolic links on the way to it are made inside too, so that the
+    /// path works as it was written.
+    pub(crate) fn add(&mut self, path: Resolved, kind: MountKind, reason: MountReason) {
+        self.add_links(path.links, &reason);
+        self.mounts.insert(path.real, (kind, reason));
     }
 
-    /// The host's links on the way are made inside too, so the path works as it was written.
-    pub(crate) fn add(&mut self, found: Resolved, kind: MountKind, why: &str) {
-        self.add_links(found.links, why);
-        self.mounts.insert(found.real, (kind, why.to_owned()));
-    }
-
-    pub(crate) fn add_links(&mut self, links: Vec<(PathBuf, PathBuf)>, why: &str) {
+    pub(crate) fn add_links(&mut self, links: Vec<(PathBuf, PathBuf)>, reason: &MountReason) {
         for (link, target) in links {
-            self.mounts.entry(link).or_insert((MountKind::Link(target), why.to_owned()));
+            self.mounts.entry(link).or_insert((MountKind::Link(target), reason.clone()));
         }
+    }
+}
+
+impl MountReason {
+    /// The origin is turned into text once, here. Finding its line number for each logged file
+    /// event would be slow.
+    pub(crate) fn granted_at(origin: &Origin) -> Self {
+        Self::Granted(origin.to_string().into())
+    }
+}
+
+impl fmt::Display for MountReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::System => "system",
+            Self::Scratch => "ends with the run",
+            Self::PrivateHome => "private home",
+            Self::Workspace => "workspace",
+            Self::Granted(origin) => origin,
+            Self::WorktreeRepository => "the worktree's repository",
+            Self::McpBridge => "for `sandbox mcp`",
+            Self::Devices => "for the devices",
+            Self::Ssh => "for ssh",
+            Self::NssDatabase => "it has the run's CA",
+            Self::Toolchain => "toolchain",
+            Self::AgentInstallation => "the agent's installation",
+            Self::Preset(name) => return write!(f, "preset {name}"),
+        })
     }
 }

@@ -1,323 +1,375 @@
-//! Finds the paths that guards match, and keeps finding them while the run lasts.
+//! Finds the paths that the mask rules match, and keeps finding them while the run lasts.
 //!
-//! A cover is a mount on a directory entry. When the host replaces the entry, as editors do, the
-//! mount vanishes, and the new file must be covered in its turn.
+//! A mask is a mount on a directory entry. When the host replaces the entry, as editors do, the
+//! mount vanishes, and the new file must be masked in its turn.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
 use common::paths::{self, Resolved};
-use common::text::shown;
-use launcher::{Access, MaskKind, MaskMount};
+use common::text::escape_path;
+use launcher::{MaskKind, MaskMount};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use nix::unistd::Uid;
 use policy::{Part, PathPattern, RunSpec};
 
-use super::anchors::Anchors;
-use super::{Guard, View};
-use crate::masks::Masks;
+use crate::anchors::{AnchorLost, Anchors};
+use crate::masks::{MaskReason, MaskRule, Masks};
+use crate::view::View;
 
-/// A directory, a guard's index, and how many parts of its pattern lead to that directory.
-type Position = (PathBuf, usize, usize);
-
+/// Turns mask rules into masks. Its descriptor becomes readable when [`Watcher::changes`] may have
+/// new ones.
 pub struct Watcher {
     view: Arc<View>,
-    guards: Vec<Guard>,
+    rules: Vec<MaskRule>,
     unhide: Vec<PathPattern>,
     inotify: Inotify,
-    watched: HashMap<WatchDescriptor, BTreeSet<Position>>,
-    /// The device and inode of each granted directory.
+    /// For each watch: its directory, and what is looked for there.
+    watched: HashMap<WatchDescriptor, BTreeSet<(PathBuf, Cursor)>>,
+    /// The device and inode of each writable directory that is granted.
     identities: Vec<(PathBuf, (u64, u64))>,
     anchors: Anchors,
+    /// The targets of hidden symbolic links. Each has been given a rule of its own.
     followed: BTreeSet<PathBuf>,
+    /// The masks that have not been handed out yet.
     found: Masks,
-    /// For each file called `config`: how often its lock has been made, less how often it has then
-    /// taken the file's place.
+    /// For each file called `config`: how often `config.lock` has appeared beside it, less how often
+    /// the file itself has. git changes a config by renaming the lock over it.
     unused_locks: BTreeMap<PathBuf, i64>,
 }
 
+/// Why the protected paths cannot be kept masked. Each of these stops a run.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum WatchError {
+    #[error(
+        "cannot watch the hidden paths; raise the sysctl fs.inotify.max_user_instances: {cause}"
+    )]
+    NoInotify { cause: Errno },
+    #[error("cannot watch the hidden paths: {cause}")]
+    ReadEvents { cause: Errno },
+    #[error(
+        "cannot watch {} ({cause}): narrow the ** patterns in hide, or raise the sysctl fs.inotify.max_user_watches",
+        escape_path(.directory)
+    )]
+    AddWatch { directory: PathBuf, cause: Errno },
+    #[error("cannot look for paths to hide in {}: make it readable", escape_path(.0))]
+    Unreadable(PathBuf),
+    #[error("cannot look for paths to hide in {}: make it searchable", escape_path(.0))]
+    Unsearchable(PathBuf),
+    #[error(
+        "cannot follow the link {} to hide what it leads to ({cause}): mend or remove it",
+        escape_path(.link)
+    )]
+    BrokenLink { link: PathBuf, cause: io::Error },
+    #[error("{} was moved or replaced", escape_path(.0))]
+    GrantMoved(PathBuf),
+    #[error(transparent)]
+    AnchorLost(#[from] AnchorLost),
+}
+
+type Result<T> = std::result::Result<T, WatchError>;
+
+/// How far a search has come: a rule, and the part of its pattern that the next name must match.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Cursor {
+    rule: usize,
+    part: usize,
+}
+
+impl Cursor {
+    fn next(self) -> Self {
+        Self { part: self.part + 1, ..self }
+    }
+}
+
 impl Watcher {
-    pub fn new(spec: &RunSpec, view: Arc<View>, guards: Vec<Guard>) -> Result<Self> {
-        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).context(
-            "cannot watch the hidden paths; raise the sysctl fs.inotify.max_user_instances",
-        )?;
+    /// A watcher that has not looked at any file yet. Call [`Watcher::scan`] next.
+    pub fn new(spec: &RunSpec, view: Arc<View>, rules: Vec<MaskRule>) -> Result<Self> {
+        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)
+            .map_err(|cause| WatchError::NoInotify { cause })?;
         let directories = view.writable.iter().filter(|path| path.is_dir());
         let identities =
             directories.filter_map(|path| Some((path.clone(), identity(path)?))).collect();
-        let (watched, anchors, followed, found, unused_locks) = Default::default();
         Ok(Self {
             view,
-            guards,
+            rules,
             unhide: spec.policy().unhide.clone(),
             inotify,
-            watched,
+            watched: HashMap::new(),
             identities,
-            anchors,
-            followed,
-            found,
-            unused_locks,
+            anchors: Anchors::default(),
+            followed: BTreeSet::new(),
+            found: Masks::new(),
+            unused_locks: BTreeMap::new(),
         })
     }
 
-    /// All the covers that are needed now.
+    /// Returns all the masks that are needed now, and starts to watch for more.
     pub fn scan(&mut self) -> Result<Masks> {
-        for guard in 0..self.guards.len() {
-            self.enter(Path::new("/"), guard, 0)?;
+        for rule in 0..self.rules.len() {
+            self.enter(Path::new("/"), Cursor { rule, part: 0 })?;
         }
-        for (mount, _) in self.view.clone().mounts() {
-            self.pin_parents(&mount.path);
+        for mount_point in self.view.clone().mounts.keys() {
+            self.pin_parents(mount_point);
         }
         Ok(std::mem::take(&mut self.found))
     }
 
-    /// Starts to watch the sandbox's mounts too, once they are in place.
+    /// Starts to watch the directories that the sandbox's mounts rest on. Call it once the mounts
+    /// are in place.
     pub fn watch_mounts(&mut self) -> Result<()> {
-        Anchors::hold(&self.view, &self.inotify).map(|anchors| self.anchors = anchors)
+        self.anchors = Anchors::hold(&self.view, &self.inotify)?;
+        Ok(())
     }
 
-    /// Fails if a mount has come loose, as nothing on it could be covered any more.
+    /// Fails if a mount has come loose, because nothing on it could be masked any more.
     pub fn check_mounts(&self) -> Result<()> {
-        self.anchors.check()
+        Ok(self.anchors.check()?)
     }
 
-    /// The covers that changes on the host may have made necessary.
+    /// Returns the masks that files which have appeared since the last call need. Does not block.
     pub fn changes(&mut self) -> Result<Masks> {
         let events = match self.inotify.read_events() {
             Err(Errno::EAGAIN) => Vec::new(),
-            events => events.context("cannot watch the hidden paths")?,
+            events => events.map_err(|cause| WatchError::ReadEvents { cause })?,
         };
+        let removal = AddWatchFlags::IN_DELETE | AddWatchFlags::IN_MOVED_FROM;
         for event in events {
             if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
                 self.found = self.scan()?;
             } else if event.mask.contains(AddWatchFlags::IN_IGNORED) {
                 self.watched.remove(&event.wd);
-            } else if event.mask.intersects(AddWatchFlags::IN_DELETE | AddWatchFlags::IN_MOVED_FROM)
-            {
-                // These only wake the supervisor, for `check_mounts`.
-            } else if let (Some(name), Some(positions)) = (event.name, self.watched.get(&event.wd))
-            {
-                if let (Some((directory, ..)), Some(own @ ("config" | "config.lock"))) =
-                    (positions.first(), name.to_str())
-                {
-                    *self.unused_locks.entry(directory.join("config")).or_default() +=
-                        if own == "config" { -1 } else { 1 };
-                }
-                for (directory, guard, at) in positions.clone() {
-                    // The sandbox keeps a directory that has moved, but our paths no longer reach it.
-                    for (path, known) in
-                        self.identities.iter().filter(|(path, _)| directory.starts_with(path))
-                    {
-                        ensure!(
-                            identity(path) == Some(*known),
-                            "{} was moved or replaced",
-                            shown(path)
-                        );
-                    }
-                    self.consider(&directory, &name, guard, at)?;
-                }
+            } else if event.mask.intersects(removal) {
+                // These events only wake the supervisor, for `check_mounts`.
+            } else if let Some(name) = event.name {
+                self.on_new_entry(event.wd, &name)?;
             }
         }
         Ok(std::mem::take(&mut self.found))
     }
 
-    /// The config files that git has tried to change, and could not.
+    /// The config files that git has tried to change, and could not. Call it at the end of the run.
     pub fn refused_configs(&mut self) -> Vec<PathBuf> {
         let _ = self.changes();
-        self.unused_locks
-            .iter()
-            .filter(|(_, count)| **count > 0)
-            .map(|(path, _)| path.clone())
-            .collect()
+        let refused = self.unused_locks.iter().filter(|(_, count)| **count > 0);
+        refused.map(|(path, _)| path.clone()).collect()
     }
 
-    /// Ends the watching without the wait that dropping would bring: the last close of an inotify
-    /// descriptor sleeps for up to 20 ms. So the descriptor is posted to a socket along with that
-    /// socket itself, and the last close falls to the kernel's collector of such cycles.
+    /// Ends the watching without the wait that dropping would bring.
+    ///
+    /// The last close of an inotify descriptor sleeps for up to 20 ms. So the descriptor is sent to
+    /// a socket along with that socket itself. This makes a cycle of references, and the last close
+    /// falls to the kernel's garbage collector for Unix sockets.
     pub fn close(self) {
         let Ok((sender, receiver)) = UnixDatagram::pair() else { return };
         let fds = [self.inotify.as_fd().as_raw_fd(), receiver.as_raw_fd()];
         let rights = [ControlMessage::ScmRights(&fds)];
         let _ = sendmsg::<()>(sender.as_raw_fd(), &[], &rights, MsgFlags::empty(), None);
-        // In this order: the sender's end is what wakes the collector.
+        // The sender goes last, because closing it is what wakes the collector.
         drop((self, receiver, sender));
     }
 
-    /// Watches a real directory, and then looks at what is in it, so that nothing is missed.
-    fn enter(&mut self, directory: &Path, guard: usize, at: usize) -> Result<()> {
-        let Some(part) = self.guards[guard].pattern.0.get(at).cloned() else {
-            return self.hit(directory, guard);
+    fn on_new_entry(&mut self, watch: WatchDescriptor, name: &OsStr) -> Result<()> {
+        let Some(searches) = self.watched.get(&watch).cloned() else { return Ok(()) };
+        if let Some((directory, _)) = searches.first()
+            && (name == "config" || name == "config.lock")
+        {
+            let count = self.unused_locks.entry(directory.join("config")).or_default();
+            *count += if name == "config" { -1 } else { 1 };
+        }
+        for (directory, cursor) in searches {
+            self.check_grants_above(&directory)?;
+            self.visit(&directory, name, cursor)?;
+        }
+        Ok(())
+    }
+
+    /// The sandbox keeps a granted directory that the host has moved, but our paths no longer reach it.
+    fn check_grants_above(&self, directory: &Path) -> Result<()> {
+        let mut above = self.identities.iter().filter(|(grant, _)| directory.starts_with(grant));
+        match above.find(|(grant, known)| identity(grant) != Some(*known)) {
+            Some((grant, _)) => Err(WatchError::GrantMoved(grant.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// The parts of a pattern that are still to be matched.
+    fn parts_left(&self, cursor: Cursor) -> &[Part] {
+        &self.rules[cursor.rule].pattern.0[cursor.part..]
+    }
+
+    /// Searches a real directory. It is watched first and listed then, so that no entry is missed.
+    fn enter(&mut self, directory: &Path, cursor: Cursor) -> Result<()> {
+        let Some(part) = self.parts_left(cursor).first().cloned() else {
+            return self.apply_rule(directory, cursor.rule);
         };
-        let visible = self.view.access(directory).is_some();
-        if visible {
-            let events =
-                AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_ONLYDIR;
-            match self.inotify.add_watch(directory, events | AddWatchFlags::IN_DONT_FOLLOW) {
-                Ok(watch) => drop(self.watched.entry(watch).or_default().insert((
-                    directory.into(),
-                    guard,
-                    at,
-                ))),
-                Err(Errno::ENOENT | Errno::ENOTDIR) => return Ok(()),
-                // Its owner could have taken the permissions away for now, to give them back inside.
-                Err(Errno::EACCES) if is_ours(directory) => {
-                    bail!("cannot look for paths to hide in {}: make it readable", shown(directory))
-                }
-                Err(Errno::EACCES) => {}
-                Err(errno) => bail!(
-                    "cannot watch {} ({errno}): narrow the ** patterns in hide, or raise the sysctl fs.inotify.max_user_watches",
-                    shown(directory)
-                ),
-            }
+        let is_visible = self.view.access(directory).is_some();
+        if is_visible && !self.add_watch(directory, cursor)? {
+            return Ok(());
         }
         if let Part::Name(name) = part {
-            return self.consider(directory, &name, guard, at);
+            return self.visit(directory, &name, cursor);
         }
-        if visible
+        // Outside the mounts, a glob can still match a symbolic link that leads into one.
+        if is_visible
             || self.view.host_mounts_under(directory).next().is_some()
             || matches!(part, Part::Glob(_))
         {
-            // A final ** neither matches a link nor follows one, and /etc is mostly links.
-            let parts = &self.guards[guard].pattern.0[at..];
-            let skips_links = parts.iter().all(|part| matches!(part, Part::AnyDepth));
-            let may_match = |entry: &fs::DirEntry| match (entry.file_type(), parts) {
-                (Ok(kind), _) if skips_links => !kind.is_symlink(),
-                (Ok(kind), [Part::AnyDepth, next, ..]) => {
-                    kind.is_dir() || next.matches(&entry.file_name())
-                }
-                _ => true,
-            };
-            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-            for name in Vec::from_iter(entries.filter(may_match).map(|entry| entry.file_name())) {
-                self.consider(directory, &name, guard, at)?;
+            for name in candidate_names(directory, self.parts_left(cursor)) {
+                self.visit(directory, &name, cursor)?;
             }
         }
         Ok(())
     }
 
-    /// Matches one entry of a directory against the pattern's part `at`.
-    fn consider(&mut self, directory: &Path, name: &OsStr, guard: usize, at: usize) -> Result<()> {
-        if !self.guards[guard].pattern.0[at].matches(name) {
+    /// Returns false if the directory has gone.
+    fn add_watch(&mut self, directory: &Path, cursor: Cursor) -> Result<bool> {
+        let events = AddWatchFlags::IN_CREATE
+            | AddWatchFlags::IN_MOVED_TO
+            | AddWatchFlags::IN_ONLYDIR
+            | AddWatchFlags::IN_DONT_FOLLOW;
+        match self.inotify.add_watch(directory, events) {
+            Ok(watch) => {
+                self.watched.entry(watch).or_default().insert((directory.into(), cursor));
+                Ok(true)
+            }
+            Err(Errno::ENOENT | Errno::ENOTDIR) => Ok(false),
+            // An earlier run could have taken the permissions away, for this one to give them back.
+            Err(Errno::EACCES) if belongs_to_user(directory) => {
+                Err(WatchError::Unreadable(directory.into()))
+            }
+            Err(Errno::EACCES) => Ok(true),
+            Err(cause) => Err(WatchError::AddWatch { directory: directory.into(), cause }),
+        }
+    }
+
+    /// Matches one entry of a directory against the next part of a pattern.
+    fn visit(&mut self, directory: &Path, name: &OsStr, cursor: Cursor) -> Result<()> {
+        if !self.parts_left(cursor)[0].matches(name) {
             return Ok(());
         }
         let path = directory.join(name);
         match path.symlink_metadata() {
-            Ok(entry) => self.matched(&path, &entry, guard, at),
+            Ok(entry) => self.advance(&path, &entry, cursor),
             Err(error)
                 if error.kind() == ErrorKind::PermissionDenied
-                    && is_ours(directory)
+                    && belongs_to_user(directory)
                     && self.view.access(&path).is_some() =>
             {
-                bail!("cannot look for paths to hide in {}: make it searchable", shown(directory))
+                Err(WatchError::Unsearchable(directory.into()))
             }
             Err(_) => Ok(()),
         }
     }
 
-    /// Goes on from an entry that matches the pattern's part `at`.
-    fn matched(&mut self, path: &Path, entry: &Metadata, guard: usize, at: usize) -> Result<()> {
-        let parts = &self.guards[guard].pattern.0;
-        match (at + 1 == parts.len(), matches!(parts[at], Part::AnyDepth)) {
-            (true, true) if entry.is_symlink() => Ok(()),
-            (true, _) if !entry.is_symlink() && !self.guards[guard].applies_to(entry) => Ok(()),
-            (true, _) => self.hit(path, guard),
-            (false, true) => {
-                if parts[at + 1].matches(path.file_name().unwrap_or_default()) {
-                    self.matched(path, entry, guard, at + 1)?;
+    /// Goes on from an entry that matches the part at `cursor`.
+    fn advance(&mut self, path: &Path, entry: &Metadata, cursor: Cursor) -> Result<()> {
+        match self.parts_left(cursor) {
+            [Part::AnyDepth] if entry.is_symlink() => Ok(()),
+            [_] if !entry.is_symlink() && !self.rules[cursor.rule].applies_to(entry) => Ok(()),
+            [_] => self.apply_rule(path, cursor.rule),
+            // ** matches no directory at all, or this one and perhaps more.
+            [Part::AnyDepth, next, ..] => {
+                if next.matches(path.file_name().unwrap_or_default()) {
+                    self.advance(path, entry, cursor.next())?;
                 }
-                if entry.is_dir() { self.enter(path, guard, at) } else { Ok(()) }
+                if entry.is_dir() { self.enter(path, cursor) } else { Ok(()) }
             }
-            (false, false) if entry.is_dir() => self.enter(path, guard, at + 1),
-            (false, false) if entry.is_symlink() => {
-                let Some(target) = self.follow(path)?.filter(|target| target.real.is_dir()) else {
-                    return Ok(());
-                };
-                let found_before = self.found.len();
-                self.enter(&target.real, guard, at + 1)?;
-                if self.found.len() > found_before {
-                    self.pin_links(&target);
-                }
-                Ok(())
-            }
-            (false, false) => Ok(()),
+            _ if entry.is_dir() => self.enter(path, cursor.next()),
+            _ if entry.is_symlink() => self.enter_through_link(path, cursor.next()),
+            _ => Ok(()),
         }
     }
 
-    /// Where a link leads. Not knowing is an error if a sandbox could have brought it about.
-    fn follow(&self, link: &Path) -> Result<Option<Resolved>> {
-        match paths::resolve_partly(link) {
-            (target, Ok(())) => Ok(Some(target)),
-            (_, Err(error)) if error.kind() == ErrorKind::NotADirectory => Ok(None),
-            (way, Err(error)) if self.view.access(&way.real).is_some() && is_ours(&way.real) => {
-                bail!(
-                    "cannot follow the link {} to hide what it leads to ({error}): mend or remove it",
-                    shown(link)
-                )
-            }
-            _ => Ok(None),
-        }
-    }
-
-    /// Pointed elsewhere, any of them would leave the target bare in the next run.
-    fn pin_links(&mut self, target: &Resolved) {
-        for (link, _) in &target.links {
-            if self.view.access(link) == Some(Access::Write) {
-                self.add(MaskKind::Pin, link, "it leads to a protected path");
-            }
-        }
-    }
-
-    fn hit(&mut self, path: &Path, index: usize) -> Result<()> {
-        let guard = self.guards[index].clone();
-        let applies = path.metadata().map_or(true, |file| guard.applies_to(&file));
-        if !applies
-            || guard.excepts(path)
-            || guard.liftable && self.unhide.iter().any(|pattern| pattern.takes_in(path))
-        {
-            return Ok(());
-        }
-        let view = self.view.clone();
-        if view.access(path).is_some() {
-            self.add(guard.kind.clone(), path, guard.why);
-        } else if guard.kind == MaskKind::Hide {
-            view.host_mounts_under(path)
-                .for_each(|mount| self.add(MaskKind::Hide, mount, guard.why));
-        }
-        // Hiding a link's name alone would leave the file readable under its own.
-        if guard.kind == MaskKind::Hide
-            && path.is_symlink()
-            && let Some(target) = self.follow(path)?
-        {
-            self.pin_links(&target);
-            if self.followed.insert(target.real.clone()) {
-                self.guards.push(Guard { pattern: PathPattern::literal(&target.real), ..guard });
-                self.enter(Path::new("/"), self.guards.len() - 1, 0)?;
+    fn enter_through_link(&mut self, link: &Path, cursor: Cursor) -> Result<()> {
+        if let Some(target) = self.follow(link)?.filter(|target| target.real.is_dir()) {
+            let found_before = self.found.len();
+            self.enter(&target.real, cursor)?;
+            if self.found.len() > found_before {
+                self.pin_links(&target);
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, kind: MaskKind, path: &Path, why: &'static str) {
-        self.found.entry(MaskMount { kind: kind.clone(), path: path.to_owned() }).or_insert(why);
-        self.pin_parents(path);
-        for path in self.view.clone().aliases_of(path).filter(|_| kind != MaskKind::Pin) {
-            self.found.entry(MaskMount { kind: kind.clone(), path }).or_insert(why);
+    /// Where a symbolic link leads. Failing to find out is an error if a sandbox could have caused
+    /// the failure.
+    fn follow(&self, link: &Path) -> Result<Option<Resolved>> {
+        match paths::resolve_partly(link) {
+            (target, Ok(())) => Ok(Some(target)),
+            (_, Err(cause)) if cause.kind() == ErrorKind::NotADirectory => Ok(None),
+            (Resolved { real, .. }, Err(cause))
+                if self.view.access(&real).is_some() && belongs_to_user(&real) =>
+            {
+                Err(WatchError::BrokenLink { link: link.into(), cause })
+            }
+            _ => Ok(None),
         }
     }
 
+    /// Pins the links on the way to a masked path. If the command pointed one of them elsewhere, the
+    /// next run would not mask that path.
+    fn pin_links(&mut self, target: &Resolved) {
+        for (link, _) in &target.links {
+            if self.view.is_writable(link) {
+                self.add_mask(MaskKind::Pin, link, MaskReason::LinkToProtected);
+            }
+        }
+    }
+
+    /// Masks a path that the whole pattern of a rule matches.
+    fn apply_rule(&mut self, path: &Path, index: usize) -> Result<()> {
+        let (rule, view) = (self.rules[index].clone(), self.view.clone());
+        let applies = path.metadata().map_or(true, |file| rule.applies_to(&file));
+        if !applies || rule.has_exception(path) || rule.is_lifted(&self.unhide, path) {
+            return Ok(());
+        }
+        if view.access(path).is_some() {
+            self.add_mask(rule.kind.clone(), path, rule.reason);
+        } else if rule.kind == MaskKind::Hide {
+            for mount_point in view.host_mounts_under(path) {
+                self.add_mask(MaskKind::Hide, mount_point, rule.reason);
+            }
+        }
+        // Hiding only a link would leave the file readable under its own name.
+        if rule.kind == MaskKind::Hide
+            && path.is_symlink()
+            && let Some(target) = self.follow(path)?
+        {
+            self.pin_links(&target);
+            if self.followed.insert(target.real.clone()) {
+                self.rules.push(MaskRule { pattern: PathPattern::literal(&target.real), ..rule });
+                self.enter(Path::new("/"), Cursor { rule: self.rules.len() - 1, part: 0 })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_mask(&mut self, kind: MaskKind, path: &Path, reason: MaskReason) {
+        self.found.entry(MaskMount { kind: kind.clone(), path: path.to_owned() }).or_insert(reason);
+        self.pin_parents(path);
+        if kind != MaskKind::Pin {
+            for path in self.view.aliases_of(path) {
+                self.found.entry(MaskMount { kind: kind.clone(), path }).or_insert(reason);
+            }
+        }
+    }
+
+    /// If the command renamed a directory above a masked path, the next run would miss that path.
     fn pin_parents(&mut self, path: &Path) {
-        for parent in self.view.clone().movable_parents(path) {
-            let cover = MaskMount { kind: MaskKind::Pin, path: parent.to_owned() };
-            self.found.entry(cover).or_insert("it holds a protected path");
+        for parent in self.view.movable_parents(path) {
+            let pin = MaskMount { kind: MaskKind::Pin, path: parent.to_owned() };
+            self.found.entry(pin).or_insert(MaskReason::HoldsProtected);
         }
     }
 }
@@ -328,10 +380,25 @@ impl AsFd for Watcher {
     }
 }
 
+/// The entries of a directory that `parts` could match. The listing gives each entry's type, which
+/// rules most of them out without a system call.
+fn candidate_names(directory: &Path, parts: &[Part]) -> Vec<OsString> {
+    // A final ** neither matches a symbolic link nor follows one, and /etc is mostly links.
+    let skips_links = parts.iter().all(|part| matches!(part, Part::AnyDepth));
+    let may_match = |entry: &fs::DirEntry| match (entry.file_type(), parts) {
+        (Ok(kind), _) if skips_links => !kind.is_symlink(),
+        (Ok(kind), [Part::AnyDepth, next, ..]) => kind.is_dir() || next.matches(&entry.file_name()),
+        _ => true,
+    };
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter(may_match).map(|entry| entry.file_name()).collect()
+}
+
 fn identity(path: &Path) -> Option<(u64, u64)> {
     path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-fn is_ours(path: &Path) -> bool {
+/// Whether the user owns `path`, so that the command can change its permissions.
+fn belongs_to_user(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|metadata| metadata.uid() == Uid::effective().as_raw())
 }

@@ -1,11 +1,15 @@
-//! Opens a page in the user's browser, where there is a desktop.
+//! Opens a page in the user's browser, if there is a desktop.
 
 use std::path::PathBuf;
 use std::process::Stdio;
 
 use policy::{Project, host_command};
 
-/// Every user can read the link in the list of processes, so it must be of no use to another.
+/// Starts `xdg-open` on `link` in the background. Returns `None` if there is no desktop, or no
+/// `xdg-open` that is safe to run: one in the `writable` paths could be the agent's work.
+///
+/// Every user of the machine can read the link in the process list, so pass only a link that is
+/// useless to others, such as a form's `launch_link`.
 pub fn open_browser(project: &Project, writable: &[PathBuf], link: &str) -> Option<()> {
     let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     ["WAYLAND_DISPLAY", "DISPLAY"].into_iter().find(is_set)?;

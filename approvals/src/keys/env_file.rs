@@ -1,4 +1,4 @@
-//! A `.env` file in the workspace that values are written to.
+//! Writes values to a `.env` file in the workspace, for programs that must read the real value.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use common::paths;
-use common::text::shown;
+use common::text::escape_path;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::unistd::{AccessFlags, access};
@@ -17,28 +17,30 @@ use secrets::{Name, Value, dotenv};
 use workspace::dotenv::is_env_file;
 use workspace::git::index;
 
-use crate::RunContext;
+use crate::context::RunContext;
 
-/// No more than this is read for a hidden file's text.
-const LARGEST: u64 = 128 << 10;
-const LONGEST_PATH: usize = 200;
+/// The supervisor reads no more than this of the masked `.env` files, to show the agent its values.
+const MAX_FILE_BYTES: u64 = 128 << 10;
+const MAX_PATH_LEN: usize = 200;
 
+/// A `.env` file that the agent has asked to have values written to. It need not exist yet.
 pub struct EnvFile {
     context: Arc<RunContext>,
-    /// Beneath the workspace. Each use makes sure anew that it passes through no link.
-    pub path: PathBuf,
+    /// An absolute path in the workspace. The agent can change the workspace at any time, so each use
+    /// checks again that the path passes through no symbolic link.
+    pub(super) path: PathBuf,
 }
 
 impl EnvFile {
-    /// `path` is the agent's.
-    pub fn new(context: &Arc<RunContext>, path: &str) -> Result<Self> {
-        let workspace = context.project.needed_workspace()?;
+    /// Checks the `path` that the agent has given. Errors go to the agent.
+    pub(super) fn new(context: &Arc<RunContext>, path: &str) -> Result<Self> {
+        let workspace = context.project.require_workspace()?;
         let relative = Path::new(path).strip_prefix(workspace).unwrap_or(Path::new(path));
         let parts = relative.components().filter(|part| *part != Component::CurDir);
         let descends = |part| matches!(part, Component::Normal(name) if name != ".git");
         ensure!(
-            path.len() <= LONGEST_PATH && parts.clone().all(descends),
-            "give a path within the workspace, of at most {LONGEST_PATH} characters, with no .. or .git in it"
+            path.len() <= MAX_PATH_LEN && parts.clone().all(descends),
+            "give a path within the workspace, of at most {MAX_PATH_LEN} characters, with no .. or .git in it"
         );
         let path = workspace.join(PathBuf::from_iter(parts));
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
@@ -48,22 +50,24 @@ impl EnvFile {
             "the file must be called .env, or .env.NAME as in .env.local"
         );
         ensure!(
-            context.writable.iter().any(|place| path.starts_with(place)),
+            context.writable.iter().any(|directory| path.starts_with(directory)),
             "the workspace is read-only in this run"
         );
         let file = Self { context: context.clone(), path };
+        // This fails for a file with a protection that may not be lifted.
         context.env_files.hides(&file.path)?;
         file.directory().and_then(|_| file.open(OFlag::O_RDONLY)).map_err(explain)?;
         Ok(file)
     }
 
-    pub fn is_tracked(&self) -> bool {
+    /// Whether git may track the file, so that a value in it could get committed.
+    pub(super) fn is_tracked(&self) -> bool {
         index::may_track(&self.path)
     }
 
-    /// Whether it has a value for `name`.
-    pub fn sets(&self, name: &Name) -> Result<bool> {
-        let all = || -> Result<_> {
+    /// Whether the file has a value for `name` already. Fails if the file cannot be added to.
+    pub(super) fn has_value(&self, name: &Name) -> Result<bool> {
+        let parse = || -> Result<_> {
             let file = self.open(OFlag::O_RDONLY).map_err(explain)?;
             ensure!(
                 file.is_none() || access(&self.path, AccessFlags::W_OK).is_ok(),
@@ -71,42 +75,56 @@ impl EnvFile {
             );
             Ok(dotenv::parse(&read(file.as_ref())?)?)
         };
-        let all = all().with_context(|| format!("Cannot add to {}", shown(&self.path)))?;
-        Ok(all.iter().any(|own| own.name.as_ref() == Some(name) && !own.value.is_empty()))
+        let assignments =
+            parse().with_context(|| format!("Cannot add to {}", escape_path(&self.path)))?;
+        Ok(assignments
+            .iter()
+            .any(|line| line.name.as_ref() == Some(name) && !line.value.is_empty()))
     }
 
-    /// Returns once the sandbox can read the values.
-    pub fn write(&self, values: &[(Name, Value)]) -> Result<()> {
+    /// Sets `values` in the file, and returns once the agent can read them.
+    pub(super) fn write(&self, values: &[(Name, Value)]) -> Result<()> {
         let env_files = &self.context.env_files;
         let write = || -> Result<_> {
-            let is_hidden = env_files.hides(&self.path)?;
+            let is_masked = env_files.hides(&self.path)?;
             let file = self.open(OFlag::O_RDWR).map_err(explain)?;
             let old = read(file.as_ref())?;
             let new = dotenv::set(&old, values)?;
-            ensure!(new.len() as u64 <= LARGEST, "it would have over 128 kB");
+            ensure!(new.len() as u64 <= MAX_FILE_BYTES, "it would have over 128 kB");
             match file {
-                Some(file) if is_hidden => overwrite(&file, old.len(), new.as_bytes()),
-                file => {
-                    let mode = file.map_or(Ok(0o600), |file| file.metadata().map(|own| own.mode()));
-                    let directory = self.directory().map_err(explain)?;
-                    let place = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string());
-                    let place = place.join(self.path.file_name().unwrap_or_default());
-                    Ok(paths::replace(&place, new.as_bytes(), mode? & 0o777)?)
-                }
+                Some(file) if is_masked => overwrite(&file, old.len(), new.as_bytes()),
+                file => self.replace(file, new.as_bytes()),
             }
         };
-        write().with_context(|| format!("cannot write {}", shown(&self.path)))?;
-        values.iter().for_each(|(name, _)| env_files.reveal(&self.path, name));
+        write().with_context(|| format!("cannot write {}", escape_path(&self.path)))?;
+        for (name, _) in values {
+            env_files.reveal(&self.path, name);
+        }
         env_files.refresh();
         Ok(())
     }
 
+    /// Replaces the file atomically, or creates it. It keeps the permissions of the `old` file.
+    fn replace(&self, old: Option<File>, content: &[u8]) -> Result<()> {
+        let mode = match old {
+            Some(old) => old.metadata()?.mode() & 0o777,
+            None => 0o600,
+        };
+        // Going through the descriptor, the write cannot be redirected by a link that appears now.
+        let directory = self.directory().map_err(explain)?;
+        let path = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string());
+        let path = path.join(self.path.file_name().unwrap_or_default());
+        Ok(paths::replace(&path, content, mode)?)
+    }
+
+    /// Opens the file's directory, following no symbolic link.
     fn directory(&self) -> io::Result<OwnedFd> {
         let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC);
         let parent = self.path.parent().unwrap_or(&self.path);
         Ok(openat2(AT_FDCWD, parent, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))?)
     }
 
+    /// Opens the file, following no symbolic link. Returns `None` if it does not exist.
     fn open(&self, flags: OFlag) -> io::Result<Option<File>> {
         match paths::open(&self.path, flags) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -118,6 +136,7 @@ impl EnvFile {
     }
 }
 
+/// Replaces the errors that the agent can put right with plainer messages.
 fn explain(error: io::Error) -> anyhow::Error {
     match error.raw_os_error().map(Errno::from_raw) {
         Some(Errno::ELOOP) => anyhow::anyhow!("a symbolic link is in the way: name the real file"),
@@ -128,18 +147,22 @@ fn explain(error: io::Error) -> anyhow::Error {
 
 fn read(file: Option<&File>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    file.map(|file| file.take(LARGEST + 1).read_to_end(&mut bytes)).transpose()?;
-    ensure!(bytes.len() as u64 <= LARGEST, "it has over 128 kB");
+    if let Some(file) = file {
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    }
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it has over 128 kB");
     Ok(bytes)
 }
 
-/// A new file in a hidden one's place would lie bare for a moment, with all its other values. So
-/// this one changes in a single write. The steps around that only add and remove blank lines, and
-/// a full disk fails the first.
+/// Changes a masked file in place. Replacing the file would remove its mask for a moment, and the
+/// agent could then read all its other values.
+///
+/// So that a crash leaves a valid file, the content changes in a single write. The steps before and
+/// after only add and remove blank lines. A full disk fails the first step, before anything is lost.
 fn overwrite(file: &File, old_length: usize, new: &[u8]) -> Result<()> {
     let blank = |count: usize| vec![b'\n'; count];
-    let room = file.write_all_at(&blank(new.len().saturating_sub(old_length)), old_length as u64);
-    room.and_then(|()| file.sync_all()).inspect_err(|_| drop(file.set_len(old_length as u64)))?;
+    let grown = file.write_all_at(&blank(new.len().saturating_sub(old_length)), old_length as u64);
+    grown.and_then(|()| file.sync_all()).inspect_err(|_| drop(file.set_len(old_length as u64)))?;
     file.write_all_at(&[new, &blank(old_length.saturating_sub(new.len()))].concat(), 0)?;
     file.set_len(new.len() as u64)?;
     Ok(file.sync_all()?)

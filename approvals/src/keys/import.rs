@@ -1,7 +1,7 @@
-//! Takes values from a file that a person has picked or pasted.
+//! Extracts values from a file that the user has picked or pasted on the form.
 //!
-//! A file often holds other keys too. So it is taken whole only if it is plainly one value, and
-//! otherwise only the values of the names that are asked for are taken from it.
+//! Such a file often holds other keys too. So it is taken whole only if it is clearly a single value.
+//! Otherwise only the values of the names on the form are taken from it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,13 +10,17 @@ use policy::settings::Format;
 use secrets::{Name, SourceError, Value, dotenv};
 use serde_json::Value as Json;
 
+/// Values by the names of their keys.
 type Values = BTreeMap<String, String>;
 
-/// The `type` of Google's credential files, each of which is one key as a whole.
+/// The `type` fields of Google's credential files. Such a JSON file is one key as a whole.
 const CREDENTIAL_FILES: [&str; 4] =
     ["authorized_user", "external_account", "impersonated_service_account", "service_account"];
 
-/// The value of `wanted`, and of the other `names` that the file sets.
+/// Returns the value of `wanted`, and the values of any other `names` that `file` sets, by name.
+///
+/// The file can be a single value, a PEM key, or settings in `.env`, JSON, YAML or TOML format. It is
+/// an error if the file has no value for `wanted`.
 pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
     let text = str::from_utf8(file)
         .ok()
@@ -24,11 +28,11 @@ pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
         .ok_or(SourceError::NotText)?;
     let text = text.trim_start_matches('\u{feff}').trim();
     let lines = Vec::from_iter(text.split(['\r', '\n']));
-    let whole = || -> Result<Values> {
+    let whole_file = || -> Result<Values> {
         Value::of_any_length(file)?;
         Ok([(wanted.to_string(), text.replace("\r\n", "\n"))].into())
     };
-    let table = |format: Format| {
+    let parse_table = |format: Format| {
         format
             .parse(text)
             .ok()
@@ -38,20 +42,21 @@ pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
         || text.starts_with('[') && Format::Json.parse(text).is_ok()
     {
         match Format::Json.parse(text)? {
-            key if CREDENTIAL_FILES.iter().any(|kind| key["type"] == *kind) => whole()?,
+            json if CREDENTIAL_FILES.iter().any(|kind| json["type"] == *kind) => whole_file()?,
             settings => from_settings(&settings, names)?,
         }
     } else if lines.iter().any(|line| is_assignment(line, names)) {
-        let as_toml =
-            |error| table(Format::Toml).map_or(Err(error), |toml| from_settings(&toml, names));
+        let as_toml = |error| {
+            parse_table(Format::Toml).map_or(Err(error), |toml| from_settings(&toml, names))
+        };
         from_dotenv(file, names).or_else(as_toml)?
     } else if text.starts_with("-----BEGIN ") {
         ensure!(is_only_pem(&lines), "it has other text beside its PEM blocks; give the key alone");
-        whole()?
-    } else if let Some(settings) = table(Format::Yaml).or_else(|| table(Format::Toml)) {
+        whole_file()?
+    } else if let Some(settings) = parse_table(Format::Yaml).or_else(|| parse_table(Format::Toml)) {
         from_settings(&settings, names)?
     } else if lines.len() == 1 && !text.starts_with("- ") {
-        whole()?
+        whole_file()?
     } else {
         bail!(
             "it is no single value, no PEM key and no table of settings in .env, JSON, YAML or TOML; give the value alone"
@@ -64,16 +69,16 @@ pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
     Ok(values)
 }
 
+/// Whether the lines are complete PEM blocks, with nothing but blank lines between them.
 fn is_only_pem(lines: &[&str]) -> bool {
     let mut is_in_block = false;
-    let mut fits = |line: &str| {
-        let fits = is_in_block || line.is_empty() || line.starts_with("-----BEGIN ");
-        is_in_block =
-            !line.is_empty() && !line.contains("-----END ") || line.is_empty() && is_in_block;
-        fits
-    };
-    lines.iter().all(|line| fits(line.trim()))
-        && lines.last().is_some_and(|last| last.ends_with("-----"))
+    for line in lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty()) {
+        if !is_in_block && !line.starts_with("-----BEGIN ") {
+            return false;
+        }
+        is_in_block = !line.contains("-----END ");
+    }
+    lines.last().is_some_and(|last| last.ends_with("-----"))
 }
 
 fn from_dotenv(file: &[u8], names: &[Name]) -> Result<Values> {
@@ -93,10 +98,11 @@ fn from_dotenv(file: &[u8], names: &[Name]) -> Result<Values> {
     Ok(values)
 }
 
+/// Takes the values of `names` from parsed JSON, YAML or TOML.
 fn from_settings(settings: &Json, names: &[Name]) -> Result<Values> {
     let mut values = Values::new();
     for name in names {
-        let found = texts_under(settings, name.as_str());
+        let found = strings_named(settings, name.as_str());
         ensure!(
             found.len() < 2,
             "it has {} different values for {name}; paste the one that you mean",
@@ -107,18 +113,21 @@ fn from_settings(settings: &Json, names: &[Name]) -> Result<Values> {
     Ok(values)
 }
 
-/// The strings of all fields with this name, in any case and at any depth.
-fn texts_under<'a>(settings: &'a Json, name: &str) -> BTreeSet<&'a str> {
-    let of_field = |(key, value): (&String, &'a Json)| match value.as_str() {
+/// The non-empty strings of all fields called `name`, in upper or lower case and at any depth.
+fn strings_named<'a>(settings: &'a Json, name: &str) -> BTreeSet<&'a str> {
+    let in_field = |(key, value): (&String, &'a Json)| match value.as_str() {
         Some(text) if key.eq_ignore_ascii_case(name) && !text.is_empty() => [text].into(),
-        _ => texts_under(value, name),
+        _ => strings_named(value, name),
     };
-    let in_items =
-        settings.as_array().into_iter().flatten().flat_map(|item| texts_under(item, name));
-    settings.as_object().into_iter().flatten().flat_map(of_field).chain(in_items).collect()
+    match settings {
+        Json::Object(fields) => fields.iter().flat_map(in_field).collect(),
+        Json::Array(items) => items.iter().flat_map(|item| strings_named(item, name)).collect(),
+        _ => BTreeSet::new(),
+    }
 }
 
-/// One that is commented out shows the kind of file too. The padding of base64 has nothing after it.
+/// Whether a line looks like `NAME=value`. A line that is commented out counts, as it still shows that
+/// this is a `.env` file. A line of base64 does not count, as nothing follows its `=` padding.
 fn is_assignment(line: &str, names: &[Name]) -> bool {
     let Some((before, value)) = line.split_once('=') else { return false };
     let before = before.trim().trim_start_matches(['#', ' ']);

@@ -1,25 +1,30 @@
-//! Takes keys from the user on a form, outside the sandbox.
+//! Takes keys from the user on a form, outside the sandbox, so that they never pass through the agent.
 //!
-//! An agent's [`Proposal`] becomes a [`Form`]. The `web` crate serves it as a [`FormPage`]. What the
-//! user types is a [`Draft`], which becomes a [`Submission`] once it passes every check. [`ask`] goes
-//! through all of that, and gives the keys to the run.
+//! Start with [`ask()`], which goes through these steps:
+//!
+//! 1. The arguments of the agent's `collect_secret` call are a [`Proposal`], which becomes a [`Form`].
+//! 2. The `web` crate serves the form, and returns a [`FormPage`].
+//! 3. What the user types is a [`Draft`]. It becomes a [`Submission`] once it passes every check.
+//! 4. The keys go to the run's vault and perhaps the store, or else to a `.env` file.
+//!
+//! `sandbox secret set NAME --web` uses the same form with no agent, and ends in [`save_to_store`].
 
 mod ask;
 mod browser;
 mod env_file;
 mod form;
-mod grant;
 mod import;
 mod page;
 mod proposal;
 mod review;
+mod save;
 mod scope;
 
 pub use ask::ask;
 pub use browser::open_browser;
 pub use form::{Destination, Form};
-pub use grant::store;
 pub use import::import;
 pub use page::{Ending, FormPage, Saved, ServeForm, Verdict};
-pub use proposal::{Proposal, definition};
+pub use proposal::{Proposal, tool_definition};
 pub use review::{Draft, Review, Submission};
+pub use save::save_to_store;

@@ -1,4 +1,4 @@
-//! A form that is being served. The server itself is in the `web` crate.
+//! The interface to a form that is being served. The server itself is in the `web` crate.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,10 +14,10 @@ use tokio::task::JoinHandle;
 use super::form::Form;
 use super::review::Submission;
 
-/// How long the last answers may take to reach the browser.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long the server gets to send its last responses to the browser.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Starts to serve a form until the given time. It is called within a Tokio runtime.
+/// A function that starts to serve a form until the given time. It is called within a Tokio runtime.
 pub type ServeForm = fn(Arc<Form>, Timestamp) -> Result<FormPage>;
 
 /// The handle on a form that is being served.
@@ -27,49 +27,67 @@ pub struct FormPage {
     /// The link to pass to a browser as an argument, where other users can read it. It works for a
     /// minute, and only for a program of this user's.
     pub launch_link: String,
-    /// Gets the user's answer.
+    /// Receives the user's answer.
     pub verdict: oneshot::Receiver<Verdict>,
-    /// Takes the JSON that tells open pages how it ended. The server then stops.
+    /// Sends the JSON that tells open pages how the form has ended. The server then stops.
     pub ending: watch::Sender<Option<Value>>,
     /// The server's task.
     pub task: JoinHandle<std::io::Result<()>>,
 }
 
+/// The user's answer on a form.
 pub enum Verdict {
+    /// The user has submitted values, and they have passed every check.
     Approved(Box<Submission>),
+    /// The user has declined, with this reason for the agent. It may be empty.
     Declined(String),
 }
 
+/// How a form has ended, as the page tells the user.
 pub enum Ending {
+    /// The keys were saved.
     Saved(Saved),
+    /// The user declined.
     Declined,
-    /// With the reason.
+    /// The form was closed for this reason, such as a timeout, before an answer could count.
     Closed(String),
+    /// The user approved, but saving failed with this error.
     Failed(String),
 }
 
-/// What an submission has done.
+/// The result of saving a submission.
 pub struct Saved {
+    /// Each key's name, and the fingerprint of its value.
     pub keys: Vec<(Name, Fingerprint)>,
-    /// Sentences for the person.
-    pub notes: Vec<String>,
-    /// For the agent: where and for how long it can use the keys.
-    pub scope: Option<Value>,
+    /// Sentences for the user, on what was done and how to undo it.
+    pub(super) notes: Vec<String>,
+    /// JSON for the agent: where and for how long it can use the keys. `None` for a `.env` file, and
+    /// when no agent has asked.
+    pub(super) scope: Option<Value>,
 }
 
 impl FormPage {
-    /// Tells the open pages, and stops listening.
+    /// Tells the open pages how the form has ended, and waits briefly for the server to stop.
     pub async fn end(self, ending: &Ending) {
-        self.ending.send_replace(Some(match ending {
-            Ending::Saved(Saved { keys, notes, scope }) => {
-                let key = |(name, print): &(Name, Fingerprint)| json!({ "name": name.as_str(), "fingerprint": print.0 });
+        self.ending.send_replace(Some(ending.to_json()));
+        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.task).await;
+    }
+}
+
+impl Ending {
+    /// The `Ending` of `web/page/collect-api.js`.
+    fn to_json(&self) -> Value {
+        match self {
+            Self::Saved(Saved { keys, notes, scope }) => {
+                let keys = Vec::from_iter(keys.iter().map(
+                    |(name, fingerprint)| json!({ "name": name.as_str(), "fingerprint": fingerprint.0 }),
+                ));
                 let is_for_this_run = scope.as_ref().is_some_and(|scope| scope["kept"] == false);
-                json!({ "status": "saved", "for_this_run": is_for_this_run, "keys": Vec::from_iter(keys.iter().map(key)), "notes": notes })
+                json!({ "status": "saved", "for_this_run": is_for_this_run, "keys": keys, "notes": notes })
             }
-            Ending::Declined => json!({ "status": "declined" }),
-            Ending::Closed(reason) => json!({ "status": "closed", "notes": [reason] }),
-            Ending::Failed(reason) => json!({ "status": "failed", "notes": [reason] }),
-        }));
-        let _ = tokio::time::timeout(FAREWELL, self.task).await;
+            Self::Declined => json!({ "status": "declined" }),
+            Self::Closed(reason) => json!({ "status": "closed", "notes": [reason] }),
+            Self::Failed(reason) => json!({ "status": "failed", "notes": [reason] }),
+        }
     }
 }

@@ -1,4 +1,6 @@
-//! The agent's arguments. No error here depends on what the store or a hidden file holds.
+//! Checks the arguments of the `collect_secret` tool, and turns them into a form.
+//!
+//! The agent reads these errors, so none may depend on what the store or a masked file holds.
 
 use std::sync::Arc;
 
@@ -11,14 +13,15 @@ use serde_json::{Value, json};
 
 use super::env_file::EnvFile;
 use super::form::{Asker, Destination, Form};
-use super::scope::{self, MOST_ROWS};
-use crate::RunContext;
+use super::scope::{self, MAX_ROWS};
 use crate::broker::ApprovalBroker;
+use crate::context::RunContext;
 
-const MOST_NAMES: usize = 8;
-const LONGEST_NAME: usize = 64;
-const LONGEST_REASON: usize = 1000;
+const MAX_NAMES: usize = 8;
+const MAX_NAME_LEN: usize = 64;
+const MAX_REASON_LEN: usize = 1000;
 
+/// The arguments of a `collect_secret` call, not yet checked. [`tool_definition`] describes each.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Proposal {
@@ -31,8 +34,9 @@ pub struct Proposal {
     dotenv: Option<String>,
 }
 
-pub fn definition() -> Value {
-    let list = |most: usize, description: &str| json!({ "type": "array", "items": { "type": "string" }, "maxItems": most, "description": description });
+/// The MCP definition of the `collect_secret` tool, as the agent gets it from `tools/list`.
+pub fn tool_definition() -> Value {
+    let list = |max_items: usize, description: &str| json!({ "type": "array", "items": { "type": "string" }, "maxItems": max_items, "description": description });
     json!({
         "name": "collect_secret",
         "title": "Ask the user for keys",
@@ -46,11 +50,11 @@ pub fn definition() -> Value {
         "inputSchema": {
             "type": "object",
             "properties": {
-                "names": list(MOST_NAMES, "The keys, named like variables: STRIPE_API_KEY. All get the same hosts and requests."),
-                "reason": { "type": "string", "maxLength": LONGEST_REASON, "description": "What you need them for, in a sentence or two for the user." },
-                "hosts": list(MOST_ROWS, "The hosts that may get them, such as api.example.com. No addresses, and not localhost."),
-                "requests": list(MOST_ROWS, "Each kind of request, such as \"GET /v1/orders/*\". * is one segment or any method, and ** any number of segments. Default: any request."),
-                "in": list(MOST_ROWS, "Where in a request the key stands: header, header:NAME, path, query, body, websocket or sigv4. Default: header, path and query."),
+                "names": list(MAX_NAMES, "The keys, named like variables: STRIPE_API_KEY. All get the same hosts and requests."),
+                "reason": { "type": "string", "maxLength": MAX_REASON_LEN, "description": "What you need them for, in a sentence or two for the user." },
+                "hosts": list(MAX_ROWS, "The hosts that may get them, such as api.example.com. No addresses, and not localhost."),
+                "requests": list(MAX_ROWS, "Each kind of request, such as \"GET /v1/orders/*\". * is one segment or any method, and ** any number of segments. Default: any request."),
+                "in": list(MAX_ROWS, "Where in a request the key stands: header, header:NAME, path, query, body, websocket or sigv4. Default: header, path and query."),
                 "dotenv": { "type": "string", "description": "Write the values, readable by you, to this file instead: .env or .env.NAME, by its path from the top of the workspace." },
             },
             "required": ["names", "reason"],
@@ -60,6 +64,8 @@ pub fn definition() -> Value {
 }
 
 impl Proposal {
+    /// Checks the arguments, and builds the form to show to the user. An error tells the agent what
+    /// to correct.
     pub fn into_form(
         self,
         context: &Arc<RunContext>,
@@ -68,46 +74,35 @@ impl Proposal {
     ) -> Result<Form> {
         let mut reason = self.reason.split_whitespace().collect::<Vec<_>>().join(" ");
         ensure!(
-            (1..=LONGEST_REASON).contains(&reason.chars().count()),
-            "reason: tell the user why, in at most {LONGEST_REASON} characters"
+            (1..=MAX_REASON_LEN).contains(&reason.chars().count()),
+            "reason: tell the user why, in at most {MAX_REASON_LEN} characters"
         );
         context.journal.redact(&mut reason);
         let workspace = context.project.workspace.as_deref().context(
             "this run has no workspace to keep a key for: the user can run `sandbox secret set`",
         )?;
-        let names = self.names(context).context("names")?;
+        let names = self.parse_names(context).context("names")?;
         let destination = match self.dotenv.as_ref().filter(|path| !path.is_empty()) {
-            Some(path) => {
-                ensure!(
-                    [&self.hosts, &self.requests, &self.places]
-                        .into_iter()
-                        .flatten()
-                        .all(Vec::is_empty),
-                    "dotenv goes without hosts, requests and in: ask for a host with request_host"
-                );
-                let is_secret =
-                    |name: &&Name| context.vault.placeholders().any(|own| own.0 == *name);
-                if let Some(name) = names.iter().find(is_secret) {
-                    bail!("{name} is a secret of this run: give a readable value another name");
-                }
-                Destination::File(EnvFile::new(context, path).context("dotenv")?)
-            }
+            Some(path) => Destination::File(self.env_file(context, path, &names)?),
             None => {
                 context.vault.check_room(names.len()).map_err(anyhow::Error::msg)?;
-                Destination::Store(Projects::of(Some(workspace)), Box::new(self.entry(context)?))
+                Destination::Store(
+                    Projects::of(Some(workspace)),
+                    Box::new(self.proposed_entry(context)?),
+                )
             }
         };
         let asker = Asker { context: context.clone(), caller, reason, broker: broker.clone() };
         Ok(Form { project: context.project.clone(), names, destination, asker: Some(asker) })
     }
 
-    fn names(&self, RunContext { vault, withheld, .. }: &RunContext) -> Result<Vec<Name>> {
-        ensure!((1..=MOST_NAMES).contains(&self.names.len()), "give 1 to {MOST_NAMES}");
+    fn parse_names(&self, RunContext { vault, withheld, .. }: &RunContext) -> Result<Vec<Name>> {
+        ensure!((1..=MAX_NAMES).contains(&self.names.len()), "give 1 to {MAX_NAMES}");
         let mut names = Vec::new();
         for text in &self.names {
             let name = text.parse().ok().filter(Name::is_conventional);
-            let name = name.filter(|_| text.len() <= LONGEST_NAME).with_context(|| {
-                format!("a name is words in upper case, such as API_TOKEN, of at most {LONGEST_NAME} characters")
+            let name = name.filter(|_| text.len() <= MAX_NAME_LEN).with_context(|| {
+                format!("a name is words in upper case, such as API_TOKEN, of at most {MAX_NAME_LEN} characters")
             })?;
             ensure!(!names.contains(&name), "{name} is there twice");
             ensure!(
@@ -115,7 +110,7 @@ impl Proposal {
                 "this run has {name} from its policy: use ${name}, or give another key another name"
             );
             ensure!(
-                withheld.placeholders().all(|(own, _)| *own != name),
+                withheld.placeholders().all(|(secret, _)| *secret != name),
                 "{name} belongs to an MCP connection: give another key another name"
             );
             names.push(name);
@@ -123,11 +118,29 @@ impl Proposal {
         Ok(names)
     }
 
-    fn entry(&self, context: &RunContext) -> Result<Entry> {
+    /// Checks the `dotenv` argument, which is `path`.
+    fn env_file(&self, context: &Arc<RunContext>, path: &str, names: &[Name]) -> Result<EnvFile> {
+        let scope_lists = [&self.hosts, &self.requests, &self.places];
+        ensure!(
+            scope_lists.into_iter().flatten().all(Vec::is_empty),
+            "dotenv goes without hosts, requests and in: ask for a host with request_host"
+        );
+        let is_secret =
+            |name: &&Name| context.vault.placeholders().any(|(secret, _)| secret == *name);
+        if let Some(name) = names.iter().find(is_secret) {
+            bail!("{name} is a secret of this run: give a readable value another name");
+        }
+        EnvFile::new(context, path).context("dotenv")
+    }
+
+    /// The scope that the agent asks for, as an entry of the store.
+    fn proposed_entry(&self, context: &RunContext) -> Result<Entry> {
         let mut entry = Entry {
-            hosts: each(&self.hosts, "hosts", scope::proposed_host)?,
-            requests: each(&self.requests, "requests", scope::request)?,
-            places: each(&self.places, "in", |text| text.parse().map_err(anyhow::Error::msg))?,
+            hosts: parse_list(&self.hosts, "hosts", scope::proposed_host)?,
+            requests: parse_list(&self.requests, "requests", scope::proposed_request)?,
+            places: parse_list(&self.places, "in", |text| {
+                text.parse().map_err(anyhow::Error::msg)
+            })?,
             ..Entry::default()
         };
         ensure!(!entry.hosts.is_empty(), "hosts: name those that may get the key");
@@ -142,17 +155,20 @@ impl Proposal {
     }
 }
 
-/// An error gives the item's place and not its text, which may be long, or a key.
-fn each<T: PartialEq>(
+/// Parses the items of the argument `field`, and drops duplicates. An error gives the item's index and
+/// not its text, which may be long, or may be a key.
+fn parse_list<T: PartialEq>(
     texts: &Option<Vec<String>>,
     field: &str,
     parse: impl Fn(&str) -> Result<T>,
 ) -> Result<Vec<T>> {
     let mut items = Vec::new();
     for (index, text) in texts.iter().flatten().enumerate() {
-        ensure!(index < MOST_ROWS, "{field}: give at most {MOST_ROWS}");
+        ensure!(index < MAX_ROWS, "{field}: give at most {MAX_ROWS}");
         let item = parse(text).map_err(|error| anyhow!("{field}[{index}]: {error}"))?;
-        items.extend((!items.contains(&item)).then_some(item));
+        if !items.contains(&item) {
+            items.push(item);
+        }
     }
     Ok(items)
 }

@@ -1,8 +1,9 @@
-//! Checks what a person has filled in. The page only shows what is found here.
+//! Checks what the user has filled in on a form. The page makes no checks of its own: it only shows
+//! the results of these.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use common::Interval;
 use netpolicy::{Pattern, RequestPattern};
 use policy::store::describe;
@@ -11,58 +12,69 @@ use secrets::{Expiry, Moment, Name, Provider, SourceError, Value, dotenv};
 use serde::{Deserialize, Serialize};
 
 use super::form::{Destination, Form};
-use super::scope::{self, Level, MOST_ROWS, Remark};
+use super::scope::{self, Level, MAX_ROWS, Remark};
 
-/// What a person has filled in so far.
+/// How many rows of hosts, or of requests, a draft may have. The user can add to the proposed rows.
+const MAX_DRAFT_ROWS: usize = 5 * MAX_ROWS;
+
+/// What the user has filled in so far, as the page sends it. Nothing in it has been checked.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Draft {
+    /// The values that were typed, by the names of their keys.
     pub values: BTreeMap<String, String>,
-    /// A row that is not ticked is empty.
+    /// One item for each row, here and in `requests`. A row that is not ticked is an empty string.
     hosts: Vec<String>,
     requests: Vec<String>,
-    /// A length of time, `none`, or empty to leave the limit as it is.
+    /// A length of time, `none`, or empty to leave the time limit as it is.
     expires: String,
+    /// Whether each key may be used only once.
     once: bool,
+    /// Whether to keep the keys for later runs.
     keep: bool,
-    /// The names whose present values may go.
+    /// The names whose existing values may be replaced.
     replace: Vec<String>,
     /// Whether a file that git tracks may be written.
     tracked: bool,
-    /// Why the person declines.
+    /// The user's reason for declining, which the agent will read.
     pub reason: String,
 }
 
+/// The results of checking a [`Draft`], for the page to show.
 #[derive(Default, Serialize)]
 pub struct Review {
     keys: Vec<KeyReview>,
+    /// The tags of each row, here and in `requests`.
     hosts: Vec<Vec<Remark>>,
     requests: Vec<Vec<Remark>>,
+    /// Warnings about the scope as a whole.
     remarks: Vec<Remark>,
+    /// Whether git tracks the file that the values would go to.
     tracked: bool,
-    /// The first thing that stands in the way.
+    /// The first thing that the user must correct before submitting, if there is any.
     pub missing: Option<String>,
 }
 
 #[derive(Serialize)]
 struct KeyReview {
     remarks: Vec<Remark>,
-    /// What a new value would replace.
+    /// Describes the value that a new one would replace.
     existing: Option<String>,
 }
 
-/// A draft with nothing in its way.
+/// A [`Draft`] that has passed every check. Only [`Draft::review`] makes one.
 pub struct Submission {
-    pub values: Vec<(Name, Value)>,
-    pub keep: bool,
+    pub(super) values: Vec<(Name, Value)>,
+    pub(super) keep: bool,
     scope: Entry,
-    /// `None` leaves the limit as it is.
+    /// `None` leaves the time limit as it is, and `Some(None)` removes it.
     expires: Option<Option<Interval>>,
     once: bool,
     replace: Vec<String>,
 }
 
 impl Draft {
+    /// Checks the draft. Returns what the page should show, and a submission if nothing is wrong.
     pub fn review(&self, form: &Form) -> (Review, Option<Submission>) {
         let mut review = Review::default();
         let submission = self.check(form, &mut review);
@@ -70,33 +82,23 @@ impl Draft {
         (review, submission.ok())
     }
 
+    /// Fills in `review`. An error is the first thing that the user must correct.
     fn check(&self, form: &Form, review: &mut Review) -> Result<Submission> {
         let mut scope = form.entry().cloned().unwrap_or_default();
-        let in_scope = form.entry().map_or(Ok(()), |_| self.narrow(form, &mut scope, review));
-        let (mut values, mut keys) = (Vec::new(), Ok(()));
+        // The page marks all mistakes at once, so the keys are reviewed even if the scope is wrong.
+        let scope_check =
+            form.entry().map_or(Ok(()), |_| self.choose_scope(form, &mut scope, review));
+        let mut value_checks = Vec::new();
         for name in &form.names {
-            let text = self.values.get(name.as_str()).map_or("", |text| text.trim());
-            let (value, existing) = (value(form, name, text), existing(form, name, self.keep)?);
-            let mut remarks = cautions(form, name, text, &scope.hosts);
-            let obstacle = match value {
-                _ if text.is_empty() => Some(format!("Enter the value of {name}")),
-                Err(error) => {
-                    remarks.retain(|own| own.level != Level::Fine);
-                    remarks.insert(0, Level::Error.says(format!("This cannot be used: {error}")));
-                    Some(format!("Correct the value of {name}"))
-                }
-                Ok(value) => {
-                    values.push((name.clone(), value));
-                    let is_unasked =
-                        existing.is_some() && !self.replace.contains(&name.to_string());
-                    is_unasked.then(|| format!("Tick that {name} is to be replaced"))
-                }
-            };
-            keys = keys.and(obstacle.map_or(Ok(()), |text| Err(anyhow::Error::msg(text))));
-            review.keys.push(KeyReview { remarks, existing });
+            let existing = describe_existing(form, name, self.keep)?;
+            let mut key = KeyReview { remarks: Vec::new(), existing };
+            let value = self.check_key(form, name, &scope.hosts, &mut key);
+            value_checks.push(value.map(|value| (name.clone(), value)));
+            review.keys.push(key);
         }
         review.tracked = matches!(&form.destination, Destination::File(file) if file.is_tracked());
-        in_scope.and(keys)?;
+        scope_check?;
+        let values = value_checks.into_iter().collect::<Result<_>>()?;
         ensure!(
             self.tracked || !review.tracked,
             "Git tracks the file: tick that it may be written"
@@ -116,47 +118,84 @@ impl Draft {
         Ok(Submission { values, keep: self.keep, scope, expires, once: self.once, replace })
     }
 
-    /// Makes `scope`, which is what was shown, into what was chosen.
-    fn narrow(&self, form: &Form, scope: &mut Entry, review: &mut Review) -> Result<()> {
+    /// Returns the value that was typed for `name`, and puts the remarks on it in `review`.
+    fn check_key(
+        &self,
+        form: &Form,
+        name: &Name,
+        hosts: &[Pattern],
+        review: &mut KeyReview,
+    ) -> Result<Value> {
+        let text = self.values.get(name.as_str()).map_or("", |text| text.trim());
+        review.remarks = value_remarks(form, name, text, hosts);
+        ensure!(!text.is_empty(), "Enter the value of {name}");
+        let value = match parse_value(form, name, text) {
+            Ok(value) => value,
+            Err(error) => {
+                review.remarks.retain(|remark| remark.level != Level::Fine);
+                review
+                    .remarks
+                    .insert(0, Level::Error.remark(format!("This cannot be used: {error}")));
+                bail!("Correct the value of {name}");
+            }
+        };
         ensure!(
-            self.hosts.len().max(self.requests.len()) <= 5 * MOST_ROWS,
+            review.existing.is_none() || self.replace.contains(&name.to_string()),
+            "Tick that {name} is to be replaced"
+        );
+        Ok(value)
+    }
+
+    /// Replaces the proposed hosts and requests in `scope` with those that the user has chosen.
+    fn choose_scope(&self, form: &Form, scope: &mut Entry, review: &mut Review) -> Result<()> {
+        ensure!(
+            self.hosts.len().max(self.requests.len()) <= MAX_DRAFT_ROWS,
             "There are too many rows"
         );
+        // The user can only narrow what an agent has proposed. With no agent, there is no ceiling.
         let ceiling = form.entry().filter(|_| form.asker.is_some());
         let wider = "This is wider than what was asked for. It can only be narrowed.";
-        let host = |text: &str| {
-            let Some(shown) = ceiling else { return Ok(text.trim().parse()?) };
+        let parse_host = |text: &str| {
+            let Some(ceiling) = ceiling else { return Ok(text.trim().parse()?) };
             let host = scope::proposed_host(text)?;
-            shown.hosts.iter().any(|own| own.covers(&host)).then_some(host).context(wider)
+            ceiling
+                .hosts
+                .iter()
+                .any(|proposed| proposed.covers(&host))
+                .then_some(host)
+                .context(wider)
         };
-        let request = |text: &str| {
-            let Some(shown) = ceiling else { return Ok(text.parse::<RequestPattern>()?) };
-            let request = scope::request(text)?;
-            let is_within = shown.requests.iter().any(|own| scope::is_within(&request, own));
+        let parse_request = |text: &str| {
+            let Some(ceiling) = ceiling else { return Ok(text.parse::<RequestPattern>()?) };
+            let request = scope::proposed_request(text)?;
+            let is_within =
+                ceiling.requests.iter().any(|proposed| scope::is_within(&request, proposed));
             is_within.then_some(request).context(wider)
         };
-        (scope.hosts, review.hosts) = rows(&self.hosts, host, scope::host_tags);
-        (scope.requests, review.requests) = rows(&self.requests, request, scope::request_tags);
-        let plain = self.hosts.iter().filter(|text| scope::is_plain(text));
-        scope.plaintext = plain.flat_map(|text| host(text)).collect();
+        (scope.hosts, review.hosts) = parse_rows(&self.hosts, parse_host, scope::host_tags);
+        (scope.requests, review.requests) =
+            parse_rows(&self.requests, parse_request, scope::request_tags);
+        let plain = self.hosts.iter().filter(|text| scope::is_plain_http(text));
+        scope.plaintext = plain.flat_map(|text| parse_host(text)).collect();
         let mut tags = review.hosts.iter().chain(&review.requests).flatten();
-        let is_sound = tags.all(|tag| tag.level != Level::Error);
+        let rows_are_valid = tags.all(|tag| tag.level != Level::Error);
         if ceiling.is_none() || !scope.requests.is_empty() {
             review.remarks = form.risks(scope);
         }
-        ensure!(is_sound, "Correct the marked host or request");
-        // In the store, an empty list sets no bound.
-        let is_free =
+        ensure!(rows_are_valid, "Correct the marked host or request");
+        // In the store, an empty list means no restriction. Only the user's own form may leave the
+        // hosts open like that, and not for a secret that all projects can use.
+        let may_omit_hosts =
             ceiling.is_none() && !matches!(form.destination, Destination::Store(Projects::All, _));
-        ensure!(is_free || !scope.hosts.is_empty(), "Tick at least one host");
+        ensure!(may_omit_hosts || !scope.hosts.is_empty(), "Tick at least one host");
         ensure!(ceiling.is_none() || !scope.requests.is_empty(), "Tick at least one request");
         Ok(())
     }
 }
 
 impl Submission {
-    /// Gives an entry the scope and the limits that were chosen.
-    pub fn apply(&self, entry: Entry) -> Entry {
+    /// Returns `entry` with the scope and the limits that the user has chosen.
+    pub(super) fn apply(&self, entry: Entry) -> Entry {
         let Entry { hosts, plaintext, requests, .. } = self.scope.clone();
         let mut entry = Entry { hosts, plaintext, requests, ..entry }.renewed();
         if let Some(interval) = self.expires {
@@ -168,46 +207,63 @@ impl Submission {
         entry
     }
 
-    /// For within a change of the store.
-    pub fn store(&self, store: &Store, projects: &Projects, entry: &Entry) -> Result<()> {
+    /// Stores the values. Call it while the store is locked for a change: it checks again that no value
+    /// is replaced without the user's consent.
+    pub(super) fn write_to_store(
+        &self,
+        store: &Store,
+        projects: &Projects,
+        entry: &Entry,
+    ) -> Result<(), policy::Aborted<anyhow::Error>> {
         for (name, value) in &self.values {
             let replaces = store.owners(name)?.iter().any(|owner| owner.overlaps(projects));
-            ensure!(
-                self.replace.contains(&name.to_string()) || !replaces,
-                "{name} has just been stored by another command"
-            );
+            if replaces && !self.replace.contains(&name.to_string()) {
+                let error = anyhow::anyhow!("{name} has just been stored by another command");
+                return Err(policy::Aborted::Refused(error));
+            }
             store.set(name, projects, entry, value)?;
         }
         Ok(())
     }
 
-    pub fn fingerprints(&self, store: &Store) -> Result<Vec<(Name, Fingerprint)>> {
-        let one = |(name, value): &(Name, _)| Ok((name.clone(), store.fingerprint(name, value)?));
-        self.values.iter().map(one).collect()
+    pub(super) fn fingerprints(
+        &self,
+        store: &Store,
+    ) -> Result<Vec<(Name, Fingerprint)>, secrets::store::Error> {
+        let fingerprint =
+            |(name, value): &(Name, _)| Ok((name.clone(), store.fingerprint(name, value)?));
+        self.values.iter().map(fingerprint).collect()
     }
 }
 
-/// What can be used of the rows, and the tags of each.
-fn rows<T: PartialEq>(
-    texts: &[String],
+/// Parses the rows of hosts or of requests. Returns the distinct valid items, and the tags of each
+/// row. A row that cannot be parsed gets its error as a tag.
+fn parse_rows<T: PartialEq>(
+    rows: &[String],
     parse: impl Fn(&str) -> Result<T>,
-    tags: fn(&T) -> Vec<Remark>,
+    tags_of: fn(&T) -> Vec<Remark>,
 ) -> (Vec<T>, Vec<Vec<Remark>>) {
-    let mut items = Vec::new();
-    let row = |text: &String| match (!text.trim().is_empty()).then(|| parse(text)) {
-        None => Vec::new(),
-        Some(Err(error)) => vec![Level::Error.says(error.to_string())],
-        Some(Ok(item)) => {
-            let tags = tags(&item);
-            items.extend((!items.contains(&item)).then_some(item));
-            tags
+    let (mut items, mut tags) = (Vec::new(), Vec::new());
+    for row in rows {
+        if row.trim().is_empty() {
+            tags.push(Vec::new());
+            continue;
         }
-    };
-    let tags = texts.iter().map(row).collect();
+        match parse(row) {
+            Ok(item) => {
+                tags.push(tags_of(&item));
+                if !items.contains(&item) {
+                    items.push(item);
+                }
+            }
+            Err(error) => tags.push(vec![Level::Error.remark(error.to_string())]),
+        }
+    }
     (items, tags)
 }
 
-fn value(form: &Form, name: &Name, text: &str) -> Result<Value> {
+/// Checks that `text` can serve as the value of `name` at the form's destination.
+fn parse_value(form: &Form, name: &Name, text: &str) -> Result<Value> {
     let value = Value::of_any_length(text.as_bytes())?;
     value.check_untouched()?;
     ensure!(!text.starts_with(&format!("{name}=")), SourceError::Assignment);
@@ -223,38 +279,39 @@ fn value(form: &Form, name: &Name, text: &str) -> Result<Value> {
         }
         Destination::File(_) => {
             dotenv::quote(&value)?;
-            if let Some(secret) = twin(form, text) {
-                anyhow::bail!("it holds the value of {secret}, which the agent must not read");
+            if let Some(secret) = secret_within(form, text) {
+                bail!("it holds the value of {secret}, which the agent must not read");
             }
         }
     }
     Ok(value)
 }
 
-/// The secret of the run whose value is in `text`.
-fn twin<'a>(form: &'a Form, text: &str) -> Option<&'a Name> {
+/// The name of a secret of the run whose value occurs in `text`, if there is one.
+fn secret_within<'a>(form: &'a Form, text: &str) -> Option<&'a Name> {
     let context = &form.asker.as_ref()?.context;
     [&context.vault, &context.withheld]
         .into_iter()
         .find_map(|vault| vault.found_in(text.as_bytes()))
 }
 
-/// Describes the value that would be lost, if there is one.
-fn existing(form: &Form, name: &Name, keep: bool) -> Result<Option<String>> {
+/// Describes the value that a new value of `name` would replace, if there is one.
+fn describe_existing(form: &Form, name: &Name, keep: bool) -> Result<Option<String>> {
     Ok(match &form.destination {
         Destination::File(file) => {
-            file.sets(name)?.then(|| "The file has a value for it already.".into())
+            file.has_value(name)?.then(|| "The file has a value for it already.".into())
         }
+        // A key that is given for one run does not reach the store, and so replaces nothing.
         Destination::Store(..) if form.asker.is_some() && !keep => None,
         Destination::Store(projects, _) => {
             let replaced = |store: &Store| {
                 store.check_key()?;
                 let owners = store.owners(name)?;
-                let mut losers = projects
+                let affected = projects
                     .each()
                     .into_iter()
-                    .filter(|one| owners.iter().any(|owner| owner.each().contains(one)));
-                losers.next().map_or(Ok(None), |workspace| store.find(name, workspace))
+                    .find(|workspace| owners.iter().any(|owner| owner.each().contains(workspace)));
+                affected.map_or(Ok(None), |workspace| store.find(name, workspace))
             };
             form.project.store().read(replaced)?.flatten().map(|old| {
                 format!("It is stored already (hosts: {}).", describe::hosts(&old.entry))
@@ -263,35 +320,44 @@ fn existing(form: &Form, name: &Name, keep: bool) -> Result<Option<String>> {
     })
 }
 
-fn cautions(form: &Form, name: &Name, text: &str, hosts: &[Pattern]) -> Vec<Remark> {
+/// The warnings about the value `text`. If there are none, one remark gives its length and format.
+fn value_remarks(form: &Form, name: &Name, text: &str, hosts: &[Pattern]) -> Vec<Remark> {
     let (issuer, expected) = (Provider::of_value(text), form.provider(name));
-    let stray = issuer.or(expected).and_then(|provider| provider.stray(hosts));
-    let mut remarks = Vec::from_iter(stray.map(|text| Level::Danger.says(text)));
-    let ended = form.asker.as_ref().and_then(|asker| asker.context.ended_by_policy(name));
-    remarks.extend(ended.map(|text| Level::Warning.says(text)));
+    let stray = issuer
+        .or(expected)
+        .and_then(|provider| Some(provider.check_hosts(hosts).err()?.to_string()));
+    let mut remarks = Vec::from_iter(stray.map(|text| Level::Danger.remark(text)));
+    let at_limit = form.asker.as_ref().and_then(|asker| asker.context.policy_limit_warning(name));
+    remarks.extend(at_limit.map(|text| Level::Warning.remark(text)));
     if text.is_empty() {
         return remarks;
     }
     let is_store = form.entry().is_some();
-    let is_spaced = is_store && !text.contains('\n') && text.contains(char::is_whitespace);
-    let warnings = [
-        expected.or(issuer).and_then(|provider| provider.misfit(text)),
-        issuer.filter(|_| !is_store).map(|Provider { title, .. }| {
-            format!("A key for {title} works as a placeholder too: the agent need not read it.")
-        }),
-        (twin(form, text).filter(|other| is_store && *other != name))
-            .map(|other| format!("This is the value of {other}, which has a scope of its own.")),
-        (Value::new(text.as_bytes()).is_ok_and(|value| value.is_quoted()))
-            .then(|| "It is in quotes, and they would be part of it.".into()),
-        is_spaced.then(|| "It has a space in it. Leave out a word such as Bearer.".into()),
-        (!text.is_ascii())
-            .then(|| "It has characters outside ASCII, as text from a chat can.".into()),
-    ];
-    remarks.extend(warnings.into_iter().flatten().map(|text| Level::Warning.says(text)));
+    let misfit = expected
+        .or(issuer)
+        .and_then(|provider| Some(provider.check_format(text).err()?.to_string()));
+    remarks.extend(misfit.map(|text| Level::Warning.remark(text)));
+    let mut warn = |message: &str| remarks.push(Level::Warning.remark(message));
+    if !is_store && let Some(Provider { title, .. }) = issuer {
+        warn(&format!("A key for {title} works as a placeholder too: the agent need not read it."));
+    }
+    if is_store && let Some(other) = secret_within(form, text).filter(|other| *other != name) {
+        warn(&format!("This is the value of {other}, which has a scope of its own."));
+    }
+    if Value::new(text.as_bytes()).is_ok_and(|value| value.is_quoted()) {
+        warn("It is in quotes, and they would be part of it.");
+    }
+    if is_store && !text.contains('\n') && text.contains(char::is_whitespace) {
+        warn("It has a space in it. Leave out a word such as Bearer.");
+    }
+    if !text.is_ascii() {
+        warn("It has characters outside ASCII, as text from a chat can.");
+    }
     if remarks.is_empty() {
-        let kind = issuer.map(|own| format!(", in the format of {}", own.title));
+        let kind = issuer.map(|provider| format!(", in the format of {}", provider.title));
         let length = text.chars().count();
-        remarks.push(Level::Fine.says(format!("{length} characters{}", kind.unwrap_or_default())));
+        remarks
+            .push(Level::Fine.remark(format!("{length} characters{}", kind.unwrap_or_default())));
     }
     remarks
 }

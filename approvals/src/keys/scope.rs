@@ -1,39 +1,43 @@
-//! Where a key may go: the hosts and requests, whether they stay within others, and their risks.
+//! A key's scope, which is the hosts and requests that it may go to: parses, compares and rates them.
 
 use anyhow::{Result, anyhow, ensure};
 use netpolicy::{Effect, Host, Pattern, Request, RequestPattern, Rule};
+use secrets::Place;
 use secrets::store::Entry;
 use serde::Serialize;
 
-/// Of hosts, and of requests.
-pub const MOST_ROWS: usize = 20;
-const LONGEST_ROW: usize = 200;
+/// How many items an agent may propose in each list. Each host or request is a row on the form.
+pub(super) const MAX_ROWS: usize = 20;
+const MAX_ROW_LEN: usize = 200;
+const READING_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 
+/// A short text that the form shows beside a value, a host or a request.
 #[derive(Serialize)]
-pub struct Remark {
+pub(super) struct Remark {
     pub level: Level,
     pub text: String,
 }
 
+/// How serious a remark is.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+pub(super) enum Level {
     Fine,
     Warning,
     Danger,
-    /// Nothing is approved while one stands.
+    /// The form cannot be submitted until the user has corrected this.
     Error,
 }
 
 impl Level {
-    pub fn says(self, text: impl Into<String>) -> Remark {
+    pub fn remark(self, text: impl Into<String>) -> Remark {
         Remark { level: self, text: text.into() }
     }
 }
 
-/// A host that an agent may propose: a name under some domain, reached over TLS.
-pub fn proposed_host(text: &str) -> Result<Pattern> {
-    ensure!(text.len() <= LONGEST_ROW, "a host has at most {LONGEST_ROW} characters");
+/// Parses a host that an agent proposes. It must be a name under some domain, reached over TLS.
+pub(super) fn proposed_host(text: &str) -> Result<Pattern> {
+    ensure!(text.len() <= MAX_ROW_LEN, "a host has at most {MAX_ROW_LEN} characters");
     let host: Pattern = text.trim().parse()?;
     let spelling = host.to_string();
     let name = spelling.trim_start_matches(['*', '.']).split(':').next().unwrap_or_default();
@@ -42,96 +46,113 @@ pub fn proposed_host(text: &str) -> Result<Pattern> {
         "a key for localhost or an address is stored only by the user, with `sandbox secret set`"
     );
     ensure!(!spelling.starts_with('*') || name.contains('.'), "that is a whole top-level domain");
-    ensure!(!is_plain(text), "a key is not sent over plain HTTP: leave out http://");
+    ensure!(!is_plain_http(text), "a key is not sent over plain HTTP: leave out http://");
     Ok(host)
 }
 
-pub fn is_plain(host: &str) -> bool {
+/// Whether a host is written with a scheme that has no TLS.
+pub(super) fn is_plain_http(host: &str) -> bool {
     ["http://", "ws://"].iter().any(|scheme| host.trim().to_ascii_lowercase().starts_with(scheme))
 }
 
-/// One that a person can read.
-pub fn request(text: &str) -> Result<RequestPattern> {
+/// Parses a request that an agent proposes. It must be short and ASCII, so that the user can read it.
+pub(super) fn proposed_request(text: &str) -> Result<RequestPattern> {
     ensure!(
-        text.len() <= LONGEST_ROW && text.bytes().all(|byte| (b' '..=b'~').contains(&byte)),
-        "a request has at most {LONGEST_ROW} characters, all of them ASCII"
+        text.len() <= MAX_ROW_LEN && common::text::is_printable_ascii(text),
+        "a request has at most {MAX_ROW_LEN} characters, all of them ASCII"
     );
     Ok(text.parse()?)
 }
 
-pub fn is_within(narrow: &RequestPattern, wide: &RequestPattern) -> bool {
+/// Whether `wide` matches every request that `narrow` matches. If in doubt, the answer is no.
+pub(super) fn is_within(narrow: &RequestPattern, wide: &RequestPattern) -> bool {
     let text = narrow.to_string();
     let (method, path) = text.split_once(' ').unwrap_or_default();
-    // As part of a path, a star is matched only by a wildcard, which takes in all that it can be.
-    // But %2A, which is a plain star, would match it too.
+    // `narrow` can be tested as if it were a request. A `*` in its path then matches only a wildcard in
+    // `wide`, which also matches all that the `*` stands for. This does not hold for `**`, or if `wide`
+    // has an escape such as %2A, which is a literal star.
     let is_simple = !path.contains("**") && !wide.to_string().contains('%');
     wide.covers(narrow) || is_simple && wide.surely_matches(Request { method, path })
 }
 
-/// What lets each of the requests reach each of the hosts.
-pub fn rules(Entry { hosts, requests, .. }: &Entry) -> Result<Vec<Rule>> {
-    let all = hosts.iter().flat_map(|host| requests.iter().map(move |request| (host, request)));
-    let rule = |(host, request): (_, &RequestPattern)| {
-        let text = request.to_string().replacen(' ', &format!(" {host}"), 1);
-        Rule::parse(&text, Effect::Allow).map_err(|error| anyhow!("{text}: {error}"))
-    };
-    all.map(rule).collect()
+/// The network rules that allow each of the entry's requests at each of its hosts.
+pub(super) fn rules(Entry { hosts, requests, .. }: &Entry) -> Result<Vec<Rule>> {
+    let mut rules = Vec::new();
+    for host in hosts {
+        for request in requests {
+            // "GET /v1/**" becomes "GET api.example.com/v1/**".
+            let text = request.to_string().replacen(' ', &format!(" {host}"), 1);
+            rules.push(
+                Rule::parse(&text, Effect::Allow).map_err(|error| anyhow!("{text}: {error}"))?,
+            );
+        }
+    }
+    Ok(rules)
 }
 
-pub fn host_tags(host: &Pattern) -> Vec<Remark> {
+/// The tags in a host's row on the form.
+pub(super) fn host_tags(host: &Pattern) -> Vec<Remark> {
     let text = host.to_string();
     let is_range = host.range().is_some_and(|range| range.prefix_len() < range.max_prefix_len());
-    let tags = [
-        (text.starts_with('*') || is_range, "Many hosts"),
-        (text.ends_with(":*"), "Any port"),
-        (text.split('.').any(|label| label.starts_with("xn--")), "Not ASCII"),
-    ];
-    tags.into_iter().filter(|tag| tag.0).map(|(_, text)| Level::Warning.says(text)).collect()
+    let mut tags = Vec::new();
+    if text.starts_with('*') || is_range {
+        tags.push(Level::Warning.remark("Many hosts"));
+    }
+    if text.ends_with(":*") {
+        tags.push(Level::Warning.remark("Any port"));
+    }
+    if text.split('.').any(|label| label.starts_with("xn--")) {
+        tags.push(Level::Warning.remark("Not ASCII"));
+    }
+    tags
 }
 
-pub fn request_tags(request: &RequestPattern) -> Vec<Remark> {
+/// The tags in a request's row on the form.
+pub(super) fn request_tags(request: &RequestPattern) -> Vec<Remark> {
     let effect = match method(request).as_str() {
-        "GET" | "HEAD" | "OPTIONS" => Level::Fine.says("Reads"),
-        "DELETE" => Level::Danger.says("Deletes"),
-        "*" => Level::Danger.says("Any method"),
-        _ => Level::Warning.says("Changes"),
+        method if READING_METHODS.contains(&method) => Level::Fine.remark("Reads"),
+        "DELETE" => Level::Danger.remark("Deletes"),
+        "*" => Level::Danger.remark("Any method"),
+        _ => Level::Warning.remark("Changes"),
     };
-    is_broad(request).then(|| Level::Warning.says("Broad")).into_iter().chain([effect]).collect()
+    if is_broad(request) { vec![Level::Warning.remark("Broad"), effect] } else { vec![effect] }
 }
 
-pub fn warnings(Entry { hosts, requests, places, plaintext, .. }: &Entry) -> Vec<Remark> {
-    use secrets::Place::{Body, WebSocket};
-    let has = |wanted: fn(&str) -> bool| requests.iter().any(|own| wanted(&method(own)));
-    let deletes = has(|own| ["*", "DELETE"].contains(&own));
-    let changes = has(|own| !["GET", "HEAD", "OPTIONS"].contains(&own));
-    let is_broad = requests.iter().any(is_broad);
-    let has_many = hosts.iter().any(|host| host.to_string().starts_with('*'));
-    let is_content = places.iter().any(|place| [Body, WebSocket].contains(place));
-    let all = [
-        (
-            requests.is_empty(),
+/// The warnings about a scope as a whole.
+pub(super) fn warnings(Entry { hosts, requests, places, plaintext, .. }: &Entry) -> Vec<Remark> {
+    let methods = Vec::from_iter(requests.iter().map(method));
+    let mut warnings = Vec::new();
+    let mut warn = |level: Level, text: &str| warnings.push(level.remark(text));
+    if requests.is_empty() {
+        warn(
             Level::Warning,
             "With no request named, the key can be used to change and delete things.",
-        ),
-        (deletes, Level::Danger, "These requests can change and delete things."),
-        (changes && !deletes, Level::Warning, "These requests can change things."),
-        (is_broad, Level::Warning, "This is broad: it covers most paths of the host."),
-        (has_many, Level::Warning, "Whoever has a name under that domain could get the key."),
-        (
-            is_content,
-            Level::Warning,
-            "The key can go into a message, which the host may store or publish.",
-        ),
-        (!plaintext.is_empty(), Level::Warning, "Over http:// the key travels unencrypted."),
-    ];
-    all.into_iter().filter(|own| own.0).map(|(_, level, text)| level.says(text)).collect()
+        );
+    } else if methods.iter().any(|method| method == "*" || method == "DELETE") {
+        warn(Level::Danger, "These requests can change and delete things.");
+    } else if methods.iter().any(|method| !READING_METHODS.contains(&method.as_str())) {
+        warn(Level::Warning, "These requests can change things.");
+    }
+    if requests.iter().any(is_broad) {
+        warn(Level::Warning, "This is broad: it covers most paths of the host.");
+    }
+    if hosts.iter().any(|host| host.to_string().starts_with('*')) {
+        warn(Level::Warning, "Whoever has a name under that domain could get the key.");
+    }
+    if places.contains(&Place::Body) || places.contains(&Place::WebSocket) {
+        warn(Level::Warning, "The key can go into a message, which the host may store or publish.");
+    }
+    if !plaintext.is_empty() {
+        warn(Level::Warning, "Over http:// the key travels unencrypted.");
+    }
+    warnings
 }
 
 fn method(request: &RequestPattern) -> String {
     request.to_string().split(' ').next().unwrap_or_default().into()
 }
 
-/// As `/v1/**` and `/*/*` are.
+/// Whether a request covers most paths of a host, as `/v1/**` and `/*/*` do.
 fn is_broad(request: &RequestPattern) -> bool {
     let text = request.to_string();
     let segments = || text.split('/').skip(1).filter(|segment| !segment.is_empty());
@@ -156,7 +177,8 @@ mod tests {
             ("GET /v1/*", "GET /v1/%2A", false),
             ("GET /v10/a", "GET /v1/**", false),
         ] {
-            let found = is_within(&request(narrow).unwrap(), &request(wide).unwrap());
+            let found =
+                is_within(&proposed_request(narrow).unwrap(), &proposed_request(wide).unwrap());
             assert_eq!(found, expected, "{narrow} in {wide}");
         }
     }

@@ -1,37 +1,45 @@
-//! MCP over standard input and output.
+//! Serves MCP over standard input and output, with one message on each line.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use common::mcp::INVALID_REQUEST;
 use serde_json::Value;
-use tokio::io::{stdout, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Stdin};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Stdin, stdout};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::{parse, refusal, Server, LONGEST_MESSAGE};
+use super::message::{self, MAX_MESSAGE_BYTES, RequestError};
+use super::server::Server;
 
-/// Past so many, no more is read until one has been answered.
-const MOST_UNDER_WAY: usize = 256;
+/// With this many requests under way, no more input is read until one has been answered.
+const MAX_IN_FLIGHT: usize = 256;
 
-pub async fn serve(server: Arc<Server>, input: BufReader<Stdin>) -> io::Result<()> {
-    let ((sender, mut messages), mut output) = (mpsc::channel(1), stdout());
-    tokio::spawn(read(input, sender));
-    let (mut calls, mut by_id) = (JoinSet::new(), HashMap::<String, AbortHandle>::new());
+/// Serves until the input has ended and every request has been answered.
+pub async fn serve_stdio(server: Arc<Server>, input: BufReader<Stdin>) -> io::Result<()> {
+    let (sender, mut messages) = mpsc::channel(1);
+    // Reading a line is not cancel-safe, so it is a task of its own and not a branch below.
+    tokio::spawn(read_messages(input, sender));
+    let mut output = stdout();
+    let mut requests = JoinSet::new();
+    let mut tasks_by_id = HashMap::<String, AbortHandle>::new();
     loop {
         let response = tokio::select! {
-            Some(done) = calls.join_next() => done.ok().flatten(),
-            Some(message) = messages.recv(), if calls.len() < MOST_UNDER_WAY => match message {
-                Err(refusal) => Some(refusal),
+            Some(joined) = requests.join_next() => joined.ok().flatten(),
+            Some(message) = messages.recv(), if requests.len() < MAX_IN_FLIGHT => match message {
+                Err(error) => Some(error.to_response(&Value::Null)),
                 Ok(message) if message["method"] == "notifications/cancelled" => {
-                    by_id.get(&message["params"]["requestId"].to_string()).inspect(|own| own.abort());
+                    let id = message["params"]["requestId"].to_string();
+                    if let Some(task) = tasks_by_id.get(&id) {
+                        task.abort();
+                    }
                     None
                 }
                 Ok(message) => {
                     let (server, id) = (server.clone(), message["id"].to_string());
-                    by_id.retain(|_, call| !call.is_finished());
-                    by_id.insert(id, calls.spawn(async move { server.respond(message).await }));
+                    let task = requests.spawn(async move { server.respond(message).await });
+                    tasks_by_id.retain(|_, task| !task.is_finished());
+                    tasks_by_id.insert(id, task);
                     None
                 }
             },
@@ -44,21 +52,25 @@ pub async fn serve(server: Arc<Server>, input: BufReader<Stdin>) -> io::Result<(
     }
 }
 
-async fn read(
+/// Sends on each line's message, until the input ends or the server has stopped.
+async fn read_messages(
     mut input: BufReader<Stdin>,
-    messages: mpsc::Sender<Result<Value, Value>>,
-) -> Option<()> {
-    let mut is_skipping = false;
+    messages: mpsc::Sender<Result<Value, RequestError>>,
+) {
+    let mut is_in_overlong_line = false;
     loop {
         let mut line = Vec::new();
-        let count = (&mut input).take(LONGEST_MESSAGE as u64).read_until(b'\n', &mut line).await;
-        let is_cut =
-            count.ok().filter(|&own| own > 0)? == LONGEST_MESSAGE && !line.ends_with(b"\n");
-        let message = match (std::mem::replace(&mut is_skipping, is_cut), is_cut) {
-            (false, true) => Err(refusal(INVALID_REQUEST, "a message has at most 16 MB")),
-            (false, false) if !line.trim_ascii().is_empty() => parse(&line),
-            _ => continue,
-        };
-        messages.send(message).await.ok()?;
+        let mut limited = (&mut input).take(MAX_MESSAGE_BYTES as u64);
+        let Ok(1..) = limited.read_until(b'\n', &mut line).await else { return };
+        let is_cut = line.len() == MAX_MESSAGE_BYTES && !line.ends_with(b"\n");
+        // An overlong line is refused once, and the rest of it is skipped.
+        let is_remainder = std::mem::replace(&mut is_in_overlong_line, is_cut);
+        if is_remainder || !is_cut && line.trim_ascii().is_empty() {
+            continue;
+        }
+        let message = if is_cut { Err(RequestError::TooLong) } else { message::parse(&line) };
+        if messages.send(message).await.is_err() {
+            return;
+        }
     }
 }

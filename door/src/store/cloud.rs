@@ -1,4 +1,4 @@
-//! A root that is a prefix on S3, GCS or Azure.
+//! Reads a root that is a prefix in a bucket on S3, GCS or Azure.
 
 use std::fmt;
 use std::io::{self, Read};
@@ -8,136 +8,187 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use object_store::client::HttpError;
-use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
-use object_store::{Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{Error, GetOptions, ObjectMeta, ObjectStoreExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::fault::{causes, Fault, Result};
-use crate::rules::{Bucket, Place, Rules, Service};
-use super::{sign_in, Facts, Page};
+use super::listing::{Metadata, Page};
+use super::sign_in::{self, Client, SignInError};
+use crate::fault::{Fault, Result, find_source};
+use crate::rules::{AllowedPath, Bucket, Rules, Service};
 
-pub(super) trait Client: ObjectStore + PaginatedListStore {}
+/// A longer word in a store's error is not taken for a code.
+const MAX_CODE_LEN: usize = 40;
 
-impl<T: ObjectStore + PaginatedListStore> Client for T {}
-
-pub(super) struct Cloud {
+pub(super) struct CloudStore {
     client: Box<dyn Client>,
-    /// Empty, or with a slash at its end.
+    /// Is empty, or ends in a slash.
     prefix: String,
-    /// Whether it lists in the order of the names' bytes, from any name on.
-    is_ordered: bool,
+    /// Whether the store lists names in the order of their bytes, and can start at any name. Azure
+    /// and S3's directory buckets do not qualify, so each page reads their whole folder.
+    lists_in_order: bool,
 }
 
-impl Cloud {
-    pub fn new(bucket: &Bucket) -> Result<Self> {
-        let is_ordered = bucket.service != Service::Azure && !bucket.name.ends_with("--x-s3");
-        let prefix = as_folder(bucket.prefix.clone());
-        Ok(Self { client: sign_in::client(bucket)?, prefix, is_ordered })
+/// What an agent is told of a store's error.
+///
+/// The message of `object_store` is never passed on. It has the URL, which can carry a token, and
+/// the store's response, in which S3 repeats the key's id and the signed request.
+#[derive(Debug, thiserror::Error)]
+enum CloudError {
+    #[error("the store cannot be reached: {cause}")]
+    Unreachable { cause: String },
+    #[error("a name in this folder has a control character, or a part that is empty or ..")]
+    InvalidName,
+    #[error("the store does not have it{0}")]
+    NotFound(ErrorCodes),
+    #[error("the store refuses the door's sign-in{0}")]
+    SignInRefused(ErrorCodes),
+    #[error("the bucket is in another region: set region")]
+    WrongRegion,
+    #[error("the store has failed or refused{0}")]
+    Failed(ErrorCodes),
+}
+
+/// The HTTP status and the store's own code, where known. Displays as ` (403 AccessDenied)`.
+#[derive(Debug)]
+struct ErrorCodes(Vec<String>);
+
+impl CloudStore {
+    pub fn new(bucket: &Bucket) -> Result<Self, SignInError> {
+        Ok(Self {
+            client: sign_in::client(bucket)?,
+            prefix: with_trailing_slash(&bucket.prefix),
+            lists_in_order: bucket.service != Service::Azure && !bucket.name.ends_with("--x-s3"),
+        })
     }
 
-    pub async fn facts(&self, place: &Place) -> Result<Option<Facts>> {
-        match self.client.head(&self.key(place)?).await {
+    /// `None` if there is no such object. An empty object counts as none, because some tools mark a
+    /// folder with one.
+    pub async fn metadata(&self, path: &AllowedPath) -> Result<Option<Metadata>> {
+        match self.client.head(&self.key(path)?).await {
             Err(Error::NotFound { .. }) => Ok(None),
-            // Some tools mark a folder with an empty object.
-            meta => Ok(Some(facts_of(&meta?)).filter(|facts| facts.size > 0)),
+            meta => Ok(Some(to_metadata(&meta?)).filter(|metadata| metadata.size > 0)),
         }
     }
 
-    /// The store's own token for the next page stays here, as it can spell a denied name.
+    /// The store's own page token never leaves this function, because it can contain a denied name.
+    /// An agent's cursor is the last name that it was shown.
     pub async fn list(&self, rules: &Rules, page: &mut Page) -> Result<()> {
-        let folder = self.prefix.clone() + &as_folder(page.folder.path().into());
-        let resumes = self.is_ordered && !page.after.is_empty();
+        let folder = self.prefix.clone() + &with_trailing_slash(page.folder.relative());
+        let can_skip_ahead = self.lists_in_order && !page.cursor.is_empty();
         let mut options = PaginatedListOptions {
-            offset: resumes.then(|| format!("{folder}{}", page.after)),
+            offset: can_skip_ahead.then(|| format!("{folder}{}", page.cursor)),
             delimiter: Some("/".into()),
             ..Default::default()
         };
         loop {
-            let prefix = Some(&*folder).filter(|own| !own.is_empty());
+            let prefix = (!folder.is_empty()).then_some(folder.as_str());
             let listed = self.client.list_paginated(prefix, options.clone()).await?;
+            let subfolders = listed.result.common_prefixes.iter().map(|key| (key, None));
             let objects = listed.result.objects.iter();
-            let objects = objects.map(|own| (&own.location, Some(facts_of(own))));
-            for (key, facts) in
-                listed.result.common_prefixes.iter().map(|own| (own, None)).chain(objects)
-            {
-                let name = key.as_ref().strip_prefix(&folder).filter(|own| !own.contains('/'));
-                name.into_iter().for_each(|name| page.offer(rules, name, facts.clone()));
+            let objects = objects.map(|meta| (&meta.location, Some(to_metadata(meta))));
+            for (key, metadata) in subfolders.chain(objects) {
+                if let Some(name) = key.as_ref().strip_prefix(&folder)
+                    && !name.contains('/')
+                {
+                    page.offer(rules, name, metadata);
+                }
             }
-            (options.offset, options.page_token) = (None, listed.page_token);
-            if options.page_token.as_ref().is_none_or(String::is_empty)
-                || self.is_ordered && page.entries.len() == page.most
-            {
+            let is_last = listed.page_token.as_ref().is_none_or(String::is_empty);
+            if is_last || self.lists_in_order && page.is_full() {
                 return Ok(());
             }
+            options.offset = None;
+            options.page_token = listed.page_token;
         }
     }
 
-    pub async fn range(&self, place: &Place, range: Range<u64>) -> Result<(Bytes, Facts)> {
+    /// Returns the bytes, and the metadata of the object that they have come from.
+    pub async fn read_range(
+        &self,
+        path: &AllowedPath,
+        range: Range<u64>,
+    ) -> Result<(Bytes, Metadata)> {
         let options = GetOptions::new().with_range(Some(range));
-        let got = self.client.get_opts(&self.key(place)?, options).await?;
-        let facts = facts_of(&got.meta);
-        Ok((got.bytes().await?, facts))
+        let response = self.client.get_opts(&self.key(path)?, options).await?;
+        let metadata = to_metadata(&response.meta);
+        Ok((response.bytes().await?, metadata))
     }
 
-    pub async fn open(&self, place: &Place) -> Result<impl Read + Send + use<>> {
-        let chunks = self.client.get(&self.key(place)?).await?.into_stream();
+    pub async fn open(&self, path: &AllowedPath) -> Result<impl Read + Send + use<>> {
+        let chunks = self.client.get(&self.key(path)?).await?.into_stream();
         let chunks = chunks.map_err(|error| io::Error::from(Fault::from(error)));
         Ok(SyncIoBridge::new(StreamReader::new(chunks)))
     }
 
-    fn key(&self, place: &Place) -> Result<Path> {
-        Ok(Path::parse(self.prefix.clone() + place.path()).map_err(Error::from)?)
+    fn key(&self, path: &AllowedPath) -> Result<Path> {
+        Ok(Path::parse(self.prefix.clone() + path.relative()).map_err(Error::from)?)
     }
 }
 
-fn as_folder(path: String) -> String {
-    if path.is_empty() { path } else { path + "/" }
+/// Leaves out the client, whose own `Debug` could show a key.
+impl fmt::Debug for CloudStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CloudStore").finish_non_exhaustive()
+    }
 }
 
-fn facts_of(meta: &ObjectMeta) -> Facts {
-    Facts {
+fn with_trailing_slash(folder: &str) -> String {
+    if folder.is_empty() { String::new() } else { format!("{folder}/") }
+}
+
+fn to_metadata(meta: &ObjectMeta) -> Metadata {
+    Metadata {
         size: meta.size,
         modified: Timestamp::from_second(meta.last_modified.timestamp()).ok(),
         version: meta.e_tag.as_deref().unwrap_or_default().trim_matches('"').into(),
     }
 }
 
-/// The library's own words are not passed on. They have the URL, which can carry a token, and the
-/// store's answer, in which S3 repeats the key's id and the signed request.
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        let text = error.to_string();
-        let after = |mark: &str| {
-            let (_, rest) = text.rsplit_once(mark)?;
-            let word = rest.split(|own: char| !own.is_ascii_alphanumeric()).next()?;
-            Some(word).filter(|own| (1..=40).contains(&own.len()))
-        };
-        let said = Vec::from_iter([after("status code: "), after("<Code>")].into_iter().flatten());
-        let said = if said.is_empty() { String::new() } else { format!(" ({})", said.join(" ")) };
-        let transport = causes(&error).find_map(|cause| cause.downcast_ref::<HttpError>());
-        Self::failed(match (&error, transport) {
-            (_, Some(transport)) => {
-                let system = causes(transport).find_map(|own| own.downcast_ref::<io::Error>());
-                let why = system.map_or(format!("{:?}", transport.kind()), ToString::to_string);
-                format!("the store cannot be reached: {why}")
-            }
-            (Error::InvalidPath { .. }, _) => {
-                "a name in this folder has a control character, or a part that is empty or .."
-                    .into()
-            }
-            (Error::NotFound { .. }, _) => format!("the store does not have it{said}"),
-            (Error::PermissionDenied { .. } | Error::Unauthenticated { .. }, _) => {
-                format!("the store refuses the door's sign-in{said}")
-            }
-            _ if text.contains("redirect") => "the bucket is in another region: set region".into(),
-            _ => format!("the store has failed or refused{said}"),
-        })
+        Self::failed(CloudError::new(&error))
     }
 }
 
-impl fmt::Debug for Cloud {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Cloud")
+impl CloudError {
+    fn new(error: &Error) -> Self {
+        if let Some(transport) = find_source::<HttpError>(error) {
+            let cause = match find_source::<io::Error>(transport) {
+                Some(system_error) => system_error.to_string(),
+                None => format!("{:?}", transport.kind()),
+            };
+            return Self::Unreachable { cause };
+        }
+        let message = error.to_string();
+        let codes = ErrorCodes::find_in(&message);
+        match error {
+            Error::InvalidPath { .. } => Self::InvalidName,
+            Error::NotFound { .. } => Self::NotFound(codes),
+            Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
+                Self::SignInRefused(codes)
+            }
+            _ if message.contains("redirect") => Self::WrongRegion,
+            _ => Self::Failed(codes),
+        }
+    }
+}
+
+impl ErrorCodes {
+    /// `object_store` has the codes only in its message. Just one word is taken for each.
+    fn find_in(message: &str) -> Self {
+        let word_after = |marker: &str| {
+            let (_, rest) = message.rsplit_once(marker)?;
+            let word = rest.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
+            (1..=MAX_CODE_LEN).contains(&word.len()).then(|| word.to_owned())
+        };
+        Self(["status code: ", "<Code>"].into_iter().filter_map(word_after).collect())
+    }
+}
+
+impl fmt::Display for ErrorCodes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() { Ok(()) } else { write!(f, " ({})", self.0.join(" ")) }
     }
 }

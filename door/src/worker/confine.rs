@@ -1,17 +1,25 @@
-//! What the kernel holds a worker to, whatever a query or a file makes the engine do.
+//! Has the kernel confine a worker, whatever a query or a file may make the engine do.
+//!
+//! The worker's memory is limited. It can read only the local roots, the files that the door signs
+//! in with, and the system. It can write and execute nothing.
 
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::{ensure, Result};
-use landlock::{path_beneath_rules, Access, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, ABI};
-use nix::sys::resource::{getrlimit, setrlimit, Resource};
+use landlock::{
+    ABI, Access, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
+    RulesetStatus, path_beneath_rules,
+};
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use crate::environment::{self, DirectoryError};
 use crate::rules::{Location, Rules};
-use crate::{places, store};
+use crate::store;
 
-/// For names and certificates. The files are named apart, as they can be links.
-const SYSTEM: [&str; 10] = [
+/// What a worker needs to resolve names, verify certificates and count its cores. The two files in
+/// `/etc` are listed because they can be symbolic links to another directory.
+const SYSTEM_PATHS: [&str; 10] = [
     "/etc",
     "/etc/hosts",
     "/etc/resolv.conf",
@@ -24,31 +32,46 @@ const SYSTEM: [&str; 10] = [
     "/sys/fs/cgroup",
 ];
 
-/// To be called before any thread starts.
-pub fn confine(rules: &Rules) -> Result<()> {
-    let most = rules.limits.memory.min(getrlimit(Resource::RLIMIT_DATA)?.1);
-    setrlimit(Resource::RLIMIT_DATA, most, most)?;
+#[derive(Debug, thiserror::Error)]
+pub enum ConfineError {
+    #[error(transparent)]
+    MemoryLimit(#[from] Errno),
+    #[error(transparent)]
+    Directory(#[from] DirectoryError),
+    #[error(transparent)]
+    Landlock(#[from] RulesetError),
+    #[error("this kernel has no Landlock: `sandbox doctor` says how to get it")]
+    NoLandlock,
+}
 
+/// Call this before any other thread starts: Landlock binds only this thread and those that it
+/// starts.
+pub fn confine(rules: &Rules) -> Result<(), ConfineError> {
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_DATA)?;
+    let max_bytes = rules.limits.memory.min(hard_limit);
+    setrlimit(Resource::RLIMIT_DATA, max_bytes, max_bytes)?;
+
+    let mut readable = Vec::from(SYSTEM_PATHS.map(PathBuf::from));
     let certificates = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter_map(env::var_os);
-    let others = SYSTEM.map(PathBuf::from).into_iter().chain(certificates.map(Into::into));
-    let others = others.chain(common::door::key_files(&places::home()?));
+    readable.extend(certificates.map(PathBuf::from));
+    readable.extend(common::door::key_files(&environment::home()?));
+
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
-    let roots = rules.open_roots().filter_map(|(_, root)| match &root.location {
-        Location::Local(top) => store::open_folder(top).ok(),
-        Location::Cloud(_) => None,
-    });
-    let status = Ruleset::default()
+    let mut ruleset = Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V3))?
         .create()?
-        .add_rules(path_beneath_rules(others, read))?
-        .add_rules(
-            roots.map(|folder| Ok::<_, landlock::RulesetError>(PathBeneath::new(folder, read))),
-        )?
-        .restrict_self()?;
-    ensure!(
-        status.ruleset != RulesetStatus::NotEnforced,
-        "this kernel has no Landlock: `sandbox doctor` says how to get it"
-    );
+        .add_rules(path_beneath_rules(readable, read))?;
+    for (_, root) in rules.enabled_roots() {
+        // `open_root` follows no symbolic link, so an agent cannot redirect the grant with one.
+        if let Location::Local(path) = &root.location
+            && let Ok(folder) = store::open_root(path)
+        {
+            ruleset = ruleset.add_rule(PathBeneath::new(folder, read))?;
+        }
+    }
+    if ruleset.restrict_self()?.ruleset == RulesetStatus::NotEnforced {
+        return Err(ConfineError::NoLandlock);
+    }
     Ok(())
 }
 
@@ -57,7 +80,7 @@ mod tests {
     use std::fs;
     use std::process::Command;
 
-    use crate::rules::Source;
+    use crate::rules::RulesFile;
 
     #[test]
     fn a_worker_reads_its_roots_and_writes_and_starts_nothing() {
@@ -67,8 +90,9 @@ mod tests {
         let [inside, outside] = ["data/a", "b"].map(|name| top.join(name));
         [&inside, &outside].iter().for_each(|path| fs::write(path, "x").unwrap());
         let text = "roots.data = 'data'\nlimits.memory = '1TB'".into();
-        let rules =
-            Source { path: top.join("door.toml"), text, closed: Vec::new() }.rules().unwrap();
+        let rules = RulesFile { path: top.join("door.toml"), text, private_paths: Vec::new() }
+            .parse()
+            .unwrap();
         let tries = move || {
             super::confine(&rules).unwrap();
             let started = Command::new("/usr/bin/true").status().is_ok();
@@ -79,7 +103,7 @@ mod tests {
                 started,
             ]
         };
-        // Landlock binds only that thread.
+        // In a thread of its own, so that Landlock does not bind the other tests.
         assert_eq!(std::thread::spawn(tries).join().unwrap(), [true, false, false, false]);
     }
 }

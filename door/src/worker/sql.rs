@@ -1,6 +1,7 @@
-//! Lets through one query that only reads, and finds the tables that it names.
+//! Checks that an agent's SQL is a single query that only reads, and finds the tables that it
+//! names.
 
-use std::ops::ControlFlow;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use datafusion::common::TableReference;
 use datafusion::sql::parser::{DFParser, Statement};
@@ -11,64 +12,100 @@ use crate::fault::{Fault, Result};
 use crate::rules::Rules;
 use crate::table::Selection;
 
-const ONLY_SELECT: &str = "the door runs one SELECT, and no DDL, DML, COPY, SET or EXPLAIN";
-const ONLY_PATHS: &str = "a table is a path in single quotes, as in from 'ROOT/people.csv'";
+/// SQL that starts with one of these is logged as Blocked, even if it cannot be parsed.
+const WRITING_KEYWORDS: [&str; 9] =
+    ["alter", "attach", "copy", "create", "delete", "drop", "insert", "set", "update"];
+const TABLE_SYNTAX: &str = "a table is a path in single quotes, as in from 'ROOT/people.csv'";
 
 pub struct Query {
     pub statement: Statement,
-    /// By the names that the statement has for them.
+    /// Each table, with the name that the statement has for it.
     pub tables: Vec<(String, Selection)>,
 }
 
-struct ReadsOnly;
+/// SQL that an agent may not run.
+#[derive(Debug, thiserror::Error)]
+enum SqlRefusal {
+    #[error("the door runs one SELECT, and no DDL, DML, COPY, SET or EXPLAIN")]
+    NotOneSelect,
+    #[error("{TABLE_SYNTAX}")]
+    QualifiedTable,
+    #[error("there are no table functions: {TABLE_SYNTAX}")]
+    TableFunction,
+}
+
+/// SQL that is harmless, and cannot be answered.
+#[derive(Debug, thiserror::Error)]
+enum SqlError {
+    #[error("sql is empty")]
+    Empty,
+    #[error("{}", .0.strip_backtrace())]
+    Syntax(datafusion::error::DataFusionError),
+    /// DataFusion parses this clause and then ignores it, so the answer would be silently wrong.
+    #[error("there is no {clause}: use {alternative}")]
+    IgnoredClause { clause: &'static str, alternative: &'static str },
+}
+
+/// Visits every part of a statement, and stops at the first that is not allowed or not supported.
+struct Checker;
 
 pub fn check(rules: &Rules, sql: &str) -> Result<Query> {
-    let mut statements = DFParser::parse_sql(sql).map_err(|error| {
-        let first = sql.trim_start().split(|own: char| !own.is_alphabetic()).next();
-        let writes =
-            ["alter", "attach", "copy", "create", "delete", "drop", "insert", "set", "update"];
-        match writes.iter().any(|word| first.is_some_and(|own| own.eq_ignore_ascii_case(word))) {
-            true => Fault::blocked(ONLY_SELECT),
-            false => Fault::failed(error.strip_backtrace()),
-        }
-    })?;
-    let statement = statements.pop_front().ok_or(Fault::failed("sql is empty"))?;
-    match &statement {
-        Statement::Statement(inner) if statements.is_empty() => {
-            inner.visit(&mut ReadsOnly).break_value().map_or(Ok(()), Err)?
-        }
-        _ => return Err(Fault::blocked(ONLY_SELECT)),
+    let statement = parse_one(sql)?;
+    let Statement::Statement(standard) = &statement else {
+        // DataFusion's own statements, such as COPY and CREATE EXTERNAL TABLE.
+        return Err(Fault::blocked(SqlRefusal::NotOneSelect));
+    };
+    if let Break(fault) = standard.visit(&mut Checker) {
+        return Err(fault);
     }
-    let (references, _) = resolve_table_references(&statement, false).map_err(Fault::failed)?;
+    let (references, _ctes) = resolve_table_references(&statement, false).map_err(Fault::failed)?;
     let tables = references.into_iter().map(|reference| match reference {
         TableReference::Bare { table } => Ok((table.to_string(), Selection::new(rules, &table)?)),
-        _ => Err(Fault::blocked(ONLY_PATHS)),
+        _ => Err(Fault::blocked(SqlRefusal::QualifiedTable)),
     });
     Ok(Query { tables: tables.collect::<Result<_>>()?, statement })
 }
 
-impl Visitor for ReadsOnly {
+fn parse_one(sql: &str) -> Result<Statement> {
+    let mut statements = DFParser::parse_sql(sql).map_err(|error| {
+        let first_word = sql.trim_start().split(|c: char| !c.is_alphabetic()).next().unwrap_or("");
+        if WRITING_KEYWORDS.iter().any(|keyword| first_word.eq_ignore_ascii_case(keyword)) {
+            Fault::blocked(SqlRefusal::NotOneSelect)
+        } else {
+            Fault::failed(SqlError::Syntax(error))
+        }
+    })?;
+    if statements.len() > 1 {
+        return Err(Fault::blocked(SqlRefusal::NotOneSelect));
+    }
+    statements.pop_front().ok_or_else(|| Fault::failed(SqlError::Empty))
+}
+
+impl Visitor for Checker {
     type Break = Fault;
 
     fn pre_visit_statement(&mut self, statement: &ast::Statement) -> ControlFlow<Fault> {
         match statement {
-            ast::Statement::Query(_) => ControlFlow::Continue(()),
-            _ => ControlFlow::Break(Fault::blocked(ONLY_SELECT)),
+            ast::Statement::Query(_) => Continue(()),
+            _ => Break(Fault::blocked(SqlRefusal::NotOneSelect)),
         }
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Fault> {
         let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
             &select.group_by;
-        match select {
-            Select { into: Some(_), .. } => ControlFlow::Break(Fault::blocked(ONLY_SELECT)),
-            _ if select.projection.is_empty() => skipped("query without select", "select * from"),
-            _ if !modifiers.is_empty() => {
-                skipped("with after group by", "group by rollup(...) or cube(...)")
-            }
-            Select { prewhere: Some(_), .. } => skipped("prewhere", "where"),
-            _ if !select.connect_by.is_empty() => skipped("connect by", "with recursive"),
-            _ => ControlFlow::Continue(()),
+        if select.into.is_some() {
+            Break(Fault::blocked(SqlRefusal::NotOneSelect))
+        } else if select.projection.is_empty() {
+            ignored("query without select", "select * from")
+        } else if !modifiers.is_empty() {
+            ignored("with after group by", "group by rollup(...) or cube(...)")
+        } else if select.prewhere.is_some() {
+            ignored("prewhere", "where")
+        } else if !select.connect_by.is_empty() {
+            ignored("connect by", "with recursive")
+        } else {
+            Continue(())
         }
     }
 
@@ -76,25 +113,22 @@ impl Visitor for ReadsOnly {
         match table {
             TableFactor::Table { args: Some(_), .. }
             | TableFactor::Function { .. }
-            | TableFactor::TableFunction { .. } => ControlFlow::Break(Fault::blocked(format!(
-                "there are no table functions: {ONLY_PATHS}"
-            ))),
+            | TableFactor::TableFunction { .. } => Break(Fault::blocked(SqlRefusal::TableFunction)),
             TableFactor::Table { sample: Some(_), .. }
             | TableFactor::Derived { sample: Some(_), .. } => {
-                skipped("tablesample", "where random() < 0.1")
+                ignored("tablesample", "where random() < 0.1")
             }
             TableFactor::Table { partitions, .. } if !partitions.is_empty() => {
-                skipped("partition after a table", "where")
+                ignored("partition after a table", "where")
             }
             TableFactor::Table { with_ordinality: true, .. } => {
-                skipped("with ordinality", "row_number()")
+                ignored("with ordinality", "row_number()")
             }
-            _ => ControlFlow::Continue(()),
+            _ => Continue(()),
         }
     }
 }
 
-/// For what the engine parses, and then skips without a word.
-fn skipped(clause: &str, other: &str) -> ControlFlow<Fault> {
-    ControlFlow::Break(Fault::failed(format!("there is no {clause}: use {other}")))
+fn ignored(clause: &'static str, alternative: &'static str) -> ControlFlow<Fault> {
+    Break(Fault::failed(SqlError::IgnoredClause { clause, alternative }))
 }

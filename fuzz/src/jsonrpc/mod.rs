@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use common::Interval;
-use gateway::{BoxFuture, Config, Connection, Gateway, Remote, ToolApprover, Transport};
+use gateway::{BoxFuture, Config, Connection, Gateway, Remote, ToolApprover, Transport, Verdict};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, Request, StatusCode};
 use lens::Actor;
@@ -22,21 +22,19 @@ use crate::rig;
 use server::Server;
 
 const KEY: &str = "made-up-key";
-const MOST_FIELDS: usize = 8;
+const MAX_FIELDS: usize = 8;
 
 /// Answers every question alike, and keeps the arguments that it has agreed to.
 struct Person(bool, Mutex<Vec<Value>>);
 
 impl ToolApprover for Person {
-    fn ask(
-        &self,
-        _: &str,
-        _: &str,
-        arguments: &Value,
-        _: &Actor,
-    ) -> BoxFuture<'static, Result<String, String>> {
+    fn ask(&self, _: &str, _: &str, arguments: &Value, _: &Actor) -> BoxFuture<'static, Verdict> {
         self.1.lock().expect("no panic").extend(self.0.then(|| arguments.clone()));
-        Box::pin(std::future::ready(if self.0 { Ok("once".into()) } else { Err("denied".into()) }))
+        Box::pin(std::future::ready(if self.0 {
+            Verdict::Allowed { rule: "once".into() }
+        } else {
+            Verdict::Denied { reason: "denied".into() }
+        }))
     }
 }
 
@@ -46,7 +44,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     let cuts = input.cuts();
     let fields = std::iter::from_fn(|| (!input.0.is_empty()).then(|| input.field()));
     let (replies, messages): (Vec<_>, Vec<_>) =
-        fields.take(MOST_FIELDS).partition(|field| field.starts_with(b"<"));
+        fields.take(MAX_FIELDS).partition(|field| field.starts_with(b"<"));
     let replies = replies.into_iter().map(|reply| &reply[1..]);
     let server = Server::new(replies, cuts, is_current, garbles_handshake);
     let person = Arc::new(Person(agrees, Mutex::default()));
@@ -74,15 +72,15 @@ pub fn check(data: &[u8]) -> Option<()> {
 }
 
 /// The server is the internal host of the gateway's proxy, so no call leaves the process.
-fn gateway(server: Arc<Server>, consent: Arc<Person>) -> Arc<Gateway> {
+fn gateway(server: Arc<Server>, approver: Arc<Person>) -> Arc<Gateway> {
     let (proxy, journal) = rig::proxy(Policy::default());
-    proxy.set_internal(server);
+    proxy.set_internal_host(server);
     let target = Target { host: Host::GATEWAY.parse().expect("a host"), port: 80 };
     let remote = Remote { proxy, target, tls: false, path: "/".into(), headers: HeaderMap::new() };
     let connection = Connection {
         name: "own".into(),
         transport: Transport::Url(remote),
-        picks: McpAllowlist {
+        allowlist: McpAllowlist {
             tools: [("get".into(), Permission::Allow), ("put".into(), Permission::Ask)].into(),
             resources: vec!["file:///a/*".into()],
             prompts: vec!["hi".into()],
@@ -91,13 +89,13 @@ fn gateway(server: Arc<Server>, consent: Arc<Person>) -> Arc<Gateway> {
         secrets: Vec::new(),
     };
     let vaults = Vec::from_iter(rig::vault([(rig::spec("KEY"), KEY)]));
-    Gateway::new(Config { journal, consent, vaults, builtin: None, connections: vec![connection] })
+    Gateway::new(Config { journal, approver, vaults, builtin: None, connections: vec![connection] })
 }
 
 /// The status, and each message that the client gets.
 async fn exchange(
     gateway: &Arc<Gateway>,
-    request: Request<Result<Bytes, String>>,
+    request: Request<Result<Bytes, proxy::BodyError>>,
 ) -> (StatusCode, Vec<Value>) {
     let (head, reply) = gateway.clone().answer(request, Actor::default()).await.into_parts();
     let parse = |bytes: &[u8]| serde_json::from_slice(bytes).expect("the client gets JSON");

@@ -65,7 +65,7 @@ impl Server {
 impl InternalHost for Server {
     fn answer(
         self: Arc<Self>,
-        request: Request<Result<Bytes, String>>,
+        request: Request<Result<Bytes, proxy::BodyError>>,
         _: Actor,
     ) -> BoxFuture<'static, Response<Reply>> {
         let body = request.into_body().expect("the whole body");

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderName, Request, Uri};
-use netpolicy::{Host, Refusal, Target};
-use secrets::{Call, Next, Place, Purpose, SecretSpec};
+use netpolicy::{Host, Target};
+use secrets::{Call, Next, Place, Refusal, RequestInfo, SecretSpec};
 
 use crate::input::{Cuts, Input};
 use crate::rig::{self, holds};
@@ -121,16 +121,16 @@ impl Case {
         let foreign = SecretSpec { hosts, places, ..rig::spec("K2") };
         let vault = rig::vault([(self.spec.clone(), value), (foreign, FOREIGN)])?;
         let (target, path) = (Some(self.target.clone()), self.head.uri.path().into());
-        let purpose = Purpose { target, tls: self.tls, methods: vec!["POST".into()], path };
+        let purpose = RequestInfo { target, tls: self.tls, methods: vec!["POST".into()], path };
         Some(self.pass(Call::new(vault, purpose), cuts))
     }
 
     fn pass(&self, mut call: Call, cuts: Option<Cuts>) -> Result<(Parts, Bytes), Refusal> {
         let (mut head, mut whole) = (self.head.clone(), cuts.is_none().then(|| self.body.clone()));
-        call.examine(&head, "api.test", whole.as_deref())?;
+        call.check_credentials(&head, "api.test", whole.as_deref())?;
         call.rewrite(&mut head.clone(), "api.test", &mut whole.clone())?;
-        if call.wants() {
-            call.draw()?;
+        if call.wants_secrets() {
+            call.acquire_secrets()?;
             call.rewrite(&mut head, "api.test", &mut whole)?;
         }
         let Some((cuts, mut filter)) = cuts.and_then(|own| {
@@ -147,7 +147,7 @@ impl Case {
             loop {
                 match filter.next(&mut call)? {
                     Next::Send(bytes) => body.extend(bytes),
-                    Next::Draw => call.draw()?,
+                    Next::AcquireSecrets => call.acquire_secrets()?,
                     Next::Feed => break,
                 }
             }

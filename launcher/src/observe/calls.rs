@@ -1,18 +1,25 @@
-//! The system calls that are watched, and where their arguments are.
+//! The table of the system calls that are observed, and of where their arguments are.
+//!
+//! The seccomp filter and the decoder are both built from this table.
 
 use libc::c_long;
 
-use super::{FileEvents, ObserveOptions, Op};
+use super::notification::FileOp;
+use super::options::{FileEvents, ObserveOptions};
 
-/// Any of these makes an `open` more than a read.
-pub const CHANGING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
+/// The flags that make an `open` more than a read.
+pub(crate) const WRITE_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 
-/// The size of an internet address. A `sendto` with a shorter one, or with none, is not held up.
-pub const SHORTEST_ADDRESS: u32 = 16;
+/// The size of an IPv4 socket address. A `sendto` with a shorter address, or with none, is not held
+/// up.
+pub(crate) const MIN_INET_ADDRESS_LEN: u32 = 16;
 
-/// The signals that a program may take and work on after. Some programs reset every signal at each
-/// start of another, so of the real-time ones only the C library's first four are here.
-pub const HANDLED_SIGNALS: [i32; 19] = [
+/// The signals that a program may handle and then carry on after. Installing a handler for one is
+/// observed.
+///
+/// Some programs reset every signal each time they start another program, and each reset would be
+/// held up. So of the real-time signals, only the C library's first four are here.
+pub(crate) const HANDLED_SIGNALS: [i32; 19] = [
     libc::SIGALRM,
     libc::SIGCHLD,
     libc::SIGCONT,
@@ -34,54 +41,73 @@ pub const HANDLED_SIGNALS: [i32; 19] = [
     37,
 ];
 
-/// Each number is the index of an argument.
+/// What a system call does, and which of its arguments say what it acts on.
 #[derive(Clone, Copy)]
-pub enum Shape {
-    /// The list of arguments follows the path.
-    Exec(Name),
-    /// The flags follow the path.
-    Open(Name),
+pub(crate) enum Shape {
+    /// The next argument after the path is `argv`.
+    Exec(PathArgument),
+    /// The next argument after the path holds the flags.
+    Open(PathArgument),
     /// `openat2`, whose flags lie in memory.
     OpenHow,
     #[cfg(target_arch = "x86_64")]
     Creat,
-    Change(Op, Name),
-    Remove(Name, Removes),
-    Pair(Op, Name, Name),
-    Symlink(Name),
+    Truncate(PathArgument),
+    /// `mkdir` or `mknod`.
+    Create(FileOp, PathArgument),
+    Remove(PathArgument, Removes),
+    Rename {
+        from: PathArgument,
+        to: PathArgument,
+    },
+    Link {
+        from: PathArgument,
+        to: PathArgument,
+    },
+    /// The path is that of the new link. The link's text is the first argument.
+    Symlink(PathArgument),
     Connect,
     Bind,
     SendTo,
-    /// These three are no events. We only need to know of them.
+    /// No event, but the cached working directory goes stale.
     ChangeDirectory,
+    /// No event, but the new handler may lack `SA_RESTART`.
     SignalAction,
+    /// No event, but a debugger needs our tracer out of its way.
     Trace,
 }
 
-/// A path, and the directory that it starts at.
+/// Where a path is among a call's arguments.
 #[derive(Clone, Copy)]
-pub struct Name {
+pub(crate) struct PathArgument {
+    /// The index of the descriptor at which a relative path starts. `None` means the working
+    /// directory.
     pub directory: Option<usize>,
-    pub path: usize,
+    /// The index of the pointer to the path.
+    pub index: usize,
 }
 
+/// Which type of entry a call removes.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only unlinkat exists here"))]
-pub enum Removes {
+pub(crate) enum Removes {
     File,
     Directory,
+    /// A directory with `AT_REMOVEDIR`, and otherwise a file.
     AsFlagged,
 }
 
-pub const fn at(directory: usize) -> Name {
-    Name { directory: Some(directory), path: directory + 1 }
+/// The arguments of an `*at` call: a descriptor at this index, and the path after it.
+pub(crate) const fn at(directory: usize) -> PathArgument {
+    PathArgument { directory: Some(directory), index: directory + 1 }
 }
 
-const fn plain(path: usize) -> Name {
-    Name { directory: None, path }
+/// A path at this index, with no descriptor.
+pub(crate) const fn plain(index: usize) -> PathArgument {
+    PathArgument { directory: None, index }
 }
 
-/// The most frequent come first, as the filter tries them in this order.
+/// The most frequent calls come first, because the filter tries them in this order.
 const CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_openat, Shape::Open(at(0))),
     (libc::SYS_sendto, Shape::SendTo),
@@ -89,13 +115,13 @@ const CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_openat2, Shape::OpenHow),
     (libc::SYS_execve, Shape::Exec(plain(0))),
     (libc::SYS_execveat, Shape::Exec(at(0))),
-    (libc::SYS_mkdirat, Shape::Change(Op::Mkdir, at(0))),
-    (libc::SYS_mknodat, Shape::Change(Op::Create, at(0))),
-    (libc::SYS_truncate, Shape::Change(Op::Write, plain(0))),
+    (libc::SYS_mkdirat, Shape::Create(FileOp::Mkdir, at(0))),
+    (libc::SYS_mknodat, Shape::Create(FileOp::Create, at(0))),
+    (libc::SYS_truncate, Shape::Truncate(plain(0))),
     (libc::SYS_unlinkat, Shape::Remove(at(0), Removes::AsFlagged)),
-    (RENAMEAT, Shape::Pair(Op::Rename, at(0), at(2))),
-    (libc::SYS_renameat2, Shape::Pair(Op::Rename, at(0), at(2))),
-    (libc::SYS_linkat, Shape::Pair(Op::Link, at(0), at(2))),
+    (SYS_RENAMEAT, Shape::Rename { from: at(0), to: at(2) }),
+    (libc::SYS_renameat2, Shape::Rename { from: at(0), to: at(2) }),
+    (libc::SYS_linkat, Shape::Link { from: at(0), to: at(2) }),
     (libc::SYS_symlinkat, Shape::Symlink(at(1))),
     (libc::SYS_connect, Shape::Connect),
     (libc::SYS_bind, Shape::Bind),
@@ -104,32 +130,36 @@ const CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_ptrace, Shape::Trace),
 ];
 
-const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+/// `libc` does not have this number for every target.
+const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
+/// The calls that newer architectures have only in their `*at` form.
 #[cfg(target_arch = "x86_64")]
-const OLDER_CALLS: &[(c_long, Shape)] = &[
+const LEGACY_CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_open, Shape::Open(plain(0))),
     (libc::SYS_creat, Shape::Creat),
-    (libc::SYS_mkdir, Shape::Change(Op::Mkdir, plain(0))),
-    (libc::SYS_mknod, Shape::Change(Op::Create, plain(0))),
+    (libc::SYS_mkdir, Shape::Create(FileOp::Mkdir, plain(0))),
+    (libc::SYS_mknod, Shape::Create(FileOp::Create, plain(0))),
     (libc::SYS_unlink, Shape::Remove(plain(0), Removes::File)),
     (libc::SYS_rmdir, Shape::Remove(plain(0), Removes::Directory)),
-    (libc::SYS_rename, Shape::Pair(Op::Rename, plain(0), plain(1))),
-    (libc::SYS_link, Shape::Pair(Op::Link, plain(0), plain(1))),
+    (libc::SYS_rename, Shape::Rename { from: plain(0), to: plain(1) }),
+    (libc::SYS_link, Shape::Link { from: plain(0), to: plain(1) }),
     (libc::SYS_symlink, Shape::Symlink(plain(1))),
 ];
 #[cfg(not(target_arch = "x86_64"))]
-const OLDER_CALLS: &[(c_long, Shape)] = &[];
+const LEGACY_CALLS: &[(c_long, Shape)] = &[];
 
-pub fn watched(watch: ObserveOptions) -> impl Iterator<Item = (c_long, Shape)> {
+/// The calls that are observed with these options, each with its number.
+pub(crate) fn observed(options: ObserveOptions) -> impl Iterator<Item = (c_long, Shape)> {
     let is_wanted = move |(_, shape): &(c_long, Shape)| match shape {
-        Shape::Exec(_) | Shape::SignalAction | Shape::Trace => watch.is_on(),
-        Shape::Connect | Shape::Bind | Shape::SendTo => watch.processes,
-        _ => watch.files != FileEvents::Off,
+        Shape::Exec(_) | Shape::SignalAction | Shape::Trace => options.is_on(),
+        Shape::Connect | Shape::Bind | Shape::SendTo => options.processes,
+        _ => options.files != FileEvents::Off,
     };
-    CALLS.iter().chain(OLDER_CALLS).copied().filter(is_wanted)
+    CALLS.iter().chain(LEGACY_CALLS).copied().filter(is_wanted)
 }
 
-pub fn shape(number: c_long, watch: ObserveOptions) -> Option<Shape> {
-    watched(watch).find(|(own, _)| *own == number).map(|(_, shape)| shape)
+/// The shape of a call, if it is observed with these options.
+pub(crate) fn shape(number: c_long, options: ObserveOptions) -> Option<Shape> {
+    observed(options).find(|(call, _)| *call == number).map(|(_, shape)| shape)
 }

@@ -1,264 +1,338 @@
-//! Turns a waiting system call into what it is about to do.
+//! Works out from a held system call's arguments what the call is about to attempt.
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::Pid;
 
-use super::calls::{self, CHANGING, Name, Removes, Shape};
+use super::calls::{self, PathArgument, Removes, Shape, WRITE_FLAGS};
+use super::kernel;
 use super::memory::Memory;
-use super::place::Places;
-use super::shield::SyscallRestarter;
+use super::notification::{Entry, Exec, FileOp, Notification, ObservedPath, Operation, Program};
+use super::options::{FileEvents, ObserveOptions};
+use super::resolve::{FinalLink, PathResolver};
+use super::restart::SyscallRestarter;
 use super::tasks::{Task, Tasks};
-use super::{
-    Entry, Exec, FileEvents, Notification, ObserveOptions, ObservedPath, Op, Operation, Program,
-    kernel,
-};
 
-/// How long what we know of a thread or a directory is taken to hold.
-const FRESH: Duration = Duration::from_millis(100);
-/// Of a program's arguments. Each is taken whole or not at all, so that no key is cut in two.
-const MOST_BYTES: usize = 64 << 10;
+/// How long the cached facts about a thread or a directory are trusted.
+const CACHE_LIFETIME: Duration = Duration::from_millis(100);
+/// Reading a program's arguments stops after this many bytes. Each argument is taken whole or not
+/// at all, because redaction would not recognise a key that is cut in two.
+const MAX_ARGV_BYTES: usize = 64 << 10;
 
-pub struct Decoder {
-    watch: ObserveOptions,
+/// Decodes the calls of one sandbox, and keeps what it has learned from earlier calls.
+pub(super) struct Decoder {
+    options: ObserveOptions,
     tasks: Tasks,
-    places: Places,
-    shield: SyscallRestarter,
-    network: u64,
+    resolver: PathResolver,
+    restarter: SyscallRestarter,
+    /// Identifies the sandbox's network namespace.
+    netns_cookie: u64,
     last_mark: u32,
-    refreshed: Instant,
+    caches_cleared_at: Instant,
 }
 
+/// The call that is being decoded.
 struct Call {
     task: Task,
     arguments: [u64; 6],
     memory: Memory,
-    /// Whether it can block once it goes on.
-    may_wait: bool,
+    /// Whether the call can block in the kernel once it goes on.
+    may_block: bool,
 }
 
-/// The outer `None` is a call that could not be read, and the inner one a call that is no event.
-type Decoded = Option<Option<Operation>>;
+/// The arguments of a call could not be read.
+struct Unreadable;
+
+/// `Ok(None)` is a call that is not worth an event, such as one that is bound to fail.
+type Decoded = Result<Option<Operation>, Unreadable>;
 
 impl Decoder {
-    pub fn new(root: OwnedFd, init: Pid, network: u64, watch: ObserveOptions) -> Self {
-        let (tasks, places, shield) =
-            (Tasks::new(init), Places::new(root), SyscallRestarter::new(watch));
-        Self { watch, tasks, places, shield, network, last_mark: 0, refreshed: Instant::now() }
+    /// `root` is the sandbox's root directory, and `init` its pid 1.
+    pub fn new(root: OwnedFd, init: Pid, netns_cookie: u64, options: ObserveOptions) -> Self {
+        Self {
+            options,
+            tasks: Tasks::new(init),
+            resolver: PathResolver::new(root),
+            restarter: SyscallRestarter::new(options),
+            netns_cookie,
+            last_mark: 0,
+            caches_cleared_at: Instant::now(),
+        }
     }
 
-    pub fn decode(&mut self, call: &libc::seccomp_notif) -> Option<Notification> {
-        if self.refreshed.elapsed() > FRESH {
-            self.refreshed = Instant::now();
-            self.tasks.forget_threads();
-            self.places.forget();
+    /// Describes a held call, or returns `None` if the call is not worth an event.
+    pub fn decode(&mut self, held: &libc::seccomp_notif) -> Option<Notification> {
+        if self.caches_cleared_at.elapsed() > CACHE_LIFETIME {
+            self.caches_cleared_at = Instant::now();
+            self.tasks.clear_thread_cache();
+            self.resolver.clear_cache();
         }
-        let shape = calls::shape(call.data.nr.into(), self.watch)?;
-        let thread = Pid::from_raw(call.pid as i32);
+        let number = held.data.nr.into();
+        let shape = calls::shape(number, self.options)?;
+        let thread = Pid::from_raw(held.pid as i32);
         let Some(task) = self.tasks.get(thread).cloned() else {
             return Some(Notification::Unreadable);
         };
-        self.shield.heard_from(thread);
-        let (number, may_wait) =
-            (call.data.nr.into(), matches!(shape, Shape::Connect | Shape::SendTo));
+        self.restarter.note_new_call(thread);
+        let may_block = matches!(shape, Shape::Connect | Shape::SendTo);
         let mut call =
-            Call { task, arguments: call.data.args, memory: Memory::of(thread), may_wait };
-        let deed = self.deed(shape, &mut call);
-        let Task { doer, is_traced, .. } = call.task;
-        // After an exec the handlers are gone.
-        let is_fragile = doer.program.fragile.load(Relaxed) && !matches!(shape, Shape::Exec(_));
-        if is_fragile && call.may_wait {
-            self.shield.may_wait(thread, number, [call.arguments[0], call.arguments[1]]);
+            Call { task, arguments: held.data.args, memory: Memory::of(thread), may_block };
+        let decoded = self.operation(shape, &mut call);
+
+        // An exec resets the program's handlers.
+        if call.task.process.program.has_interrupting_handler() && !matches!(shape, Shape::Exec(_))
+        {
+            self.protect_from_signals(number, &call);
         }
-        if is_fragile && !is_traced {
-            self.shield.cover(thread);
-            self.tasks.get(thread).into_iter().for_each(|task| task.is_traced = true);
-        }
-        match deed {
-            _ if doer.pid == 1 => None,
-            Some(deed) => deed.map(|deed| Notification::Seen(doer, deed)),
-            None => Some(Notification::Unreadable),
+        let process = call.task.process;
+        match decoded {
+            _ if process.pid == 1 => None,
+            Ok(operation) => operation.map(|operation| Notification::Seen(process, operation)),
+            Err(Unreadable) => Some(Notification::Unreadable),
         }
     }
 
-    fn deed(&mut self, shape: Shape, call: &mut Call) -> Decoded {
-        let arguments = call.arguments;
-        let file = |op, place, from| Operation::File { op, place, from };
-        Some(match shape {
-            Shape::Exec(name) => Some(Operation::Exec(self.exec(call, name)?)),
-            Shape::Open(name) => self.open(call, name, arguments[name.path + 1] as i32)?,
+    fn protect_from_signals(&mut self, number: i64, call: &Call) {
+        let thread = call.task.thread;
+        if call.may_block {
+            let arguments = [call.arguments[0], call.arguments[1]];
+            self.restarter.note_blocking_call(thread, number, arguments);
+        }
+        if !call.task.is_traced {
+            self.restarter.trace(thread);
+            if let Some(task) = self.tasks.get(thread) {
+                task.is_traced = true;
+            }
+        }
+    }
+
+    fn operation(&mut self, shape: Shape, call: &mut Call) -> Decoded {
+        match shape {
+            Shape::Exec(path) => self.exec(call, path),
+            Shape::Open(path) => self.open(call, path, call.arguments[path.index + 1] as i32),
             Shape::OpenHow => {
-                let flags = call.memory.word(arguments[2], 0)? as i32;
-                self.open(call, calls::at(0), flags)?
+                let flags = call.memory.u64_at(call.arguments[2], 0).ok_or(Unreadable)?;
+                self.open(call, calls::at(0), flags as i32)
             }
             #[cfg(target_arch = "x86_64")]
-            Shape::Creat => {
-                let name = Name { directory: None, path: 0 };
-                self.open(call, name, libc::O_CREAT | libc::O_WRONLY)?
+            Shape::Creat => self.open(call, calls::plain(0), libc::O_CREAT | libc::O_WRONLY),
+            Shape::Truncate(path) => {
+                let target = self.resolve(call, path, FinalLink::Follow)?;
+                Ok(Some(Operation::File { op: FileOp::Write, target, from: None }))
             }
-            Shape::Change(op, name) => {
-                let place = self.locate(call, name, op == Op::Write)?;
-                (op == Op::Write || !place.entry.exists()).then(|| file(op, place, None))
+            Shape::Create(op, path) => self.create(call, op, path, None),
+            Shape::Remove(path, removes) => self.remove(call, path, removes),
+            Shape::Rename { from, to } => self.rename(call, from, to),
+            Shape::Link { from, to } => {
+                // Only linkat has directory arguments, and with them flags.
+                let has_flags = from.directory.is_some() && call.arguments[4] as i32 != 0;
+                let final_link = if has_flags { FinalLink::Follow } else { FinalLink::Keep };
+                let from = self.resolve(call, from, final_link)?;
+                self.create(call, FileOp::Link, to, Some(from))
             }
-            Shape::Remove(name, removes) => {
-                let place = self.moved(call, name)?;
-                let wants_directory = match removes {
-                    Removes::AsFlagged => arguments[2] as i32 & libc::AT_REMOVEDIR != 0,
-                    other => matches!(other, Removes::Directory),
-                };
-                let fits = wants_directory == (place.entry == Entry::Directory);
-                (fits || !place.entry.exists()).then(|| file(Op::Remove, place, None))
+            Shape::Symlink(path) => {
+                let text = call.memory.c_string(call.arguments[0]).ok_or(Unreadable)?;
+                let from = ObservedPath { path: text.into(), entry: Entry::Unnamed };
+                self.create(call, FileOp::Symlink, path, Some(from))
             }
-            Shape::Pair(Op::Link, from, to) => {
-                let flags = from.directory.map_or(0, |_| arguments[4] as i32);
-                let from = self.locate(call, from, flags != 0)?;
-                let place = self.locate(call, to, false)?;
-                (!place.entry.exists()).then(|| file(Op::Link, place, Some(from)))
-            }
-            Shape::Pair(op, from, to) => {
-                let (from, place) = (self.moved(call, from)?, self.moved(call, to)?);
-                if from.entry == Entry::Directory {
-                    self.places.forget();
-                }
-                Some(file(op, place, Some(from)))
-            }
-            Shape::Symlink(name) => {
-                let path = call.memory.text(arguments[0])?.into();
-                let (place, from) =
-                    (self.locate(call, name, false)?, ObservedPath { path, entry: Entry::Unnamed });
-                (!place.entry.exists()).then(|| file(Op::Symlink, place, Some(from)))
-            }
-            Shape::Connect => internet_port(call, 1).and_then(|_| self.mark(call)),
-            Shape::SendTo => internet_port(call, 4).and_then(|_| self.mark(call)),
-            // A client binds to no port. Its `sendmsg` is not watched, so it is marked now.
-            Shape::Bind => internet_port(call, 1).and_then(|port| match port {
-                0 => self.mark(call),
+            Shape::Connect => Ok(call.inet_port(1).and_then(|_| self.mark_socket(call))),
+            Shape::SendTo => Ok(call.inet_port(4).and_then(|_| self.mark_socket(call))),
+            Shape::Bind => Ok(call.inet_port(1).and_then(|port| match port {
+                // Port 0 means a client. It may send with `sendmsg`, which is not observed, so its
+                // socket is marked now.
+                0 => self.mark_socket(call),
                 port => Some(Operation::Bound { port }),
-            }),
+            })),
             Shape::ChangeDirectory => {
-                self.places.forget();
-                None
+                self.resolver.clear_cache();
+                Ok(None)
             }
             Shape::SignalAction => {
-                let [handler, flags] = [0, 1].map(|index| call.memory.word(arguments[1], index));
-                let has_handler = handler.is_some_and(|handler| handler > libc::SIG_IGN as u64);
-                // A handler that runs once, as node's does, is there to end the program.
-                let harmless = u64::from((libc::SA_RESTART | libc::SA_RESETHAND) as u32);
-                if has_handler && flags.is_some_and(|flags| flags & harmless == 0) {
-                    call.task.doer.program.fragile.store(true, Relaxed);
+                if call.installs_interrupting_handler() {
+                    call.task.process.program.note_interrupting_handler();
                 }
-                None
+                Ok(None)
             }
             Shape::Trace => {
-                self.shield.make_way();
-                None
+                self.restarter.yield_to_debugger();
+                Ok(None)
             }
-        })
-    }
-
-    fn exec(&mut self, call: &mut Call, name: Name) -> Option<Exec> {
-        let written = PathBuf::from(call.memory.text(call.arguments[name.path])?);
-        // Without file events, we hear of no change of directory.
-        self.places.forget();
-        let place = self.locate(call, name, true)?;
-        let own_name = written.file_name().or(place.path.file_name()).unwrap_or_default();
-        let name_of_program = own_name.to_string_lossy().into();
-        let started = Arc::new(Program { name: name_of_program, ..Program::default() });
-        let (arguments, truncated) = words(call, call.arguments[name.path + 1]);
-        let directory = call.task.path_of(libc::AT_FDCWD).unwrap_or_default();
-        let parent = self.tasks.parent(&call.task);
-        if matches!(place.entry, Entry::File { is_executable: true } | Entry::Unnamed) {
-            self.tasks.executes(&call.task, started.clone());
         }
-        Some(Exec { place, arguments, truncated, directory, parent, started })
     }
 
-    fn open(&mut self, call: &mut Call, name: Name, flags: i32) -> Decoded {
+    fn exec(&mut self, call: &mut Call, path: PathArgument) -> Decoded {
+        let as_written = call.memory.c_string(call.arguments[path.index]).ok_or(Unreadable)?;
+        // Unless files are observed, we are not told when a working directory changes.
+        self.resolver.clear_cache();
+        let target = self.resolve(call, path, FinalLink::Follow)?;
+        let name = Path::new(&as_written).file_name().or(target.path.file_name());
+        let started = Arc::new(Program::named(name.unwrap_or_default().to_string_lossy().into()));
+        let (arguments, truncated) = call.argv(path.index + 1);
+        let directory = call.task.path_of(libc::AT_FDCWD).unwrap_or_default();
+        let parent = self.tasks.parent_pid(&call.task);
+        if matches!(target.entry, Entry::File { is_executable: true } | Entry::Unnamed) {
+            self.tasks.note_exec(&call.task, started.clone());
+        }
+        Ok(Some(Operation::Exec(Exec { target, arguments, truncated, directory, parent, started })))
+    }
+
+    fn open(&mut self, call: &mut Call, path: PathArgument, flags: i32) -> Decoded {
         let has = |wanted| flags & wanted == wanted;
-        let is_wanted = flags & CHANGING != 0 || self.watch.files == FileEvents::All;
-        if !is_wanted || has(libc::O_PATH) || has(libc::O_TMPFILE) {
-            return Some(None);
+        let reports_reads = self.options.files == FileEvents::All;
+        let is_observed = flags & WRITE_FLAGS != 0 || reports_reads;
+        if !is_observed || has(libc::O_PATH) || has(libc::O_TMPFILE) {
+            return Ok(None);
         }
         let must_be_new = has(libc::O_CREAT | libc::O_EXCL);
-        let place = self.locate(call, name, !must_be_new && !has(libc::O_NOFOLLOW))?;
-        let writes = flags & CHANGING & !libc::O_CREAT != 0;
-        let op = match place.entry {
-            Entry::Missing | Entry::Unreachable if has(libc::O_CREAT) => Some(Op::Create),
+        let final_link =
+            if must_be_new || has(libc::O_NOFOLLOW) { FinalLink::Keep } else { FinalLink::Follow };
+        let target = self.resolve(call, path, final_link)?;
+        let writes = flags & WRITE_FLAGS & !libc::O_CREAT != 0;
+        let op = match target.entry {
+            Entry::Missing | Entry::Unreachable if has(libc::O_CREAT) => Some(FileOp::Create),
             _ if must_be_new => None,
             Entry::Pipe => {
-                call.may_wait = true;
+                call.may_block = true;
                 None
             }
             Entry::Link | Entry::Special | Entry::Unnamed => None,
             Entry::Directory if writes => None,
-            _ if writes => Some(Op::Write),
-            _ => (self.watch.files == FileEvents::All).then_some(Op::Read),
+            _ if writes => Some(FileOp::Write),
+            _ => reports_reads.then_some(FileOp::Read),
         };
-        Some(op.map(|op| Operation::File { op, place, from: None }))
+        Ok(op.map(|op| Operation::File { op, target, from: None }))
     }
 
-    fn locate(&mut self, call: &mut Call, name: Name, follows: bool) -> Option<ObservedPath> {
-        let start = name.directory.map_or(libc::AT_FDCWD, |index| call.arguments[index] as i32);
-        let path = match call.arguments[name.path] {
+    /// Decodes a call that makes a new entry, and so is bound to fail if the path exists.
+    fn create(
+        &mut self,
+        call: &mut Call,
+        op: FileOp,
+        path: PathArgument,
+        from: Option<ObservedPath>,
+    ) -> Decoded {
+        let target = self.resolve(call, path, FinalLink::Keep)?;
+        Ok((!target.entry.exists()).then_some(Operation::File { op, target, from }))
+    }
+
+    fn remove(&mut self, call: &mut Call, path: PathArgument, removes: Removes) -> Decoded {
+        let target = self.resolve_for_removal(call, path)?;
+        let removes_directory = match removes {
+            Removes::File => false,
+            Removes::Directory => true,
+            Removes::AsFlagged => call.arguments[2] as i32 & libc::AT_REMOVEDIR != 0,
+        };
+        let is_wrong_type =
+            target.entry.exists() && removes_directory != (target.entry == Entry::Directory);
+        Ok((!is_wrong_type).then_some(Operation::File { op: FileOp::Remove, target, from: None }))
+    }
+
+    fn rename(&mut self, call: &mut Call, from: PathArgument, to: PathArgument) -> Decoded {
+        let from = self.resolve_for_removal(call, from)?;
+        let target = self.resolve_for_removal(call, to)?;
+        if from.entry == Entry::Directory {
+            // Resolving the new name has filled the cache again.
+            self.resolver.clear_cache();
+        }
+        Ok(Some(Operation::File { op: FileOp::Rename, target, from: Some(from) }))
+    }
+
+    fn resolve(
+        &mut self,
+        call: &mut Call,
+        argument: PathArgument,
+        final_link: FinalLink,
+    ) -> Result<ObservedPath, Unreadable> {
+        let dir_fd =
+            argument.directory.map_or(libc::AT_FDCWD, |index| call.arguments[index] as i32);
+        let path = match call.arguments[argument.index] {
             0 => OsString::new(),
-            address => call.memory.text(address)?,
+            address => call.memory.c_string(address).ok_or(Unreadable)?,
         };
-        if path.len() >= libc::PATH_MAX as usize || path.is_empty() && start < 0 {
-            return Some(ObservedPath { path: PathBuf::new(), entry: Entry::Unreachable });
-        } else if !path.is_empty() {
-            return self.places.locate(&call.task, start, Path::new(&path), follows);
+        if path.len() >= libc::PATH_MAX as usize || path.is_empty() && dir_fd < 0 {
+            return Ok(ObservedPath { path: PathBuf::new(), entry: Entry::Unreachable });
         }
-        // With AT_EMPTY_PATH it means the descriptor's own file.
-        let path = call.task.path_of(start)?;
-        let named = self.places.locate(&call.task, start, &path, false);
-        named
-            .filter(|place| place.entry.exists())
-            .or(Some(ObservedPath { path, entry: Entry::Unnamed }))
+        if !path.is_empty() {
+            let resolved = self.resolver.resolve(&call.task, dir_fd, Path::new(&path), final_link);
+            return resolved.ok_or(Unreadable);
+        }
+        // With AT_EMPTY_PATH, an empty path means the descriptor's own file.
+        let path = call.task.path_of(dir_fd).ok_or(Unreadable)?;
+        match self.resolver.resolve(&call.task, dir_fd, &path, FinalLink::Keep) {
+            Some(named) if named.entry.exists() => Ok(named),
+            _ => Ok(ObservedPath { path, entry: Entry::Unnamed }),
+        }
     }
 
-    /// A path that is about to lose what it has.
-    fn moved(&mut self, call: &mut Call, name: Name) -> Option<ObservedPath> {
-        let place = self.locate(call, name, false)?;
-        if place.entry == Entry::Directory {
-            self.places.forget();
+    /// Resolves a path whose entry is about to be removed or replaced. If that entry is a directory,
+    /// the resolver's cache would go stale.
+    fn resolve_for_removal(
+        &mut self,
+        call: &mut Call,
+        path: PathArgument,
+    ) -> Result<ObservedPath, Unreadable> {
+        let resolved = self.resolve(call, path, FinalLink::Keep)?;
+        if resolved.entry == Entry::Directory {
+            self.resolver.clear_cache();
         }
-        Some(place)
+        Ok(resolved)
     }
 
-    fn mark(&mut self, call: &Call) -> Option<Operation> {
-        let socket = kernel::borrow_descriptor(call.task.process, call.arguments[0] as i32).ok()?;
-        // On the host's network, a mark could choose a route.
-        (kernel::network_of(socket.as_fd()) == Ok(self.network)).then_some(())?;
+    /// Gives the socket in the call's first argument a new `SO_MARK`, by which the proxy can tell
+    /// which process a connection comes from.
+    fn mark_socket(&mut self, call: &Call) -> Option<Operation> {
+        let socket = kernel::copy_descriptor(call.task.host_pid, call.arguments[0] as i32).ok()?;
+        // Never mark a socket of the host's network, where a mark could select a route.
+        if kernel::netns_cookie(socket.as_fd()) != Ok(self.netns_cookie) {
+            return None;
+        }
         self.last_mark = self.last_mark.wrapping_add(1).max(1);
         setsockopt(&socket, sockopt::Mark, &self.last_mark).ok()?;
         Some(Operation::Marked(self.last_mark))
     }
 }
 
-/// The port of the socket address in an argument, if it has one.
-fn internet_port(call: &mut Call, index: usize) -> Option<u16> {
-    let [a, b, high, low] = call.memory.array(call.arguments[index])?;
-    let is_internet = [libc::AF_INET, libc::AF_INET6].contains(&u16::from_ne_bytes([a, b]).into());
-    is_internet.then_some(u16::from_be_bytes([high, low]))
-}
+impl Call {
+    /// The port of the socket address that an argument points to, if that is an IP address.
+    fn inet_port(&mut self, index: usize) -> Option<u16> {
+        let [family_0, family_1, high, low] = self.memory.array(self.arguments[index])?;
+        let family = i32::from(u16::from_ne_bytes([family_0, family_1]));
+        matches!(family, libc::AF_INET | libc::AF_INET6).then_some(u16::from_be_bytes([high, low]))
+    }
 
-/// A program's arguments, and whether some are missing.
-fn words(call: &mut Call, list: u64) -> (Vec<OsString>, bool) {
-    let (mut pointers, mut words, mut bytes) = (Memory::of(call.task.thread), Vec::new(), 0);
-    loop {
-        let word = match pointers.word(list, words.len()) {
-            None if list == 0 => return (words, false),
-            Some(0) => return (words, false),
-            pointer => pointer.filter(|_| bytes < MOST_BYTES).and_then(|at| call.memory.text(at)),
-        };
-        let Some(word) = word else { return (words, true) };
-        bytes += word.len() + 8;
-        words.push(word);
+    /// Reads the `argv` that an argument points to. The flag is true if its end is missing.
+    fn argv(&mut self, index: usize) -> (Vec<OsString>, bool) {
+        let address = self.arguments[index];
+        // The pointers get a reader of their own, so that each reader's cached page stays useful.
+        let mut pointers = Memory::of(self.task.thread);
+        let (mut argv, mut bytes) = (Vec::new(), 0);
+        loop {
+            let argument = match pointers.u64_at(address, argv.len()) {
+                None if address == 0 => return (argv, false),
+                Some(0) => return (argv, false),
+                Some(pointer) if bytes < MAX_ARGV_BYTES => self.memory.c_string(pointer),
+                _ => None,
+            };
+            let Some(argument) = argument else { return (argv, true) };
+            bytes += argument.len() + size_of::<u64>();
+            argv.push(argument);
+        }
+    }
+
+    /// Whether this `rt_sigaction` installs a handler after which the kernel restarts no call.
+    fn installs_interrupting_handler(&mut self) -> bool {
+        let [handler, flags] = [0, 1].map(|field| self.memory.u64_at(self.arguments[1], field));
+        let has_handler = handler.is_some_and(|handler| handler > libc::SIG_IGN as u64);
+        // A handler that runs only once, as node's does, is there to end the program.
+        let harmless = u64::from((libc::SA_RESTART | libc::SA_RESETHAND) as u32);
+        has_handler && flags.is_some_and(|flags| flags & harmless == 0)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,18 +1,20 @@
-//! Which events the user has asked for.
+//! Decides which events the user has asked for.
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
 use common::Interval;
 use globset::{GlobBuilder, GlobMatcher};
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Action, EventHeader};
+use crate::event::Action;
+use crate::reader::{EventHeader, time_of};
 
 /// The kinds of event that a `result` ends.
-const CALLS: [&str; 2] = ["network", "tool"];
+const CALL_KINDS: [&str; 2] = ["network", "tool"];
+
+const TIME_FORMS: &str = "a time ago such as 10m or 2d, or 14:30, 2026-01-05 or 2026-01-05T14:30Z";
 
 /// The filters of `sandbox lens`, as the user typed them. An empty list accepts every event.
 #[derive(Default)]
@@ -33,90 +35,106 @@ pub struct Criteria {
     pub until: Option<String>,
 }
 
-/// An event must pass each kind of test, by any of its values.
+/// Why a filter cannot be understood.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum FilterError {
+    #[error("--host takes HOST, HOST:PORT or a pattern such as '*.example.com', not {0:?}")]
+    Host(String),
+    #[error("--since: expected {TIME_FORMS}, not {0:?}")]
+    Since(String),
+    #[error("--until: expected {TIME_FORMS}, not {0:?}")]
+    Until(String),
+}
+
+/// Parsed [`Criteria`]. An event must pass every criterion that is given, and passes a list by
+/// matching any of its values. The default filter accepts every event.
 #[derive(Default)]
 pub struct Filter {
     kinds: Vec<String>,
     action: Option<Action>,
     hosts: Vec<GlobMatcher>,
     secrets: Vec<String>,
-    /// As a name, and as a pid.
+    /// Each value as a name, and as a process ID if it is a number.
     processes: Vec<(String, Option<u32>)>,
     since: Option<Timestamp>,
     until: Option<Timestamp>,
-    /// A line that matches holds a word of each list.
-    clues: Vec<Vec<String>>,
+    /// For [`Filter::may_match`]: a line that matches holds a word from each list.
+    keywords: Vec<Vec<String>>,
 }
 
 impl Filter {
-    pub fn new(criteria: &Criteria) -> Result<Self> {
-        let host = |text: &String| {
-            let glob = text.replace("**", "*").replace(['[', ']'], "");
-            let glob = GlobBuilder::new(glob.trim_end_matches('.')).case_insensitive(true).build();
-            let glob = glob.ok().filter(|_| !text.contains('/')).map(|glob| glob.compile_matcher());
-            glob.with_context(|| format!("--host takes HOST, HOST:PORT or a pattern such as '*.example.com', not {text:?}"))
-        };
+    /// Parses what the user has typed. A time such as `10m` is taken to count back from now.
+    pub fn new(criteria: &Criteria) -> Result<Self, FilterError> {
+        let host = |text: &String| host_glob(text).ok_or_else(|| FilterError::Host(text.clone()));
+        let since =
+            |text: &String| parse_time(text).ok_or_else(|| FilterError::Since(text.clone()));
+        let until =
+            |text: &String| parse_time(text).ok_or_else(|| FilterError::Until(text.clone()));
+        let process =
+            |text: &String| (text.rsplit('/').next().unwrap_or(text).into(), text.parse().ok());
         Ok(Self {
-            clues: clues(criteria),
             kinds: criteria.kind.clone(),
             action: criteria.action,
-            hosts: criteria.host.iter().map(host).collect::<Result<_>>()?,
+            hosts: criteria.host.iter().map(host).collect::<Result<_, _>>()?,
             secrets: criteria.secret.clone(),
-            processes: criteria
-                .process
-                .iter()
-                .map(|text| (text.rsplit('/').next().unwrap_or(text).into(), text.parse().ok()))
-                .collect(),
-            since: criteria.since.as_deref().map(moment).transpose().context("--since")?,
-            until: criteria.until.as_deref().map(moment).transpose().context("--until")?,
+            processes: criteria.process.iter().map(process).collect(),
+            since: criteria.since.as_ref().map(since).transpose()?,
+            until: criteria.until.as_ref().map(until).transpose()?,
+            keywords: keywords(criteria),
         })
     }
 
+    /// Whether the filter accepts every event.
     pub fn is_empty(&self) -> bool {
-        self.action.is_none() && self.is_only_action()
+        self.action.is_none() && self.tests_only_action()
     }
 
-    /// Whether all that it asks for is what was blocked.
+    /// Whether the filter asks for Blocked events, and has no other criterion.
     pub fn is_only_blocked(&self) -> bool {
-        self.action == Some(Action::Blocked) && self.is_only_action()
+        self.action == Some(Action::Blocked) && self.tests_only_action()
     }
 
-    pub fn wants_kind(&self, kind: &str) -> bool {
-        any(&self.kinds, |own| own == kind)
+    pub(super) fn passes_kind(&self, kind: &str) -> bool {
+        is_empty_or_any(&self.kinds, |wanted| wanted == kind)
     }
 
+    /// Whether the user has listed this kind. Unlike a test of an event, this is false if no kind
+    /// is listed.
     pub fn names_kind(&self, kind: &str) -> bool {
-        self.kinds.iter().any(|own| own == kind)
+        self.kinds.iter().any(|named| named == kind)
     }
 
-    /// Whether events of this kind are calls whose results are of interest.
-    pub fn follows(&self, kind: &str) -> bool {
-        CALLS.contains(&kind) && (self.names_kind(kind) || !self.names_a_call())
+    /// Whether events of this kind are calls whose sequels are of interest.
+    pub(super) fn tracks_calls_of(&self, kind: &str) -> bool {
+        CALL_KINDS.contains(&kind) && (self.names_kind(kind) || !self.names_a_call_kind())
     }
 
-    /// Then a result is wanted only with a call of that kind.
-    pub fn names_a_call(&self) -> bool {
-        CALLS.iter().any(|kind| self.names_kind(kind))
+    /// Whether the user has listed a kind of call. If so, only the results of that kind are wanted.
+    pub(super) fn names_a_call_kind(&self) -> bool {
+        CALL_KINDS.iter().any(|kind| self.names_kind(kind))
     }
 
-    /// Whether a log was last written before the time that is asked for.
-    pub fn is_after(&self, log: &Path) -> bool {
+    /// Whether the filter's time range starts after the log was last written, so that the log need
+    /// not be read.
+    pub(super) fn starts_after(&self, log: &Path) -> bool {
         let written = || Timestamp::try_from(log.metadata().ok()?.modified().ok()?).ok();
-        // A file's time lags the clock by a tick.
+        // A file's modification time can lag behind the clock, so allow a second.
         let latest = || written()?.checked_add(SignedDuration::from_secs(1)).ok();
         self.since.is_some_and(|since| latest().is_some_and(|latest| latest < since))
     }
 
-    /// A search is several times faster than parsing. Only an escape can disguise a word.
-    pub fn may_match(&self, line: &str) -> bool {
+    /// A quick test of an unparsed line, several times faster than parsing. It is false only if the
+    /// line cannot match. A `\u` escape could disguise a keyword, so a line with one always passes.
+    pub(super) fn may_match(&self, line: &str) -> bool {
         let holds_any = |words: &Vec<String>| words.iter().any(|word| line.contains(word.as_str()));
         let is_timed = self.since.or(self.until).is_some();
-        (!is_timed || crate::reader::time_of(line).is_none_or(|time| self.spans(time)))
-            && (self.clues.iter().all(holds_any) || line.contains("\\u"))
+        (!is_timed || time_of(line).is_none_or(|time| self.spans(time)))
+            && (self.keywords.iter().all(holds_any) || line.contains("\\u"))
     }
 
-    /// All the tests but those of kind and secret.
-    pub fn admits(&self, event: &EventHeader) -> bool {
+    /// Tests the action, the time, the process and the host: all but the kind and the secret.
+    pub(super) fn passes_fields(&self, event: &EventHeader) -> bool {
         let is_host = |glob: &GlobMatcher| {
             event.host.as_ref().is_some_and(|host| {
                 let with_port = || event.port.filter(|_| glob.glob().glob().contains(':'));
@@ -129,70 +147,91 @@ impl Filter {
         };
         self.action.is_none_or(|action| event.action == Some(action))
             && self.spans(event.time)
-            && any(&self.processes, is_process)
-            && any(&self.hosts, is_host)
+            && is_empty_or_any(&self.processes, is_process)
+            && is_empty_or_any(&self.hosts, is_host)
     }
 
-    pub fn has_secret(&self, event: &EventHeader) -> bool {
+    pub(super) fn passes_secret(&self, event: &EventHeader) -> bool {
         let lists = [&event.secrets, &event.unswapped, &event.refused];
-        any(&self.secrets, |name| lists.iter().any(|names| names.contains(name)))
+        is_empty_or_any(&self.secrets, |name| lists.iter().any(|names| names.contains(name)))
     }
 
     fn spans(&self, time: Timestamp) -> bool {
         self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time <= until)
     }
 
-    fn is_only_action(&self) -> bool {
-        let counts = [self.kinds.len(), self.hosts.len(), self.secrets.len(), self.processes.len()];
-        counts == [0; 4] && self.since.or(self.until).is_none()
+    fn tests_only_action(&self) -> bool {
+        self.kinds.is_empty()
+            && self.hosts.is_empty()
+            && self.secrets.is_empty()
+            && self.processes.is_empty()
+            && self.since.or(self.until).is_none()
     }
 }
 
-fn clues(criteria: &Criteria) -> Vec<Vec<String>> {
-    let only_blocked = criteria.action == Some(Action::Blocked);
-    // A value with other characters is no clue, and the empty word is in every line.
-    let longest_part = |text: &String| {
-        let is_plain =
-            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_*:".contains(&byte));
-        let parts = text.split(['*', ':']).map(|part| part.trim_matches('.')).filter(|_| is_plain);
-        parts.max_by_key(|part| part.len()).unwrap_or_default().to_owned()
-    };
-    let with = |words: Vec<String>, more: &str| {
-        [words.clone(), words.first().map(|_| more.into()).into_iter().collect()].concat()
-    };
-    // A result is found through its call, and so is a secret in a body.
-    let kinds = criteria.kind.iter().flat_map(|kind| match kind.as_str() {
-        "result" => CALLS.to_vec(),
-        kind => vec![kind],
-    });
-    let lists = [
-        kinds.map(|kind| format!("\"{kind}\"")).collect(),
-        only_blocked.then(|| "\"Blocked\"".into()).into_iter().collect(),
-        // Only a malformed DNS question keeps its case.
-        with(
-            criteria.host.iter().map(|host| longest_part(host).to_lowercase()).collect(),
-            "\"dns\"",
-        ),
-        with(criteria.secret.iter().map(longest_part).collect(), "\"network\""),
-        criteria.process.iter().map(longest_part).collect(),
-    ];
-    lists.into_iter().filter(|words| !words.is_empty()).collect()
+/// Returns lists of words, such that a matching line holds at least one word of each list.
+fn keywords(criteria: &Criteria) -> Vec<Vec<String>> {
+    let quoted = |word: &str| format!("\"{word}\"");
+    let mut lists = Vec::new();
+    if !criteria.kind.is_empty() {
+        // A result is found through its call.
+        let kinds = criteria.kind.iter().flat_map(|kind| match kind.as_str() {
+            "result" => CALL_KINDS.to_vec(),
+            kind => vec![kind],
+        });
+        lists.push(kinds.map(quoted).collect());
+    }
+    if criteria.action == Some(Action::Blocked) {
+        lists.push(vec![quoted("Blocked")]);
+    }
+    if !criteria.host.is_empty() {
+        // Hosts are logged in lower case, except in a malformed DNS question.
+        let hosts = criteria.host.iter().map(|host| longest_literal(host).to_lowercase());
+        lists.push(hosts.chain([quoted("dns")]).collect());
+    }
+    if !criteria.secret.is_empty() {
+        // Any network call may turn out, in its result, to have carried the secret in its body.
+        let secrets = criteria.secret.iter().map(|name| longest_literal(name));
+        lists.push(secrets.chain([quoted("network")]).collect());
+    }
+    if !criteria.process.is_empty() {
+        lists.push(criteria.process.iter().map(|name| longest_literal(name)).collect());
+    }
+    lists
 }
 
-fn any<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {
+/// Returns the longest part of a pattern that a matching line must hold as it is. A pattern with
+/// unusual characters gives the empty word, which is in every line.
+fn longest_literal(pattern: &str) -> String {
+    if !pattern.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_*:".contains(&byte)) {
+        return String::new();
+    }
+    let parts = pattern.split(['*', ':']).map(|part| part.trim_matches('.'));
+    parts.max_by_key(|part| part.len()).unwrap_or_default().to_owned()
+}
+
+fn is_empty_or_any<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {
     values.is_empty() || values.iter().any(test)
 }
 
-fn moment(text: &str) -> Result<Timestamp> {
+fn host_glob(text: &str) -> Option<GlobMatcher> {
+    if text.contains('/') {
+        return None;
+    }
+    // Brackets enclose an IPv6 address here, and are no character class.
+    let pattern = text.replace("**", "*").replace(['[', ']'], "");
+    let glob = GlobBuilder::new(pattern.trim_end_matches('.')).case_insensitive(true).build();
+    Some(glob.ok()?.compile_matcher())
+}
+
+/// Parses a timestamp with a zone, a local date or time, a time of today, or a time ago.
+fn parse_time(text: &str) -> Option<Timestamp> {
     let (now, zone) = (Timestamp::now(), TimeZone::system());
     let today = || {
-        text.parse::<Time>()
-            .ok()
-            .filter(|_| text.contains(':'))
-            .map(|time| zone.to_datetime(now).date().to_datetime(time))
+        let time = text.parse::<Time>().ok().filter(|_| text.contains(':'))?;
+        Some(zone.to_datetime(now).date().to_datetime(time))
     };
     let local = || zone.to_timestamp(text.parse::<DateTime>().ok().or_else(today)?).ok();
     let ago = || now.checked_sub(text.parse::<Interval>().ok()?.0).ok();
-    let moment = text.parse().ok().or_else(local).or_else(ago);
-    moment.with_context(|| format!("expected a time ago such as 10m or 2d, or 14:30, 2026-01-05 or 2026-01-05T14:30Z, not {text:?}"))
+    text.parse().ok().or_else(local).or_else(ago)
 }

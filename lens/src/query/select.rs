@@ -1,136 +1,231 @@
-//! Reads a log through a filter, and keeps each call together with what is logged of it later.
+//! Reads a log through a filter, and connects each call with what is logged about it later.
+//!
+//! A call's *sequel* is the later event that names the call in `of`: either its `result`, or a Blocked
+//! event that overrules it. A result has no host or process of its own, so a filter can find it only
+//! through its call.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use common::state::State;
-use common::text::shown;
-
 use super::filter::Filter;
-use crate::{Action, Event, EventHeader, Reader, runs};
+use super::logs::{ReadError, open, unreadable};
+use crate::event::{Action, Event};
+use crate::reader::{EventHeader, Reader};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
-/// Calls that have not ended, past which the oldest is given up.
-const MOST_OPEN: usize = 8192;
+/// How many calls may wait for their sequel. Past that, the oldest is forgotten.
+const MAX_OPEN_CALLS: usize = 8192;
 
-/// An event of the log, whether the filter takes it or not.
-pub struct Pick<'a> {
-    pub glance: &'a EventHeader,
+/// How far [`select`] reads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    /// To the present end of the file.
+    EndOfFile,
+    /// Until the run ends, waiting for more events while it lasts.
+    EndOfRun,
+}
+
+/// An event that may be of interest. Its fields say whether it is.
+pub struct Candidate<'a> {
+    /// The event's most often needed fields.
+    pub header: EventHeader,
+    /// Whether the event passes the filter.
     pub is_match: bool,
-    /// Whether it ends or overrules a call that was a match.
+    /// Whether the event ends or overrules a call that has passed the filter.
     pub is_sequel: bool,
-    /// A call that is a match only now, by a secret that its body has carried, with its JSON.
-    pub late_call: Option<Box<(Event, String)>>,
+    /// The call that this event ends, if that call passes the filter only now.
+    pub late_call: Option<Box<LateCall>>,
     reader: &'a Reader,
     path: &'a Path,
 }
 
-impl Pick<'_> {
-    pub fn event(&self) -> Result<Event> {
-        self.reader.event(self.glance).with_context(|| unreadable(self.path))
-    }
-
-    pub fn json(&self) -> String {
-        self.reader.json()
-    }
+/// A call that passes a filter for a secret only once its result is known, because the secret was
+/// first swapped in while the body was streamed.
+pub struct LateCall {
+    /// The call's event.
+    pub event: Event,
+    /// The call's line, safe to print.
+    pub json: String,
 }
 
-/// Calls `visit` for each event that may matter, for all that have the key or value `also`, and with `None`
-/// whenever the end of the file is reached.
-pub fn select(
+/// Reads the candidates of one log, in order.
+pub(super) struct Selector<'a> {
+    reader: Reader,
+    path: &'a Path,
+    filter: &'a Filter,
+    /// A line that holds this JSON string is a candidate even if it cannot match.
+    also: Option<String>,
+    /// The calls that await their sequel, by `seq`.
+    open_calls: BTreeMap<u64, OpenCall>,
+}
+
+enum OpenCall {
+    Matched,
+    /// The call passes all of the filter but the test for a secret.
+    LacksSecret(Box<LateCall>),
+}
+
+/// Calls `visit` with each candidate of a log, and with `None` each time that it reaches the end of
+/// the file. An error from `visit` ends the reading, and is returned unchanged.
+pub fn select<E: From<ReadError>>(
     path: &Path,
     filter: &Filter,
-    also: Option<&str>,
-    follow: bool,
-    mut visit: impl FnMut(Option<Pick<'_>>) -> Result<()>,
-) -> Result<()> {
-    let (mut reader, mut calls) = (open(path)?, BTreeMap::new());
-    let also = also.map(|word| format!("\"{word}\""));
-    let matters = |line: &str, has_open_calls: bool| {
-        filter.may_match(line)
-            || (has_open_calls || filter.names_kind("result")) && line.contains("\"of\"")
-            || also.as_ref().is_some_and(|word| line.contains(word.as_str()))
-    };
+    until: Until,
+    mut visit: impl FnMut(Option<Candidate<'_>>) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut selector = Selector::open(path, filter)?;
     loop {
-        // Asked first, so that no event is written between the last read and the answer.
-        let is_live = follow && reader.is_live().with_context(|| unreadable(path))?;
-        while let Some(glance) = reader
-            .next_glance_among(|line| matters(line, !calls.is_empty()))
-            .with_context(|| unreadable(path))?
-        {
-            let mut pick = Pick {
-                glance: &glance,
-                is_match: false,
-                is_sequel: false,
-                late_call: None,
-                reader: &reader,
-                path,
-            };
-            let (is_admitted, has_secret) = (filter.admits(&glance), filter.has_secret(&glance));
-            let needs_its_call = glance.kind == "result" && filter.names_a_call();
-            pick.is_match =
-                is_admitted && has_secret && filter.wants_kind(&glance.kind) && !needs_its_call;
-            if let Some(waiting) = glance.of.and_then(|call| calls.remove(&call)) {
-                let waiting: Option<_> = waiting;
-                pick.is_sequel = waiting.is_none() || has_secret;
-                pick.late_call = waiting.filter(|_| has_secret && filter.wants_kind("network"));
-                pick.is_match |=
-                    pick.is_sequel && glance.kind == "result" && filter.names_kind("result");
-            } else if is_admitted
-                && filter.follows(&glance.kind)
-                && glance.action == Some(Action::Allowed)
-            {
-                let whole = || pick.event().map(|event| Box::new((event, pick.json())));
-                calls.insert(glance.seq, (!has_secret).then(whole).transpose()?);
-                if calls.len() > MOST_OPEN {
-                    calls.pop_first();
-                }
-            }
-            visit(Some(pick))?;
+        // Ask before reading. Otherwise the run could write more and end after our last read.
+        let expects_more =
+            until == Until::EndOfRun && selector.reader.is_live().map_err(unreadable(path))?;
+        while let Some(candidate) = selector.next_candidate()? {
+            visit(Some(candidate))?;
         }
         visit(None)?;
-        if !is_live {
+        if !expects_more {
             return Ok(());
         }
         std::thread::sleep(FOLLOW_INTERVAL);
     }
 }
 
-/// Returns whether any event of a log passes the filter.
+/// Whether any event of a log passes the filter. A log counts only as far as it can be read.
 pub fn has_match(log: &Path, filter: &Filter) -> bool {
-    let mut found = false;
-    let look = |pick: Option<Pick<'_>>| {
-        found |= pick.is_some_and(|pick| pick.is_match || pick.late_call.is_some());
-        ensure!(!found, "the rest need not be read");
-        Ok(())
-    };
-    filter.is_empty()
-        || !filter.is_after(log) && select(log, filter, None, false, look).is_err() && found
-}
-
-/// Calls `visit` for each event of a log.
-pub fn each_event(path: &Path, mut visit: impl FnMut(Event)) -> Result<()> {
-    let mut reader = open(path)?;
-    while let Some(line) = reader.next_line().with_context(|| unreadable(path))? {
-        visit(line.event);
+    if filter.is_empty() {
+        return true;
     }
-    Ok(())
+    if filter.starts_after(log) {
+        return false;
+    }
+    let Ok(mut selector) = Selector::open(log, filter) else { return false };
+    while let Ok(Some(candidate)) = selector.next_candidate() {
+        if candidate.is_match || candidate.late_call.is_some() {
+            return true;
+        }
+    }
+    false
 }
 
-/// A run whose `--log` file has been removed or replaced since has nothing left to show.
-pub fn logs_of_all_runs(state: &State, filter: &Filter) -> Result<Vec<PathBuf>> {
-    let runs = runs::list(state)?.into_iter();
-    let runs = runs.filter(|run| !filter.is_after(&run.log));
-    Ok(runs.filter(|run| !run.is_elsewhere || runs::open(run).is_ok()).map(|run| run.log).collect())
+impl Candidate<'_> {
+    /// Parses the whole event.
+    pub fn event(&self) -> Result<Event, ReadError> {
+        self.reader.event(&self.header).map_err(unreadable(self.path))
+    }
+
+    /// The event's line, safe to print.
+    pub fn json(&self) -> String {
+        self.reader.json()
+    }
 }
 
-pub fn open(path: &Path) -> Result<Reader> {
-    File::open(path).map(Reader::new).with_context(|| unreadable(path))
+impl<'a> Selector<'a> {
+    pub fn open(path: &'a Path, filter: &'a Filter) -> Result<Self, ReadError> {
+        Ok(Self { reader: open(path)?, path, filter, also: None, open_calls: BTreeMap::new() })
+    }
+
+    /// Also makes a candidate of every event that has `word` as a key or a value.
+    pub fn including(self, word: &str) -> Self {
+        Self { also: Some(format!("\"{word}\"")), ..self }
+    }
+
+    /// Returns `None` at the present end of the file.
+    pub fn next_candidate(&mut self) -> Result<Option<Candidate<'_>>, ReadError> {
+        let Some(header) = self.next_header()? else { return Ok(None) };
+        let filter = self.filter;
+        let is_result = header.kind == "result";
+        let passes_fields = filter.passes_fields(&header);
+        let has_secret = filter.passes_secret(&header);
+        // Under `--kind network,result`, a tool's result is not wanted. Only its call can tell.
+        let depends_on_call = is_result && filter.names_a_call_kind();
+        let is_match =
+            passes_fields && has_secret && filter.passes_kind(&header.kind) && !depends_on_call;
+        let (reader, path) = (&self.reader, self.path);
+        let mut candidate =
+            Candidate { header, is_match, is_sequel: false, late_call: None, reader, path };
+
+        let header = &candidate.header;
+        let is_tracked_call = passes_fields
+            && header.action == Some(Action::Allowed)
+            && filter.tracks_calls_of(&header.kind);
+        match header.of.and_then(|call| self.open_calls.remove(&call)) {
+            Some(OpenCall::Matched) => candidate.is_sequel = true,
+            Some(OpenCall::LacksSecret(call)) if has_secret => {
+                candidate.is_sequel = true;
+                candidate.late_call = filter.passes_kind("network").then_some(call);
+            }
+            None if is_tracked_call => {
+                let call = if has_secret {
+                    OpenCall::Matched
+                } else {
+                    let call = LateCall { event: candidate.event()?, json: candidate.json() };
+                    OpenCall::LacksSecret(Box::new(call))
+                };
+                self.open_calls.insert(header.seq, call);
+                if self.open_calls.len() > MAX_OPEN_CALLS {
+                    self.open_calls.pop_first();
+                }
+            }
+            Some(OpenCall::LacksSecret(_)) | None => {}
+        }
+        candidate.is_match |= candidate.is_sequel && is_result && filter.names_kind("result");
+        Ok(Some(candidate))
+    }
+
+    /// Skips, without parsing them, the lines that can be neither a match nor a sequel.
+    fn next_header(&mut self) -> Result<Option<EventHeader>, ReadError> {
+        let wants_sequels = !self.open_calls.is_empty() || self.filter.names_kind("result");
+        let may_matter = |line: &str| {
+            self.filter.may_match(line)
+                || wants_sequels && line.contains("\"of\"")
+                || self.also.as_deref().is_some_and(|word| line.contains(word))
+        };
+        self.reader.next_header_where(may_matter).map_err(unreadable(self.path))
+    }
 }
 
-pub(super) fn unreadable(path: &Path) -> String {
-    format!("cannot read {}", shown(path))
+#[cfg(test)]
+mod tests {
+    use tempfile::NamedTempFile;
+
+    use super::*;
+    use crate::event::{Body, Network, Outcome};
+    use crate::query::Criteria;
+    use crate::writer::Log;
+
+    /// A call to `a.example` whose body carried the secret `KEY`, and that call's result.
+    fn log_of_one_call() -> NamedTempFile {
+        let file = NamedTempFile::new().unwrap();
+        let log = Log::new(file.reopen().unwrap(), "run".into()).unwrap();
+        let host = Some("a.example".into());
+        let call = Network { action: Action::Allowed, host, ..Network::default() };
+        let of = log.append(Body::Network(call)).unwrap();
+        let result = Outcome { of, secrets: vec!["KEY".into()], ..Outcome::default() };
+        log.append(Body::Result(result)).unwrap();
+        file
+    }
+
+    #[test]
+    fn a_call_is_found_by_a_secret_that_only_its_result_names() {
+        let log = log_of_one_call();
+        let has_call_with = |secret: &str| {
+            let (kind, secret) = (vec!["network".into()], vec![secret.into()]);
+            let filter = Filter::new(&Criteria { kind, secret, ..Criteria::default() }).unwrap();
+            has_match(log.path(), &filter)
+        };
+        assert!(has_call_with("KEY"));
+        assert!(!has_call_with("OTHER"));
+    }
+
+    #[test]
+    fn the_visitors_error_ends_the_reading_and_keeps_its_type() {
+        let (log, mut visits) = (log_of_one_call(), 0);
+        let outcome: Result<(), Box<dyn std::error::Error>> =
+            select(log.path(), &Filter::default(), Until::EndOfFile, |_| {
+                visits += 1;
+                Err(std::io::Error::from(std::io::ErrorKind::BrokenPipe).into())
+            });
+        let error = outcome.unwrap_err().downcast::<std::io::Error>().unwrap();
+        assert_eq!((error.kind(), visits), (std::io::ErrorKind::BrokenPipe, 1));
+    }
 }

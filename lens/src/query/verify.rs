@@ -4,16 +4,32 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use common::state::State;
-use common::text::{plural, shown};
-use common::{control, paths};
+use common::control::{self, ControlError};
+use common::paths;
+use common::state::{State, StateError};
+use common::text::{escape_path, plural};
 use nix::fcntl::OFlag;
 
-use super::select::{open, unreadable};
-use crate::runs::{self, KnownRun};
-use crate::trail::{self, Entry};
-use crate::{Body, ChainHead, Phase, Run, retention};
+use super::logs::{ReadError, open, unreadable};
+use crate::chain::{ChainHead, has_hash};
+use crate::event::{Body, Event, Phase, Run};
+use crate::retention;
+use crate::runs::{self, FindError, KnownRun};
+use crate::trail::{self, Entry, TrailError};
+
+/// Why this machine's records of its runs cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum RecordsError {
+    /// The trail cannot be read.
+    #[error(transparent)]
+    Trail(#[from] TrailError),
+    /// The logs cannot be listed.
+    #[error(transparent)]
+    State(#[from] StateError),
+    /// The runs that are under way cannot be listed.
+    #[error(transparent)]
+    Control(#[from] ControlError),
+}
 
 /// Which logs to check.
 pub enum Selection<'a> {
@@ -59,7 +75,7 @@ pub enum HashSource {
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum Doubt {
-    #[error("{} is gone or replaced: {}", shown(.0), .1)]
+    #[error("{} is gone or replaced: {}", escape_path(.0), .1)]
     Gone(PathBuf, std::io::Error),
     #[error("{0}")]
     Damaged(std::io::Error),
@@ -97,76 +113,92 @@ impl fmt::Display for HashSource {
 /// What this machine knows of its runs, apart from their logs.
 pub struct Records {
     state: State,
+    /// The trail's entry for each run that has ended.
     seals: Vec<Entry>,
     runs: Vec<KnownRun>,
+    /// The IDs of the runs that are under way.
     live: Vec<String>,
 }
 
-/// How a log whose lines all hold ends.
-struct End {
+/// The end of a log in which every line matches its hash.
+struct ChainEnd {
     run: Option<String>,
-    seal: ChainHead,
-    last_event: Option<Run>,
+    head: ChainHead,
+    /// The log's last event, if that is a `run` event.
+    last_run_event: Option<Run>,
     is_cut_off: bool,
 }
 
 impl Records {
     /// Reads the trail and the list of runs.
-    pub fn read(state: State) -> Result<Self> {
+    pub fn read(state: State) -> Result<Self, RecordsError> {
         let (seals, runs, live) =
             (trail::runs(&state)?, runs::list(&state)?, control::live_ids(&state)?);
         Ok(Self { state, seals, runs, live })
     }
 
-    /// The logs that are asked for, each with its run, unless it was named as a file.
-    pub fn logs(&self, selection: Selection<'_>) -> Result<Vec<(Option<String>, PathBuf)>> {
+    /// Returns the logs that are asked for, each with its run's ID. A log that was named as a file
+    /// has no ID.
+    pub fn logs(
+        &self,
+        selection: Selection<'_>,
+    ) -> Result<Vec<(Option<String>, PathBuf)>, FindError> {
         let log_of = |entry: &Entry| (Some(entry.subject.clone()), PathBuf::from(&entry.detail));
         Ok(match selection {
             Selection::File(log) => vec![(None, log.to_owned())],
             Selection::All => {
-                let has_its_log =
-                    |run: &&KnownRun| !run.is_elsewhere || self.writer(&run.log) == Some(&run.id);
+                let has_its_log = |run: &&KnownRun| {
+                    !run.is_elsewhere || self.last_writer(&run.log) == Some(&run.id)
+                };
                 let kept = self
                     .runs
                     .iter()
                     .filter(has_its_log)
                     .map(|run| (Some(run.id.clone()), run.log.clone()));
-                kept.chain(self.missing().map(log_of)).collect()
+                kept.chain(self.removed_early().map(log_of)).collect()
             }
-            Selection::Run(id) => match self.missing().find(|entry| Some(&*entry.subject) == id) {
-                Some(entry) => vec![log_of(entry)],
-                None => vec![runs::find(&self.state, id).map(|run| (Some(run.id), run.log))?],
-            },
+            Selection::Run(id) => {
+                match self.removed_early().find(|entry| Some(&*entry.subject) == id) {
+                    Some(entry) => vec![log_of(entry)],
+                    None => vec![runs::find(&self.state, id).map(|run| (Some(run.id), run.log))?],
+                }
+            }
         })
     }
 
-    /// The runs whose log was removed before its time.
-    fn missing(&self) -> impl Iterator<Item = &Entry> {
+    /// The trail's entries for the runs whose log is gone, although pruning cannot have removed it
+    /// yet.
+    fn removed_early(&self) -> impl Iterator<Item = &Entry> {
         self.seals.iter().filter(|entry| {
             let log = Path::new(&entry.detail);
             log.starts_with(self.state.run_logs())
                 && !paths::exists(log)
-                && retention::is_still_due(log, entry.time)
+                && !retention::may_be_pruned(log, entry.time)
         })
     }
 
-    /// The last run that was given this file.
-    fn writer(&self, log: &Path) -> Option<&str> {
+    /// The ID of the last run that wrote to this file.
+    fn last_writer(&self, log: &Path) -> Option<&str> {
         let sealed = || self.seals.iter().rfind(|entry| Path::new(&entry.detail) == log);
         let known = self.runs.iter().rfind(|run| run.log == log).map(|run| &*run.id);
         known.or_else(|| Some(&sealed()?.subject))
     }
 
     /// Checks the log of run `id`. `hash` is the last hash, if the user has it from elsewhere.
-    pub fn examine(&self, id: Option<&str>, log: &Path, hash: Option<&str>) -> Result<Verdict> {
+    pub fn examine(
+        &self,
+        id: Option<&str>,
+        log: &Path,
+        hash: Option<&str>,
+    ) -> Result<Verdict, ReadError> {
         let real = in_real_directory(log);
-        let expected = id.or_else(|| self.writer(real.as_ref()?));
+        let expected = id.or_else(|| self.last_writer(real.as_ref()?));
         if expected.is_some()
             && let Err(error) = paths::open(real.as_deref().unwrap_or(log), OFlag::O_RDONLY)
         {
             return Ok(Verdict::InDoubt(Doubt::Gone(log.into(), error)));
         }
-        let finding = follow(log)?.and_then(|end| {
+        let finding = check_chain(log)?.and_then(|end| {
             let found = end.run.as_deref();
             if let (Some(expected), Some(found), None) = (expected, found, hash) {
                 self.check_run(log, expected, found)?;
@@ -181,7 +213,7 @@ impl Records {
     fn check_run(&self, log: &Path, expected: &str, found: &str) -> Result<(), Doubt> {
         if found == expected {
             Ok(())
-        } else if self.writer(log) == Some(found) {
+        } else if self.last_writer(log) == Some(found) {
             Err(Doubt::ReplacedByLaterRun(found.into()))
         } else {
             Err(Doubt::OtherRun { found: found.into(), expected: expected.into() })
@@ -189,52 +221,55 @@ impl Records {
     }
 }
 
-/// Only the directory is resolved, as a link may have taken the log's place.
+/// Resolves the links in a log's directory, but not the log itself: a link may have been put in the
+/// log's place.
 fn in_real_directory(log: &Path) -> Option<PathBuf> {
     let directory = std::path::absolute(log).ok()?.parent()?.canonicalize().ok()?;
     Some(directory.join(log.file_name()?))
 }
 
-fn follow(log: &Path) -> Result<Result<End, Doubt>> {
+/// Checks each line's hash against the lines before it.
+fn check_chain(log: &Path) -> Result<Result<ChainEnd, Doubt>, ReadError> {
     let mut reader = open(log)?;
-    let mut end =
-        End { run: None, seal: ChainHead::default(), last_event: None, is_cut_off: false };
+    let (mut run, mut head, mut last_run_event) = (None, ChainHead::default(), None);
     loop {
-        let glance = match reader.next_glance() {
-            Ok(Some(glance)) => glance,
-            Ok(None) => return Ok(Ok(End { is_cut_off: reader.is_cut_off(), ..end })),
+        let header = match reader.next_header() {
+            Ok(Some(header)) => header,
+            Ok(None) => break,
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 return Ok(Err(Doubt::Damaged(error)));
             }
-            Err(error) => return Err(error).with_context(|| unreadable(log)),
+            Err(error) => return Err(unreadable(log)(error)),
         };
-        let (line, due) = (reader.line_number(), end.seal.events + 1);
-        end.seal = match end.seal.follow(reader.text()) {
-            Some(seal) => seal,
-            None if !crate::chain::has_hash(reader.text()) => {
-                return Ok(Err(Doubt::NoHash { line }));
-            }
-            None if glance.seq != due => {
-                return Ok(Err(Doubt::OutOfOrder { line, found: glance.seq, due }));
+        let (line, due) = (reader.line_number(), head.events + 1);
+        head = match head.verify_next(reader.text()) {
+            Some(next) => next,
+            None if !has_hash(reader.text()) => return Ok(Err(Doubt::NoHash { line })),
+            None if header.seq != due => {
+                return Ok(Err(Doubt::OutOfOrder { line, found: header.seq, due }));
             }
             None => return Ok(Err(Doubt::Edited { line })),
         };
-        let event = (glance.kind == "run").then(|| reader.event(&glance).ok()).flatten();
-        end.last_event =
-            event.and_then(|event| if let Body::Run(run) = event.body { Some(run) } else { None });
-        end.run = Some(glance.run);
+        last_run_event = match (header.kind == "run").then(|| reader.event(&header)) {
+            Some(Ok(Event { body: Body::Run(event), .. })) => Some(event),
+            _ => None,
+        };
+        run = Some(header.run);
     }
+    Ok(Ok(ChainEnd { run, head, last_run_event, is_cut_off: reader.is_cut_off() }))
 }
 
-/// Whoever can edit a log can hash it anew, so its end is held against a hash from elsewhere.
+/// Compares the log's last hash with one from elsewhere: `given` by the user, or `kept` in the
+/// trail. The chain alone proves nothing, because whoever can edit a log can compute its hashes
+/// again.
 fn judge(
-    end: &End,
+    end: &ChainEnd,
     is_live: bool,
     kept: Option<&Entry>,
     given: Option<&str>,
 ) -> Result<Proof, Doubt> {
-    let (events, hash) = (end.seal.events, &end.seal.hash);
-    let last = end.last_event.as_ref().filter(|run| run.phase == Phase::End);
+    let (events, hash) = (end.head.events, &end.head.hash);
+    let last = end.last_run_event.as_ref().filter(|run| run.phase == Phase::End);
     let proof = |source| Proof {
         run: end.run.clone(),
         events,

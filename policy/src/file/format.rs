@@ -320,8 +320,8 @@ pub type Addresses = OneOrMore;
 impl OneOrMore {
     pub fn as_slice(&self) -> &[String] {
         match self {
-            Self::One(one) => std::slice::from_ref(one),
-            Self::More(more) => more,
+            Self::One(text) => std::slice::from_ref(text),
+            Self::More(texts) => texts,
         }
     }
 }
@@ -333,7 +333,7 @@ pub fn schema() -> Value {
     generator.into_root_schema_for::<PolicyToml>().to_value()
 }
 
-/// TOML has no null: an optional key is left out.
+/// Takes `null` out of the schema of an optional key. TOML has no null: such a key is left out.
 fn remove_null(schema: &mut Schema) {
     schema.remove("default");
     for keyword in ["type", "enum", "anyOf"] {
@@ -352,6 +352,7 @@ fn remove_null(schema: &mut Schema) {
     }
 }
 
+/// The schema of `extends`, which lets an editor complete the names of presets.
 fn presets_or_files(_: &mut SchemaGenerator) -> Schema {
     let file = json_schema!({"type": "string", "pattern": "\\.toml$"});
     json_schema!({"type": "array", "items": {"anyOf": [{"enum": presets::names()}, file]}})

@@ -3,23 +3,24 @@
 //! An error about a value that may hold a pasted secret points at the key.
 
 use std::collections::BTreeMap;
+use std::env;
+use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
 use common::mcp::BUILTIN;
-use netpolicy::{Effect, Rule};
+use netpolicy::Effect;
 use secrets::Name;
 
-use super::document::Document;
+use super::document::{Document, Result};
+use super::error::{Fault, MAX_SERVER_NAME_LEN};
 use super::format::{self, AllOrSome, OneOrMore};
 use super::settings::MAX_TIMEOUT;
-use super::value::{At, Strings};
-use crate::mcp::{Connection, Server};
+use super::value::{At, Map, Strings};
+use crate::mcp::{Connection, Header, Server, Url};
 use crate::mcp_allowlist::Permission;
 use crate::origin::Located;
+use crate::parse::{parse, parse_rule};
 
-const MAX_NAME_LEN: usize = 64;
-
-pub fn read(
+pub fn apply(
     file: &Document<'_>,
     name: &At<String>,
     table: &format::Mcp,
@@ -42,53 +43,33 @@ pub fn read(
     let connection =
         connections.entry(name.get().clone()).or_insert_with(|| Connection::new(&origin));
 
-    match (url, command) {
-        (Some(_), Some(command)) => {
-            bail!(file.key_of(command).error("a connection has a url or a command, not both"))
-        }
-        (Some(url), None) => {
-            let url = file.key_of(url).holding(url.get());
-            connection.server = Some(url.try_map(|text| text.parse().map(Server::Url))?);
-        }
-        (None, Some(words)) => {
-            connection.server = Some(file.key_of(words).holding(server_command(file, words)?))
-        }
-        (None, None) => {}
+    if let Some(server) = server(file, url, command)? {
+        connection.server = Some(server);
     }
     if let Some(names) = secret {
         connection.secrets = secret_names(file, names)?;
     }
     if let Some(header) = header {
-        connection.header =
-            Some(file.key_of(header).holding(header.get()).try_map(|text| text.parse())?);
+        let parse = |text: &String| Header::parse(text).ok_or(Fault::BadHeader);
+        connection.header = Some(file.convert_sensitive(header, parse)?);
     }
-    connection.names_tools |= tools.is_some();
-    for (tool, permission) in tools.iter().flatten() {
-        ensure!(
-            !tool.get().contains('*'),
-            file.at(tool).error("name each tool: there is no wildcard")
-        );
-        let permission = match permission {
-            format::Permission::Allow => Permission::Allow,
-            format::Permission::Ask => Permission::Ask,
-        };
-        connection.picks.tools.insert(tool.get().clone(), permission);
+    if let Some(tools) = tools {
+        add_tools(file, tools, connection)?;
     }
     if let Some(resources) = resources {
-        connection.picks.resources = picked(file, resources)?;
+        connection.allowlist.resources = allowlist_entries(file, resources)?;
     }
     if let Some(prompts) = prompts {
-        connection.picks.prompts = picked(file, prompts)?;
+        connection.allowlist.prompts = allowlist_entries(file, prompts)?;
     }
     if let Some(timeout) = timeout {
-        connection.timeout = file.convert(timeout, str::parse)?.value;
-        ensure!(
-            connection.timeout.0 <= MAX_TIMEOUT,
-            file.key_of(timeout).error("a timeout is at most a day")
-        );
+        connection.timeout = file.convert(timeout, parse)?.value;
+        if connection.timeout.0 > MAX_TIMEOUT {
+            return Err(file.key_of(timeout).error(Fault::TimeoutTooLong));
+        }
     }
     if let Some(rules) = allow {
-        connection.allow = file.convert_all(rules, |text| Rule::parse(text, Effect::Allow))?;
+        connection.allow = file.convert_all(rules, |text| parse_rule(text, Effect::Allow))?;
     }
     if let Some(variables) = env {
         connection.env = file.variables(variables)?.into_iter().collect();
@@ -99,79 +80,109 @@ pub fn read(
     Ok(())
 }
 
-fn check_name(name: &str) -> Result<()> {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-    ensure!(
-        name.len() <= MAX_NAME_LEN
-            && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && name.bytes().all(is_plain),
-        "a connection's name has up to {MAX_NAME_LEN} letters, digits, - and _, and starts with a letter or a digit"
-    );
-    ensure!(
-        !name.eq_ignore_ascii_case(BUILTIN),
-        "this name is taken by the built-in tools: choose another"
-    );
-    Ok(())
+fn check_name(name: &str) -> Result<(), Fault> {
+    let is_valid = name.len() <= MAX_SERVER_NAME_LEN
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if !is_valid {
+        Err(Fault::BadServerName)
+    } else if name.eq_ignore_ascii_case(BUILTIN) {
+        Err(Fault::ReservedServerName)
+    } else {
+        Ok(())
+    }
 }
 
-fn secret_names(file: &Document<'_>, names: &At<OneOrMore>) -> Result<Vec<Located<Name>>> {
-    let parse = |text: &&String| {
-        let name = text.parse::<Name>().ok().filter(|name| !name.looks_like_a_key());
-        name.ok_or("secret takes a name, from [secrets.NAME] or the store, and not a value")
-    };
-    names
-        .get()
-        .as_slice()
-        .iter()
-        .map(|text| file.key_of(names).holding(text).try_map(parse))
-        .collect()
+fn server(
+    file: &Document<'_>,
+    url: &Option<At<String>>,
+    command: &Option<At<Strings>>,
+) -> Result<Option<Located<Server>>> {
+    match (url, command) {
+        (Some(_), Some(command)) => Err(file.key_of(command).error(Fault::UrlAndCommand)),
+        (Some(url), None) => {
+            let parse =
+                |text: &String| Url::parse(text).map(Server::Url).ok_or(Fault::BadServerUrl);
+            file.convert_sensitive(url, parse).map(Some)
+        }
+        (None, Some(words)) => Ok(Some(file.key_of(words).holding(server_command(file, words)?))),
+        (None, None) => Ok(None),
+    }
 }
 
 fn server_command(file: &Document<'_>, command: &At<Strings>) -> Result<Server> {
     let (words, origin) = (command.get(), file.key_of(command));
     let Some((name, arguments)) = words.split_first().filter(|(name, _)| !name.get().is_empty())
     else {
-        bail!(origin.error("name a program"));
+        return Err(origin.error(Fault::NoProgram));
     };
-    ensure!(
-        words.iter().all(|word| !word.get().contains('\0')),
-        origin.error("a command cannot hold a NUL")
-    );
-    let program = file
-        .convert(name, |name| if name.contains('/') { file.path(name) } else { Ok(name.into()) })?
-        .value;
-    if let Some((first, _)) = name.get().split_once(char::is_whitespace) {
-        let search = std::env::var_os("PATH").unwrap_or_default();
-        let exists = program.is_absolute() && program.exists()
-            || std::env::split_paths(&search).any(|directory| directory.join(&program).exists());
-        // A path with a space may name a program that this machine lacks.
-        let is_command_line =
-            !first.contains('/') || file.path(first).is_ok_and(|path| path.is_file());
-        ensure!(
-            exists || !is_command_line,
-            origin
-                .error("each word is its own string, as in command = [\"node\", \"~/server.mjs\"]")
-        );
+    if words.iter().any(|word| word.get().contains('\0')) {
+        return Err(origin.error(Fault::NulInCommand));
     }
+    let program = file.convert(name, |name| file.program(name))?.value;
+    if is_command_line(file, name.get(), &program) {
+        return Err(origin.error(Fault::CommandLineInOneString));
+    }
+    // The server does not start in the policy's directory, so a relative path is made absolute.
     let argument = |word: &At<String>| {
         let word = word.get();
-        let is_path = ["./", "../", "~/"].iter().any(|start| word.starts_with(start));
-        Ok(if is_path { file.path(word)?.to_string_lossy().into() } else { word.clone() })
+        if !["./", "../", "~/"].iter().any(|start| word.starts_with(start)) {
+            return Ok(word.clone());
+        }
+        let path = file.path(word).map_err(|fault| origin.error(fault))?;
+        Ok(path.to_string_lossy().into())
     };
     Ok(Server::Command(program, arguments.iter().map(argument).collect::<Result<_>>()?))
 }
 
-fn picked(file: &Document<'_>, picks: &At<AllOrSome>) -> Result<Vec<String>> {
-    match picks.get() {
-        AllOrSome::All(is_all) => Ok(Vec::from_iter(is_all.then(|| "*".into()))),
-        AllOrSome::Some(names) => {
-            let has_inner_star =
-                |name: &String| name.strip_suffix('*').unwrap_or(name).contains('*');
-            ensure!(
-                !names.iter().any(has_inner_star),
-                file.key_of(picks).error("* may stand only at the end")
-            );
-            Ok(names.clone())
+/// Whether the first string of a command is a program together with its arguments, and not the name
+/// of a program with a space in it.
+fn is_command_line(file: &Document<'_>, text: &str, program: &Path) -> bool {
+    let Some((first_word, _)) = text.split_once(char::is_whitespace) else { return false };
+    let search = env::var_os("PATH").unwrap_or_default();
+    let exists = program.is_absolute() && program.exists()
+        || env::split_paths(&search).any(|directory| directory.join(program).exists());
+    // A path with a space may name a program that only this machine lacks.
+    !exists && (!first_word.contains('/') || file.path(first_word).is_ok_and(|path| path.is_file()))
+}
+
+fn secret_names(file: &Document<'_>, names: &At<OneOrMore>) -> Result<Vec<Located<Name>>> {
+    let origin = file.key_of(names);
+    let parse = |text: &String| match text.parse::<Name>() {
+        Ok(name) if !name.looks_like_a_key() => Ok(origin.holding(name)),
+        _ => Err(origin.error(Fault::NotASecretName)),
+    };
+    names.get().as_slice().iter().map(parse).collect()
+}
+
+fn add_tools(
+    file: &Document<'_>,
+    tools: &Map<format::Permission>,
+    connection: &mut Connection,
+) -> Result<()> {
+    connection.has_tools_key = true;
+    for (tool, permission) in tools {
+        if tool.get().contains('*') {
+            return Err(file.at(tool).error(Fault::WildcardTool));
         }
+        let permission = match permission {
+            format::Permission::Allow => Permission::Allow,
+            format::Permission::Ask => Permission::Ask,
+        };
+        connection.allowlist.tools.insert(tool.get().clone(), permission);
+    }
+    Ok(())
+}
+
+/// Reads `resources` or `prompts`.
+fn allowlist_entries(file: &Document<'_>, value: &At<AllOrSome>) -> Result<Vec<String>> {
+    let has_inner_star = |entry: &String| entry.strip_suffix('*').unwrap_or(entry).contains('*');
+    match value.get() {
+        AllOrSome::All(true) => Ok(vec!["*".into()]),
+        AllOrSome::All(false) => Ok(Vec::new()),
+        AllOrSome::Some(entries) if entries.iter().any(has_inner_star) => {
+            Err(file.key_of(value).error(Fault::InnerWildcard))
+        }
+        AllOrSome::Some(entries) => Ok(entries.clone()),
     }
 }

@@ -3,82 +3,79 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
 use common::paths;
-use common::text::shown;
-use netpolicy::{CaBundle, Effect, Host, Pattern, Rule, StandIns};
+use netpolicy::{CaBundle, Effect, Host, StandIns};
 
-use super::document::{self, Document};
+use super::document::{self, Document, Result};
+use super::error::{Fault, FileError, MAX_FILES};
 use super::format::{self, Addresses, Capture, PolicyToml, Unlisted};
 use super::value::At;
 use super::{mcp, secret, settings};
 use crate::hide::HideRule;
 use crate::model::{Files, Policy};
 use crate::origin::Located;
+use crate::parse::{ParseError, parse_host_pattern, parse_rule};
 use crate::pattern::PathPattern;
-use crate::project::Project;
+use crate::project::{PathError, Project};
 use crate::settings::decode;
 use crate::{presets, system};
 
-const MAX_MEGABYTES: u64 = 1;
-const MAX_FILES: usize = 64;
-
-impl Policy {
-    /// Reads the policy at `path`. A file's bytes come from `known` if they are there, and else from
-    /// the disk.
-    pub(crate) fn from_file(project: &Project, path: &Path, known: Files) -> Result<Self> {
-        let mut reader = Reader {
-            project,
-            known,
-            reading: Vec::new(),
-            done: Vec::new(),
-            door: None,
-            policy: Self::default(),
-        };
-        let path = reader.fetch(path)?;
-        reader.read(&path)?;
-        let Reader { mut policy, door, .. } = reader;
-        if let Some(rules) = door {
-            policy.add_door(project, rules)?;
-        }
-        policy.settle_connections()?;
-        policy.secrets.values().try_for_each(secret::check_hosts)?;
-        Ok(Self { file: Some(path), ..policy })
-    }
-}
+const MAX_FILE_MEGABYTES: u64 = 1;
 
 struct Reader<'a> {
     project: &'a Project,
+    /// Bytes to use in place of what is on the disk.
     known: Files,
-    /// The file being read, after the files that extend it.
+    /// The chain of `extends` from the main file down to the file that is being read.
     reading: Vec<PathBuf>,
-    /// The files that have been applied.
+    /// The files that have been applied. A file that two others extend is applied once.
     done: Vec<PathBuf>,
     /// The data door's rules file.
     door: Option<Located<PathBuf>>,
     policy: Policy,
 }
 
+/// Reads the policy at `path`. A file's bytes come from `known` if they are there, and else from the
+/// disk. Also returns the file that `door` names, which the caller makes a connection of.
+pub fn read(
+    project: &Project,
+    path: &Path,
+    known: Files,
+) -> Result<(Policy, Option<Located<PathBuf>>), FileError> {
+    let (reading, done, policy) = (Vec::new(), Vec::new(), Policy::empty());
+    let mut reader = Reader { project, known, reading, done, door: None, policy };
+    let path = reader.fetch(path)?;
+    reader.apply_file(&path)?;
+    Ok((Policy { file: Some(path), ..reader.policy }, reader.door))
+}
+
 impl Reader<'_> {
-    /// Adds a file's bytes to the policy's, which trust covers, and returns its real path.
-    fn fetch(&mut self, path: &Path) -> Result<PathBuf> {
-        let context = || format!("cannot read {}", shown(path));
-        let real = self.project.resolve(path, &[]).with_context(context)?.real;
-        if !self.policy.files.contains_key(&real) {
-            ensure!(
-                self.policy.files.len() < MAX_FILES,
-                "a policy is made of at most {MAX_FILES} files"
-            );
-            let bytes =
-                self.known.remove(&real).map_or_else(|| paths::read(&real, MAX_MEGABYTES), Ok);
-            self.policy.files.insert(real.clone(), bytes.with_context(context)?);
+    /// Adds a file's bytes to the policy's files, which trust covers. Returns the file's real path.
+    fn fetch(&mut self, path: &Path) -> Result<PathBuf, FileError> {
+        let unreadable = |cause: PathError| FileError::Unreadable { path: path.into(), cause };
+        let real = self.project.resolve(path, &[]).map_err(unreadable)?.real;
+        if self.policy.files.contains_key(&real) {
+            return Ok(real);
+        } else if self.policy.files.len() >= MAX_FILES {
+            return Err(FileError::TooManyFiles);
         }
+        let bytes = match self.known.remove(&real) {
+            Some(bytes) => bytes,
+            None => {
+                paths::read(&real, MAX_FILE_MEGABYTES).map_err(|cause| unreadable(cause.into()))?
+            }
+        };
+        self.policy.files.insert(real.clone(), bytes);
         Ok(real)
     }
 
-    fn read(&mut self, path: &Path) -> Result<()> {
-        let (file, contents) =
-            &Document::parse(self.project, path, decode(path, &self.policy.files[path])?)?;
+    /// The text of a file that has been fetched.
+    fn text(&self, real: &Path) -> Result<&str, FileError> {
+        Ok(decode(real, &self.policy.files[real])?)
+    }
+
+    fn apply_file(&mut self, path: &Path) -> Result<(), FileError> {
+        let (file, contents) = &Document::parse(self.project, path, self.text(path)?)?;
         // No `..` here: a key that is added to the format must be applied, or this does not compile.
         let PolicyToml {
             extends,
@@ -116,21 +113,25 @@ impl Reader<'_> {
             let secret = secret::read(file, name, &table.0)?;
             policy.secrets.insert(secret.spec.name.clone(), secret);
         }
-        mcp.iter().try_for_each(|(name, table)| mcp::read(file, name, &table.0, &mut policy.mcp))
+        for (name, table) in mcp {
+            mcp::apply(file, name, &table.0, &mut policy.mcp)?;
+        }
+        Ok(())
     }
 
-    fn extend(&mut self, file: &Document<'_>, entry: &At<String>) -> Result<()> {
+    /// Applies one entry of `extends`, which is a preset or another file.
+    fn extend(&mut self, file: &Document<'_>, entry: &At<String>) -> Result<(), FileError> {
         if !entry.get().ends_with(".toml") {
-            let hint = |error| format!("{error}; or name policy files, which end in .toml");
-            self.policy.want(file.convert(entry, |name| presets::named(name).map_err(hint))?.value);
+            let preset =
+                file.convert(entry, |name| presets::named(name).ok_or(Fault::UnknownPreset));
+            self.policy.select_preset(preset?.value);
             return Ok(());
         }
         let path = file.convert(entry, |text| {
             let path = self.fetch(&file.path(text)?)?;
-            ensure!(!self.reading.contains(&path), "these files extend each other in a circle");
-            Ok(path)
+            if self.reading.contains(&path) { Err(Fault::ExtendsCircle) } else { Ok(path) }
         })?;
-        if self.done.contains(&path.value) { Ok(()) } else { self.read(&path.value) }
+        if self.done.contains(&path.value) { Ok(()) } else { self.apply_file(&path.value) }
     }
 
     fn filesystem(&mut self, file: &Document<'_>, table: &format::Filesystem) -> Result<()> {
@@ -141,19 +142,20 @@ impl Reader<'_> {
         policy.write.extend(file.convert_all(write, path)?);
         policy.devices.extend(file.convert_all(devices, path)?);
         for entry in sockets {
-            match entry.get().as_str() {
-                "$SSH_AUTH_SOCK" => policy
-                    .sockets
-                    .extend(system::ssh_agent().map(|path| file.at(entry).holding(path))),
-                _ => policy.sockets.push(file.convert(entry, path)?),
+            // This is the one variable that is expanded. With no SSH agent, nothing is granted.
+            if entry.get() == "$SSH_AUTH_SOCK" {
+                policy.sockets.extend(system::ssh_agent().map(|path| file.at(entry).holding(path)));
+            } else {
+                policy.sockets.push(file.convert(entry, path)?);
             }
         }
-        let hide = file
-            .values(hide, |text| path(text).and_then(|_| HideRule::parse(project, base, text)))?;
-        policy.hide.extend(hide.into_iter().flatten());
-        policy.unhide.extend(file.values(unhide, |text| {
-            path(text).and_then(|_| PathPattern::parse(project, base, text))
-        })?);
+        // A pattern must pass the checks of a path too.
+        let hide_rules =
+            |text: &str| path(text).and_then(|_| Ok(HideRule::parse(project, base, text)?));
+        let pattern =
+            |text: &str| path(text).and_then(|_| Ok(PathPattern::parse(project, base, text)?));
+        policy.hide.extend(file.values(hide, hide_rules)?.into_iter().flatten());
+        policy.unhide.extend(file.values(unhide, pattern)?);
         policy.without_toolchains = toolchains.map_or(policy.without_toolchains, |is_on| !is_on);
         Ok(())
     }
@@ -170,56 +172,60 @@ impl Reader<'_> {
             stand_ins,
             capture,
         } = table;
-        allow.iter().try_for_each(|rule| self.policy.allow(&file.located(rule)))?;
+        for rule in file.convert_all(allow, |text| parse_rule(text, Effect::Allow))? {
+            self.policy.add_allow_rule(rule);
+        }
         let ca_files = file.values(ca_files, |text| self.ca_file(file, text))?;
         self.policy.ca_files.extend(ca_files);
-        hosts.iter().try_for_each(|(name, addresses)| self.pin(file, name, addresses))?;
+        for (name, addresses) in hosts {
+            self.pin(name.get(), addresses).map_err(|fault| file.at(name).error(fault))?;
+        }
 
         let network = &mut self.policy.network;
-        network.deny.extend(file.values(deny, |text| Rule::parse(text, Effect::Deny))?);
+        network.deny.extend(file.values(deny, |text| parse_rule(text, Effect::Deny))?);
         // Like deny, inspect only tightens, so a name with no port means every port.
-        network.inspect.extend(file.values(inspect, |text| Pattern::parse(text, Effect::Deny))?);
+        network
+            .inspect
+            .extend(file.values(inspect, |text| parse_host_pattern(text, Effect::Deny))?);
         network.publish.extend(publish.iter().map(|port| port.get()));
         network.ask = unlisted.map_or(network.ask, |choice| choice == Unlisted::Ask);
         network.explicit_proxy =
             capture.map_or(network.explicit_proxy, |choice| choice == Capture::Proxy);
         if let Some(ranges) = stand_ins {
             let texts = Vec::from_iter(ranges.get().iter().map(String::as_str));
-            network.stand_ins =
-                StandIns::parse(&texts).map_err(|error| file.key_of(ranges).error(error))?;
+            network.stand_ins = StandIns::parse(&texts)
+                .map_err(|cause| file.key_of(ranges).error(ParseError::new(cause).into()))?;
         }
         Ok(())
     }
 
-    fn ca_file(&mut self, file: &Document<'_>, text: &str) -> Result<PathBuf> {
+    fn ca_file(&mut self, file: &Document<'_>, text: &str) -> Result<PathBuf, Fault> {
         let path = self.fetch(&file.path(text)?)?;
-        ensure!(
-            decode(&path, &self.policy.files[&path])
-                .is_ok_and(|pem| CaBundle::is_valid(pem.as_bytes())),
-            "expected a UTF-8 file of PEM certificates; `openssl x509 -inform der -in FILE` converts a binary one"
-        );
+        let is_pem = self.text(&path).is_ok_and(|pem| CaBundle::is_valid(pem.as_bytes()));
+        if is_pem { Ok(path) } else { Err(Fault::NotPem) }
+    }
+
+    fn door_file(&mut self, file: &Document<'_>, text: &str) -> Result<PathBuf, Fault> {
+        if !text.ends_with(".toml") {
+            return Err(Fault::DoorFileNotToml);
+        }
+        let path = self.fetch(&file.path(text)?)?;
+        // The name may have been that of a symbolic link.
+        if path.extension().is_none_or(|extension| extension != "toml") {
+            return Err(Fault::DoorFileNotToml);
+        }
+        document::check_syntax(&path, self.text(&path)?).map_err(FileError::At)?;
         Ok(path)
     }
 
-    fn door_file(&mut self, file: &Document<'_>, text: &str) -> Result<PathBuf> {
-        let message = "door takes a rules file, whose name ends in .toml";
-        ensure!(text.ends_with(".toml"), message);
-        let path = self.fetch(&file.path(text)?)?;
-        ensure!(path.extension().is_some_and(|kind| kind == "toml"), message);
-        document::check_syntax(&path, decode(&path, &self.policy.files[&path])?)?;
-        Ok(path)
-    }
-
-    fn pin(&mut self, file: &Document<'_>, name: &At<String>, addresses: &Addresses) -> Result<()> {
-        let origin = file.at(name);
-        let Ok(Host::Name(name)) = name.get().parse() else {
-            bail!(origin.error("expected a host name, with no wildcard and no port"));
-        };
-        let addresses: Result<Vec<IpAddr>, _> =
-            addresses.as_slice().iter().map(|text| text.parse()).collect();
-        let addresses =
-            addresses.map_err(|_| origin.error("expected an IP address, with no port"))?;
-        ensure!(!addresses.is_empty(), origin.error("give at least one address"));
+    /// Applies one entry of `[network.hosts]`.
+    fn pin(&mut self, name: &str, addresses: &Addresses) -> Result<(), Fault> {
+        let Ok(Host::Name(name)) = name.parse() else { return Err(Fault::NotAHostName) };
+        let addresses = addresses.as_slice().iter().map(|text| text.parse::<IpAddr>());
+        let addresses = addresses.collect::<Result<Vec<_>, _>>().or(Err(Fault::NotAnAddress))?;
+        if addresses.is_empty() {
+            return Err(Fault::NoAddress);
+        }
         self.policy.network.pins.insert(name, addresses);
         Ok(())
     }

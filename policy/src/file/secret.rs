@@ -1,16 +1,17 @@
-//! Applies a `[secrets.NAME]` table.
+//! Reads a `[secrets.NAME]` table. A later file's table replaces an earlier one as a whole.
 //!
 //! An error about `from` or `placeholder` points at the key, because a user may have pasted the
 //! secret itself as the value.
 
-use anyhow::{Result, bail, ensure};
 use secrets::{Limits, Placeholder, SecretSpec};
 
-use super::document::Document;
-use super::format::{self, BoolOrString, ONE_SOURCE};
+use super::document::{Document, Result};
+use super::error::Fault;
+use super::format::{self, BoolOrString};
 use super::value::{At, Table};
-use crate::model::{Program, Secret, Source, USUAL_TIMEOUT};
+use crate::model::{Program, Secret, Source};
 use crate::origin::Located;
+use crate::parse::{ParseError, parse};
 
 pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> Result<Secret> {
     let format::Secret {
@@ -27,96 +28,84 @@ pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> R
         refresh,
         timeout,
     } = table;
-    let Located { value: name, origin } = file.convert(name, str::parse)?;
+    let Located { value: name, origin } = file.convert(name, parse)?;
     let mut source = match from {
         Some(from) => file.key_of(from).holding(source(file, from)?),
         None => origin.holding(Source::Store(None)),
     };
-    if let Source::Command(program) = &mut source.value {
-        program.refresh = file.optional(refresh, str::parse)?;
-        program.timeout = file.optional(timeout, str::parse)?.unwrap_or(program.timeout);
-    } else if let Some((key, value)) = [("refresh", refresh), ("timeout", timeout)]
-        .into_iter()
-        .find_map(|(key, value)| Some((key, value.as_ref()?)))
-    {
-        bail!(
-            file.key_of(value)
-                .error(format!("{key} is only for a secret with from = {{ command = [...] }}"))
-        );
-    }
+    set_timing(file, &mut source.value, refresh, timeout)?;
 
     let mut spec = SecretSpec {
-        requests: requests.as_ref().map(|list| file.values(list, str::parse)).transpose()?,
-        places: places.as_ref().map(|list| file.values(list, str::parse)).transpose()?,
+        requests: requests.as_ref().map(|list| file.values(list, parse)).transpose()?,
+        places: places.as_ref().map(|list| file.values(list, parse)).transpose()?,
         exclusive: *exclusive == Some(true),
         limits: Limits {
-            expires: file.optional(expires, str::parse)?,
+            expires: file.optional(expires, parse)?,
             max_uses: max_uses.map(Into::into),
-            rate: file.optional(rate, str::parse)?,
+            rate: file.optional(rate, parse)?,
         },
         ..SecretSpec::new(name)
     };
     if let Some(hosts) = hosts {
-        spec.hosts = file.values(hosts.get(), str::parse)?;
-        ensure!(!spec.hosts.is_empty(), file.key_of(hosts).error("name at least one host"));
+        spec.hosts = file.values(hosts.get(), parse)?;
+        if spec.hosts.is_empty() {
+            return Err(file.key_of(hosts).error(Fault::NoHost));
+        }
     }
     if *plaintext == Some(true) {
-        ensure!(
-            !spec.hosts.is_empty(),
-            origin.error("with plaintext, name the hosts that it is for")
-        );
+        if spec.hosts.is_empty() {
+            return Err(origin.error(Fault::PlaintextWithoutHosts));
+        }
         spec.plaintext = spec.hosts.clone();
     }
-    if let Some(value) = placeholder {
-        spec.placeholder = match value.get() {
-            BoolOrString::Bool(true) => Placeholder::Lookalike,
-            BoolOrString::Bool(false) => Placeholder::Named,
-            BoolOrString::String(text) => {
-                text.parse().map_err(|error| file.key_of(value).error(error))?
-            }
-        };
+    if let Some(placeholder) = placeholder {
+        spec.placeholder = file.convert_sensitive(placeholder, parse_placeholder)?.value;
     }
     Ok(Secret { spec, source, is_shared: *exclusive == Some(false) })
 }
 
-/// Comes last, as a connection gives its secret the host of its URL.
-pub fn check_hosts(Secret { spec, source, .. }: &Secret) -> Result<()> {
-    ensure!(
-        !spec.hosts.is_empty() || matches!(source.value, Source::Store(_)),
-        source.origin.error(format!(
-            "{} needs the hosts that may get it: hosts = [\"api.example.com\"]",
-            spec.name
-        ))
-    );
-    Ok(())
-}
-
 fn source(file: &Document<'_>, from: &At<Table<format::Source>>) -> Result<Source> {
     let format::Source { env, file: path, command } = &from.get().0;
+    let program = |words: &Vec<String>| -> Result<_, Fault> {
+        let (name, arguments) = words.split_first().ok_or(Fault::NoProgram)?;
+        Ok(Program::new(file.program(name)?, arguments))
+    };
     Ok(match (env, path, command) {
         (Some(name), None, None) => {
-            Source::Env(name.get().parse().map_err(|error| file.key_of(name).error(error))?)
+            Source::Env(file.convert_sensitive(name, |name| parse(name))?.value)
         }
         (None, Some(path), None) => {
-            Source::File(file.path(path.get()).map_err(|error| file.key_of(path).error(error))?)
+            Source::File(file.convert_sensitive(path, |path| file.path(path))?.value)
         }
-        (None, None, Some(command)) => {
-            let origin = file.key_of(command);
-            let (name, arguments) =
-                command.get().split_first().ok_or_else(|| origin.error("name a program"))?;
-            let path = if name.contains('/') {
-                file.path(name).map_err(|error| origin.error(error))?
-            } else {
-                name.into()
-            };
-            Source::Command(Program {
-                path,
-                arguments: arguments.into(),
-                refresh: None,
-                timeout: USUAL_TIMEOUT,
-                optional: false,
-            })
-        }
-        _ => bail!(file.key_of(from).error(ONE_SOURCE)),
+        (None, None, Some(words)) => Source::Command(file.convert_sensitive(words, program)?.value),
+        _ => return Err(file.key_of(from).error(Fault::NotOneSource)),
     })
+}
+
+/// Applies `refresh` and `timeout`, which only a command takes.
+fn set_timing(
+    file: &Document<'_>,
+    source: &mut Source,
+    refresh: &Option<At<String>>,
+    timeout: &Option<At<String>>,
+) -> Result<()> {
+    if let Source::Command(program) = source {
+        program.refresh = file.optional(refresh, parse)?;
+        program.timeout = file.optional(timeout, parse)?.unwrap_or(program.timeout);
+        Ok(())
+    } else if let Some(refresh) = refresh {
+        Err(file.key_of(refresh).error(Fault::OnlyForCommandSource { key: "refresh" }))
+    } else if let Some(timeout) = timeout {
+        Err(file.key_of(timeout).error(Fault::OnlyForCommandSource { key: "timeout" }))
+    } else {
+        Ok(())
+    }
+}
+
+fn parse_placeholder(value: &BoolOrString) -> Result<Placeholder, ParseError> {
+    match value {
+        BoolOrString::Bool(true) => Ok(Placeholder::Lookalike),
+        BoolOrString::Bool(false) => Ok(Placeholder::Named),
+        BoolOrString::String(text) => parse(text),
+    }
 }

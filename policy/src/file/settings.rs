@@ -4,24 +4,25 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
 use common::Interval;
 use launcher::observe;
 use lens::retention::Retention;
 
-use super::document::Document;
+use super::document::{Document, Result};
+use super::error::Fault;
 use super::format::{self, FileEvents, Output, Protocol, Unattended};
 use crate::model::{Approvals, LogSettings, OutputFormat, Policy, Redaction};
+use crate::parse::parse;
 
-/// For an approval and for a request to an MCP server.
+/// The longest timeout for an approval, and for a request to an MCP server.
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const MIN_LOG_BYTES: u64 = 1 << 20;
-/// With less, no program gets as far as an error message.
+/// With less memory, no program gets as far as an error message.
 const MIN_MEMORY_BYTES: u64 = 16 << 20;
 
 pub fn env(file: &Document<'_>, table: &format::Env, policy: &mut Policy) -> Result<()> {
     let format::Env { pass, set } = table;
-    policy.pass.extend(file.convert_all(pass, str::parse)?);
+    policy.pass.extend(file.convert_all(pass, parse)?);
     policy.set.extend(file.variables(set)?);
     Ok(())
 }
@@ -34,7 +35,7 @@ pub fn approvals(
     let format::Approvals { timeout, unattended_tools, builtin_tools } = table;
     let timeout = file.optional(timeout, |text| {
         let time = text.parse::<Interval>().ok().filter(|time| time.0 <= MAX_TIMEOUT);
-        time.ok_or("expected a time of up to a day, such as \"30s\" or \"10m\"")
+        time.ok_or(Fault::BadApprovalTimeout)
     })?;
     approvals.timeout = timeout.unwrap_or(approvals.timeout);
     approvals.builtin_tools = builtin_tools.unwrap_or(approvals.builtin_tools);
@@ -52,19 +53,19 @@ pub fn lens(file: &Document<'_>, table: &format::Lens, log: &mut LogSettings) ->
         FileEvents::All => observe::FileEvents::All,
     });
     let max_size = file.optional(max_size, |text| {
-        let bytes = size(text).filter(|&bytes| bytes >= MIN_LOG_BYTES);
-        bytes.ok_or("expected a size of 1M or more, such as \"200M\" or \"4G\"")
+        let bytes = parse_size(text).filter(|&bytes| bytes >= MIN_LOG_BYTES);
+        bytes.ok_or(Fault::BadLogSize)
     })?;
     let keep = file.optional(keep, |text| match (text, text.parse()) {
         ("forever", _) => Ok(Retention::Forever),
         (_, Ok(Interval(time))) => Ok(Retention::For(time)),
-        _ => Err("expected a time such as \"12h\" or \"90d\", or \"forever\""),
+        _ => Err(Fault::BadRetention),
     })?;
     log.files = files.or(log.files);
     log.processes = processes.or(log.processes);
     log.max_size = max_size.or(log.max_size);
     log.keep = keep.unwrap_or(log.keep);
-    log.otlp = file.optional(otlp, str::parse)?.or(log.otlp.take());
+    log.otlp = file.optional(otlp, parse)?.or(log.otlp.take());
     Ok(())
 }
 
@@ -77,11 +78,9 @@ pub fn redact(
     for text in patterns {
         // A pattern may be a secret itself, so no error quotes it.
         let origin = file.at(text);
-        redaction
-            .rules
-            .patterns
-            .push(text.get().parse().map_err(|error| origin.unquoted_error(error))?);
-        redaction.places.push(origin.place());
+        let pattern = parse(text.get()).map_err(|cause| origin.unquoted_error(cause.into()))?;
+        redaction.rules.patterns.push(pattern);
+        redaction.pattern_origins.push(origin);
     }
     if let Some(text) = replacement {
         redaction.rules.replacement = text.clone();
@@ -101,17 +100,18 @@ pub fn limits(
 ) -> Result<()> {
     let format::Limits { time, memory, processes } = table;
     let memory = file.optional(memory, |text| {
-        let bytes = size(text).filter(|&bytes| bytes >= MIN_MEMORY_BYTES);
-        bytes.ok_or("expected a size of 16M or more, such as \"512M\" or \"4G\"")
+        let bytes = parse_size(text).filter(|&bytes| bytes >= MIN_MEMORY_BYTES);
+        bytes.ok_or(Fault::BadMemorySize)
     })?;
-    limits.time = file.optional(time, str::parse)?.map(|Interval(time)| time).or(limits.time);
+    limits.time = file.optional(time, parse)?.map(|Interval(time)| time).or(limits.time);
     limits.memory = memory.or(limits.memory);
     limits.processes = processes.map(Into::into).or(limits.processes);
     Ok(())
 }
 
-/// Units are powers of 1,024, however they are spelt.
-fn size(text: &str) -> Option<u64> {
+/// Parses a size such as `512M` or `1.5GB` into bytes. Units are powers of 1,024, however they are
+/// spelt.
+fn parse_size(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
     let shift = match &*unit.to_ascii_uppercase() {
         "M" | "MB" | "MIB" => 20,

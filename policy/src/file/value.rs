@@ -1,4 +1,4 @@
-//! Wrappers that give serde's values their place in the file, and keep their JSON Schema.
+//! Wrappers that give serde's values their location in the file, and keep their JSON Schema.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,12 +12,12 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-/// A value and its place in the file.
+/// A value and its location in the file.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(transparent)]
 pub struct At<T>(Spanned<T>);
 
-/// A list of strings, each with its place.
+/// A list of strings, each with its location.
 pub type Strings = Vec<At<String>>;
 
 /// A table whose keys the user chooses.
@@ -57,6 +57,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
     }
 }
 
+/// Gives a wrapper the schema of the type that it wraps.
 macro_rules! schema_of_inner {
     ($($wrapper:ident),*) => {$(
         impl<T: JsonSchema> JsonSchema for $wrapper<T> {

@@ -1,10 +1,10 @@
-//! What known agents and services need, as the files in `presets/` describe it.
+//! The format of the files in `presets/`, and the presets that are built in.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use launcher::GENERATED_DIR;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -12,94 +12,115 @@ macro_rules! texts {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../presets/", $name, ".toml")))),*] };
 }
 
+/// The name and the text of each preset.
 const TEXTS: [(&str, &str); 17] = texts!(
     "aider" "anthropic" "cargo" "claude" "codex" "deepseek" "gemini" "github" "google" "groq" "mistral"
     "npm" "openai" "opencode" "openrouter" "pip" "xai"
 );
 
+/// One file of `presets/`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Preset {
+    /// The file's name without `.toml`, as `--preset` takes it.
     #[serde(skip)]
-    pub name: String,
-    pub about: String,
-    /// The names of the agent's program and of its package.
-    pub commands: Vec<String>,
-    pub allow: Vec<String>,
-    /// The tool whose settings name the hosts and the tokens.
-    pub registry: Option<Tool>,
-    /// Presets that are added if their key is at hand.
-    pub providers: Vec<String>,
-    /// By provider, the only variable that the agent takes its key from.
-    pub key_variables: BTreeMap<String, String>,
-    /// The providers whose key the agent puts in the query, and not in their header.
-    pub key_in_query: Vec<String>,
-    /// Alternatives, in the order that the program itself prefers.
-    pub credentials: Vec<Credential>,
-    /// Variables that hold an address. If it is another server's, a key beside it is meant for that.
-    pub redirected_by: Vec<String>,
-    /// Variables that, when they are true, have the key sent to another service.
-    pub switched_by: Vec<String>,
-    /// Whose settings can do the same.
-    pub agent: Option<Agent>,
-    /// For when no credential is at hand.
-    pub login: Option<Login>,
-    pub env: BTreeMap<String, String>,
-    /// Whether `env` turns off a sandbox of the agent's own, which could not start.
-    pub inner_sandbox: bool,
-    /// The agent's own, from the home.
+    pub name: &'static str,
+    /// What messages call the agent or the service, such as "Claude Code".
+    pub(crate) about: String,
+    /// The name of the agent's program, and then that of its package. Keep them on one line.
+    pub(crate) commands: Vec<String>,
+    /// Network rules.
+    pub(crate) allow: Vec<String>,
+    /// The package tool whose settings on the host name the hosts and the tokens.
+    pub(crate) registry: Option<PackageTool>,
+    /// For an agent that works with several services: their presets. Each is added if the user has
+    /// its key.
+    providers: Vec<String>,
+    /// By provider, the only variable that the agent takes that provider's key from.
+    pub(crate) key_variables: BTreeMap<String, String>,
+    /// The providers whose key the agent puts in the query, and not in the provider's usual header.
+    pub(crate) key_in_query: Vec<String>,
+    /// The keys that the program accepts, in the order that it prefers them. A run gets one.
+    pub(crate) credentials: Vec<Credential>,
+    /// Variables that hold the service's address. If one names another server, the user's key is
+    /// probably meant for that server.
+    redirected_by: Vec<String>,
+    /// Variables that make the program use another service when they are true.
+    switched_by: Vec<String>,
+    /// The agent whose settings files can send its key to another server too.
+    pub(crate) agent: Option<Agent>,
+    /// How the user logs in inside, if there is no key.
+    pub(crate) login: Option<Login>,
+    /// Variables to set, unless the policy defines them.
+    pub(crate) env: BTreeMap<String, String>,
+    /// Whether `env` disables the agent's built-in sandbox, which could not start inside this one.
+    inner_sandbox: bool,
+    /// The agent's own directory, relative to the home.
     pub directory: PathBuf,
-    /// What is visible of the host's `directory`, read-only. `NAME/*` leaves `NAME` itself writable.
+    /// The entries of the host's `directory` that are visible, read-only. `NAME/*` shows the entries
+    /// of `NAME` one by one, and leaves `NAME` itself writable.
     pub show: Vec<String>,
-    pub settings: Vec<Settings>,
+    /// The agent's settings files in the private home.
+    pub settings: Vec<SettingsFile>,
     /// How the agent learns of the run's MCP servers.
-    pub mcp: Option<Offer>,
+    pub(crate) mcp: Option<McpOffer>,
 }
 
+/// A key that a program accepts.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Credential {
+    /// The variable that holds the key.
     pub name: String,
+    /// The hosts that may get the key.
     pub hosts: Vec<String>,
+    /// The header that carries the key.
     pub header: String,
-    /// Prints it, when no alternative is in the environment or the store.
+    /// A program that prints the key. It is run if no key is in the environment or the store.
     #[serde(default)]
     pub command: Vec<String>,
 }
 
+/// An agent's own login, which the agent can then read.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Login {
+    /// The network rules that logging in takes.
     pub allow: Vec<String>,
+    /// Advice on how to use a key in place of the login.
     pub safer: String,
 }
 
-/// A JSON or TOML file of the private home. A dot in a key leads into a table.
+/// A JSON or TOML file of an agent's in the private home. A dot in a key leads into a table.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct SettingsFile {
+    /// The file's path, relative to the home.
     pub file: PathBuf,
     /// The keys that are copied from the host's file. Any other could hold a credential.
     pub carry: Vec<String>,
+    /// Values for every run.
     pub set: BTreeMap<String, Value>,
-    /// Turns the agent's own sandbox off. With `nested`, these keys are carried instead.
+    /// Values that disable the agent's built-in sandbox. With `nested = true` that sandbox can
+    /// start, so these keys are copied from the host's file instead.
     pub unless_nested: BTreeMap<String, Value>,
-    /// Set in a run with a credential, whose name replaces `{credential}`. The last 20 characters of
-    /// its placeholder replace `{end}`.
+    /// Values for a run that has a key. The key's name replaces `{credential}`, and the last 20
+    /// characters of its placeholder replace `{end}`.
     pub with_key: BTreeMap<String, Value>,
-    /// Set in a run with a credential, for good.
+    /// Values that a run with a key sets, and that later runs do not take back.
     pub after_key: BTreeMap<String, Value>,
 }
 
+/// A package tool whose settings can be read. Each has a module in `registry/`.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Tool {
+pub enum PackageTool {
     Cargo,
     Npm,
     Pip,
 }
 
-/// An agent whose settings can be read.
+/// An agent whose settings can be read. Each has a module in `redirect/`.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Agent {
@@ -110,65 +131,88 @@ pub enum Agent {
     Opencode,
 }
 
+/// The generated file that lists the run's MCP servers in an agent's own format.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Offer {
-    /// Its name among the sandbox's own files. It is JSON, or one line of TOML.
-    pub file: String,
+pub struct McpOffer {
+    /// The generated file's name. The file is JSON, or one line of TOML if its name says so.
+    pub(crate) file: String,
     /// The key that holds the servers by name.
     pub(crate) table: String,
-    /// What a JSON file has besides.
+    /// The other keys of a JSON file.
     #[serde(default)]
     pub(crate) beside: BTreeMap<String, Value>,
-    /// One server. The values `{url}`, `{seconds}` and `{milliseconds}` are filled in.
+    /// The entry of one server. The values `{url}`, `{seconds}` and `{milliseconds}` are filled in.
     pub(crate) server: BTreeMap<String, Value>,
-    pub by: Way,
-    /// A file of the host's with which the agent would refuse to start.
-    pub unless: Option<PathBuf>,
+    /// How the agent gets the file.
+    pub by: Delivery,
+    /// If the host has this file, no offer is made, because the agent would refuse to start with it.
+    pub(crate) unless: Option<PathBuf>,
 }
 
-/// How the agent comes by the file.
+/// How an agent gets the file that lists the MCP servers.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Way {
-    /// Its first argument, in which the file's `{path}` or `{text}` stands.
+pub enum Delivery {
+    /// In its first argument. The file's path replaces `{path}`, and its text replaces `{text}`.
     Argument(String),
-    /// A variable with the file's path.
+    /// In a variable that holds the file's path.
     Variable(String),
-    /// A link from the home to the file's directory.
+    /// Through a symbolic link from this path in the home to the file's directory.
     Link(PathBuf),
 }
 
+/// A name is not that of a preset.
+#[derive(Debug, thiserror::Error)]
+#[error("no preset has this name; there are {}", names().join(", "))]
+pub struct UnknownPreset;
+
 impl Preset {
-    pub fn turns_sandbox_off(&self, nested: bool) -> bool {
+    /// Whether the preset disables the agent's built-in sandbox under this value of `nested`.
+    pub(crate) fn disables_builtin_sandbox(&self, nested: bool) -> bool {
         self.inner_sandbox
-            || !nested && self.settings.iter().any(|own| !own.unless_nested.is_empty())
+            || !nested && self.settings.iter().any(|file| !file.unless_nested.is_empty())
     }
 
-    /// Whether a URL or a host's name leads to one of the hosts that get its key.
-    pub fn is_own(&self, address: &str) -> bool {
+    /// The hosts that may get one of the preset's keys.
+    pub(crate) fn key_hosts(&self) -> impl Iterator<Item = &String> {
+        self.credentials.iter().flat_map(|credential| &credential.hosts)
+    }
+
+    /// Whether a URL or a host's name leads to one of the [key hosts](Self::key_hosts).
+    pub(crate) fn is_key_host(&self, address: &str) -> bool {
         let authority =
             address.trim().trim_start_matches("https://").split('/').next().unwrap_or_default();
         self.key_hosts().any(|host| host.eq_ignore_ascii_case(authority.trim_end_matches(":443")))
     }
 
-    /// Whether a variable with this value has the key sent to another server.
-    pub fn is_redirected_by(&self, name: &String, value: &str) -> bool {
-        match self.switched_by.contains(name) {
-            true => ["1", "true", "yes", "on"].contains(&&*value.trim().to_lowercase()),
-            false => {
-                self.redirected_by.contains(name) && !value.trim().is_empty() && !self.is_own(value)
-            }
+    /// The variables that can send the preset's key to another server.
+    pub(crate) fn redirecting_variables(&self) -> impl Iterator<Item = &String> {
+        self.redirected_by.iter().chain(&self.switched_by)
+    }
+
+    /// Whether the variable `name` sends the key to another server when it holds `value`.
+    pub(crate) fn is_redirected_by(&self, name: &String, value: &str) -> bool {
+        if self.switched_by.contains(name) {
+            return ["1", "true", "yes", "on"].contains(&&*value.trim().to_lowercase());
         }
+        self.redirected_by.contains(name) && !value.trim().is_empty() && !self.is_key_host(value)
+    }
+
+    pub(crate) fn providers(&self) -> impl Iterator<Item = &'static Self> {
+        self.providers.iter().filter_map(|name| named(name))
     }
 
     /// This preset, and then each of its providers.
-    pub fn with_providers(&self) -> impl Iterator<Item = &Self> {
-        [self].into_iter().chain(self.providers.iter().filter_map(|name| named(name).ok()))
+    pub(crate) fn with_providers(&'static self) -> impl Iterator<Item = &'static Self> {
+        [self].into_iter().chain(self.providers())
     }
+}
 
-    pub fn key_hosts(&self) -> impl Iterator<Item = &String> {
-        self.credentials.iter().flat_map(|credential| &credential.hosts)
+impl McpOffer {
+    /// The generated file's path inside the sandbox.
+    pub(crate) fn path(&self) -> String {
+        format!("{GENERATED_DIR}/{}", self.file)
     }
 }
 
@@ -176,27 +220,40 @@ pub fn names() -> [&'static str; TEXTS.len()] {
     TEXTS.map(|(name, _)| name)
 }
 
-pub fn named(name: &str) -> Result<&'static Preset> {
-    let index = names().iter().position(|own| *own == name);
-    index
-        .map(parsed)
-        .with_context(|| format!("no preset has this name; there are {}", names().join(", ")))
+pub fn named(name: &str) -> Option<&'static Preset> {
+    names().iter().position(|known| *known == name).map(parsed)
 }
 
-/// Those that have `word` on the line of their commands, so that most runs parse none.
-pub(super) fn mentioning(word: &str) -> impl Iterator<Item = &'static Preset> {
+/// The presets that have `word` on their `commands` line. This searches the text, so that a run of
+/// any other command parses no preset.
+pub fn mentioning(word: &str) -> impl Iterator<Item = &'static Preset> {
     let quoted = format!("\"{word}\"");
-    let commands =
-        |index: usize| TEXTS[index].1.lines().find(|line| line.starts_with("commands ="));
-    let has_it = move |&index: &usize| commands(index).is_some_and(|line| line.contains(&quoted));
-    (0..TEXTS.len()).filter(has_it).map(parsed)
+    let mentions_word = move |&index: &usize| {
+        let commands = TEXTS[index].1.lines().find(|line| line.starts_with("commands ="));
+        commands.is_some_and(|line| line.contains(&quoted))
+    };
+    (0..TEXTS.len()).filter(mentions_word).map(parsed)
 }
 
 fn parsed(index: usize) -> &'static Preset {
     static PARSED: [OnceLock<Preset>; TEXTS.len()] = [const { OnceLock::new() }; TEXTS.len()];
     let (name, text) = TEXTS[index];
-    PARSED[index].get_or_init(|| Preset {
-        name: name.into(),
-        ..toml::from_str(text).expect("a test reads every preset")
-    })
+    PARSED[index]
+        .get_or_init(|| Preset { name, ..toml::from_str(text).expect("a test reads every preset") })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_preset_parses_and_names_only_presets_that_exist() {
+        for name in names() {
+            let preset = named(name).unwrap();
+            assert_eq!(preset.providers().count(), preset.providers.len(), "{name}");
+            for command in &preset.commands {
+                assert!(mentioning(command).any(|found| found.name == name), "{command}");
+            }
+        }
+    }
 }

@@ -3,67 +3,69 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::Preset;
+use super::catalog::{Preset, mentioning};
 
-/// These fetch a package and run its program.
+/// Programs that fetch a package and run its program.
 const RUNNERS: [&str; 3] = ["bunx", "npx", "uvx"];
-/// Their options that take the next word.
-const WITH_VALUE: [&str; 6] =
+/// The runners' options that take the next word as their value, besides those that name a package.
+const OPTIONS_WITH_VALUE: [&str; 6] =
     ["--cache", "--default-index", "--index", "--python", "--registry", "--with"];
 
-/// A runner's word names a package, and the one called `claude` is not the agent.
+/// The preset of the agent that a command starts, directly or through a runner such as `npx`.
 pub fn for_command(words: &[OsString]) -> Option<&'static Preset> {
     let (program, arguments) = words.split_first()?;
     let name = Path::new(program).file_name()?.to_str()?;
     if RUNNERS.contains(&name) {
+        // Only the package's name counts here: the package called `claude` is not the agent.
         let package = without_version(package(arguments)?);
-        super::catalog::mentioning(package)
-            .find(|preset| preset.commands.get(1).is_some_and(|own| own == package))
+        mentioning(package)
+            .find(|preset| preset.commands.get(1).is_some_and(|name| name == package))
     } else {
-        super::catalog::mentioning(name)
-            .find(|preset| preset.commands.iter().any(|own| own == name))
+        mentioning(name).find(|preset| preset.commands.iter().any(|command| command == name))
     }
 }
 
-/// The agent, and the place of the word after which its own arguments start.
-pub(crate) fn agent_in(words: &[OsString]) -> Option<(&'static Preset, usize)> {
+/// The agent that a command starts, and the index of the word after which its own arguments begin.
+pub fn agent_in(words: &[OsString]) -> Option<(&'static Preset, usize)> {
     let preset = for_command(words)?;
-    let is_agent = |word: &str| preset.commands.iter().any(|own| own == without_version(word));
     if !RUNNERS.iter().any(|runner| Path::new(&words[0]).ends_with(runner)) {
         return Some((preset, 0));
     }
+    let is_agent = |word: &str| preset.commands.iter().any(|name| name == without_version(word));
     let before = words.array_windows().position(|[before, word]| {
         word.to_str().is_some_and(is_agent)
-            && !["--from", "--package", "-p"].iter().any(|own| before == own)
+            && !["--from", "--package", "-p"].iter().any(|option| before == option)
     });
     Some((preset, before? + 1))
 }
 
+/// The package that a runner's arguments name.
 fn package(arguments: &[OsString]) -> Option<&str> {
+    let is_python_version =
+        |word: &str| word.starts_with(|c: char| c.is_ascii_digit()) || word.starts_with("python");
     let mut words = arguments.iter();
     loop {
         let word = words.next()?.to_str()?;
         match (word, word.split_once('=')) {
             ("--from" | "--package", _) => return words.next()?.to_str(),
             (_, Some(("--from" | "--package", package))) => return Some(package),
-            // To uvx it means a version of Python.
+            // To npx, -p names a package. To uvx, it names a version of Python.
             ("-p", _) => match words.next()?.to_str()? {
-                version
-                    if version.starts_with(|own: char| own.is_ascii_digit())
-                        || version.starts_with("python") => {}
+                value if is_python_version(value) => {}
                 package => return Some(package),
             },
-            _ if WITH_VALUE.contains(&word) => drop(words.next()),
+            _ if OPTIONS_WITH_VALUE.contains(&word) => drop(words.next()),
             _ if word.starts_with('-') => {}
             _ => return Some(word),
         }
     }
 }
 
-/// An `@` in front starts a scope. `claude@npm:other` is another package, and stays as it is.
+/// Takes `@1.2`, `==1.2` or `[extra]` off a package's name. An `@` in front starts a scope, and no
+/// version. An alias such as `claude@npm:other` is another package, and stays as it is.
 fn without_version(package: &str) -> &str {
-    let end = package.match_indices(['@', '=', '[']).map(|(at, _)| at).find(|&at| at > 0);
-    match end.map(|end| package.split_at(end)) {
+    let mut starts = package.match_indices(['@', '=', '[']).map(|(index, _)| index);
+    match starts.find(|&index| index > 0).map(|end| package.split_at(end)) {
         Some((name, version)) if !version.contains([':', '/']) => name,
         _ => package,
     }
@@ -100,7 +102,7 @@ mod tests {
             ("github", None),
         ] {
             let words: Vec<_> = line.split(' ').map(OsString::from).collect();
-            assert_eq!(for_command(&words).map(|preset| preset.name.as_str()), expected, "{line}");
+            assert_eq!(for_command(&words).map(|preset| preset.name), expected, "{line}");
         }
     }
 
@@ -115,7 +117,7 @@ mod tests {
             ("sh -c claude", None),
         ] {
             let words: Vec<_> = line.split(' ').map(OsString::from).collect();
-            assert_eq!(agent_in(&words).map(|(_, at)| at), expected, "{line}");
+            assert_eq!(agent_in(&words).map(|(_, index)| index), expected, "{line}");
         }
     }
 }

@@ -1,10 +1,13 @@
-//! Presets: what a known agent, service or package tool needs, as the files in `presets/` describe it.
+//! Presets: what a known agent, service or package tool needs.
+//!
+//! Each preset is a file in the repository's `presets/`, which is built into the binary. To add one,
+//! write that file, and add its name to `TEXTS` in `catalog.rs`. `compile/presets.rs` applies them.
 
 mod catalog;
 mod command;
-pub(crate) mod redirect;
+pub mod redirect;
 pub mod registry;
 
-pub use catalog::{Agent, Credential, Login, Offer, Preset, Settings, Tool, Way, named, names};
-pub(crate) use command::agent_in;
-pub use command::for_command;
+pub(crate) use catalog::{Credential, PackageTool, named, names};
+pub use catalog::{Delivery, McpOffer, Preset, SettingsFile, UnknownPreset};
+pub(crate) use command::{agent_in, for_command};

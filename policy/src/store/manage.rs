@@ -1,18 +1,52 @@
 //! Sets, edits, revokes and removes stored secrets. Each change is recorded in the trail.
 
+use std::error::Error;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use common::control;
+use common::control::{self, ControlError};
 use jiff::Timestamp;
 use lens::trail;
-use secrets::store::{Entry, Projects};
+use secrets::store::{Entry, Projects, Store};
 use secrets::{Name, Place, Value};
 
-use super::changes::{Changes, Proposed};
-use super::describe;
-use super::projects::{absent, described, not_stored};
+use super::changes::{Changes, Proposed, ScopeError};
+use super::describe::{self, named_projects};
+use super::projects::{EditTarget, SelectionError};
+use crate::parse::ParseError;
 use crate::project::Project;
+use crate::store_dir::{Aborted, StoreError};
+
+/// Why a stored secret was not changed.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ManageError {
+    #[error("{name} was not changed: {cause}")]
+    ValueDoesNotFit { name: Name, cause: ValueError },
+    #[error(transparent)]
+    Scope(#[from] ScopeError),
+    #[error(transparent)]
+    Selection(#[from] SelectionError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Control(#[from] ControlError),
+}
+
+/// Why a value cannot be stored. No message quotes the value.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ValueError {
+    #[error(transparent)]
+    Unfit(ParseError),
+    #[error("{0} (--in body)")]
+    OnlyFitsBody(ParseError),
+}
+
+impl ValueError {
+    pub(crate) fn unfit(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Unfit(ParseError::new(cause))
+    }
+}
 
 /// What [`edit`] has done.
 pub struct Edited {
@@ -35,102 +69,138 @@ pub struct Revoked {
 }
 
 /// Works out what [`set`] would do, so that a wrong flag is reported before the user types a key.
-pub fn propose(project: &Project, name: &Name, changes: &Changes) -> Result<Proposed> {
-    changes
-        .propose(project.store().open()?.as_ref(), name)
-        .map_err(|error| project.store().blame(error))
+pub fn propose(project: &Project, name: &Name, changes: &Changes) -> Result<Proposed, ManageError> {
+    let store = project.store();
+    changes.propose(store.open()?.as_ref(), name).map_err(|aborted| store.error_of(aborted))
 }
 
-/// Stores a value that has passed [`check`].
-pub fn set(project: &Project, name: &Name, changes: &Changes, value: &Value) -> Result<Proposed> {
-    let stored = project.store().change(|store| {
+/// Stores a value that has passed [`check_value`].
+pub fn set(
+    project: &Project,
+    name: &Name,
+    changes: &Changes,
+    value: &Value,
+) -> Result<Proposed, ManageError> {
+    let stored = project.store().change::<_, ManageError>(|store| {
         let proposed = changes.propose(Some(store), name)?;
         store.set(name, &proposed.projects, &proposed.entry, value)?;
         Ok(proposed)
     })?;
-    note(project, "set", name, &stored.projects, &stored.entry);
+    note_scope(project, "set", name, &stored.projects, &stored.entry);
     Ok(stored)
 }
 
 /// Changes a secret's scope, limits or projects, and keeps its value.
-pub fn edit(project: &Project, name: &Name, changes: &Changes) -> Result<Edited> {
-    ensure!(project.store().exists(), absent(name));
-    let edited = project.store().change(|store| {
-        let owners = store.owners(name)?;
-        let [before, after] =
-            changes.projects.edit(name, &owners, changes.is_only_of_projects())?;
-        let mut stored = store.find(name, before.each()[0])?.ok_or_else(|| absent(name))?;
-        stored.entry = changes.apply(stored.entry, &after)?;
-        check(name, &stored.entry.places, &store.value(&stored)?)
-            .with_context(|| format!("{name} was not changed"))?;
-        store.edit(&stored).and_then(|()| store.assign(&stored, &after))?;
-        Ok(Edited { before, after, entry: stored.entry })
-    })?;
-    note(project, "edit", name, &edited.after, &edited.entry);
+pub fn edit(project: &Project, name: &Name, changes: &Changes) -> Result<Edited, ManageError> {
+    require_store(project, name)?;
+    let edited = project.store().change(|store| edit_in(store, name, changes))?;
+    note_scope(project, "edit", name, &edited.after, &edited.entry);
     Ok(edited)
+}
+
+fn edit_in(store: &Store, name: &Name, changes: &Changes) -> Result<Edited, Aborted<ManageError>> {
+    let target = changes.projects.for_edit(name, &store.owners(name)?).map_err(Aborted::refused)?;
+    // Taking a secret from other projects is plainly meant only if it is all that the command does,
+    // and a named project or the current one has the secret.
+    if !(changes.is_only_of_projects() && target.is_in_reach) {
+        changes.projects.refuse_loss(name, &target).map_err(Aborted::refused)?;
+    }
+    let EditTarget { before, after, .. } = target;
+    let Some(mut stored) = store.find(name, before.each()[0])? else {
+        return Err(Aborted::refused(SelectionError::NothingStored(name.clone())));
+    };
+    stored.entry = changes.apply(stored.entry, &after).map_err(Aborted::refused)?;
+    if let Err(cause) = check_value(name, &stored.entry.places, &store.value(&stored)?) {
+        return Err(Aborted::Refused(ManageError::ValueDoesNotFit { name: name.clone(), cause }));
+    }
+    store.edit(&stored)?;
+    store.assign(&stored, &after)?;
+    Ok(Edited { before, after, entry: stored.entry })
 }
 
 /// Blocks these projects' use of a secret, in running sandboxes too. The value stays in the store,
 /// so that responses are still scrubbed of it.
-pub fn revoke(project: &Project, name: &Name, projects: &Projects) -> Result<Revoked> {
-    let in_store = project.store().exists().then(|| {
-        project.store().change(|store| {
-            let (owners, mut revoked) = (store.owners(name)?, false);
-            for workspace in projects.each() {
-                let Some(mut stored) = store.separate(name, workspace)? else { continue };
-                stored.entry.revoked.get_or_insert(Timestamp::now());
-                store.edit(&stored)?;
-                revoked = true;
-            }
-            Ok((owners, revoked))
-        })
-    });
-    // A store that cannot be used must not keep a run's own key from being revoked.
+pub fn revoke(project: &Project, name: &Name, projects: &Projects) -> Result<Revoked, ManageError> {
+    let in_store = match project.store().exists() {
+        true => project.store().change(|store| revoke_in(store, name, projects)),
+        false => Ok((Vec::new(), false)),
+    };
+    // The store's error waits until here: a store that cannot be used must not keep a key that a
+    // run holds in memory from being revoked.
     let workspaces: Vec<&Path> = projects.each().into_iter().flatten().collect();
     let runs = control::revoke(&project.state, name.as_str(), &workspaces)?;
-    let (owners, in_store) = in_store.transpose()?.unwrap_or_default();
-    ensure!(in_store || !runs.is_empty(), not_stored(name, projects, &owners));
-    trail::note(
-        &project.state,
-        "secret revoke",
-        name.as_str(),
-        &format!("for {}", described(projects)),
-    );
+    let (owners, in_store) = in_store?;
+    if !in_store && runs.is_empty() {
+        return Err(SelectionError::not_stored(name, projects, &owners).into());
+    }
+    note_projects(project, "revoke", name, projects);
     Ok(Revoked { in_store, runs, owners })
 }
 
-/// Removes these projects' secret. Returns the projects of each secret with this name, before that.
-pub fn remove(project: &Project, name: &Name, projects: &Projects) -> Result<Vec<Projects>> {
-    ensure!(project.store().exists(), absent(name));
-    let owners = project.store().change(|store| {
+/// Returns the owners from before the change, and whether any secret was revoked.
+fn revoke_in(
+    store: &Store,
+    name: &Name,
+    projects: &Projects,
+) -> Result<(Vec<Projects>, bool), Aborted<StoreError>> {
+    let (owners, mut is_revoked) = (store.owners(name)?, false);
+    for workspace in projects.each() {
+        let Some(mut stored) = store.separate(name, workspace)? else { continue };
+        stored.entry.revoked.get_or_insert(Timestamp::now());
+        store.edit(&stored)?;
+        is_revoked = true;
+    }
+    Ok((owners, is_revoked))
+}
+
+/// Removes these projects' secret. Returns the projects of each secret with this name, from before
+/// the removal.
+pub fn remove(
+    project: &Project,
+    name: &Name,
+    projects: &Projects,
+) -> Result<Vec<Projects>, ManageError> {
+    require_store(project, name)?;
+    let owners = project.store().change::<_, ManageError>(|store| {
         let owners = store.owners(name)?;
-        for one in projects.each().into_iter().map(Projects::of) {
-            ensure!(
-                owners.iter().any(|owner| owner.overlaps(&one)),
-                not_stored(name, &one, &owners)
-            );
+        for single in projects.each().into_iter().map(Projects::of) {
+            if !owners.iter().any(|owner| owner.overlaps(&single)) {
+                return Err(Aborted::refused(SelectionError::not_stored(name, &single, &owners)));
+            }
         }
         store.remove(name, projects)?;
         Ok(owners)
     })?;
-    trail::note(
-        &project.state,
-        "secret rm",
-        name.as_str(),
-        &format!("for {}", described(projects)),
-    );
+    note_projects(project, "rm", name, projects);
     Ok(owners)
 }
 
-/// Records a secret's new scope in the trail.
-pub fn note(project: &Project, change: &str, name: &Name, projects: &Projects, entry: &Entry) {
+/// Fails if a value cannot be stored for `places`. A stored value is scrubbed from logs and messages
+/// too, so it must also be long enough not to occur there by chance.
+pub fn check_value(name: &Name, places: &[Place], value: &Value) -> Result<(), ValueError> {
+    value.check_distinctive().map_err(ValueError::unfit)?;
+    let places = if places.is_empty() { Place::defaults_for(name) } else { places };
+    value.fits(places).map_err(|cause| ValueError::OnlyFitsBody(ParseError::new(cause)))
+}
+
+/// Records in the trail that `change`, such as `set`, has given a secret this scope.
+pub fn note_scope(
+    project: &Project,
+    change: &str,
+    name: &Name,
+    projects: &Projects,
+    entry: &Entry,
+) {
     let detail = describe::details(projects, entry).map(|(label, text)| format!("{label} {text}"));
     trail::note(&project.state, &format!("secret {change}"), name.as_str(), &detail.join("; "));
 }
 
-/// A stored value is scrubbed from logs and messages too, so it must be distinctive.
-pub fn check(name: &Name, places: &[Place], value: &Value) -> Result<()> {
-    value.check_distinctive()?;
-    let places = if places.is_empty() { Place::usual(name) } else { places };
-    value.fits(places).map_err(|error| anyhow!("{error} (--in body)"))
+fn note_projects(project: &Project, change: &str, name: &Name, projects: &Projects) {
+    let detail = format!("for {}", named_projects(projects));
+    trail::note(&project.state, &format!("secret {change}"), name.as_str(), &detail);
+}
+
+/// Without this check, a command on a secret that does not exist would create an empty store.
+fn require_store(project: &Project, name: &Name) -> Result<(), SelectionError> {
+    if project.store().exists() { Ok(()) } else { Err(SelectionError::NothingStored(name.clone())) }
 }

@@ -1,4 +1,7 @@
 //! Changes to the secret store, for `sandbox secret`: a secret's value, its scope and its projects.
+//!
+//! Several secrets can share a name, each for other projects. In this module, `owners` is the list
+//! of the projects of each secret with the name in question.
 
 mod changes;
 pub mod describe;
@@ -6,6 +9,6 @@ mod import;
 pub mod manage;
 mod projects;
 
-pub use changes::{Changes, Proposed, ScopeText};
-pub use import::import;
-pub use projects::{Selection, absent, called, described, left_unchanged, losers};
+pub use changes::{Changes, Proposed, ScopeError, ScopeText};
+pub use import::{IfStored, ImportError, SkipReason, Skipped, import};
+pub use projects::{Selection, SelectionError, left_unchanged, losing_projects};

@@ -1,7 +1,9 @@
-//! Sends a log to an OTLP collector. It reads the file as any reader would, so however slow the
-//! collector is, no call waits and no event is held in memory.
+//! Sends a log to an OTLP collector.
+//!
+//! The exporter reads the log's file, like any other reader. So a slow collector delays no call,
+//! and no backlog of events is held in memory.
 
-mod answer;
+mod response;
 
 use std::env;
 use std::fs::File;
@@ -11,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use common::lock;
-use common::text::shown;
+use common::text::escape_path;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use lens::Reader;
 use lens::otlp::{self, Endpoint};
@@ -21,28 +23,41 @@ use policy::Project;
 use proxy::{Collector, UpstreamProxy};
 use tokio::runtime::Runtime;
 
-use answer::Outcome;
+use response::Outcome;
 
-const ENDPOINT: &str = "SANDBOX_OTLP";
-const HEADERS: &str = "SANDBOX_OTLP_HEADERS";
+const ENDPOINT_VARIABLE: &str = "SANDBOX_OTLP";
+const HEADERS_VARIABLE: &str = "SANDBOX_OTLP_HEADERS";
+/// A batch is sent once it holds this much of the log.
 const BATCH_BYTES: usize = 256 << 10;
-const INTERVAL: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How often the log is checked for new events. The delay between retries grows from this.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// How long the end of a run waits for the collector.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
-/// How often `sandbox lens --otlp` sends one request again, if the collector says when.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
+/// How many times `sandbox lens --otlp` retries a request. It retries only if the response has
+/// `Retry-After`.
 const MAX_RETRIES: u32 = 5;
 
+/// Who has named a collector.
+#[derive(Clone, Copy)]
+pub(crate) enum NamedBy {
+    /// The user, in `SANDBOX_OTLP` or with `--otlp`.
+    User,
+    /// A policy file.
+    Policy,
+}
+
+/// Reads one log, and sends its events in batches.
 pub(crate) struct Exporter {
     endpoint: Endpoint,
     collector: Collector,
     runtime: Runtime,
     reader: Reader,
-    /// A request that has not been taken yet, and its number of events.
+    /// A request that must be sent again, and its number of events.
     pending: Option<(String, u64)>,
 }
 
-/// An export that goes on beside a run.
+/// The handle of a thread that exports a log while its run lasts.
 pub(crate) struct Export {
     endpoint: Endpoint,
     shared: Arc<(Mutex<Progress>, Condvar)>,
@@ -58,21 +73,27 @@ pub struct Unsent {
     pub cause: Option<String>,
 }
 
+/// What the export thread and the supervisor share.
 #[derive(Default)]
 struct Progress {
+    /// How many events the collector has accepted.
     sent: u64,
+    /// The latest failure.
     error: Option<String>,
-    has_ended: bool,
+    run_has_ended: bool,
+    /// Whether the thread has finished.
     is_done: bool,
 }
 
-/// The variable wins over a policy.
-pub fn endpoint(of_policy: Option<&Endpoint>) -> Result<Option<Endpoint>> {
-    match env::var_os(ENDPOINT).filter(|text| !text.is_empty()) {
-        Some(text) => {
-            text.to_string_lossy().parse().map(Some).map_err(|error| anyhow!("{ENDPOINT}: {error}"))
-        }
-        None => Ok(of_policy.cloned()),
+/// Returns the collector that a run exports to: the one in `SANDBOX_OTLP`, or else the policy's.
+pub fn endpoint(from_policy: Option<&Endpoint>) -> Result<Option<Endpoint>> {
+    match env::var_os(ENDPOINT_VARIABLE).filter(|text| !text.is_empty()) {
+        Some(text) => text
+            .to_string_lossy()
+            .parse()
+            .map(Some)
+            .map_err(|error| anyhow!("{ENDPOINT_VARIABLE}: {error}")),
+        None => Ok(from_policy.cloned()),
     }
 }
 
@@ -86,26 +107,30 @@ pub fn send_logs(
 ) -> Result<u64> {
     let (ca_bundle, mut sent) = (workspace::host_ca_bundle(project, &[])?, 0);
     for log in logs {
-        let file = File::open(log).with_context(|| format!("cannot read {}", shown(log)))?;
-        let mut exporter = Exporter::new(endpoint.clone(), true, &ca_bundle, file)?;
+        let file = File::open(log).with_context(|| format!("cannot read {}", escape_path(log)))?;
+        let mut exporter = Exporter::new(endpoint.clone(), NamedBy::User, &ca_bundle, file)?;
         sent += exporter
             .send_all(&on_retry)
-            .with_context(|| format!("cannot send all of {} to {endpoint}", shown(log)))?;
+            .with_context(|| format!("cannot send all of {} to {endpoint}", escape_path(log)))?;
     }
     Ok(sent)
 }
 
 impl Exporter {
-    /// Our headers go only to an endpoint that the user has named, and to none of a policy's.
+    /// Prepares to export `log`. `SANDBOX_OTLP_HEADERS` may hold a key, so those headers go only to
+    /// a collector that the user has named.
     pub fn new(
         endpoint: Endpoint,
-        is_users: bool,
+        named_by: NamedBy,
         ca_bundle: &CaBundle,
         log: File,
     ) -> Result<Self> {
-        let chain = UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?;
-        let headers = is_users.then(headers).transpose()?.unwrap_or_default();
-        let collector = Collector::new(endpoint.clone(), headers, chain, ca_bundle);
+        let upstream_proxy = UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?;
+        let headers = match named_by {
+            NamedBy::User => headers_from_environment()?,
+            NamedBy::Policy => HeaderMap::new(),
+        };
+        let collector = Collector::new(endpoint.clone(), headers, upstream_proxy, ca_bundle);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Self { endpoint, collector, runtime, reader: Reader::new(log), pending: None })
     }
@@ -113,13 +138,14 @@ impl Exporter {
     /// Sends all that the log has by now, and returns the number of events.
     fn send_all(&mut self, on_retry: &impl Fn(&str, Duration)) -> Result<u64> {
         let (mut sent, mut retries) = (0, 0);
-        while let Some(outcome) = self.step()? {
+        while let Some(outcome) = self.send_batch()? {
             match outcome {
                 Outcome::Final { accepted, problem: None } => {
-                    (sent, retries) = (sent + accepted, 0)
+                    sent += accepted;
+                    retries = 0;
                 }
                 Outcome::Retry { problem, after: Some(after) }
-                    if after <= LONGEST_PAUSE && retries < MAX_RETRIES =>
+                    if after <= MAX_RETRY_DELAY && retries < MAX_RETRIES =>
                 {
                     on_retry(&problem, after);
                     std::thread::sleep(after);
@@ -133,6 +159,7 @@ impl Exporter {
         Ok(sent)
     }
 
+    /// Exports the log on a new thread, following it as it grows.
     pub fn start(mut self) -> Result<Export> {
         let export = Export { endpoint: self.endpoint.clone(), shared: Arc::default() };
         let shared = export.shared.clone();
@@ -146,61 +173,70 @@ impl Exporter {
         Ok(export)
     }
 
-    /// Returns after one last try, once the run has ended.
+    /// Sends events as they are logged, and backs off after a failure. Once the run has ended, it
+    /// sends the rest and returns.
     fn keep_sending(&mut self, progress: &Mutex<Progress>, changed: &Condvar) {
-        let mut backoff = INTERVAL;
+        let mut backoff = POLL_INTERVAL;
         loop {
-            let had_ended = lock(progress).has_ended;
-            let outcome = self.step().unwrap_or_else(|error| {
+            let had_ended = lock(progress).run_has_ended;
+            let outcome = self.send_batch().unwrap_or_else(|error| {
                 Some(Outcome::Retry { problem: format!("{error:#}"), after: None })
             });
             let (mut progress, now) = (lock(progress), Instant::now());
             let (pause, not_before) = match outcome {
-                None => (INTERVAL, now),
+                None => (POLL_INTERVAL, now),
                 Some(Outcome::Final { accepted, problem }) => {
-                    (progress.sent, backoff) = (progress.sent + accepted, INTERVAL);
+                    progress.sent += accepted;
+                    backoff = POLL_INTERVAL;
                     progress.error = problem.or(progress.error.take());
                     continue;
                 }
                 Some(Outcome::Retry { problem, after }) => {
-                    (progress.error, backoff) = (Some(problem), LONGEST_PAUSE.min(2 * backoff));
-                    (
-                        after.map_or_else(|| with_jitter(backoff), |after| after.max(INTERVAL)),
-                        now + after.unwrap_or_default(),
-                    )
+                    progress.error = Some(problem);
+                    backoff = MAX_RETRY_DELAY.min(2 * backoff);
+                    match after {
+                        Some(after) => (after.max(POLL_INTERVAL), now + after),
+                        None => (with_jitter(backoff), now),
+                    }
                 }
             };
             if had_ended && not_before == now {
                 return;
             }
-            drop(changed.wait_timeout_while(progress, pause, |progress| !progress.has_ended));
-            // The end of the run cuts our own pause short, and not the one that the collector asks for.
+            drop(changed.wait_timeout_while(progress, pause, |progress| !progress.run_has_ended));
+            // The end of the run cuts a backoff short, but the collector's `Retry-After` still
+            // holds. If that outlasts the supervisor's wait, give up.
             match not_before.saturating_duration_since(Instant::now()) {
-                left if left < LAST_CHANCE => std::thread::sleep(left),
+                left if left < FINISH_TIMEOUT => std::thread::sleep(left),
                 _ => return,
             }
         }
     }
 
-    /// Sends the next events, or those that are to be sent again. `None` if there are none.
-    fn step(&mut self) -> Result<Option<Outcome>> {
+    /// Sends the pending request, or else the next batch. Returns `None` if there is nothing to
+    /// send.
+    fn send_batch(&mut self) -> Result<Option<Outcome>> {
         let (request, count) = self.pending.take().map_or_else(|| self.next_request(), Ok)?;
         if count == 0 {
             return Ok(None);
         }
-        let outcome =
-            Outcome::of(self.runtime.block_on(self.collector.post(request.clone().into())), count);
+        let outcome = Outcome::from_response(
+            self.runtime.block_on(self.collector.post(request.clone().into())),
+            count,
+        );
         self.pending = matches!(outcome, Outcome::Retry { .. }).then_some((request, count));
         Ok(Some(outcome))
     }
 
+    /// Reads the next batch from the log. Returns the body of its request, and its number of
+    /// events.
     fn next_request(&mut self) -> Result<(String, u64)> {
         let (mut records, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES
-            && let Some(glance) = self.reader.next_glance()?
+            && let Some(header) = self.reader.next_header()?
         {
             bytes += self.reader.text().len();
-            records.push(otlp::record(&glance, self.reader.text())?);
+            records.push(otlp::record(&header, self.reader.text())?);
         }
         let (count, machine) = (records.len() as u64, nix::unistd::gethostname()?);
         Ok((otlp::request(records, &machine.to_string_lossy()).to_string(), count))
@@ -208,37 +244,40 @@ impl Exporter {
 }
 
 impl Export {
-    /// For when the log is complete, with this many events.
+    /// Waits briefly for the export of a complete log, which has `events` events. Returns the
+    /// events that the collector has not accepted.
     pub fn finish(self, events: u64) -> Option<Unsent> {
         let (progress, changed) = &*self.shared;
-        lock(progress).has_ended = true;
+        lock(progress).run_has_ended = true;
         changed.notify_all();
-        let waited = changed.wait_timeout_while(lock(progress), LAST_CHANCE, |own| !own.is_done);
+        let waited = changed
+            .wait_timeout_while(lock(progress), FINISH_TIMEOUT, |progress| !progress.is_done);
         let progress = waited.unwrap_or_else(PoisonError::into_inner).0;
         let count = events.checked_sub(progress.sent).filter(|&count| count > 0)?;
         Some(Unsent { count, endpoint: self.endpoint, cause: progress.error.clone() })
     }
 }
 
-/// From half of `pause` to all of it, so that many runs do not come back at once.
+/// A random time from half of `pause` to all of it, so that many runs do not retry at once.
 fn with_jitter(pause: Duration) -> Duration {
     let random = ring::rand::generate::<[u8; 1]>(&ring::rand::SystemRandom::new());
     pause / 2 + pause / 512 * random.map_or(0, |byte| byte.expose()[0].into())
 }
 
-/// In the form of `OTEL_EXPORTER_OTLP_HEADERS`. No error quotes them.
-fn headers() -> Result<HeaderMap> {
+/// Parses `SANDBOX_OTLP_HEADERS`, which has the form of `OTEL_EXPORTER_OTLP_HEADERS`. The error
+/// does not quote the variable, because it may hold a key.
+fn headers_from_environment() -> Result<HeaderMap> {
     let header = |pair: &str| {
         let (name, value) = pair.split_once('=')?;
         let value = Vec::from_iter(percent_decode_str(value.trim()));
         Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value).ok()?))
     };
-    let text = env::var_os(HEADERS).unwrap_or_default();
+    let text = env::var_os(HEADERS_VARIABLE).unwrap_or_default();
     let headers = text
         .to_string_lossy()
         .split(',')
         .filter(|pair| !pair.trim().is_empty())
         .map(header)
         .collect::<Option<_>>();
-    headers.with_context(|| format!("{HEADERS} must have the form NAME=VALUE,NAME=VALUE"))
+    headers.with_context(|| format!("{HEADERS_VARIABLE} must have the form NAME=VALUE,NAME=VALUE"))
 }

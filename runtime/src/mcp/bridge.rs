@@ -11,10 +11,11 @@ use netpolicy::Host;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+/// The characters that are percent-encoded in a server's name.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-/// Connects to the MCP server `name`, or to the built-in one, and passes messages both ways until it
-/// closes the connection.
+/// Connects to the MCP server `name`, or to the built-in tools if there is no name. Copies messages
+/// both ways until the gateway closes the connection.
 pub fn bridge(
     name: Option<&str>,
     input: impl Read + Send + 'static,
@@ -30,26 +31,27 @@ pub fn bridge(
         "GET http://{host}/{name} HTTP/1.1\r\nhost: {host}\r\nconnection: upgrade, close\r\nupgrade: {PROTOCOL}\r\n\r\n"
     );
     stream.write_all(head.as_bytes())?;
-    let mut answers = BufReader::new(stream.try_clone()?);
+    let mut responses = BufReader::new(stream.try_clone()?);
     let lines =
-        answers.by_ref().lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
+        responses.by_ref().lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
     let head = lines.collect::<io::Result<Vec<_>>>().context("the gateway does not answer")?;
     if !head.first().is_some_and(|status| status.starts_with("HTTP/1.1 101")) {
         let refusal: Value =
-            serde_json::from_reader(answers).context("the gateway does not answer")?;
-        let words = refusal["error"]["message"].as_str().unwrap_or_default();
-        bail!("{}", words.trim_start_matches("sandbox: "));
+            serde_json::from_reader(responses).context("the gateway does not answer")?;
+        let message = refusal["error"]["message"].as_str().unwrap_or_default();
+        bail!("{}", message.trim_start_matches("sandbox: "));
     }
     std::thread::Builder::new().spawn(move || {
-        let _ = pass(input, &stream);
-        // The last line may lack its end.
+        let _ = copy(input, &stream);
+        // The input's last line may lack its newline.
         stream.write_all(&[b"\n", END_OF_INPUT].concat())
     })?;
-    Ok(pass(answers, output)?)
+    Ok(copy(responses, output)?)
 }
 
-/// `io::copy` would splice, which keeps a pipe locked while it waits.
-fn pass(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+/// Copies until the input ends. `io::copy` would use `splice`, which keeps a pipe locked while it
+/// waits.
+fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         match from.read(&mut buffer) {

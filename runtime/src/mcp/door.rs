@@ -1,4 +1,5 @@
-//! Starts the data door. It holds the sign-in, so it runs outside, with the user's rights.
+//! Starts the data door. The door holds the storage's key, so it runs outside the sandbox, with the
+//! user's rights.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use anyhow::{Context, Result};
 use approvals::RunContext;
 use common::door::{HANDOVER_VERSION, Handover, local_root, named_key_files};
 use common::paths;
-use common::text::shown;
+use common::text::escape_path;
 use gateway::Launch;
 use policy::settings::decode;
 use policy::{Policy, Project, host_command};
@@ -18,13 +19,15 @@ use super::Inputs;
 
 const PROGRAM: &str = "sandbox-door";
 
+/// Returns the function with which the gateway starts the door. `rules` is the path of its rules
+/// file.
 pub(super) fn launch(
     &Inputs { context, spec, log, .. }: &Inputs<'_>,
     rules: &Path,
 ) -> Result<Box<Launch>> {
     let policy = spec.policy();
-    let own_places = context.project.state.own_places.iter().map(PathBuf::as_path);
-    let closed = policy.source_files().chain(log).chain(own_places);
+    let state_paths = context.project.state.reserved_directories.iter().map(PathBuf::as_path);
+    let closed = policy.source_files().chain(log).chain(state_paths);
     let handover = Handover {
         v: HANDOVER_VERSION,
         parent: std::process::id(),
@@ -37,68 +40,74 @@ pub(super) fn launch(
     Ok(Box::new(move || {
         let RunContext { project, writable, .. } = &*context;
         let mut command = command(project, writable).map_err(|error| format!("{error:#}"))?;
-        // One that a sandbox has written could also name the hosts that the door then talks to.
+        // Ignore a key file that a sandbox could have written, because it can also name the hosts
+        // that the door talks to.
         for (name, path) in named_key_files(&project.home.real) {
-            let is_planted = host_command::taint(project, writable, &path).is_some();
-            command.env(name, if is_planted { "/dev/null".into() } else { path });
+            let is_tainted = host_command::tainted_by(project, writable, &path).is_some();
+            command.env(name, if is_tainted { "/dev/null".into() } else { path });
         }
         launcher::detach(&mut command);
         Ok((command, greeting.clone().into()))
     }))
 }
 
-/// What would keep the door from starting, and what lets an agent round it.
+/// Warns of what would keep the door from starting or signing in, and of roots that the agent can
+/// read without going through the door.
 pub fn warnings(project: &Project, policy: &Policy, view: &View) -> Vec<String> {
     let Some(rules) = policy.door() else { return Vec::new() };
-    let absent = command(project, &view.writable).err().map(|error| format!("{error:#}"));
-    let planted = named_key_files(&project.home.real)
+    let missing_program = command(project, &view.writable).err().map(|error| format!("{error:#}"));
+    let tainted_keys = named_key_files(&project.home.real)
         .filter(|(_, path)| {
-            path.exists() && host_command::taint(project, &view.writable, path).is_some()
+            path.exists() && host_command::tainted_by(project, &view.writable, path).is_some()
         })
         .map(|(_, path)| {
             format!(
                 "the door does not sign in with {}, as a sandbox can write there: move it",
-                shown(&path)
+                escape_path(&path)
             )
         });
-    let is_hidden = |folder: &Path| {
-        policy.hide.iter().any(|rule| rule.hides(folder))
-            && !policy.unhide.iter().any(|pattern| pattern.takes_in(folder))
+    let is_hidden = |directory: &Path| {
+        policy.hide.iter().any(|rule| rule.hides(directory))
+            && !policy.unhide.iter().any(|pattern| pattern.covers(directory))
     };
-    let seen = guarded_roots(project, policy, rules.value).unwrap_or_default().into_iter();
-    let seen = seen.filter(|(_, folder)| view.access(folder).is_some() && !is_hidden(folder));
-    let seen = seen.map(|(name, folder)| {
+    let visible = guarded_roots(project, policy, rules.value).unwrap_or_default().into_iter();
+    let visible =
+        visible.filter(|(_, directory)| view.access(directory).is_some() && !is_hidden(directory));
+    let visible = visible.map(|(name, directory)| {
         format!(
             "the command can read the root {} itself, past the door's deny and hide_columns\n\
              unless that is meant, add \"{}\" to hide under [filesystem]",
             common::text::escape(&name),
-            shown(&folder)
+            escape_path(&directory)
         )
     });
-    let all = absent.into_iter().chain(planted).chain(seen);
-    all.map(|words| format!("{}: {words}", rules.origin.place())).collect()
+    let all = missing_program.into_iter().chain(tainted_keys).chain(visible);
+    all.map(|message| format!("{}: {message}", rules.origin)).collect()
 }
 
-/// The one beside this program, or else the one on `PATH`.
+/// The command for `sandbox-door`: the program beside this binary, or else the one on `PATH`.
 fn command(project: &Project, writable: &[PathBuf]) -> Result<Command> {
-    let beside = env::current_exe().map(|own| own.with_file_name(PROGRAM));
+    let beside = env::current_exe().map(|path| path.with_file_name(PROGRAM));
     let program = beside.ok().filter(|path| path.is_file()).unwrap_or(PROGRAM.into());
     host_command::command(project, writable, &program, &["for-sandbox".into()])
         .context("the door needs sandbox-door, which is installed apart from sandbox")
 }
 
-/// The open local roots, if the rules keep anything in them back. The door itself checks the file.
+/// The name and directory of each enabled local root, if the rules have `deny` or `hide_columns`.
+/// Mistakes in the rules file are ignored here, because the door reports them.
 fn guarded_roots(
     project: &Project,
     policy: &Policy,
     path: &Path,
 ) -> Option<Vec<(String, PathBuf)>> {
     let document: toml::Table = decode(path, &policy.files[path]).ok()?.parse().ok()?;
-    let has =
-        |key| document.get(key).and_then(toml::Value::as_array).is_some_and(|own| !own.is_empty());
+    let has = |key| {
+        document.get(key).and_then(toml::Value::as_array).is_some_and(|list| !list.is_empty())
+    };
     let roots = document.get("roots").filter(|_| has("deny") || has("hide_columns"))?;
     let local = roots.as_table()?.iter().filter_map(|(name, root)| {
-        let text = root.get("path").unwrap_or(root).as_str().filter(|own| !own.contains("://"))?;
+        let text =
+            root.get("path").unwrap_or(root).as_str().filter(|text| !text.contains("://"))?;
         let is_open = root.get("enabled").and_then(toml::Value::as_bool) != Some(false);
         is_open.then(|| (name.into(), local_root(path, &project.home.real, text)))
     });

@@ -1,4 +1,4 @@
-//! What the gateway needs of a run.
+//! The parts of a run that its gateway is built from.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use policy::RunSpec;
 use proxy::CallerLookup;
 use workspace::View;
 
-/// What the gateway needs of a run.
+/// The parts of a run that its gateway is built from.
 pub struct Inputs<'a> {
     pub context: &'a Arc<RunContext>,
     pub spec: &'a RunSpec,
@@ -18,8 +18,8 @@ pub struct Inputs<'a> {
     pub broker: &'a ApprovalBroker,
     pub callers: Arc<dyn CallerLookup>,
     pub serve_form: ServeForm,
-    /// A `--log` file.
+    /// The real path of a `--log` file, which MCP servers must not see.
     pub log: Option<&'a Path>,
-    /// From before its log was made.
+    /// When the run began. This is earlier than the time in the name of its log.
     pub began: Timestamp,
 }

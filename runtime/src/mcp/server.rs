@@ -1,7 +1,7 @@
-//! Starts a connection's command in a sandbox of its own: a second `sandbox run`.
+//! Starts an MCP server's `command` in a sandbox of its own, as a child `sandbox run`.
 //!
-//! The policy travels on that run's standard input, as the bytes that the first run has read. No
-//! file is trusted a second time.
+//! The parent run sends the policy to the child's standard input, as the bytes that the parent has
+//! read. So the child reads no policy file, and no file is trusted a second time.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use approvals::RunContext;
 use common::state::State;
-use common::text::shown;
+use common::text::escape_path;
 use gateway::Launch;
 use jiff::{SignedDuration, Timestamp};
 use nix::sys::signal::Signal;
@@ -26,16 +26,23 @@ use workspace::{NEVER_GRANTED, View};
 
 use super::Inputs;
 
+/// What a run sends to the child run of an MCP server. It travels as JSON, after its length as a
+/// big-endian `u32`.
 #[derive(Serialize, Deserialize)]
 pub struct Handover {
+    /// The `NAME` of `[mcp.NAME]`.
     name: String,
+    /// The parent supervisor's process ID.
     parent: u32,
     began: Timestamp,
     workspace: Option<OsString>,
     directory: OsString,
+    /// The path of the main policy file.
     file: OsString,
+    /// The path and contents of each file that the policy was read from.
     files: Vec<(OsString, Vec<u8>)>,
-    /// What the first run hides, and its files do not name.
+    /// The paths that the parent hides although no hide rule names them: its secrets' source files,
+    /// and its `--log` file.
     hidden: Vec<OsString>,
 }
 
@@ -55,6 +62,7 @@ impl Handover {
         }
     }
 
+    /// Returns the function with which the gateway starts the server.
     pub(super) fn launch(
         self,
         context: &Arc<RunContext>,
@@ -65,7 +73,8 @@ impl Handover {
         let greeting = [&u32::try_from(text.len())?.to_be_bytes()[..], &text].concat();
         let (context, program, arguments) =
             (context.clone(), program.to_owned(), arguments.to_vec());
-        // What it names is checked each time: a later run may have been given it.
+        // The program and its arguments are checked at each start, because a run that started later
+        // may have been allowed to write them.
         Ok(Box::new(move || {
             let server =
                 host_command::command(&context.project, &context.writable, &program, &arguments)
@@ -84,17 +93,18 @@ impl Handover {
         }))
     }
 
-    /// Takes no byte more from standard input, whose rest is the server's.
+    /// Reads the handover in the child run, and makes the child die with its parent. It reads no
+    /// byte beyond the handover, because the rest of standard input is for the server.
     pub fn receive() -> Result<Self> {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         let (mut input, mut length) = (File::from(stdin().as_fd().try_clone_to_owned()?), [0; 4]);
         let mut text = Vec::new();
         input.read_exact(&mut length)?;
         input.take(u32::from_be_bytes(length).into()).read_to_end(&mut text)?;
-        let own: Self =
+        let handover: Self =
             serde_json::from_slice(&text).context("--for-mcp is for sandbox's own use")?;
-        ensure!(std::os::unix::process::parent_id() == own.parent, "the run has ended");
-        Ok(own)
+        ensure!(std::os::unix::process::parent_id() == handover.parent, "the run has ended");
+        Ok(handover)
     }
 
     /// Compiles the spec of the server's sandbox.
@@ -106,35 +116,37 @@ impl Handover {
             file: self.file.into(),
             files: self.files.into_iter().map(|(path, bytes)| (path.into(), bytes)).collect(),
             hidden: self.hidden.into_iter().map(Into::into).collect(),
-            // Just ahead of the first run's log, so that the first run stays the latest.
+            // Date the child's log just before the parent's, so that the parent stays the latest
+            // run.
             filed: self.began.checked_sub(SignedDuration::from_micros(1))?,
         };
-        RunSpec::compile_for_mcp_server(
+        Ok(RunSpec::compile_for_mcp_server(
             Project { directory: self.directory.into(), ..owner },
             inputs,
-        )
+        )?)
     }
 }
 
-/// The commands that would be refused if they were started now, or would miss a file.
+/// Warns of each server whose command would be refused now, or names a file that its sandbox cannot
+/// see.
 pub fn warnings(project: &Project, policy: &Policy, writable: &[PathBuf]) -> Vec<String> {
-    let warnings = policy.mcp.iter().filter_map(|(name, own)| {
-        let server = own.server.as_ref()?;
+    let warnings = policy.mcp.iter().filter_map(|(name, connection)| {
+        let server = connection.server.as_ref()?;
         let Server::Command(program, arguments) = &server.value else { return None };
-        let words = match host_command::command(project, writable, program, arguments) {
+        let problem = match host_command::command(project, writable, program, arguments) {
             Err(error) => format!("is refused: {error:#}"),
             Ok(command) => format!(
                 "will not see {path}\nadd \"{path}\" to read under [mcp.{name}], or its directory if it needs the files there",
-                path = shown(unseen(project, policy, name, &command)?)
+                path = escape_path(invisible_argument(project, policy, name, &command)?)
             ),
         };
-        Some(format!("{}: the command of {name} {words}", server.origin.place()))
+        Some(format!("{}: the command of {name} {problem}", server.origin))
     });
     warnings.collect()
 }
 
-/// The first argument that is a path here, and none in the server's sandbox.
-fn unseen<'a>(
+/// The first argument that is a path on the host, and is not visible in the server's sandbox.
+fn invisible_argument<'a>(
     owner: &Project,
     policy: &Policy,
     name: &str,
@@ -143,7 +155,7 @@ fn unseen<'a>(
     let can_be_granted = |path: &&Path| {
         path.is_absolute()
             && path.parent().is_some()
-            && !NEVER_GRANTED.iter().any(|place| path.starts_with(place))
+            && !NEVER_GRANTED.iter().any(|directory| path.starts_with(directory))
     };
     let paths = command.get_args().map(Path::new).filter(can_be_granted);
     let mut paths = paths.filter_map(|path| Some((path, path.canonicalize().ok()?))).peekable();
@@ -157,9 +169,10 @@ fn unseen<'a>(
         filed: Timestamp::now(),
     };
     let view = View::new(&RunSpec::compile_for_mcp_server(owner.clone(), inputs).ok()?).ok()?;
-    // It has a /tmp and a home of its own.
-    let is_there = |real: &Path| {
-        view.access(real).is_some() || view.mount_of(real).is_some_and(|(place, ..)| place == real)
+    // A mount point counts as visible too, because the server has its own `/tmp` and home.
+    let is_visible = |real: &Path| {
+        view.access(real).is_some()
+            || view.mount_of(real).is_some_and(|(mount_point, ..)| mount_point == real)
     };
-    paths.find(|(_, real)| !is_there(real)).map(|(path, _)| path)
+    paths.find(|(_, real)| !is_visible(real)).map(|(path, _)| path)
 }

@@ -1,7 +1,8 @@
-//! Holds file events back while one of them may still turn out to be no refusal.
+//! Holds file events back while a refusal among them may still turn out to be harmless.
 //!
-//! Many programs first try to create a file, and only when that fails make its directory and try
-//! again. In the private home and in `/tmp` the second try works, so nothing was blocked.
+//! Many programs first try to create a file. Only when that fails do they make its directory and
+//! try again. In the private home and in `/tmp` the second try works, so nothing was really
+//! blocked. The first refusal is therefore *provisional*, and is dropped if the directory appears.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -10,50 +11,53 @@ use std::time::{Duration, Instant};
 use lens::{Action, FileEvent};
 use workspace::verdict::Verdict;
 
-/// Roughly, in bytes.
-const EVENT_SIZE: u64 = 256;
+use super::findings::Verb;
+
+/// The rough size of an event in the log, without its paths and arguments.
+pub const EVENT_BYTES: u64 = 256;
 
 /// An event, the verb for the summary, and the verdict.
-type Judged = (FileEvent, &'static str, Verdict);
+type JudgedEvent = (FileEvent, Verb, Verdict);
 
-/// In the order of the calls.
+/// A queue of file events, in the order of their system calls.
 #[derive(Default)]
-pub struct Delayed {
-    events: VecDeque<(Instant, Judged)>,
-    provisional: usize,
+pub struct DelayedEvents {
+    events: VecDeque<(Instant, JudgedEvent)>,
+    provisional_count: usize,
 }
 
-impl Delayed {
+impl DelayedEvents {
     pub fn is_empty(&self) -> bool {
         self.events.is_empty()
     }
 
-    /// A path that is made takes back the provisional refusals at it and under it.
-    pub fn add(&mut self, event: FileEvent, verb: &'static str, verdict: Verdict) {
-        if self.provisional > 0
+    /// Queues an event. If it creates a path, the provisional refusals at and under that path are
+    /// dropped.
+    pub fn add(&mut self, event: FileEvent, verb: Verb, verdict: Verdict) {
+        if self.provisional_count > 0
             && event.action == Action::Allowed
-            && ["create", "replace"].contains(&verb)
+            && matches!(verb, Verb::Create | Verb::Replace)
         {
-            let is_mended = |(earlier, _, verdict): &Judged| {
-                verdict.is_provisional && Path::new(&earlier.path).starts_with(&event.path)
+            let is_cancelled = |(earlier, _, verdict): &JudgedEvent| {
+                verdict.is_provisional() && Path::new(&earlier.path).starts_with(&event.path)
             };
             let before = self.events.len();
-            self.events.retain(|(_, earlier)| !is_mended(earlier));
-            self.provisional -= before - self.events.len();
+            self.events.retain(|(_, earlier)| !is_cancelled(earlier));
+            self.provisional_count -= before - self.events.len();
         }
-        self.provisional += usize::from(verdict.is_provisional);
+        self.provisional_count += usize::from(verdict.is_provisional());
         self.events.push_back((Instant::now(), (event, verb, verdict)));
     }
 
-    /// The oldest event, unless it is provisional, younger than `patience`, and has fewer than
-    /// `room` bytes waiting behind it.
-    pub fn take(&mut self, patience: Duration, room: u64) -> Option<Judged> {
-        let is_full = self.events.len() as u64 * EVENT_SIZE > room;
-        let is_due = |(time, (.., verdict)): &mut (Instant, Judged)| {
-            !verdict.is_provisional || is_full || time.elapsed() >= patience
+    /// Takes the oldest event, if it is due. A provisional refusal is due only once it is
+    /// `retry_window` old, or once the queue holds more than `max_bytes`.
+    pub fn take(&mut self, retry_window: Duration, max_bytes: u64) -> Option<JudgedEvent> {
+        let is_full = self.events.len() as u64 * EVENT_BYTES > max_bytes;
+        let is_due = |(time, (.., verdict)): &mut (Instant, JudgedEvent)| {
+            !verdict.is_provisional() || is_full || time.elapsed() >= retry_window
         };
         let (_, judged) = self.events.pop_front_if(is_due)?;
-        self.provisional -= usize::from(judged.2.is_provisional);
+        self.provisional_count -= usize::from(judged.2.is_provisional());
         Some(judged)
     }
 }

@@ -1,11 +1,13 @@
-//! Makes events of what the observer sees.
+//! Turns the observer's notifications into events about programs and files.
 //!
-//! One thread lets each call go on as soon as it has been read. Another judges, redacts and writes,
-//! so that the command does not wait for that.
+//! The *listener* thread reads each paused system call, lets it continue at once, and queues a
+//! notification. The *writer* thread works out the verdicts, redacts the events and logs them, so
+//! that the command does not wait for that work.
 
 mod delayed;
+mod findings;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
@@ -15,39 +17,46 @@ use anyhow::{Context, Result, bail};
 use common::lock;
 use launcher::Sandbox;
 use launcher::observe::{
-    Exec, Notification, ObserveOptions, ObservedPath, ObservedProcess, Observer, Op, Operation,
+    Exec, FileOp, Notification, ObserveOptions, ObservedPath, ObservedProcess, Observer, Operation,
 };
 use launcher::stage::Networked;
-use lens::{Action, Actor, Body, FileEvent, FillLevel, Journal, Need, Process, Review};
+use lens::{Action, Actor, Body, FileEvent, FillLevel, Journal, Process};
 use policy::Policy;
 use proxy::CallerLookup;
 use workspace::review::Candidates;
-use workspace::verdict::{Judge, Verdict, fails_outside_too};
-use workspace::{Masks, View};
+use workspace::verdict::{Judge, Verdict};
+use workspace::{Masks, View, fails_outside_too};
 
 use crate::request::RunRequest;
-use delayed::Delayed;
+use delayed::{DelayedEvents, EVENT_BYTES};
 
-/// How long sightings gather before they are written.
-const BATCH: Duration = Duration::from_millis(8);
-/// With about this much unwritten, in bytes, the command waits.
-const MOST_WAITING: u64 = 128 << 10;
+pub use findings::{BlockedPath, Findings, Verb};
+
+/// How long notifications gather before the writer logs them.
+const BATCH_INTERVAL: Duration = Duration::from_millis(8);
+/// When the queue holds about this much, the listener writes it out itself, so the command waits.
+const MAX_QUEUED_BYTES: u64 = 128 << 10;
 /// How long a command has to make a missing directory, before its first try counts as blocked.
 const RETRY_WINDOW: Duration = Duration::from_millis(500);
-const MARKS_KEPT: usize = 1 << 14;
-const MOST_TALLIED: usize = 1000;
+/// For how many of the latest sockets the connecting process is remembered.
+const MAX_MARKS: usize = 1 << 14;
+/// How many blocked paths are kept for the summary.
+const MAX_BLOCKED_PATHS: usize = 1000;
 
+/// Logs what the observer reports, and tells the proxy which process made a call.
 pub struct Recorder {
     journal: Arc<Journal>,
     watch: ObserveOptions,
-    /// What may be waiting must fit into what a full log keeps free.
-    most_waiting: u64,
+    /// Lower for a small log, because the queue must fit into the room that a full log keeps free.
+    max_queued_bytes: u64,
     queue: Mutex<Queue>,
-    notes: Mutex<Notes>,
-    scribe: OnceLock<Thread>,
+    state: Mutex<WriterState>,
+    writer: OnceLock<Thread>,
+    /// Why the listener has ended, if it has failed.
     failure: OnceLock<String>,
 }
 
+/// What the writer has yet to handle.
 #[derive(Default)]
 struct Queue {
     items: Vec<Item>,
@@ -55,50 +64,49 @@ struct Queue {
 }
 
 enum Item {
-    Seen(Notification),
-    Covered(Masks),
+    Notification(Notification),
+    /// New masks, which apply to the verdicts on all later notifications.
+    Masks(Masks),
 }
 
-struct Notes {
+/// What is needed to turn notifications into events. The thread that holds its lock does the
+/// writing.
+struct WriterState {
     judge: Judge,
+    /// Each socket's `SO_MARK` and the process that connected it, newest first.
     marks: VecDeque<(u32, ObservedProcess)>,
+    /// The process that has bound each port.
     servers: HashMap<u16, ObservedProcess>,
+    /// The changed files that may need a review.
     candidates: Candidates,
     findings: Findings,
-    delayed: Delayed,
+    delayed: DelayedEvents,
 }
 
-/// For the summary at the end of a run.
-#[derive(Default)]
-pub struct Findings {
-    pub review: Vec<Review>,
-    /// Whether there were too many files to keep track of.
-    pub review_is_partial: bool,
-    /// By path: what was tried first, why it was blocked, and the grant that would allow it.
-    pub blocked: BTreeMap<String, (&'static str, String, Option<Need>)>,
-    pub unreadable: u64,
-}
-
-/// What the policy wants watched, or nothing where that cannot be.
-pub fn watch(
+/// Returns what the observer should watch: what the policy asks for, or nothing if this machine
+/// cannot observe a sandbox.
+pub fn options(
     sandbox: &Sandbox<Networked>,
     policy: &Policy,
     request: &RunRequest<'_>,
 ) -> Result<ObserveOptions> {
-    match policy.lens.watch().is_on().then(|| sandbox.can_be_watched()) {
-        Some(Err(error)) => do_without(policy, &error, request).map(|()| ObserveOptions::default()),
-        _ => Ok(policy.lens.watch()),
+    match policy.lens.observe_options().is_on().then(|| sandbox.check_observable()) {
+        Some(Err(error)) => {
+            continue_without(policy, &error, request).map(|()| ObserveOptions::default())
+        }
+        _ => Ok(policy.lens.observe_options()),
     }
 }
 
-/// Watching confines nothing, so a run goes on without it, unless its policy asks for it.
-pub fn do_without(
+/// Handles an observer that cannot be set up. The observer confines nothing, so the run goes on
+/// with a warning, unless the policy explicitly asks for these events.
+pub fn continue_without(
     policy: &Policy,
     error: &launcher::Error,
     request: &RunRequest<'_>,
 ) -> Result<()> {
     let remedy = "set files = \"off\" and processes = false under [lens]";
-    if policy.lens.insists_on_watching() {
+    if policy.lens.requires_observer() {
         bail!("{error}\nto run with only network calls in the log, {remedy}");
     }
     request.warn([format!(
@@ -108,6 +116,7 @@ pub fn do_without(
 }
 
 impl Recorder {
+    /// Creates the recorder, and starts no thread. `max_size` is the log's limit in bytes.
     pub fn new(
         journal: Arc<Journal>,
         view: &View,
@@ -115,240 +124,264 @@ impl Recorder {
         max_size: u64,
     ) -> Arc<Self> {
         let (marks, servers, candidates, findings, delayed) = Default::default();
-        let notes =
-            Notes { judge: Judge::new(view), marks, servers, candidates, findings, delayed }.into();
-        let most_waiting = MOST_WAITING.min(max_size / 256);
+        let state =
+            WriterState { judge: Judge::new(view), marks, servers, candidates, findings, delayed }
+                .into();
+        let max_queued_bytes = MAX_QUEUED_BYTES.min(max_size / 256);
         Arc::new(Self {
             journal,
             watch,
-            most_waiting,
+            max_queued_bytes,
             queue: Mutex::default(),
-            notes,
-            scribe: OnceLock::new(),
+            state,
+            writer: OnceLock::new(),
             failure: OnceLock::new(),
         })
     }
 
-    /// Takes note of paths that are about to be covered. It must not wait for the log.
-    pub fn cover(&self, found: &Masks) {
-        lock(&self.queue).items.extend(self.watch.is_on().then(|| Item::Covered(found.clone())));
+    /// Notes masks that are about to be mounted. It only queues them, because masking must not wait
+    /// for the log.
+    pub fn note_masks(&self, found: &Masks) {
+        if self.watch.is_on() {
+            lock(&self.queue).items.push(Item::Masks(found.clone()));
+        }
     }
 
-    /// The threads end with the process.
+    /// Starts the listener and the writer. Both threads last until the supervisor exits.
     pub fn start(self: &Arc<Self>, observer: Observer) -> Result<()> {
         let recorder = self.clone();
-        let scribe = thread::Builder::new().spawn(move || {
+        let writer = thread::Builder::new().spawn(move || {
             loop {
                 thread::park();
-                thread::sleep(BATCH);
-                drop(recorder.catch_up());
+                thread::sleep(BATCH_INTERVAL);
+                drop(recorder.write_queued());
             }
         });
-        let (recorder, scribe) = (self.clone(), scribe.context("cannot start the observer")?);
-        self.scribe.get_or_init(|| scribe.thread().clone());
+        let (recorder, writer) = (self.clone(), writer.context("cannot start the observer")?);
+        self.writer.get_or_init(|| writer.thread().clone());
         let listen = move || {
-            if let Err(error) = recorder.listen(observer, scribe.thread()) {
+            if let Err(error) = recorder.listen(observer, writer.thread()) {
                 let _ = recorder.failure.set(error.to_string());
             }
         };
         thread::Builder::new().spawn(listen).map(drop).context("cannot start the observer")
     }
 
-    /// For the supervisor's tick.
+    /// Wakes the writer if events are held back, and fails if the listener has failed. The
+    /// supervisor's loop calls it on each tick.
     pub fn check(&self) -> Result<()> {
-        // It must not wait for the log.
-        if self.notes.try_lock().is_ok_and(|notes| !notes.delayed.is_empty()) {
-            self.scribe.get().inspect(|scribe| scribe.unpark());
+        // Only try the lock, because the supervisor's loop must not wait for the log.
+        if self.state.try_lock().is_ok_and(|state| !state.delayed.is_empty())
+            && let Some(writer) = self.writer.get()
+        {
+            writer.unpark();
         }
         self.failure.get().map_or(Ok(()), |error| bail!("the observer has failed: {error}"))
     }
 
-    /// For when no process is left.
+    /// Logs all remaining events, and returns the findings. Call it when no process is left inside.
     pub fn finish(&self) -> Findings {
-        let notes = &mut *self.catch_up();
-        self.journal.record_all(self.confirm(notes, Duration::ZERO));
-        let (mut review, review_is_partial) = std::mem::take(&mut notes.candidates).confirmed();
+        let state = &mut *self.write_queued();
+        self.journal.record_all(self.take_due_events(state, Duration::ZERO));
+        let (mut review, review_is_partial) = std::mem::take(&mut state.candidates).confirmed();
         review.iter_mut().for_each(|file| self.journal.redact(&mut file.path));
-        Findings { review, review_is_partial, ..std::mem::take(&mut notes.findings) }
+        Findings { review, review_is_partial, ..std::mem::take(&mut state.findings) }
     }
 
-    fn listen(&self, mut observer: Observer, scribe: &Thread) -> std::io::Result<()> {
+    fn listen(&self, mut observer: Observer, writer: &Thread) -> std::io::Result<()> {
         while let Some(call) = observer.next_call()? {
-            // The supervisor is about to end the run. What never goes on needs no event.
+            // The log is full, so the supervisor is about to end the run. The call stays paused,
+            // and a call that never runs needs no event.
             while self.journal.fill() == FillLevel::Critical {
                 thread::park();
             }
-            // Held meanwhile, so that whoever learns of the call's effect finds it in the queue.
+            // Hold the lock while the call continues. A thread that sees the call's effect, as the
+            // proxy sees a connection, then finds the notification in the queue.
             let mut queue = lock(&self.queue);
-            let Some(sighting) = call.proceed() else { continue };
+            let Some(notification) = call.proceed() else { continue };
             let is_first = queue.bytes == 0;
-            queue.bytes += size(&sighting) as u64;
-            queue.items.push(Item::Seen(sighting));
-            let is_long = queue.bytes >= self.most_waiting;
+            queue.bytes += event_bytes(&notification);
+            queue.items.push(Item::Notification(notification));
+            let is_full = queue.bytes >= self.max_queued_bytes;
             drop(queue);
-            if is_long || self.journal.fill() > FillLevel::Normal {
-                drop(self.catch_up());
+            if is_full || self.journal.fill() > FillLevel::Normal {
+                drop(self.write_queued());
             } else if is_first {
-                scribe.unpark();
+                writer.unpark();
             }
         }
         Ok(())
     }
 
-    fn catch_up(&self) -> MutexGuard<'_, Notes> {
-        let mut notes = lock(&self.notes);
+    /// Handles everything in the queue, and returns the state, which is then up to date.
+    fn write_queued(&self) -> MutexGuard<'_, WriterState> {
+        let mut state = lock(&self.state);
         let Queue { items, .. } = std::mem::take(&mut *lock(&self.queue));
         for item in items {
-            let sighting = match item {
-                Item::Seen(sighting) => sighting,
-                Item::Covered(found) => {
-                    notes.judge.cover(&found);
+            let notification = match item {
+                Item::Notification(notification) => notification,
+                Item::Masks(found) => {
+                    state.judge.add_masks(&found);
                     continue;
                 }
             };
-            match sighting {
-                Notification::Unreadable => notes.findings.unreadable += 1,
-                Notification::Seen(doer, Operation::Exec(exec)) => {
-                    self.journal.record_all(self.confirm(&mut notes, Duration::ZERO));
-                    self.exec(&mut notes, &doer, exec);
+            match notification {
+                Notification::Unreadable => state.findings.unreadable += 1,
+                Notification::Seen(process, Operation::Exec(exec)) => {
+                    self.journal.record_all(self.take_due_events(&mut state, Duration::ZERO));
+                    self.log_exec(&mut state, &process, exec);
                 }
-                Notification::Seen(doer, Operation::File { op, place, from }) => {
-                    self.file(&mut notes, &doer, op, &place, from.as_ref());
+                Notification::Seen(process, Operation::File { op, target: place, from }) => {
+                    self.queue_file_event(&mut state, &process, op, &place, from.as_ref());
                 }
-                Notification::Seen(doer, Operation::Marked(mark)) => {
-                    notes.marks.push_front((mark, doer));
-                    notes.marks.truncate(MARKS_KEPT);
+                Notification::Seen(process, Operation::Marked(mark)) => {
+                    state.marks.push_front((mark, process));
+                    state.marks.truncate(MAX_MARKS);
                 }
-                Notification::Seen(doer, Operation::Bound { port }) => {
-                    drop(notes.servers.insert(port, doer))
+                Notification::Seen(process, Operation::Bound { port }) => {
+                    state.servers.insert(port, process);
                 }
             }
         }
-        self.journal.record_all(self.confirm(&mut notes, RETRY_WINDOW));
-        notes
+        self.journal.record_all(self.take_due_events(&mut state, RETRY_WINDOW));
+        state
     }
 
-    /// Takes the file events that need wait no longer, and counts them for the summary.
-    fn confirm(&self, notes: &mut Notes, patience: Duration) -> Vec<Body> {
+    /// Takes the file events that need not be held back any longer, and counts them for the
+    /// summary.
+    fn take_due_events(&self, state: &mut WriterState, retry_window: Duration) -> Vec<Body> {
         let mut events = Vec::new();
-        while let Some((event, verb, verdict)) = notes.delayed.take(patience, self.most_waiting) {
-            self.tally(notes, verb, event.path.as_ref(), &verdict);
+        while let Some((event, verb, verdict)) =
+            state.delayed.take(retry_window, self.max_queued_bytes)
+        {
+            self.tally(state, verb, event.path.as_ref(), &verdict);
             events.push(Body::File(event));
         }
         events
     }
 
-    fn exec(&self, notes: &mut Notes, doer: &ObservedProcess, exec: Exec) {
-        let verdict = notes.judge.exec(&exec.place).filter(|_| self.watch.processes);
+    fn log_exec(&self, state: &mut WriterState, process: &ObservedProcess, exec: Exec) {
+        let verdict = state.judge.exec(&exec.target).filter(|_| self.watch.processes);
         let Some(verdict) = verdict else { return };
-        self.tally(notes, "run", &exec.place.path, &verdict);
+        self.tally(state, Verb::Run, &exec.target.path, &verdict);
         let event = Process {
-            action: verdict.action,
-            path: text(&exec.place.path),
+            action: verdict.action(),
+            path: text(&exec.target.path),
             command: exec.arguments.iter().map(|word| word.to_string_lossy().into()).collect(),
             truncated: exec.truncated,
             cwd: text(&exec.directory),
             parent: exec.parent,
-            reason: (verdict.action == Action::Blocked).then_some(verdict.why),
-            needs: verdict.needs,
+            reason: (verdict.action() == Action::Blocked).then(|| verdict.to_string()),
+            needs: verdict.needs(),
             count: None,
-            actor: Actor { process: Some(exec.started.name.clone()), ..actor(doer) },
+            actor: Actor { process: Some(exec.started.name.clone()), ..actor(process) },
         };
-        let _ = self.journal.record(Body::Process(event)).map(|seq| exec.started.record.set(seq));
+        let _ =
+            self.journal.record(Body::Process(event)).map(|seq| exec.started.event_seq.set(seq));
     }
 
-    fn file(
+    fn queue_file_event(
         &self,
-        notes: &mut Notes,
-        doer: &ObservedProcess,
-        op: Op,
-        place: &ObservedPath,
+        state: &mut WriterState,
+        process: &ObservedProcess,
+        op: FileOp,
+        target: &ObservedPath,
         from: Option<&ObservedPath>,
-    ) -> Option<()> {
-        let verdict = notes.judge.file(op, place, from)?;
+    ) {
+        let Some(verdict) = state.judge.file(op, target, from) else { return };
         let (name, verb) = match op {
-            Op::Read => ("read", "read"),
-            Op::Write => ("write", "write"),
-            Op::Create => ("create", "create"),
-            Op::Mkdir => ("mkdir", "create"),
-            Op::Link => ("link", "create"),
-            Op::Symlink => ("symlink", "create"),
-            Op::Rename => ("rename", "replace"),
-            Op::Remove => ("remove", "remove"),
+            FileOp::Read => ("read", Verb::Read),
+            FileOp::Write => ("write", Verb::Write),
+            FileOp::Create => ("create", Verb::Create),
+            FileOp::Mkdir => ("mkdir", Verb::Create),
+            FileOp::Link => ("link", Verb::Create),
+            FileOp::Symlink => ("symlink", Verb::Create),
+            FileOp::Rename => ("rename", Verb::Replace),
+            FileOp::Remove => ("remove", Verb::Remove),
         };
-        let is_allowed = verdict.action == Action::Allowed;
-        if is_allowed && op != Op::Read {
-            let from = from.filter(|_| op != Op::Symlink).and_then(|own| notes.judge.on_host(own));
-            let host_path = notes.judge.on_host(place);
-            host_path.inspect(|path| notes.candidates.note(op, path, from.as_deref()));
+        let is_allowed = verdict.action() == Action::Allowed;
+        if is_allowed && op != FileOp::Read {
+            let from =
+                from.filter(|_| op != FileOp::Symlink).and_then(|from| state.judge.on_host(from));
+            if let Some(host_path) = state.judge.on_host(target) {
+                state.candidates.note(op, &host_path, from.as_deref());
+            }
         }
-        let why = Some(verdict.why.clone());
+        let why = Some(verdict.to_string());
         let (rule, reason) = if is_allowed { (why, None) } else { (None, why) };
         let event = FileEvent {
-            action: verdict.action,
+            action: verdict.action(),
             op: name.into(),
-            path: text(&place.path),
+            path: text(&target.path),
             from: from.map(|from| text(&from.path)),
             rule,
             reason,
-            needs: verdict.needs,
+            needs: verdict.needs(),
             count: None,
-            actor: actor(doer),
+            actor: actor(process),
         };
-        notes.delayed.add(event, verb, verdict);
-        Some(())
+        state.delayed.add(event, verb, verdict);
     }
 
-    fn tally(&self, notes: &mut Notes, verb: &'static str, path: &Path, verdict: &Verdict) {
-        // Python tries this beside each module that it loads, and gets on well without.
+    /// Keeps the list of blocked paths for the summary up to date.
+    fn tally(&self, state: &mut WriterState, verb: Verb, path: &Path, verdict: &Verdict) {
+        // Python tries to write a cache beside each module that it loads, and works well without
+        // one.
         let is_cache = || path.iter().any(|name| name == "__pycache__");
         let is_routine =
-            || is_cache() || ["write", "create"].contains(&verb) && fails_outside_too(path);
-        let blocked = &mut notes.findings.blocked;
-        if verdict.action == Action::Blocked && blocked.len() < MOST_TALLIED && !is_routine() {
+            || is_cache() || matches!(verb, Verb::Write | Verb::Create) && fails_outside_too(path);
+        let blocked = &mut state.findings.blocked;
+        if verdict.action() == Action::Blocked && blocked.len() < MAX_BLOCKED_PATHS && !is_routine()
+        {
             let mut path = text(path);
             self.journal.redact(&mut path);
-            blocked.entry(path).or_insert((verb, verdict.why.clone(), verdict.needs));
-        } else if verdict.action == Action::Allowed && verb == "create" && !blocked.is_empty() {
+            blocked.entry(path).or_insert(BlockedPath {
+                verb,
+                reason: verdict.to_string(),
+                needs: verdict.needs(),
+            });
+        } else if verdict.action() == Action::Allowed && verb == Verb::Create && !blocked.is_empty()
+        {
             // A recursive mkdir tries the deepest directory first, and again once its parent is there.
             blocked.remove(&text(path));
         }
     }
 }
 
-/// Each first writes what is waiting, so that a call stands after the start of its program.
+/// Each lookup first writes the queue, so that the log has a program's start before its calls.
 impl CallerLookup for Recorder {
     fn of_mark(&self, mark: u32) -> Actor {
-        let notes = self.catch_up();
-        let found = (mark != 0).then(|| notes.marks.iter().find(|(own, _)| *own == mark));
-        found.flatten().map(|(_, doer)| actor(doer)).unwrap_or_default()
+        let state = self.write_queued();
+        let found = (mark != 0).then(|| state.marks.iter().find(|(known, _)| *known == mark));
+        found.flatten().map(|(_, process)| actor(process)).unwrap_or_default()
     }
 
     fn at_port(&self, port: u16) -> Actor {
-        self.catch_up().servers.get(&port).map(actor).unwrap_or_default()
+        self.write_queued().servers.get(&port).map(actor).unwrap_or_default()
     }
 }
 
-/// Roughly that of its event.
-fn size(sighting: &Notification) -> usize {
-    let of = |place: &ObservedPath| place.path.as_os_str().len();
-    256 + match sighting {
-        Notification::Seen(_, Operation::File { place, from, .. }) => {
-            of(place) + from.as_ref().map_or(0, of)
+/// The rough size of the event that `notification` will become.
+fn event_bytes(notification: &Notification) -> u64 {
+    let len = |observed: &ObservedPath| observed.path.as_os_str().len();
+    let text_len = match notification {
+        Notification::Seen(_, Operation::File { target: place, from, .. }) => {
+            len(place) + from.as_ref().map_or(0, len)
         }
         Notification::Seen(_, Operation::Exec(exec)) => {
-            let words = exec.arguments.iter().map(|word| word.len());
-            of(&exec.place) + exec.directory.as_os_str().len() + words.sum::<usize>()
+            let arguments = exec.arguments.iter().map(|argument| argument.len());
+            len(&exec.target) + exec.directory.as_os_str().len() + arguments.sum::<usize>()
         }
         _ => 0,
-    }
+    };
+    EVENT_BYTES + text_len as u64
 }
 
 fn actor(ObservedProcess { pid, program }: &ObservedProcess) -> Actor {
     Actor {
         pid: Some(*pid),
         process: Some(program.name.clone()),
-        by: program.record.get().copied(),
+        by: program.event_seq.get().copied(),
     }
 }
 

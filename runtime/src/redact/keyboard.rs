@@ -1,7 +1,8 @@
-//! Passes what the user types on to the command's own terminal.
+//! Passes what the user types on to the command's pseudo-terminal.
 //!
-//! To *take* the user's terminal is to make it raw, so that the command's does all the editing and
-//! signalling. A run that shares it with the rest of a pipeline takes it only once it is needed.
+//! To *take* the user's terminal is to put it in raw mode, so that the command's terminal does all
+//! the line editing and sends the signals. A run that shares the terminal with the rest of a
+//! pipeline takes it only once the command needs keys.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -15,109 +16,141 @@ use nix::sys::termios::{
 };
 use nix::unistd::{getpgrp, tcgetpgrp};
 
-use super::pump::{Screen, is_passing, is_ready};
+use super::pump::{ScreenState, is_readable, is_transient};
 
-/// No signal tells a running job that it has come to the foreground, or that modes have changed.
-const TICK: Duration = Duration::from_millis(50);
+/// How often the terminals are checked. No signal tells a running job that it has come to the
+/// foreground, or that a terminal's modes have changed.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// Which of the command's standard streams are its terminal.
+#[derive(Clone, Copy)]
+pub struct TerminalStreams {
+    pub input: bool,
+    pub output: bool,
+}
+
+/// Reads the user's terminal, and manages its modes.
 pub struct Keyboard {
-    real: File,
-    screen: Arc<Screen>,
+    /// The user's terminal.
+    terminal: File,
+    screen: Arc<ScreenState>,
     /// Whether the command's input and output are both the terminal.
-    is_whole: bool,
-    /// Whether others write to the terminal what the command has printed.
+    is_interactive: bool,
+    /// Whether the command's output goes to a pipe or a file. A later program in the pipeline may
+    /// then write to the user's terminal.
     feeds_pipe: bool,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// The modes to give back, while it is taken.
-    taken_from: Option<Termios>,
+    /// The modes to restore. Set while the terminal is taken.
+    saved_modes: Option<Termios>,
+    /// Whether the command needs keys, so that the terminal should be taken.
     is_wanted: bool,
     is_suspended: bool,
     saw_ctrl_c: bool,
 }
 
 impl Keyboard {
-    pub fn new(real: File, screen: Arc<Screen>, is_input: bool, is_output: bool) -> Self {
-        let is_whole = is_input && is_output;
-        let state = Mutex::new(State { is_wanted: is_whole, ..State::default() });
-        Self { real, screen, is_whole, feeds_pipe: !is_output, state }
+    pub fn new(terminal: File, screen: Arc<ScreenState>, streams: TerminalStreams) -> Self {
+        let is_interactive = streams.input && streams.output;
+        let state = Mutex::new(State { is_wanted: is_interactive, ..State::default() });
+        Self { terminal, screen, is_interactive, feeds_pipe: !streams.output, state }
     }
 
-    /// The modes for the command to start with, unless they are a shell's or a pager's for now.
+    /// The modes for the command's terminal to start with. `None` if the user's terminal may be in
+    /// the temporary modes of a shell or a pager.
     pub fn modes(&self) -> Option<Termios> {
-        tcgetattr(&self.real)
+        tcgetattr(&self.terminal)
             .ok()
-            .filter(|modes| self.is_in_front() && (self.is_whole || has_lines(modes)))
+            .filter(|modes| self.is_foreground() && (self.is_interactive || is_line_mode(modes)))
     }
 
-    /// Until the user's terminal is gone. `first` are the modes that the command started with.
-    pub fn serve(&self, master: &File, first: &Termios) {
+    /// Forwards keys to `master` until the user's terminal is gone. `initial_modes` are the modes
+    /// that the command's terminal started with.
+    pub fn serve(&self, master: &File, initial_modes: &Termios) {
         loop {
-            let is_taken = self.state().taken_from.is_some();
-            let has_input = is_ready(&self.real, if is_taken { 10 * TICK } else { Duration::ZERO });
-            if !is_taken || !self.is_in_front() {
-                std::thread::sleep(TICK);
+            let is_taken = self.state().saved_modes.is_some();
+            let has_input = is_readable(
+                &self.terminal,
+                if is_taken { 10 * POLL_INTERVAL } else { Duration::ZERO },
+            );
+            if !is_taken || !self.is_foreground() {
+                std::thread::sleep(POLL_INTERVAL);
             }
-            let Ok(modes) = tcgetattr(&self.real) else { return };
+            let Ok(modes) = tcgetattr(&self.terminal) else { return };
             let mut state = self.state();
-            if state.is_suspended || !self.is_in_front() {
+            if state.is_suspended || !self.is_foreground() {
                 continue;
-            } else if state.taken_from.is_none() {
-                // A line that nobody else has read is for the command.
-                state.is_wanted |=
-                    has_input && has_lines(&modes) && is_ready(&self.real, Duration::ZERO)
-                        || tcgetattr(master).is_ok_and(|own| own.local_flags != first.local_flags);
+            } else if state.saved_modes.is_none() {
+                // The command needs keys if no other program has read a typed line during the
+                // sleep above, or if the command has changed its terminal's modes.
+                let has_unread_line = has_input
+                    && is_line_mode(&modes)
+                    && is_readable(&self.terminal, Duration::ZERO);
+                state.is_wanted |= has_unread_line
+                    || tcgetattr(master)
+                        .is_ok_and(|current| current.local_flags != initial_modes.local_flags);
                 self.take(&mut state, master);
-            } else if is_ready(&self.real, Duration::ZERO) {
+            } else if is_readable(&self.terminal, Duration::ZERO) {
                 drop(state);
-                self.pass_on(master);
+                self.forward_keys(master);
             }
         }
     }
 
-    /// At the start, and whenever the run is continued.
+    /// Takes the terminal if the command needs it. Call it at the start, and whenever the run is
+    /// continued.
     pub fn resume(&self, master: &File) {
         let mut state = self.state();
         state.is_suspended = false;
-        match self.is_in_front() {
+        match self.is_foreground() {
             true => self.take(&mut state, master),
-            false => state.taken_from = None,
+            false => state.saved_modes = None,
         }
     }
 
-    /// Gives the modes back, and tells whether the terminal was taken.
+    /// Restores the terminal's modes, and stops forwarding keys. Returns whether the terminal was
+    /// taken.
     pub fn suspend(&self) -> bool {
         let mut state = self.state();
         state.is_suspended = true;
-        let modes = state.taken_from.take().filter(|_| self.is_in_front());
-        modes.is_some_and(|modes| tcsetattr(&self.real, SetArg::TCSANOW, &modes).is_ok())
+        let modes = state.saved_modes.take().filter(|_| self.is_foreground());
+        modes.is_some_and(|modes| tcsetattr(&self.terminal, SetArg::TCSANOW, &modes).is_ok())
     }
 
+    /// Whether the last keys that were forwarded included Ctrl-C.
     pub fn saw_ctrl_c(&self) -> bool {
         self.state().saw_ctrl_c
     }
 
-    /// The command has died of a Ctrl-C, which a script around us has not heard of. Any earlier,
-    /// it might have been for a job of a shell inside.
+    /// Sends SIGINT to the supervisor's job, after Ctrl-C has killed the command. In raw mode the
+    /// terminal sent no signal, so a script around the run would otherwise go on.
+    ///
+    /// The signal cannot be sent at the key press, which may be meant for a job of a shell inside.
     pub fn interrupt_job(&self) {
         if self.saw_ctrl_c() && !self.feeds_pipe {
             let _ = killpg(getpgrp(), Signal::SIGINT);
         }
     }
 
+    /// Puts the user's terminal in raw mode, if the command needs keys.
     fn take(&self, state: &mut State, mut master: &File) {
-        let modes = state.taken_from.clone().or_else(|| tcgetattr(&self.real).ok());
+        let modes = state.saved_modes.clone().or_else(|| tcgetattr(&self.terminal).ok());
         let Some(modes) = modes.filter(|_| state.is_wanted) else { return };
-        let _ = launcher::copy_window_size(&self.real, master);
-        // An end of input that was typed ahead would turn into a NUL. Nobody may be reading yet, so
-        // no more is passed on than a terminal has room for.
+        let _ = launcher::copy_window_size(&self.terminal, master);
+        // First forward the lines that were typed ahead, because raw mode would turn a Ctrl-D among
+        // them into a NUL. In line mode a Ctrl-D reads as 0 bytes, which leaves the EOF character
+        // in the buffer. The command may not be reading yet, so forward no more than its terminal
+        // can hold.
         let (mut lines, mut length) = ([0; 4096], 0);
-        while length < lines.len() && has_lines(&modes) && is_ready(&self.real, Duration::ZERO) {
+        while length < lines.len()
+            && is_line_mode(&modes)
+            && is_readable(&self.terminal, Duration::ZERO)
+        {
             lines[length] = modes.control_chars[SpecialCharacterIndices::VEOF as usize];
-            let Ok(count) = (&self.real).read(&mut lines[length..]) else { break };
+            let Ok(count) = (&self.terminal).read(&mut lines[length..]) else { break };
             length += count.max(1);
         }
         let _ = master.write_all(&lines[..length]);
@@ -127,34 +160,35 @@ impl Keyboard {
         if self.feeds_pipe {
             raw.output_flags = modes.output_flags;
         }
-        state.taken_from = tcsetattr(&self.real, SetArg::TCSANOW, &raw).ok().map(|()| modes);
+        state.saved_modes = tcsetattr(&self.terminal, SetArg::TCSANOW, &raw).ok().map(|()| modes);
     }
 
-    fn pass_on(&self, mut master: &File) {
+    fn forward_keys(&self, mut master: &File) {
         let mut keys = [0; 4096];
-        let keys = match (&self.real).read(&mut keys) {
+        let keys = match (&self.terminal).read(&mut keys) {
             Ok(length) => &keys[..length],
-            Err(error) if is_passing(&error) => return,
-            Err(_) => return std::thread::sleep(TICK),
+            Err(error) if is_transient(&error) => return,
+            Err(_) => return std::thread::sleep(POLL_INTERVAL),
         };
-        let is_ctrl_c = tcgetattr(master).is_ok_and(|own| {
-            own.local_flags.contains(LocalFlags::ISIG)
-                && keys.contains(&own.control_chars[SpecialCharacterIndices::VINTR as usize])
+        let is_ctrl_c = tcgetattr(master).is_ok_and(|modes| {
+            modes.local_flags.contains(LocalFlags::ISIG)
+                && keys.contains(&modes.control_chars[SpecialCharacterIndices::VINTR as usize])
         });
         self.state().saw_ctrl_c = is_ctrl_c;
-        // The pipe's reader must hear of it before it sees the end.
+        // The pipe's reader must get SIGINT before it sees the end of its input.
         if is_ctrl_c && self.feeds_pipe {
             let _ = killpg(getpgrp(), Signal::SIGINT);
         }
-        if let Ok(mut typed) = self.screen.typed.lock() {
-            *typed = Some(Instant::now());
+        if let Ok(mut last_key) = self.screen.last_key.lock() {
+            *last_key = Some(Instant::now());
         }
         let _ = master.write_all(keys);
     }
 
-    /// A terminal that is not our controlling one has no background.
-    fn is_in_front(&self) -> bool {
-        tcgetpgrp(&self.real)
+    /// Whether the supervisor may read the terminal. Only a controlling terminal has a background,
+    /// so for any other this is true.
+    fn is_foreground(&self) -> bool {
+        tcgetpgrp(&self.terminal)
             .map_or_else(|errno| errno == Errno::ENOTTY, |group| group == getpgrp())
     }
 
@@ -163,6 +197,6 @@ impl Keyboard {
     }
 }
 
-fn has_lines(modes: &Termios) -> bool {
+fn is_line_mode(modes: &Termios) -> bool {
     modes.local_flags.contains(LocalFlags::ICANON)
 }

@@ -1,4 +1,8 @@
-//! `sandbox redact`, and the same filter on what a run's command prints.
+//! Removes keys from a stream: for `sandbox redact`, and for a run with `output` under `[redact]`.
+//!
+//! `pump` copies one stream through the redactor. `relay` puts pumps between a run's command and
+//! the standard streams, and gives the command a pseudo-terminal if it needs one. `keyboard` passes
+//! the user's keys on to that terminal.
 
 mod keyboard;
 mod pump;
@@ -13,7 +17,7 @@ use policy::{OutputFormat, RunSpec};
 use crate::sources;
 use pump::Pump;
 
-pub(crate) use relay::Relay;
+pub(crate) use relay::{CommandEnd, Relay};
 
 /// Copies `from` to `to`, without the policy's secrets and without well-known kinds of key.
 /// `warn` hears of each secret that it cannot remove.
@@ -28,7 +32,7 @@ pub fn filter(
     nix::sys::prctl::set_dumpable(false)?;
     spec.require_stored_secrets()?;
     let vault = sources::read_to_redact(spec, &warn)?;
-    for name in vault.short() {
+    for name in vault.short_secrets() {
         warn(format!("{name} has under 8 characters, so it is not redacted: add a pattern for it"));
     }
     Pump { from: Arc::new(from.into()), to: to.into(), format, screen: None }

@@ -1,4 +1,7 @@
-//! Copies one stream through the filter.
+//! Copies one stream through the redactor.
+//!
+//! The redactor holds back text that could be the start of a key. On a terminal, that text is shown
+//! after a pause, so that a prompt or an echo does not stay hidden.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -13,25 +16,28 @@ use policy::OutputFormat;
 use secrets::Vault;
 use secrets::redact::{AcpRedactor, Redactor};
 
-/// How long a terminal's output may pause before what is held back is shown.
-const PAUSE: Duration = Duration::from_millis(500);
-/// The same for an echo, which is all that comes within [`TYPING`] of a key.
-const ECHO_PAUSE: Duration = Duration::from_millis(10);
-const TYPING: Duration = Duration::from_millis(100);
+/// How long a terminal's output may pause before the text that is held back is shown.
+const HOLD_TIMEOUT: Duration = Duration::from_millis(500);
+/// The same for the echo of a key press.
+const ECHO_HOLD_TIMEOUT: Duration = Duration::from_millis(10);
+/// Output counts as an echo if it comes this soon after a key press.
+const ECHO_WINDOW: Duration = Duration::from_millis(100);
 
+/// One stream to redact.
 pub struct Pump {
     pub from: Arc<File>,
     pub to: File,
     pub format: OutputFormat,
-    /// Only from the command's terminal to the user's.
-    pub screen: Option<Arc<Screen>>,
+    /// Set if this pump copies from the command's terminal to the user's.
+    pub screen: Option<Arc<ScreenState>>,
 }
 
+/// What the terminal's pump shares with the keyboard and the relay.
 #[derive(Default)]
-pub struct Screen {
-    /// When the user last typed.
-    pub typed: Mutex<Option<Instant>>,
-    /// Locked while something that was read is yet to be shown.
+pub struct ScreenState {
+    /// When the user last pressed a key.
+    pub last_key: Mutex<Option<Instant>>,
+    /// Locked while the pump has read output that it has not written yet.
     pub drawing: Mutex<()>,
 }
 
@@ -41,8 +47,10 @@ enum Filter {
 }
 
 impl Pump {
-    /// To the end of the input, or of what is there once `ended` is readable. A reader that has
-    /// left is a broken pipe, whether or not there is more to write.
+    /// Copies until the input ends. Once `ended` is readable, it copies only the input that is
+    /// already waiting.
+    ///
+    /// If the output's reader leaves, it fails with a broken pipe, even if it has nothing to write.
     pub fn run(self, vault: Arc<Vault>, ended: Option<BorrowedFd<'_>>) -> Result<()> {
         let mut filter = match self.format {
             OutputFormat::Text => Filter::Text(Redactor::new(vault)),
@@ -51,31 +59,33 @@ impl Pump {
         let mut buffer = vec![0; 64 << 10];
         loop {
             let is_holding = matches!(&filter, Filter::Text(text) if text.is_holding());
-            let pause = self.screen.as_ref().filter(|_| is_holding).map(|screen| screen.pause());
+            let hold_timeout =
+                self.screen.as_ref().filter(|_| is_holding).map(|screen| screen.hold_timeout());
             let mut sources = vec![
                 PollFd::new(self.from.as_fd(), PollFlags::POLLIN),
                 PollFd::new(self.to.as_fd(), PollFlags::empty()),
             ];
             sources.extend(ended.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
-            let count = wait(&mut sources, pause)?;
-            let [has_input, has_left] = [0, 1].map(|at| sources[at].any() != Some(false));
+            let count = wait(&mut sources, hold_timeout)?;
+            let [has_input, reader_left] = [0, 1].map(|index| sources[index].any() != Some(false));
             let _drawing = self.screen.as_ref().map(|screen| screen.drawing.lock());
             let read = match &mut filter {
                 Filter::Text(text) if count == 0 => {
                     write(&self.to, &text.release())?;
                     continue;
                 }
-                // The input may have come just before the end, and after it was looked for.
-                _ if has_input || is_ready(&*self.from, Duration::ZERO) => {
+                // Check again: the last input may have come after `poll` looked at the input, and
+                // before it looked at `ended`.
+                _ if has_input || is_readable(&*self.from, Duration::ZERO) => {
                     (&*self.from).read(&mut buffer)
                 }
-                _ if has_left => return Err(io::Error::from(ErrorKind::BrokenPipe).into()),
+                _ if reader_left => return Err(io::Error::from(ErrorKind::BrokenPipe).into()),
                 _ => break,
             };
             match read {
                 Ok(0) => break,
                 Ok(length) => filter.pass(&buffer[..length], &self.to)?,
-                Err(error) if is_passing(&error) => {}
+                Err(error) if is_transient(&error) => {}
                 Err(error) => return Err(error).context("cannot read the text to redact"),
             }
         }
@@ -86,10 +96,14 @@ impl Pump {
     }
 }
 
-impl Screen {
-    fn pause(&self) -> Duration {
-        let typed = self.typed.lock().ok().and_then(|typed| *typed);
-        if typed.is_some_and(|time| time.elapsed() < TYPING) { ECHO_PAUSE } else { PAUSE }
+impl ScreenState {
+    fn hold_timeout(&self) -> Duration {
+        let last_key = self.last_key.lock().ok().and_then(|time| *time);
+        if last_key.is_some_and(|time| time.elapsed() < ECHO_WINDOW) {
+            ECHO_HOLD_TIMEOUT
+        } else {
+            HOLD_TIMEOUT
+        }
     }
 }
 
@@ -106,32 +120,35 @@ impl Filter {
     }
 }
 
-/// Whether there is something to read, or the end, within `patience`.
-pub fn is_ready(source: impl AsFd, patience: Duration) -> bool {
-    wait(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], Some(patience)) != Ok(0)
+/// Whether `source` has input, or reaches its end, within `timeout`.
+pub fn is_readable(source: impl AsFd, timeout: Duration) -> bool {
+    wait(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], Some(timeout)) != Ok(0)
 }
 
-pub fn is_passing(error: &io::Error) -> bool {
+/// Whether the call that failed with `error` should simply be tried again.
+pub fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock)
 }
 
-pub fn wait(sources: &mut [PollFd<'_>], patience: Option<Duration>) -> nix::Result<i32> {
-    let patience =
-        patience.map_or(PollTimeout::NONE, |own| own.try_into().unwrap_or(PollTimeout::MAX));
+/// Calls `poll`, again if a signal interrupts it. Returns how many sources are ready.
+pub fn wait(sources: &mut [PollFd<'_>], timeout: Option<Duration>) -> nix::Result<i32> {
+    let timeout =
+        timeout.map_or(PollTimeout::NONE, |timeout| timeout.try_into().unwrap_or(PollTimeout::MAX));
     loop {
-        match poll(sources, patience) {
+        match poll(sources, timeout) {
             Err(Errno::EINTR) => {}
             other => return other,
         }
     }
 }
 
-/// The caller may have left its descriptor non-blocking.
+/// Writes all of `bytes`, even if the program that started sandbox left the descriptor
+/// non-blocking.
 fn write(mut to: &File, mut bytes: &[u8]) -> Result<()> {
     while !bytes.is_empty() {
         match to.write(bytes) {
             Ok(length) => bytes = &bytes[length..],
-            Err(error) if is_passing(&error) => {
+            Err(error) if is_transient(&error) => {
                 wait(&mut [PollFd::new(to.as_fd(), PollFlags::POLLOUT)], None)?;
             }
             Err(error) => return Err(error).context("cannot write the redacted text"),

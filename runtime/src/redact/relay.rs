@@ -1,4 +1,7 @@
-//! Stands between a run's command and the standard streams, when its output is redacted.
+//! Stands between a run's command and the standard streams, when the command's output is redacted.
+//!
+//! The command gets pipes or a pseudo-terminal in place of the real streams, so it cannot write
+//! past the redactor.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, PipeReader, PipeWriter, stderr, stdin, stdout};
@@ -9,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use launcher::STOP_GRACE_PERIOD;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags};
 use nix::pty::openpty;
@@ -19,54 +23,76 @@ use nix::unistd::getpgrp;
 use policy::OutputFormat;
 use secrets::Vault;
 
-use super::keyboard::Keyboard;
-use super::pump::{Pump, Screen, is_ready, wait};
+use super::keyboard::{Keyboard, TerminalStreams};
+use super::pump::{Pump, ScreenState, is_readable, wait};
 
-/// Dropping it gives the terminal its modes back.
+/// How long the user's terminal is given to show the command's last output.
+const DRAW_TIMEOUT: Duration = Duration::from_millis(500);
+const DRAW_POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// How the command ended, which decides how long [`Relay::finish`] waits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CommandEnd {
+    /// Nothing told it to end. All its output is delivered, however long that takes.
+    ByItself,
+    /// Ctrl-C killed it. The output's reader gets only the grace period.
+    CtrlC,
+    /// It was told to end, or the run failed. The output's reader gets only the grace period.
+    Forced,
+}
+
+/// The pumps of one run. Dropping it restores the modes of the user's terminal.
 #[derive(Default)]
 pub struct Relay {
     pumps: Vec<Pump>,
-    /// Standard input and the pipe that stands for it, if it is the output's file too.
+    /// The real standard input, and the pipe that the command reads in its place. Set only if
+    /// standard input is the same file as an output.
     input: Option<(File, PipeWriter)>,
     terminal: Option<Terminal>,
     running: Option<Running>,
 }
 
+/// The command's pseudo-terminal, and the user's terminal that it is shown on.
 struct Terminal {
+    /// The user's terminal.
     real: File,
-    /// The threads own it, and leave when the user's terminal hangs up. So then does the command's.
+    /// The threads own the master, and end when the user's terminal hangs up. That closes the
+    /// master, so the command's terminal hangs up too.
     master: Weak<File>,
-    /// Or the terminal would end while the command has none of its names open.
+    /// Kept open, because reading the master would fail whenever the command has the slave closed.
     _slave: OwnedFd,
-    screen: Arc<Screen>,
+    screen: Arc<ScreenState>,
     keyboard: Option<Arc<Keyboard>>,
 }
 
+/// The pumps' threads.
 struct Running {
     threads: Vec<JoinHandle<Result<()>>>,
-    /// Closing it tells them that no more will come.
+    /// Closing this pipe tells the threads that no more output will come.
     alive: PipeWriter,
-    /// It ends with the last of them.
+    /// Becomes readable when the last thread has ended.
     busy: PipeReader,
 }
 
 impl Relay {
-    /// Also returns the command's three streams.
+    /// Creates the relay, and starts no thread. Also returns the command's standard input, output
+    /// and error.
     pub fn new(format: OutputFormat) -> Result<(Self, Vec<OwnedFd>)> {
-        let own =
+        let copies =
             [stdin().as_fd(), stdout().as_fd(), stderr().as_fd()].map(|fd| fd.try_clone_to_owned());
-        let [input, output, error] = own.map(|fd| fd.map(File::from));
+        let [input, output, error] = copies.map(|fd| fd.map(File::from));
         let (input, output, error, mut relay) = (input?, output?, error?, Self::default());
 
         let is_text = format == OutputFormat::Text;
         let screen = [is_text.then_some(&output), Some(&error)]
             .into_iter()
             .flatten()
-            .find(|own| own.is_terminal());
-        let is_screen = |file: &File| screen.is_some_and(|screen| is_same(screen, file));
+            .find(|file| file.is_terminal());
+        let is_screen = |file: &File| screen.is_some_and(|screen| is_same_file(screen, file));
         let shows_output = is_text && is_screen(&output);
+        let streams = TerminalStreams { input: input.is_terminal(), output: shows_output };
         let slave = match screen.or(input.is_terminal().then_some(&input)) {
-            Some(real) => Some(relay.open_terminal(real, &input, shows_output).context(
+            Some(real) => Some(relay.open_terminal(real, &input, streams).context(
                 "cannot make a terminal for the command, which output under [redact] needs",
             )?),
             None => None,
@@ -77,15 +103,17 @@ impl Relay {
             on_terminal(shows_output).unwrap_or_else(|| relay.pipe_to(&output, format))?;
         let new_error = match on_terminal(is_screen(&error)) {
             Some(slave) => slave,
-            // One pipe keeps their order.
-            None if is_text && is_same(&output, &error) => new_output.try_clone(),
+            // Output and error are the same file, so they share one pipe, which keeps their order.
+            None if is_text && is_same_file(&output, &error) => new_output.try_clone(),
             None => relay.pipe_to(&error, OutputFormat::Text),
         };
-        let leads_out = [&output, &error].iter().any(|own| is_same(own, &input))
+        // If standard input is the same file as an output, such as one socket, the command could
+        // write to its input and bypass the redactor. So it gets a pipe instead.
+        let input_is_output = [&output, &error].iter().any(|file| is_same_file(file, &input))
             && !input.metadata()?.file_type().is_char_device();
         let new_input = match on_terminal(input.is_terminal()) {
             Some(slave) => slave?,
-            None if leads_out => {
+            None if input_is_output => {
                 let (reader, writer) = io::pipe()?;
                 relay.input = Some((input, writer));
                 reader.into()
@@ -95,23 +123,25 @@ impl Relay {
         Ok((relay, vec![new_input, new_output, new_error?]))
     }
 
+    /// Starts the threads that copy the streams and the keys.
     pub fn start(&mut self, vault: &Arc<Vault>) -> Result<()> {
-        // First: the threads inherit this, and no signal may end us while the terminal is raw.
+        // Block the signals first. The threads inherit the mask, and no signal may kill the
+        // supervisor while the terminal is in raw mode.
         launcher::forwarded_signals().thread_block()?;
         self.resume();
         if let Some(Terminal { master, keyboard: Some(keyboard), .. }) = &self.terminal
             && let Some(master) = master.upgrade()
         {
-            let (keyboard, first) = (keyboard.clone(), tcgetattr(&master)?);
+            let (keyboard, initial_modes) = (keyboard.clone(), tcgetattr(&master)?);
             thread::Builder::new().spawn(move || {
-                // Reading in the background then fails, and does not stop the run.
+                // With SIGTTIN blocked, a read in the background fails, and does not stop the run.
                 let _ = SigSet::from(Signal::SIGTTIN).thread_block();
-                keyboard.serve(&master, &first);
+                keyboard.serve(&master, &initial_modes);
             })?;
         }
         if let Some((mut from, mut to)) = self.input.take() {
             thread::Builder::new().spawn(move || {
-                // Not io::copy, whose splice would keep the pipe locked while it waits.
+                // `io::copy` would use `splice`, which keeps the pipe locked while it waits.
                 let mut buffer = [0; 8192];
                 while wait(&mut [PollFd::new(from.as_fd(), PollFlags::POLLIN)], None).is_ok()
                     && let Ok(length @ 1..) = io::Read::read(&mut from, &mut buffer)
@@ -120,12 +150,14 @@ impl Relay {
             })?;
         }
         let ((ended, alive), (busy, working)) = (io::pipe()?, io::pipe()?);
+        // Each thread holds this, so `working` closes when the last thread ends.
         let shared = Arc::new((ended, working));
         let threads = self.pumps.drain(..).map(|pump| {
             let (vault, shared, is_screen) = (vault.clone(), shared.clone(), pump.screen.is_some());
-            // Its pipe closes with it, and the command learns of that as it would without us.
+            // If the reader leaves, the pump ends and its pipe closes. The command then gets
+            // SIGPIPE, as it would without the relay.
             thread::Builder::new().spawn(move || match pump.run(vault, Some(shared.0.as_fd())) {
-                Err(error) if is_screen || has_left(&error) => Ok(()),
+                Err(error) if is_screen || is_broken_pipe(&error) => Ok(()),
                 other => other,
             })
         });
@@ -133,28 +165,36 @@ impl Relay {
         Ok(())
     }
 
-    /// Tells whether the command has a terminal, which then tells it of the change.
+    /// Copies the window's size to the command's terminal, which then sends the command SIGWINCH.
+    /// Returns false if the command has no terminal.
     pub fn resize(&self) -> bool {
         let Some(Terminal { real, master, .. }) = &self.terminal else { return false };
         master.upgrade().is_some_and(|master| launcher::copy_window_size(real, master).is_ok())
     }
 
-    /// The command has stopped, and we are about to.
+    /// Gives the terminal back to the user's shell. Call it when the command has stopped, before
+    /// the supervisor stops too.
     pub fn suspend(&self) {
         let Some(Terminal { master, screen, .. }) = &self.terminal else { return };
-        // A full-screen program's last words put the screen in order.
+        // Wait for the last output, with which a full-screen program restores the screen.
         let is_drawn = || {
             screen.drawing.try_lock().is_ok_and(|_guard| {
-                master.upgrade().is_none_or(|own| !is_ready(own, Duration::ZERO))
+                master.upgrade().is_none_or(|master| !is_readable(master, Duration::ZERO))
             })
         };
-        (0..50).take_while(|_| !is_drawn()).for_each(|_| thread::sleep(Duration::from_millis(10)));
-        // The rest of our job has not heard of a Ctrl-Z.
+        let mut waited = Duration::ZERO;
+        while waited < DRAW_TIMEOUT && !is_drawn() {
+            thread::sleep(DRAW_POLL_INTERVAL);
+            waited += DRAW_POLL_INTERVAL;
+        }
+        // In raw mode the terminal sent no SIGTSTP, so the rest of the supervisor's job is still
+        // running.
         if self.keyboard().is_some_and(Keyboard::suspend) {
             let _ = killpg(getpgrp(), Signal::SIGTSTP);
         }
     }
 
+    /// Takes the user's terminal again, when the run is continued.
     pub fn resume(&self) {
         self.resize();
         let master = self.terminal.as_ref().and_then(|terminal| terminal.master.upgrade());
@@ -168,27 +208,32 @@ impl Relay {
         self.keyboard().is_some_and(Keyboard::saw_ctrl_c)
     }
 
-    /// Once the sandbox is gone: waits until all its output is read, but no longer than `patience`
-    /// or until we are told to end.
-    pub fn finish(mut self, patience: Option<Duration>, was_interrupted: bool) -> Result<()> {
+    /// Waits until the command's output has been delivered. Call it once the sandbox is gone. A
+    /// signal to the supervisor ends the wait.
+    pub fn finish(mut self, end: CommandEnd) -> Result<()> {
         let Some(Running { threads, alive, busy }) = self.running.take() else { return Ok(()) };
         drop(alive);
+        let timeout = (end != CommandEnd::ByItself).then_some(STOP_GRACE_PERIOD);
         let endings = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
         let signals = SignalFd::with_flags(&endings.into_iter().collect(), SfdFlags::SFD_CLOEXEC)?;
         let sources =
             || [busy.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        // Only the screen's output needs the raw terminal, and a slow pipe's reader may need the keys.
-        let brief = Duration::from_millis(500);
-        let is_done = is_ready(&busy, brief);
-        self.keyboard().map(Keyboard::suspend);
+        // Restore the terminal before any long wait. Only output to the screen needs raw mode, and
+        // a slow reader of a pipe, such as a pager, may need the keys.
+        let is_done = is_readable(&busy, DRAW_TIMEOUT);
+        self.restore_terminal();
         let is_done = is_done
-            || wait(&mut sources(), patience).is_ok_and(|_| is_ready(&busy, Duration::ZERO));
-        self.keyboard().filter(|_| was_interrupted).map(Keyboard::interrupt_job);
+            || wait(&mut sources(), timeout).is_ok_and(|_| is_readable(&busy, Duration::ZERO));
+        if end == CommandEnd::CtrlC
+            && let Some(keyboard) = self.keyboard()
+        {
+            keyboard.interrupt_job();
+        }
         match is_done {
             true => threads.into_iter().try_for_each(|thread| {
                 thread.join().map_err(|_| anyhow!("the redaction crashed"))?
             }),
-            false if patience.is_some() => Ok(()),
+            false if timeout.is_some() => Ok(()),
             false => Err(anyhow!("a signal came before all of the command's output was read")),
         }
     }
@@ -197,6 +242,13 @@ impl Relay {
         self.terminal.as_ref()?.keyboard.as_deref()
     }
 
+    fn restore_terminal(&self) {
+        if let Some(keyboard) = self.keyboard() {
+            keyboard.suspend();
+        }
+    }
+
+    /// Adds a pump that writes to `to`, and returns the pipe that feeds the pump.
     fn pipe_to(&mut self, to: &File, format: OutputFormat) -> io::Result<OwnedFd> {
         let (reader, writer) = io::pipe()?;
         let from = Arc::new(OwnedFd::from(reader).into());
@@ -204,19 +256,23 @@ impl Relay {
         Ok(writer.into())
     }
 
-    fn open_terminal(&mut self, real: &File, input: &File, shows_output: bool) -> Result<OwnedFd> {
-        let screen = Arc::new(Screen::default());
+    /// Opens a pseudo-terminal whose output is shown on `real`, and returns its slave.
+    fn open_terminal(
+        &mut self,
+        real: &File,
+        input: &File,
+        streams: TerminalStreams,
+    ) -> Result<OwnedFd> {
+        let screen = Arc::new(ScreenState::default());
         let controlling = || File::options().read(true).write(true).open("/dev/tty");
-        let keys = if input.is_terminal() { Some(input.try_clone()?) } else { controlling().ok() };
-        let keyboard = keys.map(|keys| {
-            Arc::new(Keyboard::new(keys, screen.clone(), input.is_terminal(), shows_output))
-        });
-        let pty = openpty(None, keyboard.as_ref().and_then(|own| own.modes()).as_ref())?;
-        // No program that fetches a secret may inherit them.
+        let keys = if streams.input { Some(input.try_clone()?) } else { controlling().ok() };
+        let keyboard = keys.map(|keys| Arc::new(Keyboard::new(keys, screen.clone(), streams)));
+        let pty = openpty(None, keyboard.as_ref().and_then(|keyboard| keyboard.modes()).as_ref())?;
+        // A program that fetches a secret must not inherit either end.
         for fd in [&pty.master, &pty.slave] {
             fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
         }
-        // Standard input may be open for reading alone.
+        // Standard input may be open only for reading, so write to `/dev/tty` in its place.
         let to = if std::ptr::eq(real, input) {
             controlling().or_else(|_| real.try_clone())
         } else {
@@ -239,16 +295,16 @@ impl Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.keyboard().map(Keyboard::suspend);
+        self.restore_terminal();
     }
 }
 
-fn is_same(one: &File, other: &File) -> bool {
+fn is_same_file(left: &File, right: &File) -> bool {
     let identity = |file: &File| file.metadata().ok().map(|file| (file.dev(), file.ino()));
-    identity(one).is_some_and(|one| Some(one) == identity(other))
+    identity(left).is_some_and(|left| Some(left) == identity(right))
 }
 
-fn has_left(error: &anyhow::Error) -> bool {
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref().map(io::Error::kind);
     matches!(kind, Some(ErrorKind::BrokenPipe | ErrorKind::ConnectionReset))
 }

@@ -1,7 +1,7 @@
-//! `collect_secret`: from an agent's call to the person, and back.
+//! The built-in tool `collect_secret`, with which an agent asks the user to enter keys on a form.
 //!
-//! A question outlasts its call, as clients give up sooner than people make a key. A call with the
-//! same arguments takes it up again.
+//! The question outlasts the tool call, because MCP clients time out sooner than a person can make
+//! a key. A later call with the same arguments waits for the same question.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
@@ -10,12 +10,12 @@ use anyhow::{Result, ensure};
 use approvals::keys::{self, Proposal, ServeForm};
 use approvals::{ApprovalBroker, RunContext};
 use common::lock;
-use gateway::{BoxFuture, BuiltinTool};
+use gateway::{BoxError, BoxFuture, BuiltinTool};
 use lens::Actor;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::arguments::arguments_of;
+use super::arguments::parse_arguments;
 
 type Outcome = Result<Value, String>;
 
@@ -23,15 +23,16 @@ pub struct CollectSecret {
     context: Arc<RunContext>,
     broker: ApprovalBroker,
     serve_form: ServeForm,
-    /// Until a call has had its outcome.
-    latest: Mutex<Option<Errand>>,
+    /// The latest question. It is kept until a call has received its outcome.
+    latest: Mutex<Option<OpenQuestion>>,
+    /// How many forms this run has asked for. Only the first few open a browser tab.
     tabs: Arc<AtomicUsize>,
 }
 
-/// Dropping the last clone withdraws the question.
+/// A question that the user has been asked. Dropping the last clone withdraws it.
 #[derive(Clone)]
-struct Errand {
-    /// Without the reason, which a model words anew each time.
+struct OpenQuestion {
+    /// The call's arguments without `reason`, which a model words differently each time.
     arguments: Arc<Value>,
     outcome: watch::Receiver<Option<Outcome>>,
 }
@@ -41,46 +42,55 @@ impl CollectSecret {
         Self { context, broker, serve_form, latest: Mutex::default(), tabs: Arc::default() }
     }
 
-    fn errand(&self, mut arguments: Value, caller: Actor) -> Result<Errand> {
-        let proposal: Proposal = arguments_of(arguments.clone()).map_err(anyhow::Error::msg)?;
-        arguments.as_object_mut().map(|fields| fields.remove("reason"));
+    /// Returns the open question if it has the same arguments, and otherwise asks a new one.
+    fn join_or_ask(&self, mut arguments: Value, caller: Actor) -> Result<OpenQuestion> {
+        let proposal: Proposal = parse_arguments(arguments.clone()).map_err(anyhow::Error::msg)?;
+        if let Some(fields) = arguments.as_object_mut() {
+            fields.remove("reason");
+        }
         let mut latest = lock(&self.latest);
-        if let Some(errand) = &*latest {
-            if *errand.arguments == arguments {
-                return Ok(errand.clone());
+        if let Some(question) = &*latest {
+            if *question.arguments == arguments {
+                return Ok(question.clone());
             }
+            // Each call that waits holds a clone.
             ensure!(
-                Arc::strong_count(&errand.arguments) == 1,
+                Arc::strong_count(&question.arguments) == 1,
                 "another call of collect_secret waits for the user: ask for one set of keys at a time"
             );
         }
         let form = Arc::new(proposal.into_form(&self.context, &self.broker, caller)?);
         let (sender, outcome) = watch::channel(None);
         let (tabs, serve_form) = (self.tabs.clone(), self.serve_form);
-        // The page waits for the disk and the store, and the proxy must not.
+        // The form blocks on the disk and the store, so it cannot run on the proxy's thread.
         std::thread::Builder::new().spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let asking = keys::ask(serve_form, &form, &tabs, sender.closed());
-            let outcome = runtime.map_err(Into::into).and_then(|own| own.block_on(asking));
+            let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(asking));
             sender.send_replace(Some(outcome.map_err(|error| format!("{error:#}"))));
         })?;
-        Ok(latest.insert(Errand { arguments: Arc::new(arguments), outcome }).clone())
+        Ok(latest.insert(OpenQuestion { arguments: Arc::new(arguments), outcome }).clone())
     }
 }
 
 impl BuiltinTool for CollectSecret {
     fn definition(&self) -> Value {
-        keys::definition()
+        keys::tool_definition()
     }
 
-    fn call(&self, arguments: Value, caller: Actor) -> BoxFuture<'_, Outcome> {
+    fn call(&self, arguments: Value, caller: Actor) -> BoxFuture<'_, Result<Value, BoxError>> {
         Box::pin(async move {
-            let mut errand =
-                self.errand(arguments, caller).map_err(|error| format!("{error:#}"))?;
-            let outcome =
-                errand.outcome.wait_for(Option::is_some).await.ok().and_then(|own| own.clone());
-            lock(&self.latest).take_if(|own| Arc::ptr_eq(&own.arguments, &errand.arguments));
-            outcome.unwrap_or(Err("the page has failed".into()))
+            let mut question =
+                self.join_or_ask(arguments, caller).map_err(|error| format!("{error:#}"))?;
+            let outcome = question
+                .outcome
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|outcome| outcome.clone());
+            lock(&self.latest)
+                .take_if(|latest| Arc::ptr_eq(&latest.arguments, &question.arguments));
+            Ok(outcome.unwrap_or(Err("the page has failed".into()))?)
         })
     }
 }

@@ -15,6 +15,7 @@ use collect_secret::CollectSecret;
 use request_host::RequestHost;
 use why_blocked::WhyBlocked;
 
+/// Creates the built-in tools for one run.
 pub fn all(
     context: &Arc<RunContext>,
     broker: &ApprovalBroker,

@@ -1,15 +1,16 @@
-//! `request_host`: asks the person for a network rule, and waits for the answer.
+//! The built-in tool `request_host`, which asks the user for a network rule and waits for the
+//! answer.
 
 use std::sync::Arc;
 
 use approvals::{Approval, ApprovalBroker, Question, RunContext};
-use gateway::{BoxFuture, BuiltinTool};
+use gateway::{BoxError, BoxFuture, BuiltinTool};
 use lens::Actor;
 use netpolicy::Rule;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::arguments::arguments_of;
+use super::arguments::parse_arguments;
 
 pub struct RequestHost {
     pub context: Arc<RunContext>,
@@ -46,13 +47,13 @@ impl BuiltinTool for RequestHost {
         })
     }
 
-    fn call(&self, arguments: Value, caller: Actor) -> BoxFuture<'_, Result<Value, String>> {
+    fn call(&self, arguments: Value, caller: Actor) -> BoxFuture<'_, Result<Value, BoxError>> {
         Box::pin(async move {
-            let Arguments { host, reason } = arguments_of(arguments)?;
-            let rule = Rule::proposed(&host)?;
-            let decision = match self.broker.about_host(&rule, &caller) {
-                Ok(Some(asked)) => {
-                    self.broker.decide(Question { claim: Some(reason), ..asked }).await
+            let Arguments { host, reason } = parse_arguments(arguments)?;
+            let rule = Rule::proposed(&host).map_err(|error| error.to_string())?;
+            let decision = match self.broker.host_question(&rule, &caller) {
+                Ok(Some(question)) => {
+                    self.broker.decide(Question { claim: Some(reason), ..question }).await
                 }
                 Ok(None) => Ok(Approval::AlreadyAllowed),
                 Err(reason) => Err(reason),
@@ -61,11 +62,11 @@ impl BuiltinTool for RequestHost {
                 Ok(Approval::Once) => {
                     ("allowed_once", "one call may go there, within ten minutes".into())
                 }
-                Ok(how) => ("allowed", how.to_string()),
+                Ok(approval) => ("allowed", approval.to_string()),
                 Err(denial) => {
                     let reason = denial.to_string();
-                    let wish = json!({"host": rule.to_string()});
-                    self.context.refuse("request_host", &wish, &reason, &caller);
+                    let arguments = json!({"host": rule.to_string()});
+                    self.context.log_blocked("request_host", &arguments, &reason, &caller);
                     ("blocked", reason)
                 }
             };

@@ -1,21 +1,22 @@
-//! `why_blocked`: what this run's log has as Blocked, and what can be done about each.
+//! The built-in tool `why_blocked`, which tells an agent what was blocked lately, and what can be
+//! done about it.
 
 use std::sync::Arc;
 
 use approvals::RunContext;
-use gateway::{BoxFuture, BuiltinTool};
+use gateway::{BoxError, BoxFuture, BuiltinTool};
 use lens::{Actor, Body, Need};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::arguments::arguments_of;
+use super::arguments::parse_arguments;
 
-const MOST_OF_A_KIND: usize = 10;
-/// In characters.
-const LONGEST_SUBJECT: usize = 300;
+const MAX_PER_KIND: usize = 10;
+const MAX_SUBJECT_CHARS: usize = 300;
 
 pub struct WhyBlocked {
     pub context: Arc<RunContext>,
+    /// Whether `request_host` can reach the user. It cannot in an unattended run.
     pub may_ask: bool,
 }
 
@@ -30,7 +31,7 @@ struct Explanation {
     kind: &'static str,
     what: String,
     reason: String,
-    /// For `request_host`.
+    /// The rule to pass to `request_host`.
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<String>,
     remedy: String,
@@ -54,8 +55,8 @@ impl BuiltinTool for WhyBlocked {
         })
     }
 
-    fn call(&self, arguments: Value, _: Actor) -> BoxFuture<'_, Result<Value, String>> {
-        Box::pin(async move { Ok(self.explain_all(arguments_of(arguments)?)) })
+    fn call(&self, arguments: Value, _: Actor) -> BoxFuture<'_, Result<Value, BoxError>> {
+        Box::pin(async move { Ok(self.explain_all(parse_arguments(arguments)?)) })
     }
 }
 
@@ -63,12 +64,13 @@ impl WhyBlocked {
     fn explain_all(&self, Arguments { about }: Arguments) -> Value {
         let (about, mut blocked) = (about.unwrap_or_default().to_lowercase(), Vec::new());
         let latest = self.context.journal.latest_blocked().into_iter();
-        for mut own in latest.filter_map(|body| self.explain(body)) {
-            let is_wanted = own.what.to_lowercase().contains(&about);
-            own.what = own.what.chars().take(LONGEST_SUBJECT).collect();
-            let alike = blocked.iter().filter(|other: &&Explanation| other.kind == own.kind);
-            if is_wanted && alike.count() < MOST_OF_A_KIND && !blocked.contains(&own) {
-                blocked.push(own);
+        for mut explanation in latest.filter_map(|body| self.explain(body)) {
+            let is_wanted = explanation.what.to_lowercase().contains(&about);
+            explanation.what = explanation.what.chars().take(MAX_SUBJECT_CHARS).collect();
+            let same_kind =
+                blocked.iter().filter(|other: &&Explanation| other.kind == explanation.kind);
+            if is_wanted && same_kind.count() < MAX_PER_KIND && !blocked.contains(&explanation) {
+                blocked.push(explanation);
             }
         }
         match blocked.is_empty() {
@@ -82,15 +84,15 @@ impl WhyBlocked {
     }
 
     fn explain(&self, body: Body) -> Option<Explanation> {
-        let final_word = || "You cannot change this. Tell the user, if it matters.".to_owned();
+        let no_remedy = || "You cannot change this. Tell the user, if it matters.".to_owned();
         let grant = |needs| match needs {
             Some(Need::Read) => "The user can start the sandbox again with --read PATH.".into(),
             Some(Need::Write) => "The user can start the sandbox again with --write PATH.".into(),
-            _ => final_word(),
+            _ => no_remedy(),
         };
         let (kind, what, reason, host, remedy) = match body {
             Body::Network(call) => {
-                let remedy = call.suggestion.as_ref().map_or_else(final_word, |rule| {
+                let remedy = call.suggestion.as_ref().map_or_else(no_remedy, |rule| {
                     let command = format!(
                         "{} {}",
                         self.context.allow_command,
@@ -103,19 +105,21 @@ impl WhyBlocked {
                     };
                     format!("{ask}Outside the sandbox, the user can run: {command}")
                 });
-                ("network", approvals::describe(&call), call.reason, call.suggestion, remedy)
+                ("network", approvals::describe_call(&call), call.reason, call.suggestion, remedy)
             }
             Body::Tool(call) => (
                 "tool",
                 format!("{} of {}", call.tool, call.server),
                 call.reason,
                 None,
-                final_word(),
+                no_remedy(),
             ),
             Body::File(file) => {
                 ("file", format!("{} {}", file.op, file.path), file.reason, None, grant(file.needs))
             }
-            Body::Process(own) => ("program", own.path, own.reason, None, grant(own.needs)),
+            Body::Process(process) => {
+                ("program", process.path, process.reason, None, grant(process.needs))
+            }
             _ => return None,
         };
         Some(Explanation { kind, what, reason: reason?, host, remedy })

@@ -1,16 +1,18 @@
 //! Sets variables in the text of a `.env` file, and leaves every other byte as it is.
 
+use std::ops::Range;
+
 use zeroize::Zeroizing;
 
-use super::{Assignment, Error, assignments};
+use super::read::{Assignment, Error, parse_with_repeats};
 use crate::{Name, Value};
 
-/// A value with the quotes that make shells and the usual loaders read it alike.
+/// Returns `value` with the quotes that make shells and the usual loaders all read it the same way.
 pub fn quote(value: &Value) -> Result<Zeroizing<String>, Error> {
     let text = value.expose();
-    let is_plain = |own: char| own.is_ascii_alphanumeric() || "-_./:@+=,%".contains(own);
-    // Bare, it would be read as a key whose other lines lack their quotes.
-    let quote = if text.chars().all(is_plain) && !text.starts_with("-----BEGIN") {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./:@+=,%".contains(&byte);
+    // Without quotes, the parser would take `-----BEGIN` for a PEM block that lacks its quotes.
+    let quote = if text.bytes().all(is_plain) && !text.starts_with("-----BEGIN") {
         ""
     } else if is_literal_in_single_quotes(text) {
         "'"
@@ -22,52 +24,63 @@ pub fn quote(value: &Value) -> Result<Zeroizing<String>, Error> {
     Ok([quote, text, quote].concat().into())
 }
 
-/// Each assignment to one of the names gets the new value. The other names are added at the end.
+/// Returns the text of `file` with `values` set. Every assignment to one of the names gets the new
+/// value, and the names that the file lacks are added at its end.
 pub fn set(file: &[u8], values: &[(Name, Value)]) -> Result<Zeroizing<String>, Error> {
-    let (all, text) = (assignments(file)?, str::from_utf8(file).or(Err(Error::NotText))?);
-    let ending = ["\r\n", "\n", "\r"].into_iter().find(|own| text.contains(own)).unwrap_or("\n");
-    let spell = |value| quote(value).map(|text| Zeroizing::new(text.replace('\n', ending)));
-    let (mut edited, mut done) = (Zeroizing::new(String::new()), 0);
-    for assignment in &all {
-        if let Some((_, value)) = values.iter().find(|own| assignment.name.as_ref() == Some(&own.0))
-        {
-            let (start, end) = place(text, assignment);
-            // A comment may touch a closing quote, but would be part of a bare value.
-            let gap = if text[end..].starts_with('#') { " " } else { "" };
-            edited.extend([&text[done..start], &spell(value)?, gap]);
-            done = end;
+    let assignments = parse_with_repeats(file)?;
+    let text = str::from_utf8(file).or(Err(Error::NotText))?;
+    let newline = ["\r\n", "\n", "\r"].into_iter().find(|end| text.contains(end)).unwrap_or("\n");
+    let spell = |value| quote(value).map(|text| Zeroizing::new(text.replace('\n', newline)));
+    let assigns = |assignment: &Assignment, name| assignment.name.as_ref() == Some(name);
+
+    let mut edited = Zeroizing::new(String::new());
+    let mut copied_to = 0;
+    for assignment in &assignments {
+        if let Some((_, value)) = values.iter().find(|(name, _)| assigns(assignment, name)) {
+            let old = value_range(text, assignment);
+            // A comment may touch a closing quote, but it would become part of an unquoted value.
+            let gap = if text[old.end..].starts_with('#') { " " } else { "" };
+            edited.extend([&text[copied_to..old.start], &spell(value)?, gap]);
+            copied_to = old.end;
         }
     }
-    edited.push_str(&text[done..]);
+    edited.push_str(&text[copied_to..]);
     for (name, value) in values {
-        if all.iter().all(|own| own.name.as_ref() != Some(name)) {
-            let is_open =
-                edited.trim_start_matches('\u{feff}').ends_with(|c| c != '\n' && c != '\r');
-            let gap = if is_open { ending } else { "" };
-            edited.extend([gap, name.as_str(), "=", &spell(value)?, ending]);
+        if !assignments.iter().any(|assignment| assigns(assignment, name)) {
+            let content = edited.trim_start_matches('\u{feff}');
+            let at_line_start = content.is_empty() || content.ends_with(['\n', '\r']);
+            let gap = if at_line_start { "" } else { newline };
+            edited.extend([gap, name.as_str(), "=", &spell(value)?, newline]);
         }
     }
     Ok(edited)
 }
 
-/// python-dotenv expands `${NAME}` there too, and reads `\\` and `\'` as escapes.
+/// Even in single quotes, python-dotenv expands `${NAME}`, and reads `\\` and `\'` as escapes.
 fn is_literal_in_single_quotes(text: &str) -> bool {
-    !["'", "${", "\\\\"].iter().any(|own| text.contains(own)) && !text.ends_with('\\')
+    !["'", "${", "\\\\"].iter().any(|special| text.contains(special)) && !text.ends_with('\\')
 }
 
-/// Where the value stands in the file's own text, whose line endings the reader has evened out.
-fn place(text: &str, assignment: &Assignment) -> (usize, usize) {
-    let next_line = |at: usize, _| {
-        let end = text[at..].find(['\r', '\n']).map_or(text.len(), |length| at + length);
-        (end + if text[end..].starts_with("\r\n") { 2 } else { 1 }).min(text.len())
-    };
-    let line = (1..assignment.line).fold(0, next_line);
-    let after_sign = text[line..].split_once('=').map_or("", |(_, rest)| rest);
+/// Finds an assignment's value in the file's original text. The parser has normalised the line
+/// endings, so this goes by lines and not by the parser's offsets.
+fn value_range(text: &str, assignment: &Assignment) -> Range<usize> {
+    let line_start = skip_lines(text, 0, assignment.line - 1);
+    let after_sign = text[line_start..].split_once('=').map_or("", |(_, rest)| rest);
     let written = assignment.written.as_str();
-    let start =
-        text.len() - if written.is_empty() { after_sign } else { after_sign.trim_start() }.len();
+    let from_value = if written.is_empty() { after_sign } else { after_sign.trim_start() };
+    let start = text.len() - from_value.len();
     let last_line = written.rsplit('\n').next().unwrap_or_default();
-    (start, (0..written.matches('\n').count()).fold(start, next_line) + last_line.len())
+    start..skip_lines(text, start, written.matches('\n').count()) + last_line.len()
+}
+
+/// Returns the offset after the next `count` line endings from offset `at`.
+fn skip_lines(text: &str, mut at: usize, count: usize) -> usize {
+    for _ in 0..count {
+        let end = text[at..].find(['\r', '\n']).map_or(text.len(), |length| at + length);
+        let newline_len = if text[end..].starts_with("\r\n") { 2 } else { 1 };
+        at = (end + newline_len).min(text.len());
+    }
+    at
 }
 
 #[cfg(test)]
@@ -110,7 +123,7 @@ mod tests {
             let value = format!("x{middle}x");
             if let Ok(text) = with("A=1\nURL=old\nZ=2", "URL", &value) {
                 let all = parse(text.as_bytes()).unwrap();
-                let read: Vec<_> = all.iter().map(|own| own.value.as_str()).collect();
+                let read: Vec<_> = all.iter().map(|assignment| assignment.value.as_str()).collect();
                 prop_assert_eq!(read, ["1", &value, "2"]);
             }
         }

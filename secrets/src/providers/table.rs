@@ -1,8 +1,10 @@
-//! The rows of the table. A format asks for fewer characters than real keys have, so that a key that
-//! was cut short, or a shorter version of it, is still found.
+//! The table of issuers.
+//!
+//! A format asks for fewer characters than real keys have. So it still finds a key that was cut
+//! short, and a shorter kind of key from the same issuer.
 
-use super::Evidence::{self, Distinctive, Labelled, Shared, Unmistakable};
-use super::{Format, Provider, Texts};
+use super::provider::Evidence::{self, Distinctive, Labelled, Shared, Unmistakable};
+use super::provider::{Format, Provider, Texts};
 
 const ALPHANUMERIC_20: &str = r"[[:alnum:]]{20}\w*";
 const ALPHANUMERIC_30: &str = r"[[:alnum:]]{30,}";
@@ -11,7 +13,7 @@ const URL_SAFE_30: &str = r"[\w-]{30,}";
 const BASE64_40: &str = r"[\w/+]{40,}=*";
 
 #[rustfmt::skip]
-pub static PROVIDERS: &[Provider] = &[
+pub(crate) static PROVIDERS: &[Provider] = &[
     provider("Anthropic", &[
         format(&["sk-ant-api", "sk-ant-oat", "sk-ant-ort", "sk-ant-admin"], r"\d\d-[\w-]{16,}", Unmistakable),
         format(&["sk-ant-"], URL_SAFE_20, Distinctive),
@@ -112,7 +114,7 @@ pub static PROVIDERS: &[Provider] = &[
     provider("", &[
         // A JWT, signed or encrypted.
         format(&["eyJ"], r"[\w-]{8,}\.([\w-]{2,}\.[\w-]*|\.[\w-]+)(\.[\w-]+\.[\w-]+)?", Shared),
-        // `redact/pem.rs` finds the rest of the block.
+        // `detect/pem.rs` finds the rest of the block.
         format(&["-----BEGIN "], r"[A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----", Unmistakable),
     ]),
 ];
@@ -126,22 +128,25 @@ const fn provider(title: &'static str, formats: &'static [Format]) -> Provider {
         title,
         link: None,
         formats,
-        words: &[],
+        name_words: &[],
         hosts: &[],
         other_prefixes: &[],
-        shortest: 0,
+        min_key_len: 0,
     }
 }
 
 impl Provider {
+    /// Adds prefixes that the issuer's keys can have, but that redaction does not look for.
     const fn also(self, other_prefixes: Texts) -> Self {
         Self { other_prefixes, ..self }
     }
 
-    const fn named(self, words: Texts, shortest: usize) -> Self {
-        Self { words, shortest, ..self }
+    /// Sets the words that mark a variable as this issuer's, and the length of its shortest keys.
+    const fn named(self, name_words: Texts, min_key_len: usize) -> Self {
+        Self { name_words, min_key_len, ..self }
     }
 
+    /// Sets the issuer's hosts, and the page on which a key is made.
     const fn at(self, hosts: Texts, link: &'static str) -> Self {
         Self { hosts, link: Some(link), ..self }
     }

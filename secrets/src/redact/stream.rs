@@ -1,39 +1,44 @@
-//! Redacts a stream of any bytes, with one result wherever its chunks end.
+//! Redacts a stream of any bytes. The result is the same wherever the stream's chunks end.
+//!
+//! A *position* counts bytes from the start of the stream.
 
 use std::sync::Arc;
 
-use common::lock;
-
-use super::pattern::Attempts;
-use super::pem::{Block, LONGEST_LABEL};
-use super::values::Alphabet;
-use super::{LONGEST_MATCH, Spans, Window, shapes};
+use super::last_word::Alphabet;
 use crate::Vault;
+use crate::detect::{KeyDetector, LOOK_BEHIND_LEN, MAX_MATCH_BYTES, Spans, Window};
 
+/// Replaces values and keys in a stream, such as a command's output, with the rules' replacement.
 pub struct Redactor {
     vault: Arc<Vault>,
-    /// What is held back, after as much of what has passed as a match may reach back into.
-    text: Vec<u8>,
-    /// The place of `text` in the stream.
+    /// The text that is held back, preceded by as much passed text as a match may reach back into.
+    buffer: Vec<u8>,
+    /// The position of the first byte of `buffer`.
     base: usize,
-    /// All before this place has been passed on or replaced.
+    /// Everything before this position has been passed on or replaced.
     done: usize,
-    /// Where the last match that was replaced ends.
-    replaced: usize,
-    /// Matches that wait behind one which may yet come.
+    /// The position at which the last replaced match ends.
+    replaced_to: usize,
+    /// Matches that wait because an earlier match may still complete.
     spans: Spans,
-    /// For each shape and pattern.
-    attempts: Vec<Attempts>,
-    block: Option<Block>,
+    detector: KeyDetector,
+    /// True if [`Redactor::release`] was called since the last chunk.
     was_released: bool,
 }
 
 impl Redactor {
+    /// Starts a stream that is redacted with the values and the rules of `vault`.
     pub fn new(vault: Arc<Vault>) -> Self {
-        let patterns = shapes::all().iter().chain(&vault.rules.patterns);
-        let attempts = patterns.map(|_| Attempts::default()).collect();
-        let (text, base, done, replaced, spans, block, was_released) = Default::default();
-        Self { vault, text, base, done, replaced, spans, attempts, block, was_released }
+        Self {
+            detector: KeyDetector::new(&vault.redaction),
+            vault,
+            buffer: Vec::new(),
+            base: 0,
+            done: 0,
+            replaced_to: 0,
+            spans: Spans::default(),
+            was_released: false,
+        }
     }
 
     /// Takes the stream's next chunk, and returns all that is safe to pass on by now.
@@ -41,86 +46,101 @@ impl Redactor {
         if chunk.is_empty() {
             return Vec::new();
         }
-        let (base, new) = (self.base, self.text.len());
-        self.text.extend(chunk);
-        let window = Window { text: &self.text, base, new };
-        let afresh = std::mem::take(&mut self.was_released);
-        let patterns = shapes::all().iter().chain(&self.vault.rules.patterns);
-        for (pattern, attempts) in patterns.zip(&mut self.attempts) {
-            attempts.advance(pattern, window, afresh, &mut self.spans);
-        }
-        Block::advance(&mut self.block, window, &mut self.spans);
+        let new_from = self.buffer.len();
+        self.buffer.extend(chunk);
+        let starts_afresh = std::mem::take(&mut self.was_released);
+        let window = Window { text: &self.buffer, base: self.base, new_from, starts_afresh };
+        self.detector.advance(&self.vault.redaction, window, &mut self.spans);
+        let max_value_len = self.find_values(new_from);
 
-        let mut longest = 0;
-        for vault in self.vault.and_withheld() {
-            let finder = lock(&vault.distinctive);
-            longest = finder.longest().max(longest);
-            let from = new.saturating_sub(longest);
-            let found = finder.all(&self.text[from..]).map(|found| found.range);
-            let found = found.filter(|range| from + range.end > new);
-            self.spans
-                .0
-                .extend(found.map(|range| base + from + range.start..base + from + range.end));
-        }
-
-        let word = base + Alphabet::of(&self.vault).last_word(&self.text, longest);
-        let mut doubt = self.start_of_key().map_or(word, |start| start.min(word));
-        // A character stays whole.
-        let is_within =
-            |place: usize| self.text.get(place - base).is_some_and(|byte| byte >> 6 == 2);
-        doubt -= (0..3).take_while(|back| doubt > base + back && is_within(doubt - back)).count();
-        let passed = self.settle(doubt);
-        let spare =
-            doubt.saturating_sub(base + longest.max(LONGEST_LABEL).max(shapes::LOOK_BEHIND));
-        self.text.drain(..spare);
-        self.base += spare;
+        let hold_from = self.hold_from(max_value_len);
+        let passed = self.pass_up_to(hold_from);
+        let unneeded = hold_from.saturating_sub(self.base + max_value_len.max(LOOK_BEHIND_LEN));
+        self.buffer.drain(..unneeded);
+        self.base += unneeded;
         passed
     }
 
-    /// Returns what is held back: at the stream's end, or for a reader that cannot wait. If that
-    /// turns out to be the start of a key, the rest is still replaced.
+    /// Returns what is held back. Call it at the stream's end, or for a reader that cannot wait. If
+    /// the released text turns out to be the start of a key, the rest of the key is still replaced.
     pub fn release(&mut self) -> Vec<u8> {
-        let end = self.base + self.text.len();
-        let patterns = shapes::all().iter().chain(&self.vault.rules.patterns);
-        for (pattern, attempts) in patterns.zip(&self.attempts) {
-            attempts.conclude(pattern, end, &mut self.spans);
-        }
+        let end = self.end();
+        self.detector.conclude(&self.vault.redaction, end, &mut self.spans);
         self.was_released = true;
-        self.settle(end)
+        self.pass_up_to(end)
     }
 
+    /// True if [`Redactor::release`] has text to return.
     pub fn is_holding(&self) -> bool {
         !self.held().is_empty()
     }
 
     pub(super) fn held(&self) -> &[u8] {
-        &self.text[self.done - self.base..]
+        &self.buffer[self.done - self.base..]
     }
 
-    /// Where the earliest match of a shape or a pattern starts that may be under way.
-    pub(super) fn start_of_key(&self) -> Option<usize> {
-        let starts = self.attempts.iter().filter_map(Attempts::earliest);
-        let start = starts.chain(self.block.as_ref().map(|block| block.last)).min()?;
-        let end = self.base + self.text.len();
-        (start < end).then(|| start.max(end.saturating_sub(LONGEST_MATCH)).max(self.base))
+    /// Returns the position of the earliest key that may be under way. Values play no part in this.
+    pub(super) fn start_of_open_key(&self) -> Option<usize> {
+        let start = self.detector.earliest_start().filter(|&start| start < self.end())?;
+        Some(start.max(self.end().saturating_sub(MAX_MATCH_BYTES)).max(self.base))
     }
 
-    /// Decides on all before `doubt`.
-    fn settle(&mut self, doubt: usize) -> Vec<u8> {
+    fn end(&self) -> usize {
+        self.base + self.buffer.len()
+    }
+
+    /// Adds a span for each value that ends after the offset `new_from` in the buffer. Returns the
+    /// most bytes that any spelling of a value can have.
+    fn find_values(&mut self, new_from: usize) -> usize {
+        let mut max_value_len = 0;
+        for vault in self.vault.and_withheld() {
+            let finder = vault.value_finder();
+            max_value_len = finder.max_match_len().max(max_value_len);
+            let from = new_from.saturating_sub(max_value_len);
+            let ranges = finder.find_all(&self.buffer[from..]).map(|value| value.range);
+            let new_ranges = ranges.filter(|range| from + range.end > new_from);
+            let origin = self.base + from;
+            self.spans.extend(new_ranges.map(|range| origin + range.start..origin + range.end));
+        }
+        max_value_len
+    }
+
+    /// Returns the position from which text is held back: the last word, or a key that is under
+    /// way.
+    fn hold_from(&self, max_value_len: usize) -> usize {
+        let alphabet = Alphabet::of(&self.vault);
+        let last_word = self.base + alphabet.start_of_last_word(&self.buffer, max_value_len);
+        let mut position = self.start_of_open_key().map_or(last_word, |key| key.min(last_word));
+        // Do not cut inside a UTF-8 character, which has up to three continuation bytes.
+        let earliest = position.saturating_sub(3).max(self.base);
+        while position > earliest
+            && matches!(self.buffer.get(position - self.base), Some(0x80..0xc0))
+        {
+            position -= 1;
+        }
+        position
+    }
+
+    /// Returns the redacted text up to the position `end`, or to the end of a match that starts
+    /// before it.
+    fn pass_up_to(&mut self, end: usize) -> Vec<u8> {
         let mut passed = Vec::new();
         let mut spans = std::mem::take(&mut self.spans).merged().into_iter().peekable();
-        while let Some(span) = spans.next_if(|span| span.start < doubt.max(self.done)) {
-            if span.start >= self.replaced && span.end > self.done {
+        while let Some(span) = spans.next_if(|span| span.start < end.max(self.done)) {
+            if span.end <= self.done {
+                continue;
+            }
+            // A span that only extends the last replaced match gets no second replacement.
+            if span.start >= self.replaced_to {
                 passed.extend(&self.held()[..span.start.saturating_sub(self.done)]);
-                passed.extend(self.vault.rules.replacement.bytes());
+                passed.extend(self.vault.redaction.replacement.bytes());
             }
-            if span.end > self.done {
-                (self.done, self.replaced) = (span.end, span.end);
-            }
+            self.done = span.end;
+            self.replaced_to = span.end;
         }
-        self.spans.0.extend(spans);
-        passed.extend(&self.held()[..doubt.saturating_sub(self.done)]);
-        self.done = self.done.max(doubt);
+        self.spans.extend(spans);
+        passed.extend(&self.held()[..end.saturating_sub(self.done)]);
+        self.done = self.done.max(end);
         passed
     }
 }

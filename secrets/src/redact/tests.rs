@@ -1,3 +1,5 @@
+//! Tests of redaction, in complete texts and in streams.
+
 use std::sync::Arc;
 
 use proptest::collection::vec;
@@ -6,19 +8,20 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::{LoadedSecret, Renewal, SecretSpec, Value};
+use crate::detect::MAX_MATCH_BYTES;
+use crate::{LoadedSecret, Renewal, SecretSpec, Value, Vault};
 
 pub const VALUE: &str = "made-up-7Qw2xP9zLk";
 
 pub fn vault(values: &[&str], patterns: &[&str]) -> Arc<Vault> {
-    let deposits = values.iter().enumerate().map(|(index, value)| LoadedSecret {
+    let secrets = values.iter().enumerate().map(|(index, value)| LoadedSecret {
         spec: SecretSpec::new(format!("S{index}").parse().unwrap()),
         value: Value::new(value.as_bytes()).unwrap(),
-        supply: Renewal::None,
+        renewal: Renewal::None,
     });
     let patterns = patterns.iter().map(|text| text.parse().unwrap()).collect();
     let rules = Rules { patterns, replacement: "<>".into() };
-    Arc::new(Vault::new(deposits.collect(), None).unwrap().with_rules(rules))
+    Arc::new(Vault::new(secrets.collect(), None).unwrap().with_rules(rules))
 }
 
 pub fn key(prefix: &str, length: usize) -> String {
@@ -141,7 +144,6 @@ fn ordinary_text_stays() {
     ] {
         assert_eq!(stored(&vault, &text), text);
     }
-    assert!(!shapes::may_be_in(b"/usr/lib/task-runner/disk-usage/github/keys.go"));
 }
 
 #[test]
@@ -161,7 +163,7 @@ fn matches_that_overlap_leave_no_part_of_either() {
         stored(&vault, &format!("{}{VALUE}x.", key("sk-", 20))),
         "<>sandbox:resolve:env:S0<>."
     );
-    assert_eq!(vault.redacted(format!("{VALUE} tail.").as_bytes()).unwrap(), b"<>.");
+    assert_eq!(vault.redact_output(format!("{VALUE} tail.").as_bytes()).unwrap(), b"<>.");
     let shaped = key("ghp_", 36);
     assert_eq!(stored(&self::vault(&[&shaped], &[]), &shaped), "sandbox:resolve:env:S0");
 }
@@ -206,12 +208,12 @@ fn the_rest_of_a_key_whose_start_was_released_is_replaced() {
 
 #[test]
 fn no_more_than_the_longest_match_is_held() {
-    let filler = "a".repeat(LONGEST_MATCH / 2);
-    for (start, passed) in [("<", 1 + LONGEST_MATCH), ("sk-", 2)] {
+    let filler = "a".repeat(MAX_MATCH_BYTES / 2);
+    for (start, passed) in [("<", 1 + MAX_MATCH_BYTES), ("sk-", 2)] {
         let mut redactor = Redactor::new(vault(&[VALUE], &["<a+>"]));
         let chunks = [start, &filler, &filler, &filler, &filler];
         assert_eq!(chunks.map(|chunk| pushed(&mut redactor, chunk)).concat().len(), passed);
-        assert!(redactor.held().len() <= LONGEST_MATCH);
+        assert!(redactor.held().len() <= MAX_MATCH_BYTES);
     }
 }
 
@@ -224,6 +226,7 @@ fn a_bad_pattern_is_refused_and_not_repeated() {
         (r"hunter2\w{900}{900}", "too large"),
     ] {
         let error = text.parse::<Pattern>().err().unwrap();
+        let error = format!("{error} {error:?}");
         assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
     }
 }
@@ -262,11 +265,11 @@ proptest! {
         let vault = vault(&[VALUE][..usize::from(with_value)], &[r"\bid-\d+$", "(?s)<.*?>", "UP[ .]s"]);
         let (mut redactor, mut rest, mut passed) = (Redactor::new(vault.clone()), &text[..], Vec::new());
         for size in sizes.iter().cycle() {
-            let Some(chunk) = rest.split_off(..rest.len().min(*size)).filter(|own| !own.is_empty()) else { break };
+            let Some(chunk) = rest.split_off(..rest.len().min(*size)).filter(|chunk| !chunk.is_empty()) else { break };
             passed.extend(redactor.push(chunk));
         }
         passed.extend(redactor.release());
-        let whole = vault.redacted(&text).unwrap_or(text);
+        let whole = vault.redact_output(&text).unwrap_or(text);
         prop_assert_eq!(passed.escape_ascii().to_string(), whole.escape_ascii().to_string());
     }
 

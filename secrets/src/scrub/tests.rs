@@ -1,32 +1,16 @@
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+//! Tests of scrubbing, in whole texts and in streams.
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use bytes::Bytes;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-use super::*;
-use crate::{Call, LoadedSecret, Place, Purpose, Renewal, SecretSpec, Value};
-
-/// The first secret's.
-pub const PLACEHOLDER: &str = "sandbox:resolve:env:S0";
-
-/// A call that may have these values in bodies and messages.
-pub fn call(values: &[impl AsRef<str>]) -> Call {
-    let deposits = values.iter().enumerate().map(|(index, value)| LoadedSecret {
-        spec: SecretSpec {
-            places: Some(vec![Place::Body, Place::WebSocket]),
-            ..SecretSpec::new(format!("S{index}").parse().unwrap())
-        },
-        value: Value::new(value.as_ref().as_bytes()).unwrap(),
-        supply: Renewal::None,
-    });
-    let vault = Arc::new(Vault::new(deposits.collect(), None).unwrap());
-    Call::new(vault, Purpose { target: None, tls: true, methods: Vec::new(), path: "/".into() })
-}
-
-pub fn scrubber(values: &[impl AsRef<str>]) -> Scrubber {
-    call(values).scrubber().unwrap()
-}
+use super::Scrubber;
+use crate::Value;
+use crate::tests::{PLACEHOLDER, call, scrubber};
 
 /// Sends `text` in pieces, with a silence after some.
 fn streamed(scrubber: &mut Scrubber, text: &[u8], cuts: &[(Index, bool)]) -> Vec<u8> {
@@ -39,15 +23,16 @@ fn streamed(scrubber: &mut Scrubber, text: &[u8], cuts: &[(Index, bool)]) -> Vec
             scrubber.push(Bytes::copy_from_slice(&text[std::mem::replace(&mut done, at)..at])),
         );
         if silence {
-            output.extend(scrubber.after_wait());
+            output.extend(scrubber.flush_after_pause());
         }
     }
     [output, scrubber.finish().into()].concat()
 }
 
-/// Encodes as some server might. `escape_all` says which characters it escapes besides those it must.
+/// Encodes as some server might. `escape_all` says which characters it escapes besides those it
+/// must.
 fn escape(text: &str, style: u8, escape_all: &[bool]) -> String {
-    let one = |(character, &optional): (char, &bool)| {
+    let spell = |(character, &optional): (char, &bool)| {
         let bytes = || character.to_string().into_bytes().into_iter();
         let units = || character.encode_utf16(&mut [0; 2]).to_vec().into_iter();
         match (style, character) {
@@ -70,7 +55,7 @@ fn escape(text: &str, style: u8, escape_all: &[bool]) -> String {
             _ => character.to_string(),
         }
     };
-    text.chars().zip(escape_all.iter().cycle()).map(one).collect()
+    text.chars().zip(escape_all.iter().cycle()).map(spell).collect()
 }
 
 #[test]
@@ -78,7 +63,7 @@ fn a_line_passes_at_once_and_an_unfinished_one_after_a_silence() {
     let mut scrubber = scrubber(&["hidden"]);
     assert_eq!(scrubber.push("data: 1\n\n".into()), "data: 1\n\n");
     assert_eq!(scrubber.push("a hid".into()), "");
-    assert_eq!(scrubber.after_wait(), "a ");
+    assert_eq!(scrubber.flush_after_pause(), "a ");
     assert_eq!(scrubber.push("den hid".into()), "");
     assert_eq!(scrubber.finish(), format!("{PLACEHOLDER} hid"));
     assert_eq!(scrubber.count(), 1);
@@ -97,7 +82,7 @@ fn after_one_good_guess_no_silence_tells_anything() {
     let call = call(&["hidden"]);
     let guess = |text: &'static str| {
         let mut scrubber = call.scrubber().unwrap();
-        (scrubber.push(text.into()), scrubber.after_wait().len()).1
+        (scrubber.push(text.into()), scrubber.flush_after_pause().len()).1
     };
     assert_eq!(["hidx", "hidd", "hiddx", "hidde"].map(guess), [4, 0, 0, 0]);
 }
@@ -106,7 +91,7 @@ fn after_one_good_guess_no_silence_tells_anything() {
 fn a_stream_that_is_open_learns_of_a_new_value_and_keeps_the_old() {
     let call = call(&["first-value"]);
     let mut scrubber = call.scrubber().unwrap();
-    call.vault.learn(&call.vault.secrets[0], Value::new(b"second-value").unwrap()).unwrap();
+    call.vault.set_value(&call.vault.secrets[0], Value::new(b"second-value").unwrap()).unwrap();
     assert_eq!(
         scrubber.push("first-value second-value\n".into()),
         format!("{PLACEHOLDER} {PLACEHOLDER}\n")
@@ -116,7 +101,7 @@ fn a_stream_that_is_open_learns_of_a_new_value_and_keeps_the_old() {
 #[test]
 fn what_a_swap_has_escaped_is_found_when_the_host_escapes_it_again() {
     for echo in ["a%252Bb%2522cd", r#"a+b\\\"cd"#, "a+b&amp;quot;cd", "61 2B 62 22 63 64"] {
-        assert_eq!(scrubber(&["a+b\"cd"]).whole(echo.as_bytes()), PLACEHOLDER, "{echo}");
+        assert_eq!(scrubber(&["a+b\"cd"]).scrub_whole(echo.as_bytes()), PLACEHOLDER, "{echo}");
     }
 }
 
@@ -149,6 +134,7 @@ fn a_well_known_password_is_taken_out_only_after_a_label() {
         "pass=%",
         "DB_PASSWORD=%:DB_USER=app",
         "smtp://me+tag:%@mail",
+        "smtp://ada@example.com:%@mail",
         "Bearer+%",
         "&quot;password&quot;:&quot;%&quot;",
         r"\u0026key\u003d%",
@@ -161,7 +147,7 @@ fn a_well_known_password_is_taken_out_only_after_a_label() {
     let cases = kept.map(|text| (text, "postgres")).into_iter();
     for (text, expected) in cases.chain(credentials.map(|text| (text, PLACEHOLDER))) {
         let (sent, expected) = (text.replace('%', "postgres"), text.replace('%', expected));
-        assert_eq!(scrubber(&["postgres"]).whole(sent.as_bytes()), expected);
+        assert_eq!(scrubber(&["postgres"]).scrub_whole(sent.as_bytes()), expected);
         let sent = Bytes::from(sent);
         for cut in 0..sent.len() {
             let mut scrubber = scrubber(&["postgres"]);
@@ -174,14 +160,14 @@ fn a_well_known_password_is_taken_out_only_after_a_label() {
 
 #[test]
 fn a_label_may_be_percent_encoded() {
-    let scrubbed = scrubber(&["postgres"]).whole(b"%22password%22%3A%22postgres%22");
+    let scrubbed = scrubber(&["postgres"]).scrub_whole(b"%22password%22%3A%22postgres%22");
     assert_eq!(scrubbed, format!("%22password%22%3A%22{PLACEHOLDER}%22"));
 }
 
 #[test]
 fn a_label_counts_although_it_has_passed_before_its_value_came() {
     let mut scrubber = scrubber(&["postgres"]);
-    let label = [scrubber.push("DB_PASSWORD=".into()), scrubber.after_wait()].concat();
+    let label = [scrubber.push("DB_PASSWORD=".into()), scrubber.flush_after_pause()].concat();
     assert_eq!(label, b"DB_PASSWORD=");
     assert_eq!(scrubber.push("postgres\n".into()), format!("{PLACEHOLDER}\n"));
 }
@@ -200,7 +186,8 @@ proptest! {
         cuts in vec(any::<(Index, bool)>(), 0..12),
     ) {
         let plain = format!("{before}{value}{after}");
-        // What may be left on each side: the text around, and in base64 the characters that it shares.
+        // What may be left on each side: the text around, and in base64 the characters that it
+        // shares.
         let (encoded, front, back) = match encoding {
             0 => (plain.clone(), before.len(), after.len()),
             1 => (hex::encode(&plain), 2 * before.len(), 2 * after.len()),
@@ -244,7 +231,7 @@ proptest! {
         cuts in vec(any::<(Index, bool)>(), 0..12),
     ) {
         let output = streamed(&mut scrubber(&values), text.as_bytes(), &cuts);
-        prop_assert_eq!(&output, &scrubber(&values).whole(text.as_bytes()));
+        prop_assert_eq!(&output, &scrubber(&values).scrub_whole(text.as_bytes()));
         let mut expected = text.clone().into_bytes();
         for (at, value) in (0..text.len()).flat_map(|at| values.iter().map(move |value| (at, value))) {
             if text[at..].starts_with(value) {

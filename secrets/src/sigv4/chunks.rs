@@ -1,113 +1,127 @@
-//! Signs the chunks of a streamed S3 upload again. Each signature covers the one before it, back to
-//! the request's own. No length changes.
+//! Signs the chunks of a streamed S3 upload again.
+//!
+//! Each chunk's signature covers the signature before it, back to the request's own. Signatures
+//! have a fixed length, so the body's length does not change.
 
 use bytes::{Bytes, BytesMut};
-use netpolicy::Refusal;
 use ring::hmac::Key;
 
-use super::request::{ALGORITHM, hash, signature};
-use crate::{Call, Filter, Next};
+use super::canonical::{ALGORITHM, hmac_hex, sha256_hex};
+use super::refusal::SigningRefusal::{self, ChunkTooLarge, MalformedChunks};
+use super::request::SignedRequest;
 
-const SIGNATURE: usize = 64;
-/// A chunk's signature comes before its data, so the chunk is held whole.
-const LARGEST_CHUNK: usize = 1 << 20;
-const LONGEST_LINE: usize = 128;
-const LONGEST_TRAILER: usize = 8 << 10;
+const SIGNATURE_LEN: usize = 64;
+/// A chunk's signature comes before its data, so each chunk is held in memory whole.
+const MAX_CHUNK_BYTES: usize = 1 << 20;
+const MAX_HEADER_LINE_LEN: usize = 128;
+const MAX_TRAILER_BYTES: usize = 8 << 10;
 const TRAILER_SIGNATURE: &str = "x-amz-trailer-signature:";
+const CRLF: &[u8] = b"\r\n";
+
+/// True if this `x-amz-content-sha256` announces a body in signed chunks.
+pub(crate) fn is_signed_in_chunks(payload: &str) -> bool {
+    matches!(
+        payload,
+        "STREAMING-AWS4-HMAC-SHA256-PAYLOAD" | "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER"
+    )
+}
 
 #[derive(Clone)]
-pub(super) struct ChunkSigner {
+pub(crate) struct ChunkSigner {
     key: Key,
     /// The request's time and scope, on two lines.
-    context: String,
-    previous: String,
+    time_and_scope: String,
+    previous_signature: String,
     input: BytesMut,
     past_last_chunk: bool,
-    ended: bool,
+    input_ended: bool,
 }
 
 impl ChunkSigner {
-    pub fn new(key: Key, context: String, seed: String) -> Self {
+    /// `request` already has the real signature.
+    pub(super) fn new(key: Key, request: &SignedRequest) -> Self {
         Self {
             key,
-            context,
-            previous: seed,
+            time_and_scope: format!("{}\n{}", request.time, request.scope),
+            previous_signature: request.signature.clone(),
             input: BytesMut::new(),
             past_last_chunk: false,
-            ended: false,
+            input_ended: false,
         }
     }
 
-    /// `SIZE;chunk-signature=SIGNATURE`, and unless the size is 0, a line of data.
-    fn chunk(&mut self) -> Result<Option<Bytes>, Refusal> {
-        let start = &self.input[..self.input.len().min(LONGEST_LINE)];
-        let Some(line) = start.windows(2).position(|pair| pair == b"\r\n") else {
-            return if start.len() < LONGEST_LINE { Ok(None) } else { Err(malformed()) };
-        };
-        let fields = str::from_utf8(&start[..line])
-            .ok()
-            .and_then(|line| line.split_once(";chunk-signature="));
-        let size = fields.filter(|(_, signature)| signature.len() == SIGNATURE);
-        let size = size
-            .and_then(|(size, _)| usize::from_str_radix(size, 16).ok())
-            .ok_or_else(malformed)?;
-        if size > LARGEST_CHUNK {
-            return Err(Refusal::new(
-                "a signed chunk is larger than 1 MB: upload in smaller chunks",
-            ));
+    /// Takes the body's next bytes. `None` is the end of the body.
+    pub fn push(&mut self, bytes: Option<Bytes>) {
+        self.input_ended = bytes.is_none();
+        self.input.extend_from_slice(&bytes.unwrap_or_default());
+    }
+
+    /// Returns the next chunk or the trailer, signed again, or `None` if more input is needed.
+    pub fn pop(&mut self) -> Result<Option<Bytes>, SigningRefusal> {
+        if !self.past_last_chunk {
+            return match self.sign_chunk()? {
+                None if self.input_ended => Err(MalformedChunks),
+                chunk => Ok(chunk),
+            };
         }
-        let length = line + 2 + if size > 0 { size + 2 } else { 0 };
-        if self.input.len() < length {
+        if self.input.len() > MAX_TRAILER_BYTES {
+            Err(MalformedChunks)
+        } else if self.input_ended && !self.input.is_empty() {
+            self.sign_trailer().map(Some)
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// A chunk is the line `SIZE;chunk-signature=SIGNATURE`, followed by the data and a line
+    /// ending. The last chunk has the size 0, and is only that first line.
+    fn sign_chunk(&mut self) -> Result<Option<Bytes>, SigningRefusal> {
+        let start = &self.input[..self.input.len().min(MAX_HEADER_LINE_LEN)];
+        let Some(line_len) = start.windows(CRLF.len()).position(|pair| pair == CRLF) else {
+            return if start.len() < MAX_HEADER_LINE_LEN { Ok(None) } else { Err(MalformedChunks) };
+        };
+        let size = chunk_size(&start[..line_len]).ok_or(MalformedChunks)?;
+        if size > MAX_CHUNK_BYTES {
+            return Err(ChunkTooLarge);
+        }
+        let data_start = line_len + CRLF.len();
+        let chunk_len = if size > 0 { data_start + size + CRLF.len() } else { data_start };
+        if self.input.len() < chunk_len {
             return Ok(None);
         }
-        let mut chunk = self.input.split_to(length);
-        let hashes = format!("{}\n{}", hash(b""), hash(&chunk[line + 2..][..size]));
-        chunk[line - SIGNATURE..line].copy_from_slice(self.sign("PAYLOAD", &hashes));
+        let mut chunk = self.input.split_to(chunk_len);
+        let hashes = format!("{}\n{}", sha256_hex(b""), sha256_hex(&chunk[data_start..][..size]));
+        chunk[line_len - SIGNATURE_LEN..line_len].copy_from_slice(self.sign("PAYLOAD", &hashes));
         self.past_last_chunk = size == 0;
         Ok(Some(chunk.freeze()))
     }
 
-    /// What follows the last chunk: an empty line, perhaps after checksums and their signature.
-    fn trailer(&mut self) -> Result<Bytes, Refusal> {
+    /// The trailer follows the last chunk. It is an empty line, perhaps after checksums and their
+    /// signature.
+    fn sign_trailer(&mut self) -> Result<Bytes, SigningRefusal> {
         let mut trailer = self.input.split();
-        let text = str::from_utf8(&trailer).map_err(|_| malformed())?;
+        let text = str::from_utf8(&trailer).or(Err(MalformedChunks))?;
         if let Some((fields, _)) = text.split_once(TRAILER_SIGNATURE) {
             let lines = fields.lines().filter(|line| !line.is_empty());
-            let hashed = hash(lines.flat_map(|line| [line, "\n"]).collect::<String>().as_bytes());
+            let hash =
+                sha256_hex(lines.flat_map(|line| [line, "\n"]).collect::<String>().as_bytes());
             let at = fields.len() + TRAILER_SIGNATURE.len();
-            let place = trailer.get_mut(at..at + SIGNATURE).ok_or_else(malformed)?;
-            place.copy_from_slice(self.sign("TRAILER", &hashed));
+            let signature = trailer.get_mut(at..at + SIGNATURE_LEN).ok_or(MalformedChunks)?;
+            signature.copy_from_slice(self.sign("TRAILER", &hash));
         }
         Ok(trailer.freeze())
     }
 
+    /// Computes the next signature in the chain.
     fn sign(&mut self, kind: &str, hashes: &str) -> &[u8] {
-        let text = format!("{ALGORITHM}-{kind}\n{}\n{}\n{hashes}", self.context, self.previous);
-        self.previous = signature(&self.key, &text);
-        self.previous.as_bytes()
+        let Self { key, time_and_scope, previous_signature, .. } = self;
+        let text = format!("{ALGORITHM}-{kind}\n{time_and_scope}\n{previous_signature}\n{hashes}");
+        *previous_signature = hmac_hex(key, &text);
+        previous_signature.as_bytes()
     }
 }
 
-impl Filter for ChunkSigner {
-    fn feed(&mut self, chunk: Option<Bytes>) {
-        self.ended = chunk.is_none();
-        self.input.extend_from_slice(&chunk.unwrap_or_default());
-    }
-
-    fn next(&mut self, _: &mut Call) -> Result<Next, Refusal> {
-        match (self.past_last_chunk, self.ended) {
-            (false, ended) => match self.chunk()? {
-                Some(chunk) => Ok(Next::Send(chunk)),
-                None if ended => Err(malformed()),
-                None => Ok(Next::Feed),
-            },
-            _ if self.input.len() > LONGEST_TRAILER => Err(malformed()),
-            (true, true) if !self.input.is_empty() => self.trailer().map(Next::Send),
-            (true, _) => Ok(Next::Feed),
-        }
-    }
-}
-
-fn malformed() -> Refusal {
-    Refusal::new("the body is not in signed chunks, as its x-amz-content-sha256 says")
+fn chunk_size(header_line: &[u8]) -> Option<usize> {
+    let (size, signature) = str::from_utf8(header_line).ok()?.split_once(";chunk-signature=")?;
+    usize::from_str_radix(size, 16).ok().filter(|_| signature.len() == SIGNATURE_LEN)
 }

@@ -1,150 +1,160 @@
-//! Reads what a request says of its signature, and works out the text that is signed.
+//! Reads and writes the signature in a request's head, and computes the text that it signs.
 
 use http::header::AUTHORIZATION;
 use http::request::Parts;
-use percent_encoding::{percent_decode_str, percent_encode};
-use ring::digest::{SHA256, digest};
+use http::{HeaderValue, Uri};
+use percent_encoding::percent_decode_str;
 use ring::hmac::{self, HMAC_SHA256, Key};
 use zeroize::Zeroizing;
 
-use crate::syntax::COMPONENT;
+use super::canonical::{ALGORITHM, PathStyle, Style, canonical_header, parameters, sha256_hex};
+use super::refusal::SigningRefusal;
 
-pub(super) const ALGORITHM: &str = "AWS4-HMAC-SHA256";
-
-pub(super) struct Signed {
-    /// Whether all this is in the query, as in a presigned URL, and not in headers.
-    pub presigned: bool,
-    pub algorithm: String,
+/// What a request says about its own signature.
+pub(crate) struct SignedRequest {
+    /// True if these fields are in the query, as in a presigned URL, and not in headers.
+    presigned: bool,
+    pub(super) algorithm: String,
     pub key_id: String,
     /// `date/region/service/aws4_request`
-    pub scope: String,
-    pub time: String,
-    /// Their names, with semicolons between.
-    pub headers: String,
-    pub signature: String,
+    pub(super) scope: String,
+    /// The `X-Amz-Date`.
+    pub(super) time: String,
+    /// The names of the signed headers, with semicolons between them.
+    pub(super) headers: String,
+    pub(super) signature: String,
 }
 
-/// Services and their clients differ in how they spell a path and a query for signing.
-#[derive(Clone, Copy)]
-pub(super) struct Style {
-    path: PathStyle,
-    recodes_query: bool,
-}
-
-#[derive(Clone, Copy)]
-enum PathStyle {
-    AsSent,
-    Recoded,
-    EncodedAgain,
-    NormalisedAndEncodedAgain,
-}
-
-impl Signed {
+impl SignedRequest {
+    /// Returns `None` if the request has no AWS4 signature, or has several `Authorization` headers.
     pub fn parse(head: &Parts) -> Option<Self> {
         let mut authorizations = head.headers.get_all(AUTHORIZATION).iter();
-        let (algorithm, fields, time) = match (authorizations.next(), authorizations.next()) {
+        match (authorizations.next(), authorizations.next()) {
             (Some(header), None) => {
-                let (algorithm, rest) = header.to_str().ok()?.split_once(' ')?;
-                let fields = rest.split(',').filter_map(|field| field.trim().split_once('='));
-                let field = |name| Some(fields.clone().find(|(own, _)| *own == name)?.1.to_owned());
-                let time = head.headers.get("x-amz-date")?.to_str().ok()?.to_owned();
-                (
-                    algorithm.to_owned(),
-                    ["Credential", "SignedHeaders", "Signature"].map(field),
-                    time,
-                )
+                let (algorithm, list) = header.to_str().ok()?.split_once(' ')?;
+                let time = head.headers.get("x-amz-date")?.to_str().ok()?;
+                let fields = list.split(',').filter_map(|field| field.trim().split_once('='));
+                Self::from_fields(algorithm.into(), time.into(), |wanted| {
+                    Some(fields.clone().find(|(name, _)| *name == wanted)?.1.to_owned())
+                })
             }
             (None, _) => {
-                let field = |name| parameter(head, &format!("X-Amz-{name}"));
-                (
-                    field("Algorithm")?,
-                    ["Credential", "SignedHeaders", "Signature"].map(field),
-                    field("Date")?,
-                )
+                let field = |name: &str| parameter(head, &format!("X-Amz-{name}"));
+                let signed = Self::from_fields(field("Algorithm")?, field("Date")?, field)?;
+                Some(Self { presigned: true, ..signed })
             }
-            _ => return None,
-        };
-        let [Some(credential), Some(headers), Some(signature)] = fields else { return None };
+            _ => None,
+        }
+    }
+
+    /// `field` looks up the fields that a header and a query have in common.
+    fn from_fields(
+        algorithm: String,
+        time: String,
+        field: impl Fn(&str) -> Option<String>,
+    ) -> Option<Self> {
+        if !algorithm.starts_with("AWS4-") {
+            return None;
+        }
+        let credential = field("Credential")?;
         let (key_id, scope) = credential.split_once('/')?;
-        let (presigned, key_id, scope) =
-            (!head.headers.contains_key(AUTHORIZATION), key_id.into(), scope.into());
-        algorithm.starts_with("AWS4-").then_some(Self {
-            presigned,
+        Some(Self {
+            presigned: false,
             algorithm,
-            key_id,
-            scope,
+            key_id: key_id.into(),
+            scope: scope.into(),
             time,
-            headers,
-            signature,
+            headers: field("SignedHeaders")?,
+            signature: field("Signature")?,
         })
     }
 
-    /// All that no swap may change. Without its `Authorization`, which a `Connection` header can
-    /// have removed, a request may show a second signature in its query.
-    pub fn summary(&self) -> String {
+    /// Writes the list of signed headers and the signature back into the request.
+    pub(super) fn write(&self, head: &mut Parts) -> Result<(), SigningRefusal> {
+        let Self { key_id, scope, headers, signature, .. } = self;
+        if self.presigned {
+            let parameter = |text: &str| match text.split_once('=') {
+                Some((name @ "X-Amz-SignedHeaders", _)) => {
+                    format!("{name}={}", headers.replace(';', "%3B"))
+                }
+                Some((name @ "X-Amz-Signature", _)) => format!("{name}={signature}"),
+                _ => text.to_owned(),
+            };
+            let query: Vec<_> =
+                head.uri.query().unwrap_or_default().split('&').map(parameter).collect();
+            head.uri = Uri::try_from(format!("{}?{}", head.uri.path(), query.join("&")))
+                .or(Err(SigningRefusal::TooLong))?;
+        } else {
+            let text = format!(
+                "{ALGORITHM} Credential={key_id}/{scope}, SignedHeaders={headers}, Signature={signature}"
+            );
+            let mut value = HeaderValue::try_from(text).or(Err(SigningRefusal::TooLong))?;
+            value.set_sensitive(true);
+            head.headers.insert(AUTHORIZATION, value);
+        }
+        Ok(())
+    }
+
+    /// The fields that must not change between checking the signature and replacing it.
+    ///
+    /// They could change: a `Connection` header can have the proxy remove `Authorization`, which
+    /// uncovers a second signature in the query.
+    pub(super) fn identity(&self) -> String {
         format!("{} {} {} {}", self.presigned, self.time, self.headers, self.signature)
     }
 
-    /// What stands for the body in the signed text, unless that is a hash that only the body gives.
+    /// Returns the text that stands for the body in the signature, if the head declares it.
+    /// Otherwise that text is the hash of the body, and the body must be read first.
     pub fn declared_payload(&self, head: &Parts) -> Option<String> {
         let header = head.headers.get("x-amz-content-sha256").and_then(|value| value.to_str().ok());
-        let presigned = || {
-            let usual = self.is_s3().then(|| "UNSIGNED-PAYLOAD".into());
-            parameter(head, "X-Amz-Content-Sha256").or(usual).filter(|_| self.presigned)
-        };
-        header.map(Into::into).or_else(presigned)
+        if header.is_some() || !self.presigned {
+            return header.map(Into::into);
+        }
+        parameter(head, "X-Amz-Content-Sha256")
+            .or_else(|| self.is_s3().then(|| "UNSIGNED-PAYLOAD".into()))
     }
 
-    /// The service's own style first: a swap can make styles differ that agreed before it.
-    pub fn styles(&self) -> impl Iterator<Item = Style> + use<> {
-        use PathStyle::*;
-        let mut paths = [NormalisedAndEncodedAgain, EncodedAgain, Recoded, AsSent];
-        paths.rotate_left(if self.is_s3() { 2 } else { 0 });
+    /// Every style, with the service's usual style first. The order matters: two styles can agree
+    /// on the client's request, and differ once a placeholder in it is swapped.
+    pub(super) fn styles(&self) -> impl Iterator<Item = Style> + use<> {
+        use PathStyle::{AsSent, EncodedTwice, NormalisedAndEncodedTwice, Recoded};
+        let paths = if self.is_s3() {
+            [Recoded, AsSent, NormalisedAndEncodedTwice, EncodedTwice]
+        } else {
+            [NormalisedAndEncodedTwice, EncodedTwice, Recoded, AsSent]
+        };
         [true, false]
             .into_iter()
             .flat_map(move |recodes_query| paths.map(|path| Style { path, recodes_query }))
     }
 
-    pub fn key(&self, secret: &str) -> Key {
+    /// Derives the signing key for this request's scope from a secret access key.
+    pub(super) fn signing_key(&self, secret: &str) -> Key {
         let first = Key::new(HMAC_SHA256, Zeroizing::new(format!("AWS4{secret}")).as_bytes());
         let next =
             |key, part: &str| Key::new(HMAC_SHA256, hmac::sign(&key, part.as_bytes()).as_ref());
         self.scope.splitn(4, '/').fold(first, next)
     }
 
-    pub fn text_to_sign(
+    pub(super) fn string_to_sign(
         &self,
         head: &Parts,
         authority: &str,
         payload: &str,
         style: Style,
     ) -> String {
-        let header = |name: &str| {
-            let values = head.headers.get_all(name).iter().map(|value| {
-                String::from_utf8_lossy(value.as_bytes())
-                    .split_whitespace()
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            });
-            let value = if name == "host" {
-                authority.into()
-            } else {
-                values.collect::<Vec<_>>().join(",")
-            };
-            format!("{name}:{value}\n")
-        };
-        let canonical = Zeroizing::new(
-            [
-                head.method.as_str(),
-                &style.path(head.uri.path()),
-                &style.query(head),
-                &self.headers.split(';').map(header).collect::<String>(),
-                &self.headers,
-                payload,
-            ]
-            .join("\n"),
-        );
-        format!("{ALGORITHM}\n{}\n{}\n{}", self.time, self.scope, hash(canonical.as_bytes()))
+        let headers = self.headers.split(';').map(|name| canonical_header(head, authority, name));
+        let lines = [
+            head.method.as_str(),
+            &style.canonical_path(head.uri.path()),
+            &style.canonical_query(head),
+            &headers.collect::<String>(),
+            &self.headers,
+            payload,
+        ];
+        let canonical_request = Zeroizing::new(lines.join("\n"));
+        let hash = sha256_hex(canonical_request.as_bytes());
+        format!("{ALGORITHM}\n{}\n{}\n{hash}", self.time, self.scope)
     }
 
     fn is_s3(&self) -> bool {
@@ -152,65 +162,14 @@ impl Signed {
     }
 }
 
-impl Style {
-    fn path(self, path: &str) -> String {
-        let mut segments: Vec<_> = path.split('/').collect();
-        if let PathStyle::NormalisedAndEncodedAgain = self.path {
-            let mut kept = Vec::new();
-            for segment in segments {
-                match segment {
-                    "" | "." => {}
-                    ".." => drop(kept.pop()),
-                    _ => kept.push(segment),
-                }
-            }
-            let slash = (kept.is_empty() || path.ends_with('/')).then_some("");
-            segments = [""].into_iter().chain(kept).chain(slash).collect();
-        }
-        let spell = |segment: &str| match self.path {
-            PathStyle::AsSent => segment.to_owned(),
-            PathStyle::Recoded => recode(segment),
-            _ => percent_encode(segment.as_bytes(), COMPONENT).to_string(),
-        };
-        segments.into_iter().map(spell).collect::<Vec<_>>().join("/")
-    }
-
-    fn query(self, head: &Parts) -> String {
-        let spell = |text: &str| {
-            if self.recodes_query { recode(&text.replace('+', " ")) } else { text.into() }
-        };
-        let signed = parameters(head).filter(|(name, _)| *name != "X-Amz-Signature");
-        let mut pairs: Vec<_> = signed.map(|(name, value)| [spell(name), spell(value)]).collect();
-        pairs.sort();
-        pairs.iter().map(|pair| pair.join("=")).collect::<Vec<_>>().join("&")
-    }
-}
-
-/// It starts with the key's id, if the request is signed in the way that came before SigV4.
-pub(super) fn version_2_key_id(head: &Parts) -> Option<String> {
+/// If the request has a signature of version 2, returns a text that starts with its key's ID.
+pub(crate) fn version_2_key_id(head: &Parts) -> Option<String> {
     let header =
         head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("AWS "));
     header.map(Into::into).or_else(|| parameter(head, "AWSAccessKeyId"))
 }
 
-pub(super) fn hash(bytes: &[u8]) -> String {
-    hex::encode(digest(&SHA256, bytes))
-}
-
-pub(super) fn signature(key: &Key, text: &str) -> String {
-    hex::encode(hmac::sign(key, text.as_bytes()))
-}
-
-fn parameters(head: &Parts) -> impl Iterator<Item = (&str, &str)> {
-    let pairs = head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
-    pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
-}
-
-fn parameter(head: &Parts, name: &str) -> Option<String> {
-    let (_, value) = parameters(head).find(|(own, _)| *own == name)?;
+fn parameter(head: &Parts, wanted: &str) -> Option<String> {
+    let (_, value) = parameters(head).find(|(name, _)| *name == wanted)?;
     Some(percent_decode_str(value).decode_utf8().ok()?.into())
-}
-
-fn recode(text: &str) -> String {
-    percent_encode(&percent_decode_str(text).collect::<Vec<_>>(), COMPONENT).to_string()
 }

@@ -7,7 +7,7 @@ use ring::hmac;
 
 use crate::{Name, Value};
 
-/// Each is one code point that needs no selector, and none resembles another.
+/// Each emoji is one code point that needs no variation selector, and none resembles another.
 #[rustfmt::skip]
 const EMOJI: [(char, &str); 64] = [
     ('🐙', "octopus"), ('🦊', "fox"), ('🐢', "turtle"), ('🐝', "bee"), ('🐳', "whale"),
@@ -25,15 +25,18 @@ const EMOJI: [(char, &str); 64] = [
     ('🔔', "bell"), ('🔨', "hammer"), ('🎁', "gift"), ('🌂', "umbrella"),
 ];
 
+/// Four emoji, each with its English name, by which a person can recognise a value.
 pub struct Fingerprint(pub [(char, &'static str); 4]);
 
 impl Fingerprint {
-    /// The name is part of it, so that it does not show which secrets have one value.
+    /// The name is hashed too, so that fingerprints do not show which secrets have the same value.
     pub(super) fn new(store_key: &[u8], name: &Name, value: &Value) -> Option<Self> {
         let root = Salt::new(HKDF_SHA256, b"").extract(store_key);
         let key = hmac::Key::from(root.expand(&[b"fingerprint"], hmac::HMAC_SHA256).ok()?);
         let mut mac = hmac::Context::with_key(&key);
-        [name.as_str(), "=", value.expose()].iter().for_each(|part| mac.update(part.as_bytes()));
+        for part in [name.as_str(), "=", value.expose()] {
+            mac.update(part.as_bytes());
+        }
         let bytes: [u8; 4] = *mac.sign().as_ref().first_chunk()?;
         Some(Self(bytes.map(|byte| EMOJI[usize::from(byte) % EMOJI.len()])))
     }
@@ -50,7 +53,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_depends_on_the_key_the_name_and_the_value() {
+    fn a_fingerprint_depends_on_the_key_the_name_and_the_value() {
         let of = |key: u8, name: &str, value: &str| {
             let value = Value::new(value.as_bytes()).unwrap();
             Fingerprint::new(&[key; 32], &name.parse().unwrap(), &value).unwrap().to_string()

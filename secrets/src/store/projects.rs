@@ -22,12 +22,12 @@ impl Projects {
         Self::Only(workspaces)
     }
 
-    /// One project, or with `None`, all.
+    /// The project with this workspace, or all projects for `None`.
     pub fn of(workspace: Option<&Path>) -> Self {
         workspace.map_or(Self::All, |path| Self::Only(vec![path.into()]))
     }
 
-    /// Each workspace. For [`Projects::All`] it is a single `None`.
+    /// Lists the workspaces. [`Projects::All`] gives a single `None`.
     pub fn each(&self) -> Vec<Option<&Path>> {
         match self {
             Self::All => vec![None],
@@ -35,12 +35,12 @@ impl Projects {
         }
     }
 
-    /// Whether both name one workspace, or both are [`Projects::All`].
+    /// True if the two have a workspace in common, or both are [`Projects::All`].
     pub fn overlaps(&self, other: &Self) -> bool {
         self.each().iter().any(|workspace| other.each().contains(workspace))
     }
 
-    /// From a secret's values in the `project` column.
+    /// The reverse of [`project_key`], for all the rows of one secret.
     pub(super) fn from_keys(keys: Vec<Vec<u8>>) -> Self {
         match keys.iter().any(Vec::is_empty) {
             true => Self::All,
@@ -50,6 +50,6 @@ impl Projects {
 }
 
 /// What the `project` column holds: the bytes of a workspace's path, or none for all projects.
-pub(super) fn key(workspace: Option<&Path>) -> &[u8] {
+pub(super) fn project_key(workspace: Option<&Path>) -> &[u8] {
     workspace.map_or(b"", |path| path.as_os_str().as_bytes())
 }

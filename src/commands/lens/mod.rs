@@ -18,16 +18,17 @@ use lens::query::{self, Filter};
 use policy::Project;
 
 use crate::cli::LensOptions;
-use crate::output::say;
+use crate::output::{Format, say};
 
 pub use page::page;
 
 pub fn dispatch(options: &LensOptions) -> Result<u8> {
     let filter = Filter::new(&(&options.filters).into())?;
-    let is_one_view = options.follow || options.summary || options.tree || options.otlp.is_some();
-    match (options.run.as_deref(), options.verified.as_deref()) {
+    let format = Format::from_json_flag(options.json);
+    let has_view_flag = options.follow || options.summary || options.tree || options.otlp.is_some();
+    match (options.run.as_deref(), options.run_to_verify.as_deref()) {
         (Some("verify"), run) => {
-            let is_plain = !(is_one_view || options.json) && filter.is_empty();
+            let is_plain = !(has_view_flag || options.json) && filter.is_empty();
             ensure!(
                 is_plain,
                 "verify checks whole logs, and takes only RUN, --log, --all and --hash"
@@ -38,10 +39,10 @@ pub fn dispatch(options: &LensOptions) -> Result<u8> {
         _ if options.hash.is_some() => bail!("--hash belongs to: sandbox lens verify"),
         (Some("runs"), _) => {
             ensure!(
-                !is_one_view && options.log.is_none(),
+                !has_view_flag && options.log.is_none(),
                 "that shows one run: sandbox lens RUN, with the same flags"
             );
-            return styled(|out| runs::list(&State::locate()?, options.json, &filter, out));
+            return styled(|out| runs::list(&State::locate()?, format, &filter, out));
         }
         (Some(_), _) => {
             ensure!(!options.all && options.log.is_none(), "give one of RUN, --log and --all")
@@ -57,7 +58,7 @@ pub fn dispatch(options: &LensOptions) -> Result<u8> {
         ensure!(filter.is_empty(), "--otlp sends whole runs, and takes no filter");
         export(&logs, endpoint)
     } else if options.summary {
-        styled(|out| overview::print(&logs, &filter, options.json, out))
+        styled(|out| overview::print(&logs, &filter, format, out))
     } else if options.tree {
         styled(|out| tree::print(&logs, &filter, out))
     } else {
@@ -66,7 +67,8 @@ pub fn dispatch(options: &LensOptions) -> Result<u8> {
     }
 }
 
-/// Keeps the styles only for a terminal that wants them.
+/// Calls `print` with a standard output that drops colours, unless it is a terminal that wants
+/// them.
 fn styled(print: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<u8> {
     let mut out = BufWriter::new(anstream::stdout().lock());
     print(&mut out)?;

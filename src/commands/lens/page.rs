@@ -1,11 +1,11 @@
-//! `sandbox lens --web` and `--html`.
+//! `sandbox lens --web`, which serves the runs to a browser, and `--html`, which writes a report.
 
 use std::io::{IsTerminal, Write, stdout};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use common::state::State;
-use common::text::{escape, shown};
+use common::text::{escape, escape_path};
 use lens::runs::{self, KnownRun};
 use web::LensServer;
 
@@ -16,7 +16,7 @@ pub fn page(options: &LensOptions) -> Result<u8> {
     let (state, wanted) = (State::locate()?, options.run.as_deref());
     ensure!(wanted.is_none() || options.log.is_none(), "give one of RUN and --log");
     let run = || {
-        runs::with_log(
+        runs::from_log_file(
             &state,
             options.log.clone().map_or_else(|| runs::find_log(&state, wanted), Ok)?,
         )
@@ -26,13 +26,14 @@ pub fn page(options: &LensOptions) -> Result<u8> {
         let is_run = |file: &&Path| {
             runs::list(&state).is_ok_and(|runs| runs.iter().any(|run| file.as_os_str() == &*run.id))
         };
-        if let Some(id) = file.as_deref().filter(is_run).map(shown) {
+        if let Some(id) = file.as_deref().filter(is_run).map(escape_path) {
             bail!("{id} is a run, and --html takes a file: sandbox lens {id} --html report.html");
         }
         report(&run()?, file.as_deref())?;
     } else {
-        let has_none = wanted.is_none() && options.log.is_none() && runs::list(&state)?.is_empty();
-        let first = (wanted != Some("runs") && !has_none).then(run).transpose()?;
+        let has_no_runs =
+            wanted.is_none() && options.log.is_none() && runs::list(&state)?.is_empty();
+        let first = (wanted != Some("runs") && !has_no_runs).then(run).transpose()?;
         serve(LensServer::listen(state, first, options.page.port, |message| say(message))?)?;
     }
     Ok(0)
@@ -42,7 +43,7 @@ fn report(run: &KnownRun, file: Option<&Path>) -> Result<()> {
     match file.filter(|file| !["-", "/dev/stdout"].map(Path::new).contains(file)) {
         Some(file) => {
             web::save_report(run, file)?;
-            say(format!("wrote the report of run {} to {}", escape(&run.id), shown(file)));
+            say(format!("wrote the report of run {} to {}", escape(&run.id), escape_path(file)));
         }
         None if stdout().is_terminal() => {
             bail!(

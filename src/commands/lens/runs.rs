@@ -1,33 +1,31 @@
-//! `sandbox lens runs`.
+//! `sandbox lens runs`: lists the runs whose logs are kept.
 
 use std::io::Write;
 
 use anyhow::Result;
 use common::state::State;
-use jiff::tz::TimeZone;
 use lens::query::{self, Filter};
 use lens::runs::{self, Summary};
 use lens::table::DIM;
 
-use crate::output::{print_json, say};
+use crate::output::{Format, local_time, print_json, say};
 
-/// With a filter, it lists the runs that have a matching event.
-pub fn list(state: &State, as_json: bool, filter: &Filter, out: &mut dyn Write) -> Result<()> {
+/// Prints a line for each run. With a filter, it lists only the runs that have a matching event.
+pub fn list(state: &State, format: Format, filter: &Filter, out: &mut dyn Write) -> Result<()> {
     // A run whose --log file has been removed or replaced since has nothing left to show.
     let runs = runs::list(state)?.into_iter().filter_map(|run| {
         runs::summarise(&run).ok().filter(|_| query::has_match(&run.log, filter))
     });
     let runs: Vec<_> = runs.collect();
-    if as_json {
+    if format == Format::Json {
         return print_json(&runs, out);
     } else if runs.is_empty() {
         say("there are no runs to list");
         return Ok(());
     }
     writeln!(out, "{DIM}RUN     STARTED              EXIT     ALLOWED  BLOCKED  COMMAND{DIM:#}")?;
-    let zone = TimeZone::system();
     for Summary { run, time, command, running, exit, allowed, blocked, .. } in runs {
-        let time = zone.to_datetime(time).strftime("%Y-%m-%d %H:%M:%S");
+        let time = local_time(time);
         let exit = exit
             .map_or(if running { "running" } else { "killed" }.into(), |status| status.to_string());
         writeln!(

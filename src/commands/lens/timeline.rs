@@ -1,4 +1,7 @@
-//! The events in their order, as a table or as JSON.
+//! The default view of `sandbox lens`: the events in order, as a table or as JSON.
+//!
+//! The log has a call and its result as two events, and the table shows them on one row. So rows
+//! are buffered for a while, to let their results catch up.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{Write, stdout};
@@ -6,30 +9,32 @@ use std::path::PathBuf;
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::Result;
-use lens::query::{Filter, Pick, select};
-use lens::table::Table;
+use lens::query::{Candidate, Filter, Until, select};
+use lens::table::{Table, TableOptions};
 use lens::{Body, Event, Outcome};
 
 use crate::cli::LensOptions;
 use crate::output::say;
 
-/// How many rows wait for their call's result, and are measured before the first is printed.
-const WINDOW: usize = 4096;
+/// How many rows are buffered. The columns' widths are measured on the rows that are buffered
+/// before the first is printed.
+const MAX_BUFFERED_ROWS: usize = 4096;
 
-struct Rows<'a, W> {
+struct TablePrinter<'a, W> {
     out: &'a mut W,
     table: Table,
-    waiting: VecDeque<Row>,
-    /// Calls that were printed before their end.
+    buffered: VecDeque<Row>,
+    /// The calls that were printed before their result came, by sequence number.
     unfinished: BTreeMap<u64, Event>,
     printed: u64,
+    /// How many matching events are of a kind that this version does not know.
     unknown: u64,
 }
 
 struct Row {
     event: Event,
     outcome: Option<Outcome>,
-    /// Whether the call has had a row already.
+    /// Whether this row shows the result of a call that was printed earlier.
     is_late: bool,
 }
 
@@ -39,34 +44,49 @@ pub fn print(
     options: &LensOptions,
     out: &mut impl Write,
 ) -> Result<()> {
+    let until = if options.follow { Until::EndOfRun } else { Until::EndOfFile };
     if options.json {
-        let mut print = |pick: Option<Pick<'_>>| {
-            let Some(pick) = pick else { return Ok(out.flush()?) };
-            let late = pick.late_call.as_ref().map(|call| call.1.clone());
-            let mut lines = late.into_iter().chain(pick.is_match.then(|| pick.json()));
-            lines.try_for_each(|line| Ok(writeln!(out, "{line}")?))
-        };
-        return logs
-            .iter()
-            .try_for_each(|log| select(log, filter, None, options.follow, &mut print));
+        print_json(logs, filter, until, out)
+    } else {
+        print_table(logs, filter, until, options, out)
     }
+}
+
+fn print_json(logs: &[PathBuf], filter: &Filter, until: Until, out: &mut impl Write) -> Result<()> {
+    let mut print = |candidate: Option<Candidate<'_>>| {
+        let Some(candidate) = candidate else { return Ok(out.flush()?) };
+        let late = candidate.late_call.as_ref().map(|call| call.json.clone());
+        let mut lines = late.into_iter().chain(candidate.is_match.then(|| candidate.json()));
+        lines.try_for_each(|line| Ok(writeln!(out, "{line}")?))
+    };
+    logs.iter().try_for_each(|log| select(log, filter, until, &mut print))
+}
+
+fn print_table(
+    logs: &[PathBuf],
+    filter: &Filter,
+    until: Until,
+    options: &LensOptions,
+    out: &mut impl Write,
+) -> Result<()> {
     let has_colour = AutoStream::choice(&stdout()) != ColorChoice::Never;
-    let (table, (waiting, unfinished)) = (Table::new(has_colour, options.all), Default::default());
-    let mut rows = Rows { out, table, waiting, unfinished, printed: 0, unknown: 0 };
+    let (table, (buffered, unfinished)) =
+        (Table::new(TableOptions { has_colour, has_many_runs: options.all }), Default::default());
+    let mut printer = TablePrinter { out, table, buffered, unfinished, printed: 0, unknown: 0 };
     for log in logs {
-        let read = select(log, filter, None, options.follow, |pick| match pick {
-            Some(pick) => rows.take(pick),
-            None => rows.print_down_to(0).and_then(|()| Ok(rows.out.flush()?)),
+        let read = select(log, filter, until, |candidate| match candidate {
+            Some(candidate) => printer.take(candidate),
+            None => printer.print_down_to(0).and_then(|()| Ok(printer.out.flush()?)),
         });
         // What comes before a damaged line is still worth showing.
-        read.and(rows.print_down_to(0))?;
-        rows.unfinished.clear();
+        read.and(printer.print_down_to(0))?;
+        printer.unfinished.clear();
     }
-    match rows {
-        Rows { unknown: count @ 1.., .. } => say(format!(
+    match printer {
+        TablePrinter { unknown: count @ 1.., .. } => say(format!(
             "this version does not know the kind of {count} of the events; --json shows them"
         )),
-        Rows { printed: 1.., .. } => {}
+        TablePrinter { printed: 1.., .. } => {}
         _ if filter.is_only_blocked() => say("nothing was blocked"),
         _ if filter.names_kind("result") => {
             say("the table shows a result on its call's row; --json shows it alone")
@@ -77,46 +97,52 @@ pub fn print(
     Ok(())
 }
 
-impl<W: Write> Rows<'_, W> {
-    fn take(&mut self, mut pick: Pick<'_>) -> Result<()> {
-        pick.late_call.take().into_iter().for_each(|call| self.add(call.0));
-        if !(pick.is_match || pick.is_sequel || pick.glance.seq == 1) {
+impl<W: Write> TablePrinter<'_, W> {
+    /// Handles one event: adds its row, or joins it to the row of its call.
+    fn take(&mut self, mut candidate: Candidate<'_>) -> Result<()> {
+        if let Some(call) = candidate.late_call.take() {
+            self.add(call.event);
+        }
+        // The first event describes the run, and the table needs it whatever the filter is.
+        if !(candidate.is_match || candidate.is_sequel || candidate.header.seq == 1) {
             return Ok(());
         }
-        let event = pick.event()?;
-        let unfinished = pick.glance.of.and_then(|call| self.unfinished.remove(&call));
-        let place = pick.glance.of.filter(|_| pick.is_sequel && unfinished.is_none());
-        let place =
-            place.and_then(|call| self.waiting.iter().rposition(|row| row.event.seq == call));
-        match (&event.body, place, unfinished) {
-            (Body::Result(outcome), Some(at), _) => {
-                self.waiting[at].outcome = Some(outcome.clone())
+        let event = candidate.event()?;
+        let unfinished = candidate.header.of.and_then(|call| self.unfinished.remove(&call));
+        let call_row = candidate.header.of.filter(|_| candidate.is_sequel && unfinished.is_none());
+        let call_row =
+            call_row.and_then(|call| self.buffered.iter().rposition(|row| row.event.seq == call));
+        match (&event.body, call_row, unfinished) {
+            (Body::Result(outcome), Some(index), _) => {
+                self.buffered[index].outcome = Some(outcome.clone())
             }
             (Body::Result(outcome), _, Some(call)) => {
                 let (event, outcome) = (Event { time: event.time, ..call }, Some(outcome.clone()));
-                self.waiting.push_back(Row { event, outcome, is_late: true });
+                self.buffered.push_back(Row { event, outcome, is_late: true });
             }
-            (Body::Network(_) | Body::Tool(_), Some(at), _) => drop(self.waiting.remove(at)),
-            (Body::Run(run), ..) => self.table.enter(run),
-            (Body::Other, ..) => self.unknown += u64::from(pick.is_match),
+            // A later event has overruled the call, and takes the place of its row.
+            (Body::Network(_) | Body::Tool(_), Some(index), _) => drop(self.buffered.remove(index)),
+            (Body::Run(run), ..) => self.table.note_run(run),
+            (Body::Other, ..) => self.unknown += u64::from(candidate.is_match),
             _ => {}
         }
-        if pick.is_match && !matches!(event.body, Body::Result(_)) {
+        if candidate.is_match && !matches!(event.body, Body::Result(_)) {
             self.add(event);
         }
-        self.print_down_to(WINDOW)
+        self.print_down_to(MAX_BUFFERED_ROWS)
     }
 
     fn add(&mut self, event: Event) {
         if self.printed == 0 {
             self.table.fit(&event);
         }
-        self.waiting.push_back(Row { event, outcome: None, is_late: false });
+        self.buffered.push_back(Row { event, outcome: None, is_late: false });
     }
 
-    fn print_down_to(&mut self, left: usize) -> Result<()> {
-        while self.waiting.len() > left
-            && let Some(Row { event, outcome, is_late }) = self.waiting.pop_front()
+    /// Prints the oldest rows, until only `keep` are buffered.
+    fn print_down_to(&mut self, keep: usize) -> Result<()> {
+        while self.buffered.len() > keep
+            && let Some(Row { event, outcome, is_late }) = self.buffered.pop_front()
         {
             let row = match &outcome {
                 Some(outcome) if is_late => self.table.late_row(&event, outcome),
@@ -125,7 +151,7 @@ impl<W: Write> Rows<'_, W> {
             self.line(row)?;
             if outcome.is_none() && event.body.awaits_result() {
                 self.unfinished.insert(event.seq, event);
-                if self.unfinished.len() > WINDOW {
+                if self.unfinished.len() > MAX_BUFFERED_ROWS {
                     self.unfinished.pop_first();
                 }
             }

@@ -1,10 +1,10 @@
-//! `sandbox lens verify`.
+//! `sandbox lens verify`: checks that logs have not changed since they were written.
 
 use std::io::Write;
 
 use anyhow::{Result, bail, ensure};
 use common::state::State;
-use common::text::{escape, plural, shown};
+use common::text::{escape, escape_path, plural};
 use lens::query::verify::{Proof, Records, Selection, Verdict};
 use lens::table::{BAD, GOOD};
 
@@ -31,20 +31,22 @@ pub fn verify(run: Option<&str>, options: &LensOptions) -> Result<u8> {
     for (id, log) in logs {
         let (style, word, why) =
             match records.examine(id.as_deref(), &log, options.hash.as_deref())? {
-                Verdict::Intact(proof) => (GOOD, "Intact", describe(proof, id.is_none())),
+                Verdict::Intact(proof) => (GOOD, "Intact", describe(proof, id.as_deref())),
                 Verdict::InDoubt(doubt) => {
                     status = 1;
                     (BAD, "In doubt", doubt.to_string())
                 }
             };
-        let name = id.unwrap_or_else(|| shown(&log));
+        let name = id.unwrap_or_else(|| escape_path(&log));
         writeln!(out, "{style}{word}{style:#}  {}", escape(&format!("{name}: {why}")))?;
     }
     Ok(status)
 }
 
-fn describe(Proof { run, events, source, lost }: Proof, names_the_run: bool) -> String {
-    let run = run.filter(|_| names_the_run).map(|run| format!("run {run}, ")).unwrap_or_default();
+/// Says why a log is intact. It names the log's run, unless the caller already knows the ID.
+fn describe(Proof { run, events, source, lost }: Proof, known_id: Option<&str>) -> String {
+    let run =
+        run.filter(|_| known_id.is_none()).map(|run| format!("run {run}, ")).unwrap_or_default();
     let events = plural(events, "event");
     let lost =
         lost.map(|lost| format!("; the run itself failed to log {lost}")).unwrap_or_default();

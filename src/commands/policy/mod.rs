@@ -1,4 +1,4 @@
-//! `sandbox policy`.
+//! `sandbox policy`: checks, shows, tests or trusts a policy.
 
 mod show;
 mod suggest;
@@ -6,14 +6,13 @@ mod suggest;
 use std::io::{Write, stdout};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use common::text::{escape, plural, shown};
+use anyhow::{Context, Result, ensure};
+use common::text::{escape, escape_path, plural};
 use common::{POLICY_FILE, control};
 use lens::table::{BAD, GOOD};
-use policy::explain::Verdict;
 use policy::trust::Review;
 use policy::{Project, RunSpec};
-use runtime::Inspection;
+use runtime::{Inspection, Verdict};
 
 use crate::cli::{PolicyCommand, PolicyOptions};
 use crate::output::{say, warn};
@@ -43,7 +42,7 @@ fn check(inspection: &Inspection<'_>) -> Result<u8> {
     let warnings = inspection.warnings();
     warnings.iter().for_each(warn);
     let file = inspection.spec.policy().file.as_deref();
-    let subject = file.map_or(format!("there is no {POLICY_FILE}; the policy"), shown);
+    let subject = file.map_or(format!("there is no {POLICY_FILE}; the policy"), escape_path);
     print(match warnings.len() {
         0 => format!("{subject} is valid\n"),
         count => format!("{subject} is valid, with {}\n", plural(count as u64, "warning")),
@@ -51,18 +50,20 @@ fn check(inspection: &Inspection<'_>) -> Result<u8> {
 }
 
 fn ruleset(spec: &RunSpec) -> Result<u8> {
-    let network = &spec.policy().network;
-    ensure!(!network.explicit_proxy, "with capture = \"proxy\" there is no ruleset");
-    print(format!("{:#}\n", netpolicy::ruleset(&network.localhost_ports())))
+    let ruleset = runtime::ruleset(&spec.policy().network)
+        .context("with capture = \"proxy\" there is no ruleset")?;
+    print(format!("{ruleset:#}\n"))
 }
 
-/// Exits with 1 if the target is blocked.
+/// Prints the verdict on `target`, and exits with 1 if it is blocked.
 fn test(inspection: &Inspection<'_>, target: &str) -> Result<u8> {
     let (subject, verdict) = inspection.test(target)?;
-    let (style, action, why, status) = match verdict {
-        Verdict::Allowed(why) => (GOOD, "Allowed", why, 0),
-        Verdict::Blocked(why) => (BAD, "Blocked", why, 1),
+    let (is_allowed, why) = match verdict {
+        Verdict::Call(verdict) => (verdict.is_allowed(), verdict.to_string()),
+        Verdict::Path(verdict) => (verdict.is_allowed(), verdict.to_string()),
     };
+    let (style, action, status) =
+        if is_allowed { (GOOD, "Allowed", 0) } else { (BAD, "Blocked", 1) };
     print(format!("{style}{action}{style:#}  {}\n", escape(&format!("{subject}  ({why})"))))?;
     Ok(status)
 }
@@ -70,7 +71,7 @@ fn test(inspection: &Inspection<'_>, target: &str) -> Result<u8> {
 /// Trusts the policy as it is now, and has the runs that use it read it again.
 fn accept(project: &Project, file: Option<&Path>) -> Result<u8> {
     let review = Review::for_trusting(project, file)?;
-    let (name, exists) = (shown(review.path()), !review.current().is_empty());
+    let (name, exists) = (escape_path(review.path()), !review.current().is_empty());
     if review.problem().is_none() {
         ensure!(exists, "there is no {name} to trust");
         writeln!(stdout(), "{name} is trusted already")?;

@@ -1,8 +1,8 @@
-//! `sandbox policy show`: all that a run would be given.
+//! `sandbox policy show`: prints everything that a run would be given.
 
 use std::fmt::Display;
 
-use common::text::{listed, shown};
+use common::text::{comma_separated, escape_path};
 use launcher::observe::ObserveOptions;
 use launcher::{Access, MaskKind, MountKind};
 use lens::table::DIM;
@@ -14,12 +14,13 @@ use runtime::Inspection;
 use secrets::{Limits, Placeholder};
 use workspace::{Masks, View};
 
-/// A label, its subject and a remark.
+/// One line of output: a label, a subject, and a remark that may be empty.
 type Row = (&'static str, String, String);
 
-pub fn describe(Inspection { spec, view, masks: found, .. }: &Inspection<'_>) -> String {
+pub fn describe(Inspection { spec, view, masks, .. }: &Inspection<'_>) -> String {
     let (project, policy) = (spec.project(), spec.policy());
-    let path = |path: &Option<std::path::PathBuf>| path.as_deref().map_or("none".into(), shown);
+    let path =
+        |path: &Option<std::path::PathBuf>| path.as_deref().map_or("none".into(), escape_path);
     let sections = [
         (
             "Project",
@@ -33,14 +34,17 @@ pub fn describe(Inspection { spec, view, masks: found, .. }: &Inspection<'_>) ->
             policy
                 .presets
                 .iter()
-                .map(|own| row("preset", &own.preset.name, &own.summary))
+                .map(|applied| row("preset", &applied.preset.name, &applied.summary))
                 .collect(),
         ),
-        ("Files", files(policy, view, found)),
+        ("Files", files(policy, view, masks)),
         ("Network", network(policy)),
         ("Approvals", approvals(policy)),
-        ("Secrets", policy.secrets.values().flat_map(|own| secret(policy, own)).collect()),
-        ("MCP", policy.mcp.iter().flat_map(connection).chain(builtin_tools(policy)).collect()),
+        (
+            "Secrets",
+            policy.secrets.values().flat_map(|secret| secret_rows(policy, secret)).collect(),
+        ),
+        ("MCP", policy.mcp.iter().flat_map(connection_rows).chain(builtin_tools(policy)).collect()),
         ("Environment", environment(policy)),
         ("Limits", limits(policy)),
         ("Log", log(policy)),
@@ -59,7 +63,7 @@ pub fn describe(Inspection { spec, view, masks: found, .. }: &Inspection<'_>) ->
     sections.collect::<Vec<_>>().join("\n")
 }
 
-fn files(policy: &Policy, view: &View, found: &Masks) -> Vec<Row> {
+fn files(policy: &Policy, view: &View, masks: &Masks) -> Vec<Row> {
     let mounts = view.mounts().filter_map(|(mount, why)| {
         let path = mount.path.display();
         Some(match mount.kind {
@@ -81,12 +85,12 @@ fn files(policy: &Policy, view: &View, found: &Masks) -> Vec<Row> {
     });
     let patterns = policy.hide.iter().map(|rule| row("hide", rule, ""));
     let patterns = patterns.chain(policy.unhide.iter().map(|pattern| row("unhide", pattern, "")));
-    let covers = found.iter().filter_map(|(cover, why)| match cover.kind {
-        MaskKind::Hide | MaskKind::Show(_) => Some(row("hidden", cover.path.display(), why)),
-        MaskKind::ReadOnly => Some(row("read-only", cover.path.display(), why)),
+    let masked = masks.iter().filter_map(|(mask, why)| match mask.kind {
+        MaskKind::Hide | MaskKind::Show(_) => Some(row("hidden", mask.path.display(), why)),
+        MaskKind::ReadOnly => Some(row("read-only", mask.path.display(), why)),
         MaskKind::Pin | MaskKind::Replace(_) => None,
     });
-    mounts.chain(patterns).chain(covers).collect()
+    mounts.chain(patterns).chain(masked).collect()
 }
 
 fn network(policy: &Policy) -> Vec<Row> {
@@ -100,12 +104,9 @@ fn network(policy: &Policy) -> Vec<Row> {
             .map(|host| row("exclusive", host, "takes no key but the run's own")),
     );
     rows.extend(network.inspect.iter().map(|pattern| row("inspect", pattern, "")));
-    rows.extend(
-        network
-            .pins
-            .iter()
-            .map(|(name, addresses)| row("pin", format!("{name} = {}", listed(addresses)), "")),
-    );
+    rows.extend(network.pins.iter().map(|(name, addresses)| {
+        row("pin", format!("{name} = {}", comma_separated(addresses)), "")
+    }));
     rows.extend(network.publish.iter().map(|port| row("publish", port, "on the host's loopback")));
     rows.extend(policy.ca_files.iter().map(|path| row("trust CA", path.display(), "")));
     rows.extend(
@@ -119,7 +120,7 @@ fn network(policy: &Policy) -> Vec<Row> {
     rows
 }
 
-fn secret(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row> {
+fn secret_rows(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row> {
     let from = match &source.value {
         Source::Env(name) => format!("the variable {name}"),
         Source::File(path) => format!("the file {}", path.display()),
@@ -140,22 +141,25 @@ fn secret(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row> {
     let mut rows = vec![
         row("name", &spec.name, placeholder),
         row("  from", from, ""),
-        row("  hosts", listed(&spec.hosts), ""),
-        row("  in", listed(spec.places()), ""),
+        row("  hosts", comma_separated(&spec.hosts), ""),
+        row("  in", comma_separated(spec.places()), ""),
     ];
-    rows.extend(spec.requests.as_ref().map(|requests| row("  requests", listed(requests), "")));
     rows.extend(
-        (!spec.plaintext.is_empty()).then(|| row("  over HTTP", listed(&spec.plaintext), "")),
+        spec.requests.as_ref().map(|requests| row("  requests", comma_separated(requests), "")),
+    );
+    rows.extend(
+        (!spec.plaintext.is_empty())
+            .then(|| row("  over HTTP", comma_separated(&spec.plaintext), "")),
     );
     rows.extend(spec.exclusive.then(|| row("  others", "blocked: it is exclusive", "")));
     let Limits { expires, max_uses, rate } = spec.limits;
     rows.extend(expires.map(|expiry| row("  expires", expiry, "")));
-    rows.extend(max_uses.map(|most| row("  max_uses", most, "")));
+    rows.extend(max_uses.map(|max| row("  max_uses", max, "")));
     rows.extend(rate.map(|rate| row("  rate", rate, "")));
     if let Source::Store(Some(entry)) = &source.value {
         rows.extend(
             (!entry.requests.is_empty())
-                .then(|| row("  requests", listed(&entry.requests), "stored")),
+                .then(|| row("  requests", comma_separated(&entry.requests), "stored")),
         );
         rows.extend(
             stored_limits(&entry.limits).iter().map(|limit| row("  limit", limit, "stored")),
@@ -164,9 +168,9 @@ fn secret(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row> {
     rows
 }
 
-fn connection((name, own): (&String, &Connection)) -> Vec<Row> {
+fn connection_rows((name, connection): (&String, &Connection)) -> Vec<Row> {
     let mut rows = vec![row("name", name, format!("http://{}/{name}", Host::GATEWAY))];
-    rows.extend(own.server.iter().map(|server| match &server.value {
+    rows.extend(connection.server.iter().map(|server| match &server.value {
         Server::Url(Url { target, tls, path, .. }) => {
             let (scheme, path) = (if *tls { "https" } else { "http" }, path.split('?').next());
             row(
@@ -177,23 +181,27 @@ fn connection((name, own): (&String, &Connection)) -> Vec<Row> {
         }
         Server::Door(rules) => row("  rules", rules.display(), "the data door"),
         Server::Command(program, arguments) => {
-            let words = [&[program.to_string_lossy().into()], &arguments[..]].concat();
-            row("  command", common::text::shell_words(&words), "")
+            let command_line = [&[program.to_string_lossy().into()], &arguments[..]].concat();
+            row("  command", common::text::shell_words(&command_line), "")
         }
     }));
-    let carrier = own.url().map(|_| format!("in {}", own.header().name)).unwrap_or_default();
-    rows.extend(own.secrets.iter().map(|name| row("  secret", &name.value, &carrier)));
-    rows.extend(own.picks.tools.iter().map(|(tool, permission)| {
+    let carrier =
+        connection.url().map(|_| format!("in {}", connection.header().name)).unwrap_or_default();
+    rows.extend(connection.secrets.iter().map(|name| row("  secret", &name.value, &carrier)));
+    rows.extend(connection.allowlist.tools.iter().map(|(tool, permission)| {
         row("  tool", tool, if *permission == Permission::Ask { "ask" } else { "allow" })
     }));
-    rows.extend(own.picks.resources.iter().map(|uri| row("  resource", uri, "")));
-    rows.extend(own.picks.prompts.iter().map(|name| row("  prompt", name, "")));
-    rows.extend(own.allow.iter().map(|rule| row("  allow", &rule.value, "")));
-    rows.extend(own.read.iter().map(|path| row("  read", path.value.display(), "")));
+    rows.extend(connection.allowlist.resources.iter().map(|uri| row("  resource", uri, "")));
+    rows.extend(connection.allowlist.prompts.iter().map(|name| row("  prompt", name, "")));
+    rows.extend(connection.allow.iter().map(|rule| row("  allow", &rule.value, "")));
+    rows.extend(connection.read.iter().map(|path| row("  read", path.value.display(), "")));
     rows.extend(
-        own.env.iter().map(|(name, text)| row("  env", format!("{name}={}", text.value), "")),
+        connection
+            .env
+            .iter()
+            .map(|(name, text)| row("  env", format!("{name}={}", text.value), "")),
     );
-    rows.push(row("  timeout", own.timeout, ""));
+    rows.push(row("  timeout", connection.timeout, ""));
     rows
 }
 
@@ -229,36 +237,41 @@ fn limits(policy: &Policy) -> Vec<Row> {
     let rows = [
         time.map(|time| row("time", common::Interval(time), "")),
         memory.map(|bytes| row("memory", format!("{}M", bytes >> 20), "")),
-        processes.map(|most| row("processes", most, "")),
+        processes.map(|max| row("processes", max, "")),
         policy.nested.then(|| row("nested", "true", "Landlock's file rules are off")),
     ];
     rows.into_iter().flatten().collect()
 }
 
 fn log(Policy { lens, .. }: &Policy) -> Vec<Row> {
-    let ObserveOptions { processes, files } = lens.watch();
+    let ObserveOptions { processes, files } = lens.observe_options();
     let mut rows = vec![
         row("files", format!("{files:?}").to_lowercase(), ""),
         row("processes", processes, ""),
         row("max_size", format!("{}M", lens.max_size() >> 20), ""),
         row("keep", lens.keep, ""),
     ];
-    let collector = runtime::export::endpoint(lens.otlp.as_ref());
-    rows.extend(collector.transpose().map(|own| {
-        row("otlp", own.map_or_else(|error| error.to_string(), |own| own.to_string()), "")
-    }));
+    match runtime::export::endpoint(lens.otlp.as_ref()) {
+        Ok(Some(endpoint)) => rows.push(row("otlp", endpoint, "")),
+        Ok(None) => {}
+        Err(error) => rows.push(row("otlp", error, "")),
+    }
     rows
 }
 
 fn redaction(Policy { redaction, .. }: &Policy) -> Vec<Row> {
-    let places = match redaction.output {
+    let applies_to = match redaction.output {
         None => "the log",
         Some(OutputFormat::Text) => "the log and the output",
         Some(OutputFormat::Acp) => "the log and the output, as ACP",
     };
-    let mut rows = vec![row("in", places, ""), row("redact", "secrets and well-known keys", "")];
+    let mut rows =
+        vec![row("in", applies_to, ""), row("redact", "secrets and well-known keys", "")];
     rows.extend(
-        redaction.places.iter().map(|place| row("redact", format!("the pattern at {place}"), "")),
+        redaction
+            .pattern_origins
+            .iter()
+            .map(|location| row("redact", format!("the pattern at {location}"), "")),
     );
     rows.push(row("with", &redaction.rules.replacement, ""));
     rows

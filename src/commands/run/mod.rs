@@ -3,7 +3,7 @@
 mod summary;
 
 use anyhow::Result;
-use common::text::listed;
+use common::text::comma_separated;
 use policy::Flags;
 use runtime::{Notice, RunRequest};
 
@@ -39,7 +39,13 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         serve_form: web::serve_form,
         notify: &print_notice,
     })?;
-    summary::print(&report, *quiet);
+    summary::print_lost_events(&report);
+    if !quiet {
+        summary::print(&report);
+    }
+    if let Some(error) = &report.error {
+        say(error);
+    }
     if report.was_interrupted {
         runtime::die_of_ctrl_c()?;
     }
@@ -58,7 +64,7 @@ fn print_notice(notice: Notice<'_>) {
         Notice::Warning(text) => warn(text),
         Notice::StillDelivering(hosts) => say(format!(
             "the command has ended; still delivering what it wrote to {} (Ctrl-C gives up)",
-            listed(&hosts)
+            comma_separated(&hosts)
         )),
     }
 }

@@ -1,37 +1,40 @@
-//! What the user is told when a run ends.
+//! Prints the summary at the end of a run.
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use common::text::{plural, shown};
+use common::text::{escape_path, plural};
 use lens::Tally;
 use runtime::export::Unsent;
 use runtime::mcp::MissingTool;
-use runtime::{Findings, LimitHit, Report};
+use runtime::{BlockedPath, Findings, LimitHit, Report, Unlogged};
 
 use crate::output::{say, warn};
 
-const MOST_SHOWN: usize = 8;
-const MOST_FILES_SHOWN: usize = 4;
-const MOST_TO_REVIEW: usize = 40;
+const MAX_SHOWN: usize = 8;
+const MAX_BLOCKED_PATHS_SHOWN: usize = 4;
+const MAX_REVIEW_FILES_SHOWN: usize = 40;
 
-/// With `quiet`, it prints only an error, and what is missing from the log.
-pub fn print(report: &Report, quiet: bool) {
-    let Report { id, tally, .. } = report;
-    if let Some((count, cause)) = &report.unlogged {
+/// Reports the events that did not reach the log or the collector. `--quiet` does not hide these.
+pub fn print_lost_events(report: &Report) {
+    if let Some(Unlogged { count, cause }) = &report.unlogged {
         say(format!("the log is incomplete, lacking {}: {cause}", plural(*count, "event")));
     }
-    report.unsent.iter().for_each(|events| unsent(events, id));
-    if !quiet {
-        refused_configs(&report.refused_configs);
-        report.limits_hit.iter().copied().for_each(limit_hit);
-        troubles(tally);
-        report.missing_tools.iter().for_each(missing_tool);
-        learned(tally, id);
-        blocked(tally, id, &report.allow_command);
-        files(&report.findings, &report.directory, id);
+    if let Some(events) = &report.unsent {
+        unsent(events, &report.id);
     }
-    report.error.iter().for_each(say);
+}
+
+/// Reports what was blocked, what failed, and which files to review.
+pub fn print(report: &Report) {
+    let Report { id, tally, .. } = report;
+    refused_configs(&report.refused_configs);
+    report.limits_hit.iter().copied().for_each(limit_hit);
+    surprises(tally);
+    report.missing_tools.iter().for_each(missing_tool);
+    learned(tally, id);
+    blocked(tally, id, &report.allow_command);
+    files(&report.findings, &report.directory, id);
 }
 
 fn unsent(Unsent { count, endpoint, cause }: &Unsent, run: &str) {
@@ -57,17 +60,18 @@ fn missing_tool(MissingTool { connection, tool, nearest }: &MissingTool) {
     )));
 }
 
-/// What was not blocked by a rule, and yet may have puzzled the command.
-fn troubles(tally: &Tally) {
-    for (place, cause) in tally.failures.iter().take(MOST_SHOWN) {
+/// Reports what no rule blocked, but what may still have surprised the command: failed calls,
+/// scrubbed responses, and files that were masked during the run.
+fn surprises(tally: &Tally) {
+    for (destination, cause) in tally.failures.iter().take(MAX_SHOWN) {
         say(format!(
-            "{place} is allowed, but a call to it failed ({})",
+            "{destination} is allowed, but a call to it failed ({})",
             common::text::escape(cause)
         ));
     }
-    for place in &tally.undelivered {
+    for destination in &tally.undelivered {
         say(format!(
-            "reset the connection to {place}: the command had left, and not all that it wrote could be delivered"
+            "reset the connection to {destination}: the command had left, and not all that it wrote could be delivered"
         ));
     }
     if !tally.scrubbed.is_empty() {
@@ -80,13 +84,13 @@ fn troubles(tally: &Tally) {
             "these responses held a secret's value, so the command got them changed:{lines}"
         ));
     }
-    for path in tally.refrozen.iter().take(MOST_SHOWN) {
+    for path in tally.refrozen.iter().take(MAX_SHOWN) {
         say(format!(
             "{} was replaced during the run, and the command could open it for a moment: check it",
             common::text::escape(path)
         ));
     }
-    for path in tally.hidden.iter().take(MOST_SHOWN) {
+    for path in tally.hidden.iter().take(MAX_SHOWN) {
         say(format!("hid {}, which appeared during the run", common::text::escape(path)));
     }
     if !tally.hidden.is_empty() {
@@ -104,11 +108,11 @@ fn learned(tally: &Tally, run: &str) {
 }
 
 fn refused_configs(paths: &[PathBuf]) {
-    for path in paths.iter().take(MOST_SHOWN) {
+    for path in paths.iter().take(MAX_SHOWN) {
         say(format!(
             "git could not change {}: it is read-only inside, as git on the host runs what it says\n\
              set remotes, upstreams and options outside; `git push` and `git pull origin BRANCH` need no upstream",
-            shown(path)
+            escape_path(path)
         ));
     }
 }
@@ -116,7 +120,7 @@ fn refused_configs(paths: &[PathBuf]) {
 fn blocked(tally: &Tally, run: &str, allow_command: &str) {
     let mut calls: Vec<_> = tally.calls.iter().collect();
     calls.sort_by_key(|(_, count)| Reverse(**count));
-    calls.truncate(MOST_SHOWN);
+    calls.truncate(MAX_SHOWN);
     for &(call, &count) in &calls {
         let what = match call.protocol.as_str() {
             "dns" => format!("{} of", plural(count, "lookup")),
@@ -126,13 +130,14 @@ fn blocked(tally: &Tally, run: &str, allow_command: &str) {
             }
             _ => format!("{} to", plural(count, "call")),
         };
-        let place = if call.place == "-" { "an unknown host" } else { &call.place };
+        let destination =
+            if call.destination == "-" { "an unknown host" } else { &call.destination };
         let advice = call.suggestion.as_ref().map(|rule| {
             format!("\nto allow it: {allow_command} {}", common::text::shell_words(&[rule]))
         });
         say(format!(
             "blocked {what} {} ({}){}",
-            common::text::escape(place),
+            common::text::escape(destination),
             common::text::escape(&call.reason),
             advice.unwrap_or_default()
         ));
@@ -142,19 +147,27 @@ fn blocked(tally: &Tally, run: &str, allow_command: &str) {
     }
 }
 
-/// `here` is the current directory.
-fn files(findings: &Findings, here: &Path, run: &str) {
-    let name = |path: &str| shown(Path::new(path).strip_prefix(here).unwrap_or(path.as_ref()));
-    for (path, (verb, why, _)) in findings.blocked.iter().take(MOST_FILES_SHOWN) {
-        say(format!("blocked an attempt to {verb} {} ({})", name(path), common::text::escape(why)));
+/// Reports the blocked paths and the files to review. Paths under `directory` are shown relative to
+/// it.
+fn files(findings: &Findings, directory: &Path, run: &str) {
+    let name =
+        |path: &str| escape_path(Path::new(path).strip_prefix(directory).unwrap_or(path.as_ref()));
+    for (path, BlockedPath { verb, reason, .. }) in
+        findings.blocked.iter().take(MAX_BLOCKED_PATHS_SHOWN)
+    {
+        say(format!(
+            "blocked an attempt to {verb} {} ({})",
+            name(path),
+            common::text::escape(reason)
+        ));
     }
-    if let more @ 1.. = findings.blocked.len().saturating_sub(MOST_FILES_SHOWN) {
+    if let more @ 1.. = findings.blocked.len().saturating_sub(MAX_BLOCKED_PATHS_SHOWN) {
         say(format!(
             "blocked attempts on {}; to see them all: sandbox lens {run} --blocked",
             plural(more as u64, "more path")
         ));
     }
-    if findings.blocked.values().any(|(.., needs)| needs.is_some()) {
+    if findings.blocked.values().any(|blocked| blocked.needs.is_some()) {
         say(format!("to see the grants that were lacking: sandbox policy suggest {run}"));
     }
     if findings.unreadable > 0 {
@@ -163,15 +176,15 @@ fn files(findings: &Findings, here: &Path, run: &str) {
             plural(findings.unreadable, "system call")
         ));
     }
-    let lines = findings.review.iter().take(MOST_TO_REVIEW);
+    let lines = findings.review.iter().take(MAX_REVIEW_FILES_SHOWN);
     let mut lines: Vec<_> =
         lines.map(|file| format!("  {} ({})", name(&file.path), file.reason)).collect();
     if let more @ 1.. = findings.review.len() - lines.len() {
         lines.push(format!("  and {more} more; to see them all: sandbox lens {run} --summary"));
     }
-    lines.extend(
-        findings.review_is_partial.then(|| "  there were too many to list them all".into()),
-    );
+    if findings.review_is_partial {
+        lines.push("  there were too many to list them all".into());
+    }
     if !lines.is_empty() {
         say(format!(
             "the run added or changed files that may be executed outside it; read them first:\n{}",

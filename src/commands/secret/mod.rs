@@ -1,4 +1,5 @@
-//! `sandbox secret`. No command here prints a value, or takes one as an argument.
+//! `sandbox secret`: manages the store. No command here prints a value, or takes one as an
+//! argument.
 
 mod prompt;
 mod report;
@@ -9,35 +10,42 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use common::text::plural;
 use policy::Project;
+use policy::store::describe::{named_projects, safe_name};
 use policy::store::manage::{self, Edited, Revoked};
 use policy::store::{
-    self, Changes, Proposed, Selection, called, describe, described, left_unchanged, losers,
+    self, Changes, IfStored, Proposed, Selection, describe, left_unchanged, losing_projects,
 };
 use secrets::store::{Entry, Projects};
 use secrets::{Name, Value};
 
-use crate::cli::{ScopeFlags, SecretCommand, SecretName, WhoseFlags};
-use crate::output::{say, warn};
+use crate::cli::{ProjectFlags, ScopeFlags, SecretCommand, SecretName};
+use crate::output::{Format, say, warn};
 
 pub fn dispatch(command: &SecretCommand) -> Result<u8> {
     let project = &Project::find()?;
     let changes = |flags: &ScopeFlags| Changes::parse(project, &flags.into());
     let selection =
-        |flags: &WhoseFlags| Selection::of_flags(project, &flags.project, flags.all_projects);
+        |flags: &ProjectFlags| Selection::of_flags(project, &flags.project, flags.all_projects);
     let report = match command {
-        SecretCommand::Set { name, scope, web } => {
-            set(project, &parse(name)?, &changes(scope)?, *web)
+        SecretCommand::Set { name, scope, web: false } => {
+            set(project, &parse(name)?, &changes(scope)?)
+        }
+        SecretCommand::Set { name, scope, web: true } => {
+            set_in_browser(project, &parse(name)?, &changes(scope)?)
         }
         SecretCommand::Edit { name, scope } => edit(project, &parse(name)?, &changes(scope)?),
-        SecretCommand::List { json } => report::list(project, *json),
-        SecretCommand::Show { name, whose, json } => {
-            report::show(project, &parse(name)?, &selection(whose)?, *json)
+        SecretCommand::List { json } => report::list(project, Format::from_json_flag(*json)),
+        SecretCommand::Show { name, projects, json } => report::show(
+            project,
+            &parse(name)?,
+            &selection(projects)?,
+            Format::from_json_flag(*json),
+        ),
+        SecretCommand::Revoke { name, projects } => {
+            revoke(project, &parse(name)?, &selection(projects)?.named_or_current())
         }
-        SecretCommand::Revoke { name, whose } => {
-            revoke(project, &parse(name)?, &selection(whose)?.named_or_current())
-        }
-        SecretCommand::Rm { name, whose } => {
-            remove(project, &parse(name)?, &selection(whose)?.named_or_current())
+        SecretCommand::Rm { name, projects } => {
+            remove(project, &parse(name)?, &selection(projects)?.named_or_current())
         }
         SecretCommand::Import { file, names, replace, scope } => {
             let names: Vec<_> = names.iter().map(|text| name_of(text)).collect::<Result<_>>()?;
@@ -48,23 +56,32 @@ pub fn dispatch(command: &SecretCommand) -> Result<u8> {
     Ok(0)
 }
 
-fn set(project: &Project, name: &Name, changes: &Changes, on_a_page: bool) -> Result<String> {
+/// Checks the name and the scope of a new secret, before the user is asked for its value.
+fn propose(project: &Project, name: &Name, changes: &Changes) -> Result<Proposed> {
     ensure!(
         !name.looks_like_a_key(),
         "that looks like a key, and not like a name such as API_TOKEN\n{NO_VALUES}"
     );
-    let proposed = manage::propose(project, name, changes)?;
-    if on_a_page {
-        let (stored, fingerprint) = web::set_secret(project, name, changes, proposed, |link| {
-            writeln!(stdout(), "{link}")?;
-            say(format!("open that link within {}; Ctrl-C stops", web::SET_SECRET_TIMEOUT));
-            Ok(())
-        })?;
-        return Ok(format!("stored {name} {fingerprint}\n{}", details_of_new(name, &stored)));
-    }
-    let value = read_value(name)
-        .and_then(|value| manage::check(name, &proposed.entry.places, &value).map(|()| value));
-    let value = value.with_context(|| format!("the value for {} was not stored", called(name)))?;
+    Ok(manage::propose(project, name, changes)?)
+}
+
+fn set_in_browser(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
+    let proposed = propose(project, name, changes)?;
+    let (stored, fingerprint) = web::set_secret(project, name, changes, proposed, |link| {
+        writeln!(stdout(), "{link}")?;
+        say(format!("open that link within {}; Ctrl-C stops", web::SET_SECRET_TIMEOUT));
+        Ok(())
+    })?;
+    Ok(format!("stored {name} {fingerprint}\n{}", details_of_new(name, &stored)))
+}
+
+fn set(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
+    let proposed = propose(project, name, changes)?;
+    let value = read_value(name).and_then(|value| {
+        Ok(manage::check_value(name, &proposed.entry.places, &value).map(|()| value)?)
+    });
+    let value =
+        value.with_context(|| format!("the value for {} was not stored", safe_name(name)))?;
     let stored = manage::set(project, name, changes, &value)?;
     if value.is_quoted() {
         warn("the value is in quotes, and they are stored as part of it");
@@ -85,27 +102,26 @@ fn edit(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
     let Edited { before, after, entry } = manage::edit(project, name, changes)?;
     warn_if_unusable(name, &entry);
     let title = match changes.is_only_of_projects() && before == after {
-        true => format!("{name} is unchanged: it is for {} already", described(&after)),
+        true => format!("{name} is unchanged: it is for {} already", named_projects(&after)),
         false => format!("changed {name}"),
     };
-    let lost = losers(&before, &after).map(|losers| format!("{name} is taken from {losers}\n"));
+    let lost =
+        losing_projects(&before, &after).map(|losers| format!("{name} is taken from {losers}\n"));
     Ok(format!("{title}\n{}{}", report::details(&after, &entry), lost.unwrap_or_default()))
 }
 
 fn revoke(project: &Project, name: &Name, projects: &Projects) -> Result<String> {
     let Revoked { in_store, runs, owners } = manage::revoke(project, name, projects)?;
-    let lines = [
-        in_store.then(|| {
-            format!("revoked {name} for {}, until it is set again\n", described(projects))
-        }),
-        Some(runs.iter().map(|answer| format!("{answer}\n")).collect()),
-        in_store.then(|| left_unchanged("revoke", name, projects, &owners)),
-        Some(
-            "its issuer still accepts it, and any copy in a variable or a file still works\n"
-                .into(),
-        ),
-    ];
-    Ok(lines.into_iter().flatten().collect())
+    let mut report = String::new();
+    if in_store {
+        report +=
+            &format!("revoked {name} for {}, until it is set again\n", named_projects(projects));
+    }
+    report.extend(runs.iter().map(|answer| format!("{answer}\n")));
+    if in_store {
+        report += &left_unchanged("revoke", name, projects, &owners);
+    }
+    Ok(report + "its issuer still accepts it, and any copy in a variable or a file still works\n")
 }
 
 fn remove(project: &Project, name: &Name, projects: &Projects) -> Result<String> {
@@ -115,7 +131,7 @@ fn remove(project: &Project, name: &Name, projects: &Projects) -> Result<String>
     let others = left_unchanged("rm", name, projects, &owners);
     Ok(format!(
         "removed {name} for {}\n{}{others}",
-        described(projects),
+        named_projects(projects),
         fallback.unwrap_or_default()
     ))
 }
@@ -127,8 +143,9 @@ fn import(
     replace: bool,
     changes: &Changes,
 ) -> Result<String> {
-    let on_skip = |line: &str, why| say(format!("skipped {line}: {why}"));
-    let stored = store::import(project, file, names, replace, changes, on_skip)?;
+    let on_skip = |skipped| say(format!("skipped {skipped}"));
+    let if_stored = if replace { IfStored::Replace } else { IfStored::Skip };
+    let stored = store::import(project, file, names, if_stored, changes, on_skip)?;
     let names = Vec::from_iter(stored.iter().map(Name::as_str));
     let host = if changes.names_hosts() { "" } else { "@HOST" };
     Ok(format!(
@@ -141,14 +158,16 @@ fn import(
 
 fn read_value(name: &Name) -> Result<Value> {
     let value = match stdin().is_terminal() {
-        true => Value::new(&prompt::hidden(&format!("Value for {name} (hidden): "))?)?,
+        true => Value::new(&prompt::read_hidden(&format!("Value for {name} (hidden): "))?)?,
         false => Value::from_file(stdin())?,
     };
     Ok(value.check_untouched().map(|()| value)?)
 }
 
 fn warn_if_unusable(name: &Name, entry: &Entry) {
-    describe::unusable(name, entry).into_iter().for_each(warn);
+    if let Some(warning) = describe::unusable(name, entry) {
+        warn(warning);
+    }
 }
 
 fn parse(given: &SecretName) -> Result<Name> {

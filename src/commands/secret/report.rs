@@ -1,20 +1,20 @@
-//! `sandbox secret list` and `show`.
+//! `sandbox secret list` and `show`: describes stored secrets, without their values.
 
 use anyhow::Result;
 use lens::table::{BAD, DIM, GOOD};
 use policy::Project;
-use policy::store::describe::{self, hosts, limits, listed_projects, local, state};
-use policy::store::{Selection, absent};
-use secrets::store::{Attempt, Entry, Projects, Stored};
+use policy::store::describe::{self, hosts, limits, listed_projects, local_time, state};
+use policy::store::{Selection, SelectionError};
+use secrets::store::{Attempt, Entry, Projects, StoredSecret};
 use secrets::{Name, UsageLimits};
 use serde_json::json;
 
-use crate::output::{say, warn};
+use crate::output::{Format, say, warn};
 
-pub fn list(project: &Project, json: bool) -> Result<String> {
+pub fn list(project: &Project, format: Format) -> Result<String> {
     let all = project.store().read(|store| {
         if let Err(error) = store.check_key() {
-            warn(project.store().blame_store(error).to_string());
+            warn(project.store().error(error).to_string());
         }
         let mut all = Vec::new();
         for name in store.names()? {
@@ -28,16 +28,16 @@ pub fn list(project: &Project, json: bool) -> Result<String> {
         Ok(all)
     })?;
     let all = all.unwrap_or_default().into_iter();
-    if json {
-        let line = |(projects, Stored { name, entry, .. })| {
+    if format == Format::Json {
+        let line = |(projects, StoredSecret { name, entry, .. })| {
             format!("{}\n", as_json(&name, &projects, &entry))
         };
         return Ok(all.map(line).collect());
     }
-    let row = |(projects, Stored { name, entry, .. })| {
+    let row = |(projects, StoredSecret { name, entry, .. })| {
         [
             name.to_string(),
-            state(&entry).into(),
+            state(&entry).to_string(),
             hosts(&entry),
             listed_projects(&projects),
             limits(&entry.limits).join(", "),
@@ -51,27 +51,44 @@ pub fn list(project: &Project, json: bool) -> Result<String> {
     Ok(table(["NAME", "STATE", "HOSTS", "PROJECTS", "LIMITS"], rows))
 }
 
-pub fn show(project: &Project, name: &Name, whose: &Selection, json: bool) -> Result<String> {
+pub fn show(
+    project: &Project,
+    name: &Name,
+    selection: &Selection,
+    format: Format,
+) -> Result<String> {
     let owners = project.store().read(|store| store.owners(name))?.unwrap_or_default();
     let projects = match &owners[..] {
-        [only] if whose.is_empty() => only.clone(),
-        _ => whose.pick(name, &owners)?,
+        [only] if selection.is_empty() => only.clone(),
+        _ => selection.pick(name, &owners)?,
     };
     let found = project.store().read(|store| {
         let found = store.find(name, projects.each()[0])?;
         found.map(|stored| Ok((store.attempts(&stored)?, stored.entry))).transpose()
     })?;
-    let (attempts, entry) = found.flatten().ok_or_else(|| absent(name))?;
+    let (attempts, entry) =
+        found.flatten().ok_or_else(|| SelectionError::NothingStored(name.clone()))?;
     let action = |attempt: &Attempt| if attempt.reason.is_some() { "Blocked" } else { "Allowed" };
-    if json {
-        let attempt = |own: &Attempt| json!({ "time": own.time, "run": own.run, "request": own.request, "action": action(own), "reason": own.reason });
+    if format == Format::Json {
+        let attempt_json = |attempt: &Attempt| {
+            json!({
+                "time": attempt.time, "run": attempt.run, "request": attempt.request,
+                "action": action(attempt), "reason": attempt.reason,
+            })
+        };
         let mut object = as_json(name, &projects, &entry);
-        object["attempts"] = attempts.iter().map(attempt).collect();
+        object["attempts"] = attempts.iter().map(attempt_json).collect();
         return Ok(format!("{object}\n"));
     }
-    let row = |own: &Attempt| {
-        let reason = own.reason.as_ref().map(|reason| format!("  ({reason})")).unwrap_or_default();
-        [local(own.time), own.run.clone(), action(own).into(), format!("{}{reason}", own.request)]
+    let row = |attempt: &Attempt| {
+        let reason =
+            attempt.reason.as_ref().map(|reason| format!("  ({reason})")).unwrap_or_default();
+        [
+            local_time(attempt.time),
+            attempt.run.clone(),
+            action(attempt).into(),
+            format!("{}{reason}", attempt.request),
+        ]
     };
     let attempts = match attempts.is_empty() {
         true => "no attempts yet\n".into(),
@@ -88,13 +105,14 @@ fn as_json(name: &Name, projects: &Projects, entry: &Entry) -> serde_json::Value
     };
     let stored = json!(entry);
     json!({
-        "name": name.as_str(), "state": state(entry), "set": entry.set, "revoked": entry.revoked,
+        "name": name.as_str(), "state": state(entry).to_string(), "set": entry.set, "revoked": entry.revoked,
         "hosts": stored["hosts"], "plaintext": stored["plaintext"],
         "requests": stored["requests"], "in": stored["in"], "projects": projects,
         "expires": expires, "max_uses": max_uses, "uses": uses, "rate": rate.map(|rate| rate.to_string()),
     })
 }
 
+/// Lays out a table, and colours the cells that name a state or an outcome.
 fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> String {
     let rows: Vec<_> =
         rows.into_iter().map(|row| row.map(|cell| common::text::escape(&cell))).collect();
@@ -113,6 +131,8 @@ fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> String 
     let body = rows.iter().map(|row| line(row.each_ref().map(String::as_str)) + "\n");
     format!("{DIM}{}{DIM:#}\n{}", line(headings), body.collect::<String>())
 }
+
+/// The lines that describe a secret's scope and limits.
 pub fn details(projects: &Projects, entry: &Entry) -> String {
     let line =
         |(label, text): (&str, String)| format!("  {label:9} {}\n", common::text::escape(&text));

@@ -5,6 +5,7 @@
 //! every sandbox away from that port, and puts each request through the checks in [`guard`].
 
 #![forbid(unsafe_code)]
+#![deny(missing_docs)]
 
 pub mod guard;
 mod page;
@@ -27,6 +28,7 @@ pub use page::{Page, Parts};
 pub struct PageServer {
     listener: TcpListener,
     port: u16,
+    /// Tells every sandbox's proxy to refuse connections to this port, for as long as it lives.
     claim: Claim,
 }
 
@@ -34,7 +36,7 @@ pub struct PageServer {
 pub enum Access {
     /// Only requests that carry this token, in the link or as a bearer token.
     Token(Box<Token>),
-    /// Anybody may load the page, and its routes check tokens of their own.
+    /// Anybody may load the HTML. The page's `/api/` routes must then check tokens themselves.
     CheckedByRoutes,
 }
 
@@ -50,7 +52,7 @@ impl PageServer {
         Ok(Self { listener: socket.listen(128)?, port, claim })
     }
 
-    /// The port that it listens on.
+    /// The port that the server listens on.
     pub fn port(&self) -> u16 {
         self.port
     }

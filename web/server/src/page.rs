@@ -4,17 +4,20 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ring::digest::{SHA256, digest};
 
+/// A complete HTML document, with its styles and scripts inline.
 pub struct Page {
+    /// The document.
     pub html: String,
-    /// Its Content Security Policy: only its own script and style, and no text as markup.
+    /// Its Content Security Policy. It allows only the document's own script and style, and forbids
+    /// the script to turn strings into markup.
     pub policy: String,
 }
 
 /// The files that a page is made of, besides those that every page has: `base.css`, `frame.css`,
 /// `text.js` and `dom.js`.
 pub struct Parts<'a> {
-    /// The document, with one empty `style` element and one empty `script` element. The policy
-    /// replaces `{policy}`, if that is there.
+    /// The document, with one empty `style` element and one empty `script` element. If it has
+    /// `{policy}`, the Content Security Policy replaces that.
     pub html: &'a str,
     /// Style sheets.
     pub styles: &'a [&'a str],
@@ -32,7 +35,7 @@ const SHARED_MODULES: [&str; 2] =
 impl Page {
     /// Builds the document and its policy.
     pub fn new(Parts { html, styles, modules, has_server }: Parts<'_>) -> Self {
-        // A browser reads CR LF as LF before it takes the hash.
+        // A browser turns CR LF into LF before it hashes the text, so our hash must leave CR out too.
         let style = [&SHARED_STYLES, styles].concat().concat().replace('\r', "");
         let modules = SHARED_MODULES.iter().chain(modules);
         let script: String =
@@ -58,6 +61,8 @@ impl Page {
     }
 }
 
+/// Drops everything up to the end of a module's last `import` line. The modules are joined into one
+/// script, where the imported names are in scope already.
 fn without_imports(module: &str) -> String {
     module.rsplit_once(".js\";\n").map_or(module, |(_, rest)| rest).to_owned()
 }

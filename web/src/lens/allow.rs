@@ -1,10 +1,13 @@
-//! The Allow button. The log says what is added and where; the page only says what it has shown.
+//! The Allow button, which adds a rule for a blocked call to the run's policy file.
+//!
+//! The rule and the file are always taken from the run's log. The page sends its own copies only so
+//! that the server can check that the user has confirmed the same ones.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use common::state::State;
-use common::text::shown;
+use common::text::escape_path;
 use common::{POLICY_FILE, paths};
 use lens::runs::{self, KnownRun};
 use lens::{Body, Event};
@@ -13,53 +16,66 @@ use policy::trust::OnUntrusted;
 use policy::{Flags, Project, RunSpec, edit};
 use serde::Deserialize;
 
+/// A click on Allow.
 #[derive(Deserialize)]
-pub struct Order {
+pub(super) struct AllowRequest {
     pub run: String,
+    /// The sequence number of the blocked call's event.
     seq: u64,
     rule: String,
     file: PathBuf,
 }
 
-/// The rules that a page offers for a run.
+/// The rules that the page offers to add for a run.
 #[derive(Deserialize)]
-pub struct Offers {
+pub(super) struct OfferedRules {
     pub run: String,
     rules: Vec<String>,
 }
 
-/// The policy file that a run had.
+/// The policy file that a run used, or would have used if it had existed.
 struct PolicyOfRun {
     project: Project,
     file: PathBuf,
-    /// `None` for the workspace's own file, which must be trusted even if the run had named it.
+    /// The same path, if it needs `--policy`. It is `None` for the workspace's own file even if the run
+    /// named that file, so that the file must be trusted before it is edited.
     named: Option<PathBuf>,
 }
 
-pub fn carry_out(state: &State, run: &KnownRun, order: Order) -> Result<Vec<String>> {
+/// Adds the rule that the log suggests for the call. Returns the messages for the user.
+pub(super) fn add_rule(
+    state: &State,
+    run: &KnownRun,
+    request: AllowRequest,
+) -> Result<Vec<String>> {
     let (mut reader, first) = runs::open(run)?;
     let PolicyOfRun { project, file, named } = PolicyOfRun::find(state, first)?;
     let suggestion = loop {
         let event = reader.next_line()?.context("the log has no such call")?.event;
         match event.body {
-            Body::Network(call) if event.seq == order.seq => break call.suggestion,
+            Body::Network(call) if event.seq == request.seq => break call.suggestion,
             _ => {}
         }
     };
     let rule = suggestion.context("no rule would allow this call")?;
     ensure!(
-        rule == order.rule && file == order.file,
+        rule == request.rule && file == request.file,
         "the log has another rule or file than the page showed: load the page again"
     );
-    edit::add_rules(&project, named, &[rule])
+    Ok(edit::add_rules(&project, named, &[rule])?)
 }
 
-/// Those of the rules that the run's policy covers by now, each with whether it covers it fully. A
-/// wildcard does not, as it reaches no private address. A policy that cannot be used covers none.
-pub fn in_force(state: &State, run: &KnownRun, offers: Offers) -> Vec<(String, bool)> {
+/// Returns the offered rules that the run's policy file covers now, each with whether it is covered
+/// fully. A wildcard covers an exact name only in part, because a wildcard reaches no private address.
+/// A policy that cannot be compiled, or is not trusted, covers nothing.
+pub(super) fn covered_rules(
+    state: &State,
+    run: &KnownRun,
+    offered: OfferedRules,
+) -> Vec<(String, bool)> {
     let load = || {
         let PolicyOfRun { project, named, .. } = PolicyOfRun::find(state, runs::open(run)?.1)?;
-        RunSpec::compile(project, Flags::with_file(named), OnUntrusted::Refuse)
+        anyhow::Ok(RunSpec::compile(project, Flags::with_file(named), OnUntrusted::Refuse)?)
     };
     let Ok(spec) = load() else { return Vec::new() };
     let network = &spec.policy().network;
@@ -69,11 +85,11 @@ pub fn in_force(state: &State, run: &KnownRun, offers: Offers) -> Vec<(String, b
         let is_full = allowing.map(|allow| !rule.opens_more_than(allow)).max()?;
         (!network.deny.iter().any(|deny| deny.covers(&rule))).then_some((text, is_full))
     };
-    offers.rules.into_iter().filter_map(covered).collect()
+    offered.rules.into_iter().filter_map(covered).collect()
 }
 
 impl PolicyOfRun {
-    /// `first` is the log's first event.
+    /// Finds the file from `first`, the log's first event. Fails if the file may not be edited.
     fn find(state: &State, first: Option<Event>) -> Result<Self> {
         let Some(Body::Run(start)) = first.map(|event| event.body) else {
             bail!("the log does not say which policy the run had: use `sandbox allow`");
@@ -83,14 +99,15 @@ impl PolicyOfRun {
             "the run's policy is pinned by its hash, which any change would break"
         );
         let workspace = start.workspace.map(PathBuf::from);
-        let usual = workspace.as_ref().map(|workspace| workspace.join(POLICY_FILE));
-        let file = start.policy.map(PathBuf::from).or(usual.clone());
+        let default = workspace.as_ref().map(|workspace| workspace.join(POLICY_FILE));
+        let file = start.policy.map(PathBuf::from).or(default.clone());
         let file = file.context("the run had no workspace and no policy file: use --allow")?;
-        let named = (Some(&file) != usual.as_ref()).then(|| file.clone());
+        let named = (Some(&file) != default.as_ref()).then(|| file.clone());
+        // The agent may have put a symbolic link on one of these paths, to redirect the edit.
         for path in named.iter().chain(&workspace) {
             let is_same =
                 path.is_absolute() && paths::resolve(path)?.real == *path && path.exists();
-            ensure!(is_same, "{} has moved since the run: use `sandbox allow`", shown(path));
+            ensure!(is_same, "{} has moved since the run: use `sandbox allow`", escape_path(path));
         }
         Ok(Self { project: Project::with_workspace(state.clone(), workspace)?, file, named })
     }

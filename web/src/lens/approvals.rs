@@ -1,4 +1,4 @@
-//! The queue of questions, as the page shows it and answers it.
+//! Lists the waiting questions for the lens page, and takes the user's answers.
 
 use anyhow::Result;
 use approvals::{Answer, Subject, queue};
@@ -6,31 +6,34 @@ use common::state::State;
 use serde::Deserialize;
 use serde_json::json;
 
+/// The user's answer, as the page sends it.
 #[derive(Deserialize)]
-pub struct Reply {
+pub(super) struct Reply {
     id: String,
     answer: Answer,
-    /// The question's count, as the page has shown it.
+    /// The question's `count` when the page showed it.
     seen: Option<usize>,
 }
 
-pub fn waiting(state: &State) -> Result<String> {
-    let shown = |mut entry: queue::Entry| {
-        // A browser would round the long numbers, if it did the layout.
+/// The waiting questions, as a JSON list of the `Question` in `web/page/approvals.js`.
+pub(super) fn waiting(state: &State) -> Result<String> {
+    let to_json = |mut entry: queue::Entry| {
+        // The arguments are formatted here, because JavaScript would round large numbers in them.
         let mut outline = None;
         if let Subject::Tool { arguments, .. } = &mut entry.question.subject {
-            outline = approvals::outlined(arguments)?;
-            *arguments = approvals::laid_out(arguments)?;
+            outline = approvals::outline_arguments(arguments)?;
+            *arguments = approvals::pretty_arguments(arguments)?;
         }
-        let mut shown = serde_json::to_value(&entry)?;
-        shown["outline"] = outline.into();
-        shown["left"] = entry.seconds_left().into();
-        Ok(shown)
+        let mut json = serde_json::to_value(&entry)?;
+        json["outline"] = outline.into();
+        json["left"] = entry.seconds_left().into();
+        Ok(json)
     };
-    Ok(json!(queue::waiting(state)?.into_iter().map(shown).collect::<Result<Vec<_>>>()?)
+    Ok(json!(queue::waiting(state)?.into_iter().map(to_json).collect::<Result<Vec<_>>>()?)
         .to_string())
 }
 
-pub fn answer(state: &State, Reply { id, answer, seen }: Reply) -> Result<Vec<String>> {
+/// Answers a question. Returns the messages for the user.
+pub(super) fn answer(state: &State, Reply { id, answer, seen }: Reply) -> Result<Vec<String>> {
     approvals::answer(state, &id, answer, seen)
 }

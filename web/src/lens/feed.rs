@@ -1,24 +1,26 @@
-//! A run's events in batches, as the page takes them.
+//! Reads a run's events in batches, for the lens page.
 
 use anyhow::Result;
 use common::paths;
-use common::text::shown;
+use common::text::escape_path;
 use lens::runs::KnownRun;
 use lens::{Body, Reader};
 use nix::fcntl::OFlag;
 
-/// A page holds its events in memory. Past either limit it gets only those of the run itself, so
-/// that a flood cannot hide how the run ended or what it left to review.
-const MOST_EVENTS: u64 = 200_000;
-const MOST_BYTES: usize = 100_000_000;
+/// The page holds all its events in memory. Past either limit it gets only the `run` events, so that
+/// a flood of other events cannot hide how the run ended or what it left to review.
+const MAX_EVENTS: u64 = 200_000;
+const MAX_BYTES: usize = 100_000_000;
 
-/// A place in a log.
-pub struct Feed {
+/// A cursor in a run's log.
+pub(super) struct Feed {
     pub run: String,
-    /// The number of events before it.
+    /// How many events have been read.
     pub offset: u64,
     reader: Reader,
+    /// The size of the events that were put in batches.
     bytes: usize,
+    /// How many events were left out because of the limits.
     omitted: u64,
 }
 
@@ -28,16 +30,18 @@ impl Feed {
         Ok(Self { run: run.id.clone(), offset: 0, reader, bytes: 0, omitted: 0 })
     }
 
-    /// Reads on up to the offset `end`, and returns the JSON of a `Batch` in `web/page/source.js`.
+    /// Reads events up to the offset `end`, and returns the JSON of a `Batch` in `web/page/source.js`.
+    /// `editable` is passed through, and tells the page whether to offer the Allow button.
     pub fn batch(&mut self, end: u64, editable: bool) -> Result<String> {
-        // Asked first, so that no event is written between the last read and the answer.
+        // Check this before reading. Otherwise the run could write its last events after our last read,
+        // and the page would stop asking without them.
         let live = self.reader.is_live()?;
         let mut events = Vec::new();
         while self.offset < end
             && let Some(line) = self.reader.next_line()?
         {
             self.offset += 1;
-            let is_full = self.offset > MOST_EVENTS || self.bytes > MOST_BYTES;
+            let is_full = self.offset > MAX_EVENTS || self.bytes > MAX_BYTES;
             if is_full && !matches!(line.event.body, Body::Run(_)) {
                 self.omitted += 1;
             } else {
@@ -54,6 +58,7 @@ impl Feed {
     }
 }
 
-pub fn unreadable(run: &KnownRun) -> String {
-    format!("cannot read {}", shown(&run.log))
+/// The context for an error in reading a run's log.
+pub(super) fn unreadable(run: &KnownRun) -> String {
+    format!("cannot read {}", escape_path(&run.log))
 }

@@ -1,4 +1,4 @@
-//! `sandbox lens --html`.
+//! `sandbox lens --html`: a run's report as one HTML file.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Read};
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use common::paths;
-use common::text::shown;
+use common::text::escape_path;
 use lens::runs::KnownRun;
 use nix::fcntl::OFlag;
 use policy::Project;
@@ -24,7 +24,7 @@ pub fn report_html(run: &KnownRun) -> Result<String> {
 pub fn save_report(run: &KnownRun, file: &Path) -> Result<()> {
     let html = report_html(run)?;
     let save = || -> Result<_> {
-        // The run may have left a link under the name that its report was going to get.
+        // The agent may have left a symbolic link at this path, to make us overwrite another file.
         let project = Project::find()?;
         let real = project.resolve(&project.absolute(file, &project.directory), &[])?.real;
         ensure!(real != run.log, "it is the log itself: choose another file");
@@ -33,12 +33,12 @@ pub fn save_report(run: &KnownRun, file: &Path) -> Result<()> {
             is_report_or_empty(&file)?,
             "it is not a sandbox report, so it is left as it is: choose another file"
         );
-        // A report shows all that the run did.
+        // A report shows all that the run did, so only the user may read it.
         file.set_permissions(Permissions::from_mode(0o600))?;
         file.set_len(0)?;
         Ok(file.write_all_at(html.as_bytes(), 0)?)
     };
-    save().with_context(|| format!("cannot write the report to {}", shown(file)))
+    save().with_context(|| format!("cannot write the report to {}", escape_path(file)))
 }
 
 fn is_report_or_empty(file: &File) -> io::Result<bool> {

@@ -1,4 +1,4 @@
-//! `sandbox lens --web`: the page, and what it asks for.
+//! `sandbox lens --web`: serves the lens page and its API.
 
 use std::collections::VecDeque;
 use std::io;
@@ -19,30 +19,32 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::allow::{self, Offers, Order};
+use super::allow::{self, AllowRequest, OfferedRules};
 use super::approvals;
 use super::feed::{Feed, unreadable};
 use crate::pages;
 
-const MOST_RUNS: usize = 200;
-const BATCH: u64 = 10_000;
-const MOST_FEEDS: usize = 16;
+const MAX_RUNS: usize = 200;
+const EVENTS_PER_BATCH: u64 = 10_000;
+const MAX_FEEDS: usize = 16;
 
 struct Server {
     state: State,
-    /// The run that the link opens. With `--log`, the state may not know it.
+    /// The run that the link opens. With `--log`, it may be unknown to the state directory.
     first: Option<KnownRun>,
-    /// Where pages have left off, so that a log is not read from its start each time.
+    /// Cursors where pages have left off, latest first, so that a log is not read from its start for
+    /// each batch.
     feeds: Mutex<VecDeque<Feed>>,
-    /// Two edits of a policy at once would lose one.
+    /// Held during each edit of a policy, since two edits at once would lose one of them.
     editing: Mutex<()>,
     on_change: fn(&str),
 }
 
 type Shared = extract::State<Arc<Server>>;
 
+/// The query of `/api/events`: which run, and how many of its events the page has already.
 #[derive(Deserialize)]
-struct Place {
+struct EventsQuery {
     run: String,
     offset: u64,
 }
@@ -58,7 +60,7 @@ pub struct LensServer {
 
 impl LensServer {
     /// Listens on `port`, or on a free one. The link opens the run `first`, or else the list of runs.
-    /// `on_change` hears of each change that the page makes, such as a new rule.
+    /// `on_change` is called with a message for each change that the page makes, such as a new rule.
     pub fn listen(
         state: State,
         first: Option<KnownRun>,
@@ -84,7 +86,7 @@ impl LensServer {
         &self.link
     }
 
-    /// The port that it listens on.
+    /// The port that the server listens on.
     pub fn port(&self) -> u16 {
         self.listener.port()
     }
@@ -92,24 +94,27 @@ impl LensServer {
     /// Serves until the process ends.
     pub fn serve(self) -> io::Result<()> {
         let api = Router::new()
-            .route("/api/runs", get(|server| answer(server, Server::runs)))
+            .route("/api/runs", get(|server| respond(server, Server::runs)))
             .route(
                 "/api/events",
-                get(|server, Query(at)| answer(server, |server| server.events(at))),
+                get(|server, Query(query)| respond(server, |server| server.events(query))),
             )
             .route(
                 "/api/approvals",
-                get(|server| answer(server, |it| approvals::waiting(&it.state))),
+                get(|server| respond(server, |server| approvals::waiting(&server.state))),
             )
             .route(
                 "/api/approve",
-                post(|server, Json(it)| answer(server, |server| server.approve(it))),
+                post(|server, Json(reply)| respond(server, |server| server.approve(reply))),
             )
             .route(
                 "/api/allowed",
-                post(|server, Json(it)| answer(server, |server| server.allowed(it))),
+                post(|server, Json(rules)| respond(server, |server| server.allowed(rules))),
             )
-            .route("/api/allow", post(|server, Json(it)| answer(server, |server| server.allow(it))))
+            .route(
+                "/api/allow",
+                post(|server, Json(request)| respond(server, |server| server.allow(request))),
+            )
             .with_state(Arc::new(self.server));
         let access = Access::Token(self.token.into());
         self.runtime.block_on(self.listener.serve(
@@ -121,8 +126,9 @@ impl LensServer {
     }
 }
 
-/// The JSON that `work` returns, or its error as text.
-async fn answer(
+/// Runs `work` on a thread that may block. Responds with the JSON that it returns, or with its error
+/// as text.
+async fn respond(
     extract::State(server): Shared,
     work: impl FnOnce(&Server) -> Result<String> + Send + 'static,
 ) -> Response {
@@ -137,57 +143,61 @@ impl Server {
     fn runs(&self) -> Result<String> {
         let known = runs::list(&self.state)?;
         let other = self.first.iter().filter(|first| known.iter().all(|run| run.id != first.id));
-        let latest = other.chain(known.iter().rev().take(MOST_RUNS));
+        let latest = other.chain(known.iter().rev().take(MAX_RUNS));
         let runs: Vec<_> = latest.filter_map(|run| runs::summarise(run).ok()).collect();
-        Ok(json!({ "runs": runs, "older": known.len().saturating_sub(MOST_RUNS) }).to_string())
+        Ok(json!({ "runs": runs, "older": known.len().saturating_sub(MAX_RUNS) }).to_string())
     }
 
-    fn events(&self, Place { run, offset }: Place) -> Result<String> {
+    fn events(&self, EventsQuery { run, offset }: EventsQuery) -> Result<String> {
         let (run, editable) = self.find(&run)?;
-        let feeds = || common::lock(&self.feeds);
         let read = || -> Result<_> {
-            // This notices when a later run has taken the file over.
+            // This fails if a later run has replaced the log, which a cached feed would not notice.
             runs::open(&run)?;
-            let is_there = |feed: &Feed| feed.run == run.id && feed.offset == offset;
-            let kept = Some(feeds()).and_then(|mut feeds| {
-                feeds.iter().position(is_there).and_then(|index| feeds.remove(index))
-            });
-            let mut feed = kept.map_or_else(|| Feed::open(&run), Ok)?;
+            let mut feed = self.take_feed(&run, offset).map_or_else(|| Feed::open(&run), Ok)?;
+            // A new feed must first skip the events that the page has already.
             feed.batch(offset, editable)?;
-            let batch = feed.batch(offset.saturating_add(BATCH), editable)?;
-            let mut feeds = feeds();
+            let batch = feed.batch(offset.saturating_add(EVENTS_PER_BATCH), editable)?;
+            let mut feeds = common::lock(&self.feeds);
             feeds.push_front(feed);
-            feeds.truncate(MOST_FEEDS);
+            feeds.truncate(MAX_FEEDS);
             Ok(batch)
         };
         read().with_context(|| unreadable(&run))
     }
 
-    fn allow(&self, order: Order) -> Result<String> {
-        let (run, editable) = self.find(&order.run)?;
-        ensure!(editable, "this log is not of a run of yours: use `sandbox allow`");
-        let _alone = self.editing.lock();
-        Ok(self.announce(allow::carry_out(&self.state, &run, order)?))
+    /// Takes a cached feed that stands at `offset` in the run's log, if there is one.
+    fn take_feed(&self, run: &KnownRun, offset: u64) -> Option<Feed> {
+        let mut feeds = common::lock(&self.feeds);
+        let index = feeds.iter().position(|feed| feed.run == run.id && feed.offset == offset)?;
+        feeds.remove(index)
     }
 
-    fn allowed(&self, offers: Offers) -> Result<String> {
-        let (run, editable) = self.find(&offers.run)?;
-        let rules = editable.then(|| allow::in_force(&self.state, &run, offers));
+    fn allow(&self, request: AllowRequest) -> Result<String> {
+        let (run, editable) = self.find(&request.run)?;
+        ensure!(editable, "this log is not of a run of yours: use `sandbox allow`");
+        let _editing = self.editing.lock();
+        Ok(self.announce(allow::add_rule(&self.state, &run, request)?))
+    }
+
+    fn allowed(&self, offered: OfferedRules) -> Result<String> {
+        let (run, editable) = self.find(&offered.run)?;
+        let rules = editable.then(|| allow::covered_rules(&self.state, &run, offered));
         Ok(json!(rules.unwrap_or_default()).to_string())
     }
 
     fn approve(&self, reply: approvals::Reply) -> Result<String> {
-        let _alone = self.editing.lock();
+        let _editing = self.editing.lock();
         Ok(self.announce(approvals::answer(&self.state, reply)?))
     }
 
-    /// Reports what a change has done, and returns the same for the page.
+    /// Passes the messages about a change to `on_change`, and returns them as JSON for the page.
     fn announce(&self, messages: Vec<String>) -> String {
         messages.iter().for_each(|message| (self.on_change)(message));
         json!(messages).to_string()
     }
 
-    /// Also says whether the state knows it. A log from elsewhere could name any file as its policy.
+    /// Finds a run, and says whether the page may edit its policy. That is so only for runs that the
+    /// state directory knows, because a log from elsewhere could name any file as its policy.
     fn find(&self, id: &str) -> Result<(KnownRun, bool)> {
         let known = runs::list(&self.state)?.into_iter().rfind(|run| run.id == id);
         match self.first.as_ref().filter(|first| first.id == id) {

@@ -6,7 +6,7 @@ use common::paths;
 use gix_config::File;
 use gix_config::file::Metadata;
 
-const MAX_MEGABYTES: u64 = 1;
+const MAX_FILE_MEGABYTES: u64 = 1;
 const CONFLICT_MARKERS: [&[u8]; 4] = [b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>"];
 
 /// One `key = value` line.
@@ -54,12 +54,12 @@ pub fn write(settings: &[Setting]) -> Option<String> {
 
 /// The values of `section.key`. A file that is missing, or that git would refuse, has none.
 pub fn values(file: &Path, section: &str, key: &str) -> Vec<String> {
-    select(&paths::read(file, MAX_MEGABYTES).unwrap_or_default(), section, key)
+    select(&paths::read(file, MAX_FILE_MEGABYTES).unwrap_or_default(), section, key)
 }
 
 /// The paths in a `.gitmodules` file. In a merge conflict, those of both sides count.
 pub fn submodule_paths(file: &Path) -> Vec<String> {
-    let bytes = paths::read(file, MAX_MEGABYTES).unwrap_or_default();
+    let bytes = paths::read(file, MAX_FILE_MEGABYTES).unwrap_or_default();
     let lines = bytes.split_inclusive(|&byte| byte == b'\n');
     let lines =
         lines.filter(|line| !CONFLICT_MARKERS.iter().any(|marker| line.starts_with(marker)));

@@ -6,26 +6,27 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
 use common::paths;
-use common::text::shown;
 use nix::unistd::Uid;
 
-/// It asks for less than git does, so that a repository that one run has spoilt is still protected
-/// in the next.
+use super::error::GitError;
+
+/// Whether `path` is a repository's own directory, such as a `.git`. This asks for less than git
+/// does, so that a repository which one run has damaged is still protected in the next.
 pub fn is_git_directory(path: &Path) -> bool {
     let has = |name| paths::exists(&path.join(name));
     let is_named_so = path.as_os_str().as_bytes().ends_with(b".git");
     has("config") && (is_named_so || has("objects") && has("HEAD"))
 }
 
+/// Reads a file that holds one path after `prefix`, as a `.git` file does after `gitdir:`.
 pub fn path_in(file: &Path, prefix: &str) -> Option<PathBuf> {
     let bytes = paths::read(file, 1).ok()?;
     Some(OsStr::from_bytes(bytes.strip_prefix(prefix.as_bytes())?.trim_ascii()).into())
 }
 
-/// Links are not followed.
-pub fn subdirectories(directory: &Path) -> Result<Vec<PathBuf>> {
+/// The directories in `directory`. Symbolic links are not followed.
+pub fn subdirectories(directory: &Path) -> Result<Vec<PathBuf>, GitError> {
     check_readable(directory)?;
     let entries = (!directory.is_symlink()).then(|| fs::read_dir(directory).ok()).flatten();
     let entries = entries.into_iter().flatten().flatten();
@@ -33,15 +34,14 @@ pub fn subdirectories(directory: &Path) -> Result<Vec<PathBuf>> {
     directories.map(|entry| check_readable(&entry.path()).map(|()| entry.path())).collect()
 }
 
-/// One run could take the permissions away, for the next to give them back inside.
-pub fn check_readable(directory: &Path) -> Result<()> {
-    let is_closed = |own: fs::Metadata| {
-        own.is_dir() && own.uid() == Uid::effective().as_raw() && own.mode() & 0o500 != 0o500
+/// Fails if a directory of the user's cannot be listed. One run could take the permissions away so
+/// that the next finds nothing to protect, and that run could give them back inside.
+pub fn check_readable(directory: &Path) -> Result<(), GitError> {
+    let is_closed = |file: fs::Metadata| {
+        file.is_dir() && file.uid() == Uid::effective().as_raw() && file.mode() & 0o500 != 0o500
     };
-    ensure!(
-        !directory.symlink_metadata().is_ok_and(is_closed),
-        "cannot look for git's config and hooks in {}: make it readable and searchable",
-        shown(directory)
-    );
-    Ok(())
+    match directory.symlink_metadata().is_ok_and(is_closed) {
+        true => Err(GitError::Unreadable(directory.into())),
+        false => Ok(()),
+    }
 }

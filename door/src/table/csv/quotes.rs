@@ -1,75 +1,94 @@
-//! Refuses a quote that is left open.
+//! Refuses a quoted cell that is not closed where it ends.
 //!
-//! CSV readers forgive one, and read on to the next quote. The cell then holds its neighbours, and
-//! a hidden one among them.
+//! CSV readers accept such a cell, and read on to the next quote. The cell then contains its
+//! neighbours, and one of those could belong to a hidden column.
 
 use std::io::{self, Read};
 
 use memchr::{memchr, memchr_iter};
 
+use super::error::CsvError;
 use crate::fault::Fault;
 
-pub struct Quotes<R> {
+/// Passes its input through unchanged, and fails the read in which a quote turns out to be
+/// unclosed.
+pub struct QuoteChecker<R> {
     input: R,
     delimiter: u8,
     state: State,
-    /// The last byte of the last read.
-    last: u8,
-    lines_before: usize,
-    opened_at: usize,
+    /// The last byte of the previous read.
+    previous_byte: u8,
+    /// The line feeds in all previous reads.
+    previous_lines: usize,
+    /// The line on which the latest quoted cell has started.
+    opening_line: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    Outside,
-    Inside,
-    /// After a quote that ends the cell, unless another follows.
-    Closing,
+    Unquoted,
+    Quoted,
+    /// After a quote within a quoted cell. This ends the cell, unless a second quote follows.
+    AfterQuote,
 }
 
-impl<R> Quotes<R> {
+impl<R> QuoteChecker<R> {
     pub fn new(input: R, delimiter: u8) -> Self {
-        Self { input, delimiter, state: State::Outside, last: b'\n', lines_before: 0, opened_at: 0 }
+        Self {
+            input,
+            delimiter,
+            state: State::Unquoted,
+            previous_byte: b'\n',
+            previous_lines: 0,
+            opening_line: 0,
+        }
     }
 
-    fn check(&mut self, bytes: &[u8]) -> Option<()> {
-        let ends = [self.delimiter, b'\n', b'\r'];
-        let (mut at, mut opened) = (0, None);
-        let is_sound = loop {
-            if self.state == State::Closing {
-                match bytes.get(at) {
-                    None => break true,
-                    Some(b'"') => (self.state, at) = (State::Inside, at + 1),
-                    Some(byte) if ends.contains(byte) => self.state = State::Outside,
-                    Some(_) => break false,
+    /// Checks the bytes of one read. No bytes mean the end of the file.
+    fn check(&mut self, bytes: &[u8]) -> Result<(), CsvError> {
+        let cell_ends = [self.delimiter, b'\n', b'\r'];
+        let mut position = 0;
+        let mut opening_quote = None;
+        let has_text_after_quote = loop {
+            if self.state == State::AfterQuote {
+                match bytes.get(position) {
+                    None => break false,
+                    Some(b'"') => (self.state, position) = (State::Quoted, position + 1),
+                    Some(byte) if cell_ends.contains(byte) => self.state = State::Unquoted,
+                    Some(_) => break true,
                 }
             }
-            let Some(quote) = memchr(b'"', &bytes[at..]).map(|own| at + own) else { break true };
-            let before = quote.checked_sub(1).map_or(self.last, |own| bytes[own]);
-            if self.state == State::Inside {
-                self.state = State::Closing;
-            } else if ends.contains(&before) {
-                (self.state, opened) = (State::Inside, Some(quote));
+            let Some(offset) = memchr(b'"', &bytes[position..]) else { break false };
+            let quote = position + offset;
+            let byte_before = if quote == 0 { self.previous_byte } else { bytes[quote - 1] };
+            if self.state == State::Quoted {
+                self.state = State::AfterQuote;
+            } else if cell_ends.contains(&byte_before) {
+                // A quote opens a cell only at its start. In `5" disk` it is an ordinary character.
+                self.state = State::Quoted;
+                opening_quote = Some(quote);
             }
-            at = quote + 1;
+            position = quote + 1;
         };
-        let lines = |bytes| memchr_iter(b'\n', bytes).count();
-        if let Some(quote) = opened {
-            self.opened_at = self.lines_before + lines(&bytes[..quote]) + 1;
+        let count_lines = |bytes| memchr_iter(b'\n', bytes).count();
+        if let Some(quote) = opening_quote {
+            self.opening_line = self.previous_lines + count_lines(&bytes[..quote]) + 1;
         }
-        self.lines_before += lines(bytes);
-        self.last = bytes.last().copied().unwrap_or(self.last);
-        (is_sound && !(bytes.is_empty() && self.state == State::Inside)).then_some(())
+        self.previous_lines += count_lines(bytes);
+        self.previous_byte = bytes.last().copied().unwrap_or(self.previous_byte);
+        let ends_in_quotes = bytes.is_empty() && self.state == State::Quoted;
+        if has_text_after_quote || ends_in_quotes {
+            return Err(CsvError::UnclosedQuote { line: self.opening_line });
+        }
+        Ok(())
     }
 }
 
-impl<R: Read> Read for Quotes<R> {
+impl<R: Read> Read for QuoteChecker<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
-        self.check(&buffer[..count]).map(|()| count).ok_or_else(|| {
-            let words = "has a quote that does not end with its cell: within quotes, write \"\"";
-            Fault::failed(format!("line {} {words}", self.opened_at)).into()
-        })
+        self.check(&buffer[..count]).map_err(Fault::from)?;
+        Ok(count)
     }
 }
 
@@ -77,8 +96,8 @@ impl<R: Read> Read for Quotes<R> {
 mod tests {
     use super::*;
 
-    fn fault(text: &str, step: usize) -> Option<String> {
-        let (mut quotes, mut buffer) = (Quotes::new(text.as_bytes(), b','), vec![0; step]);
+    fn refused_line(text: &str, step: usize) -> Option<String> {
+        let (mut quotes, mut buffer) = (QuoteChecker::new(text.as_bytes(), b','), vec![0; step]);
         loop {
             match quotes.read(&mut buffer) {
                 Ok(0) => return None,
@@ -91,9 +110,9 @@ mod tests {
     #[test]
     fn the_verdict_is_the_same_wherever_the_stream_is_cut() {
         for step in 1..40 {
-            assert_eq!(fault("\"a\",\"b\"\"\n,c\"\r\n5\" disk,\"\"", step), None);
-            assert_eq!(fault("a,b\n1,\"x,2\n3,\"y\",4\n", step).unwrap(), "line 2");
-            assert_eq!(fault("\"a\"\n\n\"b\"\"", step).unwrap(), "line 3");
+            assert_eq!(refused_line("\"a\",\"b\"\"\n,c\"\r\n5\" disk,\"\"", step), None);
+            assert_eq!(refused_line("a,b\n1,\"x,2\n3,\"y\",4\n", step).unwrap(), "line 2");
+            assert_eq!(refused_line("\"a\"\n\n\"b\"\"", step).unwrap(), "line 3");
         }
     }
 }

@@ -2,21 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
 use common::paths;
-use common::text::shown;
+use common::text::escape_path;
 use serde_json::Value;
 
-use super::reader::{Reader, fields};
+use super::reader::{Reader, RedirectError, Result, fields};
 use crate::settings::Format;
 
 const MANAGED: &str = "/etc/claude-code";
 
 pub fn read(reader: &mut Reader<'_>) -> Result<()> {
-    let chosen = reader.path_in("CLAUDE_CONFIG_DIR");
-    let own = chosen.clone().unwrap_or(reader.home().join(".claude"));
-    let mut files = Vec::from(["settings.json", ".config.json"].map(|name| own.join(name)));
-    files.push(chosen.unwrap_or(reader.home().into()).join(".claude.json"));
+    let config_dir = reader.path_in("CLAUDE_CONFIG_DIR");
+    let directory = config_dir.clone().unwrap_or(reader.home().join(".claude"));
+    let mut files = vec![
+        directory.join("settings.json"),
+        directory.join(".config.json"),
+        config_dir.unwrap_or(reader.home().into()).join(".claude.json"),
+    ];
     for directory in reader.project_directories() {
         files.extend(
             ["settings.json", "settings.local.json"]
@@ -26,24 +28,28 @@ pub fn read(reader: &mut Reader<'_>) -> Result<()> {
     let is_json = |path: &PathBuf| path.extension().is_some_and(|kind| kind == "json");
     files.push(Path::new(MANAGED).join("managed-settings.json"));
     files.extend(paths::entries(Path::new(MANAGED).join("managed-settings.d")).filter(is_json));
-    for given in reader.option(&["--settings"]) {
-        match given.trim_start().starts_with('{') {
-            true => take(
-                reader,
-                &Format::Json.parse(&given).context("--settings cannot be read")?,
-                "--settings",
-            ),
-            false => files.push(reader.path(given)),
+    // --settings takes JSON itself, or the path of a file.
+    for value in reader.option(&["--settings"]) {
+        if value.trim_start().starts_with('{') {
+            let unreadable =
+                |cause| RedirectError::Inline { option_or_variable: "--settings", cause };
+            note_variables(reader, &Format::Json.parse(&value).map_err(unreadable)?, "--settings");
+        } else {
+            files.push(reader.path(value));
         }
     }
     for file in files {
-        take(reader, &reader.settings(&file, Format::Json)?, &shown(&file));
+        note_variables(reader, &reader.settings(&file, Format::Json)?, &escape_path(&file));
     }
     Ok(())
 }
 
-fn take(reader: &mut Reader<'_>, settings: &Value, place: &str) {
+fn note_variables(reader: &mut Reader<'_>, settings: &Value, source: &str) {
     for (name, value) in fields(&settings["env"]).filter(|(_, value)| !value.is_null()) {
-        reader.variable(name, &value.as_str().map_or_else(|| value.to_string(), Into::into), place);
+        reader.variable(
+            name,
+            &value.as_str().map_or_else(|| value.to_string(), Into::into),
+            source,
+        );
     }
 }

@@ -13,25 +13,26 @@ mod reader;
 
 use std::ffi::OsString;
 
-use anyhow::Result;
-
 use super::catalog::{Agent, Preset};
 use super::command::agent_in;
 use crate::project::Project;
 use reader::Reader;
 
-pub use reader::Redirects;
+pub(crate) use reader::Redirects;
+pub use reader::{RedirectError, SettingsError};
 
-/// `command` is the run's. An error names a file that cannot be read.
-pub fn read(project: &Project, preset: &Preset, command: &[OsString]) -> Result<Redirects> {
+/// Reads the host's settings for the agent of `preset`. `command` is the run's.
+pub(crate) fn read(
+    project: &Project,
+    preset: &'static Preset,
+    command: &[OsString],
+) -> Result<Redirects, RedirectError> {
     let start = agent_in(command).filter(|(agent, _)| agent.name == preset.name);
-    let arguments = start.map(|(_, at)| {
-        command[at + 1..].iter().map(|word| word.to_string_lossy().into()).collect()
+    let arguments = start.map(|(_, index)| {
+        command[index + 1..].iter().map(|word| word.to_string_lossy().into()).collect()
     });
-    let redirecting = preset
-        .with_providers()
-        .flat_map(|own| own.redirected_by.iter().chain(&own.switched_by).cloned())
-        .collect();
+    let redirecting =
+        preset.with_providers().flat_map(Preset::redirecting_variables).cloned().collect();
     let mut reader = Reader { project, arguments, redirecting, found: Redirects::default() };
     match preset.agent {
         Some(Agent::Aider) => aider::read(&mut reader)?,

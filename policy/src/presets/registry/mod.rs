@@ -1,35 +1,41 @@
-//! The package registries that the user's own tools are set to use. No host is built in.
+//! Finds the package registries that the user's own tools are set to use. No host is built in.
 
 mod cargo;
+mod error;
+mod host;
 mod npm;
 mod pip;
 mod setup;
 
-use std::cell::RefCell;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, anyhow};
+pub use error::{QueryError, RegistryError};
+use host::Host;
+pub use setup::CARGO_CONFIG;
+pub(crate) use setup::{Setup, Token, Url};
 
-use super::catalog::Tool;
+use super::catalog::PackageTool;
 use crate::project::Project;
-use setup::Host;
 
-pub use setup::{CARGO_CONFIG, Setup, Token, Url};
-
-impl Tool {
-    /// A tool is asked once, so that reading the policy again starts no program.
-    pub fn setup(self, project: &Project, writable: &[PathBuf]) -> Result<&'static Setup> {
-        static ANSWERS: [OnceLock<Result<Setup>>; 3] = [const { OnceLock::new() }; 3];
-        let answer = ANSWERS[self as usize].get_or_init(|| {
-            let host = Host { project, writable, sources: RefCell::default() };
-            let setup = match self {
-                Self::Cargo => cargo::setup(&host),
-                Self::Npm => npm::setup(&host),
-                Self::Pip => pip::setup(&host),
-            };
-            setup.map(|setup| Setup { sources: host.sources.take(), ..setup })
-        });
-        answer.as_ref().map_err(|error| anyhow!("{error:#}"))
-    }
+/// Works out what `tool` needs inside. `writable` is what the run can write besides the workspace.
+///
+/// Each tool is asked once in a process, so that reloading the policy starts no program.
+pub(crate) fn setup(
+    tool: PackageTool,
+    project: &Project,
+    writable: &[PathBuf],
+) -> Result<&'static Setup, Arc<RegistryError>> {
+    static ANSWERS: [OnceLock<Result<Setup, Arc<RegistryError>>>; 3] =
+        [const { OnceLock::new() }; 3];
+    let answer = ANSWERS[tool as usize].get_or_init(|| {
+        let mut host = Host { project, writable, token_files: Vec::new() };
+        let setup = match tool {
+            PackageTool::Cargo => cargo::setup(&mut host)?,
+            PackageTool::Npm => npm::setup(&mut host)?,
+            PackageTool::Pip => pip::setup(&mut host)?,
+        };
+        Ok(Setup { token_files: host.token_files, ..setup })
+    });
+    answer.as_ref().map_err(Arc::clone)
 }

@@ -1,84 +1,101 @@
-//! npm names its registries and its files. It prints no token, so those are read from the files.
+//! Finds npm's registries. npm prints them and the paths of its settings files. It prints no token,
+//! so the tokens are read from those files.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use launcher::GENERATED_DIR;
+use serde_json::Value;
 
-use super::setup::{Host, Setup, Url, variables};
+use super::error::RegistryError;
+use super::host::{Host, variables};
+use super::setup::{Setup, Url};
 
-pub(super) fn setup(host: &Host<'_>) -> Result<Setup> {
-    let config =
-        host.ask("npm", &["config", "list", "--json", "--no-update-notifier", "--logs-max=0"])?;
-    let mut saved = BTreeMap::new();
-    for file in ["globalconfig", "userconfig"].iter().filter_map(|key| config[key].as_str()) {
-        let text = host.settings(file.as_ref())?;
-        let pairs = text.lines().filter_map(|line| line.split_once('='));
-        saved.extend(pairs.map(|(key, value)| (expanded(key), expanded(value))));
-    }
-    saved.extend(variables().into_iter().filter_map(|(name, value)| {
-        Some((name.to_owned().strip_prefix("npm_config_")?.into(), value))
-    }));
+const NPMRC: &str = "npmrc";
 
-    let mut setup = Setup { posts: Some("/-/npm/v1/security/**"), ..Setup::default() };
-    let mut text = String::from("update-notifier=false\n");
-    let entries = config.as_object().context("npm has printed no settings")?;
-    let mut registries: BTreeMap<_, _> =
-        saved.iter().map(|(key, url)| (key, url.as_str())).collect();
-    // It masks a password in a URL, or leaves such a setting out.
-    registries.extend(
-        entries
-            .iter()
-            .filter_map(|(key, url)| Some((key, url.as_str().filter(|url| !url.contains("***"))?))),
-    );
-    registries
-        .retain(|key, _| *key == "registry" || key.starts_with('@') && key.ends_with(":registry"));
-    for (key, url) in registries.into_iter().rev() {
-        let url = setup.add_registry(url)?;
-        text += &format!("{key}={}\n", url.with_login(""));
-        let place = format!("//{}{}/", url.host, url.path);
-        if let Some((kind, value)) =
-            login(&saved, &url).filter(|_| !text.contains(&format!("\n{place}:")))
-        {
-            text += &format!("{place}:{kind}={}\n", setup.add_token("NPM_TOKEN", value, vec![url]));
+type Settings = BTreeMap<String, String>;
+
+pub fn setup(host: &mut Host<'_>) -> Result<Setup, RegistryError> {
+    let printed: Value = host
+        .ask("npm", &["config", "list", "--json", "--no-update-notifier", "--logs-max=0"])
+        .map_err(|cause| RegistryError::Query { program: "npm", cause })?;
+    let saved = saved_settings(host, &printed)?;
+
+    let mut registries = saved.clone();
+    for (key, value) in printed.as_object().ok_or(RegistryError::NoNpmSettings)? {
+        // npm masks a password in a URL, or leaves such a setting out. Then the saved one counts.
+        if let Some(url) = value.as_str().filter(|url| !url.contains("***")) {
+            registries.insert(key.clone(), url.into());
         }
     }
-    setup.env.push(("NPM_CONFIG_GLOBALCONFIG", format!("{GENERATED_DIR}/npmrc")));
-    Ok(Setup { file: Some(("npmrc", text)), ..setup })
+    registries
+        .retain(|key, _| key == "registry" || key.starts_with('@') && key.ends_with(":registry"));
+
+    // The POST is for `npm audit`, which `npm install` runs too.
+    let mut setup = Setup { post_path: Some("/-/npm/v1/security/**"), ..Setup::default() };
+    let mut npmrc = String::from("update-notifier=false\n");
+    // In reverse, so that the default registry comes first, and its token is NPM_TOKEN.
+    for (key, url) in registries.into_iter().rev() {
+        let url = setup.add_registry(&url)?;
+        npmrc += &format!("{key}={}\n", url.with_login(""));
+        let prefix = format!("//{}{}/:", url.host, url.path);
+        if let Some((kind, value)) = login(&saved, &url)
+            && !npmrc.contains(&format!("\n{prefix}"))
+        {
+            let placeholder = setup.add_token("NPM_TOKEN", value, vec![url]);
+            npmrc += &format!("{prefix}{kind}={placeholder}\n");
+        }
+    }
+    setup.env.push(("NPM_CONFIG_GLOBALCONFIG", format!("{GENERATED_DIR}/{NPMRC}")));
+    Ok(Setup { generated_file: Some((NPMRC, npmrc)), ..setup })
 }
 
-/// The one for the registry's own path, else for the nearest path above it.
-fn login(saved: &BTreeMap<String, String>, url: &Url) -> Option<(&'static str, String)> {
-    let mut urls = std::iter::successors(Some(url.clone()), |url| {
-        (!url.path.is_empty()).then(|| url.parent())
-    });
-    let basic = |user: &str, password: &[u8]| {
-        ("_auth", BASE64_STANDARD.encode([user.as_bytes(), b":", password].concat()))
+/// The settings in npm's global file, in the user's file, and in `npm_config_*` variables.
+fn saved_settings(host: &mut Host<'_>, printed: &Value) -> Result<Settings, RegistryError> {
+    let mut saved = Settings::new();
+    for file in ["globalconfig", "userconfig"].iter().filter_map(|key| printed[key].as_str()) {
+        let text = host.read(file.as_ref())?;
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        saved.extend(pairs.map(|(key, value)| (expand(key), expand(value))));
+    }
+    for (name, value) in variables() {
+        saved.extend(name.strip_prefix("npm_config_").map(|key| (key.into(), value)));
+    }
+    Ok(saved)
+}
+
+/// The credential of a registry, as the name of npm's setting and its value. It comes from the URL
+/// itself, else from the settings for the registry's path, else from those for a path above it.
+fn login(saved: &Settings, url: &Url) -> Option<(&'static str, String)> {
+    if let Some((user, password)) = &url.login {
+        return Some(basic_auth(user, password.as_bytes()));
+    }
+    let get = |key: &str| {
+        let setting = |slash| saved.get(&format!("//{}{}{slash}:{key}", url.host, url.path));
+        ["/", ""].into_iter().filter_map(setting).find(|value| !value.is_empty())
     };
-    let in_url = url.login.as_ref().map(|(user, password)| basic(user, password.as_bytes()));
-    in_url.or(urls.find_map(|Url { host, path, .. }| {
-        let get = |key| {
-            ["/", ""].iter().find_map(|end| {
-                saved.get(&format!("//{host}{path}{end}:{key}")).filter(|value| !value.is_empty())
-            })
-        };
-        let whole =
-            ["_authToken", "_auth"].into_iter().find_map(|key| Some((key, get(key)?.clone())));
-        whole.or_else(|| {
-            Some(basic(get("username")?, &BASE64_STANDARD.decode(get("_password")?).ok()?))
-        })
-    }))
+    let whole = ["_authToken", "_auth"].into_iter().find_map(|key| Some((key, get(key)?.clone())));
+    let in_parts =
+        || Some(basic_auth(get("username")?, &BASE64_STANDARD.decode(get("_password")?).ok()?));
+    let above = || if url.path.is_empty() { None } else { login(saved, &url.parent()) };
+    whole.or_else(in_parts).or_else(above)
 }
 
-/// Without quotes or a comment, and with each `${NAME}` replaced.
-fn expanded(text: &str) -> String {
+fn basic_auth(user: &str, password: &[u8]) -> (&'static str, String) {
+    ("_auth", BASE64_STANDARD.encode([user.as_bytes(), b":", password].concat()))
+}
+
+/// Reads a key or a value of an `.npmrc`: without quotes or a comment, and with each `${NAME}`
+/// replaced by that variable.
+fn expand(text: &str) -> String {
     let text = text.trim();
     let quoted =
         ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.split(quote).next());
     let mut parts = quoted.or(text.split([';', '#']).next()).unwrap_or_default().trim().split("${");
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.filter_map(|part| part.split_once('}')).fold(start, |text, (name, rest)| {
-        text + &std::env::var(name.trim_end_matches('?')).unwrap_or_default() + rest
-    })
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for (name, rest) in parts.filter_map(|part| part.split_once('}')) {
+        expanded += &std::env::var(name.trim_end_matches('?')).unwrap_or_default();
+        expanded += rest;
+    }
+    expanded
 }

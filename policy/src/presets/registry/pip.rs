@@ -1,21 +1,26 @@
-//! pip has no command that prints its defaults, so its own option parser is asked. uv has settings
-//! of its own.
+//! Finds the indexes of pip and of uv. pip has no command that prints its defaults, so its own
+//! option parser is asked. uv has settings of its own.
 
-use anyhow::{Context, Result};
+use std::path::PathBuf;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::setup::{Host, Setup, variables};
+use super::error::RegistryError;
+use super::host::{Host, variables};
+use super::setup::Setup;
 
-/// Python runs without its `site` step, as an editable install makes that import from the workspace.
-/// So the places of its packages are found here.
-const PLACES: &str = "
+/// Prints Python's prefix and its directories of packages. Python's `site` step would find those
+/// itself, but is skipped: after an editable install it imports code from the workspace.
+const FIND_PACKAGES: &str = "
 import json, os, site, sys
 top = os.path.dirname(os.path.dirname(sys.executable))
 is_virtual = os.path.exists(os.path.join(top, 'pyvenv.cfg'))
 places = site.getsitepackages([top]) if is_virtual else [site.getusersitepackages()]
 print(json.dumps([top if is_virtual else sys.prefix, *places, *site.getsitepackages()]))";
-const QUESTION: &str = "
+/// Takes the output of [`FIND_PACKAGES`] as its arguments, and prints a [`PipSettings`].
+const ASK_PIP: &str = "
 import json, sys
 sys.prefix = sys.argv[1]
 sys.path += sys.argv[2:]
@@ -30,92 +35,110 @@ print(json.dumps({
     'trusted': options.trusted_hosts,
     'files': [file for _, files in command.parser.config.iter_config_files() for file in files],
 }))";
-/// A user's name of this length is likely to be the token itself.
-const TOKEN_LIKE: usize = 16;
+/// In an index's URL, a user's name of this length is likely to be the token itself.
+const MIN_TOKEN_LEN: usize = 16;
+/// A shorter password is only a filler beside a token, and is too short to be a secret.
+const MIN_PASSWORD_LEN: usize = 4;
 
 #[derive(Deserialize)]
-struct Answer {
+struct PipSettings {
+    /// The default index, and then the others.
     indexes: Vec<String>,
+    /// The hosts that packages are downloaded from, besides the indexes.
     downloads: Vec<String>,
+    /// `--trusted-host`
     trusted: Vec<String>,
-    files: Vec<std::path::PathBuf>,
+    /// pip's settings files.
+    files: Vec<PathBuf>,
 }
 
-pub(super) fn setup(host: &Host<'_>) -> Result<Setup> {
-    let places: Vec<String> = serde_json::from_value(host.ask("python3", &["-ISc", PLACES])?)?;
-    let arguments: Vec<_> =
-        ["-ISc", QUESTION].into_iter().chain(places.iter().map(String::as_str)).collect();
-    let answer: Answer = serde_json::from_value(
-        host.ask("python3", &arguments).context("the python3 on your PATH may have no pip")?,
-    )?;
-    answer.files.iter().try_for_each(|file| host.settings(file).map(drop))?;
-    let mut setup = Setup { hosts: answer.downloads.into_iter().collect(), ..Setup::default() };
-    let (first, others) = answer.indexes.split_at(answer.indexes.len().min(1));
-    let (uv_first, uv_others) = uv_indexes(host)?;
-    for (name, indexes) in [
-        ("PIP_INDEX_URL", first),
-        ("PIP_EXTRA_INDEX_URL", others),
-        ("UV_DEFAULT_INDEX", uv_first.as_slice()),
-        ("UV_INDEX", &uv_others),
-    ] {
-        let inside: Vec<_> =
-            indexes.iter().map(|index| add_index(&mut setup, index)).collect::<Result<_>>()?;
-        setup.env.extend((!inside.is_empty()).then(|| (name, inside.join(" "))));
+pub fn setup(host: &mut Host<'_>) -> Result<Setup, RegistryError> {
+    let directories: Vec<String> = host
+        .ask("python3", &["-ISc", FIND_PACKAGES])
+        .map_err(|cause| RegistryError::Query { program: "python3", cause })?;
+    let mut arguments = vec!["-ISc", ASK_PIP];
+    arguments.extend(directories.iter().map(String::as_str));
+    let pip: PipSettings =
+        host.ask("python3", &arguments).map_err(|cause| RegistryError::NoPip { cause })?;
+    // Reading a file checks that no sandbox could write it, and has it hidden if it holds a token.
+    for file in &pip.files {
+        host.read(file)?;
     }
-    setup.env.extend(
-        (!answer.trusted.is_empty()).then(|| ("PIP_TRUSTED_HOST", answer.trusted.join(" "))),
-    );
+
+    let mut setup = Setup { hosts: pip.downloads.into_iter().collect(), ..Setup::default() };
+    let (default, others) = pip.indexes.split_at(pip.indexes.len().min(1));
+    let (uv_default, uv_others) = uv_indexes(host)?;
+    set_indexes(&mut setup, "PIP_INDEX_URL", default)?;
+    set_indexes(&mut setup, "PIP_EXTRA_INDEX_URL", others)?;
+    set_indexes(&mut setup, "UV_DEFAULT_INDEX", uv_default.as_slice())?;
+    set_indexes(&mut setup, "UV_INDEX", &uv_others)?;
+    if !pip.trusted.is_empty() {
+        setup.env.push(("PIP_TRUSTED_HOST", pip.trusted.join(" ")));
+    }
     Ok(setup)
 }
 
-/// Returns its URL for inside.
-fn add_index(setup: &mut Setup, index: &str) -> Result<String> {
+/// Allows the indexes, and lists them in `variable`.
+fn set_indexes(
+    setup: &mut Setup,
+    variable: &'static str,
+    indexes: &[String],
+) -> Result<(), RegistryError> {
+    let urls =
+        indexes.iter().map(|index| add_index(setup, index)).collect::<Result<Vec<_>, _>>()?;
+    if !urls.is_empty() {
+        setup.env.push((variable, urls.join(" ")));
+    }
+    Ok(())
+}
+
+/// Allows an index, and returns its URL for inside, with placeholders for its credentials.
+fn add_index(setup: &mut Setup, index: &str) -> Result<String, RegistryError> {
     if index.starts_with(['/', '.']) || index.starts_with("file:") {
         return Ok(index.into());
     }
     let url = setup.add_registry(index)?;
-    let mut part = |text: &str, is_secret: bool| {
-        let text = if is_secret {
-            setup.add_token("PYTHON_INDEX_TOKEN", text.into(), vec![url.parent()])
-        } else {
-            text.into()
-        };
-        percent_encoding::utf8_percent_encode(&text, percent_encoding::NON_ALPHANUMERIC).to_string()
-    };
-    Ok(url.with_login(&url.login.as_ref().map_or(String::new(), |(user, password)| {
-        let is_token = password.len() < 4 || user.len() >= TOKEN_LIKE && !user.contains('@');
-        let password = part(password, password.len() >= 4);
-        format!("{}:{password}", part(user, is_token))
-    })))
+    let Some((mut user, mut password)) = url.login.clone() else { return Ok(url.with_login("")) };
+    let has_password = password.len() >= MIN_PASSWORD_LEN;
+    if has_password {
+        password = setup.add_token("PYTHON_INDEX_TOKEN", password, vec![url.parent()]);
+    }
+    if !has_password || user.len() >= MIN_TOKEN_LEN && !user.contains('@') {
+        user = setup.add_token("PYTHON_INDEX_TOKEN", user, vec![url.parent()]);
+    }
+    let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+    Ok(url.with_login(&format!("{}:{}", encode(&user), encode(&password))))
 }
 
-/// The default one and the others. Without them, uv would ask the public index for a private name.
-fn uv_indexes(host: &Host<'_>) -> Result<(Option<String>, Vec<String>)> {
+/// uv's default index, and its others. Without them, uv would ask the public index for a private
+/// package's name.
+fn uv_indexes(host: &mut Host<'_>) -> Result<(Option<String>, Vec<String>), RegistryError> {
     let variables = variables();
-    let words = |names: [&str; 2]| {
+    let urls_in = |names: [&str; 2]| {
         let lists = names.into_iter().filter_map(|name| variables.get(name));
-        // An index may have a name in front.
-        let urls = lists.flat_map(|list| list.split_whitespace());
-        Vec::from_iter(urls.map(|word| {
-            word.split_once('=')
-                .filter(|(name, _)| !name.contains('/'))
-                .map_or(word, |(_, url)| url)
-                .to_owned()
-        }))
+        Vec::from_iter(lists.flat_map(|list| list.split_whitespace()).map(without_index_name))
     };
-    let (mut first, mut others) =
-        (words(["UV_DEFAULT_INDEX", "UV_INDEX_URL"]), words(["UV_INDEX", "UV_EXTRA_INDEX_URL"]));
-    let config = host.toml(&host.project.state.config.join("uv/uv.toml"))?;
-    let (list, text) = (
-        |value: &Value| value.as_array().cloned().unwrap_or_default(),
-        |value: &Value| value.as_str().map(String::from),
-    );
-    for index in list(&config["index"]).iter().filter(|index| index["explicit"] != true) {
-        if index["default"] == true { &mut first } else { &mut others }.extend(text(&index["url"]));
+    let mut defaults = urls_in(["UV_DEFAULT_INDEX", "UV_INDEX_URL"]);
+    let mut others = urls_in(["UV_INDEX", "UV_EXTRA_INDEX_URL"]);
+
+    let config = host.read_toml(&host.project.state.config.join("uv/uv.toml"))?;
+    let indexes = config["index"].as_array().into_iter().flatten();
+    for index in indexes.filter(|index| index["explicit"] != true) {
+        let list = if index["default"] == true { &mut defaults } else { &mut others };
+        list.extend(index["url"].as_str());
     }
     for table in [&config, &config["pip"]] {
-        first.extend(text(&table["index-url"]));
-        others.extend(list(&table["extra-index-url"]).iter().filter_map(text));
+        defaults.extend(table["index-url"].as_str());
+        let extra = table["extra-index-url"].as_array().into_iter().flatten();
+        others.extend(extra.filter_map(Value::as_str));
     }
-    Ok((first.into_iter().next(), others))
+    Ok((defaults.first().map(|&url| url.into()), others.into_iter().map(String::from).collect()))
+}
+
+/// uv takes an index as `URL` or as `NAME=URL`.
+fn without_index_name(word: &str) -> &str {
+    match word.split_once('=') {
+        Some((name, url)) if !name.contains('/') => url,
+        _ => word,
+    }
 }

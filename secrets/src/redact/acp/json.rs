@@ -1,33 +1,37 @@
-//! Reads JSON in place, so that a line keeps every byte but those of the strings that change.
+//! Reads JSON in place, so that a line keeps every byte except those of the strings that are
+//! redacted.
 
 use std::fmt::{self, Write};
 use std::ops::Range;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
 use serde::Deserializer as _;
 use serde::de::{MapAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
-/// Names and values in their order, also those that repeat a name.
+/// An object's names and values in their order, including those that repeat a name.
 #[derive(Default)]
 pub(super) struct Object<'a>(pub Vec<(&'a RawValue, &'a RawValue)>);
 
-/// Strings to put in the place of parts of a line.
+/// The replacements to make in one line.
 pub(super) struct Edits<'a> {
     line: &'a str,
     edits: Vec<(Range<usize>, String)>,
 }
 
 impl<'a> Object<'a> {
-    /// Anything but an object has no members.
+    /// Reads an object. Any other value gives an empty object.
     pub fn of(value: &'a RawValue) -> Self {
-        Deserializer::from_str(value.get()).deserialize_map(Members).unwrap_or_default()
+        Deserializer::from_str(value.get()).deserialize_map(ObjectVisitor).unwrap_or_default()
     }
 
-    /// Of several the last counts, as it does for clients.
+    /// Returns a member's value. If the name is repeated, the last one counts, as it does for
+    /// clients.
     pub fn get(&self, name: &str) -> Option<&'a RawValue> {
         let member =
-            self.0.iter().rfind(|(own, _)| bytes(own).is_some_and(|own| own == name.as_bytes()));
+            self.0.iter().rfind(|(key, _)| bytes(key).is_some_and(|key| key == name.as_bytes()));
         member.map(|(_, value)| *value)
     }
 
@@ -35,7 +39,7 @@ impl<'a> Object<'a> {
         self.get(name).map(Self::of).unwrap_or_default()
     }
 
-    /// Empty if it is missing, or no string.
+    /// Returns a member's text, which is empty if the member is missing or is not a string.
     pub fn text(&self, name: &str) -> String {
         self.get(name).map(text).unwrap_or_default()
     }
@@ -46,41 +50,49 @@ impl<'a> Edits<'a> {
         Self { line, edits: Vec::new() }
     }
 
-    /// `part` was read from the line, and overlaps no other that is replaced.
+    /// Replaces `part` with `text` as a JSON string. `part` must be a slice of the line, and must
+    /// not overlap another replaced part.
     pub fn replace(&mut self, part: &RawValue, text: &[u8]) {
         let start = part.get().as_ptr().addr() - self.line.as_ptr().addr();
         self.edits.push((start..start + part.get().len(), quoted(text)));
     }
 
-    /// The new line, if there is one.
+    /// Returns the edited line, or `None` if there are no edits.
     pub fn apply(mut self) -> Option<String> {
-        self.edits.sort_unstable_by_key(|(range, _)| range.start);
-        let (mut line, mut done) = (String::new(), None);
-        for (range, text) in &self.edits {
-            line.extend([&self.line[done.replace(range.end).unwrap_or(0)..range.start], text]);
+        if self.edits.is_empty() {
+            return None;
         }
-        Some(line + &self.line[done?..])
+        self.edits.sort_unstable_by_key(|(range, _)| range.start);
+        let mut line = String::new();
+        let mut copied_to = 0;
+        for (range, text) in &self.edits {
+            line.extend([&self.line[copied_to..range.start], text]);
+            copied_to = range.end;
+        }
+        Some(line + &self.line[copied_to..])
     }
 }
 
-/// A string's content. Half of a surrogate pair, in which a chunk may end, is kept as in WTF-8.
+/// Returns a string's content, or `None` for any other value. A chunk may end in half of a
+/// surrogate pair, which is kept in its WTF-8 form.
 pub(super) fn bytes(value: &RawValue) -> Option<Vec<u8>> {
     let is_string = value.get().starts_with('"');
-    is_string.then(|| Deserializer::from_str(value.get()).deserialize_bytes(Content).ok())?
+    is_string.then(|| Deserializer::from_str(value.get()).deserialize_bytes(BytesVisitor).ok())?
 }
 
 pub(super) fn text(value: &RawValue) -> String {
     String::from_utf8_lossy(&bytes(value).unwrap_or_default()).into()
 }
 
-/// The reverse of [`bytes`].
+/// The reverse of [`bytes()`].
 pub(super) fn quoted(text: &[u8]) -> String {
     let (mut json, mut at) = (String::from('"'), 0);
     for chunk in text.utf8_chunks() {
         let valid = serde_json::Value::from(chunk.valid()).to_string();
         json += &valid[1..valid.len() - 1];
         at += chunk.valid().len();
-        // Other stray bytes are what a pattern has left of a character.
+        // Write half of a surrogate pair as an escape. Drop any other invalid bytes: they are what
+        // is left of a character after a pattern has matched a part of it.
         if let [0xed, high @ 0xa0..=0xbf, low @ 0x80..=0xbf, ..] = text[at..] {
             let _ = write!(json, "\\ud{:03x}", u16::from(high & 63) << 6 | u16::from(low & 63));
         }
@@ -89,9 +101,15 @@ pub(super) fn quoted(text: &[u8]) -> String {
     json + "\""
 }
 
-struct Members;
+/// Decodes base64 with or without padding and line breaks, as clients do.
+pub(super) fn from_base64(text: &[u8]) -> Option<Vec<u8>> {
+    let digits = text.iter().copied().filter(|&byte| byte != b'=' && !byte.is_ascii_whitespace());
+    BASE64_STANDARD_NO_PAD.decode(digits.collect::<Vec<_>>()).ok()
+}
 
-impl<'a> Visitor<'a> for Members {
+struct ObjectVisitor;
+
+impl<'a> Visitor<'a> for ObjectVisitor {
     type Value = Object<'a>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -103,9 +121,9 @@ impl<'a> Visitor<'a> for Members {
     }
 }
 
-struct Content;
+struct BytesVisitor;
 
-impl Visitor<'_> for Content {
+impl Visitor<'_> for BytesVisitor {
     type Value = Vec<u8>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,3 +1,5 @@
+//! Tests of the redaction of ACP streams.
+
 use base64::prelude::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -5,7 +7,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::super::tests::{VALUE, key, vault};
-use super::*;
+use super::AcpRedactor;
+use super::redactor::MAX_LINE_BYTES;
 
 const KINDS: [&str; 3] = ["agent_message_chunk", "agent_thought_chunk", "user_message_chunk"];
 
@@ -131,7 +134,7 @@ fn other_lines_are_text_and_what_is_too_deep_or_too_long_is_withheld() {
     assert_eq!(deep.trim_matches(['[', ']']), "\"<>\"");
     let (mut redactor, mut out) = (AcpRedactor::new(vault(&[], &[])), Vec::new());
     assert!(
-        redactor.push(&[&b"{}\n"[..], &vec![b'a'; LONGEST_LINE + 1]].concat(), &mut out).is_err()
+        redactor.push(&[&b"{}\n"[..], &vec![b'a'; MAX_LINE_BYTES + 1]].concat(), &mut out).is_err()
     );
     assert_eq!(out, b"{}\n");
 }
@@ -149,8 +152,8 @@ proptest! {
         let out = messages(&[], &Vec::from_iter(chunks.chain([end_of_turn()])));
         prop_assert_eq!(out.last(), Some(&end_of_turn()));
         for (session, kind) in (0..6).map(topic) {
-            let own = out.iter().map(|message| &message["params"]).filter(|own| own["sessionId"] == session && own["update"]["sessionUpdate"] == kind);
-            prop_assert_eq!(String::from_iter(own.filter_map(|own| own["update"]["content"]["text"].as_str())), "é <>, then <> sk");
+            let in_topic = out.iter().map(|message| &message["params"]).filter(|params| params["sessionId"] == session && params["update"]["sessionUpdate"] == kind);
+            prop_assert_eq!(String::from_iter(in_topic.filter_map(|params| params["update"]["content"]["text"].as_str())), "é <>, then <> sk");
         }
     }
 }

@@ -1,0 +1,97 @@
+//! Receives the kernel's notifications, and lets each held system call go on.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{fs, io};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::Mode;
+use nix::unistd::Pid;
+
+use super::decode::Decoder;
+use super::notification::Notification;
+use super::options::ObserveOptions;
+use super::{kernel, memory, restart};
+use crate::error::{Cause, Error, StepContext};
+use crate::remedy::Remedy;
+use crate::step::Step;
+
+/// The supervisor's source of observed system calls. Each such call waits until it has been taken
+/// from here and [allowed to proceed](PendingCall::proceed). Once this is dropped, they all fail.
+pub struct Observer {
+    listener: OwnedFd,
+    decoder: Decoder,
+}
+
+/// A system call that the kernel is holding.
+pub struct PendingCall<'a> {
+    listener: BorrowedFd<'a>,
+    id: u64,
+    notification: Option<Notification>,
+}
+
+/// Fails if this process cannot look into the processes of the sandbox whose pid 1 is `init`.
+pub(crate) fn check_access(init: Pid) -> Result<(), Error> {
+    // In the /proc of another PID namespace, the IDs that we know would name other processes.
+    if fs::read_link("/proc/self").step(Step::Observe)? != Pid::this().to_string() {
+        return Err(Error::new(Step::Observe, Cause::ForeignProc));
+    }
+    memory::check_access(init)
+        .step(Step::Observe)
+        .map_err(|error| error.with_remedy(Remedy::AllowPtrace))
+}
+
+impl Observer {
+    /// `sandbox_socket` is any socket of the sandbox's network. Call this before any thread starts.
+    pub(crate) fn new(
+        listener: OwnedFd,
+        init: Pid,
+        sandbox_socket: BorrowedFd<'_>,
+        options: ObserveOptions,
+    ) -> Result<Self, Error> {
+        let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
+        let root =
+            open(&*format!("/proc/{init}/root"), flags, Mode::empty()).step(Step::Observe)?;
+        restart::block_sigchld().step(Step::Observe)?;
+        // This fails before Linux 6.6, and each call then costs two wake-ups across cores.
+        let _ = kernel::wake_on_the_same_core(listener.as_fd());
+        let netns_cookie = kernel::netns_cookie(sandbox_socket).step(Step::Observe)?;
+        Ok(Self { listener, decoder: Decoder::new(root, init, netns_cookie, options) })
+    }
+
+    /// Waits for the next call, and returns `None` once the sandbox has ended. Before Linux 6.11, it
+    /// goes on waiting instead.
+    pub fn next_call(&mut self) -> io::Result<Option<PendingCall<'_>>> {
+        let listener = self.listener.as_fd();
+        loop {
+            match kernel::receive(listener) {
+                Ok(call) => {
+                    let notification = self.decoder.decode(&call);
+                    return Ok(Some(PendingCall { listener, id: call.id, notification }));
+                }
+                Err(Errno::ENOENT) if has_hung_up(listener) => return Ok(None),
+                // Here ENOENT means only that the calling thread has gone.
+                Err(Errno::ENOENT | Errno::EINTR) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+}
+
+impl PendingCall<'_> {
+    /// Lets the call go on, and returns its description if it is worth an event.
+    ///
+    /// It also returns `None` if the calling process has died meanwhile. Its ID could then have
+    /// passed to a process of the host, so nothing that was read can be trusted.
+    pub fn proceed(self) -> Option<Notification> {
+        kernel::proceed(self.listener, self.id).ok().and(self.notification)
+    }
+}
+
+/// Whether no process is left that has the filter.
+fn has_hung_up(listener: BorrowedFd<'_>) -> bool {
+    let mut fds = [PollFd::new(listener, PollFlags::POLLIN)];
+    let _ = poll(&mut fds, PollTimeout::ZERO);
+    fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
+}

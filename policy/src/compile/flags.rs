@@ -1,0 +1,152 @@
+//! Adds the command line's flags to a policy.
+
+use std::env;
+use std::path::PathBuf;
+
+use common::text::{escape_path, shell_words};
+use netpolicy::Effect;
+use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
+use secrets::{Name, SecretSpec};
+
+use super::stored::{self, StoredSecretError};
+use crate::flags::Flags;
+use crate::model::{Files, Policy, Secret, Source};
+use crate::origin::{ErrorAt, Origin};
+use crate::parse::{ParseError, parse_host_pattern, parse_rule};
+use crate::presets::{self, UnknownPreset};
+use crate::project::Project;
+use crate::rule_mistake::{RuleMistake, check_rule};
+use crate::store_dir::StoreError;
+
+/// What is wrong with a flag.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum FlagError {
+    #[error("--policy-sha256 pins a named file: add --policy FILE")]
+    DigestWithoutFile,
+    #[error("--policy-sha256 takes 64 hexadecimal digits, as sha256sum prints them")]
+    MalformedDigest,
+    #[error(
+        "{} has the SHA-256 {actual}, which no --policy-sha256 gives\n\
+         read the file, and pin that if it is as you mean it",
+        escape_path(.file)
+    )]
+    DigestMismatch { file: PathBuf, actual: String },
+    #[error(
+        "{0} is an MCP connection's secret, which the command never gets: give --secret one of another name"
+    )]
+    SecretOfConnection(Name),
+    /// This does not repeat the argument, which may be `NAME=value`.
+    #[error(
+        "--secret takes NAME@HOST, as in API_TOKEN@api.example.com, or a stored secret's NAME alone: a name, and not its value"
+    )]
+    MalformedSecret,
+    #[error(transparent)]
+    Invalid(#[from] ErrorAt<ParseError>),
+    #[error(transparent)]
+    Mistake(#[from] RuleMistake),
+    #[error(transparent)]
+    UnknownPreset(#[from] ErrorAt<UnknownPreset>),
+    #[error(transparent)]
+    StoredSecret(#[from] ErrorAt<StoredSecretError>),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub fn apply(policy: &mut Policy, project: &Project, flags: &Flags) -> Result<(), FlagError> {
+    check_digests(&policy.files, &flags.sha256)?;
+    let grant = |flag: &str, path: &PathBuf| {
+        let origin = Origin::Flag(format!("{flag} {}", path.display()));
+        origin.holding(project.absolute(path, &project.directory))
+    };
+    policy.read.extend(flags.read.iter().map(|path| grant("--read", path)));
+    policy.write.extend(flags.write.iter().map(|path| grant("--write", path)));
+    policy.sockets.extend(flags.socket.iter().map(|path| grant("--socket", path)));
+    policy.devices.extend(flags.device.iter().map(|path| grant("--device", path)));
+    policy.network.learn = flags.learn;
+    for text in &flags.allow {
+        check_rule(text)?;
+        let text = Origin::Flag(format!("--allow {}", shell_words(&[text]))).holding(text);
+        policy.add_allow_rule(text.try_map(|text| parse_rule(text, Effect::Allow))?);
+    }
+    for name in &flags.preset {
+        let origin = Origin::Flag(format!("--preset {}", shell_words(&[name])));
+        policy.select_preset(presets::named(name).ok_or_else(|| origin.error(UnknownPreset))?);
+    }
+    flags.secret.iter().try_for_each(|argument| add_secret(policy, project, argument))
+}
+
+/// Once one file is pinned, all must be, because any of them can widen the policy.
+fn check_digests(files: &Files, pins: &[String]) -> Result<(), FlagError> {
+    let is_digest = |pin| hex::decode(pin).is_ok_and(|bytes| bytes.len() == SHA256_OUTPUT_LEN);
+    if pins.is_empty() {
+        return Ok(());
+    } else if !pins.iter().all(is_digest) {
+        return Err(FlagError::MalformedDigest);
+    }
+    for (file, bytes) in files {
+        let actual = hex::encode(digest(&SHA256, bytes));
+        if !pins.iter().any(|pin| pin.eq_ignore_ascii_case(&actual)) {
+            return Err(FlagError::DigestMismatch { file: file.clone(), actual });
+        }
+    }
+    Ok(())
+}
+
+/// Applies `--secret NAME` or `--secret NAME@HOST`.
+fn add_secret(policy: &mut Policy, project: &Project, argument: &str) -> Result<(), FlagError> {
+    let (name, host) = match argument.split_once('@') {
+        Some((name, host)) => (name, Some(host)),
+        None => (argument, None),
+    };
+    let name: Name = name.parse().or(Err(FlagError::MalformedSecret))?;
+    if policy.withholds(&name) {
+        return Err(FlagError::SecretOfConnection(name));
+    }
+    // A pasted key can be spelt like a name. So no message repeats the word unless it is written as
+    // names usually are, or something has that name.
+    let is_known = || {
+        name.is_conventional()
+            || policy.secrets.contains_key(&name)
+            || env::var_os(name.as_str()).is_some()
+            || project.is_stored_anywhere(&name).unwrap_or(false)
+    };
+    match host {
+        None if project.is_stored_anywhere(&name)? => add_stored_secret(policy, project, &name),
+        Some(host) if is_known() => add_secret_host(policy, &name, host),
+        _ => Err(FlagError::MalformedSecret),
+    }
+}
+
+/// Lets a secret go to `host`, and allows that host. A secret that the policy does not have comes
+/// from the variable of its name if that is set, and else from the store.
+fn add_secret_host(policy: &mut Policy, name: &Name, host: &str) -> Result<(), FlagError> {
+    let origin = Origin::Flag(format!("--secret {name}@{host}"));
+    let pattern = parse_host_pattern(host, Effect::Allow).map_err(|cause| origin.error(cause))?;
+    let new_secret = || match env::var_os(name.as_str()) {
+        Some(_) => {
+            Secret::new(SecretSpec::new(name.clone()), origin.holding(Source::Env(name.clone())))
+        }
+        None => Secret::stored(name, &origin),
+    };
+    let spec = &mut policy.secrets.entry(name.clone()).or_insert_with(new_secret).spec;
+    if host.to_ascii_lowercase().starts_with("http://") {
+        spec.plaintext.push(pattern.clone());
+    }
+    spec.hosts.push(pattern);
+    Ok(policy.ensure_allow_rule(&origin, host)?)
+}
+
+/// Adds a stored secret, and allows each of its stored hosts.
+fn add_stored_secret(policy: &mut Policy, project: &Project, name: &Name) -> Result<(), FlagError> {
+    let origin = Origin::Flag(format!("--secret {name}"));
+    let entry = stored::entry(project, name, &origin).map_err(|error| origin.error(error))?;
+    if entry.hosts.is_empty() {
+        return Err(origin.error(StoredSecretError::NoHostsForFlag(name.clone())).into());
+    }
+    policy.secrets.entry(name.clone()).or_insert_with(|| Secret::stored(name, &origin));
+    for host in &entry.hosts {
+        policy.ensure_allow_rule(&origin, &host.to_string())?;
+    }
+    Ok(())
+}

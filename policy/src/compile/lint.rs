@@ -1,0 +1,104 @@
+//! Finds the warnings in a compiled policy.
+
+use netpolicy::{Index, Pattern, Rule};
+use secrets::SecretSpec;
+
+use crate::mcp::{Connection, Url};
+use crate::mcp_allowlist::McpAllowlist;
+use crate::model::{Policy, Secret};
+use crate::rule_mistake::check_rule;
+use crate::warning::Warning;
+
+/// The allow rules that look like a port or a preset.
+pub fn mistaken_rules(policy: &Policy) -> impl Iterator<Item = Warning> {
+    policy.allow_rules().filter_map(|(rule, origin)| {
+        let mistake = check_rule(&rule.to_string()).err()?;
+        Some(Warning::MistakenRule { origin: origin.clone(), mistake })
+    })
+}
+
+/// The allow rules that a deny rule or another allow rule covers entirely.
+pub fn ineffective_rules(policy: &Policy) -> Vec<Warning> {
+    let (allow, deny) = (&policy.network.allow, &policy.network.deny);
+    let (allow_index, deny_index) = (Index::new(allow), Index::new(deny));
+    let warnings = policy.allow_rules().filter_map(|(rule, origin)| {
+        let origin = origin.clone();
+        if let Some(deny) =
+            deny_index.candidates_covering(deny, rule.pattern()).find(|deny| deny.covers(rule))
+        {
+            return Some(Warning::RuleDenied { origin, rule: rule.clone(), deny: deny.clone() });
+        }
+        let broader =
+            broader_rule(rule, allow_index.candidates_covering(allow, rule.pattern()))?.clone();
+        Some(Warning::RuleRedundant { origin, rule: rule.clone(), broader })
+    });
+    warnings.collect()
+}
+
+/// The first of `rules` that makes `rule` redundant. `rules` are in the policy's order and include
+/// `rule` itself. Of two equal rules, only the later one is redundant.
+fn broader_rule<'a>(rule: &Rule, mut rules: impl Iterator<Item = &'a Rule>) -> Option<&'a Rule> {
+    let mut is_earlier = true;
+    rules.find(|other| {
+        if std::ptr::eq(*other, rule) {
+            is_earlier = false;
+            return false;
+        }
+        other.covers(rule) && (is_earlier || !rule.covers(other)) && !rule.opens_more_than(other)
+    })
+}
+
+/// The hosts of the command's secrets that no rule allows.
+pub fn unreachable_secrets(policy: &Policy) -> Vec<Warning> {
+    let is_allowed =
+        |host: &Pattern| policy.network.allow.iter().any(|rule| rule.pattern().overlaps(host));
+    let mut warnings = Vec::new();
+    for (name, Secret { spec, source, .. }) in &policy.secrets {
+        if policy.withholds(name) {
+            continue;
+        }
+        for host in spec.hosts.iter().filter(|host| !is_allowed(host)) {
+            let (origin, name, host) = (source.origin.clone(), name.clone(), host.clone());
+            warnings.push(Warning::SecretHostNotAllowed { origin, name, host });
+        }
+    }
+    warnings
+}
+
+/// The MCP connections that are useless as they are, or that the command can bypass.
+pub fn connections(policy: &Policy) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for (server, connection) in &policy.mcp {
+        let origin = &connection.origin;
+        let McpAllowlist { tools, resources, prompts } = &connection.allowlist;
+        if tools.is_empty() && resources.is_empty() && prompts.is_empty() {
+            warnings
+                .push(Warning::EmptyAllowlist { origin: origin.clone(), server: server.clone() });
+        }
+        if let Some(Url { target, .. }) = connection.url()
+            && policy.network.decide_connection(target).is_ok()
+        {
+            let (origin, server, target) = (origin.clone(), server.clone(), target.clone());
+            warnings.push(Warning::ServerReachableDirectly { origin, server, target });
+        }
+        for secret in connection.secrets.iter().filter_map(|name| policy.secrets.get(&name.value)) {
+            warnings.extend(unusable_secret(server, connection, &secret.spec));
+        }
+    }
+    warnings
+}
+
+fn unusable_secret(server: &str, connection: &Connection, spec: &SecretSpec) -> Option<Warning> {
+    let (origin, server, name) = (connection.origin.clone(), server.into(), spec.name.clone());
+    let is_allowed =
+        |host: &Pattern| connection.allow.iter().any(|rule| rule.value.pattern().overlaps(host));
+    match connection.url() {
+        Some(Url { target, .. }) if !spec.is_for(target) => {
+            Some(Warning::SecretNotForServer { origin, server, name, target: target.clone() })
+        }
+        None if !spec.hosts.iter().any(is_allowed) => {
+            Some(Warning::ServerCannotUseSecret { origin, server, name })
+        }
+        _ => None,
+    }
+}

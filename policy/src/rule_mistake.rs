@@ -1,0 +1,39 @@
+//! Recognises network rules that parse, but that nobody means: a port or a preset in place of a host.
+
+use std::net::Ipv4Addr;
+
+use crate::presets;
+
+/// What a rule probably is, in place of a host.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum RuleMistake {
+    #[error("{0} is a port, and a rule needs a host: for this machine's, write localhost:{0}")]
+    Port(u16),
+    #[error("{0} is no whole address: write all four numbers, as in 192.0.2.7, or a host's name")]
+    PartialAddress(String),
+    #[error(
+        "{name} is the preset for {about}, and not a host: use --preset {name}, or put extends = [\"{name}\"] at the top of the policy\n\
+         for a host that is really called so, give its port: {name}:443"
+    )]
+    Preset { name: &'static str, about: &'static str },
+}
+
+/// Fails if the text of a rule is probably a mistake.
+///
+/// That is an error for a rule on the command line. In a policy file it is only a warning, so that
+/// the file can still be opened and edited.
+pub fn check_rule(text: &str) -> Result<(), RuleMistake> {
+    let text = text.trim();
+    let is_number =
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    if let Ok(port) = text.trim_start_matches(':').parse() {
+        Err(RuleMistake::Port(port))
+    } else if is_number && text.parse::<Ipv4Addr>().is_err() {
+        Err(RuleMistake::PartialAddress(text.into()))
+    } else if let Some(preset) = presets::named(text) {
+        Err(RuleMistake::Preset { name: preset.name, about: &preset.about })
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Why the proxy refuses a whole connection, apart from the policy's reasons.
+
+use std::io;
+use std::sync::Arc;
+
+use super::cause::Cause;
+use crate::limits::HEAD_LIMITS;
+
+/// Why a client's connection is refused or closed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum ConnectionRefusal {
+    #[error("the proxy takes CONNECT HOST:PORT, or a request for an http:// URL")]
+    NotAProxyRequest,
+    #[error("this stand-in address belongs to no name in this run")]
+    UnknownStandIn,
+    #[error("malformed TLS")]
+    MalformedTls,
+    #[error("the TLS hello names no server")]
+    NoServerName,
+    #[error("the TLS server name {0} is not the host that was dialled")]
+    WrongServerName(String),
+    #[error("this host has a secret, a request rule or inspect, so only HTTP may be sent to it")]
+    NotHttp,
+    #[error("the TLS handshake failed, perhaps as the client does not trust the run's CA: {cause}")]
+    TlsHandshake { cause: Arc<io::Error> },
+    #[error("malformed HTTP: {cause}")]
+    MalformedHttp { cause: Cause },
+    #[error("malformed HTTP: {cause}: {HEAD_LIMITS}")]
+    HeadTooLarge { cause: Cause },
+    #[error("no request came")]
+    NoRequest,
+    #[error("closed, as the policy has changed")]
+    PolicyChanged,
+}
+
+/// Why an allowed target is not dialled after all.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum DialRefusal {
+    #[error(
+        "only the host's proxy can resolve it, so it may be private, which --learn does not open"
+    )]
+    UnresolvedLearnedName { suggestion: Option<String> },
+    #[error("sandbox's own page is on port {port}, which no rule opens")]
+    ReservedPort { port: u16 },
+    #[error("cannot tell whether sandbox's own page is on port {port}: {cause}")]
+    ReservedPortUnknown { port: u16, cause: Cause },
+}

@@ -1,0 +1,77 @@
+//! Why an allowed call fails.
+
+use super::cause::Cause;
+use super::refusal::Refusal;
+
+/// Why a call did not get through.
+#[derive(Clone, Debug)]
+pub(crate) enum Failure {
+    Blocked(Refusal),
+    Upstream(UpstreamError),
+}
+
+/// Why a call that is allowed got no usable response from its origin.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum UpstreamError {
+    #[error("cannot use the host's /etc/resolv.conf: {0}")]
+    ResolverConfig(Cause),
+    #[error("cannot resolve the name: {0}")]
+    Resolve(Cause),
+    #[error("cannot resolve the name: DNS has no address for it")]
+    NoAddress,
+    #[error("cannot connect: {0}")]
+    Connect(Cause),
+    #[error("cannot connect through the host's proxy: {0}")]
+    ConnectThroughProxy(Cause),
+    #[error(
+        "its certificate comes from an unknown CA; to trust that CA, list it in network.ca_files"
+    )]
+    UnknownCa,
+    #[error("TLS failed: {0}")]
+    TlsHandshake(Cause),
+    #[error("HTTP failed: {0}")]
+    HttpHandshake(Cause),
+    #[error("cannot build the request: {0}")]
+    InvalidRequest(Cause),
+    #[error("no response: {0}")]
+    NoResponse(Cause),
+    #[error("the response has a transfer coding other than chunked")]
+    UnknownTransferCoding,
+    #[error("the server switched to a protocol that was not asked for")]
+    UnrequestedUpgrade,
+    #[error("the server uses a WebSocket extension that was not offered")]
+    UnofferedExtension,
+    #[error("the response cannot be checked for secrets, as it has {0}")]
+    Unsearchable(Unsearchable),
+    #[error("this run has no gateway")]
+    NoGateway,
+}
+
+/// What a response has that keeps it from being searched for secrets.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Unsearchable {
+    #[error("compressed gRPC messages")]
+    CompressedGrpc,
+    #[error("only a range of something compressed, with a secret's value in it")]
+    CompressedRange,
+    #[error("more than {max} content encodings")]
+    TooManyCodings { max: usize },
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Blocked(refusal)
+    }
+}
+
+impl From<UpstreamError> for Failure {
+    fn from(error: UpstreamError) -> Self {
+        Self::Upstream(error)
+    }
+}
+
+impl From<Unsearchable> for Failure {
+    fn from(what: Unsearchable) -> Self {
+        Self::Upstream(UpstreamError::Unsearchable(what))
+    }
+}

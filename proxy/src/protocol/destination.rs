@@ -1,0 +1,76 @@
+//! Where a connection goes, and a protocol's means to get there.
+
+use std::sync::Arc;
+
+use lens::{Actor, Network};
+use netpolicy::{Grant, Policy, Target};
+use secrets::{Call, RequestInfo};
+
+use crate::context::Context;
+use crate::decision::{Permit, PolicySnapshot, network_event};
+use crate::error::{ConnectionRefusal, Failure, Refusal};
+use crate::relay::Tunnel;
+
+/// The target of one connection, and the process that dialled it.
+pub(crate) struct Destination {
+    pub context: Arc<Context>,
+    pub target: Target,
+    pub caller: Actor,
+    snapshot: PolicySnapshot,
+}
+
+impl Destination {
+    pub fn new(context: Arc<Context>, target: Target, caller: Actor) -> Self {
+        Self { snapshot: context.policy.snapshot(), context, target, caller }
+    }
+
+    /// Replaces the target, and has the connection decided under the policy that is in force now.
+    pub(super) fn redirect(&mut self, target: Target) {
+        self.target = target;
+        self.snapshot = self.context.policy.snapshot();
+    }
+
+    /// The policy that the connection is decided under.
+    pub(super) fn policy(&self) -> &Policy {
+        &self.snapshot.policy
+    }
+
+    /// Waits for a change of policy that must close the connection.
+    pub(super) async fn withdrawn(&self) -> Refusal {
+        self.snapshot.narrowed(&self.target).await;
+        ConnectionRefusal::PolicyChanged.into()
+    }
+
+    /// The fields that every event about this connection has.
+    pub(super) fn event(&self, protocol: &str) -> Network {
+        network_event(protocol, &self.target, &self.caller)
+    }
+
+    /// Logs a call as Blocked.
+    pub(super) fn block(&self, protocol: &str, refusal: &Refusal) {
+        self.context.journal.block(self.event(protocol), refusal);
+    }
+
+    /// Logs a call as Allowed, which yields the permit to dial.
+    pub(super) fn permit(&self, event: Network, grant: Grant) -> Result<Permit, Refusal> {
+        Permit::issue(&self.context.journal, event, grant)
+    }
+
+    /// Logs the connection as Allowed, and dials the target. A failure is logged too.
+    pub(super) async fn dial(&self, protocol: &str, grant: Grant) -> Result<Tunnel, Failure> {
+        let permit = self.permit(self.event(protocol), grant)?;
+        let dialled = self.context.dialler.dial(&permit).await;
+        let server = dialled.inspect_err(|failure| permit.note_failure(failure))?;
+        Ok(Tunnel::new(server, permit))
+    }
+
+    /// True if the vault must see what is sent: the target has a secret, or is an exclusive host.
+    pub(super) fn vault_must_inspect(&self) -> bool {
+        self.context.vault.must_inspect(&self.target)
+    }
+
+    /// One call's access to the vault. The functions in [`crate::credentials`] get values with it.
+    pub(super) fn credentials(&self, request_info: RequestInfo) -> Call {
+        Call::new(self.context.vault.clone(), request_info)
+    }
+}

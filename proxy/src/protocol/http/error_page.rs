@@ -1,0 +1,45 @@
+//! The responses that the proxy writes itself. Here a refusal or a failure becomes text.
+
+use common::text::{escape, shell_words};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Response, StatusCode};
+use lens::BlockReason;
+
+use crate::context::Context;
+use crate::error::Failure;
+use crate::message::Payload;
+
+/// The 403 or 502 for a call that did not get through. `call` is the request, as in
+/// `GET https://example.org/a`.
+pub(super) fn error_page(context: &Context, call: &str, failure: &Failure) -> Response<Payload> {
+    let (status, kind, mut text) = match failure {
+        Failure::Upstream(error) => {
+            let text = format!("sandbox: {call} is allowed, but failed ({error})\n");
+            (StatusCode::BAD_GATEWAY, "failed", text)
+        }
+        Failure::Blocked(refusal) => {
+            let mut text = format!("sandbox: blocked {call} ({refusal})\n");
+            if let Some(rule) = refusal.suggestion() {
+                text += "To allow it, the user can run this outside the sandbox:\n";
+                text += &format!("    {} {}\n", context.allow_command, shell_words(&[rule]));
+            }
+            (StatusCode::FORBIDDEN, "blocked", text)
+        }
+    };
+    context.vault.redact(&mut text);
+    let text: String = text.lines().map(|line| escape(line) + "\n").collect();
+    let mut response = text_response(kind, text.into_bytes());
+    *response.status_mut() = status;
+    response
+}
+
+/// A plain-text response. Its `x-sandbox` header has `kind`, so that a client can tell it from an
+/// origin's response.
+pub(super) fn text_response(kind: &'static str, text: Vec<u8>) -> Response<Payload> {
+    let mut response = Response::new(Payload::whole(text, None));
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    headers.insert("x-content-type-options", HeaderValue::from_static("nosniff"));
+    headers.insert("x-sandbox", HeaderValue::from_static(kind));
+    response
+}

@@ -1,0 +1,72 @@
+//! The opaque tunnel: TCP or TLS that is passed on unread, in both directions.
+
+use futures_util::future::BoxFuture;
+
+use super::connection::{Connection, Verdict};
+use super::interface::{Protocol, Unserved};
+use crate::client::DetectedProtocol;
+use crate::delivery::DeliveryStage;
+use crate::relay::Tunnel;
+
+/// Serves an allowed connection whose content the proxy does not need to see.
+pub(super) struct OpaqueTunnel;
+
+impl Protocol for OpaqueTunnel {
+    fn claims(&self, connection: &Connection) -> bool {
+        let may_pass_unread = match connection.detected {
+            Some(DetectedProtocol::Tls { .. } | DetectedProtocol::Other) => {
+                !connection.must_inspect
+            }
+            // No HTTP server takes either of these for a request, so no request rule is bypassed.
+            Some(DetectedProtocol::Ssh | DetectedProtocol::Nothing) => true,
+            _ => false,
+        };
+        may_pass_unread && matches!(connection.verdict, Verdict::Allowed(_))
+    }
+
+    fn serve(&self, connection: Box<Connection>) -> BoxFuture<'static, Unserved> {
+        Box::pin(serve(connection))
+    }
+}
+
+async fn serve(mut connection: Box<Connection>) -> Unserved {
+    let _peeked_share = connection.slot.account.hold(connection.client.peeked.len());
+    if connection.tunnel.is_none() {
+        connection = dial(connection).await?;
+    }
+    let Some(tunnel) = &connection.tunnel else { return Some(connection) };
+    relay(&connection, tunnel).await;
+    None
+}
+
+/// Sets the connection's tunnel. If the dial fails, it sets the verdict to that failure instead.
+async fn dial(mut connection: Box<Connection>) -> Unserved {
+    let Connection { client, destination, verdict: Verdict::Allowed(grant), slot, .. } =
+        &*connection
+    else {
+        return Some(connection);
+    };
+    let protocol = connection.protocol_name();
+    // The end of the run waits for data that the client has sent already. A TLS client sends none
+    // before the server has answered.
+    let has_data = protocol == "tcp" && !client.peeked.is_empty();
+    let deliveries = &destination.context.deliveries;
+    let _delivery =
+        has_data.then(|| deliveries.begin(&destination.target, DeliveryStage::Dialling));
+    // The box keeps this large step out of the memory of each idle tunnel.
+    let dialling = Box::pin(destination.dial(protocol, grant.clone()));
+    match slot.account.unless_evicted(0, dialling).await {
+        Ok(Ok(tunnel)) => connection.tunnel = Some(tunnel),
+        Ok(Err(failure)) => connection.verdict = Verdict::Failed(failure),
+        Err(eviction) => return connection.abort(eviction),
+    }
+    Some(connection)
+}
+
+async fn relay(Connection { client, destination, slot, .. }: &Connection, tunnel: &Tunnel) {
+    let withdrawn = async {
+        slot.account.unless_evicted(0, destination.withdrawn()).await.unwrap_or_else(Into::into)
+    };
+    let context = &destination.context;
+    tunnel.relay(client, &context.deliveries, &context.shutdown, withdrawn).await;
+}

@@ -1,0 +1,6 @@
+//! Carries bytes between two sockets without interpreting them.
+
+mod copy;
+mod tunnel;
+
+pub(crate) use tunnel::{Greeting, Tunnel};

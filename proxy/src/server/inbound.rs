@@ -1,0 +1,90 @@
+//! Carries a connection from a published port of the host's loopback to its server in the sandbox.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+
+use lens::Network;
+use netpolicy::{Host, Target};
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::accept::Handler;
+use crate::client::Client;
+use crate::context::Context;
+use crate::decision::{Permit, network_event};
+use crate::limits::{ConnectionSlot, descriptors};
+use crate::relay::Tunnel;
+
+/// Makes an unconnected socket in the sandbox's network, of the family of an address. It may block.
+pub type InsideSockets = Arc<dyn Fn(IpAddr) -> io::Result<std::net::TcpStream> + Send + Sync>;
+
+pub(super) struct Published(pub InsideSockets);
+
+impl Handler for Published {
+    fn event(&self, context: &Context, outside: &std::net::TcpStream) -> io::Result<Network> {
+        Ok(event(context, outside.local_addr()?.port()))
+    }
+
+    fn serve(
+        &self,
+        context: Arc<Context>,
+        outside: TcpStream,
+        slot: ConnectionSlot,
+    ) -> impl Future<Output = ()> + Send + 'static {
+        serve(context, self.0.clone(), outside, slot)
+    }
+}
+
+async fn serve(
+    context: Arc<Context>,
+    sockets: InsideSockets,
+    outside: TcpStream,
+    _slot: ConnectionSlot,
+) {
+    let Ok(address) = outside.local_addr() else { return };
+    let Some((permit, inside)) = open(&context, &sockets, address.port()).await else {
+        let _ = outside.set_zero_linger();
+        return;
+    };
+    let _ = (inside.set_nodelay(true), outside.set_nodelay(true));
+    // To a tunnel, the "client" is always the sandbox's end, whichever end has connected.
+    let (tunnel, inside) = (Tunnel::new(outside, permit), Client::new(inside));
+    tunnel.relay(&inside, &context.deliveries, &context.shutdown, std::future::pending()).await;
+}
+
+/// Decides, logs and connects. After a refusal or a failure, which is logged too, it returns
+/// `None`.
+async fn open(
+    context: &Context,
+    sockets: &InsideSockets,
+    port: u16,
+) -> Option<(Permit, TcpStream)> {
+    let (journal, event) = (&context.journal, event(context, port));
+    let decision = context.policy.current().decide_inbound(port);
+    let grant = decision.inspect_err(|refusal| journal.block(event.clone(), refusal)).ok()?;
+    let permit = Permit::issue(journal, event, grant).ok()?;
+    // A server that is told to listen on "localhost" may pick either family.
+    let connected = match connect(sockets, Ipv4Addr::LOCALHOST.into(), port).await {
+        Err(error) => connect(sockets, Ipv6Addr::LOCALHOST.into(), port).await.or(Err(error)),
+        connected => connected,
+    };
+    match connected {
+        Ok(inside) => Some((permit, inside)),
+        Err(error) => {
+            permit.fail(format_args!("no server inside takes the connection: {error}"));
+            None
+        }
+    }
+}
+
+fn event(context: &Context, port: u16) -> Network {
+    let target = Target { host: Host::Localhost, port };
+    network_event("inbound", &target, &context.callers.at_port(port))
+}
+
+async fn connect(sockets: &InsideSockets, address: IpAddr, port: u16) -> io::Result<TcpStream> {
+    let sockets = sockets.clone();
+    let socket = tokio::task::spawn_blocking(move || sockets(address)).await??;
+    descriptors::check_needed(&socket)?;
+    TcpSocket::from_std_stream(socket).connect((address, port).into()).await
+}

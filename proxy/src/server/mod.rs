@@ -1,0 +1,13 @@
+//! The top layer: the public [`Proxy`], and the loops that serve its listening sockets.
+
+mod accept;
+mod captured;
+mod dns;
+mod fetch;
+mod inbound;
+mod packets;
+mod proxy;
+
+pub use fetch::{FetchError, FetchedBody};
+pub use inbound::InsideSockets;
+pub use proxy::{Listeners, Proxy};

@@ -1,0 +1,165 @@
+//! The proxy as the supervisor sees it.
+
+use std::io;
+use std::net::{TcpListener, UdpSocket};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use lens::{Actor, Network};
+use netpolicy::{Pattern, Policy, Rule, Target};
+use tokio::task::JoinSet;
+
+use super::accept::accept_loop;
+use super::captured::Captured;
+use super::dns::{self, DnsOverTcp};
+use super::fetch::{self, FetchError, FetchedBody};
+use super::inbound::{InsideSockets, Published};
+use super::packets;
+use crate::context::{Config, Context};
+use crate::decision::HostApprover;
+use crate::internal_host::InternalHost;
+
+/// The proxy of one run. [`Proxy::serve`] runs it, and the other methods may be called from any
+/// thread meanwhile.
+pub struct Proxy {
+    pub(crate) context: Arc<Context>,
+}
+
+/// The sockets that the sandbox's traffic arrives on.
+pub struct Listeners {
+    /// For the sandbox's TCP connections, whether they are captured or made to the explicit proxy.
+    pub captured: Vec<TcpListener>,
+    /// For DNS questions over UDP.
+    pub dns_udp: UdpSocket,
+    /// For DNS questions over TCP.
+    pub dns_tcp: TcpListener,
+    /// The published ports, on the host's loopback.
+    pub published: Vec<TcpListener>,
+    /// Makes the sockets with which a published port reaches its server in the sandbox.
+    pub inside: InsideSockets,
+}
+
+impl Proxy {
+    /// Makes a proxy. It does no I/O until it serves or fetches.
+    pub fn new(config: Config) -> Arc<Self> {
+        Arc::new(Self { context: Context::new(config) })
+    }
+
+    /// Serves until [`Proxy::end`] is called, and then until what the command sent is delivered.
+    pub async fn serve(self: Arc<Self>, listeners: Listeners) -> io::Result<()> {
+        let (context, mut loops) = (&self.context, JoinSet::new());
+        for listener in listeners.captured {
+            loops.spawn(accept_loop(context.clone(), listener, Captured));
+        }
+        for listener in listeners.published {
+            loops.spawn(accept_loop(
+                context.clone(),
+                listener,
+                Published(listeners.inside.clone()),
+            ));
+        }
+        loops.spawn(accept_loop(context.clone(), listeners.dns_tcp, DnsOverTcp));
+        loops.spawn(dns::serve_udp(context.clone(), listeners.dns_udp));
+        while let Some(result) = loops.join_next().await {
+            result??;
+        }
+        self.finish().await;
+        Ok(())
+    }
+
+    /// Tells the proxy that no process is left in the sandbox.
+    pub fn end(&self) {
+        self.context.shutdown.begin();
+    }
+
+    /// The hosts that have yet to take what the command wrote. [`Proxy::serve`] waits for them.
+    pub fn slow_hosts(&self) -> Vec<String> {
+        let redacted = |target: Target| {
+            let mut host = target.to_string();
+            self.context.journal.redact(&mut host);
+            host
+        };
+        self.context.deliveries.pending().into_iter().map(redacted).collect()
+    }
+
+    /// Makes [`Proxy::serve`] reset the connections to the slow hosts, and wait no longer.
+    pub fn stop_waiting(&self) {
+        self.context.deliveries.stop_waiting();
+    }
+
+    /// The network policy in force.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.context.policy.current()
+    }
+
+    /// Replaces the policy, and closes the connections that the new one may not allow. The stand-in
+    /// addresses stay as they were at the start.
+    pub fn set_policy(&self, policy: Policy) {
+        self.context.policy.replace(policy);
+    }
+
+    /// Adds rules for the rest of the run. They carry over into each policy that replaces this one,
+    /// until a policy has the rule itself. A host that is newly inspected loses its connections.
+    pub fn add_rules(&self, allow: Vec<Rule>, inspect: Vec<Pattern>) {
+        self.context.policy.add(allow, inspect);
+    }
+
+    /// Lets one call through that only `rule` allows, if it comes within ten minutes. If the person
+    /// was `shown` any calls, the call must repeat one of them.
+    pub fn allow_once(&self, rule: Rule, shown: Vec<Network>) {
+        self.context.approvals.add_pass(rule, shown);
+    }
+
+    /// Sets who is asked about a host that no rule allows. Until then nobody is asked. Only the
+    /// first call has an effect.
+    pub fn set_approver(&self, approver: Arc<dyn HostApprover>) {
+        self.context.approvals.set_approver(approver);
+    }
+
+    /// Sets who answers the requests for the MCP gateway. Only the first call has an effect.
+    pub fn set_internal_host(&self, host: Arc<dyn InternalHost>) {
+        let _ = self.context.internal_host.set(host);
+    }
+
+    /// Lines for the sandbox's hosts file, with the DNS stub's answers for the first allowed names.
+    pub fn hosts_lines(&self) -> String {
+        self.context.dns.hosts_lines()
+    }
+
+    /// Sends a request of the supervisor's own in the way that a sandbox's request goes: decided,
+    /// logged, swapped and scrubbed. A refusal or an upstream failure comes back as the 403 or 502
+    /// that a sandbox would get.
+    pub async fn fetch(
+        &self,
+        target: &Target,
+        tls: bool,
+        request: Request<Bytes>,
+        caller: &Actor,
+    ) -> Result<Response<FetchedBody>, FetchError> {
+        fetch::fetch(&self.context, target, tls, request, caller).await
+    }
+
+    /// Logs a packet that the ruleset dropped. `packet` starts at its IP header, and `mark` is the
+    /// mark of the socket that sent it.
+    pub fn log_dropped(&self, packet: &[u8], mark: u32) {
+        packets::log_packet(&self.context, packet, mark);
+    }
+
+    /// Logs one event for `count` dropped packets of which the kernel kept no record.
+    pub fn log_dropped_without_details(&self, count: u64) {
+        packets::log_count(&self.context, count);
+    }
+
+    /// Waits for the connections that are still open, and logs what is still unlogged.
+    async fn finish(&self) {
+        let Context { deliveries, slots, journal, vault, dns, .. } = &*self.context;
+        deliveries.note_end();
+        slots.drain().await;
+        for target in deliveries.finish().await {
+            journal.count_undelivered(&target);
+        }
+        vault.close();
+        dns.flush();
+    }
+}

@@ -1,0 +1,40 @@
+//! Works out from a run's log which rules and grants its policy lacked.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use lens::{Body, Phase, runs};
+use policy::suggest::MissingRules;
+use policy::{Project, RunSpec};
+use workspace::suggest::MissingGrants;
+
+/// What `sandbox policy suggest` proposes to add to a policy.
+pub struct Suggestions {
+    /// The network rules, each with the calls that needed it.
+    pub rules: MissingRules,
+    /// The file grants, as TOML text. Empty if there are none.
+    pub grants: String,
+    /// What the user types in front of a network rule to add it.
+    pub allow_command: String,
+}
+
+/// Reads the file `log`, or else the log of `run`, or else that of the workspace's latest run.
+pub fn from_log(spec: &RunSpec, run: Option<&str>, log: Option<&Path>) -> Result<Suggestions> {
+    let Project { state, workspace, .. } = spec.project();
+    let no_runs = "this workspace has no runs yet; start one with: sandbox run --learn -- COMMAND";
+    let log = match (run, log) {
+        (_, Some(log)) => log.to_owned(),
+        (Some(run), _) => runs::find_log(state, Some(run))?,
+        _ => runs::latest_in(state, workspace.as_deref())?.context(no_runs)?.log,
+    };
+    let (mut rules, mut grants) = (MissingRules::default(), MissingGrants::default());
+    let mut allow_command = spec.allow_command();
+    lens::query::each_event(&log, |event| match event.body {
+        Body::Network(call) => rules.count(spec.policy(), call),
+        Body::Run(start) if start.phase == Phase::Start && !spec.policy().is_named => {
+            allow_command = runs::allow_command(&start)
+        }
+        body => grants.count(body),
+    })?;
+    Ok(Suggestions { rules, grants: grants.propose(spec)?, allow_command })
+}

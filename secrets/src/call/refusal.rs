@@ -1,0 +1,61 @@
+//! Why a call is blocked. The text of a [`Refusal`] is the `reason` of the Blocked event.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use netpolicy::Target;
+
+use super::exclusive::ExclusiveRefusal;
+use super::swap::SwapRefusal;
+use super::write_back::WriteBackRefusal;
+use crate::store::{self, OutOfScope};
+use crate::{FrameError, LimitReached, Name, SigningRefusal, SourceError};
+
+/// Why a request is not sent, or is cut off. No variant holds a secret's value.
+#[derive(Clone, Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum Refusal {
+    #[error("{name} {cause}")]
+    Secret { name: Name, cause: SecretRefusal },
+    #[error(
+        "{name} is not sent over plain HTTP: use https, or permit it with plaintext = true or --secret {name}@http://{target}"
+    )]
+    PlainHttp { name: Name, target: Target },
+    #[error("this request is not among the requests approved for {0}")]
+    RequestNotApproved(Name),
+    /// The store's current value does not fit the places that the policy gives the secret.
+    #[error("{name}: {cause}")]
+    UnfitValue { name: Name, cause: Arc<SourceError> },
+    #[error("the secret store cannot be used: {}", .0.to_string().replace('\n', "; "))]
+    Store(Arc<store::Error>),
+    #[error(transparent)]
+    Swap(#[from] SwapRefusal),
+    #[error(transparent)]
+    Signing(#[from] SigningRefusal),
+    #[error(transparent)]
+    Exclusive(#[from] ExclusiveRefusal),
+    #[error(transparent)]
+    WriteBack(#[from] WriteBackRefusal),
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+}
+
+/// Why one secret cannot be used. The message is meant to follow the secret's name.
+#[derive(Clone, Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum SecretRefusal {
+    #[error(transparent)]
+    Limit(#[from] LimitReached),
+    #[error(transparent)]
+    OutOfScope(#[from] OutOfScope),
+    #[error("is no longer stored for this project")]
+    NoLongerStored,
+    #[error("could not be refreshed by its command: {cause}")]
+    RefreshFailed { cause: Arc<dyn Error + Send + Sync> },
+}
+
+impl From<store::Error> for Refusal {
+    fn from(error: store::Error) -> Self {
+        Self::Store(Arc::new(error))
+    }
+}

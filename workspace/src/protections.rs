@@ -1,0 +1,205 @@
+//! Lists what must be masked within the paths that a sandbox is given.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use common::{POLICY_FILE, paths};
+use launcher::{Access, MaskKind};
+use nix::unistd::Uid;
+use policy::{Part, PathPattern, Policy, Project, RunSpec};
+
+use crate::ca_bundle::{CaBundleError, host_bundle_path};
+use crate::git::{GitError, Repositories};
+use crate::masks::{MaskReason, MaskRule, Only};
+use crate::view::View;
+use crate::{env_search, generated};
+
+/// Members of some group can often read these, and the command keeps the user's groups.
+const SYSTEM_KEYS: [&str; 4] =
+    ["/etc/ssl/private", "/etc/pki/tls/private", "/etc/shadow", "/etc/gshadow"];
+
+/// All that must be hidden or read-only within a sandbox's mounts.
+pub struct Protections {
+    /// The git repositories that the sandbox can write to.
+    pub repositories: Repositories,
+    /// The patterns of the protected paths. If several call for the same mask, the first gives the
+    /// reason.
+    pub rules: Vec<MaskRule>,
+}
+
+/// Why the paths to protect cannot be listed.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ProtectionError {
+    #[error(transparent)]
+    Git(#[from] GitError),
+    #[error(transparent)]
+    CaBundle(#[from] CaBundleError),
+}
+
+struct RuleList<'a> {
+    project: &'a Project,
+    policy: &'a Policy,
+    view: &'a View,
+    rules: Vec<MaskRule>,
+}
+
+impl Protections {
+    /// Lists the protections of a run. `log` is its `--log` file, which is hidden too.
+    pub fn find(spec: &RunSpec, view: &View, log: Option<&Path>) -> Result<Self, ProtectionError> {
+        let repositories = Repositories::find(view)?;
+        let (project, policy) = (spec.project(), spec.policy());
+        let mut list = RuleList { project, policy, view, rules: Vec::new() };
+        list.hide_keys_and_state(log);
+        for (path, name) in generated::replaced_paths(view) {
+            list.add(&path, MaskKind::Replace(name.into()), MaskReason::Generated);
+        }
+        list.freeze_inputs_of_later_runs()?;
+        list.freeze_read_grants();
+        list.protect_git(&repositories);
+        list.pin_workspace_markers();
+        list.hide_by_policy();
+        list.hide_by_default();
+        Ok(Self { repositories, rules: list.rules })
+    }
+}
+
+impl RuleList<'_> {
+    fn add(&mut self, path: &Path, kind: MaskKind, reason: MaskReason) {
+        self.rules.push(MaskRule::new(PathPattern::literal(path), kind, reason));
+    }
+
+    fn hide_matching(&mut self, pattern: PathPattern, only: Only, reason: MaskReason) {
+        self.rules.push(MaskRule { only, ..MaskRule::new(pattern, MaskKind::Hide, reason) });
+    }
+
+    /// No setting lifts these masks.
+    fn hide_keys_and_state(&mut self, log: Option<&Path>) {
+        for path in &self.project.state.reserved_directories {
+            self.add(path, MaskKind::Hide, MaskReason::State);
+        }
+        for (link, _) in &self.project.state.directory.links {
+            self.add(link, MaskKind::Pin, MaskReason::LinkToState);
+        }
+        for path in self.policy.source_files() {
+            self.add(path, MaskKind::Hide, MaskReason::SecretSource);
+        }
+        if let Some(log) = log {
+            self.add(log, MaskKind::Hide, MaskReason::Log);
+        }
+        for path in SYSTEM_KEYS {
+            self.add(Path::new(path), MaskKind::Hide, MaskReason::SystemKeys);
+        }
+    }
+
+    /// The files that decide what later runs may do. A workspace's own policy is not among them,
+    /// because a change to it needs the user's trust.
+    fn freeze_inputs_of_later_runs(&mut self) -> Result<(), CaBundleError> {
+        if self.policy.is_named {
+            for path in self.policy.files.keys() {
+                self.freeze_if_writable(path, MaskReason::PolicyFile);
+            }
+        }
+        if let Ok(program) = std::env::current_exe() {
+            self.freeze_if_writable(&program, MaskReason::SandboxProgram);
+        }
+        if let Some(bundle) = host_bundle_path(self.project, &self.view.writable)? {
+            self.freeze_if_writable(&bundle, MaskReason::HostCaBundle);
+        }
+        Ok(())
+    }
+
+    fn freeze_if_writable(&mut self, path: &Path, reason: MaskReason) {
+        if self.view.is_writable(path) {
+            self.add(path, MaskKind::ReadOnly, reason);
+        }
+    }
+
+    /// A read-only grant in a writable directory would turn writable if the host replaced the file.
+    fn freeze_read_grants(&mut self) {
+        let view = self.view;
+        for (path, access) in &view.granted {
+            if *access == Access::Read
+                && path.parent().is_some_and(|parent| view.is_writable(parent))
+            {
+                self.add(path, MaskKind::ReadOnly, MaskReason::GrantedReadOnly);
+            }
+        }
+    }
+
+    fn protect_git(&mut self, repositories: &Repositories) {
+        for path in &repositories.frozen {
+            self.add(path, MaskKind::ReadOnly, MaskReason::GitConfig);
+        }
+        for path in &repositories.forbidden {
+            self.add(path, MaskKind::ReadOnly, MaskReason::GitForbidden);
+            if let Some(directory) = path.parent() {
+                self.add(directory, MaskKind::Pin, MaskReason::GitDirectory);
+            }
+        }
+    }
+
+    /// If these were removed, the next run could take a directory further up for its workspace. A
+    /// trusted policy needs no pin, because its trust record marks the workspace.
+    fn pin_workspace_markers(&mut self) {
+        let Some(workspace) = &self.project.workspace else { return };
+        let (policy_file, git) = (workspace.join(POLICY_FILE), workspace.join(".git"));
+        let is_trusted = paths::exists(&self.project.state.trust_record(&policy_file));
+        if !is_trusted && paths::exists(&policy_file) {
+            self.add(&policy_file, MaskKind::Pin, MaskReason::WorkspaceMarker);
+        }
+        if paths::exists(&git) {
+            self.add(&git, MaskKind::Pin, MaskReason::WorkspaceMarker);
+        }
+    }
+
+    fn hide_by_policy(&mut self) {
+        let (view, hide) = (self.view, &self.policy.hide);
+        for (index, entry) in hide.iter().enumerate().filter(|(_, entry)| !entry.is_exception) {
+            let grants =
+                view.granted.keys().filter(|grant| Some(*grant) != view.repository.as_ref());
+            let (patterns, exceptions) = entry.patterns(grants, &hide[index..]);
+            let only = if entry.only_directories { Only::Directories } else { Only::Anything };
+            for pattern in patterns {
+                let rule = MaskRule::new(pattern, MaskKind::Hide, MaskReason::PolicyHide);
+                self.rules.push(MaskRule { only, exceptions: exceptions.clone(), ..rule });
+            }
+        }
+    }
+
+    fn hide_by_default(&mut self) {
+        for pattern in &self.view.token_patterns {
+            self.hide_matching(pattern.clone(), Only::Files, MaskReason::MayHoldToken);
+        }
+        // Only files: a directory called .env is a Python environment.
+        for directory in env_file_directories(self.project, self.view) {
+            let pattern = PathPattern::literal(&directory).then(Part::EnvFile);
+            self.hide_matching(pattern, Only::Files, MaskReason::EnvFile);
+        }
+        // The command has no capabilities, but as uid 0 it owns what only root should read.
+        if Uid::effective().is_root() {
+            for directory in ["/etc", "/usr/local/etc"] {
+                // The first ** goes down the directories, and the second matches each entry there.
+                let pattern = PathPattern::literal(Path::new(directory));
+                let pattern = pattern.then(Part::AnyDepth).then(Part::AnyDepth);
+                self.hide_matching(pattern, Only::NotWorldReadable, MaskReason::RootOnly);
+            }
+        }
+    }
+}
+
+/// The directories in which `.env` files are hidden: the top of each grant, the way from the
+/// workspace down to the current directory, and the directories that hold such a file now.
+fn env_file_directories(project: &Project, view: &View) -> BTreeSet<PathBuf> {
+    let mut directories =
+        BTreeSet::from_iter(view.granted.keys().filter(|path| path.is_dir()).cloned());
+    for root in &view.env_search_roots {
+        env_search::search(&project.state, root, &mut directories);
+    }
+    if let Some(workspace) = &project.workspace {
+        let way_down = project.directory.ancestors().take_while(|path| path != workspace);
+        directories.extend(way_down.map(Path::to_owned));
+        env_search::search(&project.state, workspace, &mut directories);
+    }
+    directories
+}
