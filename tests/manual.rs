@@ -15,7 +15,9 @@ fn every_link_leads_to_a_file_and_a_heading() {
         for link in links.filter(|link| !link.contains("://")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            if !target.exists() || !anchor.is_empty() && !anchors(&read(&target)).contains(&anchor.into()) {
+            if !target.exists()
+                || !anchor.is_empty() && !anchors(&read(&target)).contains(&anchor.into())
+            {
                 broken.push(format!("{}: {link}", page.display()));
             }
         }
@@ -25,10 +27,23 @@ fn every_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn every_message_under_troubleshooting_is_in_the_source() {
-    let crates = ["src", "runtime", "approvals", "proxy", "workspace", "policy", "launcher", "secrets", "lens", "netpolicy"];
-    let source: String = crates.iter().flat_map(|name| files(name, "rs")).map(|file| read(&file)).collect();
+    let crates = [
+        "src",
+        "runtime",
+        "approvals",
+        "proxy",
+        "workspace",
+        "policy",
+        "launcher",
+        "secrets",
+        "lens",
+        "netpolicy",
+    ];
+    let source: String =
+        crates.iter().flat_map(|name| files(name, "rs")).map(|file| read(&file)).collect();
     let page = read(&root().join("docs/troubleshooting.md"));
-    let messages: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    let messages: Vec<_> =
+        page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
     assert!(messages.len() > 40, "the tables have changed their form");
     let parts = messages.iter().flat_map(|message| message.split('…')).map(str::trim);
     let missing: Vec<_> = parts.filter(|part| !source.contains(part)).collect();
@@ -39,7 +54,8 @@ fn every_message_under_troubleshooting_is_in_the_source() {
 fn each_promise_names_tests_that_exist() {
     let code: String = files("tests/blackbox", "rs").iter().map(|file| read(file)).collect();
     let page = read(&root().join("docs/security.md"));
-    let lists: Vec<_> = page.split("\n\n").filter_map(|text| text.strip_prefix("Tests: ")).collect();
+    let lists: Vec<_> =
+        page.split("\n\n").filter_map(|text| text.strip_prefix("Tests: ")).collect();
     assert_eq!(lists.len(), 6);
     for name in lists.iter().flat_map(|list| list.split('`').skip(1).step_by(2)) {
         assert!(code.contains(&format!("#[test]\nfn {name}()")), "there is no test {name}");
@@ -50,7 +66,12 @@ fn each_promise_names_tests_that_exist() {
 fn the_source_files_that_contributors_are_sent_to_exist() {
     for page in ["CONTRIBUTING.md", "docs/architecture.md"] {
         let text = read(&root().join(page));
-        let is_path = |code: &&str| !code.contains(['\n', ' ']) && (code.contains("src/") || code.starts_with("tests/") || code.starts_with("scripts/"));
+        let is_path = |code: &&str| {
+            !code.contains(['\n', ' '])
+                && (code.contains("src/")
+                    || code.starts_with("tests/")
+                    || code.starts_with("scripts/"))
+        };
         for path in text.replace("```", "").split('`').skip(1).step_by(2).filter(is_path) {
             assert!(root().join(path).exists(), "{page} names {path}");
         }

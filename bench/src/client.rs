@@ -1,4 +1,4 @@
-//! What runs under each contender. It makes its calls, and prints one figure.
+//! The HTTP client that runs under each contender. It makes its calls, and prints one number.
 
 use std::env::var;
 use std::io::{BufRead, BufReader};
@@ -22,13 +22,13 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsConnector;
 
-use crate::origin::{LARGE, microseconds};
+use crate::origin::{LARGE_BYTES, microseconds};
 use crate::peers::NODE;
 
 const CONNECTIONS: usize = 16;
 const WARM_UP: Duration = Duration::from_millis(500);
 const MEASURED: Duration = Duration::from_millis(1500);
-/// How many connections a client makes, one after the other.
+/// How many connections a real client makes, one after the other, to measure latency.
 const CALLS: usize = 40;
 
 #[derive(Clone)]
@@ -38,7 +38,15 @@ struct Caller {
     request: Request<Empty<Bytes>>,
 }
 
-/// `work` is `requests`, `reconnect` or `large`, or a client's name with `-connect` or `-events`.
+/// Prints the measurement that `work` names. CLIENT is `curl`, `python` or `node`.
+///
+/// | Work | Measurement |
+/// |---|---|
+/// | `requests` | Requests a second, on connections that stay open |
+/// | `reconnect` | Requests a second, with a new connection for each |
+/// | `large` | Megabytes a second, for one large download |
+/// | `CLIENT-connect` | Milliseconds for a call on a new connection |
+/// | `CLIENT-events` | Milliseconds from when the origin sends an event until it arrives |
 pub fn run(work: &str, url: &str) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let caller = |path| Caller::new(&format!("{url}/{path}").parse()?);
@@ -86,12 +94,12 @@ async fn requests_a_second(caller: Caller, reconnects: bool) -> Result<f64> {
 async fn megabytes_a_second(caller: Caller) -> Result<f64> {
     let (mut sender, start) = (caller.connect().await?, Instant::now());
     let length = caller.fetch(&mut sender).await?;
-    ensure!(length == LARGE, "{length} bytes came");
+    ensure!(length == LARGE_BYTES, "{length} bytes came");
     Ok(length as f64 / 1e6 / start.elapsed().as_secs_f64())
 }
 
-/// Has a real client make `calls` calls, and reads its lines as they come. With several calls, it
-/// prints the seconds of each. With one, it prints the body.
+/// Has a real client make `calls` calls, and returns the median of the numbers that `read` finds in
+/// its lines. With several calls, the client prints the seconds of each. With one, it prints the body.
 fn median(
     client: &str,
     url: &str,
@@ -127,7 +135,7 @@ impl Caller {
         let mut roots = RootCertStore::empty();
         let certificates = CertificateDer::pem_file_iter(var("SSL_CERT_FILE")?)?;
         roots.add_parsable_certificates(certificates.flatten());
-        let config = ClientConfig::builder_with_provider(crate::cryptography())
+        let config = ClientConfig::builder_with_provider(crate::crypto_provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
@@ -150,14 +158,15 @@ impl Caller {
         Ok(sender)
     }
 
+    /// Opens a tunnel through an explicit proxy, with `CONNECT`.
     async fn through(&self, proxy: &Uri) -> Result<TcpStream> {
         let authority = proxy.authority().context("the proxy has no host")?.as_str();
-        let (user, place) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (user, address) = authority.rsplit_once('@').unwrap_or(("", authority));
         let mut head = format!("CONNECT {0}:443 HTTP/1.1\r\nHost: {0}:443\r\n", self.host);
         if !user.is_empty() {
             head += &format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(user));
         }
-        let (mut stream, mut answer) = (TcpStream::connect(place).await?, Vec::new());
+        let (mut stream, mut answer) = (TcpStream::connect(address).await?, Vec::new());
         stream.write_all((head + "\r\n").as_bytes()).await?;
         while !answer.ends_with(b"\r\n\r\n") && stream.read_buf(&mut answer).await? > 0 {}
         let answer = String::from_utf8_lossy(&answer);

@@ -1,4 +1,4 @@
-//! An aggregate over two columns of a 1 GB Parquet file, by the data door and by DuckDB.
+//! Times an aggregate over two columns of a 1 GB Parquet file, by the data door and by DuckDB.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::measure::{Bench, compare_times, run_to_end};
 use crate::origin::KEY;
-use crate::race::{Bench, finish, race};
 
 const DUCKDB: &str = "/mnt/stores/duckdb_cli/duckdb";
 const WRITE: &str = "copy (select (hash(i) % 1000)::int as shop, (hash(i + 1) % 100000) / 100 as amount,
@@ -25,21 +25,22 @@ const UPLOAD: &str = r#"
 pub fn run(bench: &Bench) -> Result<()> {
     fs::create_dir(bench.project.join("data"))?;
     fs::write(bench.project.join("door.toml"), RULES)?;
-    finish(bench.command(DUCKDB, "-c").arg(WRITE))?;
+    run_to_end(bench.command(DUCKDB, "-c").arg(WRITE))?;
     let mut minio =
-        bench.command("/mnt/stores/conda/bin/minio", "server --address 127.0.0.1:9000 minio");
+        bench.command("/mnt/minio/conda/bin/minio", "server --address 127.0.0.1:9000 minio");
     minio.envs([
         ("MINIO_ROOT_USER", "made-up-id"),
         ("MINIO_ROOT_PASSWORD", KEY),
         ("MINIO_UPDATE", "off"),
     ]);
     let mut minio = minio.env("MINIO_BROWSER", "off").stderr(Stdio::null()).spawn()?;
-    let done = finish(bench.command("sh", "-c").arg(UPLOAD)).and_then(|()| measure(bench));
+    let done = run_to_end(bench.command("sh", "-c").arg(UPLOAD)).and_then(|()| measure(bench));
     minio.kill()?;
     minio.wait()?;
     done
 }
 
+/// Times the contenders, and then checks that they all give the same answer.
 fn measure(bench: &Bench) -> Result<()> {
     let sql = |root| {
         format!(
@@ -72,9 +73,12 @@ fn measure(bench: &Bench) -> Result<()> {
         ]
     };
     let size = fs::metadata(bench.project.join("data/sales.parquet"))?.len();
-    race(&format!("Two columns of {} MB of Parquet", size / 1_000_000), 15, contenders(), || {
-        Ok(())
-    })?;
+    compare_times(
+        &format!("Two columns of {} MB of Parquet", size / 1_000_000),
+        15,
+        contenders(),
+        || Ok(()),
+    )?;
 
     let wanted = json_of(bench.command(DUCKDB, "-csv -noheader -c").arg(SIZES))?;
     println!("the two columns have {wanted} bytes");
@@ -97,7 +101,8 @@ fn measure(bench: &Bench) -> Result<()> {
         };
         println!();
         let expected: &Vec<f64> = expected.get_or_insert(totals.clone());
-        let is_close = totals.iter().zip(expected).all(|(own, first)| (own - first).abs() <= 1.0);
+        let is_close =
+            totals.iter().zip(expected).all(|(total, first)| (total - first).abs() <= 1.0);
         ensure!(totals.len() == 1000 && is_close, "{name} gives another answer");
     }
     Ok(())

@@ -1,16 +1,17 @@
-//! Filtering a log of a million events, with `sandbox lens` and with jq.
+//! Times the filtering of a log of a million events, with `sandbox lens` and with jq.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 
 use anyhow::Result;
 
-use crate::arena::SANDBOX;
-use crate::race::{Bench, finish, race};
+use crate::measure::{Bench, compare_times, run_to_end};
+use crate::namespace::SANDBOX;
 
 const EVENTS: u64 = 1_000_000;
 const JQ: &str = r#"-c select(.host=="h7.example.com") events"#;
-/// The events are a millisecond apart, so the two spans of time take 100,000 and 60,000.
+/// The flags to time. The events are a millisecond apart, so the two time ranges select 100,000 and
+/// 60,000 events.
 const VIEWS: [&str; 7] = [
     "--json --host h7.example.com",
     "--host h7.example.com",
@@ -57,10 +58,10 @@ pub fn run(bench: &Bench) -> Result<()> {
     let ours =
         VIEWS.map(|view| (format!("sandbox {}", lens(view)), bench.command(SANDBOX, &lens(view))));
     let contenders = [(format!("jq {JQ}"), bench.command("jq", JQ))].into_iter().chain(ours);
-    race(&format!("Reading {EVENTS} events"), 3, contenders.collect(), || Ok(()))?;
+    compare_times(&format!("Reading {EVENTS} events"), 3, contenders.collect(), || Ok(()))?;
     for view in VIEWS {
         let mut measured = bench.command("time", "--format %M --output memory");
-        finish(measured.arg(SANDBOX).args(lens(view).split(' ')))?;
+        run_to_end(measured.arg(SANDBOX).args(lens(view).split(' ')))?;
         let kilobytes: f64 = fs::read_to_string(bench.project.join("memory"))?.trim().parse()?;
         println!("{:8.1} MiB at most  sandbox {}", kilobytes / 1024.0, lens(view));
     }

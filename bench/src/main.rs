@@ -1,22 +1,33 @@
-//! Times sandbox against its peers: `sandbox-bench SANDBOX PEERS [PART]...`.
+//! Measures sandbox against its peers, which are other sandboxes and proxies. Run it through
+//! `scripts/bench`, which installs the peers.
+//!
+//! The program runs in three roles, and starts itself for the last two:
+//!
+//! | Arguments | Role |
+//! |---|---|
+//! | `SANDBOX PEERS [PART]...` | Prepares a directory and enters new namespaces: see `namespace.rs` |
+//! | `inside [PART]...` | Starts the origin server, and runs the [`PARTS`] |
+//! | `client WORK URL` | Makes calls from within a sandbox or through a proxy: see `client.rs` |
+//!
+//! A part builds a command for each *contender*, and `measure.rs` runs and compares those.
 
 #![forbid(unsafe_code)]
 
-mod arena;
 mod client;
 mod door;
 mod lens;
+mod measure;
+mod namespace;
+mod observer;
 mod origin;
 mod peers;
-mod race;
 mod scale;
 mod start;
 mod traffic;
-mod watch;
 
 use anyhow::{Context, Result, bail};
 
-use race::Bench;
+use measure::Bench;
 
 type Part = fn(&Bench) -> Result<()>;
 
@@ -24,10 +35,10 @@ const PARTS: [(&str, Part); 9] = [
     ("start", start::run),
     ("memory", start::memory),
     ("tunnel", traffic::tunnel),
-    ("opened", traffic::opened),
+    ("intercept", traffic::intercept),
     ("latency", traffic::latency),
     ("scale", scale::run),
-    ("watch", watch::run),
+    ("watch", observer::run),
     ("lens", lens::run),
     ("door", door::run),
 ];
@@ -43,24 +54,24 @@ fn main() -> Result<()> {
         }
         [sandbox, peers, names @ ..] => {
             parts(names)?;
-            arena::enter(sandbox.as_ref(), peers.as_ref(), names)
+            namespace::enter(sandbox.as_ref(), peers.as_ref(), names)
         }
         _ => bail!("usage: sandbox-bench SANDBOX PEERS [PART]..."),
     }
 }
 
-/// With no name, all of them.
+/// The parts with these names, or all parts if there are no names.
 fn parts(names: &[&str]) -> Result<Vec<Part>> {
     let all = PARTS.map(|(name, _)| name);
     let named = |name: &&str| {
-        let found = PARTS.iter().find(|(own, _)| own == name);
+        let found = PARTS.iter().find(|(part_name, _)| part_name == name);
         found.map(|(_, part)| *part).with_context(|| format!("the parts are {}", all.join(", ")))
     };
     if names.is_empty() { &all } else { names }.iter().map(named).collect()
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, which nothing here needs")]
-fn cryptography() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+fn crypto_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     use rustls::crypto::ring::{default_provider, kx_group};
     // P-384, which rustls prefers, would make a direct call slow, and so flatter each proxy.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];

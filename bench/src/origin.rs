@@ -1,4 +1,4 @@
-//! The server that every contender calls, on a thread of its own.
+//! The HTTPS server that every contender calls. It runs on a thread of its own.
 
 use std::convert::Infallible;
 use std::fs;
@@ -22,23 +22,24 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::peers::{HTTP2_ORIGIN, ORIGIN};
 
-/// Paths under `/keyed` ask for it, so a contender that swaps nothing fails.
+/// Paths under `/keyed` require this key, so a contender that fails to swap it in gets an error.
 pub const KEY: &str = "made-up-key-8Hn3vQ7rT2mK9xW4pL6zB1cD5fG0jS";
 /// The system's roots, and the CA of [`CERTIFICATE`].
 pub const BUNDLE: &str = "/mnt/bin/bundle.pem";
-/// That CA alone.
+/// Only the CA of [`CERTIFICATE`].
 pub const CA: &str = "/mnt/bin/ca.pem";
 pub const CERTIFICATE: &str = "/mnt/certificate.pem";
 pub const PRIVATE_KEY: &str = "/mnt/key.pem";
-pub const LARGE: u64 = 1_000_000_000;
-const BLOCK: usize = 250_000;
+pub const LARGE_BYTES: u64 = 1_000_000_000;
+const BLOCK_BYTES: usize = 250_000;
 const EVENTS: usize = 100;
 const BETWEEN_EVENTS: Duration = Duration::from_millis(5);
 
 /// Source code in JSON strings, as a model sends it. Its escapes make work for a scrubber.
 static TEXT: LazyLock<Bytes> = LazyLock::new(|| {
-    let code = [include_str!("arena.rs"), include_str!("race.rs"), include_str!("client.rs")];
-    serde_json::json!({ "files": code }).to_string().bytes().cycle().take(BLOCK).collect()
+    let code =
+        [include_str!("namespace.rs"), include_str!("measure.rs"), include_str!("client.rs")];
+    serde_json::json!({ "files": code }).to_string().bytes().cycle().take(BLOCK_BYTES).collect()
 });
 
 pub fn start() -> Result<()> {
@@ -57,7 +58,7 @@ pub fn start() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for (host, protocols) in [(ORIGIN, &["http/1.1"][..]), (HTTP2_ORIGIN, &["h2", "http/1.1"])] {
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let mut config = ServerConfig::builder_with_provider(crate::cryptography())
+        let mut config = ServerConfig::builder_with_provider(crate::crypto_provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.der().clone()], key)?;
@@ -69,7 +70,7 @@ pub fn start() -> Result<()> {
     Ok(())
 }
 
-/// Since 1970.
+/// The current time, in microseconds since 1970.
 pub fn microseconds() -> u128 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros()
 }
@@ -89,7 +90,7 @@ async fn serve(listener: TcpListener, acceptor: TlsAcceptor) {
 
 fn answer(request: &Request<Incoming>) -> Response<Either<Full<Bytes>, Channel<Bytes>>> {
     let path = request.uri().path();
-    let has_key = |own: &http::HeaderValue| own.as_bytes().ends_with(KEY.as_bytes());
+    let has_key = |value: &http::HeaderValue| value.as_bytes().ends_with(KEY.as_bytes());
     let mut response = Response::new(Either::Left(Full::new(TEXT.slice(..500))));
     let mut kind = "application/json";
     if path.starts_with("/keyed") && !request.headers().get(AUTHORIZATION).is_some_and(has_key) {
@@ -97,13 +98,13 @@ fn answer(request: &Request<Incoming>) -> Response<Either<Full<Bytes>, Channel<B
     } else if path.ends_with("/large") {
         let (mut sender, body) = Channel::new(2);
         tokio::spawn(async move {
-            for _ in 0..LARGE / BLOCK as u64 {
+            for _ in 0..LARGE_BYTES / BLOCK_BYTES as u64 {
                 sender.send_data(TEXT.clone()).await.ok()?;
             }
             Some(())
         });
         *response.body_mut() = Either::Right(body);
-        response.headers_mut().insert(CONTENT_LENGTH, LARGE.into());
+        response.headers_mut().insert(CONTENT_LENGTH, LARGE_BYTES.into());
     } else if path.ends_with("/events") {
         let (mut sender, body) = Channel::new(1);
         tokio::spawn(async move {

@@ -1,4 +1,4 @@
-//! Each contender's set-up, for a tunnel and for TLS that is opened to put a key in.
+//! Builds the command or starts the server of each contender.
 
 use std::fs;
 use std::net::TcpStream;
@@ -10,71 +10,75 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::arena::{BENCH, SANDBOX};
+use crate::measure::{Bench, PATH};
+use crate::namespace::{BENCH, SANDBOX};
 use crate::origin::{BUNDLE, CERTIFICATE, KEY, PRIVATE_KEY};
-use crate::race::{Bench, PATH};
 
 pub const ORIGIN: &str = "api.example.test";
 pub const HTTP2_ORIGIN: &str = "h2.example.test";
 pub const NGINX_TUNNEL: &str = "stream.example.test";
-pub const NGINX_OPENED: &str = "proxy.example.test";
+pub const NGINX_INTERCEPT: &str = "proxy.example.test";
 pub const NODE: &str = "/mnt/peers/conda/bin/node";
-pub const CLIENTS: &str = "--read /mnt/bin --read /mnt/peers/conda";
+pub const CLIENT_GRANTS: &str = "--read /mnt/bin --read /mnt/peers/conda";
 const SRT: &str = "/mnt/peers/node_modules/@anthropic-ai/sandbox-runtime/dist/cli.js";
 const BUBBLEWRAP: &str = "--unshare-all --ro-bind / / --proc /proc --dev /dev";
 
+/// What a contender does with the client's TLS.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
+    /// Passes it through unread.
     Tunnel,
-    Opened,
+    /// Intercepts it, to put the real key into each request.
+    Intercept,
 }
 
-/// A proxy that is no sandbox, until it is dropped.
+/// A running nginx or mitmproxy. It is stopped when this is dropped.
 pub struct Server(pub Child);
 
 pub fn hosts_file() -> String {
-    let names = [ORIGIN, HTTP2_ORIGIN, NGINX_TUNNEL, NGINX_OPENED];
+    let names = [ORIGIN, HTTP2_ORIGIN, NGINX_TUNNEL, NGINX_INTERCEPT];
     let lines = names.iter().zip(10..).map(|(name, number)| format!("203.0.113.{number} {name}\n"));
     lines.chain(["127.0.0.1 localhost\n".into()]).collect()
 }
 
-/// Those that take `words` run that command.
+/// A method that takes a `command_line` returns a command that runs it under that contender.
 impl Bench {
-    pub fn direct(&self, words: &str) -> Command {
-        let (program, arguments) = words.split_once(' ').unwrap_or((words, ""));
+    pub fn direct(&self, command_line: &str) -> Command {
+        let (program, arguments) = command_line.split_once(' ').unwrap_or((command_line, ""));
         let mut command = self.command(program, arguments);
         command.env("SSL_CERT_FILE", BUNDLE);
         command
     }
 
-    pub fn bubblewrap(&self, words: &str) -> Command {
-        self.command("bwrap", &format!("{BUBBLEWRAP} {words}"))
+    pub fn bubblewrap(&self, command_line: &str) -> Command {
+        self.command("bwrap", &format!("{BUBBLEWRAP} {command_line}"))
     }
 
-    pub fn sandbox(&self, mode: Mode, host: &str, words: &str) -> Command {
-        let rule = if mode == Mode::Opened { "--secret TOKEN@" } else { "--allow " };
-        let grants = if words.starts_with(BENCH) { CLIENTS } else { "" };
-        self.direct(&format!("{SANDBOX} run {rule}{host} {grants} -- {words}"))
+    pub fn sandbox(&self, mode: Mode, host: &str, command_line: &str) -> Command {
+        let rule = if mode == Mode::Intercept { "--secret TOKEN@" } else { "--allow " };
+        let grants = if command_line.starts_with(BENCH) { CLIENT_GRANTS } else { "" };
+        self.direct(&format!("{SANDBOX} run {rule}{host} {grants} -- {command_line}"))
     }
 
-    pub fn srt(&self, mode: Mode, words: &str) -> Result<Command> {
+    pub fn srt(&self, mode: Mode, command_line: &str) -> Result<Command> {
         let mut settings = json!({
             "network": { "allowedDomains": [ORIGIN], "deniedDomains": [] },
             "filesystem": { "denyRead": [], "allowWrite": ["."], "denyWrite": [] },
         });
-        if mode == Mode::Opened {
+        if mode == Mode::Intercept {
             settings["network"]["tlsTerminate"] = json!({});
             settings["credentials"] = json!({ "envVars": [{ "name": "TOKEN", "mode": "mask", "injectHosts": [ORIGIN] }] });
         }
         let file = self.home.path().join(format!("srt-{}.json", mode as u8));
         fs::write(&file, settings.to_string())?;
-        let mut command = self.direct(&format!("{NODE} {SRT} -s {} {words}", file.display()));
+        let mut command =
+            self.direct(&format!("{NODE} {SRT} -s {} {command_line}", file.display()));
         command.env("NODE_EXTRA_CA_CERTS", BUNDLE);
         Ok(command)
     }
 
-    /// It has only a tunnel. The program is started without its launcher in JavaScript.
-    pub fn codex(&self, words: &str) -> Result<Command> {
+    /// Codex can only tunnel. Its binary is started directly, without its JavaScript launcher.
+    pub fn codex(&self, command_line: &str) -> Result<Command> {
         let settings = format!(
             "default_permissions = 'bench'\nfeatures.network_proxy = true\n\
              [permissions.bench]\nextends = ':workspace'\n\
@@ -83,10 +87,10 @@ impl Bench {
         );
         fs::create_dir_all(self.home.path().join(".codex"))?;
         fs::write(self.home.path().join(".codex/config.toml"), settings)?;
-        Ok(self.direct(&format!("/mnt/peers/codex sandbox -- {words}")))
+        Ok(self.direct(&format!("/mnt/peers/codex sandbox -- {command_line}")))
     }
 
-    /// One worker, as sandbox has one thread for its proxy.
+    /// nginx gets one worker, as sandbox has one thread for its proxy.
     pub fn nginx(&self) -> Result<Server> {
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|name| format!("{name}_temp_path {name};"))
@@ -99,7 +103,7 @@ impl Bench {
                 access_log access.log; keepalive_requests 1000000; {temporary}
                 upstream origin {{ server {ORIGIN}:443; keepalive 64; keepalive_requests 1000000; }}
                 server {{
-                    listen {NGINX_OPENED}:443 ssl; ssl_protocols TLSv1.3; ssl_ecdh_curve X25519:P-256;
+                    listen {NGINX_INTERCEPT}:443 ssl; ssl_protocols TLSv1.3; ssl_ecdh_curve X25519:P-256;
                     ssl_certificate {CERTIFICATE}; ssl_certificate_key {PRIVATE_KEY};
                     location / {{
                         proxy_pass https://origin; proxy_http_version 1.1;
@@ -114,7 +118,7 @@ impl Bench {
         );
         fs::write(self.project.join("nginx.conf"), settings)?;
         let mut command = self.command("nginx", "-e stderr -c nginx.conf -p");
-        Server::start(command.arg(&self.project), &format!("{NGINX_OPENED}:443"))
+        Server::start(command.arg(&self.project), &format!("{NGINX_INTERCEPT}:443"))
     }
 
     pub fn mitmproxy(&self, mode: Mode) -> Result<Server> {
@@ -125,16 +129,18 @@ impl Bench {
         command.args(["--set", &format!("ssl_verify_upstream_trusted_ca={BUNDLE}")]);
         match mode {
             Mode::Tunnel => command.args(["--ignore-hosts", ".*"]),
-            Mode::Opened => command.arg(format!("--modify-headers=/~q/Authorization/Bearer {KEY}")),
+            Mode::Intercept => {
+                command.arg(format!("--modify-headers=/~q/Authorization/Bearer {KEY}"))
+            }
         };
         Server::start(command.env("PATH", PATH), &format!("127.0.0.1:{port}"))
     }
 
-    pub fn behind_mitmproxy(&self, mode: Mode, words: &str) -> Command {
+    pub fn behind_mitmproxy(&self, mode: Mode, command_line: &str) -> Command {
         let (mut command, url) =
-            (self.direct(words), format!("http://127.0.0.1:{}", mitmproxy_port(mode)));
+            (self.direct(command_line), format!("http://127.0.0.1:{}", mitmproxy_port(mode)));
         command.envs([("HTTPS_PROXY", &*url), ("TOKEN", "placeholder")]);
-        if mode == Mode::Opened {
+        if mode == Mode::Intercept {
             command.env("SSL_CERT_FILE", self.home.path().join(".mitmproxy/mitmproxy-ca-cert.pem"));
         }
         command
@@ -142,7 +148,7 @@ impl Bench {
 }
 
 fn mitmproxy_port(mode: Mode) -> &'static str {
-    if mode == Mode::Opened { "8081" } else { "8080" }
+    if mode == Mode::Intercept { "8081" } else { "8080" }
 }
 
 impl Server {

@@ -1,15 +1,15 @@
-//! 10,000 rules and 100 secrets, against one of each.
+//! Compares a policy of 10,000 rules and 100 secrets with a policy that has one of each.
 
 use std::fs;
 
 use anyhow::Result;
 
-use crate::arena::SANDBOX;
-use crate::peers::{CLIENTS, Mode, ORIGIN};
-use crate::race::{Against, Bench, compare, figure};
+use crate::measure::{Bench, Relation, compare, printed_number};
+use crate::namespace::SANDBOX;
+use crate::peers::{CLIENT_GRANTS, Mode, ORIGIN};
 use crate::traffic::client;
 
-/// Each with its count of rules and secrets, and whether all secrets are for the host that is called.
+/// Each policy's name, its numbers of rules and of secrets, and whether all secrets share one host.
 const POLICIES: [(&str, usize, usize, bool); 3] = [
     ("1 rule, 1 secret", 1, 1, false),
     ("10,000 rules, 100 secrets for 100 hosts", 10_000, 100, false),
@@ -19,27 +19,28 @@ const POLICIES: [(&str, usize, usize, bool); 3] = [
 pub fn run(bench: &Bench) -> Result<()> {
     for (work, mode, title) in [
         ("reconnect", Mode::Tunnel, "Tunnel, new connections/s"),
-        ("requests", Mode::Opened, "Opened TLS, requests/s"),
-        ("large", Mode::Opened, "Opened TLS, MB/s"),
+        ("requests", Mode::Intercept, "Intercepted TLS, requests/s"),
+        ("large", Mode::Intercept, "Intercepted TLS, MB/s"),
     ] {
         let mut contenders = Vec::new();
-        for (number, (name, rules, secrets, is_crowded)) in POLICIES.into_iter().enumerate() {
-            let own = if mode == Mode::Opened { ORIGIN } else { "other.example.test" };
+        for (number, (name, rules, secrets, share_host)) in POLICIES.into_iter().enumerate() {
+            let secret_host = if mode == Mode::Intercept { ORIGIN } else { "other.example.test" };
             let file = format!("{number}.toml");
-            fs::write(bench.project.join(&file), policy(rules, secrets, own, is_crowded))?;
-            let words = client(work, mode, ORIGIN);
-            let mut command = bench
-                .direct(&format!("{SANDBOX} run --quiet {CLIENTS} --policy {file} -- {words}"));
+            fs::write(bench.project.join(&file), policy(rules, secrets, secret_host, share_host))?;
+            let command_line = client(work, mode, ORIGIN);
+            let mut command = bench.direct(&format!(
+                "{SANDBOX} run --quiet {CLIENT_GRANTS} --policy {file} -- {command_line}"
+            ));
             command.envs((1..secrets).map(|number| (format!("KEY_{number}"), value(number))));
             contenders.push((name.into(), command));
         }
-        compare(title, 9, Against::Ratio, contenders, figure)?;
+        compare(title, 9, Relation::Ratio, contenders, printed_number)?;
     }
     Ok(())
 }
 
-/// The rules are of every kind, a fifth of them deny, and the one that counts comes last.
-fn policy(rules: usize, secrets: usize, own: &str, is_crowded: bool) -> String {
+/// A policy with rules of every kind, a fifth of which deny. The rule that allows the origin is last.
+fn policy(rules: usize, secrets: usize, secret_host: &str, share_host: bool) -> String {
     let rule = |number: usize| match number % 6 {
         0 => format!("'*.w{number}.example.test',"),
         1 => format!("'**.d{number}.example.test',"),
@@ -54,14 +55,18 @@ fn policy(rules: usize, secrets: usize, own: &str, is_crowded: bool) -> String {
         format!("secrets.{name} = {{ hosts = ['{host}'], from.env = '{name}' }}\n")
     };
     let others = (1..secrets).map(|number| {
-        let host =
-            if is_crowded { own.into() } else { format!("h{}.example.test", number * 30 + 4) };
+        let host = if share_host {
+            secret_host.into()
+        } else {
+            format!("h{}.example.test", number * 30 + 4)
+        };
         secret(&format!("KEY_{number}"), &host)
     });
-    let secrets: String = others.chain([secret("TOKEN", own)]).collect();
+    let secrets: String = others.chain([secret("TOKEN", secret_host)]).collect();
     format!("{secrets}[network]\nallow = [{}'{ORIGIN}']\ndeny = [{}]\n", list(false), list(true))
 }
 
+/// A made-up secret that looks random, and is the same in every run.
 fn value(number: usize) -> String {
     const LETTERS: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
     let next = |seed: &u64| Some(seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));

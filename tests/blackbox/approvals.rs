@@ -12,7 +12,7 @@ use crate::rig::{KEY, Output, PYTHON, Rig, TERMINAL, with_rig};
 const ASK: &str = "network.unlisted = 'ask'\n";
 
 /// `answer HOW` waits for a question, keeps it in `~/asked`, and answers it.
-const PERSON: &str = r#"
+const ANSWER_FUNCTIONS: &str = r#"
 question() { eventually 'sandbox approve --json > ~/waiting; grep -q . ~/waiting'; id=$(head -n 1 ~/waiting | cut -d '"' -f 4); }
 answer() { question; head -n 1 ~/waiting >> ~/asked; sandbox approve $id --$1; }
 "#;
@@ -20,7 +20,7 @@ answer() { question; head -n 1 ~/waiting >> ~/asked; sandbox approve $id --$1; }
 /// Runs `inner` in a sandbox, and `person` outside it meanwhile.
 pub fn attended(rig: &Rig, flags: &str, inner: &str, person: &str) -> Output {
     let run = format!("rm -f ~/asked; sandbox run {flags} -- sh -c \"$INNER\" & run=$!");
-    rig.sh_with(&format!("{PERSON}{run}\n{person}\nwait $run"), inner)
+    rig.sh_with(&format!("{ANSWER_FUNCTIONS}{run}\n{person}\nwait $run"), inner)
 }
 
 /// The questions that `answer` has answered.

@@ -21,7 +21,8 @@ fn client(rig: &Rig, start: &str, code: &str) -> Output {
     rig.write("client.py", code);
     let values = NAMES.iter().zip([KEY_ID, SECRET_KEY, SESSION_TOKEN]);
     let variables: String = values.map(|(name, value)| format!("{name}={value} ")).collect();
-    rig.sh(&format!("{variables} AWS_CA_BUNDLE=/mnt/ca.pem {start} env AWS_EC2_METADATA_DISABLED=true AWS_DEFAULT_REGION=us-east-1 python3 client.py"))
+    // By default, boto3 1.36 and later send every upload in chunks, which the mock does not decode.
+    rig.sh(&format!("{variables} AWS_CA_BUNDLE=/mnt/ca.pem {start} env AWS_REQUEST_CHECKSUM_CALCULATION=when_required AWS_EC2_METADATA_DISABLED=true AWS_DEFAULT_REGION=us-east-1 python3 client.py"))
 }
 
 fn sandbox(names: &[&str]) -> String {

@@ -31,19 +31,19 @@ fn why_blocked_gives_the_reason_and_the_remedy_of_this_runs_calls() {
             for n in 1 2; do curl -s https://new.example.com/a https://bad.example.com > /dev/null; done
             touch /etc/motd 2> /dev/null; eventually "tool why_blocked '{}' | grep -q motd"
             tool why_blocked '{}'; tool why_blocked '{"about":"NEW.example"}'; tool why_blocked '{"host":1}'"#;
-        let [none, all, one, wrong] = &results(&rig.run("", script))[..] else { panic!() };
+        let [none, all, filtered, wrong] = &results(&rig.run("", script))[..] else { panic!() };
         assert_eq!(none["blocked"], json!([]));
         let all = all["blocked"].as_array().unwrap();
-        let subjects: Vec<_> = all.iter().map(|own| own["what"].as_str().unwrap()).collect();
+        let subjects: Vec<_> = all.iter().map(|call| call["what"].as_str().unwrap()).collect();
         assert_eq!(
             subjects[..2],
             ["GET https://bad.example.com/", "GET https://new.example.com/a"]
         );
-        assert!(subjects[2..].iter().all(|own| own.ends_with("/etc/motd")), "{subjects:?}");
+        assert!(subjects[2..].iter().all(|subject| subject.ends_with("/etc/motd")), "{subjects:?}");
         assert_eq!(all[0]["reason"], "denied by \"bad.example.com\"");
         assert_eq!((all[0].get("host"), &all[1]["host"]), (None, &json!("new.example.com")));
         assert_has!(all[1]["remedy"].as_str().unwrap(), "sandbox allow new.example.com");
-        assert_eq!(one["blocked"], json!([all[1]]));
+        assert_eq!(filtered["blocked"], json!([all[1]]));
         assert_has!(wrong.as_str().unwrap(), "expected `about`");
     });
 }

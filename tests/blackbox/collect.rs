@@ -24,7 +24,7 @@ fn draft() -> Value {
 }
 
 fn use_key(agent: &Agent, targets: &[&str]) -> String {
-    agent.sh(&String::from_iter(targets.iter().map(|own| format!("status {HEADER} {own}; "))))
+    agent.sh(&String::from_iter(targets.iter().map(|target| format!("status {HEADER} {target}; "))))
 }
 
 #[test]
@@ -242,7 +242,9 @@ connections = [tls(name) for name in names]
 print(*map(answers, connections), flush=True)
 while not os.path.exists("go"):
     time.sleep(0.02)
-print(*map(answers, connections), "end", flush=True)"#;
+# Ask the surviving connection first. In Python 3.13, one connection's TLS error can fail the next.
+results = [answers(connection) for connection in reversed(connections)]
+print(*reversed(results), "end", flush=True)"#;
         rig.write("client.py", format!("{}{client}", crate::rig::PYTHON));
         agent.sh("python3 client.py > seen 2>&1 & eventually '[ -s seen ]'");
         let hosts = json!({"hosts": ["api.example.com", "inspected.example.com"]});

@@ -1,6 +1,5 @@
 //! The manual says what is so.
 
-
 use crate::rig::with_rig;
 
 #[test]
@@ -31,16 +30,23 @@ fn the_tutorials_commands_print_what_it_shows() {
         }
     }
     assert!(steps.len() > 20);
-    let script: String = steps.iter().map(|(command, _)| format!("{command}\necho '{SEPARATOR}'\n")).collect();
+    let script: String =
+        steps.iter().map(|(command, _)| format!("{command}\necho '{SEPARATOR}'\n")).collect();
     with_rig(|rig| {
         let output = rig.sh(&format!("exec 2>&1\n{script}")).stdout;
         assert_eq!(output.matches(SEPARATOR).count(), steps.len(), "{output}");
         for ((command, expected), printed) in steps.iter().zip(output.split(SEPARATOR)) {
             let mut lines = printed.trim().lines();
             for pattern in expected.iter().filter(|line| **line != "...") {
-                assert!(lines.any(|line| fits(line, pattern)), "{command}\nlacks: {pattern}\nin: {printed}");
+                assert!(
+                    lines.any(|line| fits(line, pattern)),
+                    "{command}\nlacks: {pattern}\nin: {printed}"
+                );
             }
-            assert!(!expected.is_empty() || printed.trim().is_empty(), "{command}\nprinted: {printed}");
+            assert!(
+                !expected.is_empty() || printed.trim().is_empty(),
+                "{command}\nprinted: {printed}"
+            );
         }
     });
 }

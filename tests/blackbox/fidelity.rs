@@ -1,9 +1,7 @@
 //! The same requests, directly and through the proxy, give the same bytes.
 
-use std::fs::File;
-
 use crate::assert_has;
-use crate::door::stores::AWS;
+use crate::door::stores::{AWS, Minio};
 use crate::rig::{KEY, PLACEHOLDER, Rig, SECRET, with_rig};
 
 /// Prints each response's status, sorted headers and the hash of its body as it came.
@@ -71,12 +69,11 @@ fn a_response_arrives_as_the_server_sent_it() {
 }
 
 #[test]
+#[ignore = "it needs MinIO, so scripts/test-conda runs it"]
 fn a_real_s3_client_gets_from_minio_what_it_gets_directly() {
-    let stores = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/stores"));
-    let stores = stores.expect("scripts/install-stores installs MinIO");
+    let minio = Minio::open();
     with_rig(|rig| {
-        rig.lend(&stores, "stores");
-        crate::door::stores::run_minio(rig);
+        minio.start(rig);
         let client = r#"
 import gzip, hashlib, io, random, sys, boto3
 s3 = boto3.client("s3", endpoint_url="http://localhost:9000", region_name="us-east-1")

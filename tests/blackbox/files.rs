@@ -287,7 +287,7 @@ fn sockets_that_were_opened_outside_cannot_be_reached() {
             UnixListener::bind_addr(&SocketAddr::from_abstract_name("outside").unwrap()).unwrap(),
         );
         let code = r#"
-own = socket.create_server("/tmp/own.sock", family=socket.AF_UNIX)
+server = socket.create_server("/tmp/own.sock", family=socket.AF_UNIX)
 print(*(socket.socket(socket.AF_UNIX).connect_ex(path) == 0 for path in ["/tmp/own.sock", "/tmp/outside.sock", "\0outside", "granted.sock"]))"#;
         let reached = rig.python("", code).ok();
         // Before ABI 9, a socket within a grant is the stated gap.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::assert_has;
 use crate::rig::{SECRET, with_rig};
 
-const WORK: &str = r#"
+const WORKLOAD: &str = r#"
     status -H "Authorization: $TOKEN" https://api.example.com/one
     status -d 12345 http://www.example.com/two
     python3 -SBc 'import socket; socket.create_connection(("cdn.example.org", 22)).close()'
@@ -16,7 +16,7 @@ fn filters_combine_within_a_run_and_across_runs() {
     with_rig(|rig| {
         rig.run("--allow www.example.com", "status http://www.example.com/earlier").ok();
         let between = rig.sh("sleep 0.01; date -u +%FT%T.%NZ").ok();
-        rig.run(&format!("{SECRET} --allow www.example.com"), WORK).ok();
+        rig.run(&format!("{SECRET} --allow www.example.com"), WORKLOAD).ok();
         for (flags, expected) in [
             (
                 "--kind network",
@@ -93,7 +93,7 @@ fn a_span_of_time_keeps_its_edges_and_later_results_however_the_lines_are_spelt(
 fn the_summary_has_each_hosts_calls_bytes_and_secrets_and_what_to_change() {
     with_rig(|rig| {
         let flags = format!("{SECRET} --allow www.example.com");
-        rig.run(&flags, WORK).ok();
+        rig.run(&flags, WORKLOAD).ok();
         let text = rig.sh("sandbox lens --summary").ok();
         let row = text.lines().find(|line| line.starts_with("api.example.com")).unwrap();
         assert_eq!(
@@ -104,7 +104,7 @@ fn the_summary_has_each_hosts_calls_bytes_and_secrets_and_what_to_change() {
         assert_has!(text, "  sandbox allow cdn.example.org:22");
         assert_has!(text, "curl 2, ");
         rig.write("named.toml", "");
-        rig.run(&format!("{flags} --policy named.toml"), WORK).ok();
+        rig.run(&format!("{flags} --policy named.toml"), WORKLOAD).ok();
         let command = "sandbox allow --policy /mnt/home/project/named.toml cdn.example.org:22";
         assert_has!(rig.sh("sandbox lens --summary").ok(), command);
         assert_has!(rig.sh("sandbox policy suggest").stderr, command);

@@ -16,13 +16,13 @@ subprocess.run(['sandbox', 'run', '--socket', '/tmp/granted', '--', 'sh', '-c', 
 servers[0].settimeout(20)
 print(servers[0].accept()[0].recv(9).decode())";
         rig.write("server.py", server);
-        let script = r#"python3 -c 'import socket; own = socket.socket(socket.AF_UNIX); own.connect("/tmp/granted"); own.send(b"inside")'
+        let script = r#"python3 -c 'import socket; client = socket.socket(socket.AF_UNIX); client.connect("/tmp/granted"); client.send(b"inside")'
             ls /tmp; chmod 777 /tmp/granted || rm /tmp/granted || echo frozen"#;
         assert_eq!(rig.sh_with("python3 server.py", script).ok(), "granted\nfrozen\ninside");
         rig.run("--socket server.py", "true").refused("there is no Unix socket at");
-        let own = "sandbox run -- sleep 60 & eventually 'ls ~/.local/state/sandbox/live/* >/dev/null 2>&1'
+        let grant_state = "sandbox run -- sleep 60 & eventually 'ls ~/.local/state/sandbox/live/* >/dev/null 2>&1'
             sandbox run --socket ~/.local/state/sandbox/live/* -- true; status=$?; kill $!; exit $status";
-        rig.sh(own).refused("sandbox's own state");
+        rig.sh(grant_state).refused("sandbox's own state");
     });
 }
 

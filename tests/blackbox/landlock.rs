@@ -4,7 +4,7 @@ use crate::assert_has;
 use crate::rig::{Rig, with_rig};
 
 /// Prints the outcome of each step.
-const TRY: &str = r#"
+const ATTEMPT_FUNCTION: &str = r#"
 import errno, fcntl, os, signal, termios
 def attempt(*steps) -> None:
     for step in steps:
@@ -17,7 +17,7 @@ def attempt(*steps) -> None:
 
 /// `streams` are the run's redirections.
 fn attempt(rig: &Rig, flags: &str, streams: &str, steps: &str) -> String {
-    rig.write("try.py", format!("{TRY}attempt({steps})"));
+    rig.write("try.py", format!("{ATTEMPT_FUNCTION}attempt({steps})"));
     rig.sh(&format!("sandbox run {flags} -- python3 -S try.py {streams}")).ok()
 }
 

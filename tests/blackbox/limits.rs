@@ -5,21 +5,21 @@ use crate::rig::{ADDRESS, KEY, PLACEHOLDER, PYTHON, with_rig};
 
 const STORED: &str = "--secret STORED@api.example.com";
 /// `use` prints the status of one request with the secret.
-const USE: &str =
+const USE_FUNCTION: &str =
     r#"use() { status -H "Authorization: ${STORED:-$TOKEN}" "https://api.example.com$1"; }; "#;
 /// Sends `$COUNT` requests at once, when the file `go` is there.
-const RACE: &str = r#"touch ready$COUNT; eventually '[ -e go ]'
+const PARALLEL_REQUESTS: &str = r#"touch ready$COUNT; eventually '[ -e go ]'
     curl -s -Z --parallel-immediate --parallel-max 100 -o /dev/null -w '%{http_code}\n' -H "Authorization: ${STORED:-$TOKEN}" "https://api.example.com/[1-$COUNT]""#;
 
 #[test]
 fn of_100_racing_requests_with_a_one_use_secret_the_origin_sees_one() {
     with_rig(|rig| {
         rig.secret_policy("max_uses = 1");
-        let output = rig.run("", &format!("touch go; COUNT=100; {RACE}")).ok();
+        let output = rig.run("", &format!("touch go; COUNT=100; {PARALLEL_REQUESTS}")).ok();
         assert_eq!((output.matches("403").count(), rig.https.lines().len()), (99, 1));
         assert_has!(rig.reasons()[0], "TOKEN is spent");
         // A policy's limits count from the start of each run.
-        assert_eq!(rig.run("", &format!("{USE} use; use")).ok(), "200 403");
+        assert_eq!(rig.run("", &format!("{USE_FUNCTION} use; use")).ok(), "200 403");
     });
 }
 
@@ -31,7 +31,7 @@ fn a_stored_count_is_exact_across_concurrent_runs() {
             r#"for count in 22 24 26 28; do sandbox run {STORED} -- env COUNT=$count sh -c "$INNER" & done
             eventually '[ $(ls ready* | wc -l) = 4 ]' 2> /dev/null; touch go; wait"#
         );
-        let output = rig.sh_with(&script, RACE).ok();
+        let output = rig.sh_with(&script, PARALLEL_REQUESTS).ok();
         assert_eq!(output.matches("403").count(), 97);
         assert_eq!(rig.https.headers("authorization"), [KEY; 3]);
         let shown = rig.sh("sandbox secret show STORED").ok();
@@ -49,30 +49,34 @@ fn an_attempt_counts_though_the_request_fails_or_the_supervisor_is_killed() {
         let killed = format!(
             r#"sandbox run {STORED} -- sh -c "$INNER" & eventually '[ -e used ]'; kill -9 $!"#
         );
-        assert_eq!(rig.sh_with(&killed, &format!("{USE} use; touch used; sleep 60")).ok(), "200");
-        assert_eq!(rig.run(STORED, &format!("{USE} use; use")).ok(), "200 403");
-        let output = rig.run(STORED, &format!("{USE} use; status https://api.example.com"));
+        assert_eq!(
+            rig.sh_with(&killed, &format!("{USE_FUNCTION} use; touch used; sleep 60")).ok(),
+            "200"
+        );
+        assert_eq!(rig.run(STORED, &format!("{USE_FUNCTION} use; use")).ok(), "200 403");
+        let output =
+            rig.run(STORED, &format!("{USE_FUNCTION} use; status https://api.example.com"));
         assert_eq!(output.ok(), "403 200");
         assert_has!(output.stderr, "warning: --secret STORED@api.example.com: STORED is spent");
         rig.sh("sandbox secret edit STORED --max-uses 1").ok();
-        assert_eq!(rig.run(STORED, &format!("{USE} use; use")).ok(), "200 403");
+        assert_eq!(rig.run(STORED, &format!("{USE_FUNCTION} use; use")).ok(), "200 403");
     });
 }
 
 #[test]
 fn expiry_and_rate_hold_in_a_policy_and_in_the_store() {
     with_rig(|rig| {
-        let until_refused = format!(r#"{USE} eventually '[ "$(use)" = "403 " ]'; use"#);
+        let until_refused = format!(r#"{USE_FUNCTION} eventually '[ "$(use)" = "403 " ]'; use"#);
         rig.secret_policy("expires = '200ms'");
         assert_eq!(rig.run("", &until_refused).ok(), "403");
         assert_has!(rig.reasons()[0], "TOKEN expired at");
         rig.secret_policy("expires = '1h'\nrate = '2/h'");
-        assert_eq!(rig.run("", &format!("{USE} use; use; use")).ok(), "200 200 403");
+        assert_eq!(rig.run("", &format!("{USE_FUNCTION} use; use; use")).ok(), "200 200 403");
         assert_has!(rig.reasons()[0], "TOKEN is over its rate of 2/h: try again in 60 min");
 
         rig.policy("");
         rig.store("--rate 3/h --expires 1d");
-        let runs = [(); 2].map(|()| rig.run(STORED, &format!("{USE} use; use")).ok());
+        let runs = [(); 2].map(|()| rig.run(STORED, &format!("{USE_FUNCTION} use; use")).ok());
         assert_eq!(runs, ["200 200", "200 403"]);
         rig.sh("sandbox secret edit STORED --rate none --expires 200ms").ok();
         assert_eq!(rig.run(STORED, &until_refused).ok(), "403");
@@ -230,7 +234,7 @@ fn show_lists_the_last_100_attempts_refused_ones_too() {
         rig.store("--request 'GET /ok/*'");
         rig.policy("network.deny = ['GET api.example.com/denied']");
         let script = format!(
-            r#"{USE} curl -s -o /dev/null -H "Authorization: $STORED" 'https://api.example.com/ok/[1-101]'; use /other; use /denied
+            r#"{USE_FUNCTION} curl -s -o /dev/null -H "Authorization: $STORED" 'https://api.example.com/ok/[1-101]'; use /other; use /denied
             status -H "Authorization: $STORED" https://echo.sandbox.internal; status https://api.example.com/without"#
         );
         assert_eq!(rig.run(STORED, &script).ok(), "403 403 200 200");
@@ -267,11 +271,11 @@ fn a_command_is_run_again_once_its_value_is_old_and_a_failure_blocks() {
         rig.write("../served/old", "made-up-token-2");
         rig.sh("chmod +x ../mint").ok();
         rig.policy(&policy("1h"));
-        assert_eq!(rig.run("", &format!("{USE} use; use")).ok(), "200 200");
+        assert_eq!(rig.run("", &format!("{USE_FUNCTION} use; use")).ok(), "200 200");
         rig.policy(&policy("1ms"));
         // It ends while the command hangs, which must neither delay the end nor outlive it.
         let script = format!(
-            r#"{USE} use; use; curl -sS https://api.example.com/served/old; use; sleep 1; curl -s -m 1 -H "Authorization: $TOKEN" https://api.example.com; true"#
+            r#"{USE_FUNCTION} use; use; curl -sS https://api.example.com/served/old; use; sleep 1; curl -s -m 1 -H "Authorization: $TOKEN" https://api.example.com; true"#
         );
         assert_eq!(rig.run("", &script).ok(), format!("200 200 {PLACEHOLDER}403"));
         let sent = ["1", "1", "3", "4"].map(|number| format!("made-up-token-{number}"));

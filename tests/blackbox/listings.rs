@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use crate::rig::{Rig, with_rig};
 
-const NOTES: &str = "~/.local/state/sandbox/listings/*";
+const LISTING_CACHE: &str = "~/.local/state/sandbox/listings/*";
 
 fn settle_and_note(rig: &Rig) {
     sleep(Duration::from_millis(2100));
     rig.run("", "true").ok();
-    rig.sh(&format!("test -s {NOTES}")).ok();
+    rig.sh(&format!("test -s {LISTING_CACHE}")).ok();
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_noted_directory_is_not_listed_again_unless_the_notes_are_damaged() {
         };
         assert!(!is_listed());
         for damage in ["truncate -s -1", "truncate -s 0", "tee <../calls >/dev/null"] {
-            rig.sh(&format!("{damage} {NOTES}")).ok();
+            rig.sh(&format!("{damage} {LISTING_CACHE}")).ok();
             assert!(is_listed(), "{damage}");
         }
     });

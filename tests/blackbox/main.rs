@@ -1,6 +1,12 @@
-//! Tests of the built binary, with the real kernel and real clients. `rig` describes their world.
+//! Black-box tests: they run the built binary, with the real kernel and real clients.
+//!
+//! Each module tests one area. To write a test, start with the top of `rig/mod.rs`.
+//!
+//! A plain `cargo test` leaves these tests out, as they need programs besides Rust. `scripts/test`
+//! installs those programs and runs everything. After that, `cargo test --test blackbox -- WORD`
+//! runs the tests with that word in their name.
 
-#![allow(clippy::unwrap_used, reason = "in a test's helper too, a panic is the report")]
+#![allow(clippy::unwrap_used, reason = "a panic fails the test, in a helper function too")]
 
 mod agents;
 mod approvals;

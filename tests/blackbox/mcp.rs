@@ -51,7 +51,7 @@ fn serves_every_client(rig: &Rig, server: &str) {
     let errors = rig
         .events("result")
         .into_iter()
-        .filter(|own| own["error"] == "the client cancelled it, or left");
+        .filter(|event| event["error"] == "the client cancelled it, or left");
     assert_eq!(errors.count(), 4);
 }
 
@@ -92,8 +92,8 @@ fn resources_and_prompts_are_off_unless_picked() {
             });
             await everyWay('open', async (client) => {
                 assert.deepEqual(client.getServerCapabilities(), { tools: {}, prompts: {}, resources: {} });
-                assert.deepEqual((await client.listResources()).resources.map((own) => own.uri), ['note://open/1']);
-                assert.deepEqual((await client.listPrompts()).prompts.map((own) => own.name), ['triage']);
+                assert.deepEqual((await client.listResources()).resources.map((resource) => resource.uri), ['note://open/1']);
+                assert.deepEqual((await client.listPrompts()).prompts.map((prompt) => prompt.name), ['triage']);
                 assert.equal((await client.readResource({ uri: 'note://open/1' })).contents[0].text, 'text of note://open/1');
                 assert.equal((await client.getPrompt({ name: 'triage' })).messages[0].content.text, 'do triage');
                 for (const uri of ['note://private/1', 'note://open/../private/1']) {
@@ -195,7 +195,7 @@ fn the_built_in_tools_are_served_to_every_client_with_no_network_event() {
                 assert.equal(client.getServerVersion().name, 'sandbox');
                 const names = (await client.listTools()).tools.map((tool) => tool.name);
                 assert.deepEqual(names, ['collect_secret', 'request_host', 'why_blocked']);
-                assert.deepEqual((await client.callTool({ name: 'why_blocked' })).structuredContent.blocked.filter((own) => own.host), []);
+                assert.deepEqual((await client.callTool({ name: 'why_blocked' })).structuredContent.blocked.filter((call) => call.host), []);
                 await assert.rejects(call(client, 'nothing'), /there is no such tool/);
             });",
         );

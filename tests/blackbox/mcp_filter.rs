@@ -7,7 +7,7 @@ use crate::rig::mcp::with_sdk;
 use crate::rig::{Rig, with_rig};
 
 const URL: &str = "http://mcp.sandbox.internal/tickets";
-const TOO_MANY: &str = "sandbox: too many requests are under way: try again later";
+const TOO_MANY_REQUESTS: &str = "sandbox: too many requests are under way: try again later";
 
 fn with_tickets(keys: &str, test: impl FnOnce(&Rig)) {
     with_sdk(|rig| {
@@ -27,8 +27,10 @@ fn parsed(lines: &str) -> Vec<Value> {
 
 /// The `params` of each `tools/call` that the server got, without `_meta`.
 fn calls(rig: &Rig) -> Vec<String> {
-    let bodies =
-        rig.mcp_requests(8443).into_iter().flat_map(|own| parsed(own["body"].as_str().unwrap()));
+    let bodies = rig
+        .mcp_requests(8443)
+        .into_iter()
+        .flat_map(|request| parsed(request["body"].as_str().unwrap()));
     let params = |mut body: Value| {
         body["params"].as_object_mut().unwrap().remove("_meta");
         body["params"].to_string()
@@ -62,9 +64,13 @@ fn a_tool_that_is_not_picked_cannot_be_called_in_any_form() {
         );
         for client in [&*each, "sandbox mcp tickets < messages"] {
             let responses = parsed(&rig.run("", client).ok());
-            let batch = |own: Value| own.as_array().cloned().unwrap_or(vec![own]);
-            let served = responses.into_iter().flat_map(batch).filter(|own| own["error"].is_null());
-            let mut served: Vec<_> = served.map(|own| own["id"].as_u64().unwrap()).collect();
+            let batch = |response: Value| response.as_array().cloned().unwrap_or(vec![response]);
+            let served = responses
+                .into_iter()
+                .flat_map(batch)
+                .filter(|response| response["error"].is_null());
+            let mut served: Vec<_> =
+                served.map(|response| response["id"].as_u64().unwrap()).collect();
             served.sort_unstable();
             assert_eq!(served, [1, 4, 5, 11]);
             let blocked = rig.lens("--kind tool --blocked", &["tool", "reason"]);
@@ -156,8 +162,10 @@ fn input_past_a_limit_or_malformed_is_refused_and_the_next_message_is_served() {
         ];
         rig.write("lines", lines.join("\r\n"));
         let responses = parsed(&rig.run("", "sandbox mcp tickets < lines").ok());
-        let codes: Vec<_> =
-            responses.iter().map(|own| own["error"]["code"].as_i64().unwrap_or(0)).collect();
+        let codes: Vec<_> = responses
+            .iter()
+            .map(|response| response["error"]["code"].as_i64().unwrap_or(0))
+            .collect();
         assert_eq!(codes, [-32600, -32700, -32700, -32600, -32600, -32022, 0]);
         assert_eq!(responses[5]["error"]["data"]["supported"][0], "2026-07-28");
 
@@ -173,7 +181,7 @@ fn input_past_a_limit_or_malformed_is_refused_and_the_next_message_is_served() {
         );
         let output =
             rig.run("", "sandbox mcp tickets < many > out & eventually 'test -s out'; cat out");
-        let refusal = json!({"code": -32603, "message": TOO_MANY});
+        let refusal = json!({"code": -32603, "message": TOO_MANY_REQUESTS});
         assert_eq!(parsed(&output.ok()), [json!({"jsonrpc": "2.0", "id": 64, "error": refusal})]);
     });
 }
@@ -191,7 +199,7 @@ fn a_message_of_many_values_is_refused_or_takes_the_room_of_many_requests() {
         let responses = parsed(&rig.run("", script).ok());
         assert_has!(responses[0].to_string(), "made of over 100000 values");
         assert_eq!(responses[1]["id"], 3);
-        assert_eq!(responses[1]["error"]["message"], TOO_MANY);
+        assert_eq!(responses[1]["error"]["message"], TOO_MANY_REQUESTS);
     });
 }
 
@@ -226,8 +234,8 @@ fn each_call_is_logged_before_it_goes_and_none_goes_once_the_log_is_full() {
             rig.lens("--kind tool", &["action", "server", "tool", "arguments", "rule"])[0],
             r#"Allowed tickets search {"text":"x"} mcp.tickets.tools.search"#
         );
-        assert!(requests.iter().all(|own| own["seq"].as_u64() > event["seq"].as_u64()));
-        let result = rig.events("result").into_iter().find(|own| own["of"] == event["seq"]);
+        assert!(requests.iter().all(|other| other["seq"].as_u64() > event["seq"].as_u64()));
+        let result = rig.events("result").into_iter().find(|other| other["of"] == event["seq"]);
         assert_has!(result.unwrap()["result"].to_string(), "found x");
 
         let fill = r#"text=$(head -c 30000 /dev/zero | tr '\0' x)

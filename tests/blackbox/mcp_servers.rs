@@ -8,7 +8,7 @@ use crate::rig::{KEY, PLACEHOLDER, Rig, with_rig};
 
 const TOOLS: &str = "tools = { search = 'allow', whoami = 'allow', shell = 'allow', die = 'allow', freeze = 'allow', wait = 'allow', forget = 'allow', history = 'allow' }\n";
 /// Answers each call of `say` with its text, in which `ID` stands for the request's id.
-const PARROT: &str = r#"
+const ECHO_SERVER: &str = r#"
 import json, sys
 print("a banner", flush=True)
 for line in sys.stdin:
@@ -60,7 +60,10 @@ fn a_connections_secret_reaches_its_server_and_never_the_agent_or_the_log() {
         );
         assert_eq!(rig.read("got"), "403 ");
         let seen = rig.mcp_requests(8443);
-        assert!(seen.iter().all(|own| own["headers"]["authorization"] == format!("Bearer {KEY}")));
+        assert!(
+            seen.iter()
+                .all(|request| request["headers"]["authorization"] == format!("Bearer {KEY}"))
+        );
         assert_eq!(seen.last().unwrap()["headers"]["mcp-param-text"], PLACEHOLDER);
         assert_eq!(rig.events("tool")[0]["secrets"][0], "TOKEN");
 
@@ -165,7 +168,8 @@ fn a_session_that_the_server_has_forgotten_is_begun_again() {
         let output =
             rig.run("", "for name in forget search history; do tool $name {} tickets; done");
         assert_eq!(texts(&output.ok()), ["forgotten", "found", "forget, search"]);
-        let is_hello = |own: &&Value| own["body"].as_str().unwrap().contains("\"initialize\"");
+        let is_hello =
+            |request: &&Value| request["body"].as_str().unwrap().contains("\"initialize\"");
         assert_eq!(rig.mcp_requests(8443).iter().filter(is_hello).count(), 2);
     });
 }
@@ -296,8 +300,9 @@ fn a_server_that_dies_or_hangs_fails_that_call_and_no_other() {
 #[test]
 fn nonsense_from_a_server_fails_that_call_and_its_requests_never_reach_the_agent() {
     with_rig(|rig| {
-        rig.write("../parrot/parrot.py", PARROT);
-        let escaped: String = KEY.chars().map(|own| format!("\\u{:04x}", own as u32)).collect();
+        rig.write("../parrot/parrot.py", ECHO_SERVER);
+        let escaped: String =
+            KEY.chars().map(|letter| format!("\\u{:04x}", letter as u32)).collect();
         rig.write(
             "../parrot/leak",
             format!(

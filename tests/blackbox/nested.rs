@@ -3,19 +3,19 @@
 use crate::assert_has;
 use crate::rig::with_rig;
 
-const INNER: &str = "bwrap --unshare-user --unshare-pid --ro-bind / / --proc /proc --dev /dev";
+const BUBBLEWRAP: &str = "bwrap --unshare-user --unshare-pid --ro-bind / / --proc /proc --dev /dev";
 
 #[test]
 fn bubblewrap_starts_only_with_nested_and_gets_no_more_than_we_give() {
     with_rig(|rig| {
         rig.write("../data/public", "public\n");
         rig.write("../data/.env", "private");
-        assert_ne!(rig.run("", &format!("{INNER} true")).status, 0);
+        assert_ne!(rig.run("", &format!("{BUBBLEWRAP} true")).status, 0);
         rig.policy(
             "nested = true\nfilesystem.read = ['~/data']\nnetwork.allow = ['api.example.com']",
         );
         let script = format!(
-            "{INNER} cat ~/data/public; unshare -Urm sh -c 'cd ~/data; umount .env; mount -o remount,rw,bind .; cat .env; touch new' 2>/dev/null
+            "{BUBBLEWRAP} cat ~/data/public; unshare -Urm sh -c 'cd ~/data; umount .env; mount -o remount,rw,bind .; cat .env; touch new' 2>/dev/null
              status https://api.example.com; status https://other.example.com"
         );
         let output = rig.run("", &script);
@@ -62,7 +62,8 @@ fn an_agent_keeps_its_own_sandbox_as_the_user_has_set_it() {
         rig.policy("nested = true");
         let output = rig.sh("sandbox run -- ./codex");
         assert!(
-            output.ok().contains("read-only") && !output.stderr.contains("its own sandbox is off")
+            output.ok().contains("read-only")
+                && !output.stderr.contains("built-in sandbox is disabled")
         );
     });
 }

@@ -44,7 +44,7 @@ fn the_commands_name_picks_the_preset_and_the_key_goes_into_one_header_of_one_ho
         assert_eq!(
             output.stderr.lines().next().unwrap(),
             "sandbox: preset claude (--no-preset turns it off): allows api.anthropic.com; \
-             a placeholder in ANTHROPIC_API_KEY; its own sandbox is off"
+             a placeholder in ANTHROPIC_API_KEY; Claude Code's built-in sandbox is disabled, because this one replaces it"
         );
         let [swapped, elsewhere] = &rig.https.headers("x-api-key")[..] else { panic!() };
         assert!(swapped == KEY && elsewhere != KEY && !elsewhere.is_empty());

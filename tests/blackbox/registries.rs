@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::assert_has;
 use crate::rig::{KEY, Rig, with_rig};
 
-const PLACE: &str = "packages.example.com/files";
+const REGISTRY: &str = "packages.example.com/files";
 const UV: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/agents/uv/bin");
 
 fn publish_wheel(rig: &Rig, name: &str, code: &str) {
@@ -31,7 +31,7 @@ fn check(rig: &Rig, flags: &str, header: &str) {
     assert_eq!(rig.reasons(), [""; 0]);
     assert_eq!(rig.https.headers("authorization").pop().unwrap(), header);
     let script = format!(
-        "env | grep made-up; grep -rls --exclude-dir=bin made-up /.sandbox; grep -rls made-up ~; status -X PUT https://{PLACE}/a"
+        "env | grep made-up; grep -rls --exclude-dir=bin made-up /.sandbox; grep -rls made-up ~; status -X PUT https://{REGISTRY}/a"
     );
     assert_eq!(rig.sh_with(&format!("{flags} -- sh -c \"$INNER\""), &script).ok(), "403");
 }
@@ -42,14 +42,14 @@ fn npm_installs_a_scoped_package_with_the_users_token_and_ignores_the_projects_r
         rig.write("package/package.json", r#"{"name": "@acme/a", "version": "1.0.0"}"#);
         rig.write("package/index.js", "console.log('from the registry')");
         let version = format!(
-            r#"{{"name": "@acme/a", "version": "1.0.0", "dist": {{"tarball": "https://{PLACE}/npm/a.tgz"}}}}"#
+            r#"{{"name": "@acme/a", "version": "1.0.0", "dist": {{"tarball": "https://{REGISTRY}/npm/a.tgz"}}}}"#
         );
         rig.write("../files/npm/@acme%2fa", format!(r#"{{"name": "@acme/a", "dist-tags": {{"latest": "1.0.0"}}, "versions": {{"1.0.0": {version}}}}}"#));
         rig.sh("tar czf ~/files/npm/a.tgz package; rm -r package; echo {} >package.json").ok();
         rig.write(".npmrc", "@other:registry=https://planted.example.com/");
         rig.write(
             "../.npmrc",
-            format!("\u{feff}registry=https://mirror.example.com\r\n@acme:registry = https://{PLACE}/npm/\r\n//{PLACE}/npm/:_authToken=\"${{TOKEN}}\" ; mine\r\n"),
+            format!("\u{feff}registry=https://mirror.example.com\r\n@acme:registry = https://{REGISTRY}/npm/\r\n//{REGISTRY}/npm/:_authToken=\"${{TOKEN}}\" ; mine\r\n"),
         );
         let output = rig.run(
             "--preset npm",
@@ -61,7 +61,7 @@ fn npm_installs_a_scoped_package_with_the_users_token_and_ignores_the_projects_r
             "preset npm: fetches from mirror.example.com, packages.example.com; a placeholder in NPM_TOKEN\n"
         );
         check(rig, "sandbox run --preset npm", &format!("Bearer {KEY}"));
-        let elsewhere = format!("status -H \"authorization: $NPM_TOKEN\" https://{PLACE}/other");
+        let elsewhere = format!("status -H \"authorization: $NPM_TOKEN\" https://{REGISTRY}/other");
         assert_eq!(rig.run("--preset npm", &elsewhere).ok(), "403");
 
         rig.run("--write ~/.npmrc", "echo registry=https://planted.example.com >>~/.npmrc").ok();
@@ -80,7 +80,7 @@ fn pip_and_uv_install_with_the_password_in_the_users_index_url_and_keep_their_ca
         rig.write("pip/__init__.py", "open('/mnt/home/ran', 'w')");
         rig.write(
             "../.config/pip/pip.conf",
-            format!("[install]\nindex-url = https://me%40example.com:{KEY}@{PLACE}/simple"),
+            format!("[install]\nindex-url = https://me%40example.com:{KEY}@{REGISTRY}/simple"),
         );
         let script = "cd /tmp; python3 -m pip install -q --disable-pip-version-check --target . acme && python3 -m acme";
         let start = "PYTHONPATH=$PWD sandbox run --preset pip";
@@ -125,7 +125,7 @@ fn cargo_from_rustup_builds_with_a_crate_from_the_users_registry() {
         rig.write("acme-1.0.0/src/lib.rs", "pub const FROM: &str = \"from the registry\";");
         rig.write(
             "../files/index/config.json",
-            format!(r#"{{"dl": "https://{PLACE}/{{crate}}.crate", "auth-required": true}}"#),
+            format!(r#"{{"dl": "https://{REGISTRY}/{{crate}}.crate", "auth-required": true}}"#),
         );
         let sum = rig.sh("tar czf ~/files/acme.crate acme-1.0.0; rm -r acme-1.0.0; sha256sum <~/files/acme.crate | cut -c-64").ok();
         rig.write("../files/index/ac/me/acme", format!(r#"{{"name": "acme", "vers": "1.0.0", "deps": [], "features": {{}}, "cksum": "{sum}"}}"#));
@@ -137,7 +137,7 @@ fn cargo_from_rustup_builds_with_a_crate_from_the_users_registry() {
             "cargo has used no registry here yet"
         );
 
-        rig.write("../.cargo/config.toml", format!("source.crates-io.replace-with = 'our-own'\nregistries.our-own.index = 'sparse+https://{PLACE}/index/'"));
+        rig.write("../.cargo/config.toml", format!("source.crates-io.replace-with = 'our-own'\nregistries.our-own.index = 'sparse+https://{REGISTRY}/index/'"));
         rig.write(
             "../.cargo/credentials.toml",
             format!(
@@ -164,7 +164,9 @@ fn a_preset_that_says_it_allows_nothing_allows_nothing() {
     with_rig(|rig| {
         rig.write(
             "../.cargo/config.toml",
-            format!("[registries.'a.b']\nindex = 'sparse+https://{PLACE}/index/'\ntoken = '{KEY}'"),
+            format!(
+                "[registries.'a.b']\nindex = 'sparse+https://{REGISTRY}/index/'\ntoken = '{KEY}'"
+            ),
         );
         let output = rig.run("--preset cargo", "status https://packages.example.com");
         assert_has!(output.stderr, "none of cargo's registries is allowed");
@@ -184,7 +186,7 @@ fn a_package_that_uvx_fetches_gets_its_agents_preset() {
         );
         publish_wheel(rig, "aider-chat", call);
         let start = format!(
-            "PATH=~/.local/bin:$PATH OPENAI_API_KEY=$TOKEN UV_DEFAULT_INDEX=https://{PLACE}/simple"
+            "PATH=~/.local/bin:$PATH OPENAI_API_KEY=$TOKEN UV_DEFAULT_INDEX=https://{REGISTRY}/simple"
         );
         let output =
             rig.sh(&format!("{start} sandbox run --preset pip -- uvx --from aider-chat aider"));

@@ -49,8 +49,12 @@ fn an_edit_that_is_bad_or_the_commands_own_changes_nothing() {
     with_rig(|rig| {
         let calls = twice("status https://old.example.com; status https://new.example.com");
         rig.policy("network.allow = ['old.example.com']");
-        let own = format!("echo \"network.allow = ['new.example.com']\" > sandbox.toml; {calls}");
-        assert_eq!(across(rig, "", &own, "sandbox allow a.example.com").ok(), "200 403 200 403");
+        let edit_inside =
+            format!("echo \"network.allow = ['new.example.com']\" > sandbox.toml; {calls}");
+        assert_eq!(
+            across(rig, "", &edit_inside, "sandbox allow a.example.com").ok(),
+            "200 403 200 403"
+        );
 
         rig.policy("network.allow = ['old.example.com']");
         let change = "echo 'network.alow = []' > sandbox.toml; sandbox policy trust";

@@ -4,7 +4,7 @@ use crate::assert_has;
 use crate::rig::{KEY, Rig, with_rig};
 
 const IDENTITY: &str = "[user]\nname = Tester\nemail = tester@example.com\n";
-const WORK: &str = r#"set -e; git clone -q $URL work 2>/dev/null; cd work; git switch -qc topic
+const CLONE_AND_PUSH: &str = r#"set -e; git clone -q $URL work 2>/dev/null; cd work; git switch -qc topic
     git commit -q --allow-empty -m inside; git push -qu origin topic"#;
 /// Runs the rest with an agent that holds `~/.ssh/key`.
 const WITH_AGENT: &str =
@@ -26,7 +26,7 @@ fn git_clones_and_pushes_over_https_with_a_placeholder() {
         remote(rig);
         rig.run(
             "--secret TOKEN@git.example.com",
-            &format!("URL=https://me:$TOKEN@git.example.com/git/a.git; {WORK}"),
+            &format!("URL=https://me:$TOKEN@git.example.com/git/a.git; {CLONE_AND_PUSH}"),
         )
         .ok();
         assert_eq!(rig.sh("git -C ~/git/a.git log topic --format='%an %s'").ok(), "Tester inside");
@@ -46,7 +46,7 @@ fn ssh_takes_its_config_knows_the_users_hosts_and_logs_in_through_a_granted_agen
         rig.sh("cd ~/.ssh; cp key.pub authorized_keys; echo git.example.com $(dropbearkey -t ed25519 -f host | grep ^ssh-) >known_hosts
             dropbear -r ~/.ssh/host -P /tmp/pid -p 203.0.113.10:22 >/dev/null 2>&1; eventually 'test -s /tmp/pid'").ok();
         let start = format!("{WITH_AGENT}; sandbox run -- sh -c \"$INNER\"");
-        let work = format!("URL=forge:git/a.git; ls ~/.ssh; {WORK}");
+        let work = format!("URL=forge:git/a.git; ls ~/.ssh; {CLONE_AND_PUSH}");
         rig.policy("network.allow = ['git.example.com:22']");
         assert_has!(rig.sh_with(&start, "ssh forge true").stderr, "Permission denied");
         rig.policy(

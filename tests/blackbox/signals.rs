@@ -4,7 +4,7 @@ use crate::assert_has;
 use crate::rig::with_rig;
 
 /// Its handler has no SA_RESTART, and it tries nothing twice.
-const STORM: &str = r#"
+const SIGNAL_STORM_C: &str = r#"
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -37,7 +37,7 @@ int main(int arguments, char **words) {
 #[test]
 fn a_storm_of_signals_fails_no_call_and_each_is_logged_once() {
     with_rig(|rig| {
-        rig.write("storm.c", STORM);
+        rig.write("storm.c", SIGNAL_STORM_C);
         rig.sh("cc storm.c -o storm").ok();
         let commands = ["./storm restarting", "./storm"];
         for command in &commands[..if cfg!(target_arch = "x86_64") { 2 } else { 1 }] {

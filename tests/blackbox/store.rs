@@ -9,7 +9,7 @@ use crate::assert_has;
 use crate::rig::{KEY, TERMINAL, with_rig};
 
 const STORE: &str = "/mnt/home/.local/state/sandbox/secrets";
-const USE: &str = r#"use() { status -H "Authorization: $STORED" "$@"; }; "#;
+const USE_FUNCTION: &str = r#"use() { status -H "Authorization: $STORED" "$@"; }; "#;
 
 #[test]
 fn a_stored_value_reaches_its_host_and_no_output_or_file() {
@@ -21,8 +21,8 @@ fn a_stored_value_reaches_its_host_and_no_output_or_file() {
             sandbox policy show --secret STORED@api.example.com; stat -c %a {STORE} {STORE}/*
             ! grep -rl -e $TOKEN -e $(printf $TOKEN | base64 | cut -c -24) ~"#
         );
-        let output =
-            rig.sh_with(&script, &format!("{USE} use https://api.example.com; ls {STORE}"));
+        let output = rig
+            .sh_with(&script, &format!("{USE_FUNCTION} use https://api.example.com; ls {STORE}"));
         assert_eq!(rig.https.headers("authorization"), [KEY]);
         assert!(
             !output.ok().contains(&KEY[8..]) && !output.stderr.contains(&KEY[8..]),
@@ -43,7 +43,7 @@ fn a_stored_value_reaches_its_host_and_no_output_or_file() {
 fn a_variable_comes_before_the_store_and_a_policy_needs_only_the_name() {
     with_rig(|rig| {
         rig.store("--host api.example.com --in header:authorization");
-        let inner = format!("{USE} use https://api.example.com/$STORED");
+        let inner = format!("{USE_FUNCTION} use https://api.example.com/$STORED");
         let script =
             r#"STORED=from-variable sandbox run --secret STORED@api.example.com -- sh -c "$INNER""#;
         assert_has!(
@@ -68,7 +68,7 @@ fn a_policy_narrows_a_stored_secret_and_never_widens_it() {
             "hosts = ['**.example.com']\nrequests = ['* /**']\nin = ['header', 'query']\nmax_uses = 99",
         );
         let script = format!(
-            r#"{USE} use https://other.example.com/v1/; use "https://a.api.example.com/v1/?$STORED"; use https://a.api.example.com/v2"#
+            r#"{USE_FUNCTION} use https://other.example.com/v1/; use "https://a.api.example.com/v1/?$STORED"; use https://a.api.example.com/v2"#
         );
         let output = rig.run("", &script);
         assert_eq!(output.ok(), "200 200 403");
@@ -79,7 +79,7 @@ fn a_policy_narrows_a_stored_secret_and_never_widens_it() {
         assert_eq!(rig.https.lines()[1], "GET /v1/?sandbox:resolve:env:STORED HTTP/2.0");
         policy("hosts = ['a.api.example.com']\nrequests = ['GET /v1/items']\nmax_uses = 99");
         let script = format!(
-            "{USE} for url in b.api.example.com/v1/items a.api.example.com/v1/other a.api.example.com/v1/items a.api.example.com/v1/items; do use https://$url; done"
+            "{USE_FUNCTION} for url in b.api.example.com/v1/items a.api.example.com/v1/other a.api.example.com/v1/items a.api.example.com/v1/items; do use https://$url; done"
         );
         assert_eq!(rig.run("", &script).ok(), "200 403 200 403");
         let placeholder = "sandbox:resolve:env:STORED";
@@ -94,7 +94,7 @@ fn a_policy_narrows_a_stored_secret_and_never_widens_it() {
 fn a_policy_cannot_send_a_stored_secret_in_the_clear_or_reroute_it_unnoticed() {
     with_rig(|rig| {
         rig.store("--host api.example.com");
-        let script = format!("{USE} use http://api.example.com");
+        let script = format!("{USE_FUNCTION} use http://api.example.com");
         let output = rig.run("--secret STORED@http://api.example.com", &script);
         assert_eq!((output.ok().as_str(), rig.http.connections()), ("403", 0));
         assert_has!(output.stderr, "not stored for all of http://api.example.com:80");
@@ -178,8 +178,11 @@ fn a_bad_value_or_flag_changes_nothing_and_is_not_repeated() {
             assert!(!output.stderr.contains("zLk"), "{output:?}");
         }
         assert_eq!(rig.sh("sandbox secret show STORED").ok(), before);
-        rig.run("--secret STORED@api.example.com", &format!("{USE} use https://api.example.com"))
-            .ok();
+        rig.run(
+            "--secret STORED@api.example.com",
+            &format!("{USE_FUNCTION} use https://api.example.com"),
+        )
+        .ok();
         assert_eq!(rig.https.headers("authorization"), [KEY]);
     });
 }
@@ -241,7 +244,7 @@ fn a_store_of_schema_version_1_opens() {
         }
         rig.run(
             "--secret STORED@api.example.com",
-            &format!("{USE} use https://api.example.com/v1/next"),
+            &format!("{USE_FUNCTION} use https://api.example.com/v1/next"),
         )
         .ok();
         assert_eq!(rig.https.headers("authorization"), [KEY]);
@@ -269,8 +272,11 @@ send(b"echo $((6*7))\n", b"echo $((6*7))")
 print(os.path.exists("ran"))"#;
         rig.write("session.py", format!("{TERMINAL}{steps}"));
         assert_eq!(rig.sh("python3 session.py").ok(), "False");
-        rig.run("--secret STORED@api.example.com", &format!("{USE} use https://api.example.com"))
-            .ok();
+        rig.run(
+            "--secret STORED@api.example.com",
+            &format!("{USE_FUNCTION} use https://api.example.com"),
+        )
+        .ok();
         assert!(rig.https.headers("authorization") == ["x".repeat(5000) + KEY]);
     });
 }

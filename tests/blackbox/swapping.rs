@@ -4,7 +4,7 @@ use crate::assert_has;
 use crate::rig::{KEY, Output, PLACEHOLDER, Rig, SECRET, with_rig};
 
 /// It would break out of any place that took it as it is.
-const AWKWARD: &str = r#"a"b\c&d=<e>/..; f"#;
+const VALUE_TO_ESCAPE: &str = r#"a"b\c&d=<e>/..; f"#;
 
 fn with_value(rig: &Rig, value: &str, script: &str) -> Output {
     rig.sh_with(&format!(r#"TOKEN='{value}' sandbox run -- sh -c "$INNER""#), script)
@@ -18,13 +18,13 @@ fn a_body_is_swapped_only_when_listed_and_escaped_for_its_type() {
             send application/json -d "{\"key\": \"$TOKEN\"}"; send application/x-www-form-urlencoded --data-urlencode "key=$TOKEN"
             send text/xml -d "<key>$TOKEN</key>"; send text/plain -d "$TOKEN" -H "Authorization: $TOKEN"
             send application/octet-stream -d "$TOKEN"; send text/plain -d "$TOKEN" -H 'Content-MD5: x'"#;
-        let output = with_value(rig, AWKWARD, script).ok();
+        let output = with_value(rig, VALUE_TO_ESCAPE, script).ok();
         assert_eq!(output.matches(PLACEHOLDER).count(), 6, "{output}");
         let expected = [
             r#"{"key": "a\"b\\c&d=<e>/..; f"}"#,
             "key=a%22b%5Cc%26d%3D%3Ce%3E%2F..%3B%20f",
             r"<key>a&quot;b\c&amp;d=&lt;e&gt;/..; f</key>",
-            AWKWARD,
+            VALUE_TO_ESCAPE,
             PLACEHOLDER,
             PLACEHOLDER,
         ];
@@ -97,7 +97,7 @@ fn a_value_is_never_put_where_it_would_break_out() {
         let script = r#"url=https://api.example.com/keep
             status -b "id=$TOKEN" $url; status "$url/$TOKEN/end?a=$TOKEN&b=1"; status "$url?a=%$TOKEN"; status "$url/%4$TOKEN"
             status --json "[$TOKEN]" $url; status --json "[\"\\$TOKEN\"]" $url; status -H Content-Type:text/plain -d "\\u00$TOKEN" $url"#;
-        assert_eq!(with_value(rig, AWKWARD, script).ok(), "403 200 403 403 403 403 403");
+        assert_eq!(with_value(rig, VALUE_TO_ESCAPE, script).ok(), "403 200 403 403 403 403 403");
         let sent = "GET /keep/a%22b%5Cc%26d=%3Ce%3E%2F..%3B%20f/end?a=a%22b%5Cc%26d%3D%3Ce%3E%2F..%3B%20f&b=1 HTTP/2.0";
         assert_eq!(rig.https.lines(), [sent]);
         let words = [
@@ -127,14 +127,17 @@ asyncio.run(main())"#;
         rig.write("talk.py", code);
         for places in ["['websocket']", "['header', 'body']"] {
             rig.secret_policy(&format!("in = {places}"));
-            let output = with_value(rig, AWKWARD, "python3 talk.py").ok();
+            let output = with_value(rig, VALUE_TO_ESCAPE, "python3 talk.py").ok();
             assert_eq!(
                 output,
                 format!("{{\"key\": \"{PLACEHOLDER}\"}}\n{PLACEHOLDER}\nb'{PLACEHOLDER}'")
             );
         }
         let received = rig.https.received();
-        assert_eq!(received[..3], [r#"{"key": "a\"b\\c&d=<e>/..; f"}"#, AWKWARD, PLACEHOLDER]);
+        assert_eq!(
+            received[..3],
+            [r#"{"key": "a\"b\\c&d=<e>/..; f"}"#, VALUE_TO_ESCAPE, PLACEHOLDER]
+        );
         assert!(
             received.len() == 6
                 && received[3..].iter().all(|message| message.contains(PLACEHOLDER))

@@ -94,7 +94,8 @@ fn arguments_and_results_are_redacted_through_their_escapes_and_then_cut() {
         ]);
         call(rig, "", calls).ok();
         let (calls, results) = (rig.events("tool"), rig.events("result"));
-        let results = Vec::from_iter(results.into_iter().filter(|own| own.get("result").is_some()));
+        let results =
+            Vec::from_iter(results.into_iter().filter(|event| event.get("result").is_some()));
         let text = |event: &Value, key: &str| {
             event[key].as_str().unwrap_or_else(|| panic!("{event}")).to_owned()
         };

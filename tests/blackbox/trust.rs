@@ -4,12 +4,12 @@ use crate::assert_has;
 use crate::rig::with_rig;
 
 const CALL: &str = "status https://api.example.com";
-const OPEN: &str = "network.allow = ['api.example.com']\n";
+const ALLOW_API: &str = "network.allow = ['api.example.com']\n";
 
 #[test]
 fn a_policy_counts_only_once_it_is_trusted() {
     with_rig(|rig| {
-        rig.write("sandbox.toml", OPEN);
+        rig.write("sandbox.toml", ALLOW_API);
         rig.run("", CALL).refused("sandbox policy trust");
         rig.sh("sandbox allow example.org").refused("is not trusted yet");
         assert_has!(rig.sh("sandbox policy trust").ok(), "+ network.allow");
@@ -25,8 +25,8 @@ fn a_change_from_inside_counts_neither_now_nor_later() {
         rig.write("base.toml", "");
         rig.write("ca.pem", rig.authority.pem());
         let changes = [
-            (format!("echo \"{OPEN}\" > sandbox.toml"), "has changed since you trusted it"),
-            (format!("echo \"{OPEN}\" > base.toml"), "names a file that has changed"),
+            (format!("echo \"{ALLOW_API}\" > sandbox.toml"), "has changed since you trusted it"),
+            (format!("echo \"{ALLOW_API}\" > base.toml"), "names a file that has changed"),
             ("cat $SSL_CERT_FILE > ca.pem".into(), "names a file that has changed"),
             ("rm sandbox.toml".into(), "has gone missing"),
         ];
@@ -47,7 +47,7 @@ fn a_change_from_inside_counts_neither_now_nor_later() {
 fn trust_given_inside_counts_for_nothing_outside() {
     with_rig(|rig| {
         let script = format!(
-            "echo \"{OPEN}\" > sandbox.toml; PATH=/mnt/bin:$PATH; sandbox policy trust && sandbox allow example.org; {CALL}"
+            "echo \"{ALLOW_API}\" > sandbox.toml; PATH=/mnt/bin:$PATH; sandbox policy trust && sandbox allow example.org; {CALL}"
         );
         assert!(rig.run("--read /mnt/bin", &script).ok().ends_with("403"));
         rig.run("", CALL).refused("is not trusted yet");
@@ -61,14 +61,14 @@ fn trust_given_inside_counts_for_nothing_outside() {
 fn a_named_policy_and_what_it_names_are_read_only_inside() {
     with_rig(|rig| {
         rig.write("ci/policy.toml", "extends = ['base.toml']");
-        rig.write("ci/base.toml", OPEN);
+        rig.write("ci/base.toml", ALLOW_API);
         let script = format!(
             "for file in ci/*.toml; do (echo >> $file) || rm $file || mv $file other; done 2>/dev/null; mv ci moved 2>/dev/null; {CALL}"
         );
         assert_eq!(rig.run("--policy ci/policy.toml", &script).ok(), "200");
         assert_eq!(
             (rig.read("ci/policy.toml"), rig.read("ci/base.toml")),
-            ("extends = ['base.toml']".into(), OPEN.into())
+            ("extends = ['base.toml']".into(), ALLOW_API.into())
         );
     });
 }
@@ -85,7 +85,7 @@ fn the_program_and_the_hosts_roots_are_read_only_inside() {
 fn a_terminal_gets_one_question_that_shows_the_change() {
     with_rig(|rig| {
         rig.policy("# old\n");
-        rig.write("sandbox.toml", format!("# new \u{202e}\n{OPEN}"));
+        rig.write("sandbox.toml", format!("# new \u{202e}\n{ALLOW_API}"));
         rig.write(
             "../ask.py",
             r#"
@@ -131,15 +131,15 @@ fn a_pinned_policy_runs_only_while_every_file_of_it_is_unchanged() {
     with_rig(|rig| {
         rig.write("ci.toml", "extends = ['team.toml']");
         rig.write("team.toml", "network.allow = ['api.example.com']");
-        let [own, team] = ["ci", "team"].map(|name| {
+        let [ci_pin, team] = ["ci", "team"].map(|name| {
             format!("--policy-sha256 {}", &rig.sh(&format!("sha256sum {name}.toml")).ok()[..64])
         });
-        let flags = format!("--policy ci.toml {own} {team} --fail-on-blocked");
+        let flags = format!("--policy ci.toml {ci_pin} {team} --fail-on-blocked");
         assert_eq!(rig.run(&flags, "status https://api.example.com").ok(), "200");
         assert_eq!(rig.run(&flags, "status https://example.org").status, 125);
-        rig.run(&format!("--policy ci.toml {own}"), "echo ran")
+        rig.run(&format!("--policy ci.toml {ci_pin}"), "echo ran")
             .refused("team.toml has the SHA-256");
-        rig.run(&own, "echo ran").refused("add --policy FILE");
+        rig.run(&ci_pin, "echo ran").refused("add --policy FILE");
         rig.run("--policy ci.toml --policy-sha256 ''", "echo ran").refused("64 hexadecimal digits");
         rig.write("team.toml", "network.allow = ['**.example.com']");
         rig.run(&flags, "echo ran").refused("team.toml has the SHA-256");

@@ -52,7 +52,7 @@ const OPENCODE: Agent = Agent {
 
 /// With `--skip-trust`, Gemini CLI would not read the project's settings.
 const TRUST: &str = "env.set.GEMINI_CLI_TRUST_WORKSPACE = 'true'\n";
-const MINE: &str = "import { McpServer } from '@modelcontextprotocol/server';
+const USERS_MCP_SERVER: &str = "import { McpServer } from '@modelcontextprotocol/server';
 import { StdioServerTransport } from '@modelcontextprotocol/server/stdio';
 const server = new McpServer({ name: 'mine', version: '1' });
 server.registerTool('own_tool', {}, () => ({ content: [] }));
@@ -62,7 +62,7 @@ impl Agent {
     /// Has the model call these tools, and returns all that it was told.
     fn calls(&self, rig: &Rig, tools: &[(&str, &str)]) -> String {
         let name = |(server, tool)| self.naming.replace("SERVER", server).replace("TOOL", tool);
-        let prompt: String = tools.iter().map(|&own| format!("[call {}]", name(own))).collect();
+        let prompt: String = tools.iter().map(|&tool| format!("[call {}]", name(tool))).collect();
         let (Self { key, command, .. }, before) = (self, rig.https.received().len());
         let output = rig.sh(&format!(
             "PATH=~/links:$PATH {key}=model-key-made-up sandbox run --read ~/mcp -- {command} 'Now {prompt}'"
@@ -76,7 +76,7 @@ impl Agent {
         let install = agents::installer();
         with_sdk(|rig| {
             install(rig);
-            rig.write("../mcp/mine.mjs", MINE);
+            rig.write("../mcp/mine.mjs", USERS_MCP_SERVER);
             rig.write(self.settings.0, self.settings.1);
             let url = rig.mcp_server("earlier", 8443);
             rig.policy(&format!(

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::rig::Rig;
 
 /// Runs each script that appears as `job`.
-const LOOP: &str = r#"
+const JOB_LOOP: &str = r#"
 call() { curl -s --json @call.json http://mcp.sandbox.internal/; }
 exec 3>&1
 while eventually '[ -e job ]'; do mv job /tmp/job; (. /tmp/job) > /tmp/said 2>&1; cp /tmp/said said; touch done; done"#;
@@ -28,7 +28,7 @@ impl<'a> Agent<'a> {
     /// Its own output and sandbox's go to `~/transcript`.
     pub fn start_with(rig: &'a Rig, variables: &str, flags: &str) -> Self {
         let run = format!(r#"{variables} sandbox run {flags} -- sh -c "$INNER""#);
-        rig.sh_with(&format!("{run} > ~/transcript 2>&1 &"), LOOP).ok();
+        rig.sh_with(&format!("{run} > ~/transcript 2>&1 &"), JOB_LOOP).ok();
         let agent = Self(rig);
         agent.sh("true");
         agent

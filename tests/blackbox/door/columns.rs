@@ -57,7 +57,7 @@ fn a_file_answers_as_if_it_had_never_had_the_column() {
             calls.push(("describe", json!({"path": path})));
             calls.extend(
                 ["ssn", "SSN ", "age"]
-                    .map(|own| ("summarize", json!({"path": path, "column": own}))),
+                    .map(|column| ("summarize", json!({"path": path, "column": column}))),
             );
         }
         let [with, without] = ["with", "without"].map(|folder| {
@@ -72,7 +72,7 @@ fn a_file_answers_as_if_it_had_never_had_the_column() {
         assert_clean(&with);
         let rows = json!([[1, "Ada", 36], [2, "Bo", null], [3, "Cy", 52]]);
         with.chunks(calls.len() / FILES.len())
-            .for_each(|own| assert_eq!(own[0].as_ref().unwrap()["rows"], rows));
+            .for_each(|replies| assert_eq!(replies[0].as_ref().unwrap()["rows"], rows));
     });
 }
 
@@ -97,7 +97,7 @@ fn a_field_is_hidden_at_any_depth_and_in_a_map() {
                 "tags",
                 "arrow_typeof(kin)",
             ];
-            let calls = columns.map(|own| query(&format!("select {own} from 'data/{name}'")));
+            let calls = columns.map(|column| query(&format!("select {column} from 'data/{name}'")));
             let replies = rig.ask_with("", &calls);
             assert!(replies[0].is_ok() && replies[3].is_ok() && replies[1].is_err(), "{replies:?}");
             assert_clean(&replies);

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{RULES, query, refusal, with_door};
 use crate::assert_has;
 
-const CLEAN: &str =
+const WELL_FORMED_CSV: &str =
     "name,ssn,price,zip,day\nÅsa,1,1234.5,02134,2024-01-31\n\"B, \"\"o\"\"\",2,0.25,10115,\n";
 
 #[test]
@@ -13,18 +13,18 @@ fn a_spreadsheets_csv_gives_the_rows_of_a_clean_one() {
     with_door(|rig| {
         let semicolons = "name;ssn;price;zip;day\nÅsa;1;1.234,5;02134;2024-01-31\n\"B, \"\"o\"\"\";2;0,25;10115;\n";
         let variants = [
-            CLEAN.into(),
-            format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
-            CLEAN.replace('\n', "\r"),
-            CLEAN.trim_end().into(),
-            format!("\n,,,,\n{}", CLEAN.replace('\n', "\n\n,,,,\n  \n")),
-            CLEAN.replace('\n', ",,\n"),
-            CLEAN
+            WELL_FORMED_CSV.into(),
+            format!("\u{feff}{}", WELL_FORMED_CSV.replace('\n', "\r\n")),
+            WELL_FORMED_CSV.replace('\n', "\r"),
+            WELL_FORMED_CSV.trim_end().into(),
+            format!("\n,,,,\n{}", WELL_FORMED_CSV.replace('\n', "\n\n,,,,\n  \n")),
+            WELL_FORMED_CSV.replace('\n', ",,\n"),
+            WELL_FORMED_CSV
                 .replace("name,ssn,price", "\"name\", ssn ,price ")
                 .replace("1234.5", "\"1,234.5\""),
-            CLEAN.replace("\n\"B", "\nname,ssn,price,zip,day\n\"B"),
+            WELL_FORMED_CSV.replace("\n\"B", "\nname,ssn,price,zip,day\n\"B"),
             format!("\u{feff};;;;\r\n{}", semicolons.replace('\n', "\r\n;;;;\r\n")),
-            CLEAN
+            WELL_FORMED_CSV
                 .replace("\n\"B", "\n\u{feff}\"name\",ssn,price,zip,day\n\"B")
                 .replace(",02134", ", \"02134\""),
             format!("sep=;\r\n{semicolons}"),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::stores::{AWS, S3, start_minio};
+use super::stores::{AWS, S3, with_minio};
 use super::{HIDDEN, RULES, with_door};
 use crate::assert_has;
 use crate::rig::{KEY, Rig};
@@ -21,9 +21,9 @@ fn verdicts(rig: &Rig) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "it needs MinIO, so scripts/test-conda runs it"]
 fn a_client_in_a_sandbox_with_no_network_gets_rows_from_s3_and_never_the_key() {
-    with_door(|rig| {
-        start_minio(rig);
+    with_minio(|rig| {
         rig.rules(&RULES.replace("data = 'data'", &format!("reference = {{ {S3} }}")));
         rig.policy(POLICY);
         rig.write("agent.mjs", r#"

@@ -6,7 +6,7 @@ use super::{RULES, query, refusal, with_door};
 use crate::assert_has;
 use crate::rig::Rig;
 
-const WIDE: &str = "select repeat('x', 100) from 'data/many.csv'";
+const WIDE_ROWS_QUERY: &str = "select repeat('x', 100) from 'data/many.csv'";
 
 fn with_limits(limits: &str, test: impl FnOnce(&Rig)) {
     with_door(|rig| {
@@ -49,19 +49,22 @@ fn a_runs_bytes_lift_with_the_next_run_and_a_days_do_not() {
             "5 kB a run (limits.run_bytes), which lifts with the next run",
             "8 kB a day (limits.day_bytes), which lifts at 2",
         ] {
-            let [first, second] = rig.ask_with("", &[query(WIDE), query(WIDE)]).try_into().unwrap();
+            let [first, second] = rig
+                .ask_with("", &[query(WIDE_ROWS_QUERY), query(WIDE_ROWS_QUERY)])
+                .try_into()
+                .unwrap();
             let first = first.unwrap();
             assert_has!(first["cut_off"].to_string(), words);
             assert_has!(refusal(second), words);
             total += first.to_string().len();
         }
         assert!((7000..=8000).contains(&total), "{total}");
-        assert_has!(refusal(rig.sql(WIDE)), "T00:00:00Z");
+        assert_has!(refusal(rig.sql(WIDE_ROWS_QUERY)), "T00:00:00Z");
 
         let ledger = "~/.local/state/sandbox/door/*.json";
         rig.sh(&format!("sed -i 's/\"today\":{{\"day\":[0-9]*/\"today\":{{\"day\":1/' {ledger}"))
             .ok();
-        rig.sql(WIDE).unwrap();
+        rig.sql(WIDE_ROWS_QUERY).unwrap();
         rig.sh(&format!("truncate -s 9 {ledger}")).ok();
         assert_has!(refusal(rig.sql("select 1")), "if that file is damaged, remove it");
     });
@@ -70,7 +73,7 @@ fn a_runs_bytes_lift_with_the_next_run_and_a_days_do_not() {
 #[test]
 fn doors_at_one_time_share_the_day_and_an_error_is_charged_for_what_it_quotes() {
     with_limits("call_bytes = '3kB'\nday_bytes = '10kB'", |rig| {
-        rig.sql(WIDE).unwrap();
+        rig.sql(WIDE_ROWS_QUERY).unwrap();
         let script = "for n in 1 2 3 4 5 6; do sandbox-door --rules door.toml serve < ~/requests & done; wait";
         let output = rig.sh(script).ok();
         assert!((2..=3).contains(&output.matches("row_count").count()), "{output}");
@@ -78,7 +81,7 @@ fn doors_at_one_time_share_the_day_and_an_error_is_charged_for_what_it_quotes() 
         rig.sh("rm ~/.local/state/sandbox/door/*").ok();
         let replies = rig.ask_with("", &vec![query("select cast(repeat('x', 9000) as int)"); 6]);
         let lengths =
-            Vec::from_iter(replies.iter().map(|own| refusal(own.clone()).matches('x').count()));
+            Vec::from_iter(replies.iter().map(|reply| refusal(reply.clone()).matches('x').count()));
         assert!(lengths[0] > 1000 && lengths.iter().sum::<usize>() < 10_000, "{lengths:?}");
     });
 }
@@ -147,9 +150,9 @@ fn a_query_is_ended_at_its_memory_whether_or_not_the_engine_counts_it() {
             query("select count(*) from 'data/many.csv'"),
         ];
         let [uncounted, counted, deep, plain] = rig.ask_with("", &calls).try_into().unwrap();
-        [uncounted, counted]
-            .into_iter()
-            .for_each(|own| assert_has!(refusal(own), "150 MB of memory a call (limits.memory)"));
+        [uncounted, counted].into_iter().for_each(|reply| {
+            assert_has!(refusal(reply), "150 MB of memory a call (limits.memory)")
+        });
         assert!(deep.is_err() || deep.unwrap()["rows"] == json!([[30_001]]));
         assert_eq!(plain.unwrap()["rows"], json!([[10_001]]));
     });

@@ -159,8 +159,9 @@ fn no_dots_link_glob_url_or_table_function_gets_round_the_rules() {
             assert!(!reply.contains("never-shown") && !reply.contains("rivate"), "{reply}");
         }
         let listed = rig.ask("list", json!({"path": "data"})).unwrap();
-        let paths =
-            Vec::from_iter(listed["entries"].as_array().unwrap().iter().map(|own| &own["path"]));
+        let paths = Vec::from_iter(
+            listed["entries"].as_array().unwrap().iter().map(|entry| &entry["path"]),
+        );
         assert_eq!(paths, ["data/a", "data/hard.txt", "data/people.csv"]);
         assert!(rig.http.headers("host").is_empty() && rig.questions().is_empty());
     });

@@ -1,5 +1,7 @@
 //! Roots on real servers, which each test starts on the loopback of its own network.
 
+use std::fs::File;
+
 use serde_json::{Value, json};
 
 use super::{Reply, query, refusal, with_door};
@@ -9,7 +11,7 @@ use crate::rig::{KEY, Rig};
 /// Starts a command with MinIO's made-up keys.
 pub const AWS: &str = "AWS_ACCESS_KEY_ID=made-up-id AWS_SECRET_ACCESS_KEY=$TOKEN";
 pub const S3: &str = "path = 's3://acme/reference', endpoint = 'http://127.0.0.1:9000'";
-const HEAD: &str = "deny = ['**/private*']\nhide_columns = ['ssn']\n";
+const COMMON_RULES: &str = "deny = ['**/private*']\nhide_columns = ['ssn']\n";
 
 /// The folder `acme` as it goes into a bucket.
 fn write_bucket(rig: &Rig) {
@@ -20,27 +22,45 @@ fn write_bucket(rig: &Rig) {
     rig.duckdb("copy (from 'data/people.csv') to 'acme/reference/people.parquet'");
 }
 
-/// With the bucket `acme`, and the same as `public`, which anybody may read.
-pub fn start_minio(rig: &Rig) {
-    write_bucket(rig);
-    rig.write("../upload.py", include_str!("upload.py"));
-    run_minio(rig);
-    rig.sh(&format!("{AWS} python3 ~/upload.py && rm -r acme")).ok();
+/// Like [`with_door`], with MinIO running. It has the bucket `acme`, and a copy named `public`,
+/// which anybody may read.
+pub fn with_minio(test: impl FnOnce(&Rig)) {
+    let minio = Minio::open();
+    with_door(|rig| {
+        write_bucket(rig);
+        rig.write("../upload.py", include_str!("upload.py"));
+        minio.start(rig);
+        rig.sh(&format!("{AWS} python3 ~/upload.py && rm -r acme")).ok();
+        test(rig);
+    });
 }
 
-/// An empty server, on port 9000.
-pub fn run_minio(rig: &Rig) {
-    rig.sh(
-        "MINIO_ROOT_USER=made-up-id MINIO_ROOT_PASSWORD=$TOKEN MINIO_UPDATE=off MINIO_BROWSER=off \
-             ~/stores/conda/bin/minio server --address 127.0.0.1:9000 ~/minio > ~/minio.log 2>&1 &
-         eventually 'curl -sf http://127.0.0.1:9000/minio/health/cluster'",
-    )
-    .ok();
+/// The directory in which MinIO is installed. A test that uses it must be marked `#[ignore]`, so
+/// that `scripts/test-conda` runs it and `scripts/test` does not.
+pub struct Minio(File);
+
+impl Minio {
+    /// Call this before entering the rig, whose mounts may hide the directory.
+    pub fn open() -> Self {
+        let directory = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/minio/conda"));
+        Self(directory.expect("scripts/install-minio installs MinIO"))
+    }
+
+    /// Starts an empty server on port 9000.
+    pub fn start(&self, rig: &Rig) {
+        rig.lend(&self.0, "conda");
+        rig.sh(
+            "MINIO_ROOT_USER=made-up-id MINIO_ROOT_PASSWORD=$TOKEN MINIO_UPDATE=off MINIO_BROWSER=off \
+                 ~/conda/bin/minio server --address 127.0.0.1:9000 ~/minio > ~/minio.log 2>&1 &
+             eventually 'curl -sf http://127.0.0.1:9000/minio/health/cluster'",
+        )
+        .ok();
+    }
 }
 
 /// What every store must do alike.
 fn exercise(rig: &Rig, start: &str, root: &str) {
-    rig.rules(&format!("{HEAD}roots.r = {{ {root} }}"));
+    rig.rules(&format!("{COMMON_RULES}roots.r = {{ {root} }}"));
     let ask = |call| -> Reply { rig.ask_with(start, &[call]).remove(0) };
     let (mut paths, mut cursor) = (Vec::new(), Value::Null);
     while paths.is_empty() || !cursor.is_null() {
@@ -65,9 +85,9 @@ fn exercise(rig: &Rig, start: &str, root: &str) {
 }
 
 #[test]
+#[ignore = "it needs MinIO, so scripts/test-conda runs it"]
 fn s3_is_read_with_keys_from_variables_or_a_profile() {
-    with_door(|rig| {
-        start_minio(rig);
+    with_minio(|rig| {
         exercise(rig, AWS, S3);
         rig.write(
             "../.aws/credentials",
@@ -84,9 +104,9 @@ fn s3_is_read_with_keys_from_variables_or_a_profile() {
 
 /// Google's XML API, which the client speaks, is S3's for listing and reading.
 #[test]
+#[ignore = "it needs MinIO, so scripts/test-conda runs it"]
 fn the_client_for_gcs_reads_a_public_bucket() {
-    with_door(|rig| {
-        start_minio(rig);
+    with_minio(|rig| {
         exercise(
             rig,
             "",
@@ -117,9 +137,9 @@ fn azure_is_read_with_an_account_key() {
 }
 
 #[test]
+#[ignore = "it needs MinIO, so scripts/test-conda runs it"]
 fn with_no_sign_in_nothing_is_asked_and_no_failure_shows_a_key_or_an_address() {
-    with_door(|rig| {
-        start_minio(rig);
+    with_minio(|rig| {
         let others = "roots.g = 'gs://acme'\nroots.a = { path = 'az://files', account = 'acme' }";
         rig.rules(&format!("roots.r = {{ {S3} }}\n{others}"));
         // Its trace shows that no socket is made, for a metadata service or any other.
@@ -146,7 +166,9 @@ fn with_no_sign_in_nothing_is_asked_and_no_failure_shows_a_key_or_an_address() {
             let text = refusal(reply);
             assert_has!(text, words);
             assert!(
-                [KEY, "made-up-id", "127.0.0.1", "acme"].iter().all(|own| !text.contains(own)),
+                [KEY, "made-up-id", "127.0.0.1", "acme"]
+                    .iter()
+                    .all(|detail| !text.contains(detail)),
                 "{text}"
             );
         }

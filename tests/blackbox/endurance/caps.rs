@@ -1,11 +1,11 @@
-//! Each limit holds to the number, and what is past it is refused and logged.
+//! Each limit holds exactly, and whatever exceeds it is refused and logged.
 
-use super::{FLAGS, with_trial};
+use super::{FLAGS, with_harness};
 use crate::assert_has;
 
 #[test]
 fn a_connection_past_the_limit_is_reset_until_another_closes() {
-    with_trial(|trial| {
+    with_harness(|harness| {
         let code = r#"
 held = []
 for _ in range(16384):
@@ -20,39 +20,41 @@ assert not any(map(is_reset, held)) and get(held[-1])[0] == 200
 held.pop().close()
 while b"fine!" not in ask(API, 8080, head("/ok", "Connection: close\r\n")): pass
 stage("full")"#;
-        let run = trial.start(FLAGS, code);
-        run.reach("full");
-        let peak = run.peak();
+        let run = harness.start(FLAGS, code);
+        run.await_stage("full");
+        let peak = run.peak_memory();
         run.stop();
-        let counts = trial.counts();
+        let counts = harness.counts();
         assert!(counts.blocked_for("tcp: 16384 connections are open") > 0, "{counts:?}");
         assert_eq!(counts.blocked_for("dns: 16384 connections are open"), 1);
-        trial.note(format!("At the limit of 16384 connections: {peak:.0} MiB"));
+        harness.report(format!("At the limit of 16384 connections: {peak:.0} MiB"));
     });
 }
 
 #[test]
 fn streams_are_limited_on_each_connection_and_in_all() {
-    with_trial(|trial| {
+    with_harness(|harness| {
         let code = r#"
 held = [streams("/stall", 257)]
 assert answers(held[0], 1) == [3]
 for number in range(63):
     held.append(streams("/stall", 256))
 stage("full")
-status, text = get(opened())
+status, text = get(intercepted())
 print(status, text.decode())
 held.pop().close()
-while get(opened())[0] != 200: pass
+while get(intercepted())[0] != 200: pass
 stage("freed")"#;
-        let run = trial.start(FLAGS, code);
-        run.at("full", || trial.eventually("all have come", || trial.origin.requests() == 16_384));
-        run.reach("freed");
-        let (peak, upstream) = (run.peak(), trial.origin.connections());
+        let run = harness.start(FLAGS, code);
+        run.at_stage("full", || {
+            harness.eventually("all have come", || harness.origin.requests() == 16_384)
+        });
+        run.await_stage("freed");
+        let (peak, upstream) = (run.peak_memory(), harness.origin.connections());
         run.stop();
-        assert!(trial.counts().blocked_for("https: 16384 requests are under way") > 0);
-        assert_has!(trial.rig.read("run/out"), "403 sandbox: blocked GET");
-        trial.note(format!(
+        assert!(harness.counts().blocked_for("https: 16384 requests are under way") > 0);
+        assert_has!(harness.rig.read("run/out"), "403 sandbox: blocked GET");
+        harness.report(format!(
             "At the limit of 16384 requests: {peak:.0} MiB, {upstream} connections to the origin"
         ));
     });
@@ -60,58 +62,61 @@ stage("freed")"#;
 
 #[test]
 fn a_full_table_of_names_refuses_unlisted_ones_first() {
-    with_trial(|trial| {
-        let (range, unlisted, all) = match trial.size(0, 1) {
-            0 => ("11.0.0.0/22", 889, 1022),
-            _ => ("198.18.0.0/15", 114_681, 131_070),
+    with_harness(|harness| {
+        let (range, unlisted, all) = match harness.is_full_size() {
+            false => ("11.0.0.0/22", 889, 1022),
+            true => ("198.18.0.0/15", 114_681, 131_070),
         };
-        trial.rig.policy(&format!("network.stand_ins = ['{range}']"));
+        harness.rig.policy(&format!("network.stand_ins = ['{range}']"));
         let code = r#"
 import itertools
 connection = plain()
 def fill(domain: str) -> int:
     return next(n for n in itertools.count() if not look_up(f"n{n}.{'x' * 50}.{domain}"))
 unlisted = 1 + fill("example.org")
-print(unlisted, unlisted + fill("example.net"), get(opened())[0])
+print(unlisted, unlisted + fill("example.net"), get(intercepted())[0])
 stage("full")"#;
-        let run = trial.start(&format!("{FLAGS} --allow '**.example.net'"), code);
-        let peak = run.at("full", || run.peak());
+        let run = harness.start(&format!("{FLAGS} --allow '**.example.net'"), code);
+        let peak = run.at_stage("full", || run.peak_memory());
         assert_eq!(run.finish().ok(), format!("{unlisted} {all} 200"));
-        assert_eq!(trial.counts().blocked_for("dns: too many different names"), 2);
-        trial.note(format!("At the limit of {all} names: {peak:.0} MiB"));
+        assert_eq!(harness.counts().blocked_for("dns: too many different names"), 2);
+        harness.report(format!("At the limit of {all} names: {peak:.0} MiB"));
     });
 }
 
 #[test]
 fn a_head_or_a_question_that_is_too_long_is_refused() {
-    with_trial(|trial| {
+    with_harness(|harness| {
         let code = r#"
 def many(count: int) -> str: return "".join(f"x-{n}: y\r\n" for n in range(count))
 def long(size: int) -> str: return f"x: {'y' * size}\r\n"
 for more in [many(999), long(250000), many(1000), long(270000)]:
     print(ask(API, 8080, head("/ok", more) + head("/ok", "Connection: close\r\n")).count(b"fine!"))
-assert get(opened(), "/ok", long(270000))[0] in (403, 431)
+assert get(intercepted(), "/ok", long(270000))[0] in (403, 431)
 print(b"\0\1\0\1" in ask("127.0.0.53", 53, b"\x10\x01" + question(API).ljust(4097, b"\0")))"#;
-        assert_eq!(trial.start(FLAGS, code).finish().ok(), "2\n2\n0\n0\nFalse");
-        let counts = trial.counts();
+        assert_eq!(harness.start(FLAGS, code).finish().ok(), "2\n2\n0\n0\nFalse");
+        let counts = harness.counts();
         assert_eq!(
             [counts.blocked_for("256 kB, 1,000 headers"), counts.blocked_for("malformed DNS")],
             [3, 1]
         );
-        assert_eq!(trial.origin.requests(), 4);
+        assert_eq!(harness.origin.requests(), 4);
     });
 }
 
 #[test]
 fn decompression_has_a_cap_for_all_responses_together() {
-    with_trial(|trial| {
-        // Each asks for the largest window, and lacks its end. The last byte could begin an escaped value.
+    with_harness(|harness| {
+        // Each file asks for the largest window and is cut short, so its decoder stays allocated.
+        // The `%` at the end of the brotli file could begin a percent-encoded secret.
         let make = "head -c 9M /dev/zero | zstd --long=23 | head -c -5 > ~/zstd
             head -c 100k /dev/urandom | brotli -w 24 | head -c 2000 > ~/br; printf %% >> ~/br";
-        trial.rig.sh(make).ok();
+        harness.rig.sh(make).ok();
         let mut codings = vec![("br", 1000, 31)];
-        codings.extend((trial.size(0, 1) == 1).then_some(("zstd", 9_000_000, 60)));
-        for (coding, length, most) in codings {
+        if harness.is_full_size() {
+            codings.push(("zstd", 9_000_000, 60));
+        }
+        for (coding, length, max) in codings {
             let code = format!(
                 r#"
 def start() -> http.client.HTTPResponse | None:
@@ -122,18 +127,18 @@ def start() -> http.client.HTTPResponse | None:
     with contextlib.suppress(http.client.IncompleteRead, ConnectionError):
         return response if len(response.read({length})) == {length} else None
 held = list(filter(None, (start() for _ in range(100))))
-print(len(held), get(opened())[0])
+print(len(held), get(intercepted())[0])
 stage("full")
 held.pop().close()
 while not start(): time.sleep(0.1)"#
             );
-            let run = trial.start(FLAGS, &code);
-            let peak = run.at("full", || run.peak());
-            assert_eq!(run.finish().ok(), format!("{most} 200"));
-            assert!(trial.counts().failed_for("that decompression may have") >= 100 - most);
+            let run = harness.start(FLAGS, &code);
+            let peak = run.at_stage("full", || run.peak_memory());
+            assert_eq!(run.finish().ok(), format!("{max} 200"));
+            assert!(harness.counts().failed_for("that decompression may have") >= 100 - max);
             assert!(peak < 600.0, "{peak} MiB");
-            trial.note(format!(
-                "100 stalled {coding} responses, of which {most} are kept: {peak:.0} MiB"
+            harness.report(format!(
+                "100 stalled {coding} responses, of which {max} are kept: {peak:.0} MiB"
             ));
         }
     });

@@ -1,3 +1,5 @@
+"""Functions for the clients of the endurance tests, which run inside a sandbox."""
+
 import http.client
 import os
 import socket
@@ -12,7 +14,7 @@ socket.setdefaulttimeout(100)
 
 
 def stage(name: str) -> None:
-    """Waits while the test looks."""
+    """Pauses until the test has taken its measurements for this stage."""
     open(f"run/{name}", "w").close()
     while not os.path.exists(f"run/{name}.go"):
         time.sleep(0.01)
@@ -22,6 +24,7 @@ addresses: dict[str, str] = {}
 
 
 def plain(port: int = 8080, host: str = API) -> socket.socket:
+    """Opens a TCP connection."""
     if host not in addresses:
         addresses[host] = socket.gethostbyname(host)
     connection = socket.socket()
@@ -30,11 +33,13 @@ def plain(port: int = 8080, host: str = API) -> socket.socket:
     return connection
 
 
-def opened() -> ssl.SSLSocket:
+def intercepted() -> ssl.SSLSocket:
+    """Opens a TLS connection that the proxy intercepts."""
     return CONTEXT.wrap_socket(plain(8443), server_hostname=API)
 
 
 def head(path: str, more: str = "") -> bytes:
+    """A GET request with the secret. `more` holds further header lines."""
     return f"GET {path} HTTP/1.1\r\nAuthorization: {TOKEN}\r\n{more}\r\n".encode()
 
 
@@ -46,6 +51,7 @@ def get(connection: socket.socket, path: str = "/ok", more: str = "") -> tuple[i
 
 
 def until(connection: socket.socket, end: bytes, times: int = 1) -> bytes:
+    """Reads until `end` has arrived that many times."""
     received = b""
     while received.count(end) < times:
         chunk = connection.recv(65536)
@@ -62,10 +68,12 @@ def events(connection: socket.socket) -> socket.socket:
 
 
 def is_reset(connection: socket.socket) -> bool:
+    """Whether the TCP state is CLOSE, which is 7."""
     return connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) == b"\x07"
 
 
 def question(name: str) -> bytes:
+    """A DNS query for an IPv4 address."""
     labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
     return struct.pack(">6H", 1, 256, 1, 0, 0, 0) + labels + b"\0\0\1\0\1"
 
@@ -106,5 +114,5 @@ def answers(connection: socket.socket, count: int) -> list[int]:
     return kinds
 
 
-def curl(*words: str) -> list[str]:
-    return ["curl", "-sS", "-H", f"Authorization: {TOKEN}", *words]
+def curl(*arguments: str) -> list[str]:
+    return ["curl", "-sS", "-H", f"Authorization: {TOKEN}", *arguments]

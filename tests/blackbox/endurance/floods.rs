@@ -1,77 +1,79 @@
-//! Connections that sit on memory are cut, and the calls beside them go on.
+//! Connections that hoard the proxy's memory are cut off, while ordinary calls go on working.
 
-use super::{FLAGS, Trial, with_trial};
+use super::{FLAGS, Harness, with_harness};
 
-/// The cap, and half as much for what its accounts miss and the allocator keeps.
-const MOST_MEMORY: f64 = 1536.0;
+/// The proxy's cap of 1 GB, plus half for memory that it does not count or that the allocator keeps.
+const MAX_MEMORY_MIB: f64 = 1536.0;
 
-/// `hoard` is Python that defines a function of that name, which returns one such connection.
-fn flood(trial: &Trial, what: &str, count: u64, hoard: &str) {
+/// Opens `count` connections that hoard memory. `hoarder_code` is Python that defines `hoard()`,
+/// which returns one such connection.
+fn flood(harness: &Harness, what: &str, count: u64, hoarder_code: &str) {
     let code = format!(
         r#"
-{hoard}
-stream, idle, held = events(opened()), opened(), []
+{hoarder_code}
+stream, idle, held = events(intercepted()), intercepted(), []
 assert get(idle)[0] == 200
 for _ in range({count}):
     with contextlib.suppress(ConnectionError):
         held.append(hoard())
 while not any(map(is_reset, held)): time.sleep(0.05)
-assert get(idle)[0] == get(opened())[0] == 200
-assert len(get(opened(), "/down/5000000")[1]) == 5000000
+assert get(idle)[0] == get(intercepted())[0] == 200
+assert len(get(intercepted(), "/down/5000000")[1]) == 5000000
 assert not is_reset(stream) and until(stream, b"tick!")
 stage("flooded")"#
     );
-    let run = trial.start(FLAGS, &code);
-    run.reach("flooded");
-    let peak = run.peak();
+    let run = harness.start(FLAGS, &code);
+    run.await_stage("flooded");
+    let peak = run.peak_memory();
     run.stop();
-    let cut = trial.counts().blocked_for("hold 1 GB of memory");
-    assert!(cut > 0 && peak < MOST_MEMORY, "{cut} were cut, at {peak} MiB");
-    trial.note(format!("{count} connections with {what}: {cut} cut, {peak:.0} MiB"));
+    let cut = harness.counts().blocked_for("hold 1 GB of memory");
+    assert!(cut > 0 && peak < MAX_MEMORY_MIB, "{cut} were cut, at {peak} MiB");
+    harness.report(format!("{count} connections with {what}: {cut} cut, {peak:.0} MiB"));
 }
 
 #[test]
 fn partial_heads() {
-    with_trial(|trial| {
-        let hoard = r#"
+    with_harness(|harness| {
+        let hoarder_code = r#"
 part = b"GET / HTTP/1.1\r\nx: " + b"y" * 250000
 def hoard() -> socket.socket:
     connection = plain()
     connection.sendall(part)
     return connection"#;
-        flood(trial, "250 kB of a head", trial.size(4200, 16_000), hoard);
+        flood(harness, "250 kB of a head", harness.size(4200, 16_000), hoarder_code);
     });
 }
 
 #[test]
 fn partial_hellos() {
-    with_trial(|trial| {
-        let hoard = r#"
+    with_harness(|harness| {
+        let hoarder_code = r#"
 hello = b"\1\0\xff\0" + bytes(59996)
 part = b"".join(b"\x16\3\1\x3a\x98" + hello[at:at + 15000] for at in range(0, 60000, 15000))
 def hoard() -> socket.socket:
     connection = plain(8443)
     connection.sendall(part)
     return connection"#;
-        flood(trial, "60 kB of a TLS hello", trial.size(6000, 16_000), hoard);
+        flood(harness, "60 kB of a TLS hello", harness.size(6000, 16_000), hoarder_code);
     });
 }
 
 #[test]
 fn downloads_that_nobody_reads() {
-    with_trial(|trial| {
-        let hoard = r#"
+    with_harness(|harness| {
+        let hoarder_code = r#"
 def hoard() -> socket.socket:
     connection = streams("/down/1000000000", 20)
     answers(connection, 20)
     return connection"#;
-        flood(trial, "20 unread downloads over HTTP/2", trial.size(28, 500), hoard);
+        flood(harness, "20 unread downloads over HTTP/2", harness.size(28, 500), hoarder_code);
     });
 }
 
-/// `ask` is Python that has a call of the tool sent over `connection`.
+/// Floods the MCP gateway with calls whose large answers nobody reads. `ask` is Python that sends
+/// one tool call over `connection`.
 fn flood_gateway(what: &str, ask: &str) {
-    with_trial(|trial| {
+    with_harness(|harness| {
         let server = r#"
 import json, sys
 text = "x" * 15000000
@@ -88,11 +90,11 @@ for line in sys.stdin:
             print(json.dumps({"jsonrpc": "2.0", "method": "notifications/progress", "params": report}))
     answer = results.get(asked["method"], '"error":{"code":-32601,"message":"no"}')
     print('{"jsonrpc":"2.0","id":%s,%s}' % (json.dumps(asked["id"]), answer), flush=True)"#;
-        trial.rig.write("../mcp/server.py", server);
-        trial.rig.policy(
+        harness.rig.write("../mcp/server.py", server);
+        harness.rig.policy(
             "[mcp.big]\ncommand = ['python3', '~/mcp/server.py']\nread = ['~/mcp']\ntools.get = 'allow'",
         );
-        let hoard = format!(
+        let hoarder_code = format!(
             r#"
 call = b'{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"get"}}}}'
 def post(body: bytes, more: bytes = b"") -> bytes:
@@ -103,7 +105,7 @@ def hoard() -> socket.socket:
     until(connection, b"xxx")
     return connection"#
         );
-        flood(trial, &format!("15 MB of an MCP answer unread, {what}"), 130, &hoard);
+        flood(harness, &format!("15 MB of an MCP answer unread, {what}"), 130, &hoarder_code);
     });
 }
 

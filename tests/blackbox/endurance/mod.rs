@@ -1,10 +1,16 @@
-//! Load, limits and faults. They run small here, and at full size under `scripts/stress`.
+//! Endurance tests: heavy load, the limits on resources, and faults.
+//!
+//! `scripts/test` runs them at a small size. `scripts/stress` runs them at full size, by setting:
 //!
 //! | Variable | Meaning |
 //! |---|---|
-//! | `STRESS_FIGURES` | Run at full size, and append what is measured to this file |
-//! | `STRESS_SEED` | For all that is left to chance |
-//! | `STRESS_BINARY` | Test this binary |
+//! | `STRESS_FIGURES` | Run at full size, and append the measurements to this file |
+//! | `STRESS_SEED` | The seed for every random choice |
+//! | `STRESS_BINARY` | Test this binary, and not the one that cargo has built |
+//!
+//! A test starts a Python client in a sandbox, with [`Harness::start`]. The client pauses wherever
+//! it calls `stage("name")`, and the test measures the supervisor meanwhile, with `Run::at_stage`.
+//! `client.py` has the functions that a client can call.
 
 mod caps;
 mod faults;
@@ -16,73 +22,79 @@ mod run;
 use std::env::var;
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
-use nix::mount::{MsFlags, mount};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::rig::{Rig, with_rig};
-use origin::Origin;
+use crate::rig::{Rig, bind_open_file, with_rig_within};
+use origin::CountingOrigin;
 
-/// `api.example.com` is opened, for the secret's sake, and other names are tunnelled.
+/// The usual flags of a run. `api.example.com` has a secret, so its TLS is intercepted. Connections
+/// to other hosts are tunnelled.
 const FLAGS: &str = "--allow '*.example.com:*' --secret TOKEN@api.example.com:8443 \
     --secret TOKEN@http://api.example.com:8080";
-/// What it takes to reach the limit on connections.
-const DESCRIPTORS: u64 = 20_000;
+/// The file descriptors that a process needs to reach sandbox's limit on connections.
+const MIN_DESCRIPTORS: u64 = 20_000;
+const QUICK_TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
+const FULL_SIZE_TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
 
-struct Trial<'a> {
+/// The rig, with what an endurance test needs besides.
+struct Harness<'a> {
     rig: &'a Rig,
-    origin: Origin,
+    origin: CountingOrigin,
     seed: u64,
-    /// The hard limit of each process.
+    /// Each process's hard limit on file descriptors.
     descriptors: u64,
+    /// The file for measurements. Only a run at full size has one.
     figures: Option<File>,
 }
 
-fn with_trial(test: impl FnOnce(&Trial)) {
-    // Before the rig mounts over the places where they may lie.
+fn with_harness(test: impl FnOnce(&Harness)) {
+    // Open these files now, as the rig may mount over their directories.
     let append = |path| File::options().append(true).create(true).open(path).unwrap();
     let figures = var("STRESS_FIGURES").ok().map(append);
     let binary = var("STRESS_BINARY").ok().map(|path| File::open(path).unwrap());
-    with_rig(|rig| {
+    let time_limit = if figures.is_some() { FULL_SIZE_TIME_LIMIT } else { QUICK_TIME_LIMIT };
+    with_rig_within(time_limit, |rig| {
         if let Some(binary) = binary {
-            let source = format!("/proc/self/fd/{}", binary.as_raw_fd());
-            mount::<_, _, str, str>(
-                Some(&*source),
-                "/mnt/bin/sandbox",
-                None,
-                MsFlags::MS_BIND,
-                None,
-            )
-            .unwrap();
+            bind_open_file(&binary, "/mnt/bin/sandbox");
         }
         let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-        assert!(descriptors >= DESCRIPTORS, "these tests need `ulimit -Hn` to be {DESCRIPTORS}");
+        assert!(
+            descriptors >= MIN_DESCRIPTORS,
+            "these tests need `ulimit -Hn` to be {MIN_DESCRIPTORS}"
+        );
         setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors).unwrap();
-        // Every name leads to one address here, whose ports would all be in TIME-WAIT.
+        // Every name resolves to one address here. Without reuse, TIME-WAIT would use up its ports.
         fs::write("/proc/sys/net/ipv4/tcp_tw_reuse", "1").unwrap();
         let seed = var("STRESS_SEED").map_or(1, |seed| seed.parse().unwrap());
-        test(&Trial { rig, origin: Origin::start(rig), seed, descriptors, figures });
+        test(&Harness { rig, origin: CountingOrigin::start(rig), seed, descriptors, figures });
     });
 }
 
-impl Trial<'_> {
-    fn size(&self, quick: u64, full: u64) -> u64 {
-        if self.figures.is_some() { full } else { quick }
+impl Harness<'_> {
+    fn is_full_size(&self) -> bool {
+        self.figures.is_some()
     }
 
-    fn note(&self, figure: String) {
+    /// Picks `full` under `scripts/stress`, and otherwise `quick`.
+    fn size(&self, quick: u64, full: u64) -> u64 {
+        if self.is_full_size() { full } else { quick }
+    }
+
+    /// Records a measurement for `scripts/stress` to print.
+    fn report(&self, figure: String) {
         match self.figures.as_ref() {
             Some(mut file) => writeln!(file, "{figure}").unwrap(),
             None => println!("{figure}"),
         }
     }
 
+    /// Waits until `condition` holds. If it never does, the test fails and names `what`.
     #[track_caller]
-    fn eventually(&self, what: &str, mut is_so: impl FnMut() -> bool) {
+    fn eventually(&self, what: &str, mut condition: impl FnMut() -> bool) {
         let deadline = Instant::now() + Duration::from_secs(self.size(120, 1800));
-        while !is_so() {
+        while !condition() {
             assert!(Instant::now() < deadline, "never: {what}");
             std::thread::sleep(Duration::from_millis(10));
         }

@@ -1,6 +1,15 @@
-//! An origin that only counts, and so can take any load.
+//! A web server that counts its requests and does not record them, so that it can take any load.
 //!
-//! It has TLS on port 8443, plain HTTP on 8080, and an echo on 7000.
+//! It serves HTTPS on port 8443 and plain HTTP on 8080, and echoes raw TCP on 7000.
+//!
+//! | Path | Response |
+//! |---|---|
+//! | `/ok` | `fine!` |
+//! | `/up` | The length of the request's body |
+//! | `/down/N` | N bytes of text |
+//! | `/stall` | None, ever |
+//! | `/events` | `tick!` every two seconds, without end |
+//! | `/coded/CODING` | The file `~/CODING` with that `Content-Encoding`, in a body that never ends |
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -24,63 +33,64 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::rig::{ADDRESS, HOME, KEY, Rig};
 
-/// On one connection. It is fewer than the proxy would send unasked.
-pub const MOST_STREAMS: u32 = 80;
-const PIECE: usize = 50_000;
+/// The origin's limit on HTTP/2 streams for one connection. It is lower than the proxy's limit,
+/// so that a test can show that the proxy respects it.
+pub const MAX_STREAMS: u32 = 80;
+const PIECE_BYTES: usize = 50_000;
 
-pub struct Origin {
-    seen: Arc<Seen>,
+pub struct CountingOrigin {
+    counters: Arc<Counters>,
     _runtime: Runtime,
 }
 
 #[derive(Default)]
-struct Seen {
+struct Counters {
     connections: AtomicU64,
     requests: AtomicU64,
     keys: AtomicU64,
     sent: AtomicU64,
 }
 
-impl Origin {
+impl CountingOrigin {
     pub fn start(rig: &Rig) -> Self {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build().unwrap();
-        let (seen, acceptor) = (Arc::<Seen>::default(), acceptor(rig));
+        let (counters, acceptor) = (Arc::<Counters>::default(), acceptor(rig));
         for port in [8443, 8080, 7000] {
             let (_inside, socket) = (runtime.enter(), TcpSocket::new_v4().unwrap());
             socket.bind(format!("{ADDRESS}:{port}").parse().unwrap()).unwrap();
-            let (listener, seen, acceptor) =
-                (socket.listen(4096).unwrap(), seen.clone(), acceptor.clone());
+            let (listener, counters, acceptor) =
+                (socket.listen(4096).unwrap(), counters.clone(), acceptor.clone());
             runtime.spawn(async move {
                 loop {
                     let (stream, _) = listener.accept().await.unwrap();
-                    tokio::spawn(seen.clone().take(stream, port, acceptor.clone()));
+                    tokio::spawn(counters.clone().accept(stream, port, acceptor.clone()));
                 }
             });
         }
-        Self { seen, _runtime: runtime }
+        Self { counters, _runtime: runtime }
     }
 
     pub fn connections(&self) -> u64 {
-        self.seen.connections.load(SeqCst)
+        self.counters.connections.load(SeqCst)
     }
 
     pub fn requests(&self) -> u64 {
-        self.seen.requests.load(SeqCst)
+        self.counters.requests.load(SeqCst)
     }
 
-    /// How many of them had the real key.
+    /// How many requests had the real key.
     pub fn keys(&self) -> u64 {
-        self.seen.keys.load(SeqCst)
+        self.counters.keys.load(SeqCst)
     }
 
-    /// The bytes that `/down` has got rid of.
+    /// How many bytes `/down` has been able to send.
     pub fn sent(&self) -> u64 {
-        self.seen.sent.load(SeqCst)
+        self.counters.sent.load(SeqCst)
     }
 }
 
-#[allow(deprecated, reason = "the product's provider is the one at hand")]
+#[allow(deprecated, reason = "it selects ring, the provider that sandbox itself has")]
 fn acceptor(rig: &Rig) -> TlsAcceptor {
     let pem = rig.authority.issue("*.example.com");
     let chain = vec![CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()];
@@ -91,8 +101,8 @@ fn acceptor(rig: &Rig) -> TlsAcceptor {
     Arc::new(config).into()
 }
 
-impl Seen {
-    async fn take(
+impl Counters {
+    async fn accept(
         self: Arc<Self>,
         mut stream: TcpStream,
         port: u16,
@@ -117,8 +127,8 @@ impl Seen {
         let service = hyper::service::service_fn(move |request| self.clone().respond(request));
         let mut server = auto::Builder::new(TokioExecutor::new());
         server.http1().max_headers(2000);
-        server.http2().max_concurrent_streams(MOST_STREAMS).max_header_list_size(1 << 20);
-        server.http2().max_send_buf_size(PIECE);
+        server.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(1 << 20);
+        server.http2().max_send_buf_size(PIECE_BYTES);
         server.serve_connection(TokioIo::new(stream), service).await.ok()
     }
 
@@ -127,7 +137,7 @@ impl Seen {
         request: Request<Incoming>,
     ) -> Result<Response<Either<Full<Bytes>, Channel<Bytes>>>, Infallible> {
         self.requests.fetch_add(1, SeqCst);
-        let has_key = request.headers().get("authorization").is_some_and(|own| own == KEY);
+        let has_key = request.headers().get("authorization").is_some_and(|value| value == KEY);
         self.keys.fetch_add(has_key.into(), SeqCst);
         let (head, mut body) = request.into_parts();
         let path = &head.uri.path()[1..];
@@ -145,9 +155,8 @@ impl Seen {
                 return whole(length.to_string());
             }
             "stall" => std::future::pending().await,
-            "down" => drop(tokio::spawn(self.pour(out, detail.parse().unwrap()))),
+            "down" => drop(tokio::spawn(self.send_text(out, detail.parse().unwrap()))),
             "events" => drop(tokio::spawn(tick(out, "tick!\n".into(), "tick!\n".into()))),
-            // The file that has the coding's name, and then nothing.
             "coded" => {
                 response.headers_mut().insert("content-encoding", detail.parse().unwrap());
                 let start = std::fs::read(format!("{HOME}/{detail}")).unwrap();
@@ -158,11 +167,11 @@ impl Seen {
         Ok(response)
     }
 
-    async fn pour(self: Arc<Self>, mut out: Sender<Bytes>, length: usize) -> Option<()> {
+    async fn send_text(self: Arc<Self>, mut out: Sender<Bytes>, length: usize) -> Option<()> {
         let line = b"{\"id\": 4711, \"text\": \"the quick brown fox jumps over the lazy dog\"}\n";
-        let piece = Bytes::from(line.repeat(PIECE / line.len() + 1));
-        for start in (0..length).step_by(PIECE) {
-            let size = PIECE.min(length - start);
+        let piece = Bytes::from(line.repeat(PIECE_BYTES / line.len() + 1));
+        for start in (0..length).step_by(PIECE_BYTES) {
+            let size = PIECE_BYTES.min(length - start);
             out.send_data(piece.slice(..size)).await.ok()?;
             self.sent.fetch_add(size as u64, SeqCst);
         }
@@ -170,6 +179,7 @@ impl Seen {
     }
 }
 
+/// Sends `first`, and then `others` every two seconds. The body never ends.
 async fn tick(mut out: Sender<Bytes>, first: Bytes, others: Bytes) -> Option<()> {
     out.send_data(first).await.ok()?;
     loop {

@@ -1,4 +1,6 @@
-//! A run in the background, which a test measures from outside while its client waits.
+//! A `sandbox run` in the background, which a test measures from outside while its client pauses.
+//!
+//! The test and the client signal each other through files in the project's `run/` directory.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -7,31 +9,36 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::Trial;
+use super::Harness;
 use crate::rig::{Output, PROJECT, PYTHON};
 
 pub struct Run<'a> {
-    trial: &'a Trial<'a>,
+    harness: &'a Harness<'a>,
+    /// The supervisor's process ID.
     pub pid: u32,
 }
 
-/// How often a log has each of these.
+/// The numbers of network events in a log.
 #[derive(Debug, Default)]
-pub struct Counts {
+pub struct EventCounts {
+    /// Allowed calls.
     pub allowed: u64,
+    /// Calls that have ended, with or without an error.
     pub results: u64,
-    /// By protocol and reason.
+    /// Blocked calls, by `PROTOCOL: REASON`.
     pub blocked: BTreeMap<String, u64>,
+    /// Allowed calls that failed, by their error.
     pub errors: BTreeMap<String, u64>,
 }
 
-impl Trial<'_> {
-    /// Runs Python, after `client.py`, with `run/events` for a log.
+impl Harness<'_> {
+    /// Starts Python code in a sandbox that logs to `run/events`. `flags` go to `sandbox run`.
     pub fn start(&self, flags: &str, code: &str) -> Run<'_> {
         self.start_under("", &format!("--log run/events {flags}"), code)
     }
 
-    /// `wrapper` is a command that executes its arguments.
+    /// Like [`Harness::start`], with the default log unless `flags` name another. `wrapper` is
+    /// empty, or a command that executes its arguments, such as `prlimit`.
     pub fn start_under(&self, wrapper: &str, flags: &str, code: &str) -> Run<'_> {
         self.write_client(code);
         let script = format!(
@@ -40,9 +47,10 @@ impl Trial<'_> {
              wait $!; echo $? > run/ending; mv run/ending run/status) > /dev/null 2>&1 &
             eventually '[ -s run/pid ]'; cat run/pid"
         );
-        Run { trial: self, pid: self.rig.sh(&script).ok().parse().unwrap() }
+        Run { harness: self, pid: self.rig.sh(&script).ok().parse().unwrap() }
     }
 
+    /// Writes the project's `client.py`: the helper functions, the seed, and then `code`.
     pub fn write_client(&self, code: &str) {
         let (helpers, seed) = (include_str!("client.py"), self.seed);
         let imports = "import contextlib, random, select, subprocess\n";
@@ -50,18 +58,19 @@ impl Trial<'_> {
             .write("client.py", format!("{PYTHON}{helpers}{imports}random.seed({seed})\n{code}"));
     }
 
-    /// Of `run/events`, which must be whole.
-    pub fn counts(&self) -> Counts {
+    /// Counts the events in `run/events`, which must pass `sandbox lens verify`.
+    pub fn counts(&self) -> EventCounts {
         self.rig.sh("sandbox lens verify --log run/events").ok();
-        Counts::of(format!("{PROJECT}/run/events"))
+        EventCounts::of(format!("{PROJECT}/run/events"))
     }
 
-    /// Of the lines that `sandbox lens --json` gives with these flags.
-    pub fn counts_by_lens(&self, flags: &str) -> Counts {
+    /// Counts the events that `sandbox lens --json FLAGS` prints.
+    pub fn counts_by_lens(&self, flags: &str) -> EventCounts {
         self.rig.sh(&format!("sandbox lens --json {flags} > /tmp/shown")).ok();
-        Counts::of("/tmp/shown")
+        EventCounts::of("/tmp/shown")
     }
 
+    /// Waits until every sandbox and client in the rig has ended.
     pub fn await_no_process(&self) {
         let search = "pgrep -f '^(sandbox|python3|sleep|curl)'";
         self.eventually("no process is left", || self.rig.sh(search).status == 1);
@@ -69,33 +78,36 @@ impl Trial<'_> {
 }
 
 impl Run<'_> {
-    /// Looks at the run while its client is in `stage(name)`.
+    /// Waits until the client pauses in `stage(name)`, calls `look`, and lets the client go on.
     #[track_caller]
-    pub fn at<T>(&self, name: &str, look: impl FnOnce() -> T) -> T {
-        self.reach(name);
+    pub fn at_stage<T>(&self, name: &str, look: impl FnOnce() -> T) -> T {
+        self.await_stage(name);
         let seen = look();
         fs::write(format!("{PROJECT}/run/{name}.go"), "").unwrap();
         seen
     }
 
+    /// Waits until the client pauses in `stage(name)`, and leaves it paused.
     #[track_caller]
-    pub fn reach(&self, name: &str) {
-        self.trial.eventually(name, || has(name) || has("status"));
-        assert!(has(name), "it ended before {name}: {:#?}", self.finish());
+    pub fn await_stage(&self, name: &str) {
+        self.harness.eventually(name, || run_file_exists(name) || run_file_exists("status"));
+        assert!(run_file_exists(name), "it ended before {name}: {:#?}", self.finish());
     }
 
     /// The supervisor's resident memory, in MiB.
     pub fn memory(&self) -> f64 {
-        self.status("VmRSS:")
+        self.status_mib("VmRSS:")
     }
 
-    pub fn peak(&self) -> f64 {
-        self.status("VmHWM:")
+    /// The supervisor's highest resident memory so far, in MiB.
+    pub fn peak_memory(&self) -> f64 {
+        self.status_mib("VmHWM:")
     }
 
+    /// How many file descriptors the supervisor has open.
     pub fn descriptors(&self) -> u64 {
         let path = format!("/proc/{}/fd", self.pid);
-        // Since Linux 6.2 that is its size, which needs no right to list it.
+        // Since Linux 6.2 the count is the directory's size, which needs no permission to list it.
         match fs::metadata(&path).unwrap().len() {
             0 => fs::read_dir(path).unwrap().count() as u64,
             count => count,
@@ -103,33 +115,37 @@ impl Run<'_> {
     }
 
     #[track_caller]
-    pub fn await_descriptors(&self, most: u64) {
-        self.trial.eventually("the descriptors are given back", || self.descriptors() <= most);
+    pub fn await_descriptors(&self, max: u64) {
+        self.harness.eventually("the descriptors are given back", || self.descriptors() <= max);
     }
 
-    /// Ends it with `sandbox stop`, which the supervisor must hear and heed.
+    /// Ends the run with `sandbox stop`. That also proves that the supervisor still responds.
     pub fn stop(&self) -> Output {
-        self.trial.rig.sh("sandbox stop $(head -1 run/events | grep -oP '\"run\":\"\\K\\w+')").ok();
+        self.harness
+            .rig
+            .sh("sandbox stop $(head -1 run/events | grep -oP '\"run\":\"\\K\\w+')")
+            .ok();
         let output = self.finish();
         assert_eq!(output.status, 128 + 15, "{output:#?}");
         output
     }
 
+    /// Waits for the run to end by itself.
     pub fn finish(&self) -> Output {
-        self.trial.eventually("the run ends", || has("status"));
+        self.harness.eventually("the run ends", || run_file_exists("status"));
         let [status, stdout, stderr] =
-            ["status", "out", "err"].map(|name| self.trial.rig.read(&format!("run/{name}")));
+            ["status", "out", "err"].map(|name| self.harness.rig.read(&format!("run/{name}")));
         Output { status: status.trim().parse().unwrap(), stdout, stderr }
     }
 
-    fn status(&self, key: &str) -> f64 {
+    fn status_mib(&self, key: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();
         line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
     }
 }
 
-impl Counts {
+impl EventCounts {
     fn of(path: impl AsRef<Path>) -> Self {
         let mut counts = Self::default();
         for line in BufReader::new(File::open(path).unwrap()).lines() {
@@ -154,19 +170,21 @@ impl Counts {
         counts
     }
 
-    pub fn blocked_for(&self, words: &str) -> u64 {
-        with_words(&self.blocked, words)
+    /// How many calls were blocked with a reason that contains `message`.
+    pub fn blocked_for(&self, message: &str) -> u64 {
+        count_containing(&self.blocked, message)
     }
 
-    pub fn failed_for(&self, words: &str) -> u64 {
-        with_words(&self.errors, words)
+    /// How many calls failed with an error that contains `message`.
+    pub fn failed_for(&self, message: &str) -> u64 {
+        count_containing(&self.errors, message)
     }
 }
 
-fn with_words(counts: &BTreeMap<String, u64>, words: &str) -> u64 {
-    counts.iter().filter(|(text, _)| text.contains(words)).map(|(_, count)| count).sum()
+fn count_containing(counts: &BTreeMap<String, u64>, message: &str) -> u64 {
+    counts.iter().filter(|(text, _)| text.contains(message)).map(|(_, count)| count).sum()
 }
 
-fn has(name: &str) -> bool {
+fn run_file_exists(name: &str) -> bool {
     Path::new(&format!("{PROJECT}/run/{name}")).exists()
 }

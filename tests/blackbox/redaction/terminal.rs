@@ -4,7 +4,7 @@ use super::shaped;
 use crate::rig::{KEY, TERMINAL, with_rig};
 use crate::terminal::FULL_SCREEN;
 
-const START: &str = r#"
+const PYTHON_HELPERS: &str = r#"
 import termios, time
 def until(condition):
     for _ in range(1000):
@@ -20,7 +20,7 @@ fn type_in(steps: &str) {
     with_rig(|rig| {
         rig.secret_policy("[redact]\noutput = true");
         rig.write("keys", format!("{} {KEY}\n", shaped()));
-        rig.write("session.py", format!("{TERMINAL}{START}{steps}\nprint('done')"));
+        rig.write("session.py", format!("{TERMINAL}{PYTHON_HELPERS}{steps}\nprint('done')"));
         assert_eq!(rig.sh("python3 session.py").ok(), "done");
     });
 }

@@ -1,4 +1,5 @@
-//! As much of S3 and Lambda as it takes to verify signatures. It shares no code with the product.
+//! A mock of S3 and Lambda that verifies AWS Signature Version 4. It shares no code with the
+//! product, so that the two cannot have the same fault.
 
 use std::collections::BTreeMap;
 
@@ -10,12 +11,13 @@ use ring::{digest, hmac};
 
 use super::routes::Received;
 
-/// The made-up pair that AWS's manual uses.
+/// This and [`SECRET_KEY`] are the made-up pair that AWS's manual uses.
 pub const KEY_ID: &str = "AKIAIOSFODNN7EXAMPLE";
 pub const SECRET_KEY: &str = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY";
 pub const SESSION_TOKEN: &str = "made+up/session+token==";
 
-/// A GET gives what was last sent. Like S3's, an error repeats what it could not verify.
+/// Returns the response's body, or that of an error. A GET returns the last body that was uploaded.
+/// As in S3, an error repeats the credentials that it could not verify.
 pub fn serve(head: &Parts, body: &[u8], received: &Received) -> Result<Bytes, Bytes> {
     let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap());
     if verify(head, body) != Some(true) || head.uri.path().ends_with("/denied") {
@@ -30,6 +32,7 @@ pub fn serve(head: &Parts, body: &[u8], received: &Received) -> Result<Bytes, By
     Ok(last.filter(|_| [Method::GET, Method::HEAD].contains(&head.method)).unwrap_or_default())
 }
 
+/// Whether the signature is right, in the header or in a presigned URL. `None` if a part is missing.
 fn verify(head: &Parts, body: &[u8]) -> Option<bool> {
     let header = |name: &str| head.headers.get(name)?.to_str().ok();
     let pairs = head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());

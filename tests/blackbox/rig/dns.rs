@@ -1,4 +1,4 @@
-//! The host's DNS server. A name's first label picks its addresses.
+//! The rig's DNS server. A name's first label picks its addresses: see [`addresses`].
 
 use std::net::{IpAddr, UdpSocket};
 use std::sync::{Arc, Mutex};
@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 use hickory_proto::op::{Message, OpCode, ResponseCode};
 use hickory_proto::rr::{RData, Record};
 
-/// Returns the list of names that it is asked for.
+/// Starts the server. Returns the list to which it adds each name that it is asked for.
 pub fn serve() -> Arc<Mutex<Vec<String>>> {
-    let (socket, questions) =
-        (UdpSocket::bind("127.0.0.1:53").unwrap(), Arc::<Mutex<Vec<_>>>::default());
-    let asked = questions.clone();
+    let socket = UdpSocket::bind("127.0.0.1:53").unwrap();
+    let names = Arc::<Mutex<Vec<_>>>::default();
+    let asked = names.clone();
     std::thread::spawn(move || {
         let mut buffer = [0; 1500];
         while let Ok((length, client)) = socket.recv_from(&mut buffer) {
@@ -33,7 +33,7 @@ pub fn serve() -> Arc<Mutex<Vec<String>>> {
             socket.send_to(&response.to_vec().unwrap(), client).unwrap();
         }
     });
-    questions
+    names
 }
 
 fn addresses(label: &str) -> &'static [&'static str] {
@@ -43,6 +43,7 @@ fn addresses(label: &str) -> &'static [&'static str] {
         "loopback" => &["127.0.0.1"],
         "six" => &["2001:db8::10"],
         "second" => &["203.0.113.20"],
+        // No default origin listens on the first address, so a client must try the second.
         "fallback" => &["203.0.113.99", super::ADDRESS],
         _ => &[super::ADDRESS],
     }

@@ -1,4 +1,4 @@
-//! Serves the repositories under `~/git` with git's own backend, to those who log in.
+//! The `/git` route: serves the repositories under `~/git` through `git http-backend`.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -12,6 +12,7 @@ use hyper::{Request, Response, StatusCode};
 
 use super::routes::Body;
 
+/// Answers 401 unless the request has an `Authorization` header. Any value will do.
 pub async fn serve(
     request: Request<Incoming>,
     mut response: Response<Body>,
@@ -39,7 +40,7 @@ pub async fn serve(
     let mut backend = backend.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     backend.stdin.take().unwrap().write_all(&body).unwrap();
     let output = Bytes::from(backend.wait_with_output().unwrap().stdout);
-    let end = output.windows(4).position(|four| four == b"\r\n\r\n").unwrap();
+    let end = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
     for (name, value) in
         str::from_utf8(&output[..end]).unwrap().lines().filter_map(|line| line.split_once(": "))
     {

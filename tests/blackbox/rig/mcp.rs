@@ -1,6 +1,6 @@
-//! The official MCP SDK, as `scripts/install-mcp-sdk` fetches it, with a server and a client.
+//! An MCP server and client for the tests, built on the official SDK.
 //!
-//! They lie in `~/mcp`, where no sandbox writes. `../mcp/server.mjs` lists the server's tools.
+//! They are put in `~/mcp`, which no sandbox can write to. `../mcp/server.mjs` lists the server's tools.
 
 use std::fs::File;
 
@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::{ADDRESS, Rig, with_rig};
 
 const PACKAGES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/mcp-sdk/node_modules");
-/// The two forms of the protocol: with `initialize`, and of 2026-07-28.
+/// The two forms of MCP. The earlier revisions start with `initialize`, and that of 2026-07-28 does not.
 pub const ERAS: [&str; 2] = ["earlier", "current"];
 
+/// Like [`with_rig`], with the SDK, the server and the client in `~/mcp`.
 pub fn with_sdk(test: impl FnOnce(&Rig)) {
     let packages = File::open(PACKAGES).expect("scripts/install-mcp-sdk installs the SDK");
     with_rig(|rig| {
@@ -23,13 +24,13 @@ pub fn with_sdk(test: impl FnOnce(&Rig)) {
     });
 }
 
-/// The keys of a connection that starts the server.
+/// The lines of a policy's `[mcp.NAME]` table that make the gateway start the server.
 pub fn command(era: &str) -> String {
     format!("command = ['node', '~/mcp/server.mjs', '{era}']\nread = ['~/mcp']\n")
 }
 
 impl Rig {
-    /// Starts the server outside, and returns the `url` key of a connection to it.
+    /// Starts the server outside any sandbox. Returns the `url` line for an `[mcp.NAME]` table.
     pub fn mcp_server(&self, era: &str, port: u16) -> String {
         self.sh(&format!(
             "node ~/mcp/server.mjs {era} {ADDRESS} {port} > ~/seen-{port} 2>&1 &
@@ -39,7 +40,7 @@ impl Rig {
         format!("url = 'https://mcp.example.com:{port}/mcp'\n")
     }
 
-    /// The requests that the server on this port has had, each with its `headers` and its `body`.
+    /// The requests that the server on this port has received, each with its `headers` and its `body`.
     pub fn mcp_requests(&self, port: u16) -> Vec<Value> {
         let seen = self.read(&format!("../seen-{port}"));
         seen.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()

@@ -1,4 +1,4 @@
-//! A web server that remembers what it was sent.
+//! A web server that records its requests, and the CA that signs its certificates.
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -19,24 +19,28 @@ use tokio_rustls::LazyConfigAcceptor;
 
 use super::routes::{Received, respond};
 
+/// A certificate authority that exists for one test.
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
+/// The HTTP versions that an origin offers in its TLS handshake.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocols {
+    /// HTTP/2 and HTTP/1.1.
     Both,
     Http1Only,
 }
 
+/// A running web server. It answers for any host name, as `routes.rs` describes.
 #[derive(Clone, Default)]
 pub struct Origin {
     connections: Arc<AtomicUsize>,
-    requests: Arc<Mutex<Vec<Seen>>>,
+    requests: Arc<Mutex<Vec<RecordedRequest>>>,
     received: Received,
 }
 
 #[derive(Clone, Debug)]
-pub struct Seen {
-    /// As in `GET /path?query HTTP/2.0`.
+pub struct RecordedRequest {
+    /// The request line, as in `GET /path?query HTTP/2.0`.
     pub line: String,
     pub headers: HeaderMap,
 }
@@ -50,17 +54,18 @@ impl Authority {
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
+    /// The CA's certificate.
     pub fn pem(&self) -> String {
         self.0.pem()
     }
 
-    /// A certificate and its key, in one file, for a server that is not the rig's own.
+    /// A certificate for `name` and its key, as one PEM text, for a server that the test starts itself.
     pub fn issue(&self, name: &str) -> String {
         let (key, params) = (KeyPair::generate().unwrap(), CertificateParams::new([name.into()]));
         params.unwrap().signed_by(&key, &self.0).unwrap().pem() + &key.serialize_pem()
     }
 
-    #[allow(deprecated, reason = "the product's provider is the one at hand")]
+    #[allow(deprecated, reason = "it selects ring, the provider that sandbox itself has")]
     fn config(&self, name: String, protocols: Protocols) -> Arc<rustls::ServerConfig> {
         let (key, mut params) =
             (KeyPair::generate().unwrap(), CertificateParams::new([name]).unwrap());
@@ -101,19 +106,23 @@ impl Origin {
         origin
     }
 
+    /// How many connections the server has accepted.
     pub fn connections(&self) -> usize {
         self.connections.load(Ordering::SeqCst)
     }
 
-    pub fn requests(&self) -> Vec<Seen> {
+    /// Every request so far, in order.
+    pub fn requests(&self) -> Vec<RecordedRequest> {
         self.requests.lock().unwrap().clone()
     }
 
+    /// The request line of every request so far.
     pub fn lines(&self) -> Vec<String> {
-        self.requests().into_iter().map(|seen| seen.line).collect()
+        self.requests().into_iter().map(|request| request.line).collect()
     }
 
-    /// The whole bodies and messages that `/keep`, `/talk`, the AWS routes and the model were sent.
+    /// The request bodies and WebSocket messages that were sent to `/keep`, `/talk`, the AWS routes
+    /// and the model's API.
     pub fn received(&self) -> Vec<String> {
         self.received
             .lock()
@@ -123,10 +132,10 @@ impl Origin {
             .collect()
     }
 
-    /// One header of each request, or "" where it had none.
+    /// The value of this header in each request, or "" for a request without it.
     pub fn headers(&self, name: &str) -> Vec<String> {
-        let value = |seen: &Seen| {
-            seen.headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned()
+        let value = |request: &RecordedRequest| {
+            request.headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned()
         };
         self.requests().iter().map(value).collect()
     }
@@ -148,7 +157,10 @@ impl Origin {
         let service = hyper::service::service_fn(move |request: Request<Incoming>| {
             let target = request.uri().path_and_query().map_or("", |target| target.as_str());
             let line = format!("{} {target} {:?}", request.method(), request.version());
-            self.requests.lock().unwrap().push(Seen { line, headers: request.headers().clone() });
+            self.requests
+                .lock()
+                .unwrap()
+                .push(RecordedRequest { line, headers: request.headers().clone() });
             let received = self.received.clone();
             async { Ok::<_, Infallible>(respond(request, received).await) }
         });

@@ -1,31 +1,43 @@
-//! What an origin answers.
+//! What an origin answers. The first segment of the path picks the route.
+//!
+//! | Path | Response |
+//! |---|---|
+//! | `/reflect` | The `Authorization` header and the URI in the body, and the header again in `x-reflected` |
+//! | `/drip` | The `Authorization` header a byte at a time, and again in the trailer `x-last` |
+//! | `/duplex` | Each piece of the request's body as it arrives, and then its trailers |
+//! | `/count` | The length of the request's body |
+//! | `/megabytes/N` | N MiB of zeros |
+//! | `/abort` | The start of a body, which is then broken off |
+//! | `/files/PATH` | The file `~/files/PATH`, or 404 |
+//! | `/served/PATH?QUERY` | The file `~/served/PATH`. The query sets the `status`, the size of each `piece`, and any header. |
+//! | `/keep`, `/examplebucket` | The request's body, which is also recorded for `Origin::received` |
+//! | `/bucket`, `/2015-03-31` | S3 and Lambda: see `aws.rs` |
+//! | `/git` | Repositories: see `git.rs` |
+//! | `/socket`, `/talk` | WebSockets: see `websocket.rs` |
+//! | A model's API, such as `/v1/messages` | See `model/mod.rs` |
+//! | Any other | `hello` |
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use http_body_util::channel::{Channel, Sender};
 use hyper::body::Incoming;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, Response, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{aws, model};
+use super::{aws, git, model, websocket};
 
-/// From RFC 6455.
-const WEBSOCKET_ID: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
-
+/// A response's body, which a task fills through a [`BodySender`].
 pub type Body = Channel<Bytes, std::io::Error>;
+type BodySender = Sender<Bytes, std::io::Error>;
+/// The request bodies and WebSocket messages that an origin has recorded.
 pub type Received = Arc<Mutex<Vec<Bytes>>>;
 
-/// The first segment of the path picks the behaviour.
 pub async fn respond(mut request: Request<Incoming>, received: Received) -> Response<Body> {
-    let (mut sender, body) = Body::new(4);
+    let (sender, body) = Body::new(4);
     let mut response = Response::new(body);
     let credentials =
         request.headers().get("authorization").cloned().unwrap_or(HeaderValue::from_static(""));
@@ -33,76 +45,37 @@ pub async fn respond(mut request: Request<Incoming>, received: Received) -> Resp
     let headers = response.headers_mut();
     if let Some(answer) = model::api(request.uri().path()) {
         let body = request.into_body().collect().await.unwrap_or_default().to_bytes();
-        let (kind, pieces) = answer(&String::from_utf8_lossy(&body));
+        let (content_type, pieces) = answer(&String::from_utf8_lossy(&body));
         received.lock().unwrap().push(body);
-        headers.insert("content-type", HeaderValue::from_static(kind));
-        tokio::spawn(async move {
-            for piece in pieces {
-                sender.send_data(piece.into()).await.ok()?;
-                tokio::time::sleep(Duration::from_millis(2)).await;
-            }
-            Some(())
-        });
+        headers.insert("content-type", HeaderValue::from_static(content_type));
+        tokio::spawn(send_slowly(pieces, sender));
         return response;
     }
     match route.as_str() {
         "reflect" => {
+            let length = credentials.len() + request.uri().to_string().len();
             headers.insert("x-reflected", credentials.clone());
-            headers.insert(
-                "content-length",
-                (credentials.len() + request.uri().to_string().len()).into(),
-            );
+            headers.insert("content-length", length.into());
         }
         "drip" | "duplex" => drop(headers.insert("trailer", HeaderValue::from_static("x-last"))),
-        // The query gives the response's headers, its `status`, and the size of each `piece`.
-        "served" => {
-            for (name, value) in parameters(request.uri()) {
-                match name {
-                    "status" => *response.status_mut() = value.parse().unwrap(),
-                    _ => drop(response.headers_mut().append(
-                        name.parse::<HeaderName>().unwrap(),
-                        value.replace('+', " ").parse().unwrap(),
-                    )),
-                }
-            }
-        }
+        "served" => set_head_from_query(&mut response, request.uri()),
         "keep" | "examplebucket" | "bucket" | "2015-03-31" => {
-            let (head, body) = request.into_parts();
-            let body = body.collect().await.map(|body| body.to_bytes());
-            let answer = match (body, matches!(&*route, "keep" | "examplebucket")) {
-                (Err(_), _) => Err(Bytes::new()),
-                (Ok(body), true) => Ok((body.clone(), body)),
-                (Ok(body), false) => {
-                    aws::serve(&head, &body, &received).map(|answer| (body, answer))
-                }
-            };
-            let answer =
-                answer.map(|(body, answer)| (received.lock().unwrap().push(body), answer).1);
-            headers.insert(
-                "content-length",
-                answer.as_ref().unwrap_or_else(|error| error).len().into(),
-            );
-            headers.insert("etag", HeaderValue::from_static("\"any\""));
-            headers
-                .insert("last-modified", HeaderValue::from_static("Mon, 05 Jan 2026 10:00:00 GMT"));
-            *response.status_mut() =
-                if answer.is_ok() { StatusCode::OK } else { StatusCode::FORBIDDEN };
-            let _ = sender.send_data(answer.unwrap_or_else(|error| error)).await;
-            return response;
+            let answer = record_body(&route, request, &received).await;
+            return respond_as_s3(answer, response, sender).await;
         }
-        "git" => return super::git::serve(request, response, sender).await,
+        "git" => return git::serve(request, response, sender).await,
         "talk" => {
-            let key = [request.headers()["sec-websocket-key"].as_bytes(), WEBSOCKET_ID].concat();
-            let accept = BASE64_STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &key));
-            headers.insert("sec-websocket-accept", accept.parse().unwrap());
-            tokio::spawn(talk(hyper::upgrade::on(&mut request), received));
-            return switched(response);
+            let accept = websocket::accept_value(&request.headers()["sec-websocket-key"]);
+            headers.insert("sec-websocket-accept", accept);
+            tokio::spawn(websocket::echo(hyper::upgrade::on(&mut request), received));
+            return websocket::switch_protocols(response);
         }
         "socket" => {
-            tokio::spawn(websocket(hyper::upgrade::on(&mut request), credentials));
-            return switched(response);
+            let upgrade = hyper::upgrade::on(&mut request);
+            tokio::spawn(websocket::reflect_credentials(upgrade, credentials));
+            return websocket::switch_protocols(response);
         }
-        "files" if !std::path::Path::new(&file_of(&request)).is_file() => {
+        "files" if !Path::new(&file_of(&request)).is_file() => {
             *response.status_mut() = StatusCode::NOT_FOUND
         }
         "files" if request.uri().path().ends_with('/') => {
@@ -110,15 +83,68 @@ pub async fn respond(mut request: Request<Incoming>, received: Received) -> Resp
         }
         _ => {}
     }
-    tokio::spawn(async move { fill(&route, request, credentials, sender).await });
+    tokio::spawn(async move { send_body(&route, request, credentials, sender).await });
     response
 }
 
-async fn fill(
+async fn send_slowly(pieces: Vec<String>, mut sender: BodySender) -> Option<()> {
+    for piece in pieces {
+        sender.send_data(piece.into()).await.ok()?;
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    Some(())
+}
+
+fn set_head_from_query(response: &mut Response<Body>, uri: &Uri) {
+    for (name, value) in parameters(uri) {
+        if name == "status" {
+            *response.status_mut() = value.parse().unwrap();
+        } else {
+            let value = value.replace('+', " ").parse().unwrap();
+            response.headers_mut().append(name.parse::<HeaderName>().unwrap(), value);
+        }
+    }
+}
+
+/// Records the request's body, unless it is incomplete or the AWS mock refuses it. Returns the
+/// response's body, or that of an error.
+async fn record_body(
+    route: &str,
+    request: Request<Incoming>,
+    received: &Received,
+) -> Result<Bytes, Bytes> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await.map_err(|_| Bytes::new())?.to_bytes();
+    let answer = match route {
+        "keep" | "examplebucket" => body.clone(),
+        _ => aws::serve(&head, &body, received)?,
+    };
+    received.lock().unwrap().push(body);
+    Ok(answer)
+}
+
+/// Sends the answer with the headers that an S3 client expects. An error gets the status 403.
+async fn respond_as_s3(
+    answer: Result<Bytes, Bytes>,
+    mut response: Response<Body>,
+    mut sender: BodySender,
+) -> Response<Body> {
+    *response.status_mut() = if answer.is_ok() { StatusCode::OK } else { StatusCode::FORBIDDEN };
+    let (Ok(body) | Err(body)) = answer;
+    let headers = response.headers_mut();
+    headers.insert("content-length", body.len().into());
+    headers.insert("etag", HeaderValue::from_static("\"any\""));
+    headers.insert("last-modified", HeaderValue::from_static("Mon, 05 Jan 2026 10:00:00 GMT"));
+    let _ = sender.send_data(body).await;
+    response
+}
+
+/// Sends the body of the routes that stream it. Stops early if the client has gone.
+async fn send_body(
     route: &str,
     request: Request<Incoming>,
     credentials: HeaderValue,
-    mut out: Sender<Bytes, std::io::Error>,
+    mut out: BodySender,
 ) -> Option<()> {
     let (uri, file) = (request.uri().to_string(), file_of(&request));
     let piece = parameters(request.uri())
@@ -137,7 +163,6 @@ async fn fill(
             }
             out.send_trailers(last(credentials)).await.ok()
         }
-        // Each piece of the request comes back at once, and then its trailer.
         "duplex" => {
             while let Some(frame) = body.frame().await {
                 out.send(frame.ok()?).await.ok()?;
@@ -185,47 +210,7 @@ fn parameters(uri: &Uri) -> impl Iterator<Item = (&str, &str)> {
     uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='))
 }
 
-fn switched(mut response: Response<Body>) -> Response<Body> {
-    response.headers_mut().insert("connection", HeaderValue::from_static("upgrade"));
-    response.headers_mut().insert("upgrade", HeaderValue::from_static("websocket"));
-    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
-    response
-}
-
 fn file_of(request: &Request<Incoming>) -> String {
     let path = request.uri().path();
     format!("{}{path}{}", super::HOME, if path.ends_with('/') { "index.html" } else { "" })
-}
-
-/// Sends the credentials as one message in two fragments, and then repeats one short message.
-async fn websocket(upgrade: hyper::upgrade::OnUpgrade, credentials: HeaderValue) -> Option<()> {
-    let mut stream = TokioIo::new(upgrade.await.ok()?);
-    let (front, back) = credentials.as_bytes().split_at(credentials.len() / 2);
-    let frame = |first: u8, payload: &[u8]| [&[first, payload.len() as u8], payload].concat();
-    stream.write_all(&[frame(0x01, front), frame(0x80, back)].concat()).await.ok()?;
-    let mut head = [0; 6];
-    stream.read_exact(&mut head).await.ok()?;
-    let mut payload = vec![0; usize::from(head[1] & 0x7f)];
-    stream.read_exact(&mut payload).await.ok()?;
-    payload.iter_mut().zip(head[2..].iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
-    stream.write_all(&frame(0x81, &payload)).await.ok()?;
-    stream.shutdown().await.ok()
-}
-
-/// Sends each short frame back, and keeps each message.
-async fn talk(upgrade: hyper::upgrade::OnUpgrade, received: Received) -> Option<()> {
-    let (mut stream, mut message) = (TokioIo::new(upgrade.await.ok()?), Vec::new());
-    loop {
-        let mut head = [0; 6];
-        stream.read_exact(&mut head).await.ok()?;
-        let mut payload = vec![0; usize::from(head[1] & 0x7f)];
-        stream.read_exact(&mut payload).await.ok()?;
-        payload.iter_mut().zip(head[2..].iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
-        message.extend(&payload);
-        if (0x80..0x88).contains(&head[0]) {
-            received.lock().unwrap().push(std::mem::take(&mut message).into());
-        }
-        stream.write_all(&[&[head[0], head[1] & 0x7f], &payload[..]].concat()).await.ok()?;
-        (head[0] != 0x88).then_some(())?;
-    }
 }

@@ -1,6 +1,13 @@
-//! What the tests' scripts start with.
+//! Helper functions that the tests' shell scripts and Python programs can call.
 
-/// For both sides. Every wait is for a condition, and is bounded.
+/// The start of every shell script, inside a sandbox and outside.
+///
+/// | Function | What it does |
+/// |---|---|
+/// | `eventually 'CONDITION'` | Repeats a command until it succeeds. Exits with 99 after about 30 s. |
+/// | `pause PID` | Stops a process, and waits until its state is `T`, or `t` if it is traced |
+/// | `tool NAME ARGUMENTS [CONNECTION]` | In a sandbox, calls an MCP tool and prints the JSON-RPC response |
+/// | `status ARGUMENT...` | Runs curl, and prints only the HTTP status and a space. No response is `000`. |
 pub const SHELL: &str = r#"
 eventually() {
     tries=0
@@ -9,9 +16,7 @@ eventually() {
         sleep 0.02
     done
 }
-# Stops a process, and waits until it stands still. Its state is then T, or t if it is traced.
 pause() { kill -STOP "$1"; eventually "grep -qi '^State:.t' /proc/$1/status"; }
-# Inside: `tool NAME ARGUMENTS [CONNECTION]` calls an MCP tool, and prints the JSON-RPC response.
 tool() {
     printf '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"%s","arguments":%s}}' "$1" "$2" |
         curl -s -m 90 --data-binary @- "http://mcp.sandbox.internal/$3"
@@ -19,6 +24,8 @@ tool() {
 status() { curl -s -m 20 -o /dev/null -w '%{http_code} ' "$@"; }
 "#;
 
+/// The start of the code that `Rig::python` runs. `dial` opens a TCP connection, `tls` opens a TLS
+/// connection with strict checks, and `ask` sends bytes and returns the whole reply.
 pub const PYTHON: &str = r#"
 import socket
 import ssl
@@ -31,7 +38,7 @@ def strict() -> ssl.SSLContext:
 def tls(host: str, name: str = "") -> ssl.SSLSocket:
     return strict().wrap_socket(dial(host, 443), server_hostname=name or host)
 def rest(connection: socket.socket) -> bytes:
-    """All that the peer still sends, and how it ended if that was by a reset."""
+    """Reads until the connection ends. Appends <reset> if the peer reset it."""
     received = bytearray()
     try:
         while chunk := connection.recv(65536):
@@ -48,7 +55,8 @@ def ask(host: str, port: int, request: bytes) -> bytes:
     return rest(connection)
 "#;
 
-/// Types into an interactive shell.
+/// Python that starts an interactive bash on a pseudo-terminal. `send(keys, expected)` types the
+/// keys, and returns the output once that contains `expected`.
 pub const TERMINAL: &str = r#"
 import os, pty, select, sys
 pid, terminal = pty.fork()

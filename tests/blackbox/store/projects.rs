@@ -5,7 +5,7 @@ use crate::rig::{Rig, with_rig};
 
 /// What a run in each of the projects `a`, `b` and `c` sends, or `-` if it sends nothing.
 fn sent(rig: &Rig) -> String {
-    let one = |project| {
+    let sent_from = |project| {
         let before = rig.https.requests().len();
         let run =
             format!(r#"cd ~/{project}; sandbox run --secret SHOP_KEY -- sh -c "$INNER"; true"#);
@@ -15,7 +15,7 @@ fn sent(rig: &Rig) -> String {
             .get(before)
             .map_or("-".into(), |value| value.replace("made-up-", ""))
     };
-    ["a", "b", "c"].map(one).join(" ")
+    ["a", "b", "c"].map(sent_from).join(" ")
 }
 
 fn set(project: &str, value: &str, flags: &str) -> String {

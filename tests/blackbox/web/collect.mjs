@@ -45,7 +45,7 @@ await inBrowser(async (page) => {
       .locator("main")
       .locator("input:not([type=file]), select")
       .evaluateAll((fields) =>
-        fields.map((it) => (it.type === "checkbox" ? it.checked : it.value)),
+        fields.map((field) => (field.type === "checkbox" ? field.checked : field.value)),
       );
   const chosen = await state(page);
   for (const comeBack of [
@@ -60,7 +60,7 @@ await inBrowser(async (page) => {
   await shows(second, "#missing", "Enter the value of SHOP_KEY");
   assert.deepEqual(
     await state(second),
-    chosen.map((it) => (it === VALUE ? "" : it)),
+    chosen.map((value) => (value === VALUE ? "" : value)),
   );
   await page.reload();
   await shows(page, ".key .remark", `${VALUE.length} characters`);

@@ -7,7 +7,7 @@ import { writeFileSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { chromium } from "playwright-core";
 
-const PATIENCE = 60_000;
+const TIMEOUT_MS = 60_000;
 
 export const sandbox = (...words) => execFileSync("sandbox", words, { stdio: "pipe" }).toString();
 
@@ -30,7 +30,7 @@ export function report(log) {
 export async function inBrowser(test) {
   const browser = await chromium.launch({ executablePath: "/usr/bin/chromium" });
   const page = await browser.newPage({ permissions: ["clipboard-read", "clipboard-write"] });
-  page.setDefaultTimeout(PATIENCE);
+  page.setDefaultTimeout(TIMEOUT_MS);
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on(
@@ -54,12 +54,12 @@ export async function inBrowser(test) {
 
 /** Waits until the elements have these texts, with white space as one space. */
 export async function shows(page, selector, ...wanted) {
-  for (const end = Date.now() + PATIENCE; ; await setTimeout(25)) {
+  for (const end = Date.now() + TIMEOUT_MS; ; await setTimeout(25)) {
     const texts = (await page.locator(selector).allInnerTexts()).map((text) =>
       text.replace(/\s+/g, " ").trim(),
     );
-    const fits = (it, index) =>
-      it instanceof RegExp ? it.test(texts[index]) : it === texts[index];
+    const fits = (pattern, index) =>
+      pattern instanceof RegExp ? pattern.test(texts[index]) : pattern === texts[index];
     if (texts.length === wanted.length && wanted.every(fits)) return;
     if (Date.now() > end) assert.deepEqual(texts, wanted);
   }

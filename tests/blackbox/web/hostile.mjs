@@ -44,8 +44,8 @@ await inBrowser(async (page) => {
     });
     assert.doesNotMatch(all, /[\p{Cc}\p{Cf}]/u);
   }
-  const own = (await serve()).link;
-  for (const link of [own, (await serve("--log", "events")).link, report("events")]) {
+  const runLink = (await serve()).link;
+  for (const link of [runLink, (await serve("--log", "events")).link, report("events")]) {
     await page.goto(link);
     await isText(".review");
     for (const key of "3456") {
@@ -69,7 +69,7 @@ await inBrowser(async (page) => {
     page.removeAllListeners("console");
     await assert.rejects(page.evaluate(slip), /TrustedHTML/);
   }
-  await page.goto(own);
+  await page.goto(runLink);
   await page.locator(".allow").first().click();
   await isText("dialog");
   await page.getByRole("button", { name: "Add the rule" }).click();

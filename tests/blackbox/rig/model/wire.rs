@@ -1,10 +1,10 @@
-//! A turn as the events of each provider's API.
+//! Encodes the mock model's turn as the streamed events of each provider's API.
 
 use serde_json::{Value, json};
 
 use super::Turn;
 
-/// Anthropic's.
+/// Anthropic's Messages API.
 pub fn messages(turn: Turn) -> Vec<Value> {
     let (block, deltas, reason) = match turn {
         Turn::Call { id, tool, arguments } => (
@@ -37,7 +37,7 @@ pub fn messages(turn: Turn) -> Vec<Value> {
     events
 }
 
-/// OpenAI's.
+/// OpenAI's Responses API.
 pub fn responses(turn: Turn) -> Vec<Value> {
     let (item, pieces) = match turn {
         Turn::Call { id, tool, arguments } => {
@@ -76,7 +76,7 @@ pub fn responses(turn: Turn) -> Vec<Value> {
     events
 }
 
-/// OpenAI's older one, which most other providers copy.
+/// OpenAI's Chat Completions API, which most other providers copy.
 pub fn chat(turn: Turn) -> Vec<Value> {
     let (deltas, reason) = match turn {
         Turn::Call { id, tool, arguments } => {
@@ -96,13 +96,13 @@ pub fn chat(turn: Turn) -> Vec<Value> {
     deltas.into_iter().map(|delta| chunk(delta, None)).chain([last]).collect()
 }
 
-/// The same, when it is not streamed.
+/// A Chat Completions response that is not streamed.
 pub fn whole_chat(text: &str) -> Value {
     let message = json!({"role": "assistant", "content": text});
     json!({"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
 }
 
-/// Google's.
+/// Google's Gemini API.
 pub fn gemini(turn: Turn) -> Vec<Value> {
     let parts = match turn {
         Turn::Call { tool, arguments, .. } => {

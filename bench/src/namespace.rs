@@ -1,4 +1,5 @@
-//! Where everything runs: namespaces with no way out, an ordinary user, and one directory at `/mnt`.
+//! Sets up where the benchmark runs: new namespaces with no outside network, as an ordinary user,
+//! with all its files in one directory that is mounted at `/mnt`.
 
 use std::fs;
 use std::path::Path;
@@ -7,21 +8,24 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use nix::unistd::Uid;
 
-use crate::race::finish;
-use crate::{peers, watch};
+use crate::measure::run_to_end;
+use crate::{observer, peers};
 
-pub const PLACE: &str = "/mnt";
+pub const ROOT: &str = "/mnt";
 pub const SANDBOX: &str = "/mnt/bin/sandbox";
 pub const BENCH: &str = "/mnt/bin/sandbox-bench";
 pub const TOOLCHAIN: &str = "/mnt/rust";
 
-/// Its arguments are the directory, the peers' directory, the toolchain, and a command.
+/// The script that runs first in the namespaces. Its arguments are the benchmark's directory, the
+/// peers' directory, the Rust toolchain, and the command to run.
 const SETUP: &str = r#"
     ip link set lo up
     ip route add local 203.0.113.0/24 dev lo
     echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
     mount --bind "$2" "$1/peers"
-    if [ -d "$1/stores" ]; then mount --bind "$2/../stores" "$1/stores"; fi
+    for name in minio stores; do
+        if [ -d "$1/$name" ]; then mount --bind "$2/../$name" "$1/$name"; fi
+    done
     mount --bind "$3" "$1/rust"
     mount --rbind "$1" /mnt
     mount --bind /mnt/hosts /etc/hosts
@@ -32,12 +36,12 @@ const SETUP: &str = r#"
     shift 3
     "$@""#;
 
-/// Runs this program again in there.
+/// Runs this program again in the new namespaces, with the argument `inside`.
 pub fn enter(sandbox: &Path, peers: &Path, parts: &[&str]) -> Result<()> {
     let peers = peers.canonicalize()?;
-    // On a real disk, as a user's logs are.
-    let place = tempfile::tempdir_in(peers.join(".."))?;
-    let path = |name| place.path().join(name);
+    // Not in /tmp, which may be in memory: the logs must go to a real disk, as a user's do.
+    let directory = tempfile::tempdir_in(peers.join(".."))?;
+    let path = |name| directory.path().join(name);
     ["bin", "peers", "rust"].into_iter().try_for_each(|name| fs::create_dir(path(name)))?;
     fs::copy(sandbox, path("bin/sandbox"))?;
     fs::copy(std::env::current_exe()?, path("bin/sandbox-bench"))?;
@@ -45,9 +49,10 @@ pub fn enter(sandbox: &Path, peers: &Path, parts: &[&str]) -> Result<()> {
     fs::write(path("passwd"), "root:x:0:0::/root:/bin/sh\nbench:x:4242:4242::/mnt:/bin/sh\n")?;
     fs::write(path("group"), "root:x:0:\nbench:x:4242:\n")?;
     if parts.is_empty() || parts.contains(&"watch") {
-        watch::vendor(&path("work"))?;
+        observer::vendor(&path("work"))?;
     }
     if parts.is_empty() || parts.contains(&"door") {
+        fs::create_dir(path("minio"))?;
         fs::create_dir(path("stores"))?;
         fs::copy(peers.join("../../door/release/sandbox-door"), path("bin/sandbox-door"))?;
     }
@@ -57,7 +62,7 @@ pub fn enter(sandbox: &Path, peers: &Path, parts: &[&str]) -> Result<()> {
     let switch = match is_root {
         _ if std::env::var_os("BENCH_AS_ROOT").is_some() => "",
         true => {
-            finish(Command::new("chown").args(["-R", "4242:4242"]).arg(place.path()))?;
+            run_to_end(Command::new("chown").args(["-R", "4242:4242"]).arg(directory.path()))?;
             "setpriv --reuid 4242 --regid 4242 --clear-groups"
         }
         false => "unshare --map-user 4242 --map-group 4242",
@@ -67,7 +72,7 @@ pub fn enter(sandbox: &Path, peers: &Path, parts: &[&str]) -> Result<()> {
     command.args("--net --mount --pid --fork --kill-child --mount-proc sh -ec".split(' '));
     command
         .args([SETUP, "sh"])
-        .args([place.path(), &peers])
+        .args([directory.path(), &peers])
         .arg(str::from_utf8(&toolchain)?.trim());
     command.args(switch.split_whitespace()).args([BENCH, "inside"]).args(parts);
     command.env_clear().envs(std::env::var("BENCH_ONLY").map(|only| ("BENCH_ONLY", only)));

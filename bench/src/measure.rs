@@ -1,4 +1,4 @@
-//! Runs contenders in turns, in a home of their own.
+//! Runs the contenders in turns, and prints how they compare.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -8,34 +8,36 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::arena::PLACE;
+use crate::namespace::ROOT;
 use crate::origin::KEY;
 
 pub const PATH: &str = "/mnt/bin:/usr/bin:/bin:/usr/sbin";
 
+/// A temporary home directory, with the project in which the commands run.
 pub struct Bench {
     pub project: PathBuf,
     pub home: TempDir,
 }
 
+/// Each contender's name and command. The first is the baseline for the others.
 pub type Contenders = Vec<(String, Command)>;
 
-/// How a contender's figure is set against the first's.
+/// How a contender's measurement is compared with the baseline's.
 #[derive(Clone, Copy)]
-pub enum Against {
+pub enum Relation {
     Ratio,
     Difference,
 }
 
 impl Bench {
     pub fn new() -> Result<Self> {
-        let home = tempfile::tempdir_in(PLACE)?;
+        let home = tempfile::tempdir_in(ROOT)?;
         let project = home.path().join("project");
         std::fs::create_dir(&project)?;
         Ok(Self { project, home })
     }
 
-    /// `arguments` are split at spaces.
+    /// A command with a fixed environment and no output. `arguments` are split at spaces.
     pub fn command(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(&self.project);
@@ -49,14 +51,14 @@ impl Bench {
     }
 }
 
-pub fn finish(command: &mut Command) -> Result<()> {
+pub fn run_to_end(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
     ensure!(status.success(), "{command:?} has failed: {status}");
     Ok(())
 }
 
-/// The number that a command prints.
-pub fn figure(command: &mut Command) -> Result<f64> {
+/// Runs a command, and returns the number that it prints.
+pub fn printed_number(command: &mut Command) -> Result<f64> {
     let output = command.stdout(Stdio::piped()).output()?;
     let number = String::from_utf8_lossy(&output.stdout).trim().parse().ok();
     number.filter(|_| output.status.success()).with_context(|| {
@@ -64,8 +66,9 @@ pub fn figure(command: &mut Command) -> Result<f64> {
     })
 }
 
-/// Times each contender from start to exit. A twentieth more rounds, at least one, warm it up.
-pub fn race(
+/// Times each contender from start to exit. `prepare` runs before each timing. One warm-up round for
+/// every 20 rounds comes first, and is not counted.
+pub fn compare_times(
     title: &str,
     rounds: usize,
     mut contenders: Contenders,
@@ -74,25 +77,25 @@ pub fn race(
     let mut time = |command: &mut Command| {
         prepare()?;
         let start = Instant::now();
-        finish(command).map(|()| start.elapsed().as_secs_f64() * 1000.0)
+        run_to_end(command).map(|()| start.elapsed().as_secs_f64() * 1000.0)
     };
     for _ in 0..rounds.div_ceil(20) {
         contenders.iter_mut().try_for_each(|(_, command)| time(command).map(drop))?;
     }
-    compare(&format!("{title}, in ms"), rounds, Against::Ratio, contenders, time)
+    compare(&format!("{title}, in ms"), rounds, Relation::Ratio, contenders, time)
 }
 
-/// Prints each contender's median. They take turns, and are set against the first round by round,
-/// so that whatever else the machine does falls on all alike.
+/// Prints each contender's median. The contenders take turns, and each is compared with the baseline
+/// within the same round, so that other load on the machine affects them all alike.
 pub fn compare(
     title: &str,
     rounds: usize,
-    against: Against,
+    against: Relation,
     mut contenders: Contenders,
     mut measure: impl FnMut(&mut Command) -> Result<f64>,
 ) -> Result<()> {
     if let Ok(only) = std::env::var("BENCH_ONLY") {
-        contenders.retain(|(name, _)| only.split(';').any(|own| own == name));
+        contenders.retain(|(name, _)| only.split(';').any(|wanted| wanted == name));
         ensure!(!contenders.is_empty(), "BENCH_ONLY names no contender of: {title}");
     }
     let mut figures = vec![Vec::new(); contenders.len()];
@@ -102,15 +105,15 @@ pub fn compare(
         }
     }
     println!("\n{title}: median of {rounds} (first to third quartile)");
-    for ((name, _), own) in contenders.iter().zip(&figures) {
-        let [low, median, high] = quartiles(own.iter().copied());
-        let pairs = own.iter().zip(&figures[0]);
+    for ((name, _), samples) in contenders.iter().zip(&figures) {
+        let [low, median, high] = quartiles(samples.iter().copied());
+        let pairs = samples.iter().zip(&figures[0]);
         let relation = match against {
-            Against::Ratio => {
-                format!("{:7.3}x", quartiles(pairs.map(|(own, first)| own / first))[1])
+            Relation::Ratio => {
+                format!("{:7.3}x", quartiles(pairs.map(|(sample, baseline)| sample / baseline))[1])
             }
-            Against::Difference => {
-                format!("{:+8.2}", quartiles(pairs.map(|(own, first)| own - first))[1])
+            Relation::Difference => {
+                format!("{:+8.2}", quartiles(pairs.map(|(sample, baseline)| sample - baseline))[1])
             }
         };
         println!("{median:10.2} ({low:9.2} to {high:9.2}) {relation}  {name}");

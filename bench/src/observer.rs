@@ -1,0 +1,97 @@
+//! Measures what the observer costs: the same work, with the logging of processes and files off and on.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::Result;
+
+use crate::measure::{Bench, compare_times, run_to_end};
+use crate::namespace::{ROOT, SANDBOX, TOOLCHAIN};
+
+const FILES: usize = 10_000;
+/// Files have from 1 to this many bytes.
+const MAX_FILE_BYTES: usize = 16 << 10;
+
+const POLICIES: [(&str, &str); 3] = [
+    ("unwatched", "lens = { files = 'off', processes = false }"),
+    ("default", ""),
+    ("all", "lens.files = 'all'"),
+];
+const MANIFEST: &str = "[workspace]\n[package]\nname = 'work'\nedition = '2024'\n\
+    [dependencies]\nserde = { version = '1', features = ['derive'] }\nserde_json = '1'\n";
+const CONFIG: &str = "source.crates-io.replace-with = 'local'\nsource.local.directory = 'vendor'\n";
+
+/// Writes a small Rust project for the build benchmark, and vendors its dependencies. That works
+/// offline, as building sandbox has already fetched those crates.
+pub fn vendor(directory: &Path) -> Result<()> {
+    ["src", ".cargo"].iter().try_for_each(|name| fs::create_dir_all(directory.join(name)))?;
+    fs::write(directory.join("Cargo.toml"), MANIFEST)?;
+    fs::write(
+        directory.join("src/main.rs"),
+        "fn main() { println!(\"{}\", serde_json::json!([1])) }",
+    )?;
+    let mut cargo = Command::new("cargo");
+    run_to_end(
+        cargo.args(["vendor", "--offline", "--quiet"]).current_dir(directory).stdout(Stdio::null()),
+    )?;
+    Ok(fs::write(directory.join(".cargo/config.toml"), CONFIG)?)
+}
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let in_project = |path: &str| bench.project.join(path);
+    run_to_end(&mut bench.command("cp", &format!("-r {ROOT}/work/. .")))?;
+    POLICIES
+        .iter()
+        .try_for_each(|(name, text)| fs::write(in_project(&format!("{name}.toml")), text))?;
+    pack(bench)?;
+
+    let contenders = |work: &str| {
+        let contender = |(name, _): &(&str, _)| {
+            let mut command = bench.command(SANDBOX, &format!("run --quiet --policy {name}.toml"));
+            command.args(["--read", TOOLCHAIN, "--"]).args(work.split(' '));
+            command.env("PATH", format!("{TOOLCHAIN}/bin:/usr/bin:/bin"));
+            (name.to_string(), command)
+        };
+        POLICIES.iter().map(contender).collect()
+    };
+    // A file system avoids inodes that were just freed, so nothing is removed between the runs.
+    let mut round = 0;
+    let mut clear = || {
+        round += 1;
+        fs::create_dir_all(in_project("out"))?;
+        fs::rename(in_project("out"), in_project(&format!("out-{round}")))?;
+        fs::create_dir(in_project("out"))?;
+        run_to_end(&mut bench.command("sync", "--file-system ."))
+    };
+    for archive in ["files.tar.gz", "files.tar"] {
+        let work = format!("tar --no-same-owner -C out -xf {archive}");
+        compare_times(
+            &format!("Unpacking {FILES} files from {archive}"),
+            9,
+            contenders(&work),
+            &mut clear,
+        )?;
+    }
+    compare_times(
+        "cargo build",
+        7,
+        contenders("cargo build --offline --quiet --target-dir out"),
+        clear,
+    )
+}
+
+/// Makes the archives to unpack. Their files are slices of the vendored source code.
+fn pack(bench: &Bench) -> Result<()> {
+    let mut cat = bench.command("find", "vendor -name *.rs -exec cat {} +");
+    let text = cat.stdout(Stdio::piped()).output()?.stdout;
+    for number in 0..FILES {
+        let directory = bench.project.join(format!("files/{}", number / 20));
+        let (start, length) =
+            (number * 7919 % (text.len() - MAX_FILE_BYTES), 1 + number * 104_729 % MAX_FILE_BYTES);
+        fs::create_dir_all(&directory)?;
+        fs::write(directory.join(format!("{number}.rs")), &text[start..start + length])?;
+    }
+    run_to_end(&mut bench.command("tar", "-cf files.tar files"))?;
+    run_to_end(&mut bench.command("gzip", "--keep files.tar"))
+}
