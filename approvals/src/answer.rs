@@ -1,26 +1,59 @@
 //! The user's side of the queue: answers a question for `sandbox approve` or the lens page.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::io;
+use std::path::PathBuf;
+
 use common::control::LiveRun;
 use common::paths;
 use common::state::State;
 use common::text::escape_path;
 use lens::trail;
-use policy::{Project, edit};
+use policy::edit::{self, EditError};
+use policy::{Project, ProjectError};
 use toml_edit::{DocumentMut, Item, Table};
 
 use crate::question::{Answer, Subject};
-use crate::queue::{self, Entry, Reply};
+use crate::queue::{self, Entry, QueueError, Reply};
+
+/// Why an answer was not given.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum AnswerError {
+    #[error("a key is given on its own page: open {link}")]
+    NeedsForm { link: String },
+    #[error(transparent)]
+    Queue(#[from] QueueError),
+}
+
+/// Why an "always" holds only for the run that asked.
+#[derive(Debug, thiserror::Error)]
+enum NotKept {
+    #[error("it has no policy file that may be changed")]
+    NoPolicyFile,
+    #[error("{} has moved since the run began", escape_path(.0))]
+    Moved(PathBuf),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Project(#[from] ProjectError),
+    #[error(transparent)]
+    Edit(#[from] EditError),
+}
 
 /// Answers the waiting question whose ID starts with `id`. Returns the messages to show to the user.
 ///
 /// `seen` is the question's [`count`](Entry::count) when the user looked at it. [`Answer::Once`] does
 /// not cover network calls that came later. `None` means all the calls that are listed now.
-pub fn answer(state: &State, id: &str, answer: Answer, seen: Option<usize>) -> Result<Vec<String>> {
+pub fn answer(
+    state: &State,
+    id: &str,
+    answer: Answer,
+    seen: Option<usize>,
+) -> Result<Vec<String>, AnswerError> {
     let entry = queue::find(state, id)?;
     let (subject, run) = (&entry.question.subject, &entry.run);
     if let (Subject::Secret { link, .. }, Answer::Once | Answer::Always) = (subject, answer) {
-        bail!("a key is given on its own page: open {link}");
+        return Err(AnswerError::NeedsForm { link: link.clone() });
     }
     let seen = seen.unwrap_or(entry.count);
     queue::write_reply(state, &entry, Reply { answer, seen })?;
@@ -40,18 +73,20 @@ pub fn answer(state: &State, id: &str, answer: Answer, seen: Option<usize>) -> R
             messages
         }
         Answer::Always => add_to_policy(state, &entry).unwrap_or_else(|error| {
-            vec![format!("run {run} may {subject} until it ends, but no later run: {error:#}")]
+            vec![format!("run {run} may {subject} until it ends, but no later run: {error}")]
         }),
     })
 }
 
 /// Writes an "always" into the run's policy file, for later runs. Returns the messages for the user.
-fn add_to_policy(state: &State, entry: &Entry) -> Result<Vec<String>> {
-    let file = entry.policy.as_ref().context("it has no policy file that may be changed")?;
+fn add_to_policy(state: &State, entry: &Entry) -> Result<Vec<String>, NotKept> {
+    let file = entry.policy.as_ref().ok_or(NotKept::NoPolicyFile)?;
     // The agent may have put a symbolic link on one of these paths, to redirect the edit.
     for path in file.named().iter().chain(&entry.workspace) {
         let is_same = paths::resolve(path)?.real == *path && path.exists();
-        ensure!(is_same, "{} has moved since the run began", escape_path(path));
+        if !is_same {
+            return Err(NotKept::Moved(path.clone()));
+        }
     }
     let project = Project::with_workspace(state.clone(), entry.workspace.clone())?;
     match &entry.question.subject {
@@ -61,7 +96,7 @@ fn add_to_policy(state: &State, entry: &Entry) -> Result<Vec<String>> {
         Subject::Tool { server, tool, .. } => {
             let path = edit::change(&project, file.named(), |_, _, document| {
                 allow_tool(document, server, tool);
-                anyhow::Ok(())
+                Ok::<_, EditError>(())
             })?;
             let (what, location) =
                 (format!("{tool} of {server}"), format!("in {}", escape_path(&path)));

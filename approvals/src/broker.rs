@@ -10,7 +10,6 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use common::{Interval, lock};
 use jiff::Timestamp;
 use lens::trail;
@@ -26,7 +25,7 @@ use crate::host_warnings::HostWarnings;
 use crate::notify::Notifier;
 use crate::pending::{MAX_WAITERS, PendingQuestion, Waiter};
 use crate::question::{Answer, Question, Subject};
-use crate::queue::{Entry, QuestionFile, Reply};
+use crate::queue::{Entry, QuestionFile, QueueError, Reply};
 
 /// How many questions of one run may be in the queue at a time.
 const MAX_PENDING: usize = 10;
@@ -212,7 +211,7 @@ impl ApprovalBroker {
         let expires = Expiry::After(timeout).deadline(asked_at.wall);
         let file = self
             .create_file(question, asked_at.wall, expires)
-            .map_err(|error| Denial::QueueFailed(format!("{error:#}")))?;
+            .map_err(|error| Denial::QueueFailed(Arc::new(error)))?;
         let mut summary = subject.to_string();
         abridge::text(&context.journal, &mut summary);
         self.0.notifier.notify(context, &summary);
@@ -225,7 +224,7 @@ impl ApprovalBroker {
         mut question: Question,
         time: Timestamp,
         expires: Timestamp,
-    ) -> Result<QuestionFile> {
+    ) -> Result<QuestionFile, QueueError> {
         let context = &self.0.context;
         let mut command = context.command.clone();
         for text in command.iter_mut().chain(&mut question.claim).chain(&mut question.process) {
@@ -410,8 +409,8 @@ impl DecisionHandle {
 
     /// Ends the question with a decision that was made outside the queue, such as on the form for keys.
     ///
-    /// An error means that the question had ended another way first, for example by a denial or a
-    /// timeout. The caller must then allow nothing.
+    /// Returns `Ok` only if `decision` is an approval and has taken effect. The question may have ended
+    /// another way first, for example by a denial or a timeout. The caller must then allow nothing.
     pub fn resolve(mut self, decision: Decision) -> Result<(), Denial> {
         let state = &mut *lock(&self.broker.0.state);
         if let Some(index) = state.pending_index(&self.subject) {
@@ -419,7 +418,7 @@ impl DecisionHandle {
             self.broker.withdraw(state, pending, decision.clone());
         }
         match self.decision.try_recv() {
-            Ok(delivered) if delivered == decision => Ok(()),
+            Ok(Ok(approval)) if decision.as_ref().is_ok_and(|given| *given == approval) => Ok(()),
             Ok(Err(denial)) => Err(denial),
             _ => Err(Denial::Closed),
         }

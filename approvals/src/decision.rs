@@ -4,9 +4,12 @@
 //! the `reason` of the Blocked one.
 
 use std::fmt;
+use std::sync::Arc;
 
 use common::Interval;
 use netpolicy::APPROVED_ONCE;
+
+use crate::queue::QueueError;
 
 /// Whether a held call may go on.
 pub type Decision = Result<Approval, Denial>;
@@ -29,7 +32,7 @@ pub enum Approval {
 }
 
 /// Why a held call is blocked.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum Denial {
     #[error("the user has denied it")]
@@ -62,7 +65,7 @@ pub enum Denial {
     #[error("{0}")]
     NotAskable(netpolicy::NotAskable),
     #[error("the user cannot be asked: {0}")]
-    QueueFailed(String),
+    QueueFailed(Arc<QueueError>),
 }
 
 impl fmt::Display for Approval {

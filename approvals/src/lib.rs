@@ -23,7 +23,7 @@ mod question;
 pub mod queue;
 
 pub use abridge::{outline_arguments, pretty_arguments};
-pub use answer::answer;
+pub use answer::{AnswerError, answer};
 pub use approver::describe_call;
 pub use broker::{ApprovalBroker, is_unattended};
 pub use context::RunContext;

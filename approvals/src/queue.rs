@@ -9,13 +9,12 @@
 //! both succeed. Answering needs nothing from the run, so it also works while the run is suspended.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
 use common::paths;
-use common::state::{self, State};
+use common::state::{self, State, StateError};
 use common::text::escape_path;
 use jiff::Timestamp;
 use policy::PolicyFile;
@@ -30,6 +29,26 @@ const MAX_LINES: usize = 9999;
 /// Lines beyond this many are written without their calls. The user never sees those calls, so no
 /// answer counts as having seen them.
 const MAX_LISTED_CALLS: usize = 200;
+
+/// Why the queue cannot be used, or has no such question.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum QueueError {
+    #[error(
+        "no question {0:?} waits: it may have been answered, or have run out of time; `sandbox approve` lists those that do"
+    )]
+    NotWaiting(String),
+    #[error("more than one question starts with {0:?}: give more of the id")]
+    AmbiguousId(String),
+    #[error("cannot read {}: {cause}", escape_path(.path))]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot write {}: {cause}", escape_path(.path))]
+    Write { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
 
 /// A question in the queue, with the run that asks it. `sandbox approve --json` prints this.
 #[derive(Serialize, Deserialize)]
@@ -84,15 +103,15 @@ impl Entry {
 impl QuestionFile {
     /// Adds `entry` to the queue. The file gets its extension only once it is locked and complete, so
     /// no reader sees half a question, or takes it for a killed run's.
-    pub fn create(state: &State, entry: &Entry) -> Result<Self> {
+    pub fn create(state: &State, entry: &Entry) -> Result<Self, QueueError> {
         state::create_private(&state.approvals())?;
         let path = state.approvals().join(&entry.id).with_extension(WAITING_EXTENSION);
         let draft = path.with_extension("");
         let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(&draft)?;
-        let write = || -> Result<_> {
+        let write = || -> io::Result<()> {
             file.lock()?;
             (&file).write_all(&serde_json::to_vec(entry)?)?;
-            Ok(fs::rename(&draft, &path)?)
+            fs::rename(&draft, &path)
         };
         write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
         Ok(Self { file, path, callers: 0 })
@@ -130,12 +149,10 @@ impl QuestionFile {
 }
 
 /// Lists the questions that wait for an answer, oldest first. Also removes the files of killed runs.
-pub fn waiting(state: &State) -> Result<Vec<Entry>> {
+pub fn waiting(state: &State) -> Result<Vec<Entry>, QueueError> {
     let mut entries = Vec::new();
     for path in paths::entries(state.approvals()).filter(|path| path.extension().is_some()) {
-        entries.extend(
-            read_entry(&path).with_context(|| format!("cannot read {}", escape_path(&path)))?,
-        );
+        entries.extend(read_entry(&path).map_err(|cause| QueueError::Read { path, cause })?);
     }
     entries.retain(|entry| Timestamp::now() < entry.expires);
     entries.sort_by_key(|entry| entry.time);
@@ -143,11 +160,13 @@ pub fn waiting(state: &State) -> Result<Vec<Entry>> {
 }
 
 /// Finds the one waiting question whose ID starts with `prefix`. None, or several, is an error.
-pub fn find(state: &State, prefix: &str) -> Result<Entry> {
+pub fn find(state: &State, prefix: &str) -> Result<Entry, QueueError> {
     let mut found = waiting(state)?;
     found.retain(|entry| !prefix.is_empty() && entry.id.starts_with(prefix));
-    ensure!(found.len() < 2, "more than one question starts with {prefix:?}: give more of the id");
-    found.pop().with_context(|| not_waiting_message(prefix))
+    if found.len() > 1 {
+        return Err(QueueError::AmbiguousId(prefix.into()));
+    }
+    found.pop().ok_or_else(|| QueueError::NotWaiting(prefix.into()))
 }
 
 /// Answers a question by renaming its file. Fails if it was answered or withdrawn first.
@@ -155,19 +174,21 @@ pub(crate) fn write_reply(
     state: &State,
     entry: &Entry,
     Reply { answer, seen }: Reply,
-) -> Result<()> {
+) -> Result<(), QueueError> {
     let path = state.approvals().join(&entry.id);
     match fs::rename(
         path.with_extension(WAITING_EXTENSION),
         path.with_extension(format!("{}-{seen}", answer.as_str())),
     ) {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!(not_waiting_message(&entry.id)),
-        renamed => renamed.with_context(|| format!("cannot write {}", escape_path(&path))),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(QueueError::NotWaiting(entry.id.clone()))
+        }
+        renamed => renamed.map_err(|cause| QueueError::Write { path, cause }),
     }
 }
 
 /// Reads a file of the queue. Returns `None` unless it is a waiting question of a live run.
-fn read_entry(path: &Path) -> Result<Option<Entry>> {
+fn read_entry(path: &Path) -> io::Result<Option<Entry>> {
     let file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         file => file?,
@@ -180,7 +201,7 @@ fn read_entry(path: &Path) -> Result<Option<Entry>> {
     if path.extension() != Some(WAITING_EXTENSION.as_ref()) {
         return Ok(None);
     }
-    let text = std::io::read_to_string(file)?;
+    let text = io::read_to_string(file)?;
     let mut lines = text.lines();
     let mut entry: Entry = serde_json::from_str(lines.next().unwrap_or_default())?;
     // The last line may be half written.
@@ -189,10 +210,4 @@ fn read_entry(path: &Path) -> Result<Option<Entry>> {
         entry.count += 1;
     }
     Ok(Some(entry))
-}
-
-fn not_waiting_message(id: &str) -> String {
-    format!(
-        "no question {id:?} waits: it may have been answered, or have run out of time; `sandbox approve` lists those that do"
-    )
 }

@@ -37,8 +37,8 @@ pub fn check(data: &[u8]) -> Option<()> {
         let (bytes, blocked) = (input.counted(), journal.tally().total);
         let answer = dns_answer(&proxy, bytes);
         let is_logged = journal.tally().total > blocked;
-        let query = Message::from_vec(bytes).ok().filter(|own| {
-            (own.metadata.message_type, own.metadata.op_code, own.queries.len())
+        let query = Message::from_vec(bytes).ok().filter(|message| {
+            (message.metadata.message_type, message.metadata.op_code, message.queries.len())
                 == (MessageType::Query, OpCode::Query, 1)
         });
         assert_eq!(answer.is_some(), query.is_some(), "each question is answered, and no more");

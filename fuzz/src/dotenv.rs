@@ -25,7 +25,12 @@ pub fn check(data: &[u8]) -> Option<()> {
         let saved = parse(format!("\u{feff}{}", even.replace('\n', ending)).as_bytes());
         let saved = saved.expect("it parses however it was saved");
         assert_eq!(fields(&saved, None), fields(&before, None));
-        assert!(saved.iter().map(|own| own.line).eq(before.iter().map(|own| own.line)));
+        assert!(
+            saved
+                .iter()
+                .map(|assignment| assignment.line)
+                .eq(before.iter().map(|assignment| assignment.line))
+        );
     }
     for assignment in &before {
         assert!(even.contains(&*assignment.written));
@@ -43,26 +48,34 @@ pub fn check(data: &[u8]) -> Option<()> {
         }
     };
     let after = parse(edited.as_bytes()).expect("what was written parses");
-    let own = after.iter().find(|own| own.name.as_ref() == Some(name)).expect("it is set");
-    assert_eq!(*own.value, value);
-    assert!(!own.refers_to_another());
+    let assignment =
+        after.iter().find(|assignment| assignment.name.as_ref() == Some(name)).expect("it is set");
+    assert_eq!(*assignment.value, value);
+    assert!(!assignment.refers_to_another());
     assert_eq!(fields(&after, Some(name)), fields(&before, Some(name)), "no other changes");
     let again = set(edited.as_bytes(), &values).expect("it can be set again");
     assert_eq!(fields(&parse(again.as_bytes()).expect("it parses"), None), fields(&after, None));
-    if before.iter().all(|own| own.name.as_ref() != Some(name)) {
+    if before.iter().all(|assignment| assignment.name.as_ref() != Some(name)) {
         assert!(edited.starts_with(text), "a new name goes at the end");
     }
     Some(())
 }
 
 fn fields<'a>(all: &'a [Assignment], except: Option<&Name>) -> Vec<[&'a str; 3]> {
-    let others = all.iter().filter(|own| except.is_none() || own.name.as_ref() != except);
+    let others =
+        all.iter().filter(|assignment| except.is_none() || assignment.name.as_ref() != except);
     others
-        .map(|own| [own.name.as_ref().map_or("", Name::as_str), &own.value, &own.written])
+        .map(|assignment| {
+            [
+                assignment.name.as_ref().map_or("", Name::as_str),
+                &assignment.value,
+                &assignment.written,
+            ]
+        })
         .collect()
 }
 
-/// But for a line's number, the words are those that some other file gets.
+/// Checks that an error quotes nothing: apart from the line number, another file gets the same text.
 fn quotes_nothing(error: &Error, file: &[u8]) {
     let words = |error: &Error| format!("{error} {error:?}").replace(char::is_numeric, "");
     let others = ["\0", "?", "A='", "A=''?"].map(|other| parse(other.as_bytes()).err());

@@ -1,12 +1,12 @@
-//! Takes a fuzzer's bytes apart, in a way that lets a person write them.
+//! Splits a fuzzer's bytes into fields. The format is simple enough to write seeds by hand.
 
-/// It is in no UTF-8 text.
+/// Separates the fields. This byte never occurs in UTF-8.
 const SEPARATOR: u8 = 0xff;
 
-/// Past its end it gives zeros and empty fields.
+/// The input that is still unread. Past its end, reads give zeros and empty fields.
 pub struct Input<'a>(pub &'a [u8]);
 
-/// The lengths of the pieces that a stream comes in, over and over.
+/// The lengths of the pieces that a stream is split into. They repeat until the stream ends.
 #[derive(Clone, Copy)]
 pub struct Cuts([u8; 3]);
 
@@ -28,7 +28,7 @@ impl<'a> Input<'a> {
         Cuts([self.byte(), self.byte(), self.byte()])
     }
 
-    /// Up to the next separator.
+    /// Reads up to the next separator.
     pub fn field(&mut self) -> &'a [u8] {
         let length = self.0.iter().take_while(|&&byte| byte != SEPARATOR).count();
         let field = &self.0[..length];
@@ -36,12 +36,12 @@ impl<'a> Input<'a> {
         field
     }
 
-    /// A field, as far as it is UTF-8.
+    /// Reads a field, and keeps the part before any invalid UTF-8.
     pub fn text(&mut self) -> &'a str {
         self.field().utf8_chunks().next().map_or("", |chunk| chunk.valid())
     }
 
-    /// A byte for the length, and as many after it.
+    /// Reads one byte as a length, and then that many bytes.
     pub fn counted(&mut self) -> &'a [u8] {
         let length = usize::from(self.byte()).min(self.0.len());
         self.0.split_off(..length).unwrap_or_default()

@@ -1,13 +1,13 @@
-//! One `check` for each fuzz target. It panics if a property fails, and returns `None` for an
-//! input that it could make no full case of.
+//! The fuzz targets. Each module has a `check` function, which panics if a property fails. It returns
+//! `None` if the input does not describe a complete test case.
 
 #![forbid(unsafe_code)]
 
+pub mod detect;
 pub mod dns;
 pub mod dotenv;
 mod input;
 pub mod jsonrpc;
-pub mod opening;
 mod rig;
 pub mod rules;
 pub mod scrub;
@@ -17,7 +17,7 @@ pub mod swap;
 mod tests {
     use super::*;
 
-    /// As `printf %b` does in `scripts/fuzz`.
+    /// Decodes the escapes in a seed, as `printf %b` does in `scripts/fuzz`.
     fn unescape(line: &str) -> Vec<u8> {
         let (mut bytes, mut rest) = (Vec::new(), line.as_bytes());
         loop {
@@ -49,5 +49,5 @@ mod tests {
         )*};
     }
 
-    seeds!(dns dotenv jsonrpc opening rules scrub swap);
+    seeds!(dns dotenv jsonrpc detect rules scrub swap);
 }

@@ -9,6 +9,7 @@ use proxy::{CallerLookup, CertificateAuthority, Config, Proxy, UpstreamProxy};
 use secrets::{LoadedSecret, Renewal, SecretSpec, Value, Vault};
 use tokio::runtime::{Builder, Runtime};
 
+/// Attributes every call to an unknown process.
 struct Nobody;
 
 impl CallerLookup for Nobody {
@@ -21,7 +22,7 @@ impl CallerLookup for Nobody {
     }
 }
 
-/// It has no I/O driver, so nothing on it can open a connection.
+/// A Tokio runtime with no I/O driver, so nothing on it can open a connection.
 pub fn runtime() -> Runtime {
     let mut builder = Builder::new_current_thread();
     #[cfg(feature = "libfuzzer")]
@@ -33,7 +34,7 @@ pub fn spec(name: &str) -> SecretSpec {
     SecretSpec::new(name.parse().expect("a name"))
 }
 
-/// `None` if a run would not start with these.
+/// A vault with these secrets, or `None` if a run would refuse them.
 pub fn vault<'a>(secrets: impl IntoIterator<Item = (SecretSpec, &'a str)>) -> Option<Arc<Vault>> {
     let deposits = secrets.into_iter().map(|(spec, value)| {
         let value = Value::new(value.as_bytes()).ok()?;
@@ -43,7 +44,7 @@ pub fn vault<'a>(secrets: impl IntoIterator<Item = (SecretSpec, &'a str)>) -> Op
     Vault::new(deposits.collect::<Option<_>>()?, None).ok().map(Arc::new)
 }
 
-/// The text, if a secret can have it just so.
+/// Returns `text` if it is a valid secret value that needs no trimming.
 pub fn value(text: &str) -> Option<&str> {
     let is_tidy = text.trim() == text && !text.starts_with('\u{feff}') && !text.contains('\r');
     (is_tidy && Value::new(text.as_bytes()).is_ok()).then_some(text)

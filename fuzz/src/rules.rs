@@ -23,11 +23,11 @@ pub fn check(data: &[u8]) -> Option<()> {
     }
     let rules: Vec<_> = allow.iter().chain(&deny).collect();
 
-    // Calls that are made from the rules come near them far more often than random ones.
+    // Calls that are derived from the rules hit their edge cases far more often than random calls.
     let fill = |text: String| text.replace("**", &format!("{filler}*")).replace('*', filler);
     let near = rules.iter().map(|rule| fill(rule.pattern().to_string().replace(":*", "")));
     let mut targets: Vec<_> =
-        near.chain([host.into()]).flat_map(|own| target(&own, port)).collect();
+        near.chain([host.into()]).flat_map(|text| target(&text, port)).collect();
     let ranges = rules.iter().filter_map(|rule| rule.pattern().range());
     targets.extend(ranges.map(|range| Target { host: range.broadcast().into(), port }));
     let near = rules.iter().filter_map(|rule| Some(fill(parts(rule.request()?).1)));
@@ -35,7 +35,9 @@ pub fn check(data: &[u8]) -> Option<()> {
     method.parse::<http::Method>().ok()?;
     let requests: Vec<_> = paths.iter().map(|path| Request { method, path }).collect();
 
-    for (wide, narrow) in rules.iter().flat_map(|&wide| rules.iter().map(move |&own| (wide, own))) {
+    for (wide, narrow) in
+        rules.iter().flat_map(|&wide| rules.iter().map(move |&narrow| (wide, narrow)))
+    {
         compare(wide, narrow, &targets, &requests);
     }
     for target in &targets {
@@ -63,8 +65,8 @@ fn rule(text: &str, effect: Effect) -> Option<Rule> {
 
 /// Parses a host, of which each spelling must be the same host.
 fn target(text: &str, port: u16) -> Option<Target> {
-    let (host, own_port) = Host::with_optional_port(text).ok()?;
-    let (normal, target) = (host.to_string(), Target { host, port: own_port.unwrap_or(port) });
+    let (host, given_port) = Host::with_optional_port(text).ok()?;
+    let (normal, target) = (host.to_string(), Target { host, port: given_port.unwrap_or(port) });
     let host = &target.host;
     for spelling in [&normal, &normal.to_ascii_uppercase(), &host.in_url()] {
         assert_eq!(spelling.parse().as_ref(), Ok(host), "{spelling}");
@@ -75,7 +77,9 @@ fn target(text: &str, port: u16) -> Option<Target> {
         assert_eq!(format!("{normal}.").parse().as_ref(), Ok(host));
         assert!(normal.parse::<IpAddr>().is_err() && !normal.starts_with('-'));
         assert!(
-            normal.bytes().all(|own| matches!(own, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.'))
+            normal
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.'))
         );
     }
     Some(target)
@@ -87,7 +91,10 @@ fn compare(wide: &Rule, narrow: &Rule, targets: &[Target], requests: &[Request<'
         let [by_wide, by_narrow] = [wide, narrow].map(|rule| rule.pattern().matches(target));
         let covers = wide.pattern().covers(narrow.pattern());
         assert!(by_wide || !by_narrow || !covers, "{wide} covers {narrow}, but not {target}");
-        assert_eq!(both.as_ref().is_some_and(|own| own.matches(target)), by_wide && by_narrow);
+        assert_eq!(
+            both.as_ref().is_some_and(|pattern| pattern.matches(target)),
+            by_wide && by_narrow
+        );
     }
     if wide.covers(narrow) && wide != narrow {
         for &request in requests {
@@ -99,7 +106,7 @@ fn compare(wide: &Rule, narrow: &Rule, targets: &[Target], requests: &[Request<'
     }
 }
 
-/// Holds a policy's decisions against a plain search of its rules.
+/// Compares a policy's decisions with a plain search of its rules.
 fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests: &[Request<'_>]) {
     let policy = |more: Option<Rule>| {
         Policy {
@@ -112,11 +119,11 @@ fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests:
     };
     let [allowing, denying] = [allow, deny]
         .map(|all| Vec::from_iter(all.iter().filter(|rule| rule.pattern().matches(target))));
-    // An address can be refused for more: as another's alias, or as a sensitive one.
+    // An address has more reasons to be refused: it may be sensitive, or an alias of a denied one.
     let is_name = matches!(target.host, Host::Name(_));
-    let (own, is_learned) = (policy(None), learn && allowing.is_empty());
+    let (tested, is_learned) = (policy(None), learn && allowing.is_empty());
 
-    let reach = own.decide_connection(target);
+    let reach = tested.decide_connection(target);
     let is_open = denying.iter().all(|rule| rule.request().is_some());
     assert!(reach.is_err() || is_open, "deny wins for {target}");
     assert!(!is_name || reach.is_ok() == (is_open && (learn || !allowing.is_empty())), "{target}");
@@ -125,14 +132,14 @@ fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests:
         assert!(learn || allowing.iter().any(|rule| rule.request().is_none()));
     }
     if let (Host::Name(name), Ok(_)) = (&target.host, &reach) {
-        assert_eq!(own.decide_lookup(name), Ok(()));
+        assert_eq!(tested.decide_lookup(name), Ok(()));
     }
 
     for &request in requests {
         let is_denied = denying.iter().any(|rule| possibly(rule, request));
         let allowed: Vec<_> = allowing.iter().filter(|rule| surely(rule, request)).collect();
         assert!(allowed.iter().all(|rule| possibly(rule, request)), "{request:?}");
-        match own.decide_request(target, request) {
+        match tested.decide_request(target, request) {
             Ok(grant) => {
                 assert!(reach.is_ok() && !is_denied, "deny wins for {target} {request:?}");
                 let is_named = allowed.iter().any(|rule| rule.to_string() == grant.rule());
@@ -152,11 +159,11 @@ fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests:
 }
 
 fn surely(rule: &Rule, request: Request<'_>) -> bool {
-    rule.request().is_none_or(|own| own.surely_matches(request))
+    rule.request().is_none_or(|pattern| pattern.surely_matches(request))
 }
 
 fn possibly(rule: &Rule, request: Request<'_>) -> bool {
-    rule.request().is_none_or(|own| own.possibly_matches(request))
+    rule.request().is_none_or(|pattern| pattern.possibly_matches(request))
 }
 
 fn parts(request: &RequestPattern) -> (String, String) {
@@ -165,7 +172,7 @@ fn parts(request: &RequestPattern) -> (String, String) {
     (method.into(), path.into())
 }
 
-/// Whether a request can have it.
+/// Whether `text` is a valid path for an HTTP request.
 fn is_path(text: &str) -> bool {
     text.parse::<http::Uri>().is_ok_and(|uri| uri.path() == text)
 }

@@ -34,7 +34,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     let (choices, before, after) = (input.field(), input.field(), input.0);
     let values: Vec<_> = [value].into_iter().chain(other).collect();
     let vault = rig::vault(values.iter().enumerate().map(|(at, &value)| (spec(at), value)))?;
-    // Those are sought only after a label.
+    // Short and well-known values are searched for only after a label such as `password=`.
     vault.common_secrets().next().is_none().then_some(())?;
 
     let (front, hidden, back) = encode(&swapped(value, swap), encoding);
@@ -56,7 +56,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     check_mask(&text, &masked, planted, &values);
 
     let rest =
-        |bytes: &[u8]| Vec::from_iter(bytes.iter().copied().filter(|own| !b"*=".contains(own)));
+        |bytes: &[u8]| Vec::from_iter(bytes.iter().copied().filter(|byte| !b"*=".contains(byte)));
     assert_eq!(rest(&replaced), rest(&masked), "a placeholder stands where asterisks would");
     for value in values.iter().filter(|value| !value.contains(MARK)) {
         assert!(!holds(&replaced, value));
@@ -67,7 +67,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     if let Ok(header) = HeaderValue::from_bytes(&text) {
         let mut headers = HeaderMap::from_iter([(http::header::TE, header)]);
         whole.scrub_headers(&mut headers);
-        assert!(headers.values().all(|own| own.as_bytes() == masked));
+        assert!(headers.values().all(|header| header.as_bytes() == masked));
     }
     Some(())
 }
@@ -126,13 +126,15 @@ fn encoding(byte: u8) -> Encoding {
 
 /// The value as its host may have got it: in a path, a query, JSON, XML or a header.
 fn swapped(value: &str, choice: u8) -> String {
-    let one = |own: char| match choice % 8 {
-        1 | 2 if own.is_ascii_alphanumeric() || "-_.~".contains(own) => own.into(),
-        1 if ":@=+".contains(own) => own.into(),
-        1 | 2 => percent(own).to_ascii_uppercase(),
-        3 if "\"\\\n\t".contains(own) => own.escape_default().to_string(),
-        4 => entity(own).map_or(own.into(), String::from),
-        _ => own.into(),
+    let one = |character: char| match choice % 8 {
+        1 | 2 if character.is_ascii_alphanumeric() || "-_.~".contains(character) => {
+            character.into()
+        }
+        1 if ":@=+".contains(character) => character.into(),
+        1 | 2 => percent(character).to_ascii_uppercase(),
+        3 if "\"\\\n\t".contains(character) => character.escape_default().to_string(),
+        4 => entity(character).map_or(character.into(), String::from),
+        _ => character.into(),
     };
     value.chars().map(one).collect()
 }
@@ -157,26 +159,26 @@ fn encode(text: &str, encoding: Encoding) -> (String, String, String) {
 
 /// An encoder escapes each of `%`, `\` and `&` always or never, and any other character at will.
 fn escape(text: &str, choices: &[u8], always: [bool; 3]) -> String {
-    let one = |(own, choice): (char, u8)| {
-        let (number, mut units) = (u32::from(own), [0; 2]);
-        let units = own.encode_utf16(&mut units).iter();
-        let choice = match "%\\&".find(own) {
+    let one = |(character, choice): (char, u8)| {
+        let (number, mut units) = (u32::from(character), [0; 2]);
+        let units = character.encode_utf16(&mut units).iter();
+        let choice = match "%\\&".find(character) {
             Some(index) if always[index] => choice % 8,
-            Some(_) => return own.into(),
+            Some(_) => return character.into(),
             None => choice % 16,
         };
-        match (choice, own) {
+        match (choice, character) {
             (0, ' ') => "+".into(),
-            (1, _) => percent(own).to_ascii_uppercase(),
+            (1, _) => percent(character).to_ascii_uppercase(),
             (2, _) => units.map(|unit| format!("\\u{unit:04x}")).collect(),
             (3, _) => units.map(|unit| format!("\\u{unit:04X}")).collect(),
-            (4, '"' | '\\' | '/') => format!("\\{own}"),
-            (4, '\n' | '\t') => own.escape_default().to_string(),
+            (4, '"' | '\\' | '/') => format!("\\{character}"),
+            (4, '\n' | '\t') => character.escape_default().to_string(),
             (5, _) => format!("&#{number:03};"),
             (6, _) => format!("&#x{number:X};"),
-            (7, _) => entity(own).map_or(format!("&#{number};"), String::from),
-            (0 | 4, _) => percent(own),
-            _ => own.into(),
+            (7, _) => entity(character).map_or(format!("&#{number};"), String::from),
+            (0 | 4, _) => percent(character),
+            _ => character.into(),
         }
     };
     let choices = choices.iter().copied().cycle().chain(std::iter::repeat(15));
@@ -188,5 +190,5 @@ fn percent(character: char) -> String {
 }
 
 fn entity(character: char) -> Option<&'static str> {
-    ENTITIES.iter().find(|(own, _)| *own == character).map(|(_, name)| *name)
+    ENTITIES.iter().find(|(known, _)| *known == character).map(|(_, name)| *name)
 }

@@ -110,6 +110,11 @@ impl SourceFile {
     fn quote(&self, span: &Range<usize>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (line, before) = self.line_before(span.start);
         let before = before.trim_start();
+        // The earlier values of an inline table, as in `set = { TOKEN = "…", N = 1 }`, may be secrets.
+        let before = match before.rsplit_once(',') {
+            Some((earlier, last)) if earlier.contains('{') => last.trim_start(),
+            _ => before,
+        };
         let skipped = before.chars().count().saturating_sub(MAX_CONTEXT_LEN);
         let before = escape(&String::from_iter(before.chars().skip(skipped)));
         let fault = self.text.get(span.clone()).and_then(|fault| fault.lines().next());

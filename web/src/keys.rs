@@ -7,12 +7,12 @@
 //! gives typed values back only to the session that sent them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use approvals::keys::{Draft, Form, FormPage, Review, Verdict, import};
+use approvals::keys::{Draft, Form, FormPage, Review, ServeError, Verdict, import};
 use axum::body::Bytes;
 use axum::extract::{ConnectInfo, DefaultBodyLimit, Path, Request, State};
 use axum::middleware::{self, Next};
@@ -70,15 +70,18 @@ type ApiResult<T> = Result<Json<T>, (StatusCode, String)>;
 
 /// Starts to serve a form on a free port. Its links stop working at `expires`, and the server stops at
 /// [`FormPage::end`]. Call it within a Tokio runtime.
-pub fn serve_form(form: Arc<Form>, expires: Timestamp) -> Result<FormPage> {
+pub fn serve_form(form: Arc<Form>, expires: Timestamp) -> Result<FormPage, ServeError> {
     serve(form, expires, Instant::now())
 }
 
 /// The launch link's time counts from `launched`, which a test can put in the past.
-fn serve(form: Arc<Form>, expires: Timestamp, launched: Instant) -> Result<FormPage> {
-    let listener = PageServer::listen(0).context("cannot listen on 127.0.0.1")?;
-    let new_link =
-        || Token::new().map(|(token, text)| (token, format!("{}#{text}", listener.url())));
+fn serve(form: Arc<Form>, expires: Timestamp, launched: Instant) -> Result<FormPage, ServeError> {
+    let listener = PageServer::listen(0).map_err(ServeError::Listen)?;
+    let new_link = || {
+        Token::new()
+            .map(|(token, text)| (token, format!("{}#{text}", listener.url())))
+            .map_err(ServeError::Token)
+    };
     let ((token, link), (launch, launch_link)) = (new_link()?, new_link()?);
     let ((sender, verdict), ending) = (oneshot::channel(), watch::Sender::new(None));
     let server = Arc::new(Server {
@@ -212,10 +215,10 @@ async fn import_file(
     file: Bytes,
 ) -> ApiResult<Value> {
     let names = &server.form.names;
-    let wanted =
-        names.iter().find(|asked| asked.as_str() == name).context("no such key is asked for");
-    let values = wanted.and_then(|wanted| import(&file, wanted, names));
-    Ok(Json(json!(values.context("Nothing was imported").map_err(unprocessable)?)))
+    let failed = |cause: &dyn Display| unprocessable(format!("Nothing was imported: {cause}"));
+    let wanted = names.iter().find(|asked| asked.as_str() == name);
+    let wanted = wanted.ok_or_else(|| failed(&"no such key is asked for"))?;
+    Ok(Json(json!(import(&file, wanted, names).map_err(|cause| failed(&cause))?)))
 }
 
 async fn approve(State(server): Shared, Json(draft): Json<Draft>) -> ApiResult<Option<Value>> {
@@ -253,8 +256,8 @@ fn invalid_link() -> (StatusCode, String) {
     (StatusCode::UNAUTHORIZED, "This link is no longer valid.".into())
 }
 
-fn unprocessable(error: impl std::fmt::Display) -> (StatusCode, String) {
-    (StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}"))
+fn unprocessable(error: impl Display) -> (StatusCode, String) {
+    (StatusCode::UNPROCESSABLE_ENTITY, error.to_string())
 }
 
 #[cfg(test)]

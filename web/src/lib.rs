@@ -11,6 +11,8 @@ mod lens;
 mod pages;
 mod set_secret;
 
-pub use self::lens::{LensServer, report_html, save_report};
+pub use self::lens::{
+    LensServer, ListenError, ReportError, ReportFileError, UnreadableLog, report_html, save_report,
+};
 pub use keys::serve_form;
-pub use set_secret::{SET_SECRET_TIMEOUT, set_secret};
+pub use set_secret::{SET_SECRET_TIMEOUT, SetSecretError, set_secret};

@@ -4,8 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use approvals::keys::{self, Destination, Ending, Form, Verdict, open_browser};
+use approvals::keys::{
+    self, Destination, Ending, Form, SaveError, ServeError, Verdict, open_browser,
+};
 use common::Interval;
 use jiff::Timestamp;
 use policy::Project;
@@ -17,6 +18,22 @@ use crate::keys::serve_form;
 /// How long [`set_secret`] waits for the user.
 pub const SET_SECRET_TIMEOUT: Interval = Interval(Duration::from_secs(600));
 
+/// Why no secret was stored.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum SetSecretError {
+    #[error("cancelled on the page; nothing was stored")]
+    Cancelled,
+    #[error("nothing was stored: no value came in {SET_SECRET_TIMEOUT}")]
+    TimedOut,
+    #[error("nothing was stored: {0}")]
+    NotSaved(SaveError),
+    #[error(transparent)]
+    Serve(#[from] ServeError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
 /// Takes a secret's value on a form that starts with the `proposed` scope, and stores it.
 /// `changes` are the command's flags, and `show_link` is called with the form's link. Returns the
 /// stored scope and the value's fingerprint.
@@ -26,9 +43,9 @@ pub fn set_secret(
     changes: &Changes,
     proposed: Proposed,
     show_link: impl FnOnce(&str) -> io::Result<()>,
-) -> Result<(Proposed, String)> {
+) -> Result<(Proposed, String), SetSecretError> {
     // This keeps the value out of core dumps, and stops the user's other processes from reading it.
-    nix::sys::prctl::set_dumpable(false)?;
+    nix::sys::prctl::set_dumpable(false).map_err(io::Error::from)?;
     let destination = Destination::Store(proposed.projects, Box::new(proposed.entry));
     let form =
         Form { project: project.clone(), names: vec![name.clone()], destination, asker: None };
@@ -44,11 +61,11 @@ pub fn set_secret(
                 Ok(Ok(Verdict::Approved(submission))) => {
                     match keys::save_to_store(project, name, changes, &submission) {
                         Ok((stored, saved)) => (Some(stored), Ending::Saved(saved)),
-                        Err(error) => (None, Ending::Failed(format!("{error:#}"))),
+                        Err(error) => (None, Ending::Failed(error)),
                     }
                 }
                 Ok(_) => (None, Ending::Declined),
-                Err(_) => (None, Ending::Closed(format!("no value came in {SET_SECRET_TIMEOUT}"))),
+                Err(_) => (None, Ending::TimedOut(SET_SECRET_TIMEOUT)),
             };
         page.end(&ending).await;
         match (stored, ending) {
@@ -56,10 +73,9 @@ pub fn set_secret(
                 stored,
                 saved.keys.iter().map(|(_, fingerprint)| fingerprint.to_string()).collect(),
             )),
-            (_, Ending::Closed(reason) | Ending::Failed(reason)) => {
-                bail!("nothing was stored: {reason}")
-            }
-            _ => bail!("cancelled on the page; nothing was stored"),
+            (_, Ending::TimedOut(_)) => Err(SetSecretError::TimedOut),
+            (_, Ending::Failed(error)) => Err(SetSecretError::NotSaved(error)),
+            _ => Err(SetSecretError::Cancelled),
         }
     })
 }

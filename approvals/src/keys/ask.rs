@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result};
 use jiff::Timestamp;
 use secrets::store::Fingerprint;
 use secrets::{Expiry, Name};
@@ -11,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::browser::open_browser;
 use super::form::{Asker, Form};
-use super::page::{Ending, Saved, ServeForm, Verdict};
-use super::save::save_for_run;
+use super::page::{Ending, ServeError, ServeForm, Verdict};
+use super::save::{Saved, save_for_run};
 use crate::context::RunContext;
 use crate::decision::{Approval, Denial};
 use crate::question::{Question, Subject};
@@ -21,8 +20,24 @@ use crate::question::{Question, Subject};
 /// desktop. The user finds the links to later forms in the queue.
 const MAX_BROWSER_TABS: usize = 3;
 
+/// Why the agent gets no keys. The agent reads this, so no variant holds a value.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum AskError {
+    /// The form was not built from a [`Proposal`](super::Proposal).
+    #[error("nobody asks")]
+    NoAsker,
+    /// The cause could reveal what the store or a masked file holds, so the agent is not told.
+    #[error("it could not be saved; the page has told the user why")]
+    NotSaved,
+    #[error(transparent)]
+    Denied(Denial),
+    #[error(transparent)]
+    Serve(#[from] ServeError),
+}
+
 /// Asks the user for the keys on `form`, and gives them to the run. Returns the result of the
-/// `collect_secret` call. The agent reads that result and any error, so neither holds a value.
+/// `collect_secret` call. The agent reads that result, so it holds no value.
 ///
 /// `tabs` counts the forms that the run has posted so far. The request is withdrawn when `withdrawn`
 /// completes.
@@ -31,8 +46,8 @@ pub async fn ask(
     form: &Arc<Form>,
     tabs: &AtomicUsize,
     withdrawn: impl Future<Output = ()>,
-) -> Result<Value> {
-    let Asker { context, caller, reason, broker } = form.asker.as_ref().context("nobody asks")?;
+) -> Result<Value, AskError> {
+    let Asker { context, caller, reason, broker } = form.asker.as_ref().ok_or(AskError::NoAsker)?;
     let mut page =
         serve(form.clone(), Expiry::After(broker.timeout_for_keys()).deadline(Timestamp::now()))?;
     let names = form.names.iter().map(ToString::to_string).collect();
@@ -40,11 +55,10 @@ pub async fn ask(
     let (claim, warnings) = (Some(reason.clone()), form.warnings());
     let question = Question { claim, warnings, ..Question::new(subject, caller) };
     let request = json!({ "names": Vec::from_iter(form.names.iter().map(Name::as_str)) });
-    let refuse = |reason: String| {
-        context.log_blocked("collect_secret", &request, &reason, caller);
-        anyhow::Error::msg(reason)
+    let log_blocked = |denial: &Denial| {
+        context.log_blocked("collect_secret", &request, &denial.to_string(), caller)
     };
-    let mut handle = broker.post(question).map_err(|denial| refuse(denial.to_string()))?;
+    let mut handle = broker.post(question).inspect_err(log_blocked).map_err(AskError::Denied)?;
     if tabs.fetch_add(1, Ordering::Relaxed) < MAX_BROWSER_TABS {
         open_browser(&context.project, &context.writable, &page.launch_link);
     }
@@ -58,9 +72,10 @@ pub async fn ask(
     let ending = match verdict {
         // Resolving fails if the question was denied or timed out first, so it comes before saving.
         Ok(Verdict::Approved(submission)) => match handle.resolve(Ok(Approval::OnForm)) {
-            Ok(()) => save_for_run(context, form, *submission)
-                .unwrap_or_else(|error| Ending::Failed(format!("{error:#}"))),
-            Err(denial) => Ending::Closed(denial.to_string()),
+            Ok(()) => {
+                save_for_run(context, form, *submission).map_or_else(Ending::Failed, Ending::Saved)
+            }
+            Err(denial) => Ending::Closed(denial),
         },
         Ok(Verdict::Declined(mut reason)) => {
             let _ = handle.resolve(Err(Denial::DeclinedOnForm));
@@ -70,7 +85,7 @@ pub async fn ask(
         }
         Err(denial) => {
             let _ = handle.resolve(Err(denial.clone()));
-            Ending::Closed(denial.to_string())
+            Ending::Closed(denial)
         }
     };
     // Tell the page first, because the run may end as soon as the agent has its result.
@@ -78,17 +93,14 @@ pub async fn ask(
     match ending {
         Ending::Saved(saved) => Ok(saved_result(context, form, saved)),
         Ending::Declined => {
-            context.log_blocked(
-                "collect_secret",
-                &request,
-                &Denial::DeclinedOnForm.to_string(),
-                caller,
-            );
+            log_blocked(&Denial::DeclinedOnForm);
             Ok(declined)
         }
-        Ending::Closed(reason) => Err(refuse(reason)),
-        // The cause could reveal what the store or a masked file holds, so the agent is not told.
-        Ending::Failed(_) => anyhow::bail!("it could not be saved; the page has told the user why"),
+        Ending::Closed(denial) => {
+            log_blocked(&denial);
+            Err(AskError::Denied(denial))
+        }
+        Ending::TimedOut(_) | Ending::Failed(_) => Err(AskError::NotSaved),
     }
 }
 

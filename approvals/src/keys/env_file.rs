@@ -7,14 +7,13 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
 use common::paths;
-use common::text::escape_path;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::unistd::{AccessFlags, access};
+use policy::ProjectError;
 use secrets::{Name, Value, dotenv};
-use workspace::dotenv::is_env_file;
+use workspace::dotenv::{Protected, is_env_file};
 use workspace::git::index;
 
 use crate::context::RunContext;
@@ -22,6 +21,40 @@ use crate::context::RunContext;
 /// The supervisor reads no more than this of the masked `.env` files, to show the agent its values.
 const MAX_FILE_BYTES: u64 = 128 << 10;
 const MAX_PATH_LEN: usize = 200;
+
+/// Why values cannot be written to a `.env` file.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum EnvFileError {
+    #[error(
+        "give a path within the workspace, of at most {MAX_PATH_LEN} characters, with no .. or .git in it"
+    )]
+    OutsideWorkspace,
+    #[error("the file must be called .env, or .env.NAME as in .env.local")]
+    WrongName,
+    #[error("the workspace is read-only in this run")]
+    ReadOnlyWorkspace,
+    #[error("it is read-only")]
+    ReadOnlyFile,
+    #[error("a symbolic link is in the way: name the real file")]
+    SymbolicLink,
+    #[error("its directory does not exist")]
+    NoDirectory,
+    #[error("it has over 128 kB")]
+    TooLarge,
+    #[error("it would have over 128 kB")]
+    WouldBeTooLarge,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Project(#[from] ProjectError),
+    #[error(transparent)]
+    Protected(#[from] Protected),
+    #[error(transparent)]
+    Syntax(#[from] dotenv::Error),
+}
+
+type Result<T> = std::result::Result<T, EnvFileError>;
 
 /// A `.env` file that the agent has asked to have values written to. It need not exist yet.
 pub struct EnvFile {
@@ -38,21 +71,18 @@ impl EnvFile {
         let relative = Path::new(path).strip_prefix(workspace).unwrap_or(Path::new(path));
         let parts = relative.components().filter(|part| *part != Component::CurDir);
         let descends = |part| matches!(part, Component::Normal(name) if name != ".git");
-        ensure!(
-            path.len() <= MAX_PATH_LEN && parts.clone().all(descends),
-            "give a path within the workspace, of at most {MAX_PATH_LEN} characters, with no .. or .git in it"
-        );
+        if path.len() > MAX_PATH_LEN || !parts.clone().all(descends) {
+            return Err(EnvFileError::OutsideWorkspace);
+        }
         let path = workspace.join(PathBuf::from_iter(parts));
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        ensure!(
-            path != workspace && is_env_file(&path) && name.iter().all(is_plain),
-            "the file must be called .env, or .env.NAME as in .env.local"
-        );
-        ensure!(
-            context.writable.iter().any(|directory| path.starts_with(directory)),
-            "the workspace is read-only in this run"
-        );
+        if path == workspace || !is_env_file(&path) || !name.iter().all(is_plain) {
+            return Err(EnvFileError::WrongName);
+        }
+        if !context.writable.iter().any(|directory| path.starts_with(directory)) {
+            return Err(EnvFileError::ReadOnlyWorkspace);
+        }
         let file = Self { context: context.clone(), path };
         // This fails for a file with a protection that may not be lifted.
         context.env_files.hides(&file.path)?;
@@ -67,16 +97,11 @@ impl EnvFile {
 
     /// Whether the file has a value for `name` already. Fails if the file cannot be added to.
     pub(super) fn has_value(&self, name: &Name) -> Result<bool> {
-        let parse = || -> Result<_> {
-            let file = self.open(OFlag::O_RDONLY).map_err(explain)?;
-            ensure!(
-                file.is_none() || access(&self.path, AccessFlags::W_OK).is_ok(),
-                "it is read-only"
-            );
-            Ok(dotenv::parse(&read(file.as_ref())?)?)
-        };
-        let assignments =
-            parse().with_context(|| format!("Cannot add to {}", escape_path(&self.path)))?;
+        let file = self.open(OFlag::O_RDONLY).map_err(explain)?;
+        if file.is_some() && access(&self.path, AccessFlags::W_OK).is_err() {
+            return Err(EnvFileError::ReadOnlyFile);
+        }
+        let assignments = dotenv::parse(&read(file.as_ref())?)?;
         Ok(assignments
             .iter()
             .any(|line| line.name.as_ref() == Some(name) && !line.value.is_empty()))
@@ -85,18 +110,17 @@ impl EnvFile {
     /// Sets `values` in the file, and returns once the agent can read them.
     pub(super) fn write(&self, values: &[(Name, Value)]) -> Result<()> {
         let env_files = &self.context.env_files;
-        let write = || -> Result<_> {
-            let is_masked = env_files.hides(&self.path)?;
-            let file = self.open(OFlag::O_RDWR).map_err(explain)?;
-            let old = read(file.as_ref())?;
-            let new = dotenv::set(&old, values)?;
-            ensure!(new.len() as u64 <= MAX_FILE_BYTES, "it would have over 128 kB");
-            match file {
-                Some(file) if is_masked => overwrite(&file, old.len(), new.as_bytes()),
-                file => self.replace(file, new.as_bytes()),
-            }
-        };
-        write().with_context(|| format!("cannot write {}", escape_path(&self.path)))?;
+        let is_masked = env_files.hides(&self.path)?;
+        let file = self.open(OFlag::O_RDWR).map_err(explain)?;
+        let old = read(file.as_ref())?;
+        let new = dotenv::set(&old, values)?;
+        if new.len() as u64 > MAX_FILE_BYTES {
+            return Err(EnvFileError::WouldBeTooLarge);
+        }
+        match file {
+            Some(file) if is_masked => overwrite(&file, old.len(), new.as_bytes())?,
+            file => self.replace(file, new.as_bytes())?,
+        }
         for (name, _) in values {
             env_files.reveal(&self.path, name);
         }
@@ -137,10 +161,10 @@ impl EnvFile {
 }
 
 /// Replaces the errors that the agent can put right with plainer messages.
-fn explain(error: io::Error) -> anyhow::Error {
+fn explain(error: io::Error) -> EnvFileError {
     match error.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::ELOOP) => anyhow::anyhow!("a symbolic link is in the way: name the real file"),
-        Some(Errno::ENOENT) => anyhow::anyhow!("its directory does not exist"),
+        Some(Errno::ELOOP) => EnvFileError::SymbolicLink,
+        Some(Errno::ENOENT) => EnvFileError::NoDirectory,
         _ => error.into(),
     }
 }
@@ -150,7 +174,9 @@ fn read(file: Option<&File>) -> Result<Vec<u8>> {
     if let Some(file) = file {
         file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     }
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it has over 128 kB");
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(EnvFileError::TooLarge);
+    }
     Ok(bytes)
 }
 

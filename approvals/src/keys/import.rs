@@ -5,10 +5,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
-use policy::settings::Format;
+use policy::settings::{Format, SyntaxError};
 use secrets::{Name, SourceError, Value, dotenv};
 use serde_json::Value as Json;
+
+/// Why no value was taken from a file.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ImportError {
+    #[error("it has other text beside its PEM blocks; give the key alone")]
+    TextBesidePem,
+    #[error(
+        "it is no single value, no PEM key and no table of settings in .env, JSON, YAML or TOML; give the value alone"
+    )]
+    UnknownFormat,
+    #[error(
+        "it has settings, but no value for {0}; give the value alone, or store the whole file with: sandbox secret set {0} --in body < FILE"
+    )]
+    NoValue(Name),
+    #[error("{name} on line {line} refers to another variable; paste the value itself")]
+    RefersToVariable { name: Name, line: usize },
+    #[error("it has {count} different values for {name}; paste the one that you mean")]
+    SeveralValues { name: Name, count: usize },
+    #[error(transparent)]
+    Value(#[from] SourceError),
+    #[error(transparent)]
+    Settings(#[from] SyntaxError),
+    #[error(transparent)]
+    Dotenv(#[from] dotenv::Error),
+}
 
 /// Values by the names of their keys.
 type Values = BTreeMap<String, String>;
@@ -21,14 +46,14 @@ const CREDENTIAL_FILES: [&str; 4] =
 ///
 /// The file can be a single value, a PEM key, or settings in `.env`, JSON, YAML or TOML format. It is
 /// an error if the file has no value for `wanted`.
-pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
+pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values, ImportError> {
     let text = str::from_utf8(file)
         .ok()
         .filter(|text| !text.contains('\0'))
         .ok_or(SourceError::NotText)?;
     let text = text.trim_start_matches('\u{feff}').trim();
     let lines = Vec::from_iter(text.split(['\r', '\n']));
-    let whole_file = || -> Result<Values> {
+    let whole_file = || -> Result<Values, ImportError> {
         Value::of_any_length(file)?;
         Ok([(wanted.to_string(), text.replace("\r\n", "\n"))].into())
     };
@@ -51,21 +76,20 @@ pub fn import(file: &[u8], wanted: &Name, names: &[Name]) -> Result<Values> {
         };
         from_dotenv(file, names).or_else(as_toml)?
     } else if text.starts_with("-----BEGIN ") {
-        ensure!(is_only_pem(&lines), "it has other text beside its PEM blocks; give the key alone");
+        if !is_only_pem(&lines) {
+            return Err(ImportError::TextBesidePem);
+        }
         whole_file()?
     } else if let Some(settings) = parse_table(Format::Yaml).or_else(|| parse_table(Format::Toml)) {
         from_settings(&settings, names)?
     } else if lines.len() == 1 && !text.starts_with("- ") {
         whole_file()?
     } else {
-        bail!(
-            "it is no single value, no PEM key and no table of settings in .env, JSON, YAML or TOML; give the value alone"
-        )
+        return Err(ImportError::UnknownFormat);
     };
-    ensure!(
-        values.contains_key(wanted.as_str()),
-        "it has settings, but no value for {wanted}; give the value alone, or store the whole file with: sandbox secret set {wanted} --in body < FILE"
-    );
+    if !values.contains_key(wanted.as_str()) {
+        return Err(ImportError::NoValue(wanted.clone()));
+    }
     Ok(values)
 }
 
@@ -81,33 +105,32 @@ fn is_only_pem(lines: &[&str]) -> bool {
     lines.last().is_some_and(|last| last.ends_with("-----"))
 }
 
-fn from_dotenv(file: &[u8], names: &[Name]) -> Result<Values> {
+fn from_dotenv(file: &[u8], names: &[Name]) -> Result<Values, ImportError> {
     let mut values = Values::new();
     for assignment in dotenv::parse(file)?.iter().filter(|assignment| !assignment.value.is_empty())
     {
         let Some(name) = assignment.name.as_ref().filter(|name| names.contains(name)) else {
             continue;
         };
-        ensure!(
-            !assignment.refers_to_another(),
-            "{name} on line {} refers to another variable; paste the value itself",
-            assignment.line
-        );
+        if assignment.refers_to_another() {
+            return Err(ImportError::RefersToVariable {
+                name: name.clone(),
+                line: assignment.line,
+            });
+        }
         values.insert(name.to_string(), assignment.value.to_string());
     }
     Ok(values)
 }
 
 /// Takes the values of `names` from parsed JSON, YAML or TOML.
-fn from_settings(settings: &Json, names: &[Name]) -> Result<Values> {
+fn from_settings(settings: &Json, names: &[Name]) -> Result<Values, ImportError> {
     let mut values = Values::new();
     for name in names {
         let found = strings_named(settings, name.as_str());
-        ensure!(
-            found.len() < 2,
-            "it has {} different values for {name}; paste the one that you mean",
-            found.len()
-        );
+        if found.len() > 1 {
+            return Err(ImportError::SeveralValues { name: name.clone(), count: found.len() });
+        }
         values.extend(found.first().map(|text| (name.to_string(), text.trim().into())));
     }
     Ok(values)

@@ -20,11 +20,13 @@ mod review;
 mod save;
 mod scope;
 
-pub use ask::ask;
+pub use ask::{AskError, ask};
 pub use browser::open_browser;
+pub use env_file::EnvFileError;
 pub use form::{Destination, Form};
-pub use import::import;
-pub use page::{Ending, FormPage, Saved, ServeForm, Verdict};
-pub use proposal::{Proposal, tool_definition};
+pub use import::{ImportError, import};
+pub use page::{Ending, FormPage, ServeError, ServeForm, Verdict};
+pub use proposal::{Proposal, ProposalError, tool_definition};
 pub use review::{Draft, Review, Submission};
-pub use save::save_to_store;
+pub use save::{SaveError, Saved, save_to_store};
+pub use scope::RowError;

@@ -1,24 +1,35 @@
 //! The interface to a form that is being served. The server itself is in the `web` crate.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use common::Interval;
 use jiff::Timestamp;
-use secrets::Name;
-use secrets::store::Fingerprint;
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use super::form::Form;
 use super::review::Submission;
+use super::save::{SaveError, Saved};
+use crate::decision::Denial;
 
 /// How long the server gets to send its last responses to the browser.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A function that starts to serve a form until the given time. It is called within a Tokio runtime.
-pub type ServeForm = fn(Arc<Form>, Timestamp) -> Result<FormPage>;
+pub type ServeForm = fn(Arc<Form>, Timestamp) -> Result<FormPage, ServeError>;
+
+/// Why a form cannot be served.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ServeError {
+    #[error("cannot listen on 127.0.0.1: {0}")]
+    Listen(io::Error),
+    #[error(transparent)]
+    Token(io::Error),
+}
 
 /// The handle on a form that is being served.
 pub struct FormPage {
@@ -32,7 +43,7 @@ pub struct FormPage {
     /// Sends the JSON that tells open pages how the form has ended. The server then stops.
     pub ending: watch::Sender<Option<Value>>,
     /// The server's task.
-    pub task: JoinHandle<std::io::Result<()>>,
+    pub task: JoinHandle<io::Result<()>>,
 }
 
 /// The user's answer on a form.
@@ -49,21 +60,12 @@ pub enum Ending {
     Saved(Saved),
     /// The user declined.
     Declined,
-    /// The form was closed for this reason, such as a timeout, before an answer could count.
-    Closed(String),
+    /// The agent's question ended for this reason, such as a timeout, before an answer could count.
+    Closed(Denial),
+    /// Nothing was submitted in this time on a form with no agent behind it.
+    TimedOut(Interval),
     /// The user approved, but saving failed with this error.
-    Failed(String),
-}
-
-/// The result of saving a submission.
-pub struct Saved {
-    /// Each key's name, and the fingerprint of its value.
-    pub keys: Vec<(Name, Fingerprint)>,
-    /// Sentences for the user, on what was done and how to undo it.
-    pub(super) notes: Vec<String>,
-    /// JSON for the agent: where and for how long it can use the keys. `None` for a `.env` file, and
-    /// when no agent has asked.
-    pub(super) scope: Option<Value>,
+    Failed(SaveError),
 }
 
 impl FormPage {
@@ -86,8 +88,11 @@ impl Ending {
                 json!({ "status": "saved", "for_this_run": is_for_this_run, "keys": keys, "notes": notes })
             }
             Self::Declined => json!({ "status": "declined" }),
-            Self::Closed(reason) => json!({ "status": "closed", "notes": [reason] }),
-            Self::Failed(reason) => json!({ "status": "failed", "notes": [reason] }),
+            Self::Closed(reason) => json!({ "status": "closed", "notes": [reason.to_string()] }),
+            Self::TimedOut(timeout) => {
+                json!({ "status": "closed", "notes": [format!("no value came in {timeout}")] })
+            }
+            Self::Failed(reason) => json!({ "status": "failed", "notes": [reason.to_string()] }),
         }
     }
 }

@@ -4,22 +4,69 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
 use lens::Actor;
-use secrets::Name;
+use netpolicy::{NotAskable, SyntaxError};
 use secrets::store::{Entry, Projects};
+use secrets::{Name, VaultError};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::env_file::EnvFile;
+use super::env_file::{EnvFile, EnvFileError};
 use super::form::{Asker, Destination, Form};
-use super::scope::{self, MAX_ROWS};
+use super::scope::{self, MAX_ROWS, RowError};
 use crate::broker::ApprovalBroker;
 use crate::context::RunContext;
 
 const MAX_NAMES: usize = 8;
 const MAX_NAME_LEN: usize = 64;
 const MAX_REASON_LEN: usize = 1000;
+
+/// What the agent must correct in its call. A message starts with the argument at fault.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ProposalError {
+    #[error("reason: tell the user why, in at most {MAX_REASON_LEN} characters")]
+    ReasonLength,
+    #[error("names: give 1 to {MAX_NAMES}")]
+    NameCount,
+    #[error(
+        "names: a name is words in upper case, such as API_TOKEN, of at most {MAX_NAME_LEN} characters"
+    )]
+    InvalidName,
+    #[error("names: {0} is there twice")]
+    RepeatedName(Name),
+    #[error("names: this run has {0} from its policy: use ${0}, or give another key another name")]
+    NameInPolicy(Name),
+    #[error("names: {0} belongs to an MCP connection: give another key another name")]
+    NameOfConnection(Name),
+    #[error("hosts: name those that may get the key")]
+    NoHosts,
+    #[error("{field}: give at most {MAX_ROWS}")]
+    TooManyRows { field: &'static str },
+    /// It gives the item's index and not its text, which may be long, or may be a key.
+    #[error("{field}[{index}]: {cause}")]
+    InvalidRow { field: &'static str, index: usize, cause: RowError },
+    #[error("{rule}: {cause}")]
+    NotAskable { rule: String, cause: NotAskable },
+    #[error("dotenv: {0}")]
+    EnvFile(EnvFileError),
+    #[error("dotenv goes without hosts, requests and in: ask for a host with request_host")]
+    EnvFileWithScope,
+    #[error("{0} is a secret of this run: give a readable value another name")]
+    SecretInEnvFile(Name),
+    #[error("this run has no workspace to keep a key for: the user can run `sandbox secret set`")]
+    NoWorkspace,
+    #[error("the run has ended")]
+    RunEnded,
+    #[error(transparent)]
+    Scope(#[from] RowError),
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
+    #[error(transparent)]
+    Vault(#[from] VaultError),
+}
+
+type Result<T, E = ProposalError> = std::result::Result<T, E>;
 
 /// The arguments of a `collect_secret` call, not yet checked. [`tool_definition`] describes each.
 #[derive(Deserialize)]
@@ -73,19 +120,16 @@ impl Proposal {
         caller: Actor,
     ) -> Result<Form> {
         let mut reason = self.reason.split_whitespace().collect::<Vec<_>>().join(" ");
-        ensure!(
-            (1..=MAX_REASON_LEN).contains(&reason.chars().count()),
-            "reason: tell the user why, in at most {MAX_REASON_LEN} characters"
-        );
+        if !(1..=MAX_REASON_LEN).contains(&reason.chars().count()) {
+            return Err(ProposalError::ReasonLength);
+        }
         context.journal.redact(&mut reason);
-        let workspace = context.project.workspace.as_deref().context(
-            "this run has no workspace to keep a key for: the user can run `sandbox secret set`",
-        )?;
-        let names = self.parse_names(context).context("names")?;
+        let workspace = context.project.workspace.as_deref().ok_or(ProposalError::NoWorkspace)?;
+        let names = self.parse_names(context)?;
         let destination = match self.dotenv.as_ref().filter(|path| !path.is_empty()) {
             Some(path) => Destination::File(self.env_file(context, path, &names)?),
             None => {
-                context.vault.check_room(names.len()).map_err(anyhow::Error::msg)?;
+                context.vault.check_room(names.len())?;
                 Destination::Store(
                     Projects::of(Some(workspace)),
                     Box::new(self.proposed_entry(context)?),
@@ -97,22 +141,23 @@ impl Proposal {
     }
 
     fn parse_names(&self, RunContext { vault, withheld, .. }: &RunContext) -> Result<Vec<Name>> {
-        ensure!((1..=MAX_NAMES).contains(&self.names.len()), "give 1 to {MAX_NAMES}");
+        if !(1..=MAX_NAMES).contains(&self.names.len()) {
+            return Err(ProposalError::NameCount);
+        }
         let mut names = Vec::new();
         for text in &self.names {
             let name = text.parse().ok().filter(Name::is_conventional);
-            let name = name.filter(|_| text.len() <= MAX_NAME_LEN).with_context(|| {
-                format!("a name is words in upper case, such as API_TOKEN, of at most {MAX_NAME_LEN} characters")
-            })?;
-            ensure!(!names.contains(&name), "{name} is there twice");
-            ensure!(
-                !vault.has_from_policy(&name),
-                "this run has {name} from its policy: use ${name}, or give another key another name"
-            );
-            ensure!(
-                withheld.placeholders().all(|(secret, _)| *secret != name),
-                "{name} belongs to an MCP connection: give another key another name"
-            );
+            let name =
+                name.filter(|_| text.len() <= MAX_NAME_LEN).ok_or(ProposalError::InvalidName)?;
+            if names.contains(&name) {
+                return Err(ProposalError::RepeatedName(name));
+            }
+            if vault.has_from_policy(&name) {
+                return Err(ProposalError::NameInPolicy(name));
+            }
+            if withheld.placeholders().any(|(secret, _)| *secret == name) {
+                return Err(ProposalError::NameOfConnection(name));
+            }
             names.push(name);
         }
         Ok(names)
@@ -121,16 +166,15 @@ impl Proposal {
     /// Checks the `dotenv` argument, which is `path`.
     fn env_file(&self, context: &Arc<RunContext>, path: &str, names: &[Name]) -> Result<EnvFile> {
         let scope_lists = [&self.hosts, &self.requests, &self.places];
-        ensure!(
-            scope_lists.into_iter().flatten().all(Vec::is_empty),
-            "dotenv goes without hosts, requests and in: ask for a host with request_host"
-        );
+        if !scope_lists.into_iter().flatten().all(Vec::is_empty) {
+            return Err(ProposalError::EnvFileWithScope);
+        }
         let is_secret =
             |name: &&Name| context.vault.placeholders().any(|(secret, _)| secret == *name);
         if let Some(name) = names.iter().find(is_secret) {
-            bail!("{name} is a secret of this run: give a readable value another name");
+            return Err(ProposalError::SecretInEnvFile(name.clone()));
         }
-        EnvFile::new(context, path).context("dotenv")
+        EnvFile::new(context, path).map_err(ProposalError::EnvFile)
     }
 
     /// The scope that the agent asks for, as an entry of the store.
@@ -138,34 +182,38 @@ impl Proposal {
         let mut entry = Entry {
             hosts: parse_list(&self.hosts, "hosts", scope::proposed_host)?,
             requests: parse_list(&self.requests, "requests", scope::proposed_request)?,
-            places: parse_list(&self.places, "in", |text| {
-                text.parse().map_err(anyhow::Error::msg)
-            })?,
+            places: parse_list(&self.places, "in", |text| Ok(text.parse()?))?,
             ..Entry::default()
         };
-        ensure!(!entry.hosts.is_empty(), "hosts: name those that may get the key");
+        if entry.hosts.is_empty() {
+            return Err(ProposalError::NoHosts);
+        }
         if entry.requests.is_empty() {
             entry.requests.push("* /**".parse()?);
         }
-        let policy = context.proxy.upgrade().context("the run has ended")?.policy();
+        let policy = context.proxy.upgrade().ok_or(ProposalError::RunEnded)?.policy();
         for rule in scope::rules(&entry)? {
-            policy.vet(&rule).map_err(|reason| anyhow!("{rule}: {reason}"))?;
+            policy
+                .vet(&rule)
+                .map_err(|cause| ProposalError::NotAskable { rule: rule.to_string(), cause })?;
         }
         Ok(entry)
     }
 }
 
-/// Parses the items of the argument `field`, and drops duplicates. An error gives the item's index and
-/// not its text, which may be long, or may be a key.
+/// Parses the items of the argument `field`, and drops duplicates.
 fn parse_list<T: PartialEq>(
     texts: &Option<Vec<String>>,
-    field: &str,
-    parse: impl Fn(&str) -> Result<T>,
+    field: &'static str,
+    parse: impl Fn(&str) -> Result<T, RowError>,
 ) -> Result<Vec<T>> {
     let mut items = Vec::new();
     for (index, text) in texts.iter().flatten().enumerate() {
-        ensure!(index < MAX_ROWS, "{field}: give at most {MAX_ROWS}");
-        let item = parse(text).map_err(|error| anyhow!("{field}[{index}]: {error}"))?;
+        if index >= MAX_ROWS {
+            return Err(ProposalError::TooManyRows { field });
+        }
+        let item =
+            parse(text).map_err(|cause| ProposalError::InvalidRow { field, index, cause })?;
         if !items.contains(&item) {
             items.push(item);
         }

@@ -2,20 +2,71 @@
 //! the results of these.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use common::Interval;
+use common::text::escape_path;
+use common::{Interval, ParseIntervalError};
 use netpolicy::{Pattern, RequestPattern};
+use policy::StoreError;
 use policy::store::describe;
 use secrets::store::{Entry, Fingerprint, Projects, Store};
 use secrets::{Expiry, Moment, Name, Provider, SourceError, Value, dotenv};
 use serde::{Deserialize, Serialize};
 
+use super::env_file::EnvFileError;
 use super::form::{Destination, Form};
-use super::scope::{self, Level, MAX_ROWS, Remark};
+use super::scope::{self, Level, MAX_ROWS, Remark, RowError};
 
 /// How many rows of hosts, or of requests, a draft may have. The user can add to the proposed rows.
 const MAX_DRAFT_ROWS: usize = 5 * MAX_ROWS;
+
+/// What the user must correct before submitting the form.
+#[derive(Debug, thiserror::Error)]
+enum DraftError {
+    #[error("Enter the value of {0}")]
+    NoValue(Name),
+    #[error("Correct the value of {0}")]
+    InvalidValue(Name),
+    #[error("Tick that {0} is to be replaced")]
+    ReplacementUnconfirmed(Name),
+    #[error("Git tracks the file: tick that it may be written")]
+    TrackedFileUnconfirmed,
+    #[error("There is no policy to keep this in")]
+    NoPolicyFile,
+    #[error("The time limit that is set has passed: choose another, or none")]
+    Expired,
+    #[error("There are too many rows")]
+    TooManyRows,
+    #[error("Correct the marked host or request")]
+    InvalidRow,
+    #[error("Tick at least one host")]
+    NoHosts,
+    #[error("Tick at least one request")]
+    NoRequests,
+    #[error("Cannot add to {}: {cause}", escape_path(.path))]
+    EnvFile { path: PathBuf, cause: EnvFileError },
+    #[error(transparent)]
+    Interval(#[from] ParseIntervalError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Why a typed text cannot be a key's value.
+#[derive(Debug, thiserror::Error)]
+enum ValueError {
+    #[error("it is a placeholder, and not the key itself")]
+    Placeholder,
+    #[error("it is part of the key's placeholder, and not the key itself")]
+    PartOfPlaceholder,
+    #[error("it holds the value of {0}, which the agent must not read")]
+    HoldsSecret(Name),
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[error(transparent)]
+    Dotenv(#[from] dotenv::Error),
+}
+
+type Result<T, E = DraftError> = std::result::Result<T, E>;
 
 /// What the user has filled in so far, as the page sends it. Nothing in it has been checked.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -70,7 +121,8 @@ pub struct Submission {
     /// `None` leaves the time limit as it is, and `Some(None)` removes it.
     expires: Option<Option<Interval>>,
     once: bool,
-    replace: Vec<String>,
+    /// The names whose stored values the user has agreed to replace.
+    pub(super) replace: Vec<String>,
 }
 
 impl Draft {
@@ -78,7 +130,7 @@ impl Draft {
     pub fn review(&self, form: &Form) -> (Review, Option<Submission>) {
         let mut review = Review::default();
         let submission = self.check(form, &mut review);
-        review.missing = submission.as_ref().err().map(|error| format!("{error:#}"));
+        review.missing = submission.as_ref().err().map(ToString::to_string);
         (review, submission.ok())
     }
 
@@ -99,21 +151,21 @@ impl Draft {
         review.tracked = matches!(&form.destination, Destination::File(file) if file.is_tracked());
         scope_check?;
         let values = value_checks.into_iter().collect::<Result<_>>()?;
-        ensure!(
-            self.tracked || !review.tracked,
-            "Git tracks the file: tick that it may be written"
-        );
+        if review.tracked && !self.tracked {
+            return Err(DraftError::TrackedFileUnconfirmed);
+        }
         let can_keep = form.entry().is_some() || form.policy_file().is_some();
-        ensure!(!self.keep || can_keep, "There is no policy to keep this in");
+        if self.keep && !can_keep {
+            return Err(DraftError::NoPolicyFile);
+        }
         let expires = match self.expires.as_str() {
             "" => None,
             "none" => Some(None),
-            text => Some(Some(text.parse().map_err(anyhow::Error::msg)?)),
+            text => Some(Some(text.parse()?)),
         };
-        ensure!(
-            expires.is_some() || !scope.limits.is_expired(Moment::now()),
-            "The time limit that is set has passed: choose another, or none"
-        );
+        if expires.is_none() && scope.limits.is_expired(Moment::now()) {
+            return Err(DraftError::Expired);
+        }
         let replace = self.replace.clone();
         Ok(Submission { values, keep: self.keep, scope, expires, once: self.once, replace })
     }
@@ -128,7 +180,9 @@ impl Draft {
     ) -> Result<Value> {
         let text = self.values.get(name.as_str()).map_or("", |text| text.trim());
         review.remarks = value_remarks(form, name, text, hosts);
-        ensure!(!text.is_empty(), "Enter the value of {name}");
+        if text.is_empty() {
+            return Err(DraftError::NoValue(name.clone()));
+        }
         let value = match parse_value(form, name, text) {
             Ok(value) => value,
             Err(error) => {
@@ -136,25 +190,22 @@ impl Draft {
                 review
                     .remarks
                     .insert(0, Level::Error.remark(format!("This cannot be used: {error}")));
-                bail!("Correct the value of {name}");
+                return Err(DraftError::InvalidValue(name.clone()));
             }
         };
-        ensure!(
-            review.existing.is_none() || self.replace.contains(&name.to_string()),
-            "Tick that {name} is to be replaced"
-        );
+        if review.existing.is_some() && !self.replace.contains(&name.to_string()) {
+            return Err(DraftError::ReplacementUnconfirmed(name.clone()));
+        }
         Ok(value)
     }
 
     /// Replaces the proposed hosts and requests in `scope` with those that the user has chosen.
     fn choose_scope(&self, form: &Form, scope: &mut Entry, review: &mut Review) -> Result<()> {
-        ensure!(
-            self.hosts.len().max(self.requests.len()) <= MAX_DRAFT_ROWS,
-            "There are too many rows"
-        );
+        if self.hosts.len().max(self.requests.len()) > MAX_DRAFT_ROWS {
+            return Err(DraftError::TooManyRows);
+        }
         // The user can only narrow what an agent has proposed. With no agent, there is no ceiling.
         let ceiling = form.entry().filter(|_| form.asker.is_some());
-        let wider = "This is wider than what was asked for. It can only be narrowed.";
         let parse_host = |text: &str| {
             let Some(ceiling) = ceiling else { return Ok(text.trim().parse()?) };
             let host = scope::proposed_host(text)?;
@@ -163,14 +214,14 @@ impl Draft {
                 .iter()
                 .any(|proposed| proposed.covers(&host))
                 .then_some(host)
-                .context(wider)
+                .ok_or(RowError::WiderThanProposed)
         };
         let parse_request = |text: &str| {
             let Some(ceiling) = ceiling else { return Ok(text.parse::<RequestPattern>()?) };
             let request = scope::proposed_request(text)?;
             let is_within =
                 ceiling.requests.iter().any(|proposed| scope::is_within(&request, proposed));
-            is_within.then_some(request).context(wider)
+            is_within.then_some(request).ok_or(RowError::WiderThanProposed)
         };
         (scope.hosts, review.hosts) = parse_rows(&self.hosts, parse_host, scope::host_tags);
         (scope.requests, review.requests) =
@@ -182,13 +233,19 @@ impl Draft {
         if ceiling.is_none() || !scope.requests.is_empty() {
             review.remarks = form.risks(scope);
         }
-        ensure!(rows_are_valid, "Correct the marked host or request");
+        if !rows_are_valid {
+            return Err(DraftError::InvalidRow);
+        }
         // In the store, an empty list means no restriction. Only the user's own form may leave the
         // hosts open like that, and not for a secret that all projects can use.
         let may_omit_hosts =
             ceiling.is_none() && !matches!(form.destination, Destination::Store(Projects::All, _));
-        ensure!(may_omit_hosts || !scope.hosts.is_empty(), "Tick at least one host");
-        ensure!(ceiling.is_none() || !scope.requests.is_empty(), "Tick at least one request");
+        if !may_omit_hosts && scope.hosts.is_empty() {
+            return Err(DraftError::NoHosts);
+        }
+        if ceiling.is_some() && scope.requests.is_empty() {
+            return Err(DraftError::NoRequests);
+        }
         Ok(())
     }
 }
@@ -207,25 +264,6 @@ impl Submission {
         entry
     }
 
-    /// Stores the values. Call it while the store is locked for a change: it checks again that no value
-    /// is replaced without the user's consent.
-    pub(super) fn write_to_store(
-        &self,
-        store: &Store,
-        projects: &Projects,
-        entry: &Entry,
-    ) -> Result<(), policy::Aborted<anyhow::Error>> {
-        for (name, value) in &self.values {
-            let replaces = store.owners(name)?.iter().any(|owner| owner.overlaps(projects));
-            if replaces && !self.replace.contains(&name.to_string()) {
-                let error = anyhow::anyhow!("{name} has just been stored by another command");
-                return Err(policy::Aborted::Refused(error));
-            }
-            store.set(name, projects, entry, value)?;
-        }
-        Ok(())
-    }
-
     pub(super) fn fingerprints(
         &self,
         store: &Store,
@@ -240,7 +278,7 @@ impl Submission {
 /// row. A row that cannot be parsed gets its error as a tag.
 fn parse_rows<T: PartialEq>(
     rows: &[String],
-    parse: impl Fn(&str) -> Result<T>,
+    parse: impl Fn(&str) -> Result<T, RowError>,
     tags_of: fn(&T) -> Vec<Remark>,
 ) -> (Vec<T>, Vec<Vec<Remark>>) {
     let (mut items, mut tags) = (Vec::new(), Vec::new());
@@ -263,24 +301,27 @@ fn parse_rows<T: PartialEq>(
 }
 
 /// Checks that `text` can serve as the value of `name` at the form's destination.
-fn parse_value(form: &Form, name: &Name, text: &str) -> Result<Value> {
+fn parse_value(form: &Form, name: &Name, text: &str) -> Result<Value, ValueError> {
     let value = Value::of_any_length(text.as_bytes())?;
     value.check_untouched()?;
-    ensure!(!text.starts_with(&format!("{name}=")), SourceError::Assignment);
-    ensure!(!text.contains("sandbox:resolve:"), "it is a placeholder, and not the key itself");
+    if text.starts_with(&format!("{name}=")) {
+        return Err(SourceError::Assignment.into());
+    }
+    if text.contains("sandbox:resolve:") {
+        return Err(ValueError::Placeholder);
+    }
     match &form.destination {
         Destination::Store(..) => {
             value.check_distinctive()?;
-            ensure!(
-                !name.placeholder().contains(text),
-                "it is part of the key's placeholder, and not the key itself"
-            );
+            if name.placeholder().contains(text) {
+                return Err(ValueError::PartOfPlaceholder);
+            }
             value.fits(form.places(name))?;
         }
         Destination::File(_) => {
             dotenv::quote(&value)?;
             if let Some(secret) = secret_within(form, text) {
-                bail!("it holds the value of {secret}, which the agent must not read");
+                return Err(ValueError::HoldsSecret(secret.clone()));
             }
         }
     }
@@ -298,9 +339,10 @@ fn secret_within<'a>(form: &'a Form, text: &str) -> Option<&'a Name> {
 /// Describes the value that a new value of `name` would replace, if there is one.
 fn describe_existing(form: &Form, name: &Name, keep: bool) -> Result<Option<String>> {
     Ok(match &form.destination {
-        Destination::File(file) => {
-            file.has_value(name)?.then(|| "The file has a value for it already.".into())
-        }
+        Destination::File(file) => file
+            .has_value(name)
+            .map_err(|cause| DraftError::EnvFile { path: file.path.clone(), cause })?
+            .then(|| "The file has a value for it already.".into()),
         // A key that is given for one run does not reach the store, and so replaces nothing.
         Destination::Store(..) if form.asker.is_some() && !keep => None,
         Destination::Store(projects, _) => {

@@ -1,35 +1,85 @@
 //! Saves what the user has submitted on a form: to the run's vault, the store, a `.env` file and the
 //! policy, as the form asks.
 
+use std::path::PathBuf;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, ensure};
 use common::text::{comma_separated, escape_path};
 use lens::trail;
-use policy::store::{Changes, Proposed, describe, manage};
-use policy::{Policy, Project, Secret, Source, edit};
-use secrets::store::{Entry, Projects};
-use secrets::{LoadedSecret, Name, Place, Renewal, SecretSpec, StoreAccess};
-use serde_json::json;
+use policy::edit::{self, EditError};
+use policy::store::{Changes, Proposed, ScopeError, describe, manage};
+use policy::{Aborted, Origin, Policy, Project, Secret, Source, StoreError};
+use secrets::store::{Entry, Fingerprint, Projects, Store};
+use secrets::{LoadedSecret, Name, Place, Renewal, SecretSpec, StoreAccess, VaultError};
+use serde_json::{Value, json};
 use toml_edit::{Array, DocumentMut, Item, Table};
 
-use super::env_file::EnvFile;
+use super::env_file::{EnvFile, EnvFileError};
 use super::form::{Destination, Form};
-use super::page::{Ending, Saved};
 use super::review::Submission;
-use super::scope;
+use super::scope::{self, RowError};
 use crate::context::RunContext;
+
+/// The result of saving a submission.
+pub struct Saved {
+    /// Each key's name, and the fingerprint of its value.
+    pub keys: Vec<(Name, Fingerprint)>,
+    /// Sentences for the user, on what was done and how to undo it.
+    pub(super) notes: Vec<String>,
+    /// JSON for the agent: where and for how long it can use the keys. `None` for a `.env` file, and
+    /// when no agent has asked.
+    pub(super) scope: Option<Value>,
+}
+
+/// Why the submitted keys were not saved.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum SaveError {
+    #[error("{0} has just been stored by another command")]
+    StoredMeanwhile(Name),
+    #[error("the store has just been removed")]
+    StoreRemoved,
+    #[error("the run has ended")]
+    RunEnded,
+    #[error("cannot write {}: {cause}", escape_path(.path))]
+    EnvFile { path: PathBuf, cause: EnvFileError },
+    #[error(transparent)]
+    Rule(#[from] RowError),
+    #[error(transparent)]
+    Scope(#[from] ScopeError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Vault(#[from] VaultError),
+}
+
+/// Why the keys could not be added to the policy for later runs.
+#[derive(Debug, thiserror::Error)]
+enum NotKept {
+    #[error("the run has no policy file")]
+    NoPolicyFile,
+    #[error("the policy gives {name} another source or scope: edit {origin}")]
+    DeclaredDifferently { name: Name, origin: Origin },
+    #[error("secrets must be a table")]
+    SecretsIsNoTable,
+    #[error("pass must be a list")]
+    PassIsNoList,
+    #[error(transparent)]
+    Rule(#[from] RowError),
+    #[error(transparent)]
+    Edit(#[from] EditError),
+}
 
 /// Gives a run the keys that its agent has asked for, and keeps them for later runs if the user wants.
 pub(super) fn save_for_run(
     context: &RunContext,
     form: &Form,
     submission: Submission,
-) -> Result<Ending> {
+) -> Result<Saved, SaveError> {
     let keys = context
         .project
         .store()
-        .change::<_, anyhow::Error>(|store| Ok(submission.fingerprints(store)?))?;
+        .change::<_, SaveError>(|store| Ok(submission.fingerprints(store)?))?;
     let is_kept = submission.keep;
     let (mut notes, entry) = match &form.destination {
         Destination::File(file) => (write_env_file(context, file, &submission)?, None),
@@ -50,10 +100,10 @@ pub(super) fn save_for_run(
         notes.push(match (add_to_policy(context, &form.names, entry.as_ref()), &entry) {
             (Ok(file), _) => format!("Kept for later runs in {file}."),
             (Err(error), Some(_)) => format!(
-                "It is stored, but no policy names it ({error:#}). To use it in a later run: sandbox run --secret {} -- COMMAND",
+                "It is stored, but no policy names it ({error}). To use it in a later run: sandbox run --secret {} -- COMMAND",
                 form.names[0]
             ),
-            (Err(error), None) => format!("This holds for this run, but was not kept for later ones: {error:#}"),
+            (Err(error), None) => format!("This holds for this run, but was not kept for later ones: {error}"),
         });
     } else if entry.is_some() {
         notes.push("It is not stored, and is forgotten when this run ends.".into());
@@ -65,7 +115,7 @@ pub(super) fn save_for_run(
             "expires": limits.expires, "max_uses": limits.max_uses, "kept": is_kept,
         })
     });
-    Ok(Ending::Saved(Saved { keys, notes, scope }))
+    Ok(Saved { keys, notes, scope })
 }
 
 /// Writes the values to a `.env` file, and records that in the trail. Returns notes for the user.
@@ -73,8 +123,9 @@ fn write_env_file(
     context: &RunContext,
     file: &EnvFile,
     submission: &Submission,
-) -> Result<Vec<String>> {
-    file.write(&submission.values)?;
+) -> Result<Vec<String>, SaveError> {
+    file.write(&submission.values)
+        .map_err(|cause| SaveError::EnvFile { path: file.path.clone(), cause })?;
     let detail = format!("to {}, readable in run {}", escape_path(&file.path), context.run);
     for (name, _) in &submission.values {
         trail::note(&context.project.state, "secret write", name.as_str(), &detail);
@@ -89,13 +140,13 @@ fn add_to_vault(
     projects: &Projects,
     entry: &Entry,
     submission: Submission,
-) -> Result<Vec<String>> {
+) -> Result<Vec<String>, SaveError> {
     let RunContext { project, vault, run, env_files, .. } = context;
-    let proxy = context.proxy.upgrade().context("the run has ended")?;
+    let proxy = context.proxy.upgrade().ok_or(SaveError::RunEnded)?;
     let rules = scope::rules(entry)?;
-    let store = project.store().open()?.context("the store has just been removed")?;
+    let store = project.store().open()?.ok_or(SaveError::StoreRemoved)?;
     if submission.keep {
-        project.store().change(|store| submission.write_to_store(store, projects, entry))?;
+        project.store().change(|store| write_to_store(&submission, store, projects, entry))?;
     }
     let names = Vec::from_iter(submission.values.iter().map(|(name, _)| name.clone()));
     let change = if submission.keep { "set" } else { "lend" };
@@ -120,7 +171,7 @@ fn add_to_vault(
     // Turning on TLS interception for the hosts closes their open tunnels, in which nothing would be
     // scrubbed. The vault calls this before any request can use the values.
     let intercept = || proxy.add_rules(rules, entry.hosts.clone());
-    vault.admit(secrets, access, intercept).map_err(anyhow::Error::msg)?;
+    vault.admit(secrets, access, intercept)?;
     env_files.refresh();
 
     let mut notes =
@@ -142,8 +193,12 @@ fn add_to_vault(
 
 /// Adds the keys to the run's policy file, for later runs, and returns the file's path. With an
 /// `entry` they are secrets of that scope. Without one they are readable values in a `.env` file.
-fn add_to_policy(context: &RunContext, names: &[Name], entry: Option<&Entry>) -> Result<String> {
-    let file = context.policy_file.as_ref().context("the run has no policy file")?;
+fn add_to_policy(
+    context: &RunContext,
+    names: &[Name],
+    entry: Option<&Entry>,
+) -> Result<String, NotKept> {
+    let file = context.policy_file.as_ref().ok_or(NotKept::NoPolicyFile)?;
     let (rules, mut added) = (entry.map(scope::rules).transpose()?, Vec::new());
     let path = edit::change(&context.project, file.named(), |policy, _, document| {
         for rule in rules.iter().flatten().filter(|rule| !policy.network.allow.contains(rule)) {
@@ -169,7 +224,7 @@ fn declare_secret(
     document: &mut DocumentMut,
     name: &Name,
     entry: &Entry,
-) -> Result<()> {
+) -> Result<(), NotKept> {
     if let Some(Secret { spec, source, .. }) = policy.secrets.get(name) {
         let has_host =
             |host| spec.hosts.is_empty() || spec.hosts.iter().any(|pattern| pattern.covers(host));
@@ -178,30 +233,32 @@ fn declare_secret(
                 .as_ref()
                 .is_none_or(|all| all.iter().any(|pattern| pattern.covers(request)))
         };
-        ensure!(
-            matches!(source.value, Source::Store(_))
-                && entry.hosts.iter().all(has_host)
-                && entry.requests.iter().all(has_request),
-            "the policy gives {name} another source or scope: edit {}",
-            source.origin
-        );
+        let fits = matches!(source.value, Source::Store(_))
+            && entry.hosts.iter().all(has_host)
+            && entry.requests.iter().all(has_request);
+        if !fits {
+            return Err(NotKept::DeclaredDifferently {
+                name: name.clone(),
+                origin: source.origin.clone(),
+            });
+        }
     } else {
         // An implicit table gets no `[secrets]` header of its own.
         let mut implicit = Table::new();
         implicit.set_implicit(true);
         let secrets = document.entry("secrets").or_insert(Item::Table(implicit));
-        let secrets = secrets.as_table_like_mut().context("secrets must be a table")?;
+        let secrets = secrets.as_table_like_mut().ok_or(NotKept::SecretsIsNoTable)?;
         secrets.insert(name.as_str(), Item::Table(Table::new()));
     }
     Ok(())
 }
 
 /// Adds `name` to `pass` under `[env]`, so that later runs can read its value in the `.env` file.
-fn add_to_pass(policy: &Policy, document: &mut DocumentMut, name: &Name) -> Result<()> {
+fn add_to_pass(policy: &Policy, document: &mut DocumentMut, name: &Name) -> Result<(), NotKept> {
     if policy.pass.iter().all(|passed| passed.value != *name) {
         let env = document.entry("env").or_insert(Item::Table(Table::new()));
         let pass = env["pass"].or_insert(toml_edit::value(Array::new()));
-        pass.as_array_mut().context("pass must be a list")?.push(name.as_str());
+        pass.as_array_mut().ok_or(NotKept::PassIsNoList)?.push(name.as_str());
     }
     Ok(())
 }
@@ -213,15 +270,33 @@ pub fn save_to_store(
     name: &Name,
     changes: &Changes,
     submission: &Submission,
-) -> Result<(Proposed, Saved)> {
+) -> Result<(Proposed, Saved), SaveError> {
     let (stored, keys) = project.store().change(|store| {
         let proposed = changes.propose(Some(store), name)?;
         let stored = Proposed { entry: submission.apply(proposed.entry), ..proposed };
-        submission.write_to_store(store, &stored.projects, &stored.entry)?;
+        write_to_store(submission, store, &stored.projects, &stored.entry)?;
         Ok((stored, submission.fingerprints(store)?))
     })?;
     manage::note_scope(project, "set", name, &stored.projects, &stored.entry);
     let host = if stored.entry.hosts.is_empty() { "@HOST" } else { "" };
     let notes = vec![format!("To use it: sandbox run --secret {name}{host} -- COMMAND")];
     Ok((stored, Saved { keys, notes, scope: None }))
+}
+
+/// Stores the submitted values. Call it while the store is locked for a change: it checks again that
+/// no value is replaced without the user's consent.
+fn write_to_store(
+    submission: &Submission,
+    store: &Store,
+    projects: &Projects,
+    entry: &Entry,
+) -> Result<(), Aborted<SaveError>> {
+    for (name, value) in &submission.values {
+        let replaces = store.owners(name)?.iter().any(|owner| owner.overlaps(projects));
+        if replaces && !submission.replace.contains(&name.to_string()) {
+            return Err(Aborted::Refused(SaveError::StoredMeanwhile(name.clone())));
+        }
+        store.set(name, projects, entry, value)?;
+    }
+    Ok(())
 }

@@ -1,15 +1,40 @@
 //! A key's scope, which is the hosts and requests that it may go to: parses, compares and rates them.
 
-use anyhow::{Result, anyhow, ensure};
-use netpolicy::{Effect, Host, Pattern, Request, RequestPattern, Rule};
-use secrets::Place;
+use netpolicy::{Effect, Host, Pattern, Request, RequestPattern, Rule, SyntaxError};
 use secrets::store::Entry;
+use secrets::{Place, PlaceError};
 use serde::Serialize;
 
 /// How many items an agent may propose in each list. Each host or request is a row on the form.
 pub(super) const MAX_ROWS: usize = 20;
 const MAX_ROW_LEN: usize = 200;
 const READING_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
+
+/// Why a host, a request or a place cannot be part of a key's scope.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum RowError {
+    #[error("a host has at most {MAX_ROW_LEN} characters")]
+    HostTooLong,
+    #[error(
+        "a key for localhost or an address is stored only by the user, with `sandbox secret set`"
+    )]
+    NotAName,
+    #[error("that is a whole top-level domain")]
+    TopLevelDomain,
+    #[error("a key is not sent over plain HTTP: leave out http://")]
+    PlainHttp,
+    #[error("a request has at most {MAX_ROW_LEN} characters, all of them ASCII")]
+    UnreadableRequest,
+    #[error("This is wider than what was asked for. It can only be narrowed.")]
+    WiderThanProposed,
+    #[error("{text}: {cause}")]
+    NoRule { text: String, cause: SyntaxError },
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
+    #[error(transparent)]
+    Place(#[from] PlaceError),
+}
 
 /// A short text that the form shows beside a value, a host or a request.
 #[derive(Serialize)]
@@ -36,17 +61,22 @@ impl Level {
 }
 
 /// Parses a host that an agent proposes. It must be a name under some domain, reached over TLS.
-pub(super) fn proposed_host(text: &str) -> Result<Pattern> {
-    ensure!(text.len() <= MAX_ROW_LEN, "a host has at most {MAX_ROW_LEN} characters");
+pub(super) fn proposed_host(text: &str) -> Result<Pattern, RowError> {
+    if text.len() > MAX_ROW_LEN {
+        return Err(RowError::HostTooLong);
+    }
     let host: Pattern = text.trim().parse()?;
     let spelling = host.to_string();
     let name = spelling.trim_start_matches(['*', '.']).split(':').next().unwrap_or_default();
-    ensure!(
-        host.range().is_none() && matches!(name.parse(), Ok(Host::Name(_))),
-        "a key for localhost or an address is stored only by the user, with `sandbox secret set`"
-    );
-    ensure!(!spelling.starts_with('*') || name.contains('.'), "that is a whole top-level domain");
-    ensure!(!is_plain_http(text), "a key is not sent over plain HTTP: leave out http://");
+    if host.range().is_some() || !matches!(name.parse(), Ok(Host::Name(_))) {
+        return Err(RowError::NotAName);
+    }
+    if spelling.starts_with('*') && !name.contains('.') {
+        return Err(RowError::TopLevelDomain);
+    }
+    if is_plain_http(text) {
+        return Err(RowError::PlainHttp);
+    }
     Ok(host)
 }
 
@@ -56,11 +86,10 @@ pub(super) fn is_plain_http(host: &str) -> bool {
 }
 
 /// Parses a request that an agent proposes. It must be short and ASCII, so that the user can read it.
-pub(super) fn proposed_request(text: &str) -> Result<RequestPattern> {
-    ensure!(
-        text.len() <= MAX_ROW_LEN && common::text::is_printable_ascii(text),
-        "a request has at most {MAX_ROW_LEN} characters, all of them ASCII"
-    );
+pub(super) fn proposed_request(text: &str) -> Result<RequestPattern, RowError> {
+    if text.len() > MAX_ROW_LEN || !common::text::is_printable_ascii(text) {
+        return Err(RowError::UnreadableRequest);
+    }
     Ok(text.parse()?)
 }
 
@@ -76,14 +105,15 @@ pub(super) fn is_within(narrow: &RequestPattern, wide: &RequestPattern) -> bool 
 }
 
 /// The network rules that allow each of the entry's requests at each of its hosts.
-pub(super) fn rules(Entry { hosts, requests, .. }: &Entry) -> Result<Vec<Rule>> {
+pub(super) fn rules(Entry { hosts, requests, .. }: &Entry) -> Result<Vec<Rule>, RowError> {
     let mut rules = Vec::new();
     for host in hosts {
         for request in requests {
             // "GET /v1/**" becomes "GET api.example.com/v1/**".
             let text = request.to_string().replacen(' ', &format!(" {host}"), 1);
             rules.push(
-                Rule::parse(&text, Effect::Allow).map_err(|error| anyhow!("{text}: {error}"))?,
+                Rule::parse(&text, Effect::Allow)
+                    .map_err(|cause| RowError::NoRule { text, cause })?,
             );
         }
     }

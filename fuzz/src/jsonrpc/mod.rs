@@ -1,5 +1,5 @@
 //! The MCP gateway, between a client and a server that both say anything. Input: flags, cuts, and
-//! fields. One that starts with `<` is a reply of the server's, and any other a client's message.
+//! fields. A field that starts with `<` is the server's reply. Any other is a client's message.
 
 mod server;
 
@@ -65,7 +65,10 @@ pub fn check(data: &[u8]) -> Option<()> {
             let sent: Value = sent.unwrap_or_default();
             check_answers(&sent, status, heard, has_session, !rig::holds(body, "made"));
             let agreed = std::mem::take(&mut *person.1.lock().expect("no panic"));
-            server.take_requests().iter().for_each(|own| check_passed(own, each(&sent), &agreed));
+            server
+                .take_requests()
+                .iter()
+                .for_each(|request| check_passed(request, each(&sent), &agreed));
         }
     });
     (!messages.is_empty()).then_some(())
@@ -122,9 +125,9 @@ fn check_answers(
 ) {
     let mut all: Vec<_> = heard.iter().flat_map(each).collect();
     // The error for a malformed message may have the id of a request beside it.
-    all.sort_by_key(|own| own.get("error").is_some());
+    all.sort_by_key(|message| message.get("error").is_some());
     assert!(status != StatusCode::ACCEPTED || all.is_empty());
-    let mut unanswered: Vec<_> = each(sent).iter().filter(|own| is_request(own)).collect();
+    let mut unanswered: Vec<_> = each(sent).iter().filter(|message| is_request(message)).collect();
     let requests = unanswered.clone();
     for message in &all {
         assert_eq!(message["jsonrpc"], "2.0");
@@ -132,18 +135,22 @@ fn check_answers(
         if message.get("method").is_some() {
             assert!(message["method"] == "notifications/progress" && message.get("id").is_none());
             let token = &message["params"]["progressToken"];
-            assert!(requests.iter().any(|own| own["params"]["_meta"]["progressToken"] == *token));
+            assert!(
+                requests
+                    .iter()
+                    .any(|request| request["params"]["_meta"]["progressToken"] == *token)
+            );
             continue;
         }
         let (id, error) = (message.get("id").expect("a response has an id"), &message["error"]);
         let is_error = error["code"].is_i64() && error["message"].is_string();
         assert!(message["result"].is_object() || is_error, "{message}");
-        assert_eq!(message.as_object().map(|own| own.len()), Some(3), "{message}");
-        match unanswered.iter().position(|own| own["id"] == *id) {
+        assert_eq!(message.as_object().map(|fields| fields.len()), Some(3), "{message}");
+        match unanswered.iter().position(|request| request["id"] == *id) {
             Some(at) => drop(unanswered.remove(at)),
             None => assert!(is_error, "nothing has asked for {message}"),
         }
-        let mut alike = requests.iter().filter(|own| own["id"] == *id);
+        let mut alike = requests.iter().filter(|request| request["id"] == *id);
         if let (Some(request), None) = (alike.next(), alike.next()) {
             check_list(&request["method"], &message["result"]);
         }
@@ -153,9 +160,9 @@ fn check_answers(
         return assert_eq!(all.len(), 1);
     }
     for request in unanswered {
-        let cancels = |own: &Value| {
-            own["method"] == "notifications/cancelled"
-                && own["params"]["requestId"] == request["id"]
+        let cancels = |message: &Value| {
+            message["method"] == "notifications/cancelled"
+                && message["params"]["requestId"] == request["id"]
         };
         assert!(can_cancel && each(sent).iter().any(cancels), "no answer to {request}");
     }
@@ -174,7 +181,8 @@ fn check_list(method: &Value, result: &Value) {
     }
 }
 
-/// What reaches the server is picked, was asked for, and has nothing else of the client's.
+/// Checks that a request to the server is on the allowlist, was made by the client, and carries
+/// none of the client's other fields.
 fn check_passed(message: &Value, sent: &[Value], agreed: &[Value]) {
     let (method, params) = (&message["method"], &message["params"]);
     let (list, field) = match method.as_str() {
@@ -196,16 +204,18 @@ fn check_passed(message: &Value, sent: &[Value], agreed: &[Value]) {
     };
     assert!(is_picked(list, &params[field]), "{message} is passed on");
     let arguments = |params: &Value| match &params["arguments"] {
-        own if own.is_null() || list == "resources" => json!({}),
-        own => own.clone(),
+        given if given.is_null() || list == "resources" => json!({}),
+        given => given.clone(),
     };
-    let is_source = |own: &Value| {
-        (is_request(own) && own["method"] == *method && own["params"][field] == params[field])
-            && arguments(&own["params"]) == arguments(params)
+    let is_source = |message: &Value| {
+        (is_request(message)
+            && message["method"] == *method
+            && message["params"][field] == params[field])
+            && arguments(&message["params"]) == arguments(params)
     };
     assert!(sent.iter().any(is_source), "nobody has asked for {message}");
     assert!(params["name"] != "put" || agreed.contains(&params["arguments"]), "no consent");
-    let mut keys = params.as_object().into_iter().flat_map(|own| own.keys());
+    let mut keys = params.as_object().into_iter().flat_map(|fields| fields.keys());
     assert!(keys.all(|key| [field, "arguments", "_meta", "requestState"].contains(&&**key)));
 }
 

@@ -1,4 +1,4 @@
-//! An MCP server that gives the fuzzer's replies, and sound ones when those have run out.
+//! An MCP server that gives the fuzzer's replies, and valid ones when those have run out.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -16,7 +16,7 @@ use super::KEY;
 use crate::input::Cuts;
 
 pub struct Server {
-    /// In each, `$` stands for the request's id.
+    /// In each reply, `$` stands for the request's id.
     replies: Mutex<VecDeque<Vec<u8>>>,
     requests: Mutex<Vec<Value>>,
     cuts: Cuts,

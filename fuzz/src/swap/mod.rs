@@ -56,7 +56,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     let (head, body) = request.body(Bytes::copy_from_slice(input.0)).ok()?.into_parts();
     // A fuzzer learns the texts that its input is compared with.
     let basic = credentials(head.headers[&name].as_bytes()).unwrap_or_default();
-    [data, &basic].iter().all(|own| !holds(own, "Zq7") && !holds(own, "7qZ")).then_some(())?;
+    [data, &basic].iter().all(|text| !holds(text, "Zq7") && !holds(text, "7qZ")).then_some(())?;
 
     let key = Place::Header(HeaderName::from_static("x-api-key"));
     let all = [Place::AnyHeader, Place::Path, Place::Query, Place::Body, key];
@@ -65,7 +65,9 @@ pub fn check(data: &[u8]) -> Option<()> {
         plaintext: if plaintext { hosts.clone() } else { Vec::new() },
         hosts,
         requests: narrow.then(|| vec!["POST /v1/**".parse().expect("a pattern")]),
-        places: Some(all.into_iter().zip(listed).filter(|own| own.1).map(|own| own.0).collect()),
+        places: Some(
+            all.into_iter().zip(listed).filter(|pair| pair.1).map(|pair| pair.0).collect(),
+        ),
         ..rig::spec("K")
     };
     let host: Host = if other_host { "x.api.test" } else { "api.test" }.parse().expect("a host");
@@ -81,7 +83,7 @@ pub fn check(data: &[u8]) -> Option<()> {
     let streamed = case.send(value, Some(cuts))?.expect("in pieces it is refused");
     assert_eq!(streamed.1, real.1, "in pieces");
     let length = real.0.headers.get(CONTENT_LENGTH);
-    assert!(length.map_or(real.1 == case.body, |own| *own == real.1.len().to_string()));
+    assert!(length.map_or(real.1 == case.body, |header| *header == real.1.len().to_string()));
 
     let path = case.head.uri.path();
     let is_approved = !narrow || path == "/v1" || path.starts_with("/v1/");
@@ -133,8 +135,8 @@ impl Case {
             call.acquire_secrets()?;
             call.rewrite(&mut head, "api.test", &mut whole)?;
         }
-        let Some((cuts, mut filter)) = cuts.and_then(|own| {
-            Some((own, {
+        let Some((cuts, mut filter)) = cuts.and_then(|cuts| {
+            Some((cuts, {
                 head.headers.remove(http::header::CONTENT_LENGTH);
                 call.body_filter(&head)?
             }))

@@ -35,13 +35,13 @@ pub fn agree(syntax: Syntax, before: &[u8], marked: &[u8], real: &[u8], value: &
     if !holds(&plain, MARKER) {
         assert_eq!([marked, real], [before; 2]);
         let count = |part| String::from_utf8_lossy(&plain).matches(part).count();
-        // One that goes on with an escape may be the other secret's.
+        // A placeholder that is followed by an escape may be the other secret's.
         let others = ["K2", "K%", "K\\", "K&"].map(|end| format!("sandbox:resolve:env:{end}"));
-        let others: usize = others.iter().map(|own| count(own.as_str())).sum();
+        let others: usize = others.iter().map(|other| count(other.as_str())).sum();
         assert_eq!(count("sandbox:resolve:env:K"), others, "it was not swapped: {}", show());
         return;
     }
-    // A placeholder that was percent-encoded gives way to a value that is.
+    // A percent-encoded placeholder is replaced by a percent-encoded value.
     let kept = const { &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~') };
     let encoded = utf8_percent_encode(value, kept).to_string();
     let may_be_encoded =
@@ -71,14 +71,14 @@ fn fits(expected: &str, found: &str, values: &[&str]) -> bool {
     let mut parts = expected.split(MARKER);
     let mut rests = BTreeSet::from_iter(parts.next().and_then(|first| found.strip_prefix(first)));
     for part in parts {
-        let after = |rest| values.iter().filter_map(move |own| str::strip_prefix(rest, own));
+        let after = |rest| values.iter().filter_map(move |value| str::strip_prefix(rest, value));
         rests =
             rests.into_iter().flat_map(after).filter_map(|rest| rest.strip_prefix(part)).collect();
     }
     rests.contains("")
 }
 
-/// `None` if a server could not parse it.
+/// The fields that a server would read from a part, or `None` if it could not parse the part.
 fn fields(syntax: Syntax, bytes: &[u8]) -> Option<Vec<String>> {
     let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let text = lossy(bytes);
@@ -88,7 +88,7 @@ fn fields(syntax: Syntax, bytes: &[u8]) -> Option<Vec<String>> {
         Syntax::Cookie => text.split(';').map(String::from).collect(),
         Syntax::Path => {
             let segments = bytes.split(|byte| b"/\\;?#".contains(byte));
-            segments.map(|own| percent_decode(own).decode_utf8_lossy().into()).collect()
+            segments.map(|segment| percent_decode(segment).decode_utf8_lossy().into()).collect()
         }
         Syntax::Form => {
             let pairs = url::form_urlencoded::parse(bytes).into_owned();
@@ -96,11 +96,13 @@ fn fields(syntax: Syntax, bytes: &[u8]) -> Option<Vec<String>> {
         }
         Syntax::Json => {
             let mut all = serde_json::Deserializer::from_slice(bytes).into_iter::<Value>();
-            all.all(|own| own.is_ok()).then(|| strings(&text))??
+            all.all(|parsed| parsed.is_ok()).then(|| strings(&text))??
         }
         // Outside its strings a value goes as it is, and nothing is promised for it.
         Syntax::Quoted => strings(&text).filter(|all| {
-            all.iter().step_by(2).all(|own| !own.contains('\\') && !own.contains(MARKER))
+            all.iter()
+                .step_by(2)
+                .all(|between| !between.contains('\\') && !between.contains(MARKER))
         })?,
         Syntax::Xml => text.split(['<', '>', '"', '\'']).map(entities).collect::<Option<_>>()?,
     })

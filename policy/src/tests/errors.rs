@@ -20,6 +20,14 @@ fn a_wrong_type() {
 }
 
 #[test]
+fn the_earlier_values_of_an_inline_table_are_not_quoted() {
+    for rest in ["N = 1", "'a b' = 'c'"] {
+        let message = message(&format!("[env]\nset = {{ TOKEN = 'made-up-value', {rest} }}"));
+        assert!(message.contains("\n2 | ") && !message.contains("made-up"), "{message}");
+    }
+}
+
+#[test]
 fn an_unknown_key() {
     assert_eq!(
         message("[network]\nalow = []"),

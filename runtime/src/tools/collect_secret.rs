@@ -66,7 +66,9 @@ impl CollectSecret {
         std::thread::Builder::new().spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let asking = keys::ask(serve_form, &form, &tabs, sender.closed());
-            let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(asking));
+            let outcome = runtime
+                .map_err(anyhow::Error::from)
+                .and_then(|runtime| Ok(runtime.block_on(asking)?));
             sender.send_replace(Some(outcome.map_err(|error| format!("{error:#}"))));
         })?;
         Ok(latest.insert(OpenQuestion { arguments: Arc::new(arguments), outcome }).clone())

@@ -3,18 +3,46 @@
 //! The rule and the file are always taken from the run's log. The page sends its own copies only so
 //! that the server can check that the user has confirmed the same ones.
 
+use std::io;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
 use common::state::State;
 use common::text::escape_path;
 use common::{POLICY_FILE, paths};
-use lens::runs::{self, KnownRun};
+use lens::runs::{self, KnownRun, LogError};
 use lens::{Body, Event};
 use netpolicy::{Effect, Rule};
+use policy::edit::{self, EditError};
 use policy::trust::OnUntrusted;
-use policy::{Flags, Project, RunSpec, edit};
+use policy::{Flags, Project, ProjectError, RunSpec};
 use serde::Deserialize;
+
+/// Why the page cannot add a rule.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum AllowError {
+    #[error("the log has no such call")]
+    NoSuchCall,
+    #[error("no rule would allow this call")]
+    NoSuggestion,
+    #[error("the log has another rule or file than the page showed: load the page again")]
+    PageIsStale,
+    #[error("the log does not say which policy the run had: use `sandbox allow`")]
+    UnknownPolicy,
+    #[error("the run's policy is pinned by its hash, which any change would break")]
+    PinnedPolicy,
+    #[error("the run had no workspace and no policy file: use --allow")]
+    NoPolicyFile,
+    #[error("{} has moved since the run: use `sandbox allow`", escape_path(.0))]
+    Moved(PathBuf),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Project(#[from] ProjectError),
+    #[error(transparent)]
+    Edit(#[from] EditError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
 
 /// A click on Allow.
 #[derive(Deserialize)]
@@ -47,21 +75,20 @@ pub(super) fn add_rule(
     state: &State,
     run: &KnownRun,
     request: AllowRequest,
-) -> Result<Vec<String>> {
+) -> Result<Vec<String>, AllowError> {
     let (mut reader, first) = runs::open(run)?;
     let PolicyOfRun { project, file, named } = PolicyOfRun::find(state, first)?;
     let suggestion = loop {
-        let event = reader.next_line()?.context("the log has no such call")?.event;
+        let event = reader.next_line()?.ok_or(AllowError::NoSuchCall)?.event;
         match event.body {
             Body::Network(call) if event.seq == request.seq => break call.suggestion,
             _ => {}
         }
     };
-    let rule = suggestion.context("no rule would allow this call")?;
-    ensure!(
-        rule == request.rule && file == request.file,
-        "the log has another rule or file than the page showed: load the page again"
-    );
+    let rule = suggestion.ok_or(AllowError::NoSuggestion)?;
+    if rule != request.rule || file != request.file {
+        return Err(AllowError::PageIsStale);
+    }
     Ok(edit::add_rules(&project, named, &[rule])?)
 }
 
@@ -74,10 +101,11 @@ pub(super) fn covered_rules(
     offered: OfferedRules,
 ) -> Vec<(String, bool)> {
     let load = || {
-        let PolicyOfRun { project, named, .. } = PolicyOfRun::find(state, runs::open(run)?.1)?;
-        anyhow::Ok(RunSpec::compile(project, Flags::with_file(named), OnUntrusted::Refuse)?)
+        let PolicyOfRun { project, named, .. } =
+            PolicyOfRun::find(state, runs::open(run).ok()?.1).ok()?;
+        RunSpec::compile(project, Flags::with_file(named), OnUntrusted::Refuse).ok()
     };
-    let Ok(spec) = load() else { return Vec::new() };
+    let Some(spec) = load() else { return Vec::new() };
     let network = &spec.policy().network;
     let covered = |text: String| {
         let rule = Rule::parse(&text, Effect::Allow).ok()?;
@@ -90,24 +118,25 @@ pub(super) fn covered_rules(
 
 impl PolicyOfRun {
     /// Finds the file from `first`, the log's first event. Fails if the file may not be edited.
-    fn find(state: &State, first: Option<Event>) -> Result<Self> {
+    fn find(state: &State, first: Option<Event>) -> Result<Self, AllowError> {
         let Some(Body::Run(start)) = first.map(|event| event.body) else {
-            bail!("the log does not say which policy the run had: use `sandbox allow`");
+            return Err(AllowError::UnknownPolicy);
         };
-        ensure!(
-            !start.pinned,
-            "the run's policy is pinned by its hash, which any change would break"
-        );
+        if start.pinned {
+            return Err(AllowError::PinnedPolicy);
+        }
         let workspace = start.workspace.map(PathBuf::from);
         let default = workspace.as_ref().map(|workspace| workspace.join(POLICY_FILE));
         let file = start.policy.map(PathBuf::from).or(default.clone());
-        let file = file.context("the run had no workspace and no policy file: use --allow")?;
+        let file = file.ok_or(AllowError::NoPolicyFile)?;
         let named = (Some(&file) != default.as_ref()).then(|| file.clone());
         // The agent may have put a symbolic link on one of these paths, to redirect the edit.
         for path in named.iter().chain(&workspace) {
             let is_same =
                 path.is_absolute() && paths::resolve(path)?.real == *path && path.exists();
-            ensure!(is_same, "{} has moved since the run: use `sandbox allow`", escape_path(path));
+            if !is_same {
+                return Err(AllowError::Moved(path.clone()));
+            }
         }
         Ok(Self { project: Project::with_workspace(state.clone(), workspace)?, file, named })
     }

@@ -1,7 +1,6 @@
 //! Lists the waiting questions for the lens page, and takes the user's answers.
 
-use anyhow::Result;
-use approvals::{Answer, Subject, queue};
+use approvals::{Answer, AnswerError, Subject, queue};
 use common::state::State;
 use serde::Deserialize;
 use serde_json::json;
@@ -15,9 +14,9 @@ pub(super) struct Reply {
     seen: Option<usize>,
 }
 
-/// The waiting questions, as a JSON list of the `Question` in `web/page/approvals.js`.
-pub(super) fn waiting(state: &State) -> Result<String> {
-    let to_json = |mut entry: queue::Entry| {
+/// Formats the waiting questions as a JSON list of the `Question` in `web/page/approvals.js`.
+pub(super) fn to_json(entries: Vec<queue::Entry>) -> serde_json::Result<String> {
+    let entry_to_json = |mut entry: queue::Entry| {
         // The arguments are formatted here, because JavaScript would round large numbers in them.
         let mut outline = None;
         if let Subject::Tool { arguments, .. } = &mut entry.question.subject {
@@ -29,11 +28,15 @@ pub(super) fn waiting(state: &State) -> Result<String> {
         json["left"] = entry.seconds_left().into();
         Ok(json)
     };
-    Ok(json!(queue::waiting(state)?.into_iter().map(to_json).collect::<Result<Vec<_>>>()?)
-        .to_string())
+    let questions: Vec<_> =
+        entries.into_iter().map(entry_to_json).collect::<serde_json::Result<_>>()?;
+    Ok(json!(questions).to_string())
 }
 
 /// Answers a question. Returns the messages for the user.
-pub(super) fn answer(state: &State, Reply { id, answer, seen }: Reply) -> Result<Vec<String>> {
+pub(super) fn answer(
+    state: &State,
+    Reply { id, answer, seen }: Reply,
+) -> Result<Vec<String>, AnswerError> {
     approvals::answer(state, &id, answer, seen)
 }

@@ -1,9 +1,11 @@
 //! Reads a run's events in batches, for the lens page.
 
-use anyhow::Result;
+use std::io;
+use std::path::PathBuf;
+
 use common::paths;
 use common::text::escape_path;
-use lens::runs::KnownRun;
+use lens::runs::{KnownRun, LogError};
 use lens::{Body, Reader};
 use nix::fcntl::OFlag;
 
@@ -25,14 +27,14 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn open(run: &KnownRun) -> Result<Self> {
+    pub fn open(run: &KnownRun) -> io::Result<Self> {
         let reader = Reader::new(paths::open(&run.log, OFlag::O_RDONLY)?);
         Ok(Self { run: run.id.clone(), offset: 0, reader, bytes: 0, omitted: 0 })
     }
 
     /// Reads events up to the offset `end`, and returns the JSON of a `Batch` in `web/page/source.js`.
     /// `editable` is passed through, and tells the page whether to offer the Allow button.
-    pub fn batch(&mut self, end: u64, editable: bool) -> Result<String> {
+    pub fn batch(&mut self, end: u64, editable: bool) -> io::Result<String> {
         // Check this before reading. Otherwise the run could write its last events after our last read,
         // and the page would stop asking without them.
         let live = self.reader.is_live()?;
@@ -58,7 +60,16 @@ impl Feed {
     }
 }
 
-/// The context for an error in reading a run's log.
-pub(super) fn unreadable(run: &KnownRun) -> String {
-    format!("cannot read {}", escape_path(&run.log))
+/// A run's log that cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {cause}", escape_path(.log))]
+pub struct UnreadableLog {
+    log: PathBuf,
+    cause: LogError,
+}
+
+impl UnreadableLog {
+    pub(super) fn new(run: &KnownRun, cause: impl Into<LogError>) -> Self {
+        Self { log: run.log.clone(), cause: cause.into() }
+    }
 }

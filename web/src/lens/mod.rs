@@ -6,5 +6,6 @@ mod feed;
 mod report;
 mod server;
 
-pub use report::{report_html, save_report};
-pub use server::LensServer;
+pub use feed::UnreadableLog;
+pub use report::{ReportError, ReportFileError, report_html, save_report};
+pub use server::{LensServer, ListenError};

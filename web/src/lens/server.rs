@@ -4,29 +4,65 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
+use ::approvals::AnswerError;
+use ::approvals::queue::{self, QueueError};
 use axum::extract::{self, Query};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use common::state::State;
+use common::state::{State, StateError};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use lens::runs::{self, KnownRun};
+use lens::runs::{self, KnownRun, LogError};
 use page_server::guard::Token;
 use page_server::{Access, PageServer};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::allow::{self, AllowRequest, OfferedRules};
+use super::allow::{self, AllowError, AllowRequest, OfferedRules};
 use super::approvals;
-use super::feed::{Feed, unreadable};
+use super::feed::{Feed, UnreadableLog};
 use crate::pages;
 
 const MAX_RUNS: usize = 200;
 const EVENTS_PER_BATCH: u64 = 10_000;
 const MAX_FEEDS: usize = 16;
+
+/// Why the lens page cannot be served.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ListenError {
+    #[error(
+        "cannot listen on port {port}; choose another from 1024 up, or leave --port out: {cause}"
+    )]
+    Port { port: u16, cause: io::Error },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Why a request of the page has failed.
+#[derive(Debug, thiserror::Error)]
+enum ApiError {
+    #[error("no run is called {0}")]
+    NoSuchRun(String),
+    #[error("this log is not of a run of yours: use `sandbox allow`")]
+    ForeignLog,
+    #[error(transparent)]
+    Allow(#[from] AllowError),
+    #[error(transparent)]
+    Answer(#[from] AnswerError),
+    #[error(transparent)]
+    Queue(#[from] QueueError),
+    #[error(transparent)]
+    Log(#[from] UnreadableLog),
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Panic(#[from] tokio::task::JoinError),
+}
 
 struct Server {
     state: State,
@@ -66,12 +102,12 @@ impl LensServer {
         first: Option<KnownRun>,
         port: Option<u16>,
         on_change: fn(&str),
-    ) -> Result<Self> {
+    ) -> Result<Self, ListenError> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let wanted = port.unwrap_or(0);
-        let listener = runtime.block_on(async { PageServer::listen(wanted) }).with_context(|| {
-            format!("cannot listen on port {wanted}; choose another from 1024 up, or leave --port out")
-        })?;
+        let port = port.unwrap_or(0);
+        let listener = runtime
+            .block_on(async { PageServer::listen(port) })
+            .map_err(|cause| ListenError::Port { port, cause })?;
         let (token, text) = Token::new()?;
         let run = first.as_ref().map(|run| utf8_percent_encode(&run.id, NON_ALPHANUMERIC));
         let fragment = run.map(|id| format!("#run={id}")).unwrap_or_default();
@@ -99,10 +135,7 @@ impl LensServer {
                 "/api/events",
                 get(|server, Query(query)| respond(server, |server| server.events(query))),
             )
-            .route(
-                "/api/approvals",
-                get(|server| respond(server, |server| approvals::waiting(&server.state))),
-            )
+            .route("/api/approvals", get(|server| respond(server, Server::questions)))
             .route(
                 "/api/approve",
                 post(|server, Json(reply)| respond(server, |server| server.approve(reply))),
@@ -130,17 +163,17 @@ impl LensServer {
 /// as text.
 async fn respond(
     extract::State(server): Shared,
-    work: impl FnOnce(&Server) -> Result<String> + Send + 'static,
+    work: impl FnOnce(&Server) -> Result<String, ApiError> + Send + 'static,
 ) -> Response {
     let done = tokio::task::spawn_blocking(move || work(&server)).await;
     match done.unwrap_or_else(|panic| Err(panic.into())) {
         Ok(json) => ([(CONTENT_TYPE, "application/json")], json).into_response(),
-        Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}")).into_response(),
+        Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, error.to_string()).into_response(),
     }
 }
 
 impl Server {
-    fn runs(&self) -> Result<String> {
+    fn runs(&self) -> Result<String, ApiError> {
         let known = runs::list(&self.state)?;
         let other = self.first.iter().filter(|first| known.iter().all(|run| run.id != first.id));
         let latest = other.chain(known.iter().rev().take(MAX_RUNS));
@@ -148,9 +181,9 @@ impl Server {
         Ok(json!({ "runs": runs, "older": known.len().saturating_sub(MAX_RUNS) }).to_string())
     }
 
-    fn events(&self, EventsQuery { run, offset }: EventsQuery) -> Result<String> {
+    fn events(&self, EventsQuery { run, offset }: EventsQuery) -> Result<String, ApiError> {
         let (run, editable) = self.find(&run)?;
-        let read = || -> Result<_> {
+        let read = || -> Result<_, LogError> {
             // This fails if a later run has replaced the log, which a cached feed would not notice.
             runs::open(&run)?;
             let mut feed = self.take_feed(&run, offset).map_or_else(|| Feed::open(&run), Ok)?;
@@ -162,7 +195,7 @@ impl Server {
             feeds.truncate(MAX_FEEDS);
             Ok(batch)
         };
-        read().with_context(|| unreadable(&run))
+        Ok(read().map_err(|cause| UnreadableLog::new(&run, cause))?)
     }
 
     /// Takes a cached feed that stands at `offset` in the run's log, if there is one.
@@ -172,20 +205,26 @@ impl Server {
         feeds.remove(index)
     }
 
-    fn allow(&self, request: AllowRequest) -> Result<String> {
+    fn allow(&self, request: AllowRequest) -> Result<String, ApiError> {
         let (run, editable) = self.find(&request.run)?;
-        ensure!(editable, "this log is not of a run of yours: use `sandbox allow`");
+        if !editable {
+            return Err(ApiError::ForeignLog);
+        }
         let _editing = self.editing.lock();
         Ok(self.announce(allow::add_rule(&self.state, &run, request)?))
     }
 
-    fn allowed(&self, offered: OfferedRules) -> Result<String> {
+    fn allowed(&self, offered: OfferedRules) -> Result<String, ApiError> {
         let (run, editable) = self.find(&offered.run)?;
         let rules = editable.then(|| allow::covered_rules(&self.state, &run, offered));
         Ok(json!(rules.unwrap_or_default()).to_string())
     }
 
-    fn approve(&self, reply: approvals::Reply) -> Result<String> {
+    fn questions(&self) -> Result<String, ApiError> {
+        Ok(approvals::to_json(queue::waiting(&self.state)?)?)
+    }
+
+    fn approve(&self, reply: approvals::Reply) -> Result<String, ApiError> {
         let _editing = self.editing.lock();
         Ok(self.announce(approvals::answer(&self.state, reply)?))
     }
@@ -198,13 +237,13 @@ impl Server {
 
     /// Finds a run, and says whether the page may edit its policy. That is so only for runs that the
     /// state directory knows, because a log from elsewhere could name any file as its policy.
-    fn find(&self, id: &str) -> Result<(KnownRun, bool)> {
+    fn find(&self, id: &str) -> Result<(KnownRun, bool), ApiError> {
         let known = runs::list(&self.state)?.into_iter().rfind(|run| run.id == id);
         match self.first.as_ref().filter(|first| first.id == id) {
             Some(first) if known.as_ref().is_none_or(|run| run.log != first.log) => {
                 Ok((first.clone(), false))
             }
-            _ => Ok((known.with_context(|| format!("no run is called {id}"))?, true)),
+            _ => Ok((known.ok_or_else(|| ApiError::NoSuchRun(id.into()))?, true)),
         }
     }
 }

@@ -1,4 +1,6 @@
-//! The first bytes of a connection. Input: a port, cuts, how much padding, and the bytes.
+//! Protocol detection from the first bytes of a connection.
+//!
+//! Input: a port, where to split the bytes, how much padding, and the bytes.
 
 use proxy::fuzzing::{DetectedProtocol, detect_protocol};
 
@@ -32,7 +34,7 @@ pub fn check(data: &[u8]) -> Option<()> {
         DetectedProtocol::Http { http2 } => {
             assert_eq!(*http2, bytes.starts_with(b"PRI * HTTP/2.0"))
         }
-        // This one gets a tunnel to a host with request rules.
+        // SSH gets a tunnel even to a host with request rules.
         DetectedProtocol::Ssh => {
             assert!(line.starts_with(b"SSH-2.0-") && line.ends_with(b"\n") && port != 80);
             assert!(!is_request_line(line), "a server could take it for HTTP");
@@ -49,7 +51,8 @@ pub fn check(data: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// As RFC 9112, section 3 lets a server read it: with any white space between the words.
+/// Whether a lenient server could read `line` as a request line. RFC 9112, section 3 allows any
+/// white space between the words.
 fn is_request_line(line: &[u8]) -> bool {
     let words = line.split(|byte| b" \t\x0b\x0c\r\n".contains(byte));
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
