@@ -15,6 +15,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use runtime::FAILURE;
+use runtime::mcp::BridgeError;
+use runtime::redact::FilterError;
 
 use cli::{Cli, Command};
 use output::Format;
@@ -61,7 +63,8 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Secret(command) => commands::secret::dispatch(&command),
         Command::Redact(options) => commands::redact::redact(&options),
         Command::Mcp { name } => {
-            runtime::mcp::bridge(name.as_deref(), std::io::stdin(), std::io::stdout()).map(|()| 0)
+            runtime::mcp::bridge(name.as_deref(), std::io::stdin(), std::io::stdout())?;
+            Ok(0)
         }
         Command::Init => commands::init::init(),
         Command::Doctor => commands::doctor::doctor(),
@@ -79,8 +82,12 @@ fn dispatch(command: Command) -> Result<u8> {
     }
 }
 
+/// Whether the reader of standard output has left. For `sandbox redact` and `sandbox mcp` the
+/// runtime does the writing, so the I/O error is wrapped in an error of the runtime.
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error
         .downcast_ref::<std::io::Error>()
         .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+        || error.downcast_ref().is_some_and(FilterError::is_broken_pipe)
+        || error.downcast_ref().is_some_and(BridgeError::is_broken_pipe)
 }

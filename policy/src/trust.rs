@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use common::control::{self, ControlError};
 use common::state::{self, State, StateError};
 use common::text::escape_path;
 use common::{POLICY_FILE, any_path, paths};
@@ -33,6 +34,25 @@ pub struct Review {
     policy: Policy,
     path: PathBuf,
     trusted: Files,
+}
+
+/// What [`Review::accept_and_reload`] has done.
+pub struct Accepted {
+    /// How the trust record has changed.
+    pub change: TrustChange,
+    /// The answer of each live run that uses the policy. An error does not undo the change.
+    pub runs: Result<Vec<String>, ControlError>,
+}
+
+/// How a trust record has changed.
+#[derive(Clone, Copy)]
+pub enum TrustChange {
+    /// The policy was trusted already.
+    Unchanged,
+    /// The policy is now trusted as it stands.
+    Trusted,
+    /// The policy is gone, so its record was removed.
+    Forgotten,
 }
 
 /// What to do when the workspace's policy is not trusted as it stands.
@@ -66,6 +86,8 @@ pub enum Problem {
 pub enum TrustError {
     #[error("{} {problem}\n{}", escape_path(.path), .problem.remedy())]
     Untrusted { path: PathBuf, problem: Problem },
+    #[error("there is no {} to trust", escape_path(.0))]
+    NothingToTrust(PathBuf),
     #[error("not trusted, so nothing was run")]
     Declined,
     #[error("{cause}")]
@@ -176,6 +198,21 @@ impl Review {
     /// Trusts the files as they were read for this review. A missing policy is forgotten.
     pub fn accept(&self, state: &State) -> Result<(), TrustError> {
         accept(state, &self.path, &self.policy.files)
+    }
+
+    /// Trusts the files, and has the live runs that use this policy read it again. The runs reload
+    /// even if the policy was trusted already, because they may have started with an older copy.
+    pub fn accept_and_reload(&self, state: &State) -> Result<Accepted, TrustError> {
+        let exists = !self.current().is_empty();
+        let change = match self.problem() {
+            None if exists => TrustChange::Unchanged,
+            None => return Err(TrustError::NothingToTrust(self.path.clone())),
+            Some(_) => {
+                self.accept(state)?;
+                if exists { TrustChange::Trusted } else { TrustChange::Forgotten }
+            }
+        };
+        Ok(Accepted { change, runs: control::reload(state, &self.path) })
     }
 }
 

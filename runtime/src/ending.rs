@@ -1,6 +1,5 @@
 //! The ways in which a command can end.
 
-use anyhow::Result;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::Signal;
@@ -27,13 +26,13 @@ pub enum Ending {
 }
 
 /// Whether the command exited without being told to.
-pub fn ended_by_itself(ending: &Result<Ending>) -> bool {
+pub fn ended_by_itself<E>(ending: &Result<Ending, E>) -> bool {
     let was_told = [libc::SIGHUP, libc::SIGTERM].map(|signal| 128 + signal as u8);
     matches!(ending, Ok(Ending::Exited(status)) if !was_told.contains(status))
 }
 
 /// Ends this process by SIGINT. A shell leaves its loop or script after Ctrl-C only if its child has
 /// died of that signal, so call this last if the report says that the command was interrupted.
-pub fn die_of_ctrl_c() -> Result<()> {
+pub fn die_of_ctrl_c() -> nix::Result<()> {
     terminal::mirror(Signal::SIGINT)
 }

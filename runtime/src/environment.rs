@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
 use launcher::{Command, GENERATED_DIR};
 use netpolicy::Capture;
 use policy::{RunSpec, Source};
+use secrets::Name;
 use workspace::{BIN_DIR, CA_BUNDLE_FILE, View, git, ssh};
 
 use crate::sources::Vaults;
@@ -63,6 +63,27 @@ const CA_VARIABLES: [&str; 13] = [
     "SSL_CERT_FILE",
 ];
 
+/// Why the command cannot be started as it is given.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum CommandError {
+    #[error("name a command to run")]
+    Missing,
+    #[error(
+        "the variable {variable} holds the value of the secret {secret}, so it cannot go inside\nremove it from [env]"
+    )]
+    SecretInVariable { variable: String, secret: Name },
+    #[error(
+        "the settings that would go inside as {GENERATED_DIR}/{file} hold the value of {secret}: remove it from yours"
+    )]
+    SecretInSettings { file: String, secret: Name },
+    #[error(
+        "the command line holds the value of {0}: your shell has expanded ${0} outside the sandbox\n\
+         let a shell inside expand it, as in: sandbox run ... -- sh -c 'command \"${0}\"'"
+    )]
+    SecretInArgument(Name),
+}
+
 /// Builds the command, with a placeholder for each of its secrets.
 pub fn command(
     spec: &RunSpec,
@@ -70,13 +91,13 @@ pub fn command(
     user: &str,
     command_line: &[OsString],
     vaults: &Vaults,
-) -> Result<Command> {
+) -> Result<Command, CommandError> {
     let (project, policy) = (spec.project(), spec.policy());
     let mut variables = variables(spec, view, user);
     refuse_secret_values(vaults, &variables, view, command_line)?;
     variables
         .extend(vaults.command.placeholders().map(|(name, text)| (name.to_string(), text.into())));
-    let (program, arguments) = command_line.split_first().context("name a command to run")?;
+    let (program, arguments) = command_line.split_first().ok_or(CommandError::Missing)?;
     Ok(Command {
         program: view.program.clone().map_or_else(|| program.clone(), Into::into),
         name: program.clone(),
@@ -153,28 +174,27 @@ fn refuse_secret_values(
     variables: &BTreeMap<String, OsString>,
     view: &View,
     command_line: &[OsString],
-) -> Result<()> {
+) -> Result<(), CommandError> {
     for (name, value) in variables {
         if let Some(secret) = vaults.found_in(value.as_encoded_bytes()) {
-            bail!(
-                "the variable {name} holds the value of the secret {secret}, so it cannot go inside\nremove it from [env]"
-            );
+            return Err(CommandError::SecretInVariable {
+                variable: name.clone(),
+                secret: secret.clone(),
+            });
         }
     }
     for (name, text) in &view.generated_files {
         if let Some(secret) = vaults.found_in(text.as_bytes()) {
-            bail!(
-                "the settings that would go inside as {GENERATED_DIR}/{name} hold the value of {secret}: remove it from yours"
-            );
+            return Err(CommandError::SecretInSettings {
+                file: name.to_string(),
+                secret: secret.clone(),
+            });
         }
     }
     if let Some(secret) =
         command_line.iter().find_map(|word| vaults.found_in(word.as_encoded_bytes()))
     {
-        bail!(
-            "the command line holds the value of {secret}: your shell has expanded ${secret} outside the sandbox\n\
-             let a shell inside expand it, as in: sandbox run ... -- sh -c 'command \"${secret}\"'"
-        );
+        return Err(CommandError::SecretInArgument(secret.clone()));
     }
     Ok(())
 }

@@ -3,13 +3,13 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use common::text::escape_path;
+use common::text::{escape_path, shell_words};
 use lens::Tally;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use policy::Project;
 use workspace::View;
+use workspace::git::GitError;
 
 use crate::cgroup::{Cgroup, LimitHit};
 use crate::ending::{Ending, FAILURE, KILLED};
@@ -19,6 +19,8 @@ use crate::mcp::{self, MissingTool};
 use crate::observe::Findings;
 use crate::prepare::Run;
 use crate::request::RunRequest;
+use crate::start::StartError;
+use crate::supervise::SuperviseError;
 
 /// How a run has ended, and what the user should know about it. Every text in it is redacted.
 pub struct Report {
@@ -50,7 +52,56 @@ pub struct Report {
     pub directory: PathBuf,
 }
 
-pub fn finish(run: Run, ending: Result<Ending>, request: &RunRequest<'_>) -> Report {
+/// Why a run that has a log does not end with its command's own status.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("a call was blocked, and --fail-on-blocked is set")]
+    CallBlocked,
+    #[error("the command was ended, as its time under [limits] is up")]
+    OutOfTime,
+    #[error("the command did not end for `sandbox stop`, and was killed")]
+    Killed,
+    #[error("cannot run {}: {}", escape_path(.program), .errno.desc())]
+    NotExecutable { program: PathBuf, errno: Errno },
+    #[error("{}: command not found", escape_path(.0))]
+    NotFound(PathBuf),
+    #[error(
+        "{}: command not found\nthe file is there, but the interpreter that it names is not",
+        escape_path(.0)
+    )]
+    NoInterpreter(PathBuf),
+    #[error(
+        "{}: command not found\nit is on the host, but not visible inside: add {}",
+        escape_path(.program),
+        read_flags(.directories)
+    )]
+    NotVisible { program: PathBuf, directories: Vec<PathBuf> },
+    /// `earlier` is the error that the run had already ended with, if any.
+    #[error(
+        "{}set aside what git on the host might have run, as {}\nread it, and remove it unless you made it",
+        .earlier.as_ref().map(|error| format!("{error}\n")).unwrap_or_default(),
+        Vec::from_iter(.moved.iter().map(|path| escape_path(path))).join(", ")
+    )]
+    SetAside { earlier: Option<Box<Self>>, moved: Vec<PathBuf> },
+    #[error(transparent)]
+    Git(#[from] GitError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
+    Supervise(#[from] SuperviseError),
+}
+
+impl RunError {
+    fn is_from_launcher(&self) -> bool {
+        match self {
+            Self::Start(error) => error.is_from_launcher(),
+            Self::Supervise(error) => error.is_from_launcher(),
+            _ => false,
+        }
+    }
+}
+
+pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'_>) -> Report {
     let Run { spec, view, repositories, program, mut refused_configs, cgroup, services } = run;
     let (project, id, journal) = (spec.project(), &services.context.run, &services.context.journal);
 
@@ -58,7 +109,7 @@ pub fn finish(run: Run, ending: Result<Ending>, request: &RunRequest<'_>) -> Rep
         // When memory runs out and all processes are small, the kernel may pick pid 1 to kill. That
         // ends the whole sandbox, and counts as a killed command.
         Err(error)
-            if error.is::<launcher::Error>()
+            if error.is_from_launcher()
                 && cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory) =>
         {
             Ok(Ending::Exited(KILLED))
@@ -67,25 +118,26 @@ pub fn finish(run: Run, ending: Result<Ending>, request: &RunRequest<'_>) -> Rep
     };
     let ending = repositories
         .set_aside(&view, id)
-        .map_err(anyhow::Error::from)
-        .and_then(|moved| fail_if_moved(ending, &moved));
+        .map_err(RunError::from)
+        .and_then(|moved| fail_if_moved(ending, moved));
     let was_interrupted = matches!(ending, Ok(Ending::Interrupted));
     let tally = journal.tally();
-    let (status, mut error) = match ending {
+    let (status, error) = match ending {
         Ok(Ending::Exited(0)) if request.fail_on_blocked && tally.total > 0 => {
-            (FAILURE, Some("a call was blocked, and --fail-on-blocked is set".into()))
+            (FAILURE, Some(RunError::CallBlocked))
         }
         Ok(Ending::Exited(status)) => (status, None),
         Ok(Ending::Interrupted) => (128 + Signal::SIGINT as u8, None),
-        Ok(Ending::OutOfTime) => {
-            (124, Some("the command was ended, as its time under [limits] is up".into()))
+        Ok(Ending::OutOfTime) => (124, Some(RunError::OutOfTime)),
+        Ok(Ending::Killed) => (KILLED, Some(RunError::Killed)),
+        Ok(Ending::NotStarted(Errno::ENOENT)) => (127, Some(not_found(project, &view, &program))),
+        Ok(Ending::NotStarted(errno)) => {
+            (126, Some(RunError::NotExecutable { program: program.into(), errno }))
         }
-        Ok(Ending::Killed) => {
-            (KILLED, Some("the command did not end for `sandbox stop`, and was killed".into()))
-        }
-        Ok(Ending::NotStarted(errno)) => not_started(project, &view, &program, errno),
-        Err(error) => (FAILURE, Some(format!("{error:#}"))),
+        Err(error) => (FAILURE, Some(error)),
     };
+    // The log and the report both take text, because only text can be redacted.
+    let mut error = error.map(|error| error.to_string());
 
     let findings = services.recorder.finish();
     let last_event = lens::Run {
@@ -121,45 +173,34 @@ pub fn finish(run: Run, ending: Result<Ending>, request: &RunRequest<'_>) -> Rep
 
 /// Turns any ending into an error if files had to be moved away because git on the host might have
 /// run them.
-fn fail_if_moved<T>(ending: Result<T>, moved: &[PathBuf]) -> Result<T> {
-    let paths: Vec<_> = moved.iter().map(|path| escape_path(path)).collect();
-    let cause = ending.as_ref().err().map(|error| format!("{error:#}\n")).unwrap_or_default();
-    ensure!(
-        moved.is_empty(),
-        "{cause}set aside what git on the host might have run, as {}\nread it, and remove it unless you made it",
-        paths.join(", ")
-    );
-    ending
+fn fail_if_moved(
+    ending: Result<Ending, RunError>,
+    moved: Vec<PathBuf>,
+) -> Result<Ending, RunError> {
+    match moved.is_empty() {
+        true => ending,
+        false => Err(RunError::SetAside { earlier: ending.err().map(Box::new), moved }),
+    }
 }
 
-/// The status and the message for a command that could not be executed.
-fn not_started(
-    project: &Project,
-    view: &View,
-    program: &OsStr,
-    errno: Errno,
-) -> (u8, Option<String>) {
-    let name = escape_path(Path::new(program));
-    if errno != Errno::ENOENT {
-        return (126, Some(format!("cannot run {name}: {}", errno.desc())));
-    }
-    let on_host = project.program(program);
-    let advice = on_host.and_then(|path| common::paths::resolve(&path).ok()).map(|found| {
-        let steps = found.links.iter().map(|(link, _)| link).chain([&found.real]);
-        let invisible = steps.filter(|path| {
-            view.mount_of(path).is_none() || view.access(path).is_none() && !path.is_dir()
-        });
-        let flags: Vec<_> = invisible
-            .filter_map(|path| path.parent())
-            .flat_map(|directory| ["--read".into(), escape_path(directory)])
-            .collect();
-        match flags.is_empty() {
-            true => "\nthe file is there, but the interpreter that it names is not".into(),
-            false => format!(
-                "\nit is on the host, but not visible inside: add {}",
-                common::text::shell_words(&flags)
-            ),
-        }
+/// Works out why `program` was not found inside, by looking for it on the host.
+fn not_found(project: &Project, view: &View, program: &OsStr) -> RunError {
+    let on_host = project.program(program).and_then(|path| common::paths::resolve(&path).ok());
+    let Some(found) = on_host else { return RunError::NotFound(program.into()) };
+    let steps = found.links.iter().map(|(link, _)| link).chain([&found.real]);
+    let invisible = steps.filter(|path| {
+        view.mount_of(path).is_none() || view.access(path).is_none() && !path.is_dir()
     });
-    (127, Some(format!("{name}: command not found{}", advice.unwrap_or_default())))
+    let directories =
+        Vec::from_iter(invisible.filter_map(|path| path.parent()).map(Path::to_owned));
+    match directories.is_empty() {
+        true => RunError::NoInterpreter(program.into()),
+        false => RunError::NotVisible { program: program.into(), directories },
+    }
+}
+
+/// The flags that make `directories` visible inside.
+fn read_flags(directories: &[PathBuf]) -> String {
+    let flags = directories.iter().flat_map(|directory| ["--read".into(), escape_path(directory)]);
+    shell_words(&Vec::from_iter(flags))
 }

@@ -2,16 +2,19 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::{io, mem};
 
-use anyhow::{Context, Result};
 use common::paths;
 use policy::RunSpec;
-use policy::explain::{self, CallVerdict};
+use policy::explain::{self, CallError, CallVerdict};
 use workspace::explain::PathVerdict;
 use workspace::git::worktree;
-use workspace::{Masks, Protections, View, Watcher, nested};
+use workspace::{
+    Masks, ProtectionError, Protections, View, ViewError, WatchError, Watcher, nested,
+};
 
 use crate::mcp;
+use crate::warning::Warning;
 
 /// The mounts and masks of a run, for `sandbox policy show`, `test` and `check`. They come from the
 /// same functions that a run calls.
@@ -23,6 +26,7 @@ pub struct Inspection<'a> {
     /// The masks that the files need as they are now.
     pub masks: Masks,
     protections: Protections,
+    view_warnings: Vec<workspace::Warning>,
 }
 
 /// What a run would do with the target of `sandbox policy test`.
@@ -33,35 +37,58 @@ pub enum Verdict {
     Path(PathVerdict),
 }
 
+/// Why a run's mounts and masks cannot be worked out.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum InspectError {
+    #[error(transparent)]
+    View(#[from] ViewError),
+    #[error(transparent)]
+    Protection(#[from] ProtectionError),
+    #[error(transparent)]
+    Watch(#[from] WatchError),
+}
+
+/// Why the target of `sandbox policy test` has no verdict.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum TargetError {
+    #[error("{target:?} is no host, URL, \"METHOD URL\" or path: {cause}")]
+    Unrecognised { target: String, cause: CallError },
+    #[error("cannot follow {target}: {cause}")]
+    Unresolvable { target: String, cause: io::Error },
+}
+
 impl<'a> Inspection<'a> {
     /// Looks at the host's files, and changes none.
-    pub fn new(spec: &'a RunSpec) -> Result<Self> {
-        let view = Arc::new(View::new(spec)?);
+    pub fn new(spec: &'a RunSpec) -> Result<Self, InspectError> {
+        let mut view = View::new(spec)?;
+        let (view_warnings, view) = (mem::take(&mut view.warnings), Arc::new(view));
         let protections = Protections::find(spec, &view, None)?;
         let masks = Watcher::new(spec, view.clone(), protections.rules.clone())?.scan()?;
-        Ok(Self { spec, view, masks, protections })
+        Ok(Self { spec, view, masks, protections, view_warnings })
     }
 
     /// What a run would warn of or be refused for, and the rules that have no effect.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn into_warnings(self) -> Vec<Warning> {
         let policy = self.spec.policy();
-        let mut all = Vec::from_iter(self.spec.ineffective_rules().iter().map(ToString::to_string));
-        all.extend(self.spec.store_errors().iter().map(|error| format!("{error:#}")));
+        let mut all = Vec::from_iter(self.spec.ineffective_rules().into_iter().map(Warning::from));
+        all.extend(self.spec.store_errors().iter().cloned().map(Warning::from));
         all.extend(
-            policy.presets.iter().flat_map(|applied| &applied.warnings).map(ToString::to_string),
+            policy.presets.iter().flat_map(|applied| &applied.warnings).cloned().map(Warning::from),
         );
-        all.extend(warnings(self.spec, &self.view));
+        all.extend(warnings(self.spec, &self.view, self.view_warnings));
         if policy.nested
-            && let Err(error) =
+            && let Err(cause) =
                 nested::check(&self.view, &self.protections.repositories, &self.masks)
         {
-            all.push(format!("a run would be refused: {error}"));
+            all.push(Warning::NestingRefused { cause });
         }
         all
     }
 
     /// Decides on a host, a URL, `METHOD URL` or a path. Also returns the target as it was understood.
-    pub fn test(&self, target: &str) -> Result<(String, Verdict)> {
+    pub fn test(&self, target: &str) -> Result<(String, Verdict), TargetError> {
         let (project, policy) = (self.spec.project(), self.spec.policy());
         let first_name = target.split('/').next().unwrap_or_default();
         let is_directory_name = target.contains('/') && !first_name.contains(['.', ':', ' ']);
@@ -71,10 +98,12 @@ impl<'a> Inspection<'a> {
         if !is_path {
             return explain::call(&policy.network, target)
                 .map(|(call, verdict)| (call, Verdict::Call(verdict)))
-                .with_context(|| format!("{target:?} is no host, URL, \"METHOD URL\" or path"));
+                .map_err(|cause| TargetError::Unrecognised { target: target.into(), cause });
         }
         let path = project.absolute(Path::new(target), &project.directory);
-        let real = paths::resolve(&path).with_context(|| format!("cannot follow {target}"))?.real;
+        let real = paths::resolve(&path)
+            .map_err(|cause| TargetError::Unresolvable { target: target.into(), cause })?
+            .real;
         let verdict = workspace::explain::path(
             policy,
             &self.view,
@@ -86,13 +115,20 @@ impl<'a> Inspection<'a> {
     }
 }
 
-/// The warnings that both a run and `sandbox policy check` give.
-pub fn warnings(spec: &RunSpec, view: &View) -> Vec<String> {
+/// The warnings that both a run and `sandbox policy check` give. `view_warnings` are those that the
+/// caller has taken out of `view`.
+pub fn warnings(
+    spec: &RunSpec,
+    view: &View,
+    view_warnings: Vec<workspace::Warning>,
+) -> Vec<Warning> {
     let (project, policy) = (spec.project(), spec.policy());
-    let mut all = Vec::from_iter(spec.warnings().iter().map(ToString::to_string));
-    all.extend(view.warnings.iter().map(ToString::to_string));
-    all.extend(mcp::server::warnings(project, policy, &view.writable));
-    all.extend(mcp::door::warnings(project, policy, view));
-    all.extend(worktree::warning(project, view).map(|warning| warning.to_string()));
+    let mut all = Vec::from_iter(spec.warnings().into_iter().map(Warning::from));
+    all.extend(view_warnings.into_iter().map(Warning::from));
+    all.extend(
+        mcp::server::warnings(project, policy, &view.writable).into_iter().map(Warning::from),
+    );
+    all.extend(mcp::door::warnings(project, policy, view).into_iter().map(Warning::from));
+    all.extend(worktree::warning(project, view).map(Warning::from));
     all
 }

@@ -39,28 +39,34 @@ pub mod suggest;
 mod supervise;
 mod terminal;
 mod tools;
+mod warning;
 
 pub use cgroup::LimitHit;
 pub use ending::{FAILURE, die_of_ctrl_c};
-pub use environment::is_inside_sandbox;
+pub use environment::{CommandError, is_inside_sandbox};
 pub use finish::Report;
-pub use inspect::{Inspection, Verdict};
-pub use log::Unlogged;
-pub use observe::{BlockedPath, Findings, Verb};
-pub use plan::ruleset;
+pub use inspect::{InspectError, Inspection, TargetError, Verdict};
+pub use log::{LogError, LogFileError, Unlogged};
+pub use observe::{BlockedPath, Findings, ObserverRequired, Verb};
+pub use plan::{InvalidLandlockAbi, ruleset};
+pub use prepare::PrepareError;
+pub use publish::PublishError;
 pub use request::{Notice, RunRequest};
+pub use services::ServicesError;
+pub use sources::{FetchError, SecretFault, SecretWarning, SecretsError, ValueError};
+pub use warning::Warning;
 
 /// Runs a command in a sandbox, to its end. Call it before the process has a second thread.
 ///
 /// An error means that nothing was run and nothing was logged. From the moment that the run has a
 /// log, a failure ends up in that log and in the report.
-pub fn run(request: &RunRequest<'_>) -> anyhow::Result<Report> {
+pub fn run(request: &RunRequest<'_>) -> Result<Report, PrepareError> {
     // Compile the policy, read the secrets, and build the proxy and the other services.
     let (mut run, launch) = prepare::prepare(request)?;
     // Mask the protected paths, confine the sandbox, log the first event, and start the command.
-    let running = start::start(&mut run, launch, request);
+    let running = start::start(&mut run, launch, request).map_err(finish::RunError::from);
     // Pass signals on and keep the masks in place, until the command ends.
-    let ending = running.and_then(|running| supervise::supervise(&mut run, running, request));
+    let ending = running.and_then(|running| Ok(supervise::supervise(&mut run, running, request)?));
     // Check the repositories, close the log, and sum up.
     Ok(finish::finish(run, ending, request))
 }

@@ -1,27 +1,59 @@
 //! Opens a run's log, and closes it.
 
 use std::fs::File;
-use std::io::Seek;
+use std::io::{self, Seek};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
 use common::paths;
-use common::state::State;
+use common::state::{State, StateError};
 use common::text::escape_path;
 use lens::{Body, Journal, Log, Reader, Run, trail};
 use netpolicy::CaBundle;
 use nix::fcntl::OFlag;
-use policy::{Policy, Project};
+use policy::{PathError, Policy, Project};
 use workspace::View;
 
-use crate::export::{self, Export, Exporter, NamedBy, Unsent};
+use crate::export::{self, Export, ExportError, Exporter, NamedBy, Unsent};
+
+/// Why a run cannot have its log.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum LogError {
+    #[error("cannot write the log to {}: {cause}", escape_path(.path))]
+    Open { path: PathBuf, cause: LogFileError },
+    #[error(
+        "cannot write the log to {}: {cause}\nmake room there, or name another file with --log",
+        escape_path(.path)
+    )]
+    FirstEvent { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error(transparent)]
+    Export(#[from] ExportError),
+}
+
+/// Why a file cannot take a log.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum LogFileError {
+    #[error("another run is writing it: choose another file")]
+    InUse,
+    #[error("it has a hard link, through which a sandbox could change it: remove it first")]
+    HardLinked,
+    #[error("it is not a sandbox log, so it is left as it is: choose another file")]
+    NotALog,
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
 
 /// Resolves the path of a `--log` file. It must lead through no link that a sandbox could have
 /// made.
-pub fn locate(project: &Project, view: &View, path: &Path) -> Result<PathBuf> {
+pub fn locate(project: &Project, view: &View, path: &Path) -> Result<PathBuf, LogError> {
     let found = project.resolve(&project.absolute(path, &project.directory), &view.writable);
-    Ok(found.with_context(|| cannot_write(path))?.real)
+    Ok(found.map_err(cannot_open(path))?.real)
 }
 
 /// Where a run's log is stored, and its export to an OTLP collector. The events themselves are
@@ -51,14 +83,14 @@ pub fn create(
     ca_bundle: &CaBundle,
     id: &str,
     log_file: Option<&Path>,
-) -> Result<(Log, RunLog)> {
+) -> Result<(Log, RunLog), LogError> {
     let endpoint = export::endpoint(policy.lens.otlp.as_ref())?;
     let named_by = if export::endpoint(None)?.is_some() { NamedBy::User } else { NamedBy::Policy };
     let time =
         policy.mcp_server_run.as_ref().map_or_else(jiff::Timestamp::now, |served| served.filed);
     let state_path = lens::runs::new_log_path(state, id, policy.lens.keep, time)?;
     let path = log_file.unwrap_or(&state_path);
-    let open = || -> Result<_> {
+    let open = || -> Result<_, LogFileError> {
         let mut file = paths::open(path, OFlag::O_RDWR | OFlag::O_CREAT)?;
         if log_file.is_some() {
             clear_earlier_log(&file)?;
@@ -67,11 +99,11 @@ pub fn create(
         }
         Ok(file)
     };
-    let file = open().with_context(|| cannot_write(path))?;
+    let file = open().map_err(cannot_open(path))?;
     let exporter = endpoint
         .map(|endpoint| Exporter::new(endpoint, named_by, ca_bundle, file.try_clone()?))
         .transpose()?;
-    let log = Log::new(file, id.to_owned()).with_context(|| cannot_write(path))?;
+    let log = Log::new(file, id.to_owned()).map_err(cannot_open(path))?;
     let run_log =
         RunLog { path: path.into(), state_path, exporter, export: None, has_begun: false };
     Ok((log.with_max_bytes(policy.lens.max_size()), run_log))
@@ -80,19 +112,16 @@ pub fn create(
 impl RunLog {
     /// Writes the first event. If that fails, the log's entry is removed, so that an empty log is
     /// not taken for the latest run.
-    pub fn begin(&mut self, journal: &Journal, start: Run) -> Result<()> {
-        journal.record(Body::Run(start)).map(|_| self.has_begun = true).map_err(|error| {
+    pub fn begin(&mut self, journal: &Journal, start: Run) -> Result<(), LogError> {
+        journal.record(Body::Run(start)).map(|_| self.has_begun = true).map_err(|cause| {
             let _ = std::fs::remove_file(&self.state_path);
-            anyhow!(
-                "{}: {error}\nmake room there, or name another file with --log",
-                cannot_write(&self.path)
-            )
+            LogError::FirstEvent { path: self.path.clone(), cause }
         })
     }
 
     /// Starts the thread that exports the log. Call it after the signals are blocked, so that the
-    /// thread inherits that.
-    pub fn start_export(&mut self) -> Result<()> {
+    /// thread inherits the signal mask.
+    pub fn start_export(&mut self) -> Result<(), ExportError> {
         self.export = self.exporter.take().map(Exporter::start).transpose()?;
         Ok(())
     }
@@ -120,20 +149,24 @@ impl RunLog {
 }
 
 /// Empties a `--log` file, unless it is in use or holds anything but a log.
-fn clear_earlier_log(file: &File) -> Result<()> {
+fn clear_earlier_log(file: &File) -> Result<(), LogFileError> {
     let mut reader = Reader::new(file.try_clone()?);
-    ensure!(!reader.is_live()?, "another run is writing it: choose another file");
-    // A mask hides only the path that we were given, and no other link to the file.
-    ensure!(
-        file.metadata()?.nlink() == 1,
-        "it has a hard link, through which a sandbox could change it: remove it first"
-    );
+    if reader.is_live()? {
+        return Err(LogFileError::InUse);
+    }
+    // A mask hides only the path of `--log`, and no other link to the file.
+    if file.metadata()?.nlink() != 1 {
+        return Err(LogFileError::HardLinked);
+    }
     let is_log = file.metadata()?.len() == 0 || matches!(reader.next_line(), Ok(Some(_)));
-    ensure!(is_log, "it is not a sandbox log, so it is left as it is: choose another file");
+    if !is_log {
+        return Err(LogFileError::NotALog);
+    }
     file.set_permissions(PermissionsExt::from_mode(0o600))?;
     Ok(file.set_len(0)?)
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write the log to {}", escape_path(path))
+/// Returns a function for `map_err`, which says that `path` cannot take the log.
+fn cannot_open<E: Into<LogFileError>>(path: &Path) -> impl FnOnce(E) -> LogError {
+    move |cause| LogError::Open { path: path.into(), cause: cause.into() }
 }

@@ -1,23 +1,38 @@
 //! Masks the protected paths that appear, or are replaced, while a sandbox is alive.
 
-use anyhow::{Context, Result, bail};
+use std::io;
+use std::path::PathBuf;
+
 use common::text::escape_path;
 use launcher::stage::Enforcing;
 use launcher::{MaskKind, Sandbox};
 use lens::{Action, Body, FileEvent};
-use workspace::{MaskReason, Watcher};
+use workspace::{MaskReason, WatchError, Watcher};
 
 use crate::services::Services;
+
+/// Why a protected path cannot be kept masked.
+#[derive(Debug, thiserror::Error)]
+pub enum MaskError {
+    #[error("{} has appeared, and {}", escape_path(.0), MaskReason::GitForbidden)]
+    ForbiddenPath(PathBuf),
+    #[error("cannot write the log: {cause}")]
+    Log { cause: io::Error },
+    #[error(transparent)]
+    Watch(#[from] WatchError),
+    #[error(transparent)]
+    Launcher(#[from] launcher::Error),
+}
 
 /// Masks what the watcher has found since the last call, and logs each new mask.
 pub fn follow_changes(
     sandbox: &Sandbox<impl Enforcing>,
     watcher: &mut Watcher,
     services: &Services,
-) -> Result<()> {
+) -> Result<(), MaskError> {
     let found = services.context.env_files.fill(watcher.changes()?);
-    if let Some((mask, why)) = found.iter().find(|(_, why)| **why == MaskReason::GitForbidden) {
-        bail!("{} has appeared, and {why}", escape_path(&mask.path));
+    if let Some((mask, _)) = found.iter().find(|(_, why)| **why == MaskReason::GitForbidden) {
+        return Err(MaskError::ForbiddenPath(mask.path.clone()));
     }
     if found.is_empty() {
         return Ok(());
@@ -41,7 +56,11 @@ pub fn follow_changes(
             reason: Some(reason),
             ..FileEvent::default()
         };
-        services.context.journal.record(Body::File(event)).context("cannot write the log")?;
+        services
+            .context
+            .journal
+            .record(Body::File(event))
+            .map_err(|cause| MaskError::Log { cause })?;
     }
     Ok(())
 }

@@ -1,8 +1,16 @@
 //! Translates a policy into the launcher's settings.
 
-use anyhow::{Context, Result};
+use std::num::ParseIntError;
+
 use launcher::{Network, Plan};
 use netpolicy::Capture;
+
+/// The variable that caps the Landlock ABI is malformed.
+#[derive(Debug, thiserror::Error)]
+#[error("SANDBOX_MAX_LANDLOCK_ABI must be a number: {cause}")]
+pub struct InvalidLandlockAbi {
+    cause: ParseIntError,
+}
 
 /// The nftables ruleset that a run installs, as JSON. With `capture = "proxy"` there is none.
 pub fn ruleset(policy: &netpolicy::Policy) -> Option<serde_json::Value> {
@@ -26,8 +34,8 @@ pub fn network(policy: &netpolicy::Policy) -> Network {
 }
 
 /// A plan with no mounts and no limits, for callers to fill in.
-pub fn bare() -> Result<Plan> {
+pub fn bare() -> Result<Plan, InvalidLandlockAbi> {
     let cap = std::env::var("SANDBOX_MAX_LANDLOCK_ABI").ok().map(|cap| cap.parse());
-    let max_landlock_abi = cap.transpose().context("SANDBOX_MAX_LANDLOCK_ABI must be a number")?;
+    let max_landlock_abi = cap.transpose().map_err(|cause| InvalidLandlockAbi { cause })?;
     Ok(Plan { max_landlock_abi, ..Plan::default() })
 }

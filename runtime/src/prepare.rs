@@ -4,37 +4,46 @@
 
 use std::ffi::OsString;
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{io, mem};
 
-use anyhow::{Context, Result, ensure};
-use common::state;
+use common::state::{self, StateError};
 use common::text::escape_path;
 use launcher::observe::ObserveOptions;
 use launcher::stage::{Mounted, Networked};
 use launcher::{Command, Limits, Plan, Sandbox};
 use netpolicy::CaBundle;
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use policy::{Project, RunSpec, offer};
-use proxy::{CertificateAuthority, Proxy, UpstreamProxy};
+use policy::{ErrorAt, Project, ProjectError, RunSpec, SpecError, StoredSecretError, offer};
+use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
 use workspace::git::Repositories;
-use workspace::{Account, MaskRule, Protections, View, home};
+use workspace::{
+    Account, CaBundleError, MaskRule, ProtectionError, Protections, View, ViewError, home,
+};
 
 use crate::cgroup::Cgroup;
-use crate::mcp::server::Handover;
-use crate::redact::Relay;
+use crate::environment::{self, CommandError};
+use crate::inspect;
+use crate::log::{self, LogError};
+use crate::mcp::server::{Handover, HandoverError};
+use crate::observe::{self, ObserverRequired};
+use crate::plan::{self, InvalidLandlockAbi};
+use crate::publish::{self, PublishError};
+use crate::redact::{Relay, RelayError};
 use crate::request::{Notice, RunRequest};
-use crate::services::{self, Services};
-use crate::sources::Vaults;
-use crate::{environment, inspect, log, observe, plan, publish};
+use crate::services::{self, Services, ServicesError};
+use crate::sources::{SecretsError, Vaults};
+use crate::warning::Warning;
 
-/// What lasts from the preparation to the end of a run.
+/// The state that lasts from the preparation to the end of a run.
 pub struct Run {
     pub spec: Arc<RunSpec>,
     pub view: Arc<View>,
     pub repositories: Repositories,
-    /// The program that the command starts, for the message if it cannot.
+    /// The program that the command starts, for the error message if it cannot be executed.
     pub program: OsString,
     /// The git configs that the command tried to change, once it has ended.
     pub refused_configs: Vec<PathBuf>,
@@ -42,11 +51,11 @@ pub struct Run {
     pub services: Services,
 }
 
-/// What only the start needs.
+/// The state that only [`start`](crate::start) needs.
 pub struct Launch {
     pub sandbox: Sandbox<Mounted>,
     pub command: Command,
-    pub guards: Vec<MaskRule>,
+    pub mask_rules: Vec<MaskRule>,
     pub account: Account,
     pub trust: TrustedCas,
     pub proxy: Arc<Proxy>,
@@ -56,14 +65,77 @@ pub struct Launch {
 
 /// The CAs that programs inside trust, as PEM text.
 pub struct TrustedCas {
-    /// All of them.
+    /// Every trusted CA.
     pub bundle: String,
-    /// Those that the host does not trust: the run's own CA, and the policy's `ca_files`.
+    /// The CAs that the host does not trust: the run's own CA, and the policy's `ca_files`.
     pub added: String,
 }
 
+/// Why a run has failed before it had a log.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum PrepareError {
+    #[error(
+        "{} is never taken as a workspace, as that would open all of it\n\
+         change to a project's directory{}",
+        escape_path(.0),
+        grant_hint(.0)
+    )]
+    NotAWorkspace(PathBuf),
+    #[error("cannot make the run's CA: {cause}")]
+    Authority { cause: io::Error },
+
+    // The policy.
+    #[error(transparent)]
+    Project(#[from] ProjectError),
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+    #[error(transparent)]
+    Handover(#[from] HandoverError),
+
+    // The sandbox and its files.
+    #[error(transparent)]
+    Launcher(#[from] launcher::Error),
+    #[error(transparent)]
+    LandlockAbi(#[from] InvalidLandlockAbi),
+    #[error(transparent)]
+    Observer(#[from] ObserverRequired),
+    #[error(transparent)]
+    View(#[from] ViewError),
+    #[error(transparent)]
+    Protection(#[from] ProtectionError),
+    #[error(transparent)]
+    State(#[from] StateError),
+
+    // The command and its secrets.
+    #[error(transparent)]
+    NotStored(#[from] ErrorAt<StoredSecretError>),
+    #[error(transparent)]
+    Secrets(#[from] SecretsError),
+    #[error(transparent)]
+    Command(#[from] CommandError),
+    #[error(transparent)]
+    Relay(#[from] RelayError),
+
+    // The supervisor and its services.
+    #[error(transparent)]
+    UpstreamProxy(#[from] InvalidProxyVariable),
+    #[error(transparent)]
+    CaBundle(#[from] CaBundleError),
+    #[error(transparent)]
+    Publish(#[from] PublishError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Services(#[from] ServicesError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Errno(#[from] Errno),
+}
+
 /// Compiles the policy, reads the secrets, and builds the services. The command does not start yet.
-pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch)> {
+pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> {
     // Declared first, so that it is dropped last: a cgroup can be removed only when it is empty.
     let cgroup;
     // Pid 1 begins as a copy of this process, so it is cloned before any secret is read.
@@ -72,58 +144,70 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch)> {
 
     let spec = Arc::new(compile(request)?);
     let sandbox = sandbox.set_up_network(&plan::network(&spec.policy().network));
-    let upstream_proxy = UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?;
+    let upstream_proxy = UpstreamProxy::from_environment()?;
     spec.require_stored_secrets()?;
 
-    let view = Arc::new(view_of(&spec)?);
+    let mut view = view_of(&spec)?;
+    let (view_warnings, view) = (mem::take(&mut view.warnings), Arc::new(view));
     let mut limits = spec.policy().limits;
     cgroup = Cgroup::enter(sandbox.pid(), &mut limits);
-    let watch = observe::options(&sandbox, spec.policy(), request)?;
-    let (sandbox, relay) = mount(sandbox, &spec, &view, limits, watch)?;
+    let observe_options = observe::options(&sandbox, spec.policy(), request)?;
+    let (sandbox, relay) = mount(sandbox, &spec, &view, limits, observe_options)?;
 
     let log_file =
         request.log.as_ref().map(|path| log::locate(spec.project(), &view, path)).transpose()?;
-    let Protections { repositories, rules: guards } =
+    let Protections { repositories, rules: mask_rules } =
         Protections::find(&spec, &view, log_file.as_deref())?;
     let (id, account) = (common::new_id()?, Account::current());
     let ca_bundle = workspace::ca_bundle(&spec, &view)?;
     let (vaults, missing_keys) = Vaults::read(&spec, &view, &id)?;
-    let authority = CertificateAuthority::new(&id).context("cannot make the run's CA")?;
+    let authority =
+        CertificateAuthority::new(&id).map_err(|cause| PrepareError::Authority { cause })?;
     let trust = TrustedCas::new(&spec, &ca_bundle, &authority);
 
     let (command_line, offer_warnings) = offer::with_servers(spec.policy(), &spec.flags().command);
     let command = environment::command(&spec, &view, &account.name, &command_line, &vaults)?;
     let home_warnings = home::write_settings(&spec, &view, &vaults.command);
     if !request.quiet {
-        let mut more = Vec::from_iter(home_warnings.iter().map(ToString::to_string));
-        more.extend(offer_warnings.iter().map(ToString::to_string).chain(missing_keys));
-        announce(request, &spec, &view, &vaults, more);
+        let mut warnings = Vec::from_iter(home_warnings.into_iter().map(Warning::from));
+        warnings.extend(offer_warnings.into_iter().map(Warning::from));
+        warnings.extend(missing_keys.into_iter().map(Warning::from));
+        warnings.extend(inspect::warnings(&spec, &view, view_warnings));
+        warnings.extend(vaults.warnings().into_iter().map(Warning::from));
+        announce(request, &spec, warnings);
     }
     let published = publish::listen(spec.policy())?;
     remember_grants(spec.project(), &view)?;
 
-    let inputs =
-        services::Inputs { id, vaults, authority, ca_bundle, upstream_proxy, watch, log_file };
+    let inputs = services::Inputs {
+        id,
+        vaults,
+        authority,
+        ca_bundle,
+        upstream_proxy,
+        observe_options,
+        log_file,
+    };
     let (services, proxy) = Services::new(request, &spec, &view, inputs)?;
     let (program, refused_configs) = (command.program.clone(), Vec::new());
     let run = Run { spec, view, repositories, program, refused_configs, cgroup, services };
-    Ok((run, Launch { sandbox, command, guards, account, trust, proxy, published, relay }))
+    Ok((run, Launch { sandbox, command, mask_rules, account, trust, proxy, published, relay }))
 }
 
 /// Protects the supervisor, and raises its limit on open files. Call it after pid 1 is cloned, so
 /// that the command inherits none of these settings.
-fn harden_this_process() -> Result<()> {
+fn harden_this_process() -> nix::Result<()> {
     // No core dump holds the secrets, and no other process of the user's can read them here.
     nix::sys::prctl::set_dumpable(false)?;
     // Under a limit on file size, a write to the log must fail, and not kill the supervisor.
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?)
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)
 }
 
-fn compile(request: &RunRequest<'_>) -> Result<RunSpec> {
+fn compile(request: &RunRequest<'_>) -> Result<RunSpec, PrepareError> {
     match request.for_mcp {
-        true => Handover::receive()?.compile(&request.flags.command),
+        true => Ok(Handover::receive()?.compile(&request.flags.command)?),
         false => {
             Ok(RunSpec::compile(Project::find()?, request.flags.clone(), request.on_untrusted)?)
         }
@@ -131,22 +215,19 @@ fn compile(request: &RunRequest<'_>) -> Result<RunSpec> {
 }
 
 /// Works out the mounts, and readies the private home for them.
-fn view_of(spec: &RunSpec) -> Result<View> {
+fn view_of(spec: &RunSpec) -> Result<View, PrepareError> {
     let (view, directory) = (View::new(spec)?, &spec.project().directory);
-    ensure!(
-        view.access(directory).is_some() || spec.policy().mcp_server_run.is_some(),
-        "{} is never taken as a workspace, as that would open all of it\n\
-         change to a project's directory{}",
-        escape_path(directory),
-        if directory.parent().is_some() {
-            ", or grant this one with --read . or --write ."
-        } else {
-            ""
-        },
-    );
+    if view.access(directory).is_none() && spec.policy().mcp_server_run.is_none() {
+        return Err(PrepareError::NotAWorkspace(directory.clone()));
+    }
     state::create_private(&view.private_home)?;
     home::remove_stale_mount_points(spec, &view);
     Ok(view)
+}
+
+/// Offers a grant of `directory`, unless it is `/`, which cannot be granted.
+fn grant_hint(directory: &Path) -> &'static str {
+    if directory.parent().is_some() { ", or grant this one with --read . or --write ." } else { "" }
 }
 
 /// Sends pid 1 the mounts. Also returns the relay for the command's output, if the policy redacts
@@ -156,23 +237,22 @@ fn mount(
     spec: &RunSpec,
     view: &View,
     limits: Limits,
-    watch: ObserveOptions,
-) -> Result<(Sandbox<Mounted>, Option<Relay>)> {
+    observe_options: ObserveOptions,
+) -> Result<(Sandbox<Mounted>, Option<Relay>), PrepareError> {
     let (relay, streams) = spec.policy().redaction.output.map(Relay::new).transpose()?.unzip();
     let mounts = view.mounts().map(|(mount, _)| mount).collect();
-    let plan =
-        Plan { mounts, nested: spec.policy().nested, limits, observe: watch, ..plan::bare()? };
+    let plan = Plan {
+        mounts,
+        nested: spec.policy().nested,
+        limits,
+        observe: observe_options,
+        ..plan::bare()?
+    };
     Ok((sandbox.mount(&plan, streams.unwrap_or_default()), relay))
 }
 
-/// Tells the user about the run now, as a full-screen agent will cover all that is printed later.
-fn announce(
-    request: &RunRequest<'_>,
-    spec: &RunSpec,
-    view: &View,
-    vaults: &Vaults,
-    warnings: Vec<String>,
-) {
+/// Tells the user about the run now, because a full-screen agent hides what is printed later.
+fn announce(request: &RunRequest<'_>, spec: &RunSpec, warnings: Vec<Warning>) {
     let (policy, notify) = (spec.policy(), request.notify);
     for applied in &policy.presets {
         let by_command =
@@ -187,22 +267,20 @@ fn announce(
             Notice::UnlistedHostsWait
         });
     }
-    request.warn([warnings, inspect::warnings(spec, view), vaults.warnings()].concat());
-    if policy.network.learn {
-        request.warn(["with --learn, the command can send what it reads to any public host"]);
-    }
-    if policy.nested {
-        let warning = "with nested = true, Landlock's file rules are off, and git's config and hooks can be replaced";
-        request.warn([warning]);
-    }
+    request.warn(warnings);
+    request.warn(policy.network.learn.then_some(Warning::Learning));
+    request.warn(policy.nested.then_some(Warning::Nested));
 }
 
 /// Records which paths this run can write, so that later runs do not trust their contents.
-fn remember_grants(Project { state, workspace, .. }: &Project, view: &View) -> Result<()> {
+fn remember_grants(
+    Project { state, workspace, .. }: &Project,
+    view: &View,
+) -> Result<(), StateError> {
     if let Some((workspace, repository)) = workspace.as_ref().zip(view.repository.as_ref()) {
         state.remember_worktree(workspace, repository)?;
     }
-    Ok(view.writable.iter().try_for_each(|path| state.remember_writable(path))?)
+    view.writable.iter().try_for_each(|path| state.remember_writable(path))
 }
 
 impl TrustedCas {

@@ -1,25 +1,28 @@
 //! Listens on the host's loopback for the ports that the policy publishes.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 
-use anyhow::{Context, Result};
 use policy::Policy;
 
-pub fn listen(policy: &Policy) -> Result<Vec<TcpListener>> {
+/// A port under `publish` cannot be bound on the host.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot publish port {port}; free it on the host, or choose another from 1024 up: {cause}")]
+pub struct PublishError {
+    port: u16,
+    cause: io::Error,
+}
+
+pub fn listen(policy: &Policy) -> Result<Vec<TcpListener>, PublishError> {
     let mut listeners = Vec::new();
     for &port in &policy.network.publish {
-        let context = || {
-            format!(
-                "cannot publish port {port}; free it on the host, or choose another from 1024 up"
-            )
-        };
-        listeners.push(TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(context)?);
+        let failed = |cause| PublishError { port, cause };
+        listeners.push(TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(failed)?);
         match TcpListener::bind((Ipv6Addr::LOCALHOST, port)) {
             // Another server has the port on IPv6. A browser that opens `localhost` would reach
             // that server, and not the sandbox.
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                return Err(error).with_context(context);
+                return Err(failed(error));
             }
             // The host may have no IPv6.
             listener => listeners.extend(listener),

@@ -1,19 +1,18 @@
 //! Applies a changed policy's network rules to a run that is under way.
 
 use std::fs::{File, Metadata};
-use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
-use anyhow::{Context, Result, ensure};
 use common::paths;
 use common::text::{comma_separated, escape_path};
 use launcher::Access;
 use lens::{Body, Journal, Phase, Run};
 use nix::fcntl::OFlag;
-use policy::RunSpec;
 use policy::trust::OnUntrusted;
+use policy::{RunSpec, SpecError};
 use proxy::Proxy;
 use workspace::View;
 
@@ -25,6 +24,29 @@ pub struct Reloader {
     /// The files of a `--policy` policy, as the run started with them. They are kept open, so that
     /// no other file can get their inode numbers.
     original_files: Vec<File>,
+}
+
+/// What has become of a reload. The command that asked for it prints this after the run's ID.
+pub enum ReloadOutcome {
+    /// The new rules are in force, except that these `localhost` ports stay closed.
+    Applied {
+        new_ports: Vec<u16>,
+    },
+    Refused(ReloadError),
+}
+
+/// Why a run keeps its old rules.
+#[derive(Debug, thiserror::Error)]
+pub enum ReloadError {
+    #[error("an MCP server takes its rules from its own run")]
+    McpServer,
+    #[error(
+        "{} is not the file that the run began with, so the command may have written to it: check it",
+        escape_path(.0)
+    )]
+    FileReplaced(PathBuf),
+    #[error(transparent)]
+    Spec(#[from] SpecError),
 }
 
 impl Reloader {
@@ -41,11 +63,10 @@ impl Reloader {
     /// A `--policy` file needs no trust record, so it counts only if the command cannot have
     /// written it. The original file is masked read-only, but a file that replaced it was writable
     /// for a moment.
-    fn load(&self) -> Result<netpolicy::Policy> {
-        ensure!(
-            self.spec.policy().mcp_server_run.is_none(),
-            "an MCP server takes its rules from its own run"
-        );
+    fn load(&self) -> Result<netpolicy::Policy, ReloadError> {
+        if self.spec.policy().mcp_server_run.is_some() {
+            return Err(ReloadError::McpServer);
+        }
         let (project, flags) = (self.spec.project().clone(), self.spec.flags().clone());
         let spec = RunSpec::compile(project, flags, OnUntrusted::Refuse)?;
         let policy = spec.policy();
@@ -55,13 +76,10 @@ impl Reloader {
             .keys()
             .filter(|path| policy.is_named && self.view.access(path) == Some(Access::Write))
         {
-            ensure!(
-                self.original_files
-                    .iter()
-                    .any(|file| identity(file.metadata()) == identity(path.metadata())),
-                "{} is not the file that the run began with, so the command may have written to it: check it",
-                escape_path(path)
-            );
+            let is_original = |file: &File| identity(file.metadata()) == identity(path.metadata());
+            if !self.original_files.iter().any(is_original) {
+                return Err(ReloadError::FileReplaced(path.clone()));
+            }
         }
         Ok(policy.network.clone())
     }
@@ -71,21 +89,19 @@ impl Reloader {
         self.spec.policy_path().is_some_and(|path| path == file)
     }
 
-    /// Reloads the network rules, and logs that. Returns the answer for the command that asked,
-    /// which prints it after the run's ID.
-    pub fn reload(&self, proxy: &Proxy, journal: &Journal) -> Result<String> {
+    /// Reloads the network rules, and logs the attempt. Fails only if the log cannot be written.
+    pub fn reload(&self, proxy: &Proxy, journal: &Journal) -> io::Result<ReloadOutcome> {
         let loaded = self.load();
-        let error = loaded.as_ref().err().map(|error| format!("{error:#}"));
-        let event = Run { phase: Phase::Reload, error: error.clone(), ..Run::default() };
-        journal.record(Body::Run(event)).context("cannot write the log")?;
-        let Ok(network) = loaded else {
-            return Ok(format!("keeps its old rules: {}", error.unwrap_or_default()));
+        let error = loaded.as_ref().err().map(ToString::to_string);
+        journal.record(Body::Run(Run { phase: Phase::Reload, error, ..Run::default() }))?;
+        let network = match loaded {
+            Ok(network) => network,
+            Err(error) => return Ok(ReloadOutcome::Refused(error)),
         };
         let original = &self.spec.policy().network;
         // The `localhost` ports that lead to the host are part of the nftables ruleset, which
         // cannot change during a run.
         let new_ports = Vec::from_iter(&network.localhost_ports() - &original.localhost_ports());
-        let new_ports: Vec<_> = new_ports.iter().map(|port| format!("localhost:{port}")).collect();
         proxy.set_policy(netpolicy::Policy {
             allow: network.allow,
             deny: network.deny,
@@ -94,12 +110,26 @@ impl Reloader {
             ask: network.ask,
             ..original.clone()
         });
-        Ok(match &new_ports[..] {
-            [] => "has the new network rules; all else needs a new run".into(),
-            _ => format!(
-                "has the new network rules, but {} needs a new run",
-                comma_separated(&new_ports)
-            ),
-        })
+        Ok(ReloadOutcome::Applied { new_ports })
+    }
+}
+
+impl fmt::Display for ReloadOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Applied { new_ports } if new_ports.is_empty() => {
+                f.write_str("has the new network rules; all else needs a new run")
+            }
+            Self::Applied { new_ports } => {
+                let ports =
+                    Vec::from_iter(new_ports.iter().map(|port| format!("localhost:{port}")));
+                write!(
+                    f,
+                    "has the new network rules, but {} needs a new run",
+                    comma_separated(&ports)
+                )
+            }
+            Self::Refused(error) => write!(f, "keeps its old rules: {error}"),
+        }
     }
 }

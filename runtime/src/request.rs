@@ -6,6 +6,8 @@ use approvals::keys::ServeForm;
 use policy::trust::OnUntrusted;
 use policy::{AppliedPreset, Flags};
 
+use crate::warning::Warning;
+
 /// The options of one run.
 pub struct RunRequest<'a> {
     /// The command, and the flags that add to the policy.
@@ -42,19 +44,18 @@ pub enum Notice<'a> {
     /// The policy says to ask about unlisted hosts, but the run is unattended.
     UnlistedHostsBlocked,
     /// Something will not work as the user may expect.
-    Warning(String),
+    Warning(&'a Warning),
     /// The command has ended, and these hosts have yet to take all that it sent.
     StillDelivering(Vec<String>),
 }
 
 impl RunRequest<'_> {
     /// Passes warnings on, unless the run is quiet.
-    pub(crate) fn warn(&self, warnings: impl IntoIterator<Item: ToString>) {
+    pub(crate) fn warn(&self, warnings: impl IntoIterator<Item: Into<Warning>>) {
         if !self.quiet {
-            warnings
-                .into_iter()
-                .map(|warning| Notice::Warning(warning.to_string()))
-                .for_each(self.notify);
+            for warning in warnings {
+                (self.notify)(Notice::Warning(&warning.into()));
+            }
         }
     }
 }

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
 use approvals::{ApprovalBroker, RunContext};
-use common::control::Control;
+use common::control::{Control, ControlError};
 use gateway::Gateway;
 use launcher::observe::ObserveOptions;
 use lens::Journal;
@@ -15,8 +14,8 @@ use proxy::{CertificateAuthority, Proxy, UpstreamProxy};
 use workspace::View;
 use workspace::dotenv::EnvFiles;
 
-use crate::log::{self, RunLog};
-use crate::mcp;
+use crate::log::{self, LogError, RunLog};
+use crate::mcp::{self, GatewayError};
 use crate::observe::Recorder;
 use crate::request::RunRequest;
 use crate::sources::Vaults;
@@ -29,7 +28,7 @@ pub struct Inputs {
     pub authority: CertificateAuthority,
     pub ca_bundle: CaBundle,
     pub upstream_proxy: UpstreamProxy,
-    pub watch: ObserveOptions,
+    pub observe_options: ObserveOptions,
     /// The real path of a `--log` file.
     pub log_file: Option<PathBuf>,
 }
@@ -46,6 +45,18 @@ pub struct Services {
     pub control: Control,
 }
 
+/// Why a run's services cannot be built.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ServicesError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Control(#[from] ControlError),
+    #[error(transparent)]
+    Gateway(#[from] GatewayError),
+}
+
 impl Services {
     /// Creates the log file, and starts no thread. The proxy is returned on its own, because it is
     /// dropped as soon as it has finished serving.
@@ -54,21 +65,22 @@ impl Services {
         spec: &RunSpec,
         view: &View,
         inputs: Inputs,
-    ) -> Result<(Self, Arc<Proxy>)> {
+    ) -> Result<(Self, Arc<Proxy>), ServicesError> {
         let Inputs {
             id,
             vaults: Vaults { command: vault, withheld },
             authority,
             ca_bundle,
             upstream_proxy,
-            watch,
+            observe_options,
             log_file,
         } = inputs;
         let (project, policy, began) = (spec.project(), spec.policy(), jiff::Timestamp::now());
         let (events, log) =
             log::create(&project.state, policy, &ca_bundle, &id, log_file.as_deref())?;
         let journal = Journal::new(events, vault.clone());
-        let recorder = Recorder::new(journal.clone(), view, watch, policy.lens.max_size());
+        let recorder =
+            Recorder::new(journal.clone(), view, observe_options, policy.lens.max_size());
         let control = Control::new(&project.state, &id)?;
 
         let proxy = Proxy::new(proxy::Config {

@@ -1,6 +1,5 @@
 //! Passes the supervisor's signals on to the command, and mirrors the command's job control.
 
-use anyhow::Result;
 use launcher::Sandbox;
 use launcher::stage::Running;
 use nix::libc;
@@ -17,14 +16,15 @@ pub struct Signals {
     pub terminal: Option<Terminal>,
     /// With a relay, the command is in a session of its own, and gets no signal from the terminal.
     pub relay: Option<Relay>,
-    /// Whether the command has its own process group, which gets the terminal in our place.
+    /// Whether the command has its own process group, which gets the terminal instead of the
+    /// supervisor's group.
     handed_over: bool,
     saw_ctrl_c: bool,
 }
 
 impl Signals {
     /// Blocks the forwarded signals in this thread, and in each thread that it starts from now on.
-    pub fn new(relay: Option<Relay>, handed_over: bool) -> Result<Self> {
+    pub fn new(relay: Option<Relay>, handed_over: bool) -> nix::Result<Self> {
         let forwarded = launcher::forwarded_signals();
         forwarded.thread_block()?;
         let pending =
@@ -44,8 +44,12 @@ impl Signals {
     }
 
     /// The command has been stopped by `signal`. This stops the supervisor too, so that the user's
-    /// shell notices, and returns when both go on.
-    pub fn stop_with_command(&mut self, sandbox: &Sandbox<Running>, signal: i32) -> Result<()> {
+    /// shell notices, and returns when both are continued.
+    pub fn stop_with_command(
+        &mut self,
+        sandbox: &Sandbox<Running>,
+        signal: i32,
+    ) -> nix::Result<()> {
         match &self.relay {
             _ if self.terminal.is_none() => return Ok(()),
             Some(relay) => terminal::stop_after(|| relay.suspend())?,
@@ -59,7 +63,7 @@ impl Signals {
     }
 
     /// Passes on the signals that have come, and returns whether SIGCONT was among them.
-    pub fn forward_pending(&mut self, sandbox: &Sandbox<Running>) -> Result<bool> {
+    pub fn forward_pending(&mut self, sandbox: &Sandbox<Running>) -> nix::Result<bool> {
         let mut continued = false;
         while let Some(signal) = self.pending.read_signal()? {
             let number = signal.ssi_signo as i32;
@@ -95,7 +99,7 @@ impl Signals {
     }
 
     /// Stops the supervisor in the way that `signal` has stopped the command.
-    fn stop_like(&self, signal: i32) -> Result<()> {
+    fn stop_like(&self, signal: i32) -> nix::Result<()> {
         match signal {
             // The command wants the terminal, which `fg` gave to the supervisor while the command
             // was running. The caller hands the terminal over, so there is no need to stop.

@@ -3,18 +3,21 @@
 //!
 //! A source is refused if a sandbox could have tampered with it.
 
-use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::{env, io};
 
-use anyhow::{Context, Result, bail};
 use common::paths;
 use common::text::escape_path;
 use nix::fcntl::OFlag;
-use policy::{Policy, Program, Project, RunSpec, Secret, Source, host_command};
+use policy::host_command::{self, HostCommandError};
+use policy::{ErrorAt, PathError, Policy, Program, Project, RunSpec, Secret, Source, StoreError};
 use secrets::store::Store;
-use secrets::{LoadedSecret, Name, Place, Renewal, SecretSpec, StoreAccess, Value, Vault};
+use secrets::{
+    LoadedSecret, Name, Place, Renewal, SecretSpec, SourceError, StoreAccess, Value, Vault,
+    VaultError,
+};
 use workspace::View;
 
 /// The values of a run's secrets.
@@ -23,6 +26,98 @@ pub struct Vaults {
     pub command: Arc<Vault>,
     /// The secrets of MCP connections, of which the command gets not even a placeholder.
     pub withheld: Arc<Vault>,
+}
+
+/// Why a policy's secrets cannot be loaded.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum SecretsError {
+    #[error(transparent)]
+    Secret(#[from] ErrorAt<SecretFault>),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Vault(#[from] VaultError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// What is wrong with one secret.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum SecretFault {
+    #[error("cannot read the secret {name}: {cause}")]
+    Unreadable { name: Name, cause: ValueError },
+    #[error("cannot read the secret {name}, and so cannot redact it: {cause}")]
+    CannotRedact { name: Name, cause: ValueError },
+    #[error(
+        "{} holds the value of {name}, and is visible inside: move the value to the store, with `sandbox secret set {name}`",
+        escape_path(.script)
+    )]
+    ScriptHoldsValue { script: PathBuf, name: Name },
+}
+
+/// Why a secret's source gave no usable value. No message quotes the value.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ValueError {
+    #[error("the store has just been removed")]
+    StoreRemoved,
+    #[error("it is not stored for this project")]
+    NotStored,
+    #[error("the variable {0} is not set: export it first")]
+    VariableUnset(Name),
+    /// The name is left out, because it may be a pasted key.
+    #[error("env takes the name of a variable that is set, not its value")]
+    NotAVariableName,
+    #[error("the variable {name}: {cause}")]
+    Variable { name: Name, cause: SourceError },
+    #[error("the file {}: {cause}", escape_path(.path))]
+    File { path: PathBuf, cause: FetchError },
+    #[error("the command {}: {cause}", escape_path(.program))]
+    Command { program: PathBuf, cause: FetchError },
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Unfit(#[from] SourceError),
+}
+
+/// Why a file or a command gave no value.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum FetchError {
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Refused(#[from] HostCommandError),
+    #[error(transparent)]
+    Value(#[from] SourceError),
+}
+
+/// A command has failed to give a newer value. The message is one line, as it becomes part of a
+/// blocked call's reason.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.to_string().replace('\n', "; "))]
+struct RefreshFailed(FetchError);
+
+/// A secret that is missing, or that cannot be removed from text reliably.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum SecretWarning {
+    #[error("no {name} after all, from {cause}")]
+    OptionalKeyMissing { name: Name, cause: ValueError },
+    #[error("no {name} to redact, from {cause}")]
+    NothingToRedact { name: Name, cause: ValueError },
+    #[error("{0} has under 8 characters, so it is not taken out of the log")]
+    TooShortForLog(Name),
+    #[error("{0} has under 8 characters, so it is not redacted: add a pattern for it")]
+    TooShortToRedact(Name),
+    #[error(
+        "{0} is a well-known password or very short, so a response loses it only after a label such as password="
+    )]
+    TooCommonToScrub(Name),
 }
 
 /// Who gets the placeholders of a vault's secrets.
@@ -35,7 +130,11 @@ enum Holder {
 impl Vaults {
     /// Reads every secret of the policy. Also returns a warning for each optional key that a
     /// preset's program did not give.
-    pub fn read(spec: &RunSpec, view: &View, run: &str) -> Result<(Self, Vec<String>)> {
+    pub fn read(
+        spec: &RunSpec,
+        view: &View,
+        run: &str,
+    ) -> Result<(Self, Vec<SecretWarning>), SecretsError> {
         let (project, policy) = (spec.secrets_owner(), spec.policy());
         let (command, warnings) = load_vault(project, policy, view, run, Holder::Command)?;
         let withheld = Arc::new(load_vault(project, policy, view, run, Holder::Gateway)?.0);
@@ -51,14 +150,18 @@ impl Vaults {
     }
 
     /// Warns of each value that is too short or too common to be found reliably.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<SecretWarning> {
         let both = [&*self.command, &*self.withheld];
-        let short = both.into_iter().flat_map(Vault::short_secrets).map(|name| {
-            format!("{name} has under 8 characters, so it is not taken out of the log")
-        });
-        let common = both.into_iter().flat_map(Vault::common_secrets).map(|name| {
-            format!("{name} is a well-known password or very short, so a response loses it only after a label such as password=")
-        });
+        let short = both
+            .into_iter()
+            .flat_map(Vault::short_secrets)
+            .cloned()
+            .map(SecretWarning::TooShortForLog);
+        let common = both
+            .into_iter()
+            .flat_map(Vault::common_secrets)
+            .cloned()
+            .map(SecretWarning::TooCommonToScrub);
         short.chain(common).collect()
     }
 }
@@ -70,7 +173,7 @@ fn load_vault(
     view: &View,
     run: &str,
     holder: Holder,
-) -> Result<(Vault, Vec<String>)> {
+) -> Result<(Vault, Vec<SecretWarning>), SecretsError> {
     let withheld = holder == Holder::Gateway;
     let wanted =
         || policy.secrets.values().filter(|secret| policy.withholds(&secret.spec.name) == withheld);
@@ -92,11 +195,12 @@ fn load_vault(
             (Ok(value), source) => {
                 loaded.push(LoadedSecret { spec, value, renewal: renewal(project, view, source) })
             }
-            (Err(error), Source::Command(Program { optional: true, .. })) => {
-                warnings.push(format!("no {name} after all, from {error:#}"))
+            (Err(cause), Source::Command(Program { optional: true, .. })) => {
+                warnings.push(SecretWarning::OptionalKeyMissing { name: name.clone(), cause })
             }
-            (Err(error), _) => {
-                bail!(source.origin.error(error.context(format!("cannot read the secret {name}"))))
+            (Err(cause), _) => {
+                let fault = SecretFault::Unreadable { name: name.clone(), cause };
+                return Err(source.origin.error(fault).into());
             }
         }
     }
@@ -105,7 +209,7 @@ fn load_vault(
         run: run.into(),
         project: project.workspace.clone(),
     });
-    let vault = Vault::new(loaded, store_access).map_err(anyhow::Error::msg)?;
+    let vault = Vault::new(loaded, store_access)?;
     let records =
         project.state.scrub_records(project.workspace.as_ref().unwrap_or(&project.directory));
     let vault = vault.with_rules(policy.redaction.rules.clone()).with_scrub_records(records);
@@ -115,7 +219,10 @@ fn load_vault(
 
 /// Reads the secrets for `sandbox redact`, which only searches for their values. A secret that
 /// cannot be read is an error, because the filter would let its value through.
-pub fn read_to_redact(spec: &RunSpec, warn: &impl Fn(String)) -> Result<Vault> {
+pub fn read_to_redact(
+    spec: &RunSpec,
+    warn: &impl Fn(SecretWarning),
+) -> Result<Vault, SecretsError> {
     let (project, policy) = (spec.secrets_owner(), spec.policy());
     let (store, writable) =
         (store_if_needed(project, policy.secrets.values())?, policy.writable_paths());
@@ -126,16 +233,16 @@ pub fn read_to_redact(spec: &RunSpec, warn: &impl Fn(String)) -> Result<Vault> {
                 loaded.push(LoadedSecret { spec: spec.clone(), value, renewal: Renewal::None })
             }
             // A preset's optional key may not exist at all.
-            (Err(error), Source::Command(Program { optional: true, .. })) => {
-                warn(format!("no {name} to redact, from {error:#}"))
+            (Err(cause), Source::Command(Program { optional: true, .. })) => {
+                warn(SecretWarning::NothingToRedact { name: name.clone(), cause })
             }
-            (Err(error), _) => {
-                let what = format!("cannot read the secret {name}, and so cannot redact it");
-                bail!(source.origin.error(error.context(what)))
+            (Err(cause), _) => {
+                let fault = SecretFault::CannotRedact { name: name.clone(), cause };
+                return Err(source.origin.error(fault).into());
             }
         }
     }
-    let vault = Vault::new(loaded, None).map_err(anyhow::Error::msg)?;
+    let vault = Vault::new(loaded, None)?;
     Ok(vault.with_rules(policy.redaction.rules.clone()))
 }
 
@@ -143,7 +250,7 @@ pub fn read_to_redact(spec: &RunSpec, warn: &impl Fn(String)) -> Result<Vault> {
 fn store_if_needed<'a>(
     project: &Project,
     mut secrets: impl Iterator<Item = &'a Secret>,
-) -> Result<Option<Store>> {
+) -> Result<Option<Store>, StoreError> {
     let is_stored = |secret: &Secret| matches!(secret.source.value, Source::Store(_));
     let store = secrets.any(is_stored).then(|| project.store().open());
     Ok(store.transpose()?.flatten())
@@ -156,16 +263,14 @@ fn refuse_script_with_value(
     view: &View,
     vault: &Vault,
     secret: &Secret,
-) -> Result<()> {
+) -> Result<(), SecretsError> {
     let Source::Command(program) = &secret.source.value else { return Ok(()) };
     let Ok(command) = command(project, &view.writable, program) else { return Ok(()) };
     let real = paths::resolve(command.get_program().as_ref())?.real;
     let text = view.access(&real).and_then(|_| paths::read(&real, 1).ok());
     if let Some(name) = text.and_then(|text| vault.found_in(&text)) {
-        let remedy = format!("move the value to the store, with `sandbox secret set {name}`");
-        let cause =
-            format!("{} holds the value of {name}, and is visible inside", escape_path(&real));
-        bail!(secret.source.origin.error(format!("{cause}: {remedy}")));
+        let fault = SecretFault::ScriptHoldsValue { script: real, name: name.clone() };
+        return Err(secret.source.origin.error(fault).into());
     }
     Ok(())
 }
@@ -179,15 +284,16 @@ fn renewal(project: &Project, view: &View, source: &Source) -> Renewal {
                 (project.clone(), view.writable.clone(), program.clone());
             // The program and its arguments are checked at each refresh, because a run that started
             // later may have been allowed to write them.
-            let fetch = move |cancelled: &AtomicBool| -> Result<_> {
+            let fetch = move |cancelled: &AtomicBool| -> Result<_, FetchError> {
                 let mut command = command(&project, &writable, &program)?;
                 launcher::detach(&mut command);
                 Ok(Value::from_command(&mut command, program.timeout, cancelled)?)
             };
-            let explain = |error| format!("{error:#}").replace('\n', "; ").into();
             Renewal::Refresh(
                 *interval,
-                Box::new(move |cancelled| fetch(cancelled).map_err(explain)),
+                Box::new(move |cancelled| {
+                    fetch(cancelled).map_err(|cause| RefreshFailed(cause).into())
+                }),
             )
         }
         _ => Renewal::None,
@@ -201,38 +307,37 @@ fn read(
     store: Option<&Store>,
     name: &Name,
     source: &Source,
-) -> Result<Value> {
+) -> Result<Value, ValueError> {
     match source {
         Source::Store(_) => {
-            let store = store.context("the store has just been removed")?;
+            let store = store.ok_or(ValueError::StoreRemoved)?;
             let failed = |cause| project.store().error(cause);
             let stored = store.find(name, project.workspace.as_deref()).map_err(failed)?;
-            Ok(store
-                .value(&stored.context("it is not stored for this project")?)
-                .map_err(failed)?)
+            Ok(store.value(&stored.ok_or(ValueError::NotStored)?).map_err(failed)?)
         }
         Source::Tool(value) => Ok(Value::new(value.as_bytes())?),
         Source::Env(name) => {
             let value = env::var_os(name.as_str());
-            let value = value.with_context(|| match name.is_conventional() {
-                true => format!("the variable {name} is not set: export it first"),
-                false => "env takes the name of a variable that is set, not its value".into(),
+            let value = value.ok_or_else(|| match name.is_conventional() {
+                true => ValueError::VariableUnset(name.clone()),
+                false => ValueError::NotAVariableName,
             })?;
-            Value::new(value.as_encoded_bytes()).with_context(|| format!("the variable {name}"))
+            Value::new(value.as_encoded_bytes())
+                .map_err(|cause| ValueError::Variable { name: name.clone(), cause })
         }
         Source::File(path) => {
-            let read = || -> Result<_> {
+            let read = || -> Result<_, FetchError> {
                 let real = project.resolve(path, writable)?.real;
                 Ok(Value::from_file(paths::open(&real, OFlag::O_RDONLY)?)?)
             };
-            read().with_context(|| format!("the file {}", escape_path(path)))
+            read().map_err(|cause| ValueError::File { path: path.clone(), cause })
         }
         Source::Command(program) => {
-            let run = || -> Result<_> {
+            let run = || -> Result<_, FetchError> {
                 let mut command = command(project, writable, program)?;
                 Ok(Value::from_command(&mut command, program.timeout, &AtomicBool::new(false))?)
             };
-            run().with_context(|| format!("the command {}", escape_path(&program.path)))
+            run().map_err(|cause| ValueError::Command { program: program.path.clone(), cause })
         }
     }
 }
@@ -241,6 +346,6 @@ fn command(
     project: &Project,
     writable: &[PathBuf],
     program: &Program,
-) -> Result<std::process::Command> {
-    Ok(host_command::command(project, writable, &program.path, &program.arguments)?)
+) -> Result<std::process::Command, HostCommandError> {
+    host_command::command(project, writable, &program.path, &program.arguments)
 }

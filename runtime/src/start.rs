@@ -6,21 +6,27 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result};
+use common::state::StateError;
 use gateway::Gateway;
 use launcher::stage::{self, Confined, Mounted};
 use launcher::{Handles, Sandbox};
+use nix::errno::Errno;
 use nix::unistd::{dup2_stdin, dup2_stdout};
 use proxy::{Listeners, Proxy};
 use workspace::git::index;
-use workspace::{Account, MaskRule, Watcher, nested};
+use workspace::nested::{self, NestedError};
+use workspace::{Account, KeyStoreError, MaskRule, WatchError, Watcher};
 
+use crate::export::ExportError;
+use crate::log::LogError;
+use crate::masks::{self, MaskError};
+use crate::observe::{self, ObserverError, ObserverRequired};
 use crate::packets::DroppedPackets;
 use crate::prepare::{Launch, Run, TrustedCas};
+use crate::redact::RelayError;
 use crate::reload::Reloader;
 use crate::request::RunRequest;
 use crate::signals::Signals;
-use crate::{masks, observe};
 
 /// A sandbox whose command has started.
 pub struct Running {
@@ -41,9 +47,54 @@ pub struct ProxyThread {
     pub ended: PipeReader,
 }
 
-pub fn start(run: &mut Run, launch: Launch, request: &RunRequest<'_>) -> Result<Running> {
-    let Launch { sandbox, command, guards, account, trust, proxy, published, mut relay } = launch;
-    let confined = confine(run, sandbox, guards, &account, trust, &proxy, request);
+/// Why a run that has a log could not start its command or its threads.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot start the proxy: {cause}")]
+    ProxyThread { cause: io::Error },
+    #[error(transparent)]
+    Launcher(#[from] launcher::Error),
+    #[error(transparent)]
+    Watch(#[from] WatchError),
+    #[error(transparent)]
+    Mask(#[from] MaskError),
+    #[error(transparent)]
+    Nested(#[from] NestedError),
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error(transparent)]
+    KeyStore(#[from] KeyStoreError),
+    #[error(transparent)]
+    ObserverRequired(#[from] ObserverRequired),
+    #[error(transparent)]
+    Observer(#[from] ObserverError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Export(#[from] ExportError),
+    #[error(transparent)]
+    Relay(#[from] RelayError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Errno(#[from] Errno),
+}
+
+impl StartError {
+    /// Whether the launcher has failed, as it does when pid 1 is killed.
+    pub fn is_from_launcher(&self) -> bool {
+        matches!(self, Self::Launcher(_) | Self::Mask(MaskError::Launcher(_)))
+    }
+}
+
+pub fn start(
+    run: &mut Run,
+    launch: Launch,
+    request: &RunRequest<'_>,
+) -> Result<Running, StartError> {
+    let Launch { sandbox, command, mask_rules, account, trust, proxy, published, mut relay } =
+        launch;
+    let confined = confine(run, sandbox, mask_rules, &account, trust, &proxy, request);
     // A sandbox that could not be confined is logged too.
     let layers = confined
         .as_ref()
@@ -83,13 +134,13 @@ pub fn start(run: &mut Run, launch: Launch, request: &RunRequest<'_>) -> Result<
 fn confine(
     Run { spec, view, repositories, services, .. }: &Run,
     sandbox: Sandbox<Mounted>,
-    guards: Vec<MaskRule>,
+    mask_rules: Vec<MaskRule>,
     account: &Account,
     trust: TrustedCas,
     proxy: &Proxy,
     request: &RunRequest<'_>,
-) -> Result<(Sandbox<Confined>, Handles, Watcher)> {
-    let mut watcher = Watcher::new(spec, view.clone(), guards)?;
+) -> Result<(Sandbox<Confined>, Handles, Watcher), StartError> {
+    let mut watcher = Watcher::new(spec, view.clone(), mask_rules)?;
     let found = watcher.scan()?;
     if spec.policy().nested {
         nested::check(view, repositories, &found)?;
@@ -111,15 +162,19 @@ fn confine(
         &trust.added,
     )?;
 
-    let (sandbox, handles) = sandbox.confine(generated_files)?;
-    if let Err(error) = &handles.observer {
+    let (sandbox, mut handles) = sandbox.confine(generated_files)?;
+    if let Err(error) = handles.observer {
         observe::continue_without(spec.policy(), error, request)?;
+        handles.observer = Ok(None);
     }
     Ok((sandbox, handles, watcher))
 }
 
 /// Writes the log's first event, which lists the layers of confinement that are in force.
-fn log_start(Run { spec, cgroup, services, .. }: &mut Run, mut layers: Vec<String>) -> Result<()> {
+fn log_start(
+    Run { spec, cgroup, services, .. }: &mut Run,
+    mut layers: Vec<String>,
+) -> Result<(), LogError> {
     layers.extend(cgroup.iter().flat_map(|cgroup| cgroup.layers.clone()));
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let event = lens::Run {
@@ -137,7 +192,7 @@ fn spawn_proxy(
     proxy: Arc<Proxy>,
     gateway: Arc<Gateway>,
     listeners: Listeners,
-) -> Result<ProxyThread> {
+) -> Result<ProxyThread, StartError> {
     let (ended, while_serving) = io::pipe()?;
     let serve = move || {
         let _while_serving = while_serving;
@@ -147,6 +202,7 @@ fn spawn_proxy(
             served
         })
     };
-    let handle = thread::Builder::new().spawn(serve).context("cannot start the proxy")?;
+    let handle =
+        thread::Builder::new().spawn(serve).map_err(|cause| StartError::ProxyThread { cause })?;
     Ok(ProxyThread { handle, ended })
 }

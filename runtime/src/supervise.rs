@@ -1,11 +1,10 @@
 //! The third step of a run: the supervisor's loop, and the orderly shutdown after it.
 
-use std::io::{PipeReader, Write};
+use std::io::{self, PipeReader, Write};
 use std::os::fd::AsFd;
 use std::sync::Once;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
 use common::control::Order;
 use launcher::{Report, STOP_GRACE_PERIOD};
 use lens::FillLevel;
@@ -16,9 +15,11 @@ use nix::sys::signalfd::SignalFd;
 use proxy::Proxy;
 
 use crate::ending::{Ending, KILLED, ended_by_itself};
-use crate::masks;
+use crate::masks::{self, MaskError};
+use crate::observe::ObserverError;
+use crate::packets::PacketLogError;
 use crate::prepare::Run;
-use crate::redact::{CommandEnd, Relay};
+use crate::redact::{CommandEnd, Relay, RelayError};
 use crate::request::{Notice, RunRequest};
 use crate::services::Services;
 use crate::signals::Signals;
@@ -28,6 +29,40 @@ const TICK_IN_MILLISECONDS: u16 = 250;
 
 /// How long the end of a run may take before the user is told why.
 const SILENT_WAIT_IN_MILLISECONDS: u16 = 3000;
+
+/// Why a run was stopped, or did not shut down in order.
+#[derive(Debug, thiserror::Error)]
+pub enum SuperviseError {
+    #[error(
+        "stopped the run, as its log has no room for more events: raise max_size under [lens], or log fewer files"
+    )]
+    LogFull,
+    #[error("cannot write the log: {cause}")]
+    Log { cause: io::Error },
+    #[error("stopped the run, as its files can no longer be protected: {cause}")]
+    Unprotected { cause: MaskError },
+    #[error("the proxy failed: {cause}")]
+    ProxyFailed { cause: io::Error },
+    #[error("the proxy crashed")]
+    ProxyCrashed,
+    #[error(transparent)]
+    Launcher(#[from] launcher::Error),
+    #[error(transparent)]
+    Observer(#[from] ObserverError),
+    #[error(transparent)]
+    Packets(#[from] PacketLogError),
+    #[error(transparent)]
+    Relay(#[from] RelayError),
+    #[error(transparent)]
+    Errno(#[from] Errno),
+}
+
+impl SuperviseError {
+    /// Whether the launcher has failed, as it does when pid 1 is killed.
+    pub fn is_from_launcher(&self) -> bool {
+        matches!(self, Self::Launcher(_) | Self::Unprotected { cause: MaskError::Launcher(_) })
+    }
+}
 
 /// What has woken the loop.
 #[derive(Default)]
@@ -40,13 +75,17 @@ struct Ready {
     is_idle: bool,
 }
 
-pub fn supervise(run: &mut Run, mut running: Running, request: &RunRequest<'_>) -> Result<Ending> {
+pub fn supervise(
+    run: &mut Run,
+    mut running: Running,
+    request: &RunRequest<'_>,
+) -> Result<Ending, SuperviseError> {
     let ending = wait(&mut run.services, &mut running);
     shut_down(run, running, ending, request)
 }
 
 /// Returns when the command has ended. An error stops the run.
-fn wait(services: &mut Services, running: &mut Running) -> Result<Ending> {
+fn wait(services: &mut Services, running: &mut Running) -> Result<Ending, SuperviseError> {
     // Set by `sandbox stop`: when the command is killed if SIGTERM has not ended it.
     let mut deadline = None::<Instant>;
     let first_idle = Once::new();
@@ -81,7 +120,7 @@ fn wait(services: &mut Services, running: &mut Running) -> Result<Ending> {
                 return Ok(Ending::NotStarted(Errno::from_raw(errno)));
             }
             Some(Report::OutOfTime) => return Ok(Ending::OutOfTime),
-            Some(Report::Failed(error)) => bail!(error),
+            Some(Report::Failed(error)) => return Err(error.into()),
             // After a SIGCONT the report is out of date: the whole process group was stopped, the
             // supervisor included, and has been continued since.
             Some(Report::Stopped(signal)) if !continued && deadline.is_none() => {
@@ -93,7 +132,7 @@ fn wait(services: &mut Services, running: &mut Running) -> Result<Ending> {
 }
 
 /// Sleeps until something happens, or for one tick.
-fn wait_for_event(services: &Services, running: &Running) -> Result<Ready> {
+fn wait_for_event(services: &Services, running: &Running) -> nix::Result<Ready> {
     let signals = running.signals.pending.as_fd();
     let sources = [
         running.sandbox.as_fd(),
@@ -111,27 +150,26 @@ fn wait_for_event(services: &Services, running: &Running) -> Result<Ready> {
     Ok(Ready { report, files, packets, control, is_idle: count == 0 })
 }
 
-fn check_log(Services { context, recorder, .. }: &Services) -> Result<()> {
+fn check_log(Services { context, recorder, .. }: &Services) -> Result<(), SuperviseError> {
     context.journal.write_due_repeats();
-    ensure!(
-        context.journal.fill() < FillLevel::Critical,
-        "stopped the run, as its log has no room for more events: raise max_size under [lens], or log fewer files"
-    );
-    recorder.check()
+    if context.journal.fill() >= FillLevel::Critical {
+        return Err(SuperviseError::LogFull);
+    }
+    Ok(recorder.check()?)
 }
 
 fn keep_files_protected(
     services: &Services,
     Running { sandbox, watcher, .. }: &mut Running,
     has_changes: bool,
-) -> Result<()> {
+) -> Result<(), SuperviseError> {
     let masked =
         if has_changes { masks::follow_changes(sandbox, watcher, services) } else { Ok(()) };
     watcher
         .check_mounts()
-        .map_err(anyhow::Error::from)
+        .map_err(MaskError::from)
         .and(masked)
-        .context("stopped the run, as its files can no longer be protected")?;
+        .map_err(|cause| SuperviseError::Unprotected { cause })?;
     Ok(services.context.env_files.serve_refresh(sandbox)?)
 }
 
@@ -141,11 +179,14 @@ fn obey(
     Services { context, .. }: &Services,
     running: &Running,
     deadline: &mut Option<Instant>,
-) -> Result<()> {
+) -> Result<(), SuperviseError> {
     match order {
         Order::Reload(file, mut caller) if running.reloader.reads(&file) => {
-            let answer = running.reloader.reload(&running.proxy, &context.journal)?;
-            let _ = caller.write_all(answer.as_bytes());
+            let outcome = running
+                .reloader
+                .reload(&running.proxy, &context.journal)
+                .map_err(|cause| SuperviseError::Log { cause })?;
+            let _ = caller.write_all(outcome.to_string().as_bytes());
         }
         Order::Revoke(name, workspace, mut caller)
             if context.project.workspace.as_ref() == Some(&workspace)
@@ -167,13 +208,13 @@ fn obey(
 fn shut_down(
     run: &mut Run,
     running: Running,
-    ending: Result<Ending>,
+    ending: Result<Ending, SuperviseError>,
     request: &RunRequest<'_>,
-) -> Result<Ending> {
+) -> Result<Ending, SuperviseError> {
     let Running { sandbox, mut watcher, signals, mut packets, proxy, proxy_thread, .. } = running;
     let Signals { pending: signals, terminal, relay, .. } = signals;
-    // After these endings only pid 1 is left, and the kernel can take the namespaces apart while we
-    // go on. After any other, the sandbox is killed here.
+    // After these endings only pid 1 is left, and the kernel can take the namespaces apart while
+    // the supervisor shuts down. After any other ending, the sandbox is dropped here and so killed.
     let is_empty = matches!(ending, Ok(Ending::Exited(_) | Ending::Interrupted));
     let empty_sandbox = is_empty.then_some(sandbox);
     let was_killed =
@@ -194,19 +235,22 @@ fn shut_down(
     let relayed = relay.map_or(Ok(()), |relay| drain(relay, &ending));
     wait_for_delivery(&proxy, &proxy_thread.ended, &signals, request);
     let served = match proxy_thread.handle.join() {
-        Ok(served) => served.context("the proxy failed"),
-        Err(_) => Err(anyhow::anyhow!("the proxy crashed")),
+        Ok(served) => served.map_err(|cause| SuperviseError::ProxyFailed { cause }),
+        Err(_) => Err(SuperviseError::ProxyCrashed),
     };
     drop(proxy);
 
     run.services.broker.close();
     run.refused_configs = watcher.refused_configs();
     watcher.close();
-    served.and(logged).and(relayed).and(ending)
+    served?;
+    logged?;
+    relayed?;
+    ending
 }
 
 /// Waits for the reader of the command's output, but not for long in a run that was told to end.
-fn drain(relay: Relay, ending: &Result<Ending>) -> Result<()> {
+fn drain(relay: Relay, ending: &Result<Ending, SuperviseError>) -> Result<(), RelayError> {
     relay.finish(match ending {
         Ok(Ending::Interrupted) => CommandEnd::CtrlC,
         _ if ended_by_itself(ending) => CommandEnd::ByItself,

@@ -6,7 +6,6 @@
 use std::fs::File;
 use std::io::{IsTerminal, Write, stdin, stdout};
 
-use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal, killpg, raise};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
@@ -74,16 +73,16 @@ impl Terminal {
 
 /// Delivers to the supervisor a signal that has stopped or killed the command. Returns when the
 /// supervisor is continued, or at once if the signal has no effect here.
-pub fn mirror(signal: Signal) -> Result<()> {
+pub fn mirror(signal: Signal) -> nix::Result<()> {
     let set = SigSet::from(signal);
-    Ok(raise(signal).and(set.thread_unblock()).and(set.thread_block())?)
+    raise(signal).and(set.thread_unblock()).and(set.thread_block())
 }
 
 /// Calls `prepare`, and then stops the supervisor with SIGTSTP. The signal is raised first, while
 /// it is blocked, so that a SIGCONT during `prepare` cancels the stop.
-pub fn stop_after(prepare: impl FnOnce()) -> Result<()> {
+pub fn stop_after(prepare: impl FnOnce()) -> nix::Result<()> {
     let set = SigSet::from(Signal::SIGTSTP);
     raise(Signal::SIGTSTP)?;
     prepare();
-    Ok(set.thread_unblock().and(set.thread_block())?)
+    set.thread_unblock().and(set.thread_block())
 }

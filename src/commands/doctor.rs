@@ -16,14 +16,14 @@ pub fn doctor() -> Result<u8> {
     let project = Project::find()?;
     // A broken policy must not keep the user from checking the machine.
     let spec = RunSpec::compile(project.clone(), Flags::default(), trust::WARN);
-    let spec = spec.inspect_err(|error| warn(format!("{error:#}")));
+    let spec = spec.inspect_err(|error| warn(error));
     let network = spec.map(|spec| spec.policy().network.clone()).unwrap_or_default();
     let mut status = 0;
     for Check { name, finding } in doctor::check_machine(&project, &network)? {
         status |= u8::from(!matches!(finding, Some(Ok(_))));
         let (style, mark, text) = match finding {
             Some(Ok(text)) => (GOOD, "ok", text),
-            Some(Err(error)) => (BAD, "FAILED", format!("{error:#}")),
+            Some(Err(error)) => (BAD, "FAILED", error.to_string()),
             None => (DIM, "-", "not tried".into()),
         };
         let text = text.lines().map(escape).collect::<Vec<_>>().join(&format!("\n{:20}", ""));

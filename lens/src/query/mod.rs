@@ -7,9 +7,11 @@ mod filter;
 mod logs;
 pub mod overview;
 mod select;
+mod summaries;
 pub mod tree;
 pub mod verify;
 
 pub use filter::{Criteria, Filter, FilterError};
 pub use logs::{ReadError, each_event, logs_of_all_runs, open};
 pub use select::{Candidate, LateCall, Until, has_match, select};
+pub use summaries::summaries;

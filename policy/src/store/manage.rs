@@ -16,10 +16,16 @@ use crate::parse::ParseError;
 use crate::project::Project;
 use crate::store_dir::{Aborted, StoreError};
 
+/// What to tell a user who may have put a secret's value on the command line.
+pub const NO_VALUES_HINT: &str = "give one name and no value: an argument shows in your shell's history and in ps\n\
+                                  `sandbox secret set NAME` asks for the value, or reads it from standard input";
+
 /// Why a stored secret was not changed.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum ManageError {
+    #[error("that looks like a key, and not like a name such as API_TOKEN\n{NO_VALUES_HINT}")]
+    NameLooksLikeKey,
     #[error("{name} was not changed: {cause}")]
     ValueDoesNotFit { name: Name, cause: ValueError },
     #[error(transparent)]
@@ -68,8 +74,12 @@ pub struct Revoked {
     pub owners: Vec<Projects>,
 }
 
-/// Works out what [`set`] would do, so that a wrong flag is reported before the user types a key.
+/// Works out what [`set`] would do, so that a wrong name or flag is reported before the user types
+/// a key.
 pub fn propose(project: &Project, name: &Name, changes: &Changes) -> Result<Proposed, ManageError> {
+    if name.looks_like_a_key() {
+        return Err(ManageError::NameLooksLikeKey);
+    }
     let store = project.store();
     changes.propose(store.open()?.as_ref(), name).map_err(|aborted| store.error_of(aborted))
 }

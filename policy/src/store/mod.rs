@@ -1,4 +1,5 @@
-//! Changes to the secret store, for `sandbox secret`: a secret's value, its scope and its projects.
+//! Reads and changes the secret store, for `sandbox secret`: a secret's value, its scope and its
+//! projects.
 //!
 //! Several secrets can share a name, each for other projects. In this module, `owners` is the list
 //! of the projects of each secret with the name in question.
@@ -8,6 +9,7 @@ pub mod describe;
 mod import;
 pub mod manage;
 mod projects;
+pub mod query;
 
 pub use changes::{Changes, Proposed, ScopeError, ScopeText};
 pub use import::{IfStored, ImportError, SkipReason, Skipped, import};

@@ -5,25 +5,27 @@
 
 mod response;
 
-use std::env;
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+use std::{env, io};
 
-use anyhow::{Context, Result, anyhow, bail};
 use common::lock;
 use common::text::escape_path;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use lens::Reader;
-use lens::otlp::{self, Endpoint};
+use lens::otlp::{self, Endpoint, ParseEndpointError};
 use netpolicy::CaBundle;
 use percent_encoding::percent_decode_str;
 use policy::Project;
-use proxy::{Collector, UpstreamProxy};
+use proxy::{Collector, InvalidProxyVariable, UpstreamProxy};
 use tokio::runtime::Runtime;
+use workspace::CaBundleError;
 
 use response::Outcome;
+
+pub use response::SendError;
 
 const ENDPOINT_VARIABLE: &str = "SANDBOX_OTLP";
 const HEADERS_VARIABLE: &str = "SANDBOX_OTLP_HEADERS";
@@ -37,6 +39,28 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many times `sandbox lens --otlp` retries a request. It retries only if the response has
 /// `Retry-After`.
 const MAX_RETRIES: u32 = 5;
+
+/// Why a log cannot be exported.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ExportError {
+    #[error("{ENDPOINT_VARIABLE}: {cause}")]
+    InvalidEndpoint { cause: ParseEndpointError },
+    #[error("{HEADERS_VARIABLE} must have the form NAME=VALUE,NAME=VALUE")]
+    InvalidHeaders,
+    #[error("cannot read {}: {cause}", escape_path(.log))]
+    Read { log: PathBuf, cause: io::Error },
+    #[error("cannot send all of {} to {endpoint}: {cause}", escape_path(.log))]
+    Send { log: PathBuf, endpoint: String, cause: SendError },
+    #[error("cannot start the export: {cause}")]
+    Thread { cause: io::Error },
+    #[error(transparent)]
+    CaBundle(#[from] CaBundleError),
+    #[error(transparent)]
+    UpstreamProxy(#[from] InvalidProxyVariable),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
 
 /// Who has named a collector.
 #[derive(Clone, Copy)]
@@ -70,7 +94,7 @@ pub struct Unsent {
     /// The collector.
     pub endpoint: Endpoint,
     /// The last failure. With none, the collector was only too slow.
-    pub cause: Option<String>,
+    pub cause: Option<SendError>,
 }
 
 /// What the export thread and the supervisor share.
@@ -79,39 +103,42 @@ struct Progress {
     /// How many events the collector has accepted.
     sent: u64,
     /// The latest failure.
-    error: Option<String>,
+    error: Option<SendError>,
     run_has_ended: bool,
     /// Whether the thread has finished.
     is_done: bool,
 }
 
 /// Returns the collector that a run exports to: the one in `SANDBOX_OTLP`, or else the policy's.
-pub fn endpoint(from_policy: Option<&Endpoint>) -> Result<Option<Endpoint>> {
+pub fn endpoint(from_policy: Option<&Endpoint>) -> Result<Option<Endpoint>, ExportError> {
     match env::var_os(ENDPOINT_VARIABLE).filter(|text| !text.is_empty()) {
         Some(text) => text
             .to_string_lossy()
             .parse()
             .map(Some)
-            .map_err(|error| anyhow!("{ENDPOINT_VARIABLE}: {error}")),
+            .map_err(|cause| ExportError::InvalidEndpoint { cause }),
         None => Ok(from_policy.cloned()),
     }
 }
 
 /// Sends whole logs to a collector that the user has named, and returns the number of events.
-/// `on_retry` hears why a request will be sent again, and after how long.
+/// `on_retry` is told why a request will be sent again, and after how long.
 pub fn send_logs(
     project: &Project,
     logs: &[PathBuf],
     endpoint: &Endpoint,
-    on_retry: impl Fn(&str, Duration),
-) -> Result<u64> {
+    on_retry: impl Fn(&SendError, Duration),
+) -> Result<u64, ExportError> {
     let (ca_bundle, mut sent) = (workspace::host_ca_bundle(project, &[])?, 0);
     for log in logs {
-        let file = File::open(log).with_context(|| format!("cannot read {}", escape_path(log)))?;
+        let file =
+            File::open(log).map_err(|cause| ExportError::Read { log: log.clone(), cause })?;
         let mut exporter = Exporter::new(endpoint.clone(), NamedBy::User, &ca_bundle, file)?;
-        sent += exporter
-            .send_all(&on_retry)
-            .with_context(|| format!("cannot send all of {} to {endpoint}", escape_path(log)))?;
+        sent += exporter.send_all(&on_retry).map_err(|cause| ExportError::Send {
+            log: log.clone(),
+            endpoint: endpoint.to_string(),
+            cause,
+        })?;
     }
     Ok(sent)
 }
@@ -124,8 +151,8 @@ impl Exporter {
         named_by: NamedBy,
         ca_bundle: &CaBundle,
         log: File,
-    ) -> Result<Self> {
-        let upstream_proxy = UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?;
+    ) -> Result<Self, ExportError> {
+        let upstream_proxy = UpstreamProxy::from_environment()?;
         let headers = match named_by {
             NamedBy::User => headers_from_environment()?,
             NamedBy::Policy => HeaderMap::new(),
@@ -136,7 +163,7 @@ impl Exporter {
     }
 
     /// Sends all that the log has by now, and returns the number of events.
-    fn send_all(&mut self, on_retry: &impl Fn(&str, Duration)) -> Result<u64> {
+    fn send_all(&mut self, on_retry: &impl Fn(&SendError, Duration)) -> Result<u64, SendError> {
         let (mut sent, mut retries) = (0, 0);
         while let Some(outcome) = self.send_batch()? {
             match outcome {
@@ -152,7 +179,7 @@ impl Exporter {
                     retries += 1;
                 }
                 Outcome::Final { problem: Some(problem), .. } | Outcome::Retry { problem, .. } => {
-                    bail!(problem)
+                    return Err(problem);
                 }
             }
         }
@@ -160,7 +187,7 @@ impl Exporter {
     }
 
     /// Exports the log on a new thread, following it as it grows.
-    pub fn start(mut self) -> Result<Export> {
+    pub fn start(mut self) -> Result<Export, ExportError> {
         let export = Export { endpoint: self.endpoint.clone(), shared: Arc::default() };
         let shared = export.shared.clone();
         let work = move || {
@@ -169,7 +196,7 @@ impl Exporter {
             lock(progress).is_done = true;
             changed.notify_all();
         };
-        std::thread::Builder::new().spawn(work).context("cannot start the export")?;
+        std::thread::Builder::new().spawn(work).map_err(|cause| ExportError::Thread { cause })?;
         Ok(export)
     }
 
@@ -179,9 +206,9 @@ impl Exporter {
         let mut backoff = POLL_INTERVAL;
         loop {
             let had_ended = lock(progress).run_has_ended;
-            let outcome = self.send_batch().unwrap_or_else(|error| {
-                Some(Outcome::Retry { problem: format!("{error:#}"), after: None })
-            });
+            let outcome = self
+                .send_batch()
+                .unwrap_or_else(|problem| Some(Outcome::Retry { problem, after: None }));
             let (mut progress, now) = (lock(progress), Instant::now());
             let (pause, not_before) = match outcome {
                 None => (POLL_INTERVAL, now),
@@ -215,7 +242,7 @@ impl Exporter {
 
     /// Sends the pending request, or else the next batch. Returns `None` if there is nothing to
     /// send.
-    fn send_batch(&mut self) -> Result<Option<Outcome>> {
+    fn send_batch(&mut self) -> Result<Option<Outcome>, SendError> {
         let (request, count) = self.pending.take().map_or_else(|| self.next_request(), Ok)?;
         if count == 0 {
             return Ok(None);
@@ -230,7 +257,7 @@ impl Exporter {
 
     /// Reads the next batch from the log. Returns the body of its request, and its number of
     /// events.
-    fn next_request(&mut self) -> Result<(String, u64)> {
+    fn next_request(&mut self) -> Result<(String, u64), SendError> {
         let (mut records, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES
             && let Some(header) = self.reader.next_header()?
@@ -252,9 +279,9 @@ impl Export {
         changed.notify_all();
         let waited = changed
             .wait_timeout_while(lock(progress), FINISH_TIMEOUT, |progress| !progress.is_done);
-        let progress = waited.unwrap_or_else(PoisonError::into_inner).0;
+        let mut progress = waited.unwrap_or_else(PoisonError::into_inner).0;
         let count = events.checked_sub(progress.sent).filter(|&count| count > 0)?;
-        Some(Unsent { count, endpoint: self.endpoint, cause: progress.error.clone() })
+        Some(Unsent { count, endpoint: self.endpoint, cause: progress.error.take() })
     }
 }
 
@@ -266,7 +293,7 @@ fn with_jitter(pause: Duration) -> Duration {
 
 /// Parses `SANDBOX_OTLP_HEADERS`, which has the form of `OTEL_EXPORTER_OTLP_HEADERS`. The error
 /// does not quote the variable, because it may hold a key.
-fn headers_from_environment() -> Result<HeaderMap> {
+fn headers_from_environment() -> Result<HeaderMap, ExportError> {
     let header = |pair: &str| {
         let (name, value) = pair.split_once('=')?;
         let value = Vec::from_iter(percent_decode_str(value.trim()));
@@ -279,5 +306,5 @@ fn headers_from_environment() -> Result<HeaderMap> {
         .filter(|pair| !pair.trim().is_empty())
         .map(header)
         .collect::<Option<_>>();
-    headers.with_context(|| format!("{HEADERS_VARIABLE} must have the form NAME=VALUE,NAME=VALUE"))
+    headers.ok_or(ExportError::InvalidHeaders)
 }

@@ -4,7 +4,6 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
 use gateway::bridge::{END_OF_INPUT, PROTOCOL};
 use launcher::GENERATED_DIR;
 use netpolicy::Host;
@@ -14,17 +13,45 @@ use serde_json::Value;
 /// The characters that are percent-encoded in a server's name.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
+/// Why the bridge could not connect, or has ended early.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum BridgeError {
+    #[error(
+        "`sandbox mcp` works only inside a sandbox: start your agent with `sandbox run`, and let the agent start this"
+    )]
+    OutsideSandbox,
+    #[error("cannot reach the gateway: {cause}")]
+    Unreachable { cause: io::Error },
+    #[error("the gateway does not answer: {cause}")]
+    NoAnswer { cause: io::Error },
+    #[error("the gateway does not answer: {cause}")]
+    MalformedAnswer { cause: serde_json::Error },
+    /// `message` is the gateway's own text.
+    #[error("{message}")]
+    Refused { message: String },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl BridgeError {
+    /// Whether the output's reader, or the gateway, has left.
+    pub fn is_broken_pipe(&self) -> bool {
+        matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
 /// Connects to the MCP server `name`, or to the built-in tools if there is no name. Copies messages
 /// both ways until the gateway closes the connection.
 pub fn bridge(
     name: Option<&str>,
     input: impl Read + Send + 'static,
     output: impl Write,
-) -> Result<()> {
-    let address = std::fs::read_to_string(Path::new(GENERATED_DIR).join(workspace::MCP_ADDRESS_FILE)).or(Err(anyhow!(
-        "`sandbox mcp` works only inside a sandbox: start your agent with `sandbox run`, and let the agent start this"
-    )))?;
-    let mut stream = TcpStream::connect(address).context("cannot reach the gateway")?;
+) -> Result<(), BridgeError> {
+    let address_file = Path::new(GENERATED_DIR).join(workspace::MCP_ADDRESS_FILE);
+    let address = std::fs::read_to_string(address_file).or(Err(BridgeError::OutsideSandbox))?;
+    let mut stream =
+        TcpStream::connect(address).map_err(|cause| BridgeError::Unreachable { cause })?;
     stream.set_nodelay(true)?;
     let (host, name) = (Host::GATEWAY, utf8_percent_encode(name.unwrap_or_default(), ESCAPED));
     let head = format!(
@@ -34,12 +61,15 @@ pub fn bridge(
     let mut responses = BufReader::new(stream.try_clone()?);
     let lines =
         responses.by_ref().lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
-    let head = lines.collect::<io::Result<Vec<_>>>().context("the gateway does not answer")?;
+    let head =
+        lines.collect::<io::Result<Vec<_>>>().map_err(|cause| BridgeError::NoAnswer { cause })?;
     if !head.first().is_some_and(|status| status.starts_with("HTTP/1.1 101")) {
-        let refusal: Value =
-            serde_json::from_reader(responses).context("the gateway does not answer")?;
+        let refusal: Value = serde_json::from_reader(responses)
+            .map_err(|cause| BridgeError::MalformedAnswer { cause })?;
         let message = refusal["error"]["message"].as_str().unwrap_or_default();
-        bail!("{}", message.trim_start_matches("sandbox: "));
+        return Err(BridgeError::Refused {
+            message: message.trim_start_matches("sandbox: ").into(),
+        });
     }
     std::thread::Builder::new().spawn(move || {
         let _ = copy(input, &stream);

@@ -1,20 +1,22 @@
 //! Builds a run's gateway from the policy's `[mcp.NAME]` tables.
 
+use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use approvals::ApprovalBroker;
 use gateway::{BoxFuture, Connection, Gateway, Remote, ToolApprover, Transport, Verdict};
 use http::HeaderMap;
+use http::header::InvalidHeaderValue;
 use lens::{Actor, Journal};
 use policy::Policy;
 use policy::mcp::{self, Header, Server};
-use proxy::{CertificateAuthority, Proxy, UpstreamProxy};
+use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
 use serde_json::Value;
+use workspace::CaBundleError;
 
-use super::door;
+use super::door::{self, DoorError};
 use super::inputs::Inputs;
-use super::server::Handover;
+use super::server::{Handover, HandoverError};
 use crate::tools;
 
 /// The longest name that MCP recommends for a tool. A longer name is never suggested.
@@ -28,6 +30,26 @@ pub struct MissingTool {
     pub tool: String,
     /// The server's tool with the most similar name.
     pub nearest: Option<String>,
+}
+
+/// Why a run's gateway cannot be built.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum GatewayError {
+    #[error("a connection has no server")]
+    NoServer,
+    #[error(transparent)]
+    Door(#[from] DoorError),
+    #[error(transparent)]
+    Handover(#[from] HandoverError),
+    #[error(transparent)]
+    Authority(#[from] io::Error),
+    #[error(transparent)]
+    CaBundle(#[from] CaBundleError),
+    #[error(transparent)]
+    UpstreamProxy(#[from] InvalidProxyVariable),
+    #[error(transparent)]
+    Header(#[from] InvalidHeaderValue),
 }
 
 /// Brings the gateway's questions about tools to the user.
@@ -55,17 +77,16 @@ impl ToolApprover for AskUser {
 }
 
 /// Builds the gateway. No server is started or contacted yet.
-pub fn gateway(run: &Inputs<'_>) -> Result<Arc<Gateway>> {
+pub fn gateway(run: &Inputs<'_>) -> Result<Arc<Gateway>, GatewayError> {
     let (Inputs { context, broker, serve_form, .. }, policy) = (run, run.spec.policy());
     let connect = |(name, connection): (&String, &mcp::Connection)| {
-        let transport =
-            match &connection.server.as_ref().context("a connection has no server")?.value {
-                Server::Url(url) => Transport::Url(remote(run, connection, url)?),
-                Server::Door(rules) => Transport::Door(door::launch(run, rules)?),
-                Server::Command(program, arguments) => Transport::Command(
-                    Handover::new(run, name).launch(context, program, arguments)?,
-                ),
-            };
+        let transport = match &connection.server.as_ref().ok_or(GatewayError::NoServer)?.value {
+            Server::Url(url) => Transport::Url(remote(run, connection, url)?),
+            Server::Door(rules) => Transport::Door(door::launch(run, rules)?),
+            Server::Command(program, arguments) => {
+                Transport::Command(Handover::new(run, name).launch(context, program, arguments)?)
+            }
+        };
         let secrets = connection.secrets.iter().map(|name| name.value.to_string()).collect();
         let (name, allowlist, timeout) =
             (name.clone(), connection.allowlist.clone(), connection.timeout);
@@ -76,7 +97,7 @@ pub fn gateway(run: &Inputs<'_>) -> Result<Arc<Gateway>> {
         approver: Arc::new(AskUser(ApprovalBroker::clone(broker))),
         vaults: vec![context.withheld.clone(), context.vault.clone()],
         builtin: policy.approvals.builtin_tools.then(|| tools::all(context, broker, *serve_form)),
-        connections: policy.mcp.iter().map(connect).collect::<Result<_>>()?,
+        connections: policy.mcp.iter().map(connect).collect::<Result<_, GatewayError>>()?,
     }))
 }
 
@@ -100,7 +121,11 @@ pub fn missing_tools(gateway: &Gateway, policy: &Policy, journal: &Journal) -> V
 
 /// Builds the transport to a server with a `url`. Each such server gets a proxy of its own, which
 /// no socket of the sandbox leads to.
-fn remote(run: &Inputs<'_>, connection: &mcp::Connection, url: &mcp::Url) -> Result<Remote> {
+fn remote(
+    run: &Inputs<'_>,
+    connection: &mcp::Connection,
+    url: &mcp::Url,
+) -> Result<Remote, GatewayError> {
     let (Inputs { context, view, .. }, policy) = (run, run.spec.policy());
     // This proxy calls only the server's URL. The policy's other allow rules matter only when it
     // checks the address that the server's name resolves to.
@@ -116,7 +141,7 @@ fn remote(run: &Inputs<'_>, connection: &mcp::Connection, url: &mcp::Url) -> Res
         callers: run.callers.clone(),
         authority: CertificateAuthority::new(&context.run)?,
         ca_bundle: workspace::ca_bundle(run.spec, view)?,
-        upstream_proxy: UpstreamProxy::from_environment().map_err(anyhow::Error::msg)?,
+        upstream_proxy: UpstreamProxy::from_environment()?,
         unsent_bytes: launcher::unsent_bytes,
         allow_command: context.allow_command.clone(),
     });

@@ -5,26 +5,58 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
 use approvals::RunContext;
 use common::door::{HANDOVER_VERSION, Handover, local_root, named_key_files};
 use common::paths;
-use common::text::escape_path;
+use common::text::{escape, escape_path};
 use gateway::Launch;
-use policy::settings::decode;
-use policy::{Policy, Project, host_command};
+use policy::host_command::{self, HostCommandError};
+use policy::settings::{ReadError, decode};
+use policy::{Origin, Policy, Project};
 use workspace::View;
 
 use super::Inputs;
 
 const PROGRAM: &str = "sandbox-door";
 
+/// Why the door cannot be started.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum DoorError {
+    #[error("the door needs sandbox-door, which is installed apart from sandbox: {cause}")]
+    NoProgram { cause: HostCommandError },
+    #[error(transparent)]
+    Rules(#[from] ReadError),
+    #[error(transparent)]
+    Encode(#[from] serde_json::Error),
+}
+
+/// What would keep the door from working, or lets the command bypass it.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum DoorWarning {
+    #[error("{origin}: {cause}")]
+    CannotStart { origin: Origin, cause: DoorError },
+    #[error(
+        "{origin}: the door does not sign in with {}, as a sandbox can write there: move it",
+        escape_path(.path)
+    )]
+    KeyFileWritable { origin: Origin, path: PathBuf },
+    #[error(
+        "{origin}: the command can read the root {} itself, past the door's deny and hide_columns\n\
+         unless that is meant, add \"{}\" to hide under [filesystem]",
+        escape(.root),
+        escape_path(.directory)
+    )]
+    RootVisible { origin: Origin, root: String, directory: PathBuf },
+}
+
 /// Returns the function with which the gateway starts the door. `rules` is the path of its rules
 /// file.
 pub(super) fn launch(
     &Inputs { context, spec, log, .. }: &Inputs<'_>,
     rules: &Path,
-) -> Result<Box<Launch>> {
+) -> Result<Box<Launch>, DoorError> {
     let policy = spec.policy();
     let state_paths = context.project.state.reserved_directories.iter().map(PathBuf::as_path);
     let closed = policy.source_files().chain(log).chain(state_paths);
@@ -39,7 +71,7 @@ pub(super) fn launch(
     let (context, greeting) = (context.clone(), serde_json::to_string(&handover)? + "\n");
     Ok(Box::new(move || {
         let RunContext { project, writable, .. } = &*context;
-        let mut command = command(project, writable).map_err(|error| format!("{error:#}"))?;
+        let mut command = command(project, writable)?;
         // Ignore a key file that a sandbox could have written, because it can also name the hosts
         // that the door talks to.
         for (name, path) in named_key_files(&project.home.real) {
@@ -53,49 +85,43 @@ pub(super) fn launch(
 
 /// Warns of what would keep the door from starting or signing in, and of roots that the agent can
 /// read without going through the door.
-pub fn warnings(project: &Project, policy: &Policy, view: &View) -> Vec<String> {
+pub fn warnings(project: &Project, policy: &Policy, view: &View) -> Vec<DoorWarning> {
     let Some(rules) = policy.door() else { return Vec::new() };
-    let missing_program = command(project, &view.writable).err().map(|error| format!("{error:#}"));
+    let origin = || rules.origin.clone();
+    let missing_program = command(project, &view.writable)
+        .err()
+        .map(|cause| DoorWarning::CannotStart { origin: origin(), cause });
     let tainted_keys = named_key_files(&project.home.real)
         .filter(|(_, path)| {
             path.exists() && host_command::tainted_by(project, &view.writable, path).is_some()
         })
-        .map(|(_, path)| {
-            format!(
-                "the door does not sign in with {}, as a sandbox can write there: move it",
-                escape_path(&path)
-            )
-        });
+        .map(|(_, path)| DoorWarning::KeyFileWritable { origin: origin(), path });
     let is_hidden = |directory: &Path| {
         policy.hide.iter().any(|rule| rule.hides(directory))
             && !policy.unhide.iter().any(|pattern| pattern.covers(directory))
     };
-    let visible = guarded_roots(project, policy, rules.value).unwrap_or_default().into_iter();
+    let visible = restricted_roots(project, policy, rules.value).unwrap_or_default().into_iter();
     let visible =
         visible.filter(|(_, directory)| view.access(directory).is_some() && !is_hidden(directory));
-    let visible = visible.map(|(name, directory)| {
-        format!(
-            "the command can read the root {} itself, past the door's deny and hide_columns\n\
-             unless that is meant, add \"{}\" to hide under [filesystem]",
-            common::text::escape(&name),
-            escape_path(&directory)
-        )
+    let visible = visible.map(|(root, directory)| DoorWarning::RootVisible {
+        origin: origin(),
+        root,
+        directory,
     });
-    let all = missing_program.into_iter().chain(tainted_keys).chain(visible);
-    all.map(|message| format!("{}: {message}", rules.origin)).collect()
+    missing_program.into_iter().chain(tainted_keys).chain(visible).collect()
 }
 
 /// The command for `sandbox-door`: the program beside this binary, or else the one on `PATH`.
-fn command(project: &Project, writable: &[PathBuf]) -> Result<Command> {
+fn command(project: &Project, writable: &[PathBuf]) -> Result<Command, DoorError> {
     let beside = env::current_exe().map(|path| path.with_file_name(PROGRAM));
     let program = beside.ok().filter(|path| path.is_file()).unwrap_or(PROGRAM.into());
     host_command::command(project, writable, &program, &["for-sandbox".into()])
-        .context("the door needs sandbox-door, which is installed apart from sandbox")
+        .map_err(|cause| DoorError::NoProgram { cause })
 }
 
 /// The name and directory of each enabled local root, if the rules have `deny` or `hide_columns`.
 /// Mistakes in the rules file are ignored here, because the door reports them.
-fn guarded_roots(
+fn restricted_roots(
     project: &Project,
     policy: &Policy,
     path: &Path,

@@ -6,7 +6,9 @@ pub(crate) mod door;
 mod inputs;
 pub(crate) mod server;
 
-pub use bridge::bridge;
-pub use connect::MissingTool;
+pub use bridge::{BridgeError, bridge};
+pub use connect::{GatewayError, MissingTool};
 pub(crate) use connect::{gateway, missing_tools};
+pub use door::{DoorError, DoorWarning};
 pub(crate) use inputs::Inputs;
+pub use server::{HandoverError, ServerWarning};

@@ -5,22 +5,24 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{Read, stdin};
+use std::io::{self, Read, stdin};
+use std::num::TryFromIntError;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
 use approvals::RunContext;
-use common::state::State;
+use common::state::{State, StateError};
 use common::text::escape_path;
 use gateway::Launch;
 use jiff::{SignedDuration, Timestamp};
+use nix::errno::Errno;
 use nix::sys::signal::Signal;
+use policy::host_command::{self, HostCommandError};
 use policy::mcp::Server;
-use policy::{McpServerInputs, Policy, Project, RunSpec, host_command};
+use policy::{McpServerInputs, Origin, Policy, Project, ProjectError, RunSpec, SpecError};
 use serde::{Deserialize, Serialize};
 use workspace::{NEVER_GRANTED, View};
 
@@ -46,6 +48,53 @@ pub struct Handover {
     hidden: Vec<OsString>,
 }
 
+/// Why a handover cannot be sent, received or compiled.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum HandoverError {
+    #[error("--for-mcp is for sandbox's own use: {cause}")]
+    Malformed { cause: serde_json::Error },
+    #[error("the run has ended")]
+    ParentEnded,
+    #[error(transparent)]
+    Encode(#[from] serde_json::Error),
+    #[error(transparent)]
+    TooLarge(#[from] TryFromIntError),
+    #[error(transparent)]
+    Time(#[from] jiff::Error),
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error(transparent)]
+    Project(#[from] ProjectError),
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Errno(#[from] Errno),
+}
+
+/// A server was not started, because its command is missing or a sandbox could have changed it.
+#[derive(Debug, thiserror::Error)]
+#[error("its command is refused: {cause}")]
+struct CommandRefused {
+    cause: HostCommandError,
+}
+
+/// What would keep an MCP server's command from working.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ServerWarning {
+    #[error("{origin}: the command of {server} is refused: {cause}")]
+    CommandRefused { origin: Origin, server: String, cause: HostCommandError },
+    #[error(
+        "{origin}: the command of {server} will not see {path}\n\
+         add \"{path}\" to read under [mcp.{server}], or its directory if it needs the files there",
+        path = escape_path(.argument)
+    )]
+    ArgumentInvisible { origin: Origin, server: String, argument: PathBuf },
+}
+
 impl Handover {
     pub(super) fn new(Inputs { context, spec, log, began, .. }: &Inputs<'_>, name: &str) -> Self {
         let policy = spec.policy();
@@ -68,7 +117,7 @@ impl Handover {
         context: &Arc<RunContext>,
         program: &Path,
         arguments: &[String],
-    ) -> Result<Box<Launch>> {
+    ) -> Result<Box<Launch>, HandoverError> {
         let text = serde_json::to_vec(&self)?;
         let greeting = [&u32::try_from(text.len())?.to_be_bytes()[..], &text].concat();
         let (context, program, arguments) =
@@ -78,7 +127,7 @@ impl Handover {
         Ok(Box::new(move || {
             let server =
                 host_command::command(&context.project, &context.writable, &program, &arguments)
-                    .map_err(|error| format!("its command is refused: {error:#}"))?;
+                    .map_err(|cause| CommandRefused { cause })?;
             let mut command = Command::new("/proc/self/exe");
             command.arg0("sandbox").args(["run", "--for-mcp", "--unattended", "--no-preset", "--"]);
             command.arg(server.get_program()).args(server.get_args());
@@ -95,20 +144,22 @@ impl Handover {
 
     /// Reads the handover in the child run, and makes the child die with its parent. It reads no
     /// byte beyond the handover, because the rest of standard input is for the server.
-    pub fn receive() -> Result<Self> {
+    pub fn receive() -> Result<Self, HandoverError> {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         let (mut input, mut length) = (File::from(stdin().as_fd().try_clone_to_owned()?), [0; 4]);
         let mut text = Vec::new();
         input.read_exact(&mut length)?;
         input.take(u32::from_be_bytes(length).into()).read_to_end(&mut text)?;
         let handover: Self =
-            serde_json::from_slice(&text).context("--for-mcp is for sandbox's own use")?;
-        ensure!(std::os::unix::process::parent_id() == handover.parent, "the run has ended");
+            serde_json::from_slice(&text).map_err(|cause| HandoverError::Malformed { cause })?;
+        if std::os::unix::process::parent_id() != handover.parent {
+            return Err(HandoverError::ParentEnded);
+        }
         Ok(handover)
     }
 
     /// Compiles the spec of the server's sandbox.
-    pub fn compile(self, command: &[OsString]) -> Result<RunSpec> {
+    pub fn compile(self, command: &[OsString]) -> Result<RunSpec, HandoverError> {
         let owner = Project::with_workspace(State::locate()?, self.workspace.map(Into::into))?;
         let inputs = McpServerInputs {
             name: self.name,
@@ -129,18 +180,18 @@ impl Handover {
 
 /// Warns of each server whose command would be refused now, or names a file that its sandbox cannot
 /// see.
-pub fn warnings(project: &Project, policy: &Policy, writable: &[PathBuf]) -> Vec<String> {
+pub fn warnings(project: &Project, policy: &Policy, writable: &[PathBuf]) -> Vec<ServerWarning> {
     let warnings = policy.mcp.iter().filter_map(|(name, connection)| {
         let server = connection.server.as_ref()?;
         let Server::Command(program, arguments) = &server.value else { return None };
-        let problem = match host_command::command(project, writable, program, arguments) {
-            Err(error) => format!("is refused: {error:#}"),
-            Ok(command) => format!(
-                "will not see {path}\nadd \"{path}\" to read under [mcp.{name}], or its directory if it needs the files there",
-                path = escape_path(invisible_argument(project, policy, name, &command)?)
-            ),
-        };
-        Some(format!("{}: the command of {name} {problem}", server.origin))
+        let (origin, server) = (server.origin.clone(), name.clone());
+        Some(match host_command::command(project, writable, program, arguments) {
+            Err(cause) => ServerWarning::CommandRefused { origin, server, cause },
+            Ok(command) => {
+                let argument = invisible_argument(project, policy, name, &command)?.into();
+                ServerWarning::ArgumentInvisible { origin, server, argument }
+            }
+        })
     });
     warnings.collect()
 }

@@ -8,12 +8,12 @@ mod delayed;
 mod findings;
 
 use std::collections::{HashMap, VecDeque};
+use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
 use common::lock;
 use launcher::Sandbox;
 use launcher::observe::{
@@ -28,6 +28,7 @@ use workspace::verdict::{Judge, Verdict};
 use workspace::{Masks, View, fails_outside_too};
 
 use crate::request::RunRequest;
+use crate::warning::{OBSERVER_OFF_HINT, Warning};
 use delayed::{DelayedEvents, EVENT_BYTES};
 
 pub use findings::{BlockedPath, Findings, Verb};
@@ -43,17 +44,33 @@ const MAX_MARKS: usize = 1 << 14;
 /// How many blocked paths are kept for the summary.
 const MAX_BLOCKED_PATHS: usize = 1000;
 
+/// The policy asks for events that this machine cannot observe.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}\nto run with only network calls in the log, {OBSERVER_OFF_HINT}")]
+pub struct ObserverRequired {
+    cause: launcher::Error,
+}
+
+/// Why the observer's threads are not running.
+#[derive(Debug, thiserror::Error)]
+pub enum ObserverError {
+    #[error("cannot start the observer: {cause}")]
+    Thread { cause: io::Error },
+    #[error("the observer has failed: {cause}")]
+    Failed { cause: Arc<io::Error> },
+}
+
 /// Logs what the observer reports, and tells the proxy which process made a call.
 pub struct Recorder {
     journal: Arc<Journal>,
-    watch: ObserveOptions,
+    options: ObserveOptions,
     /// Lower for a small log, because the queue must fit into the room that a full log keeps free.
     max_queued_bytes: u64,
     queue: Mutex<Queue>,
     state: Mutex<WriterState>,
     writer: OnceLock<Thread>,
     /// Why the listener has ended, if it has failed.
-    failure: OnceLock<String>,
+    failure: OnceLock<Arc<io::Error>>,
 }
 
 /// What the writer has yet to handle.
@@ -89,10 +106,10 @@ pub fn options(
     sandbox: &Sandbox<Networked>,
     policy: &Policy,
     request: &RunRequest<'_>,
-) -> Result<ObserveOptions> {
+) -> Result<ObserveOptions, ObserverRequired> {
     match policy.lens.observe_options().is_on().then(|| sandbox.check_observable()) {
         Some(Err(error)) => {
-            continue_without(policy, &error, request).map(|()| ObserveOptions::default())
+            continue_without(policy, error, request).map(|()| ObserveOptions::default())
         }
         _ => Ok(policy.lens.observe_options()),
     }
@@ -102,16 +119,13 @@ pub fn options(
 /// with a warning, unless the policy explicitly asks for these events.
 pub fn continue_without(
     policy: &Policy,
-    error: &launcher::Error,
+    cause: launcher::Error,
     request: &RunRequest<'_>,
-) -> Result<()> {
-    let remedy = "set files = \"off\" and processes = false under [lens]";
+) -> Result<(), ObserverRequired> {
     if policy.lens.requires_observer() {
-        bail!("{error}\nto run with only network calls in the log, {remedy}");
+        return Err(ObserverRequired { cause });
     }
-    request.warn([format!(
-        "{error}\nonly network calls are logged; to hear no more of this, {remedy}"
-    )]);
+    request.warn([Warning::NoObserver { cause }]);
     Ok(())
 }
 
@@ -120,7 +134,7 @@ impl Recorder {
     pub fn new(
         journal: Arc<Journal>,
         view: &View,
-        watch: ObserveOptions,
+        options: ObserveOptions,
         max_size: u64,
     ) -> Arc<Self> {
         let (marks, servers, candidates, findings, delayed) = Default::default();
@@ -130,7 +144,7 @@ impl Recorder {
         let max_queued_bytes = MAX_QUEUED_BYTES.min(max_size / 256);
         Arc::new(Self {
             journal,
-            watch,
+            options,
             max_queued_bytes,
             queue: Mutex::default(),
             state,
@@ -142,13 +156,13 @@ impl Recorder {
     /// Notes masks that are about to be mounted. It only queues them, because masking must not wait
     /// for the log.
     pub fn note_masks(&self, found: &Masks) {
-        if self.watch.is_on() {
+        if self.options.is_on() {
             lock(&self.queue).items.push(Item::Masks(found.clone()));
         }
     }
 
     /// Starts the listener and the writer. Both threads last until the supervisor exits.
-    pub fn start(self: &Arc<Self>, observer: Observer) -> Result<()> {
+    pub fn start(self: &Arc<Self>, observer: Observer) -> Result<(), ObserverError> {
         let recorder = self.clone();
         let writer = thread::Builder::new().spawn(move || {
             loop {
@@ -157,26 +171,32 @@ impl Recorder {
                 drop(recorder.write_queued());
             }
         });
-        let (recorder, writer) = (self.clone(), writer.context("cannot start the observer")?);
+        let (recorder, writer) =
+            (self.clone(), writer.map_err(|cause| ObserverError::Thread { cause })?);
         self.writer.get_or_init(|| writer.thread().clone());
         let listen = move || {
             if let Err(error) = recorder.listen(observer, writer.thread()) {
-                let _ = recorder.failure.set(error.to_string());
+                let _ = recorder.failure.set(Arc::new(error));
             }
         };
-        thread::Builder::new().spawn(listen).map(drop).context("cannot start the observer")
+        thread::Builder::new()
+            .spawn(listen)
+            .map(drop)
+            .map_err(|cause| ObserverError::Thread { cause })
     }
 
     /// Wakes the writer if events are held back, and fails if the listener has failed. The
     /// supervisor's loop calls it on each tick.
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<(), ObserverError> {
         // Only try the lock, because the supervisor's loop must not wait for the log.
         if self.state.try_lock().is_ok_and(|state| !state.delayed.is_empty())
             && let Some(writer) = self.writer.get()
         {
             writer.unpark();
         }
-        self.failure.get().map_or(Ok(()), |error| bail!("the observer has failed: {error}"))
+        self.failure
+            .get()
+            .map_or(Ok(()), |cause| Err(ObserverError::Failed { cause: cause.clone() }))
     }
 
     /// Logs all remaining events, and returns the findings. Call it when no process is left inside.
@@ -188,7 +208,7 @@ impl Recorder {
         Findings { review, review_is_partial, ..std::mem::take(&mut state.findings) }
     }
 
-    fn listen(&self, mut observer: Observer, writer: &Thread) -> std::io::Result<()> {
+    fn listen(&self, mut observer: Observer, writer: &Thread) -> io::Result<()> {
         while let Some(call) = observer.next_call()? {
             // The log is full, so the supervisor is about to end the run. The call stays paused,
             // and a call that never runs needs no event.
@@ -231,8 +251,8 @@ impl Recorder {
                     self.journal.record_all(self.take_due_events(&mut state, Duration::ZERO));
                     self.log_exec(&mut state, &process, exec);
                 }
-                Notification::Seen(process, Operation::File { op, target: place, from }) => {
-                    self.queue_file_event(&mut state, &process, op, &place, from.as_ref());
+                Notification::Seen(process, Operation::File { op, target, from }) => {
+                    self.queue_file_event(&mut state, &process, op, &target, from.as_ref());
                 }
                 Notification::Seen(process, Operation::Marked(mark)) => {
                     state.marks.push_front((mark, process));
@@ -261,7 +281,7 @@ impl Recorder {
     }
 
     fn log_exec(&self, state: &mut WriterState, process: &ObservedProcess, exec: Exec) {
-        let verdict = state.judge.exec(&exec.target).filter(|_| self.watch.processes);
+        let verdict = state.judge.exec(&exec.target).filter(|_| self.options.processes);
         let Some(verdict) = verdict else { return };
         self.tally(state, Verb::Run, &exec.target.path, &verdict);
         let event = Process {
@@ -365,8 +385,8 @@ impl CallerLookup for Recorder {
 fn event_bytes(notification: &Notification) -> u64 {
     let len = |observed: &ObservedPath| observed.path.as_os_str().len();
     let text_len = match notification {
-        Notification::Seen(_, Operation::File { target: place, from, .. }) => {
-            len(place) + from.as_ref().map_or(0, len)
+        Notification::Seen(_, Operation::File { target, from, .. }) => {
+            len(target) + from.as_ref().map_or(0, len)
         }
         Notification::Seen(_, Operation::Exec(exec)) => {
             let arguments = exec.arguments.iter().map(|argument| argument.len());

@@ -8,33 +8,57 @@ mod keyboard;
 mod pump;
 mod relay;
 
+use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use anyhow::Result;
-use policy::{OutputFormat, RunSpec};
+use nix::errno::Errno;
+use policy::{ErrorAt, OutputFormat, RunSpec, StoredSecretError};
 
-use crate::sources;
+use crate::sources::{self, SecretWarning, SecretsError};
+use crate::warning::Warning;
 use pump::Pump;
 
+pub use pump::PumpError;
+pub use relay::RelayError;
 pub(crate) use relay::{CommandEnd, Relay};
 
+/// Why [`filter`] has stopped before the end of its input.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum FilterError {
+    #[error(transparent)]
+    NotStored(#[from] ErrorAt<StoredSecretError>),
+    #[error(transparent)]
+    Secrets(#[from] SecretsError),
+    #[error(transparent)]
+    Pump(#[from] PumpError),
+    #[error(transparent)]
+    Errno(#[from] Errno),
+}
+
+impl FilterError {
+    /// Whether the output's reader has left.
+    pub fn is_broken_pipe(&self) -> bool {
+        matches!(self, Self::Pump(error) if error.io_kind() == Some(ErrorKind::BrokenPipe))
+    }
+}
+
 /// Copies `from` to `to`, without the policy's secrets and without well-known kinds of key.
-/// `warn` hears of each secret that it cannot remove.
+/// `warn` is called for each secret that cannot be removed.
 pub fn filter(
     spec: &RunSpec,
     format: OutputFormat,
     from: OwnedFd,
     to: OwnedFd,
-    warn: impl Fn(String),
-) -> Result<()> {
+    warn: impl Fn(Warning),
+) -> Result<(), FilterError> {
     // No core dump holds the secrets, and no other process of the user's can read them here.
     nix::sys::prctl::set_dumpable(false)?;
     spec.require_stored_secrets()?;
+    let warn = |warning: SecretWarning| warn(warning.into());
     let vault = sources::read_to_redact(spec, &warn)?;
-    for name in vault.short_secrets() {
-        warn(format!("{name} has under 8 characters, so it is not redacted: add a pattern for it"));
-    }
-    Pump { from: Arc::new(from.into()), to: to.into(), format, screen: None }
-        .run(Arc::new(vault), None)
+    vault.short_secrets().cloned().map(SecretWarning::TooShortToRedact).for_each(warn);
+    let pump = Pump { from: Arc::new(from.into()), to: to.into(), format, screen: None };
+    Ok(pump.run(Arc::new(vault), None)?)
 }

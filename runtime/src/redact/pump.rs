@@ -9,16 +9,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use policy::OutputFormat;
 use secrets::Vault;
-use secrets::redact::{AcpRedactor, Redactor};
+use secrets::redact::{AcpRedactor, LineTooLong, Redactor};
 
 /// How long a terminal's output may pause before the text that is held back is shown.
 const HOLD_TIMEOUT: Duration = Duration::from_millis(500);
-/// The same for the echo of a key press.
+/// As [`HOLD_TIMEOUT`], for the echo of a key press.
 const ECHO_HOLD_TIMEOUT: Duration = Duration::from_millis(10);
 /// Output counts as an echo if it comes this soon after a key press.
 const ECHO_WINDOW: Duration = Duration::from_millis(100);
@@ -41,6 +40,22 @@ pub struct ScreenState {
     pub drawing: Mutex<()>,
 }
 
+/// Why a stream was not copied to its end.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum PumpError {
+    #[error("cannot read the text to redact: {cause}")]
+    Read { cause: io::Error },
+    #[error("cannot write the redacted text: {cause}")]
+    Write { cause: io::Error },
+    #[error("broken pipe")]
+    ReaderLeft,
+    #[error(transparent)]
+    Poll(#[from] Errno),
+    #[error(transparent)]
+    LineTooLong(#[from] LineTooLong),
+}
+
 enum Filter {
     Text(Redactor),
     Acp(AcpRedactor),
@@ -50,8 +65,8 @@ impl Pump {
     /// Copies until the input ends. Once `ended` is readable, it copies only the input that is
     /// already waiting.
     ///
-    /// If the output's reader leaves, it fails with a broken pipe, even if it has nothing to write.
-    pub fn run(self, vault: Arc<Vault>, ended: Option<BorrowedFd<'_>>) -> Result<()> {
+    /// If the output's reader leaves, it fails, even if it has nothing to write.
+    pub fn run(self, vault: Arc<Vault>, ended: Option<BorrowedFd<'_>>) -> Result<(), PumpError> {
         let mut filter = match self.format {
             OutputFormat::Text => Filter::Text(Redactor::new(vault)),
             OutputFormat::Acp => Filter::Acp(AcpRedactor::new(vault)),
@@ -79,19 +94,30 @@ impl Pump {
                 _ if has_input || is_readable(&*self.from, Duration::ZERO) => {
                     (&*self.from).read(&mut buffer)
                 }
-                _ if reader_left => return Err(io::Error::from(ErrorKind::BrokenPipe).into()),
+                _ if reader_left => return Err(PumpError::ReaderLeft),
                 _ => break,
             };
             match read {
                 Ok(0) => break,
                 Ok(length) => filter.pass(&buffer[..length], &self.to)?,
                 Err(error) if is_transient(&error) => {}
-                Err(error) => return Err(error).context("cannot read the text to redact"),
+                Err(cause) => return Err(PumpError::Read { cause }),
             }
         }
         match filter {
             Filter::Text(mut text) => write(&self.to, &text.release()),
             Filter::Acp(mut acp) => write(&self.to, &acp.finish()),
+        }
+    }
+}
+
+impl PumpError {
+    /// The kind of the I/O error behind this one, if there is one.
+    pub(super) fn io_kind(&self) -> Option<ErrorKind> {
+        match self {
+            Self::Read { cause } | Self::Write { cause } => Some(cause.kind()),
+            Self::ReaderLeft => Some(ErrorKind::BrokenPipe),
+            Self::Poll(_) | Self::LineTooLong(_) => None,
         }
     }
 }
@@ -108,7 +134,7 @@ impl ScreenState {
 }
 
 impl Filter {
-    fn pass(&mut self, chunk: &[u8], to: &File) -> Result<()> {
+    fn pass(&mut self, chunk: &[u8], to: &File) -> Result<(), PumpError> {
         match self {
             Self::Text(text) => write(to, &text.push(chunk)),
             Self::Acp(acp) => {
@@ -144,14 +170,14 @@ pub fn wait(sources: &mut [PollFd<'_>], timeout: Option<Duration>) -> nix::Resul
 
 /// Writes all of `bytes`, even if the program that started sandbox left the descriptor
 /// non-blocking.
-fn write(mut to: &File, mut bytes: &[u8]) -> Result<()> {
+fn write(mut to: &File, mut bytes: &[u8]) -> Result<(), PumpError> {
     while !bytes.is_empty() {
         match to.write(bytes) {
             Ok(length) => bytes = &bytes[length..],
             Err(error) if is_transient(&error) => {
                 wait(&mut [PollFd::new(to.as_fd(), PollFlags::POLLOUT)], None)?;
             }
-            Err(error) => return Err(error).context("cannot write the redacted text"),
+            Err(cause) => return Err(PumpError::Write { cause }),
         }
     }
     Ok(())

@@ -11,8 +11,8 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
 use launcher::STOP_GRACE_PERIOD;
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags};
 use nix::pty::openpty;
@@ -24,7 +24,7 @@ use policy::OutputFormat;
 use secrets::Vault;
 
 use super::keyboard::{Keyboard, TerminalStreams};
-use super::pump::{Pump, ScreenState, is_readable, wait};
+use super::pump::{Pump, PumpError, ScreenState, is_readable, wait};
 
 /// How long the user's terminal is given to show the command's last output.
 const DRAW_TIMEOUT: Duration = Duration::from_millis(500);
@@ -39,6 +39,24 @@ pub enum CommandEnd {
     CtrlC,
     /// It was told to end, or the run failed. The output's reader gets only the grace period.
     Forced,
+}
+
+/// Why the command's output cannot be relayed.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum RelayError {
+    #[error("cannot make a terminal for the command, which output under [redact] needs: {cause}")]
+    NoTerminal { cause: Box<Self> },
+    #[error("the redaction crashed")]
+    Crashed,
+    #[error("a signal came before all of the command's output was read")]
+    Interrupted,
+    #[error(transparent)]
+    Pump(#[from] PumpError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Errno(#[from] Errno),
 }
 
 /// The pumps of one run. Dropping it restores the modes of the user's terminal.
@@ -67,7 +85,7 @@ struct Terminal {
 
 /// The pumps' threads.
 struct Running {
-    threads: Vec<JoinHandle<Result<()>>>,
+    threads: Vec<JoinHandle<Result<(), PumpError>>>,
     /// Closing this pipe tells the threads that no more output will come.
     alive: PipeWriter,
     /// Becomes readable when the last thread has ended.
@@ -77,7 +95,7 @@ struct Running {
 impl Relay {
     /// Creates the relay, and starts no thread. Also returns the command's standard input, output
     /// and error.
-    pub fn new(format: OutputFormat) -> Result<(Self, Vec<OwnedFd>)> {
+    pub fn new(format: OutputFormat) -> Result<(Self, Vec<OwnedFd>), RelayError> {
         let copies =
             [stdin().as_fd(), stdout().as_fd(), stderr().as_fd()].map(|fd| fd.try_clone_to_owned());
         let [input, output, error] = copies.map(|fd| fd.map(File::from));
@@ -92,9 +110,11 @@ impl Relay {
         let shows_output = is_text && is_screen(&output);
         let streams = TerminalStreams { input: input.is_terminal(), output: shows_output };
         let slave = match screen.or(input.is_terminal().then_some(&input)) {
-            Some(real) => Some(relay.open_terminal(real, &input, streams).context(
-                "cannot make a terminal for the command, which output under [redact] needs",
-            )?),
+            Some(real) => Some(
+                relay
+                    .open_terminal(real, &input, streams)
+                    .map_err(|cause| RelayError::NoTerminal { cause: cause.into() })?,
+            ),
             None => None,
         };
         let on_terminal = |is_on: bool| slave.as_ref().filter(|_| is_on).map(OwnedFd::try_clone);
@@ -124,7 +144,7 @@ impl Relay {
     }
 
     /// Starts the threads that copy the streams and the keys.
-    pub fn start(&mut self, vault: &Arc<Vault>) -> Result<()> {
+    pub fn start(&mut self, vault: &Arc<Vault>) -> Result<(), RelayError> {
         // Block the signals first. The threads inherit the mask, and no signal may kill the
         // supervisor while the terminal is in raw mode.
         launcher::forwarded_signals().thread_block()?;
@@ -210,7 +230,7 @@ impl Relay {
 
     /// Waits until the command's output has been delivered. Call it once the sandbox is gone. A
     /// signal to the supervisor ends the wait.
-    pub fn finish(mut self, end: CommandEnd) -> Result<()> {
+    pub fn finish(mut self, end: CommandEnd) -> Result<(), RelayError> {
         let Some(Running { threads, alive, busy }) = self.running.take() else { return Ok(()) };
         drop(alive);
         let timeout = (end != CommandEnd::ByItself).then_some(STOP_GRACE_PERIOD);
@@ -230,11 +250,11 @@ impl Relay {
             keyboard.interrupt_job();
         }
         match is_done {
-            true => threads.into_iter().try_for_each(|thread| {
-                thread.join().map_err(|_| anyhow!("the redaction crashed"))?
-            }),
+            true => threads
+                .into_iter()
+                .try_for_each(|thread| Ok(thread.join().map_err(|_| RelayError::Crashed)??)),
             false if timeout.is_some() => Ok(()),
-            false => Err(anyhow!("a signal came before all of the command's output was read")),
+            false => Err(RelayError::Interrupted),
         }
     }
 
@@ -262,7 +282,7 @@ impl Relay {
         real: &File,
         input: &File,
         streams: TerminalStreams,
-    ) -> Result<OwnedFd> {
+    ) -> Result<OwnedFd, RelayError> {
         let screen = Arc::new(ScreenState::default());
         let controlling = || File::options().read(true).write(true).open("/dev/tty");
         let keys = if streams.input { Some(input.try_clone()?) } else { controlling().ok() };
@@ -304,7 +324,6 @@ fn is_same_file(left: &File, right: &File) -> bool {
     identity(left).is_some_and(|left| Some(left) == identity(right))
 }
 
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    let kind = error.downcast_ref().map(io::Error::kind);
-    matches!(kind, Some(ErrorKind::BrokenPipe | ErrorKind::ConnectionReset))
+fn is_broken_pipe(error: &PumpError) -> bool {
+    matches!(error.io_kind(), Some(ErrorKind::BrokenPipe | ErrorKind::ConnectionReset))
 }

@@ -3,11 +3,11 @@
 //! The question outlasts the tool call, because MCP clients time out sooner than a person can make
 //! a key. A later call with the same arguments waits for the same question.
 
+use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, ensure};
-use approvals::keys::{self, Proposal, ServeForm};
+use approvals::keys::{self, AskError, Proposal, ProposalError, ServeForm};
 use approvals::{ApprovalBroker, RunContext};
 use common::lock;
 use gateway::{BoxError, BoxFuture, BuiltinTool};
@@ -15,9 +15,27 @@ use lens::Actor;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::arguments::parse_arguments;
+use super::arguments::{WrongArguments, parse_arguments};
 
-type Outcome = Result<Value, String>;
+/// Every call that waits for a question gets a clone of its outcome.
+type Outcome = Result<Value, Arc<CollectError>>;
+
+/// Why a call has collected no keys. The agent gets the message.
+#[derive(Debug, thiserror::Error)]
+enum CollectError {
+    #[error("another call of collect_secret waits for the user: ask for one set of keys at a time")]
+    Busy,
+    #[error("the page has failed")]
+    FormCrashed,
+    #[error(transparent)]
+    Proposal(#[from] ProposalError),
+    #[error(transparent)]
+    Ask(#[from] AskError),
+    #[error(transparent)]
+    Arguments(#[from] WrongArguments),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
 
 pub struct CollectSecret {
     context: Arc<RunContext>,
@@ -43,8 +61,12 @@ impl CollectSecret {
     }
 
     /// Returns the open question if it has the same arguments, and otherwise asks a new one.
-    fn join_or_ask(&self, mut arguments: Value, caller: Actor) -> Result<OpenQuestion> {
-        let proposal: Proposal = parse_arguments(arguments.clone()).map_err(anyhow::Error::msg)?;
+    fn join_or_ask(
+        &self,
+        mut arguments: Value,
+        caller: Actor,
+    ) -> Result<OpenQuestion, CollectError> {
+        let proposal: Proposal = parse_arguments(arguments.clone())?;
         if let Some(fields) = arguments.as_object_mut() {
             fields.remove("reason");
         }
@@ -54,10 +76,9 @@ impl CollectSecret {
                 return Ok(question.clone());
             }
             // Each call that waits holds a clone.
-            ensure!(
-                Arc::strong_count(&question.arguments) == 1,
-                "another call of collect_secret waits for the user: ask for one set of keys at a time"
-            );
+            if Arc::strong_count(&question.arguments) > 1 {
+                return Err(CollectError::Busy);
+            }
         }
         let form = Arc::new(proposal.into_form(&self.context, &self.broker, caller)?);
         let (sender, outcome) = watch::channel(None);
@@ -67,9 +88,9 @@ impl CollectSecret {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let asking = keys::ask(serve_form, &form, &tabs, sender.closed());
             let outcome = runtime
-                .map_err(anyhow::Error::from)
+                .map_err(CollectError::from)
                 .and_then(|runtime| Ok(runtime.block_on(asking)?));
-            sender.send_replace(Some(outcome.map_err(|error| format!("{error:#}"))));
+            sender.send_replace(Some(outcome.map_err(Arc::new)));
         })?;
         Ok(latest.insert(OpenQuestion { arguments: Arc::new(arguments), outcome }).clone())
     }
@@ -82,8 +103,7 @@ impl BuiltinTool for CollectSecret {
 
     fn call(&self, arguments: Value, caller: Actor) -> BoxFuture<'_, Result<Value, BoxError>> {
         Box::pin(async move {
-            let mut question =
-                self.join_or_ask(arguments, caller).map_err(|error| format!("{error:#}"))?;
+            let mut question = self.join_or_ask(arguments, caller)?;
             let outcome = question
                 .outcome
                 .wait_for(Option::is_some)
@@ -92,7 +112,7 @@ impl BuiltinTool for CollectSecret {
                 .and_then(|outcome| outcome.clone());
             lock(&self.latest)
                 .take_if(|latest| Arc::ptr_eq(&latest.arguments, &question.arguments));
-            Ok(outcome.unwrap_or(Err("the page has failed".into()))?)
+            Ok(outcome.unwrap_or(Err(CollectError::FormCrashed.into()))?)
         })
     }
 }

@@ -50,7 +50,7 @@ impl BuiltinTool for RequestHost {
     fn call(&self, arguments: Value, caller: Actor) -> BoxFuture<'_, Result<Value, BoxError>> {
         Box::pin(async move {
             let Arguments { host, reason } = parse_arguments(arguments)?;
-            let rule = Rule::proposed(&host).map_err(|error| error.to_string())?;
+            let rule = Rule::proposed(&host)?;
             let decision = match self.broker.host_question(&rule, &caller) {
                 Ok(Some(question)) => {
                     self.broker.decide(Question { claim: Some(reason), ..question }).await

@@ -16,6 +16,7 @@ use common::text::plural;
 use lens::otlp::Endpoint;
 use lens::query::{self, Filter};
 use policy::Project;
+use runtime::export::SendError;
 
 use crate::cli::LensOptions;
 use crate::output::{Format, say};
@@ -76,7 +77,7 @@ fn styled(print: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<u8> {
 }
 
 fn export(logs: &[PathBuf], endpoint: &Endpoint) -> Result<u8> {
-    let on_retry = |problem: &str, after: std::time::Duration| {
+    let on_retry = |problem: &SendError, after: std::time::Duration| {
         say(format!("{problem}; trying again in {} s, as it asks", after.as_secs()))
     };
     let sent = runtime::export::send_logs(&Project::find()?, logs, endpoint, on_retry)?;

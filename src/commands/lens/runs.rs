@@ -5,18 +5,14 @@ use std::io::Write;
 use anyhow::Result;
 use common::state::State;
 use lens::query::{self, Filter};
-use lens::runs::{self, Summary};
+use lens::runs::Summary;
 use lens::table::DIM;
 
 use crate::output::{Format, local_time, print_json, say};
 
 /// Prints a line for each run. With a filter, it lists only the runs that have a matching event.
 pub fn list(state: &State, format: Format, filter: &Filter, out: &mut dyn Write) -> Result<()> {
-    // A run whose --log file has been removed or replaced since has nothing left to show.
-    let runs = runs::list(state)?.into_iter().filter_map(|run| {
-        runs::summarise(&run).ok().filter(|_| query::has_match(&run.log, filter))
-    });
-    let runs: Vec<_> = runs.collect();
+    let runs = query::summaries(state, filter)?;
     if format == Format::Json {
         return print_json(&runs, out);
     } else if runs.is_empty() {

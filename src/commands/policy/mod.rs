@@ -6,11 +6,11 @@ mod suggest;
 use std::io::{Write, stdout};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use common::POLICY_FILE;
 use common::text::{escape, escape_path, plural};
-use common::{POLICY_FILE, control};
 use lens::table::{BAD, GOOD};
-use policy::trust::Review;
+use policy::trust::{Accepted, Review, TrustChange};
 use policy::{Project, RunSpec};
 use runtime::{Inspection, Verdict};
 
@@ -26,7 +26,7 @@ pub fn dispatch(PolicyOptions { command, flags }: &PolicyOptions) -> Result<u8> 
         PolicyCommand::Suggest { run, log } => {
             suggest::suggest(&spec()?, run.as_deref(), log.as_deref())
         }
-        PolicyCommand::Check => check(&Inspection::new(&spec()?)?),
+        PolicyCommand::Check => check(Inspection::new(&spec()?)?),
         PolicyCommand::Show { nft: false } => print(show::describe(&Inspection::new(&spec()?)?)),
         PolicyCommand::Show { nft: true } => ruleset(&spec()?),
         PolicyCommand::Test { target } => test(&Inspection::new(&spec()?)?, target),
@@ -38,10 +38,10 @@ fn print(text: String) -> Result<u8> {
     Ok(0)
 }
 
-fn check(inspection: &Inspection<'_>) -> Result<u8> {
-    let warnings = inspection.warnings();
-    warnings.iter().for_each(warn);
+fn check(inspection: Inspection<'_>) -> Result<u8> {
     let file = inspection.spec.policy().file.as_deref();
+    let warnings = inspection.into_warnings();
+    warnings.iter().for_each(warn);
     let subject = file.map_or(format!("there is no {POLICY_FILE}; the policy"), escape_path);
     print(match warnings.len() {
         0 => format!("{subject} is valid\n"),
@@ -71,16 +71,16 @@ fn test(inspection: &Inspection<'_>, target: &str) -> Result<u8> {
 /// Trusts the policy as it is now, and has the runs that use it read it again.
 fn accept(project: &Project, file: Option<&Path>) -> Result<u8> {
     let review = Review::for_trusting(project, file)?;
-    let (name, exists) = (escape_path(review.path()), !review.current().is_empty());
-    if review.problem().is_none() {
-        ensure!(exists, "there is no {name} to trust");
-        writeln!(stdout(), "{name} is trusted already")?;
-    } else {
-        review.accept(&project.state)?;
-        let changes: String =
-            trust::changes(&review).trim_start().lines().map(|line| escape(line) + "\n").collect();
-        writeln!(stdout(), "{changes}\n{} {name}", if exists { "trusted" } else { "forgot" })?;
+    let Accepted { change, runs } = review.accept_and_reload(&project.state)?;
+    let name = escape_path(review.path());
+    let diff = || -> String {
+        trust::changes(&review).trim_start().lines().map(|line| escape(line) + "\n").collect()
+    };
+    match change {
+        TrustChange::Unchanged => writeln!(stdout(), "{name} is trusted already")?,
+        TrustChange::Trusted => writeln!(stdout(), "{}\ntrusted {name}", diff())?,
+        TrustChange::Forgotten => writeln!(stdout(), "{}\nforgot {name}", diff())?,
     }
-    control::reload(&project.state, review.path())?.into_iter().for_each(say);
+    runs?.into_iter().for_each(say);
     Ok(0)
 }

@@ -34,7 +34,7 @@ pub fn describe(Inspection { spec, view, masks, .. }: &Inspection<'_>) -> String
             policy
                 .presets
                 .iter()
-                .map(|applied| row("preset", &applied.preset.name, &applied.summary))
+                .map(|applied| row("preset", applied.preset.name, &applied.summary))
                 .collect(),
         ),
         ("Files", files(policy, view, masks)),

@@ -61,7 +61,7 @@ fn print_notice(notice: Notice<'_>) {
         Notice::UnlistedHostsBlocked => {
             say("this run is unattended, so an unlisted host is blocked at once")
         }
-        Notice::Warning(text) => warn(text),
+        Notice::Warning(warning) => warn(warning),
         Notice::StillDelivering(hosts) => say(format!(
             "the command has ended; still delivering what it wrote to {} (Ctrl-C gives up)",
             comma_separated(&hosts)

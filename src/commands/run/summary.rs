@@ -41,7 +41,7 @@ fn unsent(Unsent { count, endpoint, cause }: &Unsent, run: &str) {
     warn(format!(
         "{} did not reach {endpoint}: {}\nto send the run again: sandbox lens {run} --otlp {}",
         plural(*count, "event"),
-        cause.as_deref().unwrap_or("it is too slow"),
+        cause.as_ref().map_or("it is too slow".into(), ToString::to_string),
         common::text::shell_words(&[endpoint.to_string()]),
     ));
 }
@@ -60,7 +60,7 @@ fn missing_tool(MissingTool { connection, tool, nearest }: &MissingTool) {
     )));
 }
 
-/// Reports what no rule blocked, but what may still have surprised the command: failed calls,
+/// Reports what may have surprised the command although no rule blocked it: failed calls,
 /// scrubbed responses, and files that were masked during the run.
 fn surprises(tally: &Tally) {
     for (destination, cause) in tally.failures.iter().take(MAX_SHOWN) {

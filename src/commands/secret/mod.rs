@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use common::text::plural;
 use policy::Project;
 use policy::store::describe::{named_projects, safe_name};
-use policy::store::manage::{self, Edited, Revoked};
+use policy::store::manage::{self, Edited, NO_VALUES_HINT, Revoked};
 use policy::store::{
     self, Changes, IfStored, Proposed, Selection, describe, left_unchanged, losing_projects,
 };
@@ -56,17 +56,8 @@ pub fn dispatch(command: &SecretCommand) -> Result<u8> {
     Ok(0)
 }
 
-/// Checks the name and the scope of a new secret, before the user is asked for its value.
-fn propose(project: &Project, name: &Name, changes: &Changes) -> Result<Proposed> {
-    ensure!(
-        !name.looks_like_a_key(),
-        "that looks like a key, and not like a name such as API_TOKEN\n{NO_VALUES}"
-    );
-    Ok(manage::propose(project, name, changes)?)
-}
-
 fn set_in_browser(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
-    let proposed = propose(project, name, changes)?;
+    let proposed = manage::propose(project, name, changes)?;
     let (stored, fingerprint) = web::set_secret(project, name, changes, proposed, |link| {
         writeln!(stdout(), "{link}")?;
         say(format!("open that link within {}; Ctrl-C stops", web::SET_SECRET_TIMEOUT));
@@ -76,7 +67,7 @@ fn set_in_browser(project: &Project, name: &Name, changes: &Changes) -> Result<S
 }
 
 fn set(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
-    let proposed = propose(project, name, changes)?;
+    let proposed = manage::propose(project, name, changes)?;
     let value = read_value(name).and_then(|value| {
         Ok(manage::check_value(name, &proposed.entry.places, &value).map(|()| value)?)
     });
@@ -171,14 +162,11 @@ fn warn_if_unusable(name: &Name, entry: &Entry) {
 }
 
 fn parse(given: &SecretName) -> Result<Name> {
-    ensure!(given.extra.is_empty(), NO_VALUES);
+    ensure!(given.extra.is_empty(), NO_VALUES_HINT);
     name_of(&given.name)
 }
 
 fn name_of(text: &str) -> Result<Name> {
-    ensure!(!text.contains('='), NO_VALUES);
+    ensure!(!text.contains('='), NO_VALUES_HINT);
     text.parse().map_err(|error| anyhow!("expected a secret's name, such as API_TOKEN: {error}"))
 }
-
-const NO_VALUES: &str = "give one name and no value: an argument shows in your shell's history and in ps\n\
-                         `sandbox secret set NAME` asks for the value, or reads it from standard input";

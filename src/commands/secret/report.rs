@@ -3,8 +3,9 @@
 use anyhow::Result;
 use lens::table::{BAD, DIM, GOOD};
 use policy::Project;
+use policy::store::Selection;
 use policy::store::describe::{self, hosts, limits, listed_projects, local_time, state};
-use policy::store::{Selection, SelectionError};
+use policy::store::query::{self, History};
 use secrets::store::{Attempt, Entry, Projects, StoredSecret};
 use secrets::{Name, UsageLimits};
 use serde_json::json;
@@ -12,22 +13,7 @@ use serde_json::json;
 use crate::output::{Format, say, warn};
 
 pub fn list(project: &Project, format: Format) -> Result<String> {
-    let all = project.store().read(|store| {
-        if let Err(error) = store.check_key() {
-            warn(project.store().error(error).to_string());
-        }
-        let mut all = Vec::new();
-        for name in store.names()? {
-            for projects in store.owners(&name)? {
-                match store.find(&name, projects.each()[0]) {
-                    Ok(found) => all.extend(found.map(|stored| (projects, stored))),
-                    Err(error) => warn(error.to_string()),
-                }
-            }
-        }
-        Ok(all)
-    })?;
-    let all = all.unwrap_or_default().into_iter();
+    let all = query::list(project, warn)?.into_iter();
     if format == Format::Json {
         let line = |(projects, StoredSecret { name, entry, .. })| {
             format!("{}\n", as_json(&name, &projects, &entry))
@@ -57,17 +43,7 @@ pub fn show(
     selection: &Selection,
     format: Format,
 ) -> Result<String> {
-    let owners = project.store().read(|store| store.owners(name))?.unwrap_or_default();
-    let projects = match &owners[..] {
-        [only] if selection.is_empty() => only.clone(),
-        _ => selection.pick(name, &owners)?,
-    };
-    let found = project.store().read(|store| {
-        let found = store.find(name, projects.each()[0])?;
-        found.map(|stored| Ok((store.attempts(&stored)?, stored.entry))).transpose()
-    })?;
-    let (attempts, entry) =
-        found.flatten().ok_or_else(|| SelectionError::NothingStored(name.clone()))?;
+    let History { projects, entry, attempts } = query::history(project, name, selection)?;
     let action = |attempt: &Attempt| if attempt.reason.is_some() { "Blocked" } else { "Allowed" };
     if format == Format::Json {
         let attempt_json = |attempt: &Attempt| {

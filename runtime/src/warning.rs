@@ -1,0 +1,40 @@
+//! Everything that a run, or a check of its policy, can warn of.
+
+use policy::{ErrorAt, StoredSecretError};
+use workspace::nested::NestedError;
+
+use crate::mcp::{DoorWarning, ServerWarning};
+use crate::sources::SecretWarning;
+
+/// How to turn off the events that need the observer.
+pub const OBSERVER_OFF_HINT: &str = "set files = \"off\" and processes = false under [lens]";
+
+/// Something that will not work as the user may expect. No warning stops a run.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum Warning {
+    #[error(transparent)]
+    Policy(#[from] policy::Warning),
+    #[error(transparent)]
+    Workspace(#[from] workspace::Warning),
+    #[error(transparent)]
+    Secret(#[from] SecretWarning),
+    #[error(transparent)]
+    McpServer(#[from] ServerWarning),
+    #[error(transparent)]
+    Door(#[from] DoorWarning),
+    #[error("with --learn, the command can send what it reads to any public host")]
+    Learning,
+    #[error(
+        "with nested = true, Landlock's file rules are off, and git's config and hooks can be replaced"
+    )]
+    Nested,
+    #[error("{cause}\nonly network calls are logged; to hear no more of this, {OBSERVER_OFF_HINT}")]
+    NoObserver { cause: launcher::Error },
+
+    // Only `sandbox policy check` warns of these. For a run they are errors.
+    #[error(transparent)]
+    StoredSecret(#[from] ErrorAt<StoredSecretError>),
+    #[error("a run would be refused: {cause}")]
+    NestingRefused { cause: NestedError },
+}
