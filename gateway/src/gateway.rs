@@ -20,7 +20,7 @@ use crate::upstream::{Transport, Upstream};
 /// How many `sandbox mcp` commands may be connected at a time.
 const MAX_BRIDGES: usize = 256;
 
-/// A run's MCP gateway. It has no socket of its own: give it to [`proxy::Proxy::set_internal`], and
+/// A run's MCP gateway. It has no socket of its own: give it to [`proxy::Proxy::set_internal_host`], and
 /// the proxy hands it the requests for `mcp.sandbox.internal`.
 pub struct Gateway {
     endpoints: BTreeMap<String, Arc<Endpoint>>,
