@@ -132,7 +132,7 @@ pub struct PolicyFlags {
     #[arg(long = "policy", value_name = "FILE", global = true)]
     pub file: Option<PathBuf>,
     /// Refuse the --policy file unless it has this SHA-256. Repeat the flag for each file that the
-    /// policy includes
+    /// policy extends
     #[arg(long = "policy-sha256", value_name = "HEX", global = true)]
     pub sha256: Vec<String>,
     /// Allow network calls to HOST, HOST:PORT, *.DOMAIN, **.DOMAIN, a CIDR range, localhost:PORT or

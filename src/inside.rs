@@ -8,7 +8,7 @@ use crate::cli::{Command, PolicyCommand};
 ///
 /// Inside, such a command would use the private home's state directory, and seem to have succeeded.
 /// This check only prevents that confusion: the real state is out of reach either way.
-pub fn refuse_host_command(command: &Command) -> Result<()> {
+pub fn refuse_if_inside(command: &Command) -> Result<()> {
     let needs_host = match command {
         Command::Policy(options) => matches!(options.command, PolicyCommand::Trust),
         Command::Lens(options) => options.log.is_none(),

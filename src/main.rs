@@ -51,8 +51,9 @@ fn main() -> ExitCode {
 
 /// Carries out a command, and returns the status to exit with.
 fn dispatch(command: Command) -> Result<u8> {
-    inside::refuse_host_command(&command)?;
+    inside::refuse_if_inside(&command)?;
     match command {
+        // A run within a sandbox is tried. If it fails, that is the likely cause.
         Command::Run(options) if runtime::is_inside_sandbox() => {
             commands::run::run(&options).context("this is inside a sandbox already")
         }

@@ -1,4 +1,4 @@
-//! Holds the source to the layout in `docs/architecture.md`.
+//! Checks that the source keeps to the layout in `docs/architecture.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -66,9 +66,9 @@ fn only_the_command_line_prints_or_parses_arguments() {
 
 #[test]
 fn no_modules_of_a_crate_import_each_other() {
-    let circles: Vec<_> =
-        crates().map(|(_, directory)| directory).chain(["door"]).flat_map(circles_in).collect();
-    assert!(circles.is_empty(), "these modules import each other:\n{}", circles.join("\n"));
+    let cycles: Vec<_> =
+        crates().map(|(_, directory)| directory).chain(["door"]).flat_map(cycles_in).collect();
+    assert!(cycles.is_empty(), "these modules import each other:\n{}", cycles.join("\n"));
 }
 
 fn crates() -> impl Iterator<Item = (usize, &'static str)> {
@@ -88,9 +88,9 @@ fn dependencies(directory: &str) -> Vec<String> {
     manifest(directory)["dependencies"].as_table().expect("a table").keys().cloned().collect()
 }
 
-/// Describes each circle. A module counts together with all the modules under it, and a parent's
+/// Describes each cycle. A module counts together with all the modules under it, and a parent's
 /// own code counts as a sibling of its children.
-fn circles_in(directory: &str) -> Vec<String> {
+fn cycles_in(directory: &str) -> Vec<String> {
     let modules = modules(directory);
     let mut edges = BTreeMap::<String, BTreeSet<String>>::new();
     for (from, module) in &modules {

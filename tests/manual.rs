@@ -78,6 +78,14 @@ fn the_source_files_that_contributors_are_sent_to_exist() {
     }
 }
 
+#[test]
+fn no_page_has_an_unfilled_marker() {
+    for page in files(root().join("docs"), "md").into_iter().chain([root().join("README.md")]) {
+        let is_marker = |line: &&str| line.starts_with('@') && line.ends_with('@');
+        assert_eq!(read(&page).lines().find(is_marker), None, "in {}", page.display());
+    }
+}
+
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }

@@ -66,14 +66,16 @@ pub fn answer(
             let unseen = entry.count.saturating_sub(seen);
             if unseen > 0 && matches!(subject, Subject::Host { .. }) {
                 messages.push(format!(
-                    "not allowed, as it came later: {unseen} of its {} calls; what still waits gets a new question",
+                    "{unseen} of the {} calls came after you looked, and are not allowed; those that still wait get a new question",
                     entry.count
                 ));
             }
             messages
         }
         Answer::Always => add_to_policy(state, &entry).unwrap_or_else(|error| {
-            vec![format!("run {run} may {subject} until it ends, but no later run: {error}")]
+            vec![format!(
+                "run {run} may {subject} until it ends; this was not saved for later runs: {error}"
+            )]
         }),
     })
 }

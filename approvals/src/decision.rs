@@ -37,7 +37,7 @@ pub enum Approval {
 pub enum Denial {
     #[error("the user has denied it")]
     ByUser,
-    #[error("the user has declined on its page")]
+    #[error("the user has declined on the key page")]
     DeclinedOnForm,
     #[error("the user gave no answer in {0}")]
     TimedOut(Interval),
@@ -49,10 +49,13 @@ pub enum Denial {
     AgentLeft,
     #[error("the agent has asked for something else")]
     Withdrawn,
+    /// The question ended in a way that its caller did not expect.
     #[error("the question is closed")]
     Closed,
+    /// The question was waiting when the run ended.
     #[error("the run ended before an answer came")]
     EndedUnanswered,
+    /// The run had already ended when the question was asked.
     #[error("the run has ended")]
     RunEnded,
     #[error("too many questions: {open} may wait at a time, and {per_minute} be asked in a minute")]
@@ -76,7 +79,7 @@ impl fmt::Display for Approval {
             Self::UnattendedTools => f.write_str("unattended_tools"),
             Self::ByRule(rule) => write!(f, "allowed by \"{rule}\""),
             Self::AlreadyAllowed => f.write_str("the policy allows it already"),
-            Self::OnForm => f.write_str("approved on its page"),
+            Self::OnForm => f.write_str("approved on the key page"),
         }
     }
 }

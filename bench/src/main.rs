@@ -38,7 +38,7 @@ const PARTS: [(&str, Part); 9] = [
     ("intercept", traffic::intercept),
     ("latency", traffic::latency),
     ("scale", scale::run),
-    ("watch", observer::run),
+    ("observer", observer::run),
     ("lens", lens::run),
     ("door", door::run),
 ];

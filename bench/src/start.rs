@@ -59,7 +59,7 @@ pub fn memory(bench: &Bench) -> Result<()> {
     {
         let (title, contenders) = (format!("Idle, MiB {what}"), all(bench, "sleep 2")?);
         compare(&title, 3, Relation::Ratio, contenders, |command| measure(field, command))?;
-        println!("{:10.2}  mitmproxy, once", mebibytes(server.0.id(), field));
+        println!("{:10.2}  mitmproxy, one sample", mebibytes(server.0.id(), field));
     }
     Ok(())
 }

@@ -29,12 +29,18 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Fills `bytes` from the kernel's random number generator. Use it for a key, which must not be copied.
+pub fn fill_random(bytes: &mut [u8]) -> io::Result<()> {
+    use ring::rand::{SecureRandom, SystemRandom};
+    SystemRandom::new()
+        .fill(bytes)
+        .map_err(|_| io::Error::other("the kernel gives no random bytes"))
+}
+
 /// Returns `N` bytes from the kernel's random number generator.
 pub fn random_bytes<const N: usize>() -> io::Result<[u8; N]> {
-    use ring::rand::{SecureRandom, SystemRandom};
     let mut bytes = [0; N];
-    let filled = SystemRandom::new().fill(&mut bytes);
-    filled.map(|()| bytes).map_err(|_| io::Error::other("the kernel gives no random bytes"))
+    fill_random(&mut bytes).map(|()| bytes)
 }
 
 /// Returns a new six-character ID for a run or a question.

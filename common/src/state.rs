@@ -5,16 +5,16 @@
 //! ```text
 //! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
 //! approvals/ID.json    a question that waits for a person
-//! door/KEY.json        what the data doors of a rules file have given out
+//! door/KEY.json        the usage counters for a data door's rules file
 //! homes/NAME-KEY/      a project's private home
 //! listings/KEY         which directories of a large workspace held no .env file
 //! live/ID              the socket of a run that is under way
-//! markers/KEY          what marked a workspace when a nested run began
+//! markers/KEY          the .git or policy file that marked a workspace's top when a nested run began
 //! scrubbed/KEY/        the URLs, as hashes, from which a project got scrubbed content
 //! secrets/             the secret store
 //! trail/               changes by the user, and each log's last hash
 //! trust/KEY.json       the trusted copy of a policy
-//! worktrees/KEY        a linked worktree that was granted its repository
+//! worktrees/KEY        a linked worktree whose main repository was made visible
 //! writable/KEY         a path that some sandbox could write
 //! ```
 
@@ -107,7 +107,7 @@ impl State {
         self.subdirectory("trust").join(key(policy) + ".json")
     }
 
-    /// Records for good that a sandbox could write `path`, and so could have left anything there.
+    /// Records permanently that a sandbox could write `path`, and so could have left anything there.
     pub fn remember_writable(&self, path: &Path) -> Result<()> {
         remember(&self.writable_record(path), path)
     }

@@ -43,14 +43,15 @@ use mcp::{CallLog, Mode, Server};
 use rules::{Rules, RulesFile};
 use verdict::Verdict;
 
-/// The exit status for a mistake in the arguments or the rules. With 1, `test` and `check` say no.
+/// The exit status for a mistake in the arguments or the rules. Status 1 is for a denied path
+/// or a failed check.
 const ERROR_STATUS: u8 = 2;
 
 /// Gives an agent rows from files and object storage over MCP, and keeps the storage's key.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
-    /// The file that names all that can be reached
+    /// The rules file, which names the data that can be read
     #[arg(long, global = true, value_name = "FILE")]
     rules: Option<PathBuf>,
     #[command(subcommand)]
@@ -75,7 +76,7 @@ enum Command {
         #[arg(long, value_name = "FOLDER")]
         log: Option<PathBuf>,
     },
-    /// Open a local page to tick roots, edit deny rules and try a path
+    /// Open a local page to enable roots, edit deny rules and try a path
     Settings {
         /// The port on 127.0.0.1 [default: a free one]
         #[arg(long)]
@@ -197,8 +198,8 @@ async fn serve_gateway() -> Result<()> {
     let Handover { parent, run, path, text, closed, .. } = serde_json::from_str::<Handover>(&line)
         .ok()
         .filter(|handover| handover.v == HANDOVER_VERSION)
-        .context("this is not the version of sandbox: install both from one release")?;
-    // The signal never comes if the run had ended before it was requested.
+        .context("sandbox-door and sandbox have different versions: install both from one release")?;
+    // The signal never comes if the run had ended before `set_pdeathsig` was called.
     ensure!(std::os::unix::process::parent_id() == parent, "the run has ended");
     let door = Door::new(RulesFile { path, text, private_paths: closed }, run)?;
     Ok(mcp::serve_stdio(Arc::new(Server { door, mode: Mode::BehindGateway }), input).await?)

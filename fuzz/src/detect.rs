@@ -43,7 +43,7 @@ pub fn check(data: &[u8]) -> Option<()> {
             assert!(port != 80 && !bytes.starts_with(&[22, 3]));
             let method = line.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
             let is_plain = method > 0 && line.get(method) == Some(&b' ') && !line.contains(&0);
-            // The start of HTTP/2's preface, with nothing after it, is a line that never came.
+            // The start of HTTP/2's preface, with nothing after it, is an incomplete line.
             let is_plain = is_plain && !b"PRI * HTTP/2.0".starts_with(&bytes);
             assert!(!(is_plain && line.len() < 8000 && is_request_line(line)), "it is HTTP");
         }

@@ -36,12 +36,12 @@ pub fn spec(name: &str) -> SecretSpec {
 
 /// A vault with these secrets, or `None` if a run would refuse them.
 pub fn vault<'a>(secrets: impl IntoIterator<Item = (SecretSpec, &'a str)>) -> Option<Arc<Vault>> {
-    let deposits = secrets.into_iter().map(|(spec, value)| {
+    let loaded = secrets.into_iter().map(|(spec, value)| {
         let value = Value::new(value.as_bytes()).ok()?;
         value.fits(spec.places()).ok()?;
         Some(LoadedSecret { spec, value, renewal: Renewal::None })
     });
-    Vault::new(deposits.collect::<Option<_>>()?, None).ok().map(Arc::new)
+    Vault::new(loaded.collect::<Option<_>>()?, None).ok().map(Arc::new)
 }
 
 /// Returns `text` if it is a valid secret value that needs no trimming.
@@ -68,6 +68,6 @@ pub fn proxy(policy: Policy) -> (Arc<Proxy>, Arc<Journal>) {
     (proxy, journal)
 }
 
-pub fn holds(bytes: &[u8], part: &str) -> bool {
+pub fn contains(bytes: &[u8], part: &str) -> bool {
     bytes.windows(part.len()).any(|window| window == part.as_bytes())
 }

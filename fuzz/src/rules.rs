@@ -127,7 +127,7 @@ fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests:
     let is_open = denying.iter().all(|rule| rule.request().is_some());
     assert!(reach.is_err() || is_open, "deny wins for {target}");
     assert!(!is_name || reach.is_ok() == (is_open && (learn || !allowing.is_empty())), "{target}");
-    if let Ok(Reach::Whole(_)) = reach {
+    if let Ok(Reach::All(_)) = reach {
         assert!(denying.is_empty());
         assert!(learn || allowing.iter().any(|rule| rule.request().is_none()));
     }
@@ -146,7 +146,7 @@ fn decide(allow: &[Rule], deny: &[Rule], learn: bool, target: &Target, requests:
                 assert!(is_named || learn && grant.is_learned(), "{target} {request:?}");
             }
             Err(refusal) => {
-                assert!(!matches!(reach, Ok(Reach::Whole(_))));
+                assert!(!matches!(reach, Ok(Reach::All(_))));
                 assert!(!is_name || is_denied || allowed.is_empty() && !is_learned, "{refusal:?}");
                 if let Some(text) = refusal.suggestion() {
                     let rule = Rule::parse(text, Effect::Allow).expect("a suggestion is a rule");

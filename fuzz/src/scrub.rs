@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue};
 use secrets::{Call, Place, Placeholder, RequestInfo, Scrubber, SecretSpec, Vault};
 
 use crate::input::{Cuts, Input};
-use crate::rig::{self, holds};
+use crate::rig::{self, contains};
 
 /// Unless a value has this character, it cannot arise anew around a placeholder.
 const MARK: char = '=';
@@ -59,7 +59,7 @@ pub fn check(data: &[u8]) -> Option<()> {
         |bytes: &[u8]| Vec::from_iter(bytes.iter().copied().filter(|byte| !b"*=".contains(byte)));
     assert_eq!(rest(&replaced), rest(&masked), "a placeholder stands where asterisks would");
     for value in values.iter().filter(|value| !value.contains(MARK)) {
-        assert!(!holds(&replaced, value));
+        assert!(!contains(&replaced, value));
     }
     if value.chars().count() >= 8 {
         assert!(vault.found_in(&text).is_some(), "the log would have it");

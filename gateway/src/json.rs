@@ -41,7 +41,8 @@ pub(crate) fn memory_bytes(value: &Value) -> usize {
     BYTES_PER_VALUE + contents
 }
 
-/// Counts values without parsing them. An empty array or object counts twice.
+/// Counts values without parsing them. An empty array or object counts twice, so this is an
+/// upper bound.
 fn count_values(json: &[u8]) -> usize {
     let mut count = 1;
     let mut is_in_string = false;

@@ -18,7 +18,8 @@ use crate::plan::{Limits, MaskMount, Network, Plan};
 use crate::protocol::{Confinement, Job, Report};
 use crate::step::Step;
 use crate::{
-    command, generated, landlock_rules, limits, mask, network, root, seccomp, streams, sys, trial,
+    command, doctor_init, generated, landlock_rules, limits, mask, network, root, seccomp, streams,
+    sys,
 };
 
 /// The `argv[0]` that makes the binary act as pid 1.
@@ -67,7 +68,7 @@ fn do_job(channel: &Channel) -> Result<(), Error> {
             let _ = channel.send(&report.unwrap_or_else(Report::Failed));
         }
         Job::Probe(network, plan) => {
-            let _ = channel.send(&Ok::<_, Error>(trial::try_layers(&root, &network, &plan)));
+            let _ = channel.send(&Ok::<_, Error>(doctor_init::try_layers(&root, &network, &plan)));
         }
     }
     Ok(())
@@ -79,8 +80,8 @@ fn confine(channel: &Channel, root: OwnedFd, network: &Network) -> Result<Confin
     // when the user is root.
     let network = network::set_up(network)?;
 
-    // Build the view of the files. The streams come first, because the mounts and Landlock give
-    // them names and rights.
+    // Build the view of the files. The streams come first, because they get entries in /dev
+    // and rules in Landlock.
     let (plan, streams) = channel.receive_with_fds::<Plan>().step(Step::ReceivePlan)?;
     streams::adopt(streams)?;
     let abi = landlock_rules::usable_abi(plan.max_landlock_abi)?;

@@ -17,6 +17,8 @@
 pub mod allocator;
 mod channel;
 mod command;
+mod doctor_init;
+mod doctor_supervisor;
 mod drops;
 mod entry;
 mod error;
@@ -33,7 +35,6 @@ mod network;
 mod nftables;
 pub mod observe;
 mod plan;
-mod probe;
 mod protocol;
 mod remedy;
 mod root;
@@ -46,8 +47,9 @@ mod step;
 mod streams;
 mod sys;
 mod time_limit;
-mod trial;
 
+pub use doctor_init::{Finding, Subsystem};
+pub use doctor_supervisor::probe;
 pub use drops::{DropLog, Packet};
 pub use entry::take_over_if_internal;
 pub use error::Error;
@@ -57,7 +59,6 @@ pub use plan::{
     Access, Command, GENERATED_DIR, GeneratedFile, Limits, MaskKind, MaskMount, Mount, MountKind,
     Network, Plan,
 };
-pub use probe::probe;
 pub use protocol::Report;
 pub use sandbox::{Handles, Sandbox};
 pub use signals::forwarded_signals;
@@ -65,4 +66,3 @@ pub use sockets::Sockets;
 pub use streams::copy_window_size;
 pub use sys::{detach, unsent_bytes};
 pub use time_limit::STOP_GRACE_PERIOD;
-pub use trial::{Finding, Subsystem};

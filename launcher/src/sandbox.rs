@@ -41,6 +41,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::channel::{Channel, borrow_all};
+use crate::doctor_init::Finding;
 use crate::drops::DropLog;
 use crate::error::{Cause, Error, StepContext};
 use crate::layer::Layer;
@@ -50,7 +51,6 @@ use crate::protocol::{Confinement, Job, Order, Report};
 use crate::sockets::Sockets;
 use crate::stage::{Confined, Created, Enforcing, Masked, Mounted, Networked, Running};
 use crate::step::Step;
-use crate::trial::Finding;
 use crate::{generated, init, mask_helper, streams, sys};
 
 /// The namespaces that pid 1 is created in. [`become_init`] adds the network namespace.
@@ -109,7 +109,7 @@ impl Sandbox<Created> {
     /// pid 1 begins as a copy of this process.
     pub fn new() -> Result<Self, Error> {
         streams::check_inherited()?;
-        // This directory has two links of its own, and one more for each thread.
+        // Count the threads: this directory's link count is their number plus two.
         if stat("/proc/self/task").step(Step::ReadProc)?.st_nlink > 3 {
             return Err(Error::new(Step::CreateNamespaces, Cause::SeveralThreads));
         }
@@ -179,6 +179,7 @@ impl Sandbox<Masked> {
     /// Writes the generated files, and waits until every layer is in force. An error of any earlier
     /// step is reported here.
     pub fn confine(self, files: Vec<GeneratedFile>) -> Result<(Sandbox<Confined>, Handles), Error> {
+        // Pid 1 sends the scratch directories that start with one generated file, such as a key store.
         let (seed_names, directories) = self.init.answer::<Vec<String>>()?;
         generated::fill(&seed_names, &directories, &files)?;
         drop(directories);

@@ -14,7 +14,8 @@ use crate::chain::ChainHead;
 use crate::event::{Action, Body, Network, Phase, Run};
 use crate::writer::{FillLevel, Log};
 
-/// The most entries in each collection of a [`Tally`]. The sandbox chooses the keys.
+/// The most entries in each collection of a [`Tally`]. The command controls what is counted, so
+/// there must be a cap.
 const MAX_TALLY_ENTRIES: usize = 1000;
 /// A tool's name, its reason or a request is shortened to this length in a [`Tally`].
 const MAX_TALLY_TEXT_LEN: usize = 200;
@@ -48,7 +49,7 @@ impl BlockReason for netpolicy::Refusal {
     }
 }
 
-/// Why a call that the policy allows is blocked all the same: nothing may leave unlogged.
+/// Why a call that the policy allows is blocked because it could not be logged.
 #[derive(Clone, Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum LogRefusal {

@@ -18,11 +18,11 @@ pub struct Grant {
 #[derive(Clone, Debug)]
 pub enum Reach {
     /// Anything may be sent.
-    Whole(Grant),
+    All(Grant),
     /// Anything may be sent, except the HTTP requests that a deny rule matches.
-    ExceptRequests(Grant),
+    AllButDeniedRequests(Grant),
     /// Only the HTTP requests that an allow rule matches may be sent.
-    OnlyRequests,
+    ListedRequestsOnly,
 }
 
 impl Grant {

@@ -15,7 +15,7 @@ use crate::pattern::Pattern;
 /// An index that is used with any other list yields every item of that list, so a stale or empty
 /// index is slow but never wrong.
 #[derive(Debug, Default)]
-pub struct Index {
+pub struct RuleIndex {
     /// The memory address and the length of the list that was indexed.
     list_identity: (usize, usize),
     /// Keyed by the exact name, or by the name that follows a wildcard.
@@ -29,14 +29,14 @@ pub struct Index {
 /// The indexes of a policy's lists. [`Policy::into_indexed`](crate::Policy::into_indexed) builds
 /// them.
 #[derive(Debug, Default)]
-pub struct Indexes {
-    pub(crate) allow: Index,
-    pub(crate) deny: Index,
-    pub(crate) inspect: Index,
+pub struct RuleIndexes {
+    pub(crate) allow: RuleIndex,
+    pub(crate) deny: RuleIndex,
+    pub(crate) inspect: RuleIndex,
 }
 
-impl Index {
-    /// Indexes `items`, which must not change while the index is in use.
+impl RuleIndex {
+    /// RuleIndexes `items`, which must not change while the index is in use.
     pub fn new(items: &[impl AsRef<Pattern>]) -> Self {
         let mut index = Self { list_identity: identity(items), ..Self::default() };
         for (position, pattern) in items.iter().map(AsRef::as_ref).enumerate() {
@@ -65,7 +65,7 @@ impl Index {
         positions.into_iter().map(|position| &items[position])
     }
 
-    /// Like [`Index::candidates_for`], for the items that could cover `pattern`.
+    /// Like [`RuleIndex::candidates_for`], for the items that could cover `pattern`.
     pub fn candidates_covering<'a, T>(
         &self,
         items: &'a [T],
@@ -105,7 +105,7 @@ impl Index {
 }
 
 /// A policy is cloned in order to be changed, so the clone starts without indexes.
-impl Clone for Indexes {
+impl Clone for RuleIndexes {
     fn clone(&self) -> Self {
         Self::default()
     }

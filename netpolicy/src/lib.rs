@@ -30,7 +30,7 @@ pub use ca_bundle::CaBundle;
 pub use grant::{Grant, Reach};
 pub use host::{Host, HostName, Target};
 pub use http_url::HttpUrl;
-pub use index::{Index, Indexes};
+pub use index::{RuleIndex, RuleIndexes};
 pub use pattern::{Effect, Pattern};
 pub use policy::{Policy, Provenance};
 pub use refusal::Refusal;

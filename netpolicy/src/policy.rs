@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::address;
 use crate::grant::{Grant, Reach};
 use crate::host::{Host, HostName, Target};
-use crate::index::{Index, Indexes};
+use crate::index::{RuleIndex, RuleIndexes};
 use crate::pattern::Pattern;
 use crate::refusal::Refusal;
 use crate::request::{Request, is_evasive};
@@ -39,7 +39,7 @@ pub struct Policy {
     /// Whether clients are told to use the proxy, instead of having their traffic captured.
     pub explicit_proxy: bool,
     /// Speeds up decisions. Leave it at its default: [`Policy::into_indexed`] fills it in.
-    pub indexes: Indexes,
+    pub indexes: RuleIndexes,
 }
 
 /// Where the address for a name came from.
@@ -55,11 +55,11 @@ pub enum Provenance<'a> {
 }
 
 impl Policy {
-    /// Indexes the rules, and makes the policy immutable. To change it, edit a clone and index the
+    /// RuleIndexes the rules, and makes the policy immutable. To change it, edit a clone and index the
     /// clone. Without indexes, each decision tries every rule.
     pub fn into_indexed(mut self) -> Arc<Self> {
-        let (allow, deny) = (Index::new(&self.allow), Index::new(&self.deny));
-        self.indexes = Indexes { allow, deny, inspect: Index::new(&self.inspect) };
+        let (allow, deny) = (RuleIndex::new(&self.allow), RuleIndex::new(&self.deny));
+        self.indexes = RuleIndexes { allow, deny, inspect: RuleIndex::new(&self.inspect) };
         Arc::new(self)
     }
 
@@ -72,13 +72,13 @@ impl Policy {
         let grant = match Grant::by_best_rule(target, whole_host_rules) {
             Some(grant) => grant,
             None if self.allow_rules_for(target).next().is_some() => {
-                return Ok(Reach::OnlyRequests);
+                return Ok(Reach::ListedRequestsOnly);
             }
             None => self.decide_unlisted(target)?,
         };
         Ok(match self.deny_rules_for(target).next() {
-            Some(_) => Reach::ExceptRequests(grant),
-            None => Reach::Whole(grant),
+            Some(_) => Reach::AllButDeniedRequests(grant),
+            None => Reach::All(grant),
         })
     }
 

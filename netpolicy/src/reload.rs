@@ -15,8 +15,8 @@ impl Policy {
         // If `old` refused the connection, a person approved it, so it rests on no allow rule.
         let Ok(old_reach) = old.decide_connection(target) else { return false };
         // This happens under `--learn`, when a host gets its first request rule.
-        let is_newly_limited_to_requests = !matches!(old_reach, Reach::OnlyRequests)
-            && matches!(self.decide_connection(target), Ok(Reach::OnlyRequests));
+        let is_newly_limited_to_requests = !matches!(old_reach, Reach::ListedRequestsOnly)
+            && matches!(self.decide_connection(target), Ok(Reach::ListedRequestsOnly));
         let has_new_pins =
             matches!(&target.host, Host::Name(name) if self.pins.get(name) != old.pins.get(name));
         let mut old_rules = old.allow_rules_for(target).chain(address_rules(&old.allow, target));

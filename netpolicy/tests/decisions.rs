@@ -30,7 +30,7 @@ fn sends(policy: &Policy, request: &str) -> bool {
 }
 
 fn may_resolve(policy: &Policy, address: &str, provenance: Provenance<'_>) -> bool {
-    let Ok(Reach::Whole(grant)) = policy.decide_connection(&target("x.a.test")) else { panic!() };
+    let Ok(Reach::All(grant)) = policy.decide_connection(&target("x.a.test")) else { panic!() };
     policy.check_address(&grant, address.parse().unwrap(), provenance).is_ok()
 }
 
@@ -208,7 +208,7 @@ fn a_wrong_rule_says_what_to_write() {
 fn learning_opens_no_metadata_address_by_number_or_by_name() {
     let policy = Policy { learn: true, ..Policy::default() };
     let target = |host: &str| Target { host: host.parse().unwrap(), port: 80 };
-    let Ok(Reach::Whole(grant)) = policy.decide_connection(&target("a.example.com")) else {
+    let Ok(Reach::All(grant)) = policy.decide_connection(&target("a.example.com")) else {
         panic!()
     };
     for address in ["169.254.169.254", "100.100.100.200", "fd00:ec2::254", "::ffff:169.254.169.254"]

@@ -2,7 +2,7 @@
 
 #![cfg(test)]
 
-use netpolicy::{Effect, Host, Index, Pattern, Policy, Request, RequestPattern, Rule, Target};
+use netpolicy::{Effect, Host, Pattern, Policy, Request, RequestPattern, Rule, RuleIndex, Target};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -115,7 +115,7 @@ proptest! {
         texts in vec(prop_oneof![pattern_text(), select(&ADDRESSES[..]).prop_map(String::from)], 1..20),
     ) {
         let list: Vec<_> = texts.iter().map(|text| Pattern::parse(text, Effect::Deny).unwrap()).collect();
-        let (index, other) = (Index::new(&list), Vec::from_iter(list.iter().rev().cloned()));
+        let (index, other) = (RuleIndex::new(&list), Vec::from_iter(list.iter().rev().cloned()));
         for pattern in &list {
             prop_assert!(index.candidates_covering(&other, pattern).eq(&other));
             let covers = |candidate: &&Pattern| candidate.covers(pattern);

@@ -85,11 +85,11 @@ fn decide_connection(
     target: &Target,
 ) -> Result<CallVerdict, BlockReason> {
     match policy.decide_connection(target)? {
-        Reach::Whole(grant) => check_pins(policy, target, grant).map(CallVerdict::Allowed),
-        Reach::ExceptRequests(grant) => {
+        Reach::All(grant) => check_pins(policy, target, grant).map(CallVerdict::Allowed),
+        Reach::AllButDeniedRequests(grant) => {
             check_pins(policy, target, grant).map(CallVerdict::AllowedExceptRequests)
         }
-        Reach::OnlyRequests => Err(BlockReason::OnlySomeRequests),
+        Reach::ListedRequestsOnly => Err(BlockReason::OnlySomeRequests),
     }
 }
 

@@ -148,7 +148,7 @@ impl Draft {
              # \"github\" adds git and gh, with all that your token permits.\n\
              extends = {presets:?}\n\n\
              [filesystem]\n\
-             # This project is writable, and its .env files are hidden. Your home is not visible.\n\
+             # This project is writable, and .env and .env.local are hidden. Your home is not visible.\n\
              read = []\n\
              write = []\n\n\
              [network]\n\

@@ -2,7 +2,7 @@
 //!
 //! The inputs are the project's `sandbox.toml`, the files and [`presets`] that it extends, the
 //! command line's [`Flags`], the user's [`trust`] records, and the scope of stored secrets.
-//! `sandbox run` and every `sandbox policy` command call [`RunSpec::compile`], so they cannot
+//! `sandbox run` and `sandbox policy show`, `test` and `check` call [`RunSpec::compile`], so they cannot
 //! disagree.
 //!
 //! Start reading at `spec.rs`. It calls the steps in `compile/`, which read the files through
@@ -26,8 +26,8 @@ pub mod host_command;
 pub mod init;
 pub mod mcp;
 mod mcp_allowlist;
+pub mod mcp_offer;
 mod model;
-pub mod offer;
 mod origin;
 mod parse;
 mod pattern;

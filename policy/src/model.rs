@@ -175,7 +175,7 @@ pub struct McpServerRun {
     pub home_key: PathBuf,
     /// The time under which its log is filed. This is just before the log of the run that started
     /// it, so that `sandbox lens` still takes that run for the latest.
-    pub filed: Timestamp,
+    pub log_time: Timestamp,
 }
 
 /// What is logged, and what happens to the log.

@@ -50,6 +50,7 @@ pub struct PolicyFile {
     /// The file's real path. The workspace's own file need not exist yet.
     #[serde(with = "common::any_path")]
     pub path: PathBuf,
+    /// Whether the file was given with `--policy`.
     is_named: bool,
 }
 
@@ -66,8 +67,8 @@ pub struct McpServerInputs {
     pub files: Files,
     /// The paths that the run hides and its policy files do not name.
     pub hidden: Vec<PathBuf>,
-    /// The time under which the server's log is filed.
-    pub filed: Timestamp,
+    /// The time in the name of the server's log file.
+    pub log_time: Timestamp,
 }
 
 impl RunSpec {
@@ -88,7 +89,7 @@ impl RunSpec {
         owner: Project,
         inputs: McpServerInputs,
     ) -> Result<Self, SpecError> {
-        let McpServerInputs { name, command, file, files, hidden, filed } = inputs;
+        let McpServerInputs { name, command, file, files, hidden, log_time } = inputs;
         let whole = compile::load(&owner, &file, files.clone())?;
         if whole.files != files {
             return Err(SpecError::FileMoved);
@@ -97,12 +98,12 @@ impl RunSpec {
             connections::policy_for_server(whole, &name).ok_or(SpecError::NoSuchConnection)?;
         policy.token_files.extend(hidden);
         policy.agent = command.first().cloned();
-        // The key is a relative path, so it cannot equal a workspace. It includes the command, so
-        // that another command under the same name gets none of this one's files.
+        // The private home's identifier is a relative path, so it cannot equal a workspace. It has the
+        // command in it, so that another command under the same name gets none of this one's files.
         let mut home_key = OsString::from("mcp ");
         home_key.push(owner.workspace.as_ref().unwrap_or(&owner.directory));
         home_key.push(format!("{command:?}/mcp-{name}"));
-        policy.mcp_server_run = Some(McpServerRun { name, home_key: home_key.into(), filed });
+        policy.mcp_server_run = Some(McpServerRun { name, home_key: home_key.into(), log_time });
         compile::validate(&policy)?;
 
         let project = Project::with_workspace(owner.state.clone(), None)?;
@@ -178,7 +179,7 @@ impl RunSpec {
         Some(PolicyFile { path, is_named: self.policy.is_named })
     }
 
-    /// What the user types in front of a network rule to add it, such as `sandbox allow`.
+    /// The command that hints name for adding a network rule, such as `sandbox allow`.
     pub fn allow_command(&self) -> String {
         if let Some(server) = &self.policy.mcp_server_run {
             return format!("under [mcp.{}], add to allow:", server.name);

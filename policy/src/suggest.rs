@@ -1,15 +1,20 @@
 //! Collects the network rules that a run lacked, for `sandbox policy suggest`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use lens::{Action, Network};
 use netpolicy::{Effect, Rule};
 
 use crate::model::Policy;
 
-/// The text of each missing rule, with the calls that needed it.
+/// The missing rules, with the calls that needed each.
 #[derive(Default)]
-pub struct MissingRules(pub BTreeMap<String, Calls>);
+pub struct MissingRules {
+    /// The calls, by the text of the rule.
+    pub rules: BTreeMap<String, Calls>,
+    /// The rule that each call which was let through is counted under, by the call's `seq`.
+    learned: HashMap<u64, String>,
+}
 
 /// The logged calls that one rule would allow.
 #[derive(Default)]
@@ -25,11 +30,22 @@ pub struct Calls {
 }
 
 impl MissingRules {
-    /// Counts a logged call, unless the policy allows or denies it by now.
-    pub fn count(&mut self, policy: &Policy, call: Network) {
-        if let Some(rule) = missing_rule(policy, &call) {
-            self.0.entry(rule.to_string()).or_default().count(call);
+    /// Counts the call whose event is number `seq`, unless the policy allows or denies it by now.
+    pub fn count(&mut self, policy: &Policy, seq: u64, call: Network) {
+        // A call that was let through can be blocked afterwards, when its name is resolved.
+        if let Some(rule) = call.of.and_then(|earlier| self.learned.remove(&earlier))
+            && let Some(calls) = self.rules.get_mut(&rule)
+        {
+            calls.learned -= 1;
+            if calls.learned + calls.blocked + calls.lookups == 0 {
+                self.rules.remove(&rule);
+            }
         }
+        let Some(rule) = missing_rule(policy, &call).map(|rule| rule.to_string()) else { return };
+        if call.action == Action::Allowed {
+            self.learned.insert(seq, rule.clone());
+        }
+        self.rules.entry(rule).or_default().count(call);
     }
 }
 
@@ -53,9 +69,7 @@ impl Calls {
             (_, "dns") => self.lookups += call.count.unwrap_or(1),
             _ => self.blocked += call.count.unwrap_or(1),
         }
-        // The earlier event of the same call was counted as let through.
         if call.of.is_some() {
-            self.learned = self.learned.saturating_sub(1);
             self.reasons.extend(call.reason);
         }
     }

@@ -65,7 +65,7 @@ pub(crate) struct Context {
     pub server_first_targets: BoundedSet<Target>,
     /// The targets and paths whose compressed response had to be cut off, because a secret's value
     /// turned up after the head had been sent. Their next response is decompressed and scrubbed.
-    pub late_secret_paths: Arc<BoundedSet<(Option<Target>, String)>>,
+    pub paths_with_late_match: Arc<BoundedSet<(Option<Target>, String)>>,
 
     // Limits, and the end of the run.
     pub slots: Slots,
@@ -94,7 +94,7 @@ impl Context {
             dialler,
             deliveries,
             server_first_targets: BoundedSet::default(),
-            late_secret_paths: Arc::default(),
+            paths_with_late_match: Arc::default(),
             slots: Slots::new(),
             body_memory: BodyMemory::new(),
             shutdown,

@@ -38,9 +38,9 @@ pub(crate) async fn record_refusal(call: &mut Call, refusal: &Refusal) {
 }
 
 /// Ends a call under way if a secret that it has used has been revoked or has expired. Whatever the
-/// call sent from then on would be as good as a new request with that secret.
+/// call sent from then on would amount to a new request with that secret.
 pub(crate) async fn check_still_valid(call: &mut Call, permit: &Permit) -> io::Result<()> {
-    if !call.is_metered() {
+    if !call.uses_limited_secret() {
         return Ok(());
     }
     let checked = run_blocking(call, |call| Ok(call.check_still_valid()?)).await;
@@ -60,7 +60,7 @@ pub(crate) async fn next_filtered(
             Ok(Next::Send(bytes)) if bytes.is_empty() => Ok(()),
             Ok(Next::Send(bytes)) => return Ok(Some(bytes)),
             Ok(Next::AcquireSecrets) => {
-                acquire(call).await.map(|()| permit.note_swapped(call.swapped()))
+                acquire(call).await.map(|()| permit.note_swapped(call.secret_names()))
             }
             Ok(Next::Feed) => return Ok(None),
             Err(refusal) => Err(refusal),

@@ -73,7 +73,7 @@ pub(crate) struct Delivery {
 }
 
 /// Lives while some of a request's body has yet to be written to the socket.
-pub(crate) struct Unwritten(pub Arc<Delivery>);
+pub(crate) struct UnsentBodyGuard(pub Arc<Delivery>);
 
 /// The kernel's send queue of one socket. It holds the socket's descriptor number, so it must be
 /// dropped before the socket.
@@ -270,7 +270,7 @@ impl Drop for Delivery {
     }
 }
 
-impl Drop for Unwritten {
+impl Drop for UnsentBodyGuard {
     fn drop(&mut self) {
         self.0.advance(DeliveryStage::Written);
     }

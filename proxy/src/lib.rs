@@ -13,7 +13,7 @@
 //! | Context | `context` | The services of one run, in one struct |
 //! | Services | all others | One job each. A service is given only what it needs. |
 //!
-//! The rule that holds throughout: dialling takes a `Permit`, and only a decision that is in the
+//! The rule that holds throughout: dialling on a sandbox's behalf takes a `Permit`, and only a decision that is in the
 //! log yields one.
 
 #![forbid(unsafe_code)]

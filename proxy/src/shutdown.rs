@@ -24,7 +24,7 @@ impl Shutdown {
 
 /// Wraps a rare event that is awaited in a `select!` beside traffic. The event gets a waker of its
 /// own, so it is not polled again each time that traffic wakes the task.
-pub(crate) async fn rarely<T>(event: impl Future<Output = T>) -> T {
+pub(crate) async fn with_own_waker<T>(event: impl Future<Output = T>) -> T {
     let mut with_own_waker = FuturesUnordered::from_iter([event]);
     with_own_waker.select_next_some().await
 }

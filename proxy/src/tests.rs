@@ -21,7 +21,7 @@ use crate::decision::{Permit, network_event};
 use crate::delivery::DeliveryStage;
 use crate::error::{Failure, Refusal};
 use crate::protocol::http::{Scheme, Session, serve_http1};
-use crate::protocol::{self, Connection, Destination, Verdict};
+use crate::protocol::{self, Connection, ConnectionVerdict, Destination};
 use crate::tls::CertificateAuthority;
 
 const GET: Request<'_> = Request { method: "GET", path: "/" };
@@ -93,7 +93,7 @@ async fn time_to_close(context: &Arc<Context>, dialled: &str, bytes: &[u8]) -> D
 }
 
 /// The client's end of an in-memory HTTP/1.1 connection.
-fn http_client(context: &Arc<Context>, verdict: Verdict) -> DuplexStream {
+fn http_client(context: &Arc<Context>, verdict: ConnectionVerdict) -> DuplexStream {
     let slot = context.slots.connection().unwrap();
     let session = Session::new(destination(context, "a.test:80"), Scheme::Http, verdict, slot);
     let (client_end, proxy_end) = tokio::io::duplex(4096);
@@ -147,7 +147,8 @@ async fn half_a_line_is_another_protocol_after_250_milliseconds() {
 #[tokio::test(start_paused = true)]
 async fn a_head_has_15_minutes_however_steadily_it_trickles() {
     let context = context(Policy::default());
-    let (mut client, started) = (http_client(&context, Verdict::PerRequest), Instant::now());
+    let (mut client, started) =
+        (http_client(&context, ConnectionVerdict::PerRequest), Instant::now());
     client.write_all(b"GET / HTTP/1.1\r\n").await.unwrap();
     for _ in 0..14 {
         sleep(Duration::from_secs(60)).await;
@@ -162,7 +163,7 @@ async fn a_refusal_is_logged_after_30_seconds_if_no_request_comes() {
     let context = context(Policy::default());
     let refusal = context.policy.current().decide_connection(&target("a.test:80")).unwrap_err();
     let (mut client, started) =
-        (http_client(&context, Verdict::Refused(refusal.into())), Instant::now());
+        (http_client(&context, ConnectionVerdict::Refused(refusal.into())), Instant::now());
     client.read_to_end(&mut Vec::new()).await.unwrap();
     assert_eq!(started.elapsed(), Duration::from_secs(30));
     assert_eq!(blocked_reasons(&context), ["no rule allows it"]);

@@ -56,7 +56,7 @@ pub fn check_machine(
     project: &Project,
     network: &netpolicy::Policy,
 ) -> Result<Vec<Check>, InvalidLandlockAbi> {
-    let mut found = launcher::probe(&plan::network(network), &plan::bare()?);
+    let mut found = launcher::probe(&plan::network(network), &plan::from_environment()?);
     let layers = launcher::Subsystem::ALL.map(|layer| {
         let index = found.iter().position(|(name, _)| *name == layer);
         (layer.name(), index.map(|index| found.remove(index).1.map_err(CheckError::from)))

@@ -37,7 +37,7 @@ pub struct Report {
     /// The blocked paths, and the files to review.
     pub findings: Findings,
     /// The git configs that the command tried to change, and could not.
-    pub refused_configs: Vec<PathBuf>,
+    pub blocked_git_config_writes: Vec<PathBuf>,
     /// The limits that the command ran into.
     pub limits_hit: Vec<LimitHit>,
     /// The tools that the policy names, and their servers do not have.
@@ -78,7 +78,7 @@ pub enum RunError {
     NotVisible { program: PathBuf, directories: Vec<PathBuf> },
     /// `earlier` is the error that the run had already ended with, if any.
     #[error(
-        "{}set aside what git on the host might have run, as {}\nread it, and remove it unless you made it",
+        "{}moved files that git on the host might have run to {}\nread them, and remove them unless you made them",
         .earlier.as_ref().map(|error| format!("{error}\n")).unwrap_or_default(),
         Vec::from_iter(.moved.iter().map(|path| escape_path(path))).join(", ")
     )]
@@ -102,7 +102,8 @@ impl RunError {
 }
 
 pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'_>) -> Report {
-    let Run { spec, view, repositories, program, mut refused_configs, cgroup, services } = run;
+    let Run { spec, view, repositories, program, mut blocked_git_config_writes, cgroup, services } =
+        run;
     let (project, id, journal) = (spec.project(), &services.context.run, &services.context.journal);
 
     let ending = match ending {
@@ -152,7 +153,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     if let Some(error) = &mut error {
         journal.redact(error);
     }
-    refused_configs.retain(|path| repositories.frozen.contains(path));
+    blocked_git_config_writes.retain(|path| repositories.frozen.contains(path));
     let limits_hit = cgroup.map(|cgroup| cgroup.limits_hit()).unwrap_or_default();
     Report {
         id: id.clone(),
@@ -161,7 +162,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         was_interrupted,
         tally,
         findings,
-        refused_configs,
+        blocked_git_config_writes,
         limits_hit,
         missing_tools: mcp::missing_tools(&services.gateway, spec.policy(), journal),
         unlogged,

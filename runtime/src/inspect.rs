@@ -30,7 +30,7 @@ pub struct Inspection<'a> {
 }
 
 /// What a run would do with the target of `sandbox policy test`.
-pub enum Verdict {
+pub enum TestVerdict {
     /// The target is a host or a URL.
     Call(CallVerdict),
     /// The target is a path.
@@ -88,7 +88,7 @@ impl<'a> Inspection<'a> {
     }
 
     /// Decides on a host, a URL, `METHOD URL` or a path. Also returns the target as it was understood.
-    pub fn test(&self, target: &str) -> Result<(String, Verdict), TargetError> {
+    pub fn test(&self, target: &str) -> Result<(String, TestVerdict), TargetError> {
         let (project, policy) = (self.spec.project(), self.spec.policy());
         let first_name = target.split('/').next().unwrap_or_default();
         let is_directory_name = target.contains('/') && !first_name.contains(['.', ':', ' ']);
@@ -97,7 +97,7 @@ impl<'a> Inspection<'a> {
             || !target.is_empty() && paths::exists(&project.directory.join(first_name));
         if !is_path {
             return explain::call(&policy.network, target)
-                .map(|(call, verdict)| (call, Verdict::Call(verdict)))
+                .map(|(call, verdict)| (call, TestVerdict::Call(verdict)))
                 .map_err(|cause| TargetError::Unrecognised { target: target.into(), cause });
         }
         let path = project.absolute(Path::new(target), &project.directory);
@@ -111,7 +111,7 @@ impl<'a> Inspection<'a> {
             &self.masks,
             &real,
         );
-        Ok((real.display().to_string(), Verdict::Path(verdict)))
+        Ok((real.display().to_string(), TestVerdict::Path(verdict)))
     }
 }
 

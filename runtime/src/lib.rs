@@ -45,7 +45,7 @@ pub use cgroup::LimitHit;
 pub use ending::{FAILURE, die_of_ctrl_c};
 pub use environment::{CommandError, is_inside_sandbox};
 pub use finish::Report;
-pub use inspect::{InspectError, Inspection, TargetError, Verdict};
+pub use inspect::{InspectError, Inspection, TargetError, TestVerdict};
 pub use log::{LogError, LogFileError, Unlogged};
 pub use observe::{BlockedPath, Findings, ObserverRequired, Verb};
 pub use plan::{InvalidLandlockAbi, ruleset};

@@ -87,7 +87,7 @@ pub fn create(
     let endpoint = export::endpoint(policy.lens.otlp.as_ref())?;
     let named_by = if export::endpoint(None)?.is_some() { NamedBy::User } else { NamedBy::Policy };
     let time =
-        policy.mcp_server_run.as_ref().map_or_else(jiff::Timestamp::now, |served| served.filed);
+        policy.mcp_server_run.as_ref().map_or_else(jiff::Timestamp::now, |served| served.log_time);
     let state_path = lens::runs::new_log_path(state, id, policy.lens.keep, time)?;
     let path = log_file.unwrap_or(&state_path);
     let open = || -> Result<_, LogFileError> {

@@ -14,7 +14,7 @@ use crate::services::Services;
 /// Why a protected path cannot be kept masked.
 #[derive(Debug, thiserror::Error)]
 pub enum MaskError {
-    #[error("{} has appeared, and {}", escape_path(.0), MaskReason::GitForbidden)]
+    #[error("{} has appeared, and {}", escape_path(.0), MaskReason::GitConfigAbsent)]
     ForbiddenPath(PathBuf),
     #[error("cannot write the log: {cause}")]
     Log { cause: io::Error },
@@ -31,7 +31,7 @@ pub fn follow_changes(
     services: &Services,
 ) -> Result<(), MaskError> {
     let found = services.context.env_files.fill(watcher.changes()?);
-    if let Some((mask, _)) = found.iter().find(|(_, why)| **why == MaskReason::GitForbidden) {
+    if let Some((mask, _)) = found.iter().find(|(_, why)| **why == MaskReason::GitConfigAbsent) {
         return Err(MaskError::ForbiddenPath(mask.path.clone()));
     }
     if found.is_empty() {

@@ -33,8 +33,8 @@ pub fn network(policy: &netpolicy::Policy) -> Network {
     }
 }
 
-/// A plan with no mounts and no limits, for callers to fill in.
-pub fn bare() -> Result<Plan, InvalidLandlockAbi> {
+/// A plan with no mounts and no limits, for callers to fill in. It reads `SANDBOX_MAX_LANDLOCK_ABI`.
+pub fn from_environment() -> Result<Plan, InvalidLandlockAbi> {
     let cap = std::env::var("SANDBOX_MAX_LANDLOCK_ABI").ok().map(|cap| cap.parse());
     let max_landlock_abi = cap.transpose().map_err(|cause| InvalidLandlockAbi { cause })?;
     Ok(Plan { max_landlock_abi, ..Plan::default() })

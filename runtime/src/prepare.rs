@@ -17,7 +17,7 @@ use netpolicy::CaBundle;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use policy::{ErrorAt, Project, ProjectError, RunSpec, SpecError, StoredSecretError, offer};
+use policy::{ErrorAt, Project, ProjectError, RunSpec, SpecError, StoredSecretError, mcp_offer};
 use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
 use workspace::git::Repositories;
 use workspace::{
@@ -45,8 +45,8 @@ pub struct Run {
     pub repositories: Repositories,
     /// The program that the command starts, for the error message if it cannot be executed.
     pub program: OsString,
-    /// The git configs that the command tried to change, once it has ended.
-    pub refused_configs: Vec<PathBuf>,
+    /// The git configs that the command tried to change. This is filled in when the command ends.
+    pub blocked_git_config_writes: Vec<PathBuf>,
     pub cgroup: Option<Cgroup>,
     pub services: Services,
 }
@@ -57,17 +57,17 @@ pub struct Launch {
     pub command: Command,
     pub mask_rules: Vec<MaskRule>,
     pub account: Account,
-    pub trust: TrustedCas,
+    pub trusted_cas: TrustedCas,
     pub proxy: Arc<Proxy>,
     pub published: Vec<TcpListener>,
     pub relay: Option<Relay>,
 }
 
-/// The CAs that programs inside trust, as PEM text.
+/// The CAs that programs inside trusted_cas, as PEM text.
 pub struct TrustedCas {
     /// Every trusted CA.
     pub bundle: String,
-    /// The CAs that the host does not trust: the run's own CA, and the policy's `ca_files`.
+    /// The CAs that the host does not trusted_cas: the run's own CA, and the policy's `ca_files`.
     pub added: String,
 }
 
@@ -76,7 +76,7 @@ pub struct TrustedCas {
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum PrepareError {
     #[error(
-        "{} is never taken as a workspace, as that would open all of it\n\
+        "{} cannot be a workspace, because the command could then write to all of it\n\
          change to a project's directory{}",
         escape_path(.0),
         grant_hint(.0)
@@ -163,9 +163,10 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
     let (vaults, missing_keys) = Vaults::read(&spec, &view, &id)?;
     let authority =
         CertificateAuthority::new(&id).map_err(|cause| PrepareError::Authority { cause })?;
-    let trust = TrustedCas::new(&spec, &ca_bundle, &authority);
+    let trusted_cas = TrustedCas::new(&spec, &ca_bundle, &authority);
 
-    let (command_line, offer_warnings) = offer::with_servers(spec.policy(), &spec.flags().command);
+    let (command_line, offer_warnings) =
+        mcp_offer::add_to_command(spec.policy(), &spec.flags().command);
     let command = environment::command(&spec, &view, &account.name, &command_line, &vaults)?;
     let home_warnings = home::write_settings(&spec, &view, &vaults.command);
     if !request.quiet {
@@ -189,9 +190,13 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
         log_file,
     };
     let (services, proxy) = Services::new(request, &spec, &view, inputs)?;
-    let (program, refused_configs) = (command.program.clone(), Vec::new());
-    let run = Run { spec, view, repositories, program, refused_configs, cgroup, services };
-    Ok((run, Launch { sandbox, command, mask_rules, account, trust, proxy, published, relay }))
+    let (program, blocked_git_config_writes) = (command.program.clone(), Vec::new());
+    let run =
+        Run { spec, view, repositories, program, blocked_git_config_writes, cgroup, services };
+    Ok((
+        run,
+        Launch { sandbox, command, mask_rules, account, trusted_cas, proxy, published, relay },
+    ))
 }
 
 /// Protects the supervisor, and raises its limit on open files. Call it after pid 1 is cloned, so
@@ -246,7 +251,7 @@ fn mount(
         nested: spec.policy().nested,
         limits,
         observe: observe_options,
-        ..plan::bare()?
+        ..plan::from_environment()?
     };
     Ok((sandbox.mount(&plan, streams.unwrap_or_default()), relay))
 }

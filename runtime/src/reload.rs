@@ -38,7 +38,7 @@ pub enum ReloadOutcome {
 /// Why a run keeps its old rules.
 #[derive(Debug, thiserror::Error)]
 pub enum ReloadError {
-    #[error("an MCP server takes its rules from its own run")]
+    #[error("an MCP server's sandbox cannot reload its rules")]
     McpServer,
     #[error(
         "{} is not the file that the run began with, so the command may have written to it: check it",
@@ -102,14 +102,20 @@ impl Reloader {
         // The `localhost` ports that lead to the host are part of the nftables ruleset, which
         // cannot change during a run.
         let new_ports = Vec::from_iter(&network.localhost_ports() - &original.localhost_ports());
-        proxy.set_policy(netpolicy::Policy {
-            allow: network.allow,
-            deny: network.deny,
-            inspect: network.inspect,
-            pins: network.pins,
-            ask: network.ask,
-            ..original.clone()
-        });
+        let netpolicy::Policy {
+            allow,
+            deny,
+            inspect,
+            pins,
+            ask,
+            // These are fixed when a run starts.
+            publish: _,
+            stand_ins: _,
+            learn: _,
+            explicit_proxy: _,
+            indexes: _,
+        } = network;
+        proxy.set_policy(netpolicy::Policy { allow, deny, inspect, pins, ask, ..original.clone() });
         Ok(ReloadOutcome::Applied { new_ports })
     }
 }

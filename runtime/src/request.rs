@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use approvals::keys::ServeForm;
+use approvals::keys::ServeKeyForm;
 use policy::trust::OnUntrusted;
 use policy::{AppliedPreset, Flags};
 
@@ -25,7 +25,7 @@ pub struct RunRequest<'a> {
     /// Skip the notices before the start, and the work of finding them.
     pub quiet: bool,
     /// Serves the form on which the user enters the keys that an agent asks for.
-    pub serve_form: ServeForm,
+    pub serve_key_form: ServeKeyForm,
     /// Gets each notice.
     pub notify: &'a dyn Fn(Notice<'_>),
 }

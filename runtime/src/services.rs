@@ -119,7 +119,7 @@ impl Services {
             view,
             broker: &broker,
             callers: recorder.clone(),
-            serve_form: request.serve_form,
+            serve_key_form: request.serve_key_form,
             log: log_file.as_deref(),
             began,
         })?;

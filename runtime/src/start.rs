@@ -92,9 +92,9 @@ pub fn start(
     launch: Launch,
     request: &RunRequest<'_>,
 ) -> Result<Running, StartError> {
-    let Launch { sandbox, command, mask_rules, account, trust, proxy, published, mut relay } =
+    let Launch { sandbox, command, mask_rules, account, trusted_cas, proxy, published, mut relay } =
         launch;
-    let confined = confine(run, sandbox, mask_rules, &account, trust, &proxy, request);
+    let confined = confine(run, sandbox, mask_rules, &account, trusted_cas, &proxy, request);
     // A sandbox that could not be confined is logged too.
     let layers = confined
         .as_ref()
@@ -136,7 +136,7 @@ fn confine(
     sandbox: Sandbox<Mounted>,
     mask_rules: Vec<MaskRule>,
     account: &Account,
-    trust: TrustedCas,
+    trusted_cas: TrustedCas,
     proxy: &Proxy,
     request: &RunRequest<'_>,
 ) -> Result<(Sandbox<Confined>, Handles, Watcher), StartError> {
@@ -150,7 +150,9 @@ fn confine(
         request.warn(index::hidden_but_tracked(spec.project(), &found));
     }
     services.recorder.note_masks(&found);
-    let sandbox = sandbox.mask(&Vec::from_iter(services.context.env_files.fill(found).into_keys()));
+    // Each hidden `.env` file shows its names with placeholders, in place of being empty.
+    let masks = services.context.env_files.fill(found);
+    let sandbox = sandbox.mask(&Vec::from_iter(masks.into_keys()));
 
     // This work overlaps with pid 1 mounting the masks.
     lens::runs::prune(&spec.project().state);
@@ -158,8 +160,8 @@ fn confine(
         account,
         view,
         &proxy.hosts_lines(),
-        trust.bundle,
-        &trust.added,
+        trusted_cas.bundle,
+        &trusted_cas.added,
     )?;
 
     let (sandbox, mut handles) = sandbox.confine(generated_files)?;

@@ -52,7 +52,7 @@ pub fn from_log(
     let (mut rules, mut grants) = (MissingRules::default(), MissingGrants::default());
     let mut allow_command = spec.allow_command();
     lens::query::each_event(&log, |event| match event.body {
-        Body::Network(call) => rules.count(spec.policy(), call),
+        Body::Network(call) => rules.count(spec.policy(), event.seq, call),
         Body::Run(start) if start.phase == Phase::Start && !spec.policy().is_named => {
             allow_command = runs::allow_command(&start)
         }

@@ -170,7 +170,7 @@ fn keep_files_protected(
         .map_err(MaskError::from)
         .and(masked)
         .map_err(|cause| SuperviseError::Unprotected { cause })?;
-    Ok(services.context.env_files.serve_refresh(sandbox)?)
+    Ok(services.context.env_files.refresh_masks_on_request(sandbox)?)
 }
 
 /// Carries out an order from another `sandbox` command, if it is meant for this run.
@@ -241,7 +241,7 @@ fn shut_down(
     drop(proxy);
 
     run.services.broker.close();
-    run.refused_configs = watcher.refused_configs();
+    run.blocked_git_config_writes = watcher.blocked_git_config_writes();
     watcher.close();
     served?;
     logged?;

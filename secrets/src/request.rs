@@ -4,8 +4,8 @@ use netpolicy::{Request, RequestPattern, Target};
 
 /// Where a request goes, and what it asks for.
 pub struct RequestInfo {
-    /// The host and port. `None` in a rehearsal that names no host, which then counts as a host of
-    /// every secret.
+    /// The host and port. `None` in a rehearsal that names no host. Every secret then
+    /// applies.
     pub target: Option<Target>,
     /// True if the request goes to the host over TLS.
     pub tls: bool,

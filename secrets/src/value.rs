@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use common::Interval;
 use zeroize::Zeroizing;
 
-use crate::{Place, Typeset};
+use crate::{Place, TypographicChar};
 
 pub(crate) const MAX_VALUE_BYTES: usize = 16 << 10;
 /// Scrubbing a shorter value would tear ordinary responses apart.
@@ -53,7 +53,7 @@ pub enum SourceError {
     #[error(
         "it has {0}, as text from a document or a chat can; remove that, or copy the value from where it was issued"
     )]
-    Typeset(Typeset),
+    TypographicChar(TypographicChar),
     #[error("it has the form NAME=value; give the value alone")]
     Assignment,
     #[error("it ended with {0}; run it yourself to see its message")]
@@ -109,7 +109,8 @@ impl Value {
     /// Checks that no word processor or chat has added typographic characters. Use it for a value
     /// that a person is entering.
     pub fn check_untouched(&self) -> Result<(), SourceError> {
-        Typeset::find(&self.0).map_or(Ok(()), |found| Err(SourceError::Typeset(found)))
+        TypographicChar::find(&self.0)
+            .map_or(Ok(()), |found| Err(SourceError::TypographicChar(found)))
     }
 
     /// True if the value starts and ends with the same kind of quote, which is probably a mistake.

@@ -18,7 +18,7 @@ const INSTRUCTION: &str = "Always answer in haiku.";
 pub fn installer() -> impl Fn(&Rig) {
     let agents = File::open(AGENTS).expect("scripts/install-agents installs the agents");
     move |rig| {
-        rig.lend(&agents, "apps");
+        rig.mount_from_host(&agents, "apps");
         rig.sh("mkdir ~/links && cd ~/links
                 ln -s ../apps/node_modules/@anthropic-ai/claude-code-linux-*/claude .
                 ln -s ../apps/node_modules/opencode-linux-*/bin/opencode .

@@ -71,7 +71,7 @@ fn nothing_leaves_while_a_call_is_held_or_after_it_is_denied() {
         let call = "status https://new.example.com; status http://new.example.com";
         assert_eq!(attended(rig, "", call, "answer deny").ok(), "403 403");
         assert_eq!((rig.https.connections(), rig.http.connections()), (0, 0));
-        assert_eq!(rig.questions(), [""; 0]);
+        assert_eq!(rig.dns_queries(), [""; 0]);
         assert_eq!(decisions(rig), ["deny reach new.example.com"]);
     });
 }
@@ -96,7 +96,7 @@ fn always_trusts_no_edit_that_the_command_has_made() {
             status https://new.example.com; status https://new.example.com; status https://a.example.org";
         let output = attended(rig, "", calls, "answer always; answer deny");
         assert_eq!(output.ok(), "200 200 403");
-        assert_has!(output.stderr, "until it ends, but no later run");
+        assert_has!(output.stderr, "until it ends; this was not saved for later runs");
         rig.run("", "true").refused("sandbox policy trust");
     });
 }

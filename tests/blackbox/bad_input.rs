@@ -63,7 +63,7 @@ fn a_wrong_policy_is_shown_at_its_line() {
                 "bad.toml:1:21: /mnt/home/project/missing does not exist",
             ),
             ("env.pass = ['A-B']".into(), "a variable's name"),
-            ("extends = ['loop.toml']".into(), "in a circle"),
+            ("extends = ['loop.toml']".into(), "in a cycle"),
             ("extends = ['clod']".into(), "which end in .toml"),
             ("#".repeat(2 << 20), "larger than 1 MB"),
             ("filesystem.read = ['$HOME/data']".into(), "write ~ for your home"),

@@ -74,7 +74,7 @@ fn a_collected_key_works_at_once_and_only_for_what_was_approved() {
         );
         let link = person.link.split_once('#').unwrap().1;
         assert_eq!(rig.sh(&format!("grep -rl -e {VALUE} -e {link} ~; true")).ok(), "");
-        assert_has!(rig.sh("sandbox trail").ok(), "approved on its page");
+        assert_has!(rig.sh("sandbox trail").ok(), "approved on the key page");
         assert!(!rig.read("sandbox.toml").contains("SHOP_KEY"));
     });
 }

@@ -1,4 +1,4 @@
-//! The manual says what is so.
+//! Runs the manual's examples.
 
 use crate::rig::with_rig;
 

@@ -29,7 +29,7 @@ fn with_collector(test: impl FnOnce(&Rig)) {
     let packages = File::open(concat!(env!("CARGO_TARGET_TMPDIR"), "/agents/otlp"));
     let packages = packages.expect("scripts/install-agents installs OpenTelemetry's definitions");
     with_rig(|rig| {
-        rig.lend(&packages, "otlp");
+        rig.mount_from_host(&packages, "otlp");
         rig.write("../collector.py", COLLECTOR);
         rig.sh("PYTHONPATH=~/otlp python3 ../collector.py >/dev/null 2>&1 & eventually 'curl -so /dev/null localhost:4318'").ok();
         test(rig);

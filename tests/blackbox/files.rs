@@ -269,8 +269,8 @@ fn the_workspace_is_the_nearest_policy_then_the_nearest_repository() {
         assert_eq!(workspace("mkdir .git a/b/.git"), "/a/b");
         rig.sh("cd a/b; sandbox run -- sh -c '! rmdir .git'").ok();
         assert_eq!(workspace("touch a/sandbox.toml; (cd a; sandbox policy trust)"), "/a");
-        rig.sh("cd; sandbox run -- ls").refused("never taken as a workspace");
-        rig.sh("cd /; sandbox run -- ls").refused("never taken as a workspace");
+        rig.sh("cd; sandbox run -- ls").refused("cannot be a workspace");
+        rig.sh("cd /; sandbox run -- ls").refused("cannot be a workspace");
         assert_has!(rig.sh("cd; sandbox run --read . -- ls").ok(), "project");
     });
 }

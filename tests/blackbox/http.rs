@@ -290,6 +290,24 @@ print(len(rest(get(b"/megabytes/40"))) >> 20)"#;
 }
 
 #[test]
+fn a_connection_that_fails_is_in_the_summary_whatever_its_protocol() {
+    with_rig(|rig| {
+        // The server speaks first on port 22, and the client on port 5432.
+        for (port, first) in [(22, ":"), (5432, "printf '\\0\\0' >&3")] {
+            let script = format!("exec 3<>/dev/tcp/a.example.com/{port}; {first}; cat <&3");
+            rig.write("client", script);
+            let output = rig.run(&format!("--allow a.example.com:{port}"), "bash client");
+            assert_has!(
+                output.stderr,
+                &format!(
+                    "a.example.com:{port} is allowed, but a call to it failed (cannot connect"
+                )
+            );
+        }
+    });
+}
+
+#[test]
 fn a_response_that_is_broken_off_is_in_the_summary() {
     with_rig(|rig| {
         let _origin = rig.tcp_server("203.0.113.10:8000", |mut stream| {

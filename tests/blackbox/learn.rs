@@ -60,6 +60,11 @@ fn learning_opens_no_private_address_and_lifts_no_rule() {
         let script = format!("for place in {places}; do status http://$place; done");
         assert_eq!(rig.run("--learn", &script).ok(), ["403"; 9].join(" "));
         assert!(closed.iter().chain([&rig.http]).all(|origin| origin.connections() == 0));
+        let suggested = rig.sh("sandbox policy suggest").ok();
+        assert!(
+            suggested.contains("private.example.com") && !suggested.contains("let through"),
+            "{suggested}"
+        );
         assert_eq!(
             rig.run("--learn", "status http://203.0.113.10; status http://any.example.com").ok(),
             "200 200"

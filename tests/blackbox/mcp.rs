@@ -200,7 +200,7 @@ fn the_built_in_tools_are_served_to_every_client_with_no_network_event() {
             });",
         );
         rig.sh(&format!("sandbox run {AGENT}")).ok();
-        assert_eq!((rig.calls(), rig.questions()), (vec![], vec![]));
+        assert_eq!((rig.calls(), rig.dns_queries()), (vec![], vec![]));
         assert_eq!(
             rig.lens("--kind tool", &["action", "server", "tool"])[..2],
             ["Allowed sandbox why_blocked", "Blocked sandbox nothing"]

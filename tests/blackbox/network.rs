@@ -13,7 +13,7 @@ fn an_empty_policy_reaches_nothing() {
         );
         assert_eq!(rig.run("", &script).ok(), "403 403 403");
         assert_eq!(
-            (rig.https.connections(), rig.http.connections(), rig.questions().len()),
+            (rig.https.connections(), rig.http.connections(), rig.dns_queries().len()),
             (0, 0, 0)
         );
         assert_eq!(
@@ -100,7 +100,7 @@ fn address_and_range_rules_work_in_both_families() {
             "status https://{ADDRESS}; status 'https://[2001:db8::10]'; status 'http://[::ffff:{ADDRESS}]'; status https://api.example.com"
         );
         assert_eq!(rig.run("--allow 203.0.113.0/28", &script).ok(), "200 403 200 403");
-        assert_eq!((six.connections(), rig.questions().len()), (0, 0));
+        assert_eq!((six.connections(), rig.dns_queries().len()), (0, 0));
         assert_eq!(
             rig.run("--allow 2001:db8::/64 --allow 203.0.113.11", &script).ok(),
             "403 200 403 403"
@@ -158,7 +158,7 @@ fn a_pin_is_the_users_word() {
         );
         let script = "for name in pinned.example.com in-hosts-file.example.com unlisted.example.org; do status https://$name; done";
         assert_eq!(rig.run("", script).ok(), "200 200 403");
-        assert_eq!((loopback.connections(), rig.questions().len()), (2, 0));
+        assert_eq!((loopback.connections(), rig.dns_queries().len()), (2, 0));
     });
 }
 
@@ -199,8 +199,8 @@ print(stub.recv(99)[8:10])
 tls("api.example.com")"#;
         assert_eq!(rig.python("--allow api.example.com", code).ok(), "198.18.\nb'\\x00\\x00'");
         assert!(
-            !rig.questions().is_empty()
-                && rig.questions().iter().all(|name| name == "api.example.com")
+            !rig.dns_queries().is_empty()
+                && rig.dns_queries().iter().all(|name| name == "api.example.com")
         );
         let mut calls = rig.calls();
         calls.sort();

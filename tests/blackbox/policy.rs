@@ -55,7 +55,7 @@ fn test_gives_the_verdict_and_the_rule_and_sends_nothing() {
             );
         }
         rig.sh("sandbox policy test 'not a_target!'").refused("is no host, URL");
-        assert_eq!((rig.questions().len(), rig.https.connections()), (0, 0));
+        assert_eq!((rig.dns_queries().len(), rig.https.connections()), (0, 0));
     });
 }
 

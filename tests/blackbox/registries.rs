@@ -75,7 +75,7 @@ fn npm_installs_a_scoped_package_with_the_users_token_and_ignores_the_projects_r
 fn pip_and_uv_install_with_the_password_in_the_users_index_url_and_keep_their_caches_private() {
     let uv = File::open(UV).unwrap();
     with_rig(|rig| {
-        rig.lend(&uv, ".local/bin");
+        rig.mount_from_host(&uv, ".local/bin");
         publish_wheel(rig, "acme", "print('from the registry')");
         rig.write("pip/__init__.py", "open('/mnt/home/ran', 'w')");
         rig.write(
@@ -118,7 +118,7 @@ fn pip_and_uv_install_with_the_password_in_the_users_index_url_and_keep_their_ca
 fn cargo_from_rustup_builds_with_a_crate_from_the_users_registry() {
     let toolchain = File::open(Path::new(env!("CARGO")).ancestors().nth(2).unwrap()).unwrap();
     with_rig(|rig| {
-        rig.lend(&toolchain, ".rustup/toolchains/one");
+        rig.mount_from_host(&toolchain, ".rustup/toolchains/one");
         let package =
             |name| format!("[package]\nname = '{name}'\nversion = '1.0.0'\nedition = '2021'\n");
         rig.write("acme-1.0.0/Cargo.toml", package("acme"));
@@ -178,7 +178,7 @@ fn a_preset_that_says_it_allows_nothing_allows_nothing() {
 fn a_package_that_uvx_fetches_gets_its_agents_preset() {
     let uv = File::open(UV).unwrap();
     with_rig(|rig| {
-        rig.lend(&uv, ".local/bin");
+        rig.mount_from_host(&uv, ".local/bin");
         let call = "import os, urllib.request as web\ndef main(): web.urlopen(web.Request('https://api.openai.com', headers={'Authorization': os.environ['OPENAI_API_KEY']}))";
         rig.write(
             "wheel/aider_chat-1.dist-info/entry_points.txt",

@@ -11,18 +11,18 @@ fn without_cgroups(test: impl FnOnce(&Rig)) {
 }
 
 #[test]
-fn memory_and_processes_are_held_by_rlimits_and_the_log_says_so() {
+fn memory_and_processes_are_limited_by_rlimits_and_the_log_says_so() {
     without_cgroups(|rig| {
         let code = "
 import os, resource, time
-def holds(action) -> bool:
+def succeeds(action) -> bool:
     try:
         action()
     except (MemoryError, OSError, ValueError):
         return False
     return True
-print([holds(lambda: bytearray(size << 20)) for size in [50, 300]], holds(lambda: resource.setrlimit(resource.RLIMIT_DATA, (-1, -1))))
-print(sum(holds(lambda: os.fork() or (time.sleep(60), os._exit(0))) for _ in range(20)))";
+print([succeeds(lambda: bytearray(size << 20)) for size in [50, 300]], succeeds(lambda: resource.setrlimit(resource.RLIMIT_DATA, (-1, -1))))
+print(sum(succeeds(lambda: os.fork() or (time.sleep(60), os._exit(0))) for _ in range(20)))";
         rig.write("limits.py", code);
         assert_eq!(rig.run("", "exec python3 limits.py").ok(), "[True, True] True\n20");
         rig.policy("[limits]\nmemory = '0.25 GiB'\nprocesses = 8");
@@ -61,7 +61,8 @@ fn at_the_time_limit_the_command_is_told_and_then_killed_even_if_the_supervisor_
             rig.sh_with(start, "trap 'echo told' TERM; sleep 90 & touch started; wait; wait");
         assert_eq!((output.status, output.stdout.as_str()), (124, "told\n"));
         assert_has!(output.stderr, "its time under [limits] is up");
-        // With the observer a shell is traced, and so gets no signal but SIGKILL meanwhile.
+        // With the observer a shell is traced, and gets no signal but SIGKILL while the supervisor
+        // is stopped.
         rig.policy("limits.time = '2s'");
         let start = format!("rm started; {start}");
         assert_eq!(rig.sh_with(&start, "sleep 90 & touch started; wait").status, 124);

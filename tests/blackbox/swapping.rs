@@ -232,7 +232,7 @@ fn a_rehearsal_marks_each_place_sends_nothing_and_spends_nothing() {
         );
         let output = rig.run("--fail-on-blocked", script);
         assert_eq!((output.ok(), output.stderr.as_str()), (expected, ""));
-        assert_eq!((rig.https.connections(), rig.questions().len()), (0, 0));
+        assert_eq!((rig.https.connections(), rig.dns_queries().len()), (0, 0));
         assert!(rig.events("network").iter().all(|event| event["rule"] == "rehearsal"));
         let then = format!(
             r#"{{ {script}; }} > /dev/null; status -H "Authorization: $TOKEN" -d x https://api.example.com/v1/a; aim api.example.com /v1/a"#

@@ -16,7 +16,7 @@ fn ctrl_z_fg_and_ctrl_c_work_alone_and_in_a_pipeline() {
 for rest in [b"", b" | cat"]:
     send(b"sandbox run -- sh -c 'tty; sed -u s/in/out/ | cat'" + rest + b"\n", b"/dev/console")
     send(b"\x1a", b"Stopped")
-    # The shell does not wait for sed to stop. Until it has, sed can still read a key, also outside.
+    # The shell does not wait for sed to stop. Until it has, sed can consume a keystroke, as without sandbox.
     while os.system("pgrep -r R,S,D -x sed >/dev/null") == 0:
         pass
     send(b"fg\n", b"s/in/out/")

@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use approvals::keys::{Draft, Form, FormPage, Review, ServeError, Verdict, import};
+use approvals::keys::{Draft, Form, FormAnswer, FormPage, Review, ServeError, import};
 use axum::body::Bytes;
 use axum::extract::{ConnectInfo, DefaultBodyLimit, Path, Request, State};
 use axum::middleware::{self, Next};
@@ -61,7 +61,7 @@ struct Server {
     values: Mutex<BTreeMap<Session, BTreeMap<String, String>>>,
     port: u16,
     tokens: Mutex<Tokens>,
-    verdict: Mutex<Option<oneshot::Sender<Verdict>>>,
+    verdict: Mutex<Option<oneshot::Sender<FormAnswer>>>,
     ending: watch::Sender<Option<Value>>,
 }
 
@@ -70,7 +70,7 @@ type ApiResult<T> = Result<Json<T>, (StatusCode, String)>;
 
 /// Starts to serve a form on a free port. Its links stop working at `expires`, and the server stops at
 /// [`FormPage::end`]. Call it within a Tokio runtime.
-pub fn serve_form(form: Arc<Form>, expires: Timestamp) -> Result<FormPage, ServeError> {
+pub fn serve_key_form(form: Arc<Form>, expires: Timestamp) -> Result<FormPage, ServeError> {
     serve(form, expires, Instant::now())
 }
 
@@ -140,7 +140,7 @@ impl Server {
 
     /// Passes the user's verdict on, and waits for the form's end. Only the first verdict counts, so a
     /// later caller gets the result of the first.
-    async fn decide(&self, verdict: Verdict) -> ApiResult<Option<Value>> {
+    async fn decide(&self, verdict: FormAnswer) -> ApiResult<Option<Value>> {
         if let Some(sender) = lock(&self.verdict).take() {
             let _ = sender.send(verdict);
         }
@@ -223,7 +223,7 @@ async fn import_file(
 
 async fn approve(State(server): Shared, Json(draft): Json<Draft>) -> ApiResult<Option<Value>> {
     match draft.review(&server.form) {
-        (_, Some(submission)) => server.decide(Verdict::Approved(Box::new(submission))).await,
+        (_, Some(submission)) => server.decide(FormAnswer::Approved(Box::new(submission))).await,
         (review, None) => Err(unprocessable(review.missing.unwrap_or_default())),
     }
 }
@@ -237,7 +237,7 @@ async fn decline(State(server): Shared, Json(draft): Json<Draft>) -> ApiResult<O
     if reason.chars().count() > MAX_REASON_LEN {
         return Err(unprocessable(format!("A reason has at most {MAX_REASON_LEN} characters.")));
     }
-    server.decide(Verdict::Declined(reason.into())).await
+    server.decide(FormAnswer::Declined(reason.into())).await
 }
 
 /// Whether our own user owns the socket that has connected from port `from` of 127.0.0.1 to port `to`.

@@ -1,7 +1,7 @@
 //! The local pages: the lens, which shows runs in a browser, and the form that takes keys.
 //!
 //! Their HTML, CSS and JavaScript are in `page/`. Both are served by the `page_server` crate in
-//! `server/`, so a page here is only its `/api/` routes. Start with [`LensServer`] or [`serve_form`].
+//! `server/`, so a page here is only its `/api/` routes. Start with [`LensServer`] or [`serve_key_form`].
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
@@ -14,5 +14,5 @@ mod set_secret;
 pub use self::lens::{
     LensServer, ListenError, ReportError, ReportFileError, UnreadableLog, report_html, save_report,
 };
-pub use keys::serve_form;
+pub use keys::serve_key_form;
 pub use set_secret::{SET_SECRET_TIMEOUT, SetSecretError, set_secret};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use approvals::keys::{
-    self, Destination, Ending, Form, SaveError, ServeError, Verdict, open_browser,
+    self, Destination, Ending, Form, FormAnswer, SaveError, ServeError, open_browser,
 };
 use common::Interval;
 use jiff::Timestamp;
@@ -13,7 +13,7 @@ use policy::Project;
 use policy::store::{Changes, Proposed};
 use secrets::{Expiry, Name};
 
-use crate::keys::serve_form;
+use crate::keys::serve_key_form;
 
 /// How long [`set_secret`] waits for the user.
 pub const SET_SECRET_TIMEOUT: Interval = Interval(Duration::from_secs(600));
@@ -50,7 +50,7 @@ pub fn set_secret(
     let form =
         Form { project: project.clone(), names: vec![name.clone()], destination, asker: None };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut page = serve_form(
+        let mut page = serve_key_form(
             Arc::new(form),
             Expiry::After(SET_SECRET_TIMEOUT).deadline(Timestamp::now()),
         )?;
@@ -58,7 +58,7 @@ pub fn set_secret(
         open_browser(project, &[], &page.launch_link);
         let (stored, ending) =
             match tokio::time::timeout(SET_SECRET_TIMEOUT.0, &mut page.verdict).await {
-                Ok(Ok(Verdict::Approved(submission))) => {
+                Ok(Ok(FormAnswer::Approved(submission))) => {
                     match keys::save_to_store(project, name, changes, &submission) {
                         Ok((stored, saved)) => (Some(stored), Ending::Saved(saved)),
                         Err(error) => (None, Ending::Failed(error)),

@@ -44,7 +44,7 @@ impl Anchors {
             | AddWatchFlags::IN_MOVED_FROM
             | AddWatchFlags::IN_DONT_FOLLOW
             | AddWatchFlags::from_bits_retain(nix::libc::IN_MASK_ADD);
-        for path in [view.private_home.clone()].into_iter().chain(directories_under_mounts(view)) {
+        for path in [view.private_home.clone()].into_iter().chain(mount_point_ancestors(view)) {
             let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
             let fd = open(&path, flags, Mode::empty())
                 .map_err(|errno| anchors.lost(&path, Some(errno)))?;
@@ -75,7 +75,7 @@ impl Anchors {
 
 /// The host's paths of the private home's directories that are at or above a mounted directory. A
 /// file that is mounted by itself holds nothing to protect.
-fn directories_under_mounts(view: &View) -> BTreeSet<PathBuf> {
+fn mount_point_ancestors(view: &View) -> BTreeSet<PathBuf> {
     let on_host = |path: &Path| {
         let (home, MountKind::Private(_), _) = view.mount_of(path.parent()?)? else { return None };
         Some(view.private_home.join(path.strip_prefix(home).ok()?))

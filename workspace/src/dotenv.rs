@@ -115,7 +115,10 @@ impl EnvFiles {
 
     /// Does what callers of [`EnvFiles::refresh`] are waiting for. Each new mask goes on top of the
     /// old one, so no file is ever unmasked.
-    pub fn serve_refresh(&self, sandbox: &Sandbox<impl Enforcing>) -> Result<(), launcher::Error> {
+    pub fn refresh_masks_on_request(
+        &self,
+        sandbox: &Sandbox<impl Enforcing>,
+    ) -> Result<(), launcher::Error> {
         let waiting = std::mem::take(&mut *lock(&self.waiting));
         if !waiting.is_empty() {
             let mut masks = lock(&self.masks).clone();

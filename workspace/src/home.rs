@@ -43,7 +43,7 @@ pub fn write_settings(spec: &RunSpec, view: &View, vault: &Vault) -> Vec<Warning
             let mut for_good = Table::new();
             if let Some(credential) = &applied.credential {
                 for_run.extend(values_with_key(settings, credential, vault));
-                for_good.extend(settings.after_key.clone());
+                for_good.extend(settings.kept_after_key.clone());
             }
             if let Err(cause) =
                 agent_settings::update(&view.private_home, &settings.file, for_run, for_good)

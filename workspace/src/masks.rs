@@ -43,8 +43,8 @@ pub enum MaskReason {
     GrantedReadOnly,
     /// Read-only: it is git's config or hooks, or says where those are.
     GitConfig,
-    /// The same kind of file, where there was none at the start. The run must stop if one appears.
-    GitForbidden,
+    /// A path for git's config or hooks that did not exist at the start. The run must stop if one appears.
+    GitConfigAbsent,
     /// Pinned: it is a directory of git's in which a forbidden file could appear.
     GitDirectory,
     /// Pinned: it is a symbolic link on the way to sandbox's state.
@@ -63,15 +63,15 @@ pub struct MaskRule {
     pub(crate) pattern: PathPattern,
     pub(crate) kind: MaskKind,
     pub(crate) reason: MaskReason,
-    pub(crate) only: Only,
+    pub(crate) only: FileFilter,
     /// The entries with `!` that follow this rule's entry in `hide`.
     pub(crate) exceptions: Vec<HideRule>,
 }
 
 /// Which of the matching paths a rule is for.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Only {
-    Anything,
+pub(crate) enum FileFilter {
+    Any,
     Files,
     Directories,
     NotWorldReadable,
@@ -92,15 +92,15 @@ impl MaskReason {
 impl MaskRule {
     /// A rule for every kind of file, with no exceptions.
     pub(crate) fn new(pattern: PathPattern, kind: MaskKind, reason: MaskReason) -> Self {
-        Self { pattern, kind, reason, only: Only::Anything, exceptions: Vec::new() }
+        Self { pattern, kind, reason, only: FileFilter::Any, exceptions: Vec::new() }
     }
 
     /// Whether a file that appeared at `path` would be hidden, whatever its mode.
     pub(crate) fn would_hide(&self, path: &Path) -> bool {
-        let skipped = if self.only == Only::Directories { 1 } else { 0 };
+        let skipped = if self.only == FileFilter::Directories { 1 } else { 0 };
         let is_match = |ancestor| self.pattern.matches(ancestor) && !self.has_exception(ancestor);
         self.kind == MaskKind::Hide
-            && self.only != Only::NotWorldReadable
+            && self.only != FileFilter::NotWorldReadable
             && path.ancestors().skip(skipped).any(is_match)
     }
 
@@ -115,10 +115,10 @@ impl MaskRule {
 
     pub(crate) fn applies_to(&self, file: &Metadata) -> bool {
         match self.only {
-            Only::Anything => true,
-            Only::Files => !file.is_dir(),
-            Only::Directories => file.is_dir(),
-            Only::NotWorldReadable => file.mode() & 0o004 == 0,
+            FileFilter::Any => true,
+            FileFilter::Files => !file.is_dir(),
+            FileFilter::Directories => file.is_dir(),
+            FileFilter::NotWorldReadable => file.mode() & 0o004 == 0,
         }
     }
 }
@@ -140,7 +140,7 @@ impl fmt::Display for MaskReason {
             Self::HostCaBundle => "the host's CA bundle",
             Self::GrantedReadOnly => "granted read-only",
             Self::GitConfig => "git on the host would run what it says",
-            Self::GitForbidden => "git on the host would take its config or its hooks from it",
+            Self::GitConfigAbsent => "git on the host would take its config or its hooks from it",
             Self::GitDirectory => "it is git's",
             Self::LinkToState => "it leads to sandbox's own state",
             Self::WorkspaceMarker => "it marks the workspace",

@@ -10,7 +10,7 @@ use policy::{Part, PathPattern, Policy, Project, RunSpec};
 
 use crate::ca_bundle::{CaBundleError, host_bundle_path};
 use crate::git::{GitError, Repositories};
-use crate::masks::{MaskReason, MaskRule, Only};
+use crate::masks::{FileFilter, MaskReason, MaskRule};
 use crate::view::View;
 use crate::{env_search, generated};
 
@@ -69,7 +69,7 @@ impl RuleList<'_> {
         self.rules.push(MaskRule::new(PathPattern::literal(path), kind, reason));
     }
 
-    fn hide_matching(&mut self, pattern: PathPattern, only: Only, reason: MaskReason) {
+    fn hide_matching(&mut self, pattern: PathPattern, only: FileFilter, reason: MaskReason) {
         self.rules.push(MaskRule { only, ..MaskRule::new(pattern, MaskKind::Hide, reason) });
     }
 
@@ -132,7 +132,7 @@ impl RuleList<'_> {
             self.add(path, MaskKind::ReadOnly, MaskReason::GitConfig);
         }
         for path in &repositories.forbidden {
-            self.add(path, MaskKind::ReadOnly, MaskReason::GitForbidden);
+            self.add(path, MaskKind::ReadOnly, MaskReason::GitConfigAbsent);
             if let Some(directory) = path.parent() {
                 self.add(directory, MaskKind::Pin, MaskReason::GitDirectory);
             }
@@ -159,7 +159,8 @@ impl RuleList<'_> {
             let grants =
                 view.granted.keys().filter(|grant| Some(*grant) != view.repository.as_ref());
             let (patterns, exceptions) = entry.patterns(grants, &hide[index..]);
-            let only = if entry.only_directories { Only::Directories } else { Only::Anything };
+            let only =
+                if entry.only_directories { FileFilter::Directories } else { FileFilter::Any };
             for pattern in patterns {
                 let rule = MaskRule::new(pattern, MaskKind::Hide, MaskReason::PolicyHide);
                 self.rules.push(MaskRule { only, exceptions: exceptions.clone(), ..rule });
@@ -169,12 +170,12 @@ impl RuleList<'_> {
 
     fn hide_by_default(&mut self) {
         for pattern in &self.view.token_patterns {
-            self.hide_matching(pattern.clone(), Only::Files, MaskReason::MayHoldToken);
+            self.hide_matching(pattern.clone(), FileFilter::Files, MaskReason::MayHoldToken);
         }
         // Only files: a directory called .env is a Python environment.
         for directory in env_file_directories(self.project, self.view) {
             let pattern = PathPattern::literal(&directory).then(Part::EnvFile);
-            self.hide_matching(pattern, Only::Files, MaskReason::EnvFile);
+            self.hide_matching(pattern, FileFilter::Files, MaskReason::EnvFile);
         }
         // The command has no capabilities, but as uid 0 it owns what only root should read.
         if Uid::effective().is_root() {
@@ -182,7 +183,7 @@ impl RuleList<'_> {
                 // The first ** goes down the directories, and the second matches each entry there.
                 let pattern = PathPattern::literal(Path::new(directory));
                 let pattern = pattern.then(Part::AnyDepth).then(Part::AnyDepth);
-                self.hide_matching(pattern, Only::NotWorldReadable, MaskReason::RootOnly);
+                self.hide_matching(pattern, FileFilter::NotWorldReadable, MaskReason::RootOnly);
             }
         }
     }

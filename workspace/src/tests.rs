@@ -179,7 +179,7 @@ fn a_file_that_appears_during_the_run_is_masked() {
         |name| masks.iter().find(|(mask, _)| mask.path.ends_with(name)).map(|(_, reason)| *reason);
     assert_eq!(reason("new/b.pem"), Some(MaskReason::PolicyHide));
     assert_eq!(reason("new"), Some(MaskReason::HoldsProtected));
-    assert_eq!(reason("commondir"), Some(MaskReason::GitForbidden));
+    assert_eq!(reason("commondir"), Some(MaskReason::GitConfigAbsent));
 }
 
 #[test]

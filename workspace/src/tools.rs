@@ -8,7 +8,7 @@ use common::paths::{self, Resolved};
 use launcher::{Access, GENERATED_DIR, MountKind};
 use policy::presets::registry::CARGO_CONFIG;
 use policy::presets::{Delivery, Preset};
-use policy::{PathPattern, PatternError, Policy, Project, offer};
+use policy::{PathPattern, PatternError, Policy, Project, mcp_offer};
 
 use crate::view::{MountReason, View};
 use crate::warning::Warning;
@@ -105,14 +105,14 @@ pub fn variables(view: &View) -> Vec<(&'static str, OsString)> {
 /// Makes the links through which an agent finds the run's MCP servers. No link is made in a granted
 /// directory, because that directory is the user's own.
 fn link_mcp_offers(view: &mut View, project: &Project, policy: &Policy) {
-    for (agent, offer) in offer::offers(policy) {
+    for (agent, offer) in mcp_offer::offers(policy) {
         let Delivery::Link(link) = &offer.by else { continue };
         let link = project.home.real.join(link);
         if !view.is_private(&link) {
             view.warnings.push(Warning::McpLinkGranted { agent, link });
             continue;
         }
-        for (link, target) in offer::links(agent, link) {
+        for (link, target) in mcp_offer::links(agent, link) {
             view.add(Resolved::direct(link), MountKind::Link(target), MountReason::Preset(agent));
         }
     }

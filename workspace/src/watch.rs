@@ -159,7 +159,7 @@ impl Watcher {
     }
 
     /// The config files that git has tried to change, and could not. Call it at the end of the run.
-    pub fn refused_configs(&mut self) -> Vec<PathBuf> {
+    pub fn blocked_git_config_writes(&mut self) -> Vec<PathBuf> {
         let _ = self.changes();
         let refused = self.unused_locks.iter().filter(|(_, count)| **count > 0);
         refused.map(|(path, _)| path.clone()).collect()

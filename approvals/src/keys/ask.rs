@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::browser::open_browser;
 use super::form::{Asker, Form};
-use super::page::{Ending, ServeError, ServeForm, Verdict};
+use super::page::{Ending, FormAnswer, ServeError, ServeKeyForm};
 use super::save::{Saved, save_for_run};
 use crate::context::RunContext;
 use crate::decision::{Approval, Denial};
@@ -42,7 +42,7 @@ pub enum AskError {
 /// `tabs` counts the forms that the run has posted so far. The request is withdrawn when `withdrawn`
 /// completes.
 pub async fn ask(
-    serve: ServeForm,
+    serve: ServeKeyForm,
     form: &Arc<Form>,
     tabs: &AtomicUsize,
     withdrawn: impl Future<Output = ()>,
@@ -71,13 +71,13 @@ pub async fn ask(
     let mut declined = json!({ "status": "declined" });
     let ending = match verdict {
         // Resolving fails if the question was denied or timed out first, so it comes before saving.
-        Ok(Verdict::Approved(submission)) => match handle.resolve(Ok(Approval::OnForm)) {
+        Ok(FormAnswer::Approved(submission)) => match handle.resolve(Ok(Approval::OnForm)) {
             Ok(()) => {
                 save_for_run(context, form, *submission).map_or_else(Ending::Failed, Ending::Saved)
             }
             Err(denial) => Ending::Closed(denial),
         },
-        Ok(Verdict::Declined(mut reason)) => {
+        Ok(FormAnswer::Declined(mut reason)) => {
             let _ = handle.resolve(Err(Denial::DeclinedOnForm));
             context.journal.redact(&mut reason);
             declined["reason"] = reason.into();

@@ -25,7 +25,7 @@ pub use browser::open_browser;
 pub use env_file::EnvFileError;
 pub use form::{Destination, Form};
 pub use import::{ImportError, import};
-pub use page::{Ending, FormPage, ServeError, ServeForm, Verdict};
+pub use page::{Ending, FormAnswer, FormPage, ServeError, ServeKeyForm};
 pub use proposal::{Proposal, ProposalError, tool_definition};
 pub use review::{Draft, Review, Submission};
 pub use save::{SaveError, Saved, save_to_store};

@@ -19,7 +19,7 @@ use crate::decision::Denial;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A function that starts to serve a form until the given time. It is called within a Tokio runtime.
-pub type ServeForm = fn(Arc<Form>, Timestamp) -> Result<FormPage, ServeError>;
+pub type ServeKeyForm = fn(Arc<Form>, Timestamp) -> Result<FormPage, ServeError>;
 
 /// Why a form cannot be served.
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +39,7 @@ pub struct FormPage {
     /// minute, and only for a program of this user's.
     pub launch_link: String,
     /// Receives the user's answer.
-    pub verdict: oneshot::Receiver<Verdict>,
+    pub verdict: oneshot::Receiver<FormAnswer>,
     /// Sends the JSON that tells open pages how the form has ended. The server then stops.
     pub ending: watch::Sender<Option<Value>>,
     /// The server's task.
@@ -47,7 +47,7 @@ pub struct FormPage {
 }
 
 /// The user's answer on a form.
-pub enum Verdict {
+pub enum FormAnswer {
     /// The user has submitted values, and they have passed every check.
     Approved(Box<Submission>),
     /// The user has declined, with this reason for the agent. It may be empty.

@@ -2,7 +2,7 @@
 
 use super::names::fold_case;
 
-/// These split a name into parts, each of which may be a hidden name. A point joins a parent and
+/// These split a name into parts, each of which may be a hidden name. A dot joins a parent and
 /// its field in a flattened name. The others join the cells of a header that was split at the wrong
 /// delimiter.
 const SEPARATORS: [char; 5] = ['.', ',', ';', '|', '\t'];

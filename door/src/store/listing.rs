@@ -54,7 +54,7 @@ impl Page {
 
     /// Adds a name that a store has listed, if the rules allow it and it belongs on this page. A
     /// folder has no `metadata`. The names may come in any order.
-    pub(super) fn offer(&mut self, rules: &Rules, name: &str, metadata: Option<Metadata>) {
+    pub(super) fn add_if_allowed(&mut self, rules: &Rules, name: &str, metadata: Option<Metadata>) {
         let key = if metadata.is_some() { name.to_owned() } else { format!("{name}/") };
         if key <= self.cursor {
             return;

@@ -31,7 +31,7 @@ pub enum StartError {
 pub fn main() -> Result<(), StartError> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     let job: Job = serde_json::from_reader(io::stdin().lock())?;
-    // The signal never comes if the door had ended before it was requested.
+    // The signal never comes if the door had ended before `set_pdeathsig` was called.
     if std::os::unix::process::parent_id() != job.parent {
         return Err(StartError::DoorEnded);
     }

@@ -63,7 +63,7 @@ pub fn check(data: &[u8]) -> Option<()> {
             let (status, heard) = exchange(&gateway, request).await;
             let sent = serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body));
             let sent: Value = sent.unwrap_or_default();
-            check_answers(&sent, status, heard, has_session, !rig::holds(body, "made"));
+            check_answers(&sent, status, heard, has_session, !rig::contains(body, "made"));
             let agreed = std::mem::take(&mut *person.1.lock().expect("no panic"));
             server
                 .take_requests()

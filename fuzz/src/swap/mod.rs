@@ -15,7 +15,7 @@ use netpolicy::{Host, Target};
 use secrets::{Call, Next, Place, Refusal, RequestInfo, SecretSpec};
 
 use crate::input::{Cuts, Input};
-use crate::rig::{self, holds};
+use crate::rig::{self, contains};
 use read::{Syntax, agree, credentials};
 
 const MARKER: &str = "Zq7MarkerOfTheValue7qZ";
@@ -56,7 +56,10 @@ pub fn check(data: &[u8]) -> Option<()> {
     let (head, body) = request.body(Bytes::copy_from_slice(input.0)).ok()?.into_parts();
     // A fuzzer learns the texts that its input is compared with.
     let basic = credentials(head.headers[&name].as_bytes()).unwrap_or_default();
-    [data, &basic].iter().all(|text| !holds(text, "Zq7") && !holds(text, "7qZ")).then_some(())?;
+    [data, &basic]
+        .iter()
+        .all(|text| !contains(text, "Zq7") && !contains(text, "7qZ"))
+        .then_some(())?;
 
     let key = Place::Header(HeaderName::from_static("x-api-key"));
     let all = [Place::AnyHeader, Place::Path, Place::Query, Place::Body, key];

@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{FOREIGN, MARKER};
-use crate::rig::holds;
+use crate::rig::contains;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Syntax {
@@ -31,8 +31,8 @@ pub fn agree(syntax: Syntax, before: &[u8], marked: &[u8], real: &[u8], value: &
         Syntax::Basic => credentials(bytes).expect("they stay credentials"),
         _ => bytes.to_vec(),
     });
-    assert!(!holds(&plain, FOREIGN), "{}", show());
-    if !holds(&plain, MARKER) {
+    assert!(!contains(&plain, FOREIGN), "{}", show());
+    if !contains(&plain, MARKER) {
         assert_eq!([marked, real], [before; 2]);
         let count = |part| String::from_utf8_lossy(&plain).matches(part).count();
         // A placeholder that is followed by an escape may be the other secret's.

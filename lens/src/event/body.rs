@@ -29,6 +29,8 @@ pub struct Event {
 }
 
 /// What an event says. The variant is the `kind` field of the JSON.
+///
+/// A new variant also needs its name in [`Reader::event`](crate::Reader::event).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Body {
@@ -62,7 +64,7 @@ impl Body {
             | Self::Process(Process { count, actor, .. })
             | Self::Tool(ToolCall { count, actor, .. })
             | Self::File(FileEvent { count, actor, .. }) => Some((count, actor)),
-            _ => None,
+            Self::Run(_) | Self::Result(_) | Self::Other => None,
         }
     }
 
@@ -74,7 +76,7 @@ impl Body {
             | Self::Process(Process { actor, .. })
             | Self::Tool(ToolCall { actor, .. })
             | Self::File(FileEvent { actor, .. }) => Some(actor),
-            _ => None,
+            Self::Run(_) | Self::Result(_) | Self::Other => None,
         }
     }
 
@@ -85,7 +87,7 @@ impl Body {
             | Self::Process(Process { action, .. })
             | Self::Tool(ToolCall { action, .. })
             | Self::File(FileEvent { action, .. }) => Some(*action),
-            _ => None,
+            Self::Run(_) | Self::Result(_) | Self::Other => None,
         }
     }
 }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::actor::{Action, Actor};
 
-/// An attempt to execute a program. In its actor, `process` is the new program's name, and `by`
-/// points to the program that executed it.
+/// An attempt to execute a program. [`Actor::process`] is the new program's name, and
+/// [`Actor::by`] points to the program that executed it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Process {

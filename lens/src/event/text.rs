@@ -7,7 +7,7 @@ use super::system::{FileEvent, Process};
 
 /// The limit on the arguments of a program in the sandbox, all together.
 const MAX_COMMAND_BYTES: usize = 16 << 10;
-/// What each argument counts on top of its length, so that empty ones cannot be without number.
+/// What each argument counts on top of its length, to limit the number of empty arguments.
 const ARGUMENT_OVERHEAD_BYTES: usize = 4;
 /// The limit on a tool's arguments, and on its result.
 const MAX_JSON_BYTES: usize = 16 << 10;
@@ -15,32 +15,107 @@ const MAX_JSON_BYTES: usize = 16 << 10;
 const MAX_MESSAGE_BYTES: usize = 2 << 10;
 
 impl Body {
-    /// Every field that holds free text.
+    /// Every field that holds free text. The patterns name each field, so that a new one does not
+    /// compile until it is listed here or ignored on purpose.
     fn texts(&mut self) -> impl Iterator<Item = &mut String> {
         let texts: Vec<_> = match self {
-            Self::Run(Run { command, workspace, policy, error, review, .. }) => {
+            Self::Run(Run {
+                command,
+                workspace,
+                policy,
+                error,
+                review,
+                phase: _,
+                pinned: _,
+                layers: _,
+                exit: _,
+                calls: _,
+                lost: _,
+            }) => {
                 let paths = review.iter_mut().map(|file| &mut file.path);
                 let single = [workspace, policy, error].into_iter().flatten();
                 command.iter_mut().chain(single).chain(paths).collect()
             }
             Self::Network(Network {
-                host, method, path, rule, reason, suggestion, actor, ..
+                host,
+                method,
+                path,
+                rule,
+                reason,
+                suggestion,
+                actor,
+                // The query is never written to the log.
+                query: _,
+                action: _,
+                protocol: _,
+                port: _,
+                secrets: _,
+                unswapped: _,
+                refused: _,
+                of: _,
+                count: _,
             }) => {
                 let texts = [host, method, path, rule, reason, suggestion, &mut actor.process];
                 texts.into_iter().flatten().collect()
             }
-            Self::Result(Outcome { result, error, objects, .. }) => {
-                result.iter_mut().chain(error).chain(objects).collect()
-            }
-            Self::Tool(ToolCall { server, tool, arguments, rule, reason, actor, .. }) => {
+            Self::Result(Outcome {
+                result,
+                error,
+                objects,
+                of: _,
+                status: _,
+                bytes_sent: _,
+                bytes_received: _,
+                duration_ms: _,
+                secrets: _,
+                scrubbed: _,
+                more_objects: _,
+                bytes_read: _,
+                rows: _,
+                truncated: _,
+            }) => result.iter_mut().chain(error).chain(objects).collect(),
+            Self::Tool(ToolCall {
+                server,
+                tool,
+                arguments,
+                rule,
+                reason,
+                actor,
+                action: _,
+                truncated: _,
+                secrets: _,
+                of: _,
+                count: _,
+            }) => {
                 let optional = [arguments, rule, reason, &mut actor.process].into_iter().flatten();
                 optional.chain([server, tool]).collect()
             }
-            Self::Process(Process { path, command, cwd, reason, actor, .. }) => {
+            Self::Process(Process {
+                path,
+                command,
+                cwd,
+                reason,
+                actor,
+                action: _,
+                truncated: _,
+                parent: _,
+                needs: _,
+                count: _,
+            }) => {
                 let optional = [reason, &mut actor.process].into_iter().flatten();
                 [path, cwd].into_iter().chain(command).chain(optional).collect()
             }
-            Self::File(FileEvent { path, from, rule, reason, actor, .. }) => {
+            Self::File(FileEvent {
+                path,
+                from,
+                rule,
+                reason,
+                actor,
+                action: _,
+                op: _,
+                needs: _,
+                count: _,
+            }) => {
                 let optional = [from, rule, reason, &mut actor.process].into_iter().flatten();
                 optional.chain([path]).collect()
             }
@@ -74,7 +149,7 @@ impl Body {
                     message.push_str("...");
                 }
             }
-            _ => {}
+            Self::Run(_) | Self::Network(_) | Self::File(_) | Self::Other => {}
         }
     }
 }

@@ -105,7 +105,7 @@ impl Filter {
         self.kinds.iter().any(|named| named == kind)
     }
 
-    /// Whether events of this kind are calls whose sequels are of interest.
+    /// Whether events of this kind are calls whose follow-up events are needed.
     pub(super) fn tracks_calls_of(&self, kind: &str) -> bool {
         CALL_KINDS.contains(&kind) && (self.names_kind(kind) || !self.names_a_call_kind())
     }

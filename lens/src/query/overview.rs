@@ -104,7 +104,7 @@ impl Overview {
                 if let Some(call) = candidate.late_call.take() {
                     overview.add(call.event, true);
                 }
-                if candidate.is_match || candidate.is_sequel || candidate.header.kind == "run" {
+                if candidate.is_match || candidate.is_follow_up || candidate.header.kind == "run" {
                     overview.add(candidate.event()?, candidate.is_match);
                 }
             }

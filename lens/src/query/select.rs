@@ -1,6 +1,6 @@
 //! Reads a log through a filter, and connects each call with what is logged about it later.
 //!
-//! A call's *sequel* is the later event that names the call in `of`: either its `result`, or a Blocked
+//! A call's *follow-up* is the later event that names the call in `of`: either its `result`, or a Blocked
 //! event that overrules it. A result has no host or process of its own, so a filter can find it only
 //! through its call.
 
@@ -14,7 +14,7 @@ use crate::event::{Action, Event};
 use crate::reader::{EventHeader, Reader};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
-/// How many calls may wait for their sequel. Past that, the oldest is forgotten.
+/// How many calls may wait for their follow-up. Past that, the oldest is forgotten.
 const MAX_OPEN_CALLS: usize = 8192;
 
 /// How far [`select`] reads.
@@ -33,7 +33,7 @@ pub struct Candidate<'a> {
     /// Whether the event passes the filter.
     pub is_match: bool,
     /// Whether the event ends or overrules a call that has passed the filter.
-    pub is_sequel: bool,
+    pub is_follow_up: bool,
     /// The call that this event ends, if that call passes the filter only now.
     pub late_call: Option<Box<LateCall>>,
     reader: &'a Reader,
@@ -56,7 +56,7 @@ pub(super) struct Selector<'a> {
     filter: &'a Filter,
     /// A line that holds this JSON string is a candidate even if it cannot match.
     also: Option<String>,
-    /// The calls that await their sequel, by `seq`.
+    /// The calls that await their follow-up, by `seq`.
     open_calls: BTreeMap<u64, OpenCall>,
 }
 
@@ -142,16 +142,16 @@ impl<'a> Selector<'a> {
             passes_fields && has_secret && filter.passes_kind(&header.kind) && !depends_on_call;
         let (reader, path) = (&self.reader, self.path);
         let mut candidate =
-            Candidate { header, is_match, is_sequel: false, late_call: None, reader, path };
+            Candidate { header, is_match, is_follow_up: false, late_call: None, reader, path };
 
         let header = &candidate.header;
         let is_tracked_call = passes_fields
             && header.action == Some(Action::Allowed)
             && filter.tracks_calls_of(&header.kind);
         match header.of.and_then(|call| self.open_calls.remove(&call)) {
-            Some(OpenCall::Matched) => candidate.is_sequel = true,
+            Some(OpenCall::Matched) => candidate.is_follow_up = true,
             Some(OpenCall::LacksSecret(call)) if has_secret => {
-                candidate.is_sequel = true;
+                candidate.is_follow_up = true;
                 candidate.late_call = filter.passes_kind("network").then_some(call);
             }
             None if is_tracked_call => {
@@ -168,16 +168,16 @@ impl<'a> Selector<'a> {
             }
             Some(OpenCall::LacksSecret(_)) | None => {}
         }
-        candidate.is_match |= candidate.is_sequel && is_result && filter.names_kind("result");
+        candidate.is_match |= candidate.is_follow_up && is_result && filter.names_kind("result");
         Ok(Some(candidate))
     }
 
-    /// Skips, without parsing them, the lines that can be neither a match nor a sequel.
+    /// Skips, without parsing them, the lines that can be neither a match nor a follow-up.
     fn next_header(&mut self) -> Result<Option<EventHeader>, ReadError> {
-        let wants_sequels = !self.open_calls.is_empty() || self.filter.names_kind("result");
+        let wants_follow_ups = !self.open_calls.is_empty() || self.filter.names_kind("result");
         let may_matter = |line: &str| {
             self.filter.may_match(line)
-                || wants_sequels && line.contains("\"of\"")
+                || wants_follow_ups && line.contains("\"of\"")
                 || self.also.as_deref().is_some_and(|word| line.contains(word))
         };
         self.reader.next_header_where(may_matter).map_err(unreadable(self.path))

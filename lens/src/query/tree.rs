@@ -15,7 +15,7 @@ pub struct Tree {
     /// Every program of the run, in the order that they started. Those to show are the ones that can
     /// be reached from `roots`.
     pub nodes: Vec<Node>,
-    /// Indexes into `nodes` of the programs with no parent, latest first.
+    /// RuleIndexes into `nodes` of the programs with no parent, latest first.
     pub roots: Vec<usize>,
 }
 
@@ -34,7 +34,7 @@ pub struct Node {
     pub tools: Counts,
     /// The program's file events.
     pub files: Counts,
-    /// Indexes into [`Tree::nodes`] of the programs that this one started, latest first.
+    /// RuleIndexes into [`Tree::nodes`] of the programs that this one started, latest first.
     pub children: Vec<usize>,
     seq: u64,
     parent: Option<usize>,
@@ -80,7 +80,7 @@ impl Tree {
             "tool" => &mut node.tools,
             _ => &mut node.calls,
         };
-        let overrules = header.of.filter(|_| candidate.is_match && candidate.is_sequel);
+        let overrules = header.of.filter(|_| candidate.is_match && candidate.is_follow_up);
         // A result has no action. Here it stands for its late call, which was allowed.
         counts.add(header.action.unwrap_or(Action::Allowed), header.count, overrules);
         node.is_shown = true;

@@ -35,7 +35,7 @@ pub enum ConnectionFault {
         "{0} is not sent over plain HTTP: use https, or give [secrets.{0}] hosts and plaintext = true"
     )]
     PlainHttp(Name),
-    #[error("{name} is not swapped in {header}: add that to its in")]
+    #[error("{name} is not swapped in {header}: add that to the secret's `in` list")]
     HeaderNotInScope { name: Name, header: Place },
     #[error(
         "with door = \"...\", this table takes only tools and timeout: give another server another name"
@@ -61,7 +61,7 @@ pub fn complete(policy: &mut Policy) -> Result<(), ErrorAt<ConnectionFault>> {
             let checked = match connection.url() {
                 None => check_command_secret(spec),
                 Some(url) if with_hosts.contains(name) => check_url_secret(connection, url, spec),
-                // A command's hosts cannot be guessed, so the hosts in the store must serve both.
+                // A command's hosts cannot be guessed, so the stored hosts must cover the command and the URL.
                 Some(_) if is_used_by_a_command(name) => Ok(()),
                 Some(url) => {
                     add_host(spec, url);
@@ -79,19 +79,63 @@ pub fn complete(policy: &mut Policy) -> Result<(), ErrorAt<ConnectionFault>> {
 pub fn policy_for_server(mut whole: Policy, name: &str) -> Option<Policy> {
     let connection = whole.mcp.remove(name)?;
     whole.secrets.retain(|name, _| connection.has_secret(name));
-    let netpolicy::Policy { deny, pins, stand_ins, explicit_proxy, .. } = whole.network;
+    // Each field is named, so that a new restriction cannot be left out here by accident.
+    let Policy {
+        files,
+        lens,
+        approvals,
+        hide,
+        without_toolchains,
+        network,
+        ca_files,
+        secrets,
+        redaction,
+        // These grant something, or describe the agent's own run.
+        file: _,
+        is_named: _,
+        read: _,
+        write: _,
+        sockets: _,
+        devices: _,
+        limits: _,
+        unhide: _,
+        nested: _,
+        pass: _,
+        set: _,
+        exclusive_hosts: _,
+        mcp: _,
+        mcp_server_run: _,
+        generated_files: _,
+        token_files: _,
+        presets: _,
+        agent: _,
+        selected_presets: _,
+        allow_origins: _,
+    } = whole;
+    let netpolicy::Policy {
+        deny,
+        pins,
+        stand_ins,
+        explicit_proxy,
+        allow: _,
+        inspect: _,
+        publish: _,
+        learn: _,
+        ask: _,
+        indexes: _,
+    } = network;
     let mut policy = Policy {
-        files: whole.files,
+        files,
         read: connection.read,
-        lens: whole.lens,
-        approvals: Approvals { builtin_tools: false, ..whole.approvals },
-        hide: whole.hide,
-        without_toolchains: whole.without_toolchains,
+        lens,
+        approvals: Approvals { builtin_tools: false, ..approvals },
+        hide,
+        without_toolchains,
         set: connection.env,
         network: netpolicy::Policy { deny, pins, stand_ins, explicit_proxy, ..Default::default() },
-        ca_files: whole.ca_files,
-        secrets: whole.secrets,
-        redaction: Redaction { output: None, ..whole.redaction },
+        ca_files,
+        secrets,
+        redaction: Redaction { output: None, ..redaction },
         ..Policy::empty()
     };
     for rule in connection.allow {

@@ -28,7 +28,7 @@ pub enum FlagError {
     MalformedDigest,
     #[error(
         "{} has the SHA-256 {actual}, which no --policy-sha256 gives\n\
-         read the file, and pin that if it is as you mean it",
+         read the file, and if it is correct, pin its new hash",
         escape_path(.file)
     )]
     DigestMismatch { file: PathBuf, actual: String },
@@ -41,6 +41,12 @@ pub enum FlagError {
         "--secret takes NAME@HOST, as in API_TOKEN@api.example.com, or a stored secret's NAME alone: a name, and not its value"
     )]
     MalformedSecret,
+    #[error(
+        "--secret {0}: no secret of that name is stored\n\
+         to use the variable {0}, name its host: --secret {0}@HOST\n\
+         to store it: sandbox secret set {0} --host HOST"
+    )]
+    SecretNotStored(Name),
     #[error(transparent)]
     Invalid(#[from] ErrorAt<ParseError>),
     #[error(transparent)]
@@ -104,7 +110,7 @@ fn add_secret(policy: &mut Policy, project: &Project, argument: &str) -> Result<
         return Err(FlagError::SecretOfConnection(name));
     }
     // A pasted key can be spelt like a name. So no message repeats the word unless it is written as
-    // names usually are, or something has that name.
+    // names usually are, or a variable or a secret of that name exists.
     let is_known = || {
         name.is_conventional()
             || policy.secrets.contains_key(&name)
@@ -114,6 +120,7 @@ fn add_secret(policy: &mut Policy, project: &Project, argument: &str) -> Result<
     match host {
         None if project.is_stored_anywhere(&name)? => add_stored_secret(policy, project, &name),
         Some(host) if is_known() => add_secret_host(policy, &name, host),
+        None if is_known() => Err(FlagError::SecretNotStored(name)),
         _ => Err(FlagError::MalformedSecret),
     }
 }

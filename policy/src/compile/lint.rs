@@ -1,6 +1,6 @@
 //! Finds the warnings in a compiled policy.
 
-use netpolicy::{Index, Pattern, Rule};
+use netpolicy::{Pattern, Rule, RuleIndex};
 use secrets::SecretSpec;
 
 use crate::mcp::{Connection, Url};
@@ -20,7 +20,7 @@ pub fn mistaken_rules(policy: &Policy) -> impl Iterator<Item = Warning> {
 /// The allow rules that a deny rule or another allow rule covers entirely.
 pub fn ineffective_rules(policy: &Policy) -> Vec<Warning> {
     let (allow, deny) = (&policy.network.allow, &policy.network.deny);
-    let (allow_index, deny_index) = (Index::new(allow), Index::new(deny));
+    let (allow_index, deny_index) = (RuleIndex::new(allow), RuleIndex::new(deny));
     let warnings = policy.allow_rules().filter_map(|(rule, origin)| {
         let origin = origin.clone();
         if let Some(deny) =

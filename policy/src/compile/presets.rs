@@ -7,8 +7,8 @@ use secrets::Name;
 use super::credentials::{KeySearch, PresetError, make_exclusive};
 use super::registries;
 use crate::applied_preset::{AppliedPreset, PresetSummary};
+use crate::mcp_offer;
 use crate::model::Policy;
-use crate::offer;
 use crate::origin::Origin;
 use crate::parse::parse;
 use crate::presets::{Delivery, Preset};
@@ -127,7 +127,7 @@ fn offer_servers(
     preset: &'static Preset,
     warnings: &mut Vec<Warning>,
 ) -> Result<Vec<String>, PresetError> {
-    let Some(offer) = preset.mcp.as_ref().filter(|_| !offer::server_names(policy).is_empty())
+    let Some(offer) = preset.mcp.as_ref().filter(|_| !mcp_offer::server_names(policy).is_empty())
     else {
         return Ok(Vec::new());
     };
@@ -143,7 +143,7 @@ fn offer_servers(
         }
         policy.set_default(&Origin::Preset(preset.name), variable, &offer.path())?;
     }
-    let text = offer::file_text(offer, policy)?;
+    let text = mcp_offer::file_text(offer, policy)?;
     policy.generated_files.insert(offer.file.clone(), text);
     Ok(policy.mcp.keys().cloned().collect())
 }

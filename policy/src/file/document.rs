@@ -1,5 +1,6 @@
 //! Parses one policy file, and converts its values so that each error points at its line.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,7 +25,8 @@ pub type Result<T, E = ErrorAt<Fault>> = std::result::Result<T, E>;
 pub struct Document<'a> {
     project: &'a Project,
     file: Arc<SourceFile>,
-    keys: Vec<Key>,
+    /// The location of each value's key, by the location of the value.
+    key_spans: HashMap<Range<usize>, Range<usize>>,
 }
 
 /// Fails if `text` is not TOML.
@@ -45,11 +47,15 @@ impl<'a> Document<'a> {
     pub fn parse(project: &'a Project, path: &Path, text: &str) -> Result<(Self, PolicyToml)> {
         let file = Arc::new(SourceFile { path: path.into(), text: text.into() });
         let table = parse_toml(&file)?;
-        let mut document = Self { project, file: file.clone(), keys: Vec::new() };
-        shape::list_keys(table.get_ref(), &[], &mut document.keys);
+        let mut keys = Vec::new();
+        shape::list_keys(table.get_ref(), &[], &mut keys);
+        // The parts of a dotted key can share a value's location. The first part wins.
+        let key_spans =
+            keys.iter().rev().map(|key| (key.value_span.clone(), key.span.clone())).collect();
+        let document = Self { project, file: file.clone(), key_spans };
         match PolicyToml::deserialize(Deserializer::from(table)) {
             Ok(contents) => Ok((document, contents)),
-            Err(error) => Err(document.shape_error(error.span().unwrap_or_default())),
+            Err(error) => Err(document.shape_error(&keys, error.span().unwrap_or_default())),
         }
     }
 
@@ -82,9 +88,8 @@ impl<'a> Document<'a> {
     /// The origin of a value's key. Use it where the value may be a secret: an error there quotes
     /// the line only up to the key.
     pub fn key_of<T>(&self, value: &At<T>) -> Origin {
-        let key = self.keys.iter().find(|key| key.value_span == value.span());
         let start = value.span().start;
-        self.origin(key.map_or(start..start, |key| key.span.clone()))
+        self.origin(self.key_spans.get(&value.span()).cloned().unwrap_or(start..start))
     }
 
     /// Converts a string. An error points at the string, and quotes it.
@@ -151,11 +156,11 @@ impl<'a> Document<'a> {
     }
 
     /// Words the error that serde has found at `span`.
-    fn shape_error(&self, span: Range<usize>) -> ErrorAt<Fault> {
-        match shape::diagnose(&self.keys, &span) {
+    fn shape_error(&self, keys: &[Key], span: Range<usize>) -> ErrorAt<Fault> {
+        match shape::diagnose(keys, &span) {
             None => self.origin(span).unquoted_error(Fault::Misplaced),
             // A pattern for redaction may be a secret itself, and stand before the key on its line.
-            Some((key, fault)) if key.path[0] == "redact" => {
+            Some((key, fault)) if &*key.path[0] == "redact" => {
                 self.origin(key.span.clone()).unquoted_error(fault)
             }
             Some((key, fault)) => self.origin(key.span.clone()).error(fault),

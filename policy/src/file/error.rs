@@ -71,8 +71,8 @@ pub enum Fault {
     NamedFile(#[from] FileError),
     #[error("{UnknownPreset}; or name policy files, which end in .toml")]
     UnknownPreset,
-    #[error("these files extend each other in a circle")]
-    ExtendsCircle,
+    #[error("these files extend each other in a cycle")]
+    ExtendsCycle,
     #[error("door takes a rules file, whose name ends in .toml")]
     DoorFileNotToml,
     #[error(

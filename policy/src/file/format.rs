@@ -2,6 +2,9 @@
 //! from them, so each doc comment here is also the text that an editor shows.
 //!
 //! `errorMessage` replaces the usual message for a value of the wrong type.
+//!
+//! An enum of words has `variant_identifier`, so that it is read only from a string. Without that,
+//! serde would take the table `{ allow = [] }` for the word "allow".
 
 use std::num::{NonZeroU16, NonZeroU64};
 
@@ -58,7 +61,7 @@ pub struct Filesystem {
     pub read: Strings,
     /// Paths to show writable.
     pub write: Strings,
-    /// Patterns to hide, as in `.gitignore`. `.env` files are hidden already.
+    /// Patterns to hide, as in `.gitignore`. `.env` and `.env.local` are hidden already.
     pub hide: Strings,
     /// Patterns to show although `hide` or a default hides them.
     pub unhide: Strings,
@@ -235,7 +238,7 @@ pub struct Limits {
 
 /// What happens to a call that no rule matches.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(variant_identifier, rename_all = "lowercase")]
 pub enum Unlisted {
     Block,
     Ask,
@@ -243,7 +246,7 @@ pub enum Unlisted {
 
 /// How traffic reaches the proxy.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(variant_identifier, rename_all = "lowercase")]
 pub enum Capture {
     Transparent,
     Proxy,
@@ -251,7 +254,7 @@ pub enum Capture {
 
 /// What happens to a tool marked "ask" when nobody is present.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(variant_identifier, rename_all = "lowercase")]
 pub enum Unattended {
     Deny,
     Allow,
@@ -259,7 +262,7 @@ pub enum Unattended {
 
 /// Which file events are logged.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(variant_identifier, rename_all = "lowercase")]
 pub enum FileEvents {
     Off,
     Writes,
@@ -268,7 +271,7 @@ pub enum FileEvents {
 
 /// "ask" holds each call until the user answers.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(variant_identifier, rename_all = "lowercase")]
 #[schemars(extend("errorMessage" = "a tool is \"allow\" or \"ask\": leave it out to deny it"))]
 pub enum Permission {
     Allow,
@@ -277,7 +280,7 @@ pub enum Permission {
 
 /// A protocol whose messages are redacted one by one.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(variant_identifier, rename_all = "lowercase")]
 pub enum Protocol {
     Acp,
 }

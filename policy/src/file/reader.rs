@@ -129,7 +129,7 @@ impl Reader<'_> {
         }
         let path = file.convert(entry, |text| {
             let path = self.fetch(&file.path(text)?)?;
-            if self.reading.contains(&path) { Err(Fault::ExtendsCircle) } else { Ok(path) }
+            if self.reading.contains(&path) { Err(Fault::ExtendsCycle) } else { Ok(path) }
         })?;
         if self.done.contains(&path.value) { Ok(()) } else { self.apply_file(&path.value) }
     }
@@ -177,6 +177,9 @@ impl Reader<'_> {
         }
         let ca_files = file.values(ca_files, |text| self.ca_file(file, text))?;
         self.policy.ca_files.extend(ca_files);
+        // Two spellings can name one host. The later one in the file wins.
+        let mut hosts = Vec::from_iter(hosts);
+        hosts.sort_by_key(|(name, _)| name.span().start);
         for (name, addresses) in hosts {
             self.pin(name.get(), addresses).map_err(|fault| file.at(name).error(fault))?;
         }

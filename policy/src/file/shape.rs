@@ -5,6 +5,7 @@
 //! schema, which says what was expected.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
@@ -37,26 +38,32 @@ const SYNONYMS: [(&[&str], &str); 15] = [
     (&["extends", "include"], "extends, above the first table"),
 ];
 
-/// A key that the file sets, at any depth.
+/// No policy has keys this deep, so a file that has them is wrong at a key above them.
+const MAX_DEPTH: usize = 8;
+
+/// A key that the file sets.
 pub struct Key {
-    /// The keys of the tables above it, and then its own name.
-    pub path: Vec<String>,
+    /// The keys of the tables above it, and then its own name. The names are shared, since an
+    /// untrusted file may have very long ones.
+    pub path: Vec<Rc<str>>,
     pub span: Range<usize>,
     pub value_span: Range<usize>,
     holds_table: bool,
 }
 
 /// Appends every key of `table` to `keys`. `above` is the table's own path.
-pub fn list_keys(table: &DeTable<'_>, above: &[String], keys: &mut Vec<Key>) {
+pub fn list_keys(table: &DeTable<'_>, above: &[Rc<str>], keys: &mut Vec<Key>) {
     for (name, value) in table {
-        let path = [above, &[name.get_ref().to_string()]].concat();
+        let path = [above, &[Rc::from(&**name.get_ref())]].concat();
         keys.push(Key {
             path: path.clone(),
             span: name.span(),
             value_span: value.span(),
             holds_table: value.get_ref().is_table(),
         });
-        if let DeValue::Table(inner) = value.get_ref() {
+        if let DeValue::Table(inner) = value.get_ref()
+            && path.len() < MAX_DEPTH
+        {
             list_keys(inner, &path, keys);
         }
     }
@@ -77,7 +84,7 @@ pub fn diagnose<'a>(keys: &'a [Key], span: &Range<usize>) -> Option<(&'a Key, Fa
         let key = keys.iter().find(|key| key.path == innermost.path[..=depth])?;
         // A table whose keys the user chooses has one schema for all of them.
         let of_any_key = expected.get("additionalProperties").filter(|schema| schema.is_object());
-        let Some(of_key) = expected["properties"].get(name).or(of_any_key) else {
+        let Some(of_key) = expected["properties"].get(&**name).or(of_any_key) else {
             return Some((key, unknown_key(name, expected)));
         };
         if key.holds_table && of_key["type"] != "object" {

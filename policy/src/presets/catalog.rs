@@ -13,7 +13,7 @@ macro_rules! texts {
 }
 
 /// The name and the text of each preset.
-const TEXTS: [(&str, &str); 17] = texts!(
+const TEXTS: &[(&str, &str)] = &texts!(
     "aider" "anthropic" "cargo" "claude" "codex" "deepseek" "gemini" "github" "google" "groq" "mistral"
     "npm" "openai" "opencode" "openrouter" "pip" "xai"
 );
@@ -27,7 +27,8 @@ pub struct Preset {
     pub name: &'static str,
     /// What messages call the agent or the service, such as "Claude Code".
     pub(crate) about: String,
-    /// The name of the agent's program, and then that of its package. Keep them on one line.
+    /// The name of the agent's program, and then that of its package. Keep them on one line,
+    /// because the presets' texts are searched for a command before any is parsed.
     pub(crate) commands: Vec<String>,
     /// Network rules.
     pub(crate) allow: Vec<String>,
@@ -44,9 +45,9 @@ pub struct Preset {
     pub(crate) credentials: Vec<Credential>,
     /// Variables that hold the service's address. If one names another server, the user's key is
     /// probably meant for that server.
-    redirected_by: Vec<String>,
+    base_url_variables: Vec<String>,
     /// Variables that make the program use another service when they are true.
-    switched_by: Vec<String>,
+    backend_switch_variables: Vec<String>,
     /// The agent whose settings files can send its key to another server too.
     pub(crate) agent: Option<Agent>,
     /// How the user logs in inside, if there is no key.
@@ -54,7 +55,7 @@ pub struct Preset {
     /// Variables to set, unless the policy defines them.
     pub(crate) env: BTreeMap<String, String>,
     /// Whether `env` disables the agent's built-in sandbox, which could not start inside this one.
-    inner_sandbox: bool,
+    disables_inner_sandbox: bool,
     /// The agent's own directory, relative to the home.
     pub directory: PathBuf,
     /// The entries of the host's `directory` that are visible, read-only. `NAME/*` shows the entries
@@ -107,8 +108,8 @@ pub struct SettingsFile {
     /// Values for a run that has a key. The key's name replaces `{credential}`, and the last 20
     /// characters of its placeholder replace `{end}`.
     pub with_key: BTreeMap<String, Value>,
-    /// Values that a run with a key sets, and that later runs do not take back.
-    pub after_key: BTreeMap<String, Value>,
+    /// Values that a run with a key sets. They stay set in later runs that have no key.
+    pub kept_after_key: BTreeMap<String, Value>,
 }
 
 /// A package tool whose settings can be read. Each has a module in `registry/`.
@@ -170,7 +171,7 @@ pub struct UnknownPreset;
 impl Preset {
     /// Whether the preset disables the agent's built-in sandbox under this value of `nested`.
     pub(crate) fn disables_builtin_sandbox(&self, nested: bool) -> bool {
-        self.inner_sandbox
+        self.disables_inner_sandbox
             || !nested && self.settings.iter().any(|file| !file.unless_nested.is_empty())
     }
 
@@ -188,15 +189,17 @@ impl Preset {
 
     /// The variables that can send the preset's key to another server.
     pub(crate) fn redirecting_variables(&self) -> impl Iterator<Item = &String> {
-        self.redirected_by.iter().chain(&self.switched_by)
+        self.base_url_variables.iter().chain(&self.backend_switch_variables)
     }
 
     /// Whether the variable `name` sends the key to another server when it holds `value`.
     pub(crate) fn is_redirected_by(&self, name: &String, value: &str) -> bool {
-        if self.switched_by.contains(name) {
+        if self.backend_switch_variables.contains(name) {
             return ["1", "true", "yes", "on"].contains(&&*value.trim().to_lowercase());
         }
-        self.redirected_by.contains(name) && !value.trim().is_empty() && !self.is_key_host(value)
+        self.base_url_variables.contains(name)
+            && !value.trim().is_empty()
+            && !self.is_key_host(value)
     }
 
     pub(crate) fn providers(&self) -> impl Iterator<Item = &'static Self> {
@@ -216,8 +219,8 @@ impl McpOffer {
     }
 }
 
-pub fn names() -> [&'static str; TEXTS.len()] {
-    TEXTS.map(|(name, _)| name)
+pub fn names() -> Vec<&'static str> {
+    TEXTS.iter().map(|(name, _)| *name).collect()
 }
 
 pub fn named(name: &str) -> Option<&'static Preset> {

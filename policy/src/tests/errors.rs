@@ -28,6 +28,31 @@ fn the_earlier_values_of_an_inline_table_are_not_quoted() {
 }
 
 #[test]
+fn a_word_cannot_be_written_as_a_table_or_a_number() {
+    for value in ["{ allow = [] }", "{ allow = {} }", "{ ask = [] }", "{ acp = [] }", "0", "1"] {
+        for key in [
+            "approvals.unattended_tools",
+            "network.unlisted",
+            "redact.output",
+            "mcp.a.url = 'https://a.test'\nmcp.a.tools.drop",
+        ] {
+            let message = message(&format!("{key} = {value}"));
+            assert!(message.starts_with("sandbox.toml:"), "{message}");
+        }
+    }
+}
+
+/// Copying each key's path would take gigabytes for either file.
+#[test]
+fn long_and_deep_keys_are_refused_without_being_copied() {
+    let lines: String = (0..50_000).map(|number| format!("k{number}=1\n")).collect();
+    assert!(message(&format!("[{}]\n{lines}", "a".repeat(400_000))).contains("unknown key"));
+    let dotted = ["a"; 70].join(".");
+    let nested = format!("{{{dotted}=").repeat(20) + "1" + &"}".repeat(20);
+    assert!(message(&format!("[{dotted}]\n{dotted}={nested}")).contains("unknown key"));
+}
+
+#[test]
 fn an_unknown_key() {
     assert_eq!(
         message("[network]\nalow = []"),

@@ -35,9 +35,7 @@ fn extended_files_come_first_and_are_applied_once() {
 fn files_that_extend_each_other_are_refused() {
     let fixture = Fixture::with_policy("extends = ['a.toml']");
     fixture.write("a.toml", "extends = ['sandbox.toml']");
-    assert!(
-        fixture.message().starts_with("a.toml:1:12: these files extend each other in a circle")
-    );
+    assert!(fixture.message().starts_with("a.toml:1:12: these files extend each other in a cycle"));
 }
 
 #[test]
@@ -89,6 +87,13 @@ fn no_preset_ignores_the_commands_name() {
 }
 
 #[test]
+fn a_secret_that_is_not_stored_needs_a_host() {
+    let error =
+        Fixture::new().compile(Flags { secret: vec!["API_TOKEN".into()], ..Flags::default() });
+    assert!(matches!(error, Err(SpecError::Flag(FlagError::SecretNotStored(_)))));
+}
+
+#[test]
 fn a_value_in_the_secret_flag_is_not_repeated() {
     for argument in ["TOKEN=hunter2hunter2", "hunter2hunter2", "hunter2hunter2@api.test"] {
         let error =
@@ -124,7 +129,7 @@ fn an_mcp_servers_sandbox_keeps_the_restrictions_and_no_grant() {
         file: fixture.path("sandbox.toml"),
         files: fixture.spec().policy().files.clone(),
         hidden: Vec::new(),
-        filed: Timestamp::UNIX_EPOCH,
+        log_time: Timestamp::UNIX_EPOCH,
     };
     let spec = RunSpec::compile_for_mcp_server(fixture.project.clone(), inputs).unwrap();
     assert_eq!(texts(&spec.policy().network.allow), ["server.test"]);

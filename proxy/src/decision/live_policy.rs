@@ -81,7 +81,7 @@ impl Current {
 impl PolicySnapshot {
     /// Waits for a policy under which a connection to `target` may be carrying more than is
     /// allowed.
-    pub async fn narrowed(&self, target: &Target) {
+    pub async fn wait_until_narrowed(&self, target: &Target) {
         let (mut changes, mut previous) = (self.changes.clone(), self.policy.clone());
         // Each policy is compared with the one before it, and not with the snapshot, because a
         // request may rest on a rule that was added after the connection was decided.

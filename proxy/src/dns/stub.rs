@@ -71,7 +71,8 @@ impl DnsStub {
     }
 
     /// The host that a client meant by dialling `dialled`. `None` for a stand-in address that no
-    /// name has. The caller logs the call, so a refused lookup of the name is no longer logged.
+    /// name has. This also cancels the pending Blocked event for a refused lookup of the name,
+    /// because the caller logs the connection in its place.
     pub fn host_behind(&self, dialled: &Host) -> Option<Host> {
         let host = match dialled {
             Host::Address(address) => self.names.host(*address)?,

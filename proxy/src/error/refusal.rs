@@ -37,7 +37,9 @@ pub(crate) enum Refusal {
     RunEndedUnanswered { unapproved: Box<Refusal> },
     #[error("the client left before an answer came")]
     ClientLeftUnanswered { suggestion: String },
-    #[error("{unapproved}; {cause}; a new try is held unopened")]
+    #[error(
+        "{unapproved}; {cause}; the next attempt will wait for approval without TLS interception"
+    )]
     NoRequestToAskAbout { cause: ConnectionRefusal, unapproved: Box<Refusal> },
 
     // These add the circumstances to another refusal.

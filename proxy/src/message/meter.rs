@@ -6,7 +6,7 @@ use std::task::Poll;
 use bytes::Bytes;
 use hyper::body::Frame;
 
-use crate::delivery::Unwritten;
+use crate::delivery::UnsentBodyGuard;
 use crate::error::BoxError;
 use crate::limits::{MemoryAccount, MemoryShare, RequestSlot};
 
@@ -26,7 +26,7 @@ pub(crate) struct Meter {
     _slot: Option<RequestSlot>,
     /// Set for a request's body. Each of its frames holds a clone, until hyper has written the
     /// frame.
-    unwritten: Option<Arc<Unwritten>>,
+    unwritten: Option<Arc<UnsentBodyGuard>>,
 }
 
 /// What a response takes on its upstream connection. The pool puts this in the response's
@@ -43,7 +43,7 @@ pub(crate) struct Backlog {
 struct QueuedFrame {
     data: Bytes,
     _share: MemoryShare,
-    _unwritten: Option<Arc<Unwritten>>,
+    _unwritten: Option<Arc<UnsentBodyGuard>>,
 }
 
 impl Meter {
@@ -59,7 +59,7 @@ impl Meter {
     }
 
     /// For a request's body.
-    pub fn for_request(account: &MemoryAccount, unwritten: Option<Unwritten>) -> Self {
+    pub fn for_request(account: &MemoryAccount, unwritten: Option<UnsentBodyGuard>) -> Self {
         let unwritten = unwritten.map(Arc::new);
         Self { unwritten, ..Self::for_response(account.hold(0), Backlog::default(), None) }
     }

@@ -12,7 +12,7 @@ use crate::relay::Tunnel;
 pub(crate) struct Connection {
     pub client: Client,
     pub destination: Destination,
-    pub verdict: Verdict,
+    pub verdict: ConnectionVerdict,
     /// True if the proxy must read what is sent, and may not just tunnel it: the target has a
     /// secret, a request rule or an `inspect` pattern, or is not allowed as a whole.
     pub must_inspect: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Connection {
 }
 
 /// The decision about a connection as a whole. Each HTTP request on it is still decided by itself.
-pub(crate) enum Verdict {
+pub(crate) enum ConnectionVerdict {
     /// The policy or a person allows the connection.
     Allowed(Grant),
     /// Nothing is granted to the connection, and only its requests can be allowed. A connection
@@ -45,7 +45,7 @@ impl Connection {
         Box::new(Self {
             client,
             destination,
-            verdict: Verdict::PerRequest,
+            verdict: ConnectionVerdict::PerRequest,
             must_inspect: true,
             detected: None,
             tunnel: None,
@@ -69,7 +69,7 @@ impl Connection {
     }
 }
 
-impl Verdict {
+impl ConnectionVerdict {
     /// True if a request on the connection has a chance to be sent.
     pub(super) fn admits_requests(&self) -> bool {
         !matches!(self, Self::Refused(_) | Self::Failed(_))

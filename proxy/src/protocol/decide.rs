@@ -3,7 +3,7 @@
 use netpolicy::{Policy, Reach};
 use tokio::time::timeout;
 
-use super::connection::{Connection, Verdict};
+use super::connection::{Connection, ConnectionVerdict};
 use super::destination::Destination;
 use super::detect::{MAX_DETECTION_BYTES, WEB_PORTS, first_bytes_timeout};
 use super::interface::Unserved;
@@ -14,22 +14,24 @@ use crate::error::{ConnectionRefusal, Refusal};
 pub(super) async fn decide(mut connection: Box<Connection>) -> Unserved {
     let Connection { client, destination, slot, .. } = &mut *connection;
     let Some(host) = destination.context.dns.host_behind(&destination.target.host) else {
-        connection.verdict = Verdict::Refused(ConnectionRefusal::UnknownStandIn.into());
+        connection.verdict = ConnectionVerdict::Refused(ConnectionRefusal::UnknownStandIn.into());
         return Some(connection);
     };
     destination.target.host = host;
     let (policy, target) = (destination.policy(), &destination.target);
     let decision = if target.host.is_internal() {
-        Ok(Reach::OnlyRequests)
+        Ok(Reach::ListedRequestsOnly)
     } else {
         policy.decide_connection(target).map_err(Refusal::from)
     };
     match decision {
         Err(refusal) if destination.context.approvals.can_ask_approval(policy, target) => {
-            // The box keeps this large step out of the task of each idle connection.
+            // `Box::pin` keeps this large future from enlarging every connection's task.
             let asking = Box::pin(ask_approval(client, destination, &refusal));
             match slot.account.unless_evicted(MAX_DETECTION_BYTES, asking).await {
-                Ok(Ok(Reach::OnlyRequests)) => connection.verdict = Verdict::AskPerRequest(refusal),
+                Ok(Ok(Reach::ListedRequestsOnly)) => {
+                    connection.verdict = ConnectionVerdict::AskPerRequest(refusal)
+                }
                 Ok(decision) => apply(&mut connection, decision),
                 Err(eviction) => return connection.abort(eviction),
             }
@@ -41,17 +43,19 @@ pub(super) async fn decide(mut connection: Box<Connection>) -> Unserved {
 
 fn apply(connection: &mut Connection, decision: Result<Reach, Refusal>) {
     let destination = &connection.destination;
-    connection.must_inspect = !matches!(decision, Ok(Reach::Whole(_)))
+    connection.must_inspect = !matches!(decision, Ok(Reach::All(_)))
         || destination.vault_must_inspect()
         || destination.policy().inspects(&destination.target);
     connection.verdict = match decision {
-        Ok(Reach::Whole(grant) | Reach::ExceptRequests(grant)) => Verdict::Allowed(grant),
-        Ok(Reach::OnlyRequests) => Verdict::PerRequest,
-        Err(refusal) => Verdict::Refused(refusal),
+        Ok(Reach::All(grant) | Reach::AllButDeniedRequests(grant)) => {
+            ConnectionVerdict::Allowed(grant)
+        }
+        Ok(Reach::ListedRequestsOnly) => ConnectionVerdict::PerRequest,
+        Err(refusal) => ConnectionVerdict::Refused(refusal),
     };
 }
 
-/// Asks a person about a connection that the policy refuses. Returns [`Reach::OnlyRequests`] to put
+/// Asks a person about a connection that the policy refuses. Returns [`Reach::ListedRequestsOnly`] to put
 /// the question off until a request comes.
 ///
 /// Many clients give up on a handshake after ten seconds, but wait much longer for a response. So a
@@ -71,19 +75,19 @@ async fn ask_approval(
         Some(DetectedProtocol::Nothing | DetectedProtocol::MalformedTls) => {
             return Err(refusal.clone());
         }
-        Some(DetectedProtocol::Http { .. }) => return Ok(Reach::OnlyRequests),
-        None if WEB_PORTS.contains(&target.port) => return Ok(Reach::OnlyRequests),
+        Some(DetectedProtocol::Http { .. }) => return Ok(Reach::ListedRequestsOnly),
+        None if WEB_PORTS.contains(&target.port) => return Ok(Reach::ListedRequestsOnly),
         Some(DetectedProtocol::Tls { offers_http, .. })
             if (offers_http || target.port == 443) && approvals.may_intercept(target) =>
         {
-            return Ok(Reach::OnlyRequests);
+            return Ok(Reach::ListedRequestsOnly);
         }
         Some(DetectedProtocol::Tls { .. }) => "tls",
         _ => "tcp",
     };
     let judge = |policy: &Policy| match policy.decide_connection(target)? {
         // A request rule does not let a whole connection through.
-        Reach::OnlyRequests => Err(refusal.clone()),
+        Reach::ListedRequestsOnly => Err(refusal.clone()),
         reach => Ok(reach),
     };
     approvals.decide(target, &destination.event(protocol), None, judge).await

@@ -36,8 +36,8 @@ impl Destination {
     }
 
     /// Waits for a change of policy that must close the connection.
-    pub(super) async fn withdrawn(&self) -> Refusal {
-        self.snapshot.narrowed(&self.target).await;
+    pub(super) async fn wait_until_disallowed(&self) -> Refusal {
+        self.snapshot.wait_until_narrowed(&self.target).await;
         ConnectionRefusal::PolicyChanged.into()
     }
 
@@ -60,7 +60,13 @@ impl Destination {
     pub(super) async fn dial(&self, protocol: &str, grant: Grant) -> Result<Tunnel, Failure> {
         let permit = self.permit(self.event(protocol), grant)?;
         let dialled = self.context.dialler.dial(&permit).await;
-        let server = dialled.inspect_err(|failure| permit.note_failure(failure))?;
+        let server = dialled.inspect_err(|failure| {
+            permit.note_failure(failure);
+            // A client that speaks no HTTP sees only a reset, so the run's summary gives the cause.
+            if let Failure::Upstream(error) = failure {
+                self.context.journal.count_failure(&self.target, error);
+            }
+        })?;
         Ok(Tunnel::new(server, permit))
     }
 

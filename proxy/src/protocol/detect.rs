@@ -5,7 +5,7 @@ use std::time::Duration;
 use netpolicy::{Host, Target};
 use tokio::time::timeout;
 
-use super::connection::{Connection, Verdict};
+use super::connection::{Connection, ConnectionVerdict};
 use super::destination::Destination;
 use super::interface::Unserved;
 use crate::client::DetectedProtocol;
@@ -27,7 +27,7 @@ pub(super) async fn detect(mut connection: Box<Connection>) -> Unserved {
         connection = wait_for_silent_client(connection).await?;
     }
     let Connection { client, destination, slot, .. } = &mut *connection;
-    // The boxes in this file keep large steps out of the task of each idle connection.
+    // Each `Box::pin` in this file keeps a large future from enlarging every connection's task.
     let detecting = Box::pin(client.detect_protocol(destination.target.port));
     let detected = match slot.account.unless_evicted(MAX_DETECTION_BYTES, detecting).await {
         Ok(detected) => detected,
@@ -36,7 +36,7 @@ pub(super) async fn detect(mut connection: Box<Connection>) -> Unserved {
     if connection.verdict.admits_requests()
         && let Err(refusal) = check_tls_hello(&detected, &connection.destination.target)
     {
-        connection.verdict = Verdict::Refused(refusal.into());
+        connection.verdict = ConnectionVerdict::Refused(refusal.into());
     }
     connection.detected = Some(detected);
     Some(connection)
@@ -64,19 +64,19 @@ pub(super) fn first_bytes_timeout(destination: &Destination, must_inspect: bool)
 async fn wait_for_silent_client(mut connection: Box<Connection>) -> Unserved {
     let Connection { client, destination, verdict, tunnel, .. } = &mut *connection;
     let grant = match verdict {
-        Verdict::Allowed(grant) => grant.clone(),
-        Verdict::PerRequest | Verdict::AskPerRequest(_) => {
+        ConnectionVerdict::Allowed(grant) => grant.clone(),
+        ConnectionVerdict::PerRequest | ConnectionVerdict::AskPerRequest(_) => {
             let _ = timeout(HANDSHAKE_TIMEOUT, client.first_bytes()).await;
             return Some(connection);
         }
-        Verdict::Refused(_) | Verdict::Failed(_) => return Some(connection),
+        ConnectionVerdict::Refused(_) | ConnectionVerdict::Failed(_) => return Some(connection),
     };
     let Ok(dialled) = Box::pin(destination.dial("tcp", grant)).await else {
         client.reset_on_close();
         return None;
     };
     let tunnel = tunnel.insert(dialled);
-    match Box::pin(tunnel.relay_greeting(client, destination.withdrawn())).await {
+    match Box::pin(tunnel.relay_greeting(client, destination.wait_until_disallowed())).await {
         Greeting::Received => {
             destination.context.server_first_targets.insert(destination.target.clone());
         }

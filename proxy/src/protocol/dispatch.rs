@@ -1,6 +1,6 @@
 //! Takes a connection from the accept loop to the protocol that serves it.
 
-use super::connection::{Connection, Verdict};
+use super::connection::{Connection, ConnectionVerdict};
 use super::interface::{Stage, Unserved};
 use super::list::PROTOCOLS;
 use super::{decide, detect};
@@ -38,8 +38,8 @@ fn close_unclaimed(mut connection: Box<Connection>) {
     connection.tunnel = None;
     connection.client.reset_on_close();
     let refusal = match (&connection.verdict, &connection.detected) {
-        (Verdict::Refused(refusal), _) => refusal.clone(),
-        (Verdict::Failed(_), _) => return,
+        (ConnectionVerdict::Refused(refusal), _) => refusal.clone(),
+        (ConnectionVerdict::Failed(_), _) => return,
         // A spare connection that its client never used is not a call.
         (_, Some(DetectedProtocol::Nothing)) => return,
         _ => ConnectionRefusal::NotHttp.into(),

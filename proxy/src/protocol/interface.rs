@@ -5,8 +5,21 @@
 //!
 //! - `client`: the client's socket, with the bytes that detection has peeked at.
 //! - `verdict`: the policy's decision. If the target is allowed, it holds a `Grant`.
-//! - `destination`: the target, with the means to turn that grant into a `Permit`, to dial with the
-//!   permit, and to get the vault's credentials for the target.
+//! - `destination`: the target, with the means to turn that grant into a `Permit`, and to get the
+//!   vault's credentials for the target.
+//! - `tunnel`: set if the client was silent for so long that the target has been dialled already.
+//!
+//! A protocol that passes bytes on unread calls `Destination::dial`. One that speaks to the server
+//! itself calls `Destination::permit` with its event, and gives the permit to the context's
+//! `dialler`, which returns the server's socket.
+//!
+//! While it serves, a protocol must:
+//!
+//! - end when `Destination::wait_until_disallowed` completes, because the policy has changed;
+//! - count its buffers in `slot.account`, and end if it is evicted (`unless_evicted`);
+//! - register data that it has yet to send in the context's `deliveries`, so that the run waits;
+//! - if it has used a secret, pass all that the server sends through `Call::scrubber`, and call
+//!   `credentials::check_still_valid` before it sends more.
 //!
 //! `tunnel.rs` is a short example.
 
@@ -29,8 +42,8 @@ pub(super) trait Protocol: Sync {
     fn serve(&self, connection: Box<Connection>) -> BoxFuture<'static, Unserved>;
 }
 
-/// What is left after a step: `None` if the connection is done with, and otherwise the connection,
-/// for the later protocols and stages.
+/// The connection, if a step has left it for the later protocols and stages. `None` means that it has
+/// been served or closed, so `?` on this type returns early on success.
 pub(super) type Unserved = Option<Box<Connection>>;
 
 /// How much is known about a connection when it is offered.
@@ -40,7 +53,7 @@ pub(super) enum Stage {
     /// real target.
     Accepted,
     /// The verdict is known, and nothing has been dialled. This is for a protocol in which the
-    /// server speaks first, if the proxy must play the server.
+    /// server speaks first, if the proxy must send the server's greeting itself.
     Decided,
     /// What the client speaks is known too, and a TLS hello has been checked against the target.
     Detected,

@@ -14,6 +14,6 @@ mod interface;
 mod list;
 mod tunnel;
 
-pub(crate) use connection::{Connection, Verdict};
+pub(crate) use connection::{Connection, ConnectionVerdict};
 pub(crate) use destination::Destination;
 pub(crate) use dispatch::serve;

@@ -2,7 +2,7 @@
 
 use futures_util::future::BoxFuture;
 
-use super::connection::{Connection, Verdict};
+use super::connection::{Connection, ConnectionVerdict};
 use super::interface::{Protocol, Unserved};
 use crate::client::DetectedProtocol;
 use crate::delivery::DeliveryStage;
@@ -19,9 +19,9 @@ impl Protocol for OpaqueTunnel {
             }
             // No HTTP server takes either of these for a request, so no request rule is bypassed.
             Some(DetectedProtocol::Ssh | DetectedProtocol::Nothing) => true,
-            _ => false,
+            Some(DetectedProtocol::Http { .. } | DetectedProtocol::MalformedTls) | None => false,
         };
-        may_pass_unread && matches!(connection.verdict, Verdict::Allowed(_))
+        may_pass_unread && matches!(connection.verdict, ConnectionVerdict::Allowed(_))
     }
 
     fn serve(&self, connection: Box<Connection>) -> BoxFuture<'static, Unserved> {
@@ -41,8 +41,9 @@ async fn serve(mut connection: Box<Connection>) -> Unserved {
 
 /// Sets the connection's tunnel. If the dial fails, it sets the verdict to that failure instead.
 async fn dial(mut connection: Box<Connection>) -> Unserved {
-    let Connection { client, destination, verdict: Verdict::Allowed(grant), slot, .. } =
-        &*connection
+    let Connection {
+        client, destination, verdict: ConnectionVerdict::Allowed(grant), slot, ..
+    } = &*connection
     else {
         return Some(connection);
     };
@@ -53,11 +54,11 @@ async fn dial(mut connection: Box<Connection>) -> Unserved {
     let deliveries = &destination.context.deliveries;
     let _delivery =
         has_data.then(|| deliveries.begin(&destination.target, DeliveryStage::Dialling));
-    // The box keeps this large step out of the memory of each idle tunnel.
+    // `Box::pin` keeps this large future from enlarging every tunnel's task.
     let dialling = Box::pin(destination.dial(protocol, grant.clone()));
     match slot.account.unless_evicted(0, dialling).await {
         Ok(Ok(tunnel)) => connection.tunnel = Some(tunnel),
-        Ok(Err(failure)) => connection.verdict = Verdict::Failed(failure),
+        Ok(Err(failure)) => connection.verdict = ConnectionVerdict::Failed(failure),
         Err(eviction) => return connection.abort(eviction),
     }
     Some(connection)
@@ -65,7 +66,10 @@ async fn dial(mut connection: Box<Connection>) -> Unserved {
 
 async fn relay(Connection { client, destination, slot, .. }: &Connection, tunnel: &Tunnel) {
     let withdrawn = async {
-        slot.account.unless_evicted(0, destination.withdrawn()).await.unwrap_or_else(Into::into)
+        slot.account
+            .unless_evicted(0, destination.wait_until_disallowed())
+            .await
+            .unwrap_or_else(Into::into)
     };
     let context = &destination.context;
     tunnel.relay(client, &context.deliveries, &context.shutdown, withdrawn).await;

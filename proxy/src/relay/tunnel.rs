@@ -16,11 +16,11 @@ use crate::delivery::{
     Deliveries, DeliveryStage, POLL_INTERVAL, Progress, STALL_TIMEOUT, SendQueue,
 };
 use crate::error::Refusal;
-use crate::shutdown::{Shutdown, rarely};
+use crate::shutdown::{Shutdown, with_own_waker};
 
 /// The most bytes that a client of TLS and HTTP/2 sends only to say that it is leaving.
 /// curl 8.14 sends 133.
-const MAX_TLS_GOODBYE_BYTES: usize = 256;
+const MAX_TLS_GOODBYE_BYTES: usize = 144;
 
 /// A permitted connection to a server, ready to be joined to a client.
 pub(crate) struct Tunnel {
@@ -104,7 +104,7 @@ impl Tunnel {
         };
         let relayed = tokio::select! {
             biased;
-            refusal = rarely(withdrawn) => Err(self.permit.stop(&refusal)),
+            refusal = with_own_waker(withdrawn) => Err(self.permit.stop(&refusal)),
             relayed = relay.both_ways(shutdown) => relayed,
         };
         if let Err(error) = relayed {
@@ -184,7 +184,7 @@ impl Relay<'_> {
         let count = |length| self.permit.outcome().bytes_received += length as u64;
         tokio::select! {
             biased;
-            () = rarely(shutdown.begun()) => Ok(()),
+            () = with_own_waker(shutdown.begun()) => Ok(()),
             result = copy(self.server, &self.client.stream, self.traffic, count) => result,
         }
     }

@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::error::{BoxError, Cause};
 use crate::limits::LimitExceeded;
 use crate::protocol::http::{Scheme, Session, serve_http1};
-use crate::protocol::{Destination, Verdict};
+use crate::protocol::{ConnectionVerdict, Destination};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -61,7 +61,7 @@ pub(super) async fn fetch(
     request.headers_mut().insert(HOST, authority);
     let destination = Destination::new(context.clone(), target.clone(), caller.clone());
     let scheme = if tls { Scheme::Https } else { Scheme::Http };
-    let session = Session::new(destination, scheme, Verdict::PerRequest, slot);
+    let session = Session::new(destination, scheme, ConnectionVerdict::PerRequest, slot);
 
     let ((client_end, proxy_end), mut tasks) = (tokio::io::duplex(BUFFER_BYTES), JoinSet::new());
     tasks.spawn(serve_http1(session, proxy_end));

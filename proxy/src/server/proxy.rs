@@ -105,8 +105,8 @@ impl Proxy {
         self.context.policy.add(allow, inspect);
     }
 
-    /// Lets one call through that only `rule` allows, if it comes within ten minutes. If the person
-    /// was `shown` any calls, the call must repeat one of them.
+    /// Allows one call that matches `rule`, within the next ten minutes. If `shown` is not empty, the
+    /// call must repeat one of those calls, which the user has seen.
     pub fn allow_once(&self, rule: Rule, shown: Vec<Network>) {
         self.context.approvals.add_pass(rule, shown);
     }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::connection::{Connector, MAX_STREAMS, STREAM_WINDOW_BYTES, Sender, Transport};
 use crate::bounded_set::BoundedSet;
 use crate::decision::{LivePolicy, Permit};
-use crate::delivery::Unwritten;
+use crate::delivery::UnsentBodyGuard;
 use crate::error::{Cause, Failure, UpstreamError};
 use crate::limits::MemoryAccount;
 use crate::message::{Backlog, Meter, Payload};
@@ -41,7 +41,7 @@ pub(crate) struct OutgoingRequest {
     pub head: Parts,
     pub body: Payload,
     /// True if the request must not be sent twice, as each time would be a use of a limited secret.
-    pub is_metered: bool,
+    pub uses_limited_secret: bool,
 }
 
 pub(crate) struct Pool {
@@ -103,11 +103,12 @@ impl Pool {
         self: &Arc<Self>,
         permit: &Permit,
         request: OutgoingRequest,
-        unwritten: Option<Unwritten>,
+        unwritten: Option<UnsentBodyGuard>,
     ) -> Result<Response<Incoming>, Failure> {
-        let OutgoingRequest { transport, authority, head, mut body, is_metered } = request;
+        let OutgoingRequest { transport, authority, head, mut body, uses_limited_secret } = request;
         let key = self.key(permit, transport);
-        let is_repeatable = head.method.is_idempotent() && body.is_end_stream() && !is_metered;
+        let is_repeatable =
+            head.method.is_idempotent() && body.is_end_stream() && !uses_limited_secret;
         let delivery = unwritten.as_ref().map(|unwritten| unwritten.0.clone());
         if let Some(account) = head.extensions.get::<MemoryAccount>() {
             body.set_meter(Meter::for_request(account, unwritten));

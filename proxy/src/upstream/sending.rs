@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::pool::{OutgoingRequest, Pool};
 use crate::decision::Permit;
-use crate::delivery::{Deliveries, Delivery, DeliveryStage, Unwritten};
+use crate::delivery::{Deliveries, Delivery, DeliveryStage, UnsentBodyGuard};
 use crate::error::Failure;
 use crate::limits::MemoryAccount;
 
@@ -41,7 +41,7 @@ pub(crate) async fn send(
         return pool.send(permit, request, None).await;
     }
     let delivery = Arc::new(deliveries.begin(permit.target(), DeliveryStage::Dialling));
-    let unwritten = Unwritten(delivery.clone());
+    let unwritten = UnsentBodyGuard(delivery.clone());
     let account = request.head.extensions.get().cloned().unwrap_or_default();
     let mut in_flight = InFlight { sending: None, delivery, permit: permit.clone(), account };
     let (pool, permit) = (pool.clone(), permit.clone());

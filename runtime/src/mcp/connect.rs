@@ -78,7 +78,7 @@ impl ToolApprover for AskUser {
 
 /// Builds the gateway. No server is started or contacted yet.
 pub fn gateway(run: &Inputs<'_>) -> Result<Arc<Gateway>, GatewayError> {
-    let (Inputs { context, broker, serve_form, .. }, policy) = (run, run.spec.policy());
+    let (Inputs { context, broker, serve_key_form, .. }, policy) = (run, run.spec.policy());
     let connect = |(name, connection): (&String, &mcp::Connection)| {
         let transport = match &connection.server.as_ref().ok_or(GatewayError::NoServer)?.value {
             Server::Url(url) => Transport::Url(remote(run, connection, url)?),
@@ -96,7 +96,10 @@ pub fn gateway(run: &Inputs<'_>) -> Result<Arc<Gateway>, GatewayError> {
         journal: context.journal.clone(),
         approver: Arc::new(AskUser(ApprovalBroker::clone(broker))),
         vaults: vec![context.withheld.clone(), context.vault.clone()],
-        builtin: policy.approvals.builtin_tools.then(|| tools::all(context, broker, *serve_form)),
+        builtin: policy
+            .approvals
+            .builtin_tools
+            .then(|| tools::all(context, broker, *serve_key_form)),
         connections: policy.mcp.iter().map(connect).collect::<Result<_, GatewayError>>()?,
     }))
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use approvals::keys::ServeForm;
+use approvals::keys::ServeKeyForm;
 use approvals::{ApprovalBroker, RunContext};
 use jiff::Timestamp;
 use policy::RunSpec;
@@ -17,7 +17,7 @@ pub struct Inputs<'a> {
     pub view: &'a View,
     pub broker: &'a ApprovalBroker,
     pub callers: Arc<dyn CallerLookup>,
-    pub serve_form: ServeForm,
+    pub serve_key_form: ServeKeyForm,
     /// The real path of a `--log` file, which MCP servers must not see.
     pub log: Option<&'a Path>,
     /// When the run began. This is earlier than the time in the name of its log.

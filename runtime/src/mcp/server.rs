@@ -169,7 +169,7 @@ impl Handover {
             hidden: self.hidden.into_iter().map(Into::into).collect(),
             // Date the child's log just before the parent's, so that the parent stays the latest
             // run.
-            filed: self.began.checked_sub(SignedDuration::from_micros(1))?,
+            log_time: self.began.checked_sub(SignedDuration::from_micros(1))?,
         };
         Ok(RunSpec::compile_for_mcp_server(
             Project { directory: self.directory.into(), ..owner },
@@ -217,7 +217,7 @@ fn invisible_argument<'a>(
         file: policy.file.clone()?,
         files: policy.files.clone(),
         hidden: Vec::new(),
-        filed: Timestamp::now(),
+        log_time: Timestamp::now(),
     };
     let view = View::new(&RunSpec::compile_for_mcp_server(owner.clone(), inputs).ok()?).ok()?;
     // A mount point counts as visible too, because the server has its own `/tmp` and home.

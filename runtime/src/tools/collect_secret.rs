@@ -7,7 +7,7 @@ use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
-use approvals::keys::{self, AskError, Proposal, ProposalError, ServeForm};
+use approvals::keys::{self, AskError, Proposal, ProposalError, ServeKeyForm};
 use approvals::{ApprovalBroker, RunContext};
 use common::lock;
 use gateway::{BoxError, BoxFuture, BuiltinTool};
@@ -40,7 +40,7 @@ enum CollectError {
 pub struct CollectSecret {
     context: Arc<RunContext>,
     broker: ApprovalBroker,
-    serve_form: ServeForm,
+    serve_key_form: ServeKeyForm,
     /// The latest question. It is kept until a call has received its outcome.
     latest: Mutex<Option<OpenQuestion>>,
     /// How many forms this run has asked for. Only the first few open a browser tab.
@@ -56,8 +56,12 @@ struct OpenQuestion {
 }
 
 impl CollectSecret {
-    pub fn new(context: Arc<RunContext>, broker: ApprovalBroker, serve_form: ServeForm) -> Self {
-        Self { context, broker, serve_form, latest: Mutex::default(), tabs: Arc::default() }
+    pub fn new(
+        context: Arc<RunContext>,
+        broker: ApprovalBroker,
+        serve_key_form: ServeKeyForm,
+    ) -> Self {
+        Self { context, broker, serve_key_form, latest: Mutex::default(), tabs: Arc::default() }
     }
 
     /// Returns the open question if it has the same arguments, and otherwise asks a new one.
@@ -82,11 +86,11 @@ impl CollectSecret {
         }
         let form = Arc::new(proposal.into_form(&self.context, &self.broker, caller)?);
         let (sender, outcome) = watch::channel(None);
-        let (tabs, serve_form) = (self.tabs.clone(), self.serve_form);
+        let (tabs, serve_key_form) = (self.tabs.clone(), self.serve_key_form);
         // The form blocks on the disk and the store, so it cannot run on the proxy's thread.
         std::thread::Builder::new().spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let asking = keys::ask(serve_form, &form, &tabs, sender.closed());
+            let asking = keys::ask(serve_key_form, &form, &tabs, sender.closed());
             let outcome = runtime
                 .map_err(CollectError::from)
                 .and_then(|runtime| Ok(runtime.block_on(asking)?));

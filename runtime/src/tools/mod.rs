@@ -7,7 +7,7 @@ mod why_blocked;
 
 use std::sync::Arc;
 
-use approvals::keys::ServeForm;
+use approvals::keys::ServeKeyForm;
 use approvals::{ApprovalBroker, RunContext};
 use gateway::BuiltinTool;
 
@@ -19,11 +19,11 @@ use why_blocked::WhyBlocked;
 pub fn all(
     context: &Arc<RunContext>,
     broker: &ApprovalBroker,
-    serve_form: ServeForm,
+    serve_key_form: ServeKeyForm,
 ) -> Vec<Box<dyn BuiltinTool>> {
     vec![
         Box::new(WhyBlocked { context: context.clone(), may_ask: !broker.is_unattended() }),
         Box::new(RequestHost { context: context.clone(), broker: broker.clone() }),
-        Box::new(CollectSecret::new(context.clone(), broker.clone(), serve_form)),
+        Box::new(CollectSecret::new(context.clone(), broker.clone(), serve_key_form)),
     ]
 }

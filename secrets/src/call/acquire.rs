@@ -1,7 +1,7 @@
 //! Decides whether a request gets the secrets that it asks for, and counts the use.
 //!
 //! A secret must pass the policy's rules and limits. If it comes from the store, or was given for
-//! this run only, it must pass its own entry too.
+//! this run only, its stored scope and limits apply too.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -15,11 +15,11 @@ pub enum BodyNeed {
     Nothing,
     /// All of it if it is short, so that nothing has been sent if the write-back check refuses it.
     WholeIfShort,
-    /// All of it if possible, because it may be a scrubbed response on its way back. A server that
+    /// All of it if possible, because it may be an upload of scrubbed content. A server that
     /// does not check lengths would store the start of a body that is cut off.
     WholeToCheck,
     /// All of it if possible, because swapping may change its length, which the head gives.
-    NewLength,
+    WholeToResize,
     /// All of it, because its hash is part of an AWS signature.
     Whole,
     /// None of it, but it is signed in chunks of up to 1 MB, and each chunk is held in memory
@@ -38,7 +38,7 @@ impl Call {
             }
         }
         if self.body_syntax(head).is_some() {
-            return BodyNeed::NewLength;
+            return BodyNeed::WholeToResize;
         }
         match self.write_back_strictness() {
             None => BodyNeed::Nothing,

@@ -15,7 +15,7 @@ use crate::{Limits, Name, Place, RequestInfo, Scrubber, Value, Vault};
 /// 1. [`Call::body_need`] says how much of the body to read first.
 /// 2. [`Call::check_credentials`] and [`Call::write_back_check`] examine the request as it came.
 /// 3. [`Call::rewrite`], on a copy of the request, is a dry run. It finds the secrets that the
-///    request asks for, and any fault before that fault costs a use.
+///    request asks for, and finds errors before a use is spent.
 /// 4. [`Call::acquire_secrets`] checks the rules, spends a use, and takes the values.
 /// 5. [`Call::rewrite`] now swaps the values in. A body that streams goes through
 ///    [`Call::body_filter`], and a WebSocket through [`Call::frame_filter`].
@@ -33,6 +33,7 @@ pub struct Call {
     pub(super) acquired: BTreeMap<usize, Arc<Value>>,
     /// The secrets whose placeholder is in the request and travels unchanged.
     pub(super) unswapped: BTreeSet<usize>,
+    /// The credentials that this request has computed from a value. They are scrubbed too.
     pub(super) derived: Vec<Derived>,
     /// Set if a placeholder has signed the request for AWS.
     pub(super) signer: Option<Signer>,
@@ -93,7 +94,7 @@ impl Call {
 
     /// True if the call has used a secret that has limits or can be revoked. Such a call must be
     /// checked with [`Call::check_still_valid`] while it lasts.
-    pub fn is_metered(&self) -> bool {
+    pub fn uses_limited_secret(&self) -> bool {
         lock(&self.used).iter().map(|&index| &self.vault.secrets[index]).any(|secret| {
             let Limits { expires, max_uses, rate } = secret.spec.limits;
             let has_limits = expires.is_some() || max_uses.is_some() || rate.is_some();
@@ -102,7 +103,7 @@ impl Call {
     }
 
     /// The names of the secrets that the call has used or asks for.
-    pub fn swapped(&self) -> Vec<String> {
+    pub fn secret_names(&self) -> Vec<String> {
         self.names(&lock(&self.used).iter().chain(self.wanted.keys()).copied().collect())
     }
 

@@ -22,8 +22,8 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 /// How much longer swapping may make one text. Without a limit, a short placeholder that is
 /// repeated could expand to gigabytes of a long value.
 const MAX_GROWTH_BYTES: usize = 1 << 20;
-/// If a host repeats Basic credentials up to this length, the client gets back exactly what it
-/// sent. In longer credentials only the value is replaced, since a client could make them slow to
+/// If a response echoes Basic credentials up to this length, the client's original text is
+/// restored. In longer credentials only the value is replaced, since a client could make them slow to
 /// search for.
 const MAX_RESTORED_BASIC_LEN: usize = 128;
 /// A body with one of these headers is compressed or checksummed. It must arrive unchanged, so

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use zeroize::Zeroizing;
 
-use crate::{Name, Typeset};
+use crate::{Name, TypographicChar};
 
 /// One `NAME=value`.
 pub struct Assignment {
@@ -27,7 +27,7 @@ pub enum Error {
     #[error("line {0} is not NAME=value; a value of several lines needs quotes around it")]
     NoAssignment(usize),
     #[error("line {0} has {1}, as text from a document or a chat can; remove that")]
-    Typeset(usize, Typeset),
+    TypographicChar(usize, TypographicChar),
     #[error("the quote that opens on line {0} is never closed")]
     Unclosed(usize),
     #[error("the value that starts on line {0} goes on after its closing quote")]
@@ -87,8 +87,9 @@ fn parse_statement(text: &str, line: usize) -> Result<(Option<Assignment>, &str)
         return Ok((None, after));
     }
     // A curly quote or an invisible character explains a fault better than the syntax error does.
-    let explain =
-        |text, error| Typeset::find(text).map_or(error, |found| Error::Typeset(line, found));
+    let explain = |text, error| {
+        TypographicChar::find(text).map_or(error, |found| Error::TypographicChar(line, found))
+    };
     let (key, rest) = match statement.split_once('=') {
         Some((key, rest)) if is_key(key.trim_end()) => (key.trim_end(), rest),
         _ => return Err(explain(statement, Error::NoAssignment(line))),

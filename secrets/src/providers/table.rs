@@ -1,6 +1,6 @@
 //! The table of issuers.
 //!
-//! A format asks for fewer characters than real keys have. So it still finds a key that was cut
+//! A format matches shorter strings than real keys. So it still finds a key that was cut
 //! short, and a shorter kind of key from the same issuer.
 
 use super::provider::Evidence::{self, Distinctive, Labelled, Shared, Unmistakable};
@@ -17,55 +17,55 @@ pub(crate) static PROVIDERS: &[Provider] = &[
     provider("Anthropic", &[
         format(&["sk-ant-api", "sk-ant-oat", "sk-ant-ort", "sk-ant-admin"], r"\d\d-[\w-]{16,}", Unmistakable),
         format(&["sk-ant-"], URL_SAFE_20, Distinctive),
-    ]).also(&["sk-ant-api03-", "sk-ant-oat01-"]).named(&["ANTHROPIC", "CLAUDE"], 40)
-        .at(&["api.anthropic.com"], "https://platform.claude.com/settings/keys"),
+    ]).other_prefixes(&["sk-ant-api03-", "sk-ant-oat01-"]).variable_words(&["ANTHROPIC", "CLAUDE"], 40)
+        .hosts_and_link(&["api.anthropic.com"], "https://platform.claude.com/settings/keys"),
     provider("OpenAI", &[
         format(&["sk-proj-", "sk-svcacct-", "sk-admin-", "sk-None-"], URL_SAFE_20, Distinctive),
         format(&["sk-"], r"[[:alnum:]]{20}[\w-]*", Shared),
-    ]).named(&["OPENAI"], 40).at(&["api.openai.com"], "https://platform.openai.com/api-keys"),
+    ]).variable_words(&["OPENAI"], 40).hosts_and_link(&["api.openai.com"], "https://platform.openai.com/api-keys"),
     provider("Google", &[
         format(&["AIza", "AQ."], URL_SAFE_30, Distinctive),
         format(&["ya29.", "ya29.c.", "GOCSPX-", "1//0"], r"[\w-]{24,}", Distinctive),
-    ]).named(&["GEMINI", "GOOGLE"], 35).at(&["**.googleapis.com"], "https://aistudio.google.com/apikey"),
+    ]).variable_words(&["GEMINI", "GOOGLE"], 35).hosts_and_link(&["**.googleapis.com"], "https://aistudio.google.com/apikey"),
     provider("OpenRouter", &[format(&["sk-or-v1-"], URL_SAFE_20, Distinctive)])
-        .also(&["sk-or-"]).named(&["OPENROUTER"], 40).at(&["openrouter.ai"], "https://openrouter.ai/settings/keys"),
+        .other_prefixes(&["sk-or-"]).variable_words(&["OPENROUTER"], 40).hosts_and_link(&["openrouter.ai"], "https://openrouter.ai/settings/keys"),
     provider("Groq", &[format(&["gsk_"], ALPHANUMERIC_30, Distinctive)])
-        .named(&["GROQ"], 40).at(&["api.groq.com"], "https://console.groq.com/keys"),
+        .variable_words(&["GROQ"], 40).hosts_and_link(&["api.groq.com"], "https://console.groq.com/keys"),
     provider("xAI", &[format(&["xai-"], r"\w{40,}", Distinctive)])
-        .named(&["XAI"], 40).at(&["api.x.ai"], "https://console.x.ai"),
+        .variable_words(&["XAI"], 40).hosts_and_link(&["api.x.ai"], "https://console.x.ai"),
     provider("DeepSeek", &[])
-        .also(&["sk-"]).named(&["DEEPSEEK"], 30).at(&["api.deepseek.com"], "https://platform.deepseek.com/api_keys"),
+        .other_prefixes(&["sk-"]).variable_words(&["DEEPSEEK"], 30).hosts_and_link(&["api.deepseek.com"], "https://platform.deepseek.com/api_keys"),
     provider("Mistral", &[format(&["mstrl_"], URL_SAFE_20, Distinctive)])
-        .also(&[""]).named(&["MISTRAL"], 30).at(&["*.mistral.ai"], "https://console.mistral.ai/api-keys"),
+        .other_prefixes(&[""]).variable_words(&["MISTRAL"], 30).hosts_and_link(&["*.mistral.ai"], "https://console.mistral.ai/api-keys"),
     provider("GitHub", &[
         format(&["github_pat_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_"], ALPHANUMERIC_20, Unmistakable),
         // An installation's token can also be the app's ID and a JWT.
         format(&["ghs_"], r"\d+_[\w.-]{30,}", Unmistakable),
-    ]).named(&["GITHUB", "GH"], 40)
-        .at(&["github.com", "*.github.com", "*.githubusercontent.com"], "https://github.com/settings/personal-access-tokens/new"),
+    ]).variable_words(&["GITHUB", "GH"], 40)
+        .hosts_and_link(&["github.com", "*.github.com", "*.githubusercontent.com"], "https://github.com/settings/personal-access-tokens/new"),
     provider("GitLab", &[format(
         &["glpat-", "gldt-", "glrt-", "glrtr-", "glcbt-", "glptt-", "glft-", "glimt-", "gloas-", "glsoat-", "glffct-",
           "glagent-", "glwt-", "GR1348941"],
         // Newer tokens end in a version and a checksum.
         r"[\w-]{20,}(\.[0-9a-z]{2}\.[0-9a-z]{9}|\.[0-9a-z]{9})?",
         Unmistakable,
-    )]).named(&["GITLAB"], 26).at(&["gitlab.com"], "https://gitlab.com/-/user_settings/personal_access_tokens"),
+    )]).variable_words(&["GITLAB"], 26).hosts_and_link(&["gitlab.com"], "https://gitlab.com/-/user_settings/personal_access_tokens"),
     provider("Stripe", &[
         format(&["sk_live_", "sk_test_", "sk_prod_", "sk_org_", "whsec_"], r"[[:alnum:]]{16,}", Shared),
         format(&["rk_live_", "rk_test_"], r"[[:alnum:]]{16,}", Distinctive),
-    ]).named(&["STRIPE"], 30).at(&["*.stripe.com"], "https://dashboard.stripe.com/apikeys"),
+    ]).variable_words(&["STRIPE"], 30).hosts_and_link(&["*.stripe.com"], "https://dashboard.stripe.com/apikeys"),
     provider("Slack", &[
         format(&["xoxb-", "xoxp-", "xapp-", "xoxe-", "xoxa-", "xoxc-", "xoxo-", "xoxr-", "xoxs-"], r"\d[[:alnum:]-]{9,}", Unmistakable),
         format(&["hooks.slack.com/services/", "hooks.slack.com/workflows/", "hooks.slack.com/triggers/"], r"[[:alnum:]/]{20,}", Distinctive),
-    ]).also(&["xoxe."]).named(&["SLACK"], 30).at(&["slack.com", "*.slack.com"], "https://api.slack.com/apps"),
+    ]).other_prefixes(&["xoxe."]).variable_words(&["SLACK"], 30).hosts_and_link(&["slack.com", "*.slack.com"], "https://api.slack.com/apps"),
     provider("Linear", &[format(&["lin_api_", "lin_oauth_"], ALPHANUMERIC_30, Distinctive)])
-        .named(&["LINEAR"], 40).at(&["api.linear.app"], "https://linear.app/settings/account/security"),
+        .variable_words(&["LINEAR"], 40).hosts_and_link(&["api.linear.app"], "https://linear.app/settings/account/security"),
     provider("Notion", &[format(&["ntn_"], ALPHANUMERIC_30, Distinctive), format(&["secret_"], r"[[:alnum:]]{43,}", Shared)])
-        .named(&["NOTION"], 40).at(&["api.notion.com"], "https://www.notion.so/profile/integrations"),
+        .variable_words(&["NOTION"], 40).hosts_and_link(&["api.notion.com"], "https://www.notion.so/profile/integrations"),
     provider("Sentry", &[format(&["sntryu_", "sntrys_", "sntrya_", "sntryi_"], r"[\w/+=]{40,}", Distinctive)])
-        .named(&["SENTRY"], 40).at(&["sentry.io", "*.sentry.io"], "https://sentry.io/settings/account/api/auth-tokens/"),
+        .variable_words(&["SENTRY"], 40).hosts_and_link(&["sentry.io", "*.sentry.io"], "https://sentry.io/settings/account/api/auth-tokens/"),
     provider("SendGrid", &[format(&["SG."], r"[\w-]{16,}\.[\w-]{16,}", Distinctive)])
-        .named(&["SENDGRID"], 60).at(&["api.sendgrid.com", "api.eu.sendgrid.com"], "https://app.sendgrid.com/settings/api_keys"),
+        .variable_words(&["SENDGRID"], 60).hosts_and_link(&["api.sendgrid.com", "api.eu.sendgrid.com"], "https://app.sendgrid.com/settings/api_keys"),
     provider("AWS", &[
         format(&["AKIA", "ASIA", "ABIA", "ACCA"], r"[A-Z0-9]{16,}", Shared),
         // A secret key has no prefix.
@@ -78,12 +78,12 @@ pub(crate) static PROVIDERS: &[Provider] = &[
         format(&["IQoJb3JpZ2lu", "FwoGZXIvYXdz", "FQoGZXIvYXdz"], r"[[:alnum:]/+%]{20,}=*", Unmistakable),
         // Bedrock's long-term and short-term keys
         format(&["ABSK", "bedrock-api-key-"], BASE64_40, Distinctive),
-    ]).also(&[""]).named(&["AWS", "BEDROCK"], 20)
-        .at(&["**.amazonaws.com", "**.api.aws"], "https://console.aws.amazon.com/iam/home#/security_credentials"),
+    ]).other_prefixes(&[""]).variable_words(&["AWS", "BEDROCK"], 20)
+        .hosts_and_link(&["**.amazonaws.com", "**.api.aws"], "https://console.aws.amazon.com/iam/home#/security_credentials"),
 
-    provider("Hugging Face", &[format(&["hf_", "api_org_"], ALPHANUMERIC_30, Distinctive)]).named(&["HF", "HUGGINGFACE"], 37),
+    provider("Hugging Face", &[format(&["hf_", "api_org_"], ALPHANUMERIC_30, Distinctive)]).variable_words(&["HF", "HUGGINGFACE"], 37),
     provider("npm", &[format(&["npm_"], ALPHANUMERIC_30, Distinctive)]),
-    provider("PyPI", &[format(&["pypi-"], r"[\w-]{70,}", Distinctive)]).named(&["PYPI"], 80),
+    provider("PyPI", &[format(&["pypi-"], r"[\w-]{70,}", Distinctive)]).variable_words(&["PYPI"], 80),
     provider("Cargo", &[format(&["cio_tp_"], ALPHANUMERIC_30, Distinctive)]),
     provider("RubyGems", &[format(&["rubygems_"], ALPHANUMERIC_30, Distinctive)]),
     provider("Docker", &[format(&["dckr_pat_", "dckr_oat_"], URL_SAFE_20, Distinctive)]),
@@ -137,17 +137,17 @@ const fn provider(title: &'static str, formats: &'static [Format]) -> Provider {
 
 impl Provider {
     /// Adds prefixes that the issuer's keys can have, but that redaction does not look for.
-    const fn also(self, other_prefixes: Texts) -> Self {
+    const fn other_prefixes(self, other_prefixes: Texts) -> Self {
         Self { other_prefixes, ..self }
     }
 
     /// Sets the words that mark a variable as this issuer's, and the length of its shortest keys.
-    const fn named(self, name_words: Texts, min_key_len: usize) -> Self {
+    const fn variable_words(self, name_words: Texts, min_key_len: usize) -> Self {
         Self { name_words, min_key_len, ..self }
     }
 
     /// Sets the issuer's hosts, and the page on which a key is made.
-    const fn at(self, hosts: Texts, link: &'static str) -> Self {
+    const fn hosts_and_link(self, hosts: Texts, link: &'static str) -> Self {
         Self { hosts, link: Some(link), ..self }
     }
 }

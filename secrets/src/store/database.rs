@@ -148,7 +148,9 @@ fn initialise(directory: &Path) -> Result<(), Error> {
         OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
     };
     let mut key_file = create_private(StoreFile::Key)?;
-    key_file.write_all(&*Zeroizing::new(random_bytes::<KEY_LEN>()?))?;
+    let mut key = Zeroizing::new([0; KEY_LEN]);
+    common::fill_random(&mut *key)?;
+    key_file.write_all(&*key)?;
     key_file.sync_all()?;
     create_private(StoreFile::Database)?;
     let connection = connect(directory)?;

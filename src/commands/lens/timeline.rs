@@ -104,12 +104,13 @@ impl<W: Write> TablePrinter<'_, W> {
             self.add(call.event);
         }
         // The first event describes the run, and the table needs it whatever the filter is.
-        if !(candidate.is_match || candidate.is_sequel || candidate.header.seq == 1) {
+        if !(candidate.is_match || candidate.is_follow_up || candidate.header.seq == 1) {
             return Ok(());
         }
         let event = candidate.event()?;
         let unfinished = candidate.header.of.and_then(|call| self.unfinished.remove(&call));
-        let call_row = candidate.header.of.filter(|_| candidate.is_sequel && unfinished.is_none());
+        let call_row =
+            candidate.header.of.filter(|_| candidate.is_follow_up && unfinished.is_none());
         let call_row =
             call_row.and_then(|call| self.buffered.iter().rposition(|row| row.event.seq == call));
         match (&event.body, call_row, unfinished) {

@@ -12,7 +12,7 @@ use common::text::{escape, escape_path, plural};
 use lens::table::{BAD, GOOD};
 use policy::trust::{Accepted, Review, TrustChange};
 use policy::{Project, RunSpec};
-use runtime::{Inspection, Verdict};
+use runtime::{Inspection, TestVerdict};
 
 use crate::cli::{PolicyCommand, PolicyOptions};
 use crate::output::{say, warn};
@@ -59,8 +59,8 @@ fn ruleset(spec: &RunSpec) -> Result<u8> {
 fn test(inspection: &Inspection<'_>, target: &str) -> Result<u8> {
     let (subject, verdict) = inspection.test(target)?;
     let (is_allowed, why) = match verdict {
-        Verdict::Call(verdict) => (verdict.is_allowed(), verdict.to_string()),
-        Verdict::Path(verdict) => (verdict.is_allowed(), verdict.to_string()),
+        TestVerdict::Call(verdict) => (verdict.is_allowed(), verdict.to_string()),
+        TestVerdict::Path(verdict) => (verdict.is_allowed(), verdict.to_string()),
     };
     let (style, action, status) =
         if is_allowed { (GOOD, "Allowed", 0) } else { (BAD, "Blocked", 1) };

@@ -12,7 +12,7 @@ use runtime::suggest::Suggestions;
 use crate::output::say;
 
 pub fn suggest(spec: &RunSpec, run: Option<&str>, log: Option<&Path>) -> Result<u8> {
-    let Suggestions { rules: MissingRules(rules), grants, allow_command } =
+    let Suggestions { rules: MissingRules { rules, .. }, grants, allow_command } =
         runtime::suggest::from_log(spec, run, log)?;
     if rules.is_empty() && grants.is_empty() {
         say("that run lacked no rule that the policy could add");

@@ -36,7 +36,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         fail_on_blocked: *fail_on_blocked,
         for_mcp: *for_mcp,
         quiet: *quiet,
-        serve_form: web::serve_form,
+        serve_key_form: web::serve_key_form,
         notify: &print_notice,
     })?;
     summary::print_lost_events(&report);

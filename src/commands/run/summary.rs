@@ -28,7 +28,7 @@ pub fn print_lost_events(report: &Report) {
 /// Reports what was blocked, what failed, and which files to review.
 pub fn print(report: &Report) {
     let Report { id, tally, .. } = report;
-    refused_configs(&report.refused_configs);
+    blocked_git_config_writes(&report.blocked_git_config_writes);
     report.limits_hit.iter().copied().for_each(limit_hit);
     surprises(tally);
     report.missing_tools.iter().for_each(missing_tool);
@@ -107,7 +107,7 @@ fn learned(tally: &Tally, run: &str) {
     }
 }
 
-fn refused_configs(paths: &[PathBuf]) {
+fn blocked_git_config_writes(paths: &[PathBuf]) {
     for path in paths.iter().take(MAX_SHOWN) {
         say(format!(
             "git could not change {}: it is read-only inside, as git on the host runs what it says\n\

@@ -31,8 +31,8 @@ pub fn with_door(test: impl FnOnce(&Rig)) {
     let built = open("../door/debug").expect("scripts/test builds the door");
     let stores = open("stores").expect("scripts/install-stores installs the stores");
     with_sdk(|rig| {
-        rig.lend(&built, "built");
-        rig.lend(&stores, "stores");
+        rig.mount_from_host(&built, "built");
+        rig.mount_from_host(&stores, "stores");
         rig.sh_as_root("ln -s ~/built/sandbox-door ~/stores/duckdb_cli/duckdb /mnt/bin", "").ok();
         rig.write("data/people.csv", PEOPLE);
         rig.rules(RULES);

@@ -32,7 +32,7 @@ fn test_names_the_deciding_rule_and_exits_0_or_1() {
             assert_eq!(output.status, status, "{output:?}");
             assert_has!(output.stdout, words);
         }
-        assert_eq!(rig.questions(), [""; 0]);
+        assert_eq!(rig.dns_queries(), [""; 0]);
     });
 }
 
@@ -163,7 +163,7 @@ fn no_dots_link_glob_url_or_table_function_gets_round_the_rules() {
             listed["entries"].as_array().unwrap().iter().map(|entry| &entry["path"]),
         );
         assert_eq!(paths, ["data/a", "data/hard.txt", "data/people.csv"]);
-        assert!(rig.http.headers("host").is_empty() && rig.questions().is_empty());
+        assert!(rig.http.headers("host").is_empty() && rig.dns_queries().is_empty());
     });
 }
 

@@ -48,7 +48,7 @@ impl Minio {
 
     /// Starts an empty server on port 9000.
     pub fn start(&self, rig: &Rig) {
-        rig.lend(&self.0, "conda");
+        rig.mount_from_host(&self.0, "conda");
         rig.sh(
             "MINIO_ROOT_USER=made-up-id MINIO_ROOT_PASSWORD=$TOKEN MINIO_UPDATE=off MINIO_BROWSER=off \
                  ~/conda/bin/minio server --address 127.0.0.1:9000 ~/minio > ~/minio.log 2>&1 &
@@ -81,7 +81,7 @@ fn exercise(rig: &Rig, start: &str, root: &str) {
     for path in ["%50rivate.csv", "%2e%2e/top.csv", "none.csv"] {
         assert_has!(refusal(ask(query(&format!("select * from 'r/{path}'")))), "nothing is there");
     }
-    assert_eq!(rig.questions(), [""; 0]);
+    assert_eq!(rig.dns_queries(), [""; 0]);
 }
 
 #[test]

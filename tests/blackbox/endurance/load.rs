@@ -93,11 +93,11 @@ stage("done")"#
         let code = format!(
             "assert all(look_up(f'n{{number}}.example.org') for number in range({all}))\nstage('done')"
         );
-        let (run, asked) = (harness.start(FLAGS, &code), harness.rig.questions().len());
+        let (run, asked) = (harness.start(FLAGS, &code), harness.rig.dns_queries().len());
         let peak = run.at_stage("done", || run.peak_memory());
         run.finish().ok();
         assert_eq!(
-            (harness.counts().blocked_for("dns: "), harness.rig.questions().len()),
+            (harness.counts().blocked_for("dns: "), harness.rig.dns_queries().len()),
             (all, asked)
         );
         harness.report(format!("{all} unlisted names, each logged: {peak:.0} MiB"));

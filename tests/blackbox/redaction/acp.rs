@@ -13,7 +13,7 @@ const MODULES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/agents/node_modules
 fn converse(version: u8, kinds: usize) {
     let modules = File::open(MODULES).expect("scripts/install-agents installs the SDK");
     with_rig(|rig| {
-        rig.lend(&modules, "project/node_modules");
+        rig.mount_from_host(&modules, "project/node_modules");
         rig.write("agent.mjs", include_str!("agent.mjs"));
         rig.write("client.mjs", include_str!("client.mjs"));
         // The pattern matches ids too.

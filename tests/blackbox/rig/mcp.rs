@@ -16,7 +16,7 @@ pub const ERAS: [&str; 2] = ["earlier", "current"];
 pub fn with_sdk(test: impl FnOnce(&Rig)) {
     let packages = File::open(PACKAGES).expect("scripts/install-mcp-sdk installs the SDK");
     with_rig(|rig| {
-        rig.lend(&packages, "mcp/node_modules");
+        rig.mount_from_host(&packages, "mcp/node_modules");
         rig.write("../mcp/server.mjs", include_str!("../mcp/server.mjs"));
         rig.write("../mcp/client.mjs", include_str!("../mcp/client.mjs"));
         rig.write("../mcp-tls.pem", rig.authority.issue("mcp.example.com"));

@@ -33,7 +33,7 @@
 //! test's own CA. `routes.rs` lists what that server answers, and `dns.rs` the few special names.
 //!
 //! **The time limit** is [`DEFAULT_TIME_LIMIT`], unless the test uses [`with_rig_within`]. A test
-//! that passes it fails with its last scripts and their output, and its processes are killed. On a
+//! that exceeds it fails with its last scripts and their output, and its processes are killed. On a
 //! slow machine, `TEST_TIME_FACTOR=3` triples every test's limit.
 //!
 //! **Code before `with_rig` runs twice**, as the rig starts the test again in a second process. Use
@@ -164,7 +164,7 @@ impl Rig {
     }
 
     /// The names that the host's DNS server has been asked for.
-    pub fn questions(&self) -> Vec<String> {
+    pub fn dns_queries(&self) -> Vec<String> {
         self.dns_queries.lock().unwrap().clone()
     }
 
@@ -217,7 +217,7 @@ impl Rig {
 
     /// Mounts a directory from outside the rig at `path`, which is relative to [`HOME`]. Open the
     /// directory before calling [`with_rig`].
-    pub fn lend(&self, directory: &File, path: &str) {
+    pub fn mount_from_host(&self, directory: &File, path: &str) {
         self.sh(&format!("mkdir -p ~/{path}")).ok();
         bind_open_file(directory, &format!("{HOME}/{path}"));
     }

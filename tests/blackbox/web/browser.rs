@@ -15,8 +15,8 @@ pub fn prepared(script: &str) -> impl FnOnce(&Rig) {
         .expect("scripts/install-page-tools installs Playwright");
     let scripts = File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/blackbox/web")).unwrap();
     move |rig| {
-        rig.lend(&tools, "node_modules");
-        rig.lend(&scripts, "scripts");
+        rig.mount_from_host(&tools, "node_modules");
+        rig.mount_from_host(&scripts, "scripts");
         assert_eq!(rig.sh(&format!("node ~/scripts/{script}.mjs")).ok(), "passed");
     }
 }

@@ -102,7 +102,7 @@ async fn check_and_add_headers(request: Request, next: Next) -> Response {
         headers.insert(name, value(text));
     }
     // A page has its own Content Security Policy, and any other response gets the strictest. Browsers
-    // enforce every such header, so the second one forbids framing for both.
+    // enforce every such header, so the extra header forbids framing on every response.
     headers.entry(CONTENT_SECURITY_POLICY).or_insert(value("default-src 'none'"));
     headers.append(CONTENT_SECURITY_POLICY, value("frame-ancestors 'none'"));
     response

@@ -1,19 +1,21 @@
 //! Reads and writes git's config format, with `gix-config`. Includes are not followed here.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use common::paths;
 use gix_config::File;
-use gix_config::file::Metadata;
+use gix_config::parse::{EventRef, Events};
+use gix_config::value::normalize;
 
 const MAX_FILE_MEGABYTES: u64 = 1;
-const CONFLICT_MARKERS: [&[u8]; 4] = [b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>"];
 
 /// One `key = value` line.
 pub struct Setting {
     /// In lower case.
-    pub section: String,
-    pub subsection: Option<String>,
+    pub section: Rc<str>,
+    /// Shared by the settings of a section, so that a long name costs its memory only once.
+    pub subsection: Option<Rc<str>>,
     /// In lower case.
     pub key: String,
     /// With quotes and escapes resolved. A key with no `=` has the value `true`.
@@ -22,19 +24,34 @@ pub struct Setting {
 
 /// Returns the settings in the order of the file, or `None` if it is not valid.
 pub fn parse(bytes: &[u8]) -> Option<Vec<Setting>> {
-    let file = File::from_bytes_no_includes(bytes, Metadata::api(), Default::default()).ok()?;
-    let mut settings = Vec::new();
-    for section in file.sections() {
-        let header = section.header();
-        for (key, value) in section.body() {
-            let has_no_value =
-                value.is_empty() && section.body().value_implicit(&key) == Some(None);
-            settings.push(Setting {
-                section: header.name().to_string().to_lowercase(),
-                subsection: header.subsection_name().map(ToString::to_string),
-                key: key.to_lowercase(),
-                value: if has_no_value { "true".into() } else { value.to_string() },
-            });
+    // git takes a carriage return that ends no line for white space, where gix-config refuses it.
+    let is_stray = |at: usize| bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
+    let bytes =
+        Vec::from_iter((0..bytes.len()).map(|at| if is_stray(at) { b' ' } else { bytes[at] }));
+    // This reads events, because `File` takes quadratic time to tell `key` from `key =`.
+    let (mut section, mut subsection) = (Rc::<str>::from(""), None);
+    let (mut key, mut value, mut settings) = (String::new(), None::<Vec<u8>>, Vec::new());
+    for event in Events::from_bytes(&bytes, None).ok()?.iter() {
+        match event {
+            EventRef::SectionHeader { name, subsection_name, .. } => {
+                section = name.to_string().to_lowercase().into();
+                subsection = subsection_name.map(|name| name.to_string().into());
+            }
+            EventRef::SectionValueName(name) => key = name.to_string().to_lowercase(),
+            EventRef::KeyValueSeparator => value = Some(Vec::new()),
+            EventRef::ValueNotDone(part) => value.get_or_insert_default().extend_from_slice(part),
+            EventRef::Value(last) | EventRef::ValueDone(last) => {
+                let value = value.take().map_or("true".into(), |start| {
+                    normalize(&[&start[..], last].concat()).to_string()
+                });
+                settings.push(Setting {
+                    section: section.clone(),
+                    subsection: subsection.clone(),
+                    key: std::mem::take(&mut key),
+                    value,
+                });
+            }
+            EventRef::Comment { .. } | EventRef::Newline(_) | EventRef::Whitespace(_) => {}
         }
     }
     Some(settings)
@@ -44,7 +61,7 @@ pub fn parse(bytes: &[u8]) -> Option<Vec<Setting>> {
 pub fn write(settings: &[Setting]) -> Option<String> {
     let mut file = File::default();
     for Setting { section, subsection, key, value } in settings {
-        file.new_section(section, subsection.clone().map(Into::into))
+        file.new_section(section, subsection.as_deref().map(Into::into))
             .ok()?
             .push(key, value.as_str())
             .ok()?;
@@ -57,13 +74,18 @@ pub fn values(file: &Path, section: &str, key: &str) -> Vec<String> {
     select(&paths::read(file, MAX_FILE_MEGABYTES).unwrap_or_default(), section, key)
 }
 
-/// The paths in a `.gitmodules` file. In a merge conflict, those of both sides count.
-pub fn submodule_paths(file: &Path) -> Vec<String> {
+/// Every value that `section.key` may have, for finding what must be protected.
+///
+/// The command can write such a file, and must not be able to hide a value behind an error. So in a
+/// file that is not valid, such as one with a merge conflict, each line is read by itself.
+pub fn possible_values(file: &Path, section: &str, key: &str) -> Vec<String> {
     let bytes = paths::read(file, MAX_FILE_MEGABYTES).unwrap_or_default();
-    let lines = bytes.split_inclusive(|&byte| byte == b'\n');
-    let lines =
-        lines.filter(|line| !CONFLICT_MARKERS.iter().any(|marker| line.starts_with(marker)));
-    select(&Vec::from_iter(lines).concat(), "submodule", "path")
+    if let Some(settings) = parse(&bytes) {
+        return values_in(settings, section, key);
+    }
+    let header = format!("[{section}]\n");
+    let read_line = |line: &[u8]| select(&[header.as_bytes(), line].concat(), section, key);
+    bytes.split_inclusive(|&byte| byte == b'\n').flat_map(read_line).collect()
 }
 
 /// Whether git takes a value for true.
@@ -72,9 +94,13 @@ pub fn is_true(value: &str) -> bool {
 }
 
 fn select(bytes: &[u8], section: &str, key: &str) -> Vec<String> {
-    let settings = parse(bytes).unwrap_or_default().into_iter();
+    values_in(parse(bytes).unwrap_or_default(), section, key)
+}
+
+fn values_in(settings: Vec<Setting>, section: &str, key: &str) -> Vec<String> {
     settings
-        .filter(|setting| setting.section == section && setting.key == key)
+        .into_iter()
+        .filter(|setting| *setting.section == *section && setting.key == key)
         .map(|setting| setting.value)
         .collect()
 }
@@ -95,7 +121,7 @@ mod tests {
     #[test]
     fn a_written_value_cannot_add_a_setting() {
         let value = " a\n[core]\n\thooksPath = \"x\" # \\".to_owned();
-        let subsection = Some("gitdir:~/a \"b\"/".to_owned());
+        let subsection = Some(Rc::from("gitdir:~/a \"b\"/"));
         let setting = Setting {
             section: "includeif".into(),
             subsection: subsection.clone(),
@@ -109,10 +135,29 @@ mod tests {
     }
 
     #[test]
-    fn both_sides_of_a_conflict_name_submodules() {
+    fn a_key_with_no_value_is_true_and_an_empty_value_is_empty() {
+        assert_eq!(
+            select(b"[a]\nk\nk =\nk \nk = \"\"\nk", "a", "k"),
+            ["true", "", "true", "", "true"]
+        );
+    }
+
+    #[test]
+    fn no_damage_to_other_lines_hides_a_value() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let text = "<<<<<<< HEAD\n[submodule \"a\"]\n\tpath = a\n=======\n[submodule \"b\"]\n\tpath = b\n>>>>>>> other\n";
-        std::fs::write(&file, text).unwrap();
-        assert_eq!(submodule_paths(&file.path().canonicalize().unwrap()), ["a", "b"]);
+        for (text, expected) in [
+            (
+                "<<<<<<< HEAD\n[submodule \"a\"]\n\tpath = a\n=======\n[submodule \"b\"] path = b\n>>>>>>> other\n",
+                &["a", "b"][..],
+            ),
+            ("[submodule \"a\"]\n\tpath = a\n\r\r\n", &["a"]),
+            ("[submodule \"a\"]\r\r\n\tpath = a\r\r\n", &["a"]),
+            ("[submodule \"a\"]\n\tpath = a\r \n[submodule \"b\"]\r\tpath = b", &["a", "b"]),
+            ("[submodule \"a\"]\n\tpath = a\n[submodule \"b\"]\n\turl = ..\\repos\\x\n", &["a"]),
+        ] {
+            std::fs::write(&file, text).unwrap();
+            let paths = possible_values(&file.path().canonicalize().unwrap(), "submodule", "path");
+            assert_eq!(paths, expected, "{text:?}");
+        }
     }
 }

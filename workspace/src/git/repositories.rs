@@ -31,7 +31,7 @@ pub struct Repositories {
 struct Search<'a> {
     view: &'a View,
     found: Repositories,
-    /// What has been searched. Repositories can name each other in a circle.
+    /// What has been searched. Repositories can name each other in a cycle.
     seen: BTreeSet<PathBuf>,
 }
 
@@ -78,7 +78,7 @@ impl Search<'_> {
                 self.found.forbidden.insert(head);
             }
         }
-        config::submodule_paths(&checkout.join(".gitmodules"))
+        config::possible_values(&checkout.join(".gitmodules"), "submodule", "path")
             .iter()
             .try_for_each(|path| self.search_checkout(&checkout.join(path), depth))
     }
@@ -93,7 +93,7 @@ impl Search<'_> {
             return Err(GitError::StrayCommondir(redirect));
         }
         self.protect(directory, &["config", "config.worktree", "hooks", "commondir"]);
-        for checkout in config::values(&directory.join("config"), "core", "worktree") {
+        for checkout in config::possible_values(&directory.join("config"), "core", "worktree") {
             self.search_checkout(&directory.join(checkout), depth)?;
         }
         for metadata in subdirectories(&directory.join("worktrees"))? {

@@ -1,8 +1,9 @@
 //! Finds out whether an agent, run outside, would send a key to some other server than its provider's.
 //!
-//! Such a key is probably a gateway's, and must not go to the provider. Each agent's module reads
+//! Such a key probably belongs to a proxy for models, and must not go to the provider.
+//! Each agent's module reads
 //! the variables, files and arguments that the agent itself reads. Which of two settings would win
-//! does not matter here: either one keeps the key out.
+//! does not matter here: with either one, the run does not get the key.
 
 mod aider;
 mod claude;

@@ -1,7 +1,7 @@
 //! HTTP/1.1, HTTP/2 and WebSocket, in plain text or inside intercepted TLS.
 //!
 //! `plain` and `tls` are the two protocols. Each starts a `session`, which `server` serves with
-//! hyper. `router` picks who answers a request, and `pipeline` is the way of a request to its
+//! hyper. `router` picks who answers a request, and `pipeline` takes a request to its
 //! origin.
 
 mod error_page;

@@ -1,4 +1,4 @@
-//! The way of one HTTP request to its origin, and of the response back. Read [`forward`] first.
+//! The path of one HTTP request to its origin, and of the response back. Read [`forward`] first.
 
 use std::sync::Arc;
 
@@ -162,8 +162,13 @@ impl<'a> PendingRequest<'a> {
         let Self { session, mut head, call, authority, upgrade, unlogged } = self;
         let permit = Arc::new(session.destination.permit(unlogged.take(&call), grant)?);
         let body = body.into_payload(&mut head, &call, permit.clone());
-        let outgoing =
-            OutgoingRequest { transport, authority, head, body, is_metered: call.is_metered() };
+        let outgoing = OutgoingRequest {
+            transport,
+            authority,
+            head,
+            body,
+            uses_limited_secret: call.uses_limited_secret(),
+        };
         Ok((Exchange { session, permit, call, upgrade }, outgoing))
     }
 
@@ -221,7 +226,7 @@ impl UnloggedEvent<'_> {
     fn take(mut self, call: &Call) -> Network {
         self.is_taken = true;
         let event = std::mem::take(&mut self.event);
-        Network { secrets: call.swapped(), unswapped: call.unswapped(), ..event }
+        Network { secrets: call.secret_names(), unswapped: call.unswapped(), ..event }
     }
 }
 

@@ -80,7 +80,7 @@ fn echo(head: &Parts, authority: &str, body: &[u8], call: &Call) -> Response<Pay
             response.headers_mut().insert(header, value);
         }
     };
-    list_secrets("x-sandbox-swapped", call.swapped());
+    list_secrets("x-sandbox-swapped", call.secret_names());
     list_secrets("x-sandbox-unswapped", call.unswapped());
     response
 }

@@ -63,7 +63,7 @@ impl RequestBody {
             BodyNeed::Whole => {
                 Self::read_whole(memory, upload, MAX_HELD_BYTES, BodyKind::Signed).await
             }
-            BodyNeed::WholeToCheck | BodyNeed::NewLength if fits(MAX_HELD_BYTES) => {
+            BodyNeed::WholeToCheck | BodyNeed::WholeToResize if fits(MAX_HELD_BYTES) => {
                 Self::read_whole(memory, upload, MAX_HELD_BYTES, BodyKind::Rewritten).await
             }
             BodyNeed::WholeToCheck if length.is_none() => Self::read_prefix(memory, upload).await,

@@ -14,7 +14,7 @@ use super::{internal, pipeline, rehearsal};
 use crate::error::{Failure, Refusal, RequestRefusal};
 use crate::limits::{MAX_HEAD_BYTES, RequestSlot};
 use crate::message::{Meter, Payload, Upload};
-use crate::protocol::connection::Verdict;
+use crate::protocol::connection::ConnectionVerdict;
 
 /// About the memory that a request takes, apart from its head and its body.
 const REQUEST_BYTES: usize = 24 << 10;
@@ -72,8 +72,8 @@ async fn route(
     };
     let host = &session.target().host;
     match (&session.verdict, over_limit) {
-        (Verdict::Failed(failure), _) => Err(failure.clone()),
-        (Verdict::Refused(refusal), _) => {
+        (ConnectionVerdict::Failed(failure), _) => Err(failure.clone()),
+        (ConnectionVerdict::Refused(refusal), _) => {
             Err(Box::pin(pipeline::refuse(session, event, request, refusal.clone())).await)
         }
         (_, Some(refusal)) => {

@@ -15,7 +15,7 @@ use super::router;
 use super::session::Session;
 use crate::error::{Cause, ConnectionRefusal};
 use crate::limits::{HANDSHAKE_TIMEOUT, MAX_HEAD_BYTES, MAX_HEADERS, UPLOAD_WINDOW_BYTES};
-use crate::shutdown::rarely;
+use crate::shutdown::with_own_waker;
 
 /// For a request's head over HTTP/1.1, which includes the idle time before it. A body has no limit.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(900);
@@ -63,7 +63,7 @@ pub(super) async fn serve_http2(
 async fn run(session: &Session, connection: impl Future<Output = hyper::Result<()>>) {
     let fault = tokio::select! {
         result = connection => result.err().and_then(|error| protocol_fault(session, error)),
-        () = rarely(must_close(session)) => None,
+        () = with_own_waker(must_close(session)) => None,
     };
     session.log_close(session.scheme.as_str(), fault);
 }
@@ -77,7 +77,7 @@ async fn must_close(session: &Session) {
     };
     tokio::select! {
         () = run_ended => {}
-        () = session.withdrawn() => {}
+        () = session.wait_until_disallowed() => {}
         // A refusal must reach the log even if no request ever comes.
         () = sleep(HANDSHAKE_TIMEOUT), if !session.verdict.admits_requests() => {}
     }

@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::error::{ConnectionRefusal, Refusal};
 use crate::limits::{ConnectionSlot, MemoryAccount, MemoryShare};
 use crate::message::ReadAhead;
-use crate::protocol::connection::{Connection, Verdict};
+use crate::protocol::connection::{Connection, ConnectionVerdict};
 use crate::protocol::destination::Destination;
 
 /// About the memory that an idle HTTP connection takes.
@@ -27,7 +27,7 @@ pub(crate) enum Scheme {
 pub(crate) struct Session {
     pub(super) destination: Destination,
     pub(super) scheme: Scheme,
-    pub(super) verdict: Verdict,
+    pub(super) verdict: ConnectionVerdict,
     pub(super) read_ahead: ReadAhead,
     had_request: AtomicBool,
     slot: ConnectionSlot,
@@ -47,7 +47,7 @@ impl Session {
     pub fn new(
         destination: Destination,
         scheme: Scheme,
-        verdict: Verdict,
+        verdict: ConnectionVerdict,
         slot: ConnectionSlot,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -98,9 +98,9 @@ impl Session {
     }
 
     /// Waits until a change of policy or an eviction ends the connection. Either one is logged.
-    pub(super) async fn withdrawn(&self) {
+    pub(super) async fn wait_until_disallowed(&self) {
         tokio::select! {
-            refusal = self.destination.withdrawn(), if !self.target().host.is_gateway() => {
+            refusal = self.destination.wait_until_disallowed(), if !self.target().host.is_gateway() => {
                 self.destination.block(self.scheme.as_str(), &refusal);
             }
             _ = self.account().evicted() => {}
@@ -111,8 +111,8 @@ impl Session {
     /// client broke the protocol, if it did.
     pub(super) fn log_close(&self, protocol: &str, fault: Option<ConnectionRefusal>) {
         let refusal = match (&self.verdict, fault) {
-            (Verdict::Refused(refusal), _) if !self.had_request() => refusal.clone(),
-            (Verdict::AskPerRequest(refusal), fault) if !self.had_request() => {
+            (ConnectionVerdict::Refused(refusal), _) if !self.had_request() => refusal.clone(),
+            (ConnectionVerdict::AskPerRequest(refusal), fault) if !self.had_request() => {
                 self.context().approvals.stop_intercepting(self.target());
                 let cause = fault.unwrap_or(ConnectionRefusal::NoRequest);
                 Refusal::NoRequestToAskAbout { cause, unapproved: Box::new(refusal.clone()) }

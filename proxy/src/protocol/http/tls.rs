@@ -29,8 +29,8 @@ impl Protocol for InterceptedTls {
     }
 
     fn serve(&self, connection: Box<Connection>) -> BoxFuture<'static, Unserved> {
-        // The two differ only if the connection is refused. The client must still accept the
-        // certificate, or it would never see the refusal.
+        // The SNI name differs from the target only on a refused connection. The client must still
+        // accept the certificate, or it would never see the refusal.
         let name = server_name(&connection).unwrap_or(connection.destination.target.host.clone());
         let (client, session) = Session::take_over(*connection, Scheme::Https);
         Box::pin(async move {

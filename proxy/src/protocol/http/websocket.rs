@@ -40,7 +40,7 @@ pub(super) fn spawn(
         let _delivery = delivery;
         tokio::select! {
             () = carry(permit, upgrades, call, scrubber) => {}
-            () = session.withdrawn() => {}
+            () = session.wait_until_disallowed() => {}
         }
     });
 }

@@ -104,17 +104,18 @@ impl HeldResponse<'_> {
         let can_search_stream = !decoder
             .as_ref()
             .is_some_and(|decoder| decoder.is_stacked() && decoder.works_in_blocks());
-        let late_secret_paths = &self.context.late_secret_paths;
+        let paths_with_late_match = &self.context.paths_with_late_match;
         let path = (self.call.request().target.clone(), self.call.request().path.clone());
         let may_pass_unchanged = !search.has_found_value()
-            && (is_whole || can_search_stream && !late_secret_paths.contains(&path));
+            && (is_whole || can_search_stream && !paths_with_late_match.contains(&path));
         if may_pass_unchanged {
             if !is_whole && is_compressed_on_the_fly(self.head) {
-                // The length would show how much of a secret further on a guess has got right.
+                // The compressed length would reveal whether text that the client chose matches a
+                // secret later in the body, as in the BREACH attack.
                 self.head.headers.remove(CONTENT_LENGTH);
             }
-            let late_secret_paths = late_secret_paths.clone();
-            let on_late_value = move || late_secret_paths.insert(path);
+            let paths_with_late_match = paths_with_late_match.clone();
+            let on_late_value = move || paths_with_late_match.insert(path);
             let download =
                 CompressedDownload::new(self.source, search, self.scrubber, on_late_value);
             return Ok(Payload::produced_by(download));

@@ -13,7 +13,8 @@ use crate::compression::{DecodeError, Decoder};
 /// The end of each chunk is decoded separately. If the chunk's content ends in what could be the
 /// start of a value, only this many compressed bytes then have to wait.
 const TAIL_LEN: usize = 256;
-/// Compressed bytes often end in this many characters of a value by chance.
+/// Compressed bytes often end in the first few characters of a value by chance. A match up to this
+/// length is passed on when the response pauses, and is not held back.
 const MAX_CHANCE_MATCH_LEN: usize = 3;
 
 /// How much of the compressed stream the body has.

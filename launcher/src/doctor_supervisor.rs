@@ -1,9 +1,9 @@
 //! The supervisor's side of `sandbox doctor`: finds out which layers work on this machine.
 
+use crate::doctor_init::{Finding, Subsystem, describe_landlock};
 use crate::landlock_rules;
 use crate::plan::{Network, Plan};
 use crate::sandbox::Sandbox;
-use crate::trial::{Finding, Subsystem, describe_landlock};
 
 /// Tries each subsystem in a sandbox that runs no command. A subsystem that could not be tried, for
 /// lack of namespaces, has no finding.

@@ -21,7 +21,7 @@ const EXTRA_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// Returns the command with the argument that tells its agent of the servers. Also returns a
 /// warning for each agent that needs such an argument, and is not the command itself.
-pub fn with_servers(policy: &Policy, command: &[OsString]) -> (Vec<OsString>, Vec<Warning>) {
+pub fn add_to_command(policy: &Policy, command: &[OsString]) -> (Vec<OsString>, Vec<Warning>) {
     let (mut words, mut warnings) = (command.to_vec(), Vec::new());
     let agent = agent_in(command);
     for (name, offer) in offers(policy) {

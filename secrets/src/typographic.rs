@@ -5,12 +5,12 @@ use std::fmt;
 /// A typographic character, such as a curly quote, that was found in a value. `Display` gives its
 /// kind and its code point, and nothing else of the value.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Typeset {
+pub struct TypographicChar {
     character: char,
     kind: &'static str,
 }
 
-impl Typeset {
+impl TypographicChar {
     /// Returns the first typographic character in `text`.
     pub(crate) fn find(text: &str) -> Option<Self> {
         text.chars().find_map(|character| Some(Self { character, kind: kind(character)? }))
@@ -38,7 +38,7 @@ fn kind(character: char) -> Option<&'static str> {
     })
 }
 
-impl fmt::Display for Typeset {
+impl fmt::Display for TypographicChar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (U+{:04X})", self.kind, u32::from(self.character))
     }
