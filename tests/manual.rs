@@ -31,6 +31,7 @@ fn every_message_under_troubleshooting_is_in_the_source() {
         "src",
         "runtime",
         "approvals",
+        "gateway",
         "proxy",
         "workspace",
         "policy",
