@@ -217,3 +217,22 @@ send("PATCH", "/keep", {"body": f"Inside, the variable is {token}."})"#;
         assert_eq!(rig.https.received().concat().matches(PLACEHOLDER).count(), 4);
     });
 }
+
+#[test]
+fn no_unsearched_byte_of_a_response_that_cannot_be_decompressed_is_passed_on() {
+    with_rig(|rig| {
+        rig.write("../served/empty", "");
+        // An invalid deflate block follows the one with the key, and the error hides that block's content.
+        let make = r#"python3 -c '
+import os, sys, zlib
+stream = zlib.compressobj(wbits=31)
+start = stream.compress(os.environ["TOKEN"].encode()) + stream.flush(zlib.Z_SYNC_FLUSH)
+sys.stdout.buffer.write(start + b"\xff" * 600)' > ../served/broken"#;
+        rig.sh(make).ok();
+        let fetch = "curl -s -H \"authorization: $TOKEN\" \
+            'https://api.example.com/served/broken?content-encoding=gzip' | wc -c";
+        let output = rig.run(SECRET, fetch);
+        assert_has!(output.stderr, "the compressed response cannot be read");
+        assert_eq!(output.ok(), "0");
+    });
+}

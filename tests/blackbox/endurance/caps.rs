@@ -114,7 +114,8 @@ fn decompression_has_a_cap_for_all_responses_together() {
         harness.rig.sh(make).ok();
         let mut codings = vec![("br", 1000, 31)];
         if harness.is_full_size() {
-            codings.push(("zstd", 9_000_000, 60));
+            // The file ends within a block, so the proxy can be sure of its first byte only.
+            codings.push(("zstd", 1, 53));
         }
         for (coding, length, max) in codings {
             let code = format!(
@@ -125,7 +126,7 @@ def start() -> http.client.HTTPResponse | None:
     response = http.client.HTTPResponse(connection)
     response.begin()
     with contextlib.suppress(http.client.IncompleteRead, ConnectionError):
-        return response if len(response.read({length})) == {length} else None
+        return response if response.status == 200 and len(response.read({length})) == {length} else None
 held = list(filter(None, (start() for _ in range(100))))
 print(len(held), get(intercepted())[0])
 stage("full")

@@ -36,6 +36,8 @@ pub(super) struct CompressedSearch {
     /// True if no byte has come since the last pause.
     has_paused: bool,
     unreleased: BytesMut,
+    /// How many compressed bytes have been released, and how many have been given to the decoder.
+    released_len: u64,
     compressed_len: u64,
     content_len: u64,
     checkpoints: VecDeque<Checkpoint>,
@@ -60,6 +62,7 @@ impl CompressedSearch {
             raw_scrubber: call.scrubber()?,
             has_paused: false,
             unreleased: BytesMut::new(),
+            released_len: 0,
             compressed_len: 0,
             content_len: 0,
             checkpoints: VecDeque::new(),
@@ -142,8 +145,11 @@ impl CompressedSearch {
             held if self.has_paused && held <= MAX_CHANCE_MATCH_LEN => 0,
             held => held,
         };
-        let held = raw_held.max((self.compressed_len - self.clean_len) as usize);
-        self.unreleased.split_to(self.unreleased.len().saturating_sub(held)).freeze()
+        // This counts from the start, because after an error the decoder has not had the last bytes.
+        let clean = (self.clean_len - self.released_len) as usize;
+        let length = clean.min(self.unreleased.len().saturating_sub(raw_held));
+        self.released_len += length as u64;
+        self.unreleased.split_to(length).freeze()
     }
 
     fn add_checkpoint(&mut self, compressed_len: u64) {
