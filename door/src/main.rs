@@ -198,7 +198,9 @@ async fn serve_gateway() -> Result<()> {
     let Handover { parent, run, path, text, closed, .. } = serde_json::from_str::<Handover>(&line)
         .ok()
         .filter(|handover| handover.v == HANDOVER_VERSION)
-        .context("sandbox-door and sandbox have different versions: install both from one release")?;
+        .context(
+            "sandbox-door and sandbox have different versions: install both from one release",
+        )?;
     // The signal never comes if the run had ended before `set_pdeathsig` was called.
     ensure!(std::os::unix::process::parent_id() == parent, "the run has ended");
     let door = Door::new(RulesFile { path, text, private_paths: closed }, run)?;

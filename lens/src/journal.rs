@@ -49,7 +49,7 @@ impl BlockReason for netpolicy::Refusal {
     }
 }
 
-/// Why a call that the policy allows is blocked because it could not be logged.
+/// Why an allowed call could not be logged. Such a call is blocked.
 #[derive(Clone, Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum LogRefusal {
@@ -77,7 +77,7 @@ pub struct Tally {
     pub learned: u64,
     /// How often each kind of call was blocked.
     pub calls: BTreeMap<BlockedCall, u64>,
-    /// For each `host:port` whose allowed requests got a 502 or were broken off, the first cause.
+    /// For each `host:port` to which an allowed call failed or was broken off, the first cause.
     pub failures: BTreeMap<String, String>,
     /// For each request, as in `GET example.org:443/a`, how many responses had a secret scrubbed.
     pub scrubbed: BTreeMap<String, u64>,

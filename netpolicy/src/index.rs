@@ -36,7 +36,7 @@ pub struct RuleIndexes {
 }
 
 impl RuleIndex {
-    /// RuleIndexes `items`, which must not change while the index is in use.
+    /// Indexes `items`, which must not change while the index is in use.
     pub fn new(items: &[impl AsRef<Pattern>]) -> Self {
         let mut index = Self { list_identity: identity(items), ..Self::default() };
         for (position, pattern) in items.iter().map(AsRef::as_ref).enumerate() {

@@ -55,7 +55,7 @@ pub enum Provenance<'a> {
 }
 
 impl Policy {
-    /// RuleIndexes the rules, and makes the policy immutable. To change it, edit a clone and index the
+    /// Indexes the rules, and makes the policy immutable. To change it, edit a clone and index the
     /// clone. Without indexes, each decision tries every rule.
     pub fn into_indexed(mut self) -> Arc<Self> {
         let (allow, deny) = (RuleIndex::new(&self.allow), RuleIndex::new(&self.deny));

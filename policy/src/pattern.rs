@@ -8,6 +8,13 @@ use globset::{GlobBuilder, GlobMatcher};
 
 use crate::project::Project;
 
+/// These limits keep an untrusted policy from costing much time or memory. Matching tries every way to
+/// share a path among the `**`, and each name with a wildcard compiles to a regular expression.
+const MAX_PATTERN_BYTES: usize = 1024;
+const MAX_DOUBLE_STARS: usize = 8;
+const MAX_BRACES: usize = 32;
+const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
+
 /// A pattern over absolute paths, with one [`Part`] for each name from `/` down.
 #[derive(Clone)]
 pub struct PathPattern(pub Vec<Part>);
@@ -39,6 +46,22 @@ pub enum PatternError {
     Comment,
     #[error("expected a pattern, such as *.pem")]
     Empty,
+    #[error(
+        "a pattern has at most {MAX_PATTERN_BYTES} bytes, {MAX_DOUBLE_STARS} of ** and {MAX_BRACES} of {{"
+    )]
+    TooComplex,
+}
+
+/// Checks a pattern against the limits, before it is parsed. Returns its cost, which is the number of
+/// its names that have a wildcard, and at least 1.
+pub(crate) fn cost(text: &str) -> Result<usize, PatternError> {
+    if text.len() > MAX_PATTERN_BYTES
+        || text.matches("**").count() > MAX_DOUBLE_STARS
+        || text.matches('{').count() > MAX_BRACES
+    {
+        return Err(PatternError::TooComplex);
+    }
+    Ok(text.split('/').filter(|name| name.contains(WILDCARDS)).count().max(1))
 }
 
 impl PathPattern {
@@ -60,7 +83,7 @@ impl PathPattern {
                     };
                 }
                 Component::Normal(_) if name == "**" => parts.push(Part::AnyDepth),
-                Component::Normal(_) if name.contains(['*', '?', '[', '{', '\\']) => {
+                Component::Normal(_) if name.contains(WILDCARDS) => {
                     // Within a name, ** is the same as *.
                     let glob = GlobBuilder::new(&name.replace("**", "*")).build()?;
                     parts.push(Part::Glob(glob.compile_matcher()));

@@ -179,7 +179,7 @@ impl RunSpec {
         Some(PolicyFile { path, is_named: self.policy.is_named })
     }
 
-    /// The command that hints name for adding a network rule, such as `sandbox allow`.
+    /// The command with which the user can add a network rule, such as `sandbox allow`.
     pub fn allow_command(&self) -> String {
         if let Some(server) = &self.policy.mcp_server_run {
             return format!("under [mcp.{}], add to allow:", server.name);

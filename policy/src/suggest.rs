@@ -30,6 +30,11 @@ pub struct Calls {
 }
 
 impl MissingRules {
+    /// Notes that the call whose event is number `seq` has ended, so no later event can block it.
+    pub fn end_call(&mut self, seq: u64) {
+        self.learned.remove(&seq);
+    }
+
     /// Counts the call whose event is number `seq`, unless the policy allows or denies it by now.
     pub fn count(&mut self, policy: &Policy, seq: u64, call: Network) {
         // A call that was let through can be blocked afterwards, when its name is resolved.

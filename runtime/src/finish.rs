@@ -78,7 +78,7 @@ pub enum RunError {
     NotVisible { program: PathBuf, directories: Vec<PathBuf> },
     /// `earlier` is the error that the run had already ended with, if any.
     #[error(
-        "{}moved files that git on the host might have run to {}\nread them, and remove them unless you made them",
+        "{}moved files that git on the host might have run; they are now {}\nread them, and remove them unless you made them",
         .earlier.as_ref().map(|error| format!("{error}\n")).unwrap_or_default(),
         Vec::from_iter(.moved.iter().map(|path| escape_path(path))).join(", ")
     )]

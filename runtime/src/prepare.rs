@@ -63,11 +63,11 @@ pub struct Launch {
     pub relay: Option<Relay>,
 }
 
-/// The CAs that programs inside trusted_cas, as PEM text.
+/// The CAs that programs inside trust, as PEM text.
 pub struct TrustedCas {
     /// Every trusted CA.
     pub bundle: String,
-    /// The CAs that the host does not trusted_cas: the run's own CA, and the policy's `ca_files`.
+    /// The CAs that the host does not trust: the run's own CA, and the policy's `ca_files`.
     pub added: String,
 }
 

@@ -53,6 +53,7 @@ pub fn from_log(
     let mut allow_command = spec.allow_command();
     lens::query::each_event(&log, |event| match event.body {
         Body::Network(call) => rules.count(spec.policy(), event.seq, call),
+        Body::Result(outcome) => rules.end_call(outcome.of),
         Body::Run(start) if start.phase == Phase::Start && !spec.policy().is_named => {
             allow_command = runs::allow_command(&start)
         }

@@ -197,3 +197,16 @@ fn the_supervisor_runs_no_git_and_leaves_nothing_in_the_tree() {
         .ok();
     });
 }
+
+#[test]
+fn a_submodule_stays_protected_however_often_it_is_named_up_to_the_limit() {
+    with_rig(|rig| {
+        rig.sh("git init -q; git init -q sub; ln -s sub link").ok();
+        let entries =
+            |count| format!("[submodule \"a\"]\r\r\n{}path = sub\n", "path = link\n".repeat(count));
+        rig.write(".gitmodules", entries(4999));
+        assert_eq!(rig.run("", "test -w sub/.git/config || echo protected").ok(), "protected");
+        rig.write(".gitmodules", entries(5000));
+        rig.run("", "true").refused("submodules to over 5000");
+    });
+}

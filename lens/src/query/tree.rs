@@ -15,7 +15,7 @@ pub struct Tree {
     /// Every program of the run, in the order that they started. Those to show are the ones that can
     /// be reached from `roots`.
     pub nodes: Vec<Node>,
-    /// RuleIndexes into `nodes` of the programs with no parent, latest first.
+    /// Indexes into `nodes` of the programs with no parent, latest first.
     pub roots: Vec<usize>,
 }
 
@@ -34,7 +34,7 @@ pub struct Node {
     pub tools: Counts,
     /// The program's file events.
     pub files: Counts,
-    /// RuleIndexes into [`Tree::nodes`] of the programs that this one started, latest first.
+    /// Indexes into [`Tree::nodes`] of the programs that this one started, latest first.
     pub children: Vec<usize>,
     seq: u64,
     parent: Option<usize>,

@@ -44,6 +44,12 @@ pub enum Fault {
     UnknownKey { name: String, known: Vec<String> },
     #[error("a name with dots needs quotes, as in \"a.b\" = ...")]
     DottedName,
+    #[error(
+        "hide and unhide have at most {0} patterns together, where each name with a wildcard counts as one"
+    )]
+    TooManyPathPatterns(usize),
+    #[error("[redact] has at most {0} patterns")]
+    TooManyRedactPatterns(usize),
     #[error("{name} must be {expected}")]
     WrongType { name: String, expected: String },
     #[error("{name} is {choices}")]

@@ -18,9 +18,11 @@ use crate::parse::{ParseError, parse_host_pattern, parse_rule};
 use crate::pattern::PathPattern;
 use crate::project::{PathError, Project};
 use crate::settings::decode;
-use crate::{presets, system};
+use crate::{pattern, presets, system};
 
 const MAX_FILE_MEGABYTES: u64 = 1;
+/// The most that all patterns of `hide` and `unhide` may [cost](pattern::cost) together.
+const MAX_PATTERN_COST: usize = 10_000;
 
 struct Reader<'a> {
     project: &'a Project,
@@ -32,6 +34,7 @@ struct Reader<'a> {
     done: Vec<PathBuf>,
     /// The data door's rules file.
     door: Option<Located<PathBuf>>,
+    pattern_cost: usize,
     policy: Policy,
 }
 
@@ -43,7 +46,7 @@ pub fn read(
     known: Files,
 ) -> Result<(Policy, Option<Located<PathBuf>>), FileError> {
     let (reading, done, policy) = (Vec::new(), Vec::new(), Policy::empty());
-    let mut reader = Reader { project, known, reading, done, door: None, policy };
+    let mut reader = Reader { project, known, reading, done, door: None, pattern_cost: 0, policy };
     let path = reader.fetch(path)?;
     reader.apply_file(&path)?;
     Ok((Policy { file: Some(path), ..reader.policy }, reader.door))
@@ -147,6 +150,12 @@ impl Reader<'_> {
                 policy.sockets.extend(system::ssh_agent().map(|path| file.at(entry).holding(path)));
             } else {
                 policy.sockets.push(file.convert(entry, path)?);
+            }
+        }
+        for text in hide.iter().chain(unhide) {
+            self.pattern_cost += file.convert(text, pattern::cost)?.value;
+            if self.pattern_cost > MAX_PATTERN_COST {
+                return Err(file.at(text).error(Fault::TooManyPathPatterns(MAX_PATTERN_COST)));
             }
         }
         // A pattern must pass the checks of a path too.

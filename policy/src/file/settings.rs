@@ -14,6 +14,9 @@ use super::format::{self, FileEvents, Output, Protocol, Unattended};
 use crate::model::{Approvals, LogSettings, OutputFormat, Policy, Redaction};
 use crate::parse::parse;
 
+/// Each pattern can compile to 2 MB, and a policy is read before it is trusted.
+const MAX_REDACT_PATTERNS: usize = 300;
+
 /// The longest timeout for an approval, and for a request to an MCP server.
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const MIN_LOG_BYTES: u64 = 1 << 20;
@@ -78,6 +81,9 @@ pub fn redact(
     for text in patterns {
         // A pattern may be a secret itself, so no error quotes it.
         let origin = file.at(text);
+        if redaction.rules.patterns.len() >= MAX_REDACT_PATTERNS {
+            return Err(origin.unquoted_error(Fault::TooManyRedactPatterns(MAX_REDACT_PATTERNS)));
+        }
         let pattern = parse(text.get()).map_err(|cause| origin.unquoted_error(cause.into()))?;
         redaction.rules.patterns.push(pattern);
         redaction.pattern_origins.push(origin);

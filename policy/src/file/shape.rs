@@ -40,6 +40,7 @@ const SYNONYMS: [(&[&str], &str); 15] = [
 
 /// No policy has keys this deep, so a file that has them is wrong at a key above them.
 const MAX_DEPTH: usize = 8;
+const MAX_SHOWN_KEY_LEN: usize = 100;
 
 /// A key that the file sets.
 pub struct Key {
@@ -103,11 +104,11 @@ pub fn diagnose<'a>(keys: &'a [Key], span: &Range<usize>) -> Option<(&'a Key, Fa
 fn unknown_key(name: &str, table: &Value) -> Fault {
     let known = table["properties"].as_object().into_iter().flat_map(|keys| keys.keys());
     let known = Vec::from_iter(known.cloned());
+    let name = shortened(name);
     let word = name.to_lowercase().replace('-', "_");
     let nearest = known.iter().map(|key| (strsim::damerau_levenshtein(key, &word), key)).min();
     let typo_of = nearest.filter(|(distance, key)| *distance <= key.len().div_ceil(4));
     let synonym_of = SYNONYMS.iter().find(|(words, _)| words.contains(&word.as_str()));
-    let name = name.into();
     match (typo_of, synonym_of) {
         (Some((_, key)), _) => Fault::MisspeltKey { name, meant: key.clone() },
         (None, Some((_, meant))) => Fault::MisspeltKey { name, meant: (*meant).into() },
@@ -116,7 +117,7 @@ fn unknown_key(name: &str, table: &Value) -> Fault {
 }
 
 fn wrong_type(name: &str, expected: &Value) -> Fault {
-    let name = name.into();
+    let name = shortened(name);
     if let Some(hint) = expected["errorMessage"].as_str() {
         Fault::WrongTypeWithHint { hint: hint.into() }
     } else if let Some(choices) = expected["enum"].as_array() {
@@ -124,6 +125,10 @@ fn wrong_type(name: &str, expected: &Value) -> Fault {
     } else {
         Fault::WrongType { name, expected: describe_type(expected) }
     }
+}
+
+fn shortened(name: &str) -> String {
+    common::text::truncate_chars(name.into(), MAX_SHOWN_KEY_LEN)
 }
 
 fn describe_type(schema: &Value) -> String {

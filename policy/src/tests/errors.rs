@@ -53,6 +53,24 @@ fn long_and_deep_keys_are_refused_without_being_copied() {
 }
 
 #[test]
+fn patterns_past_a_limit_are_refused_before_they_are_compiled() {
+    for pattern in
+        [format!("/{}x", "**/".repeat(9)), "?".repeat(500_000), "{".repeat(300) + &"}".repeat(300)]
+    {
+        for key in ["hide", "unhide"] {
+            let message = message(&format!("filesystem.{key} = ['{pattern}']"));
+            assert!(message.contains("a pattern has at most") && message.len() < 1000, "{message}");
+        }
+    }
+    let many = |count: usize, item: &str| format!("'{item}',").repeat(count);
+    assert!(
+        message(&format!("filesystem.hide = [{}]", many(5001, "?/?"))).contains("at most 10000")
+    );
+    assert!(message(&format!("redact.patterns = [{}]", many(301, "abc"))).contains("at most 300"));
+    assert!(message(&format!("{} = 1", "k".repeat(500_000))).len() < 1000);
+}
+
+#[test]
 fn an_unknown_key() {
     assert_eq!(
         message("[network]\nalow = []"),

@@ -24,10 +24,7 @@ pub struct Setting {
 
 /// Returns the settings in the order of the file, or `None` if it is not valid.
 pub fn parse(bytes: &[u8]) -> Option<Vec<Setting>> {
-    // git takes a carriage return that ends no line for white space, where gix-config refuses it.
-    let is_stray = |at: usize| bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
-    let bytes =
-        Vec::from_iter((0..bytes.len()).map(|at| if is_stray(at) { b' ' } else { bytes[at] }));
+    let bytes = blank_stray_carriage_returns(bytes);
     // This reads events, because `File` takes quadratic time to tell `key` from `key =`.
     let (mut section, mut subsection) = (Rc::<str>::from(""), None);
     let (mut key, mut value, mut settings) = (String::new(), None::<Vec<u8>>, Vec::new());
@@ -57,6 +54,21 @@ pub fn parse(bytes: &[u8]) -> Option<Vec<Setting>> {
     Some(settings)
 }
 
+/// Outside quotes, git takes a carriage return that ends no line for white space. gix-config refuses it.
+fn blank_stray_carriage_returns(bytes: &[u8]) -> Vec<u8> {
+    let (mut bytes, mut is_quoted, mut is_escaped) = (bytes.to_vec(), false, false);
+    for at in 0..bytes.len() {
+        match bytes[at] {
+            b'"' if !is_escaped => is_quoted = !is_quoted,
+            b'\n' if !is_escaped => is_quoted = false,
+            b'\r' if !is_quoted && bytes.get(at + 1) != Some(&b'\n') => bytes[at] = b' ',
+            _ => {}
+        }
+        is_escaped = bytes[at] == b'\\' && !is_escaped;
+    }
+    bytes
+}
+
 /// Writes settings as a config file.
 pub fn write(settings: &[Setting]) -> Option<String> {
     let mut file = File::default();
@@ -76,8 +88,8 @@ pub fn values(file: &Path, section: &str, key: &str) -> Vec<String> {
 
 /// Every value that `section.key` may have, for finding what must be protected.
 ///
-/// The command can write such a file, and must not be able to hide a value behind an error. So in a
-/// file that is not valid, such as one with a merge conflict, each line is read by itself.
+/// An error in one line, such as a merge conflict's marker, must not hide the other lines' values. So
+/// in a file that is not valid, each line is read by itself.
 pub fn possible_values(file: &Path, section: &str, key: &str) -> Vec<String> {
     let bytes = paths::read(file, MAX_FILE_MEGABYTES).unwrap_or_default();
     if let Some(settings) = parse(&bytes) {
@@ -115,6 +127,7 @@ mod tests {
         assert_eq!(select(text.as_bytes(), "user", "name"), ["A \"B\" # C"]);
         assert_eq!(select(text.as_bytes(), "commit", "gpgsign"), ["true"]);
         assert_eq!(select(text.as_bytes(), "core", "worktree"), ["../a b"]);
+        assert_eq!(select(b"[a]\r k = \"b\rc\"", "a", "k"), ["b\rc"]);
         assert!(select(text.as_bytes(), "other", "worktree").is_empty());
     }
 

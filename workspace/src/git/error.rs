@@ -20,6 +20,8 @@ pub enum GitError {
         escape_path(.0)
     )]
     StrayCommondir(PathBuf),
+    #[error("{} brings the number of submodules to over {max}: remove the entries that you did not add", escape_path(.file))]
+    TooManySubmodules { file: PathBuf, max: usize },
     #[error("cannot check {}: if it is there, remove it before you run git: {cause}", escape_path(.path))]
     SetAside { path: PathBuf, cause: io::Error },
 }

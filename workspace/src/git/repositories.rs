@@ -1,6 +1,8 @@
 //! Finds the files of a repository that git on the host would run, or take commands from.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use common::paths;
@@ -14,6 +16,8 @@ type Result<T> = std::result::Result<T, GitError>;
 
 /// How deep submodules, and the directories in their names, are followed.
 const MAX_DEPTH: usize = 16;
+/// How many entries all `.gitmodules` files may have together.
+const MAX_SUBMODULES: usize = 5000;
 /// A repository's own directories in which no submodule is sought: they are large, or are searched
 /// separately.
 const INTERNAL_DIRECTORIES: [&str; 6] = ["lfs", "logs", "modules", "objects", "refs", "worktrees"];
@@ -33,11 +37,13 @@ struct Search<'a> {
     found: Repositories,
     /// What has been searched. Repositories can name each other in a cycle.
     seen: BTreeSet<PathBuf>,
+    submodule_entries: usize,
 }
 
 impl Repositories {
     pub(crate) fn find(view: &View) -> Result<Self> {
-        let mut search = Search { view, found: Self::default(), seen: BTreeSet::new() };
+        let mut search =
+            Search { view, found: Self::default(), seen: BTreeSet::new(), submodule_entries: 0 };
         for top in &view.writable {
             check_readable(top)?;
             // `top` can look like a checkout and like a bare repository at once, because a repository
@@ -78,9 +84,24 @@ impl Search<'_> {
                 self.found.forbidden.insert(head);
             }
         }
-        config::possible_values(&checkout.join(".gitmodules"), "submodule", "path")
-            .iter()
-            .try_for_each(|path| self.search_checkout(&checkout.join(path), depth))
+        let (file, mut seen_inodes) = (checkout.join(".gitmodules"), BTreeSet::new());
+        for path in config::possible_values(&file, "submodule", "path") {
+            self.submodule_entries += 1;
+            if self.submodule_entries > MAX_SUBMODULES {
+                return Err(GitError::TooManySubmodules { file, max: MAX_SUBMODULES });
+            }
+            // Resolving a path through many links is slow, so the kernel first says if it is a new one.
+            let path = checkout.join(path);
+            let is_new = match path.metadata() {
+                Ok(found) => seen_inodes.insert((found.dev(), found.ino())),
+                // If it is merely unreadable, the search must say so.
+                Err(error) => error.kind() == ErrorKind::PermissionDenied,
+            };
+            if is_new {
+                self.search_checkout(&path, depth)?;
+            }
+        }
+        Ok(())
     }
 
     /// Searches a repository's own directory, with its linked worktrees and its submodules.
