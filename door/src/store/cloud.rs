@@ -92,7 +92,7 @@ impl CloudStore {
                 if let Some(name) = key.as_ref().strip_prefix(&folder)
                     && !name.contains('/')
                 {
-                    page.offer(rules, name, metadata);
+                    page.add_if_allowed(rules, name, metadata);
                 }
             }
             let is_last = listed.page_token.as_ref().is_none_or(String::is_empty);

@@ -77,7 +77,7 @@ pub(super) fn list(root: &Path, rules: &Rules, page: &mut Page) -> Result<()> {
         let stat = fstatat(&folder, name, AtFlags::AT_SYMLINK_NOFOLLOW);
         match (name.to_str(), stat.map(|stat| to_metadata(&stat, &path))) {
             (Ok("." | ".."), _) | (_, Err(Errno::ENOENT)) => {}
-            (Ok(name), Ok(Ok(metadata))) => page.offer(rules, name, metadata),
+            (Ok(name), Ok(Ok(metadata))) => page.add_if_allowed(rules, name, metadata),
             // A link, a special file, an entry that cannot be examined, or a name that is not
             // UTF-8.
             _ => page.has_omissions = true,
