@@ -1,7 +1,7 @@
 //! Turns a file, or a folder of files, into a table for the SQL engine.
 //!
 //! Hidden columns are removed here, below the engine, so that no query and no error of the engine
-//! can reveal one. A [`Selection`] finds the [`Files`], and [`open`] makes them a [`Table`].
+//! can reveal one. A [`Selection`] finds the [`Files`], and [`open()`] makes them a [`Table`].
 
 mod csv;
 mod files;
