@@ -122,7 +122,7 @@ fn other_protocols_and_clients_with_their_own_roots_are_held_unopened() {
 
         let pinned = "status --cacert ca.pem --capath /none https://new.example.com";
         let inner = format!("{pinned}; touch failed; eventually '[ -e logged ]'; {pinned}");
-        let person = "eventually '[ -e failed ] && sandbox lens | grep -q unopened'; touch logged; answer once";
+        let person = "eventually '[ -e failed ] && sandbox lens | grep -q interception'; touch logged; answer once";
         assert_eq!(attended(rig, "", &inner, person).ok(), "000 200");
     });
 }

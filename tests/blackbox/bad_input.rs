@@ -14,7 +14,7 @@ fn a_wrong_flag_names_its_cause() {
             ("--allow 10.0.0.1/24", "write 10.0.0.0/24"),
             ("--allow 198.18.0.5", "stand in for names"),
             ("--allow https://example.com/v1", "\"GET https://example.com/v1/**\""),
-            ("--secret TOKEN", "NAME@HOST"),
+            ("--secret TOKEN", "--secret TOKEN@HOST"),
             ("--secret UNSET@example.com", "the variable UNSET is not set"),
             ("--read missing", "/mnt/home/project/missing does not exist"),
             ("--write /", "the whole of / cannot be granted"),

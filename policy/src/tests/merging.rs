@@ -161,3 +161,12 @@ fn a_byte_order_mark_and_crlf_are_read_and_survive_an_edit() {
     let spec = fixture.compile(Flags::with_file(Some("ci.toml".into()))).unwrap();
     assert_eq!(texts(&spec.policy().network.allow), ["a.test", "b.test"]);
 }
+
+#[test]
+fn every_file_of_presets_is_in_the_catalog() {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../presets")).unwrap();
+    let mut stems =
+        Vec::from_iter(files.map(|file| file.unwrap().path().file_stem().unwrap().to_owned()));
+    stems.sort();
+    assert_eq!(stems, crate::presets::names());
+}
