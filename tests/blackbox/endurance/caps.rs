@@ -114,8 +114,9 @@ fn decompression_has_a_cap_for_all_responses_together() {
         harness.rig.sh(make).ok();
         let mut codings = vec![("br", 1000, 31)];
         if harness.is_full_size() {
-            // The file ends within a block, so the proxy can be sure of its first byte only.
-            codings.push(("zstd", 1, 53));
+            // The file ends within a block, so the proxy can be sure of its first byte only. Each
+            // decoder holds 71 blocks of 128 KiB and 512 KiB of its own, so 54 fit into 512 MiB.
+            codings.push(("zstd", 1, 54));
         }
         for (coding, length, max) in codings {
             let code = format!(
