@@ -33,7 +33,7 @@ pub struct RunContext {
     /// The secrets of MCP connections. The agent does not even get placeholders for them.
     pub withheld: Arc<Vault>,
     /// The workspace's masked `.env` files, and what the agent may read of them.
-    pub env_files: EnvFiles,
+    pub env_files: Arc<EnvFiles>,
 }
 
 impl RunContext {

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
@@ -107,6 +107,20 @@ pub fn read(real: &Path, megabytes: u64) -> io::Result<Vec<u8>> {
 /// Replaces a file atomically, so that a crash leaves either the old contents or the new.
 pub fn replace(real: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     write_temporary(real, bytes, mode)?.persist(real).map(drop).map_err(|error| error.error)
+}
+
+/// Changes a text file in place, for a file that has a mount on it which must stay.
+///
+/// So that a crash leaves a valid file, the content changes in a single write. The steps before and
+/// after only add and remove blank lines. A full disk fails the first step, before anything is lost.
+pub fn overwrite_text(file: &File, new: &[u8]) -> io::Result<()> {
+    let (old_len, new_len) = (file.metadata()?.len(), new.len() as u64);
+    let blank = |count: u64| vec![b'\n'; count as usize];
+    let grown = file.write_all_at(&blank(new_len.saturating_sub(old_len)), old_len);
+    grown.and_then(|()| file.sync_all()).inspect_err(|_| drop(file.set_len(old_len)))?;
+    file.write_all_at(&[new, &blank(old_len.saturating_sub(new_len))].concat(), 0)?;
+    file.set_len(new_len)?;
+    file.sync_all()
 }
 
 /// Creates a file atomically, and fails if the path exists.

@@ -7,9 +7,9 @@
 //! approvals/ID.json    a question that waits for a person
 //! door/KEY.json        the usage counters for a data door's rules file
 //! homes/NAME-KEY/      a project's private home
-//! listings/KEY         which directories of a large workspace held no .env file
 //! live/ID              the socket of a run that is under way
 //! markers/KEY          the .git or policy file that marked a workspace's top when a nested run began
+//! private/KEY/         a project's changes to private copies, and which key files are its own
 //! scrubbed/KEY/        the URLs, as hashes, from which a project got scrubbed content
 //! secrets/             the secret store
 //! trail/               changes by the user, and each log's last hash
@@ -92,9 +92,10 @@ impl State {
         }
     }
 
-    /// The file that notes which directories under `directory` held no `.env` file.
-    pub fn listing_record(&self, directory: &Path) -> PathBuf {
-        self.subdirectory("listings").join(key(directory))
+    /// The directory that keeps what a workspace's sandboxes have changed in their private copies of
+    /// key files and of git's config and hooks.
+    pub fn private_files(&self, workspace: &Path) -> PathBuf {
+        self.subdirectory("private").join(key(workspace))
     }
 
     /// The directory that notes the URLs from which a workspace got scrubbed content.

@@ -1,7 +1,6 @@
-//! Tells the launcher's internal processes from an ordinary start of the binary, by `argv[0]`.
+//! Tells pid 1 from an ordinary start of the binary, by `argv[0]`.
 
 use crate::init::{self, ReservedName};
-use crate::mask_helper;
 
 /// Call this first in `main`. In a process that a [`Sandbox`](crate::Sandbox) started, it does that
 /// process's work and never returns.
@@ -10,7 +9,6 @@ use crate::mask_helper;
 pub fn take_over_if_internal() -> Result<(), ReservedName> {
     match std::env::args_os().next() {
         Some(name) if name.as_encoded_bytes() == init::NAME.to_bytes() => Err(init::main()),
-        Some(name) if name == mask_helper::NAME => mask_helper::main(),
         _ => Ok(()),
     }
 }

@@ -18,8 +18,8 @@ use crate::plan::{Limits, MaskMount, Network, Plan};
 use crate::protocol::{Confinement, Job, Report};
 use crate::step::Step;
 use crate::{
-    command, doctor_init, generated, landlock_rules, limits, mask, network, root, seccomp, streams,
-    sys,
+    command, doctor_init, file_system, generated, landlock_rules, limits, mask, network, root,
+    seccomp, streams, sys,
 };
 
 /// The `argv[0]` that makes the binary act as pid 1.
@@ -33,6 +33,7 @@ pub struct ReservedName;
 /// What pid 1 holds once every layer is in force.
 struct Confined {
     layers: Vec<Layer>,
+    file_system: [OwnedFd; 4],
     listener: seccomp::Listener,
     network_sockets: Vec<OwnedFd>,
     plan: Plan,
@@ -91,6 +92,7 @@ fn confine(channel: &Channel, root: OwnedFd, network: &Network) -> Result<Confin
     generated::reserve(&masks)?;
     root::seal(root)?;
     mask::apply(&masks)?;
+    let file_system = file_system::descriptors()?;
 
     // Every step from here on only takes something away.
     sys::drop_capabilities().step(Step::DropCapabilities)?;
@@ -108,15 +110,16 @@ fn confine(channel: &Channel, root: OwnedFd, network: &Network) -> Result<Confin
     layers.extend(network.layers);
     layers.extend(landlock_layer);
     layers.extend(limit_layers);
-    Ok(Confined { layers, listener, network_sockets: network.sockets, plan })
+    Ok(Confined { layers, file_system, listener, network_sockets: network.sockets, plan })
 }
 
 /// Sends the [`Confinement`] message, and closes our copies of its descriptors. Returns what pid 1
 /// still needs: its end of the channel on which the proxy asks for sockets, and the limits.
 fn hand_over(channel: &Channel, confined: Confined) -> Result<(Channel, Limits), Error> {
-    let Confined { layers, listener, network_sockets, plan } = confined;
+    let Confined { layers, file_system, listener, network_sockets, plan } = confined;
     let (socket_requests, proxy_end) = Channel::pair().step(Step::MakeSocketChannel)?;
     let mut fds = vec![proxy_end.into()];
+    fds.extend(file_system);
     let observed = match listener {
         Ok(listener) => {
             fds.extend(listener);
@@ -125,7 +128,7 @@ fn hand_over(channel: &Channel, confined: Confined) -> Result<(Channel, Limits),
         Err(error) => Err(error),
     };
     fds.extend(network_sockets);
-    let message = Ok::<_, Error>(Confinement { layers, observed });
+    let message = Ok::<_, Error>(Confinement { layers, observed, nested: plan.nested });
     channel.send_with_fds(&message, &borrow_all(&fds)).step(Step::ReachSupervisor)?;
     Ok((socket_requests, plan.limits))
 }

@@ -7,14 +7,15 @@
 //! - *Pid 1* is the same binary, executed again as the first process of the new namespaces. It
 //!   confines itself, and then starts the command. `init.rs` shows the whole confinement in order.
 //!
-//! `protocol.rs` lists the messages between the two. [`observe`] reports what the command does, and
-//! takes no part in confining it.
+//! `protocol.rs` lists the messages between the two. [`observe`] holds the command's system calls,
+//! so that the supervisor can log them and answer those on protected files.
 //!
 //! This is the only crate with `unsafe` code, so it also wraps a few calls that other crates need.
 
 #![deny(missing_docs)]
 
 pub mod allocator;
+mod capabilities;
 mod channel;
 mod command;
 mod doctor_init;
@@ -22,13 +23,13 @@ mod doctor_supervisor;
 mod drops;
 mod entry;
 mod error;
+mod file_system;
 mod generated;
 mod init;
 mod landlock_rules;
 mod layer;
 mod limits;
 mod mask;
-mod mask_helper;
 mod mounts;
 mod netlink;
 mod network;
@@ -48,11 +49,13 @@ mod streams;
 mod sys;
 mod time_limit;
 
+pub use capabilities::Unprivileged;
 pub use doctor_init::{Finding, Subsystem};
 pub use doctor_supervisor::probe;
 pub use drops::{DropLog, Packet};
 pub use entry::take_over_if_internal;
 pub use error::Error;
+pub use file_system::FileSystem;
 pub use init::ReservedName;
 pub use layer::Layer;
 pub use plan::{

@@ -1,7 +1,7 @@
 //! Mounts masks: it hides paths inside the new root, makes them read-only, or pins them in place.
 //!
 //! Landlock cannot subtract from a grant, so a protected path inside a granted directory needs a
-//! mount on top of it. Pid 1 runs this code at the start, and `mask_helper.rs` runs it later.
+//! mount on top of it. Pid 1 runs this code at the start, and `file_system.rs` runs it later.
 
 use std::fs::{self, DirBuilder};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -26,9 +26,9 @@ use crate::sys::{self, READ_ONLY};
 const LOCKED_DIR: &str = "/.sandbox/locked";
 const EMPTY_FILE: &str = "/.sandbox/locked/file";
 const EMPTY_DIR: &str = "/.sandbox/locked/directory";
-/// A tmpfs that stays writable when the root is sealed, for pins and for the files of
-/// [`MaskKind::Show`].
-const PINS_DIR: &str = "/.sandbox/locked/pins";
+/// A tmpfs that stays writable when the root is sealed. It holds the pins, the files of
+/// [`MaskKind::Show`], and [the supervisor's copies](crate::FileSystem::copies).
+pub(crate) const COPIES_DIR: &str = "/.sandbox/locked/copies";
 
 enum Outcome {
     Mounted,
@@ -37,13 +37,13 @@ enum Outcome {
 
 /// Creates what masks are made from. Call it while the root is still writable.
 pub(crate) fn prepare() -> Result<(), Error> {
-    let pins = tmpfs(c"0700")?;
+    let copies = tmpfs(c"0700")?;
     let create = || -> io::Result<()> {
         DirBuilder::new().mode(0o000).create(LOCKED_DIR)?;
         DirBuilder::new().mode(0o555).create(EMPTY_DIR)?;
         mount_point(AT_FDCWD, Path::new(EMPTY_FILE), NodeKind::File)?;
-        fs::create_dir(PINS_DIR)?;
-        Ok(sys::attach(pins, open_path(PINS_DIR)?)?)
+        fs::create_dir(COPIES_DIR)?;
+        Ok(sys::attach(copies, open_path(COPIES_DIR)?)?)
     };
     create().step(Step::PrepareMasks)
 }
@@ -87,7 +87,7 @@ fn mount_mask(mask: &MaskMount) -> nix::Result<Outcome> {
 /// visible tree would make `rename` and `link` across it fail with EXDEV.
 fn pin(target: &OwnedFd) -> nix::Result<Outcome> {
     let (device, inode) = device_and_inode(target)?;
-    let path = Path::new(PINS_DIR).join(format!("{device}-{inode}"));
+    let path = Path::new(COPIES_DIR).join(format!("pin-{device}-{inode}"));
     if open_path(&path).is_ok() {
         return Ok(Outcome::AlreadyInPlace);
     }
@@ -105,7 +105,7 @@ fn bind_read_only(source: &OwnedFd, target: &OwnedFd) -> nix::Result<Outcome> {
 /// is in place already can be recognised by its inode.
 fn file_with(text: &str) -> nix::Result<OwnedFd> {
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
-    let path = Path::new(PINS_DIR).join(format!("text-{hash:x}"));
+    let path = Path::new(COPIES_DIR).join(format!("text-{hash:x}"));
     if open_path(&path).is_err() {
         fs::write(&path, text).map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))?;
     }

@@ -26,8 +26,8 @@ pub struct Plan {
     pub nested: bool,
     /// The limits that pid 1 enforces.
     pub limits: Limits,
-    /// Which of the command's system calls the supervisor is told of.
-    pub observe: ObserveOptions,
+    /// What the supervisor is told of the command's system calls. With `None`, no call is held.
+    pub observe: Option<ObserveOptions>,
 }
 
 /// Limits on a run. Pid 1 enforces those in a [`Plan`] without a cgroup.

@@ -33,15 +33,18 @@ pub(crate) enum Job<N = Network, P = Plan> {
 /// Pid 1's word that every layer is in force. These descriptors come with it, in this order:
 ///
 /// 1. The channel on which the proxy asks for sockets.
-/// 2. The seccomp listener, if anything is observed.
-/// 3. With [`Layer::Nftables`], the netlink sockets for the drop log's records and its counters.
-/// 4. The DNS sockets, for UDP and for TCP.
-/// 5. The listeners for captured connections.
+/// 2. The four descriptors of the [`FileSystem`](crate::FileSystem).
+/// 3. The seccomp listener, if anything is observed.
+/// 4. With [`Layer::Nftables`], the netlink sockets for the drop log's records and its counters.
+/// 5. The DNS sockets, for UDP and for TCP.
+/// 6. The listeners for captured connections.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Confinement {
     pub layers: Vec<Layer>,
     /// What the seccomp filter reports, or why it cannot report what the plan asked for.
-    pub observed: Result<ObserveOptions, Error>,
+    pub observed: Result<Option<ObserveOptions>, Error>,
+    /// Whether the command may make mounts of its own.
+    pub nested: bool,
 }
 
 /// What the supervisor asks of pid 1 while the command runs.

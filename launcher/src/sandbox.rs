@@ -44,14 +44,15 @@ use crate::channel::{Channel, borrow_all};
 use crate::doctor_init::Finding;
 use crate::drops::DropLog;
 use crate::error::{Cause, Error, StepContext};
+use crate::file_system::FileSystem;
 use crate::layer::Layer;
 use crate::observe::{self, Observer};
 use crate::plan::{Command, GeneratedFile, MaskMount, Network, Plan};
 use crate::protocol::{Confinement, Job, Order, Report};
 use crate::sockets::Sockets;
-use crate::stage::{Confined, Created, Enforcing, Masked, Mounted, Networked, Running};
+use crate::stage::{Confined, Created, Masked, Mounted, Networked, Running};
 use crate::step::Step;
-use crate::{generated, init, mask_helper, streams, sys};
+use crate::{generated, init, streams, sys};
 
 /// The namespaces that pid 1 is created in. [`become_init`] adds the network namespace.
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
@@ -70,7 +71,6 @@ pub struct Sandbox<S> {
 /// Pid 1, as the supervisor holds it.
 struct Init {
     pid: Pid,
-    pidfd: OwnedFd,
     channel: Channel,
 }
 
@@ -78,6 +78,8 @@ struct Init {
 pub struct Handles {
     /// The layers that are in force.
     pub layers: Vec<Layer>,
+    /// The sandbox's files, in which the supervisor can place more mounts.
+    pub file_system: FileSystem,
     /// The listeners for captured connections: one for each capture port in each IP family.
     pub captured: Vec<TcpListener>,
     /// The DNS stub's UDP socket.
@@ -122,14 +124,14 @@ impl Sandbox<Created> {
         let forked = unsafe { sys::fork_into(NAMESPACES) }
             .step(Step::CreateNamespaces)
             .map_err(Error::with_namespace_remedy)?;
-        let Some((pid, pidfd)) = forked else {
+        let Some(pid) = forked else {
             let Err(error) = become_init(&init_end, uid, gid);
             let _ = init_end.send(&Err::<(), _>(error.with_namespace_remedy()));
             // SAFETY: this ends the child without running the parent's destructors.
             unsafe { libc::_exit(125) }
         };
         drop(init_end);
-        let init = Init { pid, pidfd, channel };
+        let init = Init { pid, channel };
         // A new process can queue for milliseconds behind its parent. Waiting for its first message
         // lets it run at once, and this process then wakes on an idle core.
         init.answer::<()>()?;
@@ -189,13 +191,6 @@ impl Sandbox<Masked> {
     }
 }
 
-impl<S: Enforcing> Sandbox<S> {
-    /// Mounts more masks, and returns those that were not in place already.
-    pub fn add_masks(&self, masks: &[MaskMount]) -> Result<Vec<MaskMount>, Error> {
-        mask_helper::apply(self.init.pidfd.as_fd(), masks)
-    }
-}
-
 impl Sandbox<Confined> {
     /// Starts the command.
     pub fn start(self, command: &Command) -> Result<Sandbox<Running>, Error> {
@@ -236,14 +231,16 @@ impl AsFd for Sandbox<Running> {
 impl Handles {
     /// Takes the descriptors apart, in the order that [`Confinement`] documents.
     fn new(confinement: Confinement, fds: Vec<OwnedFd>, init: Pid) -> Result<Self, Error> {
-        let Confinement { mut layers, observed } = confinement;
+        let Confinement { mut layers, observed, nested } = confinement;
         let mut fds = fds.into_iter();
         let mut next_fd = || fds.next().ok_or(Cause::MissingDescriptor).step(Step::HearFromInit);
 
         let sockets = Sockets::new(next_fd()?.into());
+        let file_system =
+            FileSystem::from_descriptors([next_fd()?, next_fd()?, next_fd()?, next_fd()?]);
         let listener = match observed {
-            Ok(options) if options.is_on() => Ok(Some((next_fd()?, options))),
-            Ok(_) => Ok(None),
+            Ok(Some(options)) => Ok(Some((next_fd()?, options))),
+            Ok(None) => Ok(None),
             Err(error) => Err(error),
         };
         let has_ruleset = layers.contains(&Layer::Nftables);
@@ -255,12 +252,19 @@ impl Handles {
         let observer = match listener {
             Ok(Some((listener, options))) => {
                 layers.push(Layer::Observer);
-                Ok(Some(Observer::new(listener, init, dns_udp.as_fd(), options)?))
+                Ok(Some(Observer::new(
+                    listener,
+                    init,
+                    dns_udp.as_fd(),
+                    file_system.root(),
+                    options,
+                    nested,
+                )?))
             }
             Ok(None) => Ok(None),
             Err(error) => Err(error),
         };
-        Ok(Self { layers, captured, dns_udp, dns_tcp, drops, sockets, observer })
+        Ok(Self { layers, file_system, captured, dns_udp, dns_tcp, drops, sockets, observer })
     }
 }
 

@@ -12,8 +12,8 @@ use libc::{
 
 use crate::error::{Error, StepContext};
 use crate::landlock_rules::SCOPES_ABI;
-use crate::observe::calls::{self, HANDLED_SIGNALS, MIN_INET_ADDRESS_LEN, Shape, WRITE_FLAGS};
-use crate::observe::{FileEvents, ObserveOptions};
+use crate::observe::ObserveOptions;
+use crate::observe::calls::{self, HANDLED_SIGNALS, MIN_INET_ADDRESS_LEN, Shape};
 use crate::plan::Plan;
 use crate::remedy::Remedy;
 use crate::step::Step;
@@ -81,7 +81,8 @@ pub(crate) struct Options {
     pub signals_are_scoped: bool,
     /// Whether the command may make user namespaces and mounts.
     pub nested: bool,
-    pub observe: ObserveOptions,
+    /// `None` if no call is to be held.
+    pub observe: Option<ObserveOptions>,
 }
 
 /// The descriptor on which the supervisor is notified of observed calls, if any are observed. An
@@ -102,18 +103,16 @@ pub(crate) fn enforce(options: Options) -> Result<Listener, Error> {
         Ok(listener) => return Ok(Ok(listener)),
         Err(errno) => errno,
     };
-    load(Options { observe: ObserveOptions::default(), ..options })
-        .step(Step::LoadSeccomp)
-        .map_err(|error| {
-            error.with_remedy_for(&[libc::EINVAL, libc::ENOSYS], Remedy::EnableSeccomp)
-        })?;
+    load(Options { observe: None, ..options }).step(Step::LoadSeccomp).map_err(|error| {
+        error.with_remedy_for(&[libc::EINVAL, libc::ENOSYS], Remedy::EnableSeccomp)
+    })?;
     let error = Error::new(Step::Observe, errno.into());
     Ok(Err(error.with_remedy_for(&[libc::EBUSY], Remedy::FreeSeccompListener)))
 }
 
 fn load(options: Options) -> nix::Result<Option<OwnedFd>> {
     let mut program = compile(options);
-    if options.observe.is_on() {
+    if options.observe.is_some() {
         sys::load_seccomp_with_listener(&mut program).map(Some)
     } else {
         sys::load_seccomp(&mut program).map(|()| None)
@@ -122,8 +121,10 @@ fn load(options: Options) -> nix::Result<Option<OwnedFd>> {
 
 fn compile(options: Options) -> Vec<sock_filter> {
     let mut program = Program::new();
-    for (call, shape) in calls::observed(options.observe) {
-        program.add_rule(call, &notification(shape, options.observe));
+    if let Some(observe) = options.observe {
+        for (call, shape) in calls::observed(observe) {
+            program.add_rule(call, &notification(shape, observe));
+        }
     }
 
     // Typing into the terminal would run commands in the user's shell.
@@ -161,9 +162,12 @@ fn compile(options: Options) -> Vec<sock_filter> {
 /// The rule for an observed call. It notifies the supervisor only if the arguments are of interest.
 fn notification(shape: Shape, observe: ObserveOptions) -> Vec<sock_filter> {
     match shape {
-        Shape::Open(path) if observe.files != FileEvents::All => {
-            if_argument(path.index as u32 + 1, BPF_JSET, WRITE_FLAGS as u32, NOTIFY)
-        }
+        Shape::File(shape) => match calls::exempting_flags(shape, observe) {
+            Some((index, flags)) => {
+                vec![load_argument(index as u32), jump(BPF_JSET, flags as u32, 0, 1), ALLOW, NOTIFY]
+            }
+            None => vec![NOTIFY],
+        },
         Shape::SendTo => if_argument(5, BPF_JGE, MIN_INET_ADDRESS_LEN, NOTIFY),
         Shape::SignalAction => {
             // With a null action, the call only asks for the current handler.

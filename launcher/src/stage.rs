@@ -17,9 +17,3 @@ pub enum Confined {}
 
 /// The command has started.
 pub enum Running {}
-
-/// The stages at which every layer is in force, so that more masks can be added.
-pub trait Enforcing {}
-
-impl Enforcing for Confined {}
-impl Enforcing for Running {}

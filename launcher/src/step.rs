@@ -101,8 +101,8 @@ pub(crate) enum Step {
     PrepareMasks,
     #[error("protect {}", .0.display())]
     Mask(#[serde(with = "any_path")] PathBuf),
-    #[error("run the helper that restores the masks")]
-    RunMaskHelper,
+    #[error("share the sandbox's files with the supervisor")]
+    ShareFileSystem,
     #[error("join the sandbox's mounts")]
     JoinMountNamespace,
 

@@ -2,10 +2,13 @@
 
 use std::ffi::{CStr, c_long};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sched::{CloneFlags, clone};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
 /// The descriptor that [`inherit_only`] leaves open.
@@ -23,24 +26,41 @@ pub(crate) const NO_SUID: u64 = libc::MOUNT_ATTR_NOSUID;
 pub(crate) const NO_DEVICES: u64 = libc::MOUNT_ATTR_NODEV;
 pub(crate) const NO_EXEC: u64 = libc::MOUNT_ATTR_NOEXEC;
 
-/// Forks into new namespaces. The parent gets the child's pid and pidfd, and the child gets `None`.
+/// Forks into new namespaces. The parent gets the child's pid, and the child gets `None`.
 ///
 /// It uses `clone`, because container runtimes often refuse `clone3`.
 ///
 /// # Safety
 /// The process must have one thread, and the child must end in `execve` or `_exit`.
-pub(crate) unsafe fn fork_into(namespaces: i32) -> nix::Result<Option<(Pid, OwnedFd)>> {
-    let mut pidfd: RawFd = -1;
-    let flags = c_long::from(namespaces | libc::CLONE_PIDFD | libc::SIGCHLD);
-    // SAFETY: with no new stack this is a fork. The pointer for the pidfd is the third argument on
-    // both architectures, and the caller vouches for the child.
-    let pid =
-        unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, &raw mut pidfd, 0usize, 0usize) };
-    Ok(match Errno::result(pid)? {
-        0 => None,
-        // SAFETY: CLONE_PIDFD has made this descriptor for the parent alone.
-        pid => Some((Pid::from_raw(pid as i32), unsafe { OwnedFd::from_raw_fd(pidfd) })),
-    })
+pub(crate) unsafe fn fork_into(namespaces: i32) -> nix::Result<Option<Pid>> {
+    let flags = c_long::from(namespaces | libc::SIGCHLD);
+    // SAFETY: with no new stack this is a fork, and the caller vouches for the child.
+    let pid = unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) };
+    Ok(Some(Errno::result(pid)? as i32).filter(|&pid| pid != 0).map(Pid::from_raw))
+}
+
+/// Runs `work` in a new process that shares this one's memory and descriptors, as a child of `vfork`
+/// does. The calling thread waits meanwhile. Returns `None` if the child was killed or has panicked.
+///
+/// Such a child costs a tenth of one that executes a program, and unlike a thread it may join a user
+/// namespace.
+pub(crate) fn in_child_process<T>(work: impl FnOnce() -> T) -> nix::Result<Option<T>> {
+    const STACK_BYTES: usize = 256 << 10;
+    let (mut work, mut result) = (Some(work), None);
+    let run = Box::new(|| {
+        result = work.take().and_then(|work| catch_unwind(AssertUnwindSafe(work)).ok());
+        0
+    });
+    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK | CloneFlags::CLONE_FILES;
+    let mut stack = vec![0; STACK_BYTES];
+    // The child is in our process group, and must not get the signals that are meant for us.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    // SAFETY: this thread is suspended until the child has exited, so the child takes its place in
+    // using the closure's captures, the thread-local data and the allocator. Our callers make a few
+    // system calls, which need far less than the stack has.
+    let child = unsafe { clone(run, &mut stack, flags, None) };
+    let ended = child.and_then(|child| waitpid(child, Some(WaitPidFlag::__WALL)));
+    mask.thread_set_mask().and(ended).map(|_| result)
 }
 
 /// Moves `keep` to [`INHERITED_FD`], and marks every higher descriptor close-on-exec. Call it just
@@ -220,11 +240,36 @@ fn set_attributes(mount: impl AsFd, attributes: u64, flags: i32) -> nix::Result<
 
 /// Sets the effective, permitted and inheritable sets to `mask`, which covers capabilities 0 to 31.
 fn set_capabilities(mask: u32) -> nix::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let (header, sets) = ([VERSION_3, 0], [mask, mask, mask, 0, 0, 0]);
-    // SAFETY: version 3 reads a header of two words and two sets of three.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), sets.as_ptr()) })
-        .map(drop)
+    CapabilitySets([[mask; 3], [0; 3]]).apply()
+}
+
+/// A thread's effective, permitted and inheritable sets: for capabilities 0 to 31, then for the rest.
+#[derive(Clone, Copy)]
+pub(crate) struct CapabilitySets([[u32; 3]; 2]);
+
+impl CapabilitySets {
+    /// Version 3 of the interface, and 0 for the calling thread.
+    const HEADER: [u32; 2] = [0x2008_0522, 0];
+
+    pub fn of_this_thread() -> nix::Result<Self> {
+        let (mut header, mut sets) = (Self::HEADER, [[0; 3]; 2]);
+        // SAFETY: version 3 reads a header of two words, and writes two sets of three.
+        let result =
+            unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()) };
+        Errno::result(result).map(|_| Self(sets))
+    }
+
+    pub fn with_none_in_effect(self) -> Self {
+        Self(self.0.map(|[_, permitted, inheritable]| [0, permitted, inheritable]))
+    }
+
+    /// Gives the calling thread these sets.
+    pub fn apply(self) -> nix::Result<()> {
+        let header = Self::HEADER;
+        // SAFETY: version 3 reads a header of two words and two sets of three.
+        Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), self.0.as_ptr()) })
+            .map(drop)
+    }
 }
 
 fn prctl(option: i32, first: u64, second: u64) -> nix::Result<()> {

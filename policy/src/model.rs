@@ -213,6 +213,11 @@ impl Policy {
         of_secrets.chain(&self.token_files).map(PathBuf::as_path)
     }
 
+    /// The real paths of the dotenv files that secrets come from. They are masked, whatever their names.
+    pub fn dotenv_sources(&self) -> impl Iterator<Item = &Path> {
+        std::iter::empty() // STUB
+    }
+
     /// Whether a secret belongs to an MCP connection. The command gets not even its placeholder.
     pub fn withholds(&self, name: &Name) -> bool {
         self.mcp.values().any(|connection| connection.has_secret(name))

@@ -30,8 +30,6 @@ pub enum Part {
     Any,
     /// `**`: any number of directories.
     AnyDepth,
-    /// `.env`, `.env.local` and `.env.*.local`. Compiling that glob would slow down every start.
-    EnvFile,
 }
 
 /// Why a text is no pattern for `hide` or `unhide`.
@@ -159,9 +157,6 @@ impl Part {
             Self::Name(expected) => expected == name,
             Self::Glob(glob) => glob.is_match(name),
             Self::Any | Self::AnyDepth => true,
-            Self::EnvFile => name.as_encoded_bytes().strip_prefix(b".env").is_some_and(|rest| {
-                rest.is_empty() || rest.starts_with(b".") && rest.ends_with(b".local")
-            }),
         }
     }
 }
@@ -173,7 +168,6 @@ impl fmt::Display for PathPattern {
             Part::Glob(glob) => write!(f, "/{}", glob.glob()),
             Part::Any => write!(f, "/*"),
             Part::AnyDepth => write!(f, "/**"),
-            Part::EnvFile => write!(f, "/{{.env,.env.local,.env.*.local}}"),
         })
     }
 }

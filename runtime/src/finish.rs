@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use common::text::{escape_path, shell_words};
-use lens::Tally;
+use lens::{Journal, Tally};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use policy::Project;
-use workspace::View;
 use workspace::git::GitError;
+use workspace::{ChangeKind, PrivateChange, View};
 
 use crate::cgroup::{Cgroup, LimitHit};
 use crate::ending::{Ending, FAILURE, KILLED};
@@ -36,8 +36,10 @@ pub struct Report {
     pub tally: Tally,
     /// The blocked paths, and the files to review.
     pub findings: Findings,
-    /// The git configs that the command tried to change, and could not.
-    pub blocked_git_config_writes: Vec<PathBuf>,
+    /// The key files that were masked.
+    pub masked: Vec<PathBuf>,
+    /// What the command has changed in its private copies only.
+    pub private_changes: Vec<PrivateChange>,
     /// The limits that the command ran into.
     pub limits_hit: Vec<LimitHit>,
     /// The tools that the policy names, and their servers do not have.
@@ -102,8 +104,7 @@ impl RunError {
 }
 
 pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'_>) -> Report {
-    let Run { spec, view, repositories, program, mut blocked_git_config_writes, cgroup, services } =
-        run;
+    let Run { spec, view, protections, mediator, program, cgroup, services } = run;
     let (project, id, journal) = (spec.project(), &services.context.run, &services.context.journal);
 
     let ending = match ending {
@@ -117,8 +118,10 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         }
         ending => ending,
     };
-    let ending = repositories
-        .set_aside(&view, id)
+    let outcome = mediator.map(|mediator| mediator.finish()).unwrap_or_default();
+    let ending = protections
+        .repositories
+        .set_aside(&outcome.unsafe_pointers, &view, id)
         .map_err(RunError::from)
         .and_then(|moved| fail_if_moved(ending, moved));
     let was_interrupted = matches!(ending, Ok(Ending::Interrupted));
@@ -140,7 +143,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     // The log and the report both take text, because only text can be redacted.
     let mut error = error.map(|error| error.to_string());
 
-    let findings = services.recorder.finish();
+    let findings = services.recorder.finish(|path| outcome.has_protected(path));
     let last_event = lens::Run {
         exit: Some(status),
         error: error.clone(),
@@ -153,7 +156,6 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     if let Some(error) = &mut error {
         journal.redact(error);
     }
-    blocked_git_config_writes.retain(|path| repositories.frozen.contains(path));
     let limits_hit = cgroup.map(|cgroup| cgroup.limits_hit()).unwrap_or_default();
     Report {
         id: id.clone(),
@@ -162,7 +164,12 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         was_interrupted,
         tally,
         findings,
-        blocked_git_config_writes,
+        masked: outcome.masked,
+        private_changes: outcome
+            .changes
+            .into_iter()
+            .map(|change| redacted(change, journal))
+            .collect(),
         limits_hit,
         missing_tools: mcp::missing_tools(&services.gateway, spec.policy(), journal),
         unlogged,
@@ -170,6 +177,16 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         allow_command: spec.allow_command(),
         directory: project.directory.clone(),
     }
+}
+
+/// The command chooses the names of its hooks and settings, so they are redacted like its other text.
+fn redacted(PrivateChange { path, mut kind }: PrivateChange, journal: &Journal) -> PrivateChange {
+    let mut path = path.to_string_lossy().into_owned();
+    journal.redact(&mut path);
+    if let ChangeKind::Settings(names) = &mut kind {
+        names.iter_mut().for_each(|name| journal.redact(name));
+    }
+    PrivateChange { path: path.into(), kind }
 }
 
 /// Turns any ending into an error if files had to be moved away because git on the host might have

@@ -1,6 +1,7 @@
 //! Works out what a run would be given, without starting one.
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{io, mem};
 
@@ -10,7 +11,8 @@ use policy::explain::{self, CallError, CallVerdict};
 use workspace::explain::PathVerdict;
 use workspace::git::worktree;
 use workspace::{
-    Masks, ProtectionError, Protections, View, ViewError, WatchError, Watcher, nested,
+    KeyFile, KeyFiles, Masks, ProtectionError, Protections, View, ViewError, WatchError, Watcher,
+    nested,
 };
 
 use crate::mcp;
@@ -69,6 +71,20 @@ impl<'a> Inspection<'a> {
         Ok(Self { spec, view, masks, protections, view_warnings })
     }
 
+    /// The key files that a run would mask, by their real paths. This walks the whole tree.
+    pub fn key_files(&self) -> io::Result<BTreeMap<PathBuf, KeyFile>> {
+        Ok(self.key_file_search()?.all())
+    }
+
+    /// The paths that get private copies because git on the host would run what they say.
+    pub fn private_git_paths(&self) -> BTreeSet<PathBuf> {
+        self.protections.repositories.private_paths(self.spec.project(), &self.view)
+    }
+
+    fn key_file_search(&self) -> io::Result<KeyFiles> {
+        KeyFiles::new(self.spec, self.view.clone(), &self.protections.rules)
+    }
+
     /// What a run would warn of or be refused for, and the rules that have no effect.
     pub fn into_warnings(self) -> Vec<Warning> {
         let policy = self.spec.policy();
@@ -77,10 +93,13 @@ impl<'a> Inspection<'a> {
         all.extend(
             policy.presets.iter().flat_map(|applied| &applied.warnings).cloned().map(Warning::from),
         );
+        let key_files =
+            if policy.nested { self.key_files().unwrap_or_default() } else { BTreeMap::new() };
         all.extend(warnings(self.spec, &self.view, self.view_warnings));
         if policy.nested
             && let Err(cause) =
                 nested::check(&self.view, &self.protections.repositories, &self.masks)
+                    .and_then(|()| nested::check_key_files(&self.view, &key_files))
         {
             all.push(Warning::NestingRefused { cause });
         }
@@ -111,6 +130,18 @@ impl<'a> Inspection<'a> {
             &self.masks,
             &real,
         );
+        let key_file =
+            || self.key_file_search().ok()?.at(&path).map(|(_, file)| PathVerdict::Masked(file));
+        let private_copy = || {
+            let is_private =
+                self.private_git_paths().iter().any(|private| real.starts_with(private));
+            is_private.then_some(PathVerdict::PrivateCopy)
+        };
+        let verdict = verdict
+            .is_allowed()
+            .then(|| key_file().or_else(private_copy))
+            .flatten()
+            .unwrap_or(verdict);
         Ok((real.display().to_string(), TestVerdict::Path(verdict)))
     }
 }

@@ -55,6 +55,7 @@ pub use request::{Notice, RunRequest};
 pub use services::ServicesError;
 pub use sources::{FetchError, SecretFault, SecretWarning, SecretsError, ValueError};
 pub use warning::Warning;
+pub use workspace::{ChangeKind, PrivateChange};
 
 /// Runs a command in a sandbox, to its end. Call it before the process has a second thread.
 ///

@@ -2,12 +2,12 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use common::text::escape_path;
-use launcher::stage::Enforcing;
-use launcher::{MaskKind, Sandbox};
+use launcher::{FileSystem, MaskKind};
 use lens::{Action, Body, FileEvent};
-use workspace::{MaskReason, WatchError, Watcher};
+use workspace::{MaskReason, MediatorError, WatchError, Watcher};
 
 use crate::services::Services;
 
@@ -19,6 +19,8 @@ pub enum MaskError {
     #[error("cannot write the log: {cause}")]
     Log { cause: io::Error },
     #[error(transparent)]
+    Mediator(#[from] Arc<MediatorError>),
+    #[error(transparent)]
     Watch(#[from] WatchError),
     #[error(transparent)]
     Launcher(#[from] launcher::Error),
@@ -26,7 +28,7 @@ pub enum MaskError {
 
 /// Masks what the watcher has found since the last call, and logs each new mask.
 pub fn follow_changes(
-    sandbox: &Sandbox<impl Enforcing>,
+    file_system: &FileSystem,
     watcher: &mut Watcher,
     services: &Services,
 ) -> Result<(), MaskError> {
@@ -38,7 +40,7 @@ pub fn follow_changes(
         return Ok(());
     }
     services.recorder.note_masks(&found);
-    for mask in sandbox.add_masks(&found.keys().cloned().collect::<Vec<_>>())? {
+    for mask in file_system.add_masks(&found.keys().cloned().collect::<Vec<_>>())? {
         let (op, what) = match mask.kind {
             MaskKind::Hide | MaskKind::Show(_) => ("hide", "hidden"),
             MaskKind::ReadOnly => ("freeze", "made read-only"),

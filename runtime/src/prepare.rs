@@ -19,9 +19,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use policy::{ErrorAt, Project, ProjectError, RunSpec, SpecError, StoredSecretError, mcp_offer};
 use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
-use workspace::git::Repositories;
 use workspace::{
-    Account, CaBundleError, MaskRule, ProtectionError, Protections, View, ViewError, home,
+    Account, CaBundleError, Mediator, ProtectionError, Protections, View, ViewError, home,
 };
 
 use crate::cgroup::Cgroup;
@@ -42,11 +41,11 @@ use crate::warning::Warning;
 pub struct Run {
     pub spec: Arc<RunSpec>,
     pub view: Arc<View>,
-    pub repositories: Repositories,
+    pub protections: Protections,
+    /// Set once the sandbox is confined.
+    pub mediator: Option<Arc<Mediator>>,
     /// The program that the command starts, for the error message if it cannot be executed.
     pub program: OsString,
-    /// The git configs that the command tried to change. This is filled in when the command ends.
-    pub blocked_git_config_writes: Vec<PathBuf>,
     pub cgroup: Option<Cgroup>,
     pub services: Services,
 }
@@ -55,7 +54,6 @@ pub struct Run {
 pub struct Launch {
     pub sandbox: Sandbox<Mounted>,
     pub command: Command,
-    pub mask_rules: Vec<MaskRule>,
     pub account: Account,
     pub trusted_cas: TrustedCas,
     pub proxy: Arc<Proxy>,
@@ -156,8 +154,7 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
 
     let log_file =
         request.log.as_ref().map(|path| log::locate(spec.project(), &view, path)).transpose()?;
-    let Protections { repositories, rules: mask_rules } =
-        Protections::find(&spec, &view, log_file.as_deref())?;
+    let protections = Protections::find(&spec, &view, log_file.as_deref())?;
     let (id, account) = (common::new_id()?, Account::current());
     let ca_bundle = workspace::ca_bundle(&spec, &view)?;
     let (vaults, missing_keys) = Vaults::read(&spec, &view, &id)?;
@@ -186,17 +183,13 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
         authority,
         ca_bundle,
         upstream_proxy,
-        observe_options,
+        observe_options: observe_options.unwrap_or_default(),
         log_file,
     };
     let (services, proxy) = Services::new(request, &spec, &view, inputs)?;
-    let (program, blocked_git_config_writes) = (command.program.clone(), Vec::new());
-    let run =
-        Run { spec, view, repositories, program, blocked_git_config_writes, cgroup, services };
-    Ok((
-        run,
-        Launch { sandbox, command, mask_rules, account, trusted_cas, proxy, published, relay },
-    ))
+    let program = command.program.clone();
+    let run = Run { spec, view, protections, mediator: None, program, cgroup, services };
+    Ok((run, Launch { sandbox, command, account, trusted_cas, proxy, published, relay }))
 }
 
 /// Protects the supervisor, and raises its limit on open files. Call it after pid 1 is cloned, so
@@ -242,7 +235,7 @@ fn mount(
     spec: &RunSpec,
     view: &View,
     limits: Limits,
-    observe_options: ObserveOptions,
+    observe_options: Option<ObserveOptions>,
 ) -> Result<(Sandbox<Mounted>, Option<Relay>), PrepareError> {
     let (relay, streams) = spec.policy().redaction.output.map(Relay::new).transpose()?.unzip();
     let mounts = view.mounts().map(|(mount, _)| mount).collect();

@@ -108,7 +108,7 @@ impl Services {
             allow_command: spec.allow_command(),
             proxy: Arc::downgrade(&proxy),
             journal,
-            env_files: EnvFiles::new(policy, vault.clone(), withheld.clone()),
+            env_files: EnvFiles::new(policy, vault.clone(), withheld.clone()).into(),
             vault,
             withheld,
         });

@@ -9,13 +9,13 @@ use std::thread::{self, JoinHandle};
 use common::state::StateError;
 use gateway::Gateway;
 use launcher::stage::{self, Confined, Mounted};
-use launcher::{Handles, Sandbox};
+use launcher::{FileSystem, Handles, Sandbox};
 use nix::errno::Errno;
 use nix::unistd::{dup2_stdin, dup2_stdout};
 use proxy::{Listeners, Proxy};
 use workspace::git::index;
 use workspace::nested::{self, NestedError};
-use workspace::{Account, KeyStoreError, MaskRule, WatchError, Watcher};
+use workspace::{Account, KeyFiles, KeyStoreError, Mediator, MediatorError, WatchError, Watcher};
 
 use crate::export::ExportError;
 use crate::log::LogError;
@@ -31,6 +31,8 @@ use crate::signals::Signals;
 /// A sandbox whose command has started.
 pub struct Running {
     pub sandbox: Sandbox<stage::Running>,
+    pub file_system: Arc<FileSystem>,
+    pub mediator: Arc<Mediator>,
     pub watcher: Watcher,
     pub signals: Signals,
     /// `None` with `capture = "proxy"`, which has no ruleset to drop packets.
@@ -58,6 +60,8 @@ pub enum StartError {
     Watch(#[from] WatchError),
     #[error(transparent)]
     Mask(#[from] MaskError),
+    #[error(transparent)]
+    Mediator(#[from] MediatorError),
     #[error(transparent)]
     Nested(#[from] NestedError),
     #[error(transparent)]
@@ -92,16 +96,24 @@ pub fn start(
     launch: Launch,
     request: &RunRequest<'_>,
 ) -> Result<Running, StartError> {
-    let Launch { sandbox, command, mask_rules, account, trusted_cas, proxy, published, mut relay } =
-        launch;
-    let confined = confine(run, sandbox, mask_rules, &account, trusted_cas, &proxy, request);
+    let Launch { sandbox, command, account, trusted_cas, proxy, published, mut relay } = launch;
+    let confined = confine(run, sandbox, &account, trusted_cas, &proxy, request);
     // A sandbox that could not be confined is logged too.
     let layers = confined
         .as_ref()
         .map(|(_, handles, _)| handles.layers.iter().map(ToString::to_string).collect());
     log_start(run, layers.unwrap_or_default())?;
     let (sandbox, handles, mut watcher) = confined?;
-    let Handles { captured, dns_udp, dns_tcp, drops, sockets, observer, .. } = handles;
+    let Handles { captured, dns_udp, dns_tcp, drops, sockets, observer, file_system, .. } = handles;
+    let (file_system, env_files) = (Arc::new(file_system), run.services.context.env_files.clone());
+    let mediator = Mediator::new(
+        &run.spec,
+        run.view.clone(),
+        &run.protections,
+        file_system.clone(),
+        env_files,
+    )?;
+    run.mediator = Some(mediator.clone());
     let reloader = Reloader::new(run.spec.clone(), run.view.clone());
 
     let services = &mut run.services;
@@ -111,9 +123,10 @@ pub fn start(
     // Before the other threads start, so that they inherit the blocked signals.
     let signals = Signals::new(relay, command.takes_terminal)?;
     watcher.watch_mounts()?;
-    masks::follow_changes(&sandbox, &mut watcher, services)?;
-    if let Ok(Some(observer)) = observer {
-        services.recorder.start(observer)?;
+    masks::follow_changes(&file_system, &mut watcher, services)?;
+    match observer {
+        Ok(Some(observer)) => services.recorder.start(observer, mediator.clone())?,
+        _ => mediator.index_everything()?,
     }
     services.log.start_export()?;
 
@@ -122,28 +135,42 @@ pub fn start(
     let null = File::open("/dev/null")?;
     dup2_stdin(&null).and(dup2_stdout(&null))?;
     let sandbox = sandbox.start(&command)?;
+    mediator.start_index()?;
 
     let inside = Arc::new(move |address| sockets.tcp(address));
     let listeners = Listeners { captured, dns_udp, dns_tcp, published, inside };
     let proxy_thread = spawn_proxy(proxy.clone(), services.gateway.clone(), listeners)?;
     let packets = drops.map(DroppedPackets::new);
-    Ok(Running { sandbox, watcher, signals, packets, reloader, proxy, proxy_thread })
+    Ok(Running {
+        sandbox,
+        file_system,
+        mediator,
+        watcher,
+        signals,
+        packets,
+        reloader,
+        proxy,
+        proxy_thread,
+    })
 }
 
 /// Masks the protected paths, writes the generated files, and waits until every layer is in force.
 fn confine(
-    Run { spec, view, repositories, services, .. }: &Run,
+    Run { spec, view, protections, services, .. }: &Run,
     sandbox: Sandbox<Mounted>,
-    mask_rules: Vec<MaskRule>,
     account: &Account,
     trusted_cas: TrustedCas,
     proxy: &Proxy,
     request: &RunRequest<'_>,
 ) -> Result<(Sandbox<Confined>, Handles, Watcher), StartError> {
-    let mut watcher = Watcher::new(spec, view.clone(), mask_rules)?;
+    let mut watcher = Watcher::new(spec, view.clone(), protections.rules.clone())?;
     let found = watcher.scan()?;
     if spec.policy().nested {
-        nested::check(view, repositories, &found)?;
+        nested::check(view, &protections.repositories, &found)?;
+        nested::check_key_files(
+            view,
+            &KeyFiles::new(spec, view.clone(), &protections.rules)?.all(),
+        )?;
         nested::remember_workspace(spec.project())?;
     }
     if !request.quiet {

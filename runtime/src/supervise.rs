@@ -2,7 +2,7 @@
 
 use std::io::{self, PipeReader, Write};
 use std::os::fd::AsFd;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 use std::time::Instant;
 
 use common::control::Order;
@@ -100,7 +100,8 @@ fn wait(services: &mut Services, running: &mut Running) -> Result<Ending, Superv
         if ready.is_idle {
             first_idle.call_once(launcher::allocator::trim);
         }
-        keep_files_protected(services, running, ready.files)?;
+        keep_files_protected(services, running, ready.files)
+            .map_err(|cause| SuperviseError::Unprotected { cause })?;
         if let Some(packets) = running.packets.as_mut().filter(|_| ready.packets) {
             packets.log_next(&running.proxy)?;
         }
@@ -160,17 +161,19 @@ fn check_log(Services { context, recorder, .. }: &Services) -> Result<(), Superv
 
 fn keep_files_protected(
     services: &Services,
-    Running { sandbox, watcher, .. }: &mut Running,
+    Running { file_system, mediator, watcher, .. }: &mut Running,
     has_changes: bool,
-) -> Result<(), SuperviseError> {
+) -> Result<(), MaskError> {
     let masked =
-        if has_changes { masks::follow_changes(sandbox, watcher, services) } else { Ok(()) };
-    watcher
-        .check_mounts()
-        .map_err(MaskError::from)
-        .and(masked)
-        .map_err(|cause| SuperviseError::Unprotected { cause })?;
-    Ok(services.context.env_files.refresh_masks_on_request(sandbox)?)
+        if has_changes { masks::follow_changes(file_system, watcher, services) } else { Ok(()) };
+    // A lost mount explains a mask that has failed, so it is reported first.
+    watcher.check_mounts()?;
+    masked?;
+    mediator.check()?;
+    services.context.env_files.refresh_on_request(|masks| {
+        file_system.add_masks(masks)?;
+        Ok(mediator.refresh().map_err(Arc::new)?)
+    })
 }
 
 /// Carries out an order from another `sandbox` command, if it is meant for this run.
@@ -211,7 +214,7 @@ fn shut_down(
     ending: Result<Ending, SuperviseError>,
     request: &RunRequest<'_>,
 ) -> Result<Ending, SuperviseError> {
-    let Running { sandbox, mut watcher, signals, mut packets, proxy, proxy_thread, .. } = running;
+    let Running { sandbox, watcher, signals, mut packets, proxy, proxy_thread, .. } = running;
     let Signals { pending: signals, terminal, relay, .. } = signals;
     // After these endings only pid 1 is left, and the kernel can take the namespaces apart while
     // the supervisor shuts down. After any other ending, the sandbox is dropped here and so killed.
@@ -241,7 +244,6 @@ fn shut_down(
     drop(proxy);
 
     run.services.broker.close();
-    run.blocked_git_config_writes = watcher.blocked_git_config_writes();
     watcher.close();
     served?;
     logged?;

@@ -29,7 +29,10 @@ pub enum Warning {
         "with nested = true, Landlock's file rules are off, and git's config and hooks can be replaced"
     )]
     Nested,
-    #[error("{cause}\nonly network calls are logged; to hear no more of this, {OBSERVER_OFF_HINT}")]
+    #[error(
+        "{cause}\nonly network calls are logged, and mounts alone protect the files: a key file that you save is \
+         readable for a moment, git cannot change its config, and `git add` can take a masked file"
+    )]
     NoObserver { cause: launcher::Error },
 
     // Only `sandbox policy check` warns of these. For a run they are errors.

@@ -22,6 +22,7 @@ mod call;
 mod clock;
 mod detect;
 pub mod dotenv;
+pub mod keyfile;
 mod limits;
 mod name;
 mod place;

@@ -1,6 +1,6 @@
 //! Works out a sandbox's mounts from its policy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -48,6 +48,7 @@ impl View {
         }
         view.add_grants(project, policy)?;
         view.add_worktree_repository(project).map_err(ViewError::Repository)?;
+        view.key_file_roots = view.granted.keys().cloned().collect();
         // Nothing that is added from here on is writable.
         let writable = view.granted.iter().filter(|(_, access)| **access == Access::Write);
         view.writable = writable.map(|(path, _)| path.clone()).collect();
@@ -60,10 +61,6 @@ impl View {
         key_stores::add(&mut view, project);
         if policy.mcp_server_run.is_none() {
             view.add_mcp_bridge(&policy.network)?;
-        } else {
-            // An MCP server has no workspace, but any of its grants may be one.
-            let grants = policy.read.iter().flat_map(|grant| grant.value.canonicalize());
-            view.env_search_roots.extend(grants);
         }
         view.drop_redundant_mounts();
         Ok(view)
@@ -85,7 +82,7 @@ impl View {
             writable: Vec::new(),
             repository: None,
             token_patterns: Vec::new(),
-            env_search_roots: Vec::new(),
+            key_file_roots: BTreeSet::new(),
             program: None,
             generated_files: policy.generated_files.clone(),
             replaced: Vec::new(),
@@ -94,6 +91,7 @@ impl View {
             pending_aliases: Vec::new(),
             home: if home.links.is_empty() { &home.real } else { &project.state.home }.clone(),
             private_home: private_home.clone(),
+            private_files: project.state.private_files(home_key),
         };
         let system = SYSTEM.into_iter().flat_map(|path| paths::resolve(Path::new(path)));
         for path in system.filter(|path| paths::exists(&path.real)) {

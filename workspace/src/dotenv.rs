@@ -1,7 +1,8 @@
-//! What the sandbox sees in a hidden `.env` file, so that a dotenv loader still works there.
+//! What the run's secrets and the policy add to a `.env` file, so that a dotenv loader works inside.
 //!
-//! The file shows the placeholder of each secret, and the host's own lines for the variables that
-//! `pass` under `[env]` names. It never shows the value of a secret.
+//! A masked key file keeps its lines. A `.env` file that the policy's `hide` matches has none of its
+//! own. Both show the placeholder of each secret, and the host's lines for the variables that `pass`
+//! under `[env]` names. Neither ever shows the value of a secret.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
@@ -13,11 +14,11 @@ use std::time::Duration;
 
 use common::text::escape_path;
 use common::{lock, paths};
-use launcher::stage::Enforcing;
-use launcher::{MaskKind, MaskMount, Sandbox};
+use launcher::{MaskKind, MaskMount};
 use nix::fcntl::OFlag;
 use policy::Policy;
 use secrets::dotenv::{self, Assignment};
+use secrets::keyfile::{self, Kind, Placeholders, Treatment};
 use secrets::{Name, Vault};
 
 use crate::masks::{MaskReason, Masks};
@@ -27,12 +28,14 @@ use crate::masks::{MaskReason, Masks};
 const MAX_TOTAL_BYTES: u64 = 128 << 10;
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The hidden `.env` files of a run. The supervisor's loop shares this with the tool that collects keys.
+/// The `.env` files of a run. The supervisor's loop shares this with the tool that collects keys.
 pub struct EnvFiles {
     /// The variables of `pass` under `[env]`, whose lines are shown.
     passed: Vec<Name>,
     vault: Arc<Vault>,
     withheld: Arc<Vault>,
+    /// How many secrets the run has started with. Later ones are not in the command's environment.
+    initial_secret_count: usize,
     /// Every mask of this run so far, except the pins.
     masks: Mutex<Masks>,
     /// The variables that the user has made readable, each with its file.
@@ -65,22 +68,54 @@ impl EnvFiles {
     pub fn new(policy: &Policy, vault: Arc<Vault>, withheld: Arc<Vault>) -> Self {
         let passed = policy.pass.iter().map(|name| name.value.clone()).collect();
         let (masks, revealed, waiting) = Default::default();
-        Self { passed, vault, withheld, masks, revealed, waiting }
+        let initial_secret_count = vault.placeholders().count();
+        Self { passed, vault, withheld, initial_secret_count, masks, revealed, waiting }
     }
 
-    /// Whether `file` is hidden by a mask that can show some of its lines. Any other mask on the
-    /// file, or on a directory above it, is an error.
-    pub fn hides(&self, file: &Path) -> Result<bool, Protected> {
-        let mut is_hidden = false;
-        for (mask, &reason) in
-            lock(&self.masks).iter().filter(|(mask, _)| file.starts_with(&mask.path))
+    /// For looking at a project without a run.
+    pub(crate) fn without_secrets(policy: &Policy) -> Self {
+        let vault = Arc::new(Vault::empty());
+        Self::new(policy, vault.clone(), vault)
+    }
+
+    /// Whether [`EnvFiles::mask`] would change the file. The vault learns nothing from this.
+    pub(crate) fn would_mask(&self, path: &Path, kind: Kind, bytes: &[u8]) -> bool {
+        let has_new_secrets = self.vault.placeholders().count() > self.initial_secret_count;
+        keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, is_trial: true })
+            .is_some()
+            || has_new_secrets && is_loaded_by_default(path)
+    }
+
+    /// Returns a key file's content with its keys replaced.
+    pub(crate) fn mask(&self, path: &Path, kind: Kind, bytes: &[u8]) -> Vec<u8> {
+        let masked =
+            keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, is_trial: false });
+        let mut text = masked.unwrap_or_else(|| bytes.into());
+        if is_loaded_by_default(path)
+            && let Ok(lines) = dotenv::parse(&text)
         {
-            if mask.path != file || mask.kind != MaskKind::Hide || !reason.suggests_unhide() {
-                return Err(Protected { mask: mask.path.clone(), reason });
+            let is_missing =
+                |name: &Name| lines.iter().all(|line| line.name.as_ref() != Some(name));
+            for (name, placeholder) in
+                self.vault.placeholders().filter(|(name, _)| is_missing(name))
+            {
+                text.extend(text.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+                text.extend(format!("{name}={placeholder}\n").bytes());
             }
-            is_hidden = true;
         }
-        Ok(is_hidden)
+        text
+    }
+
+    /// Fails if `file`, or a directory above it, has a mask that can show none of its lines.
+    pub fn check_can_show(&self, file: &Path) -> Result<(), Protected> {
+        let masks = lock(&self.masks);
+        let is_in_the_way = |(mask, reason): &(&MaskMount, &MaskReason)| {
+            let can_show =
+                mask.path == file && mask.kind == MaskKind::Hide && reason.suggests_unhide();
+            file.starts_with(&mask.path) && !can_show
+        };
+        let found = masks.iter().find(is_in_the_way);
+        found.map_or(Ok(()), |(mask, &reason)| Err(Protected { mask: mask.path.clone(), reason }))
     }
 
     /// Has `file` show its line for `name` from the next [`EnvFiles::refresh`] on.
@@ -113,21 +148,19 @@ impl EnvFiles {
         filled
     }
 
-    /// Does what callers of [`EnvFiles::refresh`] are waiting for. Each new mask goes on top of the
-    /// old one, so no file is ever unmasked.
-    pub fn refresh_masks_on_request(
+    /// If callers of [`EnvFiles::refresh`] are waiting, this has `apply` bring the files up to date. It
+    /// gets a new mask for each hidden `.env` file, which goes on top of the old one.
+    pub fn refresh_on_request<E>(
         &self,
-        sandbox: &Sandbox<impl Enforcing>,
-    ) -> Result<(), launcher::Error> {
+        apply: impl FnOnce(&[MaskMount]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let waiting = std::mem::take(&mut *lock(&self.waiting));
-        if !waiting.is_empty() {
-            let mut masks = lock(&self.masks).clone();
-            masks.retain(|mask, _| hides_env_file(mask) && mask.path.is_file());
-            if !masks.is_empty() {
-                sandbox.add_masks(&Vec::from_iter(self.fill(masks).into_keys()))?;
-            }
+        if waiting.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let mut masks = lock(&self.masks).clone();
+        masks.retain(|mask, _| hides_env_file(mask) && mask.path.is_file());
+        apply(&Vec::from_iter(self.fill(masks).into_keys()))
     }
 
     fn text(&self, path: &Path, budget: &mut u64) -> String {
@@ -170,7 +203,51 @@ impl EnvFiles {
     }
 }
 
-/// Whether a file is called `.env` or `.env.SOMETHING`. Not all of those are hidden by default.
+/// Decides on the values in one key file.
+struct KeysOfFile<'a> {
+    files: &'a EnvFiles,
+    path: &'a Path,
+    kind: Kind,
+    /// Whether the result is thrown away, so that the vault must not take note of any key.
+    is_trial: bool,
+}
+
+impl Placeholders for KeysOfFile<'_> {
+    fn treatment(&self, name: &str, value: &str) -> Treatment {
+        let EnvFiles { vault, withheld, passed, revealed, .. } = self.files;
+        let variable = name.parse::<Name>().ok().filter(|_| self.kind.is_dotenv());
+        let is_shown = |variable: &Name| {
+            passed.contains(variable)
+                || lock(revealed).contains(&(self.path.into(), variable.clone()))
+        };
+        let is_secret =
+            |variable: &Name| vault.placeholders().any(|(secret, _)| secret == variable);
+        if vault.found_in(value.as_bytes()).or(withheld.found_in(value.as_bytes())).is_some() {
+            Treatment::Replace
+        } else if variable.as_ref().is_some_and(is_shown) {
+            Treatment::Keep
+        } else if variable.as_ref().is_some_and(is_secret) {
+            Treatment::Replace
+        } else {
+            Treatment::ByLooks
+        }
+    }
+
+    fn placeholder(&self, name: &str, value: &str) -> String {
+        match self.is_trial {
+            true => "placeholder".into(),
+            false => self.files.vault.note_masked(self.path, name, value, self.kind.is_dotenv()),
+        }
+    }
+}
+
+/// Whether dotenv loaders read a file of this name in every environment.
+fn is_loaded_by_default(path: &Path) -> bool {
+    is_env_file(path)
+        && (path.ends_with(".env") || path.extension().is_some_and(|end| end == "local"))
+}
+
+/// Whether a file is called `.env` or `.env.SOMETHING`.
 pub fn is_env_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     name == b".env" || name.starts_with(b".env.")

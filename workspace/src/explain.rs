@@ -7,6 +7,7 @@ use common::paths;
 use launcher::{Access, MaskKind, MountKind};
 use policy::Policy;
 
+use crate::key_files::KeyFile;
 use crate::masks::{MaskReason, MaskRule, Masks};
 use crate::view::{MountReason, View};
 
@@ -22,6 +23,10 @@ pub enum PathVerdict {
     Frozen(MaskReason),
     /// It is a socket that can be connected to.
     Socket(MountReason),
+    /// It is a key file, whose keys cannot be read.
+    Masked(KeyFile),
+    /// The sandbox has a private copy of it, because git on the host would run what it says.
+    PrivateCopy,
     /// A mask hides it.
     Hidden(MaskReason),
     /// It is not granted, and the sandbox has a mount of its own at this path above it.
@@ -80,6 +85,10 @@ impl fmt::Display for PathVerdict {
             Self::ReadOnly(reason) => write!(f, "read-only: {reason}"),
             Self::Frozen(reason) => write!(f, "read-only: {reason}"),
             Self::Socket(reason) => write!(f, "connect: {reason}"),
+            Self::Masked(file) => write!(f, "masked: {file}"),
+            Self::PrivateCopy => {
+                f.write_str("a private copy: git on the host would run what it says")
+            }
             Self::Hidden(reason) => write!(f, "hidden: {reason}"),
             Self::Shadowed(path) => {
                 write!(f, "no grant covers it; the sandbox has its own {}", path.display())

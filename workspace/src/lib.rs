@@ -2,8 +2,11 @@
 //!
 //! Start reading at `build.rs`. [`View::new`] turns a `RunSpec` into the mounts that make paths
 //! visible. [`Protections::find`] lists the paths within those mounts that must be hidden or
-//! read-only, such as `.env` files and git's hooks. A [`Watcher`] turns that list into *masks*,
+//! read-only, such as those of the policy's `hide`. A [`Watcher`] turns that list into *masks*,
 //! which are mounts over those paths, at the start and whenever the host changes such a path.
+//!
+//! Key files, and git's config and hooks, can lie at any depth and appear at any time. The
+//! [`Mediator`] gives each a private copy when the command first reaches for it.
 //!
 //! The kernel enforces the mounts and the masks. [`verdict`] and [`explain`] only predict what it
 //! does, for the log and for `sandbox policy test`. After a run, [`review`] lists the changed files
@@ -19,23 +22,28 @@ mod build;
 mod ca_bundle;
 mod devices;
 pub mod dotenv;
-mod env_search;
 pub mod explain;
 mod generated;
 pub mod git;
 mod grant;
 pub mod home;
 mod host_probe;
+mod inotify;
+mod key_files;
 mod key_stores;
 mod masks;
+mod mediator;
 pub mod nested;
+mod private;
 mod protections;
+mod refusal;
 pub mod review;
 pub mod ssh;
 pub mod suggest;
 #[cfg(test)]
 mod tests;
 pub mod tools;
+mod tree;
 pub mod verdict;
 mod view;
 mod warning;
@@ -48,8 +56,10 @@ pub use ca_bundle::{CaBundleError, ca_bundle, host_bundle_path, host_ca_bundle};
 pub use generated::{Account, CA_BUNDLE_FILE, dns_address, generated_files};
 pub use grant::{GrantError, NEVER_GRANTED};
 pub use host_probe::fails_outside_too;
+pub use key_files::{KeyFile, KeyFiles, Shown};
 pub use key_stores::KeyStoreError;
 pub use masks::{MaskReason, MaskRule, Masks};
+pub use mediator::{ChangeKind, Decision, Mediator, MediatorError, Outcome, PrivateChange};
 pub use protections::{ProtectionError, Protections};
 pub use view::{MountReason, View};
 pub use warning::Warning;

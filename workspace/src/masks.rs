@@ -17,8 +17,6 @@ pub type Masks = BTreeMap<MaskMount, MaskReason>;
 pub enum MaskReason {
     /// Hidden: an entry of `hide` matches.
     PolicyHide,
-    /// Hidden: it is a `.env` file.
-    EnvFile,
     /// Hidden: it is a toolchain's settings file, which may hold a registry's token.
     MayHoldToken,
     /// Hidden: the run is root's, and other users may not read the file.
@@ -41,9 +39,9 @@ pub enum MaskReason {
     HostCaBundle,
     /// Read-only: it is a `read` grant within a writable one.
     GrantedReadOnly,
-    /// Read-only: it is git's config or hooks, or says where those are.
+    /// Read-only: it says where git's config and hooks are, or is a directory of hooks that is too large to copy.
     GitConfig,
-    /// A path for git's config or hooks that did not exist at the start. The run must stop if one appears.
+    /// A path that would lead git to another config, and did not exist at the start. The run must stop if one appears.
     GitConfigAbsent,
     /// Pinned: it is a directory of git's in which a forbidden file could appear.
     GitDirectory,
@@ -80,7 +78,7 @@ pub(crate) enum FileFilter {
 impl MaskReason {
     /// Whether a user may well want to lift such a mask, so that sandbox proposes `unhide` for it.
     pub(crate) fn suggests_unhide(self) -> bool {
-        matches!(self, Self::PolicyHide | Self::EnvFile | Self::MayHoldToken)
+        matches!(self, Self::PolicyHide | Self::MayHoldToken)
     }
 
     /// Whether `unhide` lifts such a mask.
@@ -127,7 +125,6 @@ impl fmt::Display for MaskReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::PolicyHide => "the policy's hide",
-            Self::EnvFile => "hidden by default",
             Self::MayHoldToken => "it may hold a token",
             Self::RootOnly => "only root may read it",
             Self::State => "sandbox's own state",

@@ -3,6 +3,7 @@
 //! With a mount namespace of its own, the command can rename a path out from under its mask. So
 //! nothing that must stay hidden or unchanged may lie where the command can write.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use common::state::StateError;
@@ -11,9 +12,11 @@ use common::{POLICY_FILE, paths};
 use launcher::{MaskKind, MaskMount};
 use nix::unistd::Uid;
 use policy::Project;
+use secrets::keyfile::Kind;
 
 use crate::git::Repositories;
-use crate::masks::{MaskReason, Masks};
+use crate::key_files::KeyFile;
+use crate::masks::Masks;
 use crate::view::View;
 
 /// Why a run cannot have `nested = true`.
@@ -28,7 +31,7 @@ pub enum NestedError {
         escape_path(.path),
         escape_path(.writable)
     )]
-    MaskWithinReach { path: PathBuf, reason: MaskReason, writable: PathBuf },
+    MaskWithinReach { path: PathBuf, reason: String, writable: PathBuf },
 }
 
 /// Fails if the command could get round one of `masks`. The masks on git's config and hooks are an
@@ -48,7 +51,26 @@ pub fn check(view: &View, repositories: &Repositories, masks: &Masks) -> Result<
             && let Some(writable) = path.ancestors().skip(1).find(|above| view.is_writable(above))
         {
             let (path, writable) = (path.clone(), writable.into());
-            return Err(NestedError::MaskWithinReach { path, reason, writable });
+            return Err(NestedError::MaskWithinReach {
+                path,
+                reason: reason.to_string(),
+                writable,
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Fails if the command could get round the stand-in of one of these key files.
+pub fn check_key_files(view: &View, files: &BTreeMap<PathBuf, KeyFile>) -> Result<(), NestedError> {
+    for (path, file) in files.iter().filter(|(_, file)| file.kind != Kind::GIT_CONFIG) {
+        if let Some(writable) = path.ancestors().skip(1).find(|above| view.is_writable(above)) {
+            let (path, writable) = (path.clone(), writable.into());
+            return Err(NestedError::MaskWithinReach {
+                path,
+                reason: file.kind.to_string(),
+                writable,
+            });
         }
     }
     Ok(())

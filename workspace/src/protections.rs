@@ -1,7 +1,6 @@
 //! Lists what must be masked within the paths that a sandbox is given.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use common::{POLICY_FILE, paths};
 use launcher::{Access, MaskKind};
@@ -9,10 +8,10 @@ use nix::unistd::Uid;
 use policy::{Part, PathPattern, Policy, Project, RunSpec};
 
 use crate::ca_bundle::{CaBundleError, host_bundle_path};
+use crate::generated;
 use crate::git::{GitError, Repositories};
 use crate::masks::{FileFilter, MaskReason, MaskRule};
 use crate::view::View;
-use crate::{env_search, generated};
 
 /// Members of some group can often read these, and the command keeps the user's groups.
 const SYSTEM_KEYS: [&str; 4] =
@@ -172,11 +171,6 @@ impl RuleList<'_> {
         for pattern in &self.view.token_patterns {
             self.hide_matching(pattern.clone(), FileFilter::Files, MaskReason::MayHoldToken);
         }
-        // Only files: a directory called .env is a Python environment.
-        for directory in env_file_directories(self.project, self.view) {
-            let pattern = PathPattern::literal(&directory).then(Part::EnvFile);
-            self.hide_matching(pattern, FileFilter::Files, MaskReason::EnvFile);
-        }
         // The command has no capabilities, but as uid 0 it owns what only root should read.
         if Uid::effective().is_root() {
             for directory in ["/etc", "/usr/local/etc"] {
@@ -187,20 +181,4 @@ impl RuleList<'_> {
             }
         }
     }
-}
-
-/// The directories in which `.env` files are hidden: the top of each grant, the way from the
-/// workspace down to the current directory, and the directories that hold such a file now.
-fn env_file_directories(project: &Project, view: &View) -> BTreeSet<PathBuf> {
-    let mut directories =
-        BTreeSet::from_iter(view.granted.keys().filter(|path| path.is_dir()).cloned());
-    for root in &view.env_search_roots {
-        env_search::search(&project.state, root, &mut directories);
-    }
-    if let Some(workspace) = &project.workspace {
-        let way_down = project.directory.ancestors().take_while(|path| path != workspace);
-        directories.extend(way_down.map(Path::to_owned));
-        env_search::search(&project.state, workspace, &mut directories);
-    }
-    directories
 }

@@ -121,7 +121,6 @@ fn a_path_is_explained_by_its_mask_or_else_its_mount() {
     let plan = Plan::new();
     assert_eq!(plan.explain("app/main.rs"), PathVerdict::Writable(MountReason::Workspace));
     assert_eq!(plan.explain("app/public.pem"), PathVerdict::Writable(MountReason::Workspace));
-    assert_eq!(plan.explain("app/.env"), PathVerdict::Hidden(MaskReason::EnvFile));
     assert_eq!(plan.explain("app/a.pem"), PathVerdict::Hidden(MaskReason::PolicyHide));
     assert_eq!(plan.explain("app/not/yet.pem"), PathVerdict::Hidden(MaskReason::PolicyHide));
     assert_eq!(
@@ -137,7 +136,6 @@ fn a_path_is_explained_by_its_mask_or_else_its_mount() {
 fn a_blocked_operation_has_its_reason_and_the_grant_that_it_needs() {
     let plan = Plan::new();
     for (op, target, reason, needs) in [
-        (FileOp::Read, ("app/.env", FILE), "hidden by default", Some(Need::Unhide)),
         (FileOp::Read, ("app/a.pem", FILE), "hidden: the policy's hide", Some(Need::Unhide)),
         (FileOp::Write, ("app/.git/config", FILE), "read-only: git on the host would run", None),
         (FileOp::Remove, ("app/.git", Entry::Directory), "fixed in place: it holds", None),
@@ -157,8 +155,8 @@ fn a_rename_is_judged_at_both_ends() {
     let rename = |from| plan.judge(FileOp::Rename, ("app/new", Entry::Missing), Some((from, FILE)));
     assert_eq!(rename("app/main.rs"), Some(Verdict::Allowed(MountReason::Workspace)));
     assert_eq!(
-        rename("app/.env"),
-        Some(Verdict::SourceBlocked(Obstacle::Hidden(MaskReason::EnvFile)))
+        rename("app/a.pem"),
+        Some(Verdict::SourceBlocked(Obstacle::Hidden(MaskReason::PolicyHide)))
     );
 }
 

@@ -166,7 +166,7 @@ fn add_instructions(
                 && !view.writable.iter().any(|grant| real.starts_with(grant))
             {
                 hide_token_files(view, project, &real, &[".git/config"])?;
-                view.env_search_roots.push(real);
+                view.key_file_roots.insert(real);
             }
         }
     }

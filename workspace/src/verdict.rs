@@ -14,6 +14,7 @@ use lens::{Action, Need};
 
 use crate::host_probe::may_exist;
 use crate::masks::{MaskReason, Masks};
+pub use crate::refusal::Refusal;
 use crate::view::{MountReason, View};
 
 /// A sandbox's mounts and masks, indexed by path.
@@ -30,6 +31,8 @@ pub enum Verdict {
     Allowed(MountReason),
     /// Allowed, because it reads or runs something that the sandbox itself provides.
     AllowedInternally,
+    /// Allowed, on a private copy that stands in for the host's file.
+    AllowedPrivately,
     /// Blocked.
     Blocked {
         /// What is in the way.
@@ -59,6 +62,8 @@ pub enum Obstacle {
     ReadOnlyMount(MountReason),
     /// The path is the top of a grant, and a mount point cannot be renamed or removed.
     MountPoint,
+    /// The mediator has refused the call.
+    Refused(Refusal),
 }
 
 /// What an operation needs of a path.
@@ -252,7 +257,7 @@ impl Verdict {
     /// The `action` of the operation's event.
     pub fn action(&self) -> Action {
         match self {
-            Self::Allowed(_) | Self::AllowedInternally => Action::Allowed,
+            Self::Allowed(_) | Self::AllowedInternally | Self::AllowedPrivately => Action::Allowed,
             Self::Blocked { .. } | Self::SourceBlocked(_) => Action::Blocked,
         }
     }
@@ -278,6 +283,7 @@ impl fmt::Display for Verdict {
         match self {
             Self::Allowed(reason) => reason.fmt(f),
             Self::AllowedInternally => f.write_str("the sandbox's own"),
+            Self::AllowedPrivately => f.write_str("a private copy"),
             Self::Blocked { obstacle, .. } => obstacle.fmt(f),
             Self::SourceBlocked(obstacle) => write!(f, "its source is {obstacle}"),
         }
@@ -288,12 +294,11 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotGranted | Self::MissingFromOwnDirectory => f.write_str("not granted"),
-            // This reason's own text starts with "hidden".
-            Self::Hidden(reason @ MaskReason::EnvFile) => reason.fmt(f),
             Self::Hidden(reason) => write!(f, "hidden: {reason}"),
             Self::Frozen(reason) => write!(f, "read-only: {reason}"),
             Self::Pinned(reason) => write!(f, "fixed in place: {reason}"),
             Self::ReadOnlyMount(reason) => write!(f, "read-only: {reason}"),
+            Self::Refused(refusal) => refusal.fmt(f),
             Self::MountPoint => f.write_str("fixed in place: it is granted by this name"),
         }
     }

@@ -1,6 +1,6 @@
 //! The mounts of a sandbox, and questions about them. `build.rs` works them out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,8 +22,9 @@ pub struct View {
     pub repository: Option<PathBuf>,
     /// The files of the visible toolchains that may hold a token.
     pub(crate) token_patterns: Vec<PathPattern>,
-    /// The directories besides the workspace that are searched for `.env` files.
-    pub(crate) env_search_roots: Vec<PathBuf>,
+    /// The real paths at and under which key files are masked: the workspace, the policy's grants,
+    /// and what a preset shows of the agent's set-up.
+    pub(crate) key_file_roots: BTreeSet<PathBuf>,
     /// The real path of an agent's program, if the links that lead to it are not visible inside.
     pub program: Option<PathBuf>,
     /// The text of each generated file that is known by now, by the file's name.
@@ -40,6 +41,8 @@ pub struct View {
     pub home: PathBuf,
     /// Where the private home lies on the host.
     pub private_home: PathBuf,
+    /// Where the changes to private copies are kept on the host.
+    pub(crate) private_files: PathBuf,
 }
 
 /// Why a mount is there. The log and `sandbox policy show` display it.
@@ -102,6 +105,17 @@ impl View {
     pub fn access(&self, path: &Path) -> Option<Access> {
         match self.mount_of(path)? {
             (_, MountKind::Host(access), _) => Some(*access),
+            _ => None,
+        }
+    }
+
+    /// The host's real path of the file at `path` inside, if it is one of the host's.
+    pub(crate) fn host_path(&self, path: &Path) -> Option<PathBuf> {
+        match self.mount_of(path)? {
+            (_, MountKind::Host(_), _) => Some(path.into()),
+            (mount_point, MountKind::Alias(source, _), _) => {
+                Some(source.iter().chain(path.strip_prefix(mount_point).ok()?).collect())
+            }
             _ => None,
         }
     }

@@ -3,13 +3,12 @@
 //! A mask is a mount on a directory entry. When the host replaces the entry, as editors do, the
 //! mount vanishes, and the new file must be masked in its turn.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,11 +17,11 @@ use common::text::escape_path;
 use launcher::{MaskKind, MaskMount};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use nix::unistd::Uid;
 use policy::{Part, PathPattern, RunSpec};
 
 use crate::anchors::{AnchorLost, Anchors};
+use crate::inotify::close_without_waiting;
 use crate::masks::{MaskReason, MaskRule, Masks};
 use crate::view::View;
 
@@ -42,9 +41,6 @@ pub struct Watcher {
     followed: BTreeSet<PathBuf>,
     /// The masks that have not been handed out yet.
     found: Masks,
-    /// For each file called `config`: how often `config.lock` has appeared beside it, less how often
-    /// the file itself has. git changes a config by renaming the lock over it.
-    unused_locks: BTreeMap<PathBuf, i64>,
 }
 
 /// Why the protected paths cannot be kept masked. Each of these stops a run.
@@ -110,7 +106,6 @@ impl Watcher {
             anchors: Anchors::default(),
             followed: BTreeSet::new(),
             found: Masks::new(),
-            unused_locks: BTreeMap::new(),
         })
     }
 
@@ -158,35 +153,13 @@ impl Watcher {
         Ok(std::mem::take(&mut self.found))
     }
 
-    /// The config files that git has tried to change, and could not. Call it at the end of the run.
-    pub fn blocked_git_config_writes(&mut self) -> Vec<PathBuf> {
-        let _ = self.changes();
-        let refused = self.unused_locks.iter().filter(|(_, count)| **count > 0);
-        refused.map(|(path, _)| path.clone()).collect()
-    }
-
     /// Ends the watching without the wait that dropping would bring.
-    ///
-    /// The last close of an inotify descriptor sleeps for up to 20 ms. So the descriptor is sent to
-    /// a socket along with that socket itself. This makes a cycle of references, and the last close
-    /// falls to the kernel's garbage collector for Unix sockets.
     pub fn close(self) {
-        let Ok((sender, receiver)) = UnixDatagram::pair() else { return };
-        let fds = [self.inotify.as_fd().as_raw_fd(), receiver.as_raw_fd()];
-        let rights = [ControlMessage::ScmRights(&fds)];
-        let _ = sendmsg::<()>(sender.as_raw_fd(), &[], &rights, MsgFlags::empty(), None);
-        // The sender goes last, because closing it is what wakes the collector.
-        drop((self, receiver, sender));
+        close_without_waiting(self.inotify);
     }
 
     fn on_new_entry(&mut self, watch: WatchDescriptor, name: &OsStr) -> Result<()> {
         let Some(searches) = self.watched.get(&watch).cloned() else { return Ok(()) };
-        if let Some((directory, _)) = searches.first()
-            && (name == "config" || name == "config.lock")
-        {
-            let count = self.unused_locks.entry(directory.join("config")).or_default();
-            *count += if name == "config" { -1 } else { 1 };
-        }
         for (directory, cursor) in searches {
             self.check_grants_above(&directory)?;
             self.visit(&directory, name, cursor)?;

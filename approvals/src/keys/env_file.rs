@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -85,7 +85,7 @@ impl EnvFile {
         }
         let file = Self { context: context.clone(), path };
         // This fails for a file with a protection that may not be lifted.
-        context.env_files.hides(&file.path)?;
+        context.env_files.check_can_show(&file.path)?;
         file.directory().and_then(|_| file.open(OFlag::O_RDONLY)).map_err(explain)?;
         Ok(file)
     }
@@ -110,7 +110,7 @@ impl EnvFile {
     /// Sets `values` in the file, and returns once the agent can read them.
     pub(super) fn write(&self, values: &[(Name, Value)]) -> Result<()> {
         let env_files = &self.context.env_files;
-        let is_masked = env_files.hides(&self.path)?;
+        env_files.check_can_show(&self.path)?;
         let file = self.open(OFlag::O_RDWR).map_err(explain)?;
         let old = read(file.as_ref())?;
         let new = dotenv::set(&old, values)?;
@@ -118,8 +118,9 @@ impl EnvFile {
             return Err(EnvFileError::WouldBeTooLarge);
         }
         match file {
-            Some(file) if is_masked => overwrite(&file, old.len(), new.as_bytes())?,
-            file => self.replace(file, new.as_bytes())?,
+            // Replacing the file would take its mask away for a moment.
+            Some(file) => paths::overwrite_text(&file, new.as_bytes())?,
+            None => self.create(new.as_bytes())?,
         }
         for (name, _) in values {
             env_files.reveal(&self.path, name);
@@ -128,17 +129,13 @@ impl EnvFile {
         Ok(())
     }
 
-    /// Replaces the file atomically, or creates it. It keeps the permissions of the `old` file.
-    fn replace(&self, old: Option<File>, content: &[u8]) -> Result<()> {
-        let mode = match old {
-            Some(old) => old.metadata()?.mode() & 0o777,
-            None => 0o600,
-        };
+    /// Creates the file atomically.
+    fn create(&self, content: &[u8]) -> Result<()> {
         // Going through the descriptor, the write cannot be redirected by a link that appears now.
         let directory = self.directory().map_err(explain)?;
         let path = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string());
         let path = path.join(self.path.file_name().unwrap_or_default());
-        Ok(paths::replace(&path, content, mode)?)
+        Ok(paths::replace(&path, content, 0o600)?)
     }
 
     /// Opens the file's directory, following no symbolic link.
@@ -178,18 +175,4 @@ fn read(file: Option<&File>) -> Result<Vec<u8>> {
         return Err(EnvFileError::TooLarge);
     }
     Ok(bytes)
-}
-
-/// Changes a masked file in place. Replacing the file would remove its mask for a moment, and the
-/// agent could then read all its other values.
-///
-/// So that a crash leaves a valid file, the content changes in a single write. The steps before and
-/// after only add and remove blank lines. A full disk fails the first step, before anything is lost.
-fn overwrite(file: &File, old_length: usize, new: &[u8]) -> Result<()> {
-    let blank = |count: usize| vec![b'\n'; count];
-    let grown = file.write_all_at(&blank(new.len().saturating_sub(old_length)), old_length as u64);
-    grown.and_then(|()| file.sync_all()).inspect_err(|_| drop(file.set_len(old_length as u64)))?;
-    file.write_all_at(&[new, &blank(old_length.saturating_sub(new.len()))].concat(), 0)?;
-    file.set_len(new.len() as u64)?;
-    Ok(file.sync_all()?)
 }

@@ -4,7 +4,10 @@
 
 use libc::c_long;
 
-use super::notification::FileOp;
+use self::FileShape::{
+    Access, Link, List, Mkdir, Mknod, Open, OpenHow, Remove, Rename, Stat, Symlink, Truncate,
+};
+use self::Shape::File;
 use super::options::{FileEvents, ObserveOptions};
 
 /// The flags that make an `open` more than a read.
@@ -46,26 +49,7 @@ pub(crate) const HANDLED_SIGNALS: [i32; 19] = [
 pub(crate) enum Shape {
     /// The next argument after the path is `argv`.
     Exec(PathArgument),
-    /// The next argument after the path holds the flags.
-    Open(PathArgument),
-    /// `openat2`, whose flags lie in memory.
-    OpenHow,
-    #[cfg(target_arch = "x86_64")]
-    Creat,
-    Truncate(PathArgument),
-    /// `mkdir` or `mknod`.
-    Create(FileOp, PathArgument),
-    Remove(PathArgument, Removes),
-    Rename {
-        from: PathArgument,
-        to: PathArgument,
-    },
-    Link {
-        from: PathArgument,
-        to: PathArgument,
-    },
-    /// The path is that of the new link. The link's text is the first argument.
-    Symlink(PathArgument),
+    File(FileShape),
     Connect,
     Bind,
     SendTo,
@@ -75,6 +59,48 @@ pub(crate) enum Shape {
     SignalAction,
     /// No event, but a debugger needs our tracer out of its way.
     Trace,
+}
+
+/// The same for a call that acts on a path.
+#[derive(Clone, Copy)]
+pub(crate) enum FileShape {
+    /// The next arguments after the path hold the flags and the mode.
+    Open(PathArgument),
+    /// `openat2`, whose flags lie in memory.
+    OpenHow,
+    #[cfg(target_arch = "x86_64")]
+    Creat,
+    Stat(StatForm),
+    Access(PathArgument),
+    /// `getdents64`.
+    List,
+    Truncate(PathArgument),
+    Mkdir(PathArgument),
+    Mknod(PathArgument),
+    Remove(PathArgument, Removes),
+    Rename {
+        from: PathArgument,
+        to: PathArgument,
+        has_flags: bool,
+    },
+    Link {
+        from: PathArgument,
+        to: PathArgument,
+    },
+    /// The path is that of the new link. The link's text is the first argument.
+    Symlink(PathArgument),
+}
+
+/// Which of the `stat` calls it is.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "no plain stat exists here"))]
+pub(crate) enum StatForm {
+    /// `newfstatat`.
+    At,
+    /// `statx`.
+    Extended,
+    /// `stat` or `lstat`, which act as `newfstatat` does with these flags.
+    Plain { flags: i32 },
 }
 
 /// Where a path is among a call's arguments.
@@ -109,20 +135,25 @@ pub(crate) const fn plain(index: usize) -> PathArgument {
 
 /// The most frequent calls come first, because the filter tries them in this order.
 const CALLS: &[(c_long, Shape)] = &[
-    (libc::SYS_openat, Shape::Open(at(0))),
+    (libc::SYS_openat, File(Open(at(0)))),
+    (libc::SYS_newfstatat, File(Stat(StatForm::At))),
+    (libc::SYS_statx, File(Stat(StatForm::Extended))),
     (libc::SYS_sendto, Shape::SendTo),
     (libc::SYS_rt_sigaction, Shape::SignalAction),
-    (libc::SYS_openat2, Shape::OpenHow),
+    (libc::SYS_getdents64, File(List)),
+    (libc::SYS_faccessat, File(Access(at(0)))),
+    (libc::SYS_faccessat2, File(Access(at(0)))),
+    (libc::SYS_openat2, File(OpenHow)),
     (libc::SYS_execve, Shape::Exec(plain(0))),
     (libc::SYS_execveat, Shape::Exec(at(0))),
-    (libc::SYS_mkdirat, Shape::Create(FileOp::Mkdir, at(0))),
-    (libc::SYS_mknodat, Shape::Create(FileOp::Create, at(0))),
-    (libc::SYS_truncate, Shape::Truncate(plain(0))),
-    (libc::SYS_unlinkat, Shape::Remove(at(0), Removes::AsFlagged)),
-    (SYS_RENAMEAT, Shape::Rename { from: at(0), to: at(2) }),
-    (libc::SYS_renameat2, Shape::Rename { from: at(0), to: at(2) }),
-    (libc::SYS_linkat, Shape::Link { from: at(0), to: at(2) }),
-    (libc::SYS_symlinkat, Shape::Symlink(at(1))),
+    (libc::SYS_mkdirat, File(Mkdir(at(0)))),
+    (libc::SYS_mknodat, File(Mknod(at(0)))),
+    (libc::SYS_truncate, File(Truncate(plain(0)))),
+    (libc::SYS_unlinkat, File(Remove(at(0), Removes::AsFlagged))),
+    (SYS_RENAMEAT, File(Rename { from: at(0), to: at(2), has_flags: false })),
+    (libc::SYS_renameat2, File(Rename { from: at(0), to: at(2), has_flags: true })),
+    (libc::SYS_linkat, File(Link { from: at(0), to: at(2) })),
+    (libc::SYS_symlinkat, File(Symlink(at(1)))),
     (libc::SYS_connect, Shape::Connect),
     (libc::SYS_bind, Shape::Bind),
     (libc::SYS_chdir, Shape::ChangeDirectory),
@@ -136,15 +167,18 @@ const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 }
 /// The calls that newer architectures have only in their `*at` form.
 #[cfg(target_arch = "x86_64")]
 const LEGACY_CALLS: &[(c_long, Shape)] = &[
-    (libc::SYS_open, Shape::Open(plain(0))),
-    (libc::SYS_creat, Shape::Creat),
-    (libc::SYS_mkdir, Shape::Create(FileOp::Mkdir, plain(0))),
-    (libc::SYS_mknod, Shape::Create(FileOp::Create, plain(0))),
-    (libc::SYS_unlink, Shape::Remove(plain(0), Removes::File)),
-    (libc::SYS_rmdir, Shape::Remove(plain(0), Removes::Directory)),
-    (libc::SYS_rename, Shape::Rename { from: plain(0), to: plain(1) }),
-    (libc::SYS_link, Shape::Link { from: plain(0), to: plain(1) }),
-    (libc::SYS_symlink, Shape::Symlink(plain(1))),
+    (libc::SYS_open, File(Open(plain(0)))),
+    (libc::SYS_stat, File(Stat(StatForm::Plain { flags: 0 }))),
+    (libc::SYS_lstat, File(Stat(StatForm::Plain { flags: libc::AT_SYMLINK_NOFOLLOW }))),
+    (libc::SYS_access, File(Access(plain(0)))),
+    (libc::SYS_creat, File(FileShape::Creat)),
+    (libc::SYS_mkdir, File(Mkdir(plain(0)))),
+    (libc::SYS_mknod, File(Mknod(plain(0)))),
+    (libc::SYS_unlink, File(Remove(plain(0), Removes::File))),
+    (libc::SYS_rmdir, File(Remove(plain(0), Removes::Directory))),
+    (libc::SYS_rename, File(Rename { from: plain(0), to: plain(1), has_flags: false })),
+    (libc::SYS_link, File(Link { from: plain(0), to: plain(1) })),
+    (libc::SYS_symlink, File(Symlink(plain(1)))),
 ];
 #[cfg(not(target_arch = "x86_64"))]
 const LEGACY_CALLS: &[(c_long, Shape)] = &[];
@@ -152,9 +186,8 @@ const LEGACY_CALLS: &[(c_long, Shape)] = &[];
 /// The calls that are observed with these options, each with its number.
 pub(crate) fn observed(options: ObserveOptions) -> impl Iterator<Item = (c_long, Shape)> {
     let is_wanted = move |(_, shape): &(c_long, Shape)| match shape {
-        Shape::Exec(_) | Shape::SignalAction | Shape::Trace => options.is_on(),
         Shape::Connect | Shape::Bind | Shape::SendTo => options.processes,
-        _ => options.files != FileEvents::Off,
+        _ => true,
     };
     CALLS.iter().chain(LEGACY_CALLS).copied().filter(is_wanted)
 }
@@ -162,4 +195,15 @@ pub(crate) fn observed(options: ObserveOptions) -> impl Iterator<Item = (c_long,
 /// The shape of a call, if it is observed with these options.
 pub(crate) fn shape(number: c_long, options: ObserveOptions) -> Option<Shape> {
     observed(options).find(|(call, _)| *call == number).map(|(_, shape)| shape)
+}
+
+/// For a call that is not held if an argument has certain flags: that argument's index, and the flags.
+pub(crate) fn exempting_flags(shape: FileShape, options: ObserveOptions) -> Option<(usize, i32)> {
+    match shape {
+        Open(path) if options.files != FileEvents::All => Some((path.index + 1, libc::O_DIRECTORY)),
+        // This is how C libraries do `fstat`.
+        Stat(StatForm::At) => Some((3, libc::AT_EMPTY_PATH)),
+        Stat(StatForm::Extended) => Some((2, libc::AT_EMPTY_PATH)),
+        _ => None,
+    }
 }

@@ -8,6 +8,8 @@ use nix::unistd::Pid;
 
 use crate::sys::owned;
 
+const STATX_BYTES: usize = 256;
+
 /// Waits for the next held call.
 pub(super) fn receive(listener: BorrowedFd<'_>) -> nix::Result<seccomp_notif> {
     // SAFETY: all zeroes is a valid seccomp_notif, and the request names that type's size.
@@ -18,16 +20,86 @@ pub(super) fn receive(listener: BorrowedFd<'_>) -> nix::Result<seccomp_notif> {
     }
 }
 
-/// Lets a held call go on unchanged. This is the only answer that the observer ever gives.
+/// Lets a held call go on unchanged.
 pub(super) fn proceed(listener: BorrowedFd<'_>, id: u64) -> nix::Result<()> {
     let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-    let answer = seccomp_notif_resp { id, val: 0, error: 0, flags };
+    send(listener, seccomp_notif_resp { id, val: 0, error: 0, flags })
+}
+
+/// Ends a held call with this result. The kernel does not carry it out.
+pub(super) fn finish(
+    listener: BorrowedFd<'_>,
+    id: u64,
+    result: nix::Result<i64>,
+) -> nix::Result<()> {
+    let error = result.err().map_or(0, |errno| -(errno as i32));
+    send(listener, seccomp_notif_resp { id, val: result.unwrap_or(0), error, flags: 0 })
+}
+
+/// Gives the process of a held call a copy of `file`, and returns the copy's number.
+///
+/// `SECCOMP_ADDFD_FLAG_SEND` would also end the call. But if a signal then stopped the supervisor,
+/// the call could return 0 with no descriptor added.
+pub(super) fn add_descriptor(
+    listener: BorrowedFd<'_>,
+    id: u64,
+    file: BorrowedFd<'_>,
+    close_on_exec: bool,
+) -> nix::Result<i64> {
+    let newfd_flags = if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
+    let srcfd = file.as_raw_fd() as u32;
+    let addition = libc::seccomp_notif_addfd { id, flags: 0, srcfd, newfd: 0, newfd_flags };
+    let (fd, request) = (listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD);
+    // SAFETY: the request reads one seccomp_notif_addfd.
+    until_done(|| unsafe { libc::ioctl(fd, request, &raw const addition) }).map(i64::from)
+}
+
+/// Fails if the thread that made a held call has died.
+pub(super) fn check_still_held(listener: BorrowedFd<'_>, id: u64) -> nix::Result<()> {
+    let (fd, request) = (listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID);
+    // SAFETY: the request reads one 64-bit number.
+    until_done(|| unsafe { libc::ioctl(fd, request, &raw const id) }).map(drop)
+}
+
+/// The bytes that `fstat` writes for a file.
+pub(super) fn raw_stat(file: BorrowedFd<'_>) -> nix::Result<[u8; size_of::<libc::stat>()]> {
+    let mut status = [0u8; size_of::<libc::stat>()];
+    // SAFETY: on both architectures, the C library's `struct stat` is the kernel's.
+    let result = unsafe { libc::syscall(libc::SYS_fstat, file.as_raw_fd(), status.as_mut_ptr()) };
+    Errno::result(result).map(|_| status)
+}
+
+/// The bytes that `statx` writes for a file.
+pub(super) fn raw_statx(file: BorrowedFd<'_>, mask: u32) -> nix::Result<[u8; STATX_BYTES]> {
+    let mut status = [0u8; STATX_BYTES];
+    let (fd, path, flags) = (file.as_raw_fd(), c"".as_ptr(), libc::AT_EMPTY_PATH);
+    // SAFETY: the path is a C string, and `status` has the fixed size of `struct statx`.
+    let result =
+        unsafe { libc::syscall(libc::SYS_statx, fd, path, flags, mask, status.as_mut_ptr()) };
+    Errno::result(result).map(|_| status)
+}
+
+/// The bytes that `getdents64` writes into a buffer of `len` bytes.
+pub(super) fn raw_entries(directory: BorrowedFd<'_>, len: usize) -> nix::Result<Vec<u8>> {
+    let (fd, mut entries) = (directory.as_raw_fd(), vec![0u8; len]);
+    // SAFETY: `entries` has room for `len` bytes.
+    let result = unsafe { libc::syscall(libc::SYS_getdents64, fd, entries.as_mut_ptr(), len) };
+    entries.truncate(Errno::result(result)? as usize);
+    Ok(entries)
+}
+
+fn send(listener: BorrowedFd<'_>, answer: seccomp_notif_resp) -> nix::Result<()> {
     let (fd, request) = (listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND);
+    // SAFETY: the request reads one seccomp_notif_resp.
+    until_done(|| unsafe { libc::ioctl(fd, request, &raw const answer) }).map(drop)
+}
+
+/// Repeats a request that a signal has interrupted.
+fn until_done(mut request: impl FnMut() -> i32) -> nix::Result<i32> {
     loop {
-        // SAFETY: the request reads one seccomp_notif_resp.
-        match Errno::result(unsafe { libc::ioctl(fd, request, &raw const answer) }) {
+        match Errno::result(request()) {
             Err(Errno::EINTR) => {}
-            other => return other.map(drop),
+            other => return other,
         }
     }
 }

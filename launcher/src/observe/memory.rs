@@ -11,6 +11,8 @@ use nix::unistd::Pid;
 /// No page is smaller, so a read within one aligned block of this size succeeds or fails as a
 /// whole.
 const MIN_PAGE_BYTES: usize = 4096;
+/// The first read of a call is kept to this length, since it is nearly always of one short path.
+const FIRST_READ_BYTES: usize = 256;
 /// The kernel's limit for one argument of a program.
 const MAX_STRING_BYTES: usize = 128 << 10;
 
@@ -63,10 +65,11 @@ impl Memory {
         self.array(address.checked_add(8 * index as u64)?).map(u64::from_ne_bytes)
     }
 
-    /// Returns the bytes from `address` to the end of its page.
+    /// Returns some bytes from `address` on, and none past the end of its page.
     fn rest_of_page(&mut self, address: usize) -> nix::Result<&[u8]> {
         if address.checked_sub(self.start).is_none_or(|offset| offset >= self.bytes.len()) {
-            let mut bytes = vec![0; MIN_PAGE_BYTES - address % MIN_PAGE_BYTES];
+            let limit = if self.bytes.is_empty() { FIRST_READ_BYTES } else { MIN_PAGE_BYTES };
+            let mut bytes = vec![0; limit.min(MIN_PAGE_BYTES - address % MIN_PAGE_BYTES)];
             let remote = [RemoteIoVec { base: address, len: bytes.len() }];
             process_vm_readv(self.thread, &mut [IoSliceMut::new(&mut bytes)], &remote)?;
             (self.start, self.bytes) = (address, bytes);

@@ -1,24 +1,24 @@
-//! Receives the kernel's notifications, and lets each held system call go on.
+//! Receives the kernel's notifications, and hands out each held system call for an answer.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{fs, io};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
-use super::decode::Decoder;
-use super::notification::Notification;
+use super::decode::{Decoder, Description};
+use super::file_call::{Answer, FileCall, Interest};
+use super::notification::{Notification, ObservedProcess};
 use super::options::ObserveOptions;
+use super::reply::Held;
 use super::{kernel, memory, restart};
 use crate::error::{Cause, Error, StepContext};
 use crate::remedy::Remedy;
 use crate::step::Step;
 
 /// The supervisor's source of observed system calls. Each such call waits until it has been taken
-/// from here and [allowed to proceed](PendingCall::proceed). Once this is dropped, they all fail.
+/// from here and [answered](PendingCall::answer). Once this is dropped, they all fail.
 pub struct Observer {
     listener: OwnedFd,
     decoder: Decoder,
@@ -26,9 +26,9 @@ pub struct Observer {
 
 /// A system call that the kernel is holding.
 pub struct PendingCall<'a> {
-    listener: BorrowedFd<'a>,
-    id: u64,
+    held: Held<'a>,
     notification: Option<Notification>,
+    on_file: Option<(ObservedProcess, FileCall)>,
 }
 
 /// Fails if this process cannot look into the processes of the sandbox whose pid 1 is `init`.
@@ -48,27 +48,34 @@ impl Observer {
         listener: OwnedFd,
         init: Pid,
         sandbox_socket: BorrowedFd<'_>,
+        root: BorrowedFd<'_>,
         options: ObserveOptions,
+        nested: bool,
     ) -> Result<Self, Error> {
-        let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
-        let root =
-            open(&*format!("/proc/{init}/root"), flags, Mode::empty()).step(Step::Observe)?;
+        let root = root.try_clone_to_owned().step(Step::Observe)?;
         restart::block_sigchld().step(Step::Observe)?;
         // This fails before Linux 6.6, and each call then costs two wake-ups across cores.
         let _ = kernel::wake_on_the_same_core(listener.as_fd());
         let netns_cookie = kernel::netns_cookie(sandbox_socket).step(Step::Observe)?;
-        Ok(Self { listener, decoder: Decoder::new(root, init, netns_cookie, options) })
+        Ok(Self { listener, decoder: Decoder::new(root, init, netns_cookie, options, nested) })
     }
 
     /// Waits for the next call, and returns `None` once the sandbox has ended. Before Linux 6.11, it
     /// goes on waiting instead.
-    pub fn next_call(&mut self) -> io::Result<Option<PendingCall<'_>>> {
+    pub fn next_call(&mut self, interest: &dyn Interest) -> io::Result<Option<PendingCall<'_>>> {
         let listener = self.listener.as_fd();
         loop {
             match kernel::receive(listener) {
                 Ok(call) => {
-                    let notification = self.decoder.decode(&call);
-                    return Ok(Some(PendingCall { listener, id: call.id, notification }));
+                    let Description { notification, on_file, form } =
+                        self.decoder.decode(&call, interest);
+                    let held = Held {
+                        listener,
+                        id: call.id,
+                        thread: Pid::from_raw(call.pid as i32),
+                        form,
+                    };
+                    return Ok(Some(PendingCall { held, notification, on_file }));
                 }
                 Err(Errno::ENOENT) if has_hung_up(listener) => return Ok(None),
                 // Here ENOENT means only that the calling thread has gone.
@@ -80,12 +87,17 @@ impl Observer {
 }
 
 impl PendingCall<'_> {
-    /// Lets the call go on, and returns its description if it is worth an event.
+    /// The calling process and what it asks for, if the call acts on a path.
+    pub fn on_file(&self) -> Option<(&ObservedProcess, &FileCall)> {
+        self.on_file.as_ref().map(|(process, call)| (process, call))
+    }
+
+    /// Answers the call, and returns its description if it is worth an event.
     ///
     /// It also returns `None` if the calling process has died meanwhile. Its ID could then have
     /// passed to a process of the host, so nothing that was read can be trusted.
-    pub fn proceed(self) -> Option<Notification> {
-        kernel::proceed(self.listener, self.id).ok().and(self.notification)
+    pub fn answer(self, answer: Answer) -> Option<Notification> {
+        self.held.reply(answer).ok().and(self.notification)
     }
 }
 

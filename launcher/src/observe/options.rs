@@ -1,8 +1,9 @@
-//! The choice of what to observe.
+//! The choice of what to report for the log.
 
 use serde::{Deserialize, Serialize};
 
-/// What is observed. The default is nothing, and then no system call is held up.
+/// What is reported for the log. Calls on paths are held whatever this says, so that the supervisor
+/// can answer them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ObserveOptions {
     /// Whether to report each program that is executed, and the process behind each connection.
@@ -11,7 +12,7 @@ pub struct ObserveOptions {
     pub files: FileEvents,
 }
 
-/// Which operations on files are observed.
+/// Which operations on files are reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum FileEvents {
     /// None.
@@ -21,11 +22,4 @@ pub enum FileEvents {
     Writes,
     /// Those, and opening for reading.
     All,
-}
-
-impl ObserveOptions {
-    /// Whether anything is observed.
-    pub fn is_on(self) -> bool {
-        self != Self::default()
-    }
 }

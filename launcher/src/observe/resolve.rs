@@ -1,11 +1,11 @@
 //! Resolves a path as the kernel will for the command, without ever leaving the sandbox's root.
 
 use std::ffi::OsString;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, open, openat2, readlinkat};
+use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, open, openat2, readlink, readlinkat};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 use nix::unistd::Pid;
 
@@ -60,44 +60,88 @@ impl PathResolver {
         path: &Path,
         final_link: FinalLink,
     ) -> Option<ObservedPath> {
-        let dir_fd = if path.is_absolute() { libc::AT_FDCWD } else { dir_fd };
-        // The fast way needs one `stat`, but cannot follow links.
-        if let Some((directory, name)) = path.parent().zip(path.file_name()) {
-            let cached = self.cache.take().filter(|cached| cached.matches(task, dir_fd, directory));
-            self.cache = cached.or_else(|| self.open_directory(task, dir_fd, directory));
-            if let Some(cached) = &self.cache {
-                let entry = entry_of(fstatat(&cached.fd, name, AtFlags::AT_SYMLINK_NOFOLLOW));
-                if entry != Entry::Link || final_link == FinalLink::Keep {
-                    return Some(ObservedPath { path: cached.real.join(name), entry });
-                }
+        // The fast way needs one `stat`, but cannot follow a link at the end.
+        if let (Ok(cached), Some(name)) = (self.parent(task, dir_fd, path), path.file_name()) {
+            let entry = entry_of(fstatat(&cached.fd, name, AtFlags::AT_SYMLINK_NOFOLLOW));
+            if entry != Entry::Link || final_link == FinalLink::Keep {
+                return Some(ObservedPath { path: cached.real.join(name), entry });
             }
         }
         let base = if path.is_absolute() { PathBuf::new() } else { task.path_of(dir_fd)? };
         Some(self.walk(task, &base.join(path), final_link))
     }
 
-    /// Opens a directory for the cache. It fails if there is a link on the way.
+    /// Resolves the symbolic link at a real path.
+    pub fn follow(&self, task: &Task, link: &Path) -> ObservedPath {
+        self.walk(task, link, FinalLink::Follow)
+    }
+
+    /// A quick test that is false for nearly every path whose last name is no symbolic link.
+    pub fn may_end_in_link(&mut self, task: &Task, dir_fd: i32, path: &Path) -> bool {
+        let Some(name) = path.file_name() else { return false };
+        match self.parent(task, dir_fd, path) {
+            Ok(cached) => {
+                entry_of(fstatat(&cached.fd, name, AtFlags::AT_SYMLINK_NOFOLLOW)) == Entry::Link
+            }
+            Err(errno) => errno == Errno::ELOOP,
+        }
+    }
+
+    /// Whether a real path's directory is the same for a task, which may have mounts of its own.
+    pub fn is_same_for(&self, task: &Task, path: &Path) -> bool {
+        let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
+        let identity = |root: &OwnedFd| {
+            let directory = open_in(root, path.parent()?, flags, ResolveFlag::RESOLVE_NO_SYMLINKS);
+            directory.and_then(fstat).ok().map(|status| (status.st_dev, status.st_ino))
+        };
+        open(&*format!("/proc/{}/root", task.thread), flags, Mode::empty())
+            .is_ok_and(|root| identity(&root) == identity(&self.root))
+    }
+
+    /// The directory that holds a path's last name. ELOOP means that only [`Self::walk`] can find it.
+    fn parent(&mut self, task: &Task, dir_fd: i32, path: &Path) -> nix::Result<&CachedDirectory> {
+        let dir_fd = if path.is_absolute() { libc::AT_FDCWD } else { dir_fd };
+        let directory = path.parent().ok_or(Errno::EINVAL)?;
+        let cached = match self.cache.take() {
+            Some(cached) if cached.matches(task, dir_fd, directory) => cached,
+            _ => self.open_directory(task, dir_fd, directory)?,
+        };
+        Ok(self.cache.insert(cached))
+    }
+
     fn open_directory(
         &self,
         task: &Task,
         dir_fd: i32,
         directory: &Path,
-    ) -> Option<CachedDirectory> {
+    ) -> nix::Result<CachedDirectory> {
         let (thread, flags) = (task.thread, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC);
         let (base, proc_link) = match dir_fd {
             _ if directory.is_absolute() => (PathBuf::new(), None),
-            libc::AT_FDCWD => (task.path_of(dir_fd)?, None),
+            libc::AT_FDCWD => (task.path_of(dir_fd).ok_or(Errno::ESRCH)?, None),
             _ => {
-                let link =
-                    open(&*format!("/proc/{thread}/fd/{dir_fd}"), flags, Mode::empty()).ok()?;
-                let base = PathBuf::from(readlinkat(&link, "").ok()?);
+                let link = open(&*format!("/proc/{thread}/fd/{dir_fd}"), flags, Mode::empty())
+                    .or(Err(Errno::ELOOP))?;
+                let base = PathBuf::from(readlinkat(&link, "")?);
                 (base.clone(), Some((link, base)))
             }
         };
         let absolute = base.join(directory);
-        let fd = self.open(&absolute, OFlag::O_DIRECTORY).ok()?;
-        let (as_written, real) = (directory.into(), normalize(&absolute));
-        Some(CachedDirectory { thread, dir_fd, as_written, proc_link, real, fd })
+        let (fd, real) = match self.open(&absolute, OFlag::O_DIRECTORY) {
+            Err(Errno::ELOOP) => self.open_through_links(&absolute).or(Err(Errno::ELOOP))?,
+            opened => (opened?, normalize(&absolute)),
+        };
+        Ok(CachedDirectory { thread, dir_fd, as_written: directory.into(), proc_link, real, fd })
+    }
+
+    /// Also returns the directory's real path. It fails on `/proc/self`, which means nothing to a
+    /// process outside the sandbox.
+    fn open_through_links(&self, directory: &Path) -> nix::Result<(OwnedFd, PathBuf)> {
+        let fd =
+            open_in(&self.root, directory, OFlag::O_DIRECTORY, ResolveFlag::RESOLVE_NO_MAGICLINKS)?;
+        let real = PathBuf::from(readlink(&*format!("/proc/self/fd/{}", fd.as_raw_fd()))?);
+        // The kernel names it from the top of its mount namespace, which is meant to be our root.
+        self.open(&real, OFlag::O_DIRECTORY).map(|fd| (fd, real))
     }
 
     /// Resolves an absolute path one component at a time, and follows links by reading them.
@@ -141,10 +185,13 @@ impl PathResolver {
     }
 
     fn open(&self, path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
-        let how = OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC);
-        let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS;
-        openat2(&self.root, path, how.resolve(resolve))
+        open_in(&self.root, path, flags, ResolveFlag::RESOLVE_NO_SYMLINKS)
     }
+}
+
+fn open_in(root: &OwnedFd, path: &Path, flags: OFlag, links: ResolveFlag) -> nix::Result<OwnedFd> {
+    let how = OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC);
+    openat2(root, path, how.resolve(ResolveFlag::RESOLVE_IN_ROOT | links))
 }
 
 impl CachedDirectory {

@@ -177,7 +177,6 @@ fn restart_observed_call(thread: Pid, options: ObserveOptions, blocking_calls: &
     use nix::sys::ptrace::{getregs, setregs};
 
     use super::calls::{self, Shape};
-    use super::options::FileEvents;
 
     /// The kernel's internal result for "restart if the handler has `SA_RESTART`".
     const ERESTARTSYS: u64 = -512i64 as u64;
@@ -189,8 +188,10 @@ fn restart_observed_call(thread: Pid, options: ObserveOptions, blocking_calls: &
     // This repeats the seccomp filter's tests, for the calls that could also block by themselves.
     let is_observed = match calls::shape(number, options) {
         Some(Shape::SendTo) => registers.r9 as u32 >= calls::MIN_INET_ADDRESS_LEN,
-        Some(Shape::Open(path)) if options.files != FileEvents::All => {
-            [registers.rsi, registers.rdx][path.index] as i32 & calls::WRITE_FLAGS != 0
+        Some(Shape::File(shape)) => {
+            let arguments = [registers.rdi, registers.rsi, registers.rdx, registers.r10];
+            calls::exempting_flags(shape, options)
+                .is_none_or(|(index, flags)| arguments[index] as i32 & flags == 0)
         }
         shape => shape.is_some(),
     };

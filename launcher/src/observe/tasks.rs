@@ -136,6 +136,14 @@ impl<'a> Status<'a> {
     }
 }
 
+/// A thread's umask, or `None` if the thread has ended.
+pub(super) fn umask(thread: Pid) -> Option<u32> {
+    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let digits = status.split('\n').find_map(|line| line.strip_prefix("Umask:"))?;
+    u32::from_str_radix(digits.trim(), 8).ok()
+}
+
 impl Task {
     /// The path in the sandbox of one of the task's descriptors. For `AT_FDCWD`, it is the path of
     /// the working directory.

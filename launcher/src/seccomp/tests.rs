@@ -14,14 +14,10 @@ enum Verdict {
 }
 use Verdict::*;
 
-const PLAIN: Options = Options {
-    signals_are_scoped: true,
-    nested: false,
-    observe: ObserveOptions { processes: false, files: FileEvents::Off },
-};
+const PLAIN: Options = Options { signals_are_scoped: true, nested: false, observe: None };
 
 fn observing(processes: bool, files: FileEvents) -> Options {
-    Options { observe: ObserveOptions { processes, files }, ..PLAIN }
+    Options { observe: Some(ObserveOptions { processes, files }), ..PLAIN }
 }
 
 fn run(options: Options, call: c_long, arguments: &[i64]) -> Verdict {
@@ -124,19 +120,24 @@ fn without_scopes_the_process_group_can_only_be_suspended() {
 }
 
 #[test]
-fn a_read_is_reported_only_when_all_files_are_observed() {
+fn every_call_that_names_a_file_is_held_even_if_none_is_logged() {
     let open = |files, flags: i32| run(observing(false, files), SYS_openat, &[0, 0, flags.into()]);
-    assert_eq!(open(FileEvents::Writes, O_RDONLY | O_CLOEXEC), Allow);
-    assert_eq!(open(FileEvents::Writes, O_WRONLY), Notify);
-    assert_eq!(open(FileEvents::Writes, O_RDONLY | O_TRUNC), Notify);
-    assert_eq!(open(FileEvents::All, O_RDONLY), Notify);
+    assert_eq!(open(FileEvents::Off, O_RDONLY | O_CLOEXEC), Notify);
+    assert_eq!(open(FileEvents::Off, O_WRONLY), Notify);
+    assert_eq!(open(FileEvents::Writes, O_DIRECTORY), Allow);
+    assert_eq!(open(FileEvents::All, O_DIRECTORY), Notify);
+
+    let options = observing(false, FileEvents::Off);
+    assert_eq!(run(options, SYS_mkdirat, &[]), Notify);
+    assert_eq!(run(options, SYS_newfstatat, &[3, 0, 0, AT_SYMLINK_NOFOLLOW.into()]), Notify);
+    assert_eq!(run(options, SYS_newfstatat, &[3, 0, 0, AT_EMPTY_PATH.into()]), Allow);
+    assert_eq!(run(options, SYS_statx, &[3, 0, AT_EMPTY_PATH.into()]), Allow);
 }
 
 #[test]
 fn observing_processes_reports_only_the_calls_of_interest() {
     let options = observing(true, FileEvents::Off);
     assert_eq!(run(options, SYS_execve, &[]), Notify);
-    assert_eq!(run(options, SYS_mkdirat, &[]), Allow);
     assert_eq!(run(options, SYS_sendto, &[3, 0, 0, 0, 0x1000, 16]), Notify);
     assert_eq!(run(options, SYS_sendto, &[3, 0, 0, 0, 0, 0]), Allow);
     assert_eq!(run(options, SYS_rt_sigaction, &[SIGINT.into(), 0x1000]), Notify);

@@ -1,7 +1,7 @@
 //! Turns the observer's notifications into events about programs and files.
 //!
-//! The *listener* thread reads each paused system call, lets it continue at once, and queues a
-//! notification. The *writer* thread works out the verdicts, redacts the events and logs them, so
+//! The *listener* thread reads each paused system call, answers it as the mediator decides, and
+//! queues a notification. The *writer* thread works out the verdicts, redacts the events and logs them, so
 //! that the command does not wait for that work.
 
 mod delayed;
@@ -17,7 +17,8 @@ use std::time::Duration;
 use common::lock;
 use launcher::Sandbox;
 use launcher::observe::{
-    Exec, FileOp, Notification, ObserveOptions, ObservedPath, ObservedProcess, Observer, Operation,
+    Answer, Exec, FileOp, Notification, ObserveOptions, ObservedPath, ObservedProcess, Observer,
+    Operation,
 };
 use launcher::stage::Networked;
 use lens::{Action, Actor, Body, FileEvent, FillLevel, Journal, Process};
@@ -25,7 +26,7 @@ use policy::Policy;
 use proxy::CallerLookup;
 use workspace::review::Candidates;
 use workspace::verdict::{Judge, Verdict};
-use workspace::{Masks, View, fails_outside_too};
+use workspace::{Decision, Masks, Mediator, MediatorError, View, fails_outside_too};
 
 use crate::request::RunRequest;
 use crate::warning::{OBSERVER_OFF_HINT, Warning};
@@ -56,8 +57,17 @@ pub struct ObserverRequired {
 pub enum ObserverError {
     #[error("cannot start the observer: {cause}")]
     Thread { cause: io::Error },
-    #[error("the observer has failed: {cause}")]
-    Failed { cause: Arc<io::Error> },
+    #[error("{cause}")]
+    Failed { cause: Arc<ListenError> },
+}
+
+/// Why the listener has ended. The calls that it holds then fail, so no file is left unprotected.
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    #[error("the observer has failed: {0}")]
+    Kernel(#[from] io::Error),
+    #[error("stopped the run, as its files can no longer be protected: {0}")]
+    Mediator(#[from] MediatorError),
 }
 
 /// Logs what the observer reports, and tells the proxy which process made a call.
@@ -70,7 +80,7 @@ pub struct Recorder {
     state: Mutex<WriterState>,
     writer: OnceLock<Thread>,
     /// Why the listener has ended, if it has failed.
-    failure: OnceLock<Arc<io::Error>>,
+    failure: OnceLock<Arc<ListenError>>,
 }
 
 /// What the writer has yet to handle.
@@ -81,7 +91,8 @@ struct Queue {
 }
 
 enum Item {
-    Notification(Notification),
+    /// With the mediator's verdict, if it has given one.
+    Notification(Notification, Option<Verdict>),
     /// New masks, which apply to the verdicts on all later notifications.
     Masks(Masks),
 }
@@ -100,23 +111,20 @@ struct WriterState {
     delayed: DelayedEvents,
 }
 
-/// Returns what the observer should watch: what the policy asks for, or nothing if this machine
-/// cannot observe a sandbox.
+/// Returns what the observer should report, or `None` if this machine cannot observe a sandbox.
 pub fn options(
     sandbox: &Sandbox<Networked>,
     policy: &Policy,
     request: &RunRequest<'_>,
-) -> Result<ObserveOptions, ObserverRequired> {
-    match policy.lens.observe_options().is_on().then(|| sandbox.check_observable()) {
-        Some(Err(error)) => {
-            continue_without(policy, error, request).map(|()| ObserveOptions::default())
-        }
-        _ => Ok(policy.lens.observe_options()),
+) -> Result<Option<ObserveOptions>, ObserverRequired> {
+    match sandbox.check_observable() {
+        Err(error) => continue_without(policy, error, request).map(|()| None),
+        Ok(()) => Ok(Some(policy.lens.observe_options())),
     }
 }
 
-/// Handles an observer that cannot be set up. The observer confines nothing, so the run goes on
-/// with a warning, unless the policy explicitly asks for these events.
+/// Handles an observer that cannot be set up. The mounts alone then protect the files, and the run
+/// goes on with a warning, unless the policy explicitly asks for these events.
 pub fn continue_without(
     policy: &Policy,
     cause: launcher::Error,
@@ -156,13 +164,15 @@ impl Recorder {
     /// Notes masks that are about to be mounted. It only queues them, because masking must not wait
     /// for the log.
     pub fn note_masks(&self, found: &Masks) {
-        if self.options.is_on() {
-            lock(&self.queue).items.push(Item::Masks(found.clone()));
-        }
+        lock(&self.queue).items.push(Item::Masks(found.clone()));
     }
 
     /// Starts the listener and the writer. Both threads last until the supervisor exits.
-    pub fn start(self: &Arc<Self>, observer: Observer) -> Result<(), ObserverError> {
+    pub fn start(
+        self: &Arc<Self>,
+        observer: Observer,
+        mediator: Arc<Mediator>,
+    ) -> Result<(), ObserverError> {
         let recorder = self.clone();
         let writer = thread::Builder::new().spawn(move || {
             loop {
@@ -175,7 +185,7 @@ impl Recorder {
             (self.clone(), writer.map_err(|cause| ObserverError::Thread { cause })?);
         self.writer.get_or_init(|| writer.thread().clone());
         let listen = move || {
-            if let Err(error) = recorder.listen(observer, writer.thread()) {
+            if let Err(error) = recorder.listen(observer, &mediator, writer.thread()) {
                 let _ = recorder.failure.set(Arc::new(error));
             }
         };
@@ -200,28 +210,43 @@ impl Recorder {
     }
 
     /// Logs all remaining events, and returns the findings. Call it when no process is left inside.
-    pub fn finish(&self) -> Findings {
+    /// A file for which `is_protected` holds needs no review.
+    pub fn finish(&self, is_protected: impl Fn(&Path) -> bool) -> Findings {
         let state = &mut *self.write_queued();
         self.journal.record_all(self.take_due_events(state, Duration::ZERO));
         let (mut review, review_is_partial) = std::mem::take(&mut state.candidates).confirmed();
+        review.retain(|file| !is_protected(file.path.as_ref()));
         review.iter_mut().for_each(|file| self.journal.redact(&mut file.path));
         Findings { review, review_is_partial, ..std::mem::take(&mut state.findings) }
     }
 
-    fn listen(&self, mut observer: Observer, writer: &Thread) -> io::Result<()> {
-        while let Some(call) = observer.next_call()? {
+    fn listen(
+        &self,
+        mut observer: Observer,
+        mediator: &Mediator,
+        writer: &Thread,
+    ) -> Result<(), ListenError> {
+        while let Some(call) = observer.next_call(mediator.interest())? {
             // The log is full, so the supervisor is about to end the run. The call stays paused,
             // and a call that never runs needs no event.
             while self.journal.fill() == FillLevel::Critical {
                 thread::park();
             }
+            let (mut answer, mut verdict, mut refused) = (Answer::Continue, None, None);
+            if let Some((process, file_call)) = call.on_file() {
+                Decision { answer, verdict } = mediator.decide(file_call)?;
+                let is_refused =
+                    verdict.as_ref().is_some_and(|verdict| verdict.action() == Action::Blocked);
+                refused =
+                    is_refused.then(|| Notification::Seen(process.clone(), file_call.operation()));
+            }
             // Hold the lock while the call continues. A thread that sees the call's effect, as the
             // proxy sees a connection, then finds the notification in the queue.
             let mut queue = lock(&self.queue);
-            let Some(notification) = call.proceed() else { continue };
+            let Some(notification) = call.answer(answer).or(refused) else { continue };
             let is_first = queue.bytes == 0;
             queue.bytes += event_bytes(&notification);
-            queue.items.push(Item::Notification(notification));
+            queue.items.push(Item::Notification(notification, verdict));
             let is_full = queue.bytes >= self.max_queued_bytes;
             drop(queue);
             if is_full || self.journal.fill() > FillLevel::Normal {
@@ -238,8 +263,8 @@ impl Recorder {
         let mut state = lock(&self.state);
         let Queue { items, .. } = std::mem::take(&mut *lock(&self.queue));
         for item in items {
-            let notification = match item {
-                Item::Notification(notification) => notification,
+            let (notification, verdict) = match item {
+                Item::Notification(notification, verdict) => (notification, verdict),
                 Item::Masks(found) => {
                     state.judge.add_masks(&found);
                     continue;
@@ -252,7 +277,17 @@ impl Recorder {
                     self.log_exec(&mut state, &process, exec);
                 }
                 Notification::Seen(process, Operation::File { op, target, from }) => {
-                    self.queue_file_event(&mut state, &process, op, &target, from.as_ref());
+                    let verdict = verdict.or_else(|| state.judge.file(op, &target, from.as_ref()));
+                    if let Some(verdict) = verdict {
+                        self.queue_file_event(
+                            &mut state,
+                            &process,
+                            op,
+                            &target,
+                            from.as_ref(),
+                            verdict,
+                        );
+                    }
                 }
                 Notification::Seen(process, Operation::Marked(mark)) => {
                     state.marks.push_front((mark, process));
@@ -307,8 +342,8 @@ impl Recorder {
         op: FileOp,
         target: &ObservedPath,
         from: Option<&ObservedPath>,
+        verdict: Verdict,
     ) {
-        let Some(verdict) = state.judge.file(op, target, from) else { return };
         let (name, verb) = match op {
             FileOp::Read => ("read", Verb::Read),
             FileOp::Write => ("write", Verb::Write),
@@ -320,7 +355,7 @@ impl Recorder {
             FileOp::Remove => ("remove", Verb::Remove),
         };
         let is_allowed = verdict.action() == Action::Allowed;
-        if is_allowed && op != FileOp::Read {
+        if is_allowed && op != FileOp::Read && verdict != Verdict::AllowedPrivately {
             let from =
                 from.filter(|_| op != FileOp::Symlink).and_then(|from| state.judge.on_host(from));
             if let Some(host_path) = state.judge.on_host(target) {

@@ -116,6 +116,22 @@ impl Vault {
         Ok(vault)
     }
 
+    /// A vault with no secrets.
+    pub fn empty() -> Self {
+        Self::new(Vec::new(), None).expect("STUB")
+    }
+
+    /// Takes note of a value that is masked in a key file, and returns what the file shows in its place.
+    pub fn note_masked(
+        &self,
+        _file: &std::path::Path,
+        name: &str,
+        _value: &str,
+        _is_dotenv: bool,
+    ) -> String {
+        format!("sandbox:resolve:env:{name}") // STUB
+    }
+
     /// Treats these hosts like the hosts of an exclusive secret.
     pub fn with_exclusive_hosts(self, exclusive_hosts: Vec<Pattern>) -> Self {
         Self { exclusive_hosts, ..self }

@@ -27,7 +27,7 @@ pub fn dispatch(PolicyOptions { command, flags }: &PolicyOptions) -> Result<u8> 
             suggest::suggest(&spec()?, run.as_deref(), log.as_deref())
         }
         PolicyCommand::Check => check(Inspection::new(&spec()?)?),
-        PolicyCommand::Show { nft: false } => print(show::describe(&Inspection::new(&spec()?)?)),
+        PolicyCommand::Show { nft: false } => print(show::describe(&Inspection::new(&spec()?)?)?),
         PolicyCommand::Show { nft: true } => ruleset(&spec()?),
         PolicyCommand::Test { target } => test(&Inspection::new(&spec()?)?, target),
     }

@@ -1,6 +1,7 @@
 //! `sandbox policy show`: prints everything that a run would be given.
 
 use std::fmt::Display;
+use std::io;
 
 use common::text::{comma_separated, escape_path};
 use launcher::observe::ObserveOptions;
@@ -12,13 +13,13 @@ use policy::store::describe::limits as stored_limits;
 use policy::{OutputFormat, Permission, Policy, Secret, Source};
 use runtime::Inspection;
 use secrets::{Limits, Placeholder};
-use workspace::{Masks, View};
+use workspace::MaskReason;
 
 /// One line of output: a label, a subject, and a remark that may be empty.
 type Row = (&'static str, String, String);
 
-pub fn describe(Inspection { spec, view, masks, .. }: &Inspection<'_>) -> String {
-    let (project, policy) = (spec.project(), spec.policy());
+pub fn describe(inspection: &Inspection<'_>) -> io::Result<String> {
+    let (project, policy) = (inspection.spec.project(), inspection.spec.policy());
     let path =
         |path: &Option<std::path::PathBuf>| path.as_deref().map_or("none".into(), escape_path);
     let sections = [
@@ -37,7 +38,7 @@ pub fn describe(Inspection { spec, view, masks, .. }: &Inspection<'_>) -> String
                 .map(|applied| row("preset", applied.preset.name, &applied.summary))
                 .collect(),
         ),
-        ("Files", files(policy, view, masks)),
+        ("Files", files(inspection)?),
         ("Network", network(policy)),
         ("Approvals", approvals(policy)),
         (
@@ -60,10 +61,11 @@ pub fn describe(Inspection { spec, view, masks, .. }: &Inspection<'_>) -> String
         });
         format!("{title}\n{}", lines.collect::<String>())
     });
-    sections.collect::<Vec<_>>().join("\n")
+    Ok(sections.collect::<Vec<_>>().join("\n"))
 }
 
-fn files(policy: &Policy, view: &View, masks: &Masks) -> Vec<Row> {
+fn files(inspection: &Inspection<'_>) -> io::Result<Vec<Row>> {
+    let (Inspection { view, masks, .. }, policy) = (inspection, inspection.spec.policy());
     let mounts = view.mounts().filter_map(|(mount, why)| {
         let path = mount.path.display();
         Some(match mount.kind {
@@ -90,7 +92,11 @@ fn files(policy: &Policy, view: &View, masks: &Masks) -> Vec<Row> {
         MaskKind::ReadOnly => Some(row("read-only", mask.path.display(), why)),
         MaskKind::Pin | MaskKind::Replace(_) => None,
     });
-    mounts.chain(patterns).chain(masked).collect()
+    let key_files = inspection.key_files()?.into_iter();
+    let key_files = key_files.map(|(path, file)| row("masked", path.display(), file));
+    let private = inspection.private_git_paths().into_iter();
+    let private = private.map(|path| row("private", path.display(), MaskReason::GitConfig));
+    Ok(mounts.chain(patterns).chain(masked).chain(key_files).chain(private).collect())
 }
 
 fn network(policy: &Policy) -> Vec<Row> {

@@ -7,12 +7,14 @@ use common::text::{escape_path, plural};
 use lens::Tally;
 use runtime::export::Unsent;
 use runtime::mcp::MissingTool;
-use runtime::{BlockedPath, Findings, LimitHit, Report, Unlogged};
+use runtime::{BlockedPath, ChangeKind, Findings, LimitHit, PrivateChange, Report, Unlogged};
 
 use crate::output::{say, warn};
 
 const MAX_SHOWN: usize = 8;
 const MAX_BLOCKED_PATHS_SHOWN: usize = 4;
+const MAX_MASKED_SHOWN: usize = 3;
+const MAX_SETTINGS_SHOWN: usize = 12;
 const MAX_REVIEW_FILES_SHOWN: usize = 40;
 
 /// Reports the events that did not reach the log or the collector. `--quiet` does not hide these.
@@ -28,7 +30,8 @@ pub fn print_lost_events(report: &Report) {
 /// Reports what was blocked, what failed, and which files to review.
 pub fn print(report: &Report) {
     let Report { id, tally, .. } = report;
-    blocked_git_config_writes(&report.blocked_git_config_writes);
+    masked(&report.masked, &report.directory);
+    private_changes(&report.private_changes, &report.directory);
     report.limits_hit.iter().copied().for_each(limit_hit);
     surprises(tally);
     report.missing_tools.iter().for_each(missing_tool);
@@ -107,14 +110,51 @@ fn learned(tally: &Tally, run: &str) {
     }
 }
 
-fn blocked_git_config_writes(paths: &[PathBuf]) {
-    for path in paths.iter().take(MAX_SHOWN) {
+fn masked(files: &[PathBuf], directory: &Path) {
+    if !files.is_empty() {
+        let names = Vec::from_iter(files.iter().map(|path| relative(path, directory)));
         say(format!(
-            "git could not change {}: it is read-only inside, as git on the host runs what it says\n\
-             set remotes, upstreams and options outside; `git push` and `git pull origin BRANCH` need no upstream",
-            escape_path(path)
+            "masked {} ({}); to list them: sandbox policy show",
+            plural(files.len() as u64, "key file"),
+            first_few(&names, MAX_MASKED_SHOWN)
         ));
     }
+}
+
+fn private_changes(changes: &[PrivateChange], directory: &Path) {
+    let line = |PrivateChange { path, kind }: &PrivateChange| {
+        let what = match kind {
+            ChangeKind::Written => "written".into(),
+            ChangeKind::Removed => "removed".into(),
+            ChangeKind::Settings(names) => {
+                common::text::escape(&first_few(names, MAX_SETTINGS_SHOWN))
+            }
+        };
+        format!("\n  {} ({what})", relative(path, directory))
+    };
+    let mut lines = String::from_iter(changes.iter().take(MAX_REVIEW_FILES_SHOWN).map(line));
+    if let more @ 1.. = changes.len().saturating_sub(MAX_REVIEW_FILES_SHOWN) {
+        lines += &format!("\n  and {more} more");
+    }
+    if !changes.is_empty() {
+        say(format!(
+            "these changes stay in the sandbox's private view, and have not reached your files:{lines}"
+        ));
+    }
+}
+
+/// Joins names with commas, and counts those beyond `max`.
+fn first_few(names: &[String], max: usize) -> String {
+    let shown = names[..names.len().min(max)].join(", ");
+    match names.len().saturating_sub(max) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// A path under `directory` is shown relative to it.
+fn relative(path: &Path, directory: &Path) -> String {
+    escape_path(path.strip_prefix(directory).unwrap_or(path))
 }
 
 fn blocked(tally: &Tally, run: &str, allow_command: &str) {
@@ -150,8 +190,7 @@ fn blocked(tally: &Tally, run: &str, allow_command: &str) {
 /// Reports the blocked paths and the files to review. Paths under `directory` are shown relative to
 /// it.
 fn files(findings: &Findings, directory: &Path, run: &str) {
-    let name =
-        |path: &str| escape_path(Path::new(path).strip_prefix(directory).unwrap_or(path.as_ref()));
+    let name = |path: &str| relative(path.as_ref(), directory);
     for (path, BlockedPath { verb, reason, .. }) in
         findings.blocked.iter().take(MAX_BLOCKED_PATHS_SHOWN)
     {

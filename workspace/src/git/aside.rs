@@ -20,10 +20,15 @@ const DIRECTORY: OFlag =
     OFlag::O_PATH.union(OFlag::O_DIRECTORY).union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
 impl Repositories {
-    /// Renames each forbidden file that exists now, and returns the new paths. Call it once the
-    /// sandbox has ended. The new names hold the id `run`.
-    pub fn set_aside(&self, view: &View, run: &str) -> Result<Vec<PathBuf>, GitError> {
-        let moved = self.forbidden.iter().map(|path| {
+    /// Renames each forbidden file that exists now and each of `others`, and returns the new paths.
+    /// Call it once the sandbox has ended. The new names hold the id `run`.
+    pub fn set_aside(
+        &self,
+        others: &[PathBuf],
+        view: &View,
+        run: &str,
+    ) -> Result<Vec<PathBuf>, GitError> {
+        let moved = self.forbidden.iter().chain(others).map(|path| {
             set_aside(view, path, run)
                 .map_err(|cause| GitError::SetAside { path: path.clone(), cause })
         });

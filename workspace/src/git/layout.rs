@@ -10,6 +10,15 @@ use common::paths;
 use nix::unistd::Uid;
 
 use super::error::GitError;
+use crate::tree::Handle;
+
+/// git takes a directory for a repository only if it has all of these.
+pub const REPOSITORY_MARKERS: [&str; 3] = ["HEAD", "objects", "refs"];
+
+/// Whether git would take `directory` for a repository's own.
+pub fn is_repository(directory: &Handle) -> bool {
+    REPOSITORY_MARKERS.iter().all(|name| directory.has(name))
+}
 
 /// Whether `path` is a repository's own directory, such as a `.git`. This asks for less than git
 /// does, so that a repository which one run has damaged is still protected in the next.

@@ -2,12 +2,17 @@
 //! sandbox can write, because a repository's config can make it run any command.
 
 mod aside;
+pub(crate) mod carry;
 mod config;
 mod error;
 pub mod index;
-mod layout;
+pub(crate) mod layout;
+pub(crate) mod merge;
+pub(crate) mod pointers;
+pub(crate) mod referenced;
 mod repositories;
 pub mod settings;
+pub(crate) mod tracked;
 pub mod worktree;
 
 pub use error::GitError;

@@ -1,4 +1,5 @@
-//! Finds the files of a repository that git on the host would run, or take commands from.
+//! Finds the repositories that are protected before the command starts: those at the top of the
+//! writable paths, with their submodules and linked worktrees. The mediator finds all others.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -6,9 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use common::paths;
+use policy::Project;
 
 use super::error::GitError;
 use super::layout::{check_readable, is_git_directory, path_in, subdirectories};
+use super::referenced::{self, Site, UserConfig};
 use super::{config, worktree};
 use crate::view::View;
 
@@ -25,7 +28,16 @@ const INTERNAL_DIRECTORIES: [&str; 6] = ["lfs", "logs", "modules", "objects", "r
 /// The repositories at the top of a run's writable paths, as they are at its start.
 #[derive(Default)]
 pub struct Repositories {
-    /// The files and directories that git runs, or that tell it what to run. They are made read-only.
+    /// The repositories' own directories, whose config and hooks get private copies.
+    pub(crate) directories: BTreeSet<PathBuf>,
+    /// The directories in which those keep their linked worktrees' state.
+    pub(crate) worktrees: BTreeSet<PathBuf>,
+    /// The checkouts and the bare repositories, whose configs may name further files to protect.
+    pub(crate) checkouts: BTreeSet<PathBuf>,
+    /// The `.git` and `commondir` files that git rewrites or removes in ordinary work. They are
+    /// checked when the run ends.
+    pub(crate) pointers: BTreeSet<PathBuf>,
+    /// The other files that tell git where a repository is. They are made read-only.
     pub frozen: BTreeSet<PathBuf>,
     /// The paths of the same kind that do not exist. A mask there would have to create a file in the
     /// user's repository, so the run is stopped if one appears.
@@ -50,10 +62,32 @@ impl Repositories {
             // may track files called HEAD and objects.
             search.search_checkout(top, MAX_DEPTH)?;
             if is_git_directory(top) {
+                search.found.checkouts.insert(top.clone());
                 search.search_directory(top, MAX_DEPTH)?;
             }
         }
         Ok(search.found)
+    }
+
+    /// The writable paths of these repositories that get private copies.
+    pub fn private_paths(&self, project: &Project, view: &View) -> BTreeSet<PathBuf> {
+        let user_config = UserConfig::read(project);
+        let own = self
+            .directories
+            .iter()
+            .flat_map(|directory| ["config", "hooks"].map(|name| directory.join(name)));
+        let sites = self.checkouts.iter().flat_map(|checkout| Site::all_at(checkout));
+        let named = sites
+            .flat_map(|site| referenced::find(&site, &user_config))
+            .chain(referenced::of_user(&user_config));
+        let real =
+            own.chain(named.map(|(path, _)| path)).map(|path| paths::resolve_partly(&path).0.real);
+        real.filter(|path| view.is_writable(path)).collect()
+    }
+
+    fn note_pointer(&mut self, path: PathBuf, must_stay: bool) {
+        let set = if must_stay { &mut self.frozen } else { &mut self.pointers };
+        set.insert(path);
     }
 }
 
@@ -68,9 +102,11 @@ impl Search<'_> {
         if !paths::exists(&marker) || !self.seen.insert(checkout.join(".gitmodules")) {
             return Ok(());
         }
+        let is_top = self.view.writable.contains(&checkout);
         if marker.is_symlink() || !marker.is_dir() {
-            self.found.frozen.insert(marker.clone());
+            self.found.note_pointer(marker.clone(), is_top);
         }
+        self.found.checkouts.insert(checkout.clone());
         let named = path_in(&marker, "gitdir:").map_or(marker, |path| checkout.join(path));
         if let Some(directory) = self.writable(&named) {
             check_readable(&directory)?;
@@ -80,7 +116,7 @@ impl Search<'_> {
             // If the command damaged `.git` and made a HEAD here, git would take the checkout itself
             // for a bare repository, with a config that the command has written.
             let head = checkout.join("HEAD");
-            if !paths::exists(&head) {
+            if is_top && !paths::exists(&head) {
                 self.found.forbidden.insert(head);
             }
         }
@@ -113,20 +149,33 @@ impl Search<'_> {
         if paths::exists(&redirect) {
             return Err(GitError::StrayCommondir(redirect));
         }
-        self.protect(directory, &["config", "config.worktree", "hooks", "commondir"]);
+        self.found.directories.insert(directory.to_owned());
+        // A submodule's directory must stay free to be moved and removed.
+        if directory.iter().any(|name| name == "modules") && depth < MAX_DEPTH - 1 {
+            self.found.pointers.insert(redirect);
+        } else {
+            self.found.forbidden.insert(redirect);
+        }
         for checkout in config::possible_values(&directory.join("config"), "core", "worktree") {
             self.search_checkout(&directory.join(checkout), depth)?;
         }
         for metadata in subdirectories(&directory.join("worktrees"))? {
-            match worktree::checkout_of(&metadata).and_then(|checkout| self.writable(&checkout)) {
-                Some(checkout) => {
-                    self.protect(&metadata, &["config.worktree", "commondir", "gitdir"]);
-                    self.search_checkout(&checkout, depth)?;
-                    self.search_modules(&metadata.join("modules"), depth)?;
-                }
-                // Inside, this worktree looks abandoned, and `git worktree prune` would delete its index.
-                None => drop(self.found.frozen.insert(metadata)),
+            let checkout = worktree::checkout_of(&metadata);
+            let writable = checkout.as_ref().and_then(|checkout| self.writable(checkout));
+            // The command may remove a worktree that it can write, and prune one that is gone.
+            let must_stay = match &writable {
+                Some(checkout) => self.view.writable.contains(checkout),
+                None => checkout.is_some_and(|checkout| paths::exists(&checkout.join(".git"))),
+            };
+            self.found.note_pointer(metadata.join("commondir"), must_stay);
+            if must_stay {
+                self.found.frozen.insert(metadata.join("gitdir"));
             }
+            self.found.worktrees.insert(metadata.clone());
+            if let Some(checkout) = writable {
+                self.search_checkout(&checkout, depth)?;
+            }
+            self.search_modules(&metadata.join("modules"), depth)?;
         }
         self.search_modules(&directory.join("modules"), depth)
     }
@@ -148,14 +197,6 @@ impl Search<'_> {
             self.search_modules(&module, depth)?;
         }
         Ok(())
-    }
-
-    fn protect(&mut self, directory: &Path, names: &[&str]) {
-        let Repositories { frozen, forbidden } = &mut self.found;
-        for path in names.iter().map(|name| directory.join(name)) {
-            let set = if paths::exists(&path) { &mut *frozen } else { &mut *forbidden };
-            set.insert(path);
-        }
     }
 
     /// Where a path leads, if that is a directory that this run can write.

@@ -48,7 +48,7 @@ pub fn warning(project: &Project, view: &View) -> Option<Warning> {
 }
 
 /// The checkout that a directory in a repository's `worktrees` belongs to.
-pub(super) fn checkout_of(metadata: &Path) -> Option<PathBuf> {
+pub(crate) fn checkout_of(metadata: &Path) -> Option<PathBuf> {
     let marker = metadata.join(path_in(&metadata.join("gitdir"), "")?);
     Some(paths::resolve(marker.parent()?).ok()?.real)
 }
@@ -59,7 +59,7 @@ fn named_by(workspace: &Path) -> Option<PathBuf> {
 }
 
 /// The real path of the directory in which a checkout keeps its index.
-pub(super) fn git_directory(checkout: &Path) -> Option<PathBuf> {
+pub(crate) fn git_directory(checkout: &Path) -> Option<PathBuf> {
     let real = paths::resolve(&named_by(checkout).unwrap_or(checkout.join(".git"))).ok()?.real;
     real.is_dir().then_some(real)
 }

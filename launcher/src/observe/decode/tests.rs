@@ -1,7 +1,7 @@
 //! Decodes made-up calls. Their arguments lie in the test's own memory, and a temporary directory
 //! stands in for the sandbox's root.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
@@ -10,12 +10,27 @@ use libc::*;
 use tempfile::TempDir;
 
 use super::*;
+use crate::observe::tasks::Task;
 
 const CWD: u64 = AT_FDCWD as u64;
 
 struct Fixture {
     decoder: Decoder,
+    /// What the last call has asked of a path.
+    on_file: Option<FileCall>,
     _root: TempDir,
+}
+
+struct OnlyFile;
+
+impl Interest for OnlyFile {
+    fn in_name(&self, name: &OsStr) -> bool {
+        name == "file"
+    }
+
+    fn in_listings(&self) -> bool {
+        false
+    }
 }
 
 impl Fixture {
@@ -27,16 +42,19 @@ impl Fixture {
         symlink("/work/file", root.path().join("work/link")).unwrap();
         symlink("../../../..", root.path().join("up")).unwrap();
         let options = ObserveOptions { processes: true, files };
-        let decoder = Decoder::new(File::open(&root).unwrap().into(), Pid::this(), 0, options);
-        Self { decoder, _root: root }
+        let decoder =
+            Decoder::new(File::open(&root).unwrap().into(), Pid::this(), 0, options, false);
+        Self { decoder, on_file: None, _root: root }
     }
 
     fn decode(&mut self, number: c_long, given: &[u64]) -> Decoded {
         let mut arguments = [0; 6];
         arguments[..given.len()].copy_from_slice(given);
-        let task = Task::of_this_process();
-        let mut call = Call { memory: Memory::of(task.thread), task, arguments, may_block: false };
-        self.decoder.operation(calls::shape(number, self.decoder.options).unwrap(), &mut call)
+        let mut call = Call::new(Task::of_this_process(), arguments);
+        let shape = calls::shape(number, self.decoder.options).unwrap();
+        let decoded = self.decoder.operation(shape, &mut call, &OnlyFile);
+        self.on_file = call.on_file;
+        decoded
     }
 
     fn describe(&mut self, number: c_long, arguments: &[u64]) -> String {
@@ -150,4 +168,18 @@ fn only_a_bind_to_an_ip_address_has_a_port() {
         let sockaddr = [(family as u16).to_ne_bytes(), 8080u16.to_be_bytes()].concat();
         assert_eq!(fixture.describe(SYS_bind, &[3, sockaddr.as_ptr() as u64]), expected);
     }
+}
+
+#[test]
+fn a_read_is_decoded_only_if_its_name_is_of_interest_or_is_a_link() {
+    let mut fixture = Fixture::new(FileEvents::Off);
+    let mut read = |path| {
+        fixture.open(path, O_RDONLY);
+        let FileCall { target, link, .. } = fixture.on_file.take()?;
+        Some((target.path, link))
+    };
+    assert_eq!(read(c"/work/other"), None);
+    assert_eq!(read(c"/up/work/file"), Some(("/work/file".into(), None)));
+    assert_eq!(read(c"/up/work/link"), Some(("/work/file".into(), Some("/work/link".into()))));
+    assert_eq!(read(c"/work/file/"), Some(("".into(), None)));
 }

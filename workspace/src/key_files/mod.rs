@@ -1,0 +1,16 @@
+//! Decides which files hold keys, and what the sandbox sees in their place.
+//!
+//! `scope.rs` says where key files are looked for, and `secrets::keyfile` knows them by name and by
+//! content. `classify.rs` adds what git tracks and what the command has written itself. Nothing here
+//! changes a sandbox: the mediator does that.
+
+mod classify;
+mod own;
+mod scope;
+mod survey;
+mod walk;
+
+pub(crate) use classify::{Classifier, Content, MAX_BYTES};
+pub(crate) use scope::Scope;
+pub use survey::{KeyFile, KeyFiles, Shown};
+pub(crate) use walk::{Step, Walk};

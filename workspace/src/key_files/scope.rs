@@ -1,0 +1,112 @@
+//! Says where key files are looked for: in the workspace and the granted directories, except among
+//! installed dependencies and where `unhide` lifts the protection.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use launcher::MaskKind;
+use policy::{PathPattern, RunSpec};
+use secrets::keyfile::{self, Kind};
+
+use crate::masks::{MaskReason, MaskRule};
+use crate::tree::{Handle, Tree};
+use crate::view::View;
+
+/// Packages ship keys for their tests, and none of those is the user's.
+const DEPENDENCY_DIRECTORIES: [&str; 7] = [
+    "node_modules",
+    "site-packages",
+    "dist-packages",
+    "bower_components",
+    ".pnpm-store",
+    ".cargo/registry",
+    "pkg/mod",
+];
+/// A directory called `vendor` holds dependencies if Composer, Go or Bundler has left one of these.
+const VENDOR_MARKERS: [&str; 3] = ["autoload.php", "modules.txt", "bundle"];
+/// In git's own directories the names are those of branches, such as `fix/server.key`.
+const GIT_DATA_DIRECTORIES: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-cache"];
+
+/// The paths at which a file can be a key file. All paths here are the host's real paths.
+pub(crate) struct Scope {
+    pub view: Arc<View>,
+    /// The directories that are searched. The value is false for a granted file: whoever grants a
+    /// file by name wants it read.
+    roots: BTreeMap<PathBuf, bool>,
+    unhide: Vec<PathPattern>,
+    /// The rules that hide a file whole, and so take precedence over masking it.
+    hiding_rules: Vec<MaskRule>,
+}
+
+impl Scope {
+    pub fn new(spec: &RunSpec, view: Arc<View>, rules: &[MaskRule]) -> Self {
+        let roots = view.key_file_roots.iter().map(|path| (path.clone(), path.is_dir())).collect();
+        let is_hiding = |rule: &&MaskRule| {
+            use MaskReason::{MayHoldToken, PolicyHide, SecretSource};
+            rule.kind == MaskKind::Hide
+                && matches!(rule.reason, PolicyHide | SecretSource | MayHoldToken)
+        };
+        let hiding_rules = rules.iter().filter(is_hiding).cloned().collect();
+        Self { view, roots, unhide: spec.policy().unhide.clone(), hiding_rules }
+    }
+
+    /// The directories at which a search starts. None lies under another, unless the search of that
+    /// other would skip it.
+    pub fn tops(&self, tree: &Tree) -> Vec<PathBuf> {
+        let directories = self.roots.iter().filter(|(_, is_directory)| **is_directory);
+        let is_top = |path: &&PathBuf| path.parent().is_none_or(|above| !self.covers(tree, above));
+        directories.map(|(path, _)| path).filter(is_top).cloned().collect()
+    }
+
+    /// The workspace or the granted directory that `path` lies in, if it is visible there.
+    pub fn root_of(&self, path: &Path) -> Option<&Path> {
+        let (root, is_directory) =
+            path.ancestors().find_map(|path| self.roots.get_key_value(path))?;
+        (*is_directory && self.view.access(path).is_some()).then_some(root)
+    }
+
+    /// The kind of key file that the name of `path` suggests, if key files are masked there.
+    pub fn kind_of(&self, tree: &Tree, path: &Path) -> Option<Kind> {
+        keyfile::kind_of(path).filter(|_| self.covers(tree, path) && !self.is_unhidden(path))
+    }
+
+    /// Whether `path` lies in a searched directory, and not among installed dependencies.
+    pub fn covers(&self, tree: &Tree, path: &Path) -> bool {
+        let Some(root) = self.root_of(path) else { return false };
+        let mut below_root = path.ancestors().take_while(|ancestor| *ancestor != root);
+        !below_root.any(|directory| is_skipped(tree, directory))
+    }
+
+    /// Password managers serve `.env` files through named pipes, so those count too.
+    pub fn can_be_masked(kind: Kind, entry: &Handle) -> bool {
+        entry.metadata.is_file() || kind.is_dotenv() && entry.metadata.file_type().is_fifo()
+    }
+
+    pub fn is_unhidden(&self, path: &Path) -> bool {
+        self.unhide.iter().any(|pattern| pattern.covers(path))
+    }
+
+    /// A quick test: whether a rule could hide a file of this name.
+    pub fn may_hide_name(&self, name: &OsStr) -> bool {
+        self.hiding_rules.iter().any(|rule| rule.pattern.0.last().is_some_and(|p| p.matches(name)))
+    }
+
+    /// Whether a rule hides the file at `path`.
+    pub fn hides(&self, path: &Path) -> bool {
+        let hides = |rule: &MaskRule| rule.would_hide(path) && !rule.is_lifted(&self.unhide, path);
+        self.hiding_rules.iter().any(hides)
+    }
+}
+
+/// Whether no key file is looked for under `directory`.
+pub(super) fn is_skipped(tree: &Tree, directory: &Path) -> bool {
+    let Some(name) = directory.file_name() else { return false };
+    let is_in_git = || directory.iter().any(|name| name.as_encoded_bytes().ends_with(b".git"));
+    DEPENDENCY_DIRECTORIES.iter().any(|ending| directory.ends_with(ending))
+        || name == "vendor"
+            && VENDOR_MARKERS.iter().any(|file| tree.may_have(&directory.join(file)))
+        || GIT_DATA_DIRECTORIES.iter().any(|data| name == *data) && is_in_git()
+}

@@ -1,0 +1,147 @@
+//! Decides on each held call.
+
+use std::path::Path;
+
+use launcher::Unprivileged;
+use launcher::observe::{Answer, Entry, FileCall, Request};
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+
+use super::error::{MediatorError, Result, Stop};
+use super::files::{Files, Role};
+use super::git_calls::is_git;
+use super::look::{Seen, Unmasked, in_memory};
+use crate::git::referenced::Referenced;
+use crate::verdict::{Obstacle, Refusal, Verdict};
+
+/// The mediator's answer to a call.
+pub struct Decision {
+    /// What the command gets.
+    pub answer: Answer,
+    /// What the log says of the call, if the mounts alone do not explain it.
+    pub verdict: Option<Verdict>,
+}
+
+impl Files {
+    pub(super) fn decide(
+        &mut self,
+        call: &FileCall,
+    ) -> std::result::Result<Decision, MediatorError> {
+        let Some(path) = self.host_path(&call.target.path) else {
+            return Ok(Decision { answer: Answer::Continue, verdict: None });
+        };
+        let answer = Unprivileged::enter()
+            .map_err(Stop::from)
+            .and_then(|_unprivileged| self.answer(call, &path));
+        let (answer, verdict) = match answer {
+            Ok(answer) => (answer, self.is_private(&path).then_some(Verdict::AllowedPrivately)),
+            Err(Stop::Fails(errno)) => (Answer::Fail(errno), None),
+            Err(Stop::Refused(refusal)) => {
+                let verdict = Verdict::Blocked {
+                    obstacle: Obstacle::Refused(refusal),
+                    needs: refusal.needs(),
+                };
+                (Answer::Fail(refusal.errno()), Some(verdict))
+            }
+            Err(Stop::Fatal(error)) => return Err(error),
+        };
+        Ok(Decision { answer, verdict })
+    }
+
+    /// The host's real path for a path inside, if it lies in the workspace or a granted directory.
+    pub(super) fn host_path(&self, path: &Path) -> Option<std::path::PathBuf> {
+        let path = self.view.host_path(path)?;
+        (self.scope.root_of(&path).is_some() || self.view.is_writable(&path)).then_some(path)
+    }
+
+    fn answer(&mut self, call: &FileCall, path: &Path) -> Result<Answer> {
+        if let Request::List = call.request {
+            return self.list(path);
+        } else if call.request.changes()
+            && matches!(call.target.entry, Entry::Unreachable | Entry::Unnamed)
+        {
+            return Ok(Answer::Continue);
+        }
+        if let Some(link) = call.link.as_deref().and_then(|link| self.host_path(link)) {
+            self.note_link(&link, path);
+        }
+        self.notice_repositories(call, path)?;
+        if let Some(answer) = self.answer_in_repository(call, path)? {
+            return Ok(answer);
+        }
+        let seen = self.look(path)?;
+        if call.request.changes() {
+            self.check_parent_exists(path)?;
+        }
+        match &call.request {
+            Request::Open { flags, mode } => self.open(call, path, seen, *flags, *mode),
+            Request::Stat => self.stat(call, path, seen),
+            Request::Access if matches!(seen, Seen::Removed(_)) => Err(Errno::ENOENT.into()),
+            Request::Access | Request::List => Ok(Answer::Continue),
+            Request::Truncate(len) => self.truncate(call, path, seen, *len),
+            Request::Unlink => self.unlink(path, seen),
+            Request::RemoveDirectory => self.remove_directory(path, seen),
+            Request::MakeDirectory => self.make_directory(path, seen),
+            Request::Symlink(text) => self.make_link(path, seen, text),
+            Request::MakeNode => self.make_other(seen),
+            Request::Rename { from, flags } => self.rename(from, *flags, path, seen),
+            Request::Link(from) => self.link(from, path, seen),
+        }
+    }
+
+    /// `stat` describes the file that `open` would give.
+    fn stat(&mut self, call: &FileCall, path: &Path, seen: Seen) -> Result<Answer> {
+        Ok(match seen {
+            Seen::Removed(_) => return Err(Errno::ENOENT.into()),
+            Seen::Missing(_, errno) => return Err(errno.into()),
+            Seen::Hidden => Answer::File(in_memory(b"")?.into()),
+            Seen::StandIn(id, entry) if is_git(call) => {
+                Answer::File(self.status_for_git(id, path, entry)?.into())
+            }
+            Seen::StandIn(_, entry) => Answer::File(entry.into()),
+            // git records the inode in the index, which git on the host reads too.
+            Seen::Unmasked(Unmasked { snapshot: Some(file), .. }) if !is_git(call) => {
+                Answer::File(file.into())
+            }
+            Seen::Unmasked(_) | Seen::Ordinary => Answer::Continue,
+        })
+    }
+
+    fn truncate(&mut self, call: &FileCall, path: &Path, seen: Seen, len: i64) -> Result<Answer> {
+        match self.open(call, path, seen, OFlag::O_WRONLY, 0)? {
+            Answer::File(file) => Ok(nix::unistd::ftruncate(file, len).map(|()| Answer::Done)?),
+            answer => Ok(answer),
+        }
+    }
+
+    pub(super) fn make_link(&mut self, path: &Path, seen: Seen, text: &Path) -> Result<Answer> {
+        if matches!(seen, Seen::Ordinary)
+            && !self.tree.may_have(path)
+            && self.holds_referenced(path)
+        {
+            return Err(Refusal::GitWouldFollow.into());
+        } else if let Seen::Missing(Role::KeyFile(_), _) = seen {
+            self.classifier.note_own_link(path, text);
+        }
+        self.make_other(seen)
+    }
+
+    /// A stand-in can only be a regular file or a directory.
+    pub(super) fn make_other(&mut self, seen: Seen) -> Result<Answer> {
+        match seen {
+            Seen::Removed(_) => Err(Refusal::HostKeepsFile.into()),
+            Seen::Missing(role, _) if role.is_git() => Err(Refusal::GitWouldFollow.into()),
+            _ => Ok(Answer::Continue),
+        }
+    }
+
+    /// Whether what the command does at `path` stays in a private copy.
+    pub(super) fn is_private(&self, path: &Path) -> bool {
+        let is_private_directory = |directory: &Path| {
+            let is_hooks = directory.ends_with("hooks")
+                || matches!(self.git.referenced.get(directory), Some((Referenced::Hooks, _)));
+            is_hooks && self.stand_in_paths.contains_key(directory)
+        };
+        self.stand_in_paths.contains_key(path) || path.ancestors().skip(1).any(is_private_directory)
+    }
+}

@@ -1,0 +1,181 @@
+//! The end of a run: saves what later runs need, and says what the user should know.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use launcher::Unprivileged;
+use nix::fcntl::OFlag;
+use nix::unistd::{UnlinkatFlags, unlinkat};
+
+use super::files::{Files, Role, Source};
+use crate::git::{merge, pointers};
+use crate::key_files::MAX_BYTES;
+use crate::tree::Identity;
+
+/// Holds the paths of the project's masked files, so that the next run masks them before it starts.
+const KNOWN_FILE: &str = "masked.json";
+
+/// What the mediator has done in a run.
+#[derive(Default)]
+pub struct Outcome {
+    /// The files whose keys were masked, as far as the run has come across them.
+    pub masked: Vec<PathBuf>,
+    /// What the command has changed in its private view only.
+    pub changes: Vec<PrivateChange>,
+    /// The `.git` and `commondir` files that would lead git on the host to a config of the command's.
+    pub unsafe_pointers: Vec<PathBuf>,
+    /// The files and directories in which git on the host finds nothing of the command's.
+    protected: BTreeSet<PathBuf>,
+}
+
+/// A change that has not reached the host's file.
+pub struct PrivateChange {
+    /// The real path of the host's file.
+    pub path: PathBuf,
+    /// What the command has done.
+    pub kind: ChangeKind,
+}
+
+/// What the command has done to a file in its private view.
+pub enum ChangeKind {
+    /// It has written the file.
+    Written,
+    /// It has removed the file.
+    Removed,
+    /// It has changed these settings of a git config.
+    Settings(Vec<String>),
+}
+
+impl Outcome {
+    /// Whether git on the host can safely use the file at `path`, whatever the command has written there.
+    pub fn has_protected(&self, path: &Path) -> bool {
+        path.ancestors().any(|path| self.protected.contains(path))
+    }
+}
+
+impl Files {
+    pub(super) fn finish(&mut self) -> Outcome {
+        let _unprivileged = Unprivileged::enter();
+        self.finish_writes(true);
+        self.is_finished = true;
+        if let Some(inotify) = self.watches.inotify.take() {
+            crate::inotify::close_without_waiting(inotify);
+        }
+        let mut changes = BTreeMap::new();
+        for id in Vec::from_iter(self.stand_ins.keys().copied()) {
+            let Some(path) = self.stand_ins[&id].real.current_path() else { continue };
+            if self.removed.contains_key(&id) {
+                changes.insert(path, ChangeKind::Removed);
+            } else if self.stand_ins[&id].copy.changed_paths().is_ok_and(|paths| paths.is_empty()) {
+                self.note_path(id, &path);
+                self.save(id);
+            } else if self.refresh(id, &path).is_ok() {
+                self.carry_if_unlocked(id, &path);
+                self.save(id);
+                changes.extend(self.describe_changes(id, &path));
+            }
+        }
+        self.save_known();
+        let repositories =
+            self.git.repositories.values().filter_map(|known| known.directory.current_path());
+        let repositories = Vec::from_iter(repositories);
+        let (unsafe_pointers, safe_pointers): (Vec<_>, _) = std::mem::take(&mut self.git.pointers)
+            .into_iter()
+            .partition(|path| pointers::is_unsafe(path, &self.view, &repositories));
+        let of_git = self.stand_ins.values().filter(|stand_in| stand_in.role.is_git());
+        let of_git = of_git.filter_map(|stand_in| stand_in.real.current_path());
+        let safe_pointers = safe_pointers.into_iter().filter(|path| !path.is_dir());
+        Outcome {
+            masked: self.masked_files(),
+            changes: changes.into_iter().map(|(path, kind)| PrivateChange { path, kind }).collect(),
+            unsafe_pointers,
+            protected: of_git.chain(safe_pointers).collect(),
+        }
+    }
+
+    fn masked_files(&self) -> Vec<PathBuf> {
+        let is_masked =
+            |id| self.stand_ins.get(id).is_some_and(|stand_in| stand_in.source != Source::Real);
+        self.stand_in_paths
+            .iter()
+            .filter(|(_, id)| is_masked(*id))
+            .map(|(path, _)| path.clone())
+            .collect()
+    }
+
+    pub(super) fn load_known(&mut self) {
+        let known =
+            self.read_known().into_iter().filter(|(path, _)| self.scope.root_of(path).is_some());
+        for (path, judged_as) in Vec::from_iter(known.filter(|(path, _)| self.tree.may_have(path)))
+        {
+            self.remember(&path, &judged_as);
+        }
+    }
+
+    /// A failure is ignored: the next run then masks the files when it comes across them.
+    pub(super) fn save_known(&self) {
+        let before = self.read_known();
+        let mut known = before.clone();
+        // Another run of the project may have other grants.
+        known.retain(|path, _| self.scope.root_of(path).is_none() && common::paths::exists(path));
+        // The file of a directory that is being renamed is at neither path for certain.
+        let is_kept = |path: &Path| !self.is_finished || self.stand_in_paths.contains_key(path);
+        let of_this_run = self
+            .known
+            .iter()
+            .filter(|(path, as_)| is_kept(path) && path.to_str().and(as_.to_str()).is_some());
+        known.extend(of_this_run.map(|(path, judged_as)| (path.clone(), judged_as.clone())));
+        if known != before
+            && let Ok(bytes) = serde_json::to_vec(&known)
+        {
+            let _ = crate::private::write_record(&self.view.private_files.join(KNOWN_FILE), &bytes);
+        }
+    }
+
+    fn read_known(&self) -> BTreeMap<PathBuf, PathBuf> {
+        let bytes = fs::read(self.view.private_files.join(KNOWN_FILE)).unwrap_or_default();
+        serde_json::from_slice(&bytes).unwrap_or_default()
+    }
+
+    /// For a config that the command has written without git, and so without the lock.
+    fn carry_if_unlocked(&mut self, id: Identity, path: &Path) {
+        let lock = path.with_added_extension("lock");
+        if self.stand_ins[&id].role == Role::Config
+            && let Ok((directory, name)) = self.tree.parent(&lock)
+            && directory.create(name, OFlag::O_RDONLY).is_ok()
+        {
+            let _ = self.carry_to_host(id);
+            let _ = unlinkat(directory, name, UnlinkatFlags::NoRemoveDir);
+        }
+    }
+
+    /// Changes that an earlier run has made and reported are not reported again.
+    fn describe_changes(&self, id: Identity, path: &Path) -> Vec<(PathBuf, ChangeKind)> {
+        let Some(copy) =
+            self.stand_ins.get(&id).filter(|_| self.changed.contains(path)).map(|s| &s.copy)
+        else {
+            return Vec::new();
+        };
+        let ours = copy.handle.read(MAX_BYTES).unwrap_or_default();
+        if let Some(names) = copy.base_config().and_then(|base| merge::changed_names(base, &ours)) {
+            return Vec::from_iter(
+                (!names.is_empty()).then(|| (path.into(), ChangeKind::Settings(names))),
+            );
+        }
+        let describe = |inner: PathBuf| match inner.as_os_str().is_empty() {
+            true => Some((path.into(), ChangeKind::Written)),
+            false => match copy.handle.find(&inner) {
+                Ok(entry) => {
+                    (!entry.metadata.is_dir()).then(|| (path.join(inner), ChangeKind::Written))
+                }
+                Err(_) => Some((path.join(inner), ChangeKind::Removed)),
+            },
+        };
+        copy.changed_paths()
+            .unwrap_or(vec![PathBuf::new()])
+            .into_iter()
+            .filter_map(describe)
+            .collect()
+    }
+}

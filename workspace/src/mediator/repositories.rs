@@ -1,0 +1,245 @@
+//! Finds the repositories that the command comes near, and gives each a private config and hooks.
+//!
+//! A repository that the command makes is treated the same from the moment that git would recognise
+//! it. The host's side of its config then gets only the settings that run nothing.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use launcher::observe::{Entry, FileCall, Request};
+use launcher::{MaskKind, MaskMount};
+use nix::fcntl::OFlag;
+use nix::sys::stat::{Mode, mkdirat};
+
+use super::error::{MediatorError, Result, Stop};
+use super::files::{Files, Repository, Role};
+use super::look::Seen;
+use crate::git::carry::{Carried, carry};
+use crate::git::layout::{REPOSITORY_MARKERS, is_repository};
+use crate::git::referenced::{self, Referenced, Site};
+use crate::key_files::MAX_BYTES;
+use crate::private::nodes;
+use crate::tree::{Handle, Identity};
+use crate::verdict::Refusal;
+
+/// For this long, a directory that has been checked for a repository is not checked again.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The entries of a repository's own directory that get private copies.
+const PRIVATE_NAMES: [&str; 3] = ["config", "config.worktree", "hooks"];
+const MAX_CHECKED: usize = 10_000;
+const MAX_POINTERS: usize = 10_000;
+
+impl Files {
+    /// Protects the repositories that a call could read a config of, or change anything in.
+    pub(super) fn notice_repositories(&mut self, call: &FileCall, path: &Path) -> Result<()> {
+        let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else {
+            return Ok(());
+        };
+        if !call.request.changes() {
+            let is_config = name.as_encoded_bytes().starts_with(b"config") || name == "hooks";
+            return if is_config { self.check_directories(directory) } else { Ok(()) };
+        }
+        self.check_directories(directory)?;
+        if let Request::Rename { from, .. } = &call.request
+            && let Some(source) = from.path.parent().and_then(|parent| self.host_path(parent))
+        {
+            self.check_directories(&source)?;
+        }
+        let creates = !matches!(call.request, Request::Unlink | Request::RemoveDirectory);
+        if creates
+            && call.target.entry == Entry::Missing
+            && REPOSITORY_MARKERS.iter().any(|marker| name == *marker)
+        {
+            let directory = self.tree.find(directory)?;
+            if REPOSITORY_MARKERS.iter().all(|marker| name == *marker || directory.has(marker)) {
+                self.adopt(path.parent().unwrap_or(path), directory, true)?;
+            }
+        } else if creates && (name == ".git" || name == "commondir") {
+            if self.git.pointers.len() >= MAX_POINTERS {
+                return Err(MediatorError::TooMany { path: path.into(), max: MAX_POINTERS }.into());
+            }
+            self.git.pointers.insert(path.into());
+        }
+        Ok(())
+    }
+
+    /// Checks `directory`, and each directory above it, for a repository.
+    pub(super) fn check_directories(&mut self, directory: &Path) -> Result<()> {
+        if self.git.checked_since.elapsed() >= CHECK_INTERVAL
+            || self.git.checked.len() >= MAX_CHECKED
+        {
+            self.git.checked.clear();
+            self.git.checked_since = Instant::now();
+        }
+        let is_new = |above: &&Path| {
+            !self.git.checked.contains(above.as_os_str()) && self.host_path(above).is_some()
+        };
+        let unchecked = Vec::from_iter(directory.ancestors().take_while(is_new));
+        for directory in unchecked.iter().rev() {
+            if self.tree.may_have(&directory.join(".git"))
+                || self.tree.may_have(&directory.join("HEAD"))
+            {
+                self.protect_site(directory)?;
+            }
+        }
+        self.git
+            .checked
+            .extend(unchecked.into_iter().map(|directory| directory.as_os_str().to_owned()));
+        Ok(())
+    }
+
+    /// Protects a checkout or a repository's own directory, and all that its config names.
+    pub(super) fn protect_site(&mut self, directory: &Path) -> Result<()> {
+        for site in Site::all_at(directory) {
+            let repository =
+                self.host_path(&site.repository).and_then(|path| self.tree.find(&path).ok());
+            if let Some(repository) = repository.filter(is_repository) {
+                self.adopt(&site.repository, repository, false)?;
+                self.look(&site.git_directory.join("config.worktree"))?;
+            }
+            let found = referenced::find(&site, &self.git.user_config);
+            self.protect_referenced(&site.marker, found)?;
+        }
+        Ok(())
+    }
+
+    /// Gives a stand-in to each of these paths that the command could write. `marker` is a file
+    /// whose removal ends the need for that.
+    pub(super) fn protect_referenced(
+        &mut self,
+        marker: &Path,
+        found: Vec<(PathBuf, Referenced)>,
+    ) -> Result<()> {
+        self.git.referenced.retain(|_, (_, site)| site != marker);
+        let is_top = |directory: &Path| self.view.writable.iter().any(|top| top == directory);
+        let pins_parents = marker.parent().is_none_or(is_top);
+        let mut pins = Vec::new();
+        for (path, kind) in found {
+            let resolved = common::paths::resolve_partly(&path).0;
+            let links = resolved.links.into_iter().map(|(link, _)| link);
+            pins.extend(links.filter(|link| self.view.is_writable(link)));
+            let path = resolved.real;
+            if !self.view.is_writable(&path)
+                && (kind != Referenced::Config || self.host_path(&path).is_none())
+            {
+                continue;
+            }
+            self.names.add(&path);
+            self.git.referenced.insert(path.clone(), (kind, marker.into()));
+            if matches!(self.look(&path)?, Seen::StandIn(..)) && pins_parents {
+                pins.extend(self.view.movable_parents(&path).map(Path::to_owned));
+            }
+        }
+        let pins = pins.into_iter().filter(|path| self.git.pinned.insert(path.clone()));
+        let pins = Vec::from_iter(pins.map(|path| MaskMount { kind: MaskKind::Pin, path }));
+        if !pins.is_empty() {
+            self.file_system.add_masks(&pins).map_err(MediatorError::from)?;
+        }
+        Ok(())
+    }
+
+    /// Whether git on the host would include or run something that lies under `path`.
+    pub(super) fn holds_referenced(&self, path: &Path) -> bool {
+        let from_here = self.git.referenced.range(path.to_owned()..);
+        from_here
+            .take_while(|(below, _)| below.starts_with(path))
+            .any(|(_, (_, site))| self.tree.may_have(site))
+    }
+
+    /// Gives a repository its private config and hooks.
+    pub(super) fn adopt(&mut self, path: &Path, directory: Handle, is_own: bool) -> Result<()> {
+        let id = directory.identity();
+        if self.git.repositories.contains_key(&id) {
+            return PRIVATE_NAMES.iter().try_for_each(|name| self.look(&path.join(name)).map(drop));
+        } else if is_own {
+            refuse_redirections(&directory)?;
+        }
+        // A mount needs something to cover. If this fails, the mediator makes it when asked to.
+        let _ = mkdirat(&directory, "hooks", Mode::from_bits_truncate(0o755));
+        self.git.repositories.insert(id, Repository { directory, is_own });
+        let protected =
+            PRIVATE_NAMES.iter().try_for_each(|name| match self.look(&path.join(name))? {
+                Seen::StandIn(id, _) if is_own && *name == "hooks" => self.keep_hooks_private(id),
+                Seen::StandIn(id, _) if is_own => self.keep_config_private(id),
+                _ => Ok(()),
+            });
+        protected.inspect_err(|_| drop(self.git.repositories.remove(&id)))
+    }
+
+    /// Writes to the host's config those of the command's changes that are carried there.
+    pub(super) fn carry_to_host(&mut self, id: Identity) -> Result<()> {
+        let stand_in = self.stand_in(id)?;
+        let (base, host) = (
+            stand_in.copy.base_config().unwrap_or_default().to_vec(),
+            stand_in.real.read(MAX_BYTES)?,
+        );
+        self.carried(id, &base, &host)?.map_or(Ok(()), |text| self.write_hosts_config(id, &text))
+    }
+
+    /// Leaves only harmless settings in the host's config of a repository that the command has made.
+    fn keep_config_private(&mut self, id: Identity) -> Result<()> {
+        let text = self.carried(id, b"", b"")?;
+        self.write_hosts_config(id, &text.unwrap_or_default())
+    }
+
+    /// The config `host`, with the changes from `base` to the private copy that are carried.
+    fn carried(&mut self, id: Identity, base: &[u8], host: &[u8]) -> Result<Option<Vec<u8>>> {
+        let stand_in = self.stand_in(id)?;
+        let (path, ours) =
+            (stand_in.path.clone(), stand_in.copy.handle.read(MAX_BYTES).unwrap_or_default());
+        let is_writable = |worktree: &str| {
+            let named = common::paths::resolve(&path.with_file_name(worktree));
+            named.is_ok_and(|named| self.view.is_writable(&named.real))
+        };
+        Ok(match self.git.repositories.get(&self.tree.parent(&path)?.0.identity()) {
+            Some(Repository { is_own: true, .. }) => {
+                carry(base, &ours, host, Carried::Harmless(&is_writable))
+            }
+            Some(_) if path.ends_with("config") => carry(base, &ours, host, Carried::Tracking),
+            _ => None,
+        })
+    }
+
+    fn write_hosts_config(&mut self, id: Identity, text: &[u8]) -> Result<()> {
+        let stand_in = self.stand_in(id)?;
+        let (path, real) = (stand_in.path.clone(), stand_in.real.try_clone()?);
+        // Replacing the file would take the mount away for a moment.
+        common::paths::overwrite_text(&real.open(OFlag::O_WRONLY | OFlag::O_NONBLOCK)?, text)?;
+        self.rebase(id, &path, Role::Config, &real)
+    }
+
+    /// Takes the hooks of a repository that the command has made off the host.
+    fn keep_hooks_private(&mut self, id: Identity) -> Result<()> {
+        let stand_in = self.stand_in(id)?;
+        let (path, real) = (stand_in.path.clone(), stand_in.real.try_clone()?);
+        real.set_mode(0o755)?;
+        let mut hooks =
+            real.entries()?.filter(|(name, _)| !name.as_encoded_bytes().ends_with(b".sample"));
+        hooks
+            .try_for_each(|(name, _)| nodes::remove(&real, name.as_ref()))
+            .map_err(Stop::unprotected(&path))?;
+        self.rebase(id, &path, Role::Hooks, &real)
+    }
+
+    /// Call this after a change of our own to the host's file, which the copy has already.
+    fn rebase(&mut self, id: Identity, path: &Path, role: Role, real: &Handle) -> Result<()> {
+        let (content, source) = self.render(path, role, real)?;
+        let stand_in = self.stand_in(id)?;
+        stand_in.copy.rebase(&content);
+        (stand_in.source, stand_in.stamps) = (source, None);
+        Ok(())
+    }
+}
+
+/// A directory that would lead git to a config or hooks elsewhere must not become a repository.
+fn refuse_redirections(directory: &Handle) -> Result<()> {
+    // The limits on a private copy apply, and a link has none.
+    let cannot_be_copied = |name: &&str| {
+        let entry = directory.find(name);
+        entry.is_ok_and(|entry| entry.metadata.is_symlink() || nodes::read(&entry).is_err())
+    };
+    match PRIVATE_NAMES.iter().any(cannot_be_copied) || directory.has("commondir") {
+        true => Err(Refusal::GitWouldFollow.into()),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,154 @@
+//! The mediator's inotify watches: on directories for the index, and on the key files that the
+//! command has open for writing.
+
+use std::collections::{HashMap, VecDeque};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use secrets::keyfile::Kind;
+
+use crate::tree::{Handle, Identity};
+
+/// All programs of a user share one limit on watches, and editors need many. So beyond this number,
+/// only the directories with stand-ins are watched.
+const MAX_DIRECTORIES: usize = 2048;
+/// With more events waiting than this, they are dropped and the tree is walked again.
+const MAX_WAITING_EVENTS: usize = 20_000;
+
+pub(super) struct Watches {
+    /// `None` once the run has ended.
+    pub inotify: Option<Arc<Inotify>>,
+    directories: HashMap<WatchDescriptor, PathBuf>,
+    /// Whether some directory has no watch, or some event was lost.
+    pub is_incomplete: bool,
+    /// The entries that have come, changed or gone, for the index.
+    pub waiting: VecDeque<Changed>,
+    writes: Vec<Write>,
+}
+
+/// An entry of a watched directory that needs another look.
+pub(super) struct Changed {
+    pub directory: WatchDescriptor,
+    pub name: OsString,
+    pub is_directory: bool,
+}
+
+/// A key file that the command has opened for writing.
+pub(super) struct Write {
+    pub file: Handle,
+    pub path: PathBuf,
+    pub kind: Kind,
+    /// `None` if no watch could be had. The file then counts as open until the run ends.
+    watch: Option<WatchDescriptor>,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Open,
+    Closed,
+    /// It was written again after the command had closed it, so the host has done that.
+    WrittenByHost,
+}
+
+impl Watches {
+    pub fn new() -> nix::Result<Self> {
+        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
+        let (directories, waiting, writes) = Default::default();
+        Ok(Self {
+            inotify: Some(inotify.into()),
+            directories,
+            is_incomplete: false,
+            waiting,
+            writes,
+        })
+    }
+
+    /// Watches a directory, if there is room for it or it `has_stand_in`.
+    pub fn add_directory(&mut self, path: &Path, directory: &Handle, has_stand_in: bool) {
+        let events = AddWatchFlags::IN_CREATE
+            | AddWatchFlags::IN_MOVED_TO
+            | AddWatchFlags::IN_CLOSE_WRITE
+            | AddWatchFlags::IN_DELETE
+            | AddWatchFlags::IN_ONLYDIR;
+        let has_room = has_stand_in || self.directories.len() < MAX_DIRECTORIES;
+        match has_room.then(|| self.add(directory, events)).flatten() {
+            Some(watch) => drop(self.directories.insert(watch, path.into())),
+            None => self.is_incomplete = true,
+        }
+    }
+
+    pub fn path_of(&self, changed: &Changed) -> Option<PathBuf> {
+        Some(self.directories.get(&changed.directory)?.join(&changed.name))
+    }
+
+    /// Notes that the command is about to get `file` for writing.
+    pub fn begin_write(&mut self, file: Handle, path: &Path, kind: Kind) {
+        self.writes.retain(|write| write.file.identity() != file.identity());
+        let watch = self.add(&file, AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_CLOSE_WRITE);
+        self.writes.push(Write { file, path: path.into(), kind, watch, progress: Progress::Open });
+    }
+
+    pub fn is_being_written(&self, file: Identity) -> bool {
+        self.writes.iter().any(|write| write.file.identity() == file)
+    }
+
+    /// Returns a copy of a write that the command has finished. Follow it with [`Self::end_write`].
+    pub fn next_finished_write(&mut self, has_run_ended: bool) -> Option<Write> {
+        if self.writes.is_empty() {
+            return None;
+        }
+        self.read_events();
+        let write =
+            self.writes.iter().find(|write| has_run_ended || write.progress != Progress::Open)?;
+        Some(Write { file: write.file.try_clone().ok()?, path: write.path.clone(), ..*write })
+    }
+
+    /// Whether the host has left the file alone since the command closed it.
+    pub fn is_undisturbed(&mut self, file: Identity) -> bool {
+        self.read_events();
+        let mut writes = self.writes.iter().filter(|write| write.file.identity() == file);
+        writes.all(|write| write.progress != Progress::WrittenByHost)
+    }
+
+    pub fn end_write(&mut self, file: Identity) {
+        for write in self.writes.extract_if(.., |write| write.file.identity() == file) {
+            if let Some((inotify, watch)) = self.inotify.as_ref().zip(write.watch) {
+                let _ = inotify.rm_watch(watch);
+            }
+        }
+    }
+
+    /// Takes all events from the kernel. Does not block.
+    pub fn read_events(&mut self) {
+        let Some(inotify) = self.inotify.clone() else { return };
+        for event in std::iter::from_fn(|| inotify.read_events().ok()).flatten() {
+            if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
+                self.is_incomplete = true;
+                // The event of a close may be among those that were lost.
+                let open = self.writes.iter_mut().filter(|write| write.progress == Progress::Open);
+                open.for_each(|write| write.progress = Progress::Closed);
+            } else if event.mask.contains(AddWatchFlags::IN_IGNORED) {
+                self.directories.remove(&event.wd);
+            } else if let Some(name) = event.name {
+                let is_directory = event.mask.contains(AddWatchFlags::IN_ISDIR);
+                self.is_incomplete |= self.waiting.len() >= MAX_WAITING_EVENTS;
+                self.waiting.truncate(MAX_WAITING_EVENTS);
+                self.waiting.push_back(Changed { directory: event.wd, name, is_directory });
+            } else if let Some(write) = self.writes.iter_mut().find(|w| w.watch == Some(event.wd)) {
+                write.progress =
+                    match (write.progress, event.mask.contains(AddWatchFlags::IN_MODIFY)) {
+                        (Progress::Open, true) => Progress::Open,
+                        (Progress::Open | Progress::Closed, false) => Progress::Closed,
+                        _ => Progress::WrittenByHost,
+                    };
+            }
+        }
+    }
+
+    fn add(&self, entry: &Handle, events: AddWatchFlags) -> Option<WatchDescriptor> {
+        self.inotify.as_ref()?.add_watch(&entry.proc_path(), events).ok()
+    }
+}

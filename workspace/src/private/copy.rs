@@ -1,0 +1,168 @@
+//! A copy of a file or a directory that follows the host's changes, and keeps the command's.
+//!
+//! As in a merge, there are three versions. The *base* is what the host had when the copy last
+//! followed it. An entry that differs from the base in the copy is a change of the command's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::OFlag;
+use nix::sys::stat::{Mode, mkdirat};
+
+use super::nodes::{self, Node, Nodes};
+use super::saved::{Change, Record};
+use crate::git::merge;
+use crate::tree::Handle;
+
+/// A file or a directory in the sandbox's memory, which is mounted over the host's.
+pub(crate) struct PrivateCopy {
+    pub handle: Handle,
+    /// Its name in the directory of copies.
+    pub name: String,
+    record: Record,
+    /// The digest of each entry of the base.
+    base: BTreeMap<PathBuf, String>,
+    /// For a git config, the text of the base. Such a file is merged setting by setting.
+    base_config: Option<Vec<u8>>,
+    /// The digests of the changes that are in the record.
+    saved: BTreeMap<PathBuf, Option<String>>,
+}
+
+/// Whose version an entry gets if both sides have changed it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Conflicts {
+    HostWins,
+    CommandWins,
+}
+
+impl PrivateCopy {
+    /// Makes a copy of `host` in the directory `copies`, with the changes that `record` has kept.
+    pub fn new(
+        copies: &Handle,
+        name: String,
+        host: &Nodes,
+        is_git_config: bool,
+        record: Record,
+    ) -> io::Result<Self> {
+        match nodes::file_bytes(host) {
+            Some(_) => drop(copies.create(&name, OFlag::O_RDONLY)?),
+            None => mkdirat(copies, &*name, Mode::from_bits_truncate(0o755))?,
+        }
+        let (handle, saved) = (copies.find(&name)?, record.load());
+        host.iter().try_for_each(|(path, node)| nodes::write(&handle, path, Some(node)))?;
+
+        // Start from the versions at the time of saving, and follow the host from there.
+        let mut base = digests(host);
+        for (path, change) in &saved.changes {
+            let _ = nodes::write(&handle, path, change.node.as_ref());
+            match &change.base {
+                Some(digest) => base.insert(path.clone(), digest.clone()),
+                None => base.remove(path),
+            };
+        }
+        let base_config = is_git_config.then_some(saved.base_config);
+        let mut copy = Self { handle, name, record, base, base_config, saved: BTreeMap::new() };
+        copy.follow(host, Conflicts::HostWins)?;
+        if !saved.changes.is_empty() {
+            copy.saved = copy.changes().map(|changes| change_digests(&changes)).unwrap_or_default();
+            // If the host's changes have replaced all of them, they must not come back later.
+            if copy.saved.is_empty() {
+                let _ = copy.forget();
+            }
+        }
+        Ok(copy)
+    }
+
+    /// Takes over what the host has changed since the base, and makes `host` the new base. Returns
+    /// whether there was anything to take over.
+    pub fn follow(&mut self, host: &Nodes, conflicts: Conflicts) -> io::Result<bool> {
+        let new_base = digests(host);
+        let paths = BTreeSet::from_iter(self.base.keys().chain(new_base.keys()).cloned());
+        let changed =
+            Vec::from_iter(paths.into_iter().filter(|p| self.base.get(p) != new_base.get(p)));
+        let ours = if changed.is_empty() { None } else { nodes::read(&self.handle).ok() };
+        for path in &changed {
+            let our_node = ours.as_ref().and_then(|ours| ours.get(path));
+            let is_conflict =
+                ours.is_some() && our_node.map(Node::digest).as_ref() != self.base.get(path);
+            if is_conflict && conflicts == Conflicts::CommandWins {
+                // The old base stays, so that this goes on counting as the command's change.
+                return Ok(false);
+            }
+            let merged = is_conflict.then(|| self.merge(our_node?, host.get(path)?)).flatten();
+            let written = nodes::write(&self.handle, path, merged.as_ref().or(host.get(path)));
+            // Within a directory, the command may have removed the entry's parent.
+            if path == Path::new("") {
+                written?;
+            }
+        }
+        self.rebase(host);
+        Ok(!changed.is_empty())
+    }
+
+    /// Makes `host` the base, and leaves the copy as it is.
+    pub fn rebase(&mut self, host: &Nodes) {
+        self.base = digests(host);
+        if let Some(text) = &mut self.base_config {
+            *text = nodes::file_bytes(host).unwrap_or_default().into();
+        }
+    }
+
+    /// For a git config, the text of the base.
+    pub fn base_config(&self) -> Option<&[u8]> {
+        self.base_config.as_deref()
+    }
+
+    /// The relative paths that the command has added, changed or removed.
+    pub fn changed_paths(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(self.changes()?.into_keys().collect())
+    }
+
+    /// Keeps the command's changes for later runs. Returns whether there were new ones.
+    pub fn save(&mut self) -> io::Result<bool> {
+        let changes = self.changes()?;
+        let digests = change_digests(&changes);
+        if digests == self.saved {
+            return Ok(false);
+        }
+        self.record.save(changes, self.base_config.clone().unwrap_or_default())?;
+        self.saved = digests;
+        Ok(true)
+    }
+
+    /// Deletes the changes that earlier runs have kept.
+    pub fn forget(&self) -> io::Result<()> {
+        self.record.delete()
+    }
+
+    fn changes(&self) -> io::Result<BTreeMap<PathBuf, Change>> {
+        let mut ours = nodes::read(&self.handle)?;
+        let paths = BTreeSet::from_iter(self.base.keys().chain(ours.keys()).cloned());
+        let change = |path: PathBuf| {
+            let (base, node) = (self.base.get(&path).cloned(), ours.remove(&path));
+            (node.as_ref().map(Node::digest) != base).then_some((path, Change { base, node }))
+        };
+        Ok(paths.into_iter().filter_map(change).collect())
+    }
+
+    fn merge(&self, ours: &Node, host: &Node) -> Option<Node> {
+        let (Node::File { bytes: ours, .. }, Node::File { bytes: host, mode }) = (ours, host)
+        else {
+            return None;
+        };
+        Some(Node::File {
+            bytes: merge::merge(self.base_config.as_ref()?, ours, host)?,
+            mode: *mode,
+        })
+    }
+}
+
+fn digests(nodes: &Nodes) -> BTreeMap<PathBuf, String> {
+    nodes.iter().map(|(path, node)| (path.clone(), node.digest())).collect()
+}
+
+fn change_digests(changes: &BTreeMap<PathBuf, Change>) -> BTreeMap<PathBuf, Option<String>> {
+    let digest = |change: &Change| change.node.as_ref().map(Node::digest);
+    changes.iter().map(|(path, change)| (path.clone(), digest(change))).collect()
+}
