@@ -70,6 +70,7 @@ mod swapping;
 mod terminal;
 mod tool_events;
 mod toolchains;
+mod tracked_keys;
 mod trail;
 mod trust;
 mod tunnels;

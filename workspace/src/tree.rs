@@ -19,6 +19,7 @@ use nix::sys::time::TimeSpec;
 
 /// File times come from a coarse clock, so two changes this close together can get the same time.
 const CLOCK_TICK: Duration = Duration::from_millis(50);
+const MAX_ATTEMPTS: usize = 100;
 const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
 /// The files under one root directory.
@@ -68,7 +69,10 @@ impl Tree {
     pub fn follow(&self, path: &Path) -> io::Result<Handle> {
         let rules = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
         let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(rules);
-        Handle::new(openat2(&self.root, path, how)?)
+        // For a path with `..`, the kernel gives up if anything on the machine is renamed meanwhile.
+        let mut attempts = (0..MAX_ATTEMPTS).map(|_| openat2(&self.root, path, how));
+        let settled = attempts.find(|outcome| !matches!(outcome, Err(Errno::EAGAIN)));
+        Handle::new(settled.ok_or(Errno::EAGAIN)??)
     }
 
     /// Locates the directory that holds a real path, and returns it with the path's last name.

@@ -105,7 +105,8 @@ pub fn is_true(value: &str) -> bool {
     gix_config::Boolean::try_from(std::ffi::OsString::from(value)).is_ok_and(Into::into)
 }
 
-fn select(bytes: &[u8], section: &str, key: &str) -> Vec<String> {
+/// The values of `section.key` in the text of a config.
+pub fn select(bytes: &[u8], section: &str, key: &str) -> Vec<String> {
     values_in(parse(bytes).unwrap_or_default(), section, key)
 }
 

@@ -2,12 +2,17 @@
 //! sandbox can write, because a repository's config can make it run any command.
 
 mod aside;
+mod blob;
 pub(crate) mod carry;
 mod config;
 mod error;
+mod excerpt;
+mod format;
+mod git_directory;
 pub mod index;
 pub(crate) mod layout;
 pub(crate) mod merge;
+mod objects;
 pub(crate) mod pointers;
 pub(crate) mod referenced;
 mod repositories;
