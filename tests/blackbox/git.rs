@@ -1,5 +1,7 @@
 //! Git works inside, and nothing that git on the host would run can be changed from there.
 
+mod differential;
+
 use crate::assert_has;
 use crate::rig::{Rig, with_rig};
 

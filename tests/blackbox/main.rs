@@ -37,7 +37,6 @@ mod landlock;
 mod learn;
 mod lens;
 mod limits;
-mod listings;
 mod live;
 mod mcp;
 mod mcp_filter;

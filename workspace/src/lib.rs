@@ -59,7 +59,9 @@ pub use host_probe::fails_outside_too;
 pub use key_files::{KeyFile, KeyFiles, Shown};
 pub use key_stores::KeyStoreError;
 pub use masks::{MaskReason, MaskRule, Masks};
-pub use mediator::{ChangeKind, Decision, Mediator, MediatorError, Outcome, PrivateChange};
+pub use mediator::{
+    ChangeKind, Decision, Logging, Mediator, MediatorError, Outcome, PrivateChange,
+};
 pub use protections::{ProtectionError, Protections};
 pub use view::{MountReason, View};
 pub use warning::Warning;

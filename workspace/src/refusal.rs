@@ -16,6 +16,8 @@ pub enum Refusal {
     LockOfHost,
     /// Only a regular file can take the place of a file that has a stand-in.
     HostKeepsFile,
+    /// git has tried to rename a directory from or to a place where hooks or a config are protected.
+    CannotMove,
 }
 
 impl Refusal {
@@ -24,6 +26,7 @@ impl Refusal {
         match self {
             Self::GitReadsMasked | Self::GitWouldFollow | Self::LockOfHost => Errno::EACCES,
             Self::HostKeepsFile => Errno::EPERM,
+            Self::CannotMove => Errno::EXDEV,
         }
     }
 
@@ -39,6 +42,9 @@ impl fmt::Display for Refusal {
             Self::GitReadsMasked => "git must not store a masked key file: add it outside",
             Self::GitWouldFollow => "git on the host would take a config or hooks from there",
             Self::LockOfHost => "git outside is changing this config: try again",
+            Self::CannotMove => {
+                "the move involves protected hooks, settings or keys: do it outside"
+            }
             Self::HostKeepsFile => {
                 "the host keeps its protected file there, so it cannot become another type of entry"
             }

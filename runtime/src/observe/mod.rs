@@ -26,7 +26,7 @@ use policy::Policy;
 use proxy::CallerLookup;
 use workspace::review::Candidates;
 use workspace::verdict::{Judge, Verdict};
-use workspace::{Decision, Masks, Mediator, MediatorError, View, fails_outside_too};
+use workspace::{Decision, Logging, Masks, Mediator, MediatorError, View, fails_outside_too};
 
 use crate::request::RunRequest;
 use crate::warning::{OBSERVER_OFF_HINT, Warning};
@@ -232,18 +232,24 @@ impl Recorder {
             while self.journal.fill() == FillLevel::Critical {
                 thread::park();
             }
-            let (mut answer, mut verdict, mut refused) = (Answer::Continue, None, None);
+            let mut decision = Decision { answer: Answer::Continue, logging: Logging::ByMounts };
+            let mut refused = None;
             if let Some((process, file_call)) = call.on_file() {
-                Decision { answer, verdict } = mediator.decide(file_call)?;
-                let is_refused =
-                    verdict.as_ref().is_some_and(|verdict| verdict.action() == Action::Blocked);
-                refused =
-                    is_refused.then(|| Notification::Seen(process.clone(), file_call.operation()));
+                decision = mediator.decide(file_call)?;
+                // A refusal is logged even if calls of its kind are not.
+                if let Logging::Verdict(Verdict::Blocked { .. }) = decision.logging {
+                    refused = Some(Notification::Seen(process.clone(), file_call.operation()));
+                }
             }
             // Hold the lock while the call continues. A thread that sees the call's effect, as the
             // proxy sees a connection, then finds the notification in the queue.
             let mut queue = lock(&self.queue);
-            let Some(notification) = call.answer(answer).or(refused) else { continue };
+            let Some(notification) = call.answer(decision.answer).or(refused) else { continue };
+            let verdict = match decision.logging {
+                Logging::ByMounts => None,
+                Logging::Verdict(verdict) => Some(verdict),
+                Logging::Nothing => continue,
+            };
             let is_first = queue.bytes == 0;
             queue.bytes += event_bytes(&notification);
             queue.items.push(Item::Notification(notification, verdict));

@@ -18,8 +18,18 @@ use crate::verdict::{Obstacle, Refusal, Verdict};
 pub struct Decision {
     /// What the command gets.
     pub answer: Answer,
-    /// What the log says of the call, if the mounts alone do not explain it.
-    pub verdict: Option<Verdict>,
+    /// What the log says of the call.
+    pub logging: Logging,
+}
+
+/// What the log says of a call that the mediator has seen.
+pub enum Logging {
+    /// The mounts explain what becomes of the call.
+    ByMounts,
+    /// This verdict.
+    Verdict(Verdict),
+    /// Nothing, because the call fails as it would outside.
+    Nothing,
 }
 
 impl Files {
@@ -28,24 +38,36 @@ impl Files {
         call: &FileCall,
     ) -> std::result::Result<Decision, MediatorError> {
         let Some(path) = self.host_path(&call.target.path) else {
-            return Ok(Decision { answer: Answer::Continue, verdict: None });
+            return Ok(Decision { answer: Answer::Continue, logging: Logging::ByMounts });
         };
         let answer = Unprivileged::enter()
             .map_err(Stop::from)
             .and_then(|_unprivileged| self.answer(call, &path));
-        let (answer, verdict) = match answer {
-            Ok(answer) => (answer, self.is_private(&path).then_some(Verdict::AllowedPrivately)),
-            Err(Stop::Fails(errno)) => (Answer::Fail(errno), None),
+        // `mv` copies what it cannot rename. git gives up, so the user must be told why.
+        let is_git_renaming = is_git(call) && matches!(call.request, Request::Rename { .. });
+        let answer = match answer {
+            Err(Stop::Fails(Errno::EXDEV)) if is_git_renaming => Err(Refusal::CannotMove.into()),
+            answer => answer,
+        };
+        let (answer, logging) = match answer {
+            Ok(answer) if self.is_private(&path) => {
+                (answer, Logging::Verdict(Verdict::AllowedPrivately))
+            }
+            Ok(answer) => (answer, Logging::ByMounts),
+            Err(Stop::Fails(errno @ (Errno::ENOTEMPTY | Errno::EXDEV))) => {
+                (Answer::Fail(errno), Logging::Nothing)
+            }
+            Err(Stop::Fails(errno)) => (Answer::Fail(errno), Logging::ByMounts),
             Err(Stop::Refused(refusal)) => {
-                let verdict = Verdict::Blocked {
-                    obstacle: Obstacle::Refused(refusal),
-                    needs: refusal.needs(),
-                };
-                (Answer::Fail(refusal.errno()), Some(verdict))
+                let (obstacle, needs) = (Obstacle::Refused(refusal), refusal.needs());
+                (
+                    Answer::Fail(refusal.errno()),
+                    Logging::Verdict(Verdict::Blocked { obstacle, needs }),
+                )
             }
             Err(Stop::Fatal(error)) => return Err(error),
         };
-        Ok(Decision { answer, verdict })
+        Ok(Decision { answer, logging })
     }
 
     /// The host's real path for a path inside, if it lies in the workspace or a granted directory.

@@ -48,7 +48,7 @@ use files::Files;
 use index::Index;
 use interest::Names;
 
-pub use answer::Decision;
+pub use answer::{Decision, Logging};
 pub use error::MediatorError;
 pub use outcome::{ChangeKind, Outcome, PrivateChange};
 

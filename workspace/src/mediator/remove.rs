@@ -34,15 +34,17 @@ impl Files {
         let is_stand_in = matches!(seen, Seen::StandIn(..));
         if let Seen::Removed(_) = seen {
             return Err(Errno::ENOENT.into());
-        } else if self.removed.is_empty() && !is_stand_in {
-            return Ok(Answer::Continue);
         }
-        let directory = self.tree.find(path)?;
+        let Some(directory) = self.tree.find(path).ok().filter(|found| found.metadata.is_dir())
+        else {
+            return Ok(Answer::Continue);
+        };
         let leftovers = self.removed_in(&directory);
-        if !directory.metadata.is_dir()
-            || leftovers.is_empty() && !is_stand_in
-            || directory.entries()?.nth(leftovers.len()).is_some()
-        {
+        // git tidies up by trying each directory above a file, `.git` included. For a pinned one the
+        // kernel would say EBUSY, which looks like a blocked attempt.
+        if directory.entries().is_ok_and(|mut entries| entries.nth(leftovers.len()).is_some()) {
+            return Err(Errno::ENOTEMPTY.into());
+        } else if leftovers.is_empty() && !is_stand_in {
             return Ok(Answer::Continue);
         }
         let is_of_repository = |name: &OsString| self.is_of_repository(&path.join(name));

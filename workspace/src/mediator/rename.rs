@@ -208,6 +208,7 @@ impl Files {
                 Seen::StandIn(..) | Seen::Removed(_) | Seen::Missing(Role::Hooks, _)
             )
             || self.holds_referenced(to)
+            || self.git.pinned.contains(from)
         {
             return Err(Errno::EXDEV.into());
         }
