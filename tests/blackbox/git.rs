@@ -1,9 +1,10 @@
 //! Git works inside, and nothing that git on the host would run can be changed from there.
 
 mod differential;
+mod host;
 
 use crate::assert_has;
-use crate::rig::{Rig, with_rig};
+use crate::rig::{Rig, SECRET, with_rig};
 
 /// The project becomes a clone of `~/remote.git`, which has the branches `main` and `topic`.
 fn repository(rig: &Rig) {
@@ -13,65 +14,175 @@ fn repository(rig: &Rig) {
     rig.sh(script).ok();
 }
 
-#[test]
-fn hooks_and_config_are_read_only_and_the_repository_cannot_be_swapped_out() {
-    with_rig(|rig| {
-        repository(rig);
-        rig.sh("set -e; git -c protocol.file.allow=always submodule -q add -b main ../remote.git deps/lib; git worktree add -q ../linked topic
-            git clone -qb main ../remote.git embedded; git submodule -q add ../remote.git embedded; mkdir objects; touch HEAD config").ok();
-        let prepare = "rm .gitmodules; cd .git/modules/deps; mv lib/HEAD lib/was; mkdir objects; touch config";
-        rig.run("", &format!("grep embedded .gitmodules > kept; ({prepare}); mv kept .gitmodules"))
-            .ok();
-        let state = || {
-            rig.sh("cd .git; find . -name 'config*' -o -name commondir -o -path '*/hooks/*' | sort | xargs cksum; cat ../deps/lib/.git").ok()
-        };
-        let before = state();
-        let script = r#"for attempt in 'echo >> .git/config' 'git config core.fsmonitor x' 'rm .git/config' 'touch .git/hooks/pre-commit' \
-            'mv .git/hooks .git/old' 'mv .git old' 'echo >> .git/modules/deps/lib/config' 'touch .git/modules/deps/lib/hooks/pre-commit' \
-            'mv .git/modules .git/old' 'echo >> .git/worktrees/linked/commondir' 'rm .git/worktrees/linked/index' \
-            'echo >> deps/lib/.git' 'mv deps old' 'echo >> embedded/.git/config'; do sh -c "$attempt" 2> /dev/null && echo "$attempt"; done
-            git config user.name"#;
-        let output = rig.run("", script);
-        assert_eq!((output.ok(), state()), ("Tester".into(), before));
-        assert_has!(output.stderr, "git could not change /mnt/home/project/.git/config");
-    });
+/// Writes a program at `$1` that leaves `~/ran` behind when it runs outside.
+const PLANT: &str = r#"plant() { mkdir -p "$(dirname "$1")"; printf '#!/bin/sh\ntouch ~/ran\n' > "$1"; chmod +x "$1"; }
+    plant program; setting="[core]\nfsmonitor = $PWD/program""#;
+
+/// Uses git outside in each checkout, as a user would, and fails if that runs a planted program.
+fn assert_host_runs_nothing(rig: &Rig, after: &str) {
+    let script = "for checkout in ~/linked $(find ~/project -name .git -printf '%h\n' -prune); do (cd $checkout && git status
+        git -c user.name=A -c user.email=a@example.com commit --allow-empty -m outside) > /dev/null 2>&1; done; test ! -e ~/ran";
+    assert_eq!(rig.sh(script).status, 0, "after: {after}");
 }
 
 #[test]
-fn a_day_of_git_needs_no_write_to_the_config() {
+fn no_config_hook_or_included_file_that_the_command_writes_takes_effect_on_the_host() {
     with_rig(|rig| {
         repository(rig);
-        let first = "set -e; git switch -q topic; git switch -qc new; echo two > file; git commit -qam two; git push -q
-            git stash -q; git gc -q; git worktree add -q /tmp/side main; git worktree remove /tmp/side";
-        let output = rig.run("--write ../remote.git", first);
-        assert_eq!((output.status, output.stderr.as_str()), (0, ""));
-        rig.run(
-            "--write ../remote.git",
-            "git commit -q --allow-empty -m three && git push -q && git push -qu origin new",
-        )
-        .ok();
-        assert_eq!(
-            rig.sh("git -C ../remote.git log --format=%s new; git status --short").ok(),
-            "three\ntwo\none"
-        );
-        rig.run("--write ../remote.git", "! touch ../remote.git/hooks/post-receive").ok();
-    });
-}
-
-#[test]
-fn a_file_that_would_redirect_git_stops_the_run_and_is_set_aside() {
-    with_rig(|rig| {
-        repository(rig);
-        rig.sh("rm -r .git/hooks").ok();
-        for (script, path) in [
-            ("echo ../mine > .git/commondir; sleep 60", ".git/commondir"),
-            ("echo ../mine > .git/commondir; chmod 0 .git", ".git/commondir"),
-            ("mkdir .git/hooks; sleep 60", ".git/hooks"),
-            ("touch .git/config.worktree", ".git/config.worktree"),
-            ("cp .git/HEAD HEAD", "HEAD"),
+        rig.sh(r"set -e; git -c protocol.file.allow=always submodule -q add -b main ../remote.git deps/lib; git worktree add -q ../linked topic
+            git config extensions.worktreeConfig true; git config include.path ../shared.conf; git config includeIf.onbranch:main.path ../later/more.conf
+            touch shared.conf; git init -q a/b/plain; git init -q a/b/other; git -C a/b/other config core.hooksPath tools/hooks
+            printf '#!/bin/sh\ntouch ~/ran' > a/b/plain/.git/hooks/post-commit
+            git config core.hooksPath tools/hooks; mkdir -p tools/hooks; echo true > tools/check; chmod +x tools/check
+            ln -s ../check tools/hooks/pre-commit; cp -a ~/project ~/saved").ok();
+        for attempt in [
+            r#"echo "$setting" >> .git/config"#,
+            r#"git config core.fsmonitor $PWD/program; git config --worktree core.fsmonitor $PWD/program"#,
+            r#"echo "$setting" | tee shared.conf .git/worktrees/linked/config.worktree .git/modules/deps/lib/config > /dev/null"#,
+            r#"mkdir later; echo "$setting" > later/more.conf"#,
+            r#"mkdir stage; echo "$setting" > stage/more.conf; mv stage later"#,
+            r#"echo "$setting" > new; mv new shared.conf; cp shared.conf new; rm .git/config; mv new .git/config"#,
+            "plant tools/hooks/post-commit; plant tools/check; plant .git/modules/deps/lib/hooks/pre-commit",
+            "mv tools old; plant tools/hooks/post-commit",
+            r#"plant a/b/plain/.git/hooks/pre-commit; chmod +x a/b/plain/.git/hooks/post-commit; echo "$setting" >> a/b/plain/.git/config"#,
+            "plant a/b/other/tools/hooks/pre-commit",
+            "plant stage/hooks/pre-commit; mv stage a/b/other/tools",
+            "plant stage/tools/hooks/pre-commit; mv a/b/other/.git stage",
+            "git init -q new; plant new/.git/hooks/pre-commit; git -C new config core.fsmonitor $PWD/program",
+            r#"git init -q /tmp/new; plant /tmp/new/.git/hooks/pre-commit; echo "$setting" >> /tmp/new/.git/config; mv /tmp/new ."#,
+            r#"mkdir -p new stage/objects stage/refs; echo "$setting" > stage/config; plant stage/hooks/pre-commit; cp .git/HEAD stage; mv stage new/.git"#,
+            "git worktree add -q new -b new; plant new/tools/hooks/post-commit",
         ] {
-            let output = rig.run("", script);
-            output.refused(&format!("/mnt/home/project/{path}.from-"));
+            let output = rig.run("", &format!("{PLANT}\nset -e; {attempt}"));
+            assert_eq!(output.status, 0, "{attempt}");
+            assert_host_runs_nothing(rig, attempt);
+            rig.sh("cd; rm -rf project; cp -a saved project").ok();
+        }
+        for attempt in [
+            "mv .git old",
+            r#"ln a/b/plain/.git/config hard; echo "$setting" >> hard"#,
+            "plant stage/pre-commit; rm -r a/b/plain/.git/hooks; ln -s $PWD/stage a/b/plain/.git/hooks",
+            "plant new/tools/hooks/pre-commit; echo gitdir: ../.git > new/.git",
+            r#"mkdir -p x/new/.git x/common/objects x/common/refs; echo "$setting" > x/common/config; cp .git/HEAD x/new/.git
+                echo ../../common > x/new/.git/commondir; mv x y"#,
+            r#"mkdir stage new; cp .git/HEAD stage; echo ../.. > stage/commondir; echo "$setting" > stage/config.worktree
+                mv stage .git/worktrees/new; echo gitdir: ../.git/worktrees/new > new/.git"#,
+        ] {
+            rig.run("", &format!("{PLANT}\nset -e; {attempt}"));
+            assert_host_runs_nothing(rig, attempt);
+            rig.sh("cd; rm -rf project; cp -a saved project").ok();
+        }
+        // The same check does notice a program that has been planted.
+        rig.sh(&format!(
+            "{PLANT}\nplant tools/hooks/post-commit; git commit -q --allow-empty -m x; rm ~/ran"
+        ))
+        .ok();
+    });
+}
+
+#[test]
+fn the_private_config_and_hooks_last_and_only_tracking_reaches_the_host() {
+    with_rig(|rig| {
+        repository(rig);
+        let script = r#"set -e; git switch -qc new; git push -qu origin new; git remote add fork ~/remote.git; git fetch -q fork
+            git branch -q --track forked fork/topic; printf '#!/bin/sh\necho hook' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit"#;
+        let output = rig.run("--write ../remote.git", script);
+        output.ok();
+        assert_has!(
+            output.stderr,
+            ".git/config (branch.forked.merge, branch.forked.remote, remote.fork.fetch, remote.fork.url)"
+        );
+        assert_has!(output.stderr, ".git/hooks/pre-commit (written)");
+        let show = "git remote; git for-each-ref --format='%(upstream:short)' refs/heads | grep .; git commit -q --allow-empty -m x 2>&1";
+        assert_eq!(rig.sh(show).ok(), "origin\norigin/new");
+
+        rig.sh("git remote add theirs ~/remote.git").ok();
+        let output = rig.run("", show);
+        assert_eq!(output.ok(), "fork\norigin\ntheirs\nfork/topic\norigin/new\nhook");
+        assert_eq!(output.stderr, "");
+    });
+}
+
+#[test]
+fn everyday_work_beside_a_linked_worktree_gets_no_message() {
+    with_rig(|rig| {
+        repository(rig);
+        rig.sh("git worktree add -q ../linked topic").ok();
+        let script = "set -e; git switch -qc new; echo two > file; git stash -q; git commit -q --allow-empty -m two; git rebase -q --force-rebase main
+            git gc -q --prune=now; git worktree add -q side main; git worktree add -q --detach /tmp/side; git worktree remove /tmp/side; git worktree prune";
+        let output = rig.run("", script);
+        assert_eq!((output.status, output.stderr.as_str()), (0, ""));
+        rig.sh("git -C ../linked status && git -C side status && git fsck").ok();
+    });
+}
+
+#[test]
+fn a_masked_file_is_never_committed() {
+    with_rig(|rig| {
+        repository(rig);
+        let real = "PORT=1\nKEY=made-up-real-key\n";
+        [".env", "a b/.env.production"].iter().for_each(|path| rig.write(path, real));
+        let script = "set -e; echo two > file; git status --short; git add -A; git commit -qm two; git stash -qu; git clean -fdq
+            ! git add -f .env; ! git stash --all; git ls-tree -r --name-only HEAD";
+        let output = rig.run("", script);
+        assert_eq!(output.ok(), " M file\nfile");
+        assert_has!(
+            output.stderr,
+            "read .env (git must not store a masked key file: add it outside)"
+        );
+        assert_eq!(
+            rig.sh("git reset -q --hard; cat .env a*/.env.production").ok(),
+            real.repeat(2).trim_end()
+        );
+    });
+}
+
+#[test]
+fn a_commit_of_a_key_file_with_hidden_edits_leaves_the_edits_and_is_reported() {
+    with_rig(|rig| {
+        repository(rig);
+        rig.sh("echo PORT=1 > .env; git add .env; git commit -qm two; echo KEY=made-up-real-key >> .env").ok();
+        let output = rig.run("", "set -e; git status --short; echo MORE=2 >> .env; git commit -qam three; git status --short");
+        assert_eq!(output.ok(), "");
+        assert_has!(output.stderr, ".env (written)");
+        let outside = rig.sh("git status --short; git show :.env; cat .env").ok();
+        assert_eq!(outside, " M .env\nPORT=1\nMORE=2\nPORT=1\nKEY=made-up-real-key");
+    });
+}
+
+#[test]
+fn a_token_in_the_config_is_masked_and_the_runs_own_still_works() {
+    with_rig(|rig| {
+        repository(rig);
+        rig.sh(r#"set -e; mkdir ~/git; git clone -q --bare . ~/git/shop.git; git remote add web https://me:$TOKEN@api.example.com/git/shop.git
+            git remote add other https://me:made-up-real-token@other.example.com/a.git; git init -q deep/er
+            git -C deep/er config http.https://ci.example.com/.extraheader "AUTHORIZATION: basic $(printf x-access-token:made-up-real-token | base64)""#).ok();
+        let before = rig.read(".git/config");
+        let script = "git remote -v; cat .git/config; git -C deep/er config --get-regexp extraheader | cut -d' ' -f4 | base64 -d
+            git fetch -q web && git switch -qc new && git branch -qu web/main";
+        let output = rig.run(SECRET, script).ok();
+        assert!(!output.contains("made-up"), "{output}");
+        assert_has!(output, "x-access-token:sandbox");
+        let sent = rig.https.headers("authorization").pop().unwrap();
+        assert_eq!(sent, format!("Basic {}", rig.sh("printf me:$TOKEN | base64").ok()));
+        assert_eq!(
+            rig.read(".git/config"),
+            before + "[branch \"new\"]\n\tmerge = refs/heads/main\n\tremote = web\n"
+        );
+    });
+}
+
+#[test]
+fn a_file_that_would_redirect_git_is_refused_or_set_aside() {
+    with_rig(|rig| {
+        repository(rig);
+        let output = rig.run("", "! echo ../mine > .git/commondir");
+        assert_has!(output.stderr, "create .git/commondir (git on the host would take a config");
+        for (script, path) in [
+            ("cp .git/HEAD HEAD", "HEAD"),
+            ("mkdir a b; echo gitdir: ../b > a/.git; chmod 0 a", "a/.git"),
+        ] {
+            rig.run("", script).refused(&format!("/mnt/home/project/{path}.from-"));
             rig.sh(&format!("git log && [ ! -e {path} ]")).ok();
         }
         rig.write(".git/commondir", "../mine");
@@ -85,12 +196,12 @@ fn a_linked_worktree_gets_its_repository_only_if_that_points_back() {
         repository(rig);
         rig.sh("git worktree add -q ../linked topic; mkdir ../linked/sub ../forged").ok();
         let inner = "echo two > file; git add file; git commit -qm two; ls ~/project
-            for path in ../.git ~/project/.git/config ~/project/.git/hooks/x; do ! (echo >> $path) || exit; done";
+            echo >> ~/project/.git/hooks/x; ! (echo >> ../.git)";
         assert_eq!(
             rig.sh_with(r#"cd ../linked/sub; sandbox run -- sh -c "$INNER""#, inner).ok(),
             ""
         );
-        assert_eq!(rig.sh("git log -1 --format=%s topic").ok(), "two");
+        assert_eq!(rig.sh("test ! -e .git/hooks/x && git log -1 --format=%s topic").ok(), "two");
 
         rig.sh("cd ../linked; sandbox run --read . -- sh -c 'git log && ! git branch other'").ok();
         rig.sh(
@@ -110,18 +221,15 @@ fn a_linked_worktree_gets_its_repository_only_if_that_points_back() {
 }
 
 #[test]
-fn hooks_that_are_a_link_stay_one_and_the_host_can_still_change_the_config() {
+fn hooks_that_are_a_link_stay_one() {
     with_rig(|rig| {
         repository(rig);
         rig.sh("mkdir hooks; rm -r .git/hooks; ln -s ../hooks .git/hooks").ok();
-        let script = r#"sandbox run -- sh -c "$INNER" & eventually '[ -e started ]'; git config user.name Other
-            eventually 'sandbox lens --json | grep -q freeze'; touch changed; wait $!"#;
-        let inner = "touch started; eventually '[ -e changed ]'; git config user.name; ! { rm .git/hooks || (echo >> .git/config); } 2> /dev/null";
-        let output = rig.sh_with(script, inner);
-        assert_eq!((output.ok().as_str(), output.stderr.lines().count()), ("Other", 3));
-        assert_has!(output.stderr, "blocked an attempt to write .git/config (read-only");
+        let output =
+            rig.run("", &format!("{PLANT}\nplant .git/hooks/pre-commit && ! rm .git/hooks"));
+        output.ok();
         assert_has!(output.stderr, "blocked an attempt to remove .git/hooks (");
-        assert_has!(output.stderr, "/.git/config was replaced during the run");
+        assert_host_runs_nothing(rig, "a hook behind a link");
     });
 }
 
@@ -130,7 +238,7 @@ fn one_run_cannot_prepare_the_repository_for_the_next() {
     with_rig(|rig| {
         repository(rig);
         rig.run("", "mkdir -p .git/modules/x/objects; touch .git/modules/x/config").ok();
-        rig.run("", "! mv .git/modules/x .git/y && chmod 300 .git/modules").ok();
+        rig.run("", "chmod 300 .git/modules").ok();
         rig.run("", "echo ran").refused("make it readable and searchable");
         rig.sh("chmod 700 .git/modules; chmod 0 .git").ok();
         rig.run("", "echo ran").refused("make it readable and searchable");
@@ -168,6 +276,7 @@ fn nothing_is_set_aside_through_a_link() {
 fn a_hidden_file_that_git_tracks_gets_a_notice_in_every_format_of_the_index() {
     with_rig(|rig| {
         let long = "a".repeat(200);
+        rig.policy("filesystem.hide = ['.env']");
         for (format, version) in [("sha1", 2), ("sha1", 4), ("sha256", 3)] {
             rig.sh(&format!(
                 "set -e; rm -rf .git; git init -q --object-format={format}; mkdir -p web; touch .env .env.example {long} web/.env web/new
@@ -207,7 +316,7 @@ fn a_submodule_stays_protected_however_often_it_is_named_up_to_the_limit() {
         let entries =
             |count| format!("[submodule \"a\"]\r\r\n{}path = sub\n", "path = link\n".repeat(count));
         rig.write(".gitmodules", entries(4999));
-        assert_eq!(rig.run("", "test -w sub/.git/config || echo protected").ok(), "protected");
+        rig.run("", "grep -q sub/.git/config /proc/self/mountinfo").ok();
         rig.write(".gitmodules", entries(5000));
         rig.run("", "true").refused("submodules to over 5000");
     });

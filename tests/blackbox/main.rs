@@ -33,6 +33,7 @@ mod hiding;
 mod http;
 mod init;
 mod integrity;
+mod key_files;
 mod landlock;
 mod learn;
 mod lens;

@@ -42,7 +42,7 @@ const SUFFIXES: [(Reason, &[&str]); 6] = [
         Reason::GitHook,
         &[".githooks/", ".husky/", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml"],
     ),
-    (Reason::GitConfig, &[".gitconfig", ".config/git/config"]),
+    (Reason::GitConfig, &[".gitconfig", ".config/git/config", "rebase-merge/git-rebase-todo"]),
     (
         Reason::Shell,
         &[

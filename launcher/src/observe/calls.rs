@@ -5,7 +5,7 @@
 use libc::c_long;
 
 use self::FileShape::{
-    Access, Link, List, Mkdir, Mknod, Open, OpenHow, Remove, Rename, Stat, Symlink, Truncate,
+    Access, Chmod, Link, List, Mkdir, Mknod, Open, OpenHow, Remove, Rename, Stat, Symlink, Truncate,
 };
 use self::Shape::File;
 use super::options::{FileEvents, ObserveOptions};
@@ -75,6 +75,7 @@ pub(crate) enum FileShape {
     /// `getdents64`.
     List,
     Truncate(PathArgument),
+    Chmod(PathArgument),
     Mkdir(PathArgument),
     Mknod(PathArgument),
     Remove(PathArgument, Removes),
@@ -149,6 +150,8 @@ const CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_mkdirat, File(Mkdir(at(0)))),
     (libc::SYS_mknodat, File(Mknod(at(0)))),
     (libc::SYS_truncate, File(Truncate(plain(0)))),
+    (libc::SYS_fchmodat, File(Chmod(at(0)))),
+    (SYS_FCHMODAT2, File(Chmod(at(0)))),
     (libc::SYS_unlinkat, File(Remove(at(0), Removes::AsFlagged))),
     (SYS_RENAMEAT, File(Rename { from: at(0), to: at(2), has_flags: false })),
     (libc::SYS_renameat2, File(Rename { from: at(0), to: at(2), has_flags: true })),
@@ -161,7 +164,8 @@ const CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_ptrace, Shape::Trace),
 ];
 
-/// `libc` does not have this number for every target.
+// `libc` does not have these numbers for every target.
+const SYS_FCHMODAT2: c_long = 452;
 const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
 /// The calls that newer architectures have only in their `*at` form.
@@ -172,6 +176,7 @@ const LEGACY_CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_lstat, File(Stat(StatForm::Plain { flags: libc::AT_SYMLINK_NOFOLLOW }))),
     (libc::SYS_access, File(Access(plain(0)))),
     (libc::SYS_creat, File(FileShape::Creat)),
+    (libc::SYS_chmod, File(Chmod(plain(0)))),
     (libc::SYS_mkdir, File(Mkdir(plain(0)))),
     (libc::SYS_mknod, File(Mknod(plain(0)))),
     (libc::SYS_unlink, File(Remove(plain(0), Removes::File))),

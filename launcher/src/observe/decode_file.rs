@@ -58,6 +58,7 @@ impl FileDecoder<'_> {
             FileShape::Truncate(path) => {
                 self.change(path, FinalLink::Follow, Request::Truncate(arguments[1] as i64))
             }
+            FileShape::Chmod(path) => self.change(path, FinalLink::Follow, Request::SetMode),
             FileShape::Mkdir(path) => self.change(path, FinalLink::Keep, Request::MakeDirectory),
             FileShape::Mknod(path) => self.change(path, FinalLink::Keep, Request::MakeNode),
             FileShape::Symlink(path) => {
@@ -270,7 +271,7 @@ pub(super) fn operation(call: &FileCall, events: FileEvents) -> Option<Operation
     let if_new = |op| (!entry.exists()).then_some(op);
     let (op, from) = match &call.request {
         _ if events == FileEvents::Off => return None,
-        Request::Stat | Request::Access | Request::List => return None,
+        Request::Stat | Request::Access | Request::List | Request::SetMode => return None,
         Request::Open { flags, .. } => (open_op(*flags, entry, events)?, None),
         Request::Truncate(_) => (FileOp::Write, None),
         Request::MakeDirectory => (if_new(FileOp::Mkdir)?, None),

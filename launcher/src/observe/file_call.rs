@@ -49,6 +49,8 @@ pub enum Request {
     Access,
     /// To set the file's length.
     Truncate(i64),
+    /// To set the file's permissions.
+    SetMode,
     /// To make a directory.
     MakeDirectory,
     /// To make a symbolic link with this text.

@@ -94,7 +94,9 @@ fn transcript(rig: &Rig, layout: &str, has_keys: bool, steps: &[String], side: S
     let on_host = format!(
         "{FUNCTIONS}\necho; echo == on the host; refs_and_index; files {MASKED} -o -name .env.edited; git fsck --no-dangling"
     );
-    printed + &rig.sh(&on_host).ok()
+    printed += &rig.sh(&on_host).ok();
+    // git-lfs prints its progress by a timer.
+    printed.split_inclusive('\n').filter(|line| !line.starts_with("Uploading LFS")).collect()
 }
 
 fn compare(layout: &str, has_keys: bool, seed: u64) {

@@ -197,6 +197,16 @@ impl Rig {
         self.sh_with(&format!("sandbox run {flags} -- sh -c \"$INNER\""), script)
     }
 
+    /// Like [`Rig::run`]. When `script` calls `hosts_turn`, it waits while `meanwhile` runs outside.
+    pub fn run_with_host(&self, flags: &str, meanwhile: &str, script: &str) -> Output {
+        let outside = format!(
+            r#"mkdir -p ~/turn; sandbox run --write ~/turn {flags} -- sh -c "$INNER" &
+            eventually '[ -e ~/turn/host ]'; (set -e; {meanwhile}) || exit; rm ~/turn/host; wait $!"#
+        );
+        let turn = "hosts_turn() { touch ~/turn/host; eventually '[ ! -e ~/turn/host ]'; }";
+        self.sh_with(&outside, &format!("{turn}\n{script}"))
+    }
+
     /// Runs Python code inside a sandbox. The code can call the functions in [`PYTHON`].
     pub fn python(&self, flags: &str, code: &str) -> Output {
         self.write("client.py", format!("{PYTHON}{code}"));

@@ -98,8 +98,11 @@ impl Files {
         match &call.request {
             Request::Open { flags, mode } => self.open(call, path, seen, *flags, *mode),
             Request::Stat => self.stat(call, path, seen),
-            Request::Access if matches!(seen, Seen::Removed(_)) => Err(Errno::ENOENT.into()),
-            Request::Access | Request::List => Ok(Answer::Continue),
+            Request::Access | Request::SetMode if matches!(seen, Seen::Removed(_)) => {
+                Err(Errno::ENOENT.into())
+            }
+            // A file that needs a stand-in has one by now, so the mounts do the rest.
+            Request::Access | Request::SetMode | Request::List => Ok(Answer::Continue),
             Request::Truncate(len) => self.truncate(call, path, seen, *len),
             Request::Unlink => self.unlink(path, seen),
             Request::RemoveDirectory => self.remove_directory(path, seen),

@@ -73,8 +73,9 @@ pub(super) struct Git {
     pub own_locks: VecDeque<Handle>,
     /// The paths that lead to a referenced file, and have been kept from being renamed.
     pub pinned: HashSet<PathBuf>,
-    /// The `.git` and `commondir` files that are checked when the run ends.
-    pub pointers: BTreeSet<PathBuf>,
+    /// The `.git` and `commondir` files that are checked when the run ends. Each has the repository
+    /// that it led to before the command could change it.
+    pub pointers: BTreeMap<PathBuf, Option<Identity>>,
 }
 
 pub(super) struct Repository {
@@ -109,17 +110,23 @@ pub(super) struct StandIn {
     /// The state of `real` when it was last read. `None` makes the next look read it again.
     pub stamps: Option<Vec<Stamp>>,
     pub source: Source,
+    /// The file's object in git's index at the last look. `None` if it was not tracked.
+    pub object: Option<Vec<u8>>,
+    /// What `object` was before the command's git changed the index.
+    pub hosts_object: Option<Vec<u8>>,
+    /// Whether the copy's content goes back to a masked version, so that git must not store it.
+    pub holds_masked: bool,
 }
 
 /// Where a stand-in's content comes from.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
     /// The host's file, as it is.
     Real,
     /// The host's file, with its keys masked.
     Masked,
-    /// The object with this ID in git's index.
-    Committed(Vec<u8>),
+    /// The file's object in git's index.
+    Committed,
 }
 
 /// A file's content at the moment that it was judged.
@@ -175,7 +182,7 @@ impl Files {
                 checked_since: Instant::now(),
                 own_locks: VecDeque::new(),
                 pinned: HashSet::new(),
-                pointers: BTreeSet::new(),
+                pointers: BTreeMap::new(),
             },
             changed: BTreeSet::new(),
             is_finished: false,

@@ -8,10 +8,10 @@ use std::time::Duration;
 use common::paths;
 use launcher::observe::{Answer, Entry, FileCall, Interest, Request};
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
+use nix::fcntl::{OFlag, renameat};
 
 use super::error::Result;
-use super::files::{Files, Role, Source};
+use super::files::{Files, Role, Source, StandIn};
 use super::look::{Seen, in_memory};
 use crate::git::tracked::Tracking;
 use crate::git::worktree;
@@ -50,6 +50,7 @@ impl Files {
             Some("commondir") if call.request.changes() && in_repository() => {
                 Err(Refusal::GitWouldFollow.into())
             }
+            Some("index") if is_git(call) => self.answer_for_index(call, path),
             Some(".gitignore") if is_git(call) => self.answer_for_ignore_file(call, path),
             Some("locked")
                 if call.target.entry == Entry::Missing && self.is_worktree_outside(path) =>
@@ -73,10 +74,43 @@ impl Files {
         entry: Handle,
     ) -> Result<Handle> {
         let Some(stand_in) = self.stand_ins.get(&id) else { return Ok(entry) };
-        let is_unchanged = matches!(stand_in.source, Source::Committed(_))
+        let is_unchanged = stand_in.source == Source::Committed
             && matches!(self.classifier.tracking(&self.tree, path), Tracking::Blob(blob) if blob.has_status_of(&stand_in.real))
             && stand_in.copy.changed_paths().is_ok_and(|changed| changed.is_empty());
         if is_unchanged { Ok(stand_in.real.try_clone()?) } else { Ok(entry) }
+    }
+
+    /// A stand-in shows what the index has, and follows when git on the host changes that. But a
+    /// `git reset` inside must leave the file as it is. To tell the two apart, the mediator puts the
+    /// command's new index in place itself.
+    fn answer_for_index(&mut self, call: &FileCall, path: &Path) -> Result<Option<Answer>> {
+        let Request::Rename { from, flags: 0 } = &call.request else { return Ok(None) };
+        let is_from_git =
+            |stand_in: &StandIn| stand_in.source != Source::Real && !stand_in.holds_masked;
+        let paths = self
+            .stand_in_paths
+            .iter()
+            .filter(|(_, id)| self.stand_ins.get(id).is_some_and(is_from_git));
+        let paths = Vec::from_iter(paths.map(|(path, id)| (path.clone(), *id)));
+        if paths.is_empty() || self.host_path(&from.path) != Some(path.with_extension("lock")) {
+            return Ok(None);
+        }
+        paths.iter().try_for_each(|(path, id)| self.refresh(*id, path))?;
+        let (directory, name) = self.tree.parent(path)?;
+        self.file_system.inside(|| renameat(&directory, "index.lock", &directory, name))??;
+        for (path, id) in paths {
+            let (role, real) =
+                self.stand_in(id).and_then(|found| Ok((found.role, found.real.try_clone()?)))?;
+            let Some(object) = self.object_in_index(&path, role) else { continue };
+            if object != std::mem::replace(&mut self.stand_in(id)?.object, object.clone())
+                && let (content, Source::Committed) = self.render(&path, role, &real)?
+            {
+                let stand_in = self.stand_in(id)?;
+                stand_in.copy.rebase(&content);
+                stand_in.source = Source::Committed;
+            }
+        }
+        Ok(Some(Answer::Done))
     }
 
     fn is_config_lock(&self, path: &Path) -> bool {
@@ -126,7 +160,7 @@ impl Files {
             if !kind.is_dir()
                 && self.names.in_name(&name)
                 && let Seen::StandIn(id, _) = self.look(&path.with_file_name(&name))?
-                && self.stand_in(id)?.source == Source::Masked
+                && self.stand_in(id)?.holds_masked
             {
                 patterns.extend(ignore_pattern(&name));
             }

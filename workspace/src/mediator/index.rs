@@ -146,7 +146,7 @@ impl Files {
         for path in &repositories.worktrees {
             only_fatal(self.look(&path.join("config.worktree")))?;
         }
-        self.git.pointers.extend(repositories.pointers.iter().cloned());
+        only_fatal(repositories.pointers.iter().try_for_each(|path| self.note_pointer(path)))?;
         only_fatal(
             self.protect_referenced(Path::new("/"), referenced::of_user(&self.git.user_config)),
         )?;

@@ -15,6 +15,7 @@
 //! | `answer.rs` | Answers each kind of call |
 //! | `open.rs`, `remove.rs`, `rename.rs` | The calls that take more than a few lines |
 //! | `repositories.rs`, `git_calls.rs` | Finds repositories; the answers that only git gets |
+//! | `pointers.rs` | Checks the files that lead git from a checkout to its repository |
 //! | `index.rs`, `watches.rs` | The thread, and its inotify watches |
 //! | `outcome.rs` | What is saved and reported at the end |
 
@@ -27,6 +28,7 @@ mod interest;
 mod look;
 mod open;
 mod outcome;
+mod pointers;
 mod remove;
 mod rename;
 mod repositories;

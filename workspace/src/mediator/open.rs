@@ -11,7 +11,7 @@ use nix::fcntl::OFlag;
 use secrets::keyfile::Kind;
 
 use super::error::{Result, Stop};
-use super::files::{Files, Role, Source};
+use super::files::{Files, Role};
 use super::git_calls::is_git;
 use super::look::{Seen, Unmasked, in_memory};
 use crate::key_files::MAX_BYTES;
@@ -55,6 +55,8 @@ impl Files {
             Seen::Missing(_, errno) => Err(errno.into()),
             Seen::Removed(id) if flags.contains(OFlag::O_CREAT) => {
                 let entry = self.fill_stand_in(id, path, b"", 0o600)?;
+                // git cannot read masked content, so what it writes has none.
+                self.stand_in(id)?.holds_masked &= !is_git(call);
                 let file = entry.open(flags)?;
                 entry.set_mode(mode())?;
                 Ok(Answer::File(file.into()))
@@ -138,7 +140,7 @@ impl Files {
         match stand_in.role {
             Role::Hooks => Ok(Answer::Continue),
             _ if flags.intersects(WRITES) => opened(entry, flags),
-            Role::KeyFile(_) if stand_in.source == Source::Masked && is_git(call) => {
+            Role::KeyFile(_) if stand_in.holds_masked && is_git(call) => {
                 Err(Refusal::GitReadsMasked.into())
             }
             // git replaces a config in one step, and we do it in place. So no reader may have it open.

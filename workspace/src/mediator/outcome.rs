@@ -9,7 +9,7 @@ use nix::fcntl::OFlag;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::files::{Files, Role, Source};
-use crate::git::{merge, pointers};
+use crate::git::merge;
 use crate::key_files::MAX_BYTES;
 use crate::tree::Identity;
 
@@ -70,6 +70,10 @@ impl Files {
             } else if self.stand_ins[&id].copy.changed_paths().is_ok_and(|paths| paths.is_empty()) {
                 self.note_path(id, &path);
                 self.save(id);
+                // The command has changed the file and committed that, so only git has the change.
+                if self.stand_ins[&id].object != self.stand_ins[&id].hosts_object {
+                    changes.insert(path, ChangeKind::Written);
+                }
             } else if self.refresh(id, &path).is_ok() {
                 self.carry_if_unlocked(id, &path);
                 self.save(id);
@@ -77,12 +81,7 @@ impl Files {
             }
         }
         self.save_known();
-        let repositories =
-            self.git.repositories.values().filter_map(|known| known.directory.current_path());
-        let repositories = Vec::from_iter(repositories);
-        let (unsafe_pointers, safe_pointers): (Vec<_>, _) = std::mem::take(&mut self.git.pointers)
-            .into_iter()
-            .partition(|path| pointers::is_unsafe(path, &self.view, &repositories));
+        let (unsafe_pointers, safe_pointers) = self.check_pointers();
         let of_git = self.stand_ins.values().filter(|stand_in| stand_in.role.is_git());
         let of_git = of_git.filter_map(|stand_in| stand_in.real.current_path());
         let safe_pointers = safe_pointers.into_iter().filter(|path| !path.is_dir());

@@ -51,8 +51,9 @@ impl Files {
             // File systems need not offer an exchange, so programs can do without.
             _ if flags.contains(RenameFlags::RENAME_EXCHANGE) => {
                 let is_plain = matches!((&source, &target), (Seen::Ordinary, Seen::Ordinary))
-                    && !self.holds_referenced(to)
-                    && !self.holds_referenced(&source_path);
+                    && [&*source_path, to].iter().all(|path| {
+                        self.tree.find(path).is_ok_and(|entry| entry.metadata.is_file())
+                    });
                 return if is_plain { Ok(Answer::Continue) } else { Err(Errno::EINVAL.into()) };
             }
             _ => {}
@@ -207,12 +208,10 @@ impl Files {
                 target,
                 Seen::StandIn(..) | Seen::Removed(_) | Seen::Missing(Role::Hooks, _)
             )
-            || self.holds_referenced(to)
-            || self.git.pinned.contains(from)
+            || self.would_git_follow_move(from, to)
         {
             return Err(Errno::EXDEV.into());
         }
-        self.git.checked.clear();
         let is_covered =
             |path: &Path| self.scope.covers(&self.tree, path) && !self.scope.is_unhidden(path);
         let (mut walk, mut max_entries) = (Walk::default(), usize::MAX);
@@ -225,6 +224,8 @@ impl Files {
             (false, _) => {}
         }
         self.search(&mut walk, max_entries)?;
+        self.move_pointers(from, to)?;
+        self.git.checked.clear();
 
         // The mounts move along. Later runs must find the key files at their new paths too.
         let moving = self

@@ -3,6 +3,7 @@
 //! A repository that the command makes is treated the same from the moment that git would recognise
 //! it. The host's side of its config then gets only the settings that run nothing.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use super::error::{MediatorError, Result, Stop};
 use super::files::{Files, Repository, Role};
 use super::look::Seen;
+use super::pointers::is_pointer_name;
 use crate::git::carry::{Carried, carry};
 use crate::git::layout::{REPOSITORY_MARKERS, is_repository};
 use crate::git::referenced::{self, Referenced, Site};
@@ -27,7 +29,6 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The entries of a repository's own directory that get private copies.
 const PRIVATE_NAMES: [&str; 3] = ["config", "config.worktree", "hooks"];
 const MAX_CHECKED: usize = 10_000;
-const MAX_POINTERS: usize = 10_000;
 
 impl Files {
     /// Protects the repositories that a call could read a config of, or change anything in.
@@ -40,12 +41,16 @@ impl Files {
             return if is_config { self.check_directories(directory) } else { Ok(()) };
         }
         self.check_directories(directory)?;
-        if let Request::Rename { from, .. } = &call.request
-            && let Some(source) = from.path.parent().and_then(|parent| self.host_path(parent))
+        if let Request::Rename { from, .. } | Request::Link(from) = &call.request
+            && let Some(source) = self.host_path(&from.path)
         {
-            self.check_directories(&source)?;
+            self.check_directories(source.parent().unwrap_or(&source))?;
+            if is_pointer_name(&source) {
+                self.note_pointer(&source)?;
+            }
         }
-        let creates = !matches!(call.request, Request::Unlink | Request::RemoveDirectory);
+        let creates =
+            !matches!(call.request, Request::Unlink | Request::RemoveDirectory | Request::SetMode);
         if creates
             && call.target.entry == Entry::Missing
             && REPOSITORY_MARKERS.iter().any(|marker| name == *marker)
@@ -54,11 +59,10 @@ impl Files {
             if REPOSITORY_MARKERS.iter().all(|marker| name == *marker || directory.has(marker)) {
                 self.adopt(path.parent().unwrap_or(path), directory, true)?;
             }
-        } else if creates && (name == ".git" || name == "commondir") {
-            if self.git.pointers.len() >= MAX_POINTERS {
-                return Err(MediatorError::TooMany { path: path.into(), max: MAX_POINTERS }.into());
-            }
-            self.git.pointers.insert(path.into());
+        } else if creates && is_pointer_name(path) {
+            self.note_pointer(path)?;
+            // With the next call, this may be a checkout whose config names hooks in it.
+            self.git.checked.clear();
         }
         Ok(())
     }
@@ -96,6 +100,10 @@ impl Files {
             if let Some(repository) = repository.filter(is_repository) {
                 self.adopt(&site.repository, repository, false)?;
                 self.look(&site.git_directory.join("config.worktree"))?;
+                // The command could put something else in the place of the repository.
+                if is_pointer_name(&site.marker) && site.marker != site.git_directory {
+                    self.note_pointer(&site.marker)?;
+                }
             }
             let found = referenced::find(&site, &self.git.user_config);
             self.protect_referenced(&site.marker, found)?;
@@ -146,20 +154,37 @@ impl Files {
             .any(|(_, (_, site))| self.tree.may_have(site))
     }
 
+    /// Whether moving a directory would have git on the host use files in it that were never private.
+    pub(super) fn would_git_follow_move(&self, from: &Path, to: &Path) -> bool {
+        let is_for_worktrees = |path: &Path| {
+            path.ends_with("worktrees")
+                && self.role_in_repository(&path.with_file_name("config")).is_some()
+        };
+        self.holds_referenced(to)
+            || self.git.pinned.contains(from)
+            || to.ancestors().take(2).any(is_for_worktrees)
+            // The paths that this repository's config names would be other ones in the new place.
+            || self.git.referenced.values().any(|(_, site)| site == from || site.parent() == Some(from) && site.ends_with("HEAD"))
+    }
+
     /// Gives a repository its private config and hooks.
     pub(super) fn adopt(&mut self, path: &Path, directory: Handle, is_own: bool) -> Result<()> {
         let id = directory.identity();
         if self.git.repositories.contains_key(&id) {
             return PRIVATE_NAMES.iter().try_for_each(|name| self.look(&path.join(name)).map(drop));
-        } else if is_own {
-            refuse_redirections(&directory)?;
+        }
+        let private_paths = private_paths(&directory);
+        if is_own {
+            refuse_redirections(&directory, &private_paths)?;
         }
         // A mount needs something to cover. If this fails, the mediator makes it when asked to.
         let _ = mkdirat(&directory, "hooks", Mode::from_bits_truncate(0o755));
         self.git.repositories.insert(id, Repository { directory, is_own });
         let protected =
-            PRIVATE_NAMES.iter().try_for_each(|name| match self.look(&path.join(name))? {
-                Seen::StandIn(id, _) if is_own && *name == "hooks" => self.keep_hooks_private(id),
+            private_paths.into_iter().try_for_each(|name| match self.look(&path.join(&name))? {
+                Seen::StandIn(id, _) if is_own && name.ends_with("hooks") => {
+                    self.keep_hooks_private(id)
+                }
                 Seen::StandIn(id, _) if is_own => self.keep_config_private(id),
                 _ => Ok(()),
             });
@@ -231,14 +256,29 @@ impl Files {
     }
 }
 
+/// The relative paths in a repository's own directory that get private copies.
+fn private_paths(directory: &Handle) -> Vec<PathBuf> {
+    let worktrees = directory.find("worktrees").and_then(|worktrees| worktrees.entries());
+    let of_worktrees = worktrees
+        .into_iter()
+        .flatten()
+        .map(|(name, _)| Path::new("worktrees").join(name).join("config.worktree"));
+    PRIVATE_NAMES.iter().map(PathBuf::from).chain(of_worktrees).collect()
+}
+
 /// A directory that would lead git to a config or hooks elsewhere must not become a repository.
-fn refuse_redirections(directory: &Handle) -> Result<()> {
+fn refuse_redirections(directory: &Handle, private_paths: &[PathBuf]) -> Result<()> {
     // The limits on a private copy apply, and a link has none.
-    let cannot_be_copied = |name: &&str| {
-        let entry = directory.find(name);
-        entry.is_ok_and(|entry| entry.metadata.is_symlink() || nodes::read(&entry).is_err())
+    let cannot_be_copied = |name: &PathBuf| match directory.find(name) {
+        Ok(entry) => entry.metadata.is_symlink() || nodes::read(&entry).is_err(),
+        Err(error) => error.kind() != ErrorKind::NotFound,
     };
-    match PRIVATE_NAMES.iter().any(cannot_be_copied) || directory.has("commondir") {
+    let hides_worktrees = directory.has("worktrees")
+        && directory.find("worktrees").and_then(|found| found.entries()).is_err();
+    match private_paths.iter().any(cannot_be_copied)
+        || hides_worktrees
+        || directory.has("commondir")
+    {
         true => Err(Refusal::GitWouldFollow.into()),
         false => Ok(()),
     }

@@ -30,6 +30,7 @@ impl Files {
         self.make_room(path)?;
         let (parent, name) = self.tree.parent(path)?;
         let stamps = stamps_of(&real);
+        let object = self.object_in_index(path, role).flatten();
         let (content, source) = self.render(path, role, &real)?;
         let record = Record::new(&self.view.private_files, &parent, name);
         self.copy_count += 1;
@@ -43,7 +44,18 @@ impl Files {
         );
         let copy = copy.map_err(Stop::unprotected(path))?;
         let id = copy.handle.identity();
-        let stand_in = StandIn { role, path: path.into(), real, copy, stamps, source };
+        let (hosts_object, holds_masked) = (object.clone(), source == Source::Masked);
+        let stand_in = StandIn {
+            role,
+            path: path.into(),
+            real,
+            copy,
+            stamps,
+            source,
+            object,
+            hosts_object,
+            holds_masked,
+        };
         stand_in.copy_times();
         self.mount(&stand_in).map_err(Stop::unprotected(path))?;
 
@@ -134,9 +146,7 @@ impl Files {
         let (bytes, source) = match content {
             Content::Real => (bytes.unwrap_or_default(), Source::Real),
             Content::Masked(masked) => (masked, Source::Masked),
-            Content::Committed(committed) => {
-                (committed, self.source_in_index(path).unwrap_or(Source::Masked))
-            }
+            Content::Committed(committed) => (committed, Source::Committed),
         };
         Ok((nodes::of_file(bytes, real.mode()), source))
     }
@@ -167,11 +177,14 @@ impl Files {
         content
     }
 
-    /// What the source of a key file's stand-in would be now. `None` while git is changing the index.
-    fn source_in_index(&mut self, path: &Path) -> Option<Source> {
+    /// The ID that git's index has for a file, if it has one. `None` if that cannot be said now.
+    pub(super) fn object_in_index(&mut self, path: &Path, role: Role) -> Option<Option<Vec<u8>>> {
+        if matches!(role, Role::Config | Role::Hooks) {
+            return Some(None);
+        }
         match self.classifier.tracking(&self.tree, path) {
-            Tracking::Blob(blob) => Some(Source::Committed(blob.id().into())),
-            Tracking::Untracked => Some(Source::Masked),
+            Tracking::Blob(blob) => Some(Some(blob.id().into())),
+            Tracking::Untracked => Some(None),
             Tracking::Unsettled => None,
         }
     }
@@ -181,12 +194,14 @@ impl Files {
         stand_in.real.update()?;
         let stamps = stamps_of(&stand_in.real);
         let has_changed = stamps.is_none() || stamps != stand_in.stamps;
-        let follows_index = role != Role::Config && stand_in.source != Source::Real;
-        if !has_changed
-            && !(follows_index
-                && self.source_in_index(&path).is_some_and(|now| now != stand_in.source))
-        {
+        if !has_changed && stand_in.source == Source::Real {
             return Ok(());
+        }
+        let new_object = self.object_in_index(&path, role).filter(|now| *now != stand_in.object);
+        if !has_changed && new_object.is_none() {
+            return Ok(());
+        } else if let Some(object) = new_object {
+            (stand_in.hosts_object, stand_in.object) = (object.clone(), object);
         }
         let (content, source) = self.render(&path, role, &stand_in.real)?;
         // Outside, a change to the index alone leaves the edits in a file as they are.
@@ -195,6 +210,7 @@ impl Files {
             stand_in.copy.follow(&content, conflicts).map_err(Stop::unprotected(&path))?;
         (stand_in.stamps, stand_in.source) = (stamps, source);
         if has_followed {
+            stand_in.holds_masked = source == Source::Masked;
             stand_in.copy_times();
             if role.is_git() {
                 self.git.checked.clear();
@@ -250,9 +266,10 @@ impl Files {
 
 impl StandIn {
     /// Build tools compare times, so a copy must not look newer than its file. But committed content
-    /// keeps a time of its own: git writes that into the index, and git on the host must not take the user's edited file for unchanged.
+    /// keeps a time of its own: git writes that into the index, and git on the host must not take
+    /// the user's edited file for unchanged.
     fn copy_times(&self) {
-        if !matches!(self.source, Source::Committed(_)) {
+        if self.source != Source::Committed {
             let _ = self.copy.handle.copy_times_of(&self.real);
         }
     }
