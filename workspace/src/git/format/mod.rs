@@ -10,3 +10,5 @@ pub mod index;
 mod number;
 pub mod object;
 pub mod pack;
+#[cfg(test)]
+mod tests;
