@@ -28,6 +28,7 @@ mod fidelity;
 mod files;
 mod filters;
 mod git;
+mod git_settings;
 mod grants;
 mod hiding;
 mod http;

@@ -73,7 +73,9 @@ fn the_users_identity_and_ignore_file_carry_over_and_no_token_does() {
         let script = "git config user.name; git config user.email; git -C / config user.email; git status --short; grep -rls --exclude-dir=bin made-up /.sandbox; grep -rls made-up ~; true";
         assert_eq!(rig.run("", script).ok(), "Te\"ster\nwork@example.com\nhome@example.com");
         rig.run("--write ~/work.inc", "printf '[core]\nexcludesFile = ~/.gitconfig\n[user]\nemail = new@example.com' >~/work.inc").ok();
-        assert_eq!(rig.run("", script).ok(), "Te\"ster\nnew@example.com\nhome@example.com");
+        let output = rig.run("", script);
+        assert_eq!(output.ok(), "Te\"ster\nnew@example.com\nhome@example.com\n?? notes.private");
+        assert_has!(output.stderr, "without your core.excludesfile, as a sandbox could have");
         rig.write("../.gitconfig", config);
         assert_eq!(rig.run("", "echo started").ok(), "started");
     });

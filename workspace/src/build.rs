@@ -56,7 +56,7 @@ impl View {
         devices::add(&mut view, project, policy)?;
         tools::add(&mut view, project, policy)?;
         ssh::add(&mut view, project, policy);
-        git::settings::add(&mut view, project);
+        git::settings::add(&mut view, project, policy);
         view.add_aliases();
         key_stores::add(&mut view, project);
         if policy.mcp_server_run.is_none() {

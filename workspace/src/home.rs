@@ -13,17 +13,18 @@ use secrets::{Name, Vault};
 use serde_json::Value;
 
 use crate::agent_settings::{self, SettingsError, Table};
+use crate::git;
 use crate::view::View;
 use crate::warning::Warning;
 
 /// Claude Code remembers a key that the user has approved by this many of its last characters.
 const PLACEHOLDER_END_LEN: usize = 20;
 
-/// Writes the presets' settings files into the private home. A failure is only a warning: an agent
-/// runs without its settings, and no protection depends on them.
+/// Writes git's and the presets' settings files into the private home. A failure is only a warning: an
+/// agent runs without its settings, and no protection depends on them.
 pub fn write_settings(spec: &RunSpec, view: &View, vault: &Vault) -> Vec<Warning> {
     let (project, policy) = (spec.project(), spec.policy());
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(git::settings::write_global(view));
     for applied in &policy.presets {
         for settings in &applied.preset.settings {
             let on_host = project.state.home.join(&settings.file);

@@ -64,5 +64,5 @@ pub use mediator::{
 };
 pub use protections::{ProtectionError, Protections};
 pub use view::{MountReason, View};
-pub use warning::Warning;
+pub use warning::{NotShown, Warning};
 pub use watch::{WatchError, Watcher};

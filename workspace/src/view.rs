@@ -66,6 +66,8 @@ pub enum MountReason {
     Devices,
     /// The user's `known_hosts`.
     Ssh,
+    /// The hooks, or the template, that the user's git config names.
+    GitHooks,
     /// The certificate database that Chromium reads.
     NssDatabase,
     /// A toolchain under the user's home.
@@ -186,6 +188,7 @@ impl fmt::Display for MountReason {
             Self::McpBridge => "for `sandbox mcp`",
             Self::Devices => "for the devices",
             Self::Ssh => "for ssh",
+            Self::GitHooks => "your git config names it",
             Self::NssDatabase => "it has the run's CA",
             Self::Toolchain => "toolchain",
             Self::AgentInstallation => "the agent's installation",

@@ -1,8 +1,9 @@
 //! What the user should know about a sandbox's files.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-use common::text::{comma_separated, escape_path, shell_words};
+use common::text::{comma_separated, escape, escape_path, shell_words};
 
 use crate::agent_settings::SettingsError;
 
@@ -32,8 +33,28 @@ pub enum Warning {
     #[error("cannot update {}: {cause}\nmend it or remove it", escape_path(.file))]
     SettingsNotUpdated { file: PathBuf, cause: SettingsError },
 
-    #[error("{} is not a valid git config, so git inside does not get its settings", escape_path(.0))]
-    InvalidGitConfig(PathBuf),
+    #[error("git inside does not get the settings in {}: {cause}", escape_path(.file))]
+    GitConfigNotRead { file: PathBuf, cause: io::Error },
+    #[error(
+        "git inside does not get your settings, as {} cannot be written: {cause}\nremove it",
+        escape_path(.file)
+    )]
+    GitConfigNotWritten { file: PathBuf, cause: io::Error },
+    #[error(
+        "git inside does not get {} from {}, as it may hold a token\n\
+         if it holds none, set it inside with git config --global",
+        escape(.name),
+        escape_path(.file)
+    )]
+    GitSettingMayHoldToken { name: String, file: PathBuf },
+    #[error("git inside runs without your {}, as {cause}\n{}", escape(.name), cause.hint(.path))]
+    GitPathNotShown { name: String, path: PathBuf, cause: NotShown },
+    #[error(
+        "git-lfs inside cannot write your lfs.storage, so new large files would not reach it\n\
+         to allow it: {}",
+        grant_flag("--write", .0)
+    )]
+    LfsStorageNotWritable(PathBuf),
     #[error(
         "commits inside are not signed: --socket \"$SSH_AUTH_SOCK\" lets the command use your SSH keys"
     )]
@@ -53,7 +74,38 @@ pub enum Warning {
     HiddenButTracked(Vec<PathBuf>),
 }
 
+/// Why a file or a directory that git's config names is not shown inside.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum NotShown {
+    #[error("a sandbox could have written that setting")]
+    NamedBySandbox,
+    #[error("{} may hold a token", escape_path(.0))]
+    MayHoldToken(PathBuf),
+    #[error("it has too many files to check for tokens")]
+    TooManyFiles,
+    #[error("{} cannot be read, or is not safe to show unasked", escape_path(.0))]
+    Unreachable(PathBuf),
+}
+
+impl NotShown {
+    /// `named` is the real path of what the config names.
+    fn hint(&self, named: &Path) -> String {
+        let (condition, path) = match self {
+            Self::NamedBySandbox => ("if you wrote it yourself", named),
+            Self::MayHoldToken(path) | Self::Unreachable(path) if !path.starts_with(named) => {
+                ("if the command may read it", path.as_path())
+            }
+            _ => ("if the command may read it", named),
+        };
+        format!("{condition}: {}", grant_flag("--read", path))
+    }
+}
+
 fn grant_hint(target: &Path) -> String {
-    let flag = shell_words(&["--read", &target.to_string_lossy()]);
-    format!("if you made that link yourself: {flag}")
+    format!("if you made that link yourself: {}", grant_flag("--read", target))
+}
+
+fn grant_flag(flag: &str, path: &Path) -> String {
+    shell_words(&[flag, &path.to_string_lossy()])
 }

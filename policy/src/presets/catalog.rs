@@ -54,6 +54,8 @@ pub struct Preset {
     pub(crate) login: Option<Login>,
     /// Variables to set, unless the policy defines them.
     pub(crate) env: BTreeMap<String, String>,
+    /// How git reaches the service.
+    pub git: Option<GitServer>,
     /// Whether `env` disables the agent's built-in sandbox, which could not start inside this one.
     disables_inner_sandbox: bool,
     /// The agent's own directory, relative to the home.
@@ -80,6 +82,18 @@ pub struct Credential {
     /// A program that prints the key. It is run if no key is in the environment or the store.
     #[serde(default)]
     pub command: Vec<String>,
+}
+
+/// A service that git reaches over HTTPS, with the preset's key.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GitServer {
+    /// The scheme and the host, with no `/` after them.
+    pub url: String,
+    /// The starts of other URLs of the service. git replaces each with `url` and a `/`.
+    pub instead_of: Vec<String>,
+    /// The credential helper for `url`. The key's placeholder replaces `{placeholder}`.
+    pub helper: String,
 }
 
 /// An agent's own login, which the agent can then read.

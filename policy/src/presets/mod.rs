@@ -9,5 +9,5 @@ pub mod redirect;
 pub mod registry;
 
 pub(crate) use catalog::{Credential, PackageTool, named, names};
-pub use catalog::{Delivery, McpOffer, Preset, SettingsFile, UnknownPreset};
+pub use catalog::{Delivery, GitServer, McpOffer, Preset, SettingsFile, UnknownPreset};
 pub(crate) use command::{agent_in, for_command};

@@ -22,6 +22,24 @@ pub struct Setting {
     pub value: String,
 }
 
+impl Setting {
+    /// `section` and `key` must be in lower case.
+    pub fn new(section: &str, subsection: Option<&str>, key: &str, value: &str) -> Self {
+        let (section, subsection) = (section.into(), subsection.map(Into::into));
+        Self { section, subsection, key: key.into(), value: value.into() }
+    }
+
+    /// `section.key`. The subsection is left out, as it can be a URL with a token.
+    pub fn short_name(&self) -> String {
+        format!("{}.{}", self.section, self.key)
+    }
+}
+
+/// The settings of the file at a real path. A file that is missing, or that git would refuse, has none.
+pub fn read(file: &Path) -> Vec<Setting> {
+    parse(&paths::read(file, MAX_FILE_MEGABYTES).unwrap_or_default()).unwrap_or_default()
+}
+
 /// Returns the settings in the order of the file, or `None` if it is not valid.
 pub fn parse(bytes: &[u8]) -> Option<Vec<Setting>> {
     let bytes = blank_stray_carriage_returns(bytes);
@@ -72,18 +90,14 @@ fn blank_stray_carriage_returns(bytes: &[u8]) -> Vec<u8> {
 /// Writes settings as a config file.
 pub fn write(settings: &[Setting]) -> Option<String> {
     let mut file = File::default();
-    for Setting { section, subsection, key, value } in settings {
-        file.new_section(section, subsection.as_deref().map(Into::into))
-            .ok()?
-            .push(key, value.as_str())
-            .ok()?;
+    for group in settings.chunk_by(|a, b| a.section == b.section && a.subsection == b.subsection) {
+        let Setting { section, subsection, .. } = group.first()?;
+        let mut written = file.new_section(section, subsection.as_deref().map(Into::into)).ok()?;
+        for Setting { key, value, .. } in group {
+            written.push(key, value.as_str()).ok()?;
+        }
     }
     Some(file.to_string())
-}
-
-/// The values of `section.key`. A file that is missing, or that git would refuse, has none.
-pub fn values(file: &Path, section: &str, key: &str) -> Vec<String> {
-    select(&paths::read(file, MAX_FILE_MEGABYTES).unwrap_or_default(), section, key)
 }
 
 /// Every value that `section.key` may have, for finding what must be protected.
