@@ -8,6 +8,7 @@ pub mod dns;
 pub mod dotenv;
 mod input;
 pub mod jsonrpc;
+pub mod keyfile;
 mod rig;
 pub mod rules;
 pub mod scrub;
@@ -49,5 +50,5 @@ mod tests {
         )*};
     }
 
-    seeds!(dns dotenv jsonrpc detect rules scrub swap);
+    seeds!(dns dotenv jsonrpc keyfile detect rules scrub swap);
 }

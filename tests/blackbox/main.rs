@@ -35,6 +35,7 @@ mod http;
 mod init;
 mod integrity;
 mod key_files;
+mod key_kinds;
 mod landlock;
 mod learn;
 mod lens;

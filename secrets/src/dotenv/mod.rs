@@ -4,4 +4,5 @@ mod read;
 mod write;
 
 pub use read::{Assignment, Error, parse};
+pub(crate) use read::{is_key, parse_quoted, strip_comment, strip_export};
 pub use write::{quote, set};

@@ -119,7 +119,7 @@ fn parse_statement(text: &str, line: usize) -> Result<(Option<Assignment>, &str)
 }
 
 /// Returns the value between the quotes at the start of `text`, and its length with the quotes.
-fn parse_quoted(text: &str, quote: char) -> Option<(Zeroizing<String>, usize)> {
+pub(crate) fn parse_quoted(text: &str, quote: char) -> Option<(Zeroizing<String>, usize)> {
     let mut value = Zeroizing::new(String::new());
     let mut characters = text.char_indices().skip(1);
     loop {
@@ -141,7 +141,7 @@ fn split_line(text: &str) -> (&str, &str) {
     text.split_once('\n').unwrap_or((text, ""))
 }
 
-fn strip_export(statement: &str) -> &str {
+pub(crate) fn strip_export(statement: &str) -> &str {
     match statement.strip_prefix("export") {
         Some(rest) if rest.starts_with([' ', '\t']) => rest.trim_start(),
         _ => statement,
@@ -149,12 +149,12 @@ fn strip_export(statement: &str) -> &str {
 }
 
 /// In an unquoted value, a `#` starts a comment only after white space.
-fn strip_comment(value: &str) -> &str {
+pub(crate) fn strip_comment(value: &str) -> &str {
     let comment = value.match_indices('#').find(|(at, _)| value[..*at].ends_with([' ', '\t']));
     comment.map_or(value, |(at, _)| &value[..at])
 }
 
-fn is_key(text: &str) -> bool {
+pub(crate) fn is_key(text: &str) -> bool {
     !text.is_empty()
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
 }
