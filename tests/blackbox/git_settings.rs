@@ -84,6 +84,17 @@ fn a_global_setting_that_is_made_inside_stays_until_the_user_changes_it() {
 }
 
 #[test]
+fn gc_leaves_worktrees_alone_whatever_the_user_has_set() {
+    with_rig(|rig| {
+        set_up(rig, "[gc]\nworktreePruneExpire = now");
+        let script =
+            "git commit -q --allow-empty -m one; git worktree add -q /tmp/side; rm -r /tmp/side
+            git gc -q; ls .git/worktrees";
+        assert_eq!(rig.run("", script).ok(), "side");
+    });
+}
+
+#[test]
 fn no_token_in_the_users_or_the_systems_config_goes_inside() {
     with_rig(|rig| {
         let settings = format!(

@@ -1,5 +1,6 @@
 //! A key file that git tracks shows its committed content, however git has stored that.
 
+use crate::assert_has;
 use crate::rig::{KEY, Rig, with_rig};
 
 const COMMITTED: &str = "API_KEY=committed-value-1234";
@@ -213,5 +214,15 @@ fn an_index_of_a_million_entries_costs_little_memory() {
         let (seen, kilobytes) = output.rsplit_once('\n').unwrap();
         assert_eq!(seen, [COMMITTED; 2].join("\n"));
         assert!(kilobytes.parse::<u32>().unwrap() < 64 << 10, "{kilobytes} kB");
+    });
+}
+
+#[test]
+fn a_tracked_file_that_the_policy_hides_gets_a_notice() {
+    with_rig(|rig| {
+        sh(rig, "new . --object-format=sha256; git update-index --index-version 4 --split-index");
+        rig.policy("filesystem.hide = ['file7']");
+        assert_has!(rig.run("", "true").stderr, "git tracks file7, which is hidden");
+        assert_eq!(rig.sh("git rm -q --cached file7; sandbox run -- true").stderr, "");
     });
 }

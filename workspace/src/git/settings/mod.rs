@@ -28,6 +28,9 @@ use crate::view::View;
 
 /// The name of the generated file that git inside reads as its system config.
 pub const FILE: &str = "gitconfig";
+/// The end of that file. In a run with no mediator, nothing else keeps an automatic `git gc` from
+/// pruning the worktrees that it cannot see.
+const KEEP_WORKTREES: &str = "[gc]\n\tworktreePruneExpire = never\n";
 
 pub(crate) fn add(view: &mut View, project: &Project, policy: &Policy) {
     let (xdg, home) = (project.state.config.join("git"), &project.state.home);
@@ -52,5 +55,5 @@ pub(crate) fn add(view: &mut View, project: &Project, policy: &Policy) {
         // A grant shows the user's own file there, but perhaps not the files that it names.
         system += &global;
     }
-    view.generated_files.insert(FILE.into(), system);
+    view.generated_files.insert(FILE.into(), system + KEEP_WORKTREES);
 }

@@ -67,6 +67,7 @@ impl Treatment {
             | ("interactive", "difffilter")
             | ("pager", _) => Self::Viewer,
             ("url", "insteadof" | "pushinsteadof") => Self::Rewrite,
+            ("gc", "worktreepruneexpire") => Self::LeaveOut,
             ("lfs", "storage") => Self::LfsStorage,
             ("http", _) if has(HTTP_KEYS, key) => Self::KeepWithoutToken,
             ("credential" | "http" | "trace2", _) => Self::LeaveOut,
