@@ -56,7 +56,10 @@ impl HostApprover for ApprovalBroker {
         rule: &Rule,
         held: &Network,
     ) -> Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>> {
-        let with_call = |question| {
+        let with_call = |mut question: Question| {
+            question.warnings.extend(held.hint.as_ref().map(|hint| {
+                format!("The call carries a masked key, and fails even if you allow it; {hint}")
+            }));
             self.decide(Question {
                 call: Some(describe_call(held)),
                 held_call: Some(held.clone()),

@@ -107,6 +107,7 @@ impl ApprovalBroker {
         if let Some(call) = &mut question.call {
             abridge::call(&self.0.context.journal, call);
         }
+        question.warnings.iter_mut().for_each(|text| self.0.context.journal.redact(text));
         let state = &mut *lock(&self.0.state);
         state.forget_old_history();
         if let Some(approval) = self.standing_approval(state, &subject) {

@@ -102,6 +102,8 @@ pub struct BlockedCall {
     pub reason: String,
     /// An allow rule that would let the call through.
     pub suggestion: Option<String>,
+    /// How to make a masked key in the call work.
+    pub hint: Option<String>,
 }
 
 impl Journal {
@@ -162,6 +164,7 @@ impl Journal {
             protocol: call.protocol.clone(),
             reason: self.redacted(reason.clone()),
             suggestion: suggestion.map(Into::into),
+            hint: call.hint.clone().map(|hint| self.redacted(hint)),
         };
         self.count_blocked(kind, call.count.unwrap_or(1));
         let refused = BTreeSet::from_iter(call.secrets.into_iter().chain(call.unswapped));
@@ -261,6 +264,7 @@ impl Journal {
                         MAX_TALLY_TEXT_LEN,
                     ),
                     suggestion: None,
+                    hint: None,
                 };
                 self.count_blocked(kind, 1);
             }

@@ -17,6 +17,7 @@
 
 mod applied_preset;
 mod compile;
+mod dotenv;
 pub mod edit;
 pub mod explain;
 mod file;
@@ -46,16 +47,18 @@ pub mod trust;
 mod warning;
 
 pub use applied_preset::{AppliedPreset, PresetSummary};
+pub use compile::flags::source_for_flag;
 pub use compile::{
     Conflict, ConnectionFault, FlagError, PolicyError, PresetError, StoredSecretError,
 };
+pub use dotenv::MAX_DOTENV_MEGABYTES;
 pub use file::{Fault, FileError, schema};
 pub use flags::Flags;
 pub use hide::HideRule;
 pub use mcp_allowlist::{McpAllowlist, Permission, entry_for};
 pub use model::{
-    Approvals, Files, LogSettings, McpServerRun, OutputFormat, Policy, Program, Redaction, Secret,
-    Source,
+    Approvals, DotenvSource, Files, LogSettings, McpServerRun, OutputFormat, Policy, Program,
+    Redaction, Secret, Source,
 };
 pub use origin::{ErrorAt, Located, Origin};
 pub use parse::ParseError;

@@ -112,6 +112,8 @@ pub enum Source {
     Env(Name),
     /// A file that holds only the value.
     File(PathBuf),
+    /// A variable in a dotenv file.
+    Dotenv(DotenvSource),
     /// A program that prints the value.
     Command(Program),
     /// The value itself, which was found in a package tool's settings.
@@ -119,6 +121,16 @@ pub enum Source {
     /// The secret store. In a compiled policy this holds the stored scope and limits, or `None` if
     /// the store cannot give the secret.
     Store(Option<Box<Entry>>),
+}
+
+/// The place of a secret's value in a dotenv file.
+pub struct DotenvSource {
+    /// The file's absolute path, as it was named.
+    pub path: PathBuf,
+    /// Where `path` led when the policy was compiled.
+    pub real: PathBuf,
+    /// The variable that holds the value.
+    pub variable: Name,
 }
 
 /// A program on the host that prints a secret's value.
@@ -215,7 +227,15 @@ impl Policy {
 
     /// The real paths of the dotenv files that secrets come from. They are masked, whatever their names.
     pub fn dotenv_sources(&self) -> impl Iterator<Item = &Path> {
-        std::iter::empty() // STUB
+        self.dotenv_secrets().map(|(_, source)| source.real.as_path())
+    }
+
+    /// The secrets that come from dotenv files.
+    pub fn dotenv_secrets(&self) -> impl Iterator<Item = (&Name, &DotenvSource)> {
+        self.secrets.iter().filter_map(|(name, secret)| match &secret.source.value {
+            Source::Dotenv(source) => Some((name, source)),
+            _ => None,
+        })
     }
 
     /// Whether a secret belongs to an MCP connection. The command gets not even its placeholder.
@@ -336,6 +356,13 @@ impl Secret {
     /// A secret that takes its value and its whole scope from the store.
     pub(crate) fn stored(name: &Name, origin: &Origin) -> Self {
         Self::new(SecretSpec::new(name.clone()), origin.holding(Source::Store(None)))
+    }
+}
+
+impl DotenvSource {
+    /// Resolves `path` now. The links in it are checked when the value is read.
+    pub fn new(path: PathBuf, variable: Name) -> Self {
+        Self { real: common::paths::resolve_partly(&path).0.real, path, variable }
     }
 }
 

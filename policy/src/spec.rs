@@ -73,7 +73,7 @@ pub struct McpServerInputs {
 
 impl RunSpec {
     /// Reads the policy files, checks that they are trusted, adds the flags and presets, and limits
-    /// each stored secret to its stored scope. It reads no secret's value.
+    /// each stored secret to its stored scope. It keeps no secret's value.
     pub fn compile(
         project: Project,
         flags: Flags,

@@ -13,6 +13,7 @@ use crate::decision::{Approvals, LivePolicy};
 use crate::delivery::Deliveries;
 use crate::dns::DnsStub;
 use crate::internal_host::InternalHost;
+use crate::key_advisor::KeyAdvisor;
 use crate::limits::{BodyMemory, Slots};
 use crate::shutdown::Shutdown;
 use crate::tls::{CertificateAuthority, TrustRoots};
@@ -50,6 +51,7 @@ pub(crate) struct Context {
     pub journal: Arc<Journal>,
     pub vault: Arc<Vault>,
     pub allow_command: String,
+    pub key_advisor: OnceLock<Arc<dyn KeyAdvisor>>,
 
     // The sandbox's side.
     pub callers: Arc<dyn CallerLookup>,
@@ -88,6 +90,7 @@ impl Context {
             journal: config.journal,
             vault: config.vault,
             allow_command: config.allow_command,
+            key_advisor: OnceLock::new(),
             callers: config.callers,
             authority: config.authority,
             internal_host: OnceLock::new(),

@@ -32,6 +32,7 @@ mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod internal_host;
+mod key_advisor;
 mod limits;
 mod message;
 mod protocol;
@@ -49,6 +50,7 @@ pub use context::Config;
 pub use decision::HostApprover;
 pub use error::{BodyError, BodyKind, BoxError, Cause};
 pub use internal_host::{InternalHost, MAX_MESSAGE_BYTES, Reply};
+pub use key_advisor::KeyAdvisor;
 pub use limits::{LimitExceeded, MemoryAccount, MemoryShare};
 pub use server::{FetchError, FetchedBody, InsideSockets, Listeners, Proxy};
 pub use tls::CertificateAuthority;

@@ -14,6 +14,7 @@ use workspace::{ChangeKind, PrivateChange, View};
 use crate::cgroup::{Cgroup, LimitHit};
 use crate::ending::{Ending, FAILURE, KILLED};
 use crate::export::Unsent;
+use crate::key_hints::UnreadCall;
 use crate::log::Unlogged;
 use crate::mcp::{self, MissingTool};
 use crate::observe::Findings;
@@ -38,6 +39,8 @@ pub struct Report {
     pub findings: Findings,
     /// The key files that were masked.
     pub masked: Vec<PathBuf>,
+    /// The hosts that may have got a masked key's placeholder without the proxy seeing it.
+    pub unread_calls: Vec<UnreadCall>,
     /// What the command has changed in its private copies only.
     pub private_changes: Vec<PrivateChange>,
     /// The limits that the command ran into.
@@ -156,6 +159,11 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     if let Some(error) = &mut error {
         journal.redact(error);
     }
+    let mut unread_calls = services.key_hints.unread_calls(status != 0 && !was_interrupted);
+    for UnreadCall { host, key_and_hint } in &mut unread_calls {
+        let texts = key_and_hint.iter_mut().flat_map(|(key, hint)| [key, hint]);
+        texts.chain([host]).for_each(|text| journal.redact(text));
+    }
     let limits_hit = cgroup.map(|cgroup| cgroup.limits_hit()).unwrap_or_default();
     Report {
         id: id.clone(),
@@ -165,6 +173,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         tally,
         findings,
         masked: outcome.masked,
+        unread_calls,
         private_changes: outcome
             .changes
             .into_iter()

@@ -14,11 +14,13 @@
 
 mod cgroup;
 pub mod doctor;
+mod dotenv_source;
 mod ending;
 mod environment;
 pub mod export;
 mod finish;
 mod inspect;
+mod key_hints;
 pub mod live;
 mod log;
 mod masks;
@@ -42,10 +44,12 @@ mod tools;
 mod warning;
 
 pub use cgroup::LimitHit;
+pub use dotenv_source::DotenvError;
 pub use ending::{FAILURE, die_of_ctrl_c};
 pub use environment::{CommandError, is_inside_sandbox};
 pub use finish::Report;
 pub use inspect::{InspectError, Inspection, TargetError, TestVerdict};
+pub use key_hints::UnreadCall;
 pub use log::{LogError, LogFileError, Unlogged};
 pub use observe::{BlockedPath, Findings, ObserverRequired, Verb};
 pub use plan::{InvalidLandlockAbi, ruleset};

@@ -17,7 +17,9 @@ use netpolicy::CaBundle;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use policy::{ErrorAt, Project, ProjectError, RunSpec, SpecError, StoredSecretError, mcp_offer};
+use policy::{
+    ErrorAt, Origin, Project, ProjectError, RunSpec, SpecError, StoredSecretError, mcp_offer,
+};
 use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
 use workspace::{
     Account, CaBundleError, Mediator, ProtectionError, Protections, View, ViewError, home,
@@ -256,6 +258,15 @@ fn announce(request: &RunRequest<'_>, spec: &RunSpec, warnings: Vec<Warning>) {
         let by_command =
             spec.command_preset().is_some_and(|preset| preset.name == applied.preset.name);
         notify(Notice::Preset { applied, by_command });
+    }
+    for (name, source) in policy.dotenv_secrets() {
+        let (project, file) = (spec.project(), &source.path);
+        if matches!(policy.secrets[name].source.origin, Origin::Flag(_))
+            && *file != project.directory.join(".env")
+        {
+            let passed_over = project.dotenv_files_with(name).find(|other| other != file);
+            notify(Notice::SecretFromDotenv { name, file, passed_over: passed_over.as_deref() });
+        }
     }
     if policy.network.ask {
         let is_unattended = approvals::is_unattended(request.unattended);

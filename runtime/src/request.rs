@@ -1,10 +1,11 @@
 //! What the caller gives to a run, and what it is told while the run lasts.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use approvals::keys::ServeKeyForm;
 use policy::trust::OnUntrusted;
 use policy::{AppliedPreset, Flags};
+use secrets::Name;
 
 use crate::warning::Warning;
 
@@ -38,6 +39,15 @@ pub enum Notice<'a> {
         applied: &'a AppliedPreset,
         /// Whether the command's name selected it.
         by_command: bool,
+    },
+    /// `--secret` has taken a value from another file than `.env` in the start directory.
+    SecretFromDotenv {
+        /// The secret.
+        name: &'a Name,
+        /// The file that the value is from.
+        file: &'a Path,
+        /// Another file that sets the variable too.
+        passed_over: Option<&'a Path>,
     },
     /// Calls to unlisted hosts will wait for the user's answer.
     UnlistedHostsWait,

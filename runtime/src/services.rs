@@ -14,6 +14,7 @@ use proxy::{CertificateAuthority, Proxy, UpstreamProxy};
 use workspace::View;
 use workspace::dotenv::EnvFiles;
 
+use crate::key_hints::KeyHints;
 use crate::log::{self, LogError, RunLog};
 use crate::mcp::{self, GatewayError};
 use crate::observe::Recorder;
@@ -41,6 +42,7 @@ pub struct Services {
     pub recorder: Arc<Recorder>,
     pub broker: ApprovalBroker,
     pub gateway: Arc<Gateway>,
+    pub key_hints: Arc<KeyHints>,
     /// Dropping it tells `sandbox stop` that the run has ended.
     pub control: Control,
 }
@@ -62,8 +64,8 @@ impl Services {
     /// dropped as soon as it has finished serving.
     pub fn new(
         request: &RunRequest<'_>,
-        spec: &RunSpec,
-        view: &View,
+        spec: &Arc<RunSpec>,
+        view: &Arc<View>,
         inputs: Inputs,
     ) -> Result<(Self, Arc<Proxy>), ServicesError> {
         let Inputs {
@@ -94,6 +96,8 @@ impl Services {
             unsent_bytes: launcher::unsent_bytes,
             allow_command: spec.allow_command(),
         });
+        let key_hints =
+            Arc::new(KeyHints::new(spec.clone(), view.clone(), vault.clone(), withheld.clone()));
         let context = Arc::new(RunContext {
             project: project.clone(),
             run: id,
@@ -125,6 +129,7 @@ impl Services {
         })?;
         proxy.set_approver(Arc::new(broker.clone()));
         proxy.set_internal_host(gateway.clone());
-        Ok((Self { context, log, recorder, broker, gateway, control }, proxy))
+        proxy.set_key_advisor(key_hints.clone());
+        Ok((Self { context, log, recorder, broker, gateway, key_hints, control }, proxy))
     }
 }

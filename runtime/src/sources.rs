@@ -1,5 +1,5 @@
-//! Reads the values of a policy's secrets from their sources: variables, files, commands and the
-//! store.
+//! Reads the values of a policy's secrets from their sources: variables, files, dotenv files,
+//! commands and the store.
 //!
 //! A source is refused if a sandbox could have tampered with it.
 
@@ -12,13 +12,17 @@ use common::paths;
 use common::text::escape_path;
 use nix::fcntl::OFlag;
 use policy::host_command::{self, HostCommandError};
-use policy::{ErrorAt, PathError, Policy, Program, Project, RunSpec, Secret, Source, StoreError};
+use policy::{
+    DotenvSource, ErrorAt, PathError, Policy, Program, Project, RunSpec, Secret, Source, StoreError,
+};
 use secrets::store::Store;
 use secrets::{
     LoadedSecret, Name, Place, Renewal, SecretSpec, SourceError, StoreAccess, Value, Vault,
     VaultError,
 };
 use workspace::View;
+
+use crate::dotenv_source::{self, DotenvError};
 
 /// The values of a run's secrets.
 pub struct Vaults {
@@ -74,6 +78,8 @@ pub enum ValueError {
     Variable { name: Name, cause: SourceError },
     #[error("the file {}: {cause}", escape_path(.path))]
     File { path: PathBuf, cause: FetchError },
+    #[error("the file {}: {cause}", escape_path(.path))]
+    Dotenv { path: PathBuf, cause: DotenvError },
     #[error("the command {}: {cause}", escape_path(.program))]
     Command { program: PathBuf, cause: FetchError },
     #[error(transparent)]
@@ -189,7 +195,8 @@ fn load_vault(
         let places =
             withheld.then(|| permitted(policy.headers_of(name)).collect()).or(spec.places.clone());
         let spec = SecretSpec { places, ..spec.clone() };
-        let value = read(project, &view.writable, store.as_ref(), name, &source.value);
+        let value = refuse_unhidden(policy, view, &source.value)
+            .and_then(|()| read(project, &view.writable, store.as_ref(), name, &source.value));
         let value = value.and_then(|value| Ok(value.fits(spec.places()).map(|()| value)?));
         match (value, &source.value) {
             (Ok(value), source) => {
@@ -254,6 +261,15 @@ fn store_if_needed<'a>(
     let is_stored = |secret: &Secret| matches!(secret.source.value, Source::Store(_));
     let store = secrets.any(is_stored).then(|| project.store().open());
     Ok(store.transpose()?.flatten())
+}
+
+/// Fails if a secret's source is a dotenv file that the command would see unmasked.
+fn refuse_unhidden(policy: &Policy, view: &View, source: &Source) -> Result<(), ValueError> {
+    let Source::Dotenv(DotenvSource { path, real, .. }) = source else { return Ok(()) };
+    if view.access(real).is_some() && policy.unhide.iter().any(|pattern| pattern.covers(real)) {
+        return Err(ValueError::Dotenv { path: path.clone(), cause: DotenvError::Unhidden });
+    }
+    Ok(())
 }
 
 /// Fails if a secret's source is a script that contains a value and is visible inside. For example,
@@ -332,6 +348,8 @@ fn read(
             };
             read().map_err(|cause| ValueError::File { path: path.clone(), cause })
         }
+        Source::Dotenv(source) => dotenv_source::read(project, writable, source)
+            .map_err(|cause| ValueError::Dotenv { path: source.path.clone(), cause }),
         Source::Command(program) => {
             let run = || -> Result<_, FetchError> {
                 let mut command = command(project, writable, program)?;

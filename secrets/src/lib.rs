@@ -12,6 +12,8 @@
 //!    only from [`Call::acquire_secrets`], which spends a use.
 //! 4. [`Scrubber`] cleans the response.
 //!
+//! [`MaskedKeys`] has the other keys in the project's files, which the sandbox neither sees nor uses.
+//!
 //! [`store`] keeps secrets between runs, [`redact`] filters a command's output, and [`dotenv`]
 //! reads and edits `.env` files. This crate opens no network connection.
 
@@ -24,6 +26,7 @@ mod detect;
 pub mod dotenv;
 pub mod keyfile;
 mod limits;
+mod masked;
 mod name;
 mod place;
 mod providers;
@@ -42,11 +45,12 @@ mod vault;
 mod websocket;
 
 pub use call::{
-    BodyNeed, Call, ExclusiveRefusal, ExclusiveViolation, Filter, Next, Refusal, SecretRefusal,
-    SwapRefusal, WriteBackCheck, WriteBackRefusal,
+    BodyNeed, Call, ExclusiveRefusal, ExclusiveViolation, Filter, LeakCheck, LeakRefusal, Next,
+    Refusal, SecretRefusal, SwapRefusal, WriteBackCheck, WriteBackRefusal,
 };
 pub use clock::Moment;
 pub use limits::{Expiry, LimitReached, LimitSyntaxError, Limits, Rate, UsageLimits};
+pub use masked::{MaskedKey, MaskedKeys, UnreadHost};
 pub use name::{Name, NameError};
 pub use place::{Place, PlaceError};
 pub use providers::{KeyWarning, Provider};

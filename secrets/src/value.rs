@@ -15,6 +15,13 @@ const MIN_VALUE_CHARS: usize = 4;
 const MIN_DISTINCTIVE_CHARS: usize = 8;
 /// A shorter value turns up in a large download by chance.
 const MIN_UNCOMMON_BYTES: usize = 6;
+/// A shorter value could be found by trying.
+const MIN_UNGUESSABLE_BYTES: usize = 16;
+/// A random text changes between digits, lower case and upper case at least this often.
+const MIN_RANDOM_CHANGES: usize = 6;
+/// A value with one of these words is a sample from a template or from documentation.
+const SAMPLE_WORDS: [&str; 8] =
+    ["changeme", "dummy", "example", "insecure", "placeholder", "sample", "xxxxxx", "your"];
 
 /// The default passwords of well-known software, and the words that people use on a machine for
 /// development. Anybody can guess them, and ordinary files are full of them.
@@ -133,6 +140,21 @@ impl Value {
     pub(crate) fn is_common(&self) -> bool {
         self.0.len() < MIN_UNCOMMON_BYTES
             || WELL_KNOWN_PASSWORDS.split(' ').any(|word| word.eq_ignore_ascii_case(&self.0))
+    }
+
+    /// True if the value looks randomly made. Only such a value blocks a request that holds it. Any
+    /// other could be in an innocent request, and the refusal would confirm a guess.
+    pub(crate) fn is_unguessable(&self) -> bool {
+        let is_change = |pair: &&[u8]| {
+            let (first, second) = (pair[0], pair[1]);
+            pair.iter().all(u8::is_ascii_alphanumeric)
+                && (first.is_ascii_digit() != second.is_ascii_digit()
+                    || first.is_ascii_lowercase() && second.is_ascii_uppercase())
+        };
+        let lower_case = Zeroizing::new(self.0.to_ascii_lowercase());
+        self.0.len() >= MIN_UNGUESSABLE_BYTES
+            && self.0.as_bytes().windows(2).filter(is_change).count() >= MIN_RANDOM_CHANGES
+            && !SAMPLE_WORDS.iter().any(|word| lower_case.contains(word))
     }
 
     /// The secret text. No other crate can call this.

@@ -110,7 +110,9 @@ fn show(entry: &Entry) -> Result<()> {
         row("For", &escape(scope))?;
     }
     for warning in &question.warnings {
-        row("Warning", &format!("{BAD}{}{BAD:#}", escape(warning)))?;
+        for (index, line) in warning.lines().enumerate() {
+            row(if index == 0 { "Warning" } else { "" }, &format!("{BAD}{}{BAD:#}", escape(line)))?;
+        }
     }
     let is_tool = matches!(question.subject, Subject::Tool { .. });
     let scope = if is_tool { "allows any arguments, and " } else { "" };

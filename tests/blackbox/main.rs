@@ -41,6 +41,7 @@ mod learn;
 mod lens;
 mod limits;
 mod live;
+mod masked_keys;
 mod mcp;
 mod mcp_filter;
 mod mcp_mistakes;

@@ -145,6 +145,7 @@ function factsOf(log, entry) {
     "Swapped in": mono(swapped(entry).join(", ")),
     "Not swapped": mono(unswapped(entry).join(", ")),
     Refused: mono(refused(entry).join(", ")),
+    "Masked key": mono(event.hint),
     Scrubbed: outcome?.scrubbed ? `a secret's value, ${number(outcome.scrubbed)}×` : null,
     Process: joined(event.process, event.pid && `pid ${event.pid}`),
     [event.kind === "process" ? "Started by" : "Command"]:

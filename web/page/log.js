@@ -8,7 +8,7 @@ import { duration, joined, number, shellWords } from "./text.js";
  *   action: "Allowed" | "Blocked", rule: string, reason: string, count: number, of: number,
  *   pid: number, parent: number, process: string, by: number,
  *   protocol: string, host: string, port: number, method: string, path: string,
- *   suggestion: string, secrets: string[], unswapped: string[], refused: string[],
+ *   suggestion: string, hint: string, secrets: string[], unswapped: string[], refused: string[],
  *   status: number, bytes_sent: number, bytes_received: number, duration_ms: number,
  *   scrubbed: number, error: string,
  *   command: string[], truncated: boolean, cwd: string, op: string, from: string, needs: string,

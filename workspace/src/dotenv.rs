@@ -5,7 +5,9 @@
 //! under `[env]` names. Neither ever shows the value of a secret.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::env;
 use std::error::Error;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -26,12 +28,18 @@ use crate::masks::{MaskReason, Masks};
 /// How much is read of all the files that are masked in one step. They stay visible while they are
 /// read, and the command can make as many of them as it likes.
 const MAX_TOTAL_BYTES: u64 = 128 << 10;
+/// The command can read these, and a `.env` file is often a copy that keeps some of their values.
+const TEMPLATES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The `.env` files of a run. The supervisor's loop shares this with the tool that collects keys.
 pub struct EnvFiles {
     /// The variables of `pass` under `[env]`, whose lines are shown.
     passed: Vec<Name>,
+    /// The values that `[env]` gives the command, one after the other.
+    environment: Vec<u8>,
+    /// The secret that each variable of a file is the source of.
+    sources: BTreeMap<(PathBuf, Name), Name>,
     vault: Arc<Vault>,
     withheld: Arc<Vault>,
     /// How many secrets the run has started with. Later ones are not in the command's environment.
@@ -67,9 +75,26 @@ impl EnvFiles {
     /// `vault` has the secrets whose placeholders the files show. No value of `withheld` is shown either.
     pub fn new(policy: &Policy, vault: Arc<Vault>, withheld: Arc<Vault>) -> Self {
         let passed = policy.pass.iter().map(|name| name.value.clone()).collect();
+        let passed_values = policy.pass.iter().filter_map(|name| env::var_os(name.value.as_str()));
+        let values = passed_values.chain(policy.set.values().map(|text| text.value.clone().into()));
+        let environment = Vec::from_iter(values.map(OsString::into_encoded_bytes)).join(&0);
+        let sources = policy.dotenv_secrets();
+        let sources = sources
+            .map(|(name, from)| ((from.real.clone(), from.variable.clone()), name.clone()))
+            .collect();
         let (masks, revealed, waiting) = Default::default();
         let initial_secret_count = vault.placeholders().count();
-        Self { passed, vault, withheld, initial_secret_count, masks, revealed, waiting }
+        Self {
+            passed,
+            environment,
+            sources,
+            vault,
+            withheld,
+            initial_secret_count,
+            masks,
+            revealed,
+            waiting,
+        }
     }
 
     /// For looking at a project without a run.
@@ -91,6 +116,15 @@ impl EnvFiles {
         let masked =
             keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, is_trial: false });
         let mut text = masked.unwrap_or_else(|| bytes.into());
+        self.note_visible(path, &text);
+        self.note_visible(path, &self.environment);
+        if kind.is_dotenv() {
+            self.vault.masked().note_urls(path, &dotenv::parse(bytes).unwrap_or_default());
+            let templates = TEMPLATES.map(|name| path.with_file_name(name));
+            for template in templates.iter().filter(|template| *template != path) {
+                self.note_visible(path, &paths::read(template, 1).unwrap_or_default());
+            }
+        }
         if is_loaded_by_default(path)
             && let Ok(lines) = dotenv::parse(&text)
         {
@@ -104,6 +138,11 @@ impl EnvFiles {
             }
         }
         text
+    }
+
+    /// Tells the vault that the command can read `text`, which may repeat values of the file at `path`.
+    pub(crate) fn note_visible(&self, path: &Path, text: &[u8]) {
+        self.vault.masked().note_visible(path, text);
     }
 
     /// Fails if `file`, or a directory above it, has a mask that can show none of its lines.
@@ -212,6 +251,13 @@ struct KeysOfFile<'a> {
     is_trial: bool,
 }
 
+impl KeysOfFile<'_> {
+    /// The secret that takes its value from this setting.
+    fn secret_from(&self, name: &str) -> Option<&Name> {
+        self.files.sources.get(&(self.path.into(), name.parse().ok()?))
+    }
+}
+
 impl Placeholders for KeysOfFile<'_> {
     fn treatment(&self, name: &str, value: &str) -> Treatment {
         let EnvFiles { vault, withheld, passed, revealed, .. } = self.files;
@@ -222,7 +268,8 @@ impl Placeholders for KeysOfFile<'_> {
         };
         let is_secret =
             |variable: &Name| vault.placeholders().any(|(secret, _)| secret == variable);
-        if vault.found_in(value.as_bytes()).or(withheld.found_in(value.as_bytes())).is_some() {
+        let found = vault.found_in(value.as_bytes()).or(withheld.found_in(value.as_bytes()));
+        if found.or(self.secret_from(name)).is_some() {
             Treatment::Replace
         } else if variable.as_ref().is_some_and(is_shown) {
             Treatment::Keep
@@ -234,6 +281,8 @@ impl Placeholders for KeysOfFile<'_> {
     }
 
     fn placeholder(&self, name: &str, value: &str) -> String {
+        // The setting goes on standing for its secret when the user changes it during the run.
+        let name = self.secret_from(name).map_or(name, Name::as_str);
         match self.is_trial {
             true => "placeholder".into(),
             false => self.files.vault.note_masked(self.path, name, value, self.kind.is_dotenv()),

@@ -56,7 +56,7 @@ pub use ca_bundle::{CaBundleError, ca_bundle, host_bundle_path, host_ca_bundle};
 pub use generated::{Account, CA_BUNDLE_FILE, dns_address, generated_files};
 pub use grant::{GrantError, NEVER_GRANTED};
 pub use host_probe::fails_outside_too;
-pub use key_files::{KeyFile, KeyFiles, Shown};
+pub use key_files::{KeyFile, KeyFiles, Shown, was_written_inside};
 pub use key_stores::KeyStoreError;
 pub use masks::{MaskReason, MaskRule, Masks};
 pub use mediator::{

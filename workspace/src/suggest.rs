@@ -156,6 +156,7 @@ fn would_help(spec: &RunSpec, view: &View, need: Need, path: &Path) -> bool {
         && path.is_absolute()
         && spec.project().state.refuse_reserved(path).is_ok()
         && !spec.policy().source_files().any(|source| source == path)
+        && !spec.policy().dotenv_sources().any(|source| source == path)
         && !is_socket(path)
 }
 

@@ -38,6 +38,9 @@ pub struct Network {
     /// An allow rule that would have let the call through.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,
+    /// What the user can do so that a masked key in the request works. It may have several lines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
     /// The secrets whose placeholder was swapped for the value.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,

@@ -43,6 +43,7 @@ impl Body {
                 rule,
                 reason,
                 suggestion,
+                hint,
                 actor,
                 // The query is never written to the log.
                 query: _,
@@ -55,7 +56,8 @@ impl Body {
                 of: _,
                 count: _,
             }) => {
-                let texts = [host, method, path, rule, reason, suggestion, &mut actor.process];
+                let texts =
+                    [host, method, path, rule, reason, suggestion, hint, &mut actor.process];
                 texts.into_iter().flatten().collect()
             }
             Self::Result(Outcome {

@@ -10,7 +10,7 @@ use secrets::{Name, SecretSpec};
 
 use super::stored::{self, StoredSecretError};
 use crate::flags::Flags;
-use crate::model::{Files, Policy, Secret, Source};
+use crate::model::{DotenvSource, Files, Policy, Secret, Source};
 use crate::origin::{ErrorAt, Origin};
 use crate::parse::{ParseError, parse_host_pattern, parse_rule};
 use crate::presets::{self, UnknownPreset};
@@ -116,25 +116,41 @@ fn add_secret(policy: &mut Policy, project: &Project, argument: &str) -> Result<
             || policy.secrets.contains_key(&name)
             || env::var_os(name.as_str()).is_some()
             || project.is_stored_anywhere(&name).unwrap_or(false)
+            || project.dotenv_files_with(&name).next().is_some()
     };
     match host {
         None if project.is_stored_anywhere(&name)? => add_stored_secret(policy, project, &name),
-        Some(host) if is_known() => add_secret_host(policy, &name, host),
+        Some(host) if is_known() => add_secret_host(policy, project, &name, host),
         None if is_known() => Err(FlagError::SecretNotStored(name)),
         _ => Err(FlagError::MalformedSecret),
     }
 }
 
-/// Lets a secret go to `host`, and allows that host. A secret that the policy does not have comes
-/// from the variable of its name if that is set, and else from the store.
-fn add_secret_host(policy: &mut Policy, name: &Name, host: &str) -> Result<(), FlagError> {
+/// Where `--secret NAME@HOST` takes a secret from that the policy does not have: the variable of its
+/// name, else the store, else the project's dotenv files. If none has it, the result is the store.
+pub fn source_for_flag(project: &Project, name: &Name) -> Source {
+    if env::var_os(name.as_str()).is_some() {
+        Source::Env(name.clone())
+    } else if matches!(project.stored(name), Ok(None))
+        && let Some(path) = project.dotenv_files_with(name).next()
+    {
+        Source::Dotenv(DotenvSource::new(path, name.clone()))
+    } else {
+        Source::Store(None)
+    }
+}
+
+/// Lets a secret go to `host`, and allows that host.
+fn add_secret_host(
+    policy: &mut Policy,
+    project: &Project,
+    name: &Name,
+    host: &str,
+) -> Result<(), FlagError> {
     let origin = Origin::Flag(format!("--secret {name}@{host}"));
     let pattern = parse_host_pattern(host, Effect::Allow).map_err(|cause| origin.error(cause))?;
-    let new_secret = || match env::var_os(name.as_str()) {
-        Some(_) => {
-            Secret::new(SecretSpec::new(name.clone()), origin.holding(Source::Env(name.clone())))
-        }
-        None => Secret::stored(name, &origin),
+    let new_secret = || {
+        Secret::new(SecretSpec::new(name.clone()), origin.holding(source_for_flag(project, name)))
     };
     let spec = &mut policy.secrets.entry(name.clone()).or_insert_with(new_secret).spec;
     if host.to_ascii_lowercase().starts_with("http://") {

@@ -1,7 +1,7 @@
 //! Limits each stored secret of a policy to the scope that the store gives it. A policy can narrow
 //! that scope, and can never widen it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use common::text::{comma_separated, escape_path};
 use netpolicy::{Host, HostName};
@@ -34,9 +34,11 @@ pub enum StoredSecretError {
     )]
     NoWorkspace(Name),
     #[error(
-        "the variable {0} is not set, and the store has no {0}: export it, or run `sandbox secret set {0}` or `sandbox secret import .env {0}`"
+        "the variable {name} is not set, and the store has no {name}, nor has any of {}\n\
+         export it, put it in one of those files, or run `sandbox secret set {name}`",
+        comma_separated(&Vec::from_iter(.files.iter().map(|file| describe_dotenv(file))))
     )]
-    NeitherSetNorStored(Name),
+    FoundNowhere { name: Name, files: Vec<PathBuf> },
     #[error(
         "{0} is not in the store: run `sandbox secret set {0}`, or add from = {{ env = \"{0}\" }}"
     )]
@@ -103,8 +105,13 @@ pub fn entry(project: &Project, name: &Name, origin: &Origin) -> Result<Entry, S
         (true, Some(workspace), _) => StoredSecretError::OfOtherProjects { name, workspace },
         (true, None, _) => StoredSecretError::NoWorkspace(name),
         (false, _, Origin::File(..)) => StoredSecretError::NotStored(name),
-        (false, _, _) => StoredSecretError::NeitherSetNorStored(name),
+        (false, _, _) => StoredSecretError::FoundNowhere { name, files: project.dotenv_files() },
     })
+}
+
+fn describe_dotenv(file: &Path) -> String {
+    let note = if file.is_symlink() { " (a symbolic link, which is not followed)" } else { "" };
+    escape_path(file) + note
 }
 
 /// Cuts `spec` down to the stored scope, and returns the stored entry. Fails if nothing is left.

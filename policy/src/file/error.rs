@@ -97,6 +97,10 @@ pub enum Fault {
     // `[secrets.NAME]`
     #[error("{ONE_SOURCE}")]
     NotOneSource,
+    #[error(
+        "variable goes only with dotenv, as in from = {{ dotenv = \".env\", variable = \"NAME\" }}"
+    )]
+    VariableWithoutDotenv,
     #[error("{key} is only for a secret with from = {{ command = [...] }}")]
     OnlyForCommandSource { key: &'static str },
     #[error("name at least one host")]

@@ -18,7 +18,7 @@ use super::value::{At, Map, Strings, Table};
 use crate::presets;
 
 /// The message for a `from` that is anything but one source.
-pub const ONE_SOURCE: &str = "from takes exactly one of env, file and command, as in from = { env = \"NAME\" }; leave it out for the store";
+pub const ONE_SOURCE: &str = "from takes exactly one of env, file, dotenv and command, as in from = { env = \"NAME\" }; leave it out for the store";
 const NEEDS_UNIT: &str = "give a unit, in quotes, as in time = \"2h\" or memory = \"512M\"";
 
 /// What commands may do under `sandbox run`.
@@ -148,6 +148,10 @@ pub struct Source {
     pub env: Option<At<String>>,
     /// A file that holds only the value.
     pub file: Option<At<String>>,
+    /// A dotenv file, such as ".env". Inside, it shows the placeholder.
+    pub dotenv: Option<At<String>>,
+    /// The variable in the `dotenv` file. Default: the secret's name.
+    pub variable: Option<At<String>>,
     /// A program that prints the value, and its arguments.
     pub command: Option<At<Vec<String>>>,
 }

@@ -3,13 +3,13 @@
 //! An error about `from` or `placeholder` points at the key, because a user may have pasted the
 //! secret itself as the value.
 
-use secrets::{Limits, Placeholder, SecretSpec};
+use secrets::{Limits, Name, Placeholder, SecretSpec};
 
 use super::document::{Document, Result};
 use super::error::Fault;
 use super::format::{self, BoolOrString};
 use super::value::{At, Table};
-use crate::model::{Program, Secret, Source};
+use crate::model::{DotenvSource, Program, Secret, Source};
 use crate::origin::Located;
 use crate::parse::{ParseError, parse};
 
@@ -30,7 +30,7 @@ pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> R
     } = table;
     let Located { value: name, origin } = file.convert(name, parse)?;
     let mut source = match from {
-        Some(from) => file.key_of(from).holding(source(file, from)?),
+        Some(from) => file.key_of(from).holding(source(file, &name, from)?),
         None => origin.holding(Source::Store(None)),
     };
     set_timing(file, &mut source.value, refresh, timeout)?;
@@ -64,20 +64,33 @@ pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> R
     Ok(Secret { spec, source, is_shared: *exclusive == Some(false) })
 }
 
-fn source(file: &Document<'_>, from: &At<Table<format::Source>>) -> Result<Source> {
-    let format::Source { env, file: path, command } = &from.get().0;
+fn source(file: &Document<'_>, secret: &Name, from: &At<Table<format::Source>>) -> Result<Source> {
+    let format::Source { env, file: path, dotenv, variable, command } = &from.get().0;
+    if let (None, Some(variable)) = (dotenv, variable) {
+        return Err(file.key_of(variable).error(Fault::VariableWithoutDotenv));
+    }
     let program = |words: &Vec<String>| -> Result<_, Fault> {
         let (name, arguments) = words.split_first().ok_or(Fault::NoProgram)?;
         Ok(Program::new(file.program(name)?, arguments))
     };
-    Ok(match (env, path, command) {
-        (Some(name), None, None) => {
+    Ok(match (env, path, dotenv, command) {
+        (Some(name), None, None, None) => {
             Source::Env(file.convert_sensitive(name, |name| parse(name))?.value)
         }
-        (None, Some(path), None) => {
+        (None, Some(path), None, None) => {
             Source::File(file.convert_sensitive(path, |path| file.path(path))?.value)
         }
-        (None, None, Some(words)) => Source::Command(file.convert_sensitive(words, program)?.value),
+        (None, None, Some(path), None) => {
+            let path = file.convert_sensitive(path, |path| file.path(path))?.value;
+            let variable = match variable {
+                Some(name) => file.convert_sensitive(name, |name| parse(name))?.value,
+                None => secret.clone(),
+            };
+            Source::Dotenv(DotenvSource::new(path, variable))
+        }
+        (None, None, None, Some(words)) => {
+            Source::Command(file.convert_sensitive(words, program)?.value)
+        }
         _ => return Err(file.key_of(from).error(Fault::NotOneSource)),
     })
 }

@@ -36,7 +36,7 @@ pub(crate) struct Approvals {
     approver: OnceLock<Arc<dyn HostApprover>>,
     passes: Mutex<Vec<Pass>>,
     /// The targets whose client sent no request when its TLS was intercepted, perhaps because it
-    /// does not trust the run's CA. Their next connection is held whole instead.
+    /// does not trust the run's CA. Their next connection is held whole, or tunnelled, instead.
     uninterceptable: Mutex<HashSet<Target>>,
 }
 
@@ -70,7 +70,8 @@ impl Approvals {
         policy.rule_to_ask_for(target).is_some() || self.unexpired_passes().iter().any(opens_target)
     }
 
-    /// True unless an attempt to intercept TLS to `target`, to ask about its request, has failed.
+    /// True unless an attempt to intercept TLS to `target`, to ask about its request or to look
+    /// for a masked key, has failed.
     pub fn may_intercept(&self, target: &Target) -> bool {
         !lock(&self.uninterceptable).contains(target)
     }

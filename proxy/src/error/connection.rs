@@ -23,6 +23,10 @@ pub(crate) enum ConnectionRefusal {
     NotHttp,
     #[error("the TLS handshake failed, perhaps as the client does not trust the run's CA: {cause}")]
     TlsHandshake { cause: Arc<io::Error> },
+    #[error(
+        "TLS was intercepted to look for a masked key, and the client did not accept that: {cause}; the next attempt will not be intercepted"
+    )]
+    InterceptionDeclined { cause: Arc<io::Error> },
     #[error("malformed HTTP: {cause}")]
     MalformedHttp { cause: Cause },
     #[error("malformed HTTP: {cause}: {HEAD_LIMITS}")]

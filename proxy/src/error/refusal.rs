@@ -47,6 +47,9 @@ pub(crate) enum Refusal {
     MidBody(Box<Refusal>),
     #[error("in a rehearsal: {0}")]
     Rehearsed(Box<Refusal>),
+    /// The request carries a masked key, and `hint` says how to make that key work.
+    #[error("{refusal}")]
+    WithHint { refusal: Box<Refusal>, hint: String },
 }
 
 impl Refusal {
@@ -56,6 +59,7 @@ impl Refusal {
             Self::NotApproved { unapproved: inner, .. }
             | Self::RunEndedUnanswered { unapproved: inner }
             | Self::NoRequestToAskAbout { unapproved: inner, .. }
+            | Self::WithHint { refusal: inner, .. }
             | Self::MidBody(inner)
             | Self::Rehearsed(inner) => Some(inner),
             _ => None,

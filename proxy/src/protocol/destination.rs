@@ -75,6 +75,13 @@ impl Destination {
         self.context.vault.must_inspect(&self.target)
     }
 
+    /// True if the target's TLS is worth intercepting to look for a masked key, and no such attempt has
+    /// failed yet.
+    pub(super) fn expects_masked_key(&self) -> bool {
+        self.context.vault.masked().is_expected_at(&self.target)
+            && self.context.approvals.may_intercept(&self.target)
+    }
+
     /// One call's access to the vault. The functions in [`crate::credentials`] get values with it.
     pub(super) fn credentials(&self, request_info: RequestInfo) -> Call {
         Call::new(self.context.vault.clone(), request_info)

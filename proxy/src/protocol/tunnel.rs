@@ -14,9 +14,12 @@ pub(super) struct OpaqueTunnel;
 impl Protocol for OpaqueTunnel {
     fn claims(&self, connection: &Connection) -> bool {
         let may_pass_unread = match connection.detected {
-            Some(DetectedProtocol::Tls { .. } | DetectedProtocol::Other) => {
-                !connection.must_inspect
+            Some(DetectedProtocol::Tls { offers_http, .. }) => {
+                let Connection { destination, tunnel, must_inspect, .. } = connection;
+                let is_https = tunnel.is_none() && (offers_http || destination.target.port == 443);
+                !(*must_inspect || is_https && destination.expects_masked_key())
             }
+            Some(DetectedProtocol::Other) => !connection.must_inspect,
             // No HTTP server takes either of these for a request, so no request rule is bypassed.
             Some(DetectedProtocol::Ssh | DetectedProtocol::Nothing) => true,
             Some(DetectedProtocol::Http { .. } | DetectedProtocol::MalformedTls) | None => false,
@@ -35,6 +38,10 @@ async fn serve(mut connection: Box<Connection>) -> Unserved {
         connection = dial(connection).await?;
     }
     let Some(tunnel) = &connection.tunnel else { return Some(connection) };
+    if let Some(DetectedProtocol::Tls { .. }) = connection.detected {
+        let destination = &connection.destination;
+        destination.context.vault.masked().note_unread(&destination.target);
+    }
     relay(&connection, tunnel).await;
     None
 }

@@ -19,6 +19,7 @@ use super::packets;
 use crate::context::{Config, Context};
 use crate::decision::HostApprover;
 use crate::internal_host::InternalHost;
+use crate::key_advisor::KeyAdvisor;
 
 /// The proxy of one run. [`Proxy::serve`] runs it, and the other methods may be called from any
 /// thread meanwhile.
@@ -120,6 +121,11 @@ impl Proxy {
     /// Sets who answers the requests for the MCP gateway. Only the first call has an effect.
     pub fn set_internal_host(&self, host: Arc<dyn InternalHost>) {
         let _ = self.context.internal_host.set(host);
+    }
+
+    /// Sets who says how to make a masked key work. Only the first call has an effect.
+    pub fn set_key_advisor(&self, advisor: Arc<dyn KeyAdvisor>) {
+        let _ = self.context.key_advisor.set(advisor);
     }
 
     /// Lines for the sandbox's hosts file, with the DNS stub's answers for the first allowed names.

@@ -59,7 +59,7 @@ pub(super) fn launch(
 ) -> Result<Box<Launch>, DoorError> {
     let policy = spec.policy();
     let state_paths = context.project.state.reserved_directories.iter().map(PathBuf::as_path);
-    let closed = policy.source_files().chain(log).chain(state_paths);
+    let closed = policy.source_files().chain(policy.dotenv_sources()).chain(log).chain(state_paths);
     let handover = Handover {
         v: HANDOVER_VERSION,
         parent: std::process::id(),

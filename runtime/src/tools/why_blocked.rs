@@ -105,6 +105,11 @@ impl WhyBlocked {
                     };
                     format!("{ask}Outside the sandbox, the user can run: {command}")
                 });
+                let remedy = match (&call.hint, &call.suggestion) {
+                    (Some(hint), Some(_)) => format!("{remedy}\nAlso tell the user: {hint}"),
+                    (Some(hint), None) => format!("Tell the user: {hint}"),
+                    (None, _) => remedy,
+                };
                 ("network", approvals::describe_call(&call), call.reason, call.suggestion, remedy)
             }
             Body::Tool(call) => (

@@ -6,6 +6,8 @@
 mod acquire;
 mod exclusive;
 mod filter;
+mod head;
+mod leak;
 mod refusal;
 mod rewrite;
 mod sign;
@@ -15,6 +17,7 @@ mod write_back;
 
 pub use exclusive::{ExclusiveRefusal, ExclusiveViolation};
 pub use filter::{Filter, Next};
+pub use leak::{LeakCheck, LeakRefusal};
 pub use refusal::{Refusal, SecretRefusal};
 pub use rewrite::BodyNeed;
 pub use state::Call;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use netpolicy::Target;
 
 use super::exclusive::ExclusiveRefusal;
+use super::leak::LeakRefusal;
 use super::swap::SwapRefusal;
 use super::write_back::WriteBackRefusal;
 use crate::store::{self, OutOfScope};
-use crate::{FrameError, LimitReached, Name, SigningRefusal, SourceError};
+use crate::{FrameError, LimitReached, MaskedKey, Name, SigningRefusal, SourceError};
 
 /// Why a request is not sent, or is cut off. No variant holds a secret's value.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,6 +24,10 @@ pub enum Refusal {
     PlainHttp { name: Name, target: Target },
     #[error("this request is not among the requests approved for {0}")]
     RequestNotApproved(Name),
+    #[error("{0} is masked, so the request has only its placeholder")]
+    MaskedKey(Arc<MaskedKey>),
+    #[error(transparent)]
+    Leak(#[from] LeakRefusal),
     /// The store's current value does not fit the places that the policy gives the secret.
     #[error("{name}: {cause}")]
     UnfitValue { name: Name, cause: Arc<SourceError> },

@@ -13,7 +13,8 @@ use crate::{Limits, Name, Place, RequestInfo, Scrubber, Value, Vault};
 /// One request's use of the [`Vault`]. The proxy takes these steps:
 ///
 /// 1. [`Call::body_need`] says how much of the body to read first.
-/// 2. [`Call::check_credentials`] and [`Call::write_back_check`] examine the request as it came.
+/// 2. [`Call::masked_keys`], [`Call::leak_check`], [`Call::check_credentials`] and
+///    [`Call::write_back_check`] examine the request as it came.
 /// 3. [`Call::rewrite`], on a copy of the request, is a dry run. It finds the secrets that the
 ///    request asks for, and finds errors before a use is spent.
 /// 4. [`Call::acquire_secrets`] checks the rules, spends a use, and takes the values.

@@ -6,7 +6,7 @@
 mod provider;
 mod table;
 
-use netpolicy::Pattern;
+use netpolicy::{Pattern, Target};
 
 use crate::Name;
 
@@ -30,6 +30,15 @@ impl Provider {
         PROVIDERS
             .iter()
             .find(|provider| provider.unique_prefixes().any(|prefix| value.starts_with(prefix)))
+    }
+
+    pub(crate) fn titled(title: &str) -> Option<&'static Self> {
+        PROVIDERS.iter().find(|provider| provider.title == title)
+    }
+
+    /// True if `target` belongs to one of the issuers.
+    pub(crate) fn any_has_host(target: &Target) -> bool {
+        PROVIDERS.iter().flat_map(Self::hosts).any(|hosts| hosts.matches(target))
     }
 }
 

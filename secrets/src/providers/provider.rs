@@ -101,7 +101,11 @@ impl Provider {
     }
 
     pub(super) fn owns(&self, host: &Pattern) -> bool {
-        let mut known = self.hosts.iter().flat_map(|name| format!("{name}:*").parse::<Pattern>());
-        known.any(|known| known.covers(host))
+        self.hosts().any(|known| known.covers(host))
+    }
+
+    /// The issuer's hosts, on any port.
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = Pattern> {
+        self.hosts.iter().flat_map(|name| format!("{name}:*").parse())
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::Vault;
 use crate::search::{Match, Scanned};
+use crate::vault::KnownValue;
 
 impl Vault {
     /// Replaces each of this vault's values with its placeholder. Use it for text that goes back to
@@ -16,9 +17,10 @@ impl Vault {
         }
     }
 
-    /// Replaces each of this vault's values with its placeholder, and any other key with the rules'
-    /// replacement. Use it for text that is stored.
+    /// Replaces each of this vault's values and each masked value with its placeholder, and any other
+    /// key with the rules' replacement. Use it for text that is stored.
     pub fn redact_all(&self, text: &mut String) {
+        self.redact_masked(text);
         let bytes = text.as_bytes();
         let keys = self.redaction.find(bytes).merged();
         if keys.is_empty() {
@@ -36,6 +38,29 @@ impl Vault {
             }
         }
         self.copy_without_keys(bytes, done..bytes.len(), &keys, &mut redacted);
+        *text = String::from_utf8_lossy(&redacted).into();
+    }
+
+    fn redact_masked(&self, text: &mut String) {
+        let known = (self.masked().value_count() > 0).then(|| self.known_values()).flatten();
+        let Some(known) = known.filter(|known| known.finder.find(text.as_bytes()).is_some()) else {
+            return;
+        };
+        let mut redacted = Vec::new();
+        for part in Scanned::whole(&known.finder, text.as_bytes()).parts() {
+            match part.tag.map(|tag| &known.values[tag]) {
+                Some(KnownValue::Masked(masked)) => {
+                    redacted.extend(masked.key.placeholder().bytes())
+                }
+                Some(KnownValue::Secret { is_withheld: false, index, .. }) => {
+                    redacted.extend(self.secrets[*index].placeholder.bytes());
+                }
+                Some(KnownValue::Secret { .. }) => {
+                    redacted.extend(self.redaction.replacement.bytes())
+                }
+                None => redacted.extend(part.text),
+            }
+        }
         *text = String::from_utf8_lossy(&redacted).into();
     }
 

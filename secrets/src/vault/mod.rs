@@ -6,13 +6,14 @@
 mod append_only_vec;
 mod encodings;
 mod host_secrets;
+mod known_values;
 mod lookalike;
 mod scrub_history;
 mod scrub_targets;
 mod secret;
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
@@ -23,7 +24,9 @@ use netpolicy::{Pattern, Target};
 
 use crate::detect::Rules;
 use crate::search::{Encoding, Finder, Needle};
-use crate::{LimitReached, Moment, Name, Placeholder, SourceError, UsageLimits, Value};
+use crate::{
+    LimitReached, MaskedKey, MaskedKeys, Moment, Name, Placeholder, SourceError, UsageLimits, Value,
+};
 use append_only_vec::AppendOnlyVec;
 use encodings::needles_for;
 use host_secrets::HostCache;
@@ -31,6 +34,7 @@ use scrub_history::ScrubHistory;
 use secret::LastRefresh;
 
 pub(crate) use host_secrets::HostSecrets;
+pub(crate) use known_values::{KnownValue, KnownValues};
 pub(crate) use scrub_targets::{Derived, ScrubTargets};
 pub(crate) use secret::Secret;
 pub use secret::{LoadedSecret, RefreshError, Renewal, StoreAccess};
@@ -62,6 +66,9 @@ pub struct Vault {
     pub(crate) redaction: Rules,
     /// Another vault, whose values are redacted too and are never swapped by this one.
     pub(crate) withheld: Option<Arc<Vault>>,
+    masked: MaskedKeys,
+    /// Built when it is first needed, and again after a value has been added.
+    known_values: Mutex<Option<Arc<KnownValues>>>,
     /// Finds the placeholders. A needle's tag is an index into `secrets`.
     placeholder_finder: Mutex<Arc<Finder>>,
     /// Finds every value that is long enough not to match by chance, with the same tags.
@@ -91,12 +98,23 @@ impl Vault {
     /// Makes the vault of a run, and starts to count the policy's limits. `store` is needed if any
     /// secret has [`Renewal::Store`].
     pub fn new(secrets: Vec<LoadedSecret>, store: Option<StoreAccess>) -> Result<Self, VaultError> {
+        let vault = Self::unchecked(secrets, store);
+        vault.check_placeholders()?;
+        Ok(vault)
+    }
+
+    /// A vault with no secrets.
+    pub fn empty() -> Self {
+        Self::unchecked(Vec::new(), None)
+    }
+
+    fn unchecked(secrets: Vec<LoadedSecret>, store: Option<StoreAccess>) -> Self {
         let now = Moment::now();
         let secrets =
             AppendOnlyVec::new(secrets.into_iter().map(Secret::new).collect(), MAX_ADMITTED);
         let usage = secrets.iter().map(|secret| UsageLimits::new(secret.spec.limits, now));
         let may_block = secrets.iter().any(|secret| !matches!(secret.renewal, Renewal::None));
-        let vault = Self {
+        Self {
             usage: Mutex::new(usage.collect()),
             store: store.map(Mutex::new).map(OnceLock::from).unwrap_or_default(),
             exclusive_hosts: Vec::new(),
@@ -104,6 +122,8 @@ impl Vault {
             scrub_history: Mutex::default(),
             redaction: Rules::default(),
             withheld: None,
+            masked: MaskedKeys::default(),
+            known_values: Mutex::default(),
             placeholder_finder: Mutex::new(build_placeholder_finder(&secrets)),
             value_finder: Mutex::new(build_value_finder(&secrets)),
             host_cache: Mutex::default(),
@@ -111,25 +131,43 @@ impl Vault {
             may_block: may_block.into(),
             closed: AtomicBool::new(false),
             secrets,
-        };
-        vault.check_placeholders()?;
-        Ok(vault)
-    }
-
-    /// A vault with no secrets.
-    pub fn empty() -> Self {
-        Self::new(Vec::new(), None).expect("STUB")
+        }
     }
 
     /// Takes note of a value that is masked in a key file, and returns what the file shows in its place.
-    pub fn note_masked(
-        &self,
-        _file: &std::path::Path,
-        name: &str,
-        _value: &str,
-        _is_dotenv: bool,
-    ) -> String {
-        format!("sandbox:resolve:env:{name}") // STUB
+    ///
+    /// That is the placeholder of the secret that has this value, or else of the secret that has this
+    /// variable's name. For any other value it is a placeholder that is never swapped.
+    pub fn note_masked(&self, file: &Path, name: &str, value: &str, is_dotenv: bool) -> String {
+        let key = MaskedKey::new(file, name, value, is_dotenv);
+        let is_named = |secret: &Secret| is_dotenv && secret.spec.name.as_str() == name;
+        let secrets = || latest(&self.secrets).map(|(_, secret)| secret);
+        let with_value = secrets().filter(|secret| secret.has_had(value));
+        let secret = match with_value.min_by_key(|secret| !is_named(secret)) {
+            Some(secret) => secret,
+            None => match secrets().find(|secret| is_named(secret)) {
+                Some(secret) => {
+                    self.masked.add_value(key, value);
+                    secret
+                }
+                None => return self.masked.add(key, value),
+            },
+        };
+        // A look-alike may have a `/`, which would break a URL. The default placeholder works too.
+        match is_named(secret) || !secret.placeholder.contains(['+', '/', '=']) {
+            true => secret.placeholder.clone(),
+            false => secret.spec.name.placeholder(),
+        }
+    }
+
+    /// The keys that are masked in key files, and are not among the secrets.
+    pub fn masked(&self) -> &MaskedKeys {
+        &self.masked
+    }
+
+    /// True if `key` has the value of one of the secrets.
+    pub fn holds(&self, key: &MaskedKey) -> bool {
+        self.secrets.iter().flat_map(Secret::values).any(|value| key.has_value(&value))
     }
 
     /// Treats these hosts like the hosts of an exclusive secret.
@@ -274,6 +312,31 @@ impl Vault {
 
     pub(crate) fn value_finder(&self) -> MutexGuard<'_, Finder> {
         lock(&self.value_finder)
+    }
+
+    /// The values that no request may carry to a foreign host, or `None` if there is no secret and no
+    /// masked value.
+    pub(crate) fn known_values(&self) -> Option<Arc<KnownValues>> {
+        let changes =
+            self.and_withheld().map(|vault| vault.generation() + vault.secrets.len() as u64);
+        let version = changes.sum::<u64>() + self.masked.value_count() as u64;
+        if version == 0 {
+            return None;
+        }
+        let mut cached = lock(&self.known_values);
+        cached.take_if(|known| known.version < version);
+        let build = || {
+            let secrets =
+                self.and_withheld().zip([false, true]).flat_map(|(vault, is_withheld)| {
+                    vault
+                        .secrets
+                        .iter()
+                        .enumerate()
+                        .map(move |(index, secret)| (is_withheld, index, secret))
+                });
+            Arc::new(KnownValues::new(secrets, self.masked.values(), version))
+        };
+        Some(cached.get_or_insert_with(build).clone())
     }
 
     /// This vault, followed by the withheld vault if there is one.

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use common::{Interval, lock};
+use percent_encoding::percent_decode_str;
 
 use super::lookalike::lookalike;
 use crate::store::{self, Entry, Store, StoredSecret};
@@ -95,6 +96,13 @@ impl Secret {
     /// Every value that is still scrubbed, oldest first.
     pub fn values(&self) -> Vec<Arc<Value>> {
         lock(&self.values).clone()
+    }
+
+    /// True if `text` is one of the values, as it is or as a URL spells it.
+    pub fn has_had(&self, text: &str) -> bool {
+        let text = text.trim();
+        let is_same = |value: &str| value == text || percent_decode_str(text).eq(value.bytes());
+        lock(&self.values).iter().any(|value| is_same(value.expose()))
     }
 
     pub fn current_value(&self) -> Arc<Value> {

@@ -130,6 +130,7 @@ fn secret_rows(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row
     let from = match &source.value {
         Source::Env(name) => format!("the variable {name}"),
         Source::File(path) => format!("the file {}", path.display()),
+        Source::Dotenv(source) => format!("{} in {}", source.variable, source.path.display()),
         Source::Command(program) => {
             let refresh = program.refresh.map(|interval| format!(", again after {interval}"));
             format!("the command {}{}", program.path.display(), refresh.unwrap_or_default())

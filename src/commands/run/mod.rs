@@ -3,7 +3,7 @@
 mod summary;
 
 use anyhow::Result;
-use common::text::comma_separated;
+use common::text::{comma_separated, escape_path};
 use policy::Flags;
 use runtime::{Notice, RunRequest};
 
@@ -55,6 +55,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
 fn print_notice(notice: Notice<'_>) {
     match notice {
         Notice::Preset { applied, by_command } => output::preset(applied, by_command),
+        Notice::SecretFromDotenv { name, file, passed_over } => {
+            let other = passed_over.map(|other| format!(", and not from {}", escape_path(other)));
+            say(format!("{name} comes from {}{}", escape_path(file), other.unwrap_or_default()))
+        }
         Notice::UnlistedHostsWait => {
             say("calls to unlisted hosts will wait for your answer: sandbox approve --watch")
         }

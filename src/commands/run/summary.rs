@@ -7,7 +7,9 @@ use common::text::{escape_path, plural};
 use lens::Tally;
 use runtime::export::Unsent;
 use runtime::mcp::MissingTool;
-use runtime::{BlockedPath, ChangeKind, Findings, LimitHit, PrivateChange, Report, Unlogged};
+use runtime::{
+    BlockedPath, ChangeKind, Findings, LimitHit, PrivateChange, Report, Unlogged, UnreadCall,
+};
 
 use crate::output::{say, warn};
 
@@ -31,6 +33,7 @@ pub fn print_lost_events(report: &Report) {
 pub fn print(report: &Report) {
     let Report { id, tally, .. } = report;
     masked(&report.masked, &report.directory);
+    unread_calls(&report.unread_calls);
     private_changes(&report.private_changes, &report.directory);
     report.limits_hit.iter().copied().for_each(limit_hit);
     surprises(tally);
@@ -121,6 +124,23 @@ fn masked(files: &[PathBuf], directory: &Path) {
     }
 }
 
+/// Says what to do if a host has rejected a masked key in a call that the proxy could not read.
+fn unread_calls(calls: &[UnreadCall]) {
+    let with_key = calls.iter().filter_map(|call| Some((&call.host, call.key_and_hint.as_ref()?)));
+    for (host, (key, hint)) in with_key.take(MAX_MASKED_SHOWN) {
+        say(format!("{key} is masked, so {host} may have got only its placeholder\n{hint}"));
+    }
+    let others = calls.iter().filter(|call| call.key_and_hint.is_none());
+    let hosts = Vec::from_iter(others.map(|call| call.host.clone()));
+    if let [first, ..] = &hosts[..] {
+        let host = if hosts.len() == 1 { first.trim_end_matches(":443") } else { "HOST" };
+        say(format!(
+            "if {} rejected a masked key, run again with: --secret NAME@{host}",
+            first_few(&hosts, MAX_MASKED_SHOWN)
+        ));
+    }
+}
+
 fn private_changes(changes: &[PrivateChange], directory: &Path) {
     let line = |PrivateChange { path, kind }: &PrivateChange| {
         let what = match kind {
@@ -176,10 +196,11 @@ fn blocked(tally: &Tally, run: &str, allow_command: &str) {
             format!("\nto allow it: {allow_command} {}", common::text::shell_words(&[rule]))
         });
         say(format!(
-            "blocked {what} {} ({}){}",
+            "blocked {what} {} ({}){}{}",
             common::text::escape(destination),
             common::text::escape(&call.reason),
-            advice.unwrap_or_default()
+            advice.unwrap_or_default(),
+            call.hint.as_ref().map(|hint| format!("\n{hint}")).unwrap_or_default()
         ));
     }
     if let more @ 1.. = tally.total - calls.iter().map(|(_, count)| **count).sum::<u64>() {

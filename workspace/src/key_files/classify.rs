@@ -33,7 +33,7 @@ pub(crate) struct Classifier {
 impl Classifier {
     /// `records` is the project's directory under [`State::private_files`](common::state::State::private_files).
     pub fn new(records: &Path, env_files: Arc<EnvFiles>) -> Self {
-        Self { own: OwnFiles::new(records.join("own")), tracked: Tracked::default(), env_files }
+        Self { own: OwnFiles::new(records), tracked: Tracked::default(), env_files }
     }
 
     /// `bytes` is the file's content, or `None` if it cannot be read or is too large.
@@ -66,7 +66,10 @@ impl Classifier {
         // This also tells the vault of the keys, so it is done for a tracked file too.
         let masked = self.mask(path, kind, bytes);
         match blob.and_then(|blob| blob.read(tree, MAX_BYTES, bytes).ok()) {
-            Some(committed) => Content::Committed(committed),
+            Some(committed) => {
+                self.env_files.note_visible(path, &committed);
+                Content::Committed(committed)
+            }
             None => Content::Masked(masked),
         }
     }

@@ -11,6 +11,7 @@ mod survey;
 mod walk;
 
 pub(crate) use classify::{Classifier, Content, MAX_BYTES};
+pub use own::was_written_inside;
 pub(crate) use scope::Scope;
 pub use survey::{KeyFile, KeyFiles, Shown};
 pub(crate) use walk::{Step, Walk};

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use common::{paths, state};
 use nix::fcntl::OFlag;
+use policy::Project;
 use ring::digest::{Context, SHA256};
 
 use crate::tree::Handle;
@@ -30,6 +31,19 @@ pub(crate) struct OwnFiles {
     /// Holds an empty file for each fingerprint that is kept for later runs.
     directory: PathBuf,
     of_this_run: HashSet<Fingerprint>,
+}
+
+/// Whether a sandboxed command has left `bytes` in the file at the real path `path`. That command's
+/// workspace may have been the project's, or any directory above the file.
+pub fn was_written_inside(
+    project: &Project,
+    path: &Path,
+    file: File,
+    bytes: &[u8],
+) -> io::Result<bool> {
+    let fingerprint = Fingerprint::of(&Handle::new(file)?, Some(bytes))?;
+    let mut workspaces = path.ancestors().skip(1).chain(project.workspace.as_deref());
+    Ok(workspaces.any(|top| OwnFiles::new(&project.state.private_files(top)).contains(fingerprint)))
 }
 
 impl Fingerprint {
@@ -68,8 +82,8 @@ impl Fingerprint {
 }
 
 impl OwnFiles {
-    pub fn new(directory: PathBuf) -> Self {
-        Self { directory, of_this_run: HashSet::new() }
+    pub fn new(records: &Path) -> Self {
+        Self { directory: records.join("own"), of_this_run: HashSet::new() }
     }
 
     pub fn contains(&self, fingerprint: Fingerprint) -> bool {

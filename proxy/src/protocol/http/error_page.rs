@@ -6,7 +6,7 @@ use http::{HeaderValue, Response, StatusCode};
 use lens::BlockReason;
 
 use crate::context::Context;
-use crate::error::Failure;
+use crate::error::{Failure, Refusal};
 use crate::message::Payload;
 
 /// The 403 or 502 for a call that did not get through. `call` is the request, as in
@@ -22,6 +22,9 @@ pub(super) fn error_page(context: &Context, call: &str, failure: &Failure) -> Re
             if let Some(rule) = refusal.suggestion() {
                 text += "To allow it, the user can run this outside the sandbox:\n";
                 text += &format!("    {} {}\n", context.allow_command, shell_words(&[rule]));
+            }
+            if let Refusal::WithHint { hint, .. } = refusal {
+                text += &format!("For the user, outside the sandbox: {hint}\n");
             }
             (StatusCode::FORBIDDEN, "blocked", text)
         }

@@ -6,9 +6,9 @@ use http::request::Parts;
 use http::{Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
-use lens::{Journal, Network};
+use lens::{BlockReason, Journal, Network};
 use netpolicy::{Grant, Policy, Rule};
-use secrets::Call;
+use secrets::{Call, MaskedKey};
 
 use super::request_body::RequestBody;
 use super::session::{Scheme, Session};
@@ -31,8 +31,10 @@ pub(super) async fn forward(
     // Nothing leaves the machine in these phases, and each of them can refuse the request.
     let prepared = async {
         request.validate()?;
+        request.find_masked_keys().await;
         let grant = request.decide().await?;
         request.check_authority()?;
+        request.refuse_masked_keys()?;
         let mut body = request.read_body(upload).await?;
         request.inspect(&mut body)?;
         request.swap_secrets(&mut body).await?;
@@ -57,7 +59,9 @@ pub(super) async fn refuse(
     refusal: Refusal,
 ) -> Failure {
     let (head, _upload) = request.into_parts();
-    PendingRequest::new(session, event, head).block(refusal).await
+    let mut request = PendingRequest::new(session, event, head);
+    request.find_masked_keys().await;
+    request.block(refusal).await
 }
 
 /// A request that has not been logged yet.
@@ -70,6 +74,8 @@ struct PendingRequest<'a> {
     authority: String,
     /// Set if the client asks for a WebSocket. It yields the client's stream after the upgrade.
     upgrade: Option<OnUpgrade>,
+    /// The masked keys whose placeholders are in the head.
+    masked_keys: Vec<Arc<MaskedKey>>,
     unlogged: UnloggedEvent<'a>,
 }
 
@@ -101,12 +107,34 @@ impl<'a> PendingRequest<'a> {
         let rule_to_ask_for = context.policy.current().rule_to_ask_for(target);
         let unlogged =
             UnloggedEvent { journal: &context.journal, event, is_taken: false, rule_to_ask_for };
-        Self { session, head, call, authority: String::new(), upgrade, unlogged }
+        Self {
+            session,
+            head,
+            call,
+            authority: String::new(),
+            upgrade,
+            masked_keys: Vec::new(),
+            unlogged,
+        }
     }
 
     /// Phase 1: refuses a request that no rule could judge safely, such as a CONNECT.
     fn validate(&self) -> Result<(), RequestRefusal> {
         request_head::validate(&self.head, self.session.scheme)
+    }
+
+    /// Looks for masked keys before the decision, so that a question or a refusal about the host can
+    /// also say how to make them work.
+    async fn find_masked_keys(&mut self) {
+        self.masked_keys = self.call.masked_keys(&self.head);
+        if !self.masked_keys.is_empty()
+            && let Some(advisor) = self.session.context().key_advisor.get().cloned()
+        {
+            let (keys, target) = (self.masked_keys.clone(), self.session.target().clone());
+            let tls = self.session.is_tls();
+            let hint = tokio::task::spawn_blocking(move || advisor.hint(&keys, &target, tls));
+            self.unlogged.event.hint = hint.await.ok().flatten();
+        }
     }
 
     /// Phase 2: asks the policy, and then a person if the policy refuses and lets one be asked.
@@ -123,15 +151,22 @@ impl<'a> PendingRequest<'a> {
         Ok(())
     }
 
+    /// The host would only reject a masked key's placeholder, and could not say why.
+    fn refuse_masked_keys(&self) -> Result<(), secrets::Refusal> {
+        self.masked_keys.first().map_or(Ok(()), |key| Err(secrets::Refusal::MaskedKey(key.clone())))
+    }
+
     /// Phase 4: reads as much of the body as the next phases need. That is usually none of it.
     async fn read_body(&self, upload: Upload) -> Result<RequestBody, Refusal> {
         let memory = &self.session.context().body_memory;
         Ok(RequestBody::read(memory, &self.call, &self.head, upload).await?)
     }
 
-    /// Phase 5: has the vault look at the request as the client made it. The vault refuses a bad
-    /// AWS signature, foreign credentials for an exclusive host, and a write of scrubbed content.
+    /// Phase 5: has the vault look at the request as the client made it. The vault refuses a real
+    /// value for another host, a bad AWS signature, foreign credentials for an exclusive host, and a
+    /// write of scrubbed content.
     fn inspect(&mut self, body: &mut RequestBody) -> Result<(), Refusal> {
+        body.check_leaks(&self.call, &self.head).map_err(secrets::Refusal::from)?;
         self.call.check_credentials(&self.head, &self.authority, body.whole.as_deref())?;
         body.check_write_back(&mut self.call, &self.head)
     }
@@ -159,7 +194,7 @@ impl<'a> PendingRequest<'a> {
         body: RequestBody,
     ) -> Result<(Exchange<'a>, OutgoingRequest), Refusal> {
         let transport = self.transport();
-        let Self { session, mut head, call, authority, upgrade, unlogged } = self;
+        let Self { session, mut head, call, authority, upgrade, unlogged, .. } = self;
         let permit = Arc::new(session.destination.permit(unlogged.take(&call), grant)?);
         let body = body.into_payload(&mut head, &call, permit.clone());
         let outgoing = OutgoingRequest {
@@ -174,7 +209,15 @@ impl<'a> PendingRequest<'a> {
 
     /// Logs the request as Blocked, with the secrets whose placeholders it carries.
     async fn block(self, refusal: Refusal) -> Failure {
-        let Self { session, mut head, mut call, unlogged, .. } = self;
+        let Self { session, mut head, mut call, mut unlogged, .. } = self;
+        // A secret would not help against a deny rule, or against a fault in the request.
+        let can_help = refusal.suggestion().is_some()
+            || matches!(refusal, Refusal::Secret(secrets::Refusal::MaskedKey(_)));
+        unlogged.event.hint.take_if(|_| !can_help);
+        let refusal = match unlogged.event.hint.clone() {
+            Some(hint) => Refusal::WithHint { refusal: Box::new(refusal), hint },
+            None => refusal,
+        };
         // The request may have been refused before its placeholders were looked for.
         let _ = call.rewrite(&mut head, "", &mut None);
         session.context().journal.block(unlogged.take(&call), &refusal);

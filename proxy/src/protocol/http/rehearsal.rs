@@ -52,6 +52,10 @@ async fn rehearse(
     if let Some(target) = &target {
         request_head::validate(&head, session.scheme)?;
         request_head::decide(&context.policy.current(), target, &call)?;
+        if let Some(key) = call.masked_keys(&head).into_iter().next() {
+            return Err(secrets::Refusal::MaskedKey(key).into());
+        }
+        body.check_leaks(&call, &head).map_err(secrets::Refusal::from)?;
     }
     call.check_credentials(&head, &session.authority(), body.whole.as_deref())?;
     request_head::clean(&mut head, &call);

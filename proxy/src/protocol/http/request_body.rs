@@ -8,7 +8,7 @@ use http::request::Parts;
 use http::{Method, Version, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Frame};
-use secrets::{BodyNeed, Call, Filter, WriteBackCheck};
+use secrets::{BodyNeed, Call, Filter, LeakCheck, LeakRefusal, WriteBackCheck};
 
 use crate::credentials;
 use crate::decision::Permit;
@@ -30,6 +30,8 @@ pub(super) struct RequestBody {
     reservation: Option<Reservation>,
     /// Checks a body that streams. See [`RequestBody::check_write_back`].
     write_back: Option<WriteBackCheck>,
+    /// Searches a body that streams for real values.
+    leaks: Option<Box<LeakCheck>>,
 }
 
 /// A body that is checked, and has its placeholders swapped, as it is sent.
@@ -44,7 +46,14 @@ struct StreamedBody {
 
 impl RequestBody {
     fn new(upload: Upload, reservation: Option<Reservation>) -> Self {
-        Self { whole: None, prefix: VecDeque::new(), upload, reservation, write_back: None }
+        Self {
+            whole: None,
+            prefix: VecDeque::new(),
+            upload,
+            reservation,
+            write_back: None,
+            leaks: None,
+        }
     }
 
     /// Reads as much as `call` needs before the head can be sent.
@@ -110,6 +119,18 @@ impl RequestBody {
         }
         let prefix = [Frame::data(data.into())].into_iter().chain(trailers).collect();
         Ok(Self { prefix, ..Self::new(upload, reservation) })
+    }
+
+    /// Refuses a real value that is not for this host. The head and a whole body are checked now, and
+    /// a body that streams as it is sent.
+    pub fn check_leaks(&mut self, call: &Call, head: &Parts) -> Result<(), LeakRefusal> {
+        let Some(check) = call.leak_check() else { return Ok(()) };
+        check.check_head(head)?;
+        match &self.whole {
+            Some(body) => check.check(body)?,
+            None => self.leaks = Some(Box::new(check)),
+        }
+        Ok(())
     }
 
     /// Refuses a *write-back*: a body that would store scrubbed content on the origin, and so
@@ -182,12 +203,22 @@ impl StreamedBody {
     fn check_write_back(&mut self, data: &Bytes) -> Result<(), BoxError> {
         let Some(check) = &mut self.body.write_back else { return Ok(()) };
         let Err(refusal) = check.push(data) else { return Ok(()) };
-        let mut refusal = Refusal::Secret(refusal.into());
+        self.call.note_overwritten(check);
+        Err(self.stop(refusal.into()))
+    }
+
+    fn check_leaks(&mut self, data: &Bytes) -> Result<(), BoxError> {
+        let Some(check) = &mut self.body.leaks else { return Ok(()) };
+        check.push(data).map_err(|refusal| self.stop(refusal.into()))
+    }
+
+    /// Logs that the rest of the body is blocked, and returns the error that cuts it off.
+    fn stop(&self, refusal: secrets::Refusal) -> BoxError {
+        let mut refusal = Refusal::Secret(refusal);
         if self.permit.outcome().bytes_sent > 0 {
             refusal = Refusal::MidBody(Box::new(refusal));
         }
-        self.call.note_overwritten(check);
-        Err(self.permit.stop_with_unswapped(self.call.unswapped(), &refusal).into())
+        self.permit.stop_with_unswapped(self.call.unswapped(), &refusal).into()
     }
 }
 
@@ -205,6 +236,7 @@ impl Producer for StreamedBody {
             }
             let data = self.read().await?;
             if let Some(data) = &data {
+                self.check_leaks(data)?;
                 self.check_write_back(data)?;
                 self.permit.outcome().bytes_sent += data.len() as u64;
             }

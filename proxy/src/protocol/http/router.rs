@@ -38,6 +38,8 @@ pub(super) async fn answer(
     let mut response = answered.unwrap_or_else(|failure| {
         if let Failure::Upstream(error) = &failure {
             session.context().journal.count_failure(session.target(), error);
+            // The client may trust a CA that the proxy does not, or have a certificate to show.
+            session.fall_back_to_tunnel();
         }
         let (scheme, authority) = (session.scheme.as_str(), session.authority());
         let call = format!("{method} {scheme}://{authority}{}", uri.path());

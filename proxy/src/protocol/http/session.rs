@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use netpolicy::Target;
+use netpolicy::{Reach, Target};
 
 use crate::client::Client;
 use crate::context::Context;
@@ -29,6 +29,8 @@ pub(crate) struct Session {
     pub(super) scheme: Scheme,
     pub(super) verdict: ConnectionVerdict,
     pub(super) read_ahead: ReadAhead,
+    /// True if TLS is intercepted only to look for a masked key, so that a tunnel would do too.
+    could_be_tunnel: bool,
     had_request: AtomicBool,
     slot: ConnectionSlot,
     _share: MemoryShare,
@@ -50,7 +52,17 @@ impl Session {
         verdict: ConnectionVerdict,
         slot: ConnectionSlot,
     ) -> Arc<Self> {
+        let could_be_tunnel = scheme == Scheme::Https
+            && matches!(verdict, ConnectionVerdict::Allowed(_))
+            && destination.context.vault.masked().is_expected_at(&destination.target)
+            && !destination.vault_must_inspect()
+            && matches!(
+                destination.policy().decide_connection(&destination.target),
+                Ok(Reach::All(_))
+            )
+            && !destination.policy().inspects(&destination.target);
         Arc::new(Self {
+            could_be_tunnel,
             destination,
             scheme,
             verdict,
@@ -97,6 +109,15 @@ impl Session {
         self.had_request.load(Ordering::Relaxed)
     }
 
+    /// Has the target's next connections tunnelled, if only the search for masked keys has kept this
+    /// one from it. Call it after any failure that interception may have caused.
+    pub(super) fn fall_back_to_tunnel(&self) {
+        if self.could_be_tunnel {
+            self.context().approvals.stop_intercepting(self.target());
+            self.context().vault.masked().note_unread(self.target());
+        }
+    }
+
     /// Waits until a change of policy or an eviction ends the connection. Either one is logged.
     pub(super) async fn wait_until_disallowed(&self) {
         tokio::select! {
@@ -110,7 +131,13 @@ impl Session {
     /// Logs what no request's event has covered, as the connection closes. `fault` is how the
     /// client broke the protocol, if it did.
     pub(super) fn log_close(&self, protocol: &str, fault: Option<ConnectionRefusal>) {
+        if !self.had_request() {
+            self.fall_back_to_tunnel();
+        }
         let refusal = match (&self.verdict, fault) {
+            (_, Some(ConnectionRefusal::TlsHandshake { cause })) if self.could_be_tunnel => {
+                ConnectionRefusal::InterceptionDeclined { cause }.into()
+            }
             (ConnectionVerdict::Refused(refusal), _) if !self.had_request() => refusal.clone(),
             (ConnectionVerdict::AskPerRequest(refusal), fault) if !self.had_request() => {
                 self.context().approvals.stop_intercepting(self.target());

@@ -74,9 +74,12 @@ async fn upload(
     permit: &Permit,
     mut call: Call,
 ) -> io::Result<()> {
-    let mut filter = call.frame_filter();
+    let (mut filter, mut leaks) = (call.frame_filter(), call.leak_check());
     while let Some(bytes) = read(&mut from).await? {
         credentials::check_still_valid(&mut call, permit).await?;
+        if let Some(Err(refusal)) = leaks.as_mut().map(|check| check.push_frames(&bytes)) {
+            return Err(permit.stop(&secrets::Refusal::from(refusal).into()));
+        }
         permit.outcome().bytes_sent += bytes.len() as u64;
         if let Some(filter) = &mut filter {
             filter.feed(Some(bytes));

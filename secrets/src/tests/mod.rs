@@ -1,5 +1,7 @@
 //! Helpers for this crate's tests, and tests of what holds across its modules.
 
+mod masked;
+
 use std::sync::Arc;
 
 use crate::store::{self, Entry};

@@ -1,0 +1,43 @@
+//! What the words in a setting's name say about its value.
+
+/// A name with one of these words holds a credential.
+const CREDENTIAL_WORDS: &str =
+    "apikey auth authtoken credential credentials key pass passwd password pat pwd secret token";
+/// A name with one of these words holds what a web page or an app gives to all its visitors.
+const PUBLIC_WORDS: &str = "anon pub public publishable site vite";
+/// These words say what a value is, and not which service it is for.
+const GENERAL_WORDS: &str = "access api base bearer endpoint host private server uri url";
+
+/// True for a name such as `ACME_API_KEY`, but not for `ACME_PUBLIC_KEY` or `ACME_KEY_ID`.
+pub(super) fn names_credential(name: &str) -> bool {
+    let words = words_of(name);
+    words.iter().any(|word| is_among(word, CREDENTIAL_WORDS))
+        && words.last().is_some_and(|last| last != "id")
+        && !names_public_value(name)
+}
+
+pub(super) fn names_public_value(name: &str) -> bool {
+    name.starts_with("REACT_APP_") || words_of(name).iter().any(|word| is_among(word, PUBLIC_WORDS))
+}
+
+/// True for a name such as `DATABASE_URL`.
+pub(super) fn names_url(name: &str) -> bool {
+    words_of(name).last().is_some_and(|last| is_among(last, "uri url"))
+}
+
+/// The service that a setting is for: `acme` for both `ACME_API_KEY` and `ACME_BASE_URL`. It is
+/// empty for `API_KEY`.
+pub(super) fn service_of(name: &str) -> String {
+    let mut words = words_of(name);
+    words.retain(|word| !is_among(word, CREDENTIAL_WORDS) && !is_among(word, GENERAL_WORDS));
+    words.concat()
+}
+
+fn words_of(name: &str) -> Vec<String> {
+    let words = name.split(|character: char| !character.is_ascii_alphanumeric());
+    words.filter(|word| !word.is_empty()).map(str::to_ascii_lowercase).collect()
+}
+
+fn is_among(word: &str, list: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
+}
