@@ -1,5 +1,8 @@
 //! A key that is masked in a project's file can be made to work, and its real value does not leave.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
 use crate::approvals::{asked, attended};
 use crate::assert_has;
 use crate::rig::{KEY, PROJECT, Rig, SECRET, with_rig};
@@ -110,6 +113,19 @@ fn a_token_in_another_kind_of_file_works_once_it_is_stored() {
         rig.sh(&format!("echo {ACME} | sandbox secret {}", after(&page, ": sandbox secret "))).ok();
         assert_eq!(rig.run(after(&page, "run again with: "), script).ok(), "hello");
         assert_eq!(rig.http.headers("authorization"), [ACME]);
+    });
+}
+
+#[test]
+fn the_password_in_a_url_works_once_it_is_stored() {
+    with_rig(|rig| {
+        rig.write(".env", format!("SHOP_URL=https://me:{ACME}@shop.example.com/v1\n"));
+        let script = ". ./.env; curl -s $SHOP_URL";
+        let page = rig.run("--allow shop.example.com", script).ok();
+        rig.sh(&format!("echo {ACME} | sandbox secret {}", after(&page, ": sandbox secret "))).ok();
+        assert_eq!(rig.run(after(&page, "run again with: "), script).ok(), "hello");
+        let login = BASE64_STANDARD.encode(format!("me:{ACME}"));
+        assert_eq!(rig.https.headers("authorization"), [format!("Basic {login}")]);
     });
 }
 
@@ -341,5 +357,18 @@ fn words_identifiers_and_values_from_the_template_do_not_block_a_prompt() {
         let script = "status --data-binary @prompt.txt https://api.example.com/keep";
         assert_eq!(rig.run(SECRET, script).ok(), "200");
         assert_eq!(rig.https.received(), [settings]);
+    });
+}
+
+#[test]
+fn a_value_that_git_shows_does_not_block_a_prompt_but_a_local_edit_does() {
+    with_rig(|rig| {
+        write_key(rig, ".env", ACME);
+        rig.sh("git init -q; git add .env; git -c user.name=Me -c user.email=me@example.com commit -qm first").ok();
+        rig.sh(&format!("echo MY_TOKEN={OTHER} >> .env; echo {OTHER} > notes.txt")).ok();
+        let script =
+            "for file in .env notes.txt; do status -d @$file https://api.example.com/keep; done";
+        assert_eq!(rig.run(SECRET, script).ok(), "200 403");
+        assert_has!(rig.https.received()[0], ACME);
     });
 }

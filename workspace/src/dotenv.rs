@@ -116,13 +116,14 @@ impl EnvFiles {
         let masked =
             keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, is_trial: false });
         let mut text = masked.unwrap_or_else(|| bytes.into());
-        self.note_visible(path, &text);
-        self.note_visible(path, &self.environment);
+        let keys = self.vault.masked();
+        keys.note_visible(path, &text);
+        keys.note_visible(path, &self.environment);
         if kind.is_dotenv() {
-            self.vault.masked().note_urls(path, &dotenv::parse(bytes).unwrap_or_default());
+            keys.note_urls(path, &dotenv::parse(bytes).unwrap_or_default());
             let templates = TEMPLATES.map(|name| path.with_file_name(name));
             for template in templates.iter().filter(|template| *template != path) {
-                self.note_visible(path, &paths::read(template, 1).unwrap_or_default());
+                keys.note_visible(path, &paths::read(template, 1).unwrap_or_default());
             }
         }
         if is_loaded_by_default(path)
@@ -140,9 +141,9 @@ impl EnvFiles {
         text
     }
 
-    /// Tells the vault that the command can read `text`, which may repeat values of the file at `path`.
-    pub(crate) fn note_visible(&self, path: &Path, text: &[u8]) {
-        self.vault.masked().note_visible(path, text);
+    /// Tells the vault that the command can read `text`, which is a key file as git has it.
+    pub(crate) fn note_committed(&self, text: &[u8]) {
+        self.vault.masked().note_committed(text);
     }
 
     /// Fails if `file`, or a directory above it, has a mask that can show none of its lines.

@@ -62,6 +62,10 @@ from = { env = "OUTER" }
 hosts = ["api.example.com"]
 from = { file = "key.txt" }
 
+[secrets.FROM_DOTENV]
+hosts = ["api.example.com"]
+from = { dotenv = "keys.env", variable = "INNER" }
+
 [mcp.remote]
 url = "https://mcp.example.com/mcp"
 secret = "FROM_ENV"
@@ -189,6 +193,10 @@ fn secrets() {
         let from_env = &secret(policy, "FROM_ENV").source.value;
         assert!(matches!(from_env, Source::Env(name) if name.as_str() == "OUTER"));
         assert!(policy.source_files().any(|path| path == fixture.path("key.txt")));
+        let (_, from_dotenv) = policy.dotenv_secrets().next().unwrap();
+        assert_eq!(from_dotenv.variable.as_str(), "INNER");
+        assert!(policy.dotenv_sources().eq([fixture.path("keys.env")]));
+        assert!(policy.source_files().all(|path| path != from_dotenv.real));
     });
 }
 

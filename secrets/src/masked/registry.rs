@@ -21,6 +21,7 @@ const MAX_KEY_BYTES: usize = 8 << 20;
 const KEY_OVERHEAD_BYTES: usize = 300;
 const MAX_VALUES: usize = 512;
 const MAX_VALUE_BYTES: usize = 256 << 10;
+const MAX_COMMITTED_BYTES: usize = 256 << 10;
 const MAX_UNREAD_HOSTS: usize = 64;
 /// How many URLs of one file are matched with its keys.
 const MAX_URLS_PER_FILE: usize = 32;
@@ -41,6 +42,8 @@ struct State {
     /// It only grows, so a key that has been rotated is still searched for.
     values: Vec<Arc<MaskedValue>>,
     value_bytes: usize,
+    /// The first texts of [`MaskedKeys::note_committed`], for values that are masked later.
+    committed: Vec<u8>,
     hosts: LikelyHosts,
     unread: Vec<Target>,
 }
@@ -61,6 +64,14 @@ pub struct UnreadHost {
     pub key: Option<Arc<MaskedKey>>,
     /// Whether the host's name suggests that it takes some key.
     pub is_api: bool,
+}
+
+impl MaskedValue {
+    fn look_in(&self, visible_text: &[u8]) {
+        if memmem::find(visible_text, self.value.expose().as_bytes()).is_some() {
+            self.is_visible.store(true, Ordering::Relaxed);
+        }
+    }
 }
 
 impl MaskedKeys {
@@ -121,10 +132,21 @@ impl MaskedKeys {
     /// request, or an agent could never send a prompt again once it has read that text.
     pub fn note_visible(&self, file: &Path, text: &[u8]) {
         for masked in self.values().iter().filter(|masked| masked.key.file == file) {
-            if memmem::find(text, masked.value.expose().as_bytes()).is_some() {
-                masked.is_visible.store(true, Ordering::Relaxed);
-            }
+            masked.look_in(text);
         }
+    }
+
+    /// Like [`MaskedKeys::note_visible`], for the committed content of a key file. It counts for the
+    /// values of every file, because `.env.local` is often a copy of a committed `.env`.
+    pub fn note_committed(&self, text: &[u8]) {
+        let values = {
+            let state = &mut *lock(&self.state);
+            if state.committed.len() + text.len() <= MAX_COMMITTED_BYTES {
+                state.committed.extend(text);
+            }
+            state.values.clone()
+        };
+        values.iter().for_each(|masked| masked.look_in(text));
     }
 
     /// True if TLS to `target` is worth intercepting, because its calls probably carry a masked key.
@@ -192,7 +214,9 @@ impl MaskedKeys {
         {
             state.value_bytes += text.len();
             let (value, is_visible) = (Arc::new(value), AtomicBool::new(false));
-            state.values.push(Arc::new(MaskedValue { key, value, is_visible }));
+            let masked = MaskedValue { key, value, is_visible };
+            masked.look_in(&state.committed);
+            state.values.push(Arc::new(masked));
             self.value_count.store(state.values.len(), Ordering::Release);
         }
     }

@@ -33,9 +33,16 @@ pub(super) fn service_of(name: &str) -> String {
     words.concat()
 }
 
+/// Splits `API_KEY`, `api.key` and `apiKey` alike.
 fn words_of(name: &str) -> Vec<String> {
-    let words = name.split(|character: char| !character.is_ascii_alphanumeric());
-    words.filter(|word| !word.is_empty()).map(str::to_ascii_lowercase).collect()
+    let is_one_word = |first: &u8, second: &u8| {
+        first.is_ascii_alphanumeric()
+            && second.is_ascii_alphanumeric()
+            && !(first.is_ascii_lowercase() && second.is_ascii_uppercase())
+    };
+    let words =
+        name.as_bytes().chunk_by(is_one_word).filter(|word| word[0].is_ascii_alphanumeric());
+    words.map(|word| String::from_utf8_lossy(word).to_ascii_lowercase()).collect()
 }
 
 fn is_among(word: &str, list: &str) -> bool {

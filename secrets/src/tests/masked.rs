@@ -185,3 +185,16 @@ fn a_secrets_value_may_go_to_the_hosts_of_each_secret_that_has_it() {
         [[true, true, false], [false, false, true], [true; 3]]
     );
 }
+
+#[test]
+fn a_value_that_a_committed_file_shows_blocks_nothing() {
+    let vault = Arc::new(Vault::empty());
+    let passes = |value: &str| {
+        call(&vault, "example.com").leak_check().unwrap().check(value.as_bytes()).is_ok()
+    };
+    vault.note_masked("/app/keys.json".as_ref(), "clientSecret", KEY, false);
+    assert!(!passes(KEY));
+    vault.masked().note_committed(format!("A={KEY}\nB={OTHER}").as_bytes());
+    mask(&vault, "LATER_KEY", OTHER);
+    assert!(passes(KEY) && passes(OTHER));
+}

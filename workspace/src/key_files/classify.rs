@@ -61,13 +61,14 @@ impl Classifier {
         {
             // The file must not turn masked in the middle of a checkout, or after `git rm --cached`.
             self.own.add_for_this_run(fingerprint);
+            self.env_files.note_committed(bytes.unwrap_or_default());
             return Content::Real;
         }
         // This also tells the vault of the keys, so it is done for a tracked file too.
         let masked = self.mask(path, kind, bytes);
         match blob.and_then(|blob| blob.read(tree, MAX_BYTES, bytes).ok()) {
             Some(committed) => {
-                self.env_files.note_visible(path, &committed);
+                self.env_files.note_committed(&committed);
                 Content::Committed(committed)
             }
             None => Content::Masked(masked),
