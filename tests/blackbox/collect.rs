@@ -30,7 +30,7 @@ fn use_key(agent: &Agent, targets: &[&str]) -> String {
 #[test]
 fn a_collected_key_works_at_once_and_only_for_what_was_approved() {
     with_rig(|rig| {
-        rig.write(".env", "OTHER=hidden\n");
+        rig.write(".env", "PORT=3000\n");
         rig.policy("network.deny = ['GET api.example.com/reflect/a/admin']\nredact.output = true");
         let agent = Agent::start(rig, "");
         let hosts = ["api.example.com", "other.example.com"];
@@ -63,7 +63,7 @@ fn a_collected_key_works_at_once_and_only_for_what_was_approved() {
         ];
         assert_eq!(use_key(&agent, &others), "403 403 403 403 403");
         assert_eq!(rig.https.headers("authorization"), [VALUE]);
-        assert_eq!(agent.sh("cat .env"), "SHOP_KEY=sandbox:resolve:env:SHOP_KEY");
+        assert_eq!(agent.sh("cat .env"), "PORT=3000\nSHOP_KEY=sandbox:resolve:env:SHOP_KEY");
 
         // Should it learn the value in some other way, the log and the output still do not.
         agent.sh(&format!("status https://other.example.com/{VALUE}; echo said {VALUE} >&3"));

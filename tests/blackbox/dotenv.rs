@@ -78,7 +78,7 @@ fn an_import_that_fails_stores_nothing_and_quotes_nothing() {
 }
 
 #[test]
-fn a_loader_finds_placeholders_and_passed_values_and_nothing_else() {
+fn under_hide_a_loader_finds_placeholders_and_passed_values_and_nothing_else() {
     with_rig(|rig| {
         let file = format!(
             "TOKEN={KEY}\r\nOTHER=made-up-other\r\nexport PORT=3000 # was {KEY}\r\nNOTE=\"two\r\nlines\"\r\nURL=https://{KEY}@example.com\r\n"
@@ -87,7 +87,7 @@ fn a_loader_finds_placeholders_and_passed_values_and_nothing_else() {
         rig.write("web/.env.local", "PORT=4000\nPORT='open");
         rig.write("../elsewhere", "PORT=5000");
         rig.sh("ln -s ../elsewhere .env.local").ok();
-        rig.policy("env.pass = ['PORT', 'NOTE', 'URL']");
+        rig.policy("env.pass = ['PORT', 'NOTE', 'URL']\nfilesystem.hide = ['.env', '.env*.local']");
         let code = "import dotenv\nfor path in ['.env', 'web/.env.local', '.env.local']: print(dict(dotenv.dotenv_values(path)))";
         let token = "'TOKEN': 'sandbox:resolve:env:TOKEN'";
         let expected =

@@ -83,17 +83,10 @@ fn the_private_home_lasts_and_belongs_to_one_project() {
 }
 
 #[test]
-fn env_files_and_hidden_patterns_are_empty_and_cannot_be_moved_or_changed() {
+fn hidden_files_are_empty_and_cannot_be_moved_or_changed() {
     with_rig(|rig| {
-        let hidden = [
-            ".env",
-            ".env.local",
-            ".env.test.local",
-            "apps/web/.env",
-            "config/a.pem",
-            "a/b/c/d/x.key",
-            "vault/inner/file",
-        ];
+        let hidden =
+            ["top.key", "apps/web/x.key", "config/a.pem", "a/b/c/d/x.key", "vault/inner/file"];
         hidden.iter().for_each(|path| rig.write(path, "private"));
         [".env.example", "config/a.txt", "config/public.pem", "python/.env/bin"]
             .iter()
@@ -101,8 +94,8 @@ fn env_files_and_hidden_patterns_are_empty_and_cannot_be_moved_or_changed() {
         rig.policy("[filesystem]\nhide = ['config/*.pem', '**/*.key', 'vault']\nunhide = ['config/public.pem']");
         let before = rig.sh("find . -printf '%p %s\n' | sort").ok();
         let script = format!("{WRITABLE} find . -type f ! -name sandbox.toml -exec cat {{}} +; writable {} vault/new
-            for path in .env config apps apps/web a/b vault; do mv $path moved 2>/dev/null && echo moved $path; done
-            ln .env hard 2>/dev/null || rm .env 2>/dev/null || chmod 777 .env 2>/dev/null || true", hidden.join(" "));
+            for path in top.key config apps apps/web a/b vault; do mv $path moved 2>/dev/null && echo moved $path; done
+            ln top.key hard 2>/dev/null || rm top.key 2>/dev/null || chmod 777 top.key 2>/dev/null || true", hidden.join(" "));
         assert_eq!(rig.run("", &script).ok(), ["public"; 4].join(" "));
         assert_eq!(rig.sh("find . -printf '%p %s\n' | sort").ok(), before);
         // A pinned directory is no mount boundary.
@@ -119,7 +112,7 @@ fn a_hidden_link_hides_its_target_too() {
     with_rig(|rig| {
         ["settings/real", "shared/a.pem"].iter().for_each(|path| rig.write(path, "private"));
         rig.sh("ln -s settings/real .env; ln -s shared config").ok();
-        rig.policy("filesystem.hide = ['config/*.pem']");
+        rig.policy("filesystem.hide = ['.env', 'config/*.pem']");
         assert_eq!(rig.run("", "cat .env settings/real config/a.pem shared/a.pem; ! rm .env && ! rm config && ! mv settings moved").ok(), "");
     });
 }
@@ -128,7 +121,7 @@ fn a_hidden_link_hides_its_target_too() {
 fn a_file_that_the_host_replaces_or_adds_is_hidden_again_and_logged() {
     with_rig(|rig| {
         rig.write(".env", "private");
-        rig.policy("filesystem.hide = ['keys/*.pem']");
+        rig.policy("filesystem.hide = ['.env', 'keys/*.pem']");
         let script = r#"sandbox run -- sh -c "$INNER" & eventually '[ -e started ]'
             echo private > /tmp/new; cp /tmp/new .env.swap; mv .env.swap .env; mkdir keys; echo private > keys/new.pem
             eventually '[ $(sandbox lens --blocked --json | wc -l) = 2 ]'; touch replaced; wait $!"#;
@@ -151,6 +144,7 @@ fn a_file_that_the_host_replaces_or_adds_is_hidden_again_and_logged() {
 #[test]
 fn the_run_stops_when_a_file_cannot_be_hidden_again() {
     with_rig(|rig| {
+        rig.policy("filesystem.hide = ['.env']");
         let script = r#"sandbox run -- sh -c "$INNER" & eventually '[ -e started ]'
             mv ~/project ~/moved; echo private > ~/moved/.env; wait $!"#;
         rig.sh_with(script, "touch started; sleep 60").refused("stopped the run");
@@ -161,7 +155,7 @@ fn the_run_stops_when_a_file_cannot_be_hidden_again() {
 fn permissions_taken_away_in_one_run_do_not_uncover_a_file_in_the_next() {
     with_rig(|rig| {
         ["config/a.pem", "apps/web/.env"].iter().for_each(|path| rig.write(path, "private"));
-        rig.policy("filesystem.hide = ['config/*.pem']");
+        rig.policy("filesystem.hide = ['config/*.pem', '.env']");
         for (directory, mode) in [
             ("config", "100"),
             ("config", "400"),
@@ -213,13 +207,14 @@ fn a_grant_through_a_link_in_the_home_gives_no_more_than_its_target_would() {
         .ok();
         let script = "cat ~/all/home/.ssh/id; ls ~/all/home/.local; ls ~/all/bin";
         assert_eq!(rig.run("--read ~/all", script).ok(), "sandbox");
-        let script = "cd ~/code; cat .env; for path in new part/new .git/hooks/new; do touch $path && echo $path; done; ! mv .git moved";
+        let script = "cd ~/code; cat .env; for path in new part/new; do touch $path && echo $path; done; touch .git/hooks/new; ! mv .git moved";
         for (flags, written) in [
             ("--write ~/code", "new\npart/new"),
             ("--read ~/code", ""),
             ("--read ~/code --write ~/code/part", "part/new"),
         ] {
             assert_eq!(rig.run(flags, script).ok(), written, "{flags}");
+            rig.sh("test ! -e /tmp/code/.git/hooks/new").ok();
         }
     });
 }

@@ -154,7 +154,8 @@ fn a_commit_of_a_key_file_with_hidden_edits_leaves_the_edits_and_is_reported() {
 fn a_token_in_the_config_is_masked_and_the_runs_own_still_works() {
     with_rig(|rig| {
         repository(rig);
-        rig.sh(r#"set -e; mkdir ~/git; git clone -q --bare . ~/git/shop.git; git remote add web https://me:$TOKEN@api.example.com/git/shop.git
+        rig.write("../git/config", "[safe]\ndirectory = *");
+        rig.sh(r#"set -e; git clone -q --bare . ~/git/shop.git; git remote add web https://me:$TOKEN@api.example.com/git/shop.git
             git remote add other https://me:made-up-real-token@other.example.com/a.git; git init -q deep/er
             git -C deep/er config http.https://ci.example.com/.extraheader "AUTHORIZATION: basic $(printf x-access-token:made-up-real-token | base64)""#).ok();
         let before = rig.read(".git/config");
@@ -269,23 +270,6 @@ fn nothing_is_set_aside_through_a_link() {
         let inner = "touch started; eventually '[ -e removed ]'; ln -s ~/remote.git .git/modules/m";
         let output = rig.sh_with(script, inner).ok();
         assert!(output.contains("hooks\n") && !output.contains("from-"), "{output}");
-    });
-}
-
-#[test]
-fn a_hidden_file_that_git_tracks_gets_a_notice_in_every_format_of_the_index() {
-    with_rig(|rig| {
-        let long = "a".repeat(200);
-        rig.policy("filesystem.hide = ['.env']");
-        for (format, version) in [("sha1", 2), ("sha1", 4), ("sha256", 3)] {
-            rig.sh(&format!(
-                "set -e; rm -rf .git; git init -q --object-format={format}; mkdir -p web; touch .env .env.example {long} web/.env web/new
-                 git add .env.example {long} web/.env; git add -N web/new; git update-index --index-version {version}"
-            ))
-            .ok();
-            assert_has!(rig.run("", "true").stderr, "git tracks web/.env, which is hidden");
-            assert_eq!(rig.sh("git rm -q --cached web/.env; sandbox run -- true").stderr, "");
-        }
     });
 }
 

@@ -3,8 +3,8 @@
 use crate::assert_has;
 use crate::rig::{TERMINAL, with_rig};
 
-const FILES: &str = "a.pem keep.pem config/a.pem config/b.txt config/deep/a.pem ci/c.pem lib/a.txt \
-                     src/config/a.pem src/lib src/.hidden.pem src/build/out build '#notes'";
+const FILES: &str = "a.asm keep.asm config/a.asm config/b.txt config/deep/a.asm ci/c.asm lib/a.txt \
+                     src/config/a.asm src/lib src/.hidden.asm src/build/out build '#notes'";
 
 #[test]
 fn hide_matches_what_gitignore_matches() {
@@ -15,27 +15,27 @@ fn hide_matches_what_gitignore_matches() {
         .ok();
         rig.write("ci/extends.toml", "extends = ['sandbox.toml']");
         for lines in [
-            "*.pem",
-            "**/*.pem",
-            "a.pem",
-            "/a.pem",
-            "/config/a.pem",
-            "config/a.pem",
-            "config/*.pem",
+            "*.asm",
+            "**/*.asm",
+            "a.asm",
+            "/a.asm",
+            "/config/a.asm",
+            "config/a.asm",
+            "config/*.asm",
             "config/**",
-            "config/**/a.pem",
-            "**/config/a.pem",
+            "config/**/a.asm",
+            "**/config/a.asm",
             "config",
             "/lib",
             "lib/",
             "build/",
-            "/*.pem",
+            "/*.asm",
             "[ab].*",
             "a**m",
             "\\#notes",
-            "a.pem  ",
-            "*.pem\n!keep.pem",
-            "*.pem\n!config/*.pem\nconfig/a.*",
+            "a.asm  ",
+            "*.asm\n!keep.asm",
+            "*.asm\n!config/*.asm\nconfig/a.*",
             "config\n!config/b.txt",
             "config/**\n!config/b.txt\n!config/deep",
         ] {
@@ -59,29 +59,29 @@ fn hide_matches_what_gitignore_matches() {
 fn a_pattern_still_hides_by_an_absolute_path_and_a_file_that_comes_later() {
     with_rig(|rig| {
         rig.write("../data/key", "private");
-        rig.policy("filesystem = { read = ['~/data'], hide = ['/mnt/home/data/key', '*.pem'] }");
+        rig.policy("filesystem = { read = ['~/data'], hide = ['/mnt/home/data/key', '*.asm'] }");
         let script = r#"sandbox run -- sh -c "$INNER" & eventually '[ -e ready ]'
-            mkdir -p new/deep; echo private > new/deep/a.pem
-            eventually 'sandbox lens --json | grep -q "hide.*a.pem"'; touch go; wait"#;
+            mkdir -p new/deep; echo private > new/deep/a.asm
+            eventually 'sandbox lens --json | grep -q "hide.*a.asm"'; touch go; wait"#;
         assert_eq!(
             rig.sh_with(
                 script,
-                "touch ready; eventually '[ -e go ]'; cat ~/data/key new/deep/a.pem"
+                "touch ready; eventually '[ -e go ]'; cat ~/data/key new/deep/a.asm"
             )
             .ok(),
             ""
         );
-        assert_has!(rig.sh("sandbox policy test ./any/where.pem").stdout, "Blocked");
+        assert_has!(rig.sh("sandbox policy test ./any/where.asm").stdout, "Blocked");
     });
 }
 
 #[test]
 fn a_pattern_from_the_top_reaches_the_grants_and_spares_the_system_and_the_workspace() {
     with_rig(|rig| {
-        rig.write("../data/deep/project/k.pem", "private");
+        rig.write("../data/deep/project/k.asm", "private");
         rig.write("main.c", "public");
-        let script = "cat ~/data/deep/project/k.pem main.c; ls /usr/bin/sh";
-        for pattern in ["/**/k.pem", "/*/*/data/deep/*", "/**/project/", "/mnt/home/*"] {
+        let script = "cat ~/data/deep/project/k.asm main.c; ls /usr/bin/sh";
+        for pattern in ["/**/k.asm", "/*/*/data/deep/*", "/**/project/", "/mnt/home/*"] {
             let spared = "'/[Bb]in/', '/[Ll]ib/', '/*/bin', '/lib/**/*.so*', '/usr/*'";
             rig.policy(&format!(
                 "filesystem = {{ read = ['~/data'], hide = ['{pattern}', {spared}] }}"
@@ -92,7 +92,7 @@ fn a_pattern_from_the_top_reaches_the_grants_and_spares_the_system_and_the_works
         rig.policy(
             "filesystem = { read = ['~/data'], write = ['/tmp/out'], hide = ['/tmp/*', '/mnt/'] }",
         );
-        let script = "cp ~/data/deep/project/k.pem /tmp/out && cat /tmp/out/k.pem";
+        let script = "cp ~/data/deep/project/k.asm /tmp/out && cat /tmp/out/k.asm";
         assert_eq!(rig.run("", script).ok(), "private");
     });
 }

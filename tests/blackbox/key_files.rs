@@ -8,7 +8,14 @@ use crate::rig::with_rig;
 
 /// A `.env` file of the user's, and what the sandbox sees of it.
 const REAL: &str = "PORT=3000\nAPI_KEY=made-up-real-key-4Xq9\n";
-const MASKED: &str = "PORT=3000\nAPI_KEY=sandbox:resolve:env:API_KEY\n";
+const MASKED: &str = "PORT=3000\nAPI_KEY=sandbox-masked-API_KEY-00000000\n";
+
+/// A placeholder ends in a code for its file's path. This sets those codes to that in [`MASKED`].
+fn plain(text: String) -> String {
+    let mut parts = text.split("-masked-API_KEY-");
+    let first = parts.next().unwrap().to_owned();
+    parts.fold(first, |text, part| text + "-masked-API_KEY-00000000" + &part[8..])
+}
 
 #[test]
 fn every_way_to_open_a_key_file_gives_the_masked_one() {
@@ -58,7 +65,7 @@ ways = [openat2, legacy_open, by_directory, from_inside, by_link, by_linked_dire
     mapped, renamed, directory_renamed, moved_away, hard_linked, archived, by_node]
 for number, way in enumerate(ways): print(way.__name__, way(f"deep/{number}/.env"))"#;
         (0..16).for_each(|number| rig.write(&format!("deep/{number}/.env"), REAL));
-        let output = rig.python("", ways).ok();
+        let output = plain(rig.python("", ways).ok());
         assert_eq!(output.lines().count(), 16);
         for line in output.lines() {
             assert!(line.ends_with(&format!(" b'{}'", MASKED.escape_default())), "{line}");
@@ -97,7 +104,7 @@ fn a_key_file_is_masked_whenever_and_wherever_it_appears() {
         for policy in ["", "lens = { files = 'off', processes = false }"] {
             rig.policy(policy);
             let output = rig.run_with_host("--read ../read --write ../write", meanwhile, inner);
-            assert_eq!(output.ok(), MASKED.repeat(5).trim_end());
+            assert_eq!(plain(output.ok()), MASKED.repeat(5).trim_end());
             assert_has!(output.stderr, "masked 5 key files");
             rig.sh(
                 "rm -r api a ../read/.env ../write/.env; mv renamed old; echo PORT=1 > old/.env",
@@ -124,11 +131,14 @@ fn a_link_with_a_key_files_name_makes_its_target_one() {
         rig.write("settings/local", REAL);
         rig.sh("ln -s settings/local .env").ok();
         assert_eq!(
-            rig.run("", "cat settings/local .env; rm .env").ok(),
+            plain(rig.run("", "cat settings/local .env; rm .env").ok()),
             MASKED.repeat(2).trim_end()
         );
-        assert_eq!(rig.run("", "cat settings/local; mv settings moved").ok(), MASKED.trim_end());
-        assert_eq!(rig.run("", "cat moved/local").ok(), MASKED.trim_end());
+        assert_eq!(
+            plain(rig.run("", "cat settings/local; mv settings moved").ok()),
+            MASKED.trim_end()
+        );
+        assert_eq!(plain(rig.run("", "cat moved/local").ok()), MASKED.trim_end());
     });
 }
 
@@ -141,7 +151,7 @@ fn a_run_cannot_uncover_a_key_file_for_the_next() {
         {
             rig.run("", prepare).ok();
             let output = rig.run("", "chmod -R u+rwx .; find . -name .env -exec cat {} +");
-            assert_eq!(output.ok(), MASKED.trim_end(), "{prepare}");
+            assert_eq!(plain(output.ok()), MASKED.trim_end(), "{prepare}");
         }
     });
 }
@@ -154,7 +164,7 @@ fn installed_dependencies_and_unhidden_files_are_left_alone() {
         paths.split(' ').chain([".env"]).for_each(|path| rig.write(path, REAL));
         rig.policy("filesystem = { unhide = ['test/fixtures'], read = ['~/granted/.env'] }");
         assert_eq!(
-            rig.run("", &format!("cat {paths} .env")).ok(),
+            plain(rig.run("", &format!("cat {paths} .env")).ok()),
             (REAL.repeat(4) + MASKED).trim_end()
         );
     });
@@ -196,7 +206,7 @@ fn the_start_reads_no_more_directories_in_a_large_tree() {
         // The third program is the command, after the supervisor and pid 1.
         let count = "strace -f -e trace=getdents64,execve -o ../calls sandbox run -- /bin/true; rm -r ~/.local
             awk '/execve[(]/ && ++programs == 3 { print count; exit } /getdents64[(]/ { count++ }' ../calls";
-        rig.sh("mkdir a").ok();
+        rig.sh("mkdir a; sandbox run -- true; rm -r ~/.local").ok();
         let in_small_tree: u32 = rig.sh(count).ok().parse().unwrap();
         rig.sh("cd a; seq -f %g/b/c 300 | xargs mkdir -p").ok();
         assert_eq!(rig.sh(count).ok(), in_small_tree.to_string());

@@ -47,7 +47,7 @@ fn what_the_command_could_uncover_stops_the_run() {
         );
         rig.sh("ln -s ../data data; sandbox run --policy ../linked.toml -- echo ran")
             .refused("project/data (it leads to");
-        rig.write(".env", "A=1");
+        rig.write(".env", "KEY=made-up-real-key");
         assert_has!(rig.sh("sandbox policy check").stderr, "a run would be refused");
         rig.run("", "echo ran").refused("the command could uncover /mnt/home/project/.env");
     });

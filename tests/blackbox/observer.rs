@@ -123,7 +123,7 @@ for call, path in [(os.mkdir, "b"), (os.remove, "none"), (os.remove, "b"), (touc
 fn a_files_verdict_is_the_kernels() {
     with_rig(|rig| {
         rig.sh("git init -q; mkdir -p ~/ro ~/rw ~/other keys; touch .env keys/k ~/ro/f ~/rw/f ~/other/f f").ok();
-        rig.policy("[filesystem]\nread = ['~/ro']\nwrite = ['~/rw']\nhide = ['keys']");
+        rig.policy("[filesystem]\nread = ['~/ro']\nwrite = ['~/rw']\nhide = ['keys', '.env']");
         let code = r#"
 import os
 def write(path): os.close(os.open(path, os.O_WRONLY))
@@ -146,14 +146,17 @@ for call, path in attempts:
             "{:#?}",
             files(rig, "")
         );
-        assert_eq!(outcomes.matches("Allowed").count(), 10);
+        assert_eq!(outcomes.matches("Allowed").count(), 12);
+        assert!(
+            rig.lens("--kind file", &["path", "rule"])
+                .contains(&".git/config a private copy".into())
+        );
         let blocked = files(rig, "--blocked");
         for line in [
-            "Blocked write .env hidden by default unhide",
-            "Blocked write .git/config read-only: git on the host would run what it says",
+            "Blocked write .env hidden: the policy's hide unhide",
             "Blocked create /usr/new read-only: system",
             "Blocked write ~/other/f not granted write",
-            "Blocked rename .git-moved .git its source is fixed in place: it holds a protected path",
+            "Blocked rename .git-moved .git its source is fixed in place: it is git's",
         ] {
             assert!(blocked.contains(&line.into()), "{line} in {blocked:#?}");
         }
@@ -181,7 +184,9 @@ fn with_all_an_attempt_to_read_shows_and_suggest_proposes_its_grant() {
         rig.run("", script);
         assert_eq!(files(rig, ""), ["Blocked create ~/out/new not granted write"]);
 
-        rig.policy("lens.files = 'all'");
+        let policy = "lens.files = 'all'\nfilesystem.hide = ['.env']";
+        rig.write("../base.toml", policy);
+        rig.policy(policy);
         let summary = rig.run("", script).stderr;
         assert_has!(summary, "blocked an attempt to read /mnt/home/.ssh/id (not granted)");
         assert_has!(summary, "sandbox policy suggest");
@@ -189,7 +194,7 @@ fn with_all_an_attempt_to_read_shows_and_suggest_proposes_its_grant() {
         assert_eq!(
             files(rig, "--blocked")[..3],
             [
-                "Blocked read .env hidden by default unhide",
+                "Blocked read .env hidden: the policy's hide unhide",
                 "Blocked read ~/.ssh/id not granted read",
                 "Blocked read ~/notes not granted read"
             ]
@@ -202,7 +207,7 @@ fn with_all_an_attempt_to_read_shows_and_suggest_proposes_its_grant() {
         );
         assert_has!(proposal, "  \"~/data\",  # 4 attempts by cat\n");
 
-        rig.policy(&format!("lens.files = 'all'\n{proposal}"));
+        rig.policy(&format!("extends = ['~/base.toml']\n{proposal}"));
         rig.run("", script).ok();
         assert_eq!(rig.lens("--blocked", &["path"]), [".env", "~/.ssh/id"]);
         rig.run("", "cat /root/none /var/run/none ~/.vault-token; touch ~/.config/autostart/a");
@@ -226,7 +231,6 @@ fn files_and_processes_can_each_be_turned_off() {
         assert_eq!(kinds("lens.files = 'off'"), ["network curl", "process curl"]);
         assert_eq!(kinds("lens.processes = false"), ["file curl", "network"]);
         assert_eq!(kinds("lens = { files = 'off', processes = false }"), ["network"]);
-        assert!(!rig.events("run")[0]["layers"].to_string().contains("observer"));
         for (line, cause) in [
             ("files = 'reads'", "p.toml:2:1"),
             ("max_size = '1K'", "1M or more"),

@@ -59,6 +59,7 @@ fn the_way_from_a_hidden_link_to_its_target_cannot_be_changed() {
     with_rig(|rig| {
         rig.write("envs/dev/vars", "private");
         rig.sh("ln -s dev envs/current; ln -s envs/current/vars .env").ok();
+        rig.policy("filesystem.hide = ['.env']");
         assert_has!(rig.run("", "rm envs/current").stderr, "busy");
         assert_eq!(rig.run("", "cat envs/dev/vars; chmod 400 envs").ok(), "");
         let output = rig.run("", "chmod 700 envs; cat envs/dev/vars");

@@ -23,7 +23,7 @@ from = { env = "TOKEN" }
 #[test]
 fn test_gives_the_verdict_and_the_rule_and_sends_nothing() {
     with_rig(|rig| {
-        ["../data/file", ".env"].iter().for_each(|path| rig.write(path, ""));
+        ["../data/file", ".env"].iter().for_each(|path| rig.write(path, "KEY=made-up-key"));
         rig.policy(POLICY);
         for (target, expected) in [
             ("api.example.com", r#"Allowed  api.example.com:443  (rule "api.example.com")"#),
@@ -44,7 +44,7 @@ fn test_gives_the_verdict_and_the_rule_and_sends_nothing() {
                 "Allowed  /mnt/home/data/file  (read-only: /mnt/home/project/sandbox.toml:2:9)",
             ),
             ("~/.ssh/id", "Blocked  /mnt/home/.ssh/id  (no grant covers it"),
-            (".env", "Blocked  /mnt/home/project/.env  (hidden"),
+            (".env", "Blocked  /mnt/home/project/.env  (masked"),
             ("./config/later.pem", "Blocked  /mnt/home/project/config/later.pem  (hidden"),
         ] {
             let output = rig.sh(&format!("sandbox policy test '{target}'"));

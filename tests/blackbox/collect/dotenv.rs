@@ -17,11 +17,11 @@ fn draft() -> Value {
 }
 
 #[test]
-fn in_a_hidden_file_only_the_given_key_becomes_readable_even_for_a_moment() {
+fn in_a_masked_file_only_the_given_key_becomes_readable_even_for_a_moment() {
     with_rig(|rig| {
         rig.write(
             ".env",
-            "\u{feff}# Ours\r\nexport DATABASE_URL=old-and-hidden # why\r\nOTHER=hidden",
+            "\u{feff}# Ours\r\nexport DATABASE_URL=old-and-hidden # why\r\nOTHER_KEY=hidden",
         );
         rig.sh("chmod 640 .env").ok();
         let agent = Agent::start(rig, "");
@@ -39,15 +39,18 @@ fn in_a_hidden_file_only_the_given_key_becomes_readable_even_for_a_moment() {
             "{answer}"
         );
         let line = format!("DATABASE_URL='{URL}'");
-        assert_eq!(agent.sh("cat .env"), line);
+        let masked = format!(
+            "\u{feff}# Ours\r\nexport {line} # why\r\nOTHER_KEY=sandbox-masked-OTHER_KEY-bc5ca0ec"
+        );
+        assert_eq!(agent.sh("cat .env"), masked);
         let seen = agent.sh("touch go; eventually 'grep -q end seen'; cat seen");
         assert!(seen.contains("made-up") && !seen.contains("hidden"), "{seen}");
         assert_eq!(
             rig.read(".env"),
-            format!("\u{feff}# Ours\r\nexport {line} # why\r\nOTHER=hidden")
+            format!("\u{feff}# Ours\r\nexport {line} # why\r\nOTHER_KEY=hidden")
         );
         assert_eq!(rig.sh("stat -c %a .env; sandbox secret list").ok(), "640");
-        assert_eq!(rig.run("", "cat .env").ok(), line);
+        assert_eq!(rig.run("", "cat .env").ok(), masked);
     });
 }
 

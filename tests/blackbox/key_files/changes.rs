@@ -1,6 +1,6 @@
 //! What the command may do to key files: make its own, and change the user's in its private view.
 
-use super::{MASKED, REAL};
+use super::{MASKED, REAL, plain};
 use crate::assert_has;
 use crate::rig::with_rig;
 
@@ -18,7 +18,7 @@ fn a_file_that_the_command_makes_is_its_own_until_the_host_writes_to_it() {
 
         let output =
             rig.run_with_host("", "sed s/4Xq9/5Yr0/ .env.example > .env", "hosts_turn; cat .env");
-        assert_eq!(output.ok(), MASKED.trim_end());
+        assert_eq!(plain(output.ok()), MASKED.trim_end());
         rig.sh("echo B=made-up-real-key-2 >> .env.local").ok();
         assert!(!rig.run("", "cat .env.local").ok().contains("made-up-real-key-2"));
     });
@@ -30,15 +30,15 @@ fn a_change_to_a_masked_file_stays_private_and_lasts_until_the_host_changes_it()
         rig.write(".env", REAL);
         let output = rig.run("", "echo A=1 >> .env; sed -i s/3000/4000/ .env; cat .env");
         let changed = MASKED.replace("3000", "4000") + "A=1";
-        assert_eq!((output.ok(), rig.read(".env")), (changed.clone(), REAL.into()));
+        assert_eq!((plain(output.ok()), rig.read(".env")), (changed.clone(), REAL.into()));
         assert_has!(output.stderr, "have not reached your files:\n           .env (written)");
 
         // A new key changes nothing in the masked text.
         rig.write(".env", REAL.replace("4Xq9", "5Yr0"));
         let output = rig.run("", "cat .env");
-        assert_eq!(output.ok(), changed);
+        assert_eq!(plain(output.ok()), changed);
         rig.write(".env", REAL.replace("3000", "5000"));
-        assert_eq!(rig.run("", "cat .env").ok(), MASKED.replace("3000", "5000").trim_end());
+        assert_eq!(plain(rig.run("", "cat .env").ok()), MASKED.replace("3000", "5000").trim_end());
     });
 }
 

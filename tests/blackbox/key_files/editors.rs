@@ -1,6 +1,6 @@
 //! Races a reader inside against the ways in which editors save a key file.
 
-use super::{MASKED, REAL};
+use super::{MASKED, REAL, plain};
 use crate::rig::with_rig;
 
 /// Saves `a/b/c/.env` 100 times in the way that its argument names, each time with a new key.
@@ -92,7 +92,7 @@ fn a_watcher_inside_reloads_each_save_and_sees_no_key() {
                 for n in $(seq 10); do sed s/^PORT=.*/PORT=$n/ .env > ../new; {save}; eventually "grep -qx PORT=$n ../seen/log"; done; wait $!"#
             );
             rig.sh(&script).ok();
-            let seen = rig.read("../seen/log");
+            let seen = plain(rig.read("../seen/log"));
             assert!(seen.starts_with(MASKED) && !seen.contains("made-up"), "{seen}");
         }
     });

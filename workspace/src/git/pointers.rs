@@ -6,6 +6,8 @@
 use std::path::{Path, PathBuf};
 
 use common::paths;
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 
 use super::layout::path_in;
 use crate::view::View;
@@ -14,7 +16,9 @@ use crate::view::View;
 /// none of the protected `repositories`.
 pub(crate) fn is_unsafe(path: &Path, view: &View, repositories: &[PathBuf]) -> bool {
     let Some(directory) = path.parent() else { return false };
-    let Ok(entry) = path.symlink_metadata() else { return false };
+    // The command could take a permission away, so that the pointer works once the user gives it back.
+    let is_locked = |path: &Path| access(path, AccessFlags::R_OK) == Err(Errno::EACCES);
+    let Ok(entry) = path.symlink_metadata() else { return is_locked(path) };
     let is_marker = path.ends_with(".git");
     // A file called `commondir` means something only beside a `HEAD`.
     if entry.is_dir() || !is_marker && !paths::exists(&directory.join("HEAD")) {
@@ -26,7 +30,7 @@ pub(crate) fn is_unsafe(path: &Path, view: &View, repositories: &[PathBuf]) -> b
         false => path_in(&file.real, if is_marker { "gitdir:" } else { "" })
             .map(|named| directory.join(named)),
     };
-    let Some(named) = named else { return outcome.is_err() };
+    let Some(named) = named else { return outcome.is_err() || is_locked(path) };
     let target = paths::resolve_partly(&named).0.real;
     let worktrees = target.parent().filter(|parent| is_marker && parent.ends_with("worktrees"));
     let repository =
@@ -34,6 +38,6 @@ pub(crate) fn is_unsafe(path: &Path, view: &View, repositories: &[PathBuf]) -> b
     let could_be_written = view.is_writable(&target) || target.starts_with(&view.private_home);
     // A repository that is made there later gets protected then. `commondir` can name less than one.
     could_be_written
-        && (!is_marker || paths::exists(&target))
+        && (!is_marker || paths::exists(&target) || is_locked(&target))
         && !repositories.iter().any(|known| known == repository.unwrap_or(&target))
 }

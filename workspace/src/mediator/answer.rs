@@ -96,6 +96,12 @@ impl Files {
             self.check_parent_exists(path)?;
         }
         match &call.request {
+            // This link leads to what git on the host would run, so a mount holds it in place.
+            Request::Unlink | Request::Rename { .. }
+                if call.target.entry == Entry::Link && self.git.pinned.contains(path) =>
+            {
+                Err(Refusal::GitWouldFollow.into())
+            }
             Request::Open { flags, mode } => self.open(call, path, seen, *flags, *mode),
             Request::Stat => self.stat(call, path, seen),
             Request::Access | Request::SetMode if matches!(seen, Seen::Removed(_)) => {
