@@ -18,12 +18,12 @@ mod door;
 mod lens;
 mod measure;
 mod namespace;
-mod observer;
 mod origin;
 mod peers;
 mod scale;
 mod start;
 mod traffic;
+mod work;
 
 use anyhow::{Context, Result, bail};
 
@@ -31,14 +31,15 @@ use measure::Bench;
 
 type Part = fn(&Bench) -> Result<()>;
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 10] = [
     ("start", start::run),
     ("memory", start::memory),
     ("tunnel", traffic::tunnel),
     ("intercept", traffic::intercept),
     ("latency", traffic::latency),
     ("scale", scale::run),
-    ("observer", observer::run),
+    ("tree", start::large_tree),
+    ("work", work::run),
     ("lens", lens::run),
     ("door", door::run),
 ];

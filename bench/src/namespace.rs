@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use nix::unistd::Uid;
 
 use crate::measure::run_to_end;
-use crate::{observer, peers};
+use crate::{peers, work};
 
 pub const ROOT: &str = "/mnt";
 pub const SANDBOX: &str = "/mnt/bin/sandbox";
@@ -49,7 +49,7 @@ pub fn enter(sandbox: &Path, peers: &Path, parts: &[&str]) -> Result<()> {
     fs::write(path("passwd"), "root:x:0:0::/root:/bin/sh\nbench:x:4242:4242::/mnt:/bin/sh\n")?;
     fs::write(path("group"), "root:x:0:\nbench:x:4242:\n")?;
     if parts.is_empty() || parts.contains(&"watch") {
-        observer::vendor(&path("work"))?;
+        work::vendor(&path("work"))?;
     }
     if parts.is_empty() || parts.contains(&"door") {
         fs::create_dir(path("minio"))?;

@@ -16,52 +16,75 @@ const PAUSE: Duration = Duration::from_millis(40);
 const PAST_RUNS: usize = 1000;
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let (large, used) = (Bench::new()?, Bench::new()?);
-    // All these directories are within the depth that is searched for .env files.
-    for number in 0..1000 {
-        let directory = large.project.join(format!("{}/{number}", number / 100));
-        fs::create_dir_all(&directory)?;
-        (0..100).try_for_each(|file| fs::write(directory.join(format!("{file}.rs")), ""))?;
-    }
+    let used = Bench::new()?;
     (0..PAST_RUNS).try_for_each(|_| run_to_end(&mut sandbox_command(&used, "true")))?;
     run_to_end(&mut bench.command("sync", "--file-system ."))?;
-    // sandbox caches a directory's listing only once the directory has been unchanged for 2 s.
-    sleep(Duration::from_secs(2));
-    let pause = || {
-        sleep(PAUSE);
-        Ok(())
-    };
     let contenders = vec![
         ("bubblewrap".into(), bench.bubblewrap("true")),
         ("sandbox".into(), sandbox_command(bench, "true")),
-        ("sandbox, among 100,000 files".into(), sandbox_command(&large, "true")),
         ("sandbox, after 1,000 runs".into(), sandbox_command(&used, "true")),
     ];
     compare_times("Start to exit", 200, contenders, pause)?;
     compare_times("Start to exit, against the other sandboxes", 15, all(bench, "true")?, pause)
 }
 
-pub fn memory(bench: &Bench) -> Result<()> {
-    let measure = |field, command: &mut Command| {
-        let mut child = command.spawn()?;
-        while !process_tree(child.id(), field).iter().any(|(name, _)| name == "sleep") {
-            ensure!(child.try_wait()?.is_none(), "{command:?} has ended");
-            sleep(PAUSE);
-        }
-        sleep(Duration::from_secs(1));
-        let total = mebibytes(child.id(), field);
-        child.wait()?;
-        Ok(total)
+/// Compares a project of a million files with an empty one.
+pub fn large_tree(bench: &Bench) -> Result<()> {
+    let large = Bench::new()?;
+    for number in 0..100_000 {
+        let directory = large.project.join(format!("{}/{}/{number}", number / 5000, number / 100));
+        fs::create_dir_all(&directory)?;
+        // Each JSON file must be read, as it could be a service account's key.
+        fs::write(directory.join("package.json"), "{}")?;
+        (1..10).try_for_each(|file| fs::write(directory.join(format!("{file}.rs")), ""))?;
+    }
+    run_to_end(&mut bench.command("sync", "--file-system ."))?;
+    let contenders = |command_line| {
+        let projects = [("an empty project", bench), ("a million files", &large)];
+        projects.map(|(name, project)| (name.into(), sandbox_command(project, command_line))).into()
     };
+    compare_times("Start to exit", 200, contenders("true"), pause)?;
+
+    // The command reads every file while the index is made, and then waits for the rest of the index.
+    let script = "#!/bin/sh\ngrep -r needle .\nexec sleep 20";
+    [bench, &large]
+        .iter()
+        .try_for_each(|project| fs::write(project.project.join("search"), script))?;
+    let measure =
+        |command: &mut Command| measure_memory("VmHWM:", command, Duration::from_secs(18));
+    compare("MiB resident at the peak", 1, Relation::Ratio, contenders("sh search"), measure)
+}
+
+pub fn memory(bench: &Bench) -> Result<()> {
     let server = bench.mitmproxy(Mode::Intercept)?;
     for (field, what) in
         [("VmRSS:", "resident"), ("RssAnon:", "private"), ("VmHWM:", "resident at the peak")]
     {
         let (title, contenders) = (format!("Idle, MiB {what}"), all(bench, "sleep 2")?);
-        compare(&title, 3, Relation::Ratio, contenders, |command| measure(field, command))?;
+        compare(&title, 3, Relation::Ratio, contenders, |command| {
+            measure_memory(field, command, Duration::from_secs(1))
+        })?;
         println!("{:10.2}  mitmproxy, one sample", mebibytes(server.0.id(), field));
     }
     Ok(())
+}
+
+fn pause() -> Result<()> {
+    sleep(PAUSE);
+    Ok(())
+}
+
+/// Runs a command that ends in `sleep`, and reads its memory once it has slept for `delay`.
+fn measure_memory(field: &str, command: &mut Command, delay: Duration) -> Result<f64> {
+    let mut child = command.spawn()?;
+    while !process_tree(child.id(), field).iter().any(|(name, _)| name == "sleep") {
+        ensure!(child.try_wait()?.is_none(), "{command:?} has ended");
+        sleep(PAUSE);
+    }
+    sleep(delay);
+    let total = mebibytes(child.id(), field);
+    child.wait()?;
+    Ok(total)
 }
 
 fn all(bench: &Bench, command_line: &str) -> Result<Contenders> {

@@ -168,7 +168,7 @@ fn a_token_in_the_config_is_masked_and_the_runs_own_still_works() {
         assert_eq!(sent, format!("Basic {}", rig.sh("printf me:$TOKEN | base64").ok()));
         assert_eq!(
             rig.read(".git/config"),
-            before + "[branch \"new\"]\n\tmerge = refs/heads/main\n\tremote = web\n"
+            before + "[branch \"new\"]\n\tremote = web\n\tmerge = refs/heads/main\n"
         );
     });
 }

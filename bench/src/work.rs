@@ -1,4 +1,4 @@
-//! Measures what the observer costs: the same work, with the logging of processes and files off and on.
+//! Measures work on files, bare and inside, in a repository that has a masked key file.
 
 use std::fs;
 use std::path::Path;
@@ -8,15 +8,17 @@ use anyhow::Result;
 
 use crate::measure::{Bench, compare_times, run_to_end};
 use crate::namespace::{ROOT, SANDBOX, TOOLCHAIN};
+use crate::origin::KEY;
 
 const FILES: usize = 10_000;
 /// Files have from 1 to this many bytes.
 const MAX_FILE_BYTES: usize = 16 << 10;
 
+/// The name of each contender's policy file, and its text.
 const POLICIES: [(&str, &str); 3] = [
-    ("unwatched", "lens = { files = 'off', processes = false }"),
     ("default", ""),
-    ("all", "lens.files = 'all'"),
+    ("unlogged", "lens = { files = 'off', processes = false }"),
+    ("all-logged", "lens.files = 'all'"),
 ];
 const MANIFEST: &str = "[workspace]\n[package]\nname = 'work'\nedition = '2024'\n\
     [dependencies]\nserde = { version = '1', features = ['derive'] }\nserde_json = '1'\n";
@@ -45,16 +47,34 @@ pub fn run(bench: &Bench) -> Result<()> {
         .iter()
         .try_for_each(|(name, text)| fs::write(in_project(&format!("{name}.toml")), text))?;
     pack(bench)?;
+    for arguments in [
+        "init --quiet",
+        "add files",
+        "-c user.name=A -c user.email=a@example.test commit --quiet -m A",
+    ] {
+        run_to_end(&mut bench.command("git", arguments))?;
+    }
+    fs::write(in_project(".env"), format!("PORT=3000\nAPI_KEY={KEY}\n"))?;
 
     let contenders = |work: &str| {
-        let contender = |(name, _): &(&str, _)| {
-            let mut command = bench.command(SANDBOX, &format!("run --quiet --policy {name}.toml"));
-            command.args(["--read", TOOLCHAIN, "--"]).args(work.split(' '));
+        let inside = POLICIES.iter().map(|(name, _)| {
+            let flags = format!("run --quiet --policy {name}.toml --read {TOOLCHAIN} -- {work}");
+            (format!("sandbox, {name}"), bench.command(SANDBOX, &flags))
+        });
+        let (program, arguments) = work.split_once(' ').unwrap_or((work, ""));
+        let mut all = Vec::from_iter(
+            [("bare".into(), bench.command(program, arguments))].into_iter().chain(inside),
+        );
+        for (_, command) in &mut all {
             command.env("PATH", format!("{TOOLCHAIN}/bin:/usr/bin:/bin"));
-            (name.to_string(), command)
-        };
-        POLICIES.iter().map(contender).collect()
+        }
+        all
     };
+    // With its output going nowhere, grep would stop at the first match. So only the last file has one.
+    fs::write(in_project("needle"), "made-up-needle")?;
+    for work in ["grep -r made-up-needle files needle", "git status"] {
+        compare_times(&format!("{work}, over {FILES} files"), 21, contenders(work), || Ok(()))?;
+    }
     // A file system avoids inodes that were just freed, so nothing is removed between the runs.
     let mut round = 0;
     let mut clear = || {
