@@ -14,6 +14,8 @@ const MAX_NAME_LEN: usize = 128;
 /// The parts of Terraform's state that hold types and addresses. They repeat the names of secrets.
 const STATE_DESCRIPTIONS: [&str; 5] =
     ["type", "index_key", "deposed", "sensitive_attributes", "check_results"];
+/// A value whose type can vary has its type next to it, with the same names inside.
+const STATE_TYPES: [&str; 4] = ["string", "number", "bool", "dynamic"];
 /// The parts of Terraform's state that hold values, whatever the names inside them are.
 const STATE_VALUES: [&str; 3] = ["attributes", "attributes_flat", "value"];
 
@@ -105,7 +107,9 @@ impl Nesting {
         let Label { name, role } = self.label(masker.strictness);
         // A placeholder would change a number's type, so a number needs more than its looks.
         let is_plain_number = quoting == Quoting::Number && !role.is_secret();
-        let is_description = self.part() == Part::Description;
+        let is_state = self.0.first().is_some_and(|top| top.part == Part::Frame);
+        let is_description =
+            self.part() == Part::Description || is_state && STATE_TYPES.contains(&value);
         let role = if is_plain_number || is_description { Role::Identifier } else { role };
         masker.setting(Setting { name: &name, role, quoting, ..Setting::new("", range, value) });
         let Some(level) = self.0.last_mut() else { return };

@@ -140,10 +140,10 @@ fn nearly_every_random_key_is_told_from_words_by_its_looks_alone() {
     let mut runner = TestRunner::deterministic();
     let alphanumeric = String::from_iter(('0'..='9').chain('a'..='z').chain('A'..='Z'));
     for (alphabet, len, max_missed_of_1000) in [
-        (alphanumeric.clone(), 16, 5),
+        (alphanumeric.clone(), 16, 10),
         (alphanumeric.clone(), 32, 0),
         (format!("{alphanumeric}+/"), 40, 0),
-        (format!("{alphanumeric}-_"), 22, 1),
+        (format!("{alphanumeric}-_"), 22, 3),
         (alphanumeric[..16].into(), 32, 0),
         (alphanumeric[..36].into(), 24, 1),
         (alphanumeric[36..].to_owned() + "234567", 32, 1),

@@ -54,9 +54,8 @@ pub(in crate::keyfile) fn keys_in_value(
         return text::scan(&text, Search { strictness: Strictness::Tokens, ..search }).keys;
     }
     // A setting such as `PORT=3000` is no key, wherever the file ends. Its URL may still have one.
-    let is_known = matches!(role, Role::Setting | Role::Identifier)
-        && !text.contains([':', '='])
-        && (looks::is_number(&text) || looks::is_plain_words(&text));
+    let is_known =
+        matches!(role, Role::Setting | Role::Identifier) && looks::is_amount_or_acronym(&text);
     let search = Search { may_be_cut: search.may_be_cut && !is_known, ..search };
     let found = text::scan(&text, search);
     if is_strict && !is_rest_plain(&text, &found, role, search) { whole() } else { found.keys }

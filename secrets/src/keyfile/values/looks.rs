@@ -114,7 +114,19 @@ pub(super) fn may_start_key(word: &str) -> bool {
         run.len() < 4
             || !is_hex && pieces(letters).all(|piece| piece.len() >= 4 && is_pronounceable(piece))
     };
-    !runs(word).all(is_word)
+    // After a word, a number is a version or a date.
+    !runs(word).enumerate().all(|(index, run)| is_word(run) || index > 0 && is_number(run))
+}
+
+/// Whether `text` is like `3000`, `512mb` or `smtp`.
+pub(super) fn is_amount_or_acronym(text: &str) -> bool {
+    let letters = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let is_acronym =
+        letters == text && text.len() <= 5 && text.bytes().all(|byte| byte.is_ascii_lowercase());
+    is_acronym
+        || ["", "ms", "s", "m", "h", "k", "kb", "mb", "g", "gb"]
+            .iter()
+            .any(|unit| letters.eq_ignore_ascii_case(unit))
 }
 
 /// Whether `text` is made of words, small numbers and units, with the punctuation of a list or a path.
@@ -135,7 +147,16 @@ pub(super) fn is_plain_words(text: &str) -> bool {
     !text.contains(['!', '#', '$', '%', '^', '&', '?', '`'])
         && text.split_whitespace().all(|word| is_address(word) && word.matches('+').count() <= 1)
         && runs(text).all(is_plain_run)
+        && !is_recovery_phrase(text)
         && !has_random(text)
+}
+
+/// A wallet's key is written as twelve or more short words.
+fn is_recovery_phrase(text: &str) -> bool {
+    let is_short_word = |word: &str| {
+        (3..=8).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_lowercase())
+    };
+    text.split(' ').all(is_short_word) && text.split(' ').count() >= 12
 }
 
 pub(super) fn is_number(text: &str) -> bool {

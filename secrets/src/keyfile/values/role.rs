@@ -32,6 +32,11 @@ const NOT_SECRETS: &[&str] = &[
     "bypass", "compass", "askpass", "monkey", "hotkey", "turkey",  "pubkey",
     "publickey",
 ];
+#[rustfmt::skip]
+const SECRET_PAIRS: &[(&str, &str)] = &[
+    ("api", "key"), ("access", "key"), ("access", "code"), ("recovery", "code"), ("invite", "code"),
+    ("security", "code"), ("backup", "code"), ("auth", "code"),
+];
 /// These count only as the last word: `AUTH` is a secret, and `AUTH_STRATEGY` is not.
 #[rustfmt::skip]
 const LIKELY_SECRETS: &[&str] = &[
@@ -102,7 +107,7 @@ impl Role {
             let word = &words[*at];
             SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending))
                 || has(SECRETS, word)
-                || word == "key" && *at > 0 && ["api", "access"].contains(&words[at - 1].as_str())
+                || *at > 0 && SECRET_PAIRS.contains(&(&words[at - 1], word))
         };
         let secret = candidates().find(is_secret).filter(|at| !is_followed_by(*at, ATTRIBUTES));
         let key = candidates().find(|at| is_key(*at));
