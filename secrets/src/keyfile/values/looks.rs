@@ -63,15 +63,16 @@ fn is_random_run(run: &str) -> bool {
     let odd = || pieces(run).filter(|piece| !is_pronounceable(piece));
     let has_few_vowels = run.bytes().filter(is_vowel).count() * 4 < run.len();
     let is_hex = run.bytes().all(|byte| byte.is_ascii_hexdigit());
-    match odd().count() {
-        3.. => true,
-        _ if run.len() > 40 || is_hex && run.len() >= 12 => true,
-        _ if odd().any(|piece| piece.len() >= MIN_RANDOM_LEN && !is_number(piece)) => {
-            has_few_vowels
-        }
+    let longest = pieces(run).map(str::len).max().unwrap_or_default();
+    let has_odd_word = odd().any(|piece| piece.len() >= MIN_RANDOM_LEN && !is_number(piece));
+    // The longer a run is, the fewer odd pieces it takes.
+    let is_too_odd = match odd().count() {
+        0 => longest >= 28 || run.len() > 40,
+        1 => run.len() >= 20 && longest >= 14 || run.len() > 40,
         2 => run.len() >= MIN_KEY_LEN,
-        _ => run.len() >= 20 && has_few_vowels || pieces(run).any(|piece| piece.len() >= 28),
-    }
+        _ => true,
+    };
+    is_too_odd || is_hex && run.len() >= 12 || has_few_vowels && (has_odd_word || run.len() >= 20)
 }
 
 /// Whether some word of `text` looks made up by a machine.
