@@ -46,12 +46,12 @@ pub fn large_tree(bench: &Bench) -> Result<()> {
     compare_times("Start to exit", 200, contenders("true"), pause)?;
 
     // The command reads every file while the index is made, and then waits for the rest of the index.
-    let script = "#!/bin/sh\ngrep -r needle .\nexec sleep 20";
+    let script = "#!/bin/sh\ngrep -r needle .\nexec sleep 60";
     [bench, &large]
         .iter()
         .try_for_each(|project| fs::write(project.project.join("search"), script))?;
     let measure =
-        |command: &mut Command| measure_memory("VmHWM:", command, Duration::from_secs(18));
+        |command: &mut Command| measure_memory("VmHWM:", command, Duration::from_secs(58));
     compare("MiB resident at the peak", 1, Relation::Ratio, contenders("sh search"), measure)
 }
 

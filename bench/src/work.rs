@@ -80,7 +80,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let mut clear = || {
         round += 1;
         fs::create_dir_all(in_project("out"))?;
-        fs::rename(in_project("out"), in_project(&format!("out-{round}")))?;
+        fs::rename(in_project("out"), bench.home.path().join(format!("out-{round}")))?;
         fs::create_dir(in_project("out"))?;
         run_to_end(&mut bench.command("sync", "--file-system ."))
     };

@@ -6,7 +6,6 @@
 
 use std::ffi::OsStr;
 use std::fs::FileType;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -14,7 +13,7 @@ use std::time::{Duration, Instant};
 use common::{lock, paths};
 use launcher::Unprivileged;
 use launcher::observe::Interest;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::epoll::EpollEvent;
 use policy::RunSpec;
 
 use super::error::{MediatorError, Result, only_fatal};
@@ -33,6 +32,11 @@ const MIN_ENTRIES_AT_END: usize = 1000;
 /// Events gather for this long, so that a build does not wake the thread for each file.
 const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 const TICK_IN_MILLISECONDS: u16 = 250;
+/// The walk of an ordinary project ends within this time. A longer one goes on in slices, with pauses
+/// that leave nine tenths of a core to the command.
+const FULL_SPEED_TIME: Duration = Duration::from_millis(100);
+const WALK_SLICE: Duration = Duration::from_millis(2);
+const PAUSE_PER_SLICE: u32 = 9;
 /// A tree that is too large to watch is walked again, for at most a fiftieth of the time.
 const PAUSE_PER_WALK: u32 = 50;
 const MIN_PAUSE: Duration = Duration::from_secs(10);
@@ -52,23 +56,36 @@ pub(super) fn keep(
     index: &Mutex<Index>,
     files: &Mutex<Files>,
 ) -> std::result::Result<(), MediatorError> {
-    let mut next_walk = None;
+    let waiter =
+        lock(files).watches.waiter().map_err(|cause| MediatorError::NoInotify { cause })?;
+    let (mut busy, mut next_walk) = (Duration::ZERO, None);
     loop {
         let began = Instant::now();
-        while lock(index).step(files)? {}
-        let due = *next_walk
-            .get_or_insert(Instant::now() + MIN_PAUSE.max(began.elapsed() * PAUSE_PER_WALK));
-
-        let Some(inotify) = lock(files).watches.inotify.clone() else { return Ok(()) };
-        let _ = poll(&mut [PollFd::new(inotify.as_fd(), PollFlags::POLLIN)], TICK_IN_MILLISECONDS);
-        drop(inotify);
-        std::thread::sleep(BATCH_INTERVAL);
+        let mut is_walking = true;
+        while is_walking
+            && (busy + began.elapsed() < FULL_SPEED_TIME || began.elapsed() < WALK_SLICE)
+        {
+            is_walking = lock(index).step(files)?;
+        }
+        busy += began.elapsed();
+        if is_walking {
+            std::thread::sleep(began.elapsed().min(2 * WALK_SLICE) * PAUSE_PER_SLICE);
+        } else {
+            next_walk.get_or_insert(Instant::now() + MIN_PAUSE.max(busy * PAUSE_PER_WALK));
+            let _ = waiter.wait(&mut [EpollEvent::empty()], TICK_IN_MILLISECONDS);
+            std::thread::sleep(BATCH_INTERVAL);
+        }
 
         let mut index = lock(index);
+        if index.is_finished {
+            return Ok(());
+        }
         index.follow_events(files)?;
-        if due <= Instant::now() && std::mem::take(&mut lock(files).watches.is_incomplete) {
-            index.restart();
-            next_walk = None;
+        if next_walk.is_some_and(|due| due <= Instant::now()) {
+            if std::mem::take(&mut lock(files).watches.is_incomplete) {
+                index.restart();
+            }
+            (busy, next_walk) = (Duration::ZERO, None);
         }
     }
 }

@@ -4,8 +4,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use secrets::keyfile::Kind;
 
@@ -19,7 +19,7 @@ const MAX_WAITING_EVENTS: usize = 20_000;
 
 pub(super) struct Watches {
     /// `None` once the run has ended.
-    pub inotify: Option<Arc<Inotify>>,
+    pub inotify: Option<Inotify>,
     directories: HashMap<WatchDescriptor, PathBuf>,
     /// Whether some directory has no watch, or some event was lost.
     pub is_incomplete: bool,
@@ -57,13 +57,7 @@ impl Watches {
     pub fn new() -> nix::Result<Self> {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
         let (directories, waiting, writes) = Default::default();
-        Ok(Self {
-            inotify: Some(inotify.into()),
-            directories,
-            is_incomplete: false,
-            waiting,
-            writes,
-        })
+        Ok(Self { inotify: Some(inotify), directories, is_incomplete: false, waiting, writes })
     }
 
     /// Watches a directory, if there is room for it or it `has_stand_in`.
@@ -78,6 +72,15 @@ impl Watches {
             Some(watch) => drop(self.directories.insert(watch, path.into())),
             None => self.is_incomplete = true,
         }
+    }
+
+    /// Something to wait on for events. Unlike `poll`, it does not keep the inotify instance open, so
+    /// a waiting thread cannot be left with the slow last close.
+    pub fn waiter(&self) -> nix::Result<Epoll> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let readable = EpollEvent::new(EpollFlags::EPOLLIN, 0);
+        self.inotify.iter().try_for_each(|inotify| epoll.add(inotify, readable))?;
+        Ok(epoll)
     }
 
     pub fn path_of(&self, changed: &Changed) -> Option<PathBuf> {
@@ -123,7 +126,7 @@ impl Watches {
 
     /// Takes all events from the kernel. Does not block.
     pub fn read_events(&mut self) {
-        let Some(inotify) = self.inotify.clone() else { return };
+        let Some(inotify) = &self.inotify else { return };
         for event in std::iter::from_fn(|| inotify.read_events().ok()).flatten() {
             if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
                 self.is_incomplete = true;
