@@ -99,14 +99,14 @@ fn dotenv_loaders_read_the_masked_file() {
         write(rig, ".envrc", "export PATH=$PWD/bin:$PATH\nexport API_TOKEN='@KEY@'\n");
         let python = "import dotenv, urllib.parse; v = dotenv.dotenv_values('.env')\n\
                       u = urllib.parse.urlparse(v['URL'])\n\
-                      print(v['PORT'], v['NAME'], v['DB_PASS'], v['PEM'], u.hostname, u.port)";
+                      print(v['PORT'], v['NAME'], v['DB_PASS'][:22], v['PEM'][:18], u.hostname, u.port)";
         let node = "const v = process.env, u = new URL(v.URL); \
-                    console.log(v.PORT, v.NAME, v.DB_PASS, v.PEM, u.hostname, u.port)";
-        let expected = "3000 My Shop sandbox:resolve:env:DB_PASS sandbox:resolve:env:PEM db 5432";
+                    console.log(v.PORT, v.NAME, v.DB_PASS.slice(0, 22), v.PEM.slice(0, 18), u.hostname, u.port)";
+        let expected = "3000 My Shop sandbox-masked-DB_PASS sandbox-masked-PEM db 5432";
         assert_eq!(rig.python("", python).ok(), expected);
         assert_eq!(rig.run("", &format!("node --env-file=.env -e '{node}'")).ok(), expected);
-        let shell = rig.run("", ". ./.envrc; echo ${PATH%%:*} $API_TOKEN").ok();
-        assert_eq!(shell, "/mnt/home/project/bin sandbox:resolve:env:API_TOKEN");
+        let shell = rig.run("", ". ./.envrc; echo ${PATH%%:*} ${API_TOKEN%-*}").ok();
+        assert_eq!(shell, "/mnt/home/project/bin sandbox-masked-API_TOKEN");
     });
 }
 
@@ -122,7 +122,7 @@ fn npm_and_json_readers_read_the_masked_files() {
         write(rig, "account.json", SERVICE_ACCOUNT);
         assert_eq!(rig.run("", "npm config get registry").ok(), "https://npm.example.com/");
         let code = "import json; v = json.load(open('account.json'))\n\
-                    print(v['project_id'], v['private_key'].startswith('sandbox:'))";
+                    print(v['project_id'], v['private_key'].startswith('sandbox-masked-'))";
         assert_eq!(rig.python("", code).ok(), "shop True");
     });
 }
@@ -145,7 +145,7 @@ fn git_reads_its_config_the_same_but_for_the_tokens() {
         let changed = outside.lines().filter(|line| !inside.lines().any(|shown| shown == *line));
         assert_eq!(changed.count(), 4, "{inside}");
         let header = "git config http.https://example.com/.extraheader | cut -d' ' -f3 | base64 -d";
-        assert!(rig.run("", header).ok().starts_with("x-access-token:sandbox:"));
+        assert!(rig.run("", header).ok().starts_with("x-access-token:sandbox-masked-"));
         assert!(rig.run("", "git remote get-url origin").ok().ends_with("@example.com/shop.git"));
     });
 }

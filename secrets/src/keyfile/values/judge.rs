@@ -1,10 +1,11 @@
 //! Decides which parts of one setting's value are keys.
 
 use super::key::{Encoding, Key, Search};
-use super::references::{self, BLANK, is_blank};
+use super::looks::{self, BLANK};
+use super::pem;
+use super::references::{self, is_blank};
 use super::role::{self, Role};
 use super::text::{self, Found};
-use super::{looks, pem};
 use crate::keyfile::kind::Strictness;
 
 /// The settings that their tools refuse unless they are base64: npm's, Docker's, Kubernetes' and

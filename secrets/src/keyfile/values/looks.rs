@@ -5,6 +5,8 @@
 
 use crate::providers::{Evidence, PROVIDERS};
 
+/// Takes the place of each byte of a reference such as `${HOME}`, before a text is judged.
+pub(super) const BLANK: char = '\u{1}';
 /// A shorter run is too often an abbreviation, such as `log4j2`, to be called random.
 const MIN_RANDOM_LEN: usize = 8;
 /// Few keys are shorter.
@@ -148,16 +150,19 @@ pub(super) fn is_plain_words(text: &str) -> bool {
     !text.contains(['!', '#', '$', '%', '^', '&', '?', '`'])
         && text.split_whitespace().all(|word| is_address(word) && word.matches('+').count() <= 1)
         && runs(text).all(is_plain_run)
-        && !is_recovery_phrase(text)
+        && !is_passphrase(text)
         && !has_random(text)
 }
 
-/// A wallet's key is written as twelve or more short words.
-fn is_recovery_phrase(text: &str) -> bool {
+/// A wallet's key is twelve or more short words, and a generated passphrase four or more with hyphens.
+fn is_passphrase(text: &str) -> bool {
     let is_short_word = |word: &str| {
         (3..=8).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_lowercase())
     };
+    let is_letters =
+        |word: &&str| word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_alphabetic());
     text.split(' ').all(is_short_word) && text.split(' ').count() >= 12
+        || !text.contains([' ', '/', '.', ',']) && text.split('-').filter(is_letters).count() >= 4
 }
 
 pub(super) fn is_number(text: &str) -> bool {
@@ -190,7 +195,7 @@ pub(super) fn is_host_name(text: &str) -> bool {
 /// Whether `text` is the path of a file, such as a setting has that names a key file.
 pub(super) fn is_path(text: &str) -> bool {
     let extensions = [".pem", ".key", ".json", ".p8", ".p12", ".pfx", ".jks", ".pub", ".crt"];
-    let is_nested = text.starts_with(['/', super::references::BLANK]) && text[1..].contains('/');
+    let is_nested = text.starts_with(['/', BLANK]) && text[1..].contains('/');
     let starts_as_path =
         is_nested || ["./", "../", "~/"].iter().any(|start| text.starts_with(start));
     let ends_as_path = extensions.iter().any(|ending| text.ends_with(ending));

@@ -2,10 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::looks;
+use super::looks::{self, BLANK};
 
-/// Takes the place of each byte of a reference.
-pub(super) const BLANK: char = '\u{1}';
 const MAX_REFERENCE_LEN: usize = 160;
 
 /// How template languages and tools open and close a reference.
@@ -19,7 +17,8 @@ const BRACKETS: [(&str, &str); 7] = [
     ("env(", ")"),
 ];
 /// A placeholder from an earlier masking, or an entry in 1Password. The name after these is no secret.
-const NAMED_STARTS: [&str; 3] = ["sandbox:resolve:env:", "sandbox%3Aresolve%3Aenv%3A", "op://"];
+const NAMED_STARTS: [&str; 4] =
+    ["sandbox-masked-", "sandbox:resolve:env:", "sandbox%3Aresolve%3Aenv%3A", "op://"];
 
 /// Which names after a bare `$` are variables.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,8 +5,8 @@
 use std::ops::Range;
 
 use super::key::{Encoding, Key, Search};
-use super::looks;
-use super::references::{BLANK, is_blank};
+use super::looks::{self, BLANK};
+use super::references::is_blank;
 use super::role::Role;
 use crate::keyfile::kind::Strictness;
 
