@@ -76,6 +76,15 @@ for number, way in enumerate(ways): print(way.__name__, way(f"deep/{number}/.env
 }
 
 #[test]
+fn a_file_with_no_line_end_after_its_last_setting_keeps_that_setting() {
+    with_rig(|rig| {
+        rig.write(".env", format!("{REAL}FLAVOUR=mint"));
+        // Just after a save, the last value could be the start of a key that is still being written.
+        rig.run("", "eventually 'grep -qx FLAVOUR=mint .env'").ok();
+    });
+}
+
+#[test]
 fn stat_and_read_agree() {
     with_rig(|rig| {
         rig.sh("mkdir deep; chmod 300 deep").ok();

@@ -24,6 +24,7 @@ use secrets::keyfile::{self, Kind, Placeholders, Treatment};
 use secrets::{Name, Vault};
 
 use crate::masks::{MaskReason, Masks};
+use crate::tree::Handle;
 
 /// How much is read of all the files that are masked in one step. They stay visible while they are
 /// read, and the command can make as many of them as it likes.
@@ -104,17 +105,20 @@ impl EnvFiles {
     }
 
     /// Whether [`EnvFiles::mask`] would change the file. The vault learns nothing from this.
-    pub(crate) fn would_mask(&self, path: &Path, kind: Kind, bytes: &[u8]) -> bool {
+    pub(crate) fn would_mask(&self, path: &Path, kind: Kind, file: &Handle, bytes: &[u8]) -> bool {
         let has_new_secrets = self.vault.placeholders().count() > self.initial_secret_count;
-        keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, is_trial: true })
+        keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, file, is_trial: true })
             .is_some()
             || has_new_secrets && is_loaded_by_default(path)
     }
 
     /// Returns a key file's content with its keys replaced.
-    pub(crate) fn mask(&self, path: &Path, kind: Kind, bytes: &[u8]) -> Vec<u8> {
-        let masked =
-            keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, is_trial: false });
+    pub(crate) fn mask(&self, path: &Path, kind: Kind, file: &Handle, bytes: &[u8]) -> Vec<u8> {
+        let masked = keyfile::mask(
+            kind,
+            bytes,
+            &KeysOfFile { files: self, path, kind, file, is_trial: false },
+        );
         let mut text = masked.unwrap_or_else(|| bytes.into());
         let keys = self.vault.masked();
         keys.note_visible(path, &text);
@@ -248,6 +252,7 @@ struct KeysOfFile<'a> {
     files: &'a EnvFiles,
     path: &'a Path,
     kind: Kind,
+    file: &'a Handle,
     /// Whether the result is thrown away, so that the vault must not take note of any key.
     is_trial: bool,
 }
@@ -279,6 +284,10 @@ impl Placeholders for KeysOfFile<'_> {
         } else {
             Treatment::ByLooks
         }
+    }
+
+    fn may_be_cut(&self) -> bool {
+        self.file.stamp().is_none()
     }
 
     fn placeholder(&self, name: &str, value: &str) -> String {

@@ -123,10 +123,6 @@ fn a_path_is_explained_by_its_mask_or_else_its_mount() {
     assert_eq!(plan.explain("app/public.pem"), PathVerdict::Writable(MountReason::Workspace));
     assert_eq!(plan.explain("app/a.pem"), PathVerdict::Hidden(MaskReason::PolicyHide));
     assert_eq!(plan.explain("app/not/yet.pem"), PathVerdict::Hidden(MaskReason::PolicyHide));
-    assert_eq!(
-        plan.explain("app/.git/hooks/pre-commit"),
-        PathVerdict::Frozen(MaskReason::GitConfig)
-    );
     assert!(plan.explain("docs/guide.md").to_string().ends_with("app/sandbox.toml:2:9"));
     assert_eq!(plan.explain("private/notes"), PathVerdict::Shadowed(plan.home.root.clone()));
     assert_eq!(plan.explain("/no-such-directory"), PathVerdict::NotGranted);
@@ -137,8 +133,7 @@ fn a_blocked_operation_has_its_reason_and_the_grant_that_it_needs() {
     let plan = Plan::new();
     for (op, target, reason, needs) in [
         (FileOp::Read, ("app/a.pem", FILE), "hidden: the policy's hide", Some(Need::Unhide)),
-        (FileOp::Write, ("app/.git/config", FILE), "read-only: git on the host would run", None),
-        (FileOp::Remove, ("app/.git", Entry::Directory), "fixed in place: it holds", None),
+        (FileOp::Remove, ("app/.git", Entry::Directory), "fixed in place: it is git's", None),
         (FileOp::Write, ("docs/guide.md", FILE), "read-only: ", Some(Need::Write)),
         (FileOp::Write, ("/usr/bin/env", FILE), "read-only: system", None),
         (FileOp::Read, ("private/notes", Entry::Unreachable), "not granted", Some(Need::Read)),

@@ -158,7 +158,7 @@ impl<'a> Masker<'a> {
     }
 
     fn search(&self, range: &Range<usize>) -> Search {
-        let may_be_cut = range.end == self.text.len();
+        let may_be_cut = range.end == self.text.len() && self.placeholders.may_be_cut();
         Search { strictness: self.strictness, dollar: Dollar::UpperCase, may_be_cut }
     }
 

@@ -23,4 +23,10 @@ pub trait Placeholders {
     ///
     /// `name` has only ASCII letters, digits and `_.-`. The result may have those and `:`.
     fn placeholder(&self, name: &str, value: &str) -> String;
+
+    /// Whether an editor may still be writing the file. A value at its very end could then be the
+    /// start of a key, whatever it looks like.
+    fn may_be_cut(&self) -> bool {
+        true
+    }
 }

@@ -21,7 +21,7 @@ fn in_a_masked_file_only_the_given_key_becomes_readable_even_for_a_moment() {
     with_rig(|rig| {
         rig.write(
             ".env",
-            "\u{feff}# Ours\r\nexport DATABASE_URL=old-and-hidden # why\r\nOTHER_KEY=hidden",
+            "\u{feff}# Ours\r\nexport DATABASE_URL=postgres://app:hidden@db # why\r\nOTHER_KEY=hidden",
         );
         rig.sh("chmod 640 .env").ok();
         let agent = Agent::start(rig, "");

@@ -19,7 +19,7 @@ fn a_file_that_the_command_makes_is_its_own_until_the_host_writes_to_it() {
         let output =
             rig.run_with_host("", "sed s/4Xq9/5Yr0/ .env.example > .env", "hosts_turn; cat .env");
         assert_eq!(plain(output.ok()), MASKED.trim_end());
-        rig.sh("echo B=made-up-real-key-2 >> .env.local").ok();
+        rig.sh("echo B_KEY=made-up-real-key-2 >> .env.local").ok();
         assert!(!rig.run("", "cat .env.local").ok().contains("made-up-real-key-2"));
     });
 }

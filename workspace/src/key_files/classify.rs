@@ -45,7 +45,7 @@ impl Classifier {
         file: &Handle,
         bytes: Option<&[u8]>,
     ) -> Content {
-        if !self.holds_keys(path, kind, bytes) {
+        if !self.holds_keys(path, kind, file, bytes) {
             return Content::Real;
         }
         let fingerprint = Fingerprint::of(file, bytes).ok();
@@ -65,7 +65,7 @@ impl Classifier {
             return Content::Real;
         }
         // This also tells the vault of the keys, so it is done for a tracked file too.
-        let masked = self.mask(path, kind, bytes);
+        let masked = self.mask(path, kind, file, bytes);
         match blob.and_then(|blob| blob.read(tree, MAX_BYTES, bytes).ok()) {
             Some(committed) => {
                 self.env_files.note_committed(&committed);
@@ -76,13 +76,13 @@ impl Classifier {
     }
 
     /// Replaces the keys in a file, whoever has written it.
-    pub fn mask(&self, path: &Path, kind: Kind, bytes: Option<&[u8]>) -> Vec<u8> {
-        bytes.map_or_else(Vec::new, |bytes| self.env_files.mask(path, kind, bytes))
+    pub fn mask(&self, path: &Path, kind: Kind, file: &Handle, bytes: Option<&[u8]>) -> Vec<u8> {
+        bytes.map_or_else(Vec::new, |bytes| self.env_files.mask(path, kind, file, bytes))
     }
 
-    pub fn holds_keys(&self, path: &Path, kind: Kind, bytes: Option<&[u8]>) -> bool {
+    pub fn holds_keys(&self, path: &Path, kind: Kind, file: &Handle, bytes: Option<&[u8]>) -> bool {
         match bytes {
-            Some(bytes) => self.env_files.would_mask(path, kind, bytes),
+            Some(bytes) => self.env_files.would_mask(path, kind, file, bytes),
             None => !kind.is_common_name(),
         }
     }
@@ -101,7 +101,7 @@ impl Classifier {
         is_still_own: impl FnOnce() -> bool,
     ) {
         let bytes = file.read(Self::max_bytes(kind)).ok();
-        if self.holds_keys(path, kind, bytes.as_deref())
+        if self.holds_keys(path, kind, file, bytes.as_deref())
             && let Ok(fingerprint) = Fingerprint::of(file, bytes.as_deref())
             && is_still_own()
         {

@@ -21,6 +21,7 @@ const MAX_SNAPSHOTS: usize = 16;
 const MAX_HARMLESS: usize = 100_000;
 
 /// What the sandbox has at a path.
+#[expect(clippy::large_enum_variant, reason = "each value lasts for one call")]
 pub(super) enum Seen {
     /// Nothing that concerns the mediator.
     Ordinary,
@@ -185,7 +186,7 @@ impl Files {
         // An empty file may be one that an editor is about to fill.
         if is_unsuspected
             && bytes.as_ref().is_none_or(|bytes| !bytes.is_empty())
-            && !self.classifier.holds_keys(path, kind, bytes.as_deref())
+            && !self.classifier.holds_keys(path, kind, &real, bytes.as_deref())
         {
             if self.harmless.len() >= MAX_HARMLESS {
                 self.harmless.clear();

@@ -139,7 +139,9 @@ impl Files {
         let bytes = real.read(if kind.is_some() { MAX_BYTES } else { nodes::MAX_BYTES }).ok();
         let content = match kind {
             // Neither git's index nor an earlier run has any say in what a repository's config shows.
-            Some(kind) if role == Role::Config => self.mask_config(path, kind, bytes.as_deref()),
+            Some(kind) if role == Role::Config => {
+                self.mask_config(path, kind, real, bytes.as_deref())
+            }
             Some(kind) => self.classifier.classify(&self.tree, path, kind, real, bytes.as_deref()),
             None => Content::Real,
         };
@@ -151,9 +153,9 @@ impl Files {
         Ok((nodes::of_file(bytes, real.mode()), source))
     }
 
-    fn mask_config(&self, path: &Path, kind: Kind, bytes: Option<&[u8]>) -> Content {
-        match self.classifier.holds_keys(path, kind, bytes) {
-            true => Content::Masked(self.classifier.mask(path, kind, bytes)),
+    fn mask_config(&self, path: &Path, kind: Kind, real: &Handle, bytes: Option<&[u8]>) -> Content {
+        match self.classifier.holds_keys(path, kind, real, bytes) {
+            true => Content::Masked(self.classifier.mask(path, kind, real, bytes)),
             false => Content::Real,
         }
     }
@@ -170,7 +172,7 @@ impl Files {
                 } else if let Some(kind) =
                     keyfile::kind_of(&path).filter(|_| !self.scope.is_unhidden(&path))
                 {
-                    *bytes = self.classifier.mask(&path, kind, Some(bytes));
+                    *bytes = self.classifier.mask(&path, kind, real, Some(bytes));
                 }
             }
         }
