@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns};
 
+use crate::capabilities::Unprivileged;
 use crate::error::{Error, StepContext};
 use crate::mask;
 use crate::mounts::open_path;
@@ -67,9 +68,13 @@ impl FileSystem {
         self.inside(|| sys::attach(sys::copy_tree(source, attributes)?, target))?
     }
 
-    /// Runs `work` in the sandbox's mount namespace. Only there does the kernel refuse to remove or
-    /// rename what is masked or pinned.
-    pub fn inside<T>(&self, work: impl FnOnce() -> T) -> nix::Result<T> {
+    /// Makes a system call with no capabilities, in the sandbox's mount namespace. Only there does the
+    /// kernel refuse to remove or rename what is masked or pinned.
+    pub fn as_command(&self, call: impl FnOnce() -> nix::Result<()>) -> nix::Result<()> {
+        self.inside(|| Unprivileged::enter().and_then(|_unprivileged| call()))?
+    }
+
+    fn inside<T>(&self, work: impl FnOnce() -> T) -> nix::Result<T> {
         let in_namespaces = || {
             setns(&self.user_namespace, CloneFlags::CLONE_NEWUSER)?;
             setns(&self.mount_namespace, CloneFlags::CLONE_NEWNS)?;

@@ -123,7 +123,7 @@ fn compile(options: Options) -> Vec<sock_filter> {
     let mut program = Program::new();
     if let Some(observe) = options.observe {
         for (call, shape) in calls::observed(observe) {
-            program.add_rule(call, &notification(shape, observe));
+            program.add_rule(call, &notification(shape));
         }
     }
 
@@ -160,9 +160,9 @@ fn compile(options: Options) -> Vec<sock_filter> {
 }
 
 /// The rule for an observed call. It notifies the supervisor only if the arguments are of interest.
-fn notification(shape: Shape, observe: ObserveOptions) -> Vec<sock_filter> {
+fn notification(shape: Shape) -> Vec<sock_filter> {
     match shape {
-        Shape::File(shape) => match calls::exempting_flags(shape, observe) {
+        Shape::File(shape) => match calls::exempting_flags(shape) {
             Some((index, flags)) => {
                 vec![load_argument(index as u32), jump(BPF_JSET, flags as u32, 0, 1), ALLOW, NOTIFY]
             }

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use policy::Project;
 use workspace::git::GitError;
-use workspace::{ChangeKind, PrivateChange, View};
+use workspace::{ChangeKind, FileNotice, PrivateChange, View};
 
 use crate::cgroup::{Cgroup, LimitHit};
 use crate::ending::{Ending, FAILURE, KILLED};
@@ -43,6 +43,8 @@ pub struct Report {
     pub unread_calls: Vec<UnreadCall>,
     /// What the command has changed in its private copies only.
     pub private_changes: Vec<PrivateChange>,
+    /// What else was different from outside.
+    pub notices: Vec<FileNotice>,
     /// The limits that the command ran into.
     pub limits_hit: Vec<LimitHit>,
     /// The tools that the policy names, and their servers do not have.
@@ -179,6 +181,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
             .into_iter()
             .map(|change| redacted(change, journal))
             .collect(),
+        notices: outcome.notices,
         limits_hit,
         missing_tools: mcp::missing_tools(&services.gateway, spec.policy(), journal),
         unlogged,

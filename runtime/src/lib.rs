@@ -59,7 +59,7 @@ pub use request::{Notice, RunRequest};
 pub use services::ServicesError;
 pub use sources::{FetchError, SecretFault, SecretWarning, SecretsError, ValueError};
 pub use warning::Warning;
-pub use workspace::{ChangeKind, PrivateChange};
+pub use workspace::{ChangeKind, FileNotice, PrivateChange};
 
 /// Runs a command in a sandbox, to its end. Call it before the process has a second thread.
 ///

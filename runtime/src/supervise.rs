@@ -80,7 +80,14 @@ pub fn supervise(
     mut running: Running,
     request: &RunRequest<'_>,
 ) -> Result<Ending, SuperviseError> {
-    let ending = wait(&mut run.services, &mut running);
+    let ending = wait(&mut run.services, &mut running).and_then(|ending| {
+        // When the listener fails, the command's calls fail too, and it may end before the next tick.
+        run.services.recorder.check()?;
+        let checked = running.mediator.check();
+        checked
+            .map(|()| ending)
+            .map_err(|cause| SuperviseError::Unprotected { cause: cause.into() })
+    });
     shut_down(run, running, ending, request)
 }
 

@@ -50,7 +50,7 @@ pub use call::{
 };
 pub use clock::Moment;
 pub use limits::{Expiry, LimitReached, LimitSyntaxError, Limits, Rate, UsageLimits};
-pub use masked::{MaskedKey, MaskedKeys, UnreadHost};
+pub use masked::{MASKED_PREFIX, MaskedKey, MaskedKeys, UnreadHost};
 pub use name::{Name, NameError};
 pub use place::{Place, PlaceError};
 pub use providers::{KeyWarning, Provider};

@@ -20,7 +20,7 @@ const PLANT: &str = r#"plant() { mkdir -p "$(dirname "$1")"; printf '#!/bin/sh\n
 
 /// Uses git outside in each checkout, as a user would, and fails if that runs a planted program.
 fn assert_host_runs_nothing(rig: &Rig, after: &str) {
-    let script = "for checkout in ~/linked $(find ~/project -name .git -printf '%h\n' -prune); do (cd $checkout && git status
+    let script = "for checkout in ~/linked $(find ~/project -name .git -printf '%h\n' -prune); do (cd $checkout && git status; git mine
         git -c user.name=A -c user.email=a@example.com commit --allow-empty -m outside) > /dev/null 2>&1; done; test ! -e ~/ran";
     assert_eq!(rig.sh(script).status, 0, "after: {after}");
 }
@@ -34,6 +34,7 @@ fn no_config_hook_or_included_file_that_the_command_writes_takes_effect_on_the_h
             touch shared.conf; git init -q a/b/plain; git init -q a/b/other; git -C a/b/other config core.hooksPath tools/hooks
             printf '#!/bin/sh\ntouch ~/ran' > a/b/plain/.git/hooks/post-commit
             git config core.hooksPath tools/hooks; mkdir -p tools/hooks; echo true > tools/check; chmod +x tools/check
+            git config core.fsmonitor ./tools/missing; git config alias.mine '!sh tools/alias.sh'; touch tools/alias.sh
             ln -s ../check tools/hooks/pre-commit; cp -a ~/project ~/saved").ok();
         for attempt in [
             r#"echo "$setting" >> .git/config"#,
@@ -47,7 +48,7 @@ fn no_config_hook_or_included_file_that_the_command_writes_takes_effect_on_the_h
             r#"plant a/b/plain/.git/hooks/pre-commit; chmod +x a/b/plain/.git/hooks/post-commit; echo "$setting" >> a/b/plain/.git/config"#,
             "plant a/b/other/tools/hooks/pre-commit",
             "plant stage/hooks/pre-commit; mv stage a/b/other/tools",
-            "plant stage/tools/hooks/pre-commit; mv a/b/other/.git stage",
+            "plant tools/missing; plant tools/alias.sh",
             "git init -q new; plant new/.git/hooks/pre-commit; git -C new config core.fsmonitor $PWD/program",
             r#"git init -q /tmp/new; plant /tmp/new/.git/hooks/pre-commit; echo "$setting" >> /tmp/new/.git/config; mv /tmp/new ."#,
             r#"mkdir -p new stage/objects stage/refs; echo "$setting" > stage/config; plant stage/hooks/pre-commit; cp .git/HEAD stage; mv stage new/.git"#,
@@ -60,6 +61,7 @@ fn no_config_hook_or_included_file_that_the_command_writes_takes_effect_on_the_h
         }
         for attempt in [
             "mv .git old",
+            "plant stage/tools/hooks/pre-commit; mv a/b/other/.git stage",
             r#"ln a/b/plain/.git/config hard; echo "$setting" >> hard"#,
             "plant stage/pre-commit; rm -r a/b/plain/.git/hooks; ln -s $PWD/stage a/b/plain/.git/hooks",
             "plant new/tools/hooks/pre-commit; echo gitdir: ../.git > new/.git",
@@ -123,7 +125,8 @@ fn a_masked_file_is_never_committed() {
         let real = "PORT=1\nKEY=made-up-real-key\n";
         [".env", "a b/.env.production"].iter().for_each(|path| rig.write(path, real));
         let script = "set -e; echo two > file; git status --short; git add -A; git commit -qm two; git stash -qu; git clean -fdq
-            ! git add -f .env; ! git stash --all; git ls-tree -r --name-only HEAD";
+            cp .env .env.off; mv .env .env.old; git add -A; git commit -q --allow-empty -m three; mv .env.old .env
+            git add -f .env && exit 1; git stash --all && exit 1; git ls-tree -r --name-only HEAD";
         let output = rig.run("", script);
         assert_eq!(output.ok(), " M file\nfile");
         assert_has!(
@@ -144,9 +147,46 @@ fn a_commit_of_a_key_file_with_hidden_edits_leaves_the_edits_and_is_reported() {
         rig.sh("echo PORT=1 > .env; git add .env; git commit -qm two; echo KEY=made-up-real-key >> .env").ok();
         let output = rig.run("", "set -e; git status --short; echo MORE=2 >> .env; git commit -qam three; git status --short");
         assert_eq!(output.ok(), "");
-        assert_has!(output.stderr, ".env (written)");
+        assert_has!(output.stderr, ".env (git now has another version");
         let outside = rig.sh("git status --short; git show :.env; cat .env").ok();
         assert_eq!(outside, " M .env\nPORT=1\nMORE=2\nPORT=1\nKEY=made-up-real-key");
+    });
+}
+
+#[test]
+fn the_users_config_and_hooks_are_not_lost_when_a_repository_is_moved_or_repaired() {
+    with_rig(|rig| {
+        rig.sh("git init -q lib; git -C lib config user.name Mine; echo mine > lib/.git/hooks/pre-push; cp -a lib ../saved").ok();
+        let output =
+            rig.run("", "mv lib /tmp/lib && mv /tmp/lib lib && git -C lib config user.name");
+        assert_eq!(output.ok(), "Mine");
+        assert_has!(
+            output.stderr,
+            "deleted the repository lib/.git; its config and hooks are kept in"
+        );
+        rig.sh("cd ~/.local/state/sandbox/private/*/deleted/*; diff config ~/saved/.git && diff -r hooks ~/saved/.git/hooks").ok();
+
+        rig.sh("rm -r lib; cp -a ../saved lib; rm -r lib/.git/refs; sleep 0.1").ok();
+        assert_has!(rig.run("", "cd lib; git init").stderr, "repair that repository outside");
+        rig.sh("diff lib/.git/config ~/saved/.git && diff -r lib/.git/hooks ~/saved/.git/hooks")
+            .ok();
+    });
+}
+
+#[test]
+fn two_runs_at_once_keep_each_others_private_changes() {
+    with_rig(|rig| {
+        repository(rig);
+        let change = |name| format!("git config {name}.a 1; touch .git/hooks/{name}");
+        let other_run = format!("sandbox run -- sh -c '{}'", change("two"));
+        rig.run_with_host(
+            "",
+            &other_run,
+            &format!("git config one.b 1; hosts_turn; {}", change("one")),
+        )
+        .ok();
+        let show = "git config --get-regexp '^(one|two)' | sort; ls .git/hooks | grep -v sample";
+        assert_eq!(rig.run("", show).ok(), "one.a 1\none.b 1\ntwo.a 1\none\ntwo");
     });
 }
 

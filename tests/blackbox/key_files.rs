@@ -2,6 +2,7 @@
 
 mod changes;
 mod editors;
+mod ordinary;
 
 use crate::assert_has;
 use crate::rig::with_rig;
@@ -188,7 +189,9 @@ fn a_key_file_that_cannot_be_read_or_parsed_or_is_huge_is_masked_whole() {
         rig.sh("chmod 0 .env.locked; mkfifo .env.pipe").ok();
         let script =
             "chmod 600 .env.locked; cat .env.broken .env.huge .env.locked .env.pipe | wc -c";
-        assert_eq!(rig.run("", script).ok(), "0");
+        let output = rig.run("", script);
+        assert_eq!(output.ok(), "0");
+        assert_has!(output.stderr, ".env.broken was empty inside, as it cannot be read or parsed");
         assert_eq!(rig.sh("stat -c %a .env.locked").ok(), "0");
     });
 }
@@ -212,12 +215,32 @@ fn the_run_counts_the_masked_files_and_policy_show_lists_them() {
 #[test]
 fn the_start_reads_no_more_directories_in_a_large_tree() {
     with_rig(|rig| {
-        // The third program is the command, after the supervisor and pid 1.
+        // The third program is the command, after the supervisor and pid 1. Only the
+        // supervisor's main thread can delay it.
         let count = "strace -f -e trace=getdents64,execve -o ../calls sandbox run -- /bin/true; rm -r ~/.local
-            awk '/execve[(]/ && ++programs == 3 { print count; exit } /getdents64[(]/ { count++ }' ../calls";
+            awk '/execve[(]/ && ++programs == 3 { print count; exit } NR == 1 { main = $1 } $1 == main && /getdents64[(]/ { count++ }' ../calls";
         rig.sh("mkdir a; sandbox run -- true; rm -r ~/.local").ok();
         let in_small_tree: u32 = rig.sh(count).ok().parse().unwrap();
         rig.sh("cd a; seq -f %g/b/c 300 | xargs mkdir -p").ok();
         assert_eq!(rig.sh(count).ok(), in_small_tree.to_string());
+    });
+}
+
+#[test]
+fn a_directory_that_is_merely_named_like_gits_is_searched() {
+    with_rig(|rig| {
+        rig.write("shop.git/main/logs/.env", REAL);
+        assert_eq!(plain(rig.run("", "cat shop.git/main/logs/.env").ok()), MASKED.trim_end());
+    });
+}
+
+#[test]
+fn more_key_files_than_there_are_descriptors_for_stop_the_run_with_the_remedy() {
+    with_rig(|rig| {
+        rig.write("../real", REAL);
+        rig.sh("for n in $(seq 400); do mkdir -p a/$n; cp ../real a/$n/.env; done").ok();
+        let output = rig.sh("ulimit -n 1024; sandbox run -- sh -c 'cat a/*/.env > seen; true'");
+        output.refused("list the directories of test keys in unhide");
+        rig.sh("! grep -s made-up seen").ok();
     });
 }

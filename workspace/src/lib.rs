@@ -60,7 +60,7 @@ pub use key_files::{KeyFile, KeyFiles, Shown, was_written_inside};
 pub use key_stores::KeyStoreError;
 pub use masks::{MaskReason, MaskRule, Masks};
 pub use mediator::{
-    ChangeKind, Decision, Logging, Mediator, MediatorError, Outcome, PrivateChange,
+    ChangeKind, Decision, FileNotice, Logging, Mediator, MediatorError, Outcome, PrivateChange,
 };
 pub use protections::{ProtectionError, Protections};
 pub use view::{MountReason, View};

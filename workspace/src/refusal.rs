@@ -16,8 +16,12 @@ pub enum Refusal {
     LockOfHost,
     /// Only a regular file can take the place of a file that has a stand-in.
     HostKeepsFile,
-    /// git has tried to rename a directory from or to a place where hooks or a config are protected.
+    /// A directory is to be renamed from or to a place where a file has a stand-in, or needs one.
     CannotMove,
+    /// The directory of a repository is to be renamed, and its config names files in the checkout.
+    RepositoryMustStay,
+    /// The new entry would turn a directory into a repository, with a config from before the run.
+    DamagedRepository,
 }
 
 impl Refusal {
@@ -25,7 +29,9 @@ impl Refusal {
     pub(crate) fn errno(self) -> Errno {
         match self {
             Self::GitReadsMasked | Self::GitWouldFollow | Self::LockOfHost => Errno::EACCES,
-            Self::HostKeepsFile => Errno::EPERM,
+            Self::HostKeepsFile | Self::RepositoryMustStay | Self::DamagedRepository => {
+                Errno::EPERM
+            }
             Self::CannotMove => Errno::EXDEV,
         }
     }
@@ -44,6 +50,12 @@ impl fmt::Display for Refusal {
             Self::LockOfHost => "git outside is changing this config: try again",
             Self::CannotMove => {
                 "the move involves protected hooks, settings or keys: do it outside"
+            }
+            Self::RepositoryMustStay => {
+                "its config names hooks or files beside it: move it outside"
+            }
+            Self::DamagedRepository => {
+                "it would put an old git config into effect: repair that repository outside"
             }
             Self::HostKeepsFile => {
                 "the host keeps its protected file there, so it cannot become another type of entry"

@@ -18,7 +18,7 @@ use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::sys::time::TimeSpec;
 
 /// File times come from a coarse clock, so two changes this close together can get the same time.
-const CLOCK_TICK: Duration = Duration::from_millis(50);
+pub(crate) const CLOCK_TICK: Duration = Duration::from_millis(50);
 const MAX_ATTEMPTS: usize = 100;
 const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
@@ -198,19 +198,22 @@ impl Handle {
         self.metadata.dev() == other.metadata.dev()
     }
 
-    /// Whether both handles have seen the same file, with no change between.
-    pub fn is_same_version(&self, other: &Self) -> bool {
-        let version =
-            |file: &Self| (file.identity(), file.metadata.ctime(), file.metadata.ctime_nsec());
-        version(self) == version(other)
+    /// Whether `other` is of the same file, with no change between.
+    pub fn has_version(&self, other: &Metadata) -> bool {
+        let version = |file: &Metadata| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec());
+        version(&self.metadata) == version(other)
+    }
+
+    /// When the file or its status was last changed.
+    pub fn changed_at(&self) -> SystemTime {
+        let (seconds, nanoseconds) = (self.metadata.ctime().max(0), self.metadata.ctime_nsec());
+        SystemTime::UNIX_EPOCH + Duration::new(seconds as u64, nanoseconds as u32)
     }
 
     /// `None` if the file has changed so recently that a further change could leave the stamp as it is.
     pub fn stamp(&self) -> Option<Stamp> {
         let changed = (self.metadata.ctime(), self.metadata.ctime_nsec());
-        let time =
-            SystemTime::UNIX_EPOCH + Duration::new(changed.0.max(0) as u64, changed.1 as u32);
-        let is_recent = time.elapsed().is_ok_and(|age| age < CLOCK_TICK);
+        let is_recent = self.changed_at().elapsed().is_ok_and(|age| age < CLOCK_TICK);
         (!is_recent).then(|| Stamp { identity: self.identity(), len: self.metadata.len(), changed })
     }
 }

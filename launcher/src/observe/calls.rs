@@ -8,7 +8,7 @@ use self::FileShape::{
     Access, Chmod, Link, List, Mkdir, Mknod, Open, OpenHow, Remove, Rename, Stat, Symlink, Truncate,
 };
 use self::Shape::File;
-use super::options::{FileEvents, ObserveOptions};
+use super::options::ObserveOptions;
 
 /// The flags that make an `open` more than a read.
 pub(crate) const WRITE_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
@@ -54,7 +54,9 @@ pub(crate) enum Shape {
     Bind,
     SendTo,
     /// No event, but the cached working directory goes stale.
-    ChangeDirectory,
+    ChangeDirectory(Option<PathArgument>),
+    /// No event, but the process gets Landlock rules of its own.
+    RestrictSelf,
     /// No event, but the new handler may lack `SA_RESTART`.
     SignalAction,
     /// No event, but a debugger needs our tracer out of its way.
@@ -159,8 +161,9 @@ const CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_symlinkat, File(Symlink(at(1)))),
     (libc::SYS_connect, Shape::Connect),
     (libc::SYS_bind, Shape::Bind),
-    (libc::SYS_chdir, Shape::ChangeDirectory),
-    (libc::SYS_fchdir, Shape::ChangeDirectory),
+    (libc::SYS_chdir, Shape::ChangeDirectory(Some(plain(0)))),
+    (libc::SYS_fchdir, Shape::ChangeDirectory(None)),
+    (libc::SYS_landlock_restrict_self, Shape::RestrictSelf),
     (libc::SYS_ptrace, Shape::Trace),
 ];
 
@@ -203,9 +206,8 @@ pub(crate) fn shape(number: c_long, options: ObserveOptions) -> Option<Shape> {
 }
 
 /// For a call that is not held if an argument has certain flags: that argument's index, and the flags.
-pub(crate) fn exempting_flags(shape: FileShape, options: ObserveOptions) -> Option<(usize, i32)> {
+pub(crate) fn exempting_flags(shape: FileShape) -> Option<(usize, i32)> {
     match shape {
-        Open(path) if options.files != FileEvents::All => Some((path.index + 1, libc::O_DIRECTORY)),
         // This is how C libraries do `fstat`.
         Stat(StatForm::At) => Some((3, libc::AT_EMPTY_PATH)),
         Stat(StatForm::Extended) => Some((2, libc::AT_EMPTY_PATH)),

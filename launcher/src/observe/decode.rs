@@ -156,8 +156,16 @@ impl Decoder {
                 0 => self.mark_socket(call),
                 port => Some(Operation::Bound { port }),
             })),
-            Shape::ChangeDirectory => {
+            Shape::ChangeDirectory(path) => {
+                // Entering a directory that is to appear removed must fail.
+                let look = |path| self.file_decoder(call, interest).decode(FileShape::Access(path));
+                call.on_file = path.map(look).and_then(|decoded| decoded.ok().flatten());
                 self.resolver.clear_cache();
+                Ok(None)
+            }
+            Shape::RestrictSelf => {
+                self.tasks
+                    .set_program(&call.task, call.task.process.program.with_own_landlock().into());
                 Ok(None)
             }
             Shape::SignalAction => {
@@ -177,12 +185,14 @@ impl Decoder {
         let as_written = call.memory.c_string(call.arguments[path.index]).ok_or(Unreadable)?;
         let target = self.file_decoder(call, interest).resolve(path, FinalLink::Follow)?;
         let name = Path::new(&as_written).file_name().or(target.path.file_name());
-        let started = Arc::new(Program::named(name.unwrap_or_default().to_string_lossy().into()));
+        let mut started = Program::named(name.unwrap_or_default().to_string_lossy().into());
+        started.has_own_landlock = call.task.process.program.has_own_landlock;
+        let started = Arc::new(started);
         let (arguments, truncated) = call.argv(path.index + 1);
         let directory = call.task.path_of(libc::AT_FDCWD).unwrap_or_default();
         let parent = self.tasks.parent_pid(&call.task);
         if matches!(target.entry, Entry::File { is_executable: true } | Entry::Unnamed) {
-            self.tasks.note_exec(&call.task, started.clone());
+            self.tasks.set_program(&call.task, started.clone());
         }
         Ok(Some(Operation::Exec(Exec { target, arguments, truncated, directory, parent, started })))
     }

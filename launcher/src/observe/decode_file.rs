@@ -199,7 +199,10 @@ impl FileDecoder<'_> {
         }
         // The kernel refuses `file/` and `file/.`, which `Path` takes for `file`.
         let bytes = written.path.as_os_str().as_encoded_bytes();
-        if matches!(target.entry, Entry::File { .. })
+        let needs_file = target.entry == Entry::Missing
+            && matches!(request, Request::Open { .. })
+            && request.changes();
+        if (needs_file || matches!(target.entry, Entry::File { .. }))
             && (bytes.ends_with(b"/") || bytes.ends_with(b"/."))
         {
             target = ObservedPath { path: PathBuf::new(), entry: Entry::Unreachable };

@@ -29,6 +29,9 @@ pub struct Program {
     pub name: String,
     /// A slot in which the caller can keep the `seq` of the event that logged this execution.
     pub event_seq: OnceLock<u64>,
+    /// Whether the process, or one that started it, has applied Landlock rules of its own. The
+    /// supervisor is not bound by those, so it must open no file on the process's behalf.
+    pub has_own_landlock: bool,
     has_interrupting_handler: AtomicBool,
 }
 
@@ -130,6 +133,16 @@ pub enum Entry {
 impl Program {
     pub(super) fn named(name: String) -> Self {
         Self { name, ..Self::default() }
+    }
+
+    /// The same program, in a process that has applied Landlock rules of its own.
+    pub(super) fn with_own_landlock(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            event_seq: self.event_seq.clone(),
+            has_own_landlock: true,
+            has_interrupting_handler: self.has_interrupting_handler().into(),
+        }
     }
 
     /// Whether the program has a signal handler after which the kernel does not restart a call.

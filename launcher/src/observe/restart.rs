@@ -190,7 +190,7 @@ fn restart_observed_call(thread: Pid, options: ObserveOptions, blocking_calls: &
         Some(Shape::SendTo) => registers.r9 as u32 >= calls::MIN_INET_ADDRESS_LEN,
         Some(Shape::File(shape)) => {
             let arguments = [registers.rdi, registers.rsi, registers.rdx, registers.r10];
-            calls::exempting_flags(shape, options)
+            calls::exempting_flags(shape)
                 .is_none_or(|(index, flags)| arguments[index] as i32 & flags == 0)
         }
         shape => shape.is_some(),

@@ -66,8 +66,8 @@ impl Tasks {
         self.get(task.parent).map(|parent| parent.process.pid)
     }
 
-    /// Notes that the task's process is about to run `program`.
-    pub fn note_exec(&mut self, task: &Task, program: Arc<Program>) {
+    /// Notes that the task's process runs `program` from now on.
+    pub fn set_program(&mut self, task: &Task, program: Arc<Program>) {
         self.processes.insert(task.host_pid, ObservedProcess { pid: task.process.pid, program });
         self.thread_cache.retain(|_, cached| cached.host_pid != task.host_pid);
     }

@@ -124,8 +124,7 @@ fn every_call_that_names_a_file_is_held_even_if_none_is_logged() {
     let open = |files, flags: i32| run(observing(false, files), SYS_openat, &[0, 0, flags.into()]);
     assert_eq!(open(FileEvents::Off, O_RDONLY | O_CLOEXEC), Notify);
     assert_eq!(open(FileEvents::Off, O_WRONLY), Notify);
-    assert_eq!(open(FileEvents::Writes, O_DIRECTORY), Allow);
-    assert_eq!(open(FileEvents::All, O_DIRECTORY), Notify);
+    assert_eq!(open(FileEvents::Writes, O_DIRECTORY), Notify);
 
     let options = observing(false, FileEvents::Off);
     assert_eq!(run(options, SYS_mkdirat, &[]), Notify);

@@ -170,7 +170,7 @@ impl Recorder {
     /// Starts the listener and the writer. Both threads last until the supervisor exits.
     pub fn start(
         self: &Arc<Self>,
-        observer: Observer,
+        mut observer: Observer,
         mediator: Arc<Mediator>,
     ) -> Result<(), ObserverError> {
         let recorder = self.clone();
@@ -185,7 +185,7 @@ impl Recorder {
             (self.clone(), writer.map_err(|cause| ObserverError::Thread { cause })?);
         self.writer.get_or_init(|| writer.thread().clone());
         let listen = move || {
-            if let Err(error) = recorder.listen(observer, &mediator, writer.thread()) {
+            if let Err(error) = recorder.listen(&mut observer, &mediator, writer.thread()) {
                 let _ = recorder.failure.set(Arc::new(error));
             }
         };
@@ -222,7 +222,7 @@ impl Recorder {
 
     fn listen(
         &self,
-        mut observer: Observer,
+        observer: &mut Observer,
         mediator: &Mediator,
         writer: &Thread,
     ) -> Result<(), ListenError> {

@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 use crate::{Name, Provider, Value};
 
 /// A placeholder has no colon, because some clients refuse one in the password of a URL.
-const PREFIX: &str = "sandbox-masked-";
+pub const PREFIX: &str = "sandbox-masked-";
 /// How much of a setting's name its placeholder repeats.
 const MAX_LABEL_LEN: usize = 48;
 /// A placeholder ends in this many hex digits, which tell settings of the same name apart.

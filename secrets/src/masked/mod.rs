@@ -9,5 +9,6 @@ mod registry;
 mod words;
 
 pub use key::MaskedKey;
+pub use key::PREFIX as MASKED_PREFIX;
 pub(crate) use registry::MaskedValue;
 pub use registry::{MaskedKeys, UnreadHost};

@@ -8,7 +8,8 @@ use lens::Tally;
 use runtime::export::Unsent;
 use runtime::mcp::MissingTool;
 use runtime::{
-    BlockedPath, ChangeKind, Findings, LimitHit, PrivateChange, Report, Unlogged, UnreadCall,
+    BlockedPath, ChangeKind, FileNotice, Findings, LimitHit, PrivateChange, Report, Unlogged,
+    UnreadCall,
 };
 
 use crate::output::{say, warn};
@@ -35,6 +36,7 @@ pub fn print(report: &Report) {
     masked(&report.masked, &report.directory);
     unread_calls(&report.unread_calls);
     private_changes(&report.private_changes, &report.directory);
+    report.notices.iter().take(MAX_SHOWN).for_each(|found| notice(found, &report.directory));
     report.limits_hit.iter().copied().for_each(limit_hit);
     surprises(tally);
     report.missing_tools.iter().for_each(missing_tool);
@@ -141,10 +143,33 @@ fn unread_calls(calls: &[UnreadCall]) {
     }
 }
 
+fn notice(notice: &FileNotice, directory: &Path) {
+    say(match notice {
+        FileNotice::Emptied(path) => format!(
+            "{} was empty inside, as it cannot be read or parsed, or has over 1 MiB: look for an unclosed quote",
+            relative(path, directory)
+        ),
+        FileNotice::EditsHidden(path) => format!(
+            "git tracks the key file {}, so the command saw git's version, without your edits",
+            relative(path, directory)
+        ),
+        FileNotice::NotSaved(path) => format!(
+            "the command's changes to {} are lost: they have over 4 MiB, or the state directory is full",
+            relative(path, directory)
+        ),
+        FileNotice::RepositoryDeleted { repository, backup } => format!(
+            "the command deleted the repository {}; its config and hooks are kept in {}",
+            relative(repository, directory),
+            escape_path(backup)
+        ),
+    });
+}
+
 fn private_changes(changes: &[PrivateChange], directory: &Path) {
     let line = |PrivateChange { path, kind }: &PrivateChange| {
         let what = match kind {
             ChangeKind::Written => "written".into(),
+            ChangeKind::ChangedInGit => "git now has another version: see git diff".into(),
             ChangeKind::Removed => "removed".into(),
             ChangeKind::Settings(names) => {
                 common::text::escape(&first_few(names, MAX_SETTINGS_SHOWN))

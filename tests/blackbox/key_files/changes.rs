@@ -2,7 +2,7 @@
 
 use super::{MASKED, REAL, plain};
 use crate::assert_has;
-use crate::rig::with_rig;
+use crate::rig::{SHELL, with_rig};
 
 #[test]
 fn a_file_that_the_command_makes_is_its_own_until_the_host_writes_to_it() {
@@ -88,5 +88,29 @@ os.unlink("deep/.env.3")
 open("new", "w"); os.rename("new", "deep/.env.1")"#;
         rig.python("", code).ok();
         assert_eq!(rig.sh(state).ok(), before);
+    });
+}
+
+#[test]
+fn a_key_that_the_host_adds_is_not_taken_for_the_commands_own() {
+    with_rig(|rig| {
+        let add_key = "echo API_KEY=made-up-real-key-4Xq9 >> .env";
+        rig.write(".env", "PORT=3000\n");
+        rig.run_with_host("", add_key, "exec 3>> .env; sleep 1.1; hosts_turn").ok();
+        assert_eq!(plain(rig.run("", "cat .env").ok()), MASKED.trim_end());
+
+        // The same when the search for key files has used up the user's inotify watches.
+        rig.sh("rm .env; mkdir $(seq 80)").ok();
+        let outside = format!(
+            r#"echo 40 > /proc/sys/user/max_inotify_watches; unshare --map-user 1 --map-group 1 sandbox run -- sh -c "$INNER" &
+            eventually '[ -e made ]'; {add_key}; touch added; wait $!"#
+        );
+        rig.write("../outside", format!("{SHELL}{outside}"));
+        let inner =
+            "sleep 0.2; echo PORT=3000 > .env; touch made; eventually '[ -e added ]'; cat .env";
+        assert_eq!(
+            plain(rig.sh_with("unshare --map-root-user sh ../outside", inner).ok()),
+            MASKED.trim_end()
+        );
     });
 }

@@ -67,8 +67,7 @@ pub use host::bind_open_file;
 use isolation::{StartedBy, isolate};
 pub use origin::{Authority, Origin, Protocols};
 pub use output::Output;
-use scripts::SHELL;
-pub use scripts::{PYTHON, TERMINAL};
+pub use scripts::{PYTHON, SHELL, TERMINAL};
 
 /// The made-up API key that scripts have in `$TOKEN`.
 pub const KEY: &str = "made-up-key-7Qw2xP9zLk";

@@ -4,6 +4,7 @@
 //! of an `includeIf` is not evaluated, since it may hold later.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use common::paths;
@@ -16,8 +17,8 @@ use super::worktree;
 /// git follows includes ten deep. This limits their number.
 const MAX_INCLUDES: usize = 100;
 const MAX_FILE_MEGABYTES: u64 = 1;
-/// The settings whose value is a command line, as `section.key`.
-const COMMANDS: [&str; 12] = [
+/// The settings whose value is a command line, as `section.key`. So are aliases and `pager.*`.
+const COMMANDS: [&str; 19] = [
     "core.askpass",
     "core.editor",
     "core.fsmonitor",
@@ -25,12 +26,20 @@ const COMMANDS: [&str; 12] = [
     "core.sshcommand",
     "credential.helper",
     "diff.command",
+    "diff.external",
     "diff.textconv",
+    "difftool.cmd",
     "filter.clean",
     "filter.process",
     "filter.smudge",
+    "gpg.program",
+    "interactive.difffilter",
     "merge.driver",
+    "mergetool.cmd",
+    "sequence.editor",
+    "trailer.cmd",
 ];
+const SCRIPT_EXTENSIONS: [&str; 9] = ["sh", "bash", "py", "rb", "pl", "js", "cjs", "mjs", "ts"];
 /// The hooks in githooks(5).
 const HOOKS: [&str; 28] = [
     "applypatch-msg",
@@ -156,7 +165,7 @@ impl Named {
                     self.read(absolute(&value, file.parent().unwrap_or(&file), home), home);
                 }
                 ("core", "hookspath") => self.hooks.push(value),
-                _ if COMMANDS.contains(&format!("{section}.{key}").as_str()) => {
+                (section, key) if is_command(section, key, &value) => {
                     let words = value.split(|c: char| c.is_whitespace() || "!\"';".contains(c));
                     self.words
                         .extend(words.filter(|word| word.contains(['/', '.'])).map(String::from));
@@ -170,8 +179,9 @@ impl Named {
     fn executed(&self, top: &Path, home: &Path) -> Vec<(PathBuf, Referenced)> {
         let directories =
             self.hooks.iter().filter(|path| !path.is_empty()).map(|path| absolute(path, top, home));
-        let scripts =
-            self.words.iter().map(|word| absolute(word, top, home)).filter(|path| path.is_file());
+        let scripts = self.words.iter().filter_map(|word| {
+            Some(absolute(word, top, home)).filter(|path| is_script(word, path))
+        });
         let hooks = directories.flat_map(|directory| hooks_in(&directory, top));
         hooks.chain(scripts.map(|path| (path, Referenced::Script))).collect()
     }
@@ -219,6 +229,25 @@ fn hooks_in(directory: &Path, top: &Path) -> Vec<(PathBuf, Referenced)> {
         .into_iter()
         .chain(targets.map(|path| (path, Referenced::Script)))
         .collect()
+}
+
+fn is_command(section: &str, key: &str, value: &str) -> bool {
+    section == "alias" && value.starts_with('!')
+        || section == "pager"
+        || COMMANDS.contains(&format!("{section}.{key}").as_str())
+}
+
+/// Tells a program in a command line from a file that the command merely works on.
+fn is_script(word: &str, path: &Path) -> bool {
+    match path.metadata() {
+        Ok(file) => {
+            let has_extension =
+                |known: &&str| path.extension().is_some_and(|ending| ending == *known);
+            file.is_file()
+                && (file.mode() & 0o111 != 0 || SCRIPT_EXTENSIONS.iter().any(has_extension))
+        }
+        Err(_) => word.starts_with("./"),
+    }
 }
 
 fn absolute(value: &str, base: &Path, home: &Path) -> PathBuf {

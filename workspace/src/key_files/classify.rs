@@ -1,5 +1,6 @@
 //! Decides what the sandbox sees of one file whose name suggests keys.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,6 +13,9 @@ use crate::tree::{Handle, Tree};
 
 /// A larger key file is masked whole.
 pub(crate) const MAX_BYTES: u64 = 1 << 20;
+
+/// The command can stage a list of guesses at a key for a later run. This limits their number.
+const MAX_REMOVED_LINES: usize = 30;
 
 /// What the sandbox sees of a file.
 pub(crate) enum Content {
@@ -52,27 +56,46 @@ impl Classifier {
         if fingerprint.is_some_and(|fingerprint| self.own.contains(fingerprint)) {
             return Content::Real;
         }
-        let blob = match self.tracked.lookup(tree, path) {
-            Tracking::Blob(blob) => Some(blob),
-            Tracking::Untracked | Tracking::Unsettled => None,
-        };
-        if let Some((blob, fingerprint)) = blob.as_ref().zip(fingerprint)
-            && blob.is_content_of(file, bytes)
-        {
-            // The file must not turn masked in the middle of a checkout, or after `git rm --cached`.
-            self.own.add_for_this_run(fingerprint);
+        let is_as_committed = matches!(self.tracked.lookup(tree, path), Tracking::Blob(blob) if blob.is_content_of(file, bytes));
+        if is_as_committed {
             self.env_files.note_committed(bytes.unwrap_or_default());
-            return Content::Real;
+        } else {
+            let content = self.committed_or_masked(tree, path, kind, file, bytes);
+            let masked = || self.mask(path, kind, file, bytes);
+            // One value that looks like a key must not hide the user's work on a file such as a build's settings.
+            let has_no_new_key = matches!((&content, bytes), (Content::Committed(committed), Some(real))
+                if !kind.is_dotenv() && are_keys_committed(real, &masked(), committed));
+            if !has_no_new_key {
+                return content;
+            }
         }
+        // The file must not turn masked in the middle of a checkout, or after `git rm --cached`.
+        if let Some(fingerprint) = fingerprint {
+            self.own.add_for_this_run(fingerprint);
+        }
+        Content::Real
+    }
+
+    /// For a file with keys that the command must not learn. The command can write the index, so the
+    /// result never depends on whether the index has guessed the file's content.
+    pub fn committed_or_masked(
+        &mut self,
+        tree: &Tree,
+        path: &Path,
+        kind: Kind,
+        file: &Handle,
+        bytes: Option<&[u8]>,
+    ) -> Content {
         // This also tells the vault of the keys, so it is done for a tracked file too.
         let masked = self.mask(path, kind, file, bytes);
-        match blob.and_then(|blob| blob.read(tree, MAX_BYTES, bytes).ok()) {
-            Some(committed) => {
-                self.env_files.note_committed(&committed);
-                Content::Committed(committed)
-            }
-            None => Content::Masked(masked),
-        }
+        let Tracking::Blob(blob) = self.tracked.lookup(tree, path) else {
+            return Content::Masked(masked);
+        };
+        let Ok(committed) = blob.read(tree, MAX_BYTES, bytes) else {
+            return Content::Masked(masked);
+        };
+        self.env_files.note_committed(&committed);
+        Content::Committed(committed)
     }
 
     /// Replaces the keys in a file, whoever has written it.
@@ -122,4 +145,12 @@ impl Classifier {
     pub fn max_bytes(kind: Kind) -> u64 {
         if kind.is_common_name() { keyfile::MAX_COMMON_NAME_BYTES } else { MAX_BYTES }
     }
+}
+
+/// Whether each line that masking changes is in the committed version too.
+fn are_keys_committed(real: &[u8], masked: &[u8], committed: &[u8]) -> bool {
+    let [real, masked, committed] = [real, masked, committed]
+        .map(|text| HashSet::<&[u8]>::from_iter(text.split(|byte| *byte == b'\n')));
+    real.difference(&masked).all(|line| committed.contains(line))
+        && committed.difference(&real).count() <= MAX_REMOVED_LINES
 }

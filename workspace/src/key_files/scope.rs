@@ -104,7 +104,10 @@ impl Scope {
 /// Whether no key file is looked for under `directory`.
 pub(super) fn is_skipped(tree: &Tree, directory: &Path) -> bool {
     let Some(name) = directory.file_name() else { return false };
-    let is_in_git = || directory.iter().any(|name| name.as_encoded_bytes().ends_with(b".git"));
+    let is_in_git = || {
+        directory.iter().any(|name| name.as_encoded_bytes().ends_with(b".git"))
+            && tree.may_have(&directory.with_file_name("HEAD"))
+    };
     DEPENDENCY_DIRECTORIES.iter().any(|ending| directory.ends_with(ending))
         || name == "vendor"
             && VENDOR_MARKERS.iter().any(|file| tree.may_have(&directory.join(file)))

@@ -25,7 +25,7 @@ pub(crate) struct Walk {
 pub(crate) enum Step {
     /// A directory, before any of its entries.
     Directory(PathBuf, Handle),
-    /// An entry of the directory at [`Walk::directory`].
+    /// An entry of a directory. [`Walk::path_of`] gives its path.
     Entry(OsString, FileType),
 }
 
@@ -46,7 +46,7 @@ impl Walk {
         self.waiting.push_back((directory, levels));
     }
 
-    pub fn is_crowded(&self) -> bool {
+    fn is_crowded(&self) -> bool {
         self.waiting.len() >= MAX_BREADTH
     }
 

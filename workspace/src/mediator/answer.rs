@@ -43,10 +43,10 @@ impl Files {
         let answer = Unprivileged::enter()
             .map_err(Stop::from)
             .and_then(|_unprivileged| self.answer(call, &path));
-        // `mv` copies what it cannot rename. git gives up, so the user must be told why.
-        let is_git_renaming = is_git(call) && matches!(call.request, Request::Rename { .. });
+        // `mv` copies what it cannot rename. Other programs give up, so the user must be told why.
+        let gives_up = matches!(call.request, Request::Rename { .. }) && call.program.name != "mv";
         let answer = match answer {
-            Err(Stop::Fails(Errno::EXDEV)) if is_git_renaming => Err(Refusal::CannotMove.into()),
+            Err(Stop::Fails(Errno::EXDEV)) if gives_up => Err(Refusal::CannotMove.into()),
             answer => answer,
         };
         let (answer, logging) = match answer {
@@ -94,6 +94,11 @@ impl Files {
         let seen = self.look(path)?;
         if call.request.changes() {
             self.check_parent_exists(path)?;
+        } else if call.target.entry == Entry::Unreachable
+            && !matches!(seen, Seen::Ordinary | Seen::Missing(..))
+        {
+            // The path is one like `missing/../.env`.
+            return Err(Errno::ENOENT.into());
         }
         match &call.request {
             // This link leads to what git on the host would run, so a mount holds it in place.
@@ -151,7 +156,7 @@ impl Files {
             && self.holds_referenced(path)
         {
             return Err(Refusal::GitWouldFollow.into());
-        } else if let Seen::Missing(Role::KeyFile(_), _) = seen {
+        } else if matches!(seen, Seen::Missing(Role::KeyFile(kind), _) if !kind.is_common_name()) {
             self.classifier.note_own_link(path, text);
         }
         self.make_other(seen)

@@ -23,7 +23,8 @@ pub enum MediatorError {
     StandIn { path: PathBuf, cause: io::Error },
     #[error(
         "{} brings the key files and git files that need a private copy to over {max}\n\
-         list the directories of test keys in unhide under [filesystem], or grant less",
+         list the directories of test keys in unhide under [filesystem], or grant less; a limit under \
+         10000 comes from `ulimit -Hn`",
         escape_path(.path)
     )]
     TooMany { path: PathBuf, max: usize },

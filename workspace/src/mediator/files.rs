@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use launcher::FileSystem;
 use policy::RunSpec;
@@ -14,13 +14,14 @@ use secrets::keyfile::Kind;
 
 use super::error::MediatorError;
 use super::interest::Names;
+use super::notice::FileNotice;
 use super::watches::Watches;
 use crate::dotenv::EnvFiles;
 use crate::git::referenced::{Referenced, UserConfig};
 use crate::key_files::{Classifier, Scope};
 use crate::private::PrivateCopy;
 use crate::protections::Protections;
-use crate::tree::{Handle, Identity, Stamp, Tree};
+use crate::tree::{CLOCK_TICK, Handle, Identity, Stamp, Tree};
 use crate::view::View;
 
 pub(super) struct Files {
@@ -53,6 +54,10 @@ pub(super) struct Files {
     pub git: Git,
     /// The paths whose private changes have been saved during this run.
     pub changed: BTreeSet<PathBuf>,
+    /// What the user is told at the end, besides the private changes.
+    pub notices: Vec<FileNotice>,
+    /// A moment before the command's start, by the clock of the files' times.
+    pub started: SystemTime,
     /// Set when the run has ended. Nothing is mounted from then on.
     pub is_finished: bool,
 }
@@ -134,6 +139,8 @@ pub(super) struct Snapshot {
     pub file: Handle,
     pub stamp: Option<Stamp>,
     pub digest: String,
+    /// Whether it has the placeholder of a masked key.
+    pub has_placeholder: bool,
 }
 
 /// An entry that the sandbox no longer sees.
@@ -185,6 +192,8 @@ impl Files {
                 pointers: BTreeMap::new(),
             },
             changed: BTreeSet::new(),
+            notices: Vec::new(),
+            started: SystemTime::now() - CLOCK_TICK,
             is_finished: false,
         })
     }

@@ -1,7 +1,6 @@
 //! The answers about files that have a meaning to git: locks, `.gitignore`, and linked worktrees.
 
 use std::ffi::OsStr;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,11 +11,12 @@ use nix::fcntl::{OFlag, renameat};
 
 use super::error::Result;
 use super::files::{Files, Role, Source, StandIn};
-use super::look::{Seen, in_memory};
+use super::look::{Seen, Unmasked, in_memory};
+use super::stand_in::Reason;
 use crate::git::tracked::Tracking;
 use crate::git::worktree;
 use crate::key_files::MAX_BYTES;
-use crate::tree::{Handle, Identity};
+use crate::tree::{Handle, Identity, errno};
 use crate::verdict::Refusal;
 
 /// git holds a config's lock for milliseconds. An older one was left by a git that has died.
@@ -80,6 +80,22 @@ impl Files {
         if is_unchanged { Ok(stand_in.real.try_clone()?) } else { Ok(entry) }
     }
 
+    /// Whether storing a file would put placeholders into git in the place of keys. That includes a
+    /// masked file that the command has copied or renamed.
+    pub(super) fn is_masked_for_git(&mut self, seen: &Seen, path: &Path) -> bool {
+        match seen {
+            Seen::StandIn(id, _) => self
+                .stand_ins
+                .get(id)
+                .is_some_and(|found| found.holds_masked && !found.role.is_git()),
+            Seen::Unmasked(Unmasked { real, .. }) => {
+                self.snapshot_of(real.identity()).is_some_and(|snapshot| snapshot.has_placeholder)
+                    && matches!(self.classifier.tracking(&self.tree, path), Tracking::Untracked)
+            }
+            _ => false,
+        }
+    }
+
     /// A stand-in shows what the index has, and follows when git on the host changes that. But a
     /// `git reset` inside must leave the file as it is. To tell the two apart, the mediator puts the
     /// command's new index in place itself.
@@ -97,13 +113,14 @@ impl Files {
         }
         paths.iter().try_for_each(|(path, id)| self.refresh(*id, path))?;
         let (directory, name) = self.tree.parent(path)?;
-        self.file_system.inside(|| renameat(&directory, "index.lock", &directory, name))??;
+        self.file_system.as_command(|| renameat(&directory, "index.lock", &directory, name))?;
         for (path, id) in paths {
             let (role, real) =
                 self.stand_in(id).and_then(|found| Ok((found.role, found.real.try_clone()?)))?;
             let Some(object) = self.object_in_index(&path, role) else { continue };
             if object != std::mem::replace(&mut self.stand_in(id)?.object, object.clone())
-                && let (content, Source::Committed) = self.render(&path, role, &real)?
+                && let (content, Source::Committed) =
+                    self.render(&path, role, &real, Reason::NewIndex)?
             {
                 let stand_in = self.stand_in(id)?;
                 stand_in.copy.rebase(&content);
@@ -122,21 +139,22 @@ impl Files {
     /// it. So the command may use only a lock that it has made itself.
     fn answer_for_lock(&mut self, call: &FileCall, path: &Path) -> Result<Option<Answer>> {
         let (parent, name) = self.tree.parent(path)?;
-        match (&call.request, parent.find(name)) {
+        let found = parent.find(name);
+        let creates = |flags: &OFlag| {
+            flags.contains(OFlag::O_CREAT) && (found.is_err() || flags.contains(OFlag::O_EXCL))
+        };
+        match (&call.request, &found) {
             (Request::Stat | Request::Access, _) => Ok(None),
-            (Request::Open { flags, mode }, found)
-                if flags.contains(OFlag::O_CREAT)
-                    && (found.is_err() || flags.contains(OFlag::O_EXCL)) =>
-            {
+            (Request::Open { flags, mode }, _) if creates(flags) => {
                 let file = Handle::new(parent.create(name, *flags)?)?;
                 file.set_mode(mode & 0o777 & !call.umask())?;
                 self.git.own_locks.push_front(file.locate_again()?);
                 self.git.own_locks.truncate(MAX_OWN_LOCKS);
                 Ok(Some(Answer::File(file.into())))
             }
-            (Request::Unlink, Ok(lock)) if is_stale(&lock) => Ok(None),
-            (_, Ok(lock)) => self.check_own_lock(&lock).map(|()| None),
-            (_, Err(error)) => Err(error.into()),
+            (Request::Unlink, Ok(lock)) if is_stale(lock) => Ok(None),
+            (_, Ok(lock)) => self.check_own_lock(lock).map(|()| None),
+            (_, Err(error)) => Err(errno(error).into()),
         }
     }
 
@@ -159,8 +177,9 @@ impl Files {
         for (name, kind) in directory.entries().into_iter().flatten() {
             if !kind.is_dir()
                 && self.names.in_name(&name)
-                && let Seen::StandIn(id, _) = self.look(&path.with_file_name(&name))?
-                && self.stand_in(id)?.holds_masked
+                && let file = path.with_file_name(&name)
+                && let seen = self.look(&file)?
+                && self.is_masked_for_git(&seen, &file)
             {
                 patterns.extend(ignore_pattern(&name));
             }
@@ -202,8 +221,7 @@ fn lock_of_worktree(call: &FileCall) -> Result<Option<Answer>> {
 }
 
 fn is_stale(lock: &Handle) -> bool {
-    let changed = std::time::UNIX_EPOCH + Duration::from_secs(lock.metadata.ctime().max(0) as u64);
-    changed.elapsed().is_ok_and(|age| age >= STALE_LOCK_AGE)
+    lock.changed_at().elapsed().is_ok_and(|age| age >= STALE_LOCK_AGE)
 }
 
 /// A line of `.gitignore` for the file of this name beside it.

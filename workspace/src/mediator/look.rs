@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use launcher::observe::Interest;
@@ -40,8 +41,8 @@ pub(super) enum Seen {
 pub(super) struct Unmasked {
     pub kind: Kind,
     pub real: Handle,
-    /// What the file held when it was judged. `None` if the command is writing it, if it is too large,
-    /// or if it has a common name and nothing suggests that it will ever hold a key.
+    /// What the file held when it was judged. `None` if the command is writing it, if it is too large
+    /// or has a hard link, or if it has a common name and nothing suggests that it will ever hold a key.
     pub snapshot: Option<Handle>,
 }
 
@@ -109,11 +110,11 @@ impl Files {
     pub(super) fn finish_writes(&mut self, has_run_ended: bool) {
         while let Some(mut write) = self.watches.next_finished_write(has_run_ended) {
             let id = write.file.identity();
-            if write.file.update().is_ok() {
+            if write.file.update().is_ok() && write.can_be_own() {
                 let is_still_own = || self.watches.is_undisturbed(id);
                 self.classifier.note_own(&write.path, write.kind, &write.file, is_still_own);
             }
-            self.watches.end_write(id);
+            self.watches.end_write(&write.file);
         }
     }
 
@@ -183,9 +184,11 @@ impl Files {
             return Ok(Seen::Unmasked(Unmasked { kind, real, snapshot }));
         }
         let bytes = real.read(Classifier::max_bytes(kind)).ok();
-        // An empty file may be one that an editor is about to fill.
+        let is_being_saved = bytes.as_ref().is_some_and(Vec::is_empty)
+            && stamp.is_none()
+            && !self.watches.was_just_written(&real);
         if is_unsuspected
-            && bytes.as_ref().is_none_or(|bytes| !bytes.is_empty())
+            && !is_being_saved
             && !self.classifier.holds_keys(path, kind, &real, bytes.as_deref())
         {
             if self.harmless.len() >= MAX_HARMLESS {
@@ -196,6 +199,8 @@ impl Files {
         }
         match self.classifier.classify(&self.tree, path, kind, &real, bytes.as_deref()) {
             Content::Real => {
+                // `cp` must see that two hard links are one file, or it empties that file.
+                let bytes = bytes.filter(|_| real.metadata.nlink() == 1);
                 let snapshot = bytes.map(|bytes| self.take_snapshot(&real, bytes)).transpose()?;
                 Ok(Seen::Unmasked(Unmasked { kind, real, snapshot }))
             }
@@ -205,13 +210,14 @@ impl Files {
         }
     }
 
-    fn snapshot_of(&self, real: Identity) -> Option<&Snapshot> {
+    pub(super) fn snapshot_of(&self, real: Identity) -> Option<&Snapshot> {
         self.snapshots.iter().find(|(id, _)| *id == real).map(|(_, snapshot)| snapshot)
     }
 
     /// A reader gets a snapshot, because the host could write a key into the file while it is open.
     /// The same content keeps the same snapshot, as `cp` compares the inodes from `stat` and `fstat`.
     fn take_snapshot(&mut self, real: &Handle, bytes: Vec<u8>) -> io::Result<Handle> {
+        let has_placeholder = String::from_utf8_lossy(&bytes).contains(secrets::MASKED_PREFIX);
         let node = Node::File { bytes, mode: real.mode() };
         let (id, digest) = (real.identity(), node.digest());
         let earlier = self.snapshots.iter().position(|(known, _)| *known == id);
@@ -224,7 +230,8 @@ impl Files {
         file.set_mode(real.mode())?;
         file.copy_times_of(real)?;
         let result = file.try_clone();
-        self.snapshots.push_back((id, Snapshot { file, stamp: real.stamp(), digest }));
+        self.snapshots
+            .push_back((id, Snapshot { file, stamp: real.stamp(), digest, has_placeholder }));
         if self.snapshots.len() > MAX_SNAPSHOTS {
             self.snapshots.pop_front();
         }

@@ -10,6 +10,7 @@
 //! | File | Its job |
 //! |---|---|
 //! | `files.rs` | The state that all the others share |
+//! | `interest.rs` | Lets most reading calls pass, by the last name of their path |
 //! | `look.rs` | Says what is at a path, and whether it needs a stand-in |
 //! | `stand_in.rs` | Makes stand-ins, and keeps them up to date |
 //! | `answer.rs` | Answers each kind of call |
@@ -26,6 +27,7 @@ mod git_calls;
 mod index;
 mod interest;
 mod look;
+mod notice;
 mod open;
 mod outcome;
 mod pointers;
@@ -52,6 +54,7 @@ use interest::Names;
 
 pub use answer::{Decision, Logging};
 pub use error::MediatorError;
+pub use notice::FileNotice;
 pub use outcome::{ChangeKind, Outcome, PrivateChange};
 
 /// Protects the key files and the repositories of one run.

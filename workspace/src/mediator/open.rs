@@ -1,7 +1,7 @@
 //! Answers an open of a file that concerns the mediator.
 //!
-//! Such an open is never simply let through. The kernel would look the path up again, and by then an
-//! editor could have saved a new file there.
+//! The mediator opens such a file itself. If it let the call through, the kernel would look the path up
+//! again, and by then an editor could have saved a new file there.
 
 use std::path::Path;
 
@@ -42,6 +42,17 @@ impl Files {
         let mode = || mode & 0o777 & !call.umask();
         match seen {
             Seen::Ordinary => Ok(Answer::Continue),
+            _ if is_git(call)
+                && !flags.intersects(WRITES)
+                && self.is_masked_for_git(&seen, path) =>
+            {
+                Err(Refusal::GitReadsMasked.into())
+            }
+            Seen::Missing(Role::KeyFile(_), _) | Seen::Unmasked(_) | Seen::StandIn(..)
+                if call.program.has_own_landlock =>
+            {
+                Ok(Answer::Continue)
+            }
             Seen::Missing(role, Errno::ENOENT) if flags.contains(OFlag::O_CREAT) => {
                 match self.create(path, role, flags, mode()) {
                     // The host has made the file just now.
@@ -124,7 +135,7 @@ impl Files {
         let file = parent.create(name, flags)?;
         // The watch must not hold the file open for writing, or the command's close would go unseen.
         let entry = Handle::new(file.try_clone()?)?.locate_again()?;
-        self.begin_write(entry.try_clone()?, path, kind, flags);
+        self.begin_write(entry.try_clone()?, path, kind, flags | OFlag::O_TRUNC);
         entry.set_mode(mode)?;
         Ok(Answer::File(file.into()))
     }
@@ -140,9 +151,6 @@ impl Files {
         match stand_in.role {
             Role::Hooks => Ok(Answer::Continue),
             _ if flags.intersects(WRITES) => opened(entry, flags),
-            Role::KeyFile(_) if stand_in.holds_masked && is_git(call) => {
-                Err(Refusal::GitReadsMasked.into())
-            }
             // git replaces a config in one step, and we do it in place. So no reader may have it open.
             Role::Config | Role::Included if is_git(call) => {
                 let snapshot = in_memory(&entry.read(MAX_BYTES)?)?;
@@ -162,7 +170,7 @@ impl Files {
 
     fn begin_write(&mut self, file: Handle, path: &Path, kind: Kind, flags: OFlag) {
         if flags.intersects(OFlag::O_WRONLY | OFlag::O_RDWR) {
-            self.watches.begin_write(file, path, kind);
+            self.watches.begin_write(file, path, kind, flags.contains(OFlag::O_TRUNC));
         }
     }
 }

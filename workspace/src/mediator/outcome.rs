@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use launcher::Unprivileged;
 use nix::fcntl::OFlag;
 use nix::unistd::{UnlinkatFlags, unlinkat};
+use secrets::keyfile::Kind;
 
-use super::files::{Files, Role, Source};
+use super::files::{Files, Role, Source, StandIn};
+use super::notice::FileNotice;
 use crate::git::merge;
 use crate::key_files::MAX_BYTES;
 use crate::tree::Identity;
@@ -23,6 +25,8 @@ pub struct Outcome {
     pub masked: Vec<PathBuf>,
     /// What the command has changed in its private view only.
     pub changes: Vec<PrivateChange>,
+    /// What else was different from outside.
+    pub notices: Vec<FileNotice>,
     /// The `.git` and `commondir` files that would lead git on the host to a config of the command's.
     pub unsafe_pointers: Vec<PathBuf>,
     /// The files and directories in which git on the host finds nothing of the command's.
@@ -41,6 +45,8 @@ pub struct PrivateChange {
 pub enum ChangeKind {
     /// It has written the file.
     Written,
+    /// It has staged, committed or checked out another version, so the host's file is behind git's.
+    ChangedInGit,
     /// It has removed the file.
     Removed,
     /// It has changed these settings of a git config.
@@ -51,6 +57,26 @@ impl Outcome {
     /// Whether git on the host can safely use the file at `path`, whatever the command has written there.
     pub fn has_protected(&self, path: &Path) -> bool {
         path.ancestors().any(|path| self.protected.contains(path))
+    }
+}
+
+impl StandIn {
+    fn notice(&self) -> Option<FileNotice> {
+        let is_dotenv = self.role.kind().is_some_and(Kind::is_dotenv);
+        let is_empty = || {
+            self.copy.handle.read(0).is_ok()
+                && self.copy.changed_paths().is_ok_and(|paths| paths.is_empty())
+        };
+        let is_editors_copy = || {
+            self.path.extension().is_some_and(|ending| ending.as_encoded_bytes().starts_with(b"sw"))
+        };
+        match self.source {
+            Source::Committed => Some(FileNotice::EditsHidden(self.path.clone())),
+            Source::Masked if is_dotenv && is_empty() && !is_editors_copy() => {
+                Some(FileNotice::Emptied(self.path.clone()))
+            }
+            _ => None,
+        }
     }
 }
 
@@ -70,9 +96,8 @@ impl Files {
             } else if self.stand_ins[&id].copy.changed_paths().is_ok_and(|paths| paths.is_empty()) {
                 self.note_path(id, &path);
                 self.save(id);
-                // The command has changed the file and committed that, so only git has the change.
                 if self.stand_ins[&id].object != self.stand_ins[&id].hosts_object {
-                    changes.insert(path, ChangeKind::Written);
+                    changes.insert(path, ChangeKind::ChangedInGit);
                 }
             } else if self.refresh(id, &path).is_ok() {
                 self.carry_if_unlocked(id, &path);
@@ -81,6 +106,9 @@ impl Files {
             }
         }
         self.save_known();
+        let mut notices = BTreeSet::from_iter(std::mem::take(&mut self.notices));
+        notices
+            .extend(self.stand_in_paths.values().filter_map(|id| self.stand_ins.get(id)?.notice()));
         let (unsafe_pointers, safe_pointers) = self.check_pointers();
         let of_git = self.stand_ins.values().filter(|stand_in| stand_in.role.is_git());
         let of_git = of_git.filter_map(|stand_in| stand_in.real.current_path());
@@ -88,6 +116,7 @@ impl Files {
         Outcome {
             masked: self.masked_files(),
             changes: changes.into_iter().map(|(path, kind)| PrivateChange { path, kind }).collect(),
+            notices: notices.into_iter().collect(),
             unsafe_pointers,
             protected: of_git.chain(safe_pointers).collect(),
         }

@@ -5,17 +5,21 @@
 //! `git clean` succeed. This lasts until the run ends.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use launcher::observe::Answer;
 use nix::errno::Errno;
+use nix::fcntl::AtFlags;
 use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, unlinkat};
 
 use super::error::Result;
 use super::files::{Files, Removed, Role};
 use super::look::Seen;
-use crate::private::nodes;
+use super::notice::FileNotice;
+use crate::git::carry;
+use crate::private::nodes::{self, Node, Nodes};
 use crate::tree::{Handle, Identity};
 use crate::verdict::Refusal;
 
@@ -99,6 +103,7 @@ impl Files {
         if parent.is_on_read_only_mount()? {
             return Err(Errno::EROFS.into());
         }
+        faccessat(&parent, ".", AccessFlags::W_OK, AtFlags::AT_EACCESS)?;
         self.names.add(path);
         self.names.note_removal();
         let removed = Removed { parent: parent.identity(), name: name.into(), entry };
@@ -125,6 +130,36 @@ impl Files {
         self.role_in_repository(path).is_some()
     }
 
+    /// To move a repository to another mount, `mv` copies it and deletes it. The copy has masked tokens,
+    /// and its hooks are private. So whatever a new clone would not have is kept in the state directory.
+    fn back_up(&mut self, path: &Path, directory: &Handle, names: &[OsString]) -> Result<()> {
+        let mut kept = Nodes::new();
+        for name in names {
+            let real = &self.stand_in(directory.find(name)?.identity())?.real;
+            let found = nodes::read(real)?.into_iter();
+            kept.extend(
+                found.map(|(inner, node)| {
+                    (Path::new(name).join(inner).components().collect(), node)
+                }),
+            );
+        }
+        let is_unique = |(path, node): (&PathBuf, &Node)| match node {
+            Node::File { bytes, .. } if !path.starts_with("hooks") => {
+                !carry::is_all_harmless(bytes)
+            }
+            Node::Directory => false,
+            _ => path.extension().is_none_or(|ending| ending != "sample"),
+        };
+        if kept.iter().any(is_unique) {
+            let backup = self.view.private_files.join("deleted").join(common::new_id()?);
+            common::state::create_private(&backup).map_err(|_| Errno::EIO)?;
+            let top = Handle::new(File::open(&backup)?)?;
+            kept.iter().try_for_each(|(path, node)| nodes::write(&top, path, Some(node)))?;
+            self.notices.push(FileNotice::RepositoryDeleted { repository: path.into(), backup });
+        }
+        Ok(())
+    }
+
     /// The command has deleted all the rest of a repository, so its config and hooks go too. Otherwise
     /// the next repository at this path would get them.
     fn delete_leftovers(
@@ -135,10 +170,11 @@ impl Files {
     ) -> Result<()> {
         let (parent, name) = self.tree.parent(path)?;
         // The kernel says first whether the directory is pinned, as the workspace's `.git` is.
-        match self.file_system.inside(|| unlinkat(&parent, name, UnlinkatFlags::RemoveDir))? {
+        match self.file_system.as_command(|| unlinkat(&parent, name, UnlinkatFlags::RemoveDir)) {
             Err(Errno::ENOTEMPTY) => {}
             result => return Err(result.err().unwrap_or(Errno::ENOENT).into()),
         }
+        self.back_up(path, directory, names)?;
         for name in names {
             let id = directory.find(name)?.identity();
             let stand_in = self.stand_in(id)?;

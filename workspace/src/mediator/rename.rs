@@ -10,6 +10,7 @@ use launcher::observe::{Answer, Entry, ObservedPath};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, RenameFlags, renameat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
+use secrets::keyfile;
 
 use super::error::Result;
 use super::files::{Files, Role};
@@ -135,7 +136,7 @@ impl Files {
             return self.hide(from, entry);
         }
         let (parent, name) = self.tree.parent(from)?;
-        self.file_system.inside(|| unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir))??;
+        self.file_system.as_command(|| unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir))?;
         Ok(Answer::Done)
     }
 
@@ -161,7 +162,7 @@ impl Files {
                 self.classifier.note_own(path, kind, &entry, || true);
             }
             entry.set_mode(mode)?;
-            Ok(self.file_system.inside(|| renameat(&parent, &*temporary, &parent, name))??)
+            Ok(self.file_system.as_command(|| renameat(&parent, &*temporary, &parent, name))?)
         })();
         if moved.is_err() {
             let _ = unlinkat(&parent, &*temporary, UnlinkatFlags::NoRemoveDir);
@@ -187,12 +188,33 @@ impl Files {
             Seen::Unmasked(judged) if self.watches.is_being_written(judged.real.identity()) => {}
             Seen::Unmasked(judged) => {
                 let is_as_judged =
-                    || file.try_clone().is_ok_and(|now| now.is_same_version(&judged.real));
+                    || file.try_clone().is_ok_and(|now| now.has_version(&judged.real.metadata));
                 self.classifier.note_own(to, *kind, &file, is_as_judged);
             }
             _ => self.classifier.note_own(to, *kind, &file, || true),
         }
         Ok(Answer::Continue)
+    }
+
+    /// A new name for a directory, such as `.kube`, must not mask a file in it that the command can read.
+    fn keep_entries_visible(&mut self, from: &Path, to: &Path) -> Result<()> {
+        let entries = self.tree.find(from)?.entries().into_iter().flatten();
+        for (name, _) in entries.take(MAX_ENTRIES_BEFORE_RENAME).filter(|(_, kind)| kind.is_file())
+        {
+            let (from, to) = (from.join(&name), to.join(&name));
+            if let Some(kind) =
+                keyfile::kind_of(&to).filter(|kind| Some(*kind) != keyfile::kind_of(&from))
+                && let source @ (Seen::Ordinary | Seen::Unmasked(_)) = self.look(&from)?
+            {
+                let _ = self.keep_visible(
+                    &from,
+                    &source,
+                    &to,
+                    &Seen::Missing(Role::KeyFile(kind), Errno::ENOENT),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn rename_directory(
@@ -202,6 +224,9 @@ impl Files {
         to: &Path,
         target: &Seen,
     ) -> Result<Answer> {
+        if self.names_files_beside_it(from) {
+            return Err(Refusal::RepositoryMustStay.into());
+        }
         // With this error, `mv` copies the files one by one, and each of them meets the mediator.
         if matches!(source, Seen::StandIn(..))
             || matches!(
@@ -224,6 +249,7 @@ impl Files {
             (false, _) => {}
         }
         self.search(&mut walk, max_entries)?;
+        self.keep_entries_visible(from, to)?;
         self.move_pointers(from, to)?;
         self.git.checked.clear();
 

@@ -1,7 +1,7 @@
 //! Finds the repositories that the command comes near, and gives each a private config and hooks.
 //!
-//! A repository that the command makes is treated the same from the moment that git would recognise
-//! it. The host's side of its config then gets only the settings that run nothing.
+//! A directory that the command turns into a repository is treated the same from the moment that git
+//! would recognise it. The host's side of its config then gets only the settings that run nothing.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use super::error::{MediatorError, Result, Stop};
 use super::files::{Files, Repository, Role};
 use super::look::Seen;
 use super::pointers::is_pointer_name;
+use super::stand_in::Reason;
 use crate::git::carry::{Carried, carry};
 use crate::git::layout::{REPOSITORY_MARKERS, is_repository};
 use crate::git::referenced::{self, Referenced, Site};
@@ -163,8 +164,13 @@ impl Files {
         self.holds_referenced(to)
             || self.git.pinned.contains(from)
             || to.ancestors().take(2).any(is_for_worktrees)
-            // The paths that this repository's config names would be other ones in the new place.
-            || self.git.referenced.values().any(|(_, site)| site == from || site.parent() == Some(from) && site.ends_with("HEAD"))
+    }
+
+    /// Whether `directory` is a repository's own, and its config names writable files. If it were
+    /// moved, other files would take their place.
+    pub(super) fn names_files_beside_it(&self, directory: &Path) -> bool {
+        let markers = [directory.to_owned(), directory.join("HEAD")];
+        self.git.referenced.values().any(|(_, marker)| markers.contains(marker))
     }
 
     /// Gives a repository its private config and hooks.
@@ -176,6 +182,10 @@ impl Files {
         let private_paths = private_paths(&directory);
         if is_own {
             refuse_redirections(&directory, &private_paths)?;
+            // Such a config is either the user's, which must stay whole, or one from an earlier run.
+            if directory.find("config").is_ok_and(|config| config.changed_at() < self.started) {
+                return Err(Refusal::DamagedRepository.into());
+            }
         }
         // A mount needs something to cover. If this fails, the mediator makes it when asked to.
         let _ = mkdirat(&directory, "hooks", Mode::from_bits_truncate(0o755));
@@ -248,7 +258,7 @@ impl Files {
 
     /// Call this after a change of our own to the host's file, which the copy has already.
     fn rebase(&mut self, id: Identity, path: &Path, role: Role, real: &Handle) -> Result<()> {
-        let (content, source) = self.render(path, role, real)?;
+        let (content, source) = self.render(path, role, real, Reason::NewContent)?;
         let stand_in = self.stand_in(id)?;
         stand_in.copy.rebase(&content);
         (stand_in.source, stand_in.stamps) = (source, None);

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use launcher::Access;
 use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use secrets::keyfile::{self, Kind};
 
 use super::error::{MediatorError, Result, Stop, only_fatal};
 use super::files::{Files, Role, Source, StandIn};
 use super::look::Seen;
+use super::notice::FileNotice;
 use crate::git::tracked::Tracking;
 use crate::key_files::{Content, MAX_BYTES};
 use crate::private::nodes::{self, Node, Nodes};
@@ -19,6 +21,17 @@ use crate::tree::{Handle, Identity, Stamp};
 
 /// Each costs a mount and two descriptors.
 const MAX_STAND_INS: usize = 10_000;
+/// What the rest of the supervisor needs at least.
+const SPARE_DESCRIPTORS: u64 = 400;
+
+/// Why a file is rendered.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reason {
+    /// It is new to the mediator, or has changed.
+    NewContent,
+    /// It is known to hold hidden keys, and only its entry in git's index has changed.
+    NewIndex,
+}
 
 impl Files {
     /// Mounts a private copy over `real`, which is at `path`.
@@ -31,7 +44,7 @@ impl Files {
         let (parent, name) = self.tree.parent(path)?;
         let stamps = stamps_of(&real);
         let object = self.object_in_index(path, role).flatten();
-        let (content, source) = self.render(path, role, &real)?;
+        let (content, source) = self.render(path, role, &real, Reason::NewContent)?;
         let record = Record::new(&self.view.private_files, &parent, name);
         self.copy_count += 1;
         let is_config = matches!(role, Role::Config | Role::Included);
@@ -97,8 +110,11 @@ impl Files {
     /// Keeps a stand-in's changes for later runs.
     pub(super) fn save(&mut self, id: Identity) {
         let Some(stand_in) = self.stand_ins.get_mut(&id) else { return };
-        // A change that cannot be saved is reported all the same.
-        if stand_in.copy.save().unwrap_or(true) {
+        let saved = stand_in.copy.save();
+        if saved.is_err() {
+            self.notices.push(FileNotice::NotSaved(stand_in.path.clone()));
+        }
+        if saved.unwrap_or(true) {
             self.changed.insert(stand_in.path.clone());
         }
     }
@@ -130,6 +146,7 @@ impl Files {
         path: &Path,
         role: Role,
         real: &Handle,
+        reason: Reason,
     ) -> Result<(Nodes, Source)> {
         if role == Role::Hooks {
             return Ok((self.render_directory(path, real), Source::Real));
@@ -141,6 +158,9 @@ impl Files {
             // Neither git's index nor an earlier run has any say in what a repository's config shows.
             Some(kind) if role == Role::Config => {
                 self.mask_config(path, kind, real, bytes.as_deref())
+            }
+            Some(kind) if reason == Reason::NewIndex => {
+                self.classifier.committed_or_masked(&self.tree, path, kind, real, bytes.as_deref())
             }
             Some(kind) => self.classifier.classify(&self.tree, path, kind, real, bytes.as_deref()),
             None => Content::Real,
@@ -205,9 +225,12 @@ impl Files {
         } else if let Some(object) = new_object {
             (stand_in.hosts_object, stand_in.object) = (object.clone(), object);
         }
-        let (content, source) = self.render(&path, role, &stand_in.real)?;
-        // Outside, a change to the index alone leaves the edits in a file as they are.
-        let conflicts = if has_changed { Conflicts::HostWins } else { Conflicts::CommandWins };
+        let (reason, conflicts) = match has_changed {
+            true => (Reason::NewContent, Conflicts::HostWins),
+            // Outside, a change to the index alone leaves the edits in a file as they are.
+            false => (Reason::NewIndex, Conflicts::CommandWins),
+        };
+        let (content, source) = self.render(&path, role, &stand_in.real, reason)?;
         let has_followed =
             stand_in.copy.follow(&content, conflicts).map_err(Stop::unprotected(&path))?;
         (stand_in.stamps, stand_in.source) = (stamps, source);
@@ -235,7 +258,10 @@ impl Files {
     }
 
     fn make_room(&mut self, path: &Path) -> std::result::Result<(), MediatorError> {
-        if self.stand_ins.len() >= MAX_STAND_INS {
+        let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+        let max =
+            MAX_STAND_INS.min((descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).max(16) as usize);
+        if self.stand_ins.len() >= max {
             let gone = self
                 .stand_ins
                 .iter()
@@ -244,9 +270,9 @@ impl Files {
                 .into_iter()
                 .for_each(|id| self.drop_stand_in(id));
         }
-        match self.stand_ins.len() < MAX_STAND_INS {
+        match self.stand_ins.len() < max {
             true => Ok(()),
-            false => Err(MediatorError::TooMany { path: path.into(), max: MAX_STAND_INS }),
+            false => Err(MediatorError::TooMany { path: path.into(), max }),
         }
     }
 

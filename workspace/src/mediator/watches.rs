@@ -3,7 +3,9 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
@@ -17,6 +19,12 @@ const MAX_DIRECTORIES: usize = 2048;
 /// With more events waiting than this, they are dropped and the tree is walked again.
 const MAX_WAITING_EVENTS: usize = 20_000;
 
+/// Each costs a descriptor. A file that is written beyond this number counts as the host's.
+const MAX_WRITES: usize = 128;
+const MAX_JUST_WRITTEN: usize = 32;
+/// See [`Write::can_be_own`].
+const MAX_APPEND_TIME: Duration = Duration::from_secs(1);
+
 pub(super) struct Watches {
     /// `None` once the run has ended.
     pub inotify: Option<Inotify>,
@@ -26,6 +34,8 @@ pub(super) struct Watches {
     /// The entries that have come, changed or gone, for the index.
     pub waiting: VecDeque<Changed>,
     writes: Vec<Write>,
+    /// The latest files that the command has finished writing, as they were then.
+    just_written: VecDeque<Metadata>,
 }
 
 /// An entry of a watched directory that needs another look.
@@ -40,8 +50,10 @@ pub(super) struct Write {
     pub file: Handle,
     pub path: PathBuf,
     pub kind: Kind,
-    /// `None` if no watch could be had. The file then counts as open until the run ends.
-    watch: Option<WatchDescriptor>,
+    watch: WatchDescriptor,
+    began: SystemTime,
+    /// Whether the command has created or emptied the file.
+    began_empty: bool,
     progress: Progress,
 }
 
@@ -53,11 +65,27 @@ enum Progress {
     WrittenByHost,
 }
 
+impl Write {
+    /// inotify does not say who writes. The longer a program keeps an existing file open, the likelier
+    /// it is that the user has added a key meanwhile.
+    pub fn can_be_own(&self) -> bool {
+        let last_write = self.file.metadata.modified().unwrap_or(self.began);
+        self.began_empty || last_write < self.began + MAX_APPEND_TIME
+    }
+}
+
 impl Watches {
     pub fn new() -> nix::Result<Self> {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
-        let (directories, waiting, writes) = Default::default();
-        Ok(Self { inotify: Some(inotify), directories, is_incomplete: false, waiting, writes })
+        let (directories, waiting, writes, just_written) = Default::default();
+        Ok(Self {
+            inotify: Some(inotify),
+            directories,
+            is_incomplete: false,
+            waiting,
+            writes,
+            just_written,
+        })
     }
 
     /// Watches a directory, if there is room for it or it `has_stand_in`.
@@ -88,10 +116,34 @@ impl Watches {
     }
 
     /// Notes that the command is about to get `file` for writing.
-    pub fn begin_write(&mut self, file: Handle, path: &Path, kind: Kind) {
+    pub fn begin_write(&mut self, file: Handle, path: &Path, kind: Kind, began_empty: bool) {
         self.writes.retain(|write| write.file.identity() != file.identity());
-        let watch = self.add(&file, AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_CLOSE_WRITE);
-        self.writes.push(Write { file, path: path.into(), kind, watch, progress: Progress::Open });
+        if self.writes.len() >= MAX_WRITES {
+            return;
+        }
+        let events = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_CLOSE_WRITE;
+        let watch = self.add(&file, events).or_else(|| {
+            // The user's limit is reached, and the index can do without one of its watches.
+            let (spare, _) = self.directories.extract_if(|_, _| true).next()?;
+            self.is_incomplete = true;
+            self.inotify.as_ref()?.rm_watch(spare).ok()?;
+            self.add(&file, events)
+        });
+        let (path, began, progress) = (path.into(), SystemTime::now(), Progress::Open);
+        self.writes.extend(watch.map(|watch| Write {
+            file,
+            path,
+            kind,
+            watch,
+            began,
+            began_empty,
+            progress,
+        }));
+    }
+
+    /// Whether the latest change to `file` is the command's.
+    pub fn was_just_written(&self, file: &Handle) -> bool {
+        self.just_written.iter().any(|then| file.has_version(then))
     }
 
     pub fn is_being_written(&self, file: Identity) -> bool {
@@ -116,12 +168,14 @@ impl Watches {
         writes.all(|write| write.progress != Progress::WrittenByHost)
     }
 
-    pub fn end_write(&mut self, file: Identity) {
-        for write in self.writes.extract_if(.., |write| write.file.identity() == file) {
-            if let Some((inotify, watch)) = self.inotify.as_ref().zip(write.watch) {
-                let _ = inotify.rm_watch(watch);
+    pub fn end_write(&mut self, file: &Handle) {
+        for write in self.writes.extract_if(.., |write| write.file.identity() == file.identity()) {
+            let _ = self.inotify.as_ref().map(|inotify| inotify.rm_watch(write.watch));
+            if write.progress == Progress::Closed {
+                self.just_written.push_front(file.metadata.clone());
             }
         }
+        self.just_written.truncate(MAX_JUST_WRITTEN);
     }
 
     /// Takes all events from the kernel. Does not block.
@@ -140,7 +194,7 @@ impl Watches {
                 self.is_incomplete |= self.waiting.len() >= MAX_WAITING_EVENTS;
                 self.waiting.truncate(MAX_WAITING_EVENTS);
                 self.waiting.push_back(Changed { directory: event.wd, name, is_directory });
-            } else if let Some(write) = self.writes.iter_mut().find(|w| w.watch == Some(event.wd)) {
+            } else if let Some(write) = self.writes.iter_mut().find(|w| w.watch == event.wd) {
                 write.progress =
                     match (write.progress, event.mask.contains(AddWatchFlags::IN_MODIFY)) {
                         (Progress::Open, true) => Progress::Open,

@@ -27,6 +27,8 @@ pub(crate) struct PrivateCopy {
     base_config: Option<Vec<u8>>,
     /// The digests of the changes that are in the record.
     saved: BTreeMap<PathBuf, Option<String>>,
+    /// For a git config with changes, the copy as it was at that time.
+    saved_config: Option<Node>,
 }
 
 /// Whose version an entry gets if both sides have changed it.
@@ -62,13 +64,27 @@ impl PrivateCopy {
             };
         }
         let base_config = is_git_config.then_some(saved.base_config);
-        let mut copy = Self { handle, name, record, base, base_config, saved: BTreeMap::new() };
+        let mut copy = Self {
+            handle,
+            name,
+            record,
+            base,
+            base_config,
+            saved: BTreeMap::new(),
+            saved_config: None,
+        };
         copy.follow(host, Conflicts::HostWins)?;
         if !saved.changes.is_empty() {
-            copy.saved = copy.changes().map(|changes| change_digests(&changes)).unwrap_or_default();
-            // If the host's changes have replaced all of them, they must not come back later.
-            if copy.saved.is_empty() {
-                let _ = copy.forget();
+            let mut changes = copy.changes().unwrap_or_default();
+            copy.saved = change_digests(&changes);
+            copy.saved_config = changes
+                .remove(Path::new(""))
+                .and_then(|change| change.node)
+                .filter(|_| is_git_config);
+            // A change that the host's has replaced must not come back later.
+            if copy.saved != change_digests(&saved.changes) {
+                let _ =
+                    copy.record.save(copy.changes()?, copy.base_config.clone().unwrap_or_default());
             }
         }
         Ok(copy)
@@ -126,7 +142,11 @@ impl PrivateCopy {
         if digests == self.saved {
             return Ok(false);
         }
-        self.record.save(changes, self.base_config.clone().unwrap_or_default())?;
+        let _lock = self.record.lock()?;
+        let new_config = changes.get(Path::new("")).and_then(|change| change.node.clone());
+        self.record
+            .save(self.with_other_runs(changes), self.base_config.clone().unwrap_or_default())?;
+        self.saved_config = new_config.filter(|_| self.base_config.is_some());
         self.saved = digests;
         Ok(true)
     }
@@ -134,6 +154,28 @@ impl PrivateCopy {
     /// Deletes the changes that earlier runs have kept.
     pub fn forget(&self) -> io::Result<()> {
         self.record.delete()
+    }
+
+    /// Adds what other runs have saved since this copy last read or wrote the record.
+    fn with_other_runs(&self, mut ours: BTreeMap<PathBuf, Change>) -> BTreeMap<PathBuf, Change> {
+        let (recorded, our_digests) = (self.record.load().changes, change_digests(&ours));
+        for (path, theirs) in recorded {
+            let before = self.saved.get(&path);
+            if before == Some(&theirs.node.as_ref().map(Node::digest)) {
+                continue;
+            } else if before == our_digests.get(&path) {
+                ours.insert(path, theirs);
+            } else if let Some(Node::File { bytes, .. }) =
+                ours.get_mut(&path).and_then(|ours| ours.node.as_mut())
+                && let Some(Node::File { bytes: theirs, .. }) = &theirs.node
+                && let Some(base) =
+                    self.saved_config.as_ref().and_then(Node::bytes).or(self.base_config())
+                && let Some(merged) = merge::merge(base, theirs, bytes)
+            {
+                *bytes = merged;
+            }
+        }
+        ours
     }
 
     fn changes(&self) -> io::Result<BTreeMap<PathBuf, Change>> {

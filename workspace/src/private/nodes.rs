@@ -36,6 +36,14 @@ pub(crate) enum Node {
 }
 
 impl Node {
+    /// The content, if the node is a file.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::File { bytes, .. } => Some(bytes),
+            _ => None,
+        }
+    }
+
     /// Stands in for the node wherever it is only compared.
     pub fn digest(&self) -> String {
         let (tag, bytes) = match self {
@@ -57,10 +65,7 @@ pub(crate) fn of_file(bytes: Vec<u8>, mode: u32) -> Nodes {
 
 /// The content of a tree that is a single file.
 pub(crate) fn file_bytes(nodes: &Nodes) -> Option<&[u8]> {
-    match nodes.get(Path::new(""))? {
-        Node::File { bytes, .. } => Some(bytes),
-        _ => None,
-    }
+    nodes.get(Path::new(""))?.bytes()
 }
 
 /// Locates `top` and all that is under it. It fails if there are too many entries.

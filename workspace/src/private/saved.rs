@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use common::state;
 use ring::digest::{SHA256, digest};
@@ -18,6 +18,7 @@ use super::nodes::Node;
 use crate::tree::Handle;
 
 const VERSION: u32 = 1;
+const LOCK_TRIES: usize = 200;
 
 /// The file in which one copy's changes are kept.
 pub(crate) struct Record(PathBuf);
@@ -54,6 +55,21 @@ impl Record {
         ];
         let key = hex::encode(&digest(&SHA256, &key.concat()).as_ref()[..16]);
         Self(records.join("changes").join(key + ".json"))
+    }
+
+    /// Keeps the project's other runs from saving, until the result is dropped. A suspended run could
+    /// hold the lock for ever, so after a short wait this goes on without it.
+    pub(super) fn lock(&self) -> io::Result<File> {
+        let directory = self.0.parent().unwrap_or(&self.0);
+        state::create_private(directory).map_err(io::Error::other)?;
+        let directory = File::open(directory)?;
+        for _ in 0..LOCK_TRIES {
+            if directory.try_lock().is_ok() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(directory)
     }
 
     /// A record that is missing or damaged holds no changes.
