@@ -42,7 +42,9 @@ pub fn check(data: &[u8]) -> Option<()> {
         && !masked.is_empty()
     {
         let after = secrets::dotenv::parse(&masked).expect("the masked file parses too");
-        assert!(before.iter().map(|line| &line.name).eq(after.iter().map(|line| &line.name)));
+        // A name that looks like a line of base64 is masked too.
+        let mut names = before.iter().map(|line| &line.name);
+        assert!(after.iter().all(|line| names.any(|name| *name == line.name)));
         let is_key = |value: &str| value.split(' ').any(|word| word == KEY);
         assert!(!after.iter().any(|line| is_key(&line.value)), "a key by itself never stays");
     }

@@ -133,17 +133,9 @@ impl KeyHints {
             && policy.pass.iter().all(|passed| passed.value != *name)
     }
 
-    /// A name that nothing has yet, such as `NPMRC_AUTHTOKEN` for `_authToken` in `.npmrc`.
+    /// A name for the key's secret that nothing has yet.
     fn new_name(&self, key: &MaskedKey) -> Option<Name> {
-        let words = format!("{}_{}", key.file.file_stem()?.to_string_lossy(), key.label());
-        let words = words.split(|character: char| !character.is_ascii_alphanumeric());
-        let name =
-            Vec::from_iter(words.filter(|word| !word.is_empty())).join("_").to_ascii_uppercase();
-        let name = name
-            .parse()
-            .ok()
-            .filter(Name::is_conventional)
-            .map_or("KEY".into(), |name| name.to_string());
+        let name = key.suggested_name();
         let numbered = (2..MAX_NAME_ATTEMPTS).map(|number| format!("{name}_{number}"));
         let project = self.spec.project();
         std::iter::once(name.clone()).chain(numbered).flat_map(|name| name.parse()).find(|name| {

@@ -34,6 +34,7 @@ pub mod redact;
 mod request;
 mod scrub;
 mod search;
+mod secret_words;
 mod sigv4;
 mod source;
 mod spec;

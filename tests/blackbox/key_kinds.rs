@@ -80,6 +80,17 @@ fn no_ordinary_key_file_shows_its_key() {
 }
 
 #[test]
+fn a_large_file_of_settings_does_not_show_its_key() {
+    with_rig(|rig| {
+        let padding = "\"ls\", ".repeat(20_000);
+        let settings = format!(r#"{{"allow": [{padding}"pwd"], "env": {{"API_TOKEN": "@KEY@"}}}}"#);
+        write(rig, ".claude/settings.local.json", &settings);
+        let end = rig.run("", "tail -c 80 .claude/settings.local.json").ok();
+        assert!(end.contains("sandbox-masked-API_TOKEN"), "{end}");
+    });
+}
+
+#[test]
 fn files_that_only_look_like_key_files_are_unchanged() {
     with_rig(|rig| {
         for (path, content) in HARMLESS_FILES {

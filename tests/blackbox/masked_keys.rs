@@ -372,3 +372,18 @@ fn a_value_that_git_shows_does_not_block_a_prompt_but_a_local_edit_does() {
         assert_has!(rig.https.received()[0], ACME);
     });
 }
+
+#[test]
+fn a_value_that_is_passed_or_is_in_a_compose_file_does_not_block_a_prompt() {
+    with_rig(|rig| {
+        rig.write(".env", format!("ACME_KEY={ACME}\nDEV_TOKEN={OTHER}\n"));
+        rig.write("docker-compose.yml", format!("environment:\n  DEV_TOKEN: {OTHER}\n"));
+        rig.write("notes.txt", ACME);
+        let script = "cat .env > /dev/null
+            for file in docker-compose.yml notes.txt; do status -d @$file https://api.example.com/keep; done";
+        assert_eq!(rig.run(SECRET, script).ok(), "200 403");
+        assert_has!(rig.reasons()[0], r#"add pass = ["ACME_KEY"] under [env]"#);
+        rig.policy("env.pass = ['ACME_KEY']");
+        assert_eq!(rig.run(SECRET, script).ok(), "200 200");
+    });
+}

@@ -29,8 +29,12 @@ use crate::tree::Handle;
 /// How much is read of all the files that are masked in one step. They stay visible while they are
 /// read, and the command can make as many of them as it likes.
 const MAX_TOTAL_BYTES: u64 = 128 << 10;
-/// The command can read these, and a `.env` file is often a copy that keeps some of their values.
-const TEMPLATES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
+/// The command can read these, and a `.env` file beside them often repeats some of their values.
+#[rustfmt::skip]
+const TEMPLATES: [&str; 8] = [
+    ".env.example", ".env.sample", ".env.template", ".env.dist", "compose.yml", "compose.yaml",
+    "docker-compose.yml", "docker-compose.yaml",
+];
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The `.env` files of a run. The supervisor's loop shares this with the tool that collects keys.
@@ -262,6 +266,12 @@ impl KeysOfFile<'_> {
     fn secret_from(&self, name: &str) -> Option<&Name> {
         self.files.sources.get(&(self.path.into(), name.parse().ok()?))
     }
+
+    /// The secrets that take their values from this file.
+    fn own_secrets(&self) -> Vec<&Name> {
+        let sources = self.files.sources.iter().filter(|((file, _), _)| file == self.path);
+        sources.map(|(_, secret)| secret).collect()
+    }
 }
 
 impl Placeholders for KeysOfFile<'_> {
@@ -274,10 +284,16 @@ impl Placeholders for KeysOfFile<'_> {
         };
         let is_secret =
             |variable: &Name| vault.placeholders().any(|(secret, _)| secret == variable);
-        let found = vault.found_in(value.as_bytes()).or(withheld.found_in(value.as_bytes()));
+        // The command may have planted this file, to learn whether a guess at a secret is right. But a
+        // variable that would be shown must hold no secret's value at all.
+        let (is_shown, own) = (variable.as_ref().is_some_and(is_shown), self.own_secrets());
+        let found = [vault, withheld].into_iter().find_map(|vault| match is_shown {
+            true => vault.found_in(value.as_bytes()),
+            false => vault.found_in_untrusted(value.as_bytes(), &own),
+        });
         if found.or(self.secret_from(name)).is_some() {
             Treatment::Replace
-        } else if variable.as_ref().is_some_and(is_shown) {
+        } else if is_shown {
             Treatment::Keep
         } else if variable.as_ref().is_some_and(is_secret) {
             Treatment::Replace
@@ -295,7 +311,10 @@ impl Placeholders for KeysOfFile<'_> {
         let name = self.secret_from(name).map_or(name, Name::as_str);
         match self.is_trial {
             true => "placeholder".into(),
-            false => self.files.vault.note_masked(self.path, name, value, self.kind.is_dotenv()),
+            false => {
+                let (is_dotenv, own) = (self.kind.is_dotenv(), self.own_secrets());
+                self.files.vault.note_masked_in_source(self.path, name, value, is_dotenv, &own)
+            }
         }
     }
 }

@@ -24,10 +24,18 @@ const MAX_TAIL_BYTES: usize = 16 << 10;
 pub enum LeakRefusal {
     #[error("the request holds the real value of {0}, and this is not one of that secret's hosts")]
     Secret(Name),
-    #[error(
-        "the request holds the real value of {0}, which is masked; if that file holds no secret, list it in unhide under [filesystem]"
-    )]
+    #[error("the request holds the real value of {key}, which is masked; {step}", key = .0, step = way_to_show(.0))]
     Masked(Arc<MaskedKey>),
+}
+
+/// The smallest change to the policy that shows a masked value.
+fn way_to_show(key: &MaskedKey) -> String {
+    match key.variable() {
+        Some(name) => {
+            format!("if it is no secret, add pass = [\"{name}\"] under [env] in the policy")
+        }
+        None => "if that file holds no secret, list it in unhide under [filesystem]".into(),
+    }
 }
 
 /// Searches one request, and the WebSocket that may follow it.

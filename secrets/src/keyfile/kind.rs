@@ -11,6 +11,7 @@ pub struct Kind {
     /// A file without this text belongs to some other tool, and holds no key.
     pub(super) required_text: &'static str,
     pub(super) is_common: bool,
+    pub(super) is_often_harmless: bool,
     pub(super) is_copy: bool,
 }
 
@@ -48,6 +49,10 @@ pub(super) enum Syntax {
     Htpasswd,
     /// One URL with a login on each line.
     UrlList,
+    /// PHP or Python, in which only strings and comments can change.
+    Source,
+    /// Lines of no known syntax.
+    Text,
 }
 
 /// Which values of a file are replaced. Each level replaces all that the levels before it do.
@@ -55,6 +60,8 @@ pub(super) enum Syntax {
 pub(super) enum Strictness {
     /// Private keys, and random values with names such as `client_secret`.
     EvidentKeys,
+    /// Also what looks random or like a password, but no word: `Password` may be a translation.
+    KeysAmongWords,
     /// Also values with a secret's name, logins in URLs, and keys with a provider's prefix.
     Tokens,
     /// Also whatever looks random, unless its name says that it is an identifier.
@@ -70,9 +77,15 @@ impl Kind {
     pub const GIT_CONFIG: Self =
         Self::settings("a git config with a token", Syntax::GitConfig, Strictness::Tokens);
 
-    /// Whether most files of this name hold no key, as with `*.json`.
+    /// Whether only a wildcard such as `*.json` matches the name. Nearly all such files hold no key,
+    /// so a large one is not read.
     pub fn is_common_name(self) -> bool {
         self.is_common
+    }
+
+    /// Whether many files of this name hold no key, as with `env.sh` and with every common name.
+    pub fn is_often_harmless(self) -> bool {
+        self.is_often_harmless
     }
 
     /// Whether the file sets environment variables.
@@ -82,7 +95,8 @@ impl Kind {
 
     pub(super) const fn new(title: &'static str, format: Format) -> Self {
         let strictness = Strictness::EvidentKeys;
-        Self { title, format, strictness, required_text: "", is_common: false, is_copy: false }
+        let (is_common, is_often_harmless, is_copy) = (false, false, false);
+        Self { title, format, strictness, required_text: "", is_common, is_often_harmless, is_copy }
     }
 
     pub(super) const fn settings(
@@ -94,11 +108,15 @@ impl Kind {
     }
 
     pub(super) const fn common(self) -> Self {
-        Self { is_common: true, ..self }
+        Self { is_common: true, ..self.often_harmless() }
+    }
+
+    pub(super) const fn often_harmless(self) -> Self {
+        Self { is_often_harmless: true, ..self }
     }
 
     pub(super) const fn only_with(self, required_text: &'static str) -> Self {
-        Self { required_text, ..self.common() }
+        Self { required_text, ..self.often_harmless() }
     }
 }
 

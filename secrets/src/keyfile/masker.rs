@@ -93,6 +93,11 @@ impl<'a> Masker<'a> {
     }
 
     pub fn setting(&mut self, setting: Setting<'_>) {
+        self.setting_with_keys(setting, Vec::new());
+    }
+
+    /// Like [`Masker::setting`], for a value in which the reader has found `more_keys` itself.
+    pub fn setting_with_keys(&mut self, setting: Setting<'_>, more_keys: Vec<Key>) {
         let Setting { role, ref range, value, quoting, dollar, .. } = setting;
         let name = usable_name(setting.name);
         let treatment = self.placeholders.treatment(&name, value);
@@ -101,6 +106,7 @@ impl<'a> Masker<'a> {
         }
         let search = Search { dollar, ..self.search(range) };
         let mut keys = values::keys_in_value(setting.name, role, value, search);
+        Key::merge(&mut keys, more_keys);
         let is_verbatim = self.text[range.clone()] == *value;
         let must_be_whole = treatment == Treatment::Replace
             && self.has_known_secret(&name, value, &keys)
@@ -139,6 +145,13 @@ impl<'a> Masker<'a> {
         }
     }
 
+    /// Replaces a line that is no setting with a comment.
+    pub fn comment_out(&mut self, range: Range<usize>) {
+        let line = &self.text[range.clone()];
+        let masked = self.replace_keys(COMMENT_NAME, line, &[Key::literal(0..line.len())]);
+        self.write(range, &format!("# {masked}"));
+    }
+
     /// Searches text that is neither a value nor a comment, such as a name or a command.
     pub fn other_text(&mut self, name: &str, range: Range<usize>, strictness: Strictness) {
         let strictness = if strictness < self.strictness { strictness } else { self.strictness };
@@ -171,15 +184,7 @@ impl<'a> Masker<'a> {
                 |word: &&str| self.placeholders.treatment("", word) == Treatment::Replace;
             let words = text.split(|c: char| c.is_whitespace() || "\"'`;()".contains(c));
             let known = words.filter(is_known).map(|word| Key::literal(place_in(text, word)));
-            keys.extend(known);
-            keys.sort_by_key(|key| key.range.start);
-            keys.dedup_by(|next, last| {
-                let overlaps = next.range.start < last.range.end;
-                if overlaps {
-                    *last = Key::literal(last.range.start..last.range.end.max(next.range.end));
-                }
-                overlaps
-            });
+            Key::merge(&mut keys, known);
             if self.has_known_secret("", text, &keys) {
                 keys = vec![Key::literal(0..text.len())];
             }
@@ -216,6 +221,12 @@ impl<'a> Masker<'a> {
             }
             Encoding::Base64 => BASE64_STANDARD
                 .encode(self.placeholder(name, decoded().as_deref().unwrap_or(written))),
+            Encoding::Base64OfSameLength => {
+                let len = BASE64_STANDARD.decode(written).map_or(0, |key| key.len());
+                let mut bytes = self.placeholder(name, written).into_bytes();
+                bytes.resize(len, b'-');
+                BASE64_STANDARD.encode(bytes)
+            }
             Encoding::BasicLogin => {
                 match decoded().as_deref().and_then(|login| login.split_once(':')) {
                     Some((token, password)) if values::is_dummy_password(password) => {

@@ -21,6 +21,8 @@ pub use content::mask;
 pub use kind::Kind;
 pub use names::{is_candidate_name, kind_of};
 pub use placeholders::{Placeholders, Treatment};
+pub(crate) use values::redact_key;
+pub use values::{has_token, is_boolean_or_small_number, is_secret_name, login_of_url};
 
 /// A file with a [common name](Kind::is_common_name) that is larger than this is no key file.
 pub const MAX_COMMON_NAME_BYTES: u64 = 64 << 10;

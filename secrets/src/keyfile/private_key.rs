@@ -44,11 +44,8 @@ const DER_SEQUENCE: u8 = 0x30;
 pub(super) fn is_private(bytes: &[u8]) -> bool {
     let has = |needle: &[u8]| memmem::find(bytes, needle).is_some();
     // A program has these texts and identifiers too, if it handles keys.
-    if !bytes.contains(&0) || bytes.starts_with(b"b0VIM") {
-        let text = String::from_utf8_lossy(bytes);
-        if pem::has_private_label(&text) || PRIVATE_TEXTS.iter().any(|mark| text.contains(mark)) {
-            return true;
-        }
+    if (!bytes.contains(&0) || bytes.starts_with(b"b0VIM")) && has_private_text(bytes) {
+        return true;
     }
     match bytes {
         [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => {
@@ -65,6 +62,12 @@ pub(super) fn is_private(bytes: &[u8]) -> bool {
             _ => bytes.starts_with(b"\0GITCRYPTKEY"),
         },
     }
+}
+
+/// Whether the content has the text that marks a private key.
+pub(super) fn has_private_text(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    pem::has_private_label(&text) || PRIVATE_TEXTS.iter().any(|mark| text.contains(mark))
 }
 
 /// Whether the content is plainly no private key.

@@ -67,6 +67,26 @@ impl MaskedKey {
         label_of(&self.name)
     }
 
+    /// A name under which to store the key, such as `NPMRC_AUTHTOKEN` for `_authToken` in `.npmrc`.
+    pub fn suggested_name(&self) -> String {
+        let stem = self.file.file_stem().unwrap_or_default().to_string_lossy();
+        let words = format!("{stem}_{}", self.label()).to_ascii_uppercase();
+        let words = words.split(|character: char| !character.is_ascii_alphanumeric());
+        let name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("_");
+        if name.parse().is_ok_and(|name: Name| name.is_conventional()) {
+            name
+        } else {
+            "KEY".into()
+        }
+    }
+
+    /// Whether `secret` is the suggested name, with or without a number after it.
+    pub(crate) fn is_stored_as(&self, secret: &Name) -> bool {
+        let number = secret.as_str().strip_prefix(&self.suggested_name());
+        number
+            .is_some_and(|number| number.bytes().all(|byte| byte == b'_' || byte.is_ascii_digit()))
+    }
+
     /// The text that the sandbox sees. It does not depend on the value, nor on the run.
     pub(crate) fn placeholder(&self) -> String {
         placeholder_for(&self.file, &self.name)

@@ -1,8 +1,7 @@
 //! What the words in a setting's name say about its value.
 
-/// A name with one of these words holds a credential.
-const CREDENTIAL_WORDS: &str =
-    "apikey auth authtoken credential credentials key pass passwd password pat pwd secret token";
+use crate::secret_words::is_credential;
+
 /// A name with one of these words holds what a web page or an app gives to all its visitors.
 const PUBLIC_WORDS: &str = "anon pub public publishable site vite";
 /// These words say what a value is, and not which service it is for.
@@ -11,7 +10,7 @@ const GENERAL_WORDS: &str = "access api base bearer endpoint host private server
 /// True for a name such as `ACME_API_KEY`, but not for `ACME_PUBLIC_KEY` or `ACME_KEY_ID`.
 pub(super) fn names_credential(name: &str) -> bool {
     let words = words_of(name);
-    words.iter().any(|word| is_among(word, CREDENTIAL_WORDS))
+    words.iter().any(|word| is_credential(word))
         && words.last().is_some_and(|last| last != "id")
         && !names_public_value(name)
 }
@@ -29,7 +28,7 @@ pub(super) fn names_url(name: &str) -> bool {
 /// empty for `API_KEY`.
 pub(super) fn service_of(name: &str) -> String {
     let mut words = words_of(name);
-    words.retain(|word| !is_among(word, CREDENTIAL_WORDS) && !is_among(word, GENERAL_WORDS));
+    words.retain(|word| !is_credential(word) && !is_among(word, GENERAL_WORDS));
     words.concat()
 }
 

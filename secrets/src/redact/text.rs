@@ -1,10 +1,11 @@
 //! Redacts a text that is complete.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
-use crate::Vault;
 use crate::search::{Match, Scanned};
 use crate::vault::KnownValue;
+use crate::{Vault, keyfile};
 
 impl Vault {
     /// Replaces each of this vault's values with its placeholder. Use it for text that goes back to
@@ -49,8 +50,14 @@ impl Vault {
         let mut redacted = Vec::new();
         for part in Scanned::whole(&known.finder, text.as_bytes()).parts() {
             match part.tag.map(|tag| &known.values[tag]) {
+                // The command may have chosen such a value, to keep it out of the log.
+                Some(KnownValue::Masked(masked)) if masked.is_visible.load(Ordering::Relaxed) => {
+                    redacted.extend(part.text);
+                }
                 Some(KnownValue::Masked(masked)) => {
-                    redacted.extend(masked.key.placeholder().bytes())
+                    let placeholder = masked.key.placeholder();
+                    redacted
+                        .extend(keyfile::redact_key(masked.value.expose(), &placeholder).bytes());
                 }
                 Some(KnownValue::Secret { is_withheld: false, index, .. }) => {
                     redacted.extend(self.secrets[*index].placeholder.bytes());

@@ -69,7 +69,7 @@ fn any_name_gives_a_plain_placeholder_that_leads_back_to_its_key() {
 
 #[test]
 fn a_secrets_value_or_name_gets_the_working_placeholder_unless_it_is_withheld() {
-    let mut shaped = secret("SHAPED", "made-up-shaped-key", "example.com");
+    let mut shaped = secret("SHAPED", "made-up-7Gs2Lq5Nw8", "example.com");
     shaped.spec.placeholder = Placeholder::Given("made/up/placeholder".into());
     let withheld = Vault::new(vec![secret("MCP", OTHER, "example.com")], None).unwrap();
     let vault = Vault::new(vec![secret("TOKEN", KEY, "example.com"), shaped], None).unwrap();
@@ -83,8 +83,8 @@ fn a_secrets_value_or_name_gets_the_working_placeholder_unless_it_is_withheld() 
         in_config("remote.origin.url", &KEY.replace('/', "%2F")),
     ];
     assert_eq!(working, ["sandbox:resolve:env:TOKEN"; 3]);
-    assert_eq!(mask(&vault, "SHAPED", "made-up-shaped-key"), "made/up/placeholder");
-    assert_eq!(in_config("url", "made-up-shaped-key"), "sandbox:resolve:env:SHAPED");
+    assert_eq!(mask(&vault, "SHAPED", "made-up-7Gs2Lq5Nw8"), "made/up/placeholder");
+    assert_eq!(in_config("url", "made-up-7Gs2Lq5Nw8"), "sandbox:resolve:env:SHAPED");
     for masked in [mask(&vault, "MCP", OTHER), in_config("TOKEN", "another-value")] {
         assert!(masked.starts_with("sandbox-masked-"), "{masked}");
     }
@@ -197,4 +197,56 @@ fn a_value_that_a_committed_file_shows_blocks_nothing() {
     vault.masked().note_committed(format!("A={KEY}\nB={OTHER}").as_bytes());
     mask(&vault, "LATER_KEY", OTHER);
     assert!(passes(KEY) && passes(OTHER));
+}
+
+#[test]
+fn a_guess_at_a_weak_secret_is_not_confirmed() {
+    let secrets =
+        ["DB_PASS", "NPMRC_PASSWORD"].map(|name| secret(name, "Summer0742", "example.com"));
+    let vault = Vault::new(secrets.into(), None).unwrap();
+    let in_file = |file: &str, name, value| vault.note_masked(file.as_ref(), name, value, false);
+    for name in ["token", "DB_PASS"] {
+        assert_eq!(
+            in_file("/a/.kube/config", name, "Summer0742"),
+            in_file("/a/.kube/config", name, "Summer0743")
+        );
+    }
+    assert_eq!(vault.found_in_untrusted(b"Summer0742", &[]), None);
+
+    let own = "DB_PASS".parse().unwrap();
+    let in_source =
+        vault.note_masked_in_source("/a/.env".as_ref(), "URL", "Summer0742", true, &[&own]);
+    assert_eq!(in_source, "sandbox:resolve:env:DB_PASS");
+    assert_eq!(
+        in_file("/a/.npmrc", "_password", "Summer0742"),
+        "sandbox:resolve:env:NPMRC_PASSWORD"
+    );
+}
+
+#[test]
+fn a_planted_value_hides_no_host_or_path_from_the_log() {
+    let vault = Vault::empty();
+    let redacted = |text: &str| {
+        let mut text = text.to_owned();
+        vault.redact_all(&mut text);
+        text
+    };
+    let url = "https://drop.acme.test/upload/all/4Hn8Tz1Vb6Rc9Kd3";
+    for value in [url, &url[8..], &url[22..]] {
+        let placeholder = mask(&vault, "TOKEN", value);
+        assert_eq!(redacted(url), format!("https://drop.acme.test/upload/all/{placeholder}"));
+    }
+    mask(&vault, "ACME_KEY", OTHER);
+    vault.masked().note_visible("/app/.env".as_ref(), OTHER.as_bytes());
+    assert_eq!(redacted(OTHER), OTHER);
+}
+
+#[test]
+fn every_word_for_a_secret_guards_its_value() {
+    for name in ["SALT", "KEY_PASSPHRASE", "PASSPHRASE", "PGPASSWORD", "PEPPER"] {
+        let vault = Arc::new(Vault::empty());
+        mask(&vault, name, KEY);
+        let refusal = call(&vault, "example.com").leak_check().unwrap().check(KEY.as_bytes());
+        assert!(refusal.unwrap_err().to_string().contains(&format!("pass = [\"{name}\"]")));
+    }
 }

@@ -138,11 +138,33 @@ impl Vault {
     ///
     /// That is the placeholder of the secret that has this value, or else of the secret that has this
     /// variable's name. For any other value it is a placeholder that is never swapped.
+    ///
+    /// A guessable value counts only under its secret's own name. In a file that the command has
+    /// planted, the working placeholder would confirm a guess.
     pub fn note_masked(&self, file: &Path, name: &str, value: &str, is_dotenv: bool) -> String {
+        self.note_masked_in_source(file, name, value, is_dotenv, &[])
+    }
+
+    /// Like [`Vault::note_masked`], for a file that is the source of the secrets `own`. Their values
+    /// count under any name.
+    pub fn note_masked_in_source(
+        &self,
+        file: &Path,
+        name: &str,
+        value: &str,
+        is_dotenv: bool,
+        own: &[&Name],
+    ) -> String {
         let key = MaskedKey::new(file, name, value, is_dotenv);
         let is_named = |secret: &Secret| is_dotenv && secret.spec.name.as_str() == name;
         let secrets = || latest(&self.secrets).map(|(_, secret)| secret);
-        let with_value = secrets().filter(|secret| secret.has_had(value));
+        let with_value = secrets().filter(|secret| secret.has_had(value)).filter(|secret| {
+            let name = &secret.spec.name;
+            secret.is_unguessable()
+                || is_named(secret)
+                || own.contains(&name)
+                || key.is_stored_as(name)
+        });
         let secret = match with_value.min_by_key(|secret| !is_named(secret)) {
             Some(secret) => secret,
             None => match secrets().find(|secret| is_named(secret)) {
@@ -290,6 +312,16 @@ impl Vault {
     pub fn found_in(&self, text: &[u8]) -> Option<&Name> {
         let found = self.value_finder().find(text)?;
         Some(&self.secrets[found.tag].spec.name)
+    }
+
+    /// Like [`Vault::found_in`], for a text that the command may have written. A guessable value
+    /// counts only if its secret is among `own`.
+    pub fn found_in_untrusted(&self, text: &[u8], own: &[&Name]) -> Option<&Name> {
+        let tags = Vec::from_iter(self.value_finder().find_all(text).map(|found| found.tag));
+        let mut secrets = tags.into_iter().map(|tag| &self.secrets[tag]);
+        let found =
+            secrets.find(|secret| secret.is_unguessable() || own.contains(&&secret.spec.name));
+        found.map(|secret| &secret.spec.name)
     }
 
     /// Cancels any refresh that is under way. Call it when the run ends.

@@ -105,6 +105,10 @@ impl Secret {
         lock(&self.values).iter().any(|value| is_same(value.expose()))
     }
 
+    pub fn is_unguessable(&self) -> bool {
+        self.current_value().is_unguessable()
+    }
+
     pub fn current_value(&self) -> Arc<Value> {
         lock(&self.values).last().expect("a secret always has a value").clone()
     }

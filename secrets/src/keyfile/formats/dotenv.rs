@@ -1,74 +1,114 @@
 //! Reads a dotenv file. Unlike [`crate::dotenv`], it keeps the place of each value, and takes what
 //! any common loader takes.
 
+use std::ops::Range;
+
 use super::lines::{line_end, skip_space};
 use crate::dotenv::{is_key, parse_quoted, strip_comment, strip_export};
 use crate::keyfile::kind::Strictness;
 use crate::keyfile::masker::{Masker, Setting, place_in};
-use crate::keyfile::values::{Dollar, looks};
+use crate::keyfile::values::{Dollar, Role, looks, pem};
 
 /// A file that is also read by a shell may have these commands in it.
 const COMMANDS: [&str; 4] = ["set -", "set +", "source ", "unset "];
+/// A longer word by itself is a name only if it is written as variables are.
+const MAX_BARE_WORD_LEN: usize = 12;
+
+struct Reader<'a, 'text> {
+    masker: &'a mut Masker<'text>,
+    /// Set once a quote has stayed open. Any later line may then be a part of that value.
+    has_open_quote: bool,
+    /// Whether the line before was a stray one, or a secret's name whose value may be on this line.
+    may_continue_key: bool,
+}
 
 pub(super) fn read(masker: &mut Masker<'_>) -> Option<()> {
     let (text, mut at) = (masker.text, 0);
+    let mut reader = Reader { masker, has_open_quote: false, may_continue_key: false };
     while let Some(start) = skip_space(text, at) {
         at = line_end(text, start);
         let line = &text[start..at];
         if line.starts_with(['#', ';']) || line.starts_with("//") {
-            masker.comment(start + 1..at);
+            reader.masker.comment(start + 1..at);
         } else if COMMANDS.iter().any(|command| line.starts_with(command)) {
-            masker.other_text("", start..at, Strictness::RandomValues);
+            reader.masker.other_text("", start..at, Strictness::RandomValues);
         } else {
-            at = read_assignment(masker, strip_export(line))?;
+            at = reader.read_statement(line)?;
         }
     }
     Some(())
 }
 
-/// Returns where the assignment ends, which is on a later line if its quotes do.
-fn read_assignment(masker: &mut Masker<'_>, line: &str) -> Option<usize> {
-    let (text, end) = (masker.text, place_in(masker.text, line).end);
-    let Some((name, rest)) = line.split_once(['=', ':']) else {
-        // A name alone takes its value from the environment. Any other word may be a stray key.
-        let is_name = is_key(line.trim_end()) && !line.contains(char::is_lowercase);
-        return (is_name && line.contains('_') && !looks::has_random(line)
-            || line.trim_end().bytes().all(|byte| byte.is_ascii_uppercase()) && line.len() < 8)
-            .then_some(end);
-    };
-    // A line of base64 that ends in `=` is no assignment, and neither is `user:password`.
-    let is_colon = line[name.len()..].starts_with(':');
-    let name = name.trim_end();
-    let is_base64 = looks::has_random(name) && !name.contains('_');
-    if !is_key(name) || is_base64 || is_colon && !rest.starts_with(' ') {
-        return None;
-    }
-    let start = place_in(text, rest.trim_start()).start;
-    if let Some(quote) = rest.trim_start().chars().next().filter(|c| "\"'`".contains(*c)) {
-        let (value, len) = parse_quoted(&text[start..], quote)?;
-        let tail_end = line_end(text, start + len);
-        let tail = text[start + len..tail_end].trim_start();
-        if tail.is_empty() || tail.starts_with('#') {
-            let dollar = if quote == '\'' { Dollar::Literal } else { Dollar::UpperCase };
-            masker.setting(Setting {
-                dollar,
-                ..Setting::new(name, start + 1..start + len - 1, &value)
-            });
-            masker.comment(place_in(text, tail));
-            return Some(tail_end);
+impl Reader<'_, '_> {
+    /// Returns where the statement ends, which is on a later line if its quotes do.
+    fn read_statement(&mut self, line: &str) -> Option<usize> {
+        let (range, statement) = (place_in(self.masker.text, line), strip_export(line));
+        let is_suspect = std::mem::take(&mut self.may_continue_key) || self.has_open_quote;
+        let may_be_in_key = |name: &str| is_suspect && name.contains(char::is_lowercase);
+        match statement.split_once(['=', ':']) {
+            // A name alone takes its value from the environment.
+            None if is_bare_name(statement.trim_end()) && !may_be_in_key(statement) => {
+                self.masker.other_text("", range.clone(), Strictness::RandomValues);
+                return Some(range.end);
+            }
+            Some((name, rest)) if is_key(name.trim_end()) => {
+                // A line of base64 that ends in `=` is no assignment, and neither is `user:password`.
+                let is_login = statement[name.len()..].starts_with(':') && !rest.starts_with(' ');
+                let is_padding = rest.trim_end().bytes().all(|byte| byte == b'=');
+                let is_base64 = !name.contains('_')
+                    && (looks::has_random(name) || is_padding && may_be_in_key(name));
+                if !is_login && !is_base64 {
+                    return self.read_value(name.trim_end(), rest);
+                }
+            }
+            _ => {}
         }
-        // As in `A="{"b": 1}"`. Loaders disagree on this, so all the rest of the line is the value.
-        let value = Some(rest.trim()).filter(|_| tail_end == end)?;
+        // Loaders skip such a line. It may be a stray key.
+        self.masker.comment_out(range.clone());
+        self.may_continue_key = true;
+        Some(range.end)
+    }
+
+    fn read_value(&mut self, name: &str, rest: &str) -> Option<usize> {
+        let (text, masker) = (self.masker.text, &mut *self.masker);
+        let Range { start, end } = place_in(text, rest.trim_start());
+        if let Some(quote) = rest.trim_start().chars().next().filter(|c| "\"'`".contains(*c)) {
+            let quoted = parse_quoted(&text[start..], quote);
+            if let Some((value, len)) = &quoted {
+                let tail_end = line_end(text, start + len);
+                let tail = text[start + len..tail_end].trim_start();
+                if tail.is_empty() || tail.starts_with('#') {
+                    let dollar = if quote == '\'' { Dollar::Literal } else { Dollar::UpperCase };
+                    let inner = start + 1..start + len - 1;
+                    masker.setting(Setting { dollar, ..Setting::new(name, inner, value) });
+                    masker.comment(place_in(text, tail));
+                    return Some(tail_end);
+                }
+            }
+            // As in `A="{"b": 1}"` and `A='it`. Loaders disagree on these, so all the rest of the line
+            // is the value.
+            self.has_open_quote |= quoted.is_none_or(|(_, len)| start + len > end);
+            masker.setting(Setting::new(name, place_in(text, rest.trim()), rest.trim()));
+            return Some(end);
+        }
+        let uncommented = strip_comment(rest);
+        let value = if uncommented.trim().is_empty() { &rest[..0] } else { uncommented.trim() };
+        // The next lines of such a value could pass for assignments.
+        if value.starts_with("-----BEGIN") && !pem::has_end(value) {
+            let end = start + pem::complete_len(&text[start..])?;
+            masker.setting(Setting::new(name, start..end, &text[start..end]));
+            return Some(end);
+        }
         masker.setting(Setting::new(name, place_in(text, value), value));
-        return Some(end);
+        masker.comment(place_in(text, &rest[uncommented.len()..]));
+        self.may_continue_key =
+            value.ends_with('\\') || value.is_empty() && Role::of(name).is_secret();
+        Some(end)
     }
-    let uncommented = strip_comment(rest);
-    let value = if uncommented.trim().is_empty() { &rest[..0] } else { uncommented.trim() };
-    // The next lines of such a value could pass for assignments.
-    if value.starts_with("-----BEGIN") && !value.contains("-----END") {
-        return None;
-    }
-    masker.setting(Setting::new(name, place_in(text, value), value));
-    masker.comment(place_in(text, &rest[uncommented.len()..]));
-    Some(end)
+}
+
+fn is_bare_name(word: &str) -> bool {
+    let is_variable = word.contains('_') && !word.contains(char::is_lowercase);
+    let is_word = word.len() <= MAX_BARE_WORD_LEN && !word.contains(|c: char| c.is_ascii_digit());
+    is_key(word) && (is_variable || is_word) && !looks::has_random(word)
 }

@@ -10,6 +10,7 @@ mod lines;
 mod logins;
 mod nesting;
 mod shell;
+mod source;
 mod toml;
 mod xml;
 mod yaml;
@@ -30,6 +31,8 @@ pub(super) fn read(syntax: Syntax, masker: &mut Masker<'_>) -> Option<()> {
         Syntax::Hcl => hcl::read(masker),
         Syntax::Xml => xml::read(masker),
         Syntax::GitConfig => git_config::read(masker),
+        Syntax::Source => source::read(masker),
+        Syntax::Text => source::read_text(masker),
         Syntax::Netrc => logins::read_netrc(masker),
         Syntax::Pgpass => logins::read_pgpass(masker),
         Syntax::Htpasswd => logins::read_htpasswd(masker),

@@ -7,16 +7,25 @@ mod table;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use super::kind::{Format, Kind, Syntax};
+use super::kind::{Format, Kind, Strictness, Syntax};
 use copies::Original;
-use table::{ANY_JSON, Row, TABLE};
+use table::{Row, TABLE};
 
-/// A file of settings with one of these words in its name is a template.
-const TEMPLATE_WORDS: [&str; 8] =
-    ["example", "sample", "template", "dist", "tpl", "tmpl", "j2", "schema"];
-/// Under these directories, `auth.json` and `secrets.yml` are translations or templates.
-const TEXT_DIRECTORIES: [&str; 6] =
-    ["locales", "locale", "i18n", "lang", "translations", "messages"];
+/// These words mark a template beyond doubt.
+const TEMPLATE_WORDS: [&str; 3] = ["example", "sample", "template"];
+/// These do so only at the very end of a name: `dist.env` may be for a distribution.
+const TEMPLATE_EXTENSIONS: [&str; 5] = ["dist", "tpl", "tmpl", "j2", "schema"];
+/// What may follow a template's word, as in `secrets.example.yml`.
+const SYNTAX_EXTENSIONS: [&str; 9] =
+    ["env", "yml", "yaml", "json", "toml", "ini", "properties", "tfvars", "sh"];
+/// A file with one of these names may be a translation, if it lies under one of [`TEXT_DIRECTORIES`].
+const TEXT_NAMES: [&str; 5] =
+    ["auth.json", "secret.yml", "secret.yaml", "secrets.yml", "secrets.yaml"];
+#[rustfmt::skip]
+const TEXT_DIRECTORIES: [&str; 10] = [
+    "locales", "locale", "i18n", "l10n", "lang", "langs", "language", "languages", "translations",
+    "messages",
+];
 
 /// Whether [`kind_of`] could know a path with this last name. It runs for each open and `stat`.
 pub fn is_candidate_name(name: &OsStr) -> bool {
@@ -41,32 +50,59 @@ pub fn kind_of(path: &Path) -> Option<Kind> {
     let own = position(name);
     let row = [own, as_copy].into_iter().flatten().min()?;
     let kind = Kind { is_copy: as_copy == Some(row), ..TABLE[row].0? };
+    let unmarked = original.as_ref().and_then(|original| original.spellings().next());
+    let name = String::from_utf8_lossy(unmarked.unwrap_or(name)).to_lowercase();
+    // A name that only may be a template's or a translation's lets more values stay, but no key.
+    let at_most = |strictness| match kind.strictness > strictness {
+        true => Kind { strictness, ..kind }.often_harmless(),
+        false => kind.often_harmless(),
+    };
     match kind.format {
         // Only its directory's content shows whether a config is a repository's.
         _ if kind == Kind::GIT_CONFIG => None,
-        Format::Settings(_) if kind.strictness == ANY_JSON.strictness => Some(kind),
-        Format::Settings(_) if is_template(name) => None,
-        Format::Settings(Syntax::Json) if holds_texts(directory) => Some(ANY_JSON),
-        Format::Settings(Syntax::Yaml) if holds_texts(directory) => None,
+        // git keeps a branch such as `secrets/new-token` in a file of one word.
+        Format::PossibleToken if directory.iter().any(|name| name == "refs") => None,
+        Format::Settings(_) if kind.is_common => Some(kind),
+        Format::Settings(_) if is_template(&name) => None,
+        Format::Settings(_) if TEXT_NAMES.contains(&&*name) && holds_texts(directory) => {
+            Some(at_most(Strictness::KeysAmongWords))
+        }
         // A chart's templates are not YAML until Helm has filled them in.
-        Format::Settings(Syntax::Yaml) if directory.ends_with("templates") => None,
+        Format::Settings(Syntax::Yaml) if directory.ends_with("templates") => {
+            let format = Format::Settings(Syntax::Text);
+            Some(Kind { format, ..at_most(Strictness::RandomValues) })
+        }
+        Format::Settings(_) if may_be_template(&name) => Some(at_most(Strictness::RandomValues)),
         _ => Some(kind),
     }
 }
 
-/// `.env.example` is a template. `example.com.env` and `.env.dist.local` are not.
-fn is_template(name: &[u8]) -> bool {
-    let name = String::from_utf8_lossy(name).to_lowercase();
-    let mut last_words =
-        name.split(['.', '~', '#']).flat_map(|part| part.rsplit(['-', '_']).next());
-    last_words.any(|word| TEMPLATE_WORDS.contains(&word))
+/// True for `.env.example`, `.env-sample`, `.env.dist`, `example.env` and `secrets.example.yml`.
+fn is_template(name: &str) -> bool {
+    let mut parts = name.rsplit('.');
+    let (last, before) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    TEMPLATE_WORDS.contains(&last_word(last))
+        || TEMPLATE_EXTENSIONS.contains(&last)
+        || TEMPLATE_WORDS.contains(&before) && SYNTAX_EXTENSIONS.contains(&last)
+}
+
+/// True for `dist.env` and `.env.example.prod`, but not for `example.com.env` or `.env.dist.local`.
+fn may_be_template(name: &str) -> bool {
+    let is_mark = |word| TEMPLATE_WORDS.contains(&word) || TEMPLATE_EXTENSIONS.contains(&word);
+    name.split('.').map(last_word).any(is_mark)
         && !name.contains("example.com")
         && !name.ends_with(".local")
 }
 
-/// Translations lie in such a directory, or in one for each language under it.
+fn last_word(part: &str) -> &str {
+    part.rsplit(['-', '_']).next().unwrap_or(part)
+}
+
+/// Translations lie in such a directory, or up to two levels under it, as in `i18n/resources/en`.
 fn holds_texts(directory: &Path) -> bool {
-    directory.iter().rev().take(2).any(|name| TEXT_DIRECTORIES.iter().any(|known| name == *known))
+    let is_known =
+        |name: &OsStr| TEXT_DIRECTORIES.iter().any(|known| name.eq_ignore_ascii_case(known));
+    directory.iter().rev().take(3).any(is_known)
 }
 
 impl Row {

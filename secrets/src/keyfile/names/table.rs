@@ -7,8 +7,8 @@ use crate::keyfile::kind::Strictness::{
     AllButPlainNames, AllButPlainValues, EvidentKeys, RandomValues, Tokens,
 };
 use crate::keyfile::kind::Syntax::{
-    Dotenv, GitConfig, Hcl, Htpasswd, Ini, Json, Netrc, Pgpass, Shell, TerraformState, Toml,
-    UrlList, Xml, Yaml,
+    Dotenv, GitConfig, Hcl, Htpasswd, Ini, Json, Netrc, Pgpass, Shell, Source, TerraformState,
+    Toml, UrlList, Xml, Yaml,
 };
 use crate::keyfile::kind::{Format, Kind, Syntax};
 
@@ -21,8 +21,7 @@ const STATE: &str = "an infrastructure state file";
 const VARIABLES: &str = "a file of infrastructure variables";
 
 /// Any JSON file, which is how a cloud's key files are found under whatever name they were saved.
-pub(super) const ANY_JSON: Kind =
-    Kind::settings("a JSON file with a key", Json, EvidentKeys).common();
+const ANY_JSON: Kind = Kind::settings("a JSON file with a key", Json, EvidentKeys).common();
 
 /// Some names, and the kind of their files. `None` is for look-alikes that hold no key.
 pub(super) struct Row(pub Option<Kind>, pub &'static [&'static str]);
@@ -43,7 +42,7 @@ pub(super) static TABLE: &[Row] = &[
     row(Kind::settings(DOTENV, Shell, AllButPlainValues), &[".envrc", ".envrc.*", ".env*.sh", "secrets.sh", ".secrets.sh"]),
     row(Kind::settings(DOTENV, Dotenv, AllButPlainValues), &[
         ".env", ".env.*", ".env-*", ".env_*", "*.env", "*.env.local", ".flaskenv", ".dev.vars", ".dev.vars.*",
-        ".secrets", ".secret", ".secret.local", ".renviron",
+        "env.local", "*.env.txt", ".secrets", ".secret", ".secret.local", ".renviron",
     ]),
 
     row(login(Ini), &[
@@ -79,15 +78,19 @@ pub(super) static TABLE: &[Row] = &[
     row(settings(Ini), &["gradle.properties", "local.properties", "key.properties", "keystore.properties", "signing.properties"]),
     row(settings(Json), &[
         ".mcp.json", "mcp.json", "mcp_config.json", "*mcp_settings.json", "claude_desktop_config.json",
-        "local.settings.json", "appsettings*.json", ".runtimeconfig.json",
+        "local.settings.json", "appsettings*.json", ".runtimeconfig.json", "*.postman_environment.json",
+        "*.postman_globals.json",
     ]),
-    // These hold commands and patterns too, in which a random word is most often a hash.
-    row(Kind::settings(SETTINGS, Json, Tokens).common(), &[
+    row(mixed(Json), &[
         ".claude/settings.local.json", ".claude/settings.json", ".gemini/settings.json", "opencode.json", "opencode.jsonc",
     ]),
     row(settings(Toml), &[".codex/config.toml", "mise.local.toml", ".mise.local.toml"]),
     row(settings(Yaml), &[".aider.conf.yml"]),
-    row(settings(Yaml).common(), &["config/database.yml"]),
+    row(settings(Yaml).often_harmless(), &["config/database.yml"]),
+    row(mixed(Ini), &["application*.properties"]),
+    row(mixed(Yaml), &["application*.yml", "application*.yaml", "*compose.override.yml", "*compose.override.yaml"]),
+    row(mixed(Shell), &["env.sh", "setenv.sh"]),
+    row(mixed(Source), &["wp-config.php", "settings.local.php", "local_settings.py", "settings_local.py"]),
 
     row(secrets(Yaml), &["secrets.yml", "secrets.yaml", "secrets.*.yml", "secrets.*.yaml", "*.secrets.yml", "*.secrets.yaml"]),
     row(secrets(Yaml), &["secret.yml", "secret.yaml", "credentials.yml", "credentials.yaml"]),
@@ -109,14 +112,20 @@ pub(super) static TABLE: &[Row] = &[
         "*.kdbx", "*.keytab", "*.agekey", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_ecdsa_sk", "id_ed25519_sk",
         "secring.gpg", "git-crypt//default",
     ]),
+    // Docker Compose reads each secret from a file of its own.
+    row(Kind::new(SECRETS, Format::PossibleToken).common(), &[
+        "secrets/*password", "secrets/*passwd", "secrets/*pass", "secrets/*secret", "secrets/*token", "secrets/*key",
+        ".secrets/*password", ".secrets/*passwd", ".secrets/*pass", ".secrets/*secret", ".secrets/*token", ".secrets/*key",
+    ]),
     // `.p8` is also the extension of PICO-8's games.
     row(Kind::new(PRIVATE_KEY, Format::PossibleKey).common(), &[
         "*.p8", "*.asc", "*.gpg", "*.pgp", "*.der", "*.crt", "*.ovpn", "*.priv", "*.private", "*_rsa", "*_dsa", "*_ecdsa",
-        "*_ed25519", "id_rsa*", "id_ecdsa*", "id_ed25519*", "*_key", "*-key",
+        "*_ed25519", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*_key", "*-key", "privkey", "private.txt", ".ssh/identity", ".ssh/key", ".ssh/deploy",
+        ".ssh/github", ".ssh/gitlab", ".ssh/bitbucket", ".ssh/google_compute_engine",
     ]),
     row(Kind::new(SECRETS, Format::PossibleToken).common(), &[
         "key.txt", "keys.txt", "*_key.txt", "*-key.txt", "apikey.txt", "*password.txt", "*token.txt", "*secret.txt",
-        ".token", ".password",
+        "privkey.txt", "privatekey.txt", "secretkey.txt", ".token", ".password",
     ]),
 
     row(ANY_JSON, &["*.json"]),
@@ -136,6 +145,11 @@ const fn login(syntax: Syntax) -> Kind {
 
 const fn settings(syntax: Syntax) -> Kind {
     Kind::settings(SETTINGS, syntax, RandomValues)
+}
+
+/// For a file that is mostly code or plain settings, so that a random word is most often a hash.
+const fn mixed(syntax: Syntax) -> Kind {
+    Kind::settings(SETTINGS, syntax, Tokens).often_harmless()
 }
 
 const fn secrets(syntax: Syntax) -> Kind {

@@ -49,8 +49,8 @@ fn look_alikes_are_no_key_files() {
     let paths = [
         ".env.example", ".env.local.sample", ".env-template", "example.env", ".env.dist", ".env.example~",
         "terraform.tfvars.example", "env.py", ".env.d.ts", ".env.js.bak", "key.rs", "environment", "keys", "config",
-        "app/config", "default", ".git/config", "server.key.sha256", "chart/templates/secrets.yaml", "debug.keystore",
-        "config/locales/secrets.yml", "main.c", "libz.so.1", "~", "#", "##", ".swp", " (",
+        "app/config", "default", ".git/config", "server.key.sha256", "secrets.example.yml", "debug.keystore",
+        ".git/refs/heads/secrets/new-token", "main.c", "libz.so.1", "~", "#", "##", ".swp", " (",
     ];
     for path in paths {
         assert_eq!(title(path), "", "{path}");

@@ -1,5 +1,6 @@
 //! Tests of [`mask`] as a whole. Most run over `samples.txt`.
 
+mod files;
 mod hostile;
 mod keys;
 
@@ -226,8 +227,6 @@ fn a_token_that_git_matches_in_two_urls_gets_one_placeholder() {
 #[test]
 fn a_file_that_cannot_be_parsed_is_empty() {
     for (path, text) in [
-        (".env", "PORT=1\nA=\"open\n"),
-        (".env", "PORT=1\nhunter2\n"),
         (".env", "A=-----BEGIN PRIVATE KEY-----\nAb3=\n"),
         (".env.swp", "b0VIM 9.0\0\0PORT=1"),
         (".envrc", "export A='open\n"),
@@ -241,7 +240,7 @@ fn a_file_that_cannot_be_parsed_is_empty() {
         assert_eq!(shown(path, text), "", "{path}: {text}");
     }
     // Most files of these names hold no key, and a broken one is the project's own affair.
-    for (path, text) in [("a.json", "{\"token\": oops"), ("git config", "[core\n")] {
+    for (path, text) in [("a.json", "{\"token\": oops\n"), ("git config", "[core\n")] {
         assert_eq!(shown(path, text), text);
     }
 }

@@ -28,6 +28,8 @@ pub(in crate::keyfile) enum Encoding {
     /// In the login of a URL.
     Percent,
     Base64,
+    /// A key for a cipher, which takes only one length.
+    Base64OfSameLength,
     /// `user:password` in base64, of which the user stays.
     BasicLogin,
 }
@@ -35,5 +37,18 @@ pub(in crate::keyfile) enum Encoding {
 impl Key {
     pub fn literal(range: Range<usize>) -> Self {
         Self { range, encoding: Encoding::Literal }
+    }
+
+    /// Adds `more` to `keys`, which stay in order and without overlaps.
+    pub fn merge(keys: &mut Vec<Self>, more: impl IntoIterator<Item = Self>) {
+        keys.extend(more);
+        keys.sort_by_key(|key| key.range.start);
+        keys.dedup_by(|next, last| {
+            let overlaps = next.range.start < last.range.end;
+            if overlaps && next.range.end > last.range.end {
+                *last = Self::literal(last.range.start..next.range.end);
+            }
+            overlaps
+        });
     }
 }

@@ -154,15 +154,56 @@ pub(super) fn is_plain_words(text: &str) -> bool {
         && !has_random(text)
 }
 
-/// A wallet's key is twelve or more short words, and a generated passphrase four or more with hyphens.
+/// A generated passphrase is four or more words with hyphens.
 fn is_passphrase(text: &str) -> bool {
+    let is_letters =
+        |word: &&str| word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_alphabetic());
+    is_recovery_phrase(text)
+        || !text.contains([' ', '/', '.', ',']) && text.split('-').filter(is_letters).count() >= 4
+}
+
+/// A wallet's key is twelve or more short words.
+pub(super) fn is_recovery_phrase(text: &str) -> bool {
     let is_short_word = |word: &str| {
         (3..=8).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_lowercase())
     };
-    let is_letters =
-        |word: &&str| word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_alphabetic());
-    text.split(' ').all(is_short_word) && text.split(' ').count() >= 12
-        || !text.contains([' ', '/', '.', ',']) && text.split('-').filter(is_letters).count() >= 4
+    text.split_whitespace().all(is_short_word) && text.split_whitespace().count() >= 12
+}
+
+/// Whether `text` has a word such as `Summer2024`, which is how people make up a password.
+pub(super) fn has_password(text: &str) -> bool {
+    runs(text).any(|run| {
+        let letters = run.trim_end_matches(|c: char| c.is_ascii_digit());
+        let is_word = |piece: &str| piece.len() >= 4 && is_pronounceable(piece);
+        let digits = run.len() - letters.len();
+        let min_digits = if letters.contains(char::is_uppercase) { 2 } else { 3 };
+        digits >= min_digits && pieces(letters).last().is_some_and(is_word)
+    })
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub(in crate::keyfile) fn is_commit_id(text: &str) -> bool {
+    [40, 64].contains(&text.len()) && is_hex(text)
+}
+
+/// Whether `text` is the ID of something at AWS, such as `ami-0c55b159cbfafe1f0`.
+pub(super) fn is_resource_id(text: &str) -> bool {
+    #[rustfmt::skip]
+    const TYPES: [&str; 17] = [
+        "ami", "subnet", "vpc", "vpce", "sg", "i", "vol", "snap", "igw", "rtb", "nat", "eni",
+        "eipalloc", "acl", "tgw", "lt", "fs",
+    ];
+    text.split_once('-').is_some_and(|(kind, id)| {
+        TYPES.contains(&kind) && [8, 17].contains(&id.len()) && is_hex(id)
+    })
+}
+
+/// Whether `text` is the public address of an account on a blockchain.
+pub(super) fn is_account_address(text: &str) -> bool {
+    text.strip_prefix("0x").is_some_and(|digits| digits.len() == 40 && is_hex(digits))
 }
 
 pub(super) fn is_number(text: &str) -> bool {
@@ -193,7 +234,7 @@ pub(super) fn is_host_name(text: &str) -> bool {
 }
 
 /// Whether `text` is the path of a file, such as a setting has that names a key file.
-pub(super) fn is_path(text: &str) -> bool {
+pub(in crate::keyfile) fn is_path(text: &str) -> bool {
     let extensions = [".pem", ".key", ".json", ".p8", ".p12", ".pfx", ".jks", ".pub", ".crt"];
     let is_nested = text.starts_with(['/', BLANK]) && text[1..].contains('/');
     let starts_as_path =

@@ -29,7 +29,7 @@ fn is_private_label(label: &str) -> bool {
 }
 
 /// The length of the block that starts `text`, if its last line is there.
-fn complete_len(text: &str) -> Option<usize> {
+pub(in crate::keyfile) fn complete_len(text: &str) -> Option<usize> {
     let last_label = text.find(END)? + END.len();
     Some(last_label + text[last_label..].find(DASHES)? + DASHES.len())
 }

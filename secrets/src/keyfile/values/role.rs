@@ -1,6 +1,7 @@
 //! Judges a setting by its name.
 
 use super::looks;
+use crate::secret_words;
 
 /// What a setting's name says about its value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,22 +17,6 @@ pub(in crate::keyfile) enum Role {
     Unknown,
 }
 
-/// These also count at the end of a longer word, as in `PGPASSWORD`.
-#[rustfmt::skip]
-const SECRET_ENDINGS: [&str; 11] = [
-    "password", "passwd", "pass", "pwd", "passphrase", "secret", "token", "apikey", "accesskey",
-    "privatekey", "secretkey",
-];
-#[rustfmt::skip]
-const SECRETS: &[&str] = &[
-    "pw", "psw", "pswd", "passwords", "passcode", "pin", "secrets", "salt", "pepper", "psk",
-    "otp", "totp", "mnemonic", "authorization", "bearer", "plaintext", "bcrypt",
-];
-#[rustfmt::skip]
-const NOT_SECRETS: &[&str] = &[
-    "bypass", "compass", "askpass", "monkey", "hotkey", "turkey",  "pubkey",
-    "publickey",
-];
 #[rustfmt::skip]
 const SECRET_PAIRS: &[(&str, &str)] = &[
     ("api", "key"), ("access", "key"), ("access", "code"), ("recovery", "code"), ("invite", "code"),
@@ -65,8 +50,19 @@ const ATTRIBUTES: &[&str] = &[
     "expires", "expiration", "expire", "lifetime", "age", "interval", "duration", "seconds",
     "minutes", "hours", "days", "ms", "enabled", "disabled", "required", "protected", "limit",
     "count", "attempts", "var", "ref", "helper", "command", "cmd", "issuer", "audience", "scope",
-    "scopes", "format", "location", "policy",
+    "scopes", "format", "location", "policy", "backend", "region", "engine", "strategy", "version",
+    "cost", "digits", "min", "max", "validity", "window", "budget", "secure",
 ];
+/// The words after one of these say what a secret is for, as in `PASSWORD_FOR_FILE_SERVER`.
+const PREPOSITIONS: &[&str] = &["for", "of", "to", "on", "at"];
+/// After a secret's word, these say which secret it is: `PIN_CODE`, `PASSWORD_PROD`.
+#[rustfmt::skip]
+const QUALIFIERS: &[&str] = &[
+    "code", "number", "value", "base", "hash", "old", "new", "prod", "production", "live", "dev",
+    "development", "stage", "staging", "test", "local", "db", "admin", "root", "user",
+];
+/// A value under one of these names is a whole login if it has a colon.
+const LOGINS: &[&str] = &["user", "username", "login", "account"];
 #[rustfmt::skip]
 const SETTINGS: &[&str] = &[
     "env", "environment", "stage", "debug", "level", "user", "username", "login", "email", "from",
@@ -79,7 +75,8 @@ const SETTINGS: &[&str] = &[
     "delay", "rate", "max", "min", "memory", "pool", "secure", "ssl", "tls", "protocol", "scheme",
     "adapter", "connection", "backend", "store", "target", "platform", "theme", "color", "args",
     "opts", "options", "flags", "jvmargs", "module", "status", "dependencies", "organization",
-    "org", "team", "tenant", "account", "proxy", "kind",
+    "org", "team", "tenant", "account", "proxy", "kind", "collation", "brokers", "servers", "nodes",
+    "schedule", "log", "class", "profiles", "subject", "sender", "deployment", "group", "network",
 ];
 #[rustfmt::skip]
 const IDENTIFIERS: &[&str] = &[
@@ -88,9 +85,10 @@ const IDENTIFIERS: &[&str] = &[
 ];
 /// The endings of names that mean a credential in any JSON file.
 #[rustfmt::skip]
-const EVIDENT_ENDINGS: [&str; 12] = [
+const EVIDENT_ENDINGS: [&str; 14] = [
     "secret", "password", "privatekey", "secretkey", "secretaccesskey", "apikey", "accountkey",
-    "accesstoken", "refreshtoken", "sessiontoken", "authtoken", "apitoken",
+    "accesstoken", "refreshtoken", "sessiontoken", "authtoken", "apitoken", "bottoken",
+    "bearertoken",
 ];
 /// The end of a name says the most, so the start of a longer one is ignored.
 const MAX_NAME_LEN: usize = 100;
@@ -99,20 +97,16 @@ impl Role {
     pub fn of(name: &str) -> Self {
         let words = words(name);
         let Some(last) = words.last() else { return Self::Unknown };
-        let is_followed_by = |at: usize, list| words[at + 1..].iter().any(|word| has(list, word));
-        let is_key =
-            |at: usize| words[at].ends_with("key") && !(at > 0 && has(OTHER_KEYS, &words[at - 1]));
-        let candidates = || (0..words.len()).rev().filter(|at| !has(NOT_SECRETS, &words[*at]));
-        let is_secret = |at: &usize| {
-            let word = &words[*at];
-            SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending))
-                || has(SECRETS, word)
-                || *at > 0 && SECRET_PAIRS.contains(&(&words[at - 1], word))
+        let is_described = |at: usize, list| {
+            let mut after = words[at + 1..].iter().take_while(|word| !has(PREPOSITIONS, word));
+            after.any(|word| has(list, word))
         };
-        let secret = candidates().find(is_secret).filter(|at| !is_followed_by(*at, ATTRIBUTES));
-        let key = candidates().find(|at| is_key(*at));
-        let key =
-            key.filter(|at| !is_followed_by(*at, ATTRIBUTES) && !is_followed_by(*at, SETTINGS));
+        let is_key = |at: &usize| {
+            secret_words::is_key(&words[*at]) && !(*at > 0 && has(OTHER_KEYS, &words[at - 1]))
+        };
+        let secret = last_secret(&words).filter(|at| !is_described(*at, ATTRIBUTES));
+        let key = (0..words.len()).rfind(is_key);
+        let key = key.filter(|at| !is_described(*at, ATTRIBUTES) && !is_described(*at, SETTINGS));
         if secret.is_some() {
             Self::Secret
         } else if key.is_some() || has(LIKELY_SECRETS, last) {
@@ -134,17 +128,48 @@ impl Role {
     }
 }
 
-/// Whether a boolean or a number under this name is a switch or a limit.
-pub(super) fn is_switch(name: &str) -> bool {
-    words(name)
-        .split_last()
-        .is_some_and(|(_, before)| before.iter().any(|word| has(SWITCHES, word)))
+/// The position of the last word that names a secret.
+fn last_secret(words: &[String]) -> Option<usize> {
+    (0..words.len()).rfind(|&at| {
+        secret_words::is_secret(&words[at])
+            || at > 0 && SECRET_PAIRS.contains(&(&words[at - 1], &words[at]))
+    })
 }
 
-/// Whether a random value under this name is a credential, in whatever file.
+/// Whether a name has a secret's word anywhere, as `PASSWORD_FILE` has.
+pub(super) fn mentions_secret(name: &str) -> bool {
+    last_secret(&words(name)).is_some()
+}
+
+/// Whether a number under a secret's name is a limit, as with `MAX_TOKENS` and `PASSWORD_HISTORY`.
+pub(super) fn takes_amount(name: &str) -> bool {
+    let words = words(name);
+    let Some((last, before)) = words.split_last() else { return false };
+    let is_secret_last = secret_words::is_credential(last) || has(LIKELY_SECRETS, last);
+    let is_qualified = has(QUALIFIERS, last) || words.iter().any(|word| has(PREPOSITIONS, word));
+    before.iter().any(|word| has(SWITCHES, word))
+        || last == "tokens"
+        || !is_secret_last && !is_qualified
+}
+
+pub(super) fn ends_in_credential(name: &str) -> bool {
+    words(name).last().is_some_and(|last| secret_words::is_credential(last))
+}
+
+pub(super) fn ends_in_login(name: &str) -> bool {
+    ends_in(name, LOGINS)
+}
+
+pub(super) fn ends_in(name: &str, list: &[&str]) -> bool {
+    words(name).last().is_some_and(|last| has(list, last))
+}
+
+/// Whether a random value under this name is a credential, in whatever file. `nextToken` is none.
 pub(super) fn is_evident_secret(name: &str) -> bool {
     let joined = words(name).concat();
     EVIDENT_ENDINGS.iter().any(|ending| joined.ends_with(ending))
+        || joined == "token"
+        || name.ends_with("_TOKEN")
 }
 
 /// The words of a name in lower case, without its numbers.

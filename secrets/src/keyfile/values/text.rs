@@ -11,7 +11,8 @@ use crate::keyfile::kind::Strictness;
 
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 /// `NAME:TEXT@MORE` is a login, unless the name is one of these.
-const NOT_USERS: [&str; 6] = ["mailto", "npm", "jsr", "github", "workspace", "sip"];
+pub(super) const NOT_USERS: [&str; 6] = ["mailto", "npm", "jsr", "github", "workspace", "sip"];
+const SAMPLE_PASSWORDS: [&str; 4] = ["pass", "passwd", "password", "secret"];
 /// The longest name that is recognised after a `;` or a `&`.
 const MAX_NEXT_NAME_LEN: usize = 32;
 
@@ -69,7 +70,7 @@ impl Scanner<'_> {
             return Some(end);
         }
         if is_evident_only {
-            return self.take_named_value(&word);
+            return self.take_url_password(&word).or_else(|| self.take_named_value(&word));
         }
         self.take_url(&word)
             .or_else(|| self.take_bare_key(&word))
@@ -106,6 +107,22 @@ impl Scanner<'_> {
             let url = Url::at(self.text, word.clone());
             self.found.keys.extend(url.keys(self.search));
             self.found.urls.push(url.range.clone());
+            url.range.end
+        })
+    }
+
+    /// Takes only the password of a URL, unless it is one that documentation would have.
+    fn take_url_password(&mut self, word: &Range<usize>) -> Option<usize> {
+        self.text[word.end..].starts_with("://").then(|| {
+            let url = Url::at(self.text, word.clone());
+            let is_real = |key: &Key| {
+                let password = self.text[key.range.clone()].to_lowercase();
+                password.len() > 3
+                    && !password.contains([' ', '"', '<', '{', '[', '*'])
+                    && !SAMPLE_PASSWORDS.contains(&password.as_str())
+            };
+            let keys = url.login.clone().map(|login| url::login_keys(self.text, login, false));
+            self.found.keys.extend(keys.into_iter().flatten().filter(is_real));
             url.range.end
         })
     }
@@ -220,11 +237,24 @@ impl Scanner<'_> {
         }
         let (login, host) =
             self.text[word.start..end_of(self.text, word.end, is_boundary)].rsplit_once('@')?;
-        let is_login =
-            login.len() > user.len() && !login.contains('/') && !host.starts_with("sha256");
+        // With a slash, it could be a path or a package, unless a server's address follows.
+        let is_server =
+            host.starts_with("tcp(") || host.starts_with("unix(") || url::has_port(host);
+        let is_login = login.len() > user.len()
+            && (is_server || !login.contains('/'))
+            && !host.starts_with("sha256");
         is_login.then(|| {
             let end = word.start + login.len();
-            let keys = url::login_keys(self.text, word.start..end, false);
+            let keys = match login.strip_prefix("jdbc:oracle:") {
+                // Oracle writes `user/password`.
+                Some(rest) => {
+                    let password = rest.split_once('/').map_or("", |(_, password)| password);
+                    Vec::from_iter(
+                        (!is_blank(password)).then(|| Key::literal(end - password.len()..end)),
+                    )
+                }
+                None => url::login_keys(self.text, word.start..end, false),
+            };
             self.found.keys.extend(keys);
             self.found.urls.push(word.start..end + 1);
             end + 1
@@ -234,10 +264,13 @@ impl Scanner<'_> {
 
 /// Whether a value is a key beyond doubt, given that its name says so too.
 pub(super) fn is_evident_key(value: &str) -> bool {
-    looks::is_random_key(value) && !value.contains(' ') && !value.contains("://")
+    looks::is_random_key(value)
+        && !looks::is_account_address(value)
+        && !value.contains(' ')
+        && !value.contains("://")
 }
 
-fn is_scheme(word: &str) -> bool {
+pub(super) fn is_scheme(word: &str) -> bool {
     ["bearer", "basic", "token"].iter().any(|scheme| word.eq_ignore_ascii_case(scheme))
 }
 

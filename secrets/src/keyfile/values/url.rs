@@ -2,6 +2,7 @@
 //!
 //! People paste passwords into URLs without escaping them, so this is more lenient than a URL parser.
 
+use std::net::Ipv4Addr;
 use std::ops::Range;
 
 use super::key::{Encoding, Key, Search};
@@ -21,7 +22,7 @@ pub(super) struct Url<'a> {
     text: &'a str,
     pub range: Range<usize>,
     /// From after `://` up to the `@`.
-    login: Option<Range<usize>>,
+    pub login: Option<Range<usize>>,
     /// The host and the port.
     host: Range<usize>,
 }
@@ -35,7 +36,10 @@ impl<'a> Url<'a> {
             |from, end| text[from..end].find(['/', '?', '#', ';']).map_or(end, |len| from + len);
         let authority = &text[start..host_end(start, end)];
         let last_at = |end| text[start..end].rfind('@').map(|len| start + len);
-        let login_end = if !authority.contains('@')
+        let late_end = late_login_end(text, start..end, authority);
+        let login_end = if late_end.is_some() {
+            late_end
+        } else if !authority.contains('@')
             && is_host_and_port(authority)
             && is_web(&text[scheme.clone()])
         {
@@ -116,6 +120,45 @@ impl<'a> Url<'a> {
         };
         is_webhook || segments().any(looks::is_providers_key) || is_random()
     }
+}
+
+/// The place of the `@` that ends a password with a `/`, `#` or `?` in it. `authority` is the part of
+/// `rest` before that character, which can pass for a host and a port: `bob:1234/x@example.com`.
+fn late_login_end(text: &str, rest: Range<usize>, authority: &str) -> Option<usize> {
+    let first_host = authority.rsplit('@').next().filter(|_| authority.contains(':'))?;
+    let (name, port) = first_host.rsplit_once(':').unwrap_or((first_host, ""));
+    let is_surely_host = name == "localhost"
+        || name.contains([']', BLANK])
+        || name.parse::<Ipv4Addr>().is_ok()
+        || name.contains('.') && USUAL_PORTS.contains(&port);
+    let after = rest.start + authority.len();
+    let at = after + text[after..query_start(text, after..rest.end)].rfind('@')?;
+    let host = text[at + 1..rest.end].split(['/', '?', '#', ';']).next()?;
+    let is_address =
+        looks::is_host_name(host) || has_port(host) || host.parse::<Ipv4Addr>().is_ok();
+    // `/@scope/package` and `/package@1.2` are paths.
+    let is_bare_name = !name.contains('.') && !text[..at].ends_with('/') && !is_version(host);
+    (!is_surely_host && (is_address || is_bare_name)).then_some(at)
+}
+
+/// Whether what follows an `@` is the version of a package or an image, and not a host.
+pub(super) fn is_version(text: &str) -> bool {
+    let is_number =
+        text.trim_start_matches(['v', '^', '~']).starts_with(|c: char| c.is_ascii_digit());
+    is_number && !has_port(text) && text.parse::<Ipv4Addr>().is_err()
+        || text.starts_with("sha256")
+        || ["", "latest", "next", "main", "master"].contains(&text)
+}
+
+/// Whether `text` starts with a host and a port.
+pub(super) fn has_port(text: &str) -> bool {
+    let authority = text.split('/').next().unwrap_or_default();
+    authority.split_once(':').is_some_and(|(_, port)| looks::is_number(port) && port.len() <= 5)
+}
+
+/// The `user:password` or the `user` of a URL. `text` starts with the URL's scheme.
+pub fn login_of_url(text: &str) -> Option<&str> {
+    Some(&text[Url::at(text, 0..text.find("://")?).login?])
 }
 
 /// The keys in the `user:password` at `login`. Over SSH, a user's name is never a token.

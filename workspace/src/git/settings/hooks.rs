@@ -100,7 +100,7 @@ fn check_file(real: &Path) -> Result<(), NotShown> {
     let is_plain_script = || {
         bytes.len() as u64 <= MAX_SCRIPT_BYTES
             && !bytes.contains(&0)
-            && keyfile::kind_of(real).is_none_or(|kind| kind.is_common_name())
+            && keyfile::kind_of(real).is_none_or(|kind| kind.is_often_harmless())
             && !tokens::in_text(&String::from_utf8_lossy(&bytes))
     };
     match bytes.starts_with(ELF_MAGIC) || is_plain_script() {

@@ -1,5 +1,7 @@
 //! Says, from a setting's name, what becomes of it on the way inside.
 
+use secrets::keyfile::is_boolean_or_small_number;
+
 use crate::git::config::Setting;
 
 /// The sections of git-config(1), and of a few common extensions, whose settings go inside. Those that
@@ -23,8 +25,6 @@ const HTTP_KEYS: &str =
 const FILES: &str = "blame.ignorerevsfile commit.template core.attributesfile core.excludesfile \
     diff.orderfile format.signaturefile fsck.skiplist gpg.allowedsignersfile gpg.revocationfile \
     mailmap.file";
-/// A longer number in an unknown setting could be a PIN.
-const MAX_PLAIN_DIGITS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Treatment {
@@ -73,14 +73,10 @@ impl Treatment {
             ("credential" | "http" | "trace2", _) => Self::LeaveOut,
             _ if has(HOST_ONLY, &name) => Self::LeaveOut,
             _ if has(FILES, &name) => Self::File,
-            _ if has(SECTIONS, section) || is_switch(&setting.value) => Self::KeepWithoutToken,
+            _ if has(SECTIONS, section) || is_boolean_or_small_number(&setting.value) => {
+                Self::KeepWithoutToken
+            }
             _ => Self::LeaveOut,
         }
     }
-}
-
-/// Whether a value is a boolean or a small number, and so cannot be a secret.
-pub fn is_switch(value: &str) -> bool {
-    value.len() <= MAX_PLAIN_DIGITS && value.bytes().all(|byte| byte.is_ascii_digit())
-        || ["true", "false", "yes", "no", "on", "off"].contains(&value.to_lowercase().as_str())
 }

@@ -1,5 +1,7 @@
 //! Adapts the user's rules for rewriting URLs (`url.BASE.insteadOf`) to a sandbox.
 
+use secrets::keyfile;
+
 use super::host::Host;
 use crate::git::config::Setting;
 use crate::ssh;
@@ -22,7 +24,7 @@ pub fn adapt(host: &Host<'_>, rule: Setting) -> Option<Setting> {
 
 fn without_login(url: &str) -> String {
     let stripped = url.split_once("://").filter(|_| is_http(url)).and_then(|(scheme, rest)| {
-        let end_of_login = rest.split('/').next()?.rfind('@')?;
+        let end_of_login = keyfile::login_of_url(url)?.len();
         Some(format!("{scheme}://{}", &rest[end_of_login + 1..]))
     });
     stripped.unwrap_or(url.into())
