@@ -119,7 +119,7 @@ fn is_public(value: &str) -> bool {
 fn is_secret_by_name(name: &str, role: Role, text: &str, search: Search) -> bool {
     let is_amount = looks::is_boolean(text) || plain::is_amount(text);
     match role {
-        Role::Secret | Role::LikelySecret if is_amount && role::takes_amount(name) => false,
+        Role::Secret | Role::LikelySecret if is_amount && role::is_limit(name, text) => false,
         // `BCRYPT_SALT=10` is a number of rounds.
         Role::Secret if is_amount && text.len() <= 2 && role::ends_in(name, &["salt"]) => false,
         Role::Secret => true,

@@ -12,7 +12,7 @@ const MIN_RANDOM_LEN: usize = 8;
 /// Few keys are shorter.
 pub(super) const MIN_KEY_LEN: usize = 16;
 /// A longer number is no port, size or year.
-const MAX_PLAIN_DIGITS: usize = 5;
+pub(super) const MAX_PLAIN_DIGITS: usize = 5;
 
 const BOOLEANS: [&str; 12] =
     ["true", "false", "yes", "no", "on", "off", "0", "1", "enabled", "disabled", "none", "null"];

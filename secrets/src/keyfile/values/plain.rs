@@ -8,6 +8,7 @@ use super::{commands, role, url};
 
 /// Under a name that says nothing, a longer word may be a password.
 const MAX_WORD_LEN: usize = 12;
+const MIN_PASSWORD_LEN: usize = 5;
 /// A longer number may be a card's or an account's.
 const MAX_DIGITS: usize = 12;
 
@@ -53,9 +54,10 @@ pub(super) fn is_amount(text: &str) -> bool {
     looks::is_number(text) && text.len() <= MAX_DIGITS
 }
 
-/// Whether a value has a login in it, whatever its setting is called.
+/// Whether a value may have a login in it. `name` is empty if it says nothing.
 pub(super) fn may_have_login(name: &str, text: &str) -> bool {
     let is_login_name = role::ends_in_login(name);
+    let takes_no_tag = name.is_empty() || role::ends_in_address(name);
     let has_several_words = text.trim().contains(char::is_whitespace);
     let is_login = |word: &str| {
         let first = word.split(':').next().unwrap_or_default();
@@ -65,8 +67,16 @@ pub(super) fn may_have_login(name: &str, text: &str) -> bool {
                 && !login.ends_with([':', '/', BLANK])
                 && !url::is_version(host)
         });
-        let is_pair = word.split_once([':', '=']).is_some_and(|(_, rest)| {
-            looks::has_password(rest) || is_login_name && rest.contains(char::is_alphanumeric)
+        let is_pair = word.split_once([':', '=', '%']).is_some_and(|(user, rest)| {
+            // As in `admin:swordfish`. An image or a model has a tag in that place.
+            let is_user_and_word = user == first
+                && rest.len() >= MIN_PASSWORD_LEN
+                && rest.bytes().all(|byte| byte.is_ascii_alphanumeric())
+                && (rest.len() > MIN_PASSWORD_LEN || !looks::is_number(rest));
+            // `1000:1000` is a user and a group.
+            let is_password =
+                is_login_name && rest.contains(char::is_alphanumeric) && !looks::is_number(user);
+            looks::has_password(rest) || is_password || takes_no_tag && is_user_and_word
         });
         let is_among_words = has_several_words && !word.contains('/') && looks::has_password(word);
         !NOT_USERS.contains(&first)

@@ -61,6 +61,19 @@ const QUALIFIERS: &[&str] = &[
     "code", "number", "value", "base", "hash", "old", "new", "prod", "production", "live", "dev",
     "development", "stage", "staging", "test", "local", "db", "admin", "root", "user",
 ];
+/// Under one of these names, only a port may follow a colon.
+const ADDRESSES: &[&str] = &[
+    "url",
+    "uri",
+    "host",
+    "server",
+    "address",
+    "endpoint",
+    "proxy",
+    "connection",
+    "db",
+    "database",
+];
 /// A value under one of these names is a whole login if it has a colon.
 const LOGINS: &[&str] = &["user", "username", "login", "account"];
 #[rustfmt::skip]
@@ -75,7 +88,7 @@ const SETTINGS: &[&str] = &[
     "delay", "rate", "max", "min", "memory", "pool", "secure", "ssl", "tls", "protocol", "scheme",
     "adapter", "connection", "backend", "store", "target", "platform", "theme", "color", "args",
     "opts", "options", "flags", "jvmargs", "module", "status", "dependencies", "organization",
-    "org", "team", "tenant", "account", "proxy", "kind", "collation", "brokers", "servers", "nodes",
+    "org", "team", "tenant", "account", "proxy", "kind", "app", "collation", "brokers", "servers", "nodes",
     "schedule", "log", "class", "profiles", "subject", "sender", "deployment", "group", "network",
 ];
 #[rustfmt::skip]
@@ -141,15 +154,17 @@ pub(super) fn mentions_secret(name: &str) -> bool {
     last_secret(&words(name)).is_some()
 }
 
-/// Whether a number under a secret's name is a limit, as with `MAX_TOKENS` and `PASSWORD_HISTORY`.
-pub(super) fn takes_amount(name: &str) -> bool {
+/// Whether `number` is a limit under a secret's name, as with `MAX_TOKENS` and `PASSWORD_HISTORY`.
+pub(super) fn is_limit(name: &str, number: &str) -> bool {
     let words = words(name);
     let Some((last, before)) = words.split_last() else { return false };
     let is_secret_last = secret_words::is_credential(last) || has(LIKELY_SECRETS, last);
     let is_qualified = has(QUALIFIERS, last) || words.iter().any(|word| has(PREPOSITIONS, word));
+    // A long limit is round, and a password of digits is not.
+    let is_round = number.len() <= looks::MAX_PLAIN_DIGITS || number.ends_with("00");
     before.iter().any(|word| has(SWITCHES, word))
         || last == "tokens"
-        || !is_secret_last && !is_qualified
+        || !is_secret_last && !is_qualified && (is_round || looks::is_boolean(number))
 }
 
 pub(super) fn ends_in_credential(name: &str) -> bool {
@@ -158,6 +173,10 @@ pub(super) fn ends_in_credential(name: &str) -> bool {
 
 pub(super) fn ends_in_login(name: &str) -> bool {
     ends_in(name, LOGINS)
+}
+
+pub(super) fn ends_in_address(name: &str) -> bool {
+    ends_in(name, ADDRESSES)
 }
 
 pub(super) fn ends_in(name: &str, list: &[&str]) -> bool {

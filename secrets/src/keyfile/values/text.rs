@@ -75,6 +75,7 @@ impl Scanner<'_> {
         self.take_url(&word)
             .or_else(|| self.take_bare_key(&word))
             .or_else(|| self.take_named_value(&word))
+            .or_else(|| self.take_told_password(&word))
             .or_else(|| self.take_credential(&word))
             .or_else(|| self.take_login(&word))
     }
@@ -214,6 +215,17 @@ impl Scanner<'_> {
             }
         };
         start..text[from..].char_indices().find(is_end).map_or(text.len(), |(len, _)| from + len)
+    }
+
+    /// Takes the password in `the password is Summer2024`.
+    fn take_told_password(&mut self, word: &Range<usize>) -> Option<usize> {
+        let rest = &self.text[word.end..];
+        let rest = rest.strip_prefix(" is ").or(rest.strip_prefix(" was "))?;
+        let start = self.text.len() - rest.trim_start_matches(QUOTES).len();
+        let end = end_of(self.text, start, |c| c.is_whitespace() || QUOTES.contains(&c));
+        let is_key = role::ends_in_credential(&self.text[word.clone()])
+            && looks::has_password(&self.text[start..end]);
+        is_key.then(|| self.add(Key::literal(start..end)))
     }
 
     /// Takes the key in `Bearer KEY`.

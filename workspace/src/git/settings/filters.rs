@@ -56,13 +56,13 @@ impl Filters {
             let is_own = |setting: &Setting| {
                 *setting.section == *"filter" && setting.subsection.as_ref() == Some(name)
             };
-            let is_switch = |setting: &Setting| is_own(setting) && setting.key == "required";
-            let is_required = settings.iter().rfind(|setting| is_switch(setting));
+            let is_required_key = |setting: &Setting| is_own(setting) && setting.key == "required";
+            let is_required = settings.iter().rfind(|setting| is_required_key(setting));
             if !settings.iter().any(is_own) || is_required.is_some_and(|last| is_true(&last.value))
             {
                 continue;
             }
-            settings.retain(|setting| !is_switch(setting));
+            settings.retain(|setting| !is_required_key(setting));
             settings.push(Setting::new("filter", Some(name), "required", "true"));
             // A required filter must work in both directions.
             let lacks = |key: &&str| {
