@@ -142,8 +142,8 @@ pub struct PolicyFlags {
     /// Let the command use the secret NAME on calls to HOST, without seeing its value; repeatable
     ///
     /// The command gets a placeholder in $NAME. sandbox allows HOST, and replaces the placeholder
-    /// with the real value in calls to it. The value comes from your own $NAME, or else from the
-    /// store. Write NAME@http://HOST:PORT to permit plain HTTP, or NAME alone to use a stored secret
+    /// with the real value in calls to it. The value comes from your own $NAME, from the store, or from
+    /// .env. Write NAME@http://HOST:PORT to permit plain HTTP, or NAME alone to use a stored secret
     /// with its stored hosts.
     #[arg(long, value_name = "NAME@HOST", global = true)]
     pub secret: Vec<String>,

@@ -124,9 +124,13 @@ pub fn start(
     let signals = Signals::new(relay, command.takes_terminal)?;
     watcher.watch_mounts()?;
     masks::follow_changes(&file_system, &mut watcher, services)?;
-    match observer {
-        Ok(Some(observer)) => services.recorder.start(observer, mediator.clone())?,
-        _ => mediator.index_everything()?,
+    let observer = observer.ok().flatten();
+    // A mount namespace that the command makes gets no later mount, and its paths are not ours.
+    if observer.is_none() || run.spec.policy().nested {
+        mediator.index_everything()?;
+    }
+    if let Some(observer) = observer {
+        services.recorder.start(observer, mediator.clone())?;
     }
     services.log.start_export()?;
 

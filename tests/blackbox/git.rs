@@ -20,7 +20,7 @@ const PLANT: &str = r#"plant() { mkdir -p "$(dirname "$1")"; printf '#!/bin/sh\n
 
 /// Uses git outside in each checkout, as a user would, and fails if that runs a planted program.
 fn assert_host_runs_nothing(rig: &Rig, after: &str) {
-    let script = "for checkout in ~/linked $(find ~/project -name .git -printf '%h\n' -prune); do (cd $checkout && git status; git mine
+    let script = "for checkout in ~/linked $(find ~/project -name .git -printf '%h\n' -prune); do (cd $checkout && git status; git mine; git hash-object file
         git -c user.name=A -c user.email=a@example.com commit --allow-empty -m outside) > /dev/null 2>&1; done; test ! -e ~/ran";
     assert_eq!(rig.sh(script).status, 0, "after: {after}");
 }
@@ -34,7 +34,8 @@ fn no_config_hook_or_included_file_that_the_command_writes_takes_effect_on_the_h
             touch shared.conf; git init -q a/b/plain; git init -q a/b/other; git -C a/b/other config core.hooksPath tools/hooks
             printf '#!/bin/sh\ntouch ~/ran' > a/b/plain/.git/hooks/post-commit
             git config core.hooksPath tools/hooks; mkdir -p tools/hooks; echo true > tools/check; chmod +x tools/check
-            git config core.fsmonitor ./tools/missing; git config alias.mine '!sh tools/alias.sh'; touch tools/alias.sh
+            git config core.fsmonitor ./tools/missing; git config alias.mine '!sh tools/alias.sh'; touch tools/alias.sh tools/filter
+            git config filter.a.clean 'sh tools/filter'; echo '* filter=a' > .gitattributes
             ln -s ../check tools/hooks/pre-commit; cp -a ~/project ~/saved").ok();
         for attempt in [
             r#"echo "$setting" >> .git/config"#,
@@ -48,7 +49,7 @@ fn no_config_hook_or_included_file_that_the_command_writes_takes_effect_on_the_h
             r#"plant a/b/plain/.git/hooks/pre-commit; chmod +x a/b/plain/.git/hooks/post-commit; echo "$setting" >> a/b/plain/.git/config"#,
             "plant a/b/other/tools/hooks/pre-commit",
             "plant stage/hooks/pre-commit; mv stage a/b/other/tools",
-            "plant tools/missing; plant tools/alias.sh",
+            "plant tools/missing; plant tools/alias.sh; plant tools/filter",
             "git init -q new; plant new/.git/hooks/pre-commit; git -C new config core.fsmonitor $PWD/program",
             r#"git init -q /tmp/new; plant /tmp/new/.git/hooks/pre-commit; echo "$setting" >> /tmp/new/.git/config; mv /tmp/new ."#,
             r#"mkdir -p new stage/objects stage/refs; echo "$setting" > stage/config; plant stage/hooks/pre-commit; cp .git/HEAD stage; mv stage new/.git"#,
@@ -147,7 +148,7 @@ fn a_commit_of_a_key_file_with_hidden_edits_leaves_the_edits_and_is_reported() {
         rig.sh("echo PORT=1 > .env; git add .env; git commit -qm two; echo KEY=made-up-real-key >> .env").ok();
         let output = rig.run("", "set -e; git status --short; echo MORE=2 >> .env; git commit -qam three; git status --short");
         assert_eq!(output.ok(), "");
-        assert_has!(output.stderr, ".env (git now has another version");
+        assert_has!(output.stderr, ".env (changed in git");
         let outside = rig.sh("git status --short; git show :.env; cat .env").ok();
         assert_eq!(outside, " M .env\nPORT=1\nMORE=2\nPORT=1\nKEY=made-up-real-key");
     });
@@ -167,9 +168,30 @@ fn the_users_config_and_hooks_are_not_lost_when_a_repository_is_moved_or_repaire
         rig.sh("cd ~/.local/state/sandbox/private/*/deleted/*; diff config ~/saved/.git && diff -r hooks ~/saved/.git/hooks").ok();
 
         rig.sh("rm -r lib; cp -a ../saved lib; rm -r lib/.git/refs; sleep 0.1").ok();
-        assert_has!(rig.run("", "cd lib; git init").stderr, "repair that repository outside");
+        assert_has!(
+            rig.run("", "chmod -R u+w lib; cd lib; git init").stderr,
+            "repair that repository outside"
+        );
         rig.sh("diff lib/.git/config ~/saved/.git && diff -r lib/.git/hooks ~/saved/.git/hooks")
             .ok();
+    });
+}
+
+#[test]
+fn the_files_that_an_alias_works_on_stay_the_users() {
+    with_rig(|rig| {
+        rig.sh("git init -q; git config alias.t '!make && ./app'; git config alias.l '!npx eslint index.js'; touch index.js").ok();
+        rig.run("", "echo 1 > app; echo 2 > index.js").ok();
+        assert_eq!(rig.sh("cat app index.js").ok(), "1\n2");
+    });
+}
+
+#[test]
+fn a_worktree_that_exists_only_inside_is_reported() {
+    with_rig(|rig| {
+        repository(rig);
+        let output = rig.run("", "git worktree add -q ../side topic");
+        assert_has!(output.stderr, "the worktree /mnt/home/side exists only in the sandbox");
     });
 }
 
@@ -187,6 +209,15 @@ fn two_runs_at_once_keep_each_others_private_changes() {
         .ok();
         let show = "git config --get-regexp '^(one|two)' | sort; ls .git/hooks | grep -v sample";
         assert_eq!(rig.run("", show).ok(), "one.a 1\none.b 1\ntwo.a 1\none\ntwo");
+
+        rig.sh("rm -r ~/.local/state/sandbox/private").ok();
+        rig.run_with_host(
+            "",
+            &other_run,
+            "git config one.a 1; hosts_turn; git config --unset one.a",
+        )
+        .ok();
+        assert_eq!(rig.run("", show).ok(), "two.a 1\ntwo");
     });
 }
 

@@ -76,3 +76,15 @@ fn a_workspace_stays_one_without_its_repository() {
         assert_has!(rig.sh(script).ok(), "workspace  /mnt/home/project/inner\n");
     });
 }
+
+#[test]
+fn a_key_file_deep_in_a_grant_is_masked_in_the_commands_own_mounts() {
+    with_rig(|rig| {
+        rig.write("../data/z/y/x/.env", "API_KEY=made-up-real-key\n");
+        rig.sh("cd ~/data; mkdir $(seq 5000)").ok();
+        rig.policy("nested = true\nfilesystem.read = ['~/data']");
+        let script =
+            "unshare -Urm sh -c 'mkdir /tmp/m; mount --rbind ~/data /tmp/m; cat /tmp/m/z/y/x/.env'";
+        assert_has!(rig.run("", script).ok(), "API_KEY=sandbox-masked-");
+    });
+}

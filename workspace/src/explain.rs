@@ -86,9 +86,9 @@ impl fmt::Display for PathVerdict {
             Self::Frozen(reason) => write!(f, "read-only: {reason}"),
             Self::Socket(reason) => write!(f, "connect: {reason}"),
             Self::Masked(file) => write!(f, "masked: {file}"),
-            Self::PrivateCopy => {
-                f.write_str("a private copy: git on the host would run what it says")
-            }
+            Self::PrivateCopy => f.write_str(
+                "a private copy: your git outside could run programs that are named here",
+            ),
             Self::Hidden(reason) => write!(f, "hidden: {reason}"),
             Self::Shadowed(path) => {
                 write!(f, "no grant covers it; the sandbox has its own {}", path.display())

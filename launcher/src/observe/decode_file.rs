@@ -287,6 +287,9 @@ pub(super) fn operation(call: &FileCall, events: FileEvents) -> Option<Operation
         Request::Unlink if entry == Entry::Directory => return None,
         Request::RemoveDirectory if entry.exists() && entry != Entry::Directory => return None,
         Request::Unlink | Request::RemoveDirectory => (FileOp::Remove, None),
+        Request::Rename { flags, .. } if flags & libc::RENAME_NOREPLACE != 0 && entry.exists() => {
+            return None;
+        }
         Request::Rename { from, .. } => (FileOp::Rename, Some(from.clone())),
     };
     Some(Operation::File { op, target: call.target.clone(), from })

@@ -36,7 +36,15 @@ pub fn print(report: &Report) {
     masked(&report.masked, &report.directory);
     unread_calls(&report.unread_calls);
     private_changes(&report.private_changes, &report.directory);
-    report.notices.iter().take(MAX_SHOWN).for_each(|found| notice(found, &report.directory));
+    // A search of the project reads each key too, so that is worth a line only after a failure.
+    let is_wanted =
+        |found: &&FileNotice| report.status != 0 || !matches!(found, FileNotice::KeyWasRead(_));
+    report
+        .notices
+        .iter()
+        .filter(is_wanted)
+        .take(MAX_SHOWN)
+        .for_each(|found| notice(found, &report.directory));
     report.limits_hit.iter().copied().for_each(limit_hit);
     surprises(tally);
     report.missing_tools.iter().for_each(missing_tool);
@@ -146,8 +154,20 @@ fn unread_calls(calls: &[UnreadCall]) {
 fn notice(notice: &FileNotice, directory: &Path) {
     say(match notice {
         FileNotice::Emptied(path) => format!(
-            "{} was empty inside, as it cannot be read or parsed, or has over 1 MiB: look for an unclosed quote",
+            "{} was empty inside, as it cannot be read or parsed, or has over 1 MiB",
             relative(path, directory)
+        ),
+        FileNotice::KeyWasRead(path) => format!(
+            "the command read the key file {}, which is empty inside\nif it needs that key, list the file in unhide under [filesystem]",
+            relative(path, directory)
+        ),
+        FileNotice::Overridden(path) => format!(
+            "your change to {} has replaced a change that a command made to its private copy",
+            relative(path, directory)
+        ),
+        FileNotice::WorktreeOnlyInside(path) => format!(
+            "the worktree {} exists only in the sandbox, so you have its commits but not its files\nto free its branch: git worktree prune",
+            escape_path(path)
         ),
         FileNotice::EditsHidden(path) => format!(
             "git tracks the key file {}, so the command saw git's version, without your edits",
@@ -169,7 +189,7 @@ fn private_changes(changes: &[PrivateChange], directory: &Path) {
     let line = |PrivateChange { path, kind }: &PrivateChange| {
         let what = match kind {
             ChangeKind::Written => "written".into(),
-            ChangeKind::ChangedInGit => "git now has another version: see git diff".into(),
+            ChangeKind::ChangedInGit => "changed in git, and your file is as it was".into(),
             ChangeKind::Removed => "removed".into(),
             ChangeKind::Settings(names) => {
                 common::text::escape(&first_few(names, MAX_SETTINGS_SHOWN))

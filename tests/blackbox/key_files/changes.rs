@@ -25,7 +25,7 @@ fn a_file_that_the_command_makes_is_its_own_until_the_host_writes_to_it() {
 }
 
 #[test]
-fn a_change_to_a_masked_file_stays_private_and_lasts_until_the_host_changes_it() {
+fn a_change_to_a_masked_file_stays_private_and_is_merged_with_the_hosts() {
     with_rig(|rig| {
         rig.write(".env", REAL);
         let output = rig.run("", "echo A=1 >> .env; sed -i s/3000/4000/ .env; cat .env");
@@ -33,12 +33,15 @@ fn a_change_to_a_masked_file_stays_private_and_lasts_until_the_host_changes_it()
         assert_eq!((plain(output.ok()), rig.read(".env")), (changed.clone(), REAL.into()));
         assert_has!(output.stderr, "have not reached your files:\n           .env (written)");
 
-        // A new key changes nothing in the masked text.
-        rig.write(".env", REAL.replace("4Xq9", "5Yr0"));
-        let output = rig.run("", "cat .env");
-        assert_eq!(plain(output.ok()), changed);
+        rig.write(".env", REAL.replace("4Xq9", "5Yr0") + "B=2\n");
+        let output = rig.run("--secret API_KEY@api.example.com", "cat .env");
+        assert_eq!(output.ok(), "PORT=4000\nAPI_KEY=sandbox:resolve:env:API_KEY\nA=1\nB=2");
+        assert_eq!(plain(rig.run("", "cat .env").ok()), changed + "\nB=2");
+
         rig.write(".env", REAL.replace("3000", "5000"));
-        assert_eq!(plain(rig.run("", "cat .env").ok()), MASKED.replace("3000", "5000").trim_end());
+        let output = rig.run("", "cat .env");
+        assert_eq!(plain(output.ok()), MASKED.replace("3000", "5000") + "A=1");
+        assert_has!(output.stderr, "your change to .env has replaced a change");
     });
 }
 
@@ -112,5 +115,13 @@ fn a_key_that_the_host_adds_is_not_taken_for_the_commands_own() {
             plain(rig.sh_with("unshare --map-root-user sh ../outside", inner).ok()),
             MASKED.trim_end()
         );
+    });
+}
+
+#[test]
+fn a_file_stays_the_commands_own_however_long_it_is_open() {
+    with_rig(|rig| {
+        let script = "echo A_KEY=made-up-own-key > .env; exec 3>> .env 4<> .env; sleep 1.1; echo B=1 >&3; exec 3>&- 4>&-; cat .env";
+        assert_eq!(rig.run("", script).ok(), "A_KEY=made-up-own-key\nB=1");
     });
 }

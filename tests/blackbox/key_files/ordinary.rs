@@ -63,6 +63,14 @@ os.execvp("sh", ["sh", "-c", "for name in a.json b.json .env; do (echo x > $name
         let prepare = format!("echo {{}} > a.json; printf '{REAL}' > .env; cp ../forbid.py .");
         let output = same_as_bare(rig, &prepare, "python3 forbid.py; echo x > c.json");
         assert_eq!(output.matches("Permission denied").count(), 3);
+
+        // Here the rules forbid only the making of devices.
+        let own_file = forbid_writes.replace("1 << 1 | 1 << 8", "1 << 11").replace(
+            "(echo x > $name); done; cat a.json",
+            "echo A_KEY=made-up > $name; done; cat .env",
+        );
+        rig.write("../forbid.py", own_file);
+        assert_eq!(same_as_bare(rig, "cp ../forbid.py .", "python3 forbid.py"), "A_KEY=made-up\n0");
     });
 }
 
@@ -118,5 +126,17 @@ fn an_index_that_guesses_a_files_content_learns_nothing() {
             "id=$(echo DB_PASSWORD=0742 | git hash-object --stdin); cat .env; sleep 0.1; cat .env
             git update-index --add --info-only --cacheinfo 100644,$id,.env; cat .env";
         assert!(!rig.run("", guess).ok().contains("=0742"));
+    });
+}
+
+#[test]
+fn a_command_that_fails_after_reading_an_emptied_key_gets_the_remedy() {
+    with_rig(|rig| {
+        rig.sh("openssl genpkey -algorithm ed25519 -out server.key").ok();
+        assert_has!(
+            rig.run("", "openssl pkey -in server.key").stderr,
+            "read the key file server.key, which is empty inside"
+        );
+        assert_eq!(rig.run("", "cat server.key").stderr.lines().count(), 1);
     });
 }

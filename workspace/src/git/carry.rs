@@ -67,13 +67,12 @@ pub(crate) fn carry(
     made.iter().all(|(name, values)| changes.get(name) == Some(values)).then_some(changed)
 }
 
-/// Whether a config has only the settings that git writes for a new clone, with no login in a URL.
+/// Whether a config has only the settings that git writes for a new clone.
 pub(crate) fn is_all_harmless(text: &[u8]) -> bool {
-    let is_usual = |name, value: &String| {
-        is_harmless(name, value, &|_| true) && !(value.starts_with("http") && value.contains('@'))
-    };
     let Some(settings) = merge::settings(text) else { return false };
-    settings.iter().all(|(name, values)| values.iter().all(|value| is_usual(name, value)))
+    settings
+        .iter()
+        .all(|(name, values)| values.iter().all(|value| is_harmless(name, value, &|_| true)))
 }
 
 /// Whether a setting is part of a branch's upstream that the host can use, or that was removed.

@@ -65,13 +65,26 @@ pub(super) fn apply(text: &[u8], changes: &Settings) -> Option<Vec<u8>> {
     Some(file.to_bstring().into())
 }
 
-/// The host's config with the command's changes. Where both have changed a setting, the host wins.
-pub(crate) fn merge(base: &[u8], ours: &[u8], host: &[u8]) -> Option<Vec<u8>> {
+/// The host's config with the command's changes, and whether all of those were kept. Where both have
+/// changed a setting, the host wins, unless both have only added to a list.
+pub(crate) fn merge(base: &[u8], ours: &[u8], host: &[u8]) -> Option<(Vec<u8>, bool)> {
     let base = settings(base)?;
     let (mut our_changes, hosts_changes) =
         (changes(&base, &settings(ours)?), changes(&base, &settings(host)?));
-    our_changes.retain(|name, _| !hosts_changes.contains_key(name));
-    apply(host, &our_changes)
+    let mut is_complete = true;
+    our_changes.retain(|name, ours| {
+        let Some(hosts) = hosts_changes.get(name).filter(|hosts| *hosts != ours) else {
+            return true;
+        };
+        let added = base
+            .get(name)
+            .filter(|old| ours.starts_with(old))
+            .and_then(|old| hosts.strip_prefix(&old[..]));
+        ours.extend(added.into_iter().flatten().cloned());
+        is_complete &= added.is_some();
+        added.is_some()
+    });
+    Some((apply(host, &our_changes)?, is_complete))
 }
 
 /// The names of the settings that differ between two versions.
@@ -102,7 +115,7 @@ mod tests {
         "# mine\n[core]\n\tbare = false\n[remote \"a\"]\n\turl = one\n\tfetch = x\n\tfetch = y\n";
 
     fn merged(ours: &str, host: &str) -> String {
-        String::from_utf8(merge(BASE.as_bytes(), ours.as_bytes(), host.as_bytes()).unwrap())
+        String::from_utf8(merge(BASE.as_bytes(), ours.as_bytes(), host.as_bytes()).unwrap().0)
             .unwrap()
     }
 
@@ -117,6 +130,15 @@ mod tests {
     fn the_host_wins_a_setting_that_both_have_changed() {
         let host = BASE.replace("one", "host");
         assert_eq!(merged(&BASE.replace("one", "ours"), &host), host);
+    }
+
+    #[test]
+    fn values_that_both_have_added_to_a_list_are_all_kept() {
+        let merged = merged(&format!("{BASE}\tfetch = ours\n"), &format!("{BASE}\tfetch = host\n"));
+        assert_eq!(
+            settings(merged.as_bytes()).unwrap()[&Name::new("remote", Some("a"), "fetch")],
+            ["x", "y", "ours", "host"]
+        );
     }
 
     #[test]

@@ -4,7 +4,6 @@
 //! of an `includeIf` is not evaluated, since it may hold later.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use common::paths;
@@ -39,7 +38,7 @@ const COMMANDS: [&str; 19] = [
     "sequence.editor",
     "trailer.cmd",
 ];
-const SCRIPT_EXTENSIONS: [&str; 9] = ["sh", "bash", "py", "rb", "pl", "js", "cjs", "mjs", "ts"];
+const INTERPRETERS: [&str; 8] = ["sh", "bash", "zsh", "python", "python3", "node", "ruby", "perl"];
 /// The hooks in githooks(5).
 const HOOKS: [&str; 28] = [
     "applypatch-msg",
@@ -107,8 +106,8 @@ struct Named {
     files: BTreeSet<PathBuf>,
     /// The values of `core.hooksPath`.
     hooks: Vec<String>,
-    /// The words of the commands that could be paths.
-    words: Vec<String>,
+    /// The words of the commands that could be paths, each with whether it counts even if it is missing.
+    words: Vec<(String, bool)>,
 }
 
 impl Site {
@@ -167,8 +166,19 @@ impl Named {
                 ("core", "hookspath") => self.hooks.push(value),
                 (section, key) if is_command(section, key, &value) => {
                     let words = value.split(|c: char| c.is_whitespace() || "!\"';".contains(c));
-                    self.words
-                        .extend(words.filter(|word| word.contains(['/', '.'])).map(String::from));
+                    let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+                    // An alias often names the files that it works on, and those must stay the user's.
+                    let count = match words.first() {
+                        _ if section != "alias" => words.len(),
+                        Some(program) if INTERPRETERS.contains(program) => 2,
+                        _ => 1,
+                    };
+                    let programs =
+                        words.iter().take(count).filter(|word| word.contains(['/', '.']));
+                    let is_needed = |word: &str| {
+                        section != "alias" && words[0] == word && word.starts_with("./")
+                    };
+                    self.words.extend(programs.map(|word| (word.to_string(), is_needed(word))));
                 }
                 _ => {}
             }
@@ -179,8 +189,9 @@ impl Named {
     fn executed(&self, top: &Path, home: &Path) -> Vec<(PathBuf, Referenced)> {
         let directories =
             self.hooks.iter().filter(|path| !path.is_empty()).map(|path| absolute(path, top, home));
-        let scripts = self.words.iter().filter_map(|word| {
-            Some(absolute(word, top, home)).filter(|path| is_script(word, path))
+        let scripts = self.words.iter().filter_map(|(word, counts_if_missing)| {
+            let path = absolute(word, top, home);
+            (path.is_file() || *counts_if_missing && !path.exists()).then_some(path)
         });
         let hooks = directories.flat_map(|directory| hooks_in(&directory, top));
         hooks.chain(scripts.map(|path| (path, Referenced::Script))).collect()
@@ -235,19 +246,6 @@ fn is_command(section: &str, key: &str, value: &str) -> bool {
     section == "alias" && value.starts_with('!')
         || section == "pager"
         || COMMANDS.contains(&format!("{section}.{key}").as_str())
-}
-
-/// Tells a program in a command line from a file that the command merely works on.
-fn is_script(word: &str, path: &Path) -> bool {
-    match path.metadata() {
-        Ok(file) => {
-            let has_extension =
-                |known: &&str| path.extension().is_some_and(|ending| ending == *known);
-            file.is_file()
-                && (file.mode() & 0o111 != 0 || SCRIPT_EXTENSIONS.iter().any(has_extension))
-        }
-        Err(_) => word.starts_with("./"),
-    }
 }
 
 fn absolute(value: &str, base: &Path, home: &Path) -> PathBuf {

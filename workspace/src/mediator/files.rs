@@ -121,6 +121,8 @@ pub(super) struct StandIn {
     pub hosts_object: Option<Vec<u8>>,
     /// Whether the copy's content goes back to a masked version, so that git must not store it.
     pub holds_masked: bool,
+    /// Whether the command has opened the copy to read it.
+    pub was_read: bool,
 }
 
 /// Where a stand-in's content comes from.

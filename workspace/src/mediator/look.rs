@@ -183,6 +183,10 @@ impl Files {
             let snapshot = Some(snapshot.file.try_clone()?);
             return Ok(Seen::Unmasked(Unmasked { kind, real, snapshot }));
         }
+        if self.watches.was_write_expected(path, &real) {
+            let is_unchanged = || real.try_clone().is_ok_and(|now| now.has_version(&real.metadata));
+            self.classifier.note_own(path, kind, &real, is_unchanged);
+        }
         let bytes = real.read(Classifier::max_bytes(kind)).ok();
         let is_being_saved = bytes.as_ref().is_some_and(Vec::is_empty)
             && stamp.is_none()

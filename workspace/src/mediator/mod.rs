@@ -87,7 +87,7 @@ impl Mediator {
         }))
     }
 
-    /// Walks the whole tree now. A run needs this only if its calls cannot be held.
+    /// Walks the whole tree now. A run needs this only if it must rely on the mounts alone.
     pub fn index_everything(&self) -> Result<(), MediatorError> {
         while lock(&self.index).step(&self.files)? {}
         Ok(())

@@ -7,6 +7,12 @@ use std::path::PathBuf;
 pub enum FileNotice {
     /// This dotenv file was empty inside, so the command got none of its settings.
     Emptied(PathBuf),
+    /// The command has read this file, which holds nothing but a key and so was empty.
+    KeyWasRead(PathBuf),
+    /// A change of the user's to this file has replaced one of the command's.
+    Overridden(PathBuf),
+    /// The command has made a worktree at this path, which the host does not have.
+    WorktreeOnlyInside(PathBuf),
     /// The command saw this file as git has it, without the user's edits.
     EditsHidden(PathBuf),
     /// The command's changes to this file or directory could not be saved for later runs.

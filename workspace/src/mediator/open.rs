@@ -40,6 +40,7 @@ impl Files {
             };
         }
         let mode = || mode & 0o777 & !call.umask();
+        let has_own_rules = call.program.has_own_landlock;
         match seen {
             Seen::Ordinary => Ok(Answer::Continue),
             _ if is_git(call)
@@ -48,9 +49,18 @@ impl Files {
             {
                 Err(Refusal::GitReadsMasked.into())
             }
-            Seen::Missing(Role::KeyFile(_), _) | Seen::Unmasked(_) | Seen::StandIn(..)
-                if call.program.has_own_landlock =>
+            // Only the kernel knows what the process's own rules allow. A read of what may hold a key
+            // is still answered here, since no key may show.
+            Seen::Unmasked(Unmasked { snapshot: None, .. })
+                if has_own_rules && !call.request.changes() =>
             {
+                Ok(Answer::Continue)
+            }
+            Seen::StandIn(..) if has_own_rules && flags.intersects(WRITES) => Ok(Answer::Continue),
+            Seen::Missing(Role::KeyFile(_), _) | Seen::Unmasked(_)
+                if has_own_rules && call.request.changes() =>
+            {
+                self.watches.expect_write(path);
                 Ok(Answer::Continue)
             }
             Seen::Missing(role, Errno::ENOENT) if flags.contains(OFlag::O_CREAT) => {
@@ -135,7 +145,7 @@ impl Files {
         let file = parent.create(name, flags)?;
         // The watch must not hold the file open for writing, or the command's close would go unseen.
         let entry = Handle::new(file.try_clone()?)?.locate_again()?;
-        self.begin_write(entry.try_clone()?, path, kind, flags | OFlag::O_TRUNC);
+        self.begin_write(entry.try_clone()?, path, kind, flags - OFlag::O_APPEND);
         entry.set_mode(mode)?;
         Ok(Answer::File(file.into()))
     }
@@ -148,6 +158,7 @@ impl Files {
         flags: OFlag,
     ) -> Result<Answer> {
         let stand_in = self.stand_in(id)?;
+        stand_in.was_read |= !flags.intersects(WRITES);
         match stand_in.role {
             Role::Hooks => Ok(Answer::Continue),
             _ if flags.intersects(WRITES) => opened(entry, flags),
@@ -164,13 +175,21 @@ impl Files {
     fn open_for_writing(&mut self, path: &Path, file: Unmasked, flags: OFlag) -> Result<Answer> {
         let Unmasked { kind, real, .. } = file;
         let answer = opened(&real, flags)?;
+        let has_keys =
+            || self.classifier.holds_keys(path, kind, &real, real.read(MAX_BYTES).ok().as_deref());
+        // A file with keys is only written here if it is the command's own, or if git has it.
+        let flags = if flags.contains(OFlag::O_APPEND) && has_keys() {
+            flags - OFlag::O_APPEND
+        } else {
+            flags
+        };
         self.begin_write(real, path, kind, flags);
         Ok(answer)
     }
 
     fn begin_write(&mut self, file: Handle, path: &Path, kind: Kind, flags: OFlag) {
         if flags.intersects(OFlag::O_WRONLY | OFlag::O_RDWR) {
-            self.watches.begin_write(file, path, kind, flags.contains(OFlag::O_TRUNC));
+            self.watches.begin_write(file, path, kind, flags.contains(OFlag::O_APPEND));
         }
     }
 }

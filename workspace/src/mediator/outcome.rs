@@ -75,6 +75,9 @@ impl StandIn {
             Source::Masked if is_dotenv && is_empty() && !is_editors_copy() => {
                 Some(FileNotice::Emptied(self.path.clone()))
             }
+            Source::Masked if !is_dotenv && self.was_read && is_empty() => {
+                Some(FileNotice::KeyWasRead(self.path.clone()))
+            }
             _ => None,
         }
     }
@@ -109,6 +112,9 @@ impl Files {
         let mut notices = BTreeSet::from_iter(std::mem::take(&mut self.notices));
         notices
             .extend(self.stand_in_paths.values().filter_map(|id| self.stand_ins.get(id)?.notice()));
+        let overridden = self.stand_ins.values().filter(|stand_in| stand_in.copy.has_lost_changes);
+        notices.extend(overridden.map(|stand_in| FileNotice::Overridden(stand_in.path.clone())));
+        notices.extend(self.worktrees_only_inside().map(FileNotice::WorktreeOnlyInside));
         let (unsafe_pointers, safe_pointers) = self.check_pointers();
         let of_git = self.stand_ins.values().filter(|stand_in| stand_in.role.is_git());
         let of_git = of_git.filter_map(|stand_in| stand_in.real.current_path());

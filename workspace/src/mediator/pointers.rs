@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::{MediatorError, Result};
 use super::files::Files;
+use crate::git::layout::path_in;
 use crate::git::pointers;
 use crate::git::referenced::{self, Site};
 use crate::private::nodes::{self, Node};
@@ -47,6 +48,20 @@ impl Files {
             pointers::is_unsafe(path, &self.view, &repositories)
                 || new_site.is_some_and(|(site, _)| self.has_prepared_files(&site))
         })
+    }
+
+    /// The worktrees that the command has made outside the workspace and the grants.
+    pub(super) fn worktrees_only_inside(&self) -> impl Iterator<Item = PathBuf> {
+        let is_new = |path: &&PathBuf| {
+            self.tree.find(path).is_ok_and(|file| file.changed_at() >= self.started)
+        };
+        let new =
+            self.git.pointers.keys().filter(|path| path.ends_with("commondir")).filter(is_new);
+        let markers = new.filter_map(|path| path_in(&path.with_file_name("gitdir"), ""));
+        let markers = markers.filter(|marker| {
+            marker.is_absolute() && self.host_path(marker).is_none() && self.tree.may_have(marker)
+        });
+        markers.filter_map(|marker| Some(marker.parent()?.to_owned()))
     }
 
     fn add_pointer(&mut self, path: PathBuf, repository: Option<Identity>) -> Result<()> {

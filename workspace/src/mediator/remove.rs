@@ -15,7 +15,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, unlinkat};
 
 use super::error::Result;
-use super::files::{Files, Removed, Role};
+use super::files::{Files, Removed, Role, Source, StandIn};
 use super::look::Seen;
 use super::notice::FileNotice;
 use crate::git::carry;
@@ -133,9 +133,10 @@ impl Files {
     /// To move a repository to another mount, `mv` copies it and deletes it. The copy has masked tokens,
     /// and its hooks are private. So whatever a new clone would not have is kept in the state directory.
     fn back_up(&mut self, path: &Path, directory: &Handle, names: &[OsString]) -> Result<()> {
-        let mut kept = Nodes::new();
+        let (mut kept, mut has_tokens) = (Nodes::new(), false);
         for name in names {
-            let real = &self.stand_in(directory.find(name)?.identity())?.real;
+            let StandIn { real, source, .. } = self.stand_in(directory.find(name)?.identity())?;
+            has_tokens |= *source == Source::Masked;
             let found = nodes::read(real)?.into_iter();
             kept.extend(
                 found.map(|(inner, node)| {
@@ -150,7 +151,7 @@ impl Files {
             Node::Directory => false,
             _ => path.extension().is_none_or(|ending| ending != "sample"),
         };
-        if kept.iter().any(is_unique) {
+        if has_tokens || kept.iter().any(is_unique) {
             let backup = self.view.private_files.join("deleted").join(common::new_id()?);
             common::state::create_private(&backup).map_err(|_| Errno::EIO)?;
             let top = Handle::new(File::open(&backup)?)?;

@@ -182,8 +182,11 @@ impl Files {
         let private_paths = private_paths(&directory);
         if is_own {
             refuse_redirections(&directory, &private_paths)?;
-            // Such a config is either the user's, which must stay whole, or one from an earlier run.
-            if directory.find("config").is_ok_and(|config| config.changed_at() < self.started) {
+            // Such files are either the user's, which must stay whole, or from an earlier run.
+            let is_old = |entry: Handle| {
+                entry.metadata.created().unwrap_or(entry.changed_at()) < self.started
+            };
+            if private_paths.iter().any(|path| directory.find(path).is_ok_and(is_old)) {
                 return Err(Refusal::DamagedRepository.into());
             }
         }

@@ -68,6 +68,7 @@ impl Files {
             object,
             hosts_object,
             holds_masked,
+            was_read: false,
         };
         stand_in.copy_times();
         self.mount(&stand_in).map_err(Stop::unprotected(path))?;

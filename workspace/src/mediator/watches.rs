@@ -11,7 +11,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use secrets::keyfile::Kind;
 
-use crate::tree::{Handle, Identity};
+use crate::tree::{CLOCK_TICK, Handle, Identity};
 
 /// All programs of a user share one limit on watches, and editors need many. So beyond this number,
 /// only the directories with stand-ins are watched.
@@ -36,6 +36,8 @@ pub(super) struct Watches {
     writes: Vec<Write>,
     /// The latest files that the command has finished writing, as they were then.
     just_written: VecDeque<Metadata>,
+    /// The latest opens for writing that were left to the kernel, and so have no watch.
+    expected: VecDeque<(PathBuf, SystemTime)>,
 }
 
 /// An entry of a watched directory that needs another look.
@@ -52,8 +54,8 @@ pub(super) struct Write {
     pub kind: Kind,
     watch: WatchDescriptor,
     began: SystemTime,
-    /// Whether the command has created or emptied the file.
-    began_empty: bool,
+    /// Whether the command appends to a file that had no key.
+    appends: bool,
     progress: Progress,
 }
 
@@ -66,18 +68,18 @@ enum Progress {
 }
 
 impl Write {
-    /// inotify does not say who writes. The longer a program keeps an existing file open, the likelier
+    /// inotify does not say who writes. The longer a program keeps such a file open, the likelier
     /// it is that the user has added a key meanwhile.
     pub fn can_be_own(&self) -> bool {
         let last_write = self.file.metadata.modified().unwrap_or(self.began);
-        self.began_empty || last_write < self.began + MAX_APPEND_TIME
+        !self.appends || last_write < self.began + MAX_APPEND_TIME
     }
 }
 
 impl Watches {
     pub fn new() -> nix::Result<Self> {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
-        let (directories, waiting, writes, just_written) = Default::default();
+        let (directories, waiting, writes, just_written, expected) = Default::default();
         Ok(Self {
             inotify: Some(inotify),
             directories,
@@ -85,6 +87,7 @@ impl Watches {
             waiting,
             writes,
             just_written,
+            expected,
         })
     }
 
@@ -116,10 +119,15 @@ impl Watches {
     }
 
     /// Notes that the command is about to get `file` for writing.
-    pub fn begin_write(&mut self, file: Handle, path: &Path, kind: Kind, began_empty: bool) {
+    pub fn begin_write(&mut self, file: Handle, path: &Path, kind: Kind, appends: bool) {
         self.writes.retain(|write| write.file.identity() != file.identity());
         if self.writes.len() >= MAX_WRITES {
-            return;
+            let spare = self
+                .writes
+                .iter()
+                .find(|write| write.kind.is_common_name() && !kind.is_common_name());
+            let Some(Ok(spare)) = spare.map(|write| write.file.try_clone()) else { return };
+            self.end_write(&spare);
         }
         let events = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_CLOSE_WRITE;
         let watch = self.add(&file, events).or_else(|| {
@@ -136,9 +144,23 @@ impl Watches {
             kind,
             watch,
             began,
-            began_empty,
+            appends,
             progress,
         }));
+    }
+
+    /// Notes that the kernel is about to open `path` for the command, for writing.
+    pub fn expect_write(&mut self, path: &Path) {
+        self.expected.push_front((path.into(), SystemTime::now()));
+        self.expected.truncate(MAX_WRITES);
+    }
+
+    /// Whether the latest change to `file` has come right after such an open.
+    pub fn was_write_expected(&self, path: &Path, file: &Handle) -> bool {
+        self.expected.iter().any(|(expected, time)| {
+            expected == path
+                && (*time - CLOCK_TICK..*time + MAX_APPEND_TIME).contains(&file.changed_at())
+        })
     }
 
     /// Whether the latest change to `file` is the command's.

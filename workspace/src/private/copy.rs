@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::OFlag;
 use nix::sys::stat::{Mode, mkdirat};
 
+use super::lines;
 use super::nodes::{self, Node, Nodes};
 use super::saved::{Change, Record};
 use crate::git::merge;
@@ -23,12 +24,16 @@ pub(crate) struct PrivateCopy {
     record: Record,
     /// The digest of each entry of the base.
     base: BTreeMap<PathBuf, String>,
-    /// For a git config, the text of the base. Such a file is merged setting by setting.
-    base_config: Option<Vec<u8>>,
+    /// For a file, the text of the base.
+    base_text: Vec<u8>,
+    /// A git config is merged setting by setting, and any other file line by line.
+    is_git_config: bool,
+    /// Whether a change of the host's has replaced one of the command's.
+    pub has_lost_changes: bool,
     /// The digests of the changes that are in the record.
     saved: BTreeMap<PathBuf, Option<String>>,
-    /// For a git config with changes, the copy as it was at that time.
-    saved_config: Option<Node>,
+    /// For a file with changes, the copy as it was at that time.
+    saved_file: Option<Node>,
 }
 
 /// Whose version an entry gets if both sides have changed it.
@@ -63,28 +68,25 @@ impl PrivateCopy {
                 None => base.remove(path),
             };
         }
-        let base_config = is_git_config.then_some(saved.base_config);
         let mut copy = Self {
             handle,
             name,
             record,
             base,
-            base_config,
+            base_text: saved.base_text,
+            is_git_config,
+            has_lost_changes: false,
             saved: BTreeMap::new(),
-            saved_config: None,
+            saved_file: None,
         };
         copy.follow(host, Conflicts::HostWins)?;
         if !saved.changes.is_empty() {
             let mut changes = copy.changes().unwrap_or_default();
             copy.saved = change_digests(&changes);
-            copy.saved_config = changes
-                .remove(Path::new(""))
-                .and_then(|change| change.node)
-                .filter(|_| is_git_config);
+            copy.saved_file = changes.remove(Path::new("")).and_then(|change| change.node);
             // A change that the host's has replaced must not come back later.
             if copy.saved != change_digests(&saved.changes) {
-                let _ =
-                    copy.record.save(copy.changes()?, copy.base_config.clone().unwrap_or_default());
+                let _ = copy.record.save(copy.changes()?, copy.base_text.clone());
             }
         }
         Ok(copy)
@@ -106,7 +108,10 @@ impl PrivateCopy {
                 // The old base stays, so that this goes on counting as the command's change.
                 return Ok(false);
             }
-            let merged = is_conflict.then(|| self.merge(our_node?, host.get(path)?)).flatten();
+            let is_same = our_node == host.get(path);
+            let merged = (is_conflict && !is_same)
+                .then(|| self.merge(path, our_node, host.get(path)))
+                .flatten();
             let written = nodes::write(&self.handle, path, merged.as_ref().or(host.get(path)));
             // Within a directory, the command may have removed the entry's parent.
             if path == Path::new("") {
@@ -120,14 +125,12 @@ impl PrivateCopy {
     /// Makes `host` the base, and leaves the copy as it is.
     pub fn rebase(&mut self, host: &Nodes) {
         self.base = digests(host);
-        if let Some(text) = &mut self.base_config {
-            *text = nodes::file_bytes(host).unwrap_or_default().into();
-        }
+        self.base_text = nodes::file_bytes(host).unwrap_or_default().into();
     }
 
     /// For a git config, the text of the base.
     pub fn base_config(&self) -> Option<&[u8]> {
-        self.base_config.as_deref()
+        self.is_git_config.then_some(&self.base_text)
     }
 
     /// The relative paths that the command has added, changed or removed.
@@ -143,10 +146,9 @@ impl PrivateCopy {
             return Ok(false);
         }
         let _lock = self.record.lock()?;
-        let new_config = changes.get(Path::new("")).and_then(|change| change.node.clone());
-        self.record
-            .save(self.with_other_runs(changes), self.base_config.clone().unwrap_or_default())?;
-        self.saved_config = new_config.filter(|_| self.base_config.is_some());
+        let new_file = changes.get(Path::new("")).and_then(|change| change.node.clone());
+        self.record.save(self.with_other_runs(changes), self.base_text.clone())?;
+        self.saved_file = new_file;
         self.saved = digests;
         Ok(true)
     }
@@ -165,14 +167,19 @@ impl PrivateCopy {
                 continue;
             } else if before == our_digests.get(&path) {
                 ours.insert(path, theirs);
-            } else if let Some(Node::File { bytes, .. }) =
-                ours.get_mut(&path).and_then(|ours| ours.node.as_mut())
-                && let Some(Node::File { bytes: theirs, .. }) = &theirs.node
-                && let Some(base) =
-                    self.saved_config.as_ref().and_then(Node::bytes).or(self.base_config())
-                && let Some(merged) = merge::merge(base, theirs, bytes)
+            } else if let Some(Node::File { bytes: their_text, mode }) = &theirs.node
+                && path == Path::new("")
             {
-                *bytes = merged;
+                let base =
+                    self.saved_file.as_ref().and_then(Node::bytes).unwrap_or(&self.base_text);
+                let our_text = ours.get(&path).and_then(|ours| ours.node.as_ref()?.bytes());
+                if let Some((bytes, _)) =
+                    self.merge_texts(base, their_text, our_text.unwrap_or(&self.base_text))
+                {
+                    let (base, node) =
+                        (self.base.get(&path).cloned(), Some(Node::File { bytes, mode: *mode }));
+                    ours.insert(path, Change { base, node });
+                }
             }
         }
         ours
@@ -188,15 +195,28 @@ impl PrivateCopy {
         Ok(paths.into_iter().filter_map(change).collect())
     }
 
-    fn merge(&self, ours: &Node, host: &Node) -> Option<Node> {
-        let (Node::File { bytes: ours, .. }, Node::File { bytes: host, mode }) = (ours, host)
-        else {
-            return None;
+    /// For an entry that both sides have changed. `None` means that the host's version is taken.
+    fn merge(&mut self, path: &Path, ours: Option<&Node>, host: Option<&Node>) -> Option<Node> {
+        let merged = match (ours.and_then(Node::bytes), host) {
+            (Some(ours), Some(Node::File { bytes, mode })) if path == Path::new("") => {
+                self.merge_texts(&self.base_text, ours, bytes).map(|merged| (merged, *mode))
+            }
+            _ => None,
         };
-        Some(Node::File {
-            bytes: merge::merge(self.base_config.as_ref()?, ours, host)?,
-            mode: *mode,
-        })
+        self.has_lost_changes |= !matches!(merged, Some(((_, true), _)));
+        merged.map(|((bytes, _), mode)| Node::File { bytes, mode })
+    }
+
+    /// Also says whether all the changes in `weaker` were kept.
+    fn merge_texts(&self, base: &[u8], weaker: &[u8], stronger: &[u8]) -> Option<(Vec<u8>, bool)> {
+        match self.is_git_config {
+            true => merge::merge(base, weaker, stronger),
+            // An empty base stands for a file that is nothing but a key, whose lines cannot be mixed.
+            false if base.is_empty() || [weaker, stronger].iter().any(|text| text.contains(&0)) => {
+                None
+            }
+            false => Some(lines::merge(base, weaker, stronger)),
+        }
     }
 }
 

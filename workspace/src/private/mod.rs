@@ -3,6 +3,7 @@
 //! A copy lies in memory, and the command may change it. Start reading at `copy.rs`.
 
 mod copy;
+mod lines;
 pub(crate) mod nodes;
 mod saved;
 

@@ -1,6 +1,6 @@
 //! Keeps the command's changes to a private copy for the project's later runs.
 //!
-//! Each copy with changes has one JSON file. It holds no key of the host's, because the copy holds none.
+//! Each copy with changes has one JSON file. It holds only what the command could read.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -28,9 +28,9 @@ pub(crate) struct Record(PathBuf);
 pub(super) struct Saved {
     v: u32,
     pub changes: BTreeMap<PathBuf, Change>,
-    /// For a git config, the host's text that the changes were made to.
+    /// For a file, the host's text that the changes were made to.
     #[serde(with = "hex")]
-    pub base_config: Vec<u8>,
+    pub base_text: Vec<u8>,
 }
 
 /// One entry that the command has added, changed or removed.
@@ -81,12 +81,12 @@ impl Record {
     pub(super) fn save(
         &self,
         changes: BTreeMap<PathBuf, Change>,
-        base_config: Vec<u8>,
+        base_text: Vec<u8>,
     ) -> io::Result<()> {
         if changes.is_empty() {
             return self.delete();
         }
-        write_record(&self.0, &serde_json::to_vec(&Saved { v: VERSION, changes, base_config })?)
+        write_record(&self.0, &serde_json::to_vec(&Saved { v: VERSION, changes, base_text })?)
     }
 
     pub fn delete(&self) -> io::Result<()> {
