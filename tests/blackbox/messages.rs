@@ -68,7 +68,7 @@ fn no_suggestion_hands_over_a_socket_or_a_cache_of_the_host() {
 #[test]
 fn a_workspace_whose_path_is_not_utf8_works_like_any_other() {
     with_rig(|rig| {
-        let script = r#"set -e; place=~/$(printf 'caf\351'); mkdir $place; cd $place; echo A=private > .env
+        let script = r#"set -e; place=~/$(printf 'caf\351'); mkdir $place; cd $place; echo A_KEY=private > .env
             sandbox init; sandbox allow api.example.com; sed -i 's/"block"/"ask"/' sandbox.toml; sandbox policy trust > /dev/null
             echo $TOKEN | sandbox secret set STORED --host api.example.com > /dev/null
             sandbox run --secret STORED -- sh -c "$INNER" &

@@ -53,19 +53,15 @@ fn root_is_held_to_the_process_limit_or_refused() {
 #[test]
 fn at_the_time_limit_the_command_is_told_and_then_killed_even_if_the_supervisor_is_stopped() {
     with_rig(|rig| {
-        rig.policy("limits.time = '2s'\nlens = { files = 'off', processes = false }");
+        rig.policy("limits.time = '2s'");
         assert_eq!(rig.run("", "exit 3").status, 3);
-        let start = "sandbox run -- sh -c \"$INNER\" & eventually 'test -e started'; kill -STOP $!
-            eventually '! pgrep -x sleep >/dev/null'; kill -CONT $!; wait $!";
-        let output =
-            rig.sh_with(start, "trap 'echo told' TERM; sleep 90 & touch started; wait; wait");
+        let output = rig.run("", "trap 'echo told' TERM; sleep 90 & wait; wait");
         assert_eq!((output.status, output.stdout.as_str()), (124, "told\n"));
         assert_has!(output.stderr, "its time under [limits] is up");
-        // With the observer a shell is traced, and gets no signal but SIGKILL while the supervisor
-        // is stopped.
-        rig.policy("limits.time = '2s'");
-        let start = format!("rm started; {start}");
-        assert_eq!(rig.sh_with(&start, "sleep 90 & touch started; wait").status, 124);
+        // A shell is traced, and gets no signal but SIGKILL while the supervisor is stopped.
+        let start = "sandbox run -- sh -c \"$INNER\" & eventually 'pgrep -fx \"sleep 90\" >/dev/null'; kill -STOP $!
+            eventually '! pgrep -fx \"sleep 90\" >/dev/null'; kill -CONT $!; wait $!";
+        assert_eq!(rig.sh_with(start, "sleep 90 & wait").status, 124);
     });
 }
 
