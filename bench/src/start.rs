@@ -16,12 +16,15 @@ const PAUSE: Duration = Duration::from_millis(40);
 const PAST_RUNS: usize = 1000;
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let used = Bench::new()?;
+    let (used, repository) = (Bench::new()?, Bench::new()?);
+    run_to_end(&mut repository.command("git", "init --quiet"))?;
+    fs::write(repository.project.join(".env"), "PORT=3000\nAPI_KEY=made-up-key\n")?;
     (0..PAST_RUNS).try_for_each(|_| run_to_end(&mut sandbox_command(&used, "true")))?;
     run_to_end(&mut bench.command("sync", "--file-system ."))?;
     let contenders = vec![
         ("bubblewrap".into(), bench.bubblewrap("true")),
         ("sandbox".into(), sandbox_command(bench, "true")),
+        ("sandbox, with git and a .env".into(), sandbox_command(&repository, "true")),
         ("sandbox, after 1,000 runs".into(), sandbox_command(&used, "true")),
     ];
     compare_times("Start to exit", 200, contenders, pause)?;

@@ -11,7 +11,7 @@ use crate::keyfile::values::{Dollar, Role, looks, pem};
 
 /// A file that is also read by a shell may have these commands in it.
 const COMMANDS: [&str; 4] = ["set -", "set +", "source ", "unset "];
-/// A longer word by itself is a name only if it is written as variables are.
+/// A longer word by itself is a name only if it has an underscore.
 const MAX_BARE_WORD_LEN: usize = 12;
 
 struct Reader<'a, 'text> {
@@ -20,11 +20,19 @@ struct Reader<'a, 'text> {
     has_open_quote: bool,
     /// Whether the line before was a stray one, or a secret's name whose value may be on this line.
     may_continue_key: bool,
+    has_setting: bool,
+    has_stray_line: bool,
 }
 
 pub(super) fn read(masker: &mut Masker<'_>) -> Option<()> {
     let (text, mut at) = (masker.text, 0);
-    let mut reader = Reader { masker, has_open_quote: false, may_continue_key: false };
+    let mut reader = Reader {
+        masker,
+        has_open_quote: false,
+        may_continue_key: false,
+        has_setting: false,
+        has_stray_line: false,
+    };
     while let Some(start) = skip_space(text, at) {
         at = line_end(text, start);
         let line = &text[start..at];
@@ -36,7 +44,8 @@ pub(super) fn read(masker: &mut Masker<'_>) -> Option<()> {
             at = reader.read_statement(line)?;
         }
     }
-    Some(())
+    // With nothing but stray lines, this is no dotenv file.
+    (reader.has_setting || !reader.has_stray_line).then_some(())
 }
 
 impl Reader<'_, '_> {
@@ -47,7 +56,7 @@ impl Reader<'_, '_> {
         let may_be_in_key = |name: &str| is_suspect && name.contains(char::is_lowercase);
         match statement.split_once(['=', ':']) {
             // A name alone takes its value from the environment.
-            None if is_bare_name(statement.trim_end()) && !may_be_in_key(statement) => {
+            None if is_bare_name(statement.trim_end()) => {
                 self.masker.other_text("", range.clone(), Strictness::RandomValues);
                 return Some(range.end);
             }
@@ -58,6 +67,7 @@ impl Reader<'_, '_> {
                 let is_base64 = !name.contains('_')
                     && (looks::has_random(name) || is_padding && may_be_in_key(name));
                 if !is_login && !is_base64 {
+                    self.has_setting = true;
                     return self.read_value(name.trim_end(), rest);
                 }
             }
@@ -65,7 +75,7 @@ impl Reader<'_, '_> {
         }
         // Loaders skip such a line. It may be a stray key.
         self.masker.comment_out(range.clone());
-        self.may_continue_key = true;
+        (self.may_continue_key, self.has_stray_line) = (true, true);
         Some(range.end)
     }
 
@@ -108,7 +118,11 @@ impl Reader<'_, '_> {
 }
 
 fn is_bare_name(word: &str) -> bool {
-    let is_variable = word.contains('_') && !word.contains(char::is_lowercase);
+    let is_variable = word.contains('_');
     let is_word = word.len() <= MAX_BARE_WORD_LEN && !word.contains(|c: char| c.is_ascii_digit());
-    is_key(word) && (is_variable || is_word) && !looks::has_random(word)
+    // A word in lower case could as well be a password that was pasted on a line of its own.
+    is_key(word)
+        && !word.contains(char::is_lowercase)
+        && (is_variable || is_word)
+        && !looks::has_random(word)
 }

@@ -108,7 +108,7 @@ fn a_key_in_utf16_is_empty() {
 #[test]
 fn an_odd_line_costs_a_dotenv_file_only_that_line() {
     for (text, masked) in [
-        ("PORT=3000\nDEBUG\nfoo\n", "PORT=3000\nDEBUG\nfoo\n"),
+        ("PORT=3000\nDEBUG\nFOO\n", "PORT=3000\nDEBUG\nFOO\n"),
         ("PORT=3000\nMSG='it\nA=1\n", "PORT=3000\nMSG='it\nA=1\n"),
         ("PORT=3000\nhunter2\nme:swordfish\nA=1\n", "PORT=3000\n# P\n# P\nA=1\n"),
         ("PASSWORD=\nswordfish\n", "PASSWORD=\n# P\n"),
