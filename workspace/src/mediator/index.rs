@@ -7,6 +7,7 @@
 use std::ffi::OsStr;
 use std::fs::FileType;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,8 @@ use crate::tree::Tree;
 const MAX_ENTRIES_AT_START: usize = 200;
 /// A short run waits for this much of the walk, so that in a small project its count is complete.
 const MIN_ENTRIES_AT_END: usize = 1000;
+/// Entering a directory takes about as long as this many entries do.
+const ENTRIES_PER_DIRECTORY: usize = 15;
 /// Events gather for this long, so that a build does not wake the thread for each file.
 const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 const TICK_IN_MILLISECONDS: u16 = 250;
@@ -55,6 +58,7 @@ pub(super) struct Index {
 pub(super) fn keep(
     index: &Mutex<Index>,
     files: &Mutex<Files>,
+    is_ending: &AtomicBool,
 ) -> std::result::Result<(), MediatorError> {
     let waiter =
         lock(files).watches.waiter().map_err(|cause| MediatorError::NoInotify { cause })?;
@@ -65,6 +69,9 @@ pub(super) fn keep(
         while is_walking
             && (busy + began.elapsed() < FULL_SPEED_TIME || began.elapsed() < WALK_SLICE)
         {
+            if is_ending.load(Ordering::Relaxed) {
+                return Ok(());
+            }
             is_walking = lock(index).step(files)?;
         }
         busy += began.elapsed();
@@ -101,11 +108,12 @@ impl Index {
     /// Goes on to the next entry. Returns false at the end of the walk.
     pub fn step(&mut self, files: &Mutex<Files>) -> std::result::Result<bool, MediatorError> {
         // A few entries at a time, so that the end of the run need not wait for the lock.
-        for _ in 0..64 {
+        for _ in 0..16 {
             let Some(step) = self.walk.next(&self.tree).filter(|_| !self.is_finished) else {
                 return Ok(false);
             };
-            self.entry_count += 1;
+            self.entry_count +=
+                if let Step::Directory(..) = step { ENTRIES_PER_DIRECTORY } else { 1 };
             if !matches!(&step, Step::Entry(name, _) if !is_worth_a_look(&self.names, name)) {
                 let _unprivileged = Unprivileged::enter();
                 only_fatal(lock(files).take_step(&self.walk, step))?;

@@ -37,6 +37,7 @@ mod repositories;
 mod stand_in;
 mod watches;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
@@ -62,6 +63,8 @@ pub struct Mediator {
     files: Mutex<Files>,
     names: Arc<Names>,
     index: Mutex<Index>,
+    /// Tells the index's thread to stop. Waiting for its lock could take as long as its walk.
+    is_ending: AtomicBool,
     /// Why the index's thread has ended, if it has failed.
     failure: OnceLock<Arc<MediatorError>>,
 }
@@ -83,6 +86,7 @@ impl Mediator {
             files: files.into(),
             names,
             index: index.into(),
+            is_ending: AtomicBool::new(false),
             failure: OnceLock::new(),
         }))
     }
@@ -97,7 +101,7 @@ impl Mediator {
     pub fn start_index(self: &Arc<Self>) -> Result<(), MediatorError> {
         let mediator = self.clone();
         let keep_index = move || {
-            if let Err(error) = index::keep(&mediator.index, &mediator.files) {
+            if let Err(error) = index::keep(&mediator.index, &mediator.files, &mediator.is_ending) {
                 let _ = mediator.failure.set(Arc::new(error));
             }
         };
@@ -129,6 +133,7 @@ impl Mediator {
 
     /// Saves the command's private changes, and sums up. Call it when no process is left inside.
     pub fn finish(&self) -> Outcome {
+        self.is_ending.store(true, Ordering::Relaxed);
         index::finish(&self.index, &self.files);
         lock(&self.files).finish()
     }
