@@ -204,6 +204,11 @@ impl Handle {
         version(&self.metadata) == version(other)
     }
 
+    /// Whether the file is still as it was when its metadata was read.
+    pub fn is_unchanged(&self) -> bool {
+        self.fd.metadata().is_ok_and(|now| self.has_version(&now))
+    }
+
     /// When the file or its status was last changed.
     pub fn changed_at(&self) -> SystemTime {
         let (seconds, nanoseconds) = (self.metadata.ctime().max(0), self.metadata.ctime_nsec());

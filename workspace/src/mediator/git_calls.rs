@@ -76,7 +76,7 @@ impl Files {
         let Some(stand_in) = self.stand_ins.get(&id) else { return Ok(entry) };
         let is_unchanged = stand_in.source == Source::Committed
             && matches!(self.classifier.tracking(&self.tree, path), Tracking::Blob(blob) if blob.has_status_of(&stand_in.real))
-            && stand_in.copy.changed_paths().is_ok_and(|changed| changed.is_empty());
+            && stand_in.copy.is_unchanged();
         if is_unchanged { Ok(stand_in.real.try_clone()?) } else { Ok(entry) }
     }
 

@@ -15,7 +15,7 @@ use super::error::{MediatorError, Result};
 use super::files::{Files, Role, Snapshot};
 use crate::git::referenced::Referenced;
 use crate::key_files::{Classifier, Content, Scope};
-use crate::private::nodes::{self, Node};
+use crate::private::nodes;
 use crate::tree::{Handle, Identity, errno};
 
 const MAX_SNAPSHOTS: usize = 16;
@@ -184,8 +184,7 @@ impl Files {
             return Ok(Seen::Unmasked(Unmasked { kind, real, snapshot }));
         }
         if self.watches.was_write_expected(path, &real) {
-            let is_unchanged = || real.try_clone().is_ok_and(|now| now.has_version(&real.metadata));
-            self.classifier.note_own(path, kind, &real, is_unchanged);
+            self.classifier.note_own(path, kind, &real, || real.is_unchanged());
         }
         let bytes = real.read(Classifier::max_bytes(kind)).ok();
         let is_being_saved = bytes.as_ref().is_some_and(Vec::is_empty)
@@ -205,7 +204,7 @@ impl Files {
             Content::Real => {
                 // `cp` must see that two hard links are one file, or it empties that file.
                 let bytes = bytes.filter(|_| real.metadata.nlink() == 1);
-                let snapshot = bytes.map(|bytes| self.take_snapshot(&real, bytes)).transpose()?;
+                let snapshot = bytes.map(|bytes| self.take_snapshot(&real, &bytes)).transpose()?;
                 Ok(Seen::Unmasked(Unmasked { kind, real, snapshot }))
             }
             Content::Committed(_) | Content::Masked(_) => {
@@ -220,16 +219,14 @@ impl Files {
 
     /// A reader gets a snapshot, because the host could write a key into the file while it is open.
     /// The same content keeps the same snapshot, as `cp` compares the inodes from `stat` and `fstat`.
-    fn take_snapshot(&mut self, real: &Handle, bytes: Vec<u8>) -> io::Result<Handle> {
-        let has_placeholder = String::from_utf8_lossy(&bytes).contains(secrets::MASKED_PREFIX);
-        let node = Node::File { bytes, mode: real.mode() };
-        let (id, digest) = (real.identity(), node.digest());
+    fn take_snapshot(&mut self, real: &Handle, bytes: &[u8]) -> io::Result<Handle> {
+        let has_placeholder = String::from_utf8_lossy(bytes).contains(secrets::MASKED_PREFIX);
+        let (id, digest) = (real.identity(), nodes::digest(real.mode(), bytes));
         let earlier = self.snapshots.iter().position(|(known, _)| *known == id);
         let earlier = earlier.and_then(|index| self.snapshots.remove(index));
-        let file = match (earlier, &node) {
-            (Some((_, earlier)), _) if earlier.digest == digest => earlier.file,
-            (_, Node::File { bytes, .. }) => in_memory(bytes)?,
-            _ => return Err(Errno::EINVAL.into()),
+        let file = match earlier {
+            Some((_, earlier)) if earlier.digest == digest => earlier.file,
+            _ => in_memory(bytes)?,
         };
         file.set_mode(real.mode())?;
         file.copy_times_of(real)?;

@@ -63,10 +63,7 @@ impl Outcome {
 impl StandIn {
     fn notice(&self) -> Option<FileNotice> {
         let is_dotenv = self.role.kind().is_some_and(Kind::is_dotenv);
-        let is_empty = || {
-            self.copy.handle.read(0).is_ok()
-                && self.copy.changed_paths().is_ok_and(|paths| paths.is_empty())
-        };
+        let is_empty = || self.copy.handle.read(0).is_ok() && self.copy.is_unchanged();
         let is_editors_copy = || {
             self.path.extension().is_some_and(|ending| ending.as_encoded_bytes().starts_with(b"sw"))
         };
@@ -96,7 +93,7 @@ impl Files {
             let Some(path) = self.stand_ins[&id].real.current_path() else { continue };
             if self.removed.contains_key(&id) {
                 changes.insert(path, ChangeKind::Removed);
-            } else if self.stand_ins[&id].copy.changed_paths().is_ok_and(|paths| paths.is_empty()) {
+            } else if self.stand_ins[&id].copy.is_unchanged() {
                 self.note_path(id, &path);
                 self.save(id);
                 if self.stand_ins[&id].object != self.stand_ins[&id].hosts_object {

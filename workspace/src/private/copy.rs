@@ -138,6 +138,11 @@ impl PrivateCopy {
         Ok(self.changes()?.into_keys().collect())
     }
 
+    /// Whether the copy is known to have no change of the command's.
+    pub fn is_unchanged(&self) -> bool {
+        self.changes().is_ok_and(|changes| changes.is_empty())
+    }
+
     /// Keeps the command's changes for later runs. Returns whether there were new ones.
     pub fn save(&mut self) -> io::Result<bool> {
         let changes = self.changes()?;

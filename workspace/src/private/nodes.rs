@@ -18,6 +18,8 @@ use crate::tree::Handle;
 /// The limits on one tree.
 pub(crate) const MAX_BYTES: u64 = 4 << 20;
 const MAX_ENTRIES: usize = 1000;
+/// No file has this mode, so a link or a directory never has a file's digest.
+const NO_MODE: u32 = u32::MAX;
 
 /// A file or a directory with all that is under it, by relative path. The top has the empty path.
 pub(crate) type Nodes = BTreeMap<PathBuf, Node>;
@@ -46,16 +48,20 @@ impl Node {
 
     /// Stands in for the node wherever it is only compared.
     pub fn digest(&self) -> String {
-        let (tag, bytes) = match self {
-            Self::File { bytes, mode } => (*mode, &bytes[..]),
-            Self::Link(text) => (u32::MAX, text.as_os_str().as_bytes()),
-            Self::Directory => (u32::MAX, &[][..]),
-        };
-        let mut digest = Context::new(&SHA256);
-        digest.update(&tag.to_le_bytes());
-        digest.update(bytes);
-        hex::encode(&digest.finish().as_ref()[..16])
+        match self {
+            Self::File { bytes, mode } => digest(*mode, bytes),
+            Self::Link(text) => digest(NO_MODE, text.as_os_str().as_bytes()),
+            Self::Directory => digest(NO_MODE, &[]),
+        }
     }
+}
+
+/// The digest of a file with this mode and content.
+pub(crate) fn digest(mode: u32, bytes: &[u8]) -> String {
+    let mut digest = Context::new(&SHA256);
+    digest.update(&mode.to_le_bytes());
+    digest.update(bytes);
+    hex::encode(&digest.finish().as_ref()[..16])
 }
 
 /// The tree that is a single file.
