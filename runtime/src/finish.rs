@@ -123,7 +123,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         }
         ending => ending,
     };
-    let outcome = mediator.map(|mediator| mediator.finish()).unwrap_or_default();
+    let mut outcome = mediator.map(|mediator| mediator.finish()).unwrap_or_default();
     let ending = protections
         .repositories
         .set_aside(&outcome.unsafe_pointers, &view, id)
@@ -166,6 +166,8 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         let texts = key_and_hint.iter_mut().flat_map(|(key, hint)| [key, hint]);
         texts.chain([host]).for_each(|text| journal.redact(text));
     }
+    let paths = outcome.notices.iter_mut().map(FileNotice::path_mut).chain(&mut outcome.masked);
+    paths.for_each(|path| redact_path(path, journal));
     let limits_hit = cgroup.map(|cgroup| cgroup.limits_hit()).unwrap_or_default();
     Report {
         id: id.clone(),
@@ -192,13 +194,21 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
 }
 
 /// The command chooses the names of its hooks and settings, so they are redacted like its other text.
-fn redacted(PrivateChange { path, mut kind }: PrivateChange, journal: &Journal) -> PrivateChange {
-    let mut path = path.to_string_lossy().into_owned();
-    journal.redact(&mut path);
+fn redacted(
+    PrivateChange { mut path, mut kind }: PrivateChange,
+    journal: &Journal,
+) -> PrivateChange {
+    redact_path(&mut path, journal);
     if let ChangeKind::Settings(names) = &mut kind {
         names.iter_mut().for_each(|name| journal.redact(name));
     }
-    PrivateChange { path: path.into(), kind }
+    PrivateChange { path, kind }
+}
+
+fn redact_path(path: &mut PathBuf, journal: &Journal) {
+    let mut text = path.to_string_lossy().into_owned();
+    journal.redact(&mut text);
+    *path = text.into();
 }
 
 /// Turns any ending into an error if files had to be moved away because git on the host might have

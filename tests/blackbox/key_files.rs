@@ -5,7 +5,7 @@ mod editors;
 mod ordinary;
 
 use crate::assert_has;
-use crate::rig::with_rig;
+use crate::rig::{KEY, SECRET, with_rig};
 
 /// A `.env` file of the user's, and what the sandbox sees of it.
 const REAL: &str = "PORT=3000\nAPI_KEY=made-up-real-key-4Xq9\n";
@@ -242,5 +242,16 @@ fn more_key_files_than_there_are_descriptors_for_stop_the_run_with_the_remedy() 
         let output = rig.sh("ulimit -n 1024; sandbox run -- sh -c 'cat a/*/.env > seen; true'");
         output.refused("list the directories of test keys in unhide");
         rig.sh("! grep -s made-up seen").ok();
+    });
+}
+
+#[test]
+fn a_secret_in_a_key_files_path_is_redacted_from_the_summary() {
+    with_rig(|rig| {
+        rig.write(&format!("{KEY}/.env"), "not a setting\n");
+        let summary = rig.run(SECRET, "cat */.env").stderr;
+        assert_has!(summary, "masked 1 key file");
+        assert_has!(summary, "was empty inside");
+        assert!(!summary.contains(KEY), "{summary}");
     });
 }

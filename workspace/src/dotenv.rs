@@ -116,6 +116,12 @@ impl EnvFiles {
             || has_new_secrets && is_loaded_by_default(path)
     }
 
+    /// Whether [`EnvFiles::mask`] would keep none of the file's own lines.
+    pub(crate) fn would_empty(&self, path: &Path, kind: Kind, file: &Handle, bytes: &[u8]) -> bool {
+        keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, file, is_trial: true })
+            .is_some_and(|masked| masked.is_empty())
+    }
+
     /// Returns a key file's content with its keys replaced.
     pub(crate) fn mask(&self, path: &Path, kind: Kind, file: &Handle, bytes: &[u8]) -> Vec<u8> {
         let masked = keyfile::mask(

@@ -110,6 +110,12 @@ impl Classifier {
         }
     }
 
+    /// Whether nothing of a key file's own content is shown.
+    pub fn is_masked_whole(&self, path: &Path, kind: Kind, file: &Handle) -> bool {
+        file.read(MAX_BYTES)
+            .map_or(true, |bytes| self.env_files.would_empty(path, kind, file, &bytes))
+    }
+
     pub fn tracking(&mut self, tree: &Tree, path: &Path) -> Tracking {
         self.tracked.lookup(tree, path)
     }

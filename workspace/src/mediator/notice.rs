@@ -25,3 +25,18 @@ pub enum FileNotice {
         backup: PathBuf,
     },
 }
+
+impl FileNotice {
+    /// The path that the notice is about. The command may have chosen it.
+    pub fn path_mut(&mut self) -> &mut PathBuf {
+        match self {
+            Self::Emptied(path)
+            | Self::KeyWasRead(path)
+            | Self::Overridden(path)
+            | Self::WorktreeOnlyInside(path)
+            | Self::EditsHidden(path)
+            | Self::NotSaved(path)
+            | Self::RepositoryDeleted { repository: path, .. } => path,
+        }
+    }
+}

@@ -12,7 +12,7 @@ use secrets::keyfile::Kind;
 use super::files::{Files, Role, Source, StandIn};
 use super::notice::FileNotice;
 use crate::git::merge;
-use crate::key_files::MAX_BYTES;
+use crate::key_files::{Classifier, MAX_BYTES};
 use crate::tree::Identity;
 
 /// Holds the paths of the project's masked files, so that the next run masks them before it starts.
@@ -61,9 +61,12 @@ impl Outcome {
 }
 
 impl StandIn {
-    fn notice(&self) -> Option<FileNotice> {
+    fn notice(&self, classifier: &Classifier) -> Option<FileNotice> {
         let is_dotenv = self.role.kind().is_some_and(Kind::is_dotenv);
-        let is_empty = || self.copy.handle.read(0).is_ok() && self.copy.is_unchanged();
+        let is_empty = || {
+            let is_masked_whole = |kind| classifier.is_masked_whole(&self.path, kind, &self.real);
+            self.copy.is_unchanged() && self.role.kind().is_some_and(is_masked_whole)
+        };
         let is_editors_copy = || {
             self.path.extension().is_some_and(|ending| ending.as_encoded_bytes().starts_with(b"sw"))
         };
@@ -107,8 +110,11 @@ impl Files {
         }
         self.save_known();
         let mut notices = BTreeSet::from_iter(std::mem::take(&mut self.notices));
-        notices
-            .extend(self.stand_in_paths.values().filter_map(|id| self.stand_ins.get(id)?.notice()));
+        notices.extend(
+            self.stand_in_paths
+                .values()
+                .filter_map(|id| self.stand_ins.get(id)?.notice(&self.classifier)),
+        );
         let overridden = self.stand_ins.values().filter(|stand_in| stand_in.copy.has_lost_changes);
         notices.extend(overridden.map(|stand_in| FileNotice::Overridden(stand_in.path.clone())));
         notices.extend(self.worktrees_only_inside().map(FileNotice::WorktreeOnlyInside));
