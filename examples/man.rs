@@ -1,7 +1,7 @@
 //! Writes a man page for each command into a directory, for `scripts/package`.
 
 #[allow(dead_code, reason = "only the help texts are read")]
-#[path = "../src/cli.rs"]
+#[path = "../src/cli/mod.rs"]
 mod cli;
 
 use anyhow::{Context, Result};

@@ -8,6 +8,8 @@ mod commands;
 mod flags;
 mod inside;
 mod output;
+mod pager;
+mod progress;
 mod trust;
 
 use std::io::ErrorKind;
@@ -58,6 +60,13 @@ fn dispatch(command: Command) -> Result<u8> {
             commands::run::run(&options).context("this is inside a sandbox already")
         }
         Command::Run(options) => commands::run::run(&options),
+        Command::Diff(options) => commands::changes::diff(&options),
+        Command::Steps(options) => commands::changes::steps(&options),
+        Command::Undo(options) => commands::changes::undo(&options),
+        Command::Redo(options) => commands::changes::redo(&options),
+        Command::Apply(options) => commands::changes::apply(&options),
+        Command::Discard { name } => commands::changes::discard(&name),
+        Command::Clean(options) => commands::clean::clean(&options),
         Command::Allow(options) => commands::allow::allow(&options),
         Command::Approve(options) => commands::approve::approve(&options),
         Command::Policy(options) => commands::policy::dispatch(&options),

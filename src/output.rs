@@ -79,3 +79,17 @@ pub fn print_logged_warnings() {
         log::set_max_level(log::LevelFilter::Warn);
     }
 }
+
+/// Joins names with commas, and counts those beyond `max`.
+pub fn first_few(names: &[String], max: usize) -> String {
+    let shown = names[..names.len().min(max)].join(", ");
+    match names.len().saturating_sub(max) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// Names the first few paths, and counts the rest.
+pub fn some_paths(paths: &[std::path::PathBuf]) -> String {
+    first_few(&Vec::from_iter(paths.iter().map(|path| common::text::escape_path(path))), 5)
+}

@@ -5,6 +5,8 @@
 //! ```text
 //! runs/TIME-ID.jsonl   a run's log, or a link to its --log file
 //! approvals/ID.json    a question that waits for a person
+//! checkpoints/KEY/     a project's checkpoints
+//! copies/KEY/NAME/     a private copy of a project
 //! door/KEY.json        the usage counters for a data door's rules file
 //! homes/NAME-KEY/      a project's private home
 //! live/ID              the socket of a run that is under way
@@ -78,7 +80,37 @@ impl State {
     pub fn private_home(&self, workspace: &Path) -> PathBuf {
         let name = workspace.file_name().unwrap_or_default().to_string_lossy();
         let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
-        self.subdirectory("homes").join(format!("{name}-{}", key(workspace)))
+        self.private_homes().join(format!("{name}-{}", key(workspace)))
+    }
+
+    /// The directory of all private homes.
+    pub fn private_homes(&self) -> PathBuf {
+        self.subdirectory("homes")
+    }
+
+    /// The directory of a workspace's checkpoints.
+    pub fn checkpoints(&self, workspace: &Path) -> PathBuf {
+        self.all_checkpoints().join(key(workspace))
+    }
+
+    /// The directory of all workspaces' checkpoints.
+    pub fn all_checkpoints(&self) -> PathBuf {
+        self.subdirectory("checkpoints")
+    }
+
+    /// The directory of a workspace's private copies. It has the same name as that of its checkpoints.
+    pub fn copies(&self, workspace: &Path) -> PathBuf {
+        self.all_copies().join(key(workspace))
+    }
+
+    /// The directory of a workspace's private copy `name`.
+    pub fn copy(&self, workspace: &Path, name: &str) -> PathBuf {
+        self.copies(workspace).join(name)
+    }
+
+    /// The directory of all workspaces' private copies.
+    pub fn all_copies(&self) -> PathBuf {
+        self.subdirectory("copies")
     }
 
     /// Fails if the real path lies in one of [`reserved_directories`](Self::reserved_directories), which no grant may
@@ -115,7 +147,12 @@ impl State {
 
     /// The file that [`remember_writable`](Self::remember_writable) creates for `path`.
     pub fn writable_record(&self, path: &Path) -> PathBuf {
-        self.subdirectory("writable").join(key(path))
+        self.writable_records().join(key(path))
+    }
+
+    /// The directory of those files. Each holds its path.
+    pub fn writable_records(&self) -> PathBuf {
+        self.subdirectory("writable")
     }
 
     /// Records that `workspace` was a linked git worktree of `repository` before any sandbox could
@@ -143,7 +180,7 @@ impl State {
     /// Returns the nearest path at or above `path` that some sandbox could write: a recorded one,
     /// or a private home.
     pub fn writable_ancestor<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let (records, homes) = (self.subdirectory("writable"), self.subdirectory("homes"));
+        let (records, homes) = (self.writable_records(), self.private_homes());
         path.ancestors().find(|ancestor| {
             ancestor.parent() == Some(&homes) || paths::exists(&records.join(key(ancestor)))
         })

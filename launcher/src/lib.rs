@@ -46,6 +46,7 @@ mod sockets;
 pub mod stage;
 mod step;
 mod streams;
+mod substitution;
 mod sys;
 mod time_limit;
 
@@ -67,5 +68,6 @@ pub use sandbox::{Handles, Sandbox};
 pub use signals::forwarded_signals;
 pub use sockets::Sockets;
 pub use streams::copy_window_size;
+pub use substitution::{UsersFiles, substitute};
 pub use sys::{detach, unsent_bytes};
 pub use time_limit::STOP_GRACE_PERIOD;

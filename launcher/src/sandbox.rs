@@ -26,7 +26,6 @@
 
 use std::convert::Infallible;
 use std::ffi::CStr;
-use std::fs;
 use std::marker::PhantomData;
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -34,7 +33,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
-use nix::sys::stat::stat;
 use nix::sys::wait::waitpid;
 use nix::unistd::{Gid, Pid, Uid, execve};
 use serde::Serialize;
@@ -52,6 +50,7 @@ use crate::protocol::{Confinement, Job, Order, Report};
 use crate::sockets::Sockets;
 use crate::stage::{Confined, Created, Masked, Mounted, Networked, Running};
 use crate::step::Step;
+use crate::substitution::{has_threads, map_user};
 use crate::{generated, init, streams, sys};
 
 /// The namespaces that pid 1 is created in. [`become_init`] adds the network namespace.
@@ -111,8 +110,7 @@ impl Sandbox<Created> {
     /// pid 1 begins as a copy of this process.
     pub fn new() -> Result<Self, Error> {
         streams::check_inherited()?;
-        // Count the threads: this directory's link count is their number plus two.
-        if stat("/proc/self/task").step(Step::ReadProc)?.st_nlink > 3 {
+        if has_threads()? {
             return Err(Error::new(Step::CreateNamespaces, Cause::SeveralThreads));
         }
         // Our parent may have left SIGCHLD ignored, and then no exit status could be collected.
@@ -296,10 +294,7 @@ impl Drop for Init {
 /// process has none of the host's environment variables, which the copy still holds.
 fn become_init(channel: &Channel, uid: Uid, gid: Gid) -> Result<Infallible, Error> {
     prctl::set_pdeathsig(Signal::SIGKILL).step(Step::SetParentDeathSignal)?;
-    fs::write("/proc/self/setgroups", "deny")
-        .and_then(|()| fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
-        .and_then(|()| fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
-        .step(Step::MapUser)?;
+    map_user(uid, gid)?;
     let needed = [sys::CAP_DAC_OVERRIDE, sys::CAP_SETPCAP, sys::CAP_NET_ADMIN, sys::CAP_SYS_ADMIN];
     sys::keep_capabilities(&needed).step(Step::KeepCapabilities)?;
     channel.send(&Ok::<_, Error>(())).step(Step::ReachSupervisor)?;

@@ -87,6 +87,8 @@ pub(crate) enum Step {
     PivotRoot,
     #[error("mount {}", .0.display())]
     Mount(#[serde(with = "any_path")] PathBuf),
+    #[error("enter {} in the copy", .0.display())]
+    EnterCopy(#[serde(with = "any_path")] PathBuf),
     #[error("list /proc")]
     ListProc,
     #[error("open the places of the sandbox's own files")]

@@ -160,7 +160,7 @@ impl Reader {
     }
 
     /// Returns the run's last event if the file ends in it, without reading the events before.
-    pub(crate) fn end_event(&self) -> Option<Run> {
+    pub fn end_event(&self) -> Option<Run> {
         let file = self.file.get_ref();
         let length = file.metadata().ok()?.len();
         let mut tail = vec![0; length.min(END_EVENT_SEARCH_BYTES) as usize];

@@ -258,6 +258,25 @@ pub fn prune(state: &State) {
     trail::prune(state, names.first().map(String::as_str));
 }
 
+/// Removes the logs of all runs that have ended. Of a `--log` file, only the link is removed.
+pub fn remove_finished(state: &State) -> Result<(), StateError> {
+    let directory = state.run_logs();
+    let ended = paths::entries(&directory).filter(|entry| !is_live(entry));
+    let ended =
+        Vec::from_iter(ended.filter_map(|entry| Some((run_of_entry(entry.clone())?.id, entry))));
+    // Without this entry, `sandbox lens verify` would report each log as removed by somebody.
+    let ids = Vec::from_iter(ended.iter().map(|(id, _)| &**id));
+    if !ids.is_empty() {
+        trail::note_cleaned(state, &ids);
+    }
+    ended.iter().try_for_each(|(_, entry)| fs::remove_file(entry).map_err(state::unusable(entry)))
+}
+
+/// Whether a run is still writing its log.
+pub fn is_under_way(run: &KnownRun) -> bool {
+    is_live(&run.log)
+}
+
 fn is_live(entry: &Path) -> bool {
     let log = fs::read_link(entry).unwrap_or(entry.into());
     let is_locked = |file: File| Reader::new(file).is_live().unwrap_or(true);

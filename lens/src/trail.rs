@@ -1,8 +1,9 @@
 //! The trail: a record of what the user has changed, and of the last hash of each run's log.
 //!
-//! There are two series, `changes` and `runs`. Each has a file of JSON lines for each day, at
-//! `trail/SERIES-DAY.jsonl` in the state directory, so that pruning removes whole files.
+//! The series are `changes`, `runs`, and `cleaned` for the logs that `sandbox clean` has removed. Each has
+//! a file of JSON lines for each day, at `trail/SERIES-DAY.jsonl` in the state directory, so that pruning removes whole files.
 
+use std::collections::HashSet;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -19,6 +20,7 @@ use crate::retention::DEFAULT_PERIOD;
 
 const VERSION: u32 = 1;
 const CHANGES_SERIES: &str = "changes";
+const CLEANED_SERIES: &str = "cleaned";
 const RUNS_SERIES: &str = "runs";
 /// The `change` of the entry for a run that has ended.
 const RUN_ENDED: &str = "run";
@@ -79,6 +81,18 @@ pub fn seal(state: &State, run: &str, log: &Path, head: ChainHead) {
     );
 }
 
+/// Records that the user has removed the logs of these runs.
+pub(crate) fn note_cleaned(state: &State, runs: &[&str]) {
+    note(state, "clean", &common::text::plural(runs.len() as u64, "log"), "");
+    append(state, CLEANED_SERIES, &Entry::new("clean", "", &runs.join(" ")));
+}
+
+/// The IDs of the runs whose logs the user has removed.
+pub(crate) fn cleaned(state: &State) -> Result<HashSet<String>, TrailError> {
+    let entries = read(state, CLEANED_SERIES)?;
+    Ok(entries.iter().flat_map(|entry| entry.detail.split(' ')).map(String::from).collect())
+}
+
 /// Returns the changes of the last 30 days, oldest first.
 pub fn changes(state: &State) -> Result<Vec<Entry>, TrailError> {
     let mut entries = read(state, CHANGES_SERIES)?;
@@ -97,7 +111,9 @@ pub(crate) fn prune(state: &State, oldest_log: Option<&str>) {
     let first_unexpired_day = day(Timestamp::now() - DEFAULT_PERIOD);
     let oldest_log_day = oldest_log.and_then(|name| name.get(..8)).unwrap_or(&first_unexpired_day);
     remove_before(state, CHANGES_SERIES, &first_unexpired_day);
-    remove_before(state, RUNS_SERIES, oldest_log_day.min(&first_unexpired_day));
+    for series in [RUNS_SERIES, CLEANED_SERIES] {
+        remove_before(state, series, oldest_log_day.min(&first_unexpired_day));
+    }
 }
 
 fn remove_before(state: &State, series: &str, day: &str) {

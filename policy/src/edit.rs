@@ -71,6 +71,7 @@ pub fn change<E: From<EditError>>(
     file: Option<PathBuf>,
     edit: impl FnOnce(&Policy, &Path, &mut DocumentMut) -> Result<(), E>,
 ) -> Result<PathBuf, E> {
+    let _users_files = launcher::UsersFiles::enter();
     let (file, mut document) = OpenFile::open(project, file)?;
     let before = document.to_string();
     edit(&file.policy, &file.path, &mut document)?;

@@ -28,6 +28,10 @@ pub struct Flags {
     pub no_preset: bool,
     /// `--learn`: let calls to unlisted public hosts through.
     pub learn: bool,
+    /// `--no-checkpoints`: make no checkpoints.
+    pub no_checkpoints: bool,
+    /// `--copy`: the private copy that takes the workspace's place.
+    pub copy: Option<String>,
     /// The command to run. Its name selects a preset, and its arguments can point an agent at
     /// another server.
     pub command: Vec<OsString>,

@@ -57,8 +57,8 @@ pub use flags::Flags;
 pub use hide::HideRule;
 pub use mcp_allowlist::{McpAllowlist, Permission, entry_for};
 pub use model::{
-    Approvals, DotenvSource, Files, LogSettings, McpServerRun, OutputFormat, Policy, Program,
-    Redaction, Secret, Source,
+    Approvals, CheckpointSettings, DotenvSource, Files, LogSettings, McpServerRun, OutputFormat,
+    Policy, Program, Redaction, Secret, Source,
 };
 pub use origin::{ErrorAt, Located, Origin};
 pub use parse::ParseError;

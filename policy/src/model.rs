@@ -51,6 +51,8 @@ pub struct Policy {
     pub devices: Vec<Located<PathBuf>>,
     /// `[limits]`
     pub limits: launcher::Limits,
+    /// `[checkpoints]`
+    pub checkpoints: CheckpointSettings,
     /// `[lens]`
     pub lens: LogSettings,
     /// `[approvals]`
@@ -272,6 +274,7 @@ impl Policy {
             sockets: Vec::new(),
             devices: Vec::new(),
             limits: launcher::Limits::default(),
+            checkpoints: CheckpointSettings::default(),
             lens: LogSettings::default(),
             approvals: Approvals::default(),
             hide: Vec::new(),
@@ -377,6 +380,35 @@ impl Default for Approvals {
     fn default() -> Self {
         let timeout = DEFAULT_APPROVAL_TIMEOUT;
         Self { timeout, allows_unattended_tools: false, builtin_tools: true }
+    }
+}
+
+/// What is kept so that a run can be undone.
+#[derive(Clone)]
+pub struct CheckpointSettings {
+    /// Whether runs get checkpoints.
+    pub enabled: bool,
+    /// What they leave out, as lines of a `.gitignore`.
+    pub exclude: Vec<String>,
+    /// How much a project's checkpoints may take.
+    pub max_bytes: u64,
+    /// How long a run can be undone. `None` is for ever.
+    pub keep: Option<Duration>,
+}
+
+impl CheckpointSettings {
+    /// The default of `keep`.
+    pub const DEFAULT_KEEP: Duration = Duration::from_secs(14 * 24 * 3600);
+}
+
+impl Default for CheckpointSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            exclude: Vec::new(),
+            max_bytes: 10 << 30,
+            keep: Some(Self::DEFAULT_KEEP),
+        }
     }
 }
 

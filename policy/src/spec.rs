@@ -79,6 +79,7 @@ impl RunSpec {
         flags: Flags,
         on_untrusted: OnUntrusted<'_>,
     ) -> Result<Self, SpecError> {
+        let _users_files = launcher::UsersFiles::enter();
         let policy = merge(&project, &flags, on_untrusted)?;
         Ok(Self::finish(project.clone(), project, flags, policy))
     }

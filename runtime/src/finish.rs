@@ -8,6 +8,7 @@ use lens::{Journal, Tally};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use policy::Project;
+use workspace::checkpoints::Summary;
 use workspace::git::GitError;
 use workspace::{ChangeKind, FileNotice, PrivateChange, View};
 
@@ -37,6 +38,12 @@ pub struct Report {
     pub tally: Tally,
     /// The blocked paths, and the files to review.
     pub findings: Findings,
+    /// What has changed in the workspace, if the run had checkpoints.
+    pub changes: Option<Summary>,
+    /// Why the last checkpoint could not be made. The next command that needs it tries again.
+    pub checkpoint_error: Option<String>,
+    /// The private copy that the command has worked in.
+    pub copy: Option<String>,
     /// The key files that were masked.
     pub masked: Vec<PathBuf>,
     /// The hosts that may have got a masked key's placeholder without the proxy seeing it.
@@ -109,7 +116,17 @@ impl RunError {
 }
 
 pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'_>) -> Report {
-    let Run { spec, view, protections, mediator, program, cgroup, services } = run;
+    let Run {
+        spec,
+        view,
+        protections,
+        mediator,
+        checkpointer,
+        copy: _copy,
+        program,
+        cgroup,
+        services,
+    } = run;
     let (project, id, journal) = (spec.project(), &services.context.run, &services.context.journal);
 
     let ending = match ending {
@@ -124,11 +141,14 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         ending => ending,
     };
     let mut outcome = mediator.map(|mediator| mediator.finish()).unwrap_or_default();
-    let ending = protections
-        .repositories
-        .set_aside(&outcome.unsafe_pointers, &view, id)
-        .map_err(RunError::from)
-        .and_then(|moved| fail_if_moved(ending, moved));
+    let moved = protections.repositories.set_aside(&outcome.unsafe_pointers, &view, id);
+    let changes =
+        checkpointer.map(|checkpointer| checkpointer.finish(moved.as_deref().unwrap_or_default()));
+    let (mut changes, mut checkpoint_error) = match changes.transpose() {
+        Ok(changes) => (changes, None),
+        Err(error) => (None, Some(error.to_string())),
+    };
+    let ending = moved.map_err(RunError::from).and_then(|moved| fail_if_moved(ending, moved));
     let was_interrupted = matches!(ending, Ok(Ending::Interrupted));
     let tally = journal.tally();
     let (status, error) = match ending {
@@ -153,13 +173,19 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         exit: Some(status),
         error: error.clone(),
         review: findings.review.clone(),
+        changed: changes
+            .as_ref()
+            .map(|changes| changes.counts.total() + u64::from(changes.has_changed_git)),
         lost: Some(findings.unreadable).filter(|&count| count > 0),
         ..lens::Run::default()
     };
     let (unlogged, unsent) = services.log.close(&project.state, journal, id, last_event);
 
-    if let Some(error) = &mut error {
-        journal.redact(error);
+    error.iter_mut().chain(&mut checkpoint_error).for_each(|error| journal.redact(error));
+    if let Some(Summary { removed_uncovered, unsaved, outside, .. }) = &mut changes {
+        let paths =
+            removed_uncovered.iter_mut().map(|(path, _)| path).chain(unsaved).chain(outside);
+        paths.for_each(|path| redact_path(path, journal));
     }
     let mut unread_calls = services.key_hints.unread_calls(status != 0 && !was_interrupted);
     for UnreadCall { host, key_and_hint } in &mut unread_calls {
@@ -176,6 +202,9 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         was_interrupted,
         tally,
         findings,
+        changes,
+        checkpoint_error,
+        copy: spec.flags().copy.clone(),
         masked: outcome.masked,
         unread_calls,
         private_changes: outcome

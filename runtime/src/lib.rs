@@ -13,6 +13,7 @@
 #![deny(missing_docs)]
 
 mod cgroup;
+mod checkpoints;
 pub mod doctor;
 mod dotenv_source;
 mod ending;
@@ -44,6 +45,7 @@ mod tools;
 mod warning;
 
 pub use cgroup::LimitHit;
+pub use checkpoints::CopyError;
 pub use dotenv_source::DotenvError;
 pub use ending::{FAILURE, die_of_ctrl_c};
 pub use environment::{CommandError, is_inside_sandbox};

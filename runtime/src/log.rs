@@ -84,6 +84,7 @@ pub fn create(
     id: &str,
     log_file: Option<&Path>,
 ) -> Result<(Log, RunLog), LogError> {
+    let _users_files = launcher::UsersFiles::enter();
     let endpoint = export::endpoint(policy.lens.otlp.as_ref())?;
     let named_by = if export::endpoint(None)?.is_some() { NamedBy::User } else { NamedBy::Policy };
     let time =

@@ -21,11 +21,13 @@ use policy::{
     ErrorAt, Origin, Project, ProjectError, RunSpec, SpecError, StoredSecretError, mcp_offer,
 };
 use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
+use workspace::checkpoints::{Checkpointer, CopyInUse};
 use workspace::{
     Account, CaBundleError, Mediator, ProtectionError, Protections, View, ViewError, home,
 };
 
 use crate::cgroup::Cgroup;
+use crate::checkpoints::{self, CopyError};
 use crate::environment::{self, CommandError};
 use crate::inspect;
 use crate::log::{self, LogError};
@@ -46,6 +48,10 @@ pub struct Run {
     pub protections: Protections,
     /// Set once the sandbox is confined.
     pub mediator: Option<Arc<Mediator>>,
+    /// Set once the sandbox is confined, if the run has checkpoints.
+    pub checkpointer: Option<Arc<Checkpointer>>,
+    /// The private copy that stands in the workspace's place.
+    pub copy: Option<CopyInUse>,
     /// The program that the command starts, for the error message if it cannot be executed.
     pub program: OsString,
     pub cgroup: Option<Cgroup>,
@@ -106,6 +112,8 @@ pub enum PrepareError {
     Protection(#[from] ProtectionError),
     #[error(transparent)]
     State(#[from] StateError),
+    #[error(transparent)]
+    Copy(#[from] CopyError),
 
     // The command and its secrets.
     #[error(transparent)]
@@ -138,6 +146,7 @@ pub enum PrepareError {
 pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> {
     // Declared first, so that it is dropped last: a cgroup can be removed only when it is empty.
     let cgroup;
+    let copy = checkpoints::enter_copy(request)?;
     // Pid 1 begins as a copy of this process, so it is cloned before any secret is read.
     let sandbox = Sandbox::new()?;
     harden_this_process()?;
@@ -190,7 +199,17 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
     };
     let (services, proxy) = Services::new(request, &spec, &view, inputs)?;
     let program = command.program.clone();
-    let run = Run { spec, view, protections, mediator: None, program, cgroup, services };
+    let run = Run {
+        spec,
+        view,
+        protections,
+        mediator: None,
+        checkpointer: None,
+        copy,
+        program,
+        cgroup,
+        services,
+    };
     Ok((run, Launch { sandbox, command, account, trusted_cas, proxy, published, relay }))
 }
 

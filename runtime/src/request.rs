@@ -6,6 +6,7 @@ use approvals::keys::ServeKeyForm;
 use policy::trust::OnUntrusted;
 use policy::{AppliedPreset, Flags};
 use secrets::Name;
+use workspace::checkpoints::OnProgress;
 
 use crate::warning::Warning;
 
@@ -27,6 +28,8 @@ pub struct RunRequest<'a> {
     pub quiet: bool,
     /// Serves the form on which the user enters the keys that an agent asks for.
     pub serve_key_form: ServeKeyForm,
+    /// Is told of long work that the command or the user is waiting for.
+    pub on_progress: OnProgress,
     /// Gets each notice.
     pub notify: &'a dyn Fn(Notice<'_>),
 }
@@ -48,6 +51,15 @@ pub enum Notice<'a> {
         file: &'a Path,
         /// Another file that sets the variable too.
         passed_over: Option<&'a Path>,
+    },
+    /// The command works in a private copy.
+    InCopy {
+        /// The copy's name.
+        name: &'a str,
+        /// Whether the copy has just been made.
+        is_new: bool,
+        /// What a new copy lacks, because the user cannot read it.
+        unreadable: &'a [PathBuf],
     },
     /// Calls to unlisted hosts will wait for the user's answer.
     UnlistedHostsWait,

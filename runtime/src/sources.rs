@@ -142,6 +142,7 @@ impl Vaults {
         run: &str,
     ) -> Result<(Self, Vec<SecretWarning>), SecretsError> {
         let (project, policy) = (spec.secrets_owner(), spec.policy());
+        let _users_files = launcher::UsersFiles::enter();
         let (command, warnings) = load_vault(project, policy, view, run, Holder::Command)?;
         let withheld = Arc::new(load_vault(project, policy, view, run, Holder::Gateway)?.0);
         let command = command

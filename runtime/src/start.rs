@@ -13,10 +13,12 @@ use launcher::{FileSystem, Handles, Sandbox};
 use nix::errno::Errno;
 use nix::unistd::{dup2_stdin, dup2_stdout};
 use proxy::{Listeners, Proxy};
+use workspace::checkpoints::Checkpointer;
 use workspace::git::index;
 use workspace::nested::{self, NestedError};
 use workspace::{Account, KeyFiles, KeyStoreError, Mediator, MediatorError, WatchError, Watcher};
 
+use crate::checkpoints::{self, Stopped};
 use crate::export::ExportError;
 use crate::log::LogError;
 use crate::masks::{self, MaskError};
@@ -33,6 +35,7 @@ pub struct Running {
     pub sandbox: Sandbox<stage::Running>,
     pub file_system: Arc<FileSystem>,
     pub mediator: Arc<Mediator>,
+    pub checkpointer: Option<Arc<Checkpointer>>,
     pub watcher: Watcher,
     pub signals: Signals,
     /// `None` with `capture = "proxy"`, which has no ruleset to drop packets.
@@ -62,6 +65,8 @@ pub enum StartError {
     Mask(#[from] MaskError),
     #[error(transparent)]
     Mediator(#[from] MediatorError),
+    #[error(transparent)]
+    Checkpoint(#[from] Stopped),
     #[error(transparent)]
     Nested(#[from] NestedError),
     #[error(transparent)]
@@ -114,6 +119,14 @@ pub fn start(
         env_files,
     )?;
     run.mediator = Some(mediator.clone());
+    let checkpointer = checkpoints::checkpointer(
+        &run.spec,
+        &run.view,
+        &run.services.context,
+        &file_system,
+        request,
+    );
+    run.checkpointer = checkpointer.clone();
     let reloader = Reloader::new(run.spec.clone(), run.view.clone());
 
     let services = &mut run.services;
@@ -129,8 +142,14 @@ pub fn start(
     if observer.is_none() || run.spec.policy().nested {
         mediator.index_everything()?;
     }
-    if let Some(observer) = observer {
-        services.recorder.start(observer, mediator.clone())?;
+    match (observer, &checkpointer) {
+        (Some(observer), _) => {
+            services.recorder.start(observer, mediator.clone(), checkpointer.clone())?
+        }
+        (None, Some(checkpointer)) => {
+            checkpointer.prepare_unobserved().map_err(|cause| Stopped::by(checkpointer, cause))?
+        }
+        (None, None) => {}
     }
     services.log.start_export()?;
 
@@ -140,6 +159,7 @@ pub fn start(
     dup2_stdin(&null).and(dup2_stdout(&null))?;
     let sandbox = sandbox.start(&command)?;
     mediator.start_index()?;
+    checkpointer.iter().try_for_each(Checkpointer::start)?;
 
     let inside = Arc::new(move |address| sockets.tcp(address));
     let listeners = Listeners { captured, dns_udp, dns_tcp, published, inside };
@@ -149,6 +169,7 @@ pub fn start(
         sandbox,
         file_system,
         mediator,
+        checkpointer,
         watcher,
         signals,
         packets,

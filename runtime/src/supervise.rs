@@ -14,6 +14,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signalfd::SignalFd;
 use proxy::Proxy;
 
+use crate::checkpoints::Stopped;
 use crate::ending::{Ending, KILLED, ended_by_itself};
 use crate::masks::{self, MaskError};
 use crate::observe::ObserverError;
@@ -49,6 +50,8 @@ pub enum SuperviseError {
     Launcher(#[from] launcher::Error),
     #[error(transparent)]
     Observer(#[from] ObserverError),
+    #[error(transparent)]
+    Checkpoint(#[from] Stopped),
     #[error(transparent)]
     Packets(#[from] PacketLogError),
     #[error(transparent)]
@@ -101,6 +104,9 @@ fn wait(services: &mut Services, running: &mut Running) -> Result<Ending, Superv
             return Ok(Ending::Killed);
         }
         check_log(services)?;
+        if let Some(checkpointer) = &running.checkpointer {
+            checkpointer.check().map_err(|cause| Stopped::by(checkpointer, cause))?;
+        }
         services.broker.poll();
 
         let ready = wait_for_event(services, running)?;

@@ -2,6 +2,8 @@
 
 pub mod allow;
 pub mod approve;
+pub mod changes;
+pub mod clean;
 pub mod doctor;
 pub mod init;
 pub mod lens;

@@ -46,6 +46,10 @@ impl View {
             view.grant(project, Resolved::direct(path), Access::Write, MountReason::Workspace)
                 .map_err(|cause| ViewError::Workspace { path: path.clone(), cause })?;
         }
+        if let Some((workspace, name)) = project.workspace.as_ref().zip(spec.flags().copy.as_ref())
+        {
+            view.private_files = project.state.copy(workspace, name).join("private");
+        }
         view.add_grants(project, policy)?;
         view.add_worktree_repository(project).map_err(ViewError::Repository)?;
         view.key_file_roots = view.granted.keys().cloned().collect();

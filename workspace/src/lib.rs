@@ -8,6 +8,8 @@
 //! Key files, and git's config and hooks, can lie at any depth and appear at any time. The
 //! [`Mediator`] gives each a private copy when the command first reaches for it.
 //!
+//! [`checkpoints`] records what a run does to the workspace, so that it can be undone.
+//!
 //! The kernel enforces the mounts and the masks. [`verdict`] and [`explain`] only predict what it
 //! does, for the log and for `sandbox policy test`. After a run, [`review`] lists the changed files
 //! that the host would execute, and [`suggest`] proposes the grants that the run lacked.
@@ -20,6 +22,7 @@ mod alias;
 mod anchors;
 mod build;
 mod ca_bundle;
+pub mod checkpoints;
 mod devices;
 pub mod dotenv;
 pub mod explain;

@@ -5,7 +5,8 @@
 use libc::c_long;
 
 use self::FileShape::{
-    Access, Chmod, Link, List, Mkdir, Mknod, Open, OpenHow, Remove, Rename, Stat, Symlink, Truncate,
+    Access, Attributes, Chmod, Link, List, Mkdir, Mknod, Open, OpenHow, Remove, Rename, Stat,
+    Symlink, Truncate,
 };
 use self::Shape::File;
 use super::options::ObserveOptions;
@@ -78,6 +79,9 @@ pub(crate) enum FileShape {
     List,
     Truncate(PathArgument),
     Chmod(PathArgument),
+    /// Sets the mode through a descriptor, or an extended attribute, which can be an ACL and so the mode.
+    /// `None` means that the first argument is a descriptor.
+    Attributes(Option<PathArgument>),
     Mkdir(PathArgument),
     Mknod(PathArgument),
     Remove(PathArgument, Removes),
@@ -159,6 +163,11 @@ const CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_renameat2, File(Rename { from: at(0), to: at(2), has_flags: true })),
     (libc::SYS_linkat, File(Link { from: at(0), to: at(2) })),
     (libc::SYS_symlinkat, File(Symlink(at(1)))),
+    (libc::SYS_fchmod, File(Attributes(None))),
+    (libc::SYS_fsetxattr, File(Attributes(None))),
+    (libc::SYS_setxattr, File(Attributes(Some(plain(0))))),
+    (libc::SYS_lsetxattr, File(Attributes(Some(plain(0))))),
+    (SYS_SETXATTRAT, File(Attributes(Some(at(0))))),
     (libc::SYS_connect, Shape::Connect),
     (libc::SYS_bind, Shape::Bind),
     (libc::SYS_chdir, Shape::ChangeDirectory(Some(plain(0)))),
@@ -169,6 +178,7 @@ const CALLS: &[(c_long, Shape)] = &[
 
 // `libc` does not have these numbers for every target.
 const SYS_FCHMODAT2: c_long = 452;
+const SYS_SETXATTRAT: c_long = 463;
 const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
 /// The calls that newer architectures have only in their `*at` form.
@@ -203,6 +213,22 @@ pub(crate) fn observed(options: ObserveOptions) -> impl Iterator<Item = (c_long,
 /// The shape of a call, if it is observed with these options.
 pub(crate) fn shape(number: c_long, options: ObserveOptions) -> Option<Shape> {
     observed(options).find(|(call, _)| *call == number).map(|(_, shape)| shape)
+}
+
+/// Whether a call could change the content, the mode or the name of a file. This goes only by the
+/// arguments in registers, which the command cannot change once the call is held.
+pub(crate) fn may_change_files(shape: Shape, arguments: &[u64; 6]) -> bool {
+    match shape {
+        File(Open(path)) => {
+            let flags = arguments[path.index + 1] as i32;
+            flags & WRITE_FLAGS != 0
+                && flags & libc::O_PATH == 0
+                && flags & libc::O_TMPFILE != libc::O_TMPFILE
+        }
+        File(Stat(_) | Access(_) | List) => false,
+        File(_) => true,
+        _ => false,
+    }
 }
 
 /// For a call that is not held if an argument has certain flags: that argument's index, and the flags.

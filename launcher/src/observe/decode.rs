@@ -44,6 +44,18 @@ pub(super) struct Description {
     pub notification: Option<Notification>,
     pub on_file: Option<(ObservedProcess, FileCall)>,
     pub form: ResultForm,
+    pub effect: Effect,
+}
+
+/// What a held call can do to files.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Effect {
+    #[default]
+    None,
+    /// It could change a file. If it is meant to, the [`FileCall`] says which.
+    Change,
+    /// It could change a file, and its path could not be read or means another file to the caller.
+    UnknownChange,
 }
 
 /// `Ok(None)` is a call that is not worth an event, such as one that is bound to fail.
@@ -80,8 +92,15 @@ impl Decoder {
         let number = held.data.nr.into();
         let Some(shape) = calls::shape(number, self.options) else { return Description::default() };
         let thread = Pid::from_raw(held.pid as i32);
+        let may_change = calls::may_change_files(shape, &held.data.args);
+        let effect = |is_known| match (may_change, is_known) {
+            (false, _) => Effect::None,
+            (true, true) => Effect::Change,
+            (true, false) => Effect::UnknownChange,
+        };
         let Some(task) = self.tasks.get(thread).cloned() else {
             return Description {
+                effect: effect(false),
                 notification: self.unreadable(shape, held),
                 ..Default::default()
             };
@@ -97,6 +116,7 @@ impl Decoder {
             self.protect_from_signals(number, &call);
         }
         let Call { task, form, on_file, .. } = call;
+        let named_a_change = on_file.as_ref().is_some_and(|on_file| on_file.request.changes());
         let on_file = on_file.filter(|on_file| {
             !self.nested || self.resolver.is_same_for(&task, &on_file.target.path)
         });
@@ -104,19 +124,26 @@ impl Decoder {
         if process.pid == 1 {
             return Description::default();
         }
+        let effect = effect(decoded.is_ok() && (on_file.is_some() || !named_a_change));
         let notification = match decoded {
             Ok(operation) => {
                 operation.map(|operation| Notification::Seen(process.clone(), operation))
             }
             Err(Unreadable) => self.unreadable(shape, held),
         };
-        Description { notification, on_file: on_file.map(|on_file| (process, on_file)), form }
+        Description {
+            notification,
+            on_file: on_file.map(|on_file| (process, on_file)),
+            form,
+            effect,
+        }
     }
 
     /// Reports a call that could not be read, unless it would have had no event anyway.
     fn unreadable(&self, shape: Shape, held: &libc::seccomp_notif) -> Option<Notification> {
         let is_logged = match (shape, self.options.files) {
             (Shape::File(FileShape::Stat(_) | FileShape::Access(_) | FileShape::List), _)
+            | (Shape::File(FileShape::Attributes(_)), _)
             | (Shape::File(_), FileEvents::Off) => false,
             (Shape::File(FileShape::Open(path)), FileEvents::Writes) => {
                 held.data.args[path.index + 1] as i32 & calls::WRITE_FLAGS != 0
@@ -187,8 +214,8 @@ impl Decoder {
         let name = Path::new(&as_written).file_name().or(target.path.file_name());
         let mut started = Program::named(name.unwrap_or_default().to_string_lossy().into());
         started.has_own_landlock = call.task.process.program.has_own_landlock;
-        let started = Arc::new(started);
         let (arguments, truncated) = call.argv(path.index + 1);
+        let started = Arc::new(started.started_by(&call.task.process.program, &arguments));
         let directory = call.task.path_of(libc::AT_FDCWD).unwrap_or_default();
         let parent = self.tasks.parent_pid(&call.task);
         if matches!(target.entry, Entry::File { is_executable: true } | Entry::Unnamed) {

@@ -59,6 +59,11 @@ impl FileDecoder<'_> {
                 self.change(path, FinalLink::Follow, Request::Truncate(arguments[1] as i64))
             }
             FileShape::Chmod(path) => self.change(path, FinalLink::Follow, Request::SetMode),
+            FileShape::Attributes(path) => {
+                let own_file = || Ok(Written { dir_fd: arguments[0] as i32, path: PathBuf::new() });
+                let written = path.map_or_else(own_file, |path| self.written(path))?;
+                self.call_on(&written, FinalLink::Follow, Request::SetAttributes).map(Some)
+            }
             FileShape::Mkdir(path) => self.change(path, FinalLink::Keep, Request::MakeDirectory),
             FileShape::Mknod(path) => self.change(path, FinalLink::Keep, Request::MakeNode),
             FileShape::Symlink(path) => {
@@ -274,7 +279,8 @@ pub(super) fn operation(call: &FileCall, events: FileEvents) -> Option<Operation
     let if_new = |op| (!entry.exists()).then_some(op);
     let (op, from) = match &call.request {
         _ if events == FileEvents::Off => return None,
-        Request::Stat | Request::Access | Request::List | Request::SetMode => return None,
+        Request::Stat | Request::Access | Request::List => return None,
+        Request::SetMode | Request::SetAttributes => return None,
         Request::Open { flags, .. } => (open_op(*flags, entry, events)?, None),
         Request::Truncate(_) => (FileOp::Write, None),
         Request::MakeDirectory => (if_new(FileOp::Mkdir)?, None),

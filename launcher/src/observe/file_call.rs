@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getsid};
 
 use super::notification::{FileOp, ObservedPath, Operation, Program};
 use super::tasks;
@@ -51,6 +51,8 @@ pub enum Request {
     Truncate(i64),
     /// To set the file's permissions.
     SetMode,
+    /// To set the file's permissions through a descriptor, or to set an extended attribute.
+    SetAttributes,
     /// To make a directory.
     MakeDirectory,
     /// To make a symbolic link with this text.
@@ -93,6 +95,16 @@ impl FileCall {
     /// The calling thread's umask. If it cannot be read, the result keeps new files private.
     pub fn umask(&self) -> u32 {
         tasks::umask(self.thread).unwrap_or(0o077)
+    }
+
+    /// The calling thread's ID on the host.
+    pub fn thread(&self) -> Pid {
+        self.thread
+    }
+
+    /// Whether `/dev/tty` is the same terminal for the caller as for this process.
+    pub fn shares_our_terminal(&self) -> bool {
+        getsid(Some(self.thread)).is_ok_and(|session| getsid(None) == Ok(session))
     }
 
     /// Describes the call for the log. A refused call is logged even if no other such call is.

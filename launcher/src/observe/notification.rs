@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+const MAX_KEPT_ARGUMENT_BYTES: usize = 8 << 10;
+const MAX_STARTERS: usize = 16;
+
 /// The report of one system call.
 pub enum Notification {
     /// This process is about to attempt this operation.
@@ -27,6 +30,10 @@ pub struct ObservedProcess {
 pub struct Program {
     /// The file name that the program was started by, before any link was followed.
     pub name: String,
+    /// The first of its arguments, from `argv[0]` on. None is cut short, so each can be redacted.
+    pub arguments: Vec<String>,
+    /// The program that has executed this one, if that is known.
+    pub started_by: Option<Arc<Program>>,
     /// A slot in which the caller can keep the `seq` of the event that logged this execution.
     pub event_seq: OnceLock<u64>,
     /// Whether the process, or one that started it, has applied Landlock rules of its own. The
@@ -135,10 +142,29 @@ impl Program {
         Self { name, ..Self::default() }
     }
 
+    /// Adds what is known of how the program was executed.
+    pub(super) fn started_by(mut self, starter: &Arc<Self>, arguments: &[OsString]) -> Self {
+        let mut bytes = 0;
+        let fitting = arguments.iter().take_while(|argument| {
+            bytes += argument.len() + size_of::<String>();
+            bytes <= MAX_KEPT_ARGUMENT_BYTES
+        });
+        self.arguments = fitting.map(|argument| argument.to_string_lossy().into()).collect();
+        let chain = std::iter::successors(Some(starter), |program| program.started_by.as_ref());
+        let (depth, nearest) =
+            (chain.clone().count(), chain.clone().find(|program| !program.arguments.is_empty()));
+        // A loop of executions must not make a chain without end.
+        self.started_by =
+            if depth < MAX_STARTERS { nearest.cloned() } else { starter.started_by.clone() };
+        self
+    }
+
     /// The same program, in a process that has applied Landlock rules of its own.
     pub(super) fn with_own_landlock(&self) -> Self {
         Self {
             name: self.name.clone(),
+            arguments: self.arguments.clone(),
+            started_by: self.started_by.clone(),
             event_seq: self.event_seq.clone(),
             has_own_landlock: true,
             has_interrupting_handler: self.has_interrupting_handler().into(),

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
-use super::decode::{Decoder, Description};
+use super::decode::{Decoder, Description, Effect};
 use super::file_call::{Answer, FileCall, Interest};
 use super::notification::{Notification, ObservedProcess};
 use super::options::ObserveOptions;
@@ -29,6 +29,7 @@ pub struct PendingCall<'a> {
     held: Held<'a>,
     notification: Option<Notification>,
     on_file: Option<(ObservedProcess, FileCall)>,
+    effect: Effect,
 }
 
 /// Fails if this process cannot look into the processes of the sandbox whose pid 1 is `init`.
@@ -67,7 +68,7 @@ impl Observer {
         loop {
             match kernel::receive(listener) {
                 Ok(call) => {
-                    let Description { notification, on_file, form } =
+                    let Description { notification, on_file, form, effect } =
                         self.decoder.decode(&call, interest);
                     let held = Held {
                         listener,
@@ -75,7 +76,7 @@ impl Observer {
                         thread: Pid::from_raw(call.pid as i32),
                         form,
                     };
-                    return Ok(Some(PendingCall { held, notification, on_file }));
+                    return Ok(Some(PendingCall { held, notification, on_file, effect }));
                 }
                 Err(Errno::ENOENT) if has_hung_up(listener) => return Ok(None),
                 // Here ENOENT means only that the calling thread has gone.
@@ -90,6 +91,16 @@ impl PendingCall<'_> {
     /// The calling process and what it asks for, if the call acts on a path.
     pub fn on_file(&self) -> Option<(&ObservedProcess, &FileCall)> {
         self.on_file.as_ref().map(|(process, call)| (process, call))
+    }
+
+    /// Whether the call could change a file, whatever path it turns out to name.
+    pub fn may_change_files(&self) -> bool {
+        self.effect != Effect::None
+    }
+
+    /// Whether the call could change a file, and [`PendingCall::on_file`] cannot say which.
+    pub fn has_unknown_target(&self) -> bool {
+        self.effect == Effect::UnknownChange
     }
 
     /// Answers the call, and returns its description if it is worth an event.

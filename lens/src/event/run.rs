@@ -38,6 +38,10 @@ pub struct Run {
     /// At the end: the files that the run has left for the host to execute.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub review: Vec<Review>,
+    /// At the end, if the run had checkpoints: how many files it has changed. A repository's own
+    /// directory counts as one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed: Option<u64>,
     /// At the end: how many events could not be written, or system calls could not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<u64>,

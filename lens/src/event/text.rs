@@ -30,6 +30,7 @@ impl Body {
                 layers: _,
                 exit: _,
                 calls: _,
+                changed: _,
                 lost: _,
             }) => {
                 let paths = review.iter_mut().map(|file| &mut file.path);

@@ -1,5 +1,6 @@
 //! Checks whether a log is still as its run wrote it, by its hash chain.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -115,6 +116,8 @@ pub struct Records {
     state: State,
     /// The trail's entry for each run that has ended.
     seals: Vec<Entry>,
+    /// The runs whose logs `sandbox clean` has removed.
+    cleaned: HashSet<String>,
     runs: Vec<KnownRun>,
     /// The IDs of the runs that are under way.
     live: Vec<String>,
@@ -134,7 +137,7 @@ impl Records {
     pub fn read(state: State) -> Result<Self, RecordsError> {
         let (seals, runs, live) =
             (trail::runs(&state)?, runs::list(&state)?, control::live_ids(&state)?);
-        Ok(Self { state, seals, runs, live })
+        Ok(Self { cleaned: trail::cleaned(&state)?, state, seals, runs, live })
     }
 
     /// Returns the logs that are asked for, each with its run's ID. A log that was named as a file
@@ -173,6 +176,7 @@ impl Records {
             let log = Path::new(&entry.detail);
             log.starts_with(self.state.run_logs())
                 && !paths::exists(log)
+                && !self.cleaned.contains(&entry.subject)
                 && !retention::may_be_pruned(log, entry.time)
         })
     }

@@ -98,6 +98,7 @@ pub fn policy_for_server(mut whole: Policy, name: &str) -> Option<Policy> {
         sockets: _,
         devices: _,
         limits: _,
+        checkpoints: _,
         unhide: _,
         nested: _,
         pass: _,

@@ -70,6 +70,7 @@ pub fn apply(policy: &mut Policy, project: &Project, flags: &Flags) -> Result<()
     policy.sockets.extend(flags.socket.iter().map(|path| grant("--socket", path)));
     policy.devices.extend(flags.device.iter().map(|path| grant("--device", path)));
     policy.network.learn = flags.learn;
+    policy.checkpoints.enabled &= !flags.no_checkpoints;
     for text in &flags.allow {
         check_rule(text)?;
         let text = Origin::Flag(format!("--allow {}", shell_words(&[text]))).holding(text);

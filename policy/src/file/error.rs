@@ -140,7 +140,9 @@ pub enum Fault {
     #[error("expected a time of up to a day, such as \"30s\" or \"10m\"")]
     BadApprovalTimeout,
     #[error("expected a size of 1M or more, such as \"200M\" or \"4G\"")]
-    BadLogSize,
+    BadDiskSize,
+    #[error("expected a line as in .gitignore, such as \"data/\" or \"*.ckpt\"")]
+    BadExclusion,
     #[error("expected a time such as \"12h\" or \"90d\", or \"forever\"")]
     BadRetention,
     #[error("expected a size of 16M or more, such as \"512M\" or \"4G\"")]

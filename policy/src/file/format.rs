@@ -45,6 +45,8 @@ pub struct PolicyToml {
     pub mcp: Map<Table<Mcp>>,
     /// How the user is asked.
     pub approvals: Table<Approvals>,
+    /// What is kept so that a run can be undone.
+    pub checkpoints: Table<Checkpoints>,
     /// What is logged, and what happens to the log.
     pub lens: Table<Lens>,
     /// What is removed from the log, besides secrets and well-known keys.
@@ -195,6 +197,22 @@ pub struct Approvals {
     pub unattended_tools: Option<Unattended>,
     /// `false` removes the tools `why_blocked`, `request_host` and `collect_secret`.
     pub builtin_tools: Option<bool>,
+}
+
+/// `[checkpoints]`
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Checkpoints {
+    /// `false` makes no checkpoints, so that no run can be undone.
+    pub enabled: Option<bool>,
+    /// What checkpoints leave out, written as in `.gitignore`.
+    pub exclude: Strings,
+    /// How much the project's checkpoints may take. Default: "10G".
+    #[schemars(extend("errorMessage" = NEEDS_UNIT))]
+    pub max_size: Option<At<String>>,
+    /// How long a run can be undone, or "forever". Default: "14d".
+    #[schemars(extend("errorMessage" = NEEDS_UNIT))]
+    pub keep: Option<At<String>>,
 }
 
 /// `[lens]`

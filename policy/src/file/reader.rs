@@ -90,6 +90,7 @@ impl Reader<'_> {
             secrets,
             mcp,
             approvals,
+            checkpoints,
             lens,
             redact,
             limits,
@@ -109,6 +110,7 @@ impl Reader<'_> {
         policy.nested = nested.unwrap_or(policy.nested);
         settings::env(file, &env.0, policy)?;
         settings::approvals(file, &approvals.0, &mut policy.approvals)?;
+        settings::checkpoints(file, &checkpoints.0, &mut policy.checkpoints)?;
         settings::lens(file, &lens.0, &mut policy.lens)?;
         settings::redact(file, &redact.0, &mut policy.redaction)?;
         settings::limits(file, &limits.0, &mut policy.limits)?;

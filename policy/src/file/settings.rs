@@ -1,17 +1,19 @@
-//! Applies the tables of plain settings: `[env]`, `[approvals]`, `[lens]`, `[redact]` and `[limits]`.
+//! Applies the tables of plain settings: `[env]`, `[approvals]`, `[checkpoints]`, `[lens]`, `[redact]`
+//! and `[limits]`.
 //!
 //! A key that a file leaves out keeps the value from the files that it extends.
 
 use std::time::Duration;
 
 use common::Interval;
+use ignore::gitignore::GitignoreBuilder;
 use launcher::observe;
 use lens::retention::Retention;
 
 use super::document::{Document, Result};
 use super::error::Fault;
 use super::format::{self, FileEvents, Output, Protocol, Unattended};
-use crate::model::{Approvals, LogSettings, OutputFormat, Policy, Redaction};
+use crate::model::{Approvals, CheckpointSettings, LogSettings, OutputFormat, Policy, Redaction};
 use crate::parse::parse;
 
 /// Each pattern can compile to 2 MB, and a policy is read before it is trusted.
@@ -19,7 +21,7 @@ const MAX_REDACT_PATTERNS: usize = 300;
 
 /// The longest timeout for an approval, and for a request to an MCP server.
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
-const MIN_LOG_BYTES: u64 = 1 << 20;
+const MIN_DISK_BYTES: u64 = 1 << 20;
 /// With less memory, no program gets as far as an error message.
 const MIN_MEMORY_BYTES: u64 = 16 << 20;
 
@@ -48,6 +50,31 @@ pub fn approvals(
     Ok(())
 }
 
+pub fn checkpoints(
+    file: &Document<'_>,
+    table: &format::Checkpoints,
+    settings: &mut CheckpointSettings,
+) -> Result<()> {
+    let format::Checkpoints { enabled, exclude, max_size, keep } = table;
+    let pattern = |text: &str| match GitignoreBuilder::new(".").add_line(None, text) {
+        Ok(builder) if builder.build().is_ok_and(|patterns| !patterns.is_empty()) => {
+            Ok(text.to_owned())
+        }
+        _ => Err(Fault::BadExclusion),
+    };
+    settings
+        .exclude
+        .extend(file.convert_all(exclude, pattern)?.into_iter().map(|pattern| pattern.value));
+    settings.enabled = enabled.unwrap_or(settings.enabled);
+    settings.max_bytes = file.optional(max_size, size_on_disk)?.unwrap_or(settings.max_bytes);
+    settings.keep = match file.optional(keep, retention)? {
+        Some(Retention::For(time)) => Some(time),
+        Some(Retention::Forever) => None,
+        None => settings.keep,
+    };
+    Ok(())
+}
+
 pub fn lens(file: &Document<'_>, table: &format::Lens, log: &mut LogSettings) -> Result<()> {
     let format::Lens { files, processes, max_size, keep, otlp } = table;
     let files = files.map(|files| match files {
@@ -55,15 +82,8 @@ pub fn lens(file: &Document<'_>, table: &format::Lens, log: &mut LogSettings) ->
         FileEvents::Writes => observe::FileEvents::Writes,
         FileEvents::All => observe::FileEvents::All,
     });
-    let max_size = file.optional(max_size, |text| {
-        let bytes = parse_size(text).filter(|&bytes| bytes >= MIN_LOG_BYTES);
-        bytes.ok_or(Fault::BadLogSize)
-    })?;
-    let keep = file.optional(keep, |text| match (text, text.parse()) {
-        ("forever", _) => Ok(Retention::Forever),
-        (_, Ok(Interval(time))) => Ok(Retention::For(time)),
-        _ => Err(Fault::BadRetention),
-    })?;
+    let (max_size, keep) =
+        (file.optional(max_size, size_on_disk)?, file.optional(keep, retention)?);
     log.files = files.or(log.files);
     log.processes = processes.or(log.processes);
     log.max_size = max_size.or(log.max_size);
@@ -113,6 +133,18 @@ pub fn limits(
     limits.memory = memory.or(limits.memory);
     limits.processes = processes.map(Into::into).or(limits.processes);
     Ok(())
+}
+
+fn size_on_disk(text: &str) -> std::result::Result<u64, Fault> {
+    parse_size(text).filter(|&bytes| bytes >= MIN_DISK_BYTES).ok_or(Fault::BadDiskSize)
+}
+
+fn retention(text: &str) -> std::result::Result<Retention, Fault> {
+    match (text, text.parse()) {
+        ("forever", _) => Ok(Retention::Forever),
+        (_, Ok(Interval(time))) => Ok(Retention::For(time)),
+        _ => Err(Fault::BadRetention),
+    }
 }
 
 /// Parses a size such as `512M` or `1.5GB` into bytes. Units are powers of 1,024, however they are

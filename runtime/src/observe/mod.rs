@@ -18,16 +18,18 @@ use common::lock;
 use launcher::Sandbox;
 use launcher::observe::{
     Answer, Exec, FileOp, Notification, ObserveOptions, ObservedPath, ObservedProcess, Observer,
-    Operation,
+    Operation, PendingCall,
 };
 use launcher::stage::Networked;
 use lens::{Action, Actor, Body, FileEvent, FillLevel, Journal, Process};
 use policy::Policy;
 use proxy::CallerLookup;
+use workspace::checkpoints::{CheckpointError, Checkpointer};
 use workspace::review::Candidates;
 use workspace::verdict::{Judge, Verdict};
 use workspace::{Decision, Logging, Masks, Mediator, MediatorError, View, fails_outside_too};
 
+use crate::checkpoints::Stopped;
 use crate::request::RunRequest;
 use crate::warning::{OBSERVER_OFF_HINT, Warning};
 use delayed::{DelayedEvents, EVENT_BYTES};
@@ -68,6 +70,8 @@ pub enum ListenError {
     Kernel(#[from] io::Error),
     #[error("stopped the run, as its files can no longer be protected: {0}")]
     Mediator(#[from] MediatorError),
+    #[error(transparent)]
+    Checkpoint(Stopped),
 }
 
 /// Logs what the observer reports, and tells the proxy which process made a call.
@@ -172,6 +176,7 @@ impl Recorder {
         self: &Arc<Self>,
         mut observer: Observer,
         mediator: Arc<Mediator>,
+        checkpointer: Option<Arc<Checkpointer>>,
     ) -> Result<(), ObserverError> {
         let recorder = self.clone();
         let writer = thread::Builder::new().spawn(move || {
@@ -185,7 +190,9 @@ impl Recorder {
             (self.clone(), writer.map_err(|cause| ObserverError::Thread { cause })?);
         self.writer.get_or_init(|| writer.thread().clone());
         let listen = move || {
-            if let Err(error) = recorder.listen(&mut observer, &mediator, writer.thread()) {
+            if let Err(error) =
+                recorder.listen(&mut observer, &mediator, checkpointer.as_deref(), writer.thread())
+            {
                 let _ = recorder.failure.set(Arc::new(error));
             }
         };
@@ -224,6 +231,7 @@ impl Recorder {
         &self,
         observer: &mut Observer,
         mediator: &Mediator,
+        checkpointer: Option<&Checkpointer>,
         writer: &Thread,
     ) -> Result<(), ListenError> {
         while let Some(call) = observer.next_call(mediator.interest())? {
@@ -231,6 +239,12 @@ impl Recorder {
             // and a call that never runs needs no event.
             while self.journal.fill() == FillLevel::Critical {
                 thread::park();
+            }
+            if let Some(answer) =
+                checkpointer.and_then(|checkpointer| self.wait_for(checkpointer, &call))
+            {
+                call.answer(answer);
+                continue;
             }
             let mut decision = Decision { answer: Answer::Continue, logging: Logging::ByMounts };
             let mut refused = None;
@@ -262,6 +276,21 @@ impl Recorder {
             }
         }
         Ok(())
+    }
+
+    /// Holds a call until what it could change is in a checkpoint. If that fails, the call is held until the
+    /// supervisor has ended the run, so that the command does not go on after a failed write.
+    fn wait_for(&self, checkpointer: &Checkpointer, call: &PendingCall<'_>) -> Option<Answer> {
+        checkpointer.before_call(call).unwrap_or_else(|cause| {
+            if !matches!(*cause, CheckpointError::Cancelled) {
+                let _ = self
+                    .failure
+                    .set(Arc::new(ListenError::Checkpoint(Stopped::by(checkpointer, cause))));
+            }
+            loop {
+                thread::park();
+            }
+        })
     }
 
     /// Handles everything in the queue, and returns the state, which is then up to date.

@@ -6,6 +6,7 @@ use std::io;
 use common::text::{comma_separated, escape_path};
 use launcher::observe::ObserveOptions;
 use launcher::{Access, MaskKind, MountKind};
+use lens::retention::Retention;
 use lens::table::DIM;
 use netpolicy::Host;
 use policy::mcp::{Connection, Server, Url};
@@ -48,6 +49,7 @@ pub fn describe(inspection: &Inspection<'_>) -> io::Result<String> {
         ("MCP", policy.mcp.iter().flat_map(connection_rows).chain(builtin_tools(policy)).collect()),
         ("Environment", environment(policy)),
         ("Limits", limits(policy)),
+        ("Checkpoints", checkpoints(policy)),
         ("Log", log(policy)),
         ("Redaction", redaction(policy)),
     ];
@@ -248,6 +250,19 @@ fn limits(policy: &Policy) -> Vec<Row> {
         policy.nested.then(|| row("nested", "true", "Landlock's file rules are off")),
     ];
     rows.into_iter().flatten().collect()
+}
+
+fn checkpoints(Policy { checkpoints, .. }: &Policy) -> Vec<Row> {
+    if !checkpoints.enabled {
+        return vec![row("enabled", false, "no run can be undone")];
+    }
+    let keep = checkpoints.keep.map_or(Retention::Forever, Retention::For);
+    let limits =
+        [row("max_size", format!("{}M", checkpoints.max_bytes >> 20), ""), row("keep", keep, "")];
+    limits
+        .into_iter()
+        .chain(checkpoints.exclude.iter().map(|pattern| row("exclude", pattern, "")))
+        .collect()
 }
 
 fn log(Policy { lens, .. }: &Policy) -> Vec<Row> {

@@ -15,6 +15,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let RunOptions {
         policy,
         no_preset,
+        copy,
+        no_checkpoints,
         log,
         learn,
         fail_on_blocked,
@@ -28,6 +30,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             command: command.clone(),
             no_preset: *no_preset,
             learn: *learn,
+            copy: copy.clone(),
+            no_checkpoints: *no_checkpoints,
             ..policy.into()
         },
         on_untrusted: trust::ask_if_possible(),
@@ -37,6 +41,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         for_mcp: *for_mcp,
         quiet: *quiet,
         serve_key_form: web::serve_key_form,
+        on_progress: if *quiet { |_| {} } else { crate::progress::show },
         notify: &print_notice,
     })?;
     summary::print_lost_events(&report);
@@ -58,6 +63,22 @@ fn print_notice(notice: Notice<'_>) {
         Notice::SecretFromDotenv { name, file, passed_over } => {
             let other = passed_over.map(|other| format!(", and not from {}", escape_path(other)));
             say(format!("{name} comes from {}{}", escape_path(file), other.unwrap_or_default()))
+        }
+        Notice::InCopy { name, is_new, unreadable } => {
+            say(match is_new {
+                true => format!(
+                    "made the copy {name}; the command works there, and your files stay as they are"
+                ),
+                false => {
+                    format!("the command works in the copy {name}, as earlier runs have left it")
+                }
+            });
+            if !unreadable.is_empty() {
+                warn(format!(
+                    "the copy lacks what you cannot read: {}",
+                    output::some_paths(unreadable)
+                ));
+            }
         }
         Notice::UnlistedHostsWait => {
             say("calls to unlisted hosts will wait for your answer: sandbox approve --watch")

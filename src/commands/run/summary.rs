@@ -11,8 +11,9 @@ use runtime::{
     BlockedPath, ChangeKind, FileNotice, Findings, LimitHit, PrivateChange, Report, Unlogged,
     UnreadCall,
 };
+use workspace::checkpoints::Summary;
 
-use crate::output::{say, warn};
+use crate::output::{first_few, say, some_paths, warn};
 
 const MAX_SHOWN: usize = 8;
 const MAX_BLOCKED_PATHS_SHOWN: usize = 4;
@@ -20,10 +21,16 @@ const MAX_MASKED_SHOWN: usize = 3;
 const MAX_SETTINGS_SHOWN: usize = 12;
 const MAX_REVIEW_FILES_SHOWN: usize = 40;
 
-/// Reports the events that did not reach the log or the collector. `--quiet` does not hide these.
+/// Reports what did not reach the log, the collector or the checkpoints. `--quiet` does not hide these.
 pub fn print_lost_events(report: &Report) {
     if let Some(Unlogged { count, cause }) = &report.unlogged {
         say(format!("the log is incomplete, lacking {}: {cause}", plural(*count, "event")));
+    }
+    if let Some(cause) = &report.checkpoint_error {
+        warn(format!(
+            "the run's last changes are not recorded yet: {cause}\n`sandbox undo {}` tries again",
+            report.id
+        ));
     }
     if let Some(events) = &report.unsent {
         unsent(events, &report.id);
@@ -51,6 +58,47 @@ pub fn print(report: &Report) {
     learned(tally, id);
     blocked(tally, id, &report.allow_command);
     files(&report.findings, &report.directory, id);
+    report.changes.iter().for_each(|summary| changes(summary, id, report.copy.as_deref()));
+}
+
+/// Counts what the command has changed, and says how to review it and how to take it back.
+fn changes(summary: &Summary, run: &str, copy: Option<&str>) {
+    let Summary { counts, has_changed_git, removed_uncovered, unsaved, outside } = summary;
+    for (path, reason) in removed_uncovered.iter().take(MAX_MASKED_SHOWN) {
+        say(format!(
+            "the command removed {}, which no undo brings back ({reason})",
+            escape_path(path)
+        ));
+    }
+    if !unsaved.is_empty() {
+        say(format!(
+            "the checkpoints had no room for the new content of {}, so there is no diff or redo of that",
+            some_paths(unsaved)
+        ));
+    }
+    let files =
+        (counts.total() > 0).then(|| format!("{} ({counts})", plural(counts.total(), "file")));
+    let what =
+        Vec::from_iter(files.into_iter().chain(has_changed_git.then(|| "git's data".into())))
+            .join(" and ");
+    match copy {
+        _ if !summary.has_changes() => {}
+        Some(name) => say(format!(
+            "changed {what} in the copy {name}\nto review: sandbox diff --copy {name}\nto finish: sandbox apply {name}, or sandbox discard {name}"
+        )),
+        None => {
+            let others = match outside.len() {
+                0 => String::new(),
+                _ => format!(
+                    "\nnot counted, as changed from outside meanwhile: {}",
+                    some_paths(outside)
+                ),
+            };
+            say(format!(
+                "changed {what}{others}\nto review: sandbox diff {run}\nto undo:   sandbox undo {run}"
+            ));
+        }
+    }
 }
 
 fn unsent(Unsent { count, endpoint, cause }: &Unsent, run: &str) {
@@ -205,15 +253,6 @@ fn private_changes(changes: &[PrivateChange], directory: &Path) {
         say(format!(
             "these changes stay in the sandbox's private view, and have not reached your files:{lines}"
         ));
-    }
-}
-
-/// Joins names with commas, and counts those beyond `max`.
-fn first_few(names: &[String], max: usize) -> String {
-    let shown = names[..names.len().min(max)].join(", ");
-    match names.len().saturating_sub(max) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use launcher::MaskKind;
 use policy::Project;
 
+use super::format::{self, id::Algorithm};
 use super::git_directory::GitDirectory;
 use crate::masks::Masks;
 use crate::tree::Tree;
@@ -55,4 +57,22 @@ fn each_path(checkout: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     let Some(directory) = GitDirectory::of(&tree, checkout)? else { return Ok(()) };
     let Some(index) = directory.index()? else { return Ok(()) };
     directory.read_index(&tree, &index, |path, _| visit(path))
+}
+
+/// A digest of what an index has staged, without the file times that git caches in it. `None` if the
+/// file is no complete index.
+pub(crate) fn digest_of_entries(file: std::fs::File) -> Option<blake3::Hash> {
+    [Algorithm::Sha1, Algorithm::Sha256].into_iter().find_map(|algorithm| {
+        let (mut hasher, no_shared_index) =
+            (blake3::Hasher::new(), |_: &str| Err(ErrorKind::NotFound.into()));
+        let add = |path: &[u8], entry: &format::index::Entry| {
+            let [flags, extended] = entry.flags.map(u16::to_le_bytes);
+            hasher.update(
+                &[path, b"\0", entry.id.as_bytes(), &entry.mode.to_le_bytes(), &flags, &extended]
+                    .concat(),
+            );
+        };
+        format::index::read(file.try_clone().ok()?, algorithm, no_shared_index, add).ok()?;
+        Some(hasher.finalize())
+    })
 }

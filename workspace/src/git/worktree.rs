@@ -13,7 +13,7 @@ use crate::warning::Warning;
 ///
 /// A sandbox can write a `.git` file that names any repository. So that repository must name this
 /// workspace in its turn.
-pub(crate) fn repository(project: &Project) -> Option<Resolved> {
+pub fn repository(project: &Project) -> Option<Resolved> {
     let workspace = project.workspace.as_ref()?;
     let Resolved { real: metadata, links } = project.resolve(&named_by(workspace)?, &[]).ok()?;
     // The repository is found from the path REPOSITORY/worktrees/NAME. The `commondir` file in that

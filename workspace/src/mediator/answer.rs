@@ -37,7 +37,11 @@ impl Files {
         &mut self,
         call: &FileCall,
     ) -> std::result::Result<Decision, MediatorError> {
-        let Some(path) = self.host_path(&call.target.path) else {
+        // The mounts decide on attributes: the caller has the file open, or has looked at it before.
+        let path = self
+            .host_path(&call.target.path)
+            .filter(|_| !matches!(call.request, Request::SetAttributes));
+        let Some(path) = path else {
             return Ok(Decision { answer: Answer::Continue, logging: Logging::ByMounts });
         };
         let answer = Unprivileged::enter()
@@ -113,7 +117,9 @@ impl Files {
                 Err(Errno::ENOENT.into())
             }
             // A file that needs a stand-in has one by now, so the mounts do the rest.
-            Request::Access | Request::SetMode | Request::List => Ok(Answer::Continue),
+            Request::Access | Request::SetMode | Request::SetAttributes | Request::List => {
+                Ok(Answer::Continue)
+            }
             Request::Truncate(len) => self.truncate(call, path, seen, *len),
             Request::Unlink => self.unlink(path, seen),
             Request::RemoveDirectory => self.remove_directory(path, seen),

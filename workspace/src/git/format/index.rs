@@ -33,6 +33,8 @@ pub struct Entry {
     pub is_conflict: bool,
     /// Whether `git add -N` has made the entry. Its ID says nothing about the file.
     pub is_intent_to_add: bool,
+    /// All flags, the extended ones included.
+    pub flags: [u16; 2],
 }
 
 /// What `stat` said when git last compared the file. Each number is cut to 32 bits.
@@ -146,6 +148,7 @@ impl Reader {
             status: Status { changed, modified, inode: field(5), len: field(9) },
             is_conflict: flags & FLAG_STAGE != 0,
             is_intent_to_add: extended_flags & EXTENDED_FLAG_INTENT_TO_ADD != 0,
+            flags: [flags, extended_flags],
         }))
     }
 

@@ -5,6 +5,12 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+pub mod checkpoints;
+
+use checkpoints::{
+    ApplyOptions, CleanOptions, DiffOptions, RedoOptions, StepsOptions, UndoOptions,
+};
+
 /// Run a command in a sandbox, where it reaches only the hosts that you allow and never sees your
 /// real keys
 #[derive(Parser)]
@@ -43,6 +49,23 @@ pub enum Command {
     Run(RunOptions),
     /// Show a run's log: its programs, files and network calls, and what was blocked
     Lens(Box<LensOptions>),
+    /// Show what a run, or one of its steps, has changed in the workspace
+    Diff(DiffOptions),
+    /// List a run's steps: which commands changed which files, and when
+    Steps(StepsOptions),
+    /// Take back what a run, or one of its steps, has changed. Your later edits stay
+    Undo(UndoOptions),
+    /// Take back the latest undo
+    Redo(RedoOptions),
+    /// Merge the changes and the commits of a private copy into the workspace
+    Apply(ApplyOptions),
+    /// Delete a private copy
+    Discard {
+        /// The copy, as named by `sandbox run --copy`
+        name: String,
+    },
+    /// Show how much room checkpoints, copies, private homes and logs take, and free it
+    Clean(CleanOptions),
     /// Copy standard input to standard output, with secrets and API keys removed
     Redact(RedactOptions),
     /// Create a sandbox.toml policy for this project, and trust it
@@ -100,6 +123,12 @@ pub struct RunOptions {
     /// Do not choose a preset from the command's name, such as claude
     #[arg(long)]
     pub no_preset: bool,
+    /// Work in the private copy NAME of the workspace, and make that copy if it is new
+    #[arg(long, value_name = "NAME")]
+    pub copy: Option<String>,
+    /// Make no checkpoints, so that the run cannot be undone
+    #[arg(long)]
+    pub no_checkpoints: bool,
     /// Write the event log to FILE, replacing an earlier log there
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,

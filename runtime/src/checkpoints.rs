@@ -1,0 +1,89 @@
+//! Sets up a run's checkpoints and its private copy. `workspace::checkpoints` does the work.
+
+use std::sync::Arc;
+
+use approvals::RunContext;
+use launcher::FileSystem;
+use policy::{Project, ProjectError, RunSpec, SpecError};
+use workspace::View;
+use workspace::checkpoints::{CheckpointError, Checkpointer, CopyInUse, Settings, prepare_copy};
+
+use crate::request::{Notice, RunRequest};
+
+/// A run was stopped, because a checkpoint could not be made.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "stopped the run{}, as no checkpoint can be made: {cause}\nto run with no undo, add --no-checkpoints",
+    if *.has_written { "" } else { " before it changed anything" }
+)]
+pub struct Stopped {
+    cause: Arc<CheckpointError>,
+    has_written: bool,
+}
+
+/// Why a run cannot have its private copy.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum CopyError {
+    #[error("cannot make the copy: {0}")]
+    Checkpoint(#[from] CheckpointError),
+    #[error(transparent)]
+    Project(#[from] ProjectError),
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+    #[error(transparent)]
+    Launcher(#[from] launcher::Error),
+}
+
+impl Stopped {
+    pub fn by(checkpointer: &Checkpointer, cause: Arc<CheckpointError>) -> Self {
+        Self { cause, has_written: checkpointer.has_written() }
+    }
+}
+
+/// With `--copy`, makes the copy if it is new, and puts it in the workspace's place for this process.
+pub fn enter_copy(request: &RunRequest<'_>) -> Result<Option<CopyInUse>, CopyError> {
+    let Some(name) = &request.flags.copy else { return Ok(None) };
+    let spec = RunSpec::compile(Project::find()?, request.flags.clone(), request.on_untrusted)?;
+    let (project, settings) = (spec.project(), &spec.policy().checkpoints);
+    let repository =
+        workspace::git::worktree::repository(project).map(|repository| repository.real);
+    let roots = (project.require_workspace()?, repository.as_deref());
+    let copy = prepare_copy(&project.state, roots, name, settings, request.on_progress)?;
+    if !request.quiet {
+        (request.notify)(Notice::InCopy {
+            name,
+            is_new: copy.is_new,
+            unreadable: &copy.unreadable,
+        });
+    }
+    launcher::substitute(&copy.mounts, &project.directory)?;
+    Ok(Some(copy))
+}
+
+/// Returns `None` if checkpoints are off, or if the command can write nothing in a workspace.
+pub fn checkpointer(
+    spec: &RunSpec,
+    view: &Arc<View>,
+    context: &RunContext,
+    file_system: &Arc<FileSystem>,
+    request: &RunRequest<'_>,
+) -> Option<Arc<Checkpointer>> {
+    let (project, policy, journal) = (spec.project(), spec.policy(), context.journal.clone());
+    let is_writable = |workspace: &&std::path::PathBuf| {
+        view.writable.iter().any(|path| path.starts_with(workspace))
+    };
+    let is_wanted = policy.checkpoints.enabled && policy.mcp_server_run.is_none();
+    let settings = Settings {
+        state: project.state.clone(),
+        workspace: project.workspace.as_ref().filter(is_writable).filter(|_| is_wanted)?.clone(),
+        copy: spec.flags().copy.clone(),
+        policy: policy.checkpoints.clone(),
+        run: context.run.clone(),
+        command: context.command.clone(),
+        keeps_arguments: policy.lens.observe_options().processes,
+        redact: Box::new(move |text| journal.redact(text)),
+        on_progress: request.on_progress,
+    };
+    Some(Checkpointer::new(settings, view.clone(), file_system.clone()))
+}

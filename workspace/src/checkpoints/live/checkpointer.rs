@@ -1,0 +1,363 @@
+//! Makes a run's first checkpoint in the background, and holds every call that could change a file
+//! until that checkpoint is complete.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use common::lock;
+use common::state::State;
+use common::text::{shell_words, truncate_chars};
+use launcher::FileSystem;
+use launcher::observe::{Answer, FileCall, PendingCall, Program, Request};
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
+use policy::CheckpointSettings;
+
+use super::intent;
+use super::journal::Journal;
+use super::recover::recover_killed_runs;
+use super::tracker::{SETTLE_TIME, Site, Tracker};
+use crate::checkpoints::disk::Root;
+use crate::checkpoints::entry::Entry;
+use crate::checkpoints::error::{CheckpointError, Result, unreadable};
+use crate::checkpoints::exclusions::Exclusions;
+use crate::checkpoints::progress::{OnProgress, Progress, Task};
+use crate::checkpoints::review::{self, Summary};
+use crate::checkpoints::store::{self, Kind, Limits, Record, Store};
+use crate::view::View;
+
+/// A command that ends sooner, and writes nothing, shares no core with a checkpoint.
+const START_DELAY: Duration = Duration::from_millis(25);
+const MAX_COMMAND_CHARS: usize = 300;
+
+/// What a [`Checkpointer`] is made from.
+pub struct Settings {
+    /// Where the store is.
+    pub state: State,
+    /// The real path of the workspace.
+    pub workspace: PathBuf,
+    /// The private copy that is mounted there, if any.
+    pub copy: Option<String>,
+    /// `[checkpoints]` of the policy.
+    pub policy: CheckpointSettings,
+    /// The run's ID.
+    pub run: String,
+    /// The run's command line.
+    pub command: Vec<String>,
+    /// Whether a step may show the arguments of its programs.
+    pub keeps_arguments: bool,
+    /// Removes secrets from a text.
+    pub redact: Box<dyn Fn(&mut String) + Send + Sync>,
+    /// Is told of long work that the command or the user is waiting for.
+    pub on_progress: OnProgress,
+}
+
+/// Makes the checkpoints of one run.
+pub struct Checkpointer {
+    settings: Settings,
+    view: Arc<View>,
+    file_system: Arc<FileSystem>,
+    progress: Arc<Progress>,
+    phase: Mutex<Phase>,
+    /// Set when the first checkpoint is complete, and a call that could change a file has gone on.
+    has_written: AtomicBool,
+    failure: OnceLock<Arc<CheckpointError>>,
+    thread: OnceLock<Thread>,
+}
+
+enum Phase {
+    Unstarted,
+    Tracking(Box<Tracking>),
+    /// The run has ended, or a checkpoint has failed.
+    Over,
+}
+
+struct Tracking {
+    tracker: Tracker,
+    /// The first checkpoint, until it has been written to disk.
+    unsynced: Option<Entry>,
+    /// The program that wrote last, and the spell in which it did.
+    last_writer: Option<(Arc<Program>, u64)>,
+}
+
+impl Checkpointer {
+    /// Reads no file yet.
+    pub fn new(settings: Settings, view: Arc<View>, file_system: Arc<FileSystem>) -> Arc<Self> {
+        let progress = Arc::new(Progress::new(settings.on_progress));
+        let (has_written, failure, thread) = Default::default();
+        Arc::new(Self {
+            settings,
+            view,
+            file_system,
+            progress,
+            phase: Phase::Unstarted.into(),
+            has_written,
+            failure,
+            thread,
+        })
+    }
+
+    /// Makes the first checkpoint now. A run needs this if the command's calls cannot be held.
+    pub fn prepare_unobserved(&self) -> std::result::Result<(), Arc<CheckpointError>> {
+        let line = self.command_line(&self.settings.command);
+        self.with_tracking(|Tracking { tracker, .. }| {
+            tracker.go_unobserved().and_then(|()| tracker.note_command(line))
+        })
+    }
+
+    /// Starts the thread that makes the checkpoints. It lasts until the supervisor exits.
+    pub fn start(self: &Arc<Self>) -> std::io::Result<()> {
+        let checkpointer = self.clone();
+        let thread = thread::Builder::new().spawn(move || checkpointer.work())?;
+        self.thread.get_or_init(|| thread.thread().clone()).unpark();
+        Ok(())
+    }
+
+    /// Returns when a held call may go on. An answer means that the call changes no file, and need not
+    /// wait. After an error, the call must never go on.
+    pub fn before_call(
+        &self,
+        call: &PendingCall<'_>,
+    ) -> std::result::Result<Option<Answer>, Arc<CheckpointError>> {
+        let (on_file, has_written) =
+            (call.on_file().map(|(_, on_file)| on_file), self.has_written.load(SeqCst));
+        if !call.may_change_files() {
+            return Ok(None);
+        } else if let Some(answer) =
+            on_file.filter(|_| !has_written).and_then(|call| self.open_device(call))
+        {
+            return Ok(Some(answer));
+        }
+        let targets =
+            on_file.map(|call| intent::targets(call, &self.view, &self.settings.workspace));
+        let targets = targets.unwrap_or_default();
+        if has_written && targets.is_empty() && !call.has_unknown_target() {
+            return Ok(None);
+        }
+        self.with_tracking(|tracking| match on_file {
+            Some(call) if tracking.tracker.before_change(targets, call.thread())? => {
+                self.note_writer(tracking, &call.program)
+            }
+            None if call.has_unknown_target() => tracking.tracker.before_unknown_change(),
+            _ => Ok(()),
+        })?;
+        self.thread.get().into_iter().for_each(Thread::unpark);
+        Ok(None)
+    }
+
+    /// Fails if a checkpoint that the command needed could not be made.
+    pub fn check(&self) -> std::result::Result<(), Arc<CheckpointError>> {
+        self.failure.get().filter(|_| self.has_written()).cloned().map_or(Ok(()), Err)
+    }
+
+    /// Whether the command has been let change any file.
+    pub fn has_written(&self) -> bool {
+        self.has_written.load(SeqCst)
+    }
+
+    /// Makes the last checkpoint, and sums the run up. Call it when no process is left inside.
+    /// `also_changed` are the real paths that the supervisor has changed for the command.
+    pub fn finish(&self, also_changed: &[PathBuf]) -> Result<Summary> {
+        self.progress.set_cancelled(!self.has_written());
+        let _waiting = self.progress.wait_for(Task::Saving);
+        let phase = std::mem::replace(&mut *lock(&self.phase), Phase::Over);
+        self.progress.set_cancelled(false);
+        let Phase::Tracking(tracking) = phase else { return Ok(Summary::default()) };
+        let (mut tracker, Settings { state, workspace, policy, run, .. }) =
+            (tracking.tracker, &self.settings);
+        let store = tracker.site.store.clone();
+        if !self.has_written() {
+            store.skip_tidying();
+            // If this fails, the next run finds a killed run that has changed nothing.
+            let _ = store.remove_records(&[run]).map(|()| tracker.journal.remove());
+            return Ok(Summary::default());
+        }
+        let relative = also_changed
+            .iter()
+            .filter_map(|path| Some(path.strip_prefix(workspace).ok()?.to_owned()));
+        let summary = match tracker.finish(relative.collect())? {
+            true => store.share().and_then(|_shared| review::summarise(&store, run))?,
+            false => Summary::default(),
+        };
+        drop(tracker);
+        // What cannot be pruned now is pruned after a later run.
+        let _ = store.enforce(Limits { max_bytes: policy.max_bytes, keep: policy.keep }, run);
+        store::remove_expired_stores(state);
+        Ok(summary)
+    }
+
+    /// Runs `work` once the first checkpoint is complete, and then counts the command as having written.
+    fn with_tracking(
+        &self,
+        work: impl FnOnce(&mut Tracking) -> Result<()>,
+    ) -> std::result::Result<(), Arc<CheckpointError>> {
+        let _waiting = self.progress.wait_for(Task::Saving);
+        let mut phase = lock(&self.phase);
+        let done = self.tracking(&mut phase).and_then(work);
+        let done = done.map_err(|error| self.failure.get_or_init(|| Arc::new(error)).clone());
+        done.map(|()| self.has_written.store(true, SeqCst))
+    }
+
+    fn tracking<'a>(&self, phase: &'a mut MutexGuard<'_, Phase>) -> Result<&'a mut Tracking> {
+        if matches!(**phase, Phase::Unstarted) {
+            **phase = Phase::Over;
+            **phase = Phase::Tracking(self.first_checkpoint()?.into());
+        }
+        match &mut **phase {
+            Phase::Tracking(tracking) if self.failure.get().is_none() => Ok(tracking),
+            _ => Err(CheckpointError::Cancelled),
+        }
+    }
+
+    fn first_checkpoint(&self) -> Result<Tracking> {
+        let Settings { state, workspace, copy, policy, run, command, .. } = &self.settings;
+        let mut record =
+            Record::new(run.clone(), Kind::Run(self.command_line(command)), copy.clone());
+        let (store, shared) = Store::open(state, workspace)?;
+        let site = Site {
+            store: store.into(),
+            root: Root::open(workspace).map_err(unreadable(workspace))?,
+            exclusions: Exclusions::new(&policy.exclude, state, workspace)?,
+            progress: self.progress.clone(),
+            file_system: self.file_system.clone(),
+        };
+        let store = site.store.clone();
+        let snapshot = recover_killed_runs(
+            &store,
+            (state, workspace),
+            (&site.root, copy.as_deref()),
+            &self.progress,
+        )
+        .and_then(|()| store.check_room(0))
+        .and_then(|()| {
+            site.source().snapshot(store.head(copy.as_deref())?.as_ref(), policy.max_bytes)
+        });
+        let snapshot = match snapshot {
+            Err(CheckpointError::DiskFull) => {
+                drop(shared);
+                // Give back the room that half a checkpoint has taken.
+                store.drop_pending();
+                let _ = store.prune(Limits { max_bytes: u64::MAX, keep: None }, run);
+                return Err(CheckpointError::DiskFull);
+            }
+            snapshot => snapshot.inspect_err(|_| store.skip_tidying())?,
+        };
+        let journal = Journal::take(store.journal_path(run))?.ok_or(CheckpointError::Damaged)?;
+        let left_out =
+            snapshot.left_out.iter().map(|(path, reason)| (path.to_string_lossy().into(), *reason));
+        (record.base, record.exclude, record.left_out) =
+            (Some(snapshot.root.clone()), policy.exclude.clone(), left_out.collect());
+        store.save_record(&record, None)?;
+        if !store.has_unsynced() {
+            store.set_head(copy.as_deref(), &snapshot.root)?;
+        }
+        let room = policy.max_bytes - snapshot.bytes;
+        let tracker =
+            Tracker::new(site, record, journal, snapshot.root.clone(), room, policy.max_bytes);
+        Ok(Tracking { tracker, unsynced: Some(snapshot.root), last_writer: None })
+    }
+
+    /// The thread's work. It sleeps while the command is changing nothing.
+    fn work(&self) {
+        thread::sleep(START_DELAY);
+        let mut phase = lock(&self.phase);
+        let mut outcome = self.tracking(&mut phase).map(|_| false);
+        loop {
+            // The error is noted under the lock, so that a call that waits for the lock finds it.
+            let Ok(has_work) = outcome.map_err(|error| self.failure.set(Arc::new(error))) else {
+                return;
+            };
+            drop(phase);
+            if !has_work {
+                launcher::allocator::trim();
+                thread::park();
+            }
+            self.sync_first_checkpoint();
+            thread::sleep(SETTLE_TIME);
+            phase = lock(&self.phase);
+            outcome = self.tracking(&mut phase).and_then(|tracking| tracking.tracker.tick());
+        }
+    }
+
+    /// Once the command writes, the checkpoint may be the only copy of a file. The command does not wait
+    /// for the disk.
+    fn sync_first_checkpoint(&self) {
+        let mut phase = lock(&self.phase);
+        let Phase::Tracking(tracking) = &mut *phase else { return };
+        if !self.has_written() {
+            return;
+        }
+        let (Some(first), store) = (tracking.unsynced.take(), tracking.tracker.site.store.clone())
+        else {
+            return;
+        };
+        drop(phase);
+        let needs_head = store.has_unsynced();
+        if store.sync().is_ok() && needs_head && matches!(*lock(&self.phase), Phase::Tracking(_)) {
+            let _ = store.set_head(self.settings.copy.as_deref(), &first);
+        }
+    }
+
+    /// Shells and many other programs open `/dev/null` or `/dev/tty` for writing as they start. The
+    /// supervisor opens those itself, so that the command cannot swap the path for another.
+    fn open_device(&self, call: &FileCall) -> Option<Answer> {
+        let Request::Open { flags, .. } = call.request else { return None };
+        let path = &call.target.path;
+        let is_same_device = path == Path::new("/dev/null")
+            || path == Path::new("/dev/tty") && call.shares_our_terminal();
+        if !is_same_device
+            || call.program.has_own_landlock
+            || flags.intersects(OFlag::O_EXCL | OFlag::O_DIRECTORY | OFlag::O_PATH)
+        {
+            return None;
+        }
+        let flags = flags & (OFlag::O_ACCMODE | OFlag::O_APPEND | OFlag::O_NONBLOCK)
+            | OFlag::O_NOCTTY
+            | OFlag::O_CLOEXEC;
+        let opened: nix::Result<OwnedFd> =
+            openat(self.file_system.root(), path.strip_prefix("/").ok()?, flags, Mode::empty());
+        Some(opened.map_or_else(Answer::Fail, Answer::File))
+    }
+
+    /// Lists a program that writes, and the programs that started it, as commands of the step.
+    fn note_writer(
+        &self,
+        Tracking { tracker, last_writer, .. }: &mut Tracking,
+        program: &Arc<Program>,
+    ) -> Result<()> {
+        let spell = tracker.spell_number();
+        let is_noted = last_writer
+            .as_ref()
+            .is_some_and(|(last, then)| Arc::ptr_eq(last, program) && *then == spell);
+        if is_noted || !tracker.takes_commands() {
+            return Ok(());
+        }
+        *last_writer = Some((program.clone(), spell));
+        // The run's own command started them all, so it is listed only if it writes itself.
+        let starters = std::iter::successors(program.started_by.as_ref(), |starter| {
+            starter.started_by.as_ref()
+        });
+        let mut programs = Vec::from_iter(starters.filter(|starter| starter.started_by.is_some()));
+        programs.reverse();
+        programs.into_iter().chain([program]).try_for_each(|program| {
+            let has_arguments = self.settings.keeps_arguments && !program.arguments.is_empty();
+            let words = if has_arguments {
+                &program.arguments[..]
+            } else {
+                std::slice::from_ref(&program.name)
+            };
+            tracker.note_command(self.command_line(words))
+        })
+    }
+
+    fn command_line(&self, words: &[String]) -> String {
+        let mut words = words.to_vec();
+        words.iter_mut().for_each(&self.settings.redact);
+        truncate_chars(shell_words(&words), MAX_COMMAND_CHARS)
+    }
+}

@@ -1,0 +1,432 @@
+//! Follows the paths that the command changes, and writes their changes to the store.
+//!
+//! The whole tree is read only at a run's start and end. In between, a path is read when the command
+//! has finished with it. Before the command first changes a path, that path is compared with the disk, so
+//! that an edit of the user's is saved before the command can destroy it.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use launcher::FileSystem;
+use nix::unistd::Pid;
+
+use super::baseline::{Baseline, Refresh};
+use super::intent::{Reach, Target};
+use super::journal::{Journal, Note};
+use super::processes::{self, Activity};
+use super::touches::Touches;
+use crate::checkpoints::disk::Root;
+use crate::checkpoints::entry::{self, Author, Change, Entry};
+use crate::checkpoints::error::Result;
+use crate::checkpoints::exclusions::{self, Exclusions};
+use crate::checkpoints::progress::Progress;
+use crate::checkpoints::scan::Saving;
+use crate::checkpoints::snapshot::Source;
+use crate::checkpoints::store::{Record, Segment, Store};
+
+/// A write after this long without one begins a new step.
+const QUIET_SPELL: Duration = Duration::from_secs(1);
+/// A path is read when no call has named it for this long, and the caller is at rest.
+pub(super) const SETTLE_TIME: Duration = Duration::from_millis(100);
+/// How often a file that stays open is looked at, and how often a path's note in the journal is renewed.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// A larger file that stays open, such as a log, is saved only when it is closed.
+const MAX_OPEN_FILE_BYTES: u64 = 1 << 20;
+/// A larger file that was opened for reading and writing is read again only if its times have changed.
+const MAX_REREAD_BYTES: u64 = 64 << 20;
+const MAX_COMMANDS_PER_STEP: usize = 100;
+
+/// The tree that a run changes, with the store for it.
+pub(super) struct Site {
+    pub store: Arc<Store>,
+    pub root: Root,
+    pub exclusions: Exclusions,
+    pub progress: Arc<Progress>,
+    pub file_system: Arc<FileSystem>,
+}
+
+pub(super) struct Tracker {
+    pub site: Site,
+    pub record: Record,
+    pub journal: Journal,
+    baseline: Baseline,
+    touches: Touches<Touch>,
+    spell: Spell,
+    /// How many more bytes of the command's work may be saved.
+    room: AtomicU64,
+    /// The same for the user's edits, which the command must not crowd out.
+    users_room: AtomicU64,
+    /// Changes that are in the baseline, and not in the store yet.
+    unwritten: Vec<Change>,
+    /// Whether no call is observed, so that every change counts as the command's.
+    is_unobserved: bool,
+    has_segments: bool,
+}
+
+/// The command's latest call on a path.
+#[derive(Clone, Copy)]
+struct Touch {
+    thread: Option<Pid>,
+    at: Instant,
+    /// When the journal was last told of the path.
+    noted_at: Instant,
+    is_mappable: bool,
+    /// Whether the file was open for writing when it was last looked at.
+    is_open: bool,
+}
+
+/// A time in which the command writes with no long pause.
+#[derive(Default)]
+struct Spell {
+    number: u64,
+    time: i64,
+    last_call: Option<Instant>,
+    /// Whether all its changes have been read.
+    is_closed: bool,
+    commands: HashSet<String>,
+    /// Those of `commands` that no segment has yet.
+    new_commands: Vec<String>,
+}
+
+impl Site {
+    pub fn source(&self) -> Source<'_> {
+        Source {
+            store: &self.store,
+            root: &self.root,
+            exclusions: &self.exclusions,
+            progress: &self.progress,
+        }
+    }
+}
+
+impl Tracker {
+    /// `first` is the first checkpoint. `room` is what it has left of `max_bytes`.
+    pub fn new(
+        site: Site,
+        record: Record,
+        journal: Journal,
+        first: Entry,
+        room: u64,
+        max_bytes: u64,
+    ) -> Self {
+        Self {
+            site,
+            record,
+            journal,
+            baseline: Baseline::new(first),
+            touches: Touches::new(),
+            spell: Spell { time: entry::now(), ..Spell::default() },
+            room: room.into(),
+            users_room: max_bytes.into(),
+            unwritten: Vec::new(),
+            is_unobserved: false,
+            has_segments: false,
+        }
+    }
+
+    /// From now on every change counts as the command's.
+    pub fn go_unobserved(&mut self) -> Result<()> {
+        (self.is_unobserved, self.touches.is_blind) = (true, true);
+        self.journal.add(&Note::Blind { time: entry::now() })
+    }
+
+    /// Call this before a call goes on whose paths are not known.
+    pub fn before_unknown_change(&mut self) -> Result<()> {
+        self.note_call()?;
+        match std::mem::replace(&mut self.touches.is_blind, true) {
+            true => Ok(()),
+            false => self.journal.add(&Note::Blind { time: entry::now() }),
+        }
+    }
+
+    /// Call this before a call goes on. Returns whether it changes anything that is covered.
+    pub fn before_change(&mut self, targets: Vec<Target>, thread: Pid) -> Result<bool> {
+        let mut covered = Vec::new();
+        for target in targets {
+            if self.touches.paths.contains_key(&target.path) || self.is_covered(&target.path)? {
+                covered.push(target);
+            }
+        }
+        if covered.is_empty() {
+            return Ok(false);
+        }
+        self.note_call()?;
+        covered.iter().try_for_each(|target| self.save_users_edits(target))?;
+        for Target { path, reach, is_in_place, is_mappable, .. } in covered {
+            let stat = is_in_place.then(|| self.site.root.stat(&path).ok().flatten()).flatten();
+            if let Some(file) = stat.filter(|file| file.st_nlink > 1)
+                && self.touches.linked_inodes.insert(file.st_ino)
+            {
+                self.journal.add(&Note::LinkedInode(file.st_ino))?;
+            }
+            self.touch(path, reach, Some(thread), is_mappable)?;
+        }
+        Ok(true)
+    }
+
+    /// Whether another command line would still be listed for this step.
+    pub fn takes_commands(&self) -> bool {
+        self.spell.commands.len() < MAX_COMMANDS_PER_STEP
+    }
+
+    /// Changes with each new step.
+    pub fn spell_number(&self) -> u64 {
+        self.spell.number
+    }
+
+    pub fn note_command(&mut self, line: String) -> Result<()> {
+        if self.spell.commands.insert(line.clone()) {
+            self.journal.add(&Note::Command(line.clone()))?;
+            self.spell.new_commands.push(line);
+        }
+        Ok(())
+    }
+
+    /// Saves the paths that the command has finished with. Returns whether any are left.
+    pub fn tick(&mut self) -> Result<bool> {
+        if self.touches.is_blind {
+            self.journal.add(&Note::Blind { time: entry::now() })?;
+        }
+        let is_quiet = self.spell.last_call.is_some_and(|last| last.elapsed() >= QUIET_SPELL);
+        self.save_settled(is_quiet && !self.spell.is_closed)?;
+        Ok(!self.touches.paths.is_empty() || self.touches.is_blind)
+    }
+
+    /// Reads the whole tree, and ends the record. `also_changed` is what the supervisor has changed for
+    /// the command. Returns whether anything has changed in the run.
+    pub fn finish(&mut self, also_changed: Vec<PathBuf>) -> Result<bool> {
+        let _shared = self.site.store.share()?;
+        also_changed.into_iter().try_for_each(|path| self.touch(path, Reach::Tree, None, false))?;
+        self.distrust_mappable(&Vec::from_iter(self.touches.paths.keys().cloned()))?;
+        // Whatever has a later change time than the end is not in the last checkpoint.
+        let end = Timestamp::now();
+        let last = self.refresh(Saving::IfRoom, |refresh| refresh.everything())?;
+        self.write_changes()?;
+        let store = &self.site.store;
+        (self.record.end, self.record.base) = (Some(end), None);
+        match self.has_segments {
+            true => store.save_record(&self.record, None)?,
+            false => store.remove_records(&[&self.record.id])?,
+        }
+        self.journal.remove();
+        store.set_head(self.record.copy.as_deref(), &last)?;
+        Ok(self.has_segments)
+    }
+
+    /// Whether a change to `path` could change a checkpoint.
+    fn is_covered(&mut self, path: &Path) -> Result<bool> {
+        let Some((gap, entry)) = self.baseline.first_gap_above(&self.site.store, path)? else {
+            return Ok(true);
+        };
+        let is_left_out = |above: &Path| self.site.exclusions.by_path(above, true).is_some();
+        let mut unknown = path.ancestors().skip(1).take_while(|above| above.starts_with(gap));
+        // The command may have just put another directory in the place of one that was left out.
+        let was_left_out =
+            entry.is_some_and(|entry| entry.left_out_as().is_some()) && !self.touches.covers(gap);
+        Ok(!was_left_out && !unknown.any(is_left_out))
+    }
+
+    fn note_call(&mut self) -> Result<()> {
+        if self.spell.last_call.is_none_or(|last| last.elapsed() >= QUIET_SPELL) {
+            if !self.spell.is_closed {
+                self.save_settled(true)?;
+            }
+            let (number, time) = (self.spell.number + 1, entry::now());
+            self.spell = Spell { number, time, ..Spell::default() };
+            if self.touches.paths.is_empty() {
+                self.journal.clear()?;
+            }
+            self.journal.add(&Note::Spell { number, time })?;
+        }
+        self.spell.last_call = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Saves what is at a path, if somebody outside has changed that since it was last read.
+    fn save_users_edits(&mut self, Target { path, reach, exists, .. }: &Target) -> Result<()> {
+        let is_tree = *reach == Reach::Tree;
+        let is_own = match self.touches.paths.get(path) {
+            Some((known, _)) => !is_tree || *known == Reach::Tree,
+            None => self.touches.covers(path),
+        };
+        let is_saved = is_own
+            || match exists {
+                true => !is_tree && self.baseline.is_current(self.site.source(), path)?,
+                false => self.baseline.known(&self.site.store, path)?.is_none(),
+            };
+        if is_saved {
+            return Ok(());
+        }
+        let _shared = self.site.store.share()?;
+        // The command's own files that had no room must not stop the run now.
+        self.refresh(Saving::AllButKnown, |refresh| refresh.path(path, is_tree))?;
+        // The wait for this must not look like a pause of the command's.
+        self.spell.last_call = Some(Instant::now());
+        self.write_changes()
+    }
+
+    fn touch(
+        &mut self,
+        path: PathBuf,
+        reach: Reach,
+        thread: Option<Pid>,
+        is_mappable: bool,
+    ) -> Result<()> {
+        let (at, known) = (Instant::now(), self.touches.paths.get(&path).copied());
+        let mut touch = Touch { thread, at, noted_at: at, is_mappable, is_open: false };
+        let reach = known.map_or(reach, |(known, _)| known.max(reach));
+        touch.is_mappable |= known.is_some_and(|(_, known)| known.is_mappable);
+        match known {
+            Some((known, Touch { noted_at, .. }))
+                if known == reach && at - noted_at < RECHECK_INTERVAL =>
+            {
+                touch.noted_at = noted_at;
+            }
+            _ => {
+                self.journal.add(&Note::Touch { path: path.clone(), reach, time: entry::now() })?
+            }
+        }
+        self.touches.paths.insert(path, (reach, touch));
+        Ok(())
+    }
+
+    /// Saves the paths that the command has finished with. At a step's end, that is all but large open files.
+    fn save_settled(&mut self, ends_step: bool) -> Result<()> {
+        let mut activities = HashMap::new();
+        let mut is_over = |touch: &Touch| {
+            let age = touch.at.elapsed();
+            let activity =
+                |thread| *activities.entry(thread).or_insert_with(|| processes::activity(thread));
+            match touch.is_open {
+                true => ends_step || age >= RECHECK_INTERVAL,
+                false if age < SETTLE_TIME => false,
+                false => match touch.thread.map_or(Activity::Resting, activity) {
+                    Activity::Resting => true,
+                    Activity::Running => age >= QUIET_SPELL,
+                    Activity::OnDisk => age >= 10 * QUIET_SPELL,
+                },
+            }
+        };
+        let over = self.touches.paths.iter().filter(|(_, (_, touch))| is_over(touch));
+        let mut due = Vec::from_iter(over.map(|(path, _)| path.clone()));
+        let reads_everything = ends_step && self.touches.is_blind && !self.is_unobserved
+            || !due.is_empty() && !self.touches.linked_inodes.is_empty();
+        self.spell.is_closed |= ends_step;
+        if due.is_empty() && !reads_everything {
+            return Ok(());
+        }
+
+        let with_maps = self.touches.paths.values().any(|(_, touch)| touch.is_mappable);
+        let open = processes::files_open_for_writing(self.site.file_system.root(), with_maps);
+        let mut still_open = Vec::new();
+        due.retain(|path| {
+            let stat =
+                (!open.is_empty()).then(|| self.site.root.stat(path).ok().flatten()).flatten();
+            let Some(file) = stat.filter(|file| open.contains(&file.st_ino)) else { return true };
+            still_open.push(path.clone());
+            ends_step && file.st_size as u64 <= MAX_OPEN_FILE_BYTES
+        });
+        if !due.is_empty() || ends_step && reads_everything {
+            still_open.extend(self.save(&due, reads_everything, &open)?);
+            self.touches.is_blind &= self.is_unobserved || !ends_step;
+        }
+        for path in still_open {
+            self.touch(path.clone(), Reach::Entry, None, with_maps)?;
+            self.touches.paths.entry(path).and_modify(|(_, touch)| touch.is_open = true);
+        }
+        Ok(())
+    }
+
+    /// Saves the paths `due`, and forgets their touches. Returns the changed files that are `open`.
+    fn save(
+        &mut self,
+        due: &[PathBuf],
+        reads_everything: bool,
+        open: &HashSet<u64>,
+    ) -> Result<Vec<PathBuf>> {
+        let _shared = self.site.store.share()?;
+        self.distrust_mappable(due)?;
+        // A new marker can turn its directory into one that is left out.
+        let marked = due.iter().filter(|path| path.file_name().is_some_and(exclusions::is_marker));
+        let marked = marked.filter_map(|path| {
+            Some((path.parent().filter(|above| above.parent().is_some())?, true))
+        });
+        let is_tree = |path: &PathBuf| {
+            self.touches.paths.get(path).is_some_and(|(reach, _)| *reach == Reach::Tree)
+        };
+        let paths = Vec::from_iter(marked.chain(due.iter().map(|path| (&**path, is_tree(path)))));
+        self.refresh(Saving::IfRoom, |refresh| match reads_everything {
+            true => refresh.everything().map(drop),
+            false => paths.into_iter().try_for_each(|(path, is_deep)| refresh.path(path, is_deep)),
+        })?;
+        let is_open = |change: &&Change| {
+            change.author == Author::Command
+                && change
+                    .new
+                    .as_ref()
+                    .is_some_and(|new| new.is_file() && open.contains(&new.status.inode))
+        };
+        let still_open =
+            self.unwritten.iter().filter(is_open).map(|change| change.path.clone()).collect();
+        self.write_changes()?;
+        due.iter().for_each(|path| _ = self.touches.paths.remove(path));
+        let Touches { paths, linked_inodes, .. } = &mut self.touches;
+        let touched = HashSet::<u64>::from_iter(
+            paths
+                .keys()
+                .filter(|_| !linked_inodes.is_empty())
+                .filter_map(|path| Some(self.site.root.stat(path).ok()??.st_ino)),
+        );
+        linked_inodes.retain(|inode| open.contains(inode) || touched.contains(inode));
+        Ok(still_open)
+    }
+
+    fn distrust_mappable(&mut self, paths: &[PathBuf]) -> Result<()> {
+        for path in paths {
+            if self.touches.paths.get(path).is_some_and(|(_, touch)| touch.is_mappable) {
+                self.baseline.distrust(&self.site.store, path, MAX_REREAD_BYTES)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets `read` read from the disk, and keeps the changes that it finds, even if it then fails.
+    fn refresh<T>(
+        &mut self,
+        saving: Saving,
+        read: impl FnOnce(&mut Refresh<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let room = if saving == Saving::IfRoom { &self.room } else { &self.users_room };
+        let (baseline, source) = (&mut self.baseline, self.site.source());
+        let mut refresh =
+            Refresh { baseline, source, saving, room, changes: Vec::new(), last_tree: None };
+        self.site.progress.restart(None);
+        let result = read(&mut refresh);
+        self.touches.attribute(&mut refresh.changes, |_, _| true);
+        self.unwritten.append(&mut refresh.changes);
+        result
+    }
+
+    fn write_changes(&mut self) -> Result<()> {
+        if self.unwritten.is_empty() {
+            // The baseline may name contents that are only pending.
+            return self.site.store.flush();
+        }
+        let (changes, commands) =
+            (std::mem::take(&mut self.unwritten), std::mem::take(&mut self.spell.new_commands));
+        let segment =
+            Segment { spell: self.spell.number, time: self.spell.time, commands, changes };
+        let written = self.site.store.add_segment(&self.record.id, &segment);
+        match written {
+            Ok(()) => self.has_segments = true,
+            Err(_) => {
+                (self.unwritten, self.spell.new_commands) = (segment.changes, segment.commands)
+            }
+        }
+        written
+    }
+}

@@ -1,0 +1,49 @@
+//! Checkpoints: the record of what each run has done to the workspace, from which it can be undone.
+//!
+//! A *checkpoint* is a tree of listings over a store of contents, as a commit is for git. A run gets one
+//! before its first write. From then on only its *changes* are stored, each with the path's old and new
+//! entry and with whether the command made it.
+//!
+//! | Read | For |
+//! |---|---|
+//! | `entry.rs` | What is recorded about a path |
+//! | `store/` | Where it is kept, and for how long |
+//! | `scan.rs`, `snapshot.rs`, `exclusions.rs` | How a tree gets into the store |
+//! | `live/` | How a run's changes get there: start at [`Checkpointer`] |
+//! | `history.rs`, `review/` | `sandbox steps` and `sandbox diff`: start at [`History`] |
+//! | `undo.rs`, `merge.rs`, `rewrite/` | `sandbox undo` and `sandbox redo` |
+//! | `copies/` | `sandbox run --copy`, `apply` and `discard` |
+//! | `clean.rs` | `sandbox clean` |
+
+mod clean;
+mod compare;
+mod copies;
+mod disk;
+mod entry;
+mod error;
+mod exclusions;
+mod git_paths;
+mod history;
+mod live;
+mod merge;
+mod progress;
+mod removal;
+mod review;
+mod rewrite;
+mod scan;
+mod snapshot;
+mod store;
+mod undo;
+
+pub use clean::{Holding, Sort, holdings};
+pub use copies::{CopyInUse, copy_names, prepare_copy};
+pub use entry::LeftOut;
+pub use error::CheckpointError;
+pub use history::{History, Run, Selection, Step};
+pub use live::{Checkpointer, Settings};
+pub use progress::{OnProgress, Task, Work};
+pub use review::{
+    Body, Changes, Counts, FileChange, FileKind, FileStatus, GitChange, Hunk, Line, Patch, Summary,
+    Uncovered,
+};
+pub use rewrite::{Conflict, OnConflict, Plan};
