@@ -1,18 +1,20 @@
 //! Measures sandbox against its peers, which are other sandboxes and proxies. Run it through
 //! `scripts/bench`, which installs the peers.
 //!
-//! The program runs in three roles, and starts itself for the last two:
+//! The program runs in four roles, and starts itself for the last three:
 //!
 //! | Arguments | Role |
 //! |---|---|
 //! | `SANDBOX PEERS [PART]...` | Prepares a directory and enters new namespaces: see `namespace.rs` |
 //! | `inside [PART]...` | Starts the origin server, and runs the [`PARTS`] |
 //! | `client WORK URL` | Makes calls from within a sandbox or through a proxy: see `client.rs` |
+//! | `first-write` | Times its own first write: see `checkpoints.rs` |
 //!
 //! A part builds a command for each *contender*, and `measure.rs` runs and compares those.
 
 #![forbid(unsafe_code)]
 
+mod checkpoints;
 mod client;
 mod door;
 mod lens;
@@ -31,7 +33,7 @@ use measure::Bench;
 
 type Part = fn(&Bench) -> Result<()>;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("start", start::run),
     ("memory", start::memory),
     ("tunnel", traffic::tunnel),
@@ -40,6 +42,7 @@ const PARTS: [(&str, Part); 10] = [
     ("scale", scale::run),
     ("tree", start::large_tree),
     ("work", work::run),
+    ("checkpoints", checkpoints::run),
     ("lens", lens::run),
     ("door", door::run),
 ];
@@ -48,6 +51,7 @@ fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["client", work, url] => client::run(work, url),
+        ["first-write"] => checkpoints::time_first_write(),
         ["inside", names @ ..] => {
             let parts = parts(names)?;
             origin::start()?;

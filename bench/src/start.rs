@@ -78,7 +78,7 @@ fn pause() -> Result<()> {
 }
 
 /// Runs a command that ends in `sleep`, and reads its memory once it has slept for `delay`.
-fn measure_memory(field: &str, command: &mut Command, delay: Duration) -> Result<f64> {
+pub fn measure_memory(field: &str, command: &mut Command, delay: Duration) -> Result<f64> {
     let mut child = command.spawn()?;
     while !process_tree(child.id(), field).iter().any(|(name, _)| name == "sleep") {
         ensure!(child.try_wait()?.is_none(), "{command:?} has ended");

@@ -101,17 +101,23 @@ pub fn run(bench: &Bench) -> Result<()> {
     )
 }
 
-/// Makes the archives to unpack. Their files are slices of the vendored source code.
+/// Makes the archives to unpack.
 fn pack(bench: &Bench) -> Result<()> {
+    write_source_files(bench, FILES)?;
+    run_to_end(&mut bench.command("tar", "-cf files.tar files"))?;
+    run_to_end(&mut bench.command("gzip", "--keep files.tar"))
+}
+
+/// Fills the project's `files` with slices of the vendored source code.
+pub fn write_source_files(bench: &Bench, count: usize) -> Result<()> {
     let mut cat = bench.command("find", "vendor -name *.rs -exec cat {} +");
     let text = cat.stdout(Stdio::piped()).output()?.stdout;
-    for number in 0..FILES {
+    for number in 0..count {
         let directory = bench.project.join(format!("files/{}", number / 20));
         let (start, length) =
             (number * 7919 % (text.len() - MAX_FILE_BYTES), 1 + number * 104_729 % MAX_FILE_BYTES);
         fs::create_dir_all(&directory)?;
         fs::write(directory.join(format!("{number}.rs")), &text[start..start + length])?;
     }
-    run_to_end(&mut bench.command("tar", "-cf files.tar files"))?;
-    run_to_end(&mut bench.command("gzip", "--keep files.tar"))
+    Ok(())
 }

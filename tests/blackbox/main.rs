@@ -14,6 +14,7 @@ mod aws;
 mod bad_input;
 mod builtin;
 mod chaining;
+mod checkpoints;
 mod clients;
 mod collect;
 mod delivery;

@@ -1,0 +1,196 @@
+//! Private copies: `run --copy`, `diff --copy`, `apply` and `discard`.
+
+use super::{REPOSITORY, assert_tree, changed, tree};
+use crate::assert_has;
+use crate::rig::{KEY, PROJECT, with_rig};
+
+const COMMIT: &str = "sed -i s/^3$/agent/ src/a; git commit -qm agent src/a";
+const STATE: &str = "git fsck --no-dangling; git log --format=%s; git status --short";
+
+#[test]
+fn several_commands_work_at_once_and_the_users_tree_stays_untouched() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("mkdir -p node_modules/x ~/meet; echo dep > node_modules/x/i.js; touch -d 2020-01-01 src/a").ok();
+        let before = tree();
+        let inner = r#"echo $0 > ../mine; touch ~/meet/$0; eventually '[ -e ~/meet/a ] && [ -e ~/meet/b ]'
+            echo $(pwd -P) $(cat ../mine ../node_modules/x/i.js ../ignored) $(date -r a +%Y); git commit -qam $0; rm ../untracked"#;
+        let script = r#"cd src; for name in a b; do sandbox run --write ~/meet --copy $name -- sh -c "$INNER" $name & done | sort"#;
+        let output = rig.sh_with(script, inner);
+        assert_eq!(output.ok(), format!("{PROJECT}/src a dep i 2020\n{PROJECT}/src b dep i 2020"));
+        assert_has!(output.stderr, "to finish: sandbox apply b, or sandbox discard b");
+        assert_tree(&before, "after the runs");
+        assert_eq!(changed(rig, "--copy a"), ["added mine", "deleted untracked", "modified .git"]);
+        assert_eq!(rig.run("--copy b", "cat mine; git log --format=%s").ok(), "b\nb\nfirst");
+
+        // One is tried and taken back, and then the other is applied.
+        assert_eq!(
+            rig.sh(&format!("sandbox apply a >&2; {STATE}")).ok(),
+            "a\nfirst\n?? mine\n?? node_modules/"
+        );
+        rig.sh("sandbox undo --yes").ok();
+        assert_eq!(
+            rig.sh("sandbox apply b >&2; cat mine; git log --format=%s").ok(),
+            "b\nb\nfirst"
+        );
+        assert_eq!((changed(rig, "--copy a").len(), changed(rig, "--copy b").len()), (3, 0));
+        rig.sh("sandbox discard a; sandbox discard b; ! find ~/.local/state/sandbox/copies -name mine | grep .").ok();
+        rig.sh("sandbox apply a").refused("this project has no copy called a");
+    });
+}
+
+#[test]
+fn an_apply_merges_with_the_users_edits_and_can_be_repeated() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.run("--copy a", &format!("git checkout -qb feature; {COMMIT}; git tag v1; git gc -q"))
+            .ok();
+        rig.sh("sed -i s/^20$/mine/ src/a; git pack-refs --all").ok();
+        assert_has!(rig.sh("sandbox apply a").ok(), "src/a (merged with later edits");
+        assert_eq!(
+            rig.sh(&format!("git branch --show-current; git describe --tags; {STATE}")).ok(),
+            "feature\nv1\nagent\nfirst\n M src/a\n M src/b\n?? untracked"
+        );
+
+        rig.run("--copy a", "sed -i s/agent/again/ src/a; git commit -qm again src/a").ok();
+        assert_eq!(
+            rig.sh("sandbox apply a >&2; grep '[a-z]' src/a; git log -1 --format=%s").ok(),
+            "again\nmine\nagain"
+        );
+        assert_has!(rig.sh("sandbox apply a").stderr, "there is nothing to apply");
+    });
+}
+
+#[test]
+fn commits_go_to_a_branch_of_their_own_if_the_user_has_committed_too() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.run("--copy a", COMMIT).ok();
+        let output = rig.sh("git commit -qam mine; sandbox apply a");
+        assert_eq!(output.status, 0);
+        assert_has!(output.stderr, "go to sandbox/a/main");
+        assert_eq!(
+            rig.sh(&format!("{STATE}; git log --format=%s sandbox/a/main")).ok(),
+            "mine\nfirst\n M src/a\n?? untracked\nagent\nfirst"
+        );
+    });
+}
+
+#[test]
+fn a_conflict_is_reported_and_leaves_the_users_version() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.run("--copy a", &format!("{COMMIT}; echo new > added")).ok();
+        let output = rig.sh("sed -i s/^3$/mine/ src/a; sandbox apply a");
+        assert_eq!(output.status, 1);
+        assert_has!(output.stdout, "src/a (it has been edited since)");
+        assert_eq!(
+            rig.sh("grep '[a-z]' src/a; cat added; git log --format=%s").ok(),
+            "mine\nnew\nfirst"
+        );
+
+        assert_eq!(rig.sh("sandbox apply a --markers").status, 1);
+        assert_has!(
+            rig.read("src/a"),
+            "2\n<<<<<<< yours\nmine\n=======\nagent\n>>>>>>> the copy's\n4\n"
+        );
+        assert_eq!(rig.sh("sandbox undo --yes >&2; sandbox apply a --overwrite >&2; grep '[a-z]' src/a; git log -1 --format=%s").ok(), "agent\nagent");
+    });
+}
+
+#[test]
+fn an_apply_carries_no_hook_and_no_config() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        let config = rig.read(".git/config");
+        let script = format!(
+            "{COMMIT}; git config core.fsmonitor 'touch ~/ran'; git config branch.main.remote .; echo x > .git/hooks/pre-commit
+            mkdir .git/rebase-merge; echo 'exec touch ~/ran' > .git/rebase-merge/git-rebase-todo; echo /x > .git/objects/info/alternates
+            printf '%040d refs/heads/../../../../escaped\n' 1 >> .git/packed-refs
+            git init -q new; git -C new config core.fsmonitor 'touch ~/ran'; echo x > new/.git/hooks/pre-commit; git -C new commit -q --allow-empty -m n"
+        );
+        rig.run("--copy a", &script).ok();
+        assert_eq!(rig.run("", "git config core.fsmonitor || echo none").ok(), "none");
+        // What a run with no mediator could have left.
+        rig.sh(r#"cd ~/.local/state/sandbox/copies/*/a/files; git init -q raw; git -C raw config core.fsmonitor 'touch ~/ran'
+            echo x | tee .git/hooks/post-merge > raw/.git/hooks/post-merge; git config core.pager x; mkdir pointer; echo 'gitdir: ../elsewhere' > pointer/.git"#)
+            .ok();
+        assert_has!(
+            rig.sh("sandbox apply a").stderr,
+            "pointer/.git, raw/.git/config, raw/.git/hooks/post-merge"
+        );
+        assert_eq!(rig.read(".git/config"), config);
+        let found = "find ~/project ~/ran ~/escaped -name pre-commit -o -name post-merge -o -name alternates -o -name 'rebase-*' -o -name ran -o -name escaped";
+        assert_eq!(rig.sh(&format!("for r in . new raw; do git -C $r status >&2; done; {found}; git -C new log --format=%s")).ok(), "n");
+    });
+}
+
+#[test]
+fn a_copy_has_the_users_policy_and_keys_and_protections() {
+    with_rig(|rig| {
+        rig.write("api/.env", "API_KEY=made-up-old-8Hq2LxP0\n");
+        rig.write("notes", "private");
+        rig.policy("filesystem.hide = ['notes']\n[secrets.API_KEY]\nhosts = ['api.example.com']\nfrom.dotenv = 'api/.env'");
+        assert_eq!(
+            rig.run("--copy a", "cat api/.env notes; echo 'nested = true' > sandbox.toml").ok(),
+            "API_KEY=sandbox:resolve:env:API_KEY"
+        );
+
+        rig.write("api/.env", format!("API_KEY={KEY}\n"));
+        let script = r#"status -H "Authorization: $API_KEY" https://api.example.com; hosts_turn; status https://other.example.com"#;
+        assert_eq!(
+            rig.run_with_host(
+                "--copy a --log run.jsonl",
+                "sandbox allow other.example.com >&2",
+                script
+            )
+            .ok(),
+            "200 200"
+        );
+        assert_eq!(rig.https.headers("authorization")[0], KEY);
+        assert_has!(rig.read("run.jsonl"), "other.example.com");
+    });
+}
+
+#[test]
+fn a_run_in_a_copy_is_undone_in_that_copy() {
+    with_rig(|rig| {
+        rig.write("a", "text");
+        rig.run("--copy c", "echo changed > a").ok();
+        rig.write("a", "mine");
+        assert_has!(rig.sh("sandbox undo --yes").ok(), "in the copy c will:");
+        assert_eq!((&*rig.read("a"), &*rig.run("--copy c", "cat a").ok()), ("mine", "text"));
+    });
+}
+
+#[test]
+fn a_copy_of_a_linked_worktree_has_a_repository_of_its_own() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("git worktree add -q ~/linked").ok();
+        let before = tree();
+        rig.sh_with(r#"cd ~/linked; sandbox run --copy a -- sh -ec "$INNER""#, COMMIT).ok();
+        assert_tree(&before, "after the run");
+        assert_eq!(
+            rig.sh(&format!("cd ~/linked; sandbox apply a >&2; {STATE}; git log --format=%s main"))
+                .ok(),
+            "agent\nfirst\nfirst"
+        );
+        assert_eq!(rig.sh(&format!("cd ~/linked; sandbox undo --yes >&2; {STATE}")).ok(), "first");
+    });
+}
+
+#[test]
+fn a_copy_in_use_or_with_a_bad_name_is_refused() {
+    with_rig(|rig| {
+        let meanwhile = "! sandbox apply a; ! sandbox discard a; sandbox clean --yes copies homes checkpoints logs";
+        let output = rig.run_with_host("--copy a", meanwhile, "touch x; hosts_turn; chmod 000 .");
+        assert_eq!(output.stderr.matches("a run is using the copy a").count(), 2, "{output:?}");
+        assert_eq!(changed(rig, "--copy a"), ["modified ", "added x"]);
+        rig.sh("sandbox discard a").ok();
+        for name in ["../x", "a.lock", "''"] {
+            rig.run(&format!("--copy {name}"), "true").refused("a copy's name has");
+        }
+        rig.sh("cd; sandbox run --copy a -- true").refused("no workspace");
+    });
+}

@@ -1,0 +1,171 @@
+//! An undo and the user's own edits, during the run and after it.
+
+use super::{PAUSE, assert_tree, changed, tree};
+use crate::assert_has;
+use crate::rig::{TERMINAL, with_rig};
+
+/// Waits until the run has recorded the command's change to `a`.
+const RECORDED: &str = "eventually 'sandbox diff --stat 2>&1 | grep -q \"^ a \"'";
+
+#[test]
+fn later_edits_stay_and_conflicts_are_named_and_left() {
+    with_rig(|rig| {
+        rig.sh("seq 20 | tee merged conflict gone plain > untouched").ok();
+        rig.run("", "sed -i s/^3$/agent/ merged conflict gone plain; mkdir made; touch made/x")
+            .ok();
+        rig.sh("sed -i s/^15$/mine/ merged untouched; sed -i s/agent/mine/ conflict; rm gone; echo mine > made/y").ok();
+        let mine = tree();
+
+        let output = rig.sh("sandbox undo --yes");
+        assert_eq!(output.status, 1);
+        assert_has!(output.stdout, "merged (merged with later edits, which stay)");
+        assert_has!(
+            output.stdout,
+            "conflict (it has been edited since)\n  gone (it has been deleted since)"
+        );
+        assert_eq!(
+            rig.sh("grep -r '[a-z]' . | sort; ls made").ok(),
+            "./conflict:mine\n./made/y:mine\n./merged:mine\n./untouched:mine\ny"
+        );
+        rig.sh("sandbox redo").ok();
+        assert_tree(&mine, "after the redo");
+
+        assert_has!(rig.sh("sandbox undo --all --yes").ok(), "conflict (overwrites your edits)");
+        assert_eq!(rig.sh("seq 20 | cmp - conflict; cmp conflict gone; cmp gone merged; cat made/y; grep mine untouched").ok(), "mine\nmine");
+        rig.sh("sandbox redo").ok();
+        assert_tree(&mine, "after the second redo");
+    });
+}
+
+#[test]
+fn an_edit_during_the_run_stays_unless_all_is_undone() {
+    with_rig(|rig| {
+        rig.sh("seq 20 | tee a > b").ok();
+        let before = tree();
+        let meanwhile = format!("{RECORDED}; sed -i s/^15$/mine/ a b; echo mine > new");
+        let output = rig.run_with_host(
+            "",
+            &meanwhile,
+            "sed -i s/^3$/agent/ a; hosts_turn; sed -i s/^8$/agent/ a",
+        );
+        assert_has!(output.stderr, "changed 1 file (1 modified)");
+        assert_has!(output.stderr, "changed from outside meanwhile: a, b, new");
+        assert!(!rig.sh("sandbox diff").ok().contains("+mine"));
+        assert_eq!(changed(rig, "--all"), ["modified a", "modified b", "added new"]);
+
+        assert_has!(rig.sh("sandbox undo --yes").stderr, "during the run stays: a, b, new");
+        assert_eq!(rig.sh("grep '[a-z]' *").ok(), "a:mine\nb:mine\nnew:mine");
+        rig.sh("sandbox undo --all --yes").ok();
+        assert_tree(&before, "after --all");
+        rig.sh("sandbox redo").ok();
+        assert_eq!(rig.sh("grep '[a-z]' *").ok(), "a:mine\nb:mine\nnew:mine");
+    });
+}
+
+#[test]
+fn an_edit_that_the_command_then_destroys_is_not_lost() {
+    with_rig(|rig| {
+        rig.sh("mkdir -p src ~/photos; echo old | tee a b src/c > ~/photos/d").ok();
+        let meanwhile = format!("{RECORDED}; echo mine | tee a b src/c > new; mv ~/photos .");
+        let script = "echo agent > a; hosts_turn; echo agent > a; rm -r b new photos; mv src gone; rm -r gone";
+        rig.run_with_host("", &meanwhile, script).ok();
+        let output = rig.sh("sandbox undo --yes");
+        assert_has!(output.stdout, "a (you edited it during the run");
+        assert_eq!(rig.sh("cat a b src/c new photos/d").ok(), "mine\nmine\nmine\nmine\nold");
+    });
+}
+
+#[test]
+fn edits_after_a_kill_stay() {
+    with_rig(|rig| {
+        rig.sh("echo old | tee a b > c").ok();
+        let script = "sandbox run -- sh -c 'rm a; touch ready; sleep 60' & eventually '[ -e ready ]'; kill -9 $!; wait";
+        rig.sh(&format!("{script}; echo mine > b; rm c; echo mine > d")).ok();
+        rig.sh("sandbox undo --yes").ok();
+        assert_eq!(rig.sh("grep . *").ok(), "a:old\nb:mine\nd:mine");
+    });
+}
+
+#[test]
+fn one_step_or_some_paths_are_undone_alone() {
+    with_rig(|rig| {
+        rig.sh("mkdir -m 750 src; seq 20 | tee a src/b > src/c").ok();
+        let script = format!(
+            "sed -i s/^3$/one/ a; {PAUSE}; sed -i s/^9$/two/ a; rm -r src; {PAUSE}; sed -i s/^15$/three/ a"
+        );
+        rig.run("", &script).ok();
+        rig.sh("sandbox undo --yes -- src/b").ok();
+        assert_eq!(rig.sh("ls src; stat -c %a src").ok(), "b\n750");
+        rig.sh("cd src; sandbox undo --yes --step 2 -- ../a").ok();
+        assert_eq!(rig.sh("ls src; grep '[a-z]' a").ok(), "b\none\nthree");
+        rig.sh("sandbox undo --step 4").refused("has no step 4");
+        rig.sh("sandbox undo -- ../x").refused("../x is not in the workspace");
+
+        // Each redo takes back one more undo.
+        assert_eq!(
+            rig.sh("sandbox redo >&2; grep -c '[a-z]' a; sandbox redo >&2; ls").ok(),
+            "3\na"
+        );
+        rig.sh("sandbox redo").refused("there is no undo to take back");
+    });
+}
+
+#[test]
+fn a_step_is_undone_while_the_run_goes_on() {
+    with_rig(|rig| {
+        rig.write("a", "old\n");
+        let meanwhile = format!("{RECORDED}; sandbox undo --yes --step 1 >&2");
+        assert_eq!(
+            rig.run_with_host("", &meanwhile, "rm a; hosts_turn; cat a; touch b").ok(),
+            "old"
+        );
+        rig.sh("sandbox undo --yes").ok();
+        assert_eq!(rig.sh("grep . *; ls").ok(), "old\na");
+    });
+}
+
+#[test]
+fn an_undo_never_reaches_past_the_latest_run_by_itself() {
+    with_rig(|rig| {
+        let first = rig.run("", "touch kept").stderr;
+        let first = first.split_whitespace().last().unwrap();
+        for script in ["sandbox run -- true", "sandbox run -- touch new; sandbox undo --yes"] {
+            let output = rig.sh(&format!("{script}; sandbox undo --yes"));
+            assert_has!(output.stderr, "nothing to undo");
+            assert_has!(
+                output.stderr,
+                format!("for the last earlier run that changed files: sandbox undo {first}")
+            );
+        }
+        rig.run("--no-checkpoints", "touch other").ok();
+        rig.sh("sandbox undo --yes").refused("has no checkpoints");
+        rig.sh(&format!(
+            "mkdir ~/elsewhere; cd ~/elsewhere; sandbox run -q -- true; sandbox undo {first}"
+        ))
+        .refused("had another workspace");
+        assert_eq!(rig.sh("ls").ok(), "kept\nother");
+    });
+}
+
+#[test]
+fn an_undo_shows_its_plan_and_asks_first() {
+    with_rig(|rig| {
+        rig.write("a", "text");
+        rig.run("", "rm a; touch b").ok();
+        let output = rig.sh("sandbox undo");
+        assert_eq!(output.status, 125);
+        assert_has!(output.stdout, "will:\n  restore a\n  delete  b\n");
+        assert_has!(output.stderr, "add --yes");
+
+        let dialogue = r#"
+send(b"sandbox undo\n", b"Undo? [y/N] "); send(b"\n", b"nothing was changed")
+assert sorted(os.listdir()) == ["b"]
+send(b"sandbox undo\n", b"Undo? [y/N] "); open("b", "w").write("mine"); send(b"y\n", b"b has changed since the list was made")
+os.truncate("b", 0)
+send(b"sandbox undo\n", b"Undo? [y/N] "); send(b"y\n", b"sandbox redo")
+"#;
+        rig.sh_with(r#"python3 -c "${INNER#*#PYTHON}""#, &format!("#PYTHON{TERMINAL}{dialogue}"))
+            .ok();
+        assert_eq!(rig.sh("ls").ok(), "a");
+    });
+}

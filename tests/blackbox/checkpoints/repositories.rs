@@ -1,0 +1,112 @@
+//! An undo in a repository in which the user has gone on working.
+
+use super::{PAUSE, REPOSITORY, changed};
+use crate::assert_has;
+use crate::rig::with_rig;
+
+const COMMIT: &str = "echo agent > feature; git add feature; git commit -qm agent";
+
+#[test]
+fn git_status_is_no_change_and_no_conflict() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("touch -d yesterday src/a").ok();
+        assert_eq!(rig.run("", "git status >/dev/null").stderr, "");
+
+        rig.run("", COMMIT).ok();
+        rig.sh("touch -d '2 days ago' src/a; git status; sandbox undo --yes").ok();
+        assert_eq!(
+            rig.sh("git fsck; git log --format=%s; git status --short").ok(),
+            "first\n M src/b\n?? untracked"
+        );
+    });
+}
+
+#[test]
+fn later_commits_keep_the_history_that_they_build_on() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.run("", COMMIT).ok();
+        rig.sh("git commit -qam mine").ok();
+        let output = rig.sh("sandbox undo --yes");
+        assert_eq!(output.status, 1);
+        assert_has!(output.stdout, ".git (git has been used since");
+        assert_eq!(
+            rig.sh("git fsck; git log --format=%s; git status --short").ok(),
+            "mine\nagent\nfirst\n D feature\n?? untracked"
+        );
+    });
+}
+
+#[test]
+fn no_object_is_removed_that_a_later_branch_may_need() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.run("", COMMIT).ok();
+        rig.sh("git branch saved; sandbox undo --yes").ok();
+        assert_eq!(
+            rig.sh("git fsck; git log --format=%s; git show saved:feature").ok(),
+            "first\nagent"
+        );
+
+        rig.run("", &format!("git init -q made; cd made; {COMMIT}")).ok();
+        assert_eq!(rig.sh("git -C made branch saved; sandbox undo --yes").status, 1);
+        assert_eq!(rig.sh("git -C made show saved:feature").ok(), "agent");
+    });
+}
+
+#[test]
+fn a_repository_that_the_command_has_made_goes_whole() {
+    with_rig(|rig| {
+        rig.sh("git config --global user.name A; git config --global user.email a@example.test")
+            .ok();
+        super::assert_undone_and_redone(rig, || {
+            drop(rig.run("", &format!("git init -q; {COMMIT}; git clone -q . clone")).ok())
+        });
+    });
+}
+
+#[test]
+fn the_undo_of_a_step_puts_no_config_of_the_commands_into_a_repository() {
+    with_rig(|rig| {
+        let script = format!(
+            "mkdir -p x/.git/hooks; printf '[core]\nfsmonitor = touch ~/ran\n' > x/.git/config; echo x > x/.git/hooks/pre-commit
+            {PAUSE}; rm x/.git/config x/.git/hooks/pre-commit
+            {PAUSE}; mkdir x/.git/objects x/.git/refs; echo 'ref: refs/heads/main' > x/.git/HEAD"
+        );
+        rig.run("", &script).ok();
+        assert_has!(
+            rig.sh("sandbox undo --yes --all --step 2").stderr,
+            "x/.git/config, x/.git/hooks/pre-commit"
+        );
+        rig.sh("git -C x status; [ ! -e ~/ran ] && [ ! -e x/.git/hooks/pre-commit ]").ok();
+    });
+}
+
+#[test]
+fn in_a_linked_worktree_the_files_come_back_and_the_repository_stays() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        let script = r#"git worktree add -q ~/linked; cd ~/linked; echo mine > src/a
+            sandbox run -q -- sh -c "$INNER"; sandbox undo --yes >&2; cat src/a; git log --format=%s"#;
+        let output = rig.sh_with(script, &format!("git reset -q --hard; {COMMIT}"));
+        assert_eq!(output.ok(), "mine\nagent\nfirst");
+        assert_has!(output.stderr, "its commits and its index stay as they are");
+    });
+}
+
+#[test]
+fn a_diff_sums_gits_data_up_unless_it_is_asked_for() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.run("", &format!("{COMMIT}; git tag v1")).ok();
+        assert_has!(
+            rig.sh("sandbox diff").ok(),
+            "# git's data in .git: branch main, index, tag v1, 3 objects"
+        );
+        assert_eq!(
+            changed(rig, "-- .git/refs"),
+            ["modified .git/refs/heads/main", "added .git/refs/tags/v1"]
+        );
+    });
+}
