@@ -54,6 +54,9 @@ fn the_page_needs_its_token_its_host_and_its_origin() {
             ("KEY --json {} $api/allow", 403),
             ("$api/approvals", 401),
             ("-H 'origin: http://127.0.0.1:7000' --json {} $api/approve", 401),
+            ("$api/changes?run=a", 401),
+            ("'http://127.0.0.1:7000/api/diff?run=a&file=a'", 401),
+            ("-H 'origin: http://127.0.0.1:7000' --json {} $api/plan", 401),
             ("KEY http://127.0.0.2:7000/api/runs", 0),
             ("KEY http://10.0.0.1:7000/api/runs", 0),
         ];
@@ -130,6 +133,32 @@ fn allow_adds_only_what_the_log_suggests_to_a_policy_that_is_trusted() {
         rig.run("--policy ../named.toml", "status https://cdn.example.org");
         assert_has!(press_allow(rig, "", rule, "/mnt/home/named.toml"), "allowed cdn.example.org");
         assert_eq!(rig.run("--policy ../named.toml", "status https://cdn.example.org").ok(), "200");
+    });
+}
+
+#[test]
+fn changes_are_undone_only_with_the_token_the_origin_the_digest_and_a_run_of_ones_own() {
+    with_rig(|rig| {
+        rig.write("notes", "mine\n");
+        rig.run("--log ../events", "echo agent > notes").ok();
+        rig.sh("cp ../events ../copy").ok();
+        let post = |flags: &str, headers: &str, route: &str, body: &serde_json::Value| {
+            served(rig, flags, &format!("curl -s {headers} --json '{body}' $api/{route}")).ok()
+        };
+        let key = r#"-H "authorization: Bearer $token""#;
+        let origin = "-H 'origin: http://127.0.0.1:7000'";
+        let both = &format!("{key} {origin}");
+        let request = serde_json::json!({"run": rig.events("run")[0]["run"], "direction": "undo"});
+        let plan: serde_json::Value = post("", both, "plan", &request).parse().unwrap();
+        let consent = serde_json::json!({"request": request, "digest": plan["digest"]});
+        let guess = serde_json::json!({"request": request, "digest": ""});
+        assert_has!(post("", origin, "carry-out", &consent), "The token is missing");
+        assert_has!(post("", key, "carry-out", &consent), "Only this server's own page");
+        assert_has!(post("", both, "carry-out", &guess), "nothing was done");
+        assert_has!(post("--log ../copy", both, "carry-out", &consent), "not of a run of yours");
+        assert_eq!(rig.read("notes"), "agent\n");
+        assert_has!(post("", both, "carry-out", &consent), "undid run");
+        assert_eq!(rig.read("notes"), "mine\n");
     });
 }
 

@@ -59,8 +59,9 @@ fn serve(server: LensServer) -> Result<()> {
     writeln!(stdout(), "{}", server.link())?;
     let port = server.port();
     say(format!(
-        "open that link, and keep it to yourself: it can change your policies; Ctrl-C stops\n\
-         from another machine, first run: ssh -N -L {port}:127.0.0.1:{port} THIS-HOST"
+        "open that link, and keep it to yourself: it can read and undo what runs wrote, and change your policies\n\
+         from another machine, first run: ssh -N -L {port}:127.0.0.1:{port} THIS-HOST\n\
+         Ctrl-C stops"
     ));
     Ok(server.serve()?)
 }

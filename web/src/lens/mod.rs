@@ -1,7 +1,8 @@
-//! The lens page: runs and their events, the Allow button, and the questions that wait.
+//! The lens page: runs and their events, their changes with Undo, the Allow button, and the questions that wait.
 
 mod allow;
 mod approvals;
+mod changes;
 mod feed;
 mod report;
 mod server;

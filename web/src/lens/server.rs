@@ -22,6 +22,9 @@ use serde_json::json;
 
 use super::allow::{self, AllowError, AllowRequest, OfferedRules};
 use super::approvals;
+use super::changes::{
+    self, ChangesError, ChangesQuery, Confirmation, DiffQuery, PlanRequest, RecordedRun,
+};
 use super::feed::{Feed, UnreadableLog};
 use crate::pages;
 
@@ -53,6 +56,8 @@ enum ApiError {
     #[error(transparent)]
     Answer(#[from] AnswerError),
     #[error(transparent)]
+    Changes(#[from] ChangesError),
+    #[error(transparent)]
     Queue(#[from] QueueError),
     #[error(transparent)]
     Log(#[from] UnreadableLog),
@@ -73,6 +78,8 @@ struct Server {
     feeds: Mutex<VecDeque<Feed>>,
     /// Held during each edit of a policy, since two edits at once would lose one of them.
     editing: Mutex<()>,
+    /// Held during each undo and redo, so that a second one is planned on what the first has left.
+    rewriting: Mutex<()>,
     on_change: fn(&str),
 }
 
@@ -96,7 +103,8 @@ pub struct LensServer {
 
 impl LensServer {
     /// Listens on `port`, or on a free one. The link opens the run `first`, or else the list of runs.
-    /// `on_change` is called with a message for each change that the page makes, such as a new rule.
+    /// `on_change` is called with a message for each change that the page makes, such as a new rule
+    /// or an undo.
     pub fn listen(
         state: State,
         first: Option<KnownRun>,
@@ -112,8 +120,8 @@ impl LensServer {
         let run = first.as_ref().map(|run| utf8_percent_encode(&run.id, NON_ALPHANUMERIC));
         let fragment = run.map(|id| format!("#run={id}")).unwrap_or_default();
         let link = format!("{}?token={text}{fragment}", listener.url());
-        let server =
-            Server { state, first, feeds: Mutex::default(), editing: Mutex::default(), on_change };
+        let (feeds, editing, rewriting) = Default::default();
+        let server = Server { state, first, feeds, editing, rewriting, on_change };
         Ok(Self { runtime, listener, server, token, link })
     }
 
@@ -147,6 +155,24 @@ impl LensServer {
             .route(
                 "/api/allow",
                 post(|server, Json(request)| respond(server, |server| server.allow(request))),
+            )
+            .route(
+                "/api/changes",
+                get(|server, Query(query)| respond(server, move |server| server.changes(&query))),
+            )
+            .route(
+                "/api/diff",
+                get(|server, Query(query)| respond(server, move |server| server.diff(&query))),
+            )
+            .route(
+                "/api/plan",
+                post(|server, Json(request)| respond(server, move |server| server.plan(&request))),
+            )
+            .route(
+                "/api/carry-out",
+                post(|server, Json(consent)| {
+                    respond(server, move |server| server.carry_out(&consent))
+                }),
             )
             .with_state(Arc::new(self.server));
         let access = Access::Token(self.token.into());
@@ -220,6 +246,34 @@ impl Server {
         Ok(json!(rules.unwrap_or_default()).to_string())
     }
 
+    /// That a run has no checkpoints is an answer and no failure, so that the page can tell it from a
+    /// server that has stopped.
+    fn changes(&self, query: &ChangesQuery) -> Result<String, ApiError> {
+        let listed = self.recorded(&query.run).and_then(|run| Ok(changes::list(&run, query)?));
+        Ok(listed.unwrap_or_else(|why| json!({ "unavailable": why.to_string() })).to_string())
+    }
+
+    fn diff(&self, query: &DiffQuery) -> Result<String, ApiError> {
+        Ok(changes::diff(&self.recorded(&query.run)?, query)?.to_string())
+    }
+
+    fn plan(&self, request: &PlanRequest) -> Result<String, ApiError> {
+        Ok(changes::show_plan(&self.recorded(&request.run)?, request)?.to_string())
+    }
+
+    fn carry_out(&self, confirmation: &Confirmation) -> Result<String, ApiError> {
+        let _rewriting = self.rewriting.lock();
+        let run = self.recorded(&confirmation.request.run)?;
+        Ok(self.announce(changes::carry_out(&run, confirmation)?))
+    }
+
+    fn recorded(&self, id: &str) -> Result<RecordedRun, ApiError> {
+        match self.find(id)? {
+            (run, true) => Ok(RecordedRun::open(&self.state, &run)?),
+            (_, false) => Err(ChangesError::ForeignLog.into()),
+        }
+    }
+
     fn questions(&self) -> Result<String, ApiError> {
         Ok(approvals::to_json(queue::waiting(&self.state)?)?)
     }
@@ -235,8 +289,9 @@ impl Server {
         json!(messages).to_string()
     }
 
-    /// Finds a run, and says whether the page may edit its policy. That is so only for runs that the
-    /// state directory knows, because a log from elsewhere could name any file as its policy.
+    /// Finds a run, and says whether the page may edit its policy and use its checkpoints. That is so
+    /// only for runs that the state directory knows, because a log from elsewhere could name any file as
+    /// its policy, and any workspace.
     fn find(&self, id: &str) -> Result<(KnownRun, bool), ApiError> {
         let known = runs::list(&self.state)?.into_iter().rfind(|run| run.id == id);
         match self.first.as_ref().filter(|first| first.id == id) {
