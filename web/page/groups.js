@@ -15,13 +15,18 @@ import { escapeUnsafe } from "./text.js";
  * @property {number} [depth] Its depth in the tree of programs.
  */
 
+/** The one path under which a file event is counted. @param {Entry} entry */
+export const fileOf = ({ event, lastPath }) =>
+  event.kind === "file" ? [lastPath ?? event.path ?? ""] : [];
+
 /**
  * The properties by which entries are grouped and filtered. Each function returns an entry's values.
  * @satisfies {Record<string, (entry: Entry) => string[]>}
  */
 export const FACETS = {
   host: ({ event, target }) => (event.kind === "network" ? [event.host ?? target] : []),
-  path: ({ event }) => (event.kind === "file" ? [event.path ?? ""] : []),
+  // A file's events are found by its last path too, so that they stay together through a rename.
+  path: (entry) => (entry.event.kind === "file" ? [entry.event.path ?? "", ...fileOf(entry)] : []),
   tool: ({ event, target }) => (event.kind === "tool" ? [target] : []),
   secret: (entry) => [...new Set([...swapped(entry), ...unswapped(entry), ...refused(entry)])],
   // A program is identified by the `seq` of its exec event. Its other events have that as `by`.

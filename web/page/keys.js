@@ -1,17 +1,21 @@
 // Keyboard shortcuts, and the buttons for the theme and the help in the page's corner.
 
+import { linkToStep } from "./changes.js";
+import { routeStep } from "./checkpoints.js";
 import { closeDetail, inspected } from "./detail.js";
 import { button, byId, dismiss, el, icon, patch, showDialog } from "./dom.js";
 import { currentView, linkTo, navigate, routeValue, routeWith, VIEWS } from "./route.js";
 import { REPORT } from "./source.js";
 
 const SHORTCUTS = {
-  "1 … 7": "Overview, timeline, hosts, processes, files, secrets, tools",
+  [`1 … ${VIEWS.length}`]: VIEWS.join(", ").replace("overview", "Overview"),
   "/": "Search: every word must match, and !word must not",
   b: "Show only what was Blocked, or all again",
   "j k ↓ ↑": "Next or previous row; also Home, End and the page keys",
   "← →": "Previous or next bar of the chart",
   Enter: "Open the row or the bar",
+  "[ ]": "In Changes: the previous or next step",
+  u: "In Changes: undo the run or the step, after a look at the plan",
   a: "Allow the call that is open",
   w: "Go to the question that waits",
   Esc: "Close the event, or clear the search",
@@ -21,7 +25,7 @@ const SHORTCUTS = {
 };
 
 function showKeys() {
-  const needServer = ["a", "w", "r"];
+  const needServer = ["[ ]", "u", "a", "w", "r"];
   const rows = Object.entries(SHORTCUTS).filter(([keys]) => !(REPORT && needServer.includes(keys)));
   const cells = rows.flatMap(([keys, meaning]) => [
     el("dt", ...keys.split(" ").map((key) => (key === "…" ? key : el("kbd", key)))),
@@ -49,7 +53,14 @@ function withStorage(use) {
 
 /** @param {string} selector */
 const first = (selector) => /** @type {HTMLElement | null} */ (document.querySelector(selector));
-const focusRows = () => (first(".list:not([hidden])") ?? first(".causes button"))?.focus();
+const ROWS_TO_FOCUS = [".changed .list:not([hidden])", ".list:not([hidden])", ".causes button"];
+const focusRows = () => ROWS_TO_FOCUS.map(first).find(Boolean)?.focus();
+
+/** @param {number} by */
+function moveInSteps(by) {
+  const [step, rows] = [routeStep() + by, Number(first(".steps .row")?.ariaSetSize)];
+  if (step >= 0 && step < rows) navigate(linkToStep(step));
+}
 
 /** @param {string} link */
 function jump(link) {
@@ -77,13 +88,16 @@ function actionOf(key, target) {
   const view = inRun && VIEWS[Number(key) - 1];
   if (view) return () => jump(linkTo(view));
   const action = routeValue("action") === "Blocked" ? "" : "Blocked";
-  const listed = currentView() === "overview" ? "timeline" : currentView();
+  const listed = ["overview", "changes"].includes(currentView()) ? "timeline" : currentView();
   const [inList, inChart] = [target.matches(".list"), target.matches(".bars a")];
   return {
     "/": () => byId("search").focus(),
     "?": showKeys,
     t: toggleTheme,
     a: () => first("#detail:not([hidden]) .allow")?.click(),
+    u: () => first(".scope .undo")?.click(),
+    "[": () => moveInSteps(-1),
+    "]": () => moveInSteps(1),
     w: () => first("#questions footer button")?.focus(),
     b: inRun && (() => jump(routeWith({ view: listed, action }))),
     r: !REPORT && (() => jump("#")),

@@ -11,6 +11,7 @@ const SPARE_ROWS = 6;
  * @property {(index: number) => import("./dom.js").Child[]} cells
  * @property {(index: number, byKey: boolean) => void} open
  * @property {(index: number) => void} [visit] Called when a key has moved to a row.
+ * @property {number} [selected] The selected row, if the route decides that.
  * @property {boolean} [follows] Whether the list scrolls to its end as rows are added.
  */
 
@@ -19,9 +20,11 @@ export class List {
   /** @type {Rows} */
   #rows = { length: 0, cells: () => [], open: () => {} };
   #selected = 0;
+  #idPrefix;
 
   /** @param {string} label */
   constructor(label) {
+    this.#idPrefix = label.replaceAll(" ", "-");
     const attributes = { role: "listbox", tabindex: 0, "aria-label": label };
     this.element = h("div.list", attributes, this.#sheet);
     this.element.addEventListener("scroll", () => this.#draw());
@@ -47,7 +50,9 @@ export class List {
       this.element.scrollTop = this.element.scrollHeight;
       if (isNew) this.#selected = Math.max(rows.length - 1, 0);
     } else if (isNew) this.element.scrollTop = 0;
-    this.#draw();
+    if (rows.selected !== undefined && rows.selected !== this.#selected)
+      this.#select(rows.selected);
+    else this.#draw();
     // The focused element was removed with the previous view, so the list takes the focus.
     if (isNew && document.activeElement === document.body)
       this.element.focus({ preventScroll: true });
@@ -64,7 +69,7 @@ export class List {
     const rows = [];
     for (let index = first; index < Math.min(end, this.#rows.length); index++) {
       const attributes = {
-        id: `row-${index}`,
+        id: `${this.#idPrefix}-${index}`,
         role: "option",
         "aria-selected": String(index === this.#selected),
         "aria-posinset": index + 1,
@@ -76,7 +81,7 @@ export class List {
       );
     }
     patch(this.#sheet, ...rows);
-    this.element.setAttribute("aria-activedescendant", `row-${this.#selected}`);
+    this.element.setAttribute("aria-activedescendant", `${this.#idPrefix}-${this.#selected}`);
   }
 
   /** @param {number} index */

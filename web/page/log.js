@@ -1,5 +1,7 @@
 // Turns a run's events into entries, which have the same shape for every kind of event.
 
+import { Checkpoints } from "./checkpoints.js";
+import { FileTrace } from "./file-trace.js";
 import { duration, joined, number, shellWords } from "./text.js";
 
 /**
@@ -31,6 +33,8 @@ import { duration, joined, number, shellWords } from "./text.js";
  * @property {string} rest What follows the target.
  * @property {LogEvent} [outcome] The `result` event of this call.
  * @property {boolean} [overruled] The call was allowed, and then blocked by a later check.
+ * @property {import("./file-trace.js").TracedFile} [traced] The file of an Allowed file event.
+ * @property {string} [lastPath] The path at which that file ended up, as `fileStates` found it.
  * @property {string} [searched] A cache of its searchable text, in lower case.
  */
 
@@ -50,6 +54,9 @@ export class Log {
   last = -Infinity;
   /** @type {Omit<import("./source.js").Batch, "events">} */
   state = { offset: 0, more: true, live: false, omitted: 0, editable: false };
+  trace = new FileTrace();
+  /** @type {Checkpoints} */
+  checkpoints = new Checkpoints(this);
 
   /** @param {string} id */
   constructor(id) {
@@ -89,7 +96,18 @@ export class Log {
     const event = KINDS.includes(kind) ? line : { seq, run, kind, time: line.time };
     const action = line.action === "Allowed" || line.action === "Blocked" ? line.action : undefined;
     const [verb = "", target = "", rest = ""] = this.#describe(line);
-    const entry = { event, line, time, action, count: event.count ?? 1, verb, target, rest };
+    const traced = kind === "file" && action === "Allowed" ? this.trace.add(line) : undefined;
+    const entry = {
+      event,
+      line,
+      time,
+      action,
+      count: event.count ?? 1,
+      verb,
+      target,
+      rest,
+      traced,
+    };
     this.entries.push(entry);
     this.bySeq.set(seq, entry);
   }

@@ -1,6 +1,7 @@
 // The entry point of the lens page. It redraws the page whenever the route or the log changes.
 
 import { watchQuestions } from "./approvals.js";
+import { ChangesView } from "./changes.js";
 import { closeDetail, drawDetail } from "./detail.js";
 import { byId, el, empty, h, icon, patch } from "./dom.js";
 import { listenToKeys } from "./keys.js";
@@ -115,11 +116,9 @@ function watchRun(id) {
         view = currentView();
         closeDetail();
         byId("view").replaceChildren();
-        drawView =
-          view === "overview"
-            ? (log) => patch(byId("view"), ...overview(log))
-            : listView(byId("view"), view);
+        drawView = openView(view, log);
       }
+      log.checkpoints.followRoute();
       patch(byId("head"), ...heading(log));
       drawView(log);
       drawDetail(log);
@@ -135,8 +134,18 @@ function watchRun(id) {
       if (batch.more) return 0;
       return batch.live || !batch.offset ? POLL_MS : null;
     });
+    // This waits until the screen is the current one.
+    queueMicrotask(() => log.checkpoints.watch(() => currentScreen === self));
   }
   return self;
+}
+
+/** Returns the function that draws the view. @param {string} view @param {Log} log @returns {(log: Log) => void} */
+function openView(view, log) {
+  if (view === "overview") return () => patch(byId("view"), ...overview(log));
+  if (view !== "changes") return listView(byId("view"), view);
+  const changes = new ChangesView(byId("view"), log.checkpoints);
+  return () => changes.draw();
 }
 
 /** @param {Log} log */

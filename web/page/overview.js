@@ -3,7 +3,8 @@
 import { chart } from "./chart.js";
 import { inspect } from "./detail.js";
 import { button, el, empty, h, icon } from "./dom.js";
-import { busiest, FACETS, grouped, listDistinct, total } from "./groups.js";
+import { fileStates, isChanged, isInGit } from "./files.js";
+import { busiest, FACETS, fileOf, grouped, listDistinct, total } from "./groups.js";
 import { swapped } from "./log.js";
 import { remedy } from "./remedy.js";
 import { linkTo } from "./route.js";
@@ -25,9 +26,10 @@ export function overview(log) {
   const programs = busiest(
     grouped(done, (entry) => (entry.event.kind === "process" ? [nameOf(entry)] : [])),
   );
+  const states = fileStates(log);
   const files = busiest(
-    grouped(done, (entry) => (READ_ONLY_VERBS.includes(entry.verb) ? [] : FACETS.path(entry))),
-  );
+    grouped(done, (entry) => (READ_ONLY_VERBS.includes(entry.verb) ? [] : fileOf(entry))),
+  ).filter(({ key }) => isChanged(states.get(key)) && !isInGit(key));
   const tools = busiest(grouped(done, FACETS.tool));
   const secrets = busiest(grouped(done, swapped));
   const blockedCauses = busiest(
@@ -64,7 +66,7 @@ export function overview(log) {
   const did = el("section.card.did", el("h2", "What it did"), ...parts);
   return [
     review(log),
-    tiles({ blockedCauses, hosts, programs, files, secrets, tools }),
+    tiles({ blockedCauses, hosts, programs, secrets, tools }, changedFiles(log, states)),
     chart(log, log.entries),
     el("div.columns", el("div", ...changes), did),
   ];
@@ -80,8 +82,30 @@ function cause({ event: { kind, suggestion, reason, needs }, target }) {
 
 const blockedLink = () => linkTo("timeline", { action: "Blocked" });
 
-/** @param {Record<"blockedCauses" | "hosts" | "programs" | "files" | "secrets" | "tools", Group[]>} groups */
-function tiles({ blockedCauses, hosts, programs, files, secrets, tools }) {
+/**
+ * How many files of the workspace differ after the run, and the view that lists them.
+ * @param {Log} log @param {ReturnType<typeof fileStates>} states
+ */
+function changedFiles(log, states) {
+  const { whole, recording } = log.checkpoints;
+  if (whole && recording) {
+    const note = `in ${plural(recording.steps.length, "step")}`;
+    return { count: whole.files.length, note, view: "changes" };
+  }
+  const hasWorkspace = Boolean(log.start?.workspace);
+  const isCounted = (/** @type {string} */ path) =>
+    isChanged(states.get(path)) &&
+    !isInGit(path) &&
+    !(hasWorkspace && log.relativePath(path) === path);
+  const count = [...states.keys()].filter(isCounted).length;
+  return { count, note: hasWorkspace ? "in the workspace" : "", view: "files" };
+}
+
+/**
+ * @param {Record<"blockedCauses" | "hosts" | "programs" | "secrets" | "tools", Group[]>} groups
+ * @param {ReturnType<typeof changedFiles>} files
+ */
+function tiles({ blockedCauses, hosts, programs, secrets, tools }, files) {
   const [blocked, calls] = [total(blockedCauses, "blocked"), total(hosts, "allowed")];
   const started = total(programs, "allowed");
   // Every run starts a program. If the log shows none, the run did not log programs or files, so a
@@ -91,7 +115,6 @@ function tiles({ blockedCauses, hosts, programs, files, secrets, tools }) {
     blockedCauses: `from ${plural(blockedCauses.length, "cause")}`,
     hosts: `to ${plural(hosts.length, "host")}`,
     programs: `of ${plural(programs.length, "kind")}`,
-    files: `in ${plural(total(files, "allowed"), "step")}`,
     secrets: `in ${plural(total(secrets, "allowed"), "swap")}`,
     tools: `of ${plural(tools.length, "tool")}`,
   };
@@ -108,7 +131,7 @@ function tiles({ blockedCauses, hosts, programs, files, secrets, tools }) {
     tools.length > 0 &&
       tile("tool", "Tool calls", linkTo("tools"), total(tools, "allowed"), notes.tools),
     tile("process", "Programs run", linkTo("processes"), known(started), notes.programs),
-    tile("file", "Files changed", linkTo("files"), known(files.length), notes.files),
+    tile("file", "Files changed", linkTo(files.view), known(files.count), files.note),
     tile("secret", "Secrets used", linkTo("secrets"), secrets.length, notes.secrets),
   );
 }

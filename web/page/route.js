@@ -1,9 +1,13 @@
 // The route: the run, the view and the filters. It is kept in the URL's fragment, so that Back,
 // reloading and links work.
 
+import { REPORT } from "./source.js";
+
 /** @typedef {Record<string, string | number | undefined>} Changes */
 
-export const VIEWS = ["overview", "timeline", "hosts", "processes", "files", "secrets", "tools"];
+const LOG_VIEWS = ["overview", "timeline", "hosts", "processes", "files", "secrets", "tools"];
+/** A report is for sharing, so it holds nothing from the checkpoints. */
+export const VIEWS = REPORT ? LOG_VIEWS : [...LOG_VIEWS, "changes"];
 
 /** @param {string} key */
 export const routeValue = (key) => new URLSearchParams(location.hash.slice(1)).get(key) ?? "";

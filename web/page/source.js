@@ -15,6 +15,14 @@ import { byId } from "./dom.js";
 /** All the events, if this page is a report file and has no server. @type {Batch | null} */
 export const REPORT = JSON.parse(byId("report").textContent || "null");
 
+/** An API path with those of the values that are set. @param {string} path @param {Record<string, string | number | undefined>} values */
+export function query(path, values) {
+  const pairs = Object.entries(values).flatMap(([key, value]) =>
+    value ? [[key, `${value}`]] : [],
+  );
+  return `${path}?${new URLSearchParams(pairs)}`;
+}
+
 /** Sends a GET, or a POST if there is a body. @param {string} path @param {object} [body] @returns {Promise<any>} */
 export async function callApi(path, body) {
   const token = new URLSearchParams(location.search).get("token");

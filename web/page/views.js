@@ -3,7 +3,8 @@
 import { chart } from "./chart.js";
 import { inspect, inspected } from "./detail.js";
 import { el, empty, h, icon, patch, verdict, verdictCount } from "./dom.js";
-import { asTree, busiest, FACETS, grouped, listDistinct, matching } from "./groups.js";
+import { fileRows, fileStates } from "./files.js";
+import { asTree, busiest, FACETS, fileOf, grouped, listDistinct, matching } from "./groups.js";
 import { List } from "./list.js";
 import { outcomeText, swapped, unswapped } from "./log.js";
 import { linkTo, navigate, routeValue, routeWith } from "./route.js";
@@ -20,9 +21,6 @@ import { duration, joined, number, plural, preciseClock, shortened, size } from 
  * @property {(groups: Group[]) => Group[]} order
  * @property {(group: Group) => string} describe
  */
-
-/** One commit writes dozens of files under .git, so those are sorted last. @param {Group} file */
-const inGit = (file) => Number(file.key.includes("/.git/"));
 
 /** @type {Record<string, Grouping>} */
 const GROUPINGS = {
@@ -48,27 +46,11 @@ const GROUPINGS = {
     about: "Touched",
     order: asTree,
     describe(group) {
-      const files = grouped(group.entries, FACETS.path).length;
+      const files = grouped(group.entries, fileOf).length;
       return joined(
         listDistinct(group, FACETS.host),
         listDistinct(group, FACETS.tool),
         files && plural(files, "file"),
-      );
-    },
-  },
-  files: {
-    facet: "path",
-    noun: "file",
-    about: "What happened",
-    order: (groups) =>
-      groups.sort(
-        (a, b) => b.blocked - a.blocked || inGit(a) - inGit(b) || (a.key < b.key ? -1 : 1),
-      ),
-    describe(group) {
-      const who = listDistinct(group, ({ event }) => (event.process ? [event.process] : []));
-      return joined(
-        listDistinct(group, (entry) => [entry.verb]),
-        who && `by ${who}`,
       );
     },
   },
@@ -123,31 +105,29 @@ export function listView(parent, view) {
     new List(view),
   ];
   const grouping = GROUPINGS[view];
-  const table = el(
-    `div.card.table.${grouping ? "groups" : "events"}`,
-    headings,
-    emptyNotice,
-    list.element,
-  );
-  const noun = grouping?.noun ?? "event";
-  const names = grouping
-    ? [noun, grouping.about, "Allowed", "Blocked"]
-    : ["Time", "Action", "Event", "Process", "Outcome"];
+  const { noun, classes, names } = tableOf(view);
+  const table = el(`div.card.table.${classes}`, headings, emptyNotice, list.element);
   patch(headings, ...names.map((name) => el("span", name)));
   parent.replaceChildren(top, table);
   let [drawnRoute, drawnState] = ["", ""];
   /** @param {Log} log */
   return (log) => {
-    const now = JSON.stringify([location.hash, log.state]);
+    const now = JSON.stringify([location.hash, log.state, log.checkpoints.revision]);
     if (now === drawnState) return;
+    const usesFiles = view === "files" || view === "processes" || routeValue("path");
+    const states = usesFiles ? fileStates(log) : new Map();
     const entries = matching(log.entries);
     const [from, to] = [
       Number(routeValue("from") || -Infinity),
       Number(routeValue("to") || Infinity),
     ];
     const within = entries.filter(({ time }) => time >= from && time < to);
-    const rows = grouping ? groupRows(log, within, grouping) : eventRows(log, within);
-    patch(top, !grouping && chart(log, entries), filters(log, plural(rows.length, noun)));
+    const rows = grouping
+      ? groupRows(log, within, grouping)
+      : view === "files"
+        ? fileRows(log, states, within)
+        : eventRows(log, within);
+    patch(top, view === "timeline" && chart(log, entries), filters(log, plural(rows.length, noun)));
     const none =
       within.length < log.entries.length
         ? empty(
@@ -160,6 +140,26 @@ export function listView(parent, view) {
     list.show(rows, drawnRoute !== location.hash);
     [drawnRoute, drawnState] = [location.hash, now];
   };
+}
+
+/** What a view's rows are, and the headings of its columns. @param {string} view */
+function tableOf(view) {
+  const [grouping, verdicts] = [GROUPINGS[view], ["Allowed", "Blocked"]];
+  if (grouping) {
+    const { noun, about } = grouping;
+    return { noun, classes: "groups", names: [noun, about, ...verdicts] };
+  }
+  return view === "files"
+    ? {
+        noun: "file",
+        classes: "groups.files",
+        names: ["File", "Change", "What happened", ...verdicts],
+      }
+    : {
+        noun: "event",
+        classes: "events",
+        names: ["Time", "Action", "Event", "Process", "Outcome"],
+      };
 }
 
 /** @param {Log} log @param {string} count */

@@ -6,19 +6,26 @@ macro_rules! files {
     ($($name:literal),*) => { [$(include_str!(concat!("../page/", $name))),*] };
 }
 
-const LENS_STYLES: [&str; 3] = files!["overview.css", "lists.css", "approvals.css"];
+const LENS_STYLES: [&str; 4] = files!["overview.css", "lists.css", "changes.css", "approvals.css"];
 /// Each module comes after those that it imports. They are joined into one script, with one scope.
-const LENS_MODULES: [&str; 14] = files![
-    "route.js",
+const LENS_MODULES: [&str; 21] = files![
     "source.js",
+    "route.js",
+    "checkpoints.js",
+    "file-trace.js",
     "log.js",
     "groups.js",
+    "status.js",
+    "files.js",
     "remedy.js",
     "detail.js",
     "chart.js",
     "list.js",
     "overview.js",
     "views.js",
+    "undo.js",
+    "diff.js",
+    "changes.js",
     "runs.js",
     "approvals.js",
     "keys.js",

@@ -67,7 +67,7 @@ await inBrowser(async (page) => {
   assert((await light(".card", "backgroundColor")) > 0.5);
 
   await page.setViewportSize({ width: 360, height: 700 });
-  for (const key of "1234567r") {
+  for (const key of "12345678r") {
     await press(key);
     assert.equal(
       await page.evaluate(() =>

@@ -29,7 +29,7 @@ await inBrowser(async (page) => {
   await shows(page, ".row[aria-selected=true]", /h19999.example.com\/99999\//);
   await isSmall();
   await page.locator(".list").evaluate((list) => list.scrollTo(0, list.scrollHeight / 2));
-  await shows(page, "#row-50005", /\/50004\//);
+  await shows(page, "#timeline-50005", /\/50004\//);
   await page.keyboard.press("3");
   await shows(page, ".count", "20,000 hosts");
   await isSmall();

@@ -74,7 +74,7 @@ await inBrowser(async (page) => {
       "inner.example.com a private address 1 Blocked",
     );
     await open("files");
-    await shows(page, ".row", "/data read 1 Blocked", "a.js create · by npm 1 Allowed");
+    await shows(page, ".row", "/data read 1 Blocked", "a.js Added create · by npm 1 Allowed");
     await open("secrets");
     await shows(
       page,
