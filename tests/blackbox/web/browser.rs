@@ -71,6 +71,31 @@ fn a_flood_past_the_limit_is_announced_and_hides_no_file_to_review() {
 }
 
 #[test]
+fn changes_follow_a_live_run_with_its_steps_and_diffs() {
+    in_browser("changes");
+}
+
+#[test]
+fn changes_are_undone_and_redone_only_as_the_plan_that_was_shown() {
+    in_browser("undo");
+}
+
+#[test]
+fn changes_show_no_markup_and_no_key_and_stay_out_of_a_report() {
+    in_browser("changes-hostile");
+}
+
+#[test]
+fn changes_to_twenty_thousand_files_keep_the_document_small() {
+    in_browser("changes-large");
+}
+
+#[test]
+fn changes_and_the_files_view_agree_after_renames() {
+    in_browser("renames");
+}
+
+#[test]
 fn a_held_call_is_answered_on_the_page() {
     in_browser("approvals");
 }

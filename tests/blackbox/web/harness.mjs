@@ -13,7 +13,7 @@ export const sandbox = (...words) => execFileSync("sandbox", words, { stdio: "pi
 
 export async function serve(...flags) {
   const server = spawn("sandbox", ["lens", "--web", ...flags], {
-    stdio: ["ignore", "pipe", "ignore"],
+    stdio: ["ignore", "pipe", "pipe"],
   });
   process.on("exit", () => server.kill());
   const [link] = await once(server.stdout, "data");
