@@ -1,5 +1,6 @@
 //! Sets up a run's checkpoints and its private copy. `workspace::checkpoints` does the work.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use approvals::RunContext;
@@ -61,7 +62,15 @@ pub fn enter_copy(request: &RunRequest<'_>) -> Result<Option<CopyInUse>, CopyErr
     Ok(Some(copy))
 }
 
-/// Returns `None` if checkpoints are off, or if the command can write nothing in a workspace.
+/// The workspace, unless checkpoints are off or the command can write nothing in it.
+pub fn covered_workspace<'a>(spec: &'a RunSpec, view: &View) -> Option<&'a Path> {
+    let (workspace, policy) = (spec.project().workspace.as_deref()?, spec.policy());
+    let is_writable = view.writable.iter().any(|path| path.starts_with(workspace));
+    (is_writable && policy.checkpoints.enabled && policy.mcp_server_run.is_none())
+        .then_some(workspace)
+}
+
+/// Returns `None` if the run has no [`covered_workspace`].
 pub fn checkpointer(
     spec: &RunSpec,
     view: &Arc<View>,
@@ -70,13 +79,9 @@ pub fn checkpointer(
     request: &RunRequest<'_>,
 ) -> Option<Arc<Checkpointer>> {
     let (project, policy, journal) = (spec.project(), spec.policy(), context.journal.clone());
-    let is_writable = |workspace: &&std::path::PathBuf| {
-        view.writable.iter().any(|path| path.starts_with(workspace))
-    };
-    let is_wanted = policy.checkpoints.enabled && policy.mcp_server_run.is_none();
     let settings = Settings {
         state: project.state.clone(),
-        workspace: project.workspace.as_ref().filter(is_writable).filter(|_| is_wanted)?.clone(),
+        workspace: covered_workspace(spec, view)?.to_owned(),
         copy: spec.flags().copy.clone(),
         policy: policy.checkpoints.clone(),
         run: context.run.clone(),

@@ -226,7 +226,7 @@ fn confine(
 
 /// Writes the log's first event, which lists the layers of confinement that are in force.
 fn log_start(
-    Run { spec, cgroup, services, .. }: &mut Run,
+    Run { spec, view, cgroup, services, .. }: &mut Run,
     mut layers: Vec<String>,
 ) -> Result<(), LogError> {
     layers.extend(cgroup.iter().flat_map(|cgroup| cgroup.layers.clone()));
@@ -236,6 +236,7 @@ fn log_start(
         workspace: spec.project().workspace.as_deref().map(text),
         policy: spec.policy().file.as_deref().map(text),
         pinned: !spec.flags().sha256.is_empty(),
+        checkpoints: checkpoints::covered_workspace(spec, view).is_some(),
         layers,
         ..lens::Run::default()
     };

@@ -102,7 +102,7 @@ fn the_private_config_and_hooks_last_and_only_tracking_reaches_the_host() {
         rig.sh("git remote add theirs ~/remote.git").ok();
         let output = rig.run("", show);
         assert_eq!(output.ok(), "fork\norigin\ntheirs\nfork/topic\norigin/new\nhook");
-        assert_eq!(output.stderr, "");
+        assert_eq!(output.messages(), "");
     });
 }
 
@@ -114,7 +114,7 @@ fn everyday_work_beside_a_linked_worktree_gets_no_message() {
         let script = "set -e; git switch -qc new; echo two > file; git stash -q; git commit -q --allow-empty -m two; git rebase -q --force-rebase main
             git gc -q --prune=now; git worktree add -q side main; git worktree add -q --detach /tmp/side; git worktree remove /tmp/side; git worktree prune";
         let output = rig.run("", script);
-        assert_eq!((output.status, output.stderr.as_str()), (0, ""));
+        assert_eq!((output.status, output.messages()), (0, ""));
         rig.sh("git -C ../linked status && git -C side status && git fsck").ok();
     });
 }

@@ -202,7 +202,7 @@ fn the_users_global_hooks_run_inside() {
         write_program(rig, "../dotfiles/check", "echo linked");
         rig.sh("ln -s dotfiles/hooks ~/.hooks; ln -s ~/dotfiles/check ~/.hooks/commit-msg").ok();
         let output = rig.run("", commit);
-        assert_eq!((output.ok(), output.stderr), (rig.sh(commit).ok(), String::new()));
+        assert_eq!((output.ok(), output.messages()), (rig.sh(commit).ok(), ""));
         assert_eq!(output.stdout, "absolute\nlinked\n");
         let pry = "grep -Rs made-up ~/.hooks ~/dotfiles; ! touch ~/.hooks/post-commit";
         assert_eq!(rig.run("", pry).ok(), "");
@@ -236,7 +236,7 @@ fn hooks_that_may_hold_a_token_stay_out_and_the_user_is_told() {
         );
         assert_has!(output.stderr, "--read /mnt/home/hooks");
         let granted = rig.run("--read ~/hooks", commit);
-        assert_eq!((granted.ok().as_str(), granted.stderr.as_str()), ("ran\npost-commit", ""));
+        assert_eq!((granted.ok().as_str(), granted.messages()), ("ran\npost-commit", ""));
 
         rig.write("../.ssh/id", "private");
         rig.sh("ln -sf ~/.ssh/id ~/hooks/post-commit").ok();

@@ -48,7 +48,7 @@ fn events_have_the_documented_fields() {
                 json!({"kind": "network", "action": "Blocked", "protocol": "https", "host": "a-much-longer-name.example.org", "port": 443,
                 "method": "GET", "path": "/", "reason": "no rule allows it", "suggestion": "a-much-longer-name.example.org",
                 "pid": 2, "process": "curl", "by": 2}),
-                json!({"kind": "run", "phase": "end", "exit": 0, "calls": {"allowed": 1, "blocked": 1}}),
+                json!({"kind": "run", "phase": "end", "exit": 0, "changed": 1, "calls": {"allowed": 1, "blocked": 1}}),
             ]
         );
         assert_eq!(rig.sh("sandbox lens --json --log events").stdout, rig.read("events"));

@@ -86,7 +86,7 @@ thread.start(); thread.join()
 os.rename("a", "b"); os.mkdir("a"); os.rmdir("a"); touch("/tmp/scratch"); touch(b"\xff")
 for call, path in [(os.mkdir, "b"), (os.remove, "none"), (os.remove, "b"), (touch, "none/x"), (touch, "/dev/null"), (touch, "")]:
     with contextlib.suppress(OSError): call(path)"#;
-        assert_eq!(rig.bare_python("", code).stderr, "");
+        assert_eq!(rig.bare_python("", code).messages(), "");
         let expected = [
             "create new",
             "write old",

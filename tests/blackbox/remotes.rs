@@ -98,7 +98,7 @@ fn commits_are_signed_through_a_granted_agent_and_unsigned_with_a_notice_without
         for setup in ["true", "git config user.signingKey ~/.ssh/key.pub"] {
             rig.sh(setup).ok();
             let with = rig.sh_with(&start("--socket $SSH_AUTH_SOCK"), commit);
-            assert_eq!((with.ok().as_str(), with.stderr.as_str()), ("1", ""));
+            assert_eq!((with.ok().as_str(), with.messages()), ("1", ""));
         }
     });
 }

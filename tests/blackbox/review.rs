@@ -6,7 +6,8 @@ use crate::rig::{PROJECT, Rig, with_rig};
 fn named(rig: &Rig, flags: &str, script: &str) -> Vec<String> {
     let output = rig.run(flags, &format!("set -e; {script}"));
     output.ok();
-    let lines = output.stderr.lines().skip_while(|line| !line.contains("read them first")).skip(1);
+    let lines =
+        output.messages().lines().skip_while(|line| !line.contains("read them first")).skip(1);
     let mut paths: Vec<_> =
         lines.map(|line| line.trim().split(" (").next().unwrap().to_owned()).collect();
     paths.sort();

@@ -22,6 +22,9 @@ pub struct Run {
     /// At the start: whether `--policy-sha256` pinned the policy's files.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pinned: bool,
+    /// At the start: whether the run has checkpoints.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub checkpoints: bool,
     /// At the start: the layers of confinement that are in force.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<String>,

@@ -27,6 +27,7 @@ impl Body {
                 review,
                 phase: _,
                 pinned: _,
+                checkpoints: _,
                 layers: _,
                 exit: _,
                 calls: _,

@@ -115,10 +115,10 @@ fn clean_shows_what_the_state_holds_and_frees_it() {
         assert!(store_kibibytes(rig) > 4800);
 
         // The copy keeps the checkpoint that it was made from.
-        rig.sh("sandbox clean --yes; sandbox lens verify --all").ok();
+        rig.sh("sandbox clean --yes; sandbox run -- true; sandbox lens verify --all").ok();
         assert!(store_kibibytes(rig) < 2500);
         assert_eq!(super::changed(rig, "--copy c"), ["added made"]);
-        rig.sh("sandbox clean --yes copies homes checkpoints").ok();
+        rig.sh("sandbox clean --yes copies homes checkpoints logs").ok();
         assert_eq!(rig.sh("sandbox clean --json").ok(), "");
         assert_has!(rig.sh("sandbox secret list").ok(), "STORED");
         assert_undone_and_redone(rig, || drop(rig.run("", "rm large").ok()));

@@ -130,7 +130,7 @@ fn a_copy_has_the_users_policy_and_keys_and_protections() {
     with_rig(|rig| {
         rig.write("api/.env", "API_KEY=made-up-old-8Hq2LxP0\n");
         rig.write("notes", "private");
-        rig.policy("filesystem.hide = ['notes']\n[secrets.API_KEY]\nhosts = ['api.example.com']\nfrom.dotenv = 'api/.env'");
+        rig.policy("network.allow = ['api.example.com']\nfilesystem.hide = ['notes']\n[secrets.API_KEY]\nhosts = ['api.example.com']\nfrom.dotenv = 'api/.env'");
         assert_eq!(
             rig.run("--copy a", "cat api/.env notes; echo 'nested = true' > sandbox.toml").ok(),
             "API_KEY=sandbox:resolve:env:API_KEY"

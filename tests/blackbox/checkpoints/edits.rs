@@ -139,6 +139,10 @@ fn an_undo_never_reaches_past_the_latest_run_by_itself() {
         }
         rig.run("--no-checkpoints", "touch other").ok();
         rig.sh("sandbox undo --yes").refused("has no checkpoints");
+        assert_has!(
+            rig.run_with_host("--no-checkpoints", "! sandbox diff", "hosts_turn").stderr,
+            "has no checkpoints"
+        );
         rig.sh(&format!(
             "mkdir ~/elsewhere; cd ~/elsewhere; sandbox run -q -- true; sandbox undo {first}"
         ))

@@ -96,10 +96,10 @@ fn keys_are_masked_in_diffs_and_in_steps() {
         rig.sh("mkdir api; printf 'PORT=1\nAPI_KEY=made-up-8Hq2LxP0aa\nOTHER_KEY=made-up-Zk41mQw9bb\n' > api/.env; cp api/.env .env").ok();
         rig.sh("openssl genpkey -algorithm ed25519 -out ~/id.pem").ok();
         let meanwhile = "sed -i 's/PORT=1/PORT=2/; s/P0aa/N3cc/' .env; cp ~/id.pem key.pem";
-        let script = format!(
-            "touch a {KEY}; rm {KEY}; hosts_turn; mv api web; echo TOKEN=made-up-Own77xYz1 > .env.local"
-        );
-        rig.run_with_host(SECRET, meanwhile, &script).ok();
+        rig.write("leaked", KEY);
+        let script = "touch a $(cat leaked); rm $(cat leaked); hosts_turn; mv api web; cp .env.example .env.local";
+        rig.write(".env.example", "TOKEN=made-up-Own77xYz1");
+        rig.run_with_host(SECRET, meanwhile, script).ok();
         let all = rig.sh("sandbox diff --all; sandbox diff --all --json; sandbox diff --all -- web; sandbox diff -- api; sandbox steps").ok();
         assert_has!(
             all,
@@ -107,6 +107,20 @@ fn keys_are_masked_in_diffs_and_in_steps() {
         );
         assert_has!(all, "# the keys in key.pem are masked");
         assert!(!all.contains("made-up") && !all.contains("PRIVATE KEY"), "{all}");
+    });
+}
+
+#[test]
+fn a_key_file_stays_masked_under_its_later_names() {
+    with_rig(|rig| {
+        rig.write(".env", format!("API_KEY={KEY}\n"));
+        rig.sh("(cat .env; seq 40000 | sed 's/.*/V&=1/') > .env.large").ok();
+        rig.policy("filesystem.unhide = ['.env']");
+        rig.run("", &format!("mv .env one; {PAUSE}; mv one two; {PAUSE}; echo PORT=1 >> two")).ok();
+        let all = rig.sh("sandbox diff; sandbox diff -- two; sandbox diff --step 1 -- one; sandbox diff --step 3").ok();
+        assert_has!(all, " API_KEY=masked-1\n+PORT=1");
+        assert!(!all.contains(KEY), "{all}");
+        assert_eq!(rig.sh("grep -rl $TOKEN ~/.local/state").stdout, "");
     });
 }
 

@@ -13,7 +13,7 @@ fn a_file_that_the_command_makes_is_its_own_until_the_host_writes_to_it() {
             cp .env .env.gone; rm .env.gone";
         let read = "cat .env .env.local .env.test a/.env; ls -A | wc -l";
         let made = rig.run("", &format!("{make}; {read}"));
-        assert_eq!((made.ok(), made.stderr.as_str()), (rig.sh(read).ok(), ""));
+        assert_eq!((made.ok(), made.messages()), (rig.sh(read).ok(), ""));
         assert_eq!(rig.run("", read).ok(), made.ok());
 
         let output =

@@ -32,6 +32,11 @@ impl Output {
         self.stdout.trim_end().to_owned()
     }
 
+    /// Standard error, without the summary's last lines, which count the changed files.
+    pub fn messages(&self) -> &str {
+        self.stderr.split("sandbox: changed ").next().unwrap()
+    }
+
     /// Asserts that sandbox itself failed (status 125) with this message, and ran nothing.
     #[track_caller]
     pub fn refused(&self, message: &str) {

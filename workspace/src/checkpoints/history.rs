@@ -13,7 +13,7 @@ use super::error::{CheckpointError, Result};
 use super::git_paths::repository_above;
 use super::live::recover_killed_runs;
 use super::progress::{OnProgress, Progress, Task};
-use super::review::{self, Changes, FileChange, NetChanges, Patch};
+use super::review::{self, Changes, FileChange, KeyNames, NetChanges, Patch};
 use super::store::{Kind, Record, Segment, Store, StoreLock};
 
 /// The checkpoints of one project. Nothing is pruned from them while this exists.
@@ -136,6 +136,7 @@ impl History {
 
     /// The steps of a run, in order.
     pub fn steps(&self, run: &Run) -> Result<Vec<Step>> {
+        let key_names = self.key_names(run)?;
         let mut by_spell = BTreeMap::<u64, Vec<&Segment>>::new();
         run.segments
             .iter()
@@ -157,7 +158,7 @@ impl History {
                 number,
                 time,
                 commands,
-                changes: review::describe(&self.store, &net, false)?,
+                changes: key_names.mark(review::describe(&self.store, &net, false)?),
             })
         };
         run.spells.iter().zip(1..).map(step).collect()
@@ -165,16 +166,17 @@ impl History {
 
     /// What a run, or a part of it, has changed.
     pub fn changes(&self, run: &Run, selection: &Selection) -> Result<Changes> {
-        review::describe(
+        let changes = selection.narrow(self.net(run, selection)?);
+        Ok(self.key_names(run)?.mark(review::describe(
             &self.store,
-            &selection.narrow(self.net(run, selection)?),
+            &changes,
             selection.names_git_files(),
-        )
+        )?))
     }
 
     /// How one file's content has changed. Keys are masked.
     pub fn patch(&self, file: &FileChange) -> Result<Patch> {
-        review::patch(&self.store, &self.workspace, file)
+        review::patch(&self.store, file)
     }
 
     /// The changes of the selected step or of all steps, at every path.
@@ -186,6 +188,17 @@ impl History {
             run.changes_in(|other| spell.is_none_or(|spell| other == spell)),
             selection.all && spell.is_none(),
         )
+    }
+
+    fn key_names(&self, run: &Run) -> Result<KeyNames<'_>> {
+        let mut names = KeyNames::new(&self.workspace);
+        for of_spell in run.segments.chunk_by(|a, b| a.spell == b.spell) {
+            let changes = || of_spell.iter().flat_map(|segment| &segment.changes);
+            if changes().any(|change| change.new.is_none()) {
+                names.follow(&self.store, &review::net(&self.store, changes(), true)?)?;
+            }
+        }
+        Ok(names)
     }
 
     /// The real path of the workspace, or of the directory with a copy's files.
@@ -241,7 +254,8 @@ impl History {
             (Some(workspace), _) if workspace != self.workspace.to_string_lossy() => {
                 Err(CheckpointError::OtherWorkspace { id, workspace })
             }
-            (None, _) | (_, Some(None)) => Err(CheckpointError::NotRecorded(id)),
+            _ if !start.checkpoints => Err(CheckpointError::NotRecorded(id)),
+            (_, Some(None)) => Err(CheckpointError::NotRecorded(id)),
             (_, Some(Some(1..))) => Err(CheckpointError::Expired(id)),
             (_, _) => {
                 let record = Record {

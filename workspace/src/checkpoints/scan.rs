@@ -18,13 +18,14 @@ use common::lock;
 use rayon::prelude::*;
 use rustix::fs::{FileType, Stat, fstat, readlinkat};
 use rustix::io::Errno;
+use secrets::keyfile;
 
 use super::disk::{self, Directory, Root, file_type, if_present, is_out_of_reach};
 use super::entry::{self, Entry, Hash, LeftOut, Listing, Node, Status};
 use super::error::{CheckpointError, Result, unreadable};
 use super::exclusions::Exclusions;
 use super::progress::Progress;
-use super::store::{LARGE_BYTES, Store, copy_content};
+use super::store::{LARGE_BYTES, SEAL_BYTES, Store, copy_content};
 
 const MAX_DEPTH: usize = 256;
 /// The kernel takes no path of 4,096 bytes or more.
@@ -36,6 +37,7 @@ const STACK_BYTES: usize = 64 << 20;
 const MAX_ATTEMPTS: usize = 100;
 /// About what the store spends on an entry besides its content.
 const ENTRY_BYTES: u64 = 200;
+const MAX_KEY_FILE_BYTES: u64 = 16 << 20;
 const MAX_LEFT_OUT: usize = 100;
 
 /// The latest state of the paths that have changed since a checkpoint. `None` is a removed entry.
@@ -266,7 +268,12 @@ impl Scanner<'_> {
         // The status is taken before the content, so that a change in between is found next time.
         let entry = Entry::new(Node::Pipe, &stat);
         let len = entry.status.len;
-        let saved = if len < LARGE_BYTES {
+        // Only the database is encrypted.
+        let is_key_file = || {
+            len < MAX_KEY_FILE_BYTES
+                && keyfile::kind_of(path).is_some_and(|kind| !kind.is_common_name())
+        };
+        let saved = if len < LARGE_BYTES || is_key_file() {
             self.small(&file, path, len)
         } else {
             self.large(&file, path, len)
@@ -297,7 +304,7 @@ impl Scanner<'_> {
     }
 
     fn small(&self, file: &File, path: &Path, len: u64) -> Result<(Hash, u64)> {
-        let mut bytes = Vec::with_capacity(len as usize);
+        let mut bytes = Vec::with_capacity(len as usize + SEAL_BYTES);
         file.take(len).read_to_end(&mut bytes).map_err(unreadable(path))?;
         let (hash, len) = (blake3::hash(&bytes).into(), bytes.len() as u64);
         if self.is_first || !self.store.has_small(&hash)? {

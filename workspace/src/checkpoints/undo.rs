@@ -102,10 +102,11 @@ impl History {
             }
         }
         let mut plan = planner.finish(record, afterwards, selection.names_git_files())?;
-        // What is left of a redo must stay within reach of the next `redo`.
-        if plan.conflicts.iter().any(|(_, conflict)| conflict.can_be_overwritten())
-            && matches!(run.record.kind, Kind::Undo(_))
-        {
+        // What is left of a redo stays within reach of the next `redo`. A copy's changes count as not applied.
+        let is_left = |(_, conflict): &(_, Conflict)| {
+            conflict.can_be_overwritten() || matches!(run.record.kind, Kind::Run(_))
+        };
+        if plan.conflicts.iter().any(is_left) && !run.is_apply() {
             plan.afterwards.undone.clear();
         }
         changes.retain(|_, net| {

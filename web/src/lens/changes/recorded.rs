@@ -56,7 +56,7 @@ impl RecordedRun {
     }
 
     /// Finds a file by its [`file_id`]. It is picked from all the changes, because a selection of its
-    /// path alone would lose its old name, which may be that of a key file.
+    /// path alone would not show a rename.
     pub(super) fn file(&self, step: Option<usize>, id: &str) -> Result<FileChange, ChangesError> {
         let mut files = self.changes(step)?.files.into_iter();
         files.find(|file| file_id(file) == id).ok_or(ChangesError::NoSuchFile)

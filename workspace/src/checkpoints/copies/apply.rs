@@ -13,7 +13,7 @@ use crate::checkpoints::exclusions::Exclusions;
 use crate::checkpoints::git_paths::{is_equivalent, repository_above};
 use crate::checkpoints::history::{History, Selection};
 use crate::checkpoints::progress::Task;
-use crate::checkpoints::review::{self, Changes, Net, NetChanges};
+use crate::checkpoints::review::{self, Changes, KeyNames, Net, NetChanges};
 use crate::checkpoints::rewrite::{Afterwards, LaterWork, OnConflict, Plan};
 use crate::checkpoints::scan::{Overlay, Saving};
 use crate::checkpoints::snapshot::Source;
@@ -33,11 +33,14 @@ struct Comparison {
 impl History {
     /// What has changed in a copy since it was made, or since it was last applied.
     pub fn changes_in_copy(&self, name: &str, selection: &Selection) -> Result<Changes> {
-        review::describe(
+        let (changes, mut key_names) =
+            (self.compare(name)?.changes, KeyNames::new(&self.workspace));
+        key_names.follow(&self.store, &changes)?;
+        Ok(key_names.mark(review::describe(
             &self.store,
-            &selection.narrow(self.compare(name)?.changes),
+            &selection.narrow(changes),
             selection.names_git_files(),
-        )
+        )?))
     }
 
     /// Plans to merge a copy's changes into the workspace, and to bring its commits along.

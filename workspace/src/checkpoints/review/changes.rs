@@ -6,6 +6,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 
 use common::text::plural;
+use secrets::keyfile::Kind;
 use serde::Serialize;
 
 use super::net::{Net, NetChanges, changed_outside, net};
@@ -41,6 +42,8 @@ pub struct FileChange {
     pub renamed_from: Option<(PathBuf, u8)>,
     pub(in crate::checkpoints) old: Option<Entry>,
     pub(in crate::checkpoints) new: Option<Entry>,
+    /// The kinds of key file that its names suggest. `KeyNames` fills this in.
+    pub(super) key_kinds: Vec<Kind>,
 }
 
 /// What has happened to a file.
@@ -151,7 +154,15 @@ impl FileChange {
             _ => FileStatus::Modified,
         };
         let (kind, old, new) = (kind_of(new.or(old))?, old.cloned(), new.cloned());
-        Some(Self { path: path.into(), status, kind, renamed_from: None, old, new })
+        Some(Self {
+            path: path.into(),
+            status,
+            kind,
+            renamed_from: None,
+            old,
+            new,
+            key_kinds: Vec::new(),
+        })
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::Path;
 
 use secrets::keyfile::{self, Kind, Placeholders, Treatment};
 use similar::{DiffOp, DiffTag, group_diff_ops};
@@ -10,7 +9,6 @@ use similar::{DiffOp, DiffTag, group_diff_ops};
 use super::changes::FileChange;
 use crate::checkpoints::entry::{Entry, Node};
 use crate::checkpoints::error::Result;
-use crate::checkpoints::git_paths::repository_above;
 use crate::checkpoints::merge::{MAX_TEXT_BYTES, diff_lines, lines};
 use crate::checkpoints::store::Store;
 use crate::key_files::Classifier;
@@ -71,8 +69,7 @@ impl Patch {
     }
 }
 
-/// `workspace` is the real path that the file's is relative to.
-pub fn patch(store: &Store, workspace: &Path, file: &FileChange) -> Result<Patch> {
+pub fn patch(store: &Store, file: &FileChange) -> Result<Patch> {
     let plain = |body| Ok(Patch { body, is_masked: false });
     let versions = [file.old.as_ref(), file.new.as_ref()];
     if file.unsaved().contains(&true) {
@@ -82,13 +79,10 @@ pub fn patch(store: &Store, workspace: &Path, file: &FileChange) -> Result<Patch
     } else if versions.iter().flatten().any(|version| version.file_len() > MAX_TEXT_BYTES) {
         return plain(Body::TooLarge);
     }
-    // A file that was a key file under either name is masked under both.
-    let names = [&file.path].into_iter().chain(file.renamed_from.as_ref().map(|(from, _)| from));
-    let kinds = Vec::from_iter(names.filter_map(|path| kind_of(workspace, path)));
     let (mut texts, mut is_masked, placeholders) = (Vec::new(), false, Numbered::default());
     for version in versions {
         let text = bytes_of(store, version)?;
-        let mut kinds = kinds.iter().filter(|_| version.is_some_and(Entry::is_file));
+        let mut kinds = file.key_kinds.iter().filter(|_| version.is_some_and(Entry::is_file));
         let masked = kinds.find_map(|kind| mask(*kind, &text, &placeholders));
         is_masked |= masked.is_some();
         texts.push(masked.unwrap_or(text));
@@ -98,12 +92,6 @@ pub fn patch(store: &Store, workspace: &Path, file: &FileChange) -> Result<Patch
         body: if is_binary { Body::Binary } else { Body::Text(hunks(&texts[0], &texts[1])) },
         is_masked,
     })
-}
-
-fn kind_of(workspace: &Path, path: &Path) -> Option<Kind> {
-    let is_config = repository_above(path).is_some()
-        && (path.ends_with("config") || path.ends_with("config.worktree"));
-    if is_config { Some(Kind::GIT_CONFIG) } else { keyfile::kind_of(&workspace.join(path)) }
 }
 
 /// The limits are those of a run, so that a diff shows no more than the command could read.

@@ -86,11 +86,11 @@ pub(super) fn find(
 
 fn fingerprint(store: &Store, file: &Entry) -> Result<Fingerprint> {
     let text = text_of(store, Some(file).filter(|file| file.file_len() <= MAX_COMPARED_BYTES))?;
-    let mut print = Fingerprint::new();
+    let mut bytes_by_line = Fingerprint::new();
     for line in lines(&text.unwrap_or_default()) {
         let mut hasher = DefaultHasher::new();
         hasher.write(line);
-        *print.entry(hasher.finish()).or_default() += line.len() as u64;
+        *bytes_by_line.entry(hasher.finish()).or_default() += line.len() as u64;
     }
-    Ok(print)
+    Ok(bytes_by_line)
 }

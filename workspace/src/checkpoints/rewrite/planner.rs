@@ -15,7 +15,7 @@ use crate::checkpoints::exclusions::Exclusions;
 use crate::checkpoints::git_paths::is_equivalent;
 use crate::checkpoints::merge::{Merged, merge};
 use crate::checkpoints::progress::Progress;
-use crate::checkpoints::review::{Net, describe};
+use crate::checkpoints::review::{KeyNames, Net, describe};
 use crate::checkpoints::scan::{Overlay, Saving};
 use crate::checkpoints::snapshot::Source;
 use crate::checkpoints::store::{Record, Store};
@@ -170,7 +170,11 @@ impl<'a> Planner<'a> {
             .actions
             .iter()
             .map(|(path, action)| (path.clone(), Net::new(action.now.clone(), action.to.clone())));
-        let changes = describe(self.store, &nets.collect(), lists_git_files)?;
+        let changes = KeyNames::new(&self.destination.path).mark(describe(
+            self.store,
+            &nets.collect(),
+            lists_git_files,
+        )?);
         let is_topmost =
             |path: &Path| !path.ancestors().skip(1).any(|above| self.conflicts.contains_key(above));
         let conflicts = self.conflicts.iter().filter(|(path, _)| is_topmost(path));

@@ -27,6 +27,7 @@ impl Store {
     }
 
     pub fn put_hashed(&self, hash: Hash, bytes: Vec<u8>) -> Result<()> {
+        let bytes = self.cipher.seal(&hash, bytes)?;
         let mut pending = lock(&self.pending);
         pending.bytes += bytes.len() + size_of::<(Hash, Vec<u8>)>();
         pending.contents.insert(hash, bytes);
@@ -143,6 +144,10 @@ impl Store {
     }
 
     fn small(&self, hash: &Hash) -> Result<Option<Vec<u8>>> {
+        self.sealed(hash)?.map(|sealed| self.cipher.open(sealed)).transpose()
+    }
+
+    fn sealed(&self, hash: &Hash) -> Result<Option<Vec<u8>>> {
         // With this lock, no content is on its way from `pending` to the database.
         let connection = self.connection();
         if let Some(bytes) = lock(&self.pending).contents.get(hash) {

@@ -14,6 +14,7 @@ use common::state::{self, State};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
+use super::cipher::Cipher;
 use crate::checkpoints::entry::Hash;
 use crate::checkpoints::error::{CheckpointError, Result};
 
@@ -37,7 +38,8 @@ const SCHEMA: &str = "
 pub struct Store {
     pub directory: PathBuf,
     connection: Mutex<Connection>,
-    /// The small contents that the next transaction writes.
+    pub(super) cipher: Cipher,
+    /// The small contents that the next transaction writes. They are encrypted already.
     pub(super) pending: Mutex<Pending>,
     /// The large contents that may not be on the disk yet.
     pub(super) unsynced: Mutex<Vec<Hash>>,
@@ -68,12 +70,20 @@ impl Store {
             fs::write(directory.join(WORKSPACE_FILE), workspace.as_os_str().as_bytes())?;
             set_expiry(&directory, SystemTime::now() + policy::CheckpointSettings::DEFAULT_KEEP)?;
         }
+        let cipher = Cipher::load(&directory)?;
         // With no room, SQLite's own error would be one of I/O.
         let connection =
             connect(&directory).or_else(|error| check_room(&directory, 0).and(Err(error)))?;
         let (pending, unsynced, large_lens) = Default::default();
         Ok((
-            Self { directory, connection: connection.into(), pending, unsynced, large_lens },
+            Self {
+                cipher,
+                directory,
+                connection: connection.into(),
+                pending,
+                unsynced,
+                large_lens,
+            },
             shared,
         ))
     }

@@ -2,17 +2,20 @@
 //!
 //! ```text
 //! store.db     SQLite: small contents and listings by hash, the records and their changes
+//! key          the key with which the contents, listings and changes in the database are encrypted
 //! objects/     each large content as a file of its own, so that it can be a reflink
 //! journals/    for each run under way, the paths that it is changing
 //! lock         shared by whoever uses the store, and held alone to remove anything from it
 //! workspace    the workspace's path. The file's time is when all in the store has expired.
 //! ```
 
+mod cipher;
 mod contents;
 mod database;
 mod prune;
 mod records;
 
+pub(super) use cipher::SEAL_BYTES;
 pub(super) use contents::{LARGE_BYTES, copy_content};
 pub(super) use database::{Store, StoreLock};
 pub(super) use prune::{Limits, remove_expired_stores};

@@ -112,8 +112,10 @@ impl Store {
 
     /// Adds or replaces a record, and adds a segment to it in the same transaction.
     pub fn save_record(&self, record: &Record, segment: Option<&Segment>) -> Result<()> {
-        let (json, segment) =
-            (serde_json::to_string(record)?, segment.map(postcard::to_stdvec).transpose()?);
+        let (json, segment) = (
+            serde_json::to_string(record)?,
+            segment.map(|segment| self.encode(segment)).transpose()?,
+        );
         self.write(|transaction| {
             let upsert = "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET is_open = ?2, json = ?3";
             transaction.execute(upsert, (&record.id, record.end.is_none(), &json))?;
@@ -125,7 +127,7 @@ impl Store {
     }
 
     pub fn add_segment(&self, id: &str, segment: &Segment) -> Result<()> {
-        let bytes = postcard::to_stdvec(segment)?;
+        let bytes = self.encode(segment)?;
         self.write(|transaction| {
             Ok(transaction
                 .prepare_cached("INSERT INTO segments VALUES (?, ?)")?
@@ -139,7 +141,7 @@ impl Store {
         let mut select = connection
             .prepare_cached("SELECT bytes FROM segments WHERE record = ? ORDER BY rowid")?;
         let rows = select.query_map([id], |row| row.get::<_, Vec<u8>>(0))?;
-        rows.map(|bytes| Ok(postcard::from_bytes(&bytes?)?)).collect()
+        rows.map(|bytes| Ok(postcard::from_bytes(&self.cipher.open(bytes?)?)?)).collect()
     }
 
     pub fn remove_records(&self, ids: &[&str]) -> Result<()> {
@@ -186,6 +188,12 @@ impl Store {
             transaction.execute("DELETE FROM copies WHERE name = ?", [name])?;
             Ok(transaction.execute("DELETE FROM heads WHERE name = ?", [name]).map(drop)?)
         })
+    }
+
+    /// A path can hold a key too, so a segment is encrypted.
+    fn encode(&self, segment: &Segment) -> Result<Vec<u8>> {
+        let bytes = postcard::to_stdvec(segment)?;
+        self.cipher.seal(blake3::hash(&bytes).as_bytes(), bytes)
     }
 
     pub(super) fn all<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
