@@ -65,7 +65,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Undo(options) => commands::changes::undo(&options),
         Command::Redo(options) => commands::changes::redo(&options),
         Command::Apply(options) => commands::changes::apply(&options),
-        Command::Discard { name } => commands::changes::discard(&name),
+        Command::Discard { names } => commands::changes::discard(&names),
         Command::Clean(options) => commands::clean::clean(&options),
         Command::Allow(options) => commands::allow::allow(&options),
         Command::Approve(options) => commands::approve::approve(&options),

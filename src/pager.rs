@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::process::{Child, Command, Stdio};
 
 use anstream::{AutoStream, ColorChoice};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
 
 /// Lets `print` write to the pager or to standard output. It is told whether to use colours.
@@ -21,7 +21,11 @@ pub fn page(print: impl FnOnce(&mut dyn Write, bool) -> Result<()>) -> Result<()
     // Ctrl-C is for the pager, which must not be left alone with the terminal.
     SigSet::from(Signal::SIGINT).thread_block()?;
     let printed = pager.stdin.take().map_or(Ok(()), |mut input| print_to(&mut input));
-    pager.wait()?;
+    // The shell gives these for a program that it cannot run.
+    ensure!(
+        !matches!(pager.wait()?.code(), Some(126 | 127)),
+        "cannot run your pager: correct or unset PAGER"
+    );
     let has_quit = |error: &anyhow::Error| {
         error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
     };

@@ -57,7 +57,7 @@ fn each_promise_names_tests_that_exist() {
     let page = read(&root().join("docs/security.md"));
     let lists: Vec<_> =
         page.split("\n\n").filter_map(|text| text.strip_prefix("Tests: ")).collect();
-    assert_eq!(lists.len(), 6);
+    assert_eq!(lists.len(), 7);
     for name in lists.iter().flat_map(|list| list.split('`').skip(1).step_by(2)) {
         assert!(code.contains(&format!("#[test]\nfn {name}()")), "there is no test {name}");
     }

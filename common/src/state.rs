@@ -12,6 +12,7 @@
 //! live/ID              the socket of a run that is under way
 //! markers/KEY          the .git or policy file that marked a workspace's top when a nested run began
 //! private/KEY/         a project's changes to private copies, and which key files are its own
+//! reserve              room that is given up when the disk is full, so that a run can still be undone
 //! scrubbed/KEY/        the URLs, as hashes, from which a project got scrubbed content
 //! secrets/             the secret store
 //! trail/               changes by the user, and each log's last hash

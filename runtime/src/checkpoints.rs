@@ -27,7 +27,7 @@ pub struct Stopped {
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum CopyError {
     #[error("cannot make the copy: {0}")]
-    Checkpoint(#[from] CheckpointError),
+    Checkpoint(CheckpointError),
     #[error(transparent)]
     Project(#[from] ProjectError),
     #[error(transparent)]
@@ -50,7 +50,8 @@ pub fn enter_copy(request: &RunRequest<'_>) -> Result<Option<CopyInUse>, CopyErr
     let repository =
         workspace::git::worktree::repository(project).map(|repository| repository.real);
     let roots = (project.require_workspace()?, repository.as_deref());
-    let copy = prepare_copy(&project.state, roots, name, settings, request.on_progress)?;
+    let copy = prepare_copy(&project.state, roots, name, settings, request.on_progress)
+        .map_err(CopyError::Checkpoint)?;
     if !request.quiet {
         (request.notify)(Notice::InCopy {
             name,
@@ -79,6 +80,10 @@ pub fn checkpointer(
     request: &RunRequest<'_>,
 ) -> Option<Arc<Checkpointer>> {
     let (project, policy, journal) = (spec.project(), spec.policy(), context.journal.clone());
+    let outputs = ["/proc/self/fd/1", "/proc/self/fd/2"]
+        .map(Path::new)
+        .into_iter()
+        .chain(request.log.as_deref());
     let settings = Settings {
         state: project.state.clone(),
         workspace: covered_workspace(spec, view)?.to_owned(),
@@ -87,6 +92,10 @@ pub fn checkpointer(
         run: context.run.clone(),
         command: context.command.clone(),
         keeps_arguments: policy.lens.observe_options().processes,
+        outputs: outputs
+            .filter_map(|path| path.metadata().ok())
+            .filter(|file| file.is_file())
+            .collect(),
         redact: Box::new(move |text| journal.redact(text)),
         on_progress: request.on_progress,
     };

@@ -182,9 +182,15 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     let (unlogged, unsent) = services.log.close(&project.state, journal, id, last_event);
 
     error.iter_mut().chain(&mut checkpoint_error).for_each(|error| journal.redact(error));
-    if let Some(Summary { removed_uncovered, unsaved, outside, .. }) = &mut changes {
-        let paths =
-            removed_uncovered.iter_mut().map(|(path, _)| path).chain(unsaved).chain(outside);
+    if let Some(Summary { removed_uncovered, changed_excluded, unsaved, outside, .. }) =
+        &mut changes
+    {
+        let paths = removed_uncovered
+            .iter_mut()
+            .map(|(path, _)| path)
+            .chain(changed_excluded)
+            .chain(unsaved)
+            .chain(outside);
         paths.for_each(|path| redact_path(path, journal));
     }
     let mut unread_calls = services.key_hints.unread_calls(status != 0 && !was_interrupted);

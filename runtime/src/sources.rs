@@ -302,6 +302,7 @@ fn renewal(project: &Project, view: &View, source: &Source) -> Renewal {
             // The program and its arguments are checked at each refresh, because a run that started
             // later may have been allowed to write them.
             let fetch = move |cancelled: &AtomicBool| -> Result<_, FetchError> {
+                let _users_files = launcher::UsersFiles::enter();
                 let mut command = command(&project, &writable, &program)?;
                 launcher::detach(&mut command);
                 Ok(Value::from_command(&mut command, program.timeout, cancelled)?)

@@ -138,6 +138,7 @@ fn wait(services: &mut Services, running: &mut Running) -> Result<Ending, Superv
             // After a SIGCONT the report is out of date: the whole process group was stopped, the
             // supervisor included, and has been continued since.
             Some(Report::Stopped(signal)) if !continued && deadline.is_none() => {
+                let _no_transaction = workspace::checkpoints::hold_writes();
                 signals.stop_with_command(sandbox, signal)?
             }
             _ => {}

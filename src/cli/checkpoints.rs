@@ -11,7 +11,7 @@ pub struct DiffOptions {
     /// Show only this step, as numbered by `sandbox steps`
     #[arg(long, value_name = "N")]
     pub step: Option<usize>,
-    /// Show what has changed in the private copy NAME, and is not applied yet
+    /// Show what has changed in the private copy NAME since it was made or last applied in full
     #[arg(long, value_name = "NAME", conflicts_with_all = ["run", "step", "all"])]
     pub copy: Option<String>,
     /// Also show what you or other programs changed during the run
@@ -23,7 +23,7 @@ pub struct DiffOptions {
     /// Print JSON, one object per file
     #[arg(long)]
     pub json: bool,
-    /// Do not escape control characters, so that `git apply` can use any patch
+    /// Do not escape control characters, as `git apply` needs. Keys stay masked
     #[arg(long, conflicts_with_all = ["stat", "json"])]
     pub raw: bool,
     /// Show only these files and directories
@@ -79,7 +79,7 @@ pub struct ApplyOptions {
     /// Where you and the copy have changed the same lines, write both between conflict markers
     #[arg(long)]
     pub markers: bool,
-    /// Where you and the copy have changed the same file, take the copy's version
+    /// Replace each file that has a conflict with the copy's version, whole
     #[arg(long, conflicts_with = "markers")]
     pub overwrite: bool,
 }
@@ -92,6 +92,9 @@ pub struct CleanOptions {
     /// Do not ask first
     #[arg(long, short)]
     pub yes: bool,
+    /// Only this project's checkpoints, copies and private home
+    #[arg(long)]
+    pub here: bool,
     /// Only list what the state holds, as JSON, one object per line
     #[arg(long, conflicts_with = "yes")]
     pub json: bool,

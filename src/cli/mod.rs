@@ -59,10 +59,11 @@ pub enum Command {
     Redo(RedoOptions),
     /// Merge the changes and the commits of a private copy into the workspace
     Apply(ApplyOptions),
-    /// Delete a private copy
+    /// Delete private copies. At a terminal, it asks first if a copy has changes that are not applied
     Discard {
-        /// The copy, as named by `sandbox run --copy`
-        name: String,
+        /// The copies, as named by `sandbox run --copy`
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
     },
     /// Show how much room checkpoints, copies, private homes and logs take, and free it
     Clean(CleanOptions),

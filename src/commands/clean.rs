@@ -15,7 +15,12 @@ use crate::trust::{can_ask, confirm};
 
 pub fn clean(options: &CleanOptions) -> Result<u8> {
     let state = State::locate()?;
-    let (all, mut out) = (holdings(&state), anstream::stdout().lock());
+    let (mut all, mut out) = (holdings(&state), anstream::stdout().lock());
+    if options.here {
+        let project = policy::Project::find()?;
+        let workspace = project.require_workspace()?;
+        all.retain(|holding| holding.project.as_deref() == Some(workspace));
+    }
     if options.json {
         let as_json = |Holding { sort, project, name, path, bytes }: &Holding| {
             let project = project.as_ref().map(|project| project.to_string_lossy());
@@ -36,7 +41,7 @@ pub fn clean(options: &CleanOptions) -> Result<u8> {
         CleanSort::Logs => Sort::Logs,
     }));
     let row = |holding: &Holding| {
-        let fate = if sorts.contains(&holding.sort) { "free" } else { "keep" };
+        let fate = if sorts.contains(&holding.sort) { "delete" } else { "keep" };
         let project = holding
             .project
             .as_deref()
@@ -44,7 +49,9 @@ pub fn clean(options: &CleanOptions) -> Result<u8> {
         [fate.into(), what(holding), size(holding.bytes), project]
     };
     if !all.is_empty() {
-        out.write_all(columns(["", "WHAT", "SIZE", "PROJECT"], all.iter().map(row)).as_bytes())?;
+        out.write_all(
+            columns(["ACTION", "WHAT", "SIZE", "PROJECT"], all.iter().map(row)).as_bytes(),
+        )?;
     }
     let (chosen, kept): (Vec<_>, Vec<_>) =
         all.iter().partition(|holding| sorts.contains(&holding.sort));
@@ -62,8 +69,8 @@ pub fn clean(options: &CleanOptions) -> Result<u8> {
     if chosen.is_empty() {
         say("there is nothing to free");
     } else if !options.yes && !can_ask() {
-        say(format!("to free {}, add --yes", size(bytes)));
-    } else if options.yes || confirm(&format!("Free {}?{loss} [y/N] ", size(bytes)))? {
+        say(format!("to free up to {}, add --yes", size(bytes)));
+    } else if options.yes || confirm(&format!("Free up to {}?{loss} [y/N] ", size(bytes)))? {
         // A copy's checkpoint can go only after the copy.
         let left =
             chosen.iter().rev().map(|holding| holding.free(&state)).sum::<Result<u64, _>>()?;

@@ -214,6 +214,7 @@ fn a_command_cannot_keep_a_directory_out_of_later_checkpoints() {
         rig.write("locked/a", "work");
         rig.run("", "echo 'Signature: 8a477f597d28d172789f06886806bc55' > src/CACHEDIR.TAG; chmod 000 locked/a locked").ok();
         rig.write("src/b", "later work");
+        rig.sh("sandbox clean --yes").ok();
         assert_undone_and_redone(rig, || {
             drop(rig.run("", "chmod 700 locked; rm -rf src locked").ok())
         });
@@ -272,5 +273,51 @@ fn root_gets_its_files_back_too() {
         let script = "export HOME=/mnt/root; mkdir -p ~/p; cd ~/p; echo text > a
             sandbox run -q -- rm a && sandbox undo -y >&2 && sandbox run -q --copy c -- cp a b && sandbox apply c >&2 && cat a b";
         assert_eq!(rig.sh_as_root(script, "").ok(), "text\ntext");
+    });
+}
+
+#[test]
+fn what_the_command_does_to_excluded_files_is_reported_and_no_undo_makes_it_worse() {
+    with_rig(|rig| {
+        rig.policy("checkpoints = { max_size = '1M', exclude = ['/data/', '*.ckpt'] }");
+        rig.sh("mkdir data node_modules; head -c 2000000 /dev/urandom | tee data/set > a.ckpt; echo x | tee data/small > b.ckpt; sleep 0.1").ok();
+        let output = rig.run(
+            "",
+            "mv data moved; mv a.ckpt a.old; echo y > b.ckpt; touch moved/new; rmdir node_modules",
+        );
+        assert_has!(output.stderr, "the command changed b.ckpt, which no undo brings back");
+        let output = rig.sh("mkdir node_modules; sandbox undo --yes --all");
+        assert_has!(
+            output.stdout,
+            "are:\n  a.old (the command moved it here from a place that checkpoints leave out"
+        );
+        assert_eq!(rig.sh("ls a.old moved/*").ok(), "a.old\nmoved/set\nmoved/small");
+    });
+}
+
+#[test]
+fn a_key_file_that_has_been_moved_stays_masked_wherever_an_undo_or_an_apply_puts_it() {
+    with_rig(|rig| {
+        rig.write("config/database.yml", format!("production:\n  password: {KEY}\n"));
+        for (moves, path) in [
+            (
+                format!(
+                    "sandbox run -- sh -c 'mv config a; {PAUSE}; mv a config'; sandbox undo --yes --step 2"
+                ),
+                "a",
+            ),
+            (
+                "sandbox run -- mv a b; sandbox undo --yes; sandbox run -- true; sandbox redo"
+                    .into(),
+                "b",
+            ),
+            ("sandbox run --copy c -- mv b c; sandbox apply c".into(), "c"),
+        ] {
+            rig.sh(&moves).ok();
+            assert_has!(
+                rig.run("", &format!("cat {path}/database.yml")).ok(),
+                "password: sandbox-masked"
+            );
+        }
     });
 }

@@ -289,6 +289,7 @@ os.execvp("sandbox", ["sandbox", "run", "--", "sh", "-c", "touch f; curl -s a.ex
         assert_has!(output.ok(), "no rule allows it");
         assert_has!(output.stderr, "has the only seccomp listener");
         assert_eq!(rig.lens("", &["kind"]), ["run", "network", "run"]);
+        assert_eq!(rig.sh("sandbox undo --yes >&2; ls").ok(), "around.py");
         rig.policy("lens.files = 'writes'");
         rig.sh("python3 around.py").refused("files = \"off\"");
     });

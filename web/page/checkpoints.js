@@ -9,7 +9,8 @@ import { messageOf } from "./text.js";
  * @typedef {Record<Status, number>} Counts
  * @typedef {{id: string, path: string, status: Status, kind: string, from: string | null}} ChangedFile
  * @typedef {{path: string, reason: string, removed: boolean}} Uncovered
- * @typedef {{number: number, time: string, commands: string[], counts: Counts, hasGit: boolean}} Step
+ * @typedef {{number: number, time: string, commands: string[], counts: Counts, hasGit: boolean,
+ *   undone: boolean}} Step
  */
 /**
  * @typedef {object} Listing What the whole run or one step has changed. Paths are from the workspace.

@@ -79,7 +79,7 @@ pub(crate) enum FileShape {
     List,
     Truncate(PathArgument),
     Chmod(PathArgument),
-    /// Sets the mode through a descriptor, or an extended attribute, which can be an ACL and so the mode.
+    /// Sets the mode through a descriptor, or the owner or an extended attribute, which can change the mode.
     /// `None` means that the first argument is a descriptor.
     Attributes(Option<PathArgument>),
     Mkdir(PathArgument),
@@ -167,6 +167,8 @@ const CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_fsetxattr, File(Attributes(None))),
     (libc::SYS_setxattr, File(Attributes(Some(plain(0))))),
     (libc::SYS_lsetxattr, File(Attributes(Some(plain(0))))),
+    (libc::SYS_fchown, File(Attributes(None))),
+    (libc::SYS_fchownat, File(Attributes(Some(at(0))))),
     (SYS_SETXATTRAT, File(Attributes(Some(at(0))))),
     (libc::SYS_connect, Shape::Connect),
     (libc::SYS_bind, Shape::Bind),
@@ -190,6 +192,8 @@ const LEGACY_CALLS: &[(c_long, Shape)] = &[
     (libc::SYS_access, File(Access(plain(0)))),
     (libc::SYS_creat, File(FileShape::Creat)),
     (libc::SYS_chmod, File(Chmod(plain(0)))),
+    (libc::SYS_chown, File(Attributes(Some(plain(0))))),
+    (libc::SYS_lchown, File(Attributes(Some(plain(0))))),
     (libc::SYS_mkdir, File(Mkdir(plain(0)))),
     (libc::SYS_mknod, File(Mknod(plain(0)))),
     (libc::SYS_unlink, File(Remove(plain(0), Removes::File))),

@@ -55,7 +55,8 @@ pub(super) enum Effect {
     /// It could change a file. If it is meant to, the [`FileCall`] says which.
     Change,
     /// It could change a file, and its path could not be read or means another file to the caller.
-    UnknownChange,
+    /// In that case, this may have the device of that file's file system.
+    UnknownChange(Option<u64>),
 }
 
 /// `Ok(None)` is a call that is not worth an event, such as one that is bound to fail.
@@ -92,15 +93,14 @@ impl Decoder {
         let number = held.data.nr.into();
         let Some(shape) = calls::shape(number, self.options) else { return Description::default() };
         let thread = Pid::from_raw(held.pid as i32);
-        let may_change = calls::may_change_files(shape, &held.data.args);
-        let effect = |is_known| match (may_change, is_known) {
-            (false, _) => Effect::None,
-            (true, true) => Effect::Change,
-            (true, false) => Effect::UnknownChange,
+        let effect = if calls::may_change_files(shape, &held.data.args) {
+            Effect::Change
+        } else {
+            Effect::None
         };
         let Some(task) = self.tasks.get(thread).cloned() else {
             return Description {
-                effect: effect(false),
+                effect,
                 notification: self.unreadable(shape, held),
                 ..Default::default()
             };
@@ -116,15 +116,23 @@ impl Decoder {
             self.protect_from_signals(number, &call);
         }
         let Call { task, form, on_file, .. } = call;
-        let named_a_change = on_file.as_ref().is_some_and(|on_file| on_file.request.changes());
-        let on_file = on_file.filter(|on_file| {
-            !self.nested || self.resolver.is_same_for(&task, &on_file.target.path)
-        });
+        let (on_file, foreign) = match on_file {
+            Some(call) if self.nested && !self.resolver.is_same_for(&task, &call.target.path) => {
+                (None, Some(call))
+            }
+            on_file => (on_file, None),
+        };
+        let effect = match foreign.filter(|call| call.request.changes()) {
+            Some(call) => Effect::UnknownChange(PathResolver::device_for(&task, &call.target.path)),
+            // For a descriptor, that means that it is not open.
+            None if matches!(shape, Shape::File(FileShape::Attributes(None))) => effect,
+            None if decoded.is_err() && effect == Effect::Change => Effect::UnknownChange(None),
+            None => effect,
+        };
         let process = task.process;
         if process.pid == 1 {
             return Description::default();
         }
-        let effect = effect(decoded.is_ok() && (on_file.is_some() || !named_a_change));
         let notification = match decoded {
             Ok(operation) => {
                 operation.map(|operation| Notification::Seen(process.clone(), operation))

@@ -51,7 +51,7 @@ pub enum Request {
     Truncate(i64),
     /// To set the file's permissions.
     SetMode,
-    /// To set the file's permissions through a descriptor, or to set an extended attribute.
+    /// To set the file's permissions through a descriptor, or to set its owner or an extended attribute.
     SetAttributes,
     /// To make a directory.
     MakeDirectory,

@@ -98,9 +98,9 @@ impl PendingCall<'_> {
         self.effect != Effect::None
     }
 
-    /// Whether the call could change a file, and [`PendingCall::on_file`] cannot say which.
-    pub fn has_unknown_target(&self) -> bool {
-        self.effect == Effect::UnknownChange
+    /// Whether the call could change a file on this device, and [`PendingCall::on_file`] cannot say which.
+    pub fn may_change_unknown_file_on(&self, device: Option<u64>) -> bool {
+        matches!(self.effect, Effect::UnknownChange(own) if own.zip(device).is_none_or(|(own, device)| own == device))
     }
 
     /// Answers the call, and returns its description if it is worth an event.

@@ -98,6 +98,15 @@ impl PathResolver {
             .is_ok_and(|root| identity(&root) == identity(&self.root))
     }
 
+    /// The device of the file system that a path is on, or would be made on, among a task's own mounts.
+    pub fn device_for(task: &Task, path: &Path) -> Option<u64> {
+        let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
+        let root = open(&*format!("/proc/{}/root", task.thread), flags, Mode::empty()).ok()?;
+        let status = |path| open_in(&root, path, flags, ResolveFlag::empty()).and_then(fstat).ok();
+        // The entry may be a mount of its own.
+        Some(status(path).or_else(|| status(path.parent()?))?.st_dev)
+    }
+
     /// The directory that holds a path's last name. ELOOP means that only [`Self::walk`] can find it.
     fn parent(&mut self, task: &Task, dir_fd: i32, path: &Path) -> nix::Result<&CachedDirectory> {
         let dir_fd = if path.is_absolute() { libc::AT_FDCWD } else { dir_fd };

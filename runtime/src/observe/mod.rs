@@ -258,7 +258,9 @@ impl Recorder {
             // Hold the lock while the call continues. A thread that sees the call's effect, as the
             // proxy sees a connection, then finds the notification in the queue.
             let mut queue = lock(&self.queue);
-            let Some(notification) = call.answer(decision.answer).or(refused) else { continue };
+            let notification = call.answer(decision.answer).or(refused);
+            checkpointer.iter().for_each(|checkpointer| checkpointer.after_call());
+            let Some(notification) = notification else { continue };
             let verdict = match decision.logging {
                 Logging::ByMounts => None,
                 Logging::Verdict(verdict) => Some(verdict),

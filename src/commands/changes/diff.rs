@@ -30,7 +30,7 @@ pub fn diff(options: &DiffOptions) -> Result<u8> {
             (changes, Vec::from_iter(note))
         }
         None => {
-            let run = history.find(options.run.as_deref())?;
+            let run = find::run(&history, options.run.as_deref())?;
             let (changes, mut notes) = (history.changes(&run, &selection)?, Vec::new());
             if changes.is_empty() {
                 let hint = if options.run.is_none() {
@@ -39,17 +39,20 @@ pub fn diff(options: &DiffOptions) -> Result<u8> {
                     String::new()
                 };
                 notes.push(format!(
-                    "{} has changed nothing{there}{hint}",
-                    find::name(&run, options.step)
+                    "{} has changed nothing{there}{}{hint}",
+                    find::name(&run, options.step),
+                    find::covered(&changes)
                 ));
             } else if run.is_undone() {
-                notes.push(format!("{} has been undone since", find::name(&run, None)));
+                notes.push(format!("{} has been undone", find::name(&run, None)));
+            } else if run.copy().is_some() {
+                notes.push(format!("these are the changes of {}", find::name(&run, options.step)));
             }
             if let outside @ [_, ..] = &run.changed_outside(&selection)[..]
                 && !options.all
             {
                 notes.push(format!(
-                    "not shown, as changed from outside during the run: {}; --all shows that too",
+                    "during the run, you or another program also changed {}; --all shows those changes too",
                     some_paths(outside)
                 ));
             }

@@ -1,16 +1,32 @@
 //! Finds the checkpoints, the run and the paths that a command is about.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use common::text::truncate_chars;
+use anyhow::{Result, anyhow};
+use common::text::{escape, truncate_chars};
 use policy::Project;
-use workspace::checkpoints::{History, Run, Selection};
+use workspace::checkpoints::{Changes, CheckpointError, History, Run, Selection};
 
 const MAX_TITLE_CHARS: usize = 60;
 
 pub fn history() -> Result<History> {
     Ok(History::open(Project::find()?, crate::progress::show)?)
+}
+
+pub fn run(history: &History, prefix: Option<&str>) -> Result<Run> {
+    history.find(prefix).map_err(|error| match error {
+        CheckpointError::NoSuchRun(name)
+            if Path::new(&name).exists() || name.contains(['/', '.']) =>
+        {
+            anyhow!("no run is called {}; to name a path, put -- before it", escape(&name))
+        }
+        error => error.into(),
+    })
+}
+
+/// Follows "has changed nothing", if something has changed that checkpoints leave out.
+pub fn covered(changes: &Changes) -> &'static str {
+    if changes.uncovered.is_empty() { "" } else { " that checkpoints keep" }
 }
 
 pub fn selection(

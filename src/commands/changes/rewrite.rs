@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use common::text::{escape, escape_path};
 use workspace::checkpoints::{
-    Conflict, FileChange, FileStatus, GitChange, History, OnConflict, Plan, Uncovered,
+    Conflict, FileChange, FileStatus, GitChange, History, OnConflict, Plan, Selection, Uncovered,
 };
 
 use super::find;
@@ -33,14 +33,14 @@ enum Direction {
 
 pub fn undo(options: &UndoOptions) -> Result<u8> {
     let history = find::history()?;
-    let run = history.find(options.run.as_deref())?;
+    let run = find::run(&history, options.run.as_deref())?;
     let selection = find::selection(&history, options.step, &options.paths, options.all)?;
     let (plan, name) = (history.plan_undo(&run, &selection)?, find::name(&run, options.step));
     let (status, is_empty) = (status_of(&plan), plan.is_empty());
     if is_empty && plan.conflicts.is_empty() {
         let there = if options.paths.is_empty() { "" } else { " at those paths" };
         let why = match history.changes(&run, &selection)?.is_empty() {
-            true => format!("has changed nothing{there}"),
+            true => format!("has changed nothing{there}{}", find::covered(&plan.changes)),
             false => "is undone already".into(),
         };
         let hint = if options.run.is_none() {
@@ -51,12 +51,16 @@ pub fn undo(options: &UndoOptions) -> Result<u8> {
         say(format!("nothing to undo: {name} {why}{hint}"));
     }
     show(&plan, &format!("Undoing {} will:", escape(&name)), Direction::Back)?;
-    if plan.conflicts.iter().any(|(_, conflict)| conflict.can_be_overwritten()) {
+    if plan
+        .conflicts
+        .iter()
+        .any(|(_, conflict)| conflict.can_be_overwritten() && *conflict != Conflict::LaterStep)
+    {
         say("to overwrite your edits there, add --all; `sandbox redo` can bring them back");
     }
     if !plan.outside.is_empty() {
         say(format!(
-            "what was changed from outside during the run stays: {}; --all undoes that too",
+            "what you or another program changed during the run stays: {}; --all undoes that too",
             some_paths(&plan.outside)
         ));
     }
@@ -89,7 +93,7 @@ pub fn redo(options: &RedoOptions) -> Result<u8> {
     let (undo, plan) =
         history.plan_redo(if options.all { OnConflict::Overwrite } else { OnConflict::Leave })?;
     let status = status_of(&plan);
-    show(&plan, &format!("Taking back `{}` will:", escape(&undo.title())), Direction::Forward)?;
+    show(&plan, &format!("Taking back `{}`:", escape(&undo.title())), Direction::Forward)?;
     if plan.conflicts.iter().any(|(_, conflict)| conflict.can_be_overwritten()) {
         say("to overwrite your edits there: sandbox redo --all");
     }
@@ -113,11 +117,12 @@ pub fn apply(ApplyOptions { name, markers, overwrite }: &ApplyOptions) -> Result
     };
     let history = find::history()?;
     let plan = history.plan_apply(name, on_conflict)?;
-    let (status, has_conflicts) = (status_of(&plan), !plan.conflicts.is_empty());
-    show(&plan, &format!("Applying the copy {name} will:"), Direction::Forward)?;
+    let (status, has_conflicts, marked) =
+        (status_of(&plan), !plan.conflicts.is_empty(), plan.marked.clone());
+    show(&plan, &format!("Applying the copy {name}:"), Direction::Forward)?;
     for (branch, side) in &plan.side_branches {
         say(format!(
-            "your {branch} stays where it is, so the copy's commits on it go to {side}, and their changes are uncommitted in your files"
+            "your {branch} stays where it is, and the copy's commits on it go to {side}\nthe copy's changes are in your files, uncommitted"
         ));
     }
     if has_conflicts {
@@ -126,15 +131,29 @@ pub fn apply(ApplyOptions { name, markers, overwrite }: &ApplyOptions) -> Result
         ));
     }
     finish(&history, plan, "applied", (!has_conflicts).then_some("there is nothing to apply"))?;
-    if !has_conflicts {
+    if !marked.is_empty() {
+        say(format!("now resolve the conflict markers in {}", some_paths(&marked)));
+    } else if !has_conflicts {
         say(format!("to delete the copy: sandbox discard {name}"));
     }
     Ok(status)
 }
 
-pub fn discard(name: &str) -> Result<u8> {
-    find::history()?.discard(name)?;
-    say(format!("deleted the copy {name}"));
+pub fn discard(names: &[String]) -> Result<u8> {
+    let history = find::history()?;
+    for name in names {
+        let unapplied =
+            can_ask().then(|| history.changes_in_copy(name, &Selection::default()).ok()).flatten();
+        if unapplied.is_some_and(|changes| !changes.is_empty())
+            && !ask(&format!(
+                "The copy {name} has changes that you have not applied. Delete it for good? [y/N] "
+            ))?
+        {
+            return Ok(INCOMPLETE);
+        }
+        history.discard(name)?;
+        say(format!("deleted the copy {name}"));
+    }
     Ok(0)
 }
 
@@ -171,7 +190,7 @@ fn show(plan: &Plan, heading: &str, direction: Direction) -> Result<()> {
     {
         paths if paths.iter().any(|path| overwritten.contains(path)) => " (overwrites your edits)",
         [path, _] if marked.contains(path) => " (with conflict markers)",
-        [path, _] if merged.contains(path) => " (merged with later edits, which stay)",
+        [path, _] if merged.contains(path) => " (merged, so the other edits in it stay)",
         _ if file.unsaved()[0] => " (too large to keep, so this cannot be taken back)",
         _ => "",
     };
@@ -195,11 +214,11 @@ fn show(plan: &Plan, heading: &str, direction: Direction) -> Result<()> {
             )?;
         }
         if plan.changes.files.len() > MAX_FILES_SHOWN {
-            writeln!(out, "  in all: {}", plan.changes.counts())?;
+            writeln!(out, "  {} files in all", plan.changes.files.len())?;
         }
     }
     if !plan.conflicts.is_empty() {
-        writeln!(out, "Conflicts, where your version stays:")?;
+        writeln!(out, "Conflicts, which are left as they are:")?;
         let line =
             |(path, conflict): &(PathBuf, Conflict)| format!("{} ({conflict})", escape_path(path));
         print_some(plan.conflicts.iter().map(line), MAX_CONFLICTS_SHOWN, out)?;
@@ -216,7 +235,7 @@ fn show(plan: &Plan, heading: &str, direction: Direction) -> Result<()> {
     }
     if !plan.withheld.is_empty() {
         say(format!(
-            "left out, as git on the host would run what the command wrote there: {}",
+            "left out, as the command may have written what git on the host would run there: {}",
             some_paths(&plan.withheld)
         ));
     }

@@ -24,10 +24,10 @@ pub fn steps(options: &StepsOptions) -> Result<u8> {
     let run = history.find(options.run.as_deref())?;
     let steps = history.steps(&run)?;
     if options.json {
-        let as_json = |Step { number, time, commands, changes }: &Step| {
+        let as_json = |Step { number, time, commands, is_undone, changes }: &Step| {
             let files =
                 changes.files.iter().map(file_as_json).chain(changes.git.iter().map(git_as_json));
-            json!({ "run": run.id(), "step": number, "time": time, "commands": commands, "files": Vec::from_iter(files) })
+            json!({ "run": run.id(), "step": number, "time": time, "commands": commands, "undone": is_undone, "files": Vec::from_iter(files) })
         };
         print_json(&Vec::from_iter(steps.iter().map(as_json)), &mut std::io::stdout().lock())?;
     } else if steps.is_empty() {
@@ -65,10 +65,19 @@ pub fn steps(options: &StepsOptions) -> Result<u8> {
     Ok(0)
 }
 
-fn print(Step { number, time, commands, changes }: &Step, printer: &mut Printer<'_>) -> Result<()> {
+fn print(
+    Step { number, time, commands, is_undone, changes }: &Step,
+    printer: &mut Printer<'_>,
+) -> Result<()> {
     writeln!(printer.out)?;
     printer.heading(
-        format!("step {number}  {}  {}", local_time(*time), changes.counts()).trim_end(),
+        format!(
+            "step {number}{}  {}  {}",
+            if *is_undone { " (undone)" } else { "" },
+            local_time(*time),
+            changes.counts()
+        )
+        .trim_end(),
     )?;
     let commands = commands
         .iter()

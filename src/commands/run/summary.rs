@@ -63,16 +63,23 @@ pub fn print(report: &Report) {
 
 /// Counts what the command has changed, and says how to review it and how to take it back.
 fn changes(summary: &Summary, run: &str, copy: Option<&str>) {
-    let Summary { counts, has_changed_git, removed_uncovered, unsaved, outside } = summary;
+    let Summary { counts, has_changed_git, removed_uncovered, changed_excluded, unsaved, outside } =
+        summary;
     for (path, reason) in removed_uncovered.iter().take(MAX_MASKED_SHOWN) {
         say(format!(
             "the command removed {}, which no undo brings back ({reason})",
             escape_path(path)
         ));
     }
+    if !changed_excluded.is_empty() {
+        say(format!(
+            "the command changed {}, which no undo brings back (the policy excludes it)",
+            some_paths(changed_excluded)
+        ));
+    }
     if !unsaved.is_empty() {
         say(format!(
-            "the checkpoints had no room for the new content of {}, so there is no diff or redo of that",
+            "the checkpoints had no room for the new content of {}, so a diff cannot show it",
             some_paths(unsaved)
         ));
     }
@@ -82,17 +89,18 @@ fn changes(summary: &Summary, run: &str, copy: Option<&str>) {
         Vec::from_iter(files.into_iter().chain(has_changed_git.then(|| "git's data".into())))
             .join(" and ");
     match copy {
-        _ if !summary.has_changes() => {}
+        _ if !summary.has_changes() && outside.is_empty() => {}
+        _ if !summary.has_changes() => say(format!(
+            "changed nothing, but you or another program changed {} meanwhile",
+            some_paths(outside)
+        )),
         Some(name) => say(format!(
             "changed {what} in the copy {name}\nto review: sandbox diff --copy {name}\nto finish: sandbox apply {name}, or sandbox discard {name}"
         )),
         None => {
             let others = match outside.len() {
                 0 => String::new(),
-                _ => format!(
-                    "\nnot counted, as changed from outside meanwhile: {}",
-                    some_paths(outside)
-                ),
+                _ => format!("\nyou or another program also changed: {}", some_paths(outside)),
             };
             say(format!(
                 "changed {what}{others}\nto review: sandbox diff {run}\nto undo:   sandbox undo {run}"

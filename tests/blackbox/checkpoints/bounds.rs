@@ -104,10 +104,10 @@ fn clean_shows_what_the_state_holds_and_frees_it() {
         rig.run("", "head -c 3000000 /dev/urandom > large").ok();
         let listed = rig.sh("sandbox clean");
         for row in [
-            "free  checkpoints   5.",
-            "keep  copy c        2.0 MB",
-            "keep  private home",
-            "free  logs",
+            "delete  checkpoints   5.",
+            "keep    copy c        2.0 MB",
+            "keep    private home",
+            "delete  logs",
         ] {
             assert_has!(listed.ok(), row);
         }
@@ -199,5 +199,44 @@ fn a_bad_setting_is_refused() {
             rig.write("bad.toml", format!("[checkpoints]\n{setting}"));
             rig.run("--policy bad.toml", "true").refused(message);
         }
+    });
+}
+
+#[test]
+fn a_run_that_fills_the_disk_can_be_undone() {
+    with_rig(|rig| {
+        rig.sh_as_root("mkdir /mnt/small; mount -t tmpfs -o size=30m,mode=777 none /mnt/small", "")
+            .ok();
+        let script = "export XDG_STATE_HOME=/mnt/small; mkdir /mnt/small/p; cd /mnt/small/p; echo text > a
+            sandbox run -- sh -c 'rm a; cat /dev/zero > fill; sleep 0.5'; sandbox undo --yes >&2; ls";
+        assert_eq!(rig.sh(script).ok(), "a");
+    });
+}
+
+#[test]
+fn nothing_takes_away_the_latest_changes_or_a_killed_runs_checkpoint() {
+    with_rig(|rig| {
+        rig.policy("checkpoints.max_size = '5M'");
+        rig.sh("head -c 3000000 /dev/urandom > a").ok();
+        let before = tree();
+        let run = id_of(rig, "rm a; head -c 1500000 /dev/urandom > b");
+        rig.sh("head -c 2000000 /dev/urandom > c; sandbox run -- touch /tmp/x; rm c").ok();
+        rig.sh(&format!("sandbox undo --yes {run}")).ok();
+
+        rig.sh("sandbox run -- sh -c 'rm a; sleep 60' & eventually '[ ! -e a ]'; kill -9 $!; wait")
+            .ok();
+        let other = "touch -d yesterday ~/.local/state/sandbox/checkpoints/*/workspace; mkdir ~/other; cd ~/other; sandbox run -- touch z";
+        rig.sh(&format!("({other}); sandbox clean --yes checkpoints; sandbox undo --yes")).ok();
+        assert_tree(&before, "after the undo");
+    });
+}
+
+#[test]
+fn a_large_file_is_saved_once_in_a_step() {
+    with_rig(|rig| {
+        rig.sh("head -c 4000000 /dev/urandom > log").ok();
+        rig.run("", "for n in $(seq 8); do echo $n >> log; sleep 0.25; done").ok();
+        let steps = rig.sh("sandbox steps --json").ok().lines().count() as u64;
+        assert!(store_kibibytes(rig) < 4200 * (1 + steps));
     });
 }

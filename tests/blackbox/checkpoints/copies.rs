@@ -46,7 +46,7 @@ fn an_apply_merges_with_the_users_edits_and_can_be_repeated() {
         rig.run("--copy a", &format!("git checkout -qb feature; {COMMIT}; git tag v1; git gc -q"))
             .ok();
         rig.sh("sed -i s/^20$/mine/ src/a; git pack-refs --all").ok();
-        assert_has!(rig.sh("sandbox apply a").ok(), "src/a (merged with later edits");
+        assert_has!(rig.sh("sandbox apply a").ok(), "src/a (merged, so");
         assert_eq!(
             rig.sh(&format!("git branch --show-current; git describe --tags; {STATE}")).ok(),
             "feature\nv1\nagent\nfirst\n M src/a\n M src/b\n?? untracked"
@@ -192,5 +192,98 @@ fn a_copy_in_use_or_with_a_bad_name_is_refused() {
             rig.run(&format!("--copy {name}"), "true").refused("a copy's name has");
         }
         rig.sh("cd; sandbox run --copy a -- true").refused("no workspace");
+    });
+}
+
+#[test]
+fn no_series_of_applies_puts_together_what_git_would_run() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("git init -q sub").ok();
+        let config = r"printf '[core]\nfsmonitor = x\n' >";
+        for script in [
+            format!(
+                "mkdir -p d .git/modules/objects sub/.githooks; {config} d/config; {config} .git/modules/objects/config; touch sub/.githooks/pre-commit"
+            ),
+            "echo 'ref: refs/heads/main' > d/HEAD".into(),
+            "rm d/config; mkdir d/refs d/objects".into(),
+        ] {
+            rig.run("--copy a", &script);
+            rig.sh(&format!("git -C sub config core.hooksPath .githooks; sandbox apply a; {config} d/config; echo '[user]' >> d/config"));
+        }
+        assert_eq!(
+            rig.sh("ls -d d/HEAD d/refs d/objects .git/modules sub/.githooks/* 2>/dev/null; true")
+                .ok(),
+            "d/HEAD"
+        );
+    });
+}
+
+#[test]
+fn an_apply_brings_again_what_undos_have_taken_back_and_what_git_has_pruned() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("git branch side $(git commit-tree -p HEAD -m side HEAD^{tree})").ok();
+        let applies = ["git merge -q side; touch one", "touch two"].map(|script| {
+            rig.run(
+                "--copy a",
+                &format!(
+                    "{script}; git add one two 2>/dev/null || git add one; git commit -qm more"
+                ),
+            )
+            .ok();
+            rig.sh("sandbox apply a 2>&1 | sed -n 's/.*sandbox undo //p'").ok()
+        });
+        rig.sh(&format!("sandbox undo --yes {} && sandbox undo --yes {}", applies[1], applies[0]))
+            .ok();
+        rig.sh("git branch -qD side; git reflog expire --expire=now --all; git gc -q --prune=now; sandbox apply a").ok();
+        assert_eq!(rig.sh(STATE).ok(), "more\nmore\nside\nfirst\n M src/b\n?? untracked");
+    });
+}
+
+#[test]
+fn an_apply_keeps_the_users_stashes_branches_and_worktrees_usable() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("git stash -qm mine; git branch sandbox; git branch feature; git branch other; git pack-refs --all").ok();
+        let script = format!(
+            "git stash clear; echo x >> src/b; git stash -qm agent; git checkout -q other; {COMMIT}
+            git branch -qD feature; git checkout -qb feature/x"
+        );
+        rig.run("--copy a", &script).ok();
+        assert_has!(
+            rig.sh("git worktree add -q ~/linked other; sandbox apply a").stderr,
+            "go to sandbox-a-other-2"
+        );
+        let state = "git gc -q && git branch --format='%(refname:short)' && git stash list --format=%s && git -C ~/linked status --short";
+        assert_eq!(
+            rig.sh(state).ok(),
+            "feature\nmain\nother\nsandbox\nsandbox-a-feature-x-2\nsandbox-a-other-2\nOn main: agent\nOn main: mine"
+        );
+    });
+}
+
+#[test]
+fn an_unfinished_merge_stays_in_the_copy() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        let script = format!(
+            "git stash -q; git checkout -qb side; {COMMIT}; git checkout -qb other main; sed -i s/^3$/x/ src/a; git commit -qam x; git rebase side"
+        );
+        rig.run("--copy a", &script);
+        assert_eq!(
+            rig.sh("sandbox apply a >&2; git branch --show-current; git status --short src/a").ok(),
+            "main\n M src/a"
+        );
+    });
+}
+
+#[test]
+fn overwriting_conflicts_spares_the_files_that_merge() {
+    with_rig(|rig| {
+        rig.sh("seq 20 | tee a > b").ok();
+        rig.run("--copy c", "sed -i s/^3$/agent/ a b").ok();
+        rig.sh("sed -i s/^15$/mine/ a; sed -i s/^3$/mine/ b; sandbox apply c --overwrite").ok();
+        assert_eq!(rig.sh("grep '[a-z]' a b").ok(), "a:agent\na:mine\nb:agent");
     });
 }

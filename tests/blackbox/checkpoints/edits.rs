@@ -18,7 +18,7 @@ fn later_edits_stay_and_conflicts_are_named_and_left() {
 
         let output = rig.sh("sandbox undo --yes");
         assert_eq!(output.status, 1);
-        assert_has!(output.stdout, "merged (merged with later edits, which stay)");
+        assert_has!(output.stdout, "merged (merged, so the other edits in it stay)");
         assert_has!(
             output.stdout,
             "conflict (it has been edited since)\n  gone (it has been deleted since)"
@@ -49,7 +49,7 @@ fn an_edit_during_the_run_stays_unless_all_is_undone() {
             "sed -i s/^3$/agent/ a; hosts_turn; sed -i s/^8$/agent/ a",
         );
         assert_has!(output.stderr, "changed 1 file (1 modified)");
-        assert_has!(output.stderr, "changed from outside meanwhile: a, b, new");
+        assert_has!(output.stderr, "you or another program also changed: a, b, new");
         assert!(!rig.sh("sandbox diff").ok().contains("+mine"));
         assert_eq!(changed(rig, "--all"), ["modified a", "modified b", "added new"]);
 
@@ -171,5 +171,63 @@ send(b"sandbox undo\n", b"Undo? [y/N] "); send(b"y\n", b"sandbox redo")
         rig.sh_with(r#"python3 -c "${INNER#*#PYTHON}""#, &format!("#PYTHON{TERMINAL}{dialogue}"))
             .ok();
         assert_eq!(rig.sh("ls").ok(), "a");
+    });
+}
+
+#[test]
+fn a_run_is_undone_after_one_of_its_steps_was() {
+    with_rig(|rig| {
+        rig.sh(super::REPOSITORY).ok();
+        let step = |word| format!("sed -i 3s/.*/{word}/ src/a; git commit -qm {word} src/a");
+        rig.run("", &format!("{}; touch brief; {PAUSE}; {}; rm brief", step("one"), step("two")))
+            .ok();
+        assert_has!(
+            rig.sh("sandbox undo --step 1").stdout,
+            "src/a (a later step has changed it too"
+        );
+        rig.sh("sandbox undo --yes --step 2; sed -i s/^20$/mine/ src/a").ok();
+        assert_has!(rig.sh("sandbox steps").ok(), "step 2 (undone)");
+        rig.sh("sandbox undo --yes").ok();
+        assert_eq!(
+            rig.sh("git fsck; git log --format=%s; grep '[a-z]' src/a; ls").ok(),
+            "first\nmine\nignored\nsrc\nuntracked"
+        );
+    });
+}
+
+#[test]
+fn a_rename_is_undone_whole_by_either_name() {
+    with_rig(|rig| {
+        rig.write("old", "text");
+        rig.run("", "mv old new; touch other").ok();
+        assert_eq!(rig.sh("sandbox undo --yes -- new >&2; ls").ok(), "old\nother");
+        assert_eq!(
+            rig.sh("sandbox run -- true; sandbox redo >&2; sandbox undo --yes >&2; ls").ok(),
+            "old"
+        );
+    });
+}
+
+#[test]
+fn a_slow_call_is_still_the_commands_and_redirected_output_is_nobodys() {
+    with_rig(|rig| {
+        // The mediator searches a directory for key files before it lets it be renamed.
+        rig.sh("mkdir node_modules; for n in $(seq 2000); do mkdir -p pkg/$n; echo {} > pkg/$n/package.json; done").ok();
+        let output =
+            rig.sh("sandbox run -- sh -c 'sleep 0.3; mv pkg node_modules; echo text' > output");
+        assert_has!(output.stderr, "changed 2000 files (2000 deleted)\n         to review");
+    });
+}
+
+#[test]
+fn calls_from_a_nested_sandbox_take_no_edit_of_the_users_with_them() {
+    with_rig(|rig| {
+        rig.policy("nested = true");
+        rig.sh("echo old | tee a > b").ok();
+        let nested = "bwrap --bind / / --dev /dev --tmpfs /tmp --bind . /tmp/elsewhere";
+        let script =
+            format!("touch began; hosts_turn; {nested} sh -c 'rm /tmp/elsewhere/a > /dev/null'");
+        rig.run_with_host("", "echo mine | tee a b > new", &script).ok();
+        assert_eq!(rig.sh("sandbox undo --yes >&2; cat a b new").ok(), "mine\nmine\nmine");
     });
 }

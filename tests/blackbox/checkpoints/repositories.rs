@@ -110,3 +110,72 @@ fn a_diff_sums_gits_data_up_unless_it_is_asked_for() {
         );
     });
 }
+
+#[test]
+fn references_that_git_has_packed_since_are_undone_or_named_and_never_lost() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.run("", COMMIT).ok();
+        assert_eq!(
+            rig.sh("git gc -q; sandbox undo --yes >&2; git fsck >&2; git log --format=%s").ok(),
+            "first"
+        );
+
+        // Here the branch's earlier value was only in packed-refs, which git has rewritten.
+        rig.sh("git gc -q").ok();
+        rig.run("", COMMIT).ok();
+        assert_has!(
+            rig.sh("git gc -q; sandbox undo --yes --all").stdout,
+            ".git (git has packed or pruned it since"
+        );
+
+        for packs in ["git pack-refs --all", "true"] {
+            rig.sh(&format!(
+                "git branch -f side $(git commit-tree -m side HEAD^{{tree}}); {packs}"
+            ))
+            .ok();
+            rig.run("", "git branch -qD side").ok();
+            let output = rig.sh("git commit -q --allow-empty -m mine; git gc -q --prune=now; sandbox undo --yes --all");
+            assert_eq!(output.status, 1);
+            assert_eq!(
+                rig.sh("git fsck >&2 && git branch && git log -1 --format=%s").ok(),
+                "* main\nmine"
+            );
+        }
+    });
+}
+
+#[test]
+fn nothing_that_was_harmless_when_it_was_recorded_comes_back_as_a_hook() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.run("", "mkdir -p d/hooks; echo x > d/hooks/update").ok();
+        rig.run("", &format!("rm -r d; {PAUSE}; git init -q --bare d")).ok();
+        assert_has!(rig.sh("sandbox undo --yes --step 1").stderr, "run there: d/hooks/update");
+
+        rig.run("", "mkdir .githooks; echo x > .githooks/pre-commit").ok();
+        let output =
+            rig.sh("sandbox undo --yes; git config core.hooksPath .githooks; sandbox redo");
+        assert_has!(output.stderr, "run there: .githooks/pre-commit");
+        rig.sh("[ ! -e d/hooks/update ] && [ ! -e .githooks/pre-commit ]").ok();
+    });
+}
+
+#[test]
+fn the_users_own_config_and_hooks_come_back_with_their_repository() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("git init -q sub; for r in . sub; do git -C $r config core.pager mine; echo x > $r/.git/hooks/pre-push; done; git worktree add -q linked").ok();
+        for script in ["rm -rf sub linked .git", "mv sub lib"] {
+            super::assert_undone_and_redone(rig, || drop(rig.run("", script)));
+        }
+        rig.run("--copy a", "mv sub lib").ok();
+        assert_eq!(
+            rig.sh(
+                "sandbox apply a >&2; git -C lib config core.pager; cat lib/.git/hooks/pre-push"
+            )
+            .ok(),
+            "mine\nx"
+        );
+    });
+}

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::copies::{copy_names, remove_copy};
 use super::error::{CheckpointError, Result};
 use super::removal::{disk_usage, remove_tree};
-use super::store::Store;
+use super::store::{Store, use_reserve_if_full};
 
 /// The sorts of things that take room in the state directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -105,17 +105,20 @@ impl Holding {
             },
             (Sort::Homes, project) if is_in_use(state, project.as_deref())? => {}
             (Sort::Homes, _) => remove_tree(&self.path)?,
-            (Sort::Checkpoints, project) => {
+            (Sort::Checkpoints, None) => _ = Store::delete(&self.path)?,
+            (Sort::Checkpoints, Some(project)) => {
                 // A copy cannot be applied without the checkpoint that it was made from.
-                let has_copies =
-                    project.iter().any(|project| !copy_names(state, project).is_empty());
-                if let Some(project) = project
-                    .as_ref()
-                    .filter(|_| has_copies || !Store::delete(&self.path).unwrap_or(false))
-                {
-                    Store::open(state, project).map(|(store, _shared)| store)?.clear()?;
-                } else if project.is_none() {
-                    Store::delete(&self.path)?;
+                let is_needed = !copy_names(state, project).is_empty()
+                    || paths::entries(self.path.join("journals")).next().is_some();
+                if is_needed || !Store::delete(&self.path)? {
+                    use_reserve_if_full(state);
+                    match Store::open(state, project)
+                        .map(|(store, _shared)| store)
+                        .and_then(|store| store.clear())
+                    {
+                        Err(CheckpointError::Damaged) => Store::delete(&self.path)?,
+                        cleared => cleared?,
+                    };
                 }
             }
         }

@@ -13,8 +13,8 @@ use std::path::Path;
 
 use nix::unistd::Uid;
 use rustix::fs::{
-    AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat, fstat, openat, openat2,
-    statat,
+    AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat, StatxFlags, fstat, openat,
+    openat2, statat, statx,
 };
 use rustix::io::Errno;
 
@@ -69,6 +69,15 @@ impl Root {
         };
         Ok(if_present(self.directory(parent, READ).and_then(|parent| parent.stat_of(name)))?
             .flatten())
+    }
+
+    /// When the entry at a relative path was made, in nanoseconds since 1970, if its file system keeps that.
+    pub fn birth_time(&self, path: &Path) -> Option<i64> {
+        let parent = self.directory(path.parent()?, READ).ok()?;
+        let stat =
+            statx(&parent, path.file_name()?, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BTIME).ok()?;
+        let has_it = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
+        has_it.then(|| stat.stx_btime.tv_sec * 1_000_000_000 + i64::from(stat.stx_btime.tv_nsec))
     }
 }
 

@@ -15,10 +15,10 @@ pub(super) type Result<T> = std::result::Result<T, CheckpointError>;
 pub enum CheckpointError {
     // Making a checkpoint.
     #[error(
-        "the workspace holds {}, and checkpoints may take {}; the largest parts are {}\n\
+        "the workspace holds {}, and checkpoints may take {}M; the largest parts are {}\n\
          under [checkpoints] in sandbox.toml, list what needs no undo in exclude, or raise max_size",
         size(*.bytes),
-        size(*.max_bytes),
+        .max_bytes >> 20,
         with_sizes(.largest)
     )]
     TooLarge { bytes: u64, max_bytes: u64, largest: Vec<(PathBuf, u64)> },
@@ -30,7 +30,7 @@ pub enum CheckpointError {
     NoRoom(PathBuf),
     #[error(
         "the disk that holds sandbox's state is full\n\
-         make room (`sandbox clean` shows what sandbox takes), or set XDG_STATE_HOME to a directory on another disk"
+         delete a file that you do not need, or see `sandbox clean`; XDG_STATE_HOME moves the state to another disk"
     )]
     DiskFull,
     #[error("cannot read {}: {cause}", escape_path(.path))]
@@ -38,7 +38,7 @@ pub enum CheckpointError {
     #[error("the run has ended")]
     Cancelled,
     #[error("cannot use a pattern of exclude under [checkpoints]: {0}")]
-    Pattern(#[from] ignore::Error),
+    Pattern(ignore::Error),
 
     // The store.
     #[error("cannot use the store of checkpoints: {0}")]
@@ -53,7 +53,7 @@ pub enum CheckpointError {
     State(#[from] StateError),
 
     // Finding a run.
-    #[error("this project has no runs yet; start one with: sandbox run -- COMMAND")]
+    #[error("this project has no runs on record; start one with: sandbox run -- COMMAND")]
     NoRuns,
     #[error("no run of this project is called {}; to list the runs: sandbox lens runs", escape(.0))]
     NoSuchRun(String),

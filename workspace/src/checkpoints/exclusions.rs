@@ -11,7 +11,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::disk::Directory;
 use super::entry::LeftOut;
-use super::error::Result;
+use super::error::{CheckpointError, Result};
 
 /// Directories that hold only installed packages or a cache.
 const REBUILDABLE_NAMES: [&str; 8] = [
@@ -52,6 +52,9 @@ pub(super) struct Exclusions {
     /// sandbox's own directories, if they lie in the workspace.
     state: Vec<PathBuf>,
     covers_everything: bool,
+    /// Has a file for each directory that got a marker when it was covered already. The store cannot keep
+    /// that, because it may be pruned.
+    stay_covered: Option<PathBuf>,
 }
 
 impl Exclusions {
@@ -59,17 +62,28 @@ impl Exclusions {
     pub fn new(patterns: &[String], state: &State, workspace: &Path) -> Result<Self> {
         let mut builder = GitignoreBuilder::new(".");
         for pattern in patterns {
-            builder.add_line(None, pattern)?;
+            builder.add_line(None, pattern).map_err(CheckpointError::Pattern)?;
         }
         let real = state.reserved_directories.iter().map(|path| paths::resolve_partly(path).0.real);
-        let state = real.filter_map(|path| Some(path.strip_prefix(workspace).ok()?.to_owned()));
-        let patterns = if patterns.is_empty() { Gitignore::empty() } else { builder.build()? };
-        Ok(Self { patterns, state: state.collect(), covers_everything: false })
+        let stay_covered = Some(state.private_files(workspace).join("covered"));
+        let in_workspace =
+            real.filter_map(|path| Some(path.strip_prefix(workspace).ok()?.to_owned()));
+        let patterns = if patterns.is_empty() {
+            Gitignore::empty()
+        } else {
+            builder.build().map_err(CheckpointError::Pattern)?
+        };
+        Ok(Self { patterns, state: in_workspace.collect(), covers_everything: false, stay_covered })
     }
 
     /// Leaves nothing out.
     pub fn none() -> Self {
-        Self { patterns: Gitignore::empty(), state: Vec::new(), covers_everything: true }
+        Self {
+            patterns: Gitignore::empty(),
+            state: Vec::new(),
+            covers_everything: true,
+            stay_covered: None,
+        }
     }
 
     /// Why a path is left out whatever it holds.
@@ -86,8 +100,28 @@ impl Exclusions {
         }
     }
 
-    /// Whether a directory with these entries is a tagged cache or a Python environment.
-    pub fn is_marked(&self, directory: &Directory, path: &Path, names: &[Vec<u8>]) -> bool {
+    /// Whether a directory with these entries is left out as a cache or a Python environment. One that
+    /// `was_covered` stays covered for good, or a command could mark it first and delete it later.
+    pub fn by_content(
+        &self,
+        directory: &Directory,
+        path: &Path,
+        names: &[Vec<u8>],
+        was_covered: bool,
+    ) -> bool {
+        let Some(records) =
+            self.stay_covered.as_ref().filter(|_| self.is_marked(directory, path, names))
+        else {
+            return false;
+        };
+        let record = records.join(blake3::hash(path.as_os_str().as_encoded_bytes()).to_string());
+        if was_covered && common::state::create_private(records).is_ok() {
+            let _ = std::fs::File::create(&record);
+        }
+        !was_covered && !record.exists()
+    }
+
+    fn is_marked(&self, directory: &Directory, path: &Path, names: &[Vec<u8>]) -> bool {
         let has = |wanted: &str| names.iter().any(|name| name == wanted.as_bytes());
         let is_of_venv = |name: &Vec<u8>| VENV_NAMES.iter().any(|known| name == known.as_bytes());
         let has_signature = || {

@@ -1,5 +1,6 @@
 //! What a path in a repository's own directory means to git.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::entry::{Entry, is_same};
@@ -8,8 +9,8 @@ use super::store::Store;
 use crate::git::index;
 
 /// git writes these in passing, and nothing depends on them.
-const INCIDENTAL_NAMES: [&str; 7] =
-    ["AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "gc.log", "gc.pid", "refs"];
+const INCIDENTAL_NAMES: [&str; 6] =
+    ["AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "gc.log", "gc.pid"];
 
 /// The outermost `.git` above `path`. An absolute path lies in a linked worktree's repository, for which
 /// this returns `/`.
@@ -21,9 +22,22 @@ pub(super) fn repository_above(path: &Path) -> Option<PathBuf> {
     Some(path.iter().take(depth + 1).collect())
 }
 
-/// Whether a path in a repository is in its store of objects, or in that of git-lfs.
+/// Whether a path in a repository is an object or a pack, of git's or of git-lfs, or a directory of them.
 pub(super) fn is_object(path: &Path) -> bool {
     part_of_repository(path) == Some("objects")
+}
+
+/// Whether a path in a directory of objects has the name of a loose object, or of a pack's file.
+pub(super) fn is_object_file(path: &Path) -> bool {
+    let is_hex = |text: &str| text.len() >= 38 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let (stem, ending) =
+        (path.file_stem().and_then(OsStr::to_str).unwrap_or_default(), path.extension());
+    match ending.and_then(OsStr::to_str) {
+        Some("pack" | "idx" | "rev" | "promisor" | "mtimes") => {
+            stem.rsplit_once('-').is_some_and(|(_, id)| is_hex(id))
+        }
+        _ => ending.is_none() && is_hex(stem),
+    }
 }
 
 /// Whether a path in a repository is one that git can do without, such as a reflog.
@@ -32,15 +46,18 @@ pub(super) fn is_incidental(path: &Path) -> bool {
     match part_of_repository(path) {
         Some("logs") => !path.ends_with("refs/stash"),
         Some("refs") => false,
+        Some("info") => name == "refs",
         Some(_) => true,
         None => INCIDENTAL_NAMES.iter().any(|known| name == *known),
     }
 }
 
-/// The name of a reference, such as `refs/heads/main`, if `path` in a repository is under `refs`.
-pub(super) fn reference_name(path: &Path) -> Option<PathBuf> {
-    let names = inside(path).skip_while(|name| *name != "refs");
-    (part_of_repository(path) == Some("refs")).then(|| names.collect())
+/// For a path under a repository's `refs`: the repository's own directory, and a name such as `refs/heads/main`.
+pub(super) fn split_reference(path: &Path) -> Option<(&Path, &Path)> {
+    let (depth, _) =
+        find_part(path).filter(|(_, part)| *part == "refs" && repository_above(path).is_some())?;
+    let repository = path.ancestors().nth(path.iter().count() - depth)?;
+    Some((repository, path.strip_prefix(repository).ok()?))
 }
 
 pub(super) fn is_index(path: &Path) -> bool {
@@ -69,17 +86,25 @@ pub(super) fn is_equivalent(
     }
 }
 
-/// The first of these names in a path. After it come names that the user has chosen.
 fn part_of_repository(path: &Path) -> Option<&'static str> {
-    inside(path).find_map(|name| ["objects", "refs", "logs"].into_iter().find(|part| name == *part))
+    find_part(path).map(|(_, part)| part)
 }
 
-/// The names of a path that follow its repository's. A repository outside the workspace may have any
-/// name, so all of its path's names are returned if none ends in `.git`.
-fn inside(path: &Path) -> impl Iterator<Item = &std::ffi::OsStr> {
-    let is_repository = |name: &std::ffi::OsStr| match path.is_absolute() {
-        true => name.as_encoded_bytes().ends_with(b".git"),
-        false => name == ".git",
+/// The first of git's own directories on a path in a repository, with how many names come before it. The
+/// names after it are the user's choice, and so are those of submodules and worktrees.
+fn find_part(path: &Path) -> Option<(usize, &'static str)> {
+    // A repository outside the workspace may have any name.
+    let is_repository = |name: &OsStr| {
+        name == ".git" || path.is_absolute() && name.as_encoded_bytes().ends_with(b".git")
     };
-    path.iter().skip(path.iter().position(is_repository).map_or(0, |depth| depth + 1))
+    let (names, start) =
+        (Vec::from_iter(path), path.iter().position(is_repository).map_or(1, |depth| depth + 1));
+    let is_users_name =
+        |depth: &usize| ["modules", "worktrees"].iter().any(|above| names[depth - 1] == *above);
+    let part_at = |depth: usize| {
+        ["objects", "refs", "logs", "info"].into_iter().find(|part| names[depth] == *part)
+    };
+    (start..names.len())
+        .filter(|depth| !is_users_name(depth))
+        .find_map(|depth| Some((depth, part_at(depth)?)))
 }

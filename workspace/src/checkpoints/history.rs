@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 use lens::runs::{self, FindError, KnownRun};
-use policy::Project;
+use policy::{CheckpointSettings, Project};
 
 use super::disk::Root;
 use super::entry::{Author, Change, LeftOut};
@@ -14,7 +14,8 @@ use super::git_paths::repository_above;
 use super::live::recover_killed_runs;
 use super::progress::{OnProgress, Progress, Task};
 use super::review::{self, Changes, FileChange, KeyNames, NetChanges, Patch};
-use super::store::{Kind, Record, Segment, Store, StoreLock};
+use super::store::{Kind, Record, Segment, Store, StoreLock, use_reserve_if_full};
+use crate::key_files::known;
 
 /// The checkpoints of one project. Nothing is pruned from them while this exists.
 pub struct History {
@@ -43,6 +44,8 @@ pub struct Step {
     pub time: Timestamp,
     /// The programs that wrote, each after those that started it.
     pub commands: Vec<String>,
+    /// Whether it has been undone, alone or with the whole run.
+    pub is_undone: bool,
     /// What it changed.
     pub changes: Changes,
 }
@@ -62,6 +65,7 @@ impl History {
     /// Opens the checkpoints of a project, and finishes the record of any run that was killed.
     pub fn open(project: Project, on_progress: OnProgress) -> Result<Self> {
         let workspace = workspace_with_runs(&project)?;
+        use_reserve_if_full(&project.state);
         let (store, _shared) = Store::open(&project.state, &workspace)?;
         let history =
             Self { project, workspace, store, progress: Progress::new(on_progress), _shared };
@@ -125,8 +129,9 @@ impl History {
             .filter(|record| is_run_or_apply(record) && !record.is_undone)
         {
             if record.time < run.record.time && record.copy == run.record.copy {
-                let earlier = self.load(record)?;
-                if !self.changes(&earlier, &Selection::default())?.is_empty() {
+                let (undone, earlier) = (self.undone_steps(&record)?, self.load(record)?);
+                let stands = (1..=earlier.spells.len()).any(|step| !undone.contains(&step));
+                if stands && !self.changes(&earlier, &Selection::default())?.is_empty() {
                     return Ok(Some(earlier.record.id));
                 }
             }
@@ -136,7 +141,7 @@ impl History {
 
     /// The steps of a run, in order.
     pub fn steps(&self, run: &Run) -> Result<Vec<Step>> {
-        let key_names = self.key_names(run)?;
+        let (key_names, undone) = (self.key_names(run)?, self.undone_steps(&run.record)?);
         let mut by_spell = BTreeMap::<u64, Vec<&Segment>>::new();
         run.segments
             .iter()
@@ -158,6 +163,7 @@ impl History {
                 number,
                 time,
                 commands,
+                is_undone: run.is_undone() || undone.contains(&number),
                 changes: key_names.mark(review::describe(&self.store, &net, false)?),
             })
         };
@@ -166,7 +172,8 @@ impl History {
 
     /// What a run, or a part of it, has changed.
     pub fn changes(&self, run: &Run, selection: &Selection) -> Result<Changes> {
-        let changes = selection.narrow(self.net(run, selection)?);
+        let changes = self.net(run, selection)?;
+        let changes = self.with_renames(selection, &changes)?.narrow(changes);
         Ok(self.key_names(run)?.mark(review::describe(
             &self.store,
             &changes,
@@ -190,8 +197,58 @@ impl History {
         )
     }
 
+    /// Adds the other name of each selected file that was renamed, so that no rename is shown or undone by half.
+    pub(super) fn with_renames(
+        &self,
+        selection: &Selection,
+        changes: &NetChanges,
+    ) -> Result<Selection> {
+        let mut whole = selection.clone();
+        if !selection.paths.is_empty() {
+            for file in review::describe(&self.store, changes, false)?.files {
+                let names = file.renamed_from.map(|(from, _)| [from, file.path]);
+                whole.paths.extend(
+                    names
+                        .filter(|[from, to]| selection.has(from) != selection.has(to))
+                        .into_iter()
+                        .flatten(),
+                );
+            }
+        }
+        Ok(whole)
+    }
+
+    /// The undos of a run, or of parts of it, that no redo has taken back.
+    pub(super) fn standing_undos(&self, run: &Record) -> Result<Vec<Record>> {
+        let mut records = self.store.records()?;
+        records.retain(|record| {
+            matches!(&record.kind, Kind::Undo(id) if *id == run.id) && !record.is_undone
+        });
+        Ok(records)
+    }
+
+    /// The directory with the list of masked files of the workspace or of a copy.
+    pub(super) fn private_files_of(&self, copy: Option<&str>) -> PathBuf {
+        let state = &self.project.state;
+        copy.map_or(state.private_files(&self.workspace), |name| {
+            state.copy(&self.workspace, name).join("private")
+        })
+    }
+
+    pub(super) fn key_names_in(&self, copy: Option<&str>) -> KeyNames<'_> {
+        KeyNames::new(&self.workspace, known::read(&self.private_files_of(copy)))
+    }
+
+    fn undone_steps(&self, run: &Record) -> Result<Vec<usize>> {
+        let parts = self.standing_undos(run)?.into_iter().map(|undo| undo.part);
+        Ok(parts
+            .filter(|part| !part.has_paths && !part.has_conflicts)
+            .filter_map(|part| part.step)
+            .collect())
+    }
+
     fn key_names(&self, run: &Run) -> Result<KeyNames<'_>> {
-        let mut names = KeyNames::new(&self.workspace);
+        let mut names = self.key_names_in(run.copy());
         for of_spell in run.segments.chunk_by(|a, b| a.spell == b.spell) {
             let changes = || of_spell.iter().flat_map(|segment| &segment.changes);
             if changes().any(|change| change.new.is_none()) {
@@ -228,17 +285,32 @@ impl History {
     fn latest(&self, records: Vec<Record>) -> Result<Run> {
         let logged = runs::latest_in(&self.project.state, Some(&self.workspace))?;
         let logged = logged.filter(|run| records.iter().all(|record| record.id != run.id));
-        let recorded = records.into_iter().filter(is_run_or_apply).max_by_key(|record| record.time);
+        let recorded = records
+            .iter()
+            .filter(|record| !matches!(record.kind, Kind::Undo(_)))
+            .max_by_key(|record| record.time);
+        // A redo makes its run the latest again.
+        let by_id = |id: &String| records.iter().find(|record| record.id == *id);
+        let subject = |record| match record {
+            &Record { kind: Kind::Undo(ref id) | Kind::Redo(ref id), .. } => by_id(id),
+            _ => None,
+        };
+        let recorded = recorded.and_then(|latest| {
+            Some((
+                latest.time,
+                std::iter::successors(Some(latest), |record| subject(*record)).last()?.clone(),
+            ))
+        });
         let start_of =
             |run: &KnownRun| runs::open(run).ok().and_then(|(_, first)| Some(first?.time));
         match (logged, recorded) {
-            (Some(logged), Some(record))
-                if start_of(&logged).is_none_or(|start| start < record.time) =>
+            (Some(logged), Some((time, record)))
+                if start_of(&logged).is_none_or(|start| start < time) =>
             {
                 self.load(record)
             }
             (Some(logged), _) => self.without_record(&logged),
-            (None, Some(record)) => self.load(record),
+            (None, Some((_, record))) => self.load(record),
             (None, None) => Err(CheckpointError::NoRuns),
         }
     }
@@ -256,6 +328,12 @@ impl History {
             }
             _ if !start.checkpoints => Err(CheckpointError::NotRecorded(id)),
             (_, Some(None)) => Err(CheckpointError::NotRecorded(id)),
+            (_, None)
+                if time + CheckpointSettings::DEFAULT_KEEP < Timestamp::now()
+                    && !runs::is_under_way(logged) =>
+            {
+                Err(CheckpointError::Expired(id))
+            }
             (_, Some(Some(1..))) => Err(CheckpointError::Expired(id)),
             (_, _) => {
                 let record = Record {
@@ -283,7 +361,14 @@ impl Run {
     pub fn title(&self) -> String {
         match &self.record.kind {
             Kind::Run(command) => command.clone(),
-            Kind::Undo(id) => format!("sandbox undo {id}"),
+            Kind::Undo(id) => {
+                let step =
+                    self.record.part.step.map(|step| format!(" --step {step}")).unwrap_or_default();
+                format!(
+                    "sandbox undo {id}{step}{}",
+                    if self.record.part.has_paths { " -- ..." } else { "" }
+                )
+            }
             Kind::Redo(_) => "sandbox redo".into(),
             Kind::Apply(name) => format!("sandbox apply {name}"),
         }

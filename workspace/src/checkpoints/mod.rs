@@ -27,6 +27,7 @@ mod history;
 mod live;
 mod merge;
 mod progress;
+mod references;
 mod removal;
 mod review;
 mod rewrite;
@@ -47,3 +48,4 @@ pub use review::{
     Uncovered,
 };
 pub use rewrite::{Conflict, OnConflict, Plan};
+pub use store::hold_writes;

@@ -209,9 +209,7 @@ impl Scanner<'_> {
             true => old.iter().map(|(name, _)| name.clone()).collect(),
             false => if_present(directory.names()).map_err(unreadable(path))?.unwrap_or_default(),
         };
-        // A directory that had covered files stays covered, or a command could mark it as a cache first
-        // and delete it later.
-        if old.is_empty() && self.exclusions.is_marked(directory, path, &names) {
+        if self.exclusions.by_content(directory, path, &names, !old.is_empty()) {
             return Ok(Entry::left_out(LeftOut::Rebuildable));
         }
         let scan = |name: Vec<u8>| {

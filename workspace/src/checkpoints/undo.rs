@@ -1,23 +1,25 @@
 //! Plans an undo or a redo, and carries a plan out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
-use super::entry::{Author, is_directory};
+use super::entry::{Author, Change, is_directory};
 use super::error::{CheckpointError, Result};
-use super::git_paths::{is_index, repository_above};
+use super::git_paths::{is_equivalent, is_index, repository_above};
 use super::history::{History, Run, Selection};
+use super::merge::{Merged, merge};
 use super::progress::Task;
-use super::review::{self, Net};
+use super::review::{self, Net, NetChanges};
 use super::rewrite::{
-    self, Afterwards, Conflict, Destination, LaterWork, OnConflict, Plan, Planner,
+    self, Afterwards, Conflict, Destination, LaterWork, OnConflict, Plan, Planner, Provenance,
 };
-use super::store::{Kind, Record};
+use super::store::{Kind, Part, Record};
+use crate::tree::CLOCK_TICK;
 
 impl History {
     /// Plans to take back the selected changes. With [`Selection::all`], conflicting edits are overwritten.
     pub fn plan_undo(&self, run: &Run, selection: &Selection) -> Result<Plan> {
-        self.plan_reversal(run, selection, Kind::Undo(run.id().into()))
+        self.plan_reversal(run, selection, Kind::Undo(run.id().into()), OnConflict::Leave)
     }
 
     /// Plans to take back the latest undo that still stands, which it also returns.
@@ -30,9 +32,12 @@ impl History {
                 .rfind(stands)
                 .ok_or(CheckpointError::NothingToRedo)?,
         )?;
-        let selection =
-            Selection { all: on_conflict == OnConflict::Overwrite, ..Selection::default() };
-        let plan = self.plan_reversal(&undo, &selection, Kind::Redo(undo.id().into()))?;
+        let plan = self.plan_reversal(
+            &undo,
+            &Selection::default(),
+            Kind::Redo(undo.id().into()),
+            on_conflict,
+        )?;
         Ok((undo, plan))
     }
 
@@ -51,36 +56,103 @@ impl History {
         Ok(Planner::new(&self.store, &self.progress, destination, on_conflict, interrupted))
     }
 
-    fn plan_reversal(&self, run: &Run, selection: &Selection, kind: Kind) -> Result<Plan> {
+    fn plan_reversal(
+        &self,
+        run: &Run,
+        selection: &Selection,
+        kind: Kind,
+        on_conflict: OnConflict,
+    ) -> Result<Plan> {
         let _waiting = self.progress.wait_for(Task::Saving);
         let record = Record {
             repository: run.record.repository.clone(),
             ..Record::new(common::new_id()?, kind, run.record.copy.clone())
         };
-        let mut planner = self.planner(
-            &record,
-            if selection.all { OnConflict::Overwrite } else { OnConflict::Leave },
-        )?;
-        let mut changes = self.net(run, selection)?;
-        // A selected file needs the directories above it.
-        let is_needed = |path: &Path, Net { old, new, .. }: &Net| {
-            is_directory(old.as_ref())
-                && !is_directory(new.as_ref())
-                && selection.paths.iter().any(|below| below.starts_with(path))
-        };
-        let has_any = changes.keys().any(|path| selection.has(path));
-        changes.retain(|path, net| selection.has(path) || has_any && is_needed(path, net));
+        let (mut planner, spell) =
+            (self.planner(&record, on_conflict)?, run.spell_of(selection.step)?);
+        planner.is_exact = selection.all;
+        let all = self.net(run, selection)?;
+        let selection = &self.with_renames(selection, &all)?;
+        let mut changes = all.clone();
+        if spell.is_none() {
+            self.take_earlier_undos_off(run, &planner, &mut changes)?;
+        }
+        select(&mut changes, selection);
         for (path, Net { old, new, is_partial }) in &changes {
             planner.wish(path, new.as_ref(), old.as_ref())?;
-            if *is_partial {
+            if *is_partial && !selection.all {
                 planner.conflicts.entry(path.clone()).or_insert(Conflict::EditedDuringRun);
             }
         }
-        let spell = run.spell_of(selection.step)?;
-        let in_selection = run.changes_in(|other| spell.is_none_or(|spell| other == spell));
-        let mut seen = BTreeSet::new();
-        for change in
-            in_selection.filter(|change| is_index(&change.path) && selection.has(&change.path))
+        let later_steps = run.commands_changes_in(|other| spell.is_some_and(|spell| other > spell));
+        for (path, last) in
+            BTreeMap::from_iter(later_steps.map(|change| (&change.path, change.new.as_ref())))
+        {
+            if planner.conflicts.contains_key(path)
+                && is_equivalent(&self.store, path, planner.observe(path, last)?.as_ref(), last)?
+            {
+                planner.conflicts.insert(path.clone(), Conflict::LaterStep);
+            }
+        }
+        keep_files_from_uncovered_places(run, &mut planner);
+        self.settle_repositories(run, selection, &mut planner, [&all, &changes])?;
+
+        let mut plan =
+            planner.finish(record, Afterwards::default(), selection.names_git_files())?;
+        let (has_paths, has_conflicts) = (!selection.paths.is_empty(), !plan.conflicts.is_empty());
+        plan.record.part = Part { step: selection.step, has_paths, has_conflicts };
+        plan.afterwards = self.afterwards(run, &plan)?;
+        changes.retain(|_, net| {
+            [&net.old, &net.new].into_iter().flatten().any(|entry| entry.left_out_as().is_some())
+        });
+        plan.changes.uncovered = review::describe(&self.store, &changes, false)?.uncovered;
+        plan.outside = if selection.all { Vec::new() } else { run.changed_outside(selection) };
+        Ok(plan)
+    }
+
+    /// After the undo of a step, a file is no longer as the run left it, although nobody has edited it.
+    fn take_earlier_undos_off(
+        &self,
+        run: &Run,
+        planner: &Planner<'_>,
+        changes: &mut NetChanges,
+    ) -> Result<()> {
+        let last_versions = BTreeMap::from_iter(
+            run.commands_changes_in(|_| true).map(|change| (&change.path, &change.new)),
+        );
+        for undo in
+            self.standing_undos(&run.record)?.into_iter().filter(|undo| undo.part.step.is_some())
+        {
+            for Change { path, old, new, .. } in
+                self.store.segments(&undo.id)?.into_iter().flat_map(|segment| segment.changes)
+            {
+                let Some(&last) = last_versions.get(&path) else { continue };
+                let now = planner.observe(&path, None)?;
+                let net = changes
+                    .entry(path.clone())
+                    .or_insert_with(|| Net::new(last.clone(), last.clone()));
+                match merge(&self.store, &path, [&old, &new, &net.new].map(Option::as_ref))? {
+                    _ if is_equivalent(&self.store, &path, now.as_ref(), net.new.as_ref())? => {}
+                    Merged::Direct => net.new = new,
+                    Merged::Combined(entry) => net.new = Some(entry),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `all` are the changes at every path, and `selected` those that the planner has been given.
+    fn settle_repositories(
+        &self,
+        run: &Run,
+        selection: &Selection,
+        planner: &mut Planner<'_>,
+        [all, selected]: [&NetChanges; 2],
+    ) -> Result<()> {
+        let (spell, mut seen) = (run.spell_of(selection.step)?, BTreeSet::new());
+        let in_step = run.changes_in(|other| spell.is_none_or(|spell| other == spell));
+        for change in in_step.filter(|change| is_index(&change.path) && selection.has(&change.path))
         {
             if seen.insert(&change.path)
                 && !planner.actions.is_empty()
@@ -89,33 +161,93 @@ impl History {
                 planner.prefer_index(&change.path, first)?;
             }
         }
-        let earlier = run.commands_changes_in(|other| spell.is_some_and(|spell| other < spell));
-        let written_earlier = BTreeSet::from_iter(earlier.map(|change| &*change.path));
-        planner.withhold_what_git_runs(&self.project, |path| written_earlier.contains(path))?;
-        planner.protect_repositories(&later_work(run, selection, spell))?;
+        let later = later_work(run, selection, spell);
+        planner.follow_packed_references(selected, run.record.time.as_nanosecond() as i64)?;
+        planner.protect_repositories(&later)?;
+        let earlier =
+            all.iter().filter(|(_, net)| net.old.is_some()).map(|(path, _)| &**path).collect();
+        planner.withhold_what_git_runs(
+            &self.project,
+            &Provenance { earlier, protected_until: Some(later.since.unwrap_or(i64::MAX)) },
+        )
+    }
 
+    fn afterwards(&self, run: &Run, plan: &Plan) -> Result<Afterwards> {
         let mut afterwards = Afterwards::default();
-        if spell.is_none() && selection.paths.is_empty() {
+        // What is left of a redo stays within reach of the next `redo`.
+        let is_left = |(_, conflict): &(_, Conflict)| {
+            conflict.can_be_overwritten() || !matches!(run.record.kind, Kind::Undo(_))
+        };
+        if plan.record.part.step.is_none()
+            && !plan.record.part.has_paths
+            && !plan.conflicts.iter().any(is_left)
+        {
             afterwards.undone.push((run.id().into(), true));
             if let Kind::Undo(id) | Kind::Redo(id) = &run.record.kind {
                 afterwards.undone.push((id.clone(), false));
             }
         }
-        let mut plan = planner.finish(record, afterwards, selection.names_git_files())?;
-        // What is left of a redo stays within reach of the next `redo`. A copy's changes count as not applied.
-        let is_left = |(_, conflict): &(_, Conflict)| {
-            conflict.can_be_overwritten() || matches!(run.record.kind, Kind::Run(_))
-        };
-        if plan.conflicts.iter().any(is_left) && !run.is_apply() {
-            plan.afterwards.undone.clear();
+        // The next apply must bring all of this one again, and all that came after it.
+        if let Kind::Apply(name) = &run.record.kind
+            && let Some(mut info) = self.store.copy_info(name)?
+        {
+            let position = info.applied.iter().position(|(id, _)| id == run.id());
+            info.applied.truncate(position.unwrap_or(0));
+            afterwards.copy = Some((name.clone(), info));
         }
-        changes.retain(|_, net| {
-            [&net.old, &net.new].into_iter().flatten().any(|entry| entry.left_out_as().is_some())
-        });
-        plan.changes.uncovered = review::describe(&self.store, &changes, false)?.uncovered;
-        plan.outside = if selection.all { Vec::new() } else { run.changed_outside(selection) };
-        Ok(plan)
+        Ok(afterwards)
     }
+}
+
+/// A file that is older than the run, and that no checkpoint had under another name, would be lost with
+/// its new name.
+fn keep_files_from_uncovered_places(run: &Run, planner: &mut Planner<'_>) {
+    let start = (run.record.time - CLOCK_TICK).as_nanosecond() as i64;
+    // A file is known if it was seen before a change of the command's brought it into view.
+    let mut is_known = HashMap::new();
+    for segment in &run.segments {
+        let before = segment.changes.iter().flat_map(|change| {
+            [change.old.as_ref(), change.new.as_ref().filter(|_| change.author != Author::Command)]
+        });
+        before.flatten().for_each(|file| _ = is_known.entry(file.status.inode).or_insert(true));
+        let after = segment.changes.iter().filter_map(|change| change.new.as_ref());
+        after.for_each(|file| _ = is_known.entry(file.status.inode).or_insert(false));
+    }
+    let is_run = matches!(run.record.kind, Kind::Run(_));
+    for (path, change) in BTreeMap::from_iter(
+        run.commands_changes_in(|_| is_run).map(|change| (&change.path, change)),
+    ) {
+        let now = planner.actions.get(path).and_then(|action| action.now.as_ref());
+        let Some(file) = now.filter(|now| {
+            now.is_file()
+                && now.status.links == 1
+                && is_known.get(&now.status.inode) == Some(&false)
+        }) else {
+            continue;
+        };
+        let born = planner
+            .destination
+            .root
+            .birth_time(path)
+            .or(file.is_unsaved().then_some(file.status.modified));
+        if born.is_some_and(|born| born < start)
+            && change.new.as_ref().is_some_and(|new| new.status.inode == file.status.inode)
+        {
+            planner.actions.remove(path);
+            planner.conflicts.insert(path.clone(), Conflict::MovedIn);
+        }
+    }
+}
+
+/// Keeps the selected changes, and those that bring back a directory above them.
+fn select(changes: &mut NetChanges, selection: &Selection) {
+    let is_needed = |path: &Path, Net { old, new, .. }: &Net| {
+        is_directory(old.as_ref())
+            && !is_directory(new.as_ref())
+            && selection.paths.iter().any(|below| below.starts_with(path))
+    };
+    let has_any = changes.keys().any(|path| selection.has(path));
+    changes.retain(|path, net| selection.has(path) || has_any && is_needed(path, net));
 }
 
 fn later_work(run: &Run, selection: &Selection, spell: Option<u64>) -> LaterWork {

@@ -69,8 +69,14 @@ pub(crate) fn carry(
 
 /// Whether a config has only the settings that git writes for a new clone.
 pub(crate) fn is_all_harmless(text: &[u8]) -> bool {
-    let Some(settings) = merge::settings(text) else { return false };
-    settings
+    adds_only_harmless(b"", text)
+}
+
+/// Whether each setting that the config `new` adds to `old`, or changes, is one that git writes for a clone.
+pub(crate) fn adds_only_harmless(old: &[u8], new: &[u8]) -> bool {
+    let Some((old, new)) = merge::settings(old).zip(merge::settings(new)) else { return false };
+    let changes = merge::changes(&old, &new);
+    changes
         .iter()
         .all(|(name, values)| values.iter().all(|value| is_harmless(name, value, &|_| true)))
 }

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::format::id::ObjectId;
+use super::format::id::{Algorithm, ObjectId};
 use super::format::object::{self, Budget};
 use super::format::pack::PackIndex;
 use super::git_directory::{GitDirectory, open_regular};
@@ -36,7 +36,7 @@ impl<'a> Objects<'a> {
         Ok(Self { tree, directories, budget: Budget::default(), pack_files_left: MAX_PACK_FILES })
     }
 
-    /// Returns content that has been checked against `id`. `kind` is `blob` or `tree`.
+    /// Returns content that has been checked against `id`. `kind` is a word such as `blob`.
     pub fn read(&mut self, kind: &str, id: &ObjectId) -> io::Result<Vec<u8>> {
         // A repack on the host can move the object past the first search.
         let found = self.search(kind, id).or_else(|| self.search(kind, id));
@@ -84,4 +84,20 @@ fn alternates(tree: &Tree, directory: &Path, max: usize) -> Vec<PathBuf> {
     let text = file.and_then(|file| file.read(MAX_ALTERNATES_BYTES)).unwrap_or_default();
     let lines = text.split(|&byte| byte == b'\n').filter(|line| !matches!(line, [] | [b'#', ..]));
     lines.take(max).map(|line| directory.join(OsStr::from_bytes(line))).collect()
+}
+
+/// Whether the repository whose own directory is at the real `path` has a commit or a tag of this ID.
+pub(crate) fn has_commit_or_tag(path: &Path, id: &str) -> bool {
+    let search = || {
+        let (tree, bytes) = (Tree::of_host()?, hex::decode(id).map_err(io::Error::other)?);
+        let algorithm = if bytes.len() == Algorithm::Sha1.id_len() {
+            Algorithm::Sha1
+        } else {
+            Algorithm::Sha256
+        };
+        let id = ObjectId::read(&mut &bytes[..], algorithm)?;
+        let mut objects = Objects::new(&tree, &GitDirectory::at(&tree, path.into())?)?;
+        objects.read("commit", &id).or_else(|_| objects.read("tag", &id))
+    };
+    search().is_ok()
 }

@@ -5,6 +5,7 @@
 //! changes a sandbox: the mediator does that.
 
 mod classify;
+pub(crate) mod known;
 mod own;
 mod scope;
 mod survey;

@@ -1,7 +1,6 @@
 //! The end of a run: saves what later runs need, and says what the user should know.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use launcher::Unprivileged;
@@ -12,11 +11,8 @@ use secrets::keyfile::Kind;
 use super::files::{Files, Role, Source, StandIn};
 use super::notice::FileNotice;
 use crate::git::merge;
-use crate::key_files::{Classifier, MAX_BYTES};
+use crate::key_files::{Classifier, MAX_BYTES, known};
 use crate::tree::Identity;
-
-/// Holds the paths of the project's masked files, so that the next run masks them before it starts.
-const KNOWN_FILE: &str = "masked.json";
 
 /// What the mediator has done in a run.
 #[derive(Default)]
@@ -142,37 +138,38 @@ impl Files {
     }
 
     pub(super) fn load_known(&mut self) {
-        let known =
-            self.read_known().into_iter().filter(|(path, _)| self.scope.root_of(path).is_some());
-        for (path, judged_as) in Vec::from_iter(known.filter(|(path, _)| self.tree.may_have(path)))
-        {
-            self.remember(&path, &judged_as);
-        }
+        let mut known = known::read(&self.view.private_files);
+        known.retain(|path, judged_as| {
+            self.scope.root_of(path).is_some() && (path != judged_as || self.tree.may_have(path))
+        });
+        known.iter().for_each(|(path, judged_as)| self.remember(path, judged_as));
     }
 
     /// A failure is ignored: the next run then masks the files when it comes across them.
     pub(super) fn save_known(&self) {
-        let before = self.read_known();
+        let before = known::read(&self.view.private_files);
+        // An undo can put a key file back at a path that it had for a while.
+        let may_return =
+            |path: &PathBuf, judged_as: &PathBuf| path != judged_as && !common::paths::exists(path);
         let mut known = before.clone();
-        // Another run of the project may have other grants.
-        known.retain(|path, _| self.scope.root_of(path).is_none() && common::paths::exists(path));
+        // Another run of the project may have other grants, and an apply may have added paths meanwhile.
+        known.retain(|path, judged_as| match self.scope.root_of(path) {
+            Some(_) => path != judged_as && !self.known.contains_key(path),
+            None => common::paths::exists(path),
+        });
         // The file of a directory that is being renamed is at neither path for certain.
-        let is_kept = |path: &Path| !self.is_finished || self.stand_in_paths.contains_key(path);
-        let of_this_run = self
-            .known
-            .iter()
-            .filter(|(path, as_)| is_kept(path) && path.to_str().and(as_.to_str()).is_some());
+        let is_kept = |path, judged_as| {
+            !self.is_finished
+                || self.stand_in_paths.contains_key(path)
+                || may_return(path, judged_as)
+        };
+        let of_this_run = self.known.iter().filter(|(path, as_)| {
+            is_kept(*path, *as_) && path.to_str().and(as_.to_str()).is_some()
+        });
         known.extend(of_this_run.map(|(path, judged_as)| (path.clone(), judged_as.clone())));
-        if known != before
-            && let Ok(bytes) = serde_json::to_vec(&known)
-        {
-            let _ = crate::private::write_record(&self.view.private_files.join(KNOWN_FILE), &bytes);
+        if known != before {
+            let _ = known::write(&self.view.private_files, &known);
         }
-    }
-
-    fn read_known(&self) -> BTreeMap<PathBuf, PathBuf> {
-        let bytes = fs::read(self.view.private_files.join(KNOWN_FILE)).unwrap_or_default();
-        serde_json::from_slice(&bytes).unwrap_or_default()
     }
 
     /// For a config that the command has written without git, and so without the lock.

@@ -50,13 +50,14 @@ pub fn list(recorded: &RecordedRun, query: &ChangesQuery) -> Result<Value, Chang
     Ok(answer)
 }
 
-fn step_to_json(Step { number, time, commands, changes }: &Step) -> Value {
+fn step_to_json(Step { number, time, commands, is_undone, changes }: &Step) -> Value {
     let commands = commands.iter().map(|line| truncate_chars(line.clone(), MAX_COMMAND_CHARS));
     json!({
         "number": number,
         "time": time,
         "commands": Vec::from_iter(commands),
         "counts": changes.counts(),
+        "undone": is_undone,
         "hasGit": !changes.git.is_empty(),
     })
 }

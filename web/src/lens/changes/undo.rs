@@ -73,7 +73,7 @@ pub fn show_plan(recorded: &RecordedRun, request: &PlanRequest) -> Result<Value,
         "outside": lossy_paths(&plan.outside),
         "live": run.is_live,
         "copy": run.copy(),
-        "linkedWorktree": run.copy().is_none() && history.workspace().join(".git").is_file(),
+        "linkedWorktree": run.copy().is_none() && !run.is_apply() && history.workspace().join(".git").is_file(),
     }))
 }
 

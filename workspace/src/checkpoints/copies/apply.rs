@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
-use super::commits::{Carrier, Trees};
+use super::commits;
 use super::manage::own;
-use crate::checkpoints::compare::{Checkpoint, differences};
+use super::trees::Trees;
+use crate::checkpoints::compare::differences;
 use crate::checkpoints::disk::Root;
 use crate::checkpoints::entry::{Entry, is_directory};
 use crate::checkpoints::error::{CheckpointError, Result, unreadable};
@@ -13,8 +14,8 @@ use crate::checkpoints::exclusions::Exclusions;
 use crate::checkpoints::git_paths::{is_equivalent, repository_above};
 use crate::checkpoints::history::{History, Selection};
 use crate::checkpoints::progress::Task;
-use crate::checkpoints::review::{self, Changes, KeyNames, Net, NetChanges};
-use crate::checkpoints::rewrite::{Afterwards, LaterWork, OnConflict, Plan};
+use crate::checkpoints::review::{self, Changes, Net, NetChanges};
+use crate::checkpoints::rewrite::{Afterwards, LaterWork, OnConflict, Plan, Provenance};
 use crate::checkpoints::scan::{Overlay, Saving};
 use crate::checkpoints::snapshot::Source;
 use crate::checkpoints::store::{CopyInfo, Kind, Record};
@@ -24,8 +25,8 @@ const MAX_SAVED_BYTES: u64 = 4 << 30;
 
 /// A copy as it was when it was made or last applied, and as it is now.
 struct Comparison {
-    /// Its `base` is the earlier state.
     info: CopyInfo,
+    base: Vec<Entry>,
     now: Vec<Entry>,
     changes: NetChanges,
 }
@@ -33,12 +34,11 @@ struct Comparison {
 impl History {
     /// What has changed in a copy since it was made, or since it was last applied.
     pub fn changes_in_copy(&self, name: &str, selection: &Selection) -> Result<Changes> {
-        let (changes, mut key_names) =
-            (self.compare(name)?.changes, KeyNames::new(&self.workspace));
+        let (changes, mut key_names) = (self.compare(name)?.changes, self.key_names_in(Some(name)));
         key_names.follow(&self.store, &changes)?;
         Ok(key_names.mark(review::describe(
             &self.store,
-            &selection.narrow(changes),
+            &self.with_renames(selection, &changes)?.narrow(changes),
             selection.names_git_files(),
         )?))
     }
@@ -47,18 +47,12 @@ impl History {
     pub fn plan_apply(&self, name: &str, on_conflict: OnConflict) -> Result<Plan> {
         self.check_copy(name)?;
         let _alone = own(&self.project.state.copy(&self.workspace, name))?;
-        let Comparison { info, now, changes } = self.compare(name)?;
+        let Comparison { mut info, base, now, changes } = self.compare(name)?;
         let record = Record::new(common::new_id()?, Kind::Apply(name.into()), None);
         let record = Record { repository: info.repository.clone(), ..record };
         let (mut planner, _waiting) =
             (self.planner(&record, on_conflict)?, self.progress.wait_for(Task::Saving));
-        let checkpoints = |roots: &[Entry]| roots.iter().cloned().map(Checkpoint::new).collect();
-        let mut trees = Trees {
-            store: &self.store,
-            base: checkpoints(&info.base),
-            copy: checkpoints(&now),
-            repository: info.repository.clone(),
-        };
+        let mut trees = Trees::new(&self.store, &base, &now, info.repository.clone());
 
         // A repository that the user has too is merged by its references. All else is merged file by file.
         let mut in_repositories = Vec::new();
@@ -68,19 +62,19 @@ impl History {
                 None => planner.wish(path, net.old.as_ref(), net.new.as_ref())?,
             }
         }
-        planner.withhold_what_git_runs(&self.project, |_| true)?;
         planner.protect_repositories(&LaterWork {
             repositories: Default::default(),
             since: Some(info.time),
         })?;
-        let side_branches = Carrier::new(&mut planner, trees, name).carry(&in_repositories)?;
+        let side_branches = commits::carry(&mut planner, &mut trees, name, &in_repositories)?;
+        planner.withhold_what_git_runs(&self.project, &Provenance::default())?;
 
-        let mut plan = planner.finish(record, Afterwards::default(), false)?;
+        let masked_files = Some([Some(name), None].map(|copy| self.private_files_of(copy)));
+        let mut plan =
+            planner.finish(record, Afterwards { masked_files, ..Afterwards::default() }, false)?;
         if plan.conflicts.is_empty() && !plan.is_empty() {
-            plan.afterwards.copy = Some((
-                name.into(),
-                CopyInfo { applied: Some((plan.record.id.clone(), now)), ..info },
-            ));
+            info.applied.push((plan.record.id.clone(), now));
+            plan.afterwards.copy = Some((name.into(), info));
         }
         plan.side_branches = side_branches;
         plan.changes.uncovered = review::describe(&self.store, &changes, false)?.uncovered;
@@ -91,15 +85,11 @@ impl History {
         self.check_copy(name)?;
         let (directory, _waiting) =
             (self.project.state.copy(&self.workspace, name), self.progress.wait_for(Task::Saving));
-        let mut info = self
+        let info = self
             .store
             .copy_info(name)?
             .ok_or_else(|| CheckpointError::CopyWithoutBase(directory.clone()))?;
-        if let Some((id, applied)) = info.applied.take()
-            && self.store.record(&id)?.is_none_or(|apply| !apply.is_undone)
-        {
-            info.base = applied;
-        }
+        let base = info.applied.last().map_or(&info.base, |(_, applied)| applied).clone();
         let of_files = Exclusions::new(&info.exclude, &self.project.state, &self.workspace)?;
         let parts = [
             ("files", Some(PathBuf::new()), of_files, self.store.head(Some(name))?),
@@ -107,7 +97,7 @@ impl History {
         ];
         let (mut now, mut changes, room) =
             (Vec::new(), NetChanges::new(), AtomicU64::new(MAX_SAVED_BYTES));
-        for ((part, top, exclusions, head), base) in parts.into_iter().zip(&info.base) {
+        for ((part, top, exclusions, head), base) in parts.into_iter().zip(&base) {
             let (root, overlay) = (
                 Root::open(&directory.join(part)).map_err(unreadable(&directory))?,
                 Overlay::new(),
@@ -124,7 +114,7 @@ impl History {
             self.add_changes(&top.unwrap_or_default(), [base, &scanned], &mut changes)?;
             now.push(scanned);
         }
-        Ok(Comparison { info, now, changes })
+        Ok(Comparison { info, base, now, changes })
     }
 
     fn add_changes(

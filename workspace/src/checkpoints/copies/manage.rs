@@ -18,6 +18,7 @@ use crate::checkpoints::progress::{OnProgress, Progress, Task};
 use crate::checkpoints::removal::remove_tree;
 use crate::checkpoints::snapshot::Source;
 use crate::checkpoints::store::{CopyInfo, Store};
+use crate::key_files::known;
 
 const MAX_NAME_LEN: usize = 64;
 
@@ -124,14 +125,13 @@ impl Maker<'_> {
         store.forget_copy(name)?;
         store.set_head(Some(name), &base[0])?;
         let (repository, exclude) = (repository.map(Path::to_owned), settings.exclude.clone());
-        store.set_copy_info(name, &CopyInfo { time, base, applied: None, repository, exclude })?;
+        store.set_copy_info(
+            name,
+            &CopyInfo { time, base, applied: Vec::new(), repository, exclude },
+        )?;
         store.sync()?;
         // The files that have been masked are masked in the copy from the start.
-        state::create_private(&directory.join("private"))?;
-        let _ = fs::copy(
-            state.private_files(workspace).join("masked.json"),
-            directory.join("private/masked.json"),
-        );
+        known::merge(&state.private_files(workspace), &directory.join("private"))?;
         Ok(unreadable)
     }
 }

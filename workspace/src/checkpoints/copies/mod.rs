@@ -11,6 +11,7 @@ mod apply;
 mod commits;
 mod duplicate;
 mod manage;
+mod trees;
 
 pub(super) use manage::remove_copy;
 pub use manage::{CopyInUse, copy_names, prepare_copy};

@@ -78,6 +78,12 @@ impl Baseline {
         Ok(())
     }
 
+    /// Has the files that there was no room for read again next time.
+    pub fn distrust_unsaved(&mut self) {
+        let unsaved = self.overlay.values_mut().flatten().filter(|entry| entry.is_unsaved());
+        unsaved.for_each(|file| file.status.is_settled = false);
+    }
+
     /// Whether the disk certainly has at `path` what is known. What is in a directory does not count.
     pub fn is_current(&mut self, source: Source<'_>, path: &Path) -> Result<bool> {
         Ok(match (self.known(source.store, path)?, source.root.stat(path)) {

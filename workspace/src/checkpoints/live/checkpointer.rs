@@ -2,12 +2,13 @@
 //! until that checkpoint is complete.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use common::lock;
 use common::state::State;
@@ -51,6 +52,8 @@ pub struct Settings {
     pub command: Vec<String>,
     /// Whether a step may show the arguments of its programs.
     pub keeps_arguments: bool,
+    /// The files that the run's output and its log go to. They change, but neither the command nor the user has edited them.
+    pub outputs: Vec<std::fs::Metadata>,
     /// Removes secrets from a text.
     pub redact: Box<dyn Fn(&mut String) + Send + Sync>,
     /// Is told of long work that the command or the user is waiting for.
@@ -63,7 +66,11 @@ pub struct Checkpointer {
     view: Arc<View>,
     file_system: Arc<FileSystem>,
     progress: Arc<Progress>,
+    /// The device of the workspace's file system.
+    device: Option<u64>,
     phase: Mutex<Phase>,
+    /// Since when a call has been waiting for its answer, after its paths were noted.
+    held_since: Mutex<Option<Instant>>,
     /// Set when the first checkpoint is complete, and a call that could change a file has gone on.
     has_written: AtomicBool,
     failure: OnceLock<Arc<CheckpointError>>,
@@ -89,13 +96,16 @@ impl Checkpointer {
     /// Reads no file yet.
     pub fn new(settings: Settings, view: Arc<View>, file_system: Arc<FileSystem>) -> Arc<Self> {
         let progress = Arc::new(Progress::new(settings.on_progress));
-        let (has_written, failure, thread) = Default::default();
+        let (held_since, has_written, failure, thread) = Default::default();
+        let device = settings.workspace.metadata().ok().map(|workspace| workspace.dev());
         Arc::new(Self {
             settings,
             view,
             file_system,
             progress,
+            device,
             phase: Phase::Unstarted.into(),
+            held_since,
             has_written,
             failure,
             thread,
@@ -136,18 +146,33 @@ impl Checkpointer {
         let targets =
             on_file.map(|call| intent::targets(call, &self.view, &self.settings.workspace));
         let targets = targets.unwrap_or_default();
-        if has_written && targets.is_empty() && !call.has_unknown_target() {
+        let is_unknown = call.may_change_unknown_file_on(self.device);
+        if has_written && targets.is_empty() && !is_unknown {
             return Ok(None);
         }
-        self.with_tracking(|tracking| match on_file {
-            Some(call) if tracking.tracker.before_change(targets, call.thread())? => {
-                self.note_writer(tracking, &call.program)
+        self.with_tracking(|tracking| {
+            match on_file {
+                Some(call) if tracking.tracker.before_change(targets, call.thread())? => {
+                    self.note_writer(tracking, &call.program)?
+                }
+                None if is_unknown => tracking.tracker.before_unknown_change()?,
+                _ => return Ok(()),
             }
-            None if call.has_unknown_target() => tracking.tracker.before_unknown_change(),
-            _ => Ok(()),
+            *lock(&self.held_since) = Some(Instant::now());
+            Ok(())
         })?;
         self.thread.get().into_iter().for_each(Thread::unpark);
         Ok(None)
+    }
+
+    /// Call this when a call has been answered. Until then, its paths must not pass for finished.
+    pub fn after_call(&self) {
+        let was_long =
+            lock(&self.held_since).is_some_and(|since| since.elapsed() > SETTLE_TIME / 4);
+        if was_long && let Phase::Tracking(tracking) = &mut *lock(&self.phase) {
+            tracking.tracker.after_long_hold();
+        }
+        *lock(&self.held_since) = None;
     }
 
     /// Fails if a checkpoint that the command needed could not be made.
@@ -171,22 +196,29 @@ impl Checkpointer {
         let (mut tracker, Settings { state, workspace, policy, run, .. }) =
             (tracking.tracker, &self.settings);
         let store = tracker.site.store.clone();
+        // What cannot be pruned now is pruned after a later run.
+        let prune = || _ = store.enforce(Limits { max_bytes: policy.max_bytes, keep: policy.keep });
+        store::use_reserve_if_full(state);
         if !self.has_written() {
             store.skip_tidying();
             // If this fails, the next run finds a killed run that has changed nothing.
             let _ = store.remove_records(&[run]).map(|()| tracker.journal.remove());
+            prune();
             return Ok(Summary::default());
         }
         let relative = also_changed
             .iter()
             .filter_map(|path| Some(path.strip_prefix(workspace).ok()?.to_owned()));
-        let summary = match tracker.finish(relative.collect())? {
+        let mut summary = match tracker.finish(relative.collect())? {
             true => store.share().and_then(|_shared| review::summarise(&store, run))?,
             false => Summary::default(),
         };
+        let is_removed =
+            |path: &PathBuf| summary.removed_uncovered.iter().any(|(removed, _)| removed == path);
+        summary.changed_excluded =
+            tracker.changed_excluded.iter().filter(|path| !is_removed(path)).cloned().collect();
         drop(tracker);
-        // What cannot be pruned now is pruned after a later run.
-        let _ = store.enforce(Limits { max_bytes: policy.max_bytes, keep: policy.keep }, run);
+        prune();
         store::remove_expired_stores(state);
         Ok(summary)
     }
@@ -219,9 +251,12 @@ impl Checkpointer {
         let mut record =
             Record::new(run.clone(), Kind::Run(self.command_line(command)), copy.clone());
         let (store, shared) = Store::open(state, workspace)?;
+        let root = Root::open(workspace).map_err(unreadable(workspace))?;
+        let outputs = self.settings.outputs.iter().filter(|file| Some(file.dev()) == self.device);
         let site = Site {
+            outputs: outputs.map(MetadataExt::ino).collect(),
             store: store.into(),
-            root: Root::open(workspace).map_err(unreadable(workspace))?,
+            root,
             exclusions: Exclusions::new(&policy.exclude, state, workspace)?,
             progress: self.progress.clone(),
             file_system: self.file_system.clone(),
@@ -242,7 +277,7 @@ impl Checkpointer {
                 drop(shared);
                 // Give back the room that half a checkpoint has taken.
                 store.drop_pending();
-                let _ = store.prune(Limits { max_bytes: u64::MAX, keep: None }, run);
+                let _ = store.prune(Limits { max_bytes: u64::MAX, keep: None });
                 return Err(CheckpointError::DiskFull);
             }
             snapshot => snapshot.inspect_err(|_| store.skip_tidying())?,
@@ -253,6 +288,8 @@ impl Checkpointer {
         (record.base, record.exclude, record.left_out) =
             (Some(snapshot.root.clone()), policy.exclude.clone(), left_out.collect());
         store.save_record(&record, None)?;
+        store.renew(policy.keep)?;
+        store::keep_reserve(state);
         if !store.has_unsynced() {
             store.set_head(copy.as_deref(), &snapshot.root)?;
         }
@@ -280,7 +317,10 @@ impl Checkpointer {
             self.sync_first_checkpoint();
             thread::sleep(SETTLE_TIME);
             phase = lock(&self.phase);
-            outcome = self.tracking(&mut phase).and_then(|tracking| tracking.tracker.tick());
+            let is_held = lock(&self.held_since).is_some();
+            outcome = self
+                .tracking(&mut phase)
+                .and_then(|tracking| Ok(is_held || tracking.tracker.tick()?));
         }
     }
 

@@ -58,6 +58,10 @@ impl Journal {
         Ok(self.file.set_len(0)?)
     }
 
+    pub fn len(&self) -> u64 {
+        self.file.metadata().map_or(0, |file| file.len())
+    }
+
     /// The notes, up to one that was cut short.
     pub fn notes(&self) -> Result<Vec<Note>> {
         let (mut bytes, mut notes) = (Vec::new(), Vec::new());

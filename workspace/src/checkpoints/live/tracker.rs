@@ -4,7 +4,7 @@
 //! has finished with it. Before the command first changes a path, that path is compared with the disk, so
 //! that an edit of the user's is saved before the command can destroy it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -13,14 +13,15 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use launcher::FileSystem;
 use nix::unistd::Pid;
+use rustix::fs::FileType;
 
 use super::baseline::{Baseline, Refresh};
 use super::intent::{Reach, Target};
 use super::journal::{Journal, Note};
 use super::processes::{self, Activity};
 use super::touches::Touches;
-use crate::checkpoints::disk::Root;
-use crate::checkpoints::entry::{self, Author, Change, Entry};
+use crate::checkpoints::disk::{Root, file_type};
+use crate::checkpoints::entry::{self, Author, Change, Entry, LeftOut};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::exclusions::{self, Exclusions};
 use crate::checkpoints::progress::Progress;
@@ -32,12 +33,16 @@ use crate::checkpoints::store::{Record, Segment, Store};
 const QUIET_SPELL: Duration = Duration::from_secs(1);
 /// A path is read when no call has named it for this long, and the caller is at rest.
 pub(super) const SETTLE_TIME: Duration = Duration::from_millis(100);
+/// After a call whose paths are not known, every change counts as the command's for this long.
+const BLIND_SPELL: Duration = Duration::from_millis(300);
 /// How often a file that stays open is looked at, and how often a path's note in the journal is renewed.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// A larger file that stays open, such as a log, is saved only when it is closed.
+/// A larger file is saved only at the end of a step, and only if it is closed.
 const MAX_OPEN_FILE_BYTES: u64 = 1 << 20;
 /// A larger file that was opened for reading and writing is read again only if its times have changed.
 const MAX_REREAD_BYTES: u64 = 64 << 20;
+const MAX_CHANGED_EXCLUDED: usize = 100;
+const MAX_JOURNAL_BYTES: u64 = 1 << 20;
 const MAX_COMMANDS_PER_STEP: usize = 100;
 
 /// The tree that a run changes, with the store for it.
@@ -47,23 +52,31 @@ pub(super) struct Site {
     pub exclusions: Exclusions,
     pub progress: Arc<Progress>,
     pub file_system: Arc<FileSystem>,
+    /// The inodes of the files that the run's output and its log go to.
+    pub outputs: Vec<u64>,
 }
 
 pub(super) struct Tracker {
     pub site: Site,
     pub record: Record,
     pub journal: Journal,
+    /// The first paths that the policy excludes, and in which the command has changed something that was there.
+    pub changed_excluded: BTreeSet<PathBuf>,
     baseline: Baseline,
     touches: Touches<Touch>,
     spell: Spell,
     /// How many more bytes of the command's work may be saved.
     room: AtomicU64,
+    /// As much again, which is kept for the files as the command leaves them.
+    final_room: u64,
     /// The same for the user's edits, which the command must not crowd out.
     users_room: AtomicU64,
     /// Changes that are in the baseline, and not in the store yet.
     unwritten: Vec<Change>,
     /// Whether no call is observed, so that every change counts as the command's.
     is_unobserved: bool,
+    /// While any path may be changing: when the whole tree is read next.
+    next_full_read: Instant,
     has_segments: bool,
 }
 
@@ -117,13 +130,16 @@ impl Tracker {
             site,
             record,
             journal,
+            changed_excluded: BTreeSet::new(),
             baseline: Baseline::new(first),
             touches: Touches::new(),
             spell: Spell { time: entry::now(), ..Spell::default() },
-            room: room.into(),
+            room: (room / 2).into(),
+            final_room: room / 2,
             users_room: max_bytes.into(),
             unwritten: Vec::new(),
             is_unobserved: false,
+            next_full_read: Instant::now() + QUIET_SPELL,
             has_segments: false,
         }
     }
@@ -134,19 +150,35 @@ impl Tracker {
         self.journal.add(&Note::Blind { time: entry::now() })
     }
 
-    /// Call this before a call goes on whose paths are not known.
+    /// Call this before a call goes on whose paths are not known. Until such calls pause, every change
+    /// counts as the command's. So the user's edits so far are saved first.
     pub fn before_unknown_change(&mut self) -> Result<()> {
         self.note_call()?;
-        match std::mem::replace(&mut self.touches.is_blind, true) {
-            true => Ok(()),
-            false => self.journal.add(&Note::Blind { time: entry::now() }),
+        if !self.touches.is_blind {
+            let _shared = self.site.store.share()?;
+            self.refresh(Saving::AllButKnown, |refresh| refresh.everything())?;
+            self.write_changes()?;
+            self.journal.add(&Note::Blind { time: entry::now() })?;
         }
+        (self.touches.is_blind, self.next_full_read) = (true, Instant::now() + BLIND_SPELL);
+        self.spell.last_call = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Call this if the latest call was held for long after [`Tracker::before_change`]. It goes on only now.
+    pub fn after_long_hold(&mut self) {
+        let now = Instant::now();
+        self.touches.paths.values_mut().for_each(|(_, touch)| touch.at = now);
+        self.spell.last_call =
+            self.spell.last_call.map(|last| if self.spell.is_closed { last } else { now });
+        self.next_full_read = self.next_full_read.max(now + BLIND_SPELL);
     }
 
     /// Call this before a call goes on. Returns whether it changes anything that is covered.
     pub fn before_change(&mut self, targets: Vec<Target>, thread: Pid) -> Result<bool> {
         let mut covered = Vec::new();
         for target in targets {
+            self.note_if_excluded(&target)?;
             if self.touches.paths.contains_key(&target.path) || self.is_covered(&target.path)? {
                 covered.push(target);
             }
@@ -202,6 +234,8 @@ impl Tracker {
         let _shared = self.site.store.share()?;
         also_changed.into_iter().try_for_each(|path| self.touch(path, Reach::Tree, None, false))?;
         self.distrust_mappable(&Vec::from_iter(self.touches.paths.keys().cloned()))?;
+        *self.room.get_mut() += self.final_room;
+        self.baseline.distrust_unsaved();
         // Whatever has a later change time than the end is not in the last checkpoint.
         let end = Timestamp::now();
         let last = self.refresh(Saving::IfRoom, |refresh| refresh.everything())?;
@@ -215,6 +249,22 @@ impl Tracker {
         self.journal.remove();
         store.set_head(self.record.copy.as_deref(), &last)?;
         Ok(self.has_segments)
+    }
+
+    fn note_if_excluded(&mut self, Target { path, exists, .. }: &Target) -> Result<()> {
+        if *exists
+            && !self.record.exclude.is_empty()
+            && self.changed_excluded.len() < MAX_CHANGED_EXCLUDED
+        {
+            let (top, entry) = match self.baseline.first_gap_above(&self.site.store, path)? {
+                Some(gap) => gap,
+                None => (&**path, self.baseline.known(&self.site.store, path)?),
+            };
+            let is_excluded =
+                entry.and_then(|entry| entry.left_out_as()) == Some(LeftOut::Excluded);
+            self.changed_excluded.extend(is_excluded.then(|| top.to_owned()));
+        }
+        Ok(())
     }
 
     /// Whether a change to `path` could change a checkpoint.
@@ -237,8 +287,12 @@ impl Tracker {
             }
             let (number, time) = (self.spell.number + 1, entry::now());
             self.spell = Spell { number, time, ..Spell::default() };
-            if self.touches.paths.is_empty() {
+            if self.touches.paths.is_empty() || self.journal.len() > MAX_JOURNAL_BYTES {
                 self.journal.clear()?;
+                let still_touched = self.touches.paths.iter().map(|(path, (reach, _))| {
+                    Note::Touch { path: path.clone(), reach: *reach, time }
+                });
+                still_touched.into_iter().try_for_each(|note| self.journal.add(&note))?;
             }
             self.journal.add(&Note::Spell { number, time })?;
         }
@@ -313,8 +367,10 @@ impl Tracker {
         };
         let over = self.touches.paths.iter().filter(|(_, (_, touch))| is_over(touch));
         let mut due = Vec::from_iter(over.map(|(path, _)| path.clone()));
-        let reads_everything = ends_step && self.touches.is_blind && !self.is_unobserved
-            || !due.is_empty() && !self.touches.linked_inodes.is_empty();
+        let (start, is_blind_due) =
+            (Instant::now(), self.touches.is_blind && self.next_full_read <= Instant::now());
+        let reads_everything =
+            is_blind_due || !due.is_empty() && !self.touches.linked_inodes.is_empty();
         self.spell.is_closed |= ends_step;
         if due.is_empty() && !reads_everything {
             return Ok(());
@@ -324,15 +380,21 @@ impl Tracker {
         let open = processes::files_open_for_writing(self.site.file_system.root(), with_maps);
         let mut still_open = Vec::new();
         due.retain(|path| {
-            let stat =
-                (!open.is_empty()).then(|| self.site.root.stat(path).ok().flatten()).flatten();
-            let Some(file) = stat.filter(|file| open.contains(&file.st_ino)) else { return true };
-            still_open.push(path.clone());
-            ends_step && file.st_size as u64 <= MAX_OPEN_FILE_BYTES
+            let Some(file) = self.site.root.stat(path).ok().flatten() else { return true };
+            let is_large = file.st_size as u64 > MAX_OPEN_FILE_BYTES
+                && file_type(&file) == FileType::RegularFile;
+            let is_open = open.contains(&file.st_ino);
+            let stays = is_open || is_large && !self.spell.is_closed;
+            still_open.extend(stays.then(|| path.clone()));
+            !stays || ends_step && !is_large
         });
-        if !due.is_empty() || ends_step && reads_everything {
+        if !due.is_empty() || is_blind_due {
             still_open.extend(self.save(&due, reads_everything, &open)?);
-            self.touches.is_blind &= self.is_unobserved || !ends_step;
+        }
+        if is_blind_due {
+            // Reading may take a twentieth of the time.
+            (self.touches.is_blind, self.next_full_read) =
+                (self.is_unobserved, Instant::now() + QUIET_SPELL.max(20 * start.elapsed()));
         }
         for path in still_open {
             self.touch(path.clone(), Reach::Entry, None, with_maps)?;
@@ -407,6 +469,15 @@ impl Tracker {
         self.site.progress.restart(None);
         let result = read(&mut refresh);
         self.touches.attribute(&mut refresh.changes, |_, _| true);
+        for change in refresh.changes.iter_mut().filter(|change| change.author == Author::Outside) {
+            if change
+                .new
+                .as_ref()
+                .is_some_and(|new| new.is_file() && self.site.outputs.contains(&new.status.inode))
+            {
+                change.author = Author::Nobody;
+            }
+        }
         self.unwritten.append(&mut refresh.changes);
         result
     }

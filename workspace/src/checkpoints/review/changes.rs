@@ -13,7 +13,7 @@ use super::net::{Net, NetChanges, changed_outside, net};
 use super::renames;
 use crate::checkpoints::entry::{Entry, LeftOut, Node, is_directory, is_same};
 use crate::checkpoints::error::Result;
-use crate::checkpoints::git_paths::{is_object, reference_name, repository_above};
+use crate::checkpoints::git_paths::{is_object, repository_above, split_reference};
 use crate::checkpoints::store::Store;
 
 const MAX_GIT_PARTS: usize = 12;
@@ -108,6 +108,8 @@ pub struct Summary {
     pub has_changed_git: bool,
     /// What the command has removed that no undo brings back, because it is not covered.
     pub removed_uncovered: Vec<(PathBuf, LeftOut)>,
+    /// The paths that the policy excludes, and in which the command has changed something.
+    pub changed_excluded: Vec<PathBuf>,
     /// The command's new files and versions that the store had no room for.
     pub unsaved: Vec<PathBuf>,
     /// What has changed during the run without a call of the command's naming it.
@@ -199,17 +201,24 @@ pub fn summarise(store: &Store, id: &str) -> Result<Summary> {
             .map(|file| file.path.clone())
             .collect(),
         outside: changed_outside(all()),
+        ..Summary::default()
     })
 }
 
 /// With `lists_git_files`, the files in a repository's own directory are listed like any others.
 pub fn describe(store: &Store, all: &NetChanges, lists_git_files: bool) -> Result<Changes> {
-    let (mut changes, mut in_git) = (Changes::default(), BTreeMap::<_, Vec<&Path>>::new());
+    let (mut changes, mut in_git) = (Changes::default(), BTreeMap::<_, Vec<(&Path, &str)>>::new());
     for (path, Net { old, new, .. }) in all {
         let (old, new) = (old.as_ref(), new.as_ref());
         if let Some(repository) = repository_above(path).filter(|_| !lists_git_files) {
             let is_file = [old, new].into_iter().flatten().any(|entry| !entry.is_directory());
-            in_git.entry(repository).or_default().extend(is_file.then_some(&**path));
+            let fate = match (old, new) {
+                (Some(_), None) if !all.contains_key(&repository.join("packed-refs")) => {
+                    " (deleted)"
+                }
+                _ => "",
+            };
+            in_git.entry(repository).or_default().extend(is_file.then_some((&**path, fate)));
             continue;
         }
         let [was_left_out, is_left_out] =
@@ -249,10 +258,11 @@ fn kind_of(entry: Option<&Entry>) -> Option<FileKind> {
 
 fn pair_renames(store: &Store, files: &mut Vec<FileChange>) -> Result<()> {
     let with_status = |status| {
-        Vec::from_iter(
-            (0..files.len())
-                .filter(|at| files[*at].status == status && files[*at].kind == FileKind::File),
-        )
+        Vec::from_iter((0..files.len()).filter(|at| {
+            files[*at].status == status
+                && files[*at].kind == FileKind::File
+                && repository_above(&files[*at].path).is_none()
+        }))
     };
     let (deleted, added) = (with_status(FileStatus::Deleted), with_status(FileStatus::Added));
     let entry = |at: &usize| {
@@ -269,12 +279,12 @@ fn pair_renames(store: &Store, files: &mut Vec<FileChange>) -> Result<()> {
     Ok(())
 }
 
-fn git_change(path: PathBuf, files: &[&Path]) -> GitChange {
+fn git_change(path: PathBuf, files: &[(&Path, &str)]) -> GitChange {
     let (mut named, mut objects, mut others) = (BTreeSet::new(), 0, 0);
-    for file in files {
+    for (file, fate) in files {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        match reference_name(file) {
-            Some(reference) => drop(named.insert(reference_in_words(&reference))),
+        match split_reference(file) {
+            Some((_, reference)) => _ = named.insert(reference_in_words(reference) + fate),
             None if is_object(file) => objects += 1,
             None if ["HEAD", "config", "index", "packed-refs"].contains(&&*name)
                 && !file.ends_with("logs/HEAD") =>

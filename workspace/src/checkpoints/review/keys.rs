@@ -10,18 +10,21 @@ use super::net::NetChanges;
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::repository_above;
 use crate::checkpoints::store::Store;
+use crate::key_files::known::Known;
 
 /// Follows key files through renames.
 pub struct KeyNames<'a> {
     /// The real path that the others are relative to.
     workspace: &'a Path,
+    /// The files that runs have masked whatever their names, such as the target of a link called `.env`.
+    known: Known,
     /// The kinds of key file that a path's file has been under earlier names.
     earlier: HashMap<PathBuf, Vec<Kind>>,
 }
 
 impl<'a> KeyNames<'a> {
-    pub fn new(workspace: &'a Path) -> Self {
-        Self { workspace, earlier: HashMap::new() }
+    pub fn new(workspace: &'a Path, known: Known) -> Self {
+        Self { workspace, known, earlier: HashMap::new() }
     }
 
     /// Takes note of the renames among these changes. Call it for each step, in order.
@@ -52,10 +55,11 @@ impl<'a> KeyNames<'a> {
     fn kinds(&self, path: &Path) -> Vec<Kind> {
         let is_config = repository_above(path).is_some()
             && (path.ends_with("config") || path.ends_with("config.worktree"));
+        let real = self.workspace.join(path);
         let own = if is_config {
             Some(Kind::GIT_CONFIG)
         } else {
-            keyfile::kind_of(&self.workspace.join(path))
+            keyfile::kind_of(self.known.get(&real).unwrap_or(&real))
         };
         own.into_iter().chain(self.earlier.get(path).into_iter().flatten().copied()).collect()
     }

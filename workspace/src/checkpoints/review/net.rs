@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::checkpoints::entry::{Author, Change, Entry};
+use crate::checkpoints::entry::{Author, Change, Entry, Node};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_equivalent, repository_above};
 use crate::checkpoints::merge::{Merged, merge};
@@ -75,7 +75,7 @@ pub fn net<'a>(
 
 /// The files that were changed from outside. A repository's own directory counts as one.
 pub fn changed_outside<'a>(changes: impl Iterator<Item = &'a Change>) -> Vec<PathBuf> {
-    let is_file = |entry: &Entry| !entry.is_directory() && entry.left_out_as().is_none();
+    let is_file = |entry: &Entry| matches!(entry.node, Node::File { .. } | Node::Link(_));
     let outside = changes.filter(|change| {
         change.author == Author::Outside
             && [&change.old, &change.new].into_iter().flatten().any(is_file)

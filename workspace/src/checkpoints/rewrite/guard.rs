@@ -1,130 +1,272 @@
-//! Keeps a version that the command has written from going where git on the host would run it.
+//! Keeps what the command may have written from going where git on the host would run it.
 //!
-//! During a run the mediator sees to that. But an apply, or the undo of one step, puts together files
-//! from different moments, and a file that was harmless then may be a repository's config now.
+//! During a run the mediator sees to that. But a plan puts together files from different moments, and a
+//! file that was harmless when it was recorded may be a repository's config or hook now.
 
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use common::paths;
 use policy::Project;
 
 use super::planner::Planner;
-use crate::checkpoints::entry::Entry;
+use crate::checkpoints::disk;
+use crate::checkpoints::entry::{Entry, Node, Status};
 use crate::checkpoints::error::Result;
-use crate::checkpoints::git_paths::{is_incidental, reference_name, repository_above};
-use crate::git::carry::is_all_harmless;
+use crate::git::carry::{self, Carried};
+use crate::git::layout::REPOSITORY_MARKERS;
 use crate::git::referenced::{self, Site, UserConfig};
 
 const MAX_READ_BYTES: u64 = 1 << 20;
+const CONFIGS: [&str; 2] = ["config", "config.worktree"];
+
+/// What is known of the files that a plan puts back.
+#[derive(Default)]
+pub struct Provenance<'a> {
+    /// The paths at which the recorded changes had a file or a directory, at the one moment that the plan goes
+    /// back to. It is empty for an apply, whose files were never on the host.
+    pub earlier: BTreeSet<&'a Path>,
+    /// A config or a hook on the disk with no later change time was protected while those changes were made.
+    pub protected_until: Option<i64>,
+}
+
+struct Guard<'a, 'p> {
+    planner: &'a Planner<'p>,
+    project: &'a Project,
+    provenance: &'a Provenance<'a>,
+    /// What the configs on the disk tell git to include or run.
+    named: Vec<PathBuf>,
+    /// Whether each directory above an action is a repository's own once the plan is carried out.
+    is_repository: HashMap<&'a Path, bool>,
+}
 
 impl Planner<'_> {
-    /// Strikes the unsafe actions among those for whose path `is_commands` holds.
+    /// Strikes the unsafe actions. Call it after all else that adds or removes one.
     pub fn withhold_what_git_runs(
         &mut self,
         project: &Project,
-        is_commands: impl Fn(&Path) -> bool,
+        provenance: &Provenance<'_>,
     ) -> Result<()> {
-        let (user, top) = (UserConfig::read(project), &self.destination.path);
-        let named = Site::all_at(top).into_iter().flat_map(|site| referenced::find(&site, &user));
-        let real = named.map(|(path, _)| common::paths::resolve_partly(&path).0.real);
-        let named =
-            Vec::from_iter(real.filter_map(|path| Some(path.strip_prefix(top).ok()?.to_owned())));
-        for (path, action) in self.actions.iter().filter(|(path, _)| is_commands(path)) {
-            let Some(to) = action.to.as_ref().filter(|to| !to.is_directory()) else { continue };
-            let is_named =
-                named.iter().any(|named| path.starts_with(named) || named.starts_with(path));
-            if is_named || self.is_unsafe(path, to)? {
-                self.withheld.push(path.clone());
+        let guard = Guard::new(self, project, provenance)?;
+        let mut struck = Vec::new();
+        for (path, action) in &self.actions {
+            if let Some(to) = &action.to
+                && guard.is_unsafe(path, action.now.as_ref(), to)?
+            {
+                struck.push(path.clone());
             }
         }
-        self.withheld.iter().for_each(|path| drop(self.actions.remove(path)));
+        for path in struck {
+            // A new repository needs a config, and gets the part that runs nothing.
+            let action = self
+                .actions
+                .get(&path)
+                .filter(|action| action.now.is_none() && path.ends_with("config"));
+            let text = self
+                .store
+                .read_file(action.and_then(|action| action.to.as_ref()), MAX_READ_BYTES)?;
+            let harmless =
+                text.and_then(|text| carry::carry(b"", &text, b"", Carried::Harmless(&|_| false)));
+            match harmless.zip(self.actions.get_mut(&path)) {
+                Some((text, action)) => action.to = Some(self.store.put_file(text, 0o644)?),
+                None => self.actions.retain(|other, _| !other.starts_with(&path)),
+            }
+            self.withheld.push(path);
+        }
         Ok(())
     }
 
-    fn is_unsafe(&self, path: &Path, to: &Entry) -> Result<bool> {
-        let (directory, name) =
-            (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
-        // A branch may have any name.
-        if repository_above(path).is_some()
-            && to.is_file()
-            && (reference_name(path).is_some() || is_incidental(path))
+    /// Whether something is at `path` once the plan has been carried out.
+    fn will_exist(&self, path: &Path) -> bool {
+        self.actions.get(path).map_or_else(|| self.exists(path), |action| action.to.is_some())
+    }
+}
+
+impl<'a, 'p> Guard<'a, 'p> {
+    fn new(
+        planner: &'a Planner<'p>,
+        project: &'a Project,
+        provenance: &'a Provenance<'a>,
+    ) -> Result<Self> {
+        let new = planner.actions.iter().filter(|(_, action)| action.to.is_some());
+        let directories = BTreeSet::from_iter(new.flat_map(|(path, _)| path.ancestors().skip(1)));
+        let (user, top) = (UserConfig::read(project), &planner.destination.path);
+        let may_be_site = |directory: &&&Path| {
+            [".git", "HEAD"].iter().any(|name| planner.exists(&directory.join(name)))
+        };
+        let sites = directories
+            .iter()
+            .filter(may_be_site)
+            .flat_map(|directory| Site::all_at(&top.join(directory)));
+        let named =
+            sites.flat_map(|site| referenced::find(&site, &user)).chain(referenced::of_user(&user));
+        let real = named.map(|(path, _)| paths::resolve_partly(&path).0.real);
+        let named = real.filter_map(|path| Some(path.strip_prefix(top).ok()?.to_owned())).collect();
+        let is_repository =
+            |directory| (directory, is_repository(directory, |path| planner.will_exist(path)));
+        Ok(Self {
+            planner,
+            project,
+            provenance,
+            named,
+            is_repository: directories.into_iter().map(is_repository).collect(),
+        })
+    }
+
+    fn is_unsafe(&self, path: &Path, now: Option<&Entry>, to: &Entry) -> Result<bool> {
+        let Some((directory, name)) = path.parent().zip(path.file_name()) else { return Ok(false) };
+        let is_repository = |directory: &Path| self.is_repository.get(directory) == Some(&true);
+        let is_marker =
+            REPOSITORY_MARKERS.iter().chain(&["commondir"]).any(|marker| name == *marker);
+        if is_marker
+            && now.is_none()
+            && is_repository(directory)
+            && self.would_adopt_unsafe_files(directory)?
         {
+            return Ok(true);
+        } else if to.is_directory() {
             return Ok(false);
         }
-        for hooks in path.ancestors().filter(|above| above.ends_with("hooks")) {
-            if self.is_git_directory(hooks.parent().unwrap_or(hooks))? {
-                return Ok(
-                    !to.is_file() || path.extension().is_none_or(|ending| ending != "sample")
-                );
+        let mut hooks =
+            path.ancestors().filter(|above| above.ends_with("hooks")).filter_map(Path::parent);
+        let of_hook = hooks.find(|above| is_repository(above));
+        let of_config = Some(directory)
+            .filter(|_| CONFIGS.iter().any(|config| name == *config) && is_repository(directory));
+        Ok(match (of_hook.or(of_config), name.to_str()) {
+            (Some(repository), _)
+                if self.is_restored_whole(repository) || self.is_moved(name, to) =>
+            {
+                false
             }
-        }
-        let text = || self.store.read_file(Some(to), MAX_READ_BYTES);
-        Ok(match name.to_str().unwrap_or_default() {
-            ".git" => !text()?.is_some_and(|text| self.leads_into_repository(directory, &text)),
-            "config" | "config.worktree" if self.is_git_directory(directory)? => {
-                !text()?.is_some_and(|text| is_all_harmless(&text))
+            (Some(_), _) if of_hook.is_some() => !is_sample(path, to),
+            (Some(_), _) => !self.is_harmless_change(now, to)?,
+            _ if self
+                .named
+                .iter()
+                .any(|named| path.starts_with(named) || named.starts_with(path)) =>
+            {
+                true
             }
-            "commondir" if self.is_git_directory(directory)? => {
-                let is_of_worktree =
-                    directory.parent().is_some_and(|above| above.ends_with("worktrees"));
-                !is_of_worktree || text()?.is_none_or(|text| text.trim_ascii() != b"../..")
-            }
-            // This would make a repository of a directory that has a config or hooks already.
-            "HEAD" if repository_above(path).is_none() => {
-                let mut present = ["config", "hooks", "commondir"]
-                    .into_iter()
-                    .map(|name| self.observe(&directory.join(name), None));
-                self.observe(path, None)?.is_none()
-                    && self.exists(&directory.join("refs"))?
-                    && present.any(|entry| !matches!(entry, Ok(None)))
+            (None, Some(".git")) => !self.leads_to_repository(directory, to, "gitdir:")?,
+            (None, Some("commondir")) if is_repository(directory) => {
+                !self.leads_to_repository(directory, to, "")?
             }
             _ => false,
         })
     }
 
-    fn is_git_directory(&self, path: &Path) -> Result<bool> {
-        Ok(path.ends_with(".git")
-            || repository_above(path).is_some()
-            || self.exists(&path.join("HEAD"))?)
+    /// A directory that was a repository when it was recorded had its config and hooks protected.
+    fn is_restored_whole(&self, repository: &Path) -> bool {
+        is_repository(repository, |path| self.provenance.earlier.contains(path))
     }
 
-    /// Whether something is at `path` once the plan has been carried out.
-    fn exists(&self, path: &Path) -> Result<bool> {
-        let (root, inner) = self.destination.locate(path)?;
-        Ok(self
-            .actions
-            .get(path)
-            .map_or_else(|| !matches!(root.stat(inner), Ok(None)), |action| action.to.is_some()))
+    /// Whether the plan only moves a file of the user's, as when a repository is renamed.
+    fn is_moved(&self, name: &OsStr, to: &Entry) -> bool {
+        self.planner.actions.iter().any(|(path, action)| {
+            let is_same =
+                action.to.is_none() && action.now.as_ref().is_some_and(|now| now.node == to.node);
+            let is_protected =
+                |above: &Path| is_repository(above, |path| self.planner.exists(path));
+            is_same
+                && path.file_name() == Some(name)
+                && path.ancestors().skip(1).take(2).any(is_protected)
+        })
     }
 
-    /// Whether the text of a `.git` file in `directory` names a submodule's or a worktree's directory
-    /// within a repository's own.
-    fn leads_into_repository(&self, directory: &Path, text: &[u8]) -> bool {
-        let Some(named) = str::from_utf8(text).ok().and_then(|text| text.strip_prefix("gitdir:"))
-        else {
-            return false;
-        };
-        let mut target = self.destination.path.join(directory);
-        // After a name, `..` could lead anywhere, because that name could be a link's.
-        let mut parts = Path::new(named.trim()).components().peekable();
-        while parts.next_if_eq(&Component::ParentDir).is_some() {
-            target.pop();
+    fn is_harmless_change(&self, now: Option<&Entry>, to: &Entry) -> Result<bool> {
+        let [now, to] =
+            [now, Some(to)].map(|file| self.planner.store.read_file(file, MAX_READ_BYTES));
+        let now = now?.unwrap_or_default();
+        Ok(to?.is_some_and(|to| carry::adds_only_harmless(&now, &to)))
+    }
+
+    /// Whether a directory that is no repository yet has a config or hooks which the plan leaves there.
+    fn would_adopt_unsafe_files(&self, directory: &Path) -> Result<bool> {
+        if is_repository(directory, |path| self.planner.exists(path)) {
+            return Ok(false);
         }
-        let rest = PathBuf::from_iter(parts);
-        let target = target.join(&rest);
-        let outside =
-            self.destination.repository.as_ref().is_some_and(|(top, _)| target.starts_with(top));
-        let is_inside = target
-            .strip_prefix(&self.destination.path)
-            .is_ok_and(|inner| repository_above(inner).is_some());
-        let is_plain = |above: &Path| {
-            let inner = above.strip_prefix(&self.destination.path).unwrap_or(above);
-            self.actions.get(inner).map_or_else(
-                || !above.is_symlink(),
-                |action| action.to.as_ref().is_some_and(Entry::is_directory),
-            )
-        };
-        (outside || is_inside)
-            && rest.components().all(|part| part != Component::ParentDir)
-            && target.ancestors().all(is_plain)
+        let hooks = directory.join("hooks");
+        let (root, inner) = self.planner.destination.locate(&hooks)?;
+        let names =
+            root.directory(inner, disk::READ).and_then(|hooks| hooks.names()).unwrap_or_default();
+        let in_hooks = names.iter().map(|name| hooks.join(OsStr::from_bytes(name)));
+        for path in CONFIGS
+            .iter()
+            .chain(&["hooks", "commondir"])
+            .map(|name| directory.join(name))
+            .chain(in_hooks)
+        {
+            let entry = self
+                .planner
+                .observe(&path, None)?
+                .filter(|_| !self.planner.actions.contains_key(&path));
+            let was_protected = |Status { changed, .. }| {
+                self.provenance.protected_until.is_some_and(|until| changed <= until)
+            };
+            if let Some(entry) =
+                entry.filter(|entry| !entry.is_directory() && !was_protected(entry.status))
+            {
+                let is_config = CONFIGS.iter().any(|config| path == directory.join(config));
+                if !(is_sample(&path, &entry)
+                    || is_config && self.is_harmless_change(None, &entry)?)
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
+
+    /// Whether a link, or a file with a path after `prefix`, leads from `directory` to a repository. Every
+    /// run protects the config and the hooks of one, except in a private home.
+    fn leads_to_repository(&self, directory: &Path, pointer: &Entry, prefix: &str) -> Result<bool> {
+        let text = self.planner.store.read_file(Some(pointer), MAX_READ_BYTES)?;
+        let named = match &pointer.node {
+            Node::Link(text) => Some(&text[..]),
+            _ => text
+                .as_ref()
+                .and_then(|text| Some(text.strip_prefix(prefix.as_bytes())?.trim_ascii())),
+        };
+        let (Some(named), top) = (named, &self.planner.destination.path) else { return Ok(false) };
+        let mut target = top.join(directory);
+        for part in Path::new(OsStr::from_bytes(named)).components() {
+            match part {
+                Component::ParentDir => _ = target.pop(),
+                part => target.push(part),
+            }
+            // A link in the workspace may be the command's, and could lead anywhere later.
+            let is_link =
+                match target.strip_prefix(top).ok().map(|inner| self.planner.actions.get(inner)) {
+                    Some(Some(action)) => !action.to.as_ref().is_some_and(Entry::is_directory),
+                    Some(None) => target.is_symlink(),
+                    None => {
+                        target = paths::resolve_partly(&target).0.real;
+                        false
+                    }
+                };
+            if is_link {
+                return Ok(false);
+            }
+        }
+        Ok(match target.strip_prefix(top) {
+            Ok(inner) => is_repository(inner, |path| self.planner.will_exist(path)),
+            Err(_) => {
+                let exists = |path: &Path| paths::exists(path) || self.planner.will_exist(path);
+                is_repository(&target, exists)
+                    && self.project.state.refuse_reserved(&target).is_ok()
+            }
+        })
+    }
+}
+
+/// Whether git takes a directory for a repository's or a linked worktree's own.
+fn is_repository(directory: &Path, exists: impl Fn(&Path) -> bool) -> bool {
+    let has = |name: &str| exists(&directory.join(name));
+    has("HEAD") && (REPOSITORY_MARKERS.into_iter().all(has) || has("commondir"))
+}
+
+fn is_sample(path: &Path, entry: &Entry) -> bool {
+    entry.is_file() && path.extension().is_some_and(|ending| ending == "sample")
 }

@@ -12,6 +12,7 @@ mod repositories;
 mod writer;
 
 pub(super) use destination::Destination;
+pub(super) use guard::Provenance;
 pub(super) use plan::Afterwards;
 pub use plan::{Conflict, OnConflict, Plan};
 pub(super) use planner::Planner;

@@ -51,6 +51,8 @@ pub struct Afterwards {
     pub undone: Vec<(String, bool)>,
     /// A copy's name, and what is known of it from then on.
     pub copy: Option<(String, CopyInfo)>,
+    /// A copy's list of masked files, and the workspace's, to which it is added before anything is written.
+    pub masked_files: Option<[PathBuf; 2]>,
 }
 
 /// What to do with a file that has been edited in a way that conflicts with the change.
@@ -61,7 +63,7 @@ pub enum OnConflict {
     Leave,
     /// Write both versions of the lines, between conflict markers.
     Mark,
-    /// Overwrite the file, and merge nothing. The store keeps what was there.
+    /// Overwrite the file. The store keeps what was there.
     Overwrite,
 }
 
@@ -81,6 +83,14 @@ pub enum Conflict {
     Unsaved,
     /// It is a repository's own directory, in which git has been used since.
     RepositoryUsed,
+    /// The same, where git has packed its references or pruned a commit, so that the files cannot go back.
+    Repacked,
+    /// The same, where git holds a lock.
+    Locked,
+    /// It is older than the run, and the command has moved it here from a place that checkpoints leave out.
+    MovedIn,
+    /// A later step of the run has changed it too.
+    LaterStep,
 }
 
 impl Plan {
@@ -104,7 +114,10 @@ impl Plan {
 impl Conflict {
     /// Whether [`OnConflict::Overwrite`] would settle it.
     pub fn can_be_overwritten(self) -> bool {
-        !matches!(self, Self::InTheWay | Self::Unsaved)
+        !matches!(
+            self,
+            Self::InTheWay | Self::Unsaved | Self::Repacked | Self::Locked | Self::MovedIn
+        )
     }
 }
 
@@ -117,6 +130,12 @@ impl fmt::Display for Conflict {
                 "you edited it during the run, so only what the command did after that is undone"
             }
             Self::InTheWay => "something else is in its place: move that away",
+            Self::Repacked => {
+                "git has packed or pruned it since, so the branches and the index stay"
+            }
+            Self::Locked => "it has a .lock file: wait for git, or remove that file",
+            Self::MovedIn => "the command moved it here from a place that checkpoints leave out: move it back yourself",
+            Self::LaterStep => "a later step has changed it too: undo that step first",
             Self::Unsaved => "the checkpoints have no room for it",
             Self::RepositoryUsed => "git has been used since, so the branches and the index stay",
         })

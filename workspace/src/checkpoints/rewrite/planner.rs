@@ -32,13 +32,15 @@ pub struct Planner<'a> {
     /// The paths that will be exactly as wished, with or without an action.
     pub(super) settled: BTreeSet<PathBuf>,
     progress: &'a Progress,
-    pub(super) on_conflict: OnConflict,
+    on_conflict: OnConflict,
+    /// Whether each path is to be as wished, with nothing merged.
+    pub is_exact: bool,
     /// The paths that an interrupted attempt was changing.
     interrupted: BTreeSet<PathBuf>,
     room: AtomicU64,
     merged: Vec<PathBuf>,
     marked: Vec<PathBuf>,
-    overwritten: Vec<PathBuf>,
+    pub(super) overwritten: Vec<PathBuf>,
 }
 
 impl<'a> Planner<'a> {
@@ -61,6 +63,7 @@ impl<'a> Planner<'a> {
             settled,
             progress,
             on_conflict,
+            is_exact: false,
             interrupted,
             room,
             merged,
@@ -82,12 +85,19 @@ impl<'a> Planner<'a> {
         source.scanner(&overlay, Saving::IfRoom, &self.room).shallow(root, inner, likely)
     }
 
+    /// Whether something is at `path` now, or may be.
+    pub fn exists(&self, path: &Path) -> bool {
+        self.destination
+            .locate(path)
+            .is_ok_and(|(root, inner)| !matches!(root.stat(inner), Ok(None)))
+    }
+
     /// Asks that `path` be changed as from `from` to `to`.
     pub fn wish(&mut self, path: &Path, from: Option<&Entry>, to: Option<&Entry>) -> Result<()> {
         let is_left_out = |entry: Option<&Entry>| entry.and_then(Entry::left_out_as).is_some();
         // What a checkpoint has not covered is never removed, and cannot be made.
         if is_left_out(from) && (to.is_none() || is_left_out(to))
-            || is_left_out(to) && is_directory(from)
+            || is_left_out(to) && from.is_none_or(Entry::is_directory)
         {
             return Ok(());
         }
@@ -100,7 +110,7 @@ impl<'a> Planner<'a> {
         let from =
             if is_resumed || is_left_out(from) && now.is_none() { now.as_ref() } else { from };
 
-        let is_forced = self.on_conflict == OnConflict::Overwrite;
+        let is_forced = self.is_exact;
         let (to, list) = match merge(self.store, path, [from, to, now.as_ref()])? {
             Merged::Direct => (to.cloned(), None),
             _ if is_equivalent(self.store, path, now.as_ref(), to)? => {
@@ -112,6 +122,9 @@ impl<'a> Planner<'a> {
             Merged::Combined(entry) => (Some(entry), Some(&mut self.merged)),
             Merged::Marked(entry) if self.on_conflict == OnConflict::Mark => {
                 (Some(entry), Some(&mut self.marked))
+            }
+            Merged::Marked(_) | Merged::Conflict if self.on_conflict == OnConflict::Overwrite => {
+                (to.cloned(), Some(&mut self.overwritten))
             }
             Merged::Marked(_) | Merged::Conflict => {
                 self.conflicts.insert(
@@ -170,7 +183,7 @@ impl<'a> Planner<'a> {
             .actions
             .iter()
             .map(|(path, action)| (path.clone(), Net::new(action.now.clone(), action.to.clone())));
-        let changes = KeyNames::new(&self.destination.path).mark(describe(
+        let changes = KeyNames::new(&self.destination.path, Default::default()).mark(describe(
             self.store,
             &nets.collect(),
             lists_git_files,

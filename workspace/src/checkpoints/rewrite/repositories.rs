@@ -3,19 +3,22 @@
 //! A repository's branches and index are undone together or not at all. An object is removed only if
 //! nothing has happened in the repository that could refer to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::plan::{Conflict, OnConflict};
+use super::plan::{Action, Conflict};
 use super::planner::Planner;
 use crate::checkpoints::disk::{self, Directory, file_type};
 use crate::checkpoints::entry::Status;
 use crate::checkpoints::error::Result;
-use crate::checkpoints::git_paths::{is_incidental, is_object, repository_above};
+use crate::checkpoints::git_paths::{is_incidental, is_object, repository_above, split_reference};
+use crate::checkpoints::references::{self, References, is_object_id};
+use crate::checkpoints::review::{Net, NetChanges};
+use crate::git::has_commit_or_tag;
 
 const MAX_DEPTH: usize = 64;
 
@@ -28,12 +31,61 @@ pub struct LaterWork {
 }
 
 impl Planner<'_> {
+    /// git moves a reference from its own file to `packed-refs` when it tidies up. That is no change of
+    /// the user's, but it makes the file say nothing. `start` is when the `changes` to undo began.
+    pub fn follow_packed_references(&mut self, changes: &NetChanges, start: i64) -> Result<()> {
+        let mut packs = HashMap::<&Path, (References, bool)>::new();
+        for (path, Net { old, new, .. }) in changes {
+            if path.ends_with("packed-refs") && repository_above(path).is_some() {
+                // It holds the user's other branches too, so it is never overwritten.
+                if self.conflicts.contains_key(path) || self.overwritten.contains(path) {
+                    self.conflicts.insert(path.clone(), Conflict::Repacked);
+                }
+                continue;
+            }
+            let Some((repository, name)) = split_reference(path).filter(|_| !self.exists(path))
+            else {
+                continue;
+            };
+            if !packs.contains_key(repository) {
+                let (file, path) = (
+                    self.observe(&repository.join("packed-refs"), None)?,
+                    repository.join("packed-refs"),
+                );
+                let is_repacked = file.as_ref().is_some_and(|file| file.status.changed > start)
+                    && !self.settled.contains(&path);
+                packs.insert(
+                    repository,
+                    (references::packed(self.store, file.as_ref())?, is_repacked),
+                );
+            }
+            let (packed, true) = &packs[repository] else { continue };
+            let Some(value) = packed.get(name) else { continue };
+            let [was, is] = [old, new].map(|file| references::loose(self.store, file.as_ref()));
+            let (was, is) = (was?, is?);
+            match old {
+                _ if was.as_ref() == Some(value) => {
+                    drop((self.conflicts.remove(path), self.actions.remove(path)))
+                }
+                Some(old) if is.as_ref() == Some(value) => {
+                    self.conflicts.remove(path);
+                    self.set(path, old)?;
+                }
+                Some(_) if !self.is_exact => {
+                    _ = self.conflicts.insert(path.clone(), Conflict::Edited)
+                }
+                Some(_) => {}
+                None => _ = self.conflicts.insert(path.clone(), Conflict::Repacked),
+            }
+        }
+        Ok(())
+    }
+
     pub fn protect_repositories(&mut self, later: &LaterWork) -> Result<()> {
         let paths = self.actions.keys().chain(self.conflicts.keys());
         for repository in BTreeSet::from_iter(paths.filter_map(|path| repository_above(path))) {
             let is_in = |path: &Path| repository_above(path).as_ref() == Some(&repository);
-            let has_conflict =
-                self.conflicts.keys().any(|path| is_in(path) && !is_incidental(path));
+            let mut conflict = self.conflict_in(&is_in)?;
             self.conflicts.retain(|path, _| !is_in(path));
             let removals = Vec::from_iter(
                 self.actions.iter().filter(|(path, action)| is_in(path) && action.to.is_none()),
@@ -41,18 +93,20 @@ impl Planner<'_> {
             let removes_repository =
                 removals.iter().any(|(path, _)| **path == repository.join("HEAD"));
             let removes_objects = removals.iter().any(|(path, _)| is_object(path));
-            let is_used = !has_conflict
+            let is_used = conflict.is_none()
                 && (removes_repository || removes_objects)
                 && self.is_used(&repository, later)?;
+            conflict = conflict.or((is_used && removes_repository && !self.is_exact)
+                .then_some(Conflict::RepositoryUsed));
 
-            if has_conflict
-                || is_used && removes_repository && self.on_conflict != OnConflict::Overwrite
-            {
+            if let Some(conflict) = conflict {
                 // An object that comes back can do no harm.
                 self.actions
                     .retain(|path, action| !is_in(path) || is_object(path) && action.now.is_none());
-                let shown = if repository.is_absolute() { ".git".into() } else { repository };
-                self.conflicts.insert(shown, Conflict::RepositoryUsed);
+                self.conflicts.insert(
+                    if repository.is_absolute() { ".git".into() } else { repository },
+                    conflict,
+                );
             } else if is_used {
                 self.actions.retain(|path, action| {
                     !(is_in(path) && is_object(path) && action.to.is_none())
@@ -60,6 +114,49 @@ impl Planner<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Why the repository with the paths for which `is_in` holds must stay as it is.
+    fn conflict_in(&self, is_in: &dyn Fn(&Path) -> bool) -> Result<Option<Conflict>> {
+        let conflicts = Vec::from_iter(
+            self.conflicts.iter().filter(|(path, _)| is_in(path) && !is_incidental(path)),
+        );
+        let actions = Vec::from_iter(self.actions.iter().filter(|(path, _)| is_in(path)));
+        let restores_objects =
+            actions.iter().any(|(path, action)| is_object(path) && action.now.is_none());
+        for (path, action) in actions.into_iter().filter(|(path, _)| !is_object(path)) {
+            let lock = path.with_added_extension("lock");
+            if self.exists(&lock) && !self.actions.contains_key(&lock) {
+                return Ok(Some(Conflict::Locked));
+            } else if !restores_objects && self.needs_missing_object(path, action)? {
+                return Ok(Some(Conflict::Repacked));
+            }
+        }
+        let special = conflicts
+            .iter()
+            .map(|(_, conflict)| **conflict)
+            .find(|conflict| matches!(conflict, Conflict::Repacked | Conflict::LaterStep));
+        Ok(special.or(conflicts.first().map(|_| Conflict::RepositoryUsed)))
+    }
+
+    /// Whether an action points a reference at a commit that git has pruned.
+    fn needs_missing_object(&self, path: &Path, Action { now, to, .. }: &Action) -> Result<bool> {
+        let (repository, ids) = match split_reference(path) {
+            Some((repository, _)) => {
+                (repository, Vec::from_iter(references::loose(self.store, to.as_ref())?))
+            }
+            None if path.ends_with("packed-refs") => {
+                let (now, to) = (
+                    references::packed(self.store, now.as_ref())?,
+                    references::packed(self.store, to.as_ref())?,
+                );
+                let new = to.into_iter().filter(|(name, id)| now.get(name) != Some(id));
+                (path.parent().unwrap_or(path), new.map(|(_, id)| id).collect())
+            }
+            None => return Ok(false),
+        };
+        let repository = self.destination.path.join(repository);
+        Ok(ids.iter().any(|id| is_object_id(id) && !has_commit_or_tag(&repository, id)))
     }
 
     fn is_used(&self, repository: &Path, later: &LaterWork) -> Result<bool> {

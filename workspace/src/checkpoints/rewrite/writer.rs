@@ -23,6 +23,7 @@ use crate::checkpoints::entry::{self, Author, Change, Entry, Hash, Node, Status,
 use crate::checkpoints::error::{CheckpointError, Result};
 use crate::checkpoints::progress::Progress;
 use crate::checkpoints::store::{Kind, Record, Segment, Store};
+use crate::key_files::known;
 
 /// A temporary name is cut to this, so that its ending fits.
 const MAX_STEM_BYTES: usize = 230;
@@ -47,7 +48,7 @@ pub fn carry_out(store: &Store, progress: &Progress, mut plan: Plan) -> Result<O
     // One redo takes back both an interrupted undo and the rest of it.
     let interrupted = latest_interrupted(store)?.filter(|record| record.kind == plan.record.kind);
     let is_recorded = !plan.is_empty() || interrupted.is_some();
-    plan.record = interrupted.unwrap_or(plan.record);
+    plan.record = Record { part: plan.record.part.clone(), ..interrupted.unwrap_or(plan.record) };
     if is_recorded {
         let change = |(path, action): (&PathBuf, &Action)| Change {
             path: path.clone(),
@@ -62,6 +63,7 @@ pub fn carry_out(store: &Store, progress: &Progress, mut plan: Plan) -> Result<O
             Some(&Segment { spell: 1, time: entry::now(), commands: Vec::new(), changes }),
         )?;
         store.sync()?;
+        plan.afterwards.masked_files.iter().try_for_each(|[from, to]| known::merge(from, to))?;
         Writer { store, progress, plan: &plan, twins: HashMap::new() }.write()?;
     }
     for (id, is_undone) in &plan.afterwards.undone {

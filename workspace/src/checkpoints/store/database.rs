@@ -35,6 +35,15 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS copies (name TEXT PRIMARY KEY, json TEXT NOT NULL);
     PRAGMA user_version = 1;";
 
+/// Held during each transaction that writes.
+static WRITING: Mutex<()> = Mutex::new(());
+
+/// Waits for this process's transaction, and lets no other begin while the result is kept. A process that
+/// stopped itself in the middle of one would hold up every run of the project.
+pub fn hold_writes() -> MutexGuard<'static, ()> {
+    lock(&WRITING)
+}
+
 pub struct Store {
     pub directory: PathBuf,
     connection: Mutex<Connection>,
@@ -127,7 +136,7 @@ impl Store {
 
     /// Writes the pending contents, and what `work` writes, in one transaction.
     pub(super) fn write(&self, work: impl FnOnce(&Transaction<'_>) -> Result<()>) -> Result<()> {
-        let mut connection = self.connection();
+        let (_writing, mut connection) = (hold_writes(), self.connection());
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let Pending { contents, .. } = std::mem::take(&mut *lock(&self.pending));
         let mut insert =

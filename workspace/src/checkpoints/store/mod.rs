@@ -14,9 +14,12 @@ mod contents;
 mod database;
 mod prune;
 mod records;
+mod reserve;
 
 pub(super) use cipher::SEAL_BYTES;
 pub(super) use contents::{LARGE_BYTES, copy_content};
+pub use database::hold_writes;
 pub(super) use database::{Store, StoreLock};
 pub(super) use prune::{Limits, remove_expired_stores};
-pub(super) use records::{CopyInfo, Kind, Record, Segment};
+pub(super) use records::{CopyInfo, Kind, Part, Record, Segment};
+pub(super) use reserve::{keep_reserve, use_reserve_if_full};

@@ -2,16 +2,17 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use common::paths;
 use common::state::State;
 use jiff::Timestamp;
+use policy::CheckpointSettings;
 
 use super::database::{self, Store, WORKSPACE_FILE};
 use super::records::{CopyInfo, Kind, Record};
-use crate::checkpoints::entry::{Entry, Hash};
+use crate::checkpoints::entry::{Author, Entry, Hash};
 use crate::checkpoints::error::Result;
 
 /// What the database spends on each content, besides its bytes.
@@ -37,23 +38,31 @@ struct Kept {
 }
 
 impl Store {
-    /// Prunes the store if it is past a limit, unless somebody is using it. The record `spared` stays.
-    /// The caller must hold no lock on the store.
-    pub fn enforce(&self, limits: Limits, spared: &str) -> Result<()> {
+    /// Notes that the store is in use, so that all of it expires only `keep` from now.
+    pub fn renew(&self, keep: Option<Duration>) -> Result<()> {
+        Ok(database::set_expiry(
+            &self.directory,
+            SystemTime::now() + keep.unwrap_or(A_CENTURY).min(A_CENTURY),
+        )?)
+    }
+
+    /// Prunes the store if it is past a limit, unless somebody is using it. The caller must hold no lock on it.
+    pub fn enforce(&self, limits: Limits) -> Result<()> {
+        self.renew(limits.keep)?;
         let keep = limits.keep.unwrap_or(A_CENTURY).min(A_CENTURY);
-        database::set_expiry(&self.directory, SystemTime::now() + keep)?;
         let overdue = keep + MAX_EXPIRY_DELAY.min(keep / 10);
         let oldest: Vec<Record> = self.all("SELECT json FROM records ORDER BY rowid LIMIT 1")?;
         if self.size()? > limits.max_bytes || oldest.iter().any(|record| age(record) > overdue) {
             // With some room to spare, the next run need not prune again.
-            self.prune(Limits { max_bytes: limits.max_bytes / 10 * 8, ..limits }, spared)?;
+            self.prune(Limits { max_bytes: limits.max_bytes / 10 * 8, ..limits })?;
         }
         Ok(())
     }
 
-    /// Keeps the latest checkpoints, the runs under way, the record `spared`, and as many of the
-    /// newest records as the limits allow. Returns false if somebody is using the store.
-    pub fn prune(&self, limits: Limits, spared: &str) -> Result<bool> {
+    /// Keeps the latest checkpoints, the runs that have not ended, and as many of the newest records as the
+    /// limits allow. The latest run with changes may pass the size limit. Returns false if somebody is using
+    /// the store.
+    pub fn prune(&self, limits: Limits) -> Result<bool> {
         let Some(_alone) = database::try_own(&self.directory)? else { return Ok(false) };
         let mut kept = Kept::default();
         let copies: Vec<CopyInfo> = self.all("SELECT json FROM copies")?;
@@ -63,19 +72,21 @@ impl Store {
         for root in copies.iter().flat_map(|copy| &copy.base).chain(applied).chain(&heads) {
             self.keep_tree(root, &mut kept)?;
         }
-        let is_pinned = |record: &Record| record.id == spared || self.is_live(record);
+        // A killed run's first checkpoint may be the only copy of what the command has deleted.
+        let is_pinned = |record: &Record| record.base.is_some();
         let (pinned, others): (Vec<_>, Vec<_>) = self.records()?.into_iter().partition(is_pinned);
         pinned.iter().try_for_each(|record| self.keep_record(record, &mut kept))?;
 
-        let mut newest_first = others.iter().rev().peekable();
+        let (mut newest_first, mut has_changes) = (others.iter().rev().peekable(), false);
         while let Some(record) =
             newest_first.peek().filter(|record| limits.keep.is_none_or(|keep| age(record) <= keep))
         {
             let mut more = Kept::default();
-            self.keep_more(record, &kept, &mut more)?;
-            if kept.bytes + more.bytes > limits.max_bytes {
+            let is_commands = self.keep_more(record, &kept, &mut more)?;
+            if has_changes && kept.bytes + more.bytes > limits.max_bytes {
                 break;
             }
+            has_changes |= is_commands && matches!(record.kind, Kind::Run(_));
             kept.bytes += more.bytes;
             kept.hashes.extend(more.hashes);
             newest_first.next();
@@ -86,10 +97,10 @@ impl Store {
         self.sweep(&kept.hashes).map(|()| true)
     }
 
-    /// Removes all that no run under way and no copy needs. Returns false if somebody is using the store.
+    /// Removes all that no unfinished run and no copy needs. Returns false if somebody is using the store.
     pub fn clear(&self) -> Result<bool> {
         self.write(|transaction| Ok(transaction.execute("DELETE FROM heads", []).map(drop)?))?;
-        self.prune(Limits { max_bytes: 0, keep: Some(Duration::ZERO) }, "")
+        self.prune(Limits { max_bytes: 0, keep: Some(Duration::ZERO) })
     }
 
     /// Whether a record is of a run that is under way. Such a run keeps its journal locked.
@@ -128,16 +139,18 @@ impl Store {
         Ok(())
     }
 
-    /// Adds to `more` what a record needs besides `kept`.
-    fn keep_more(&self, record: &Record, kept: &Kept, more: &mut Kept) -> Result<()> {
+    /// Adds to `more` what a record needs besides `kept`. Returns whether it has a change of the command's.
+    fn keep_more(&self, record: &Record, kept: &Kept, more: &mut Kept) -> Result<bool> {
+        let mut is_commands = false;
         record.base.iter().try_for_each(|base| self.walk(base, Some(kept), more))?;
         for change in self.segments(&record.id)?.iter().flat_map(|segment| &segment.changes) {
             more.bytes += 2 * ROW_BYTES;
+            is_commands |= change.author == Author::Command;
             let files =
                 [&change.old, &change.new].into_iter().flatten().filter(|entry| entry.is_file());
             files.into_iter().try_for_each(|file| self.walk(file, Some(kept), more))?;
         }
-        Ok(())
+        Ok(is_commands)
     }
 
     fn keep_tree(&self, root: &Entry, kept: &mut Kept) -> Result<()> {
@@ -186,7 +199,15 @@ pub fn remove_expired_stores(state: &State) {
     for directory in paths::entries(state.all_checkpoints()) {
         let expiry = directory.join(WORKSPACE_FILE).metadata().and_then(|file| file.modified());
         let copies = state.all_copies().join(directory.file_name().unwrap_or_default());
-        if expiry.is_ok_and(|time| time < SystemTime::now())
+        // A run that is killed does not renew the store.
+        let is_recent = |journal: PathBuf| {
+            journal
+                .metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|time| time + CheckpointSettings::DEFAULT_KEEP > SystemTime::now())
+        };
+        if !paths::entries(directory.join("journals")).any(is_recent)
+            && expiry.is_ok_and(|time| time < SystemTime::now())
             && !paths::entries(copies).any(|path| path.is_dir())
         {
             let _ = Store::delete(&directory);

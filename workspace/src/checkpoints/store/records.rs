@@ -28,6 +28,8 @@ pub struct Record {
     pub repository: Option<PathBuf>,
     /// Whether all of it has been undone since.
     pub is_undone: bool,
+    /// For an undo: which part of the other record it was asked to undo.
+    pub part: Part,
     /// A run's first checkpoint, until the run has ended.
     pub base: Option<Entry>,
     /// The policy's `exclude`, as the run had it.
@@ -49,6 +51,15 @@ pub enum Kind {
     Apply(String),
 }
 
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Part {
+    pub step: Option<usize>,
+    /// Whether only some paths were selected.
+    pub has_paths: bool,
+    /// Whether conflicts have left some of it.
+    pub has_conflicts: bool,
+}
+
 /// Some changes that were found together. A record has any number of these, in order.
 #[derive(Serialize, Deserialize)]
 pub struct Segment {
@@ -68,8 +79,8 @@ pub struct CopyInfo {
     pub time: i64,
     /// The checkpoint of the copy as it was made: its files, and a linked worktree's repository.
     pub base: Vec<Entry>,
-    /// The ID of the latest complete apply, and the checkpoint that it brought to the workspace.
-    pub applied: Option<(String, Vec<Entry>)>,
+    /// The complete applies that stand, in order. Each has its ID, and the checkpoint that it brought over.
+    pub applied: Vec<(String, Vec<Entry>)>,
     /// The real path of the repository, if the workspace is a linked worktree.
     #[serde(with = "any_path::optional")]
     pub repository: Option<PathBuf>,
@@ -79,7 +90,7 @@ pub struct CopyInfo {
 
 impl Record {
     pub fn new(id: String, kind: Kind, copy: Option<String>) -> Self {
-        let (end, repository, is_undone, base, exclude, left_out) = Default::default();
+        let (end, repository, is_undone, part, base, exclude, left_out) = Default::default();
         Self {
             id,
             kind,
@@ -88,6 +99,7 @@ impl Record {
             copy,
             repository,
             is_undone,
+            part,
             base,
             exclude,
             left_out,
