@@ -48,7 +48,7 @@ pub fn enter(sandbox: &Path, peers: &Path, parts: &[&str]) -> Result<()> {
     fs::write(path("hosts"), peers::hosts_file())?;
     fs::write(path("passwd"), "root:x:0:0::/root:/bin/sh\nbench:x:4242:4242::/mnt:/bin/sh\n")?;
     fs::write(path("group"), "root:x:0:\nbench:x:4242:\n")?;
-    if parts.is_empty() || parts.contains(&"work") {
+    if parts.is_empty() || parts.iter().any(|part| ["work", "checkpoints"].contains(part)) {
         work::vendor(&path("work"))?;
     }
     if parts.is_empty() || parts.contains(&"door") {

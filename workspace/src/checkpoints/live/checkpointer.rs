@@ -73,6 +73,8 @@ pub struct Checkpointer {
     held_since: Mutex<Option<Instant>>,
     /// Set when the first checkpoint is complete, and a call that could change a file has gone on.
     has_written: AtomicBool,
+    /// Set from when the command waits for the first checkpoint until that is on the disk.
+    is_hurried: Arc<AtomicBool>,
     failure: OnceLock<Arc<CheckpointError>>,
     thread: OnceLock<Thread>,
 }
@@ -96,7 +98,7 @@ impl Checkpointer {
     /// Reads no file yet.
     pub fn new(settings: Settings, view: Arc<View>, file_system: Arc<FileSystem>) -> Arc<Self> {
         let progress = Arc::new(Progress::new(settings.on_progress));
-        let (held_since, has_written, failure, thread) = Default::default();
+        let (held_since, has_written, is_hurried, failure, thread) = Default::default();
         let device = settings.workspace.metadata().ok().map(|workspace| workspace.dev());
         Arc::new(Self {
             settings,
@@ -107,6 +109,7 @@ impl Checkpointer {
             phase: Phase::Unstarted.into(),
             held_since,
             has_written,
+            is_hurried,
             failure,
             thread,
         })
@@ -229,6 +232,7 @@ impl Checkpointer {
         work: impl FnOnce(&mut Tracking) -> Result<()>,
     ) -> std::result::Result<(), Arc<CheckpointError>> {
         let _waiting = self.progress.wait_for(Task::Saving);
+        self.is_hurried.fetch_or(!self.has_written(), SeqCst);
         let mut phase = lock(&self.phase);
         let done = self.tracking(&mut phase).and_then(work);
         let done = done.map_err(|error| self.failure.get_or_init(|| Arc::new(error)).clone());
@@ -250,7 +254,8 @@ impl Checkpointer {
         let Settings { state, workspace, copy, policy, run, command, .. } = &self.settings;
         let mut record =
             Record::new(run.clone(), Kind::Run(self.command_line(command)), copy.clone());
-        let (store, shared) = Store::open(state, workspace)?;
+        let (mut store, shared) = Store::open(state, workspace)?;
+        store.is_hurried = self.is_hurried.clone();
         let root = Root::open(workspace).map_err(unreadable(workspace))?;
         let outputs = self.settings.outputs.iter().filter(|file| Some(file.dev()) == self.device);
         let site = Site {
@@ -341,6 +346,8 @@ impl Checkpointer {
         if store.sync().is_ok() && needs_head && matches!(*lock(&self.phase), Phase::Tracking(_)) {
             let _ = store.set_head(self.settings.copy.as_deref(), &first);
         }
+        store.tidy();
+        self.is_hurried.store(false, SeqCst);
     }
 
     /// Shells and many other programs open `/dev/null` or `/dev/tty` for writing as they start. The

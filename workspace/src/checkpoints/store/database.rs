@@ -1,12 +1,14 @@
 //! Opens a store, locks it, and writes it to disk.
 
+use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use common::lock;
@@ -23,6 +25,10 @@ const VERSION: u32 = 1;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(120);
 /// The store leaves this much of the disk free, or a twentieth of a small disk.
 const DISK_RESERVE_BYTES: u64 = 128 << 20;
+/// A write-ahead log of this size is moved into the database, which waits for the disk twice.
+const MAX_LOG_BYTES: u64 = 16 << 20;
+/// The same while a command is waiting.
+const MAX_HURRIED_LOG_BYTES: u64 = 2 << 30;
 pub(super) const WORKSPACE_FILE: &str = "workspace";
 
 const SCHEMA: &str = "
@@ -46,6 +52,8 @@ pub fn hold_writes() -> MutexGuard<'static, ()> {
 
 pub struct Store {
     pub directory: PathBuf,
+    /// While this is set, writes put off what [`Store::tidy`] does.
+    pub is_hurried: Arc<AtomicBool>,
     connection: Mutex<Connection>,
     pub(super) cipher: Cipher,
     /// The small contents that the next transaction writes. They are encrypted already.
@@ -83,11 +91,12 @@ impl Store {
         // With no room, SQLite's own error would be one of I/O.
         let connection =
             connect(&directory).or_else(|error| check_room(&directory, 0).and(Err(error)))?;
-        let (pending, unsynced, large_lens) = Default::default();
+        let (is_hurried, pending, unsynced, large_lens) = Default::default();
         Ok((
             Self {
                 cipher,
                 directory,
+                is_hurried,
                 connection: connection.into(),
                 pending,
                 unsynced,
@@ -115,7 +124,7 @@ impl Store {
             File::open(self.object_path(&hash)).map_or(Ok(()), |file| file.sync_all())?;
         }
         // SQLite holds no lock on this file, so closing it here releases none.
-        let log = File::open(self.directory.join("store.db-wal"));
+        let log = File::open(self.log_path());
         Ok(log.map_or(Ok(()), |log| log.sync_data())?)
     }
 
@@ -147,7 +156,35 @@ impl Store {
         // A run goes on after some errors, and still counts on these contents.
         written
             .and_then(|()| Ok(transaction.commit()?))
-            .inspect_err(|_| lock(&self.pending).contents.extend(contents))
+            .inspect_err(|_| lock(&self.pending).contents.extend(contents))?;
+        let is_hurried = self.is_hurried.load(Ordering::Relaxed);
+        self.tidy_with(
+            || Ok(&*connection),
+            if is_hurried { MAX_HURRIED_LOG_BYTES } else { MAX_LOG_BYTES },
+        );
+        Ok(())
+    }
+
+    /// Moves a large write-ahead log into the database, without holding up the store's other users.
+    pub fn tidy(&self) {
+        self.tidy_with(|| connect(&self.directory), MAX_LOG_BYTES);
+    }
+
+    /// If this fails, the data stays in the log.
+    fn tidy_with<C: Borrow<Connection>>(
+        &self,
+        connection: impl FnOnce() -> Result<C>,
+        max_bytes: u64,
+    ) {
+        if self.log_path().metadata().is_ok_and(|log| log.len() > max_bytes)
+            && let Ok(connection) = connection()
+        {
+            let _ = connection.borrow().execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+        }
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.directory.join("store.db-wal")
     }
 
     pub(super) fn connection(&self) -> MutexGuard<'_, Connection> {
@@ -207,7 +244,7 @@ fn connect(directory: &Path) -> Result<Connection> {
     // A loss of power can take the last transactions, and cannot damage the database.
     connection.execute_batch(
         "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024; PRAGMA temp_store = MEMORY;
-         PRAGMA wal_autocheckpoint = 8192; PRAGMA journal_size_limit = 0;",
+         PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 0;",
     )?;
     Ok(connection)
 }
@@ -215,7 +252,7 @@ fn connect(directory: &Path) -> Result<Connection> {
 /// SQLite does not wait for the lock that changing the journal mode takes, so this tries again.
 fn create_schema(connection: &Connection) -> Result<()> {
     let statements = format!(
-        "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
+        "PRAGMA synchronous = OFF; PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
          BEGIN IMMEDIATE; {SCHEMA} COMMIT;"
     );
     let start = Instant::now();
