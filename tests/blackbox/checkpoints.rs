@@ -90,6 +90,7 @@ fn whatever_a_command_destroys_comes_back() {
             "git reset -q --hard; git clean -qffdx",
             "git stash drop -q; git checkout -qb other; git branch -qD main; git commit -qam more; git gc -q --prune=now",
             "chmod -R u+w .; rm -rf * .[a-z]* 2>/dev/null; true",
+            "sed -i.bak s/none/x/ src/a; mv src lib; cp -a lib src",
             "rm link; mkdir link; mv src empty/; echo x > src; chmod 000 tool empty deep",
         ] {
             assert_undone_and_redone(rig, || drop(rig.run("", script)));
@@ -286,12 +287,19 @@ fn what_the_command_does_to_excluded_files_is_reported_and_no_undo_makes_it_wors
             "mv data moved; mv a.ckpt a.old; echo y > b.ckpt; touch moved/new; rmdir node_modules",
         );
         assert_has!(output.stderr, "the command changed b.ckpt, which no undo brings back");
-        let output = rig.sh("mkdir node_modules; sandbox undo --yes --all");
+        let output = rig.sh("mkdir node_modules; sandbox undo --yes");
         assert_has!(
             output.stdout,
             "are:\n  a.old (the command moved it here from a place that checkpoints leave out"
         );
         assert_eq!(rig.sh("ls a.old moved/*").ok(), "a.old\nmoved/set\nmoved/small");
+        assert_eq!(
+            rig.sh(
+                "sandbox undo --yes --all >&2; sandbox redo >&2; cat moved/small; wc -c < a.old"
+            )
+            .ok(),
+            "x\n2000000"
+        );
     });
 }
 

@@ -36,8 +36,9 @@ pub fn undo(options: &UndoOptions) -> Result<u8> {
     let run = find::run(&history, options.run.as_deref())?;
     let selection = find::selection(&history, options.step, &options.paths, options.all)?;
     let (plan, name) = (history.plan_undo(&run, &selection)?, find::name(&run, options.step));
-    let (status, is_empty) = (status_of(&plan), plan.is_empty());
-    if is_empty && plan.conflicts.is_empty() {
+    let (status, is_empty) =
+        (if plan.withheld.is_empty() { status_of(&plan) } else { INCOMPLETE }, plan.is_empty());
+    if is_empty && status == 0 {
         let there = if options.paths.is_empty() { "" } else { " at those paths" };
         let why = match history.changes(&run, &selection)?.is_empty() {
             true => format!("has changed nothing{there}{}", find::covered(&plan.changes)),
@@ -67,11 +68,7 @@ pub fn undo(options: &UndoOptions) -> Result<u8> {
     if run.is_live && !is_empty {
         say("the run is still going, and its command is not told of the undo");
     }
-    if !is_empty
-        && run.copy().is_none()
-        && history.workspace().join(".git").is_file()
-        && !run.is_apply()
-    {
+    if !is_empty && history.leaves_repository(&run) {
         say(
             "this worktree's repository lies outside the workspace, so its commits and its index stay as they are",
         );

@@ -232,11 +232,11 @@ fn nothing_takes_away_the_latest_changes_or_a_killed_runs_checkpoint() {
 }
 
 #[test]
-fn a_large_file_is_saved_once_in_a_step() {
+fn a_large_file_is_saved_at_most_twice_in_a_step() {
     with_rig(|rig| {
         rig.sh("head -c 4000000 /dev/urandom > log").ok();
         rig.run("", "for n in $(seq 8); do echo $n >> log; sleep 0.25; done").ok();
         let steps = rig.sh("sandbox steps --json").ok().lines().count() as u64;
-        assert!(store_kibibytes(rig) < 4200 * (1 + steps));
+        assert!(store_kibibytes(rig) < 4200 * (1 + 2 * steps));
     });
 }

@@ -287,3 +287,14 @@ fn overwriting_conflicts_spares_the_files_that_merge() {
         assert_eq!(rig.sh("grep '[a-z]' a b").ok(), "a:agent\na:mine\nb:agent");
     });
 }
+
+#[test]
+fn an_apply_switches_to_no_branch_that_the_user_has_moved() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("git branch other").ok();
+        rig.run("--copy a", "git checkout -q other").ok();
+        rig.sh("git branch -f other $(git commit-tree -m mine HEAD^{tree}); sandbox apply a").ok();
+        assert_eq!(rig.sh("git branch --show-current").ok(), "main");
+    });
+}

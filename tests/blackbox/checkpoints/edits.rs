@@ -231,3 +231,14 @@ fn calls_from_a_nested_sandbox_take_no_edit_of_the_users_with_them() {
         assert_eq!(rig.sh("sandbox undo --yes >&2; cat a b new").ok(), "mine\nmine\nmine");
     });
 }
+
+#[test]
+fn an_edit_of_a_large_file_in_the_middle_of_a_step_stays() {
+    with_rig(|rig| {
+        rig.sh("seq 400000 > a").ok();
+        let script = "(until [ -e done ]; do echo > busy; sleep 0.2; done) & echo one >> a; sleep 0.5; echo two >> a; hosts_turn; touch done; wait";
+        rig.run_with_host("", "sleep 2; sed -i 1s/.*/mine/ a", script).ok();
+        rig.sh("sandbox undo --yes");
+        assert_eq!(rig.sh("head -n 1 a").ok(), "mine");
+    });
+}

@@ -179,3 +179,59 @@ fn the_users_own_config_and_hooks_come_back_with_their_repository() {
         );
     });
 }
+
+#[test]
+fn a_bare_repository_in_the_workspace_is_kept_whole_too() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("git init -q --bare store; git remote add origin ./store").ok();
+        rig.run("", &format!("{COMMIT}; git push -q origin main")).ok();
+        assert_has!(
+            rig.sh("git commit -qam mine; git push -q origin main; sandbox undo --yes").stdout,
+            "store (git has been used since"
+        );
+        assert_eq!(
+            rig.sh("git -C store fsck >&2 && git -C store log --format=%s main").ok(),
+            "mine\nagent\nfirst"
+        );
+    });
+}
+
+#[test]
+fn the_users_hook_comes_back_and_a_config_that_names_a_later_one_does_not() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.write(".husky/pre-commit", "mine");
+        rig.run("", "echo agent > .husky/pre-commit").ok();
+        assert_eq!(
+            rig.sh(
+                "git config core.hooksPath .husky; sandbox undo --yes >&2; cat .husky/pre-commit"
+            )
+            .ok(),
+            "mine"
+        );
+
+        rig.sh("git init -q nested; git -C nested config core.hooksPath tools").ok();
+        let removal = rig.run("", "rm -rf nested/.git").stderr;
+        rig.run("", "mkdir nested/tools; echo agent > nested/tools/pre-commit").ok();
+        let output =
+            rig.sh(&format!("sandbox undo --yes {}", removal.split_whitespace().last().unwrap()));
+        assert_has!(output.stderr, "run there: nested/.git/config");
+        assert!(output.status == 1 && !rig.read("nested/.git/config").contains("tools"));
+    });
+}
+
+#[test]
+fn a_moved_submodule_works_outside_after_a_run_an_undo_and_an_apply() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("git -c protocol.file.allow=always submodule -q add ./ sub; git commit -qm sub")
+            .ok();
+        let status = "git status --short >&2 && git submodule -q foreach 'echo $sm_path'";
+        rig.run("", "git mv sub one; git commit -qm one").ok();
+        assert_eq!(rig.sh(status).ok(), "one");
+        assert_eq!(rig.sh(&format!("sandbox undo --yes >&2 && {status}")).ok(), "sub");
+        rig.run("--copy a", "git mv sub two; git commit -qm two").ok();
+        assert_eq!(rig.sh(&format!("sandbox apply a >&2 && {status}")).ok(), "two");
+    });
+}

@@ -71,7 +71,7 @@ await inBrowser(async (page) => {
   await shows(
     page,
     ".planned li",
-    "Revert a merged with later edits, which stay",
+    "Revert a merged, so the other edits in it stay",
     ...plan.slice(2),
   );
   await shows(page, ".conflicts li", "b it has been edited since");

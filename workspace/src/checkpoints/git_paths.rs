@@ -22,6 +22,11 @@ pub(super) fn repository_above(path: &Path) -> Option<PathBuf> {
     Some(path.iter().take(depth + 1).collect())
 }
 
+/// The directory that would be a repository's own, if `path` is one of its objects, references or logs.
+pub(super) fn repository_by_shape(path: &Path) -> Option<&Path> {
+    path.ancestors().nth(path.iter().count() - find_part(path)?.0)
+}
+
 /// Whether a path in a repository is an object or a pack, of git's or of git-lfs, or a directory of them.
 pub(super) fn is_object(path: &Path) -> bool {
     part_of_repository(path) == Some("objects")
@@ -54,15 +59,14 @@ pub(super) fn is_incidental(path: &Path) -> bool {
 
 /// For a path under a repository's `refs`: the repository's own directory, and a name such as `refs/heads/main`.
 pub(super) fn split_reference(path: &Path) -> Option<(&Path, &Path)> {
-    let (depth, _) =
-        find_part(path).filter(|(_, part)| *part == "refs" && repository_above(path).is_some())?;
-    let repository = path.ancestors().nth(path.iter().count() - depth)?;
+    let repository =
+        repository_by_shape(path).filter(|_| part_of_repository(path) == Some("refs"))?;
     Some((repository, path.strip_prefix(repository).ok()?))
 }
 
 pub(super) fn is_index(path: &Path) -> bool {
     path.ends_with("index")
-        && repository_above(path).is_some()
+        && (path.is_absolute() || path.iter().any(is_named_like_repository))
         && part_of_repository(path).is_none()
 }
 
@@ -86,6 +90,10 @@ pub(super) fn is_equivalent(
     }
 }
 
+fn is_named_like_repository(name: &OsStr) -> bool {
+    name.as_encoded_bytes().ends_with(b".git") || name == ".bare"
+}
+
 fn part_of_repository(path: &Path) -> Option<&'static str> {
     find_part(path).map(|(_, part)| part)
 }
@@ -93,12 +101,10 @@ fn part_of_repository(path: &Path) -> Option<&'static str> {
 /// The first of git's own directories on a path in a repository, with how many names come before it. The
 /// names after it are the user's choice, and so are those of submodules and worktrees.
 fn find_part(path: &Path) -> Option<(usize, &'static str)> {
-    // A repository outside the workspace may have any name.
-    let is_repository = |name: &OsStr| {
-        name == ".git" || path.is_absolute() && name.as_encoded_bytes().ends_with(b".git")
-    };
-    let (names, start) =
-        (Vec::from_iter(path), path.iter().position(is_repository).map_or(1, |depth| depth + 1));
+    let (names, start) = (
+        Vec::from_iter(path),
+        path.iter().position(is_named_like_repository).map_or(1, |depth| depth + 1),
+    );
     let is_users_name =
         |depth: &usize| ["modules", "worktrees"].iter().any(|above| names[depth - 1] == *above);
     let part_at = |depth: usize| {

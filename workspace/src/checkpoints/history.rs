@@ -90,6 +90,13 @@ impl History {
         &self.workspace
     }
 
+    /// Whether an undo of `run` leaves its commits, because the workspace is a linked worktree.
+    pub fn leaves_repository(&self, run: &Run) -> bool {
+        run.copy().is_none()
+            && !run.is_apply()
+            && crate::git::worktree::repository(&self.project).is_some()
+    }
+
     /// Turns a path that the user has typed into one from the top of the workspace. No link is followed.
     pub fn relative(&self, path: &Path) -> Result<PathBuf> {
         let mut absolute = PathBuf::new();
@@ -377,6 +384,11 @@ impl Run {
     /// The private copy that it has changed in place of the workspace.
     pub fn copy(&self) -> Option<&str> {
         self.record.copy.as_deref()
+    }
+
+    /// Whether it is an undo of `other`, or of a part of that.
+    pub fn is_undo_of(&self, other: &Self) -> bool {
+        self.record.kind == Kind::Undo(other.id().into())
     }
 
     /// Whether it is the apply of a copy.

@@ -1,11 +1,12 @@
 //! Plans an undo or a redo, and carries a plan out.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
-use super::entry::{Author, Change, is_directory};
+use super::entry::{Author, Change, Hash, is_directory};
 use super::error::{CheckpointError, Result};
-use super::git_paths::{is_equivalent, is_index, repository_above};
+use super::git_paths::{is_equivalent, is_index};
 use super::history::{History, Run, Selection};
 use super::merge::{Merged, merge};
 use super::progress::Task;
@@ -166,10 +167,34 @@ impl History {
         planner.protect_repositories(&later)?;
         let earlier =
             all.iter().filter(|(_, net)| net.old.is_some()).map(|(path, _)| &**path).collect();
+        let commands_contents = LazyCell::new(|| self.contents_written_by_commands());
+        let is_users = |content: &Hash| {
+            commands_contents.as_ref().is_ok_and(|written| !written.contains(content))
+        };
         planner.withhold_what_git_runs(
             &self.project,
-            &Provenance { earlier, protected_until: Some(later.since.unwrap_or(i64::MAX)) },
+            &Provenance {
+                earlier,
+                is_users: Some(&is_users),
+                protected_until: Some(later.since.unwrap_or(i64::MAX)),
+            },
         )
+    }
+
+    /// All that the recorded runs and applies have put into any file.
+    fn contents_written_by_commands(&self) -> Result<HashSet<Hash>> {
+        let mut contents = HashSet::new();
+        for record in self
+            .store
+            .records()?
+            .iter()
+            .filter(|record| matches!(record.kind, Kind::Run(_) | Kind::Apply(_)))
+        {
+            let changes =
+                self.store.segments(&record.id)?.into_iter().flat_map(|segment| segment.changes);
+            contents.extend(changes.filter_map(|change| change.new?.content().copied()));
+        }
+        Ok(contents)
     }
 
     fn afterwards(&self, run: &Run, plan: &Plan) -> Result<Afterwards> {
@@ -181,6 +206,7 @@ impl History {
         if plan.record.part.step.is_none()
             && !plan.record.part.has_paths
             && !plan.conflicts.iter().any(is_left)
+            && (plan.withheld.is_empty() || matches!(run.record.kind, Kind::Undo(_)))
         {
             afterwards.undone.push((run.id().into(), true));
             if let Kind::Undo(id) | Kind::Redo(id) = &run.record.kind {
@@ -203,15 +229,15 @@ impl History {
 /// its new name.
 fn keep_files_from_uncovered_places(run: &Run, planner: &mut Planner<'_>) {
     let start = (run.record.time - CLOCK_TICK).as_nanosecond() as i64;
-    // A file is known if it was seen before a change of the command's brought it into view.
-    let mut is_known = HashMap::new();
-    for segment in &run.segments {
-        let before = segment.changes.iter().flat_map(|change| {
-            [change.old.as_ref(), change.new.as_ref().filter(|_| change.author != Author::Command)]
-        });
-        before.flatten().for_each(|file| _ = is_known.entry(file.status.inode).or_insert(true));
-        let after = segment.changes.iter().filter_map(|change| change.new.as_ref());
-        after.for_each(|file| _ = is_known.entry(file.status.inode).or_insert(false));
+    // A file is known if some path had it before the command first changed that path, or from outside.
+    let (mut known, mut changed) = (HashSet::new(), HashSet::new());
+    for change in run.changes_in(|_| true) {
+        let is_first = changed.insert(&change.path);
+        let files = [
+            change.old.as_ref().filter(|_| is_first),
+            change.new.as_ref().filter(|_| change.author == Author::Outside),
+        ];
+        known.extend(files.into_iter().flatten().map(|file| file.status.inode));
     }
     let is_run = matches!(run.record.kind, Kind::Run(_));
     for (path, change) in BTreeMap::from_iter(
@@ -221,7 +247,8 @@ fn keep_files_from_uncovered_places(run: &Run, planner: &mut Planner<'_>) {
         let Some(file) = now.filter(|now| {
             now.is_file()
                 && now.status.links == 1
-                && is_known.get(&now.status.inode) == Some(&false)
+                && !known.contains(&now.status.inode)
+                && (now.is_unsaved() || !planner.is_exact)
         }) else {
             continue;
         };
@@ -258,10 +285,10 @@ fn later_work(run: &Run, selection: &Selection, spell: Option<u64>) -> LaterWork
     let unselected =
         run.commands_changes_in(|_| true).filter(|change| !selection.has(&change.path));
     LaterWork {
-        repositories: outside
+        paths: outside
             .chain(later_steps)
             .chain(unselected)
-            .filter_map(|change| repository_above(&change.path))
+            .map(|change| change.path.clone())
             .collect(),
         since: run.record.end.map(|end| end.as_nanosecond() as i64),
     }

@@ -1,5 +1,7 @@
 //! Picks the changes to a private config that are also made in the host's config.
 
+use std::path::Path;
+
 use super::merge::{self, Name, Settings};
 
 /// What git needs to read a repository and to fetch into it. None of these makes git run a program.
@@ -38,8 +40,12 @@ const MAX_SETTINGS: usize = 1000;
 /// Which settings are carried.
 #[derive(Clone, Copy)]
 pub(crate) enum Carried<'a> {
-    /// For a repository of the user's: the upstream of a branch, on a remote that the host has.
-    Tracking,
+    /// For a repository of the user's: the upstream of a branch, on a remote that the host has. Also as for
+    /// `MovedCheckout`.
+    Tracking(&'a dyn Fn(&Path) -> bool),
+    /// Only `core.worktree`, after a submodule has been moved. The function says whether a value of that
+    /// setting names a checkout that the command can write.
+    MovedCheckout(&'a dyn Fn(&Path) -> bool),
     /// For a repository that the command has made: all that runs nothing. The function says whether
     /// a value of `core.worktree` names a directory that the command can write anyway.
     Harmless(&'a dyn Fn(&str) -> bool),
@@ -54,8 +60,22 @@ pub(crate) fn carry(
 ) -> Option<Vec<u8>> {
     let (base, ours) = (merge::settings(base)?, merge::settings(ours)?);
     let mut changes = merge::changes(&base, &ours);
+    let is_move = |name: &Name, values: &[String], is_checkout: &dyn Fn(&Path) -> bool| {
+        let (Some([old]), [new]) = (base.get(name).map(Vec::as_slice), values) else {
+            return false;
+        };
+        *name == Name::new("core", None, "worktree")
+            && is_plain(new)
+            && is_checkout(new.as_ref())
+            && !is_checkout(old.as_ref())
+    };
     match carried {
-        Carried::Tracking => changes.retain(|name, _| is_tracking(name, &base, &ours)),
+        Carried::Tracking(is_checkout) => changes.retain(|name, values| {
+            is_tracking(name, &base, &ours) || is_move(name, values, is_checkout)
+        }),
+        Carried::MovedCheckout(is_checkout) => {
+            changes.retain(|name, values| is_move(name, values, is_checkout))
+        }
         Carried::Harmless(is_writable) => changes.retain(|name, values| {
             values.iter().all(|value| is_harmless(name, value, is_writable))
         }),
@@ -153,7 +173,7 @@ mod tests {
         for remote in ["origin", "."] {
             let ours = branch(remote) + "rebase = true\n[core]\nhooksPath = x\n";
             assert_eq!(
-                carried_names(&ours, Carried::Tracking),
+                carried_names(&ours, Carried::Tracking(&|_| false)),
                 ["branch.b.merge", "branch.b.remote"]
             );
         }
@@ -164,10 +184,12 @@ mod tests {
             branch("origin").replace("refs/heads/b", "--upload-pack=x"),
             branch("origin") + "remote = ext::sh\n",
         ] {
-            assert_eq!(carried_names(&ours, Carried::Tracking), [""; 0], "{ours}");
+            assert_eq!(carried_names(&ours, Carried::Tracking(&|_| false)), [""; 0], "{ours}");
         }
-        let renamed =
-            carried_names(&HOST.replace("branch \"main", "branch \"trunk"), Carried::Tracking);
+        let renamed = carried_names(
+            &HOST.replace("branch \"main", "branch \"trunk"),
+            Carried::Tracking(&|_| false),
+        );
         assert_eq!(
             renamed,
             [

@@ -21,5 +21,5 @@ pub(crate) mod tracked;
 pub mod worktree;
 
 pub use error::GitError;
-pub(crate) use objects::has_commit_or_tag;
+pub(crate) use objects::has_object;
 pub use repositories::Repositories;

@@ -86,8 +86,8 @@ fn alternates(tree: &Tree, directory: &Path, max: usize) -> Vec<PathBuf> {
     lines.take(max).map(|line| directory.join(OsStr::from_bytes(line))).collect()
 }
 
-/// Whether the repository whose own directory is at the real `path` has a commit or a tag of this ID.
-pub(crate) fn has_commit_or_tag(path: &Path, id: &str) -> bool {
+/// Whether the repository whose own directory is at the real `path` has an object of this ID.
+pub(crate) fn has_object(path: &Path, id: &str) -> bool {
     let search = || {
         let (tree, bytes) = (Tree::of_host()?, hex::decode(id).map_err(io::Error::other)?);
         let algorithm = if bytes.len() == Algorithm::Sha1.id_len() {
@@ -97,7 +97,9 @@ pub(crate) fn has_commit_or_tag(path: &Path, id: &str) -> bool {
         };
         let id = ObjectId::read(&mut &bytes[..], algorithm)?;
         let mut objects = Objects::new(&tree, &GitDirectory::at(&tree, path.into())?)?;
-        objects.read("commit", &id).or_else(|_| objects.read("tag", &id))
+        io::Result::Ok(
+            ["commit", "tag", "tree", "blob"].iter().any(|kind| objects.read(kind, &id).is_ok()),
+        )
     };
-    search().is_ok()
+    search().unwrap_or(false)
 }

@@ -251,3 +251,14 @@ fn is_command(section: &str, key: &str, value: &str) -> bool {
 fn absolute(value: &str, base: &Path, home: &Path) -> PathBuf {
     Path::new(value).strip_prefix("~").map_or_else(|_| base.join(value), |rest| home.join(rest))
 }
+
+/// The hooks and the included files that the text of a repository's config names, as it writes them.
+/// Each has whether it counts from the top of the checkout, and not from the config's directory.
+pub(crate) fn in_text(text: &[u8]) -> Vec<(PathBuf, bool)> {
+    let named = |Setting { section, key, value, .. }| match (&*section, &*key) {
+        ("core", "hookspath") => Some((PathBuf::from(value), true)),
+        ("include" | "includeif", "path") => Some((PathBuf::from(value), false)),
+        _ => None,
+    };
+    config::parse(text).unwrap_or_default().into_iter().filter_map(named).collect()
+}

@@ -229,11 +229,19 @@ impl Files {
             let named = common::paths::resolve(&path.with_file_name(worktree));
             named.is_ok_and(|named| self.view.is_writable(&named.real))
         };
+        let is_checkout = |worktree: &Path| {
+            let named = common::paths::resolve(&path.with_file_name(worktree));
+            named.is_ok_and(|named| {
+                self.view.is_writable(&named.real) && named.real.join(".git").is_file()
+            })
+        };
         Ok(match self.git.repositories.get(&self.tree.parent(&path)?.0.identity()) {
             Some(Repository { is_own: true, .. }) => {
                 carry(base, &ours, host, Carried::Harmless(&is_writable))
             }
-            Some(_) if path.ends_with("config") => carry(base, &ours, host, Carried::Tracking),
+            Some(_) if path.ends_with("config") => {
+                carry(base, &ours, host, Carried::Tracking(&is_checkout))
+            }
             _ => None,
         })
     }

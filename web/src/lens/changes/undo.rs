@@ -73,7 +73,7 @@ pub fn show_plan(recorded: &RecordedRun, request: &PlanRequest) -> Result<Value,
         "outside": lossy_paths(&plan.outside),
         "live": run.is_live,
         "copy": run.copy(),
-        "linkedWorktree": run.copy().is_none() && !run.is_apply() && history.workspace().join(".git").is_file(),
+        "linkedWorktree": history.leaves_repository(run),
     }))
 }
 
@@ -113,7 +113,7 @@ fn plan(recorded: &RecordedRun, request: &PlanRequest) -> Result<(Plan, String),
     if request.direction == Direction::Redo {
         let on_conflict = if *all { OnConflict::Overwrite } else { OnConflict::Leave };
         let (undo, plan) = history.plan_redo(on_conflict)?;
-        let is_of_run = undo.title() == format!("sandbox undo {}", run.id());
+        let is_of_run = undo.is_undo_of(run);
         return if is_of_run { Ok((plan, subject)) } else { Err(ChangesError::OtherUndo) };
     }
     if let Some(step) = step {
@@ -136,7 +136,7 @@ fn remark(
     if names(file).any(|path| overwritten.contains(path)) {
         Some("overwrites your edits")
     } else if merged.contains(&file.path) {
-        Some("merged with later edits, which stay")
+        Some("merged, so the other edits in it stay")
     } else {
         file.unsaved()[0].then_some("too large to keep, so this cannot be taken back")
     }

@@ -62,10 +62,7 @@ impl History {
                 None => planner.wish(path, net.old.as_ref(), net.new.as_ref())?,
             }
         }
-        planner.protect_repositories(&LaterWork {
-            repositories: Default::default(),
-            since: Some(info.time),
-        })?;
+        planner.protect_repositories(&LaterWork { paths: Vec::new(), since: Some(info.time) })?;
         let side_branches = commits::carry(&mut planner, &mut trees, name, &in_repositories)?;
         planner.withhold_what_git_runs(&self.project, &Provenance::default())?;
 

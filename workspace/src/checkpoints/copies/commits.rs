@@ -1,6 +1,6 @@
 //! Brings a copy's commits to a repository that the user has too, by writing git's files. git is not run.
 //!
-//! Only objects, references, their logs and the index are carried, so no config and no hook is. A branch
+//! Only objects, references, their logs and the index are carried, so no hook is, and no setting that runs anything. A branch
 //! moves if the user has not moved it meanwhile. Otherwise its commits go to a branch of another name.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +17,7 @@ use crate::checkpoints::merge::{lines, text_of};
 use crate::checkpoints::references::{self, References, is_object_id, target_of};
 use crate::checkpoints::review::Net;
 use crate::checkpoints::rewrite::{Conflict, Planner};
+use crate::git::carry::{self, Carried};
 
 const CARRIED_REFERENCES: [&str; 4] = ["refs/heads", "refs/tags", "refs/remotes", "refs/notes"];
 /// With one of these, git is in the middle of something. They are not carried, as they can name commands.
@@ -87,6 +88,7 @@ pub(super) fn carry<'p>(
 
 impl Carrier<'_, '_> {
     fn carry(mut self, changes: &[InRepository<'_>], has_conflicts: bool) -> Result<()> {
+        self.follow_moved_checkout()?;
         let actions_before = self.planner.actions.len();
         for (name, text) in self
             .copy
@@ -131,13 +133,45 @@ impl Carrier<'_, '_> {
     /// The repository's own directory, and that of each linked worktree which the user has now.
     fn users_checkouts(&self) -> Result<Vec<PathBuf>> {
         let worktrees = self.repository.join("worktrees");
-        let (root, inner) = self.planner.destination.locate(&worktrees)?;
-        let names = root
-            .directory(inner, disk::READ)
-            .and_then(|directory| directory.names())
-            .unwrap_or_default();
+        let names = self.names_in(&worktrees)?;
         let linked = names.iter().map(|name| worktrees.join(OsStr::from_bytes(name)));
         Ok([self.repository.to_owned()].into_iter().chain(linked).collect())
+    }
+
+    /// The entries of a directory of the user's. Anything else has none.
+    fn names_in(&self, path: &Path) -> Result<Vec<Vec<u8>>> {
+        let (root, inner) = self.planner.destination.locate(path)?;
+        Ok(root
+            .directory(inner, disk::READ)
+            .and_then(|directory| directory.names())
+            .unwrap_or_default())
+    }
+
+    /// A submodule's config says where its files are. If they have moved, git fails without that one setting.
+    fn follow_moved_checkout(&mut self) -> Result<()> {
+        let (path, store) = (self.repository.join("config"), self.planner.store);
+        let users_file = self.planner.observe(&path, None)?;
+        let files = [
+            self.trees.find(Side::Base, &path)?,
+            self.trees.find(Side::Copy, &path)?,
+            users_file.clone(),
+        ];
+        let [base, copy, users] =
+            files.map(|file| text_of(store, file.as_ref()).ok().flatten().unwrap_or_default());
+        let top = &self.planner.destination.path;
+        let is_checkout = |worktree: &Path| {
+            let named =
+                common::paths::resolve_partly(&top.join(self.repository).join(worktree)).0.real;
+            named.strip_prefix(top).is_ok_and(|inner| {
+                self.planner.will_exist(&inner.join(".git")) && inner.file_name().is_some()
+            })
+        };
+        match carry::carry(&base, &copy, &users, Carried::MovedCheckout(&is_checkout))
+            .zip(users_file)
+        {
+            Some((text, file)) => self.planner.set(&path, &store.put_file(text, file.mode)?),
+            None => Ok(()),
+        }
     }
 
     /// Carries `HEAD` and the index, or else keeps the user's branch from moving under their files.
@@ -160,7 +194,10 @@ impl Carrier<'_, '_> {
 
         let mut follows =
             !has_conflicts && old.is_some() && new.is_some() && (users == old || users == new);
-        follows &= new_branch.is_none_or(|name| self.changed.get(name) != Some(&false));
+        if let Some(name) = new_branch {
+            follows &= self.changed.get(name) == Some(&true)
+                || self.users_reference(name)?.as_ref() == self.copy.get(name);
+        }
         if let Some(name) = users_branch {
             let text = self.users_reference(name)?;
             follows &= text.as_ref() == self.base.get(name) || text.as_ref() == self.copy.get(name);
@@ -263,7 +300,9 @@ impl Carrier<'_, '_> {
         for side in [nested].into_iter().chain((2..).map(|number| format!("{flat}-{number}"))) {
             let full = space.join(&side);
             if !self.clashes(&full)?
-                && self.users_reference(&full)?.is_none_or(|users| users == text)
+                && self
+                    .users_reference(&full)?
+                    .is_none_or(|users| users == text || Some(&users) == self.base.get(name))
                 && !self.planner.actions.contains_key(&self.repository.join(&full))
             {
                 self.write_reference(&full, text)?;
@@ -277,9 +316,8 @@ impl Carrier<'_, '_> {
     /// git cannot have both `feature` and `feature/x`.
     fn clashes(&self, name: &Path) -> Result<bool> {
         let is_below = |other: &PathBuf| other != name && other.starts_with(name);
-        let here = self.planner.observe(&self.repository.join(name), None)?;
         let mut clashes = self.users_packed.keys().any(is_below)
-            || here.is_some_and(|entry| entry.is_directory());
+            || !self.names_in(&self.repository.join(name))?.is_empty();
         for above in name.ancestors().skip(1) {
             clashes |= self.users_reference(above)?.is_some();
         }

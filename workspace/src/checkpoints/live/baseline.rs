@@ -191,7 +191,11 @@ impl Refresh<'_> {
         // A file that there is room for now has changed only for the store.
         let is_newly_saved =
             old.as_ref().and_then(Entry::content) != new.as_ref().and_then(Entry::content);
-        if !is_same || is_newly_saved {
+        // So has a file that was replaced by one like it. An undo must know the old inode, which may have moved.
+        let inode = |entry: &Option<Entry>| {
+            entry.as_ref().filter(|entry| entry.is_file()).map(|file| file.status.inode)
+        };
+        if !is_same || is_newly_saved || inode(&old) != inode(&new) {
             let means_nothing = is_same
                 || is_uncovered
                 || is_equivalent(self.source.store, &path, old.as_ref(), new.as_ref())?;

@@ -21,7 +21,7 @@ use super::journal::{Journal, Note};
 use super::processes::{self, Activity};
 use super::touches::Touches;
 use crate::checkpoints::disk::{Root, file_type};
-use crate::checkpoints::entry::{self, Author, Change, Entry, LeftOut};
+use crate::checkpoints::entry::{self, Author, Change, Entry, LeftOut, Status};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::exclusions::{self, Exclusions};
 use crate::checkpoints::progress::Progress;
@@ -37,7 +37,7 @@ pub(super) const SETTLE_TIME: Duration = Duration::from_millis(100);
 const BLIND_SPELL: Duration = Duration::from_millis(300);
 /// How often a file that stays open is looked at, and how often a path's note in the journal is renewed.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// A larger file is saved only at the end of a step, and only if it is closed.
+/// A larger file is saved only when it is closed, and at most twice in a step: at first, and at the end.
 const MAX_OPEN_FILE_BYTES: u64 = 1 << 20;
 /// A larger file that was opened for reading and writing is read again only if its times have changed.
 const MAX_REREAD_BYTES: u64 = 64 << 20;
@@ -90,6 +90,8 @@ struct Touch {
     is_mappable: bool,
     /// Whether the file was open for writing when it was last looked at.
     is_open: bool,
+    /// For a large file that is closed, and waits for the step's end: its status as the command has left it.
+    left_as: Option<Status>,
 }
 
 /// A time in which the command writes with no long pause.
@@ -100,6 +102,8 @@ struct Spell {
     last_call: Option<Instant>,
     /// Whether all its changes have been read.
     is_closed: bool,
+    /// The large files that have been saved once.
+    saved_large: HashSet<PathBuf>,
     commands: HashSet<String>,
     /// Those of `commands` that no segment has yet.
     new_commands: Vec<String>,
@@ -232,6 +236,7 @@ impl Tracker {
     /// the command. Returns whether anything has changed in the run.
     pub fn finish(&mut self, also_changed: Vec<PathBuf>) -> Result<bool> {
         let _shared = self.site.store.share()?;
+        self.give_up_edited(None);
         also_changed.into_iter().try_for_each(|path| self.touch(path, Reach::Tree, None, false))?;
         self.distrust_mappable(&Vec::from_iter(self.touches.paths.keys().cloned()))?;
         *self.room.get_mut() += self.final_room;
@@ -302,6 +307,7 @@ impl Tracker {
 
     /// Saves what is at a path, if somebody outside has changed that since it was last read.
     fn save_users_edits(&mut self, Target { path, reach, exists, .. }: &Target) -> Result<()> {
+        self.give_up_edited(Some(path));
         let is_tree = *reach == Reach::Tree;
         let is_own = match self.touches.paths.get(path) {
             Some((known, _)) => !is_tree || *known == Reach::Tree,
@@ -331,7 +337,8 @@ impl Tracker {
         is_mappable: bool,
     ) -> Result<()> {
         let (at, known) = (Instant::now(), self.touches.paths.get(&path).copied());
-        let mut touch = Touch { thread, at, noted_at: at, is_mappable, is_open: false };
+        let mut touch =
+            Touch { thread, at, noted_at: at, is_mappable, is_open: false, left_as: None };
         let reach = known.map_or(reach, |(known, _)| known.max(reach));
         touch.is_mappable |= known.is_some_and(|(_, known)| known.is_mappable);
         match known {
@@ -350,6 +357,7 @@ impl Tracker {
 
     /// Saves the paths that the command has finished with. At a step's end, that is all but large open files.
     fn save_settled(&mut self, ends_step: bool) -> Result<()> {
+        self.give_up_edited(None);
         let mut activities = HashMap::new();
         let mut is_over = |touch: &Touch| {
             let age = touch.at.elapsed();
@@ -384,21 +392,30 @@ impl Tracker {
             let is_large = file.st_size as u64 > MAX_OPEN_FILE_BYTES
                 && file_type(&file) == FileType::RegularFile;
             let is_open = open.contains(&file.st_ino);
-            let stays = is_open || is_large && !self.spell.is_closed;
-            still_open.extend(stays.then(|| path.clone()));
+            let waits = !is_open
+                && is_large
+                && !self.spell.is_closed
+                && !self.spell.saved_large.insert(path.clone());
+            let stays = is_open || waits;
+            still_open.extend(stays.then(|| (path.clone(), waits.then(|| Status::of(&file)))));
             !stays || ends_step && !is_large
         });
         if !due.is_empty() || is_blind_due {
-            still_open.extend(self.save(&due, reads_everything, &open)?);
+            still_open.extend(
+                self.save(&due, reads_everything, &open)?.into_iter().map(|path| (path, None)),
+            );
         }
         if is_blind_due {
             // Reading may take a twentieth of the time.
             (self.touches.is_blind, self.next_full_read) =
                 (self.is_unobserved, Instant::now() + QUIET_SPELL.max(20 * start.elapsed()));
         }
-        for path in still_open {
+        for (path, left_as) in still_open {
             self.touch(path.clone(), Reach::Entry, None, with_maps)?;
-            self.touches.paths.entry(path).and_modify(|(_, touch)| touch.is_open = true);
+            self.touches
+                .paths
+                .entry(path)
+                .and_modify(|(_, touch)| (touch.is_open, touch.left_as) = (true, left_as));
         }
         Ok(())
     }
@@ -445,6 +462,26 @@ impl Tracker {
         );
         linked_inodes.retain(|inode| open.contains(inode) || touched.contains(inode));
         Ok(still_open)
+    }
+
+    /// A large file that waits to be saved is no longer the command's if somebody has edited it. This looks
+    /// at all such files, or `only` at one.
+    fn give_up_edited(&mut self, only: Option<&Path>) {
+        let is_edited = |path: &Path, (_, touch): &(Reach, Touch)| {
+            let now = || self.site.root.stat(path).ok().flatten().map(|file| Status::of(&file));
+            touch
+                .left_as
+                .is_some_and(|left| now().is_some_and(|now| !left.is_of_same_version(&now)))
+        };
+        match only {
+            Some(path)
+                if self.touches.paths.get(path).is_some_and(|touch| is_edited(path, touch)) =>
+            {
+                _ = self.touches.paths.remove(path)
+            }
+            Some(_) => {}
+            None => self.touches.paths.retain(|path, touch| !is_edited(path, touch)),
+        }
     }
 
     fn distrust_mappable(&mut self, paths: &[PathBuf]) -> Result<()> {

@@ -207,18 +207,12 @@ pub fn summarise(store: &Store, id: &str) -> Result<Summary> {
 
 /// With `lists_git_files`, the files in a repository's own directory are listed like any others.
 pub fn describe(store: &Store, all: &NetChanges, lists_git_files: bool) -> Result<Changes> {
-    let (mut changes, mut in_git) = (Changes::default(), BTreeMap::<_, Vec<(&Path, &str)>>::new());
+    let (mut changes, mut in_git) = (Changes::default(), BTreeMap::<_, Vec<&Path>>::new());
     for (path, Net { old, new, .. }) in all {
         let (old, new) = (old.as_ref(), new.as_ref());
         if let Some(repository) = repository_above(path).filter(|_| !lists_git_files) {
             let is_file = [old, new].into_iter().flatten().any(|entry| !entry.is_directory());
-            let fate = match (old, new) {
-                (Some(_), None) if !all.contains_key(&repository.join("packed-refs")) => {
-                    " (deleted)"
-                }
-                _ => "",
-            };
-            in_git.entry(repository).or_default().extend(is_file.then_some((&**path, fate)));
+            in_git.entry(repository).or_default().extend(is_file.then_some(&**path));
             continue;
         }
         let [was_left_out, is_left_out] =
@@ -279,12 +273,12 @@ fn pair_renames(store: &Store, files: &mut Vec<FileChange>) -> Result<()> {
     Ok(())
 }
 
-fn git_change(path: PathBuf, files: &[(&Path, &str)]) -> GitChange {
+fn git_change(path: PathBuf, files: &[&Path]) -> GitChange {
     let (mut named, mut objects, mut others) = (BTreeSet::new(), 0, 0);
-    for (file, fate) in files {
+    for file in files {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         match split_reference(file) {
-            Some((_, reference)) => _ = named.insert(reference_in_words(reference) + fate),
+            Some((_, reference)) => _ = named.insert(reference_in_words(reference)),
             None if is_object(file) => objects += 1,
             None if ["HEAD", "config", "index", "packed-refs"].contains(&&*name)
                 && !file.ends_with("logs/HEAD") =>

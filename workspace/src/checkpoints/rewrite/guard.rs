@@ -10,10 +10,11 @@ use std::path::{Component, Path, PathBuf};
 
 use common::paths;
 use policy::Project;
+use rustix::fs::FileType;
 
 use super::planner::Planner;
 use crate::checkpoints::disk;
-use crate::checkpoints::entry::{Entry, Node, Status};
+use crate::checkpoints::entry::{Entry, Hash, Node, Status};
 use crate::checkpoints::error::Result;
 use crate::git::carry::{self, Carried};
 use crate::git::layout::REPOSITORY_MARKERS;
@@ -28,6 +29,8 @@ pub struct Provenance<'a> {
     /// The paths at which the recorded changes had a file or a directory, at the one moment that the plan goes
     /// back to. It is empty for an apply, whose files were never on the host.
     pub earlier: BTreeSet<&'a Path>,
+    /// Whether a content is known to be the user's, and no command's.
+    pub is_users: Option<&'a dyn Fn(&Hash) -> bool>,
     /// A config or a hook on the disk with no later change time was protected while those changes were made.
     pub protected_until: Option<i64>,
 }
@@ -79,7 +82,7 @@ impl Planner<'_> {
     }
 
     /// Whether something is at `path` once the plan has been carried out.
-    fn will_exist(&self, path: &Path) -> bool {
+    pub fn will_exist(&self, path: &Path) -> bool {
         self.actions.get(path).map_or_else(|| self.exists(path), |action| action.to.is_some())
     }
 }
@@ -138,7 +141,7 @@ impl<'a, 'p> Guard<'a, 'p> {
             (Some(repository), _)
                 if self.is_restored_whole(repository) || self.is_moved(name, to) =>
             {
-                false
+                of_hook.is_none() && self.names_later_files(repository, to)?
             }
             (Some(_), _) if of_hook.is_some() => !is_sample(path, to),
             (Some(_), _) => !self.is_harmless_change(now, to)?,
@@ -147,7 +150,11 @@ impl<'a, 'p> Guard<'a, 'p> {
                 .iter()
                 .any(|named| path.starts_with(named) || named.starts_with(path)) =>
             {
-                true
+                !self
+                    .provenance
+                    .is_users
+                    .zip(to.content())
+                    .is_some_and(|(is_users, content)| is_users(content))
             }
             (None, Some(".git")) => !self.leads_to_repository(directory, to, "gitdir:")?,
             (None, Some("commondir")) if is_repository(directory) => {
@@ -160,6 +167,35 @@ impl<'a, 'p> Guard<'a, 'p> {
     /// A directory that was a repository when it was recorded had its config and hooks protected.
     fn is_restored_whole(&self, repository: &Path) -> bool {
         is_repository(repository, |path| self.provenance.earlier.contains(path))
+    }
+
+    /// Whether a config names hooks or includes a file that was changed while no config protected it.
+    fn names_later_files(&self, repository: &Path, config: &Entry) -> Result<bool> {
+        let text = self.planner.store.read_file(Some(config), MAX_READ_BYTES)?.unwrap_or_default();
+        let (top, until) =
+            (&self.planner.destination.path, self.provenance.protected_until.unwrap_or(i64::MIN));
+        let is_later = |path: &PathBuf| {
+            let inner = path.strip_prefix(top).ok().filter(|inner| {
+                !self.planner.actions.contains_key(*inner) && !self.planner.settled.contains(*inner)
+            });
+            let file =
+                inner.and_then(|inner| self.planner.destination.root.stat(inner).ok().flatten());
+            file.is_some_and(|file| {
+                disk::file_type(&file) != FileType::Directory && Status::of(&file).changed > until
+            })
+        };
+        Ok(referenced::in_text(&text).into_iter().any(|(named, is_from_checkout)| {
+            let start = repository
+                .parent()
+                .filter(|_| is_from_checkout && repository.ends_with(".git"))
+                .unwrap_or(repository);
+            let named = paths::resolve_partly(&top.join(start).join(named));
+            let links = named.0.links.into_iter().map(|(link, _)| link);
+            links
+                .chain(paths::entries(&named.0.real))
+                .chain([named.0.real.clone()])
+                .any(|path| is_later(&path))
+        }))
     }
 
     /// Whether the plan only moves a file of the user's, as when a repository is renamed.

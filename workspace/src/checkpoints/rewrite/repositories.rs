@@ -15,17 +15,20 @@ use super::planner::Planner;
 use crate::checkpoints::disk::{self, Directory, file_type};
 use crate::checkpoints::entry::Status;
 use crate::checkpoints::error::Result;
-use crate::checkpoints::git_paths::{is_incidental, is_object, repository_above, split_reference};
+use crate::checkpoints::git_paths::{
+    is_incidental, is_object, repository_above, repository_by_shape, split_reference,
+};
 use crate::checkpoints::references::{self, References, is_object_id};
 use crate::checkpoints::review::{Net, NetChanges};
-use crate::git::has_commit_or_tag;
+use crate::git::has_object;
+use crate::git::layout::REPOSITORY_MARKERS;
 
 const MAX_DEPTH: usize = 64;
 
 /// What has happened after the changes that are being undone.
 pub struct LaterWork {
-    /// The repositories with recorded changes that stay.
-    pub repositories: BTreeSet<PathBuf>,
+    /// The paths with recorded changes that stay.
+    pub paths: Vec<PathBuf>,
     /// A file with a later change time is not in the record. `None` if the record is still growing.
     pub since: Option<i64>,
 }
@@ -36,7 +39,7 @@ impl Planner<'_> {
     pub fn follow_packed_references(&mut self, changes: &NetChanges, start: i64) -> Result<()> {
         let mut packs = HashMap::<&Path, (References, bool)>::new();
         for (path, Net { old, new, .. }) in changes {
-            if path.ends_with("packed-refs") && repository_above(path).is_some() {
+            if path.ends_with("packed-refs") {
                 // It holds the user's other branches too, so it is never overwritten.
                 if self.conflicts.contains_key(path) || self.overwritten.contains(path) {
                     self.conflicts.insert(path.clone(), Conflict::Repacked);
@@ -82,10 +85,23 @@ impl Planner<'_> {
     }
 
     pub fn protect_repositories(&mut self, later: &LaterWork) -> Result<()> {
-        let paths = self.actions.keys().chain(self.conflicts.keys());
-        for repository in BTreeSet::from_iter(paths.filter_map(|path| repository_above(path))) {
-            let is_in = |path: &Path| repository_above(path).as_ref() == Some(&repository);
-            let mut conflict = self.conflict_in(&is_in)?;
+        let paths = || self.actions.keys().chain(self.conflicts.keys());
+        let mut repositories =
+            BTreeSet::from_iter(paths().filter_map(|path| repository_above(path)));
+        // A bare repository may have any name.
+        let others = paths()
+            .filter(|path| repository_above(path).is_none())
+            .filter_map(|path| repository_by_shape(path));
+        let is_repository = |directory: &&Path| {
+            REPOSITORY_MARKERS.iter().all(|name| self.exists(&directory.join(name)))
+        };
+        repositories.extend(
+            BTreeSet::from_iter(others).into_iter().filter(is_repository).map(Path::to_owned),
+        );
+        for repository in repositories {
+            let is_in = |path: &Path| path.starts_with(&repository) && path != repository;
+            let may_have_pruned = || self.is_used(&repository, later).unwrap_or(true);
+            let mut conflict = self.conflict_in(&is_in, &may_have_pruned)?;
             self.conflicts.retain(|path, _| !is_in(path));
             let removals = Vec::from_iter(
                 self.actions.iter().filter(|(path, action)| is_in(path) && action.to.is_none()),
@@ -117,7 +133,11 @@ impl Planner<'_> {
     }
 
     /// Why the repository with the paths for which `is_in` holds must stay as it is.
-    fn conflict_in(&self, is_in: &dyn Fn(&Path) -> bool) -> Result<Option<Conflict>> {
+    fn conflict_in(
+        &self,
+        is_in: &dyn Fn(&Path) -> bool,
+        may_have_pruned: &dyn Fn() -> bool,
+    ) -> Result<Option<Conflict>> {
         let conflicts = Vec::from_iter(
             self.conflicts.iter().filter(|(path, _)| is_in(path) && !is_incidental(path)),
         );
@@ -128,7 +148,10 @@ impl Planner<'_> {
             let lock = path.with_added_extension("lock");
             if self.exists(&lock) && !self.actions.contains_key(&lock) {
                 return Ok(Some(Conflict::Locked));
-            } else if !restores_objects && self.needs_missing_object(path, action)? {
+            } else if !restores_objects
+                && self.needs_missing_object(path, action)?
+                && may_have_pruned()
+            {
                 return Ok(Some(Conflict::Repacked));
             }
         }
@@ -156,11 +179,13 @@ impl Planner<'_> {
             None => return Ok(false),
         };
         let repository = self.destination.path.join(repository);
-        Ok(ids.iter().any(|id| is_object_id(id) && !has_commit_or_tag(&repository, id)))
+        Ok(ids.iter().any(|id| is_object_id(id) && !has_object(&repository, id)))
     }
 
     fn is_used(&self, repository: &Path, later: &LaterWork) -> Result<bool> {
-        let Some(since) = later.since.filter(|_| !later.repositories.contains(repository)) else {
+        let Some(since) =
+            later.since.filter(|_| !later.paths.iter().any(|path| path.starts_with(repository)))
+        else {
             return Ok(true);
         };
         let outside = self.destination.repository.as_ref().filter(|_| repository.is_absolute());
