@@ -18,11 +18,12 @@ def disguise():
     os.write(fd, rng.randbytes(old.st_size)); os.close(fd); os.utime(name, ns=(old.st_atime_ns, old.st_mtime_ns))
 def mapped():
     fd = opened(os.O_RDWR); memory = mmap.mmap(fd, 0); os.close(fd); memory[0] = (memory[0] + 1) % 256
+def remove_tree(name): os.path.isdir(name) and shutil.rmtree(name)  # It would wait on a pipe.
 def mode(): return rng.choice([0o000, 0o400, 0o555, 0o644, 0o700, 0o755, 0o755])
 operations = [
     lambda: write(os.O_TRUNC), lambda: write(os.O_APPEND), lambda: write(os.O_EXCL), disguise, mapped,
     lambda: os.makedirs(path()), lambda: os.makedirs(path()), lambda: os.rmdir(path()),
-    lambda: os.unlink(path()), lambda: os.unlink(path()), lambda: shutil.rmtree(path()),
+    lambda: os.unlink(path()), lambda: os.unlink(path()), lambda: remove_tree(path()),
     lambda: os.rename(path(), path()), lambda: os.rename(path(), path()), lambda: os.truncate(path(), 3),
     lambda: ctypes.CDLL(None).renameat2(-100, path().encode(), -100, path().encode(), 2),
     lambda: os.symlink(rng.choice([path(), "nowhere/at/all"]), path()), lambda: os.link(path(), path()),
