@@ -7,7 +7,9 @@ use approvals::RunContext;
 use launcher::FileSystem;
 use policy::{Project, ProjectError, RunSpec, SpecError};
 use workspace::View;
-use workspace::checkpoints::{CheckpointError, Checkpointer, CopyInUse, Settings, prepare_copy};
+use workspace::checkpoints::{
+    CheckpointError, Checkpointer, CopyInUse, Places, Settings, prepare_copy,
+};
 
 use crate::request::{Notice, RunRequest};
 
@@ -84,9 +86,12 @@ pub fn checkpointer(
         .map(Path::new)
         .into_iter()
         .chain(request.log.as_deref());
+    let repository = workspace::git::worktree::repository(project)
+        .map(|repository| repository.real)
+        .filter(|repository| view.writable.iter().any(|path| repository.starts_with(path)));
     let settings = Settings {
         state: project.state.clone(),
-        workspace: covered_workspace(spec, view)?.to_owned(),
+        places: Places { files: covered_workspace(spec, view)?.to_owned(), repository },
         copy: spec.flags().copy.clone(),
         policy: policy.checkpoints.clone(),
         run: context.run.clone(),

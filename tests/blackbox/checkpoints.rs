@@ -6,6 +6,7 @@ mod edits;
 mod random;
 mod repositories;
 mod review;
+mod worktrees;
 
 use std::collections::BTreeMap;
 use std::fs;

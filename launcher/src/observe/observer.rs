@@ -93,6 +93,11 @@ impl PendingCall<'_> {
         self.on_file.as_ref().map(|(process, call)| (process, call))
     }
 
+    /// The calling thread.
+    pub fn thread(&self) -> Pid {
+        self.held.thread
+    }
+
     /// Whether the call could change a file, whatever path it turns out to name.
     pub fn may_change_files(&self) -> bool {
         self.effect != Effect::None

@@ -68,11 +68,6 @@ pub fn undo(options: &UndoOptions) -> Result<u8> {
     if run.is_live && !is_empty {
         say("the run is still going, and its command is not told of the undo");
     }
-    if !is_empty && history.leaves_repository(&run) {
-        say(
-            "this worktree's repository lies outside the workspace, so its commits and its index stay as they are",
-        );
-    }
     if !is_empty && !options.yes && !ask("Undo? [y/N] ")? {
         return Ok(INCOMPLETE);
     }

@@ -189,6 +189,25 @@ fcntl.fcntl(os.open('a', os.O_RDWR), fcntl.F_SETLEASE, fcntl.F_WRLCK); open('/tm
 }
 
 #[test]
+fn a_program_can_handle_ctrl_c_while_it_waits_for_the_checkpoint() {
+    with_rig(|rig| {
+        let holder = "import fcntl, os, signal, time
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+fcntl.fcntl(os.open('a', os.O_RDWR), fcntl.F_SETLEASE, fcntl.F_WRLCK); open('/tmp/held', 'w'); time.sleep(60)";
+        rig.write("a", "text");
+        rig.write("holder.py", holder);
+        rig.write(
+            "remove.py",
+            "import os, signal; signal.signal(2, lambda *_: os._exit(7)); os.unlink('a')",
+        );
+        let script = r#"python3 holder.py & holder=$!; eventually '[ -e /tmp/held ]'
+            sandbox run -- python3 -SB remove.py 2>/tmp/said & eventually 'grep -q making /tmp/said'
+            kill -INT $!; wait $!; echo $?; kill $holder; cat a"#;
+        assert_eq!(rig.sh(script).ok(), "7\ntext");
+    });
+}
+
+#[test]
 fn a_bad_setting_is_refused() {
     with_rig(|rig| {
         for (setting, message) in [

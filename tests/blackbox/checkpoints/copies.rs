@@ -164,6 +164,31 @@ fn a_run_in_a_copy_is_undone_in_that_copy() {
 }
 
 #[test]
+fn what_an_apply_with_conflicts_has_brought_is_not_brought_again() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.run("--copy a", &format!("{COMMIT}; echo x | tee unwanted passing >> src/b")).ok();
+        assert_eq!(rig.sh("sed -i s/^3$/mine/ src/a; sandbox apply a").status, 1);
+        assert_eq!(changed(rig, "--copy a"), ["modified src/a", "modified .git"]);
+
+        rig.sh("rm unwanted; sed -i /x/d src/b").ok();
+        rig.run("--copy a", "rm passing; touch later").ok();
+        rig.sh("sandbox apply a --overwrite").ok();
+        assert_eq!(
+            rig.sh(&format!("{STATE}; cat src/b")).ok(),
+            "agent\nfirst\n M src/b\n?? later\n?? untracked\nb\nedit"
+        );
+        assert_eq!(changed(rig, "--copy a"), [""; 0]);
+
+        rig.sh("sandbox undo --yes").ok();
+        assert_eq!(
+            changed(rig, "--copy a"),
+            ["added later", "deleted passing", "modified src/a", "modified .git"]
+        );
+    });
+}
+
+#[test]
 fn a_copy_of_a_linked_worktree_has_a_repository_of_its_own() {
     with_rig(|rig| {
         rig.sh(REPOSITORY).ok();

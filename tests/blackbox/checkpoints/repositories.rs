@@ -84,18 +84,6 @@ fn the_undo_of_a_step_puts_no_config_of_the_commands_into_a_repository() {
 }
 
 #[test]
-fn in_a_linked_worktree_the_files_come_back_and_the_repository_stays() {
-    with_rig(|rig| {
-        rig.sh(REPOSITORY).ok();
-        let script = r#"git worktree add -q ~/linked; cd ~/linked; echo mine > src/a
-            sandbox run -q -- sh -c "$INNER"; sandbox undo --yes >&2; cat src/a; git log --format=%s"#;
-        let output = rig.sh_with(script, &format!("git reset -q --hard; {COMMIT}"));
-        assert_eq!(output.ok(), "mine\nagent\nfirst");
-        assert_has!(output.stderr, "its commits and its index stay as they are");
-    });
-}
-
-#[test]
 fn a_diff_sums_gits_data_up_unless_it_is_asked_for() {
     with_rig(|rig| {
         rig.sh(REPOSITORY).ok();

@@ -5,16 +5,17 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::entry::{self, Entry, Hash, Listing};
+use super::entry::{self, Checkpoint, Entry, Hash, Listing};
 use super::error::Result;
+use super::paths::LINKED_REPOSITORY;
 use super::store::Store;
 
 /// The cache is emptied when its listings have more entries than this.
 const MAX_CACHED_ENTRIES: usize = 4096;
 
 /// A checkpoint, with a cache of the listings that were last needed.
-pub(super) struct Checkpoint {
-    pub root: Entry,
+pub(super) struct Lookup {
+    pub checkpoint: Checkpoint,
     listings: HashMap<Hash, Listing>,
     cached_entries: usize,
 }
@@ -22,14 +23,14 @@ pub(super) struct Checkpoint {
 /// A path with its entries in two checkpoints.
 pub(super) type Difference = (PathBuf, Option<Entry>, Option<Entry>);
 
-impl Checkpoint {
-    pub fn new(root: Entry) -> Self {
-        Self { root, listings: HashMap::new(), cached_entries: 0 }
+impl Lookup {
+    pub fn new(checkpoint: Checkpoint) -> Self {
+        Self { checkpoint, listings: HashMap::new(), cached_entries: 0 }
     }
 
     pub fn find(&mut self, store: &Store, path: &Path) -> Result<Option<Entry>> {
-        let (mut found, mut needed) = (Some(self.root.clone()), Vec::new());
-        for name in path {
+        let (mut found, mut needed) = (self.checkpoint.top_of(path).cloned(), Vec::new());
+        for name in path.strip_prefix(LINKED_REPOSITORY).unwrap_or(path) {
             let Some(&hash) = found.as_ref().and_then(Entry::listing) else { return Ok(None) };
             needed.push(hash);
             if !self.listings.contains_key(&hash) {

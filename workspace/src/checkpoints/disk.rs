@@ -18,6 +18,8 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
+use super::paths::{LINKED_REPOSITORY, Places, parent_of};
+
 /// The permissions that listing a directory takes.
 pub(super) const READ: u32 = 0o500;
 /// The permissions that changing a directory's entries takes.
@@ -30,8 +32,12 @@ const READ_FILE: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::C
 
 type Result<T> = rustix::io::Result<T>;
 
-/// The top of a workspace, of a private copy or of a repository.
-pub(super) struct Root(OwnedFd);
+/// A workspace or a private copy. A path in it is relative, or starts with [`LINKED_REPOSITORY`].
+pub(super) struct Root {
+    pub places: Places,
+    files: OwnedFd,
+    repository: Option<OwnedFd>,
+}
 
 /// A directory on which the user has the permissions that were asked for.
 pub(super) struct Directory {
@@ -43,41 +49,62 @@ pub(super) struct Directory {
 }
 
 impl Root {
-    /// `path` is a real path.
+    /// Opens one directory, by its real path.
     pub fn open(path: &Path) -> Result<Self> {
-        openat2(CWD, path, LOCATE_DIRECTORY, Mode::empty(), ResolveFlags::NO_SYMLINKS).map(Self)
+        Self::open_all(Places { files: path.into(), repository: None })
     }
 
-    /// Opens the directory at a relative path. An empty path is the root itself.
-    pub fn directory(&self, path: &Path, needed: u32) -> Result<Directory> {
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-            let is_root = path.as_os_str().is_empty();
-            let root = rustix::io::fcntl_dupfd_cloexec(&self.0, 0)?;
-            return if is_root { Directory::new(root, needed) } else { Err(Errno::INVAL) };
+    /// A repository that is gone is left out, so that the files can still be restored.
+    pub fn open_all(mut places: Places) -> Result<Self> {
+        let open = |path: &Path| {
+            openat2(CWD, path, LOCATE_DIRECTORY, Mode::empty(), ResolveFlags::NO_SYMLINKS)
         };
+        let repository = if_present(places.repository.as_deref().map(open).transpose())?.flatten();
+        places.repository.take_if(|_| repository.is_none());
+        Ok(Self { files: open(&places.files)?, repository, places })
+    }
+
+    pub fn has_repository(&self) -> bool {
+        self.repository.is_some()
+    }
+
+    /// Opens the directory at a path. An empty path is the root itself.
+    pub fn directory(&self, path: &Path, needed: u32) -> Result<Directory> {
+        let (top, inner) = self.locate(path)?;
+        if inner.as_os_str().is_empty() {
+            return Directory::new(rustix::io::fcntl_dupfd_cloexec(top, 0)?, needed);
+        }
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
         let rules = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        match openat2(&self.0, path, LOCATE_DIRECTORY, Mode::empty(), rules) {
+        match openat2(top, inner, LOCATE_DIRECTORY, Mode::empty(), rules) {
             Err(Errno::ACCESS) => self.directory(parent, READ)?.child(name, needed),
             opened => Directory::new(opened?, needed),
         }
     }
 
-    /// The status of the entry at a relative path, or `None` if there is none.
+    /// The status of the entry at a path, or `None` if there is none.
     pub fn stat(&self, path: &Path) -> Result<Option<Stat>> {
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-            return fstat(&self.0).map(Some);
+        let (Some(parent), Some(name)) = (parent_of(path), path.file_name()) else {
+            return if_present(self.locate(path).and_then(|(top, _)| fstat(top)));
         };
         Ok(if_present(self.directory(parent, READ).and_then(|parent| parent.stat_of(name)))?
             .flatten())
     }
 
-    /// When the entry at a relative path was made, in nanoseconds since 1970, if its file system keeps that.
+    /// When the entry at a path was made, in nanoseconds since 1970, if its file system keeps that.
     pub fn birth_time(&self, path: &Path) -> Option<i64> {
         let parent = self.directory(path.parent()?, READ).ok()?;
         let stat =
             statx(&parent, path.file_name()?, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BTIME).ok()?;
         let has_it = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
         has_it.then(|| stat.stx_btime.tv_sec * 1_000_000_000 + i64::from(stat.stx_btime.tv_nsec))
+    }
+
+    fn locate<'a>(&self, path: &'a Path) -> Result<(&OwnedFd, &'a Path)> {
+        if path.is_relative() {
+            return Ok((&self.files, path));
+        }
+        self.repository.as_ref().zip(path.strip_prefix(LINKED_REPOSITORY).ok()).ok_or(Errno::NOENT)
     }
 }
 

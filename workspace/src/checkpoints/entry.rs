@@ -5,12 +5,14 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use common::any_path;
 use rustix::fs::Stat;
 use serde::{Deserialize, Serialize};
+
+use super::paths::LINKED_REPOSITORY;
 
 use crate::tree::CLOCK_TICK;
 
@@ -228,5 +230,26 @@ impl fmt::Display for LeftOut {
             Self::TooDeep => "its path is too long",
             Self::State => "it is sandbox's own state",
         })
+    }
+}
+
+/// The whole of a workspace or of a private copy, at one moment.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    pub files: Entry,
+    /// A linked worktree's repository.
+    pub repository: Option<Entry>,
+}
+
+impl Checkpoint {
+    /// Its top directories, each with its path.
+    pub fn tops(&self) -> impl Iterator<Item = (&'static Path, &Entry)> {
+        let repository = self.repository.iter().map(|top| (Path::new(LINKED_REPOSITORY), top));
+        [(Path::new(""), &self.files)].into_iter().chain(repository)
+    }
+
+    /// The top directory that `path` lies in.
+    pub fn top_of(&self, path: &Path) -> Option<&Entry> {
+        if path.is_relative() { Some(&self.files) } else { self.repository.as_ref() }
     }
 }

@@ -7,6 +7,8 @@ use common::state::StateError;
 use common::text::{escape, escape_path};
 use lens::table::size;
 
+use super::paths::{LINKED_REPOSITORY, shown};
+
 pub(super) type Result<T> = std::result::Result<T, CheckpointError>;
 
 /// Why a checkpoint cannot be made, read or restored.
@@ -137,7 +139,9 @@ impl From<serde_json::Error> for CheckpointError {
 /// Returns a function for `map_err`, which says that a path of the workspace cannot be read.
 pub(super) fn unreadable<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> CheckpointError {
     move |cause| CheckpointError::Unreadable {
-        path: Path::new(".").join(path),
+        path: path
+            .strip_prefix(LINKED_REPOSITORY)
+            .map_or_else(|_| Path::new(".").join(path), |_| shown(path).into()),
         cause: cause.into(),
     }
 }

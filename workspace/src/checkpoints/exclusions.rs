@@ -12,6 +12,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use super::disk::Directory;
 use super::entry::LeftOut;
 use super::error::{CheckpointError, Result};
+use super::paths::is_shared;
 
 /// Directories that hold only installed packages or a cache.
 const REBUILDABLE_NAMES: [&str; 8] = [
@@ -86,9 +87,11 @@ impl Exclusions {
         }
     }
 
-    /// Why a path is left out whatever it holds.
+    /// Why a path is left out whatever it holds. Nothing in a linked worktree's repository is.
     pub fn by_path(&self, path: &Path, is_directory: bool) -> Option<LeftOut> {
-        if self.state.iter().any(|state| state == path) {
+        if is_shared(path) {
+            return None;
+        } else if self.state.iter().any(|state| state == path) {
             return Some(LeftOut::State);
         }
         match self.patterns.matched(path, is_directory) {

@@ -12,12 +12,8 @@ use crate::git::index;
 const INCIDENTAL_NAMES: [&str; 6] =
     ["AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "gc.log", "gc.pid"];
 
-/// The outermost `.git` above `path`. An absolute path lies in a linked worktree's repository, for which
-/// this returns `/`.
+/// The outermost `.git` above `path`.
 pub(super) fn repository_above(path: &Path) -> Option<PathBuf> {
-    if path.is_absolute() {
-        return Some("/".into());
-    }
     let depth = path.parent()?.iter().position(|name| name == ".git")?;
     Some(path.iter().take(depth + 1).collect())
 }
@@ -66,7 +62,7 @@ pub(super) fn split_reference(path: &Path) -> Option<(&Path, &Path)> {
 
 pub(super) fn is_index(path: &Path) -> bool {
     path.ends_with("index")
-        && (path.is_absolute() || path.iter().any(is_named_like_repository))
+        && path.iter().any(is_named_like_repository)
         && part_of_repository(path).is_none()
 }
 

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use lens::runs::{self, FindError, KnownRun};
 use policy::{CheckpointSettings, Project};
 
-use super::disk::Root;
 use super::entry::{Author, Change, LeftOut};
 use super::error::{CheckpointError, Result};
 use super::git_paths::repository_above;
 use super::live::recover_killed_runs;
+use super::paths::{Places, shown};
 use super::progress::{OnProgress, Progress, Task};
 use super::review::{self, Changes, FileChange, KeyNames, NetChanges, Patch};
 use super::store::{Kind, Record, Segment, Store, StoreLock, use_reserve_if_full};
@@ -70,17 +70,12 @@ impl History {
         let history =
             Self { project, workspace, store, progress: Progress::new(on_progress), _shared };
         let waiting = history.progress.wait_for(Task::Saving);
-        for Record { copy, .. } in history.store.open_records()? {
-            if let Ok(root) = Root::open(&history.directory_of(copy.as_deref())) {
-                let project = (&history.project.state, &*history.workspace);
-                recover_killed_runs(
-                    &history.store,
-                    project,
-                    (&root, copy.as_deref()),
-                    &history.progress,
-                )?;
-            }
-        }
+        recover_killed_runs(
+            &history.store,
+            (&history.project.state, &history.workspace),
+            |killed| Some(history.places_of(killed)),
+            &history.progress,
+        )?;
         drop(waiting);
         Ok(history)
     }
@@ -88,13 +83,6 @@ impl History {
     /// The real path of the workspace.
     pub fn workspace(&self) -> &Path {
         &self.workspace
-    }
-
-    /// Whether an undo of `run` leaves its commits, because the workspace is a linked worktree.
-    pub fn leaves_repository(&self, run: &Run) -> bool {
-        run.copy().is_none()
-            && !run.is_apply()
-            && crate::git::worktree::repository(&self.project).is_some()
     }
 
     /// Turns a path that the user has typed into one from the top of the workspace. No link is followed.
@@ -265,11 +253,12 @@ impl History {
         Ok(names)
     }
 
-    /// The real path of the workspace, or of the directory with a copy's files.
-    pub(super) fn directory_of(&self, copy: Option<&str>) -> PathBuf {
-        copy.map_or(self.workspace.clone(), |name| {
-            self.project.state.copy(&self.workspace, name).join("files")
-        })
+    /// Where the files are that a record has changed.
+    pub(super) fn places_of(&self, Record { copy, repository, .. }: &Record) -> Places {
+        match copy {
+            Some(name) => Places::of_copy(&self.project.state.copy(&self.workspace, name)),
+            None => Places { files: self.workspace.clone(), repository: repository.clone() },
+        }
     }
 
     pub(super) fn load(&self, record: Record) -> Result<Run> {
@@ -442,7 +431,7 @@ impl Run {
 
 impl Selection {
     pub(super) fn has(&self, path: &Path) -> bool {
-        self.paths.is_empty() || self.paths.iter().any(|selected| path.starts_with(selected))
+        self.paths.is_empty() || self.paths.iter().any(|selected| shown(path).starts_with(selected))
     }
 
     pub(super) fn narrow(&self, mut changes: NetChanges) -> NetChanges {

@@ -6,7 +6,7 @@
 //!
 //! | Read | For |
 //! |---|---|
-//! | `entry.rs` | What is recorded about a path |
+//! | `entry.rs`, `paths.rs` | What is recorded about a path, and how it is named |
 //! | `store/` | Where it is kept, and for how long |
 //! | `scan.rs`, `snapshot.rs`, `exclusions.rs` | How a tree gets into the store |
 //! | `live/` | How a run's changes get there: start at [`Checkpointer`] |
@@ -26,6 +26,7 @@ mod git_paths;
 mod history;
 mod live;
 mod merge;
+mod paths;
 mod progress;
 mod references;
 mod removal;
@@ -42,6 +43,7 @@ pub use entry::LeftOut;
 pub use error::CheckpointError;
 pub use history::{History, Run, Selection, Step};
 pub use live::{Checkpointer, Settings};
+pub use paths::Places;
 pub use progress::{OnProgress, Task, Work};
 pub use review::{
     Body, Changes, Counts, FileChange, FileKind, FileStatus, GitChange, Hunk, Line, Patch, Summary,

@@ -21,9 +21,10 @@ use rustix::io::Errno;
 use secrets::keyfile;
 
 use super::disk::{self, Directory, Root, file_type, if_present, is_out_of_reach};
-use super::entry::{self, Entry, Hash, LeftOut, Listing, Node, Status};
+use super::entry::{self, Checkpoint, Entry, Hash, LeftOut, Listing, Node, Status};
 use super::error::{CheckpointError, Result, unreadable};
 use super::exclusions::Exclusions;
+use super::paths::{LINKED_REPOSITORY, shown};
 use super::progress::Progress;
 use super::store::{LARGE_BYTES, SEAL_BYTES, Store, copy_content};
 
@@ -84,10 +85,19 @@ impl Found {
 }
 
 impl Scanner<'_> {
-    /// Scans the whole tree, on several threads.
-    pub fn root(&self, root: &Root, previous: Option<&Entry>) -> Result<Entry> {
-        let (path, cores) =
-            (Path::new(""), std::thread::available_parallelism().map_or(1, usize::from));
+    /// Scans all of a root.
+    pub fn root(&self, root: &Root, previous: Option<&Checkpoint>) -> Result<Checkpoint> {
+        let top = |path: &str| {
+            self.top(root, path.as_ref(), previous.and_then(|old| old.top_of(path.as_ref())))
+        };
+        let files = top("")?;
+        let repository = root.has_repository().then(|| top(LINKED_REPOSITORY)).transpose()?;
+        Ok(Checkpoint { files, repository })
+    }
+
+    /// Scans a top directory, on several threads.
+    fn top(&self, root: &Root, path: &Path, previous: Option<&Entry>) -> Result<Entry> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let directory = root.directory(path, disk::READ).map_err(unreadable(path))?;
         let scan = || self.directory(&directory, path, previous);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(cores.min(MAX_THREADS));
@@ -126,7 +136,7 @@ impl Scanner<'_> {
             if let Some(reason) = entry.left_out_as().filter(|_| !path.ends_with("__pycache__")) {
                 let mut left_out = lock(&self.found.left_out);
                 let has_room = left_out.len() < MAX_LEFT_OUT;
-                left_out.extend(has_room.then(|| (path.to_owned(), reason)));
+                left_out.extend(has_room.then(|| (shown(path).to_owned(), reason)));
             }
             return Ok(Some(entry));
         }
@@ -237,7 +247,7 @@ impl Scanner<'_> {
             let sum = sizes.entry(top.into()).or_default();
             *sum = sum.saturating_add(bytes);
         };
-        match path.iter().next() {
+        match shown(path).iter().next() {
             Some(top) => add(
                 top,
                 listing.iter().fold(0, |sum: u64, (_, entry)| sum.saturating_add(size(entry))),

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use common::lock;
 
 use super::disk::Root;
-use super::entry::{Entry, LeftOut};
+use super::entry::{Checkpoint, LeftOut};
 use super::error::{CheckpointError, Result};
 use super::exclusions::Exclusions;
 use super::progress::Progress;
@@ -29,7 +29,7 @@ pub(super) struct Source<'a> {
 }
 
 pub(super) struct Snapshot {
-    pub root: Entry,
+    pub checkpoint: Checkpoint,
     /// The size of all that it covers.
     pub bytes: u64,
     pub left_out: Vec<(PathBuf, LeftOut)>,
@@ -51,7 +51,7 @@ impl<'a> Source<'a> {
     }
 
     /// Saves every covered file. It fails if they have more than `max_bytes` together.
-    pub fn snapshot(self, previous: Option<&Entry>, max_bytes: u64) -> Result<Snapshot> {
+    pub fn snapshot(self, previous: Option<&Checkpoint>, max_bytes: u64) -> Result<Snapshot> {
         if previous.is_some() {
             match self.scan(previous, Saving::All, MAX_UNMEASURED_BYTES.min(max_bytes), max_bytes) {
                 Err(CheckpointError::NoRoom(_)) => {}
@@ -66,14 +66,14 @@ impl<'a> Source<'a> {
     }
 
     /// Fails if the covered files have more than `max_bytes` together. It reads none of them.
-    pub fn check_size(self, previous: Option<&Entry>, max_bytes: u64) -> Result<()> {
+    pub fn check_size(self, previous: Option<&Checkpoint>, max_bytes: u64) -> Result<()> {
         self.scan(previous, Saving::Nothing, u64::MAX, max_bytes).map(drop)
     }
 
     /// Also returns how much of `room` was taken.
     fn scan(
         self,
-        previous: Option<&Entry>,
+        previous: Option<&Checkpoint>,
         saving: Saving,
         room: u64,
         max_bytes: u64,
@@ -81,7 +81,7 @@ impl<'a> Source<'a> {
         let (overlay, left) = (Overlay::new(), AtomicU64::new(room));
         let scanner =
             Scanner { is_first: previous.is_none(), ..self.scanner(&overlay, saving, &left) };
-        let (root, found) = (scanner.root(self.root, previous)?, scanner.found);
+        let (checkpoint, found) = (scanner.root(self.root, previous)?, scanner.found);
         let bytes = found.total_bytes();
         if bytes > max_bytes {
             let mut largest = Vec::from_iter(std::mem::take(&mut *lock(&found.bytes)));
@@ -91,6 +91,6 @@ impl<'a> Source<'a> {
         }
         let mut left_out = std::mem::take(&mut *lock(&found.left_out));
         left_out.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok((Snapshot { root, bytes, left_out }, room - left.load(Relaxed)))
+        Ok((Snapshot { checkpoint, bytes, left_out }, room - left.load(Relaxed)))
     }
 }

@@ -4,15 +4,17 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
+use super::disk::Root;
 use super::entry::{Author, Change, Hash, is_directory};
-use super::error::{CheckpointError, Result};
+use super::error::{CheckpointError, Result, unreadable};
 use super::git_paths::{is_equivalent, is_index};
 use super::history::{History, Run, Selection};
 use super::merge::{Merged, merge};
+use super::paths::{LINKED_REPOSITORY, is_shared};
 use super::progress::Task;
 use super::review::{self, Net, NetChanges};
 use super::rewrite::{
-    self, Afterwards, Conflict, Destination, LaterWork, OnConflict, Plan, Planner, Provenance,
+    self, Afterwards, Conflict, LaterWork, OnConflict, Plan, Planner, Provenance,
 };
 use super::store::{Kind, Part, Record};
 use crate::tree::CLOCK_TICK;
@@ -49,12 +51,11 @@ impl History {
     }
 
     pub(super) fn planner(&self, record: &Record, on_conflict: OnConflict) -> Result<Planner<'_>> {
-        let copy = record.copy.as_deref();
-        let destination =
-            Destination::open(&self.directory_of(copy), record.repository.as_deref())?;
-        let interrupted = rewrite::interrupted_paths(&self.store, &destination, copy)?;
+        let places = self.places_of(record);
+        let root = Root::open_all(places.clone()).map_err(unreadable(&places.files))?;
+        let interrupted = rewrite::interrupted_paths(&self.store, &root, record.copy.as_deref())?;
         self.progress.restart(None);
-        Ok(Planner::new(&self.store, &self.progress, destination, on_conflict, interrupted))
+        Ok(Planner::new(&self.store, &self.progress, root, on_conflict, interrupted))
     }
 
     fn plan_reversal(
@@ -79,6 +80,10 @@ impl History {
             self.take_earlier_undos_off(run, &planner, &mut changes)?;
         }
         select(&mut changes, selection);
+        if !planner.root.has_repository() && changes.keys().any(|path| is_shared(path)) {
+            changes.retain(|path, _| !is_shared(path));
+            planner.conflicts.insert(LINKED_REPOSITORY.into(), Conflict::RepositoryGone);
+        }
         for (path, Net { old, new, is_partial }) in &changes {
             planner.wish(path, new.as_ref(), old.as_ref())?;
             if *is_partial && !selection.all {
@@ -217,7 +222,7 @@ impl History {
         if let Kind::Apply(name) = &run.record.kind
             && let Some(mut info) = self.store.copy_info(name)?
         {
-            let position = info.applied.iter().position(|(id, _)| id == run.id());
+            let position = info.applied.iter().position(|apply| apply.id == run.id());
             info.applied.truncate(position.unwrap_or(0));
             afterwards.copy = Some((name.clone(), info));
         }
@@ -252,11 +257,8 @@ fn keep_files_from_uncovered_places(run: &Run, planner: &mut Planner<'_>) {
         }) else {
             continue;
         };
-        let born = planner
-            .destination
-            .root
-            .birth_time(path)
-            .or(file.is_unsaved().then_some(file.status.modified));
+        let born =
+            planner.root.birth_time(path).or(file.is_unsaved().then_some(file.status.modified));
         if born.is_some_and(|born| born < start)
             && change.new.as_ref().is_some_and(|new| new.status.inode == file.status.inode)
         {
@@ -279,8 +281,9 @@ fn select(changes: &mut NetChanges, selection: &Selection) {
 
 fn later_work(run: &Run, selection: &Selection, spell: Option<u64>) -> LaterWork {
     let outside_stays = !selection.all || spell.is_some();
-    let outside =
-        run.changes_in(|_| outside_stays).filter(|change| change.author == Author::Outside);
+    let outside = run.changes_in(|_| true).filter(|change| {
+        change.author == Author::Outside && (outside_stays || is_shared(&change.path))
+    });
     let later_steps = run.commands_changes_in(|other| spell.is_some_and(|spell| other > spell));
     let unselected =
         run.commands_changes_in(|_| true).filter(|change| !selection.has(&change.path));

@@ -1,5 +1,7 @@
 //! Compares a private copy with the state that it was made from, and plans to bring its changes over.
 
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
@@ -8,31 +10,33 @@ use super::manage::own;
 use super::trees::Trees;
 use crate::checkpoints::compare::differences;
 use crate::checkpoints::disk::Root;
-use crate::checkpoints::entry::{Entry, is_directory};
+use crate::checkpoints::entry::{Checkpoint, is_directory};
 use crate::checkpoints::error::{CheckpointError, Result, unreadable};
 use crate::checkpoints::exclusions::Exclusions;
-use crate::checkpoints::git_paths::{is_equivalent, repository_above};
+use crate::checkpoints::git_paths::is_equivalent;
 use crate::checkpoints::history::{History, Selection};
+use crate::checkpoints::paths::{LINKED_REPOSITORY, Places};
 use crate::checkpoints::progress::Task;
 use crate::checkpoints::review::{self, Changes, Net, NetChanges};
 use crate::checkpoints::rewrite::{Afterwards, LaterWork, OnConflict, Plan, Provenance};
 use crate::checkpoints::scan::{Overlay, Saving};
 use crate::checkpoints::snapshot::Source;
-use crate::checkpoints::store::{CopyInfo, Kind, Record};
+use crate::checkpoints::store::{AnyPath, Applied, CopyInfo, Kind, Record};
 
 /// How much is saved of what the runs in a copy have not saved themselves.
 const MAX_SAVED_BYTES: u64 = 4 << 30;
 
-/// A copy as it was when it was made or last applied, and as it is now.
+/// What a copy has that the workspace has not been given yet.
 struct Comparison {
     info: CopyInfo,
-    base: Vec<Entry>,
-    now: Vec<Entry>,
+    /// The copy when it was last applied with no conflict, or else as it was made.
+    base: Checkpoint,
+    now: Checkpoint,
     changes: NetChanges,
 }
 
 impl History {
-    /// What has changed in a copy since it was made, or since it was last applied.
+    /// What has changed in a copy, and has not been applied yet.
     pub fn changes_in_copy(&self, name: &str, selection: &Selection) -> Result<Changes> {
         let (changes, mut key_names) = (self.compare(name)?.changes, self.key_names_in(Some(name)));
         key_names.follow(&self.store, &changes)?;
@@ -52,7 +56,10 @@ impl History {
         let record = Record { repository: info.repository.clone(), ..record };
         let (mut planner, _waiting) =
             (self.planner(&record, on_conflict)?, self.progress.wait_for(Task::Saving));
-        let mut trees = Trees::new(&self.store, &base, &now, info.repository.clone());
+        let mut trees = Trees::new(&self.store, &base, &now);
+        if info.repository.is_some() && !planner.root.has_repository() {
+            return Err(unreadable(LINKED_REPOSITORY.as_ref())(ErrorKind::NotFound));
+        }
 
         // A repository that the user has too is merged by its references. All else is merged file by file.
         let mut in_repositories = Vec::new();
@@ -69,8 +76,16 @@ impl History {
         let masked_files = Some([Some(name), None].map(|copy| self.private_files_of(copy)));
         let mut plan =
             planner.finish(record, Afterwards { masked_files, ..Afterwards::default() }, false)?;
-        if plan.conflicts.is_empty() && !plan.is_empty() {
-            info.applied.push((plan.record.id.clone(), now));
+        if !plan.is_empty() {
+            // After a conflict no branch has moved, so the next apply must look at the commits again.
+            let repositories = in_repositories
+                .into_iter()
+                .map(|(repository, ..)| repository)
+                .chain([LINKED_REPOSITORY.into()]);
+            let conflicts = plan.conflicts.iter().map(|(path, _)| path.clone());
+            let left = conflicts.chain(repositories.filter(|_| !plan.conflicts.is_empty()));
+            let left = BTreeSet::from_iter(left).into_iter().map(AnyPath).collect();
+            info.applied.push(Applied { id: plan.record.id.clone(), checkpoint: now, left });
             plan.afterwards.copy = Some((name.into(), info));
         }
         plan.side_branches = side_branches;
@@ -86,55 +101,62 @@ impl History {
             .store
             .copy_info(name)?
             .ok_or_else(|| CheckpointError::CopyWithoutBase(directory.clone()))?;
-        let base = info.applied.last().map_or(&info.base, |(_, applied)| applied).clone();
-        let of_files = Exclusions::new(&info.exclude, &self.project.state, &self.workspace)?;
-        let parts = [
-            ("files", Some(PathBuf::new()), of_files, self.store.head(Some(name))?),
-            ("repository", info.repository.clone(), Exclusions::none(), None),
-        ];
-        let (mut now, mut changes, room) =
-            (Vec::new(), NetChanges::new(), AtomicU64::new(MAX_SAVED_BYTES));
-        for ((part, top, exclusions, head), base) in parts.into_iter().zip(&base) {
-            let (root, overlay) = (
-                Root::open(&directory.join(part)).map_err(unreadable(&directory))?,
-                Overlay::new(),
-            );
-            let source = Source {
-                store: &self.store,
-                root: &root,
-                exclusions: &exclusions,
-                progress: &self.progress,
+        let exclusions = Exclusions::new(&info.exclude, &self.project.state, &self.workspace)?;
+        let root = Root::open_all(Places::of_copy(&directory)).map_err(unreadable(&directory))?;
+        let source = Source {
+            store: &self.store,
+            root: &root,
+            exclusions: &exclusions,
+            progress: &self.progress,
+        };
+        let (overlay, room) = (Overlay::new(), AtomicU64::new(MAX_SAVED_BYTES));
+        let head = self.store.head(Some(name))?.unwrap_or(info.base.clone());
+        let now = source.scanner(&overlay, Saving::IfRoom, &room).root(&root, Some(&head))?;
+
+        // Each path is compared with what it was at the latest apply that did not leave it for a conflict.
+        let (mut changes, mut later) = (NetChanges::new(), Vec::new());
+        let applies = info.applied.iter().rev().map(|apply| (&apply.checkpoint, &apply.left[..]));
+        let mut base = &info.base;
+        for (then, left) in applies.chain([(&info.base, &[][..])]) {
+            let left = BTreeSet::from_iter(left.iter().map(|AnyPath(path)| &**path));
+            let is_in = |left: &BTreeSet<&Path>, path: &Path| {
+                path.ancestors().any(|above| left.contains(above))
             };
-            let scanned = source
-                .scanner(&overlay, Saving::IfRoom, &room)
-                .root(&root, head.as_ref().or(Some(base)))?;
-            self.add_changes(&top.unwrap_or_default(), [base, &scanned], &mut changes)?;
-            now.push(scanned);
+            let mut since = self.changes_between(then, &now)?;
+            since.retain(|path, _| {
+                !is_in(&left, path) && later.iter().all(|left| is_in(left, path))
+            });
+            changes.append(&mut since);
+            if left.is_empty() {
+                base = then;
+                break;
+            }
+            later.push(left);
         }
-        Ok(Comparison { info, base, now, changes })
+        Ok(Comparison { base: base.clone(), info, now, changes })
     }
 
-    fn add_changes(
-        &self,
-        top: &Path,
-        [old, new]: [&Entry; 2],
-        changes: &mut NetChanges,
-    ) -> Result<()> {
-        // Within a directory that is left out on one side, nothing was made or removed for all we know.
-        let mut uncovered = None::<PathBuf>;
-        for (path, old, new) in differences(&self.store, top, Some(old), Some(new))? {
-            if uncovered.as_ref().is_some_and(|directory| path.starts_with(directory)) {
-                continue;
-            }
-            let sides = [old.as_ref(), new.as_ref()];
-            let is_uncovered = sides.iter().flatten().any(|entry| entry.left_out_as().is_some())
-                && sides.into_iter().any(is_directory);
-            uncovered = is_uncovered.then(|| path.clone());
-            let is_top = path == top && repository_above(top).is_some();
-            if !is_top && !is_equivalent(&self.store, &path, sides[0], sides[1])? {
-                changes.insert(path, Net::new(old, new));
+    fn changes_between(&self, old: &Checkpoint, new: &Checkpoint) -> Result<NetChanges> {
+        let mut changes = NetChanges::new();
+        for (top, new) in new.tops() {
+            // Within a directory that is left out on one side, nothing was made or removed for all we know.
+            let mut uncovered = None::<PathBuf>;
+            for (path, old, new) in differences(&self.store, top, old.top_of(top), Some(new))? {
+                if uncovered.as_ref().is_some_and(|directory| path.starts_with(directory)) {
+                    continue;
+                }
+                let sides = [old.as_ref(), new.as_ref()];
+                let is_uncovered =
+                    sides.iter().flatten().any(|entry| entry.left_out_as().is_some())
+                        && sides.into_iter().any(is_directory);
+                uncovered = is_uncovered.then(|| path.clone());
+                if path != Path::new(LINKED_REPOSITORY)
+                    && !is_equivalent(&self.store, &path, sides[0], sides[1])?
+                {
+                    changes.insert(path, Net::new(old, new));
+                }
             }
         }
-        Ok(())
+        Ok(changes)
     }
 }

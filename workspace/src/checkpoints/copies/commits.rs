@@ -99,7 +99,7 @@ impl Carrier<'_, '_> {
             let can_follow = users.as_ref() == self.base.get(name) && !self.clashes(name)?;
             self.changed.extend((users.as_ref() != Some(text)).then(|| (name.clone(), can_follow)));
         }
-        for checkout in self.users_checkouts()? {
+        for checkout in self.users_checkouts() {
             let own = changes.iter().filter(|(directory, path, _)| {
                 *directory == checkout && is_of_checkout(&checkout, path)
             });
@@ -131,20 +131,17 @@ impl Carrier<'_, '_> {
     }
 
     /// The repository's own directory, and that of each linked worktree which the user has now.
-    fn users_checkouts(&self) -> Result<Vec<PathBuf>> {
+    fn users_checkouts(&self) -> Vec<PathBuf> {
         let worktrees = self.repository.join("worktrees");
-        let names = self.names_in(&worktrees)?;
+        let names = self.names_in(&worktrees);
         let linked = names.iter().map(|name| worktrees.join(OsStr::from_bytes(name)));
-        Ok([self.repository.to_owned()].into_iter().chain(linked).collect())
+        [self.repository.to_owned()].into_iter().chain(linked).collect()
     }
 
     /// The entries of a directory of the user's. Anything else has none.
-    fn names_in(&self, path: &Path) -> Result<Vec<Vec<u8>>> {
-        let (root, inner) = self.planner.destination.locate(path)?;
-        Ok(root
-            .directory(inner, disk::READ)
-            .and_then(|directory| directory.names())
-            .unwrap_or_default())
+    fn names_in(&self, path: &Path) -> Vec<Vec<u8>> {
+        let directory = self.planner.root.directory(path, disk::READ);
+        directory.and_then(|directory| directory.names()).unwrap_or_default()
     }
 
     /// A submodule's config says where its files are. If they have moved, git fails without that one setting.
@@ -158,11 +155,11 @@ impl Carrier<'_, '_> {
         ];
         let [base, copy, users] =
             files.map(|file| text_of(store, file.as_ref()).ok().flatten().unwrap_or_default());
-        let top = &self.planner.destination.path;
+        let places = &self.planner.root.places;
         let is_checkout = |worktree: &Path| {
             let named =
-                common::paths::resolve_partly(&top.join(self.repository).join(worktree)).0.real;
-            named.strip_prefix(top).is_ok_and(|inner| {
+                common::paths::resolve_partly(&places.real(self.repository).join(worktree)).0.real;
+            named.strip_prefix(&places.files).is_ok_and(|inner| {
                 self.planner.will_exist(&inner.join(".git")) && inner.file_name().is_some()
             })
         };
@@ -317,7 +314,7 @@ impl Carrier<'_, '_> {
     fn clashes(&self, name: &Path) -> Result<bool> {
         let is_below = |other: &PathBuf| other != name && other.starts_with(name);
         let mut clashes = self.users_packed.keys().any(is_below)
-            || !self.names_in(&self.repository.join(name))?.is_empty();
+            || !self.names_in(&self.repository.join(name)).is_empty();
         for above in name.ancestors().skip(1) {
             clashes |= self.users_reference(above)?.is_some();
         }

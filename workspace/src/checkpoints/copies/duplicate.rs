@@ -16,13 +16,14 @@ use crate::checkpoints::disk::{self, Directory, Root, file_type, is_out_of_reach
 use crate::checkpoints::entry::LeftOut;
 use crate::checkpoints::error::{CheckpointError, Result, unreadable};
 use crate::checkpoints::exclusions::Exclusions;
+use crate::checkpoints::paths::{LINKED_REPOSITORY, Places, shown};
 use crate::checkpoints::progress::Progress;
 
 /// Progress is reported after each such part of a file.
 const CHUNK_BYTES: u64 = 64 << 20;
 
 struct Duplicator<'a> {
-    target: &'a Path,
+    target: &'a Places,
     exclusions: &'a Exclusions,
     progress: &'a Progress,
     /// The copy of each file that has several names, by its device and inode.
@@ -30,30 +31,34 @@ struct Duplicator<'a> {
     unreadable: Vec<PathBuf>,
 }
 
-/// Copies `source` to the new directory `target`. Returns the paths that the user cannot read.
+/// Copies `source` to the new directories of `target`. Returns the paths that the user cannot read.
 pub(super) fn duplicate(
     source: &Root,
-    target: &Path,
+    target: &Places,
     exclusions: &Exclusions,
     progress: &Progress,
 ) -> Result<Vec<PathBuf>> {
-    let (top, (linked, unreadable_paths)) = (Path::new(""), Default::default());
+    let (linked, unreadable_paths) = Default::default();
     let mut duplicator =
         Duplicator { target, exclusions, progress, linked, unreadable: unreadable_paths };
-    let directory = source.directory(top, disk::READ).map_err(unreadable(top))?;
-    duplicator.directory(&directory, top)?;
-    finish(target, &directory.stat)?;
+    let repository = source.has_repository().then_some(LINKED_REPOSITORY);
+    for top in [""].into_iter().chain(repository).map(Path::new) {
+        let directory = source.directory(top, disk::READ).map_err(unreadable(top))?;
+        duplicator.directory(&directory, top)?;
+        finish(&target.real(top), &directory.stat)?;
+    }
     Ok(duplicator.unreadable)
 }
 
 impl Duplicator<'_> {
     fn directory(&mut self, directory: &Directory, path: &Path) -> Result<()> {
         let names = directory.names().map_err(io::Error::from)?;
-        fs::create_dir(self.target.join(path))?;
+        fs::create_dir(self.target.real(path))?;
         for name in names {
             let path = path.join(OsStr::from_bytes(&name));
             match self.entry(directory, &path) {
                 Err(CheckpointError::Store(cause)) => {
+                    let path = shown(&path).to_owned();
                     match rustix::io::Errno::from_io_error(&cause) {
                         Some(errno) if is_out_of_reach(errno) => self.unreadable.push(path),
                         // It was removed meanwhile.
@@ -68,7 +73,7 @@ impl Duplicator<'_> {
     }
 
     fn entry(&mut self, parent: &Directory, path: &Path) -> Result<()> {
-        let (name, target) = (path.file_name().unwrap_or_default(), self.target.join(path));
+        let (name, target) = (path.file_name().unwrap_or_default(), self.target.real(path));
         let Some(stat) = parent.stat_of(name).map_err(io::Error::from)? else { return Ok(()) };
         match file_type(&stat) {
             _ if self.exclusions.by_path(path, true) == Some(LeftOut::State) => return Ok(()),

@@ -14,6 +14,7 @@ use crate::checkpoints::entry;
 use crate::checkpoints::error::{CheckpointError, Result, unreadable};
 use crate::checkpoints::exclusions::Exclusions;
 use crate::checkpoints::history::History;
+use crate::checkpoints::paths::Places;
 use crate::checkpoints::progress::{OnProgress, Progress, Task};
 use crate::checkpoints::removal::remove_tree;
 use crate::checkpoints::snapshot::Source;
@@ -61,9 +62,11 @@ pub fn prepare_copy(
             made = Some(maker.make(&Progress::new(on_progress))?);
         }
     };
-    let roots = [("files", Some(workspace.to_owned())), ("repository", info.repository)];
-    let mounts =
-        roots.into_iter().filter_map(|(part, at)| Some((directory.join(part), at?))).collect();
+    let Places { files, repository } = Places::of_copy(&directory);
+    let mounts = [(files, workspace.to_owned())]
+        .into_iter()
+        .chain(repository.zip(info.repository))
+        .collect();
     Ok(CopyInUse {
         mounts,
         is_new: made.is_some(),
@@ -99,32 +102,22 @@ impl Maker<'_> {
 
     fn fill(&self, directory: &Path, progress: &Progress) -> Result<Vec<PathBuf>> {
         let Self { state, workspace, repository, name, settings, store } = *self;
-        let open = |path: &Path| Root::open(path).map_err(unreadable(path));
-        let of_files = (
-            "files",
-            workspace,
-            Exclusions::new(&settings.exclude, state, workspace)?,
-            store.head(None)?,
-        );
-        let of_repository = repository.map(|path| ("repository", path, Exclusions::none(), None));
-        let (time, mut base, mut unreadable) = (entry::now(), Vec::new(), Vec::new());
-        for (part, path, exclusions, head) in [of_files].into_iter().chain(of_repository) {
-            let original = Source { store, root: &open(path)?, exclusions: &exclusions, progress };
-            original.check_size(head.as_ref(), settings.max_bytes)?;
-            progress.restart(None);
-            unreadable.extend(duplicate(
-                original.root,
-                &directory.join(part),
-                &exclusions,
-                progress,
-            )?);
-            // The copy is read, and not the original, which the user may have changed meanwhile.
-            let copy = Source { root: &open(&directory.join(part))?, ..original };
-            base.push(copy.snapshot(head.as_ref(), settings.max_bytes)?.root);
-        }
+        let open =
+            |places: &Places| Root::open_all(places.clone()).map_err(unreadable(&places.files));
+        let users = Places { files: workspace.into(), repository: repository.map(Path::to_owned) };
+        let (exclusions, head) =
+            (Exclusions::new(&settings.exclude, state, workspace)?, store.head(None)?);
+        let original = Source { store, root: &open(&users)?, exclusions: &exclusions, progress };
+        let (time, places) = (entry::now(), Places::of_copy(directory));
+        original.check_size(head.as_ref(), settings.max_bytes)?;
+        progress.restart(None);
+        let unreadable = duplicate(original.root, &places, &exclusions, progress)?;
+        // The copy is read, and not the original, which the user may have changed meanwhile.
+        let copy = Source { root: &open(&places)?, ..original };
+        let base = copy.snapshot(head.as_ref(), settings.max_bytes)?.checkpoint;
         store.forget_copy(name)?;
-        store.set_head(Some(name), &base[0])?;
-        let (repository, exclude) = (repository.map(Path::to_owned), settings.exclude.clone());
+        store.set_head(Some(name), &base)?;
+        let (repository, exclude) = (users.repository, settings.exclude.clone());
         store.set_copy_info(
             name,
             &CopyInfo { time, base, applied: Vec::new(), repository, exclude },

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::checkpoints::compare::{Checkpoint, differences};
-use crate::checkpoints::entry::{Entry, is_directory};
+use crate::checkpoints::compare::{Lookup, differences};
+use crate::checkpoints::entry::{Checkpoint, Entry, is_directory};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::repository_above;
 use crate::checkpoints::references::{self, References};
@@ -11,10 +11,7 @@ use crate::checkpoints::store::Store;
 
 pub(super) struct Trees<'a> {
     store: &'a Store,
-    /// For each side: the files, and a linked worktree's repository.
-    sides: [Vec<Checkpoint>; 2],
-    /// The real path of that repository.
-    repository: Option<PathBuf>,
+    sides: [Lookup; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -24,24 +21,14 @@ pub(super) enum Side {
 }
 
 impl<'a> Trees<'a> {
-    pub fn new(
-        store: &'a Store,
-        base: &[Entry],
-        copy: &[Entry],
-        repository: Option<PathBuf>,
-    ) -> Self {
-        Self {
-            store,
-            sides: [base, copy].map(|roots| roots.iter().cloned().map(Checkpoint::new).collect()),
-            repository,
-        }
+    pub fn new(store: &'a Store, base: &Checkpoint, copy: &Checkpoint) -> Self {
+        Self { store, sides: [base, copy].map(|side| Lookup::new(side.clone())) }
     }
 
     /// The nearest directory of git's above `path` that both sides have, unless `path` lies in a newer one,
     /// such as that of a submodule which was added in the copy.
     pub fn shared_repository_above(&mut self, path: &Path) -> Result<Option<PathBuf>> {
         let Some(outermost) = repository_above(path) else { return Ok(None) };
-        let outermost = self.repository.clone().filter(|_| path.is_absolute()).unwrap_or(outermost);
         for directory in path.ancestors().take_while(|above| above.starts_with(&outermost)) {
             if self.is_repository(Side::Base, directory)? {
                 return Ok(is_directory(self.find(Side::Copy, directory)?.as_ref())
@@ -54,11 +41,7 @@ impl<'a> Trees<'a> {
     }
 
     pub fn find(&mut self, side: Side, path: &Path) -> Result<Option<Entry>> {
-        let roots = &mut self.sides[side as usize];
-        match self.repository.as_ref().and_then(|top| path.strip_prefix(top).ok()) {
-            Some(inner) => roots[1].find(self.store, inner),
-            None => roots[0].find(self.store, path),
-        }
+        self.sides[side as usize].find(self.store, path)
     }
 
     /// The regular files under a directory.

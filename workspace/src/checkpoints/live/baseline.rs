@@ -6,17 +6,20 @@ use std::sync::atomic::AtomicU64;
 
 use rustix::fs::FileType;
 
-use crate::checkpoints::compare::{Checkpoint, differences};
+use crate::checkpoints::compare::{Lookup, differences};
 use crate::checkpoints::disk::{self, file_type, if_present, is_out_of_reach};
-use crate::checkpoints::entry::{Author, Change, Entry, LeftOut, Status, is_directory, is_same};
+use crate::checkpoints::entry::{
+    Author, Change, Checkpoint, Entry, LeftOut, Status, is_directory, is_same,
+};
 use crate::checkpoints::error::{Result, unreadable};
 use crate::checkpoints::git_paths::is_equivalent;
+use crate::checkpoints::paths::{parent_of, parents_of};
 use crate::checkpoints::scan::{Overlay, Saving};
 use crate::checkpoints::snapshot::Source;
 use crate::checkpoints::store::Store;
 
 pub(super) struct Baseline {
-    first: Checkpoint,
+    first: Lookup,
     overlay: Overlay,
 }
 
@@ -33,8 +36,8 @@ pub(super) struct Refresh<'a> {
 }
 
 impl Baseline {
-    pub fn new(first: Entry) -> Self {
-        Self { first: Checkpoint::new(first), overlay: Overlay::new() }
+    pub fn new(first: Checkpoint) -> Self {
+        Self { first: Lookup::new(first), overlay: Overlay::new() }
     }
 
     /// Takes note of a change that was recorded earlier.
@@ -57,7 +60,7 @@ impl Baseline {
     ) -> Result<Option<(&'p Path, Option<Entry>)>> {
         let mut gap = None;
         // If a directory is known, so are all those above it.
-        for above in path.ancestors().skip(1) {
+        for above in parents_of(path) {
             match self.known(store, above)? {
                 Some(entry) if entry.is_directory() => break,
                 other => gap = Some((above, other)),
@@ -124,15 +127,18 @@ impl Refresh<'_> {
     }
 
     /// Reads the whole tree, and returns it as a checkpoint.
-    pub fn everything(&mut self) -> Result<Entry> {
-        let first = self.baseline.first.root.clone();
+    pub fn everything(&mut self) -> Result<Checkpoint> {
+        let first = self.baseline.first.checkpoint.clone();
         let scanner = self.source.scanner(&self.baseline.overlay, self.saving, self.room);
-        let root = scanner.root(self.source.root, Some(&first))?;
-        self.reconcile(Path::new(""), Some(&first), Some(&root)).map(|()| root)
+        let now = scanner.root(self.source.root, Some(&first))?;
+        now.tops()
+            .try_for_each(|(path, top)| self.reconcile(path, first.top_of(path), Some(top)))?;
+        self.last_tree = Some(PathBuf::new());
+        Ok(now)
     }
 
     fn tree(&mut self, path: &Path) -> Result<()> {
-        let Some(above) = path.parent() else { return self.everything().map(drop) };
+        let Some(above) = parent_of(path) else { return self.everything().map(drop) };
         let parent = match if_present(self.source.root.directory(above, disk::READ)) {
             Ok(Some(parent)) => parent,
             Err(errno) if !is_out_of_reach(errno) => return Err(unreadable(above)(errno)),
@@ -156,7 +162,7 @@ impl Refresh<'_> {
         for (path, _) in
             overlay.range(top.to_owned()..).take_while(|(path, _)| path.starts_with(top))
         {
-            if !paths.contains_key(path) {
+            if path.is_relative() == top.is_relative() && !paths.contains_key(path) {
                 let entry = first.find(store, path)?;
                 paths.insert(path.clone(), (entry.clone(), entry));
             }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -15,18 +15,21 @@ use common::state::State;
 use common::text::{shell_words, truncate_chars};
 use launcher::FileSystem;
 use launcher::observe::{Answer, FileCall, PendingCall, Program, Request};
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
+use nix::unistd::Pid;
 use policy::CheckpointSettings;
 
-use super::intent;
 use super::journal::Journal;
 use super::recover::recover_killed_runs;
 use super::tracker::{SETTLE_TIME, Site, Tracker};
+use super::{intent, processes};
 use crate::checkpoints::disk::Root;
-use crate::checkpoints::entry::Entry;
+use crate::checkpoints::entry::Checkpoint;
 use crate::checkpoints::error::{CheckpointError, Result, unreadable};
 use crate::checkpoints::exclusions::Exclusions;
+use crate::checkpoints::paths::Places;
 use crate::checkpoints::progress::{OnProgress, Progress, Task};
 use crate::checkpoints::review::{self, Summary};
 use crate::checkpoints::store::{self, Kind, Limits, Record, Store};
@@ -34,14 +37,16 @@ use crate::view::View;
 
 /// A command that ends sooner, and writes nothing, shares no core with a checkpoint.
 const START_DELAY: Duration = Duration::from_millis(25);
+/// How often a thread that waits for the first checkpoint is checked for a signal.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_COMMAND_CHARS: usize = 300;
 
 /// What a [`Checkpointer`] is made from.
 pub struct Settings {
     /// Where the store is.
     pub state: State,
-    /// The real path of the workspace.
-    pub workspace: PathBuf,
+    /// The workspace, with a linked worktree's repository if the command can write that.
+    pub places: Places,
     /// The private copy that is mounted there, if any.
     pub copy: Option<String>,
     /// `[checkpoints]` of the policy.
@@ -66,7 +71,7 @@ pub struct Checkpointer {
     view: Arc<View>,
     file_system: Arc<FileSystem>,
     progress: Arc<Progress>,
-    /// The device of the workspace's file system.
+    /// The device of the file system that holds all the places, if one does.
     device: Option<u64>,
     phase: Mutex<Phase>,
     /// Since when a call has been waiting for its answer, after its paths were noted.
@@ -75,6 +80,8 @@ pub struct Checkpointer {
     has_written: AtomicBool,
     /// Set from when the command waits for the first checkpoint until that is on the disk.
     is_hurried: Arc<AtomicBool>,
+    /// Whether the first checkpoint is complete or has failed.
+    first_is_over: (Mutex<bool>, Condvar),
     failure: OnceLock<Arc<CheckpointError>>,
     thread: OnceLock<Thread>,
 }
@@ -89,7 +96,7 @@ enum Phase {
 struct Tracking {
     tracker: Tracker,
     /// The first checkpoint, until it has been written to disk.
-    unsynced: Option<Entry>,
+    unsynced: Option<Checkpoint>,
     /// The program that wrote last, and the spell in which it did.
     last_writer: Option<(Arc<Program>, u64)>,
 }
@@ -98,8 +105,12 @@ impl Checkpointer {
     /// Reads no file yet.
     pub fn new(settings: Settings, view: Arc<View>, file_system: Arc<FileSystem>) -> Arc<Self> {
         let progress = Arc::new(Progress::new(settings.on_progress));
-        let (held_since, has_written, is_hurried, failure, thread) = Default::default();
-        let device = settings.workspace.metadata().ok().map(|workspace| workspace.dev());
+        let (held_since, has_written, is_hurried, first_is_over, failure, thread) =
+            Default::default();
+        let (Places { files, repository }, device_of) =
+            (&settings.places, |path: &Path| Some(path.metadata().ok()?.dev()));
+        let device = device_of(files)
+            .filter(|device| repository.iter().all(|path| device_of(path) == Some(*device)));
         Arc::new(Self {
             settings,
             view,
@@ -110,6 +121,7 @@ impl Checkpointer {
             held_since,
             has_written,
             is_hurried,
+            first_is_over,
             failure,
             thread,
         })
@@ -131,8 +143,8 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Returns when a held call may go on. An answer means that the call changes no file, and need not
-    /// wait. After an error, the call must never go on.
+    /// Returns when a held call may go on. An answer takes the call's place, and changes no file.
+    /// After an error, the call must never go on.
     pub fn before_call(
         &self,
         call: &PendingCall<'_>,
@@ -145,9 +157,10 @@ impl Checkpointer {
             on_file.filter(|_| !has_written).and_then(|call| self.open_device(call))
         {
             return Ok(Some(answer));
+        } else if !has_written && !self.wait_for_first_checkpoint(call.thread()) {
+            return Ok(Some(Answer::Fail(Errno::EINTR)));
         }
-        let targets =
-            on_file.map(|call| intent::targets(call, &self.view, &self.settings.workspace));
+        let targets = on_file.map(|call| intent::targets(call, &self.view, &self.settings.places));
         let targets = targets.unwrap_or_default();
         let is_unknown = call.may_change_unknown_file_on(self.device);
         if has_written && targets.is_empty() && !is_unknown {
@@ -196,7 +209,7 @@ impl Checkpointer {
         let phase = std::mem::replace(&mut *lock(&self.phase), Phase::Over);
         self.progress.set_cancelled(false);
         let Phase::Tracking(tracking) = phase else { return Ok(Summary::default()) };
-        let (mut tracker, Settings { state, workspace, policy, run, .. }) =
+        let (mut tracker, Settings { state, places, policy, run, .. }) =
             (tracking.tracker, &self.settings);
         let store = tracker.site.store.clone();
         // What cannot be pruned now is pruned after a later run.
@@ -209,10 +222,8 @@ impl Checkpointer {
             prune();
             return Ok(Summary::default());
         }
-        let relative = also_changed
-            .iter()
-            .filter_map(|path| Some(path.strip_prefix(workspace).ok()?.to_owned()));
-        let mut summary = match tracker.finish(relative.collect())? {
+        let names = also_changed.iter().filter_map(|path| places.name_of(path));
+        let mut summary = match tracker.finish(names.collect())? {
             true => store.share().and_then(|_shared| review::summarise(&store, run))?,
             false => Summary::default(),
         };
@@ -224,6 +235,24 @@ impl Checkpointer {
         prune();
         store::remove_expired_stores(state);
         Ok(summary)
+    }
+
+    /// Returns false if the `caller` is told to end meanwhile, as by Ctrl-C. Its handler for that signal
+    /// can run only when its call has returned.
+    fn wait_for_first_checkpoint(&self, caller: Pid) -> bool {
+        let (_waiting, (is_over, changed)) =
+            (self.progress.wait_for(Task::Saving), &self.first_is_over);
+        self.is_hurried.store(true, SeqCst);
+        self.thread.get().into_iter().for_each(Thread::unpark);
+        loop {
+            let waited =
+                changed.wait_timeout_while(lock(is_over), SIGNAL_INTERVAL, |is_over| !*is_over);
+            if !waited.is_ok_and(|(_, wait)| wait.timed_out()) {
+                return true;
+            } else if processes::is_told_to_end(caller) {
+                return false;
+            }
+        }
     }
 
     /// Runs `work` once the first checkpoint is complete, and then counts the command as having written.
@@ -251,13 +280,15 @@ impl Checkpointer {
     }
 
     fn first_checkpoint(&self) -> Result<Tracking> {
-        let Settings { state, workspace, copy, policy, run, command, .. } = &self.settings;
-        let mut record =
-            Record::new(run.clone(), Kind::Run(self.command_line(command)), copy.clone());
+        let Settings { state, places, copy, policy, run, command, .. } = &self.settings;
+        let (workspace, kind) = (&places.files, Kind::Run(self.command_line(command)));
+        let mut record = Record::new(run.clone(), kind, copy.clone());
         let (mut store, shared) = Store::open(state, workspace)?;
         store.is_hurried = self.is_hurried.clone();
-        let root = Root::open(workspace).map_err(unreadable(workspace))?;
-        let outputs = self.settings.outputs.iter().filter(|file| Some(file.dev()) == self.device);
+        let root = Root::open_all(places.clone()).map_err(unreadable(workspace))?;
+        record.repository = root.places.repository.clone();
+        let device = workspace.metadata().map_err(unreadable(workspace))?.dev();
+        let outputs = self.settings.outputs.iter().filter(|file| file.dev() == device);
         let site = Site {
             outputs: outputs.map(MetadataExt::ino).collect(),
             store: store.into(),
@@ -270,7 +301,10 @@ impl Checkpointer {
         let snapshot = recover_killed_runs(
             &store,
             (state, workspace),
-            (&site.root, copy.as_deref()),
+            |killed| {
+                Some(Places { repository: killed.repository.clone(), ..places.clone() })
+                    .filter(|_| killed.copy == *copy)
+            },
             &self.progress,
         )
         .and_then(|()| store.check_room(0))
@@ -291,24 +325,35 @@ impl Checkpointer {
         let left_out =
             snapshot.left_out.iter().map(|(path, reason)| (path.to_string_lossy().into(), *reason));
         (record.base, record.exclude, record.left_out) =
-            (Some(snapshot.root.clone()), policy.exclude.clone(), left_out.collect());
+            (Some(snapshot.checkpoint.clone()), policy.exclude.clone(), left_out.collect());
         store.save_record(&record, None)?;
         store.renew(policy.keep)?;
         store::keep_reserve(state);
         if !store.has_unsynced() {
-            store.set_head(copy.as_deref(), &snapshot.root)?;
+            store.set_head(copy.as_deref(), &snapshot.checkpoint)?;
         }
         let room = policy.max_bytes - snapshot.bytes;
-        let tracker =
-            Tracker::new(site, record, journal, snapshot.root.clone(), room, policy.max_bytes);
-        Ok(Tracking { tracker, unsynced: Some(snapshot.root), last_writer: None })
+        let tracker = Tracker::new(
+            site,
+            record,
+            journal,
+            snapshot.checkpoint.clone(),
+            room,
+            policy.max_bytes,
+        );
+        Ok(Tracking { tracker, unsynced: Some(snapshot.checkpoint), last_writer: None })
     }
 
     /// The thread's work. It sleeps while the command is changing nothing.
     fn work(&self) {
-        thread::sleep(START_DELAY);
+        let start = Instant::now();
+        while !self.is_hurried.load(SeqCst) && start.elapsed() < START_DELAY {
+            thread::park_timeout(START_DELAY.saturating_sub(start.elapsed()));
+        }
         let mut phase = lock(&self.phase);
         let mut outcome = self.tracking(&mut phase).map(|_| false);
+        *lock(&self.first_is_over.0) = true;
+        self.first_is_over.1.notify_all();
         loop {
             // The error is noted under the lock, so that a call that waits for the lock finds it.
             let Ok(has_work) = outcome.map_err(|error| self.failure.set(Arc::new(error))) else {

@@ -1,11 +1,12 @@
 //! Says which paths of the workspace a held call is about to change.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use launcher::observe::{Entry, FileCall, ObservedPath, Request};
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoints::paths::Places;
 use crate::view::View;
 
 /// What a call does to a path. Each variant reaches at least as far as those before it.
@@ -21,7 +22,7 @@ pub(super) enum Reach {
 
 /// A path that a call is about to change.
 pub(super) struct Target {
-    /// Relative to the workspace.
+    /// As checkpoints name it.
     pub path: PathBuf,
     pub reach: Reach,
     /// Whether something is at the path now.
@@ -33,9 +34,9 @@ pub(super) struct Target {
 }
 
 /// A call that is bound to fail has no target.
-pub(super) fn targets(call: &FileCall, view: &View, workspace: &Path) -> Vec<Target> {
+pub(super) fn targets(call: &FileCall, view: &View, places: &Places) -> Vec<Target> {
     let target = |observed: &ObservedPath, reach| {
-        let path = view.host_path(&observed.path)?.strip_prefix(workspace).ok()?.to_owned();
+        let path = places.name_of(&view.host_path(&observed.path)?)?;
         let is_reachable = !matches!(observed.entry, Entry::Unreachable | Entry::Unnamed);
         is_reachable.then_some(Target {
             path,

@@ -7,7 +7,7 @@
 //! | `tracker.rs` | Follows those paths, and writes their changes to the store, step by step |
 //! | `baseline.rs` | The last known state of each path, and how the disk differs from it |
 //! | `touches.rs` | The paths that the command is changing now, which says whose a change is |
-//! | `processes.rs` | Whether the command may still be writing a file |
+//! | `processes.rs` | Whether the command may still be writing a file, or has a signal waiting |
 //! | `journal.rs`, `recover.rs` | What lets a killed run be finished later |
 
 mod baseline;

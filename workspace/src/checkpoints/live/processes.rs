@@ -1,4 +1,4 @@
-//! Says whether the command may still be writing a file. The kernel reports no `write` and no `close`.
+//! Reads from `/proc` what the command is doing. The kernel reports no `write`, no `close` and no signal.
 
 use std::collections::HashSet;
 use std::fs;
@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use common::paths;
+use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use nix::unistd::Pid;
 
 /// What a thread of the command is doing.
@@ -28,6 +29,18 @@ pub(super) fn activity(thread: Pid) -> Activity {
         Some(b'D') => Activity::OnDisk,
         _ => Activity::Resting,
     }
+}
+
+/// Whether a signal that asks a program to end is waiting for a thread to handle it.
+pub(super) fn is_told_to_end(thread: Pid) -> bool {
+    let status = fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let signals = |field: &str| {
+        let mask = status.lines().find_map(|line| line.strip_prefix(field));
+        mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+    };
+    let waiting = (signals("SigPnd:") | signals("ShdPnd:")) & !signals("SigBlk:");
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM].iter().any(|signal| waiting & 1 << (signal - 1) != 0)
 }
 
 /// The inode numbers of the files that a process in the sandbox has open for writing. `root` is the

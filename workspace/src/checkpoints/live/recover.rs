@@ -14,6 +14,7 @@ use crate::checkpoints::disk::Root;
 use crate::checkpoints::entry::{self, Author, Change};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::exclusions::Exclusions;
+use crate::checkpoints::paths::Places;
 use crate::checkpoints::progress::Progress;
 use crate::checkpoints::scan::Saving;
 use crate::checkpoints::snapshot::Source;
@@ -24,20 +25,22 @@ const MAX_NOTE_AGE: Duration = Duration::from_secs(2);
 /// How much of the command's last work is saved.
 const MAX_SAVED_BYTES: u64 = 1 << 30;
 
-/// Finishes the killed runs of the tree at `root`, which is the workspace or its copy `copy`.
+/// Finishes each killed run for which `places_of` says where its files are.
 pub fn recover_killed_runs(
     store: &Store,
     (state, workspace): (&State, &Path),
-    (root, copy): (&Root, Option<&str>),
+    places_of: impl Fn(&Record) -> Option<Places>,
     progress: &Progress,
 ) -> Result<()> {
-    let is_open = |record: &Record| record.base.is_some() && record.copy.as_deref() == copy;
-    for Record { id, .. } in store.open_records()?.into_iter().filter(is_open) {
-        let Some(journal) = Journal::take(store.journal_path(&id))? else { continue };
+    let is_open = |record: &Record| record.base.is_some();
+    for record in store.open_records()?.into_iter().filter(is_open) {
+        let Some(Ok(root)) = places_of(&record).map(Root::open_all) else { continue };
+        let Some(journal) = Journal::take(store.journal_path(&record.id))? else { continue };
         // The run may have ended in order since the records were read.
-        if let Some(record) = store.record(&id)?.filter(is_open) {
+        if let Some(record) = store.record(&record.id)?.filter(is_open) {
             let exclusions = Exclusions::new(&record.exclude, state, workspace)?;
-            recover(Source { store, root, exclusions: &exclusions, progress }, record, &journal)?;
+            let source = Source { store, root: &root, exclusions: &exclusions, progress };
+            recover(source, record, &journal)?;
         }
         journal.remove();
     }

@@ -21,9 +21,10 @@ use super::journal::{Journal, Note};
 use super::processes::{self, Activity};
 use super::touches::Touches;
 use crate::checkpoints::disk::{Root, file_type};
-use crate::checkpoints::entry::{self, Author, Change, Entry, LeftOut, Status};
+use crate::checkpoints::entry::{self, Author, Change, Checkpoint, LeftOut, Status};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::exclusions::{self, Exclusions};
+use crate::checkpoints::paths::parent_of;
 use crate::checkpoints::progress::Progress;
 use crate::checkpoints::scan::Saving;
 use crate::checkpoints::snapshot::Source;
@@ -126,7 +127,7 @@ impl Tracker {
         site: Site,
         record: Record,
         journal: Journal,
-        first: Entry,
+        first: Checkpoint,
         room: u64,
         max_bytes: u64,
     ) -> Self {
@@ -432,7 +433,7 @@ impl Tracker {
         // A new marker can turn its directory into one that is left out.
         let marked = due.iter().filter(|path| path.file_name().is_some_and(exclusions::is_marker));
         let marked = marked.filter_map(|path| {
-            Some((path.parent().filter(|above| above.parent().is_some())?, true))
+            Some((parent_of(path).filter(|above| parent_of(above).is_some())?, true))
         });
         let is_tree = |path: &PathBuf| {
             self.touches.paths.get(path).is_some_and(|(reach, _)| *reach == Reach::Tree)

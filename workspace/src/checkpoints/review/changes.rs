@@ -14,6 +14,7 @@ use super::renames;
 use crate::checkpoints::entry::{Entry, LeftOut, Node, is_directory, is_same};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_object, repository_above, split_reference};
+use crate::checkpoints::paths::shown;
 use crate::checkpoints::store::Store;
 
 const MAX_GIT_PARTS: usize = 12;
@@ -157,7 +158,7 @@ impl FileChange {
         };
         let (kind, old, new) = (kind_of(new.or(old))?, old.cloned(), new.cloned());
         Some(Self {
-            path: path.into(),
+            path: shown(path).into(),
             status,
             kind,
             renamed_from: None,
@@ -221,16 +222,16 @@ pub fn describe(store: &Store, all: &NetChanges, lists_git_files: bool) -> Resul
             let is_worth_a_word =
                 !path.ends_with("__pycache__") && !is_directory(old) && !is_directory(new);
             let uncovered =
-                Uncovered { path: path.clone(), reason, was_removed: was_left_out.is_some() };
+                Uncovered { path: shown(path).into(), reason, was_removed: was_left_out.is_some() };
             changes.uncovered.extend(is_worth_a_word.then_some(uncovered));
         }
         let next = all.range::<Path, _>((Excluded(&**path), Unbounded)).next();
         let is_implied = next.is_some_and(|(next, _)| next.starts_with(path))
             || was_left_out.or(is_left_out).is_some();
-        let shown = |entry: &&Entry| !(entry.is_directory() && is_implied);
+        let is_listed = |entry: &&Entry| !(entry.is_directory() && is_implied);
         if kind_of(old) != kind_of(new) {
-            changes.files.extend(FileChange::new(path, old.filter(shown), None));
-            changes.files.extend(FileChange::new(path, None, new.filter(shown)));
+            changes.files.extend(FileChange::new(path, old.filter(is_listed), None));
+            changes.files.extend(FileChange::new(path, None, new.filter(is_listed)));
         } else if !is_same(old, new) {
             changes.files.extend(FileChange::new(path, old, new));
         }
@@ -295,8 +296,7 @@ fn git_change(path: PathBuf, files: &[&Path]) -> GitChange {
         .into_iter()
         .take(MAX_GIT_PARTS)
         .chain(counted.map(|(count, noun)| plural(count, noun)));
-    let (path, parts) =
-        (if path.is_absolute() { ".git".into() } else { path }, Vec::from_iter(parts));
+    let (path, parts) = (shown(&path).to_owned(), Vec::from_iter(parts));
     GitChange { path, parts: if parts.is_empty() { vec!["directories".into()] } else { parts } }
 }
 

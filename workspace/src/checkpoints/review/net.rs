@@ -7,6 +7,7 @@ use crate::checkpoints::entry::{Author, Change, Entry, Node};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_equivalent, repository_above};
 use crate::checkpoints::merge::{Merged, merge};
+use crate::checkpoints::paths::is_shared;
 use crate::checkpoints::store::Store;
 
 pub type NetChanges = BTreeMap<PathBuf, Net>;
@@ -26,7 +27,8 @@ impl Net {
     }
 }
 
-/// Adds up the command's changes. With `counts_outside`, those from outside count too.
+/// Adds up the command's changes. With `counts_outside`, those from outside count too, except in
+/// a linked worktree's repository.
 pub fn net<'a>(
     store: &Store,
     changes: impl Iterator<Item = &'a Change>,
@@ -35,7 +37,8 @@ pub fn net<'a>(
     // A new chain begins wherever a change that does not count has come between two that do.
     let mut chains = BTreeMap::<&PathBuf, Vec<Net>>::new();
     for Change { path, old, new, author } in changes {
-        let counts = *author == Author::Command || *author == Author::Outside && counts_outside;
+        let counts = *author == Author::Command
+            || *author == Author::Outside && counts_outside && !is_shared(path);
         let is_new_form = *author == Author::Nobody && new.as_ref().is_some_and(Entry::is_file);
         let last = chains
             .get_mut(path)
@@ -78,6 +81,7 @@ pub fn changed_outside<'a>(changes: impl Iterator<Item = &'a Change>) -> Vec<Pat
     let is_file = |entry: &Entry| matches!(entry.node, Node::File { .. } | Node::Link(_));
     let outside = changes.filter(|change| {
         change.author == Author::Outside
+            && !is_shared(&change.path)
             && [&change.old, &change.new].into_iter().flatten().any(is_file)
     });
     let mut paths = Vec::from_iter(

@@ -16,6 +16,7 @@ use super::planner::Planner;
 use crate::checkpoints::disk;
 use crate::checkpoints::entry::{Entry, Hash, Node, Status};
 use crate::checkpoints::error::Result;
+use crate::checkpoints::paths::{parents_of, shown};
 use crate::git::carry::{self, Carried};
 use crate::git::layout::REPOSITORY_MARKERS;
 use crate::git::referenced::{self, Site, UserConfig};
@@ -94,19 +95,19 @@ impl<'a, 'p> Guard<'a, 'p> {
         provenance: &'a Provenance<'a>,
     ) -> Result<Self> {
         let new = planner.actions.iter().filter(|(_, action)| action.to.is_some());
-        let directories = BTreeSet::from_iter(new.flat_map(|(path, _)| path.ancestors().skip(1)));
-        let (user, top) = (UserConfig::read(project), &planner.destination.path);
+        let directories = BTreeSet::from_iter(new.flat_map(|(path, _)| parents_of(path)));
+        let (user, places) = (UserConfig::read(project), &planner.root.places);
         let may_be_site = |directory: &&&Path| {
             [".git", "HEAD"].iter().any(|name| planner.exists(&directory.join(name)))
         };
         let sites = directories
             .iter()
             .filter(may_be_site)
-            .flat_map(|directory| Site::all_at(&top.join(directory)));
+            .flat_map(|directory| Site::all_at(&places.real(directory)));
         let named =
             sites.flat_map(|site| referenced::find(&site, &user)).chain(referenced::of_user(&user));
         let real = named.map(|(path, _)| paths::resolve_partly(&path).0.real);
-        let named = real.filter_map(|path| Some(path.strip_prefix(top).ok()?.to_owned())).collect();
+        let named = real.filter_map(|path| places.name_of(&path)).collect();
         let is_repository =
             |directory| (directory, is_repository(directory, |path| planner.will_exist(path)));
         Ok(Self {
@@ -172,24 +173,24 @@ impl<'a, 'p> Guard<'a, 'p> {
     /// Whether a config names hooks or includes a file that was changed while no config protected it.
     fn names_later_files(&self, repository: &Path, config: &Entry) -> Result<bool> {
         let text = self.planner.store.read_file(Some(config), MAX_READ_BYTES)?.unwrap_or_default();
-        let (top, until) =
-            (&self.planner.destination.path, self.provenance.protected_until.unwrap_or(i64::MIN));
+        let (places, until) =
+            (&self.planner.root.places, self.provenance.protected_until.unwrap_or(i64::MIN));
         let is_later = |path: &PathBuf| {
-            let inner = path.strip_prefix(top).ok().filter(|inner| {
-                !self.planner.actions.contains_key(*inner) && !self.planner.settled.contains(*inner)
+            let inner = places.name_of(path).filter(|inner| {
+                !self.planner.actions.contains_key(inner) && !self.planner.settled.contains(inner)
             });
-            let file =
-                inner.and_then(|inner| self.planner.destination.root.stat(inner).ok().flatten());
+            let file = inner.and_then(|inner| self.planner.root.stat(&inner).ok().flatten());
             file.is_some_and(|file| {
                 disk::file_type(&file) != FileType::Directory && Status::of(&file).changed > until
             })
         };
         Ok(referenced::in_text(&text).into_iter().any(|(named, is_from_checkout)| {
-            let start = repository
+            // The top of the workspace is the checkout of a linked repository too.
+            let start = shown(repository)
                 .parent()
                 .filter(|_| is_from_checkout && repository.ends_with(".git"))
                 .unwrap_or(repository);
-            let named = paths::resolve_partly(&top.join(start).join(named));
+            let named = paths::resolve_partly(&places.real(start).join(named));
             let links = named.0.links.into_iter().map(|(link, _)| link);
             links
                 .chain(paths::entries(&named.0.real))
@@ -224,9 +225,12 @@ impl<'a, 'p> Guard<'a, 'p> {
             return Ok(false);
         }
         let hooks = directory.join("hooks");
-        let (root, inner) = self.planner.destination.locate(&hooks)?;
-        let names =
-            root.directory(inner, disk::READ).and_then(|hooks| hooks.names()).unwrap_or_default();
+        let names = self
+            .planner
+            .root
+            .directory(&hooks, disk::READ)
+            .and_then(|hooks| hooks.names())
+            .unwrap_or_default();
         let in_hooks = names.iter().map(|name| hooks.join(OsStr::from_bytes(name)));
         for path in CONFIGS
             .iter()
@@ -265,8 +269,8 @@ impl<'a, 'p> Guard<'a, 'p> {
                 .as_ref()
                 .and_then(|text| Some(text.strip_prefix(prefix.as_bytes())?.trim_ascii())),
         };
-        let (Some(named), top) = (named, &self.planner.destination.path) else { return Ok(false) };
-        let mut target = top.join(directory);
+        let (Some(named), places) = (named, &self.planner.root.places) else { return Ok(false) };
+        let mut target = places.real(directory);
         for part in Path::new(OsStr::from_bytes(named)).components() {
             match part {
                 Component::ParentDir => _ = target.pop(),
@@ -274,7 +278,7 @@ impl<'a, 'p> Guard<'a, 'p> {
             }
             // A link in the workspace may be the command's, and could lead anywhere later.
             let is_link =
-                match target.strip_prefix(top).ok().map(|inner| self.planner.actions.get(inner)) {
+                match places.name_of(&target).map(|inner| self.planner.actions.get(&inner)) {
                     Some(Some(action)) => !action.to.as_ref().is_some_and(Entry::is_directory),
                     Some(None) => target.is_symlink(),
                     None => {
@@ -286,11 +290,10 @@ impl<'a, 'p> Guard<'a, 'p> {
                 return Ok(false);
             }
         }
-        Ok(match target.strip_prefix(top) {
-            Ok(inner) => is_repository(inner, |path| self.planner.will_exist(path)),
-            Err(_) => {
-                let exists = |path: &Path| paths::exists(path) || self.planner.will_exist(path);
-                is_repository(&target, exists)
+        Ok(match places.name_of(&target) {
+            Some(inner) => is_repository(&inner, |path| self.planner.will_exist(path)),
+            None => {
+                is_repository(&target, paths::exists)
                     && self.project.state.refuse_reserved(&target).is_ok()
             }
         })

@@ -4,14 +4,12 @@
 //! compares each wish with the disk, and turns it into an action or a conflict. `repositories.rs` and
 //! `guard.rs` then strike the actions that would harm a repository or the user. Only `writer.rs` writes.
 
-mod destination;
 mod guard;
 mod plan;
 mod planner;
 mod repositories;
 mod writer;
 
-pub(super) use destination::Destination;
 pub(super) use guard::Provenance;
 pub(super) use plan::Afterwards;
 pub use plan::{Conflict, OnConflict, Plan};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::destination::Destination;
+use crate::checkpoints::disk::Root;
 use crate::checkpoints::entry::Entry;
 use crate::checkpoints::review::Changes;
 use crate::checkpoints::store::{CopyInfo, Record};
@@ -30,7 +30,7 @@ pub struct Plan {
     /// For an apply: each branch of the copy whose commits go to a branch of another name, with that name.
     pub side_branches: Vec<(String, String)>,
     pub(in crate::checkpoints) actions: BTreeMap<PathBuf, Action>,
-    pub(in crate::checkpoints) destination: Destination,
+    pub(in crate::checkpoints) root: Root,
     pub(in crate::checkpoints) record: Record,
     pub(in crate::checkpoints) afterwards: Afterwards,
 }
@@ -87,6 +87,8 @@ pub enum Conflict {
     Repacked,
     /// The same, where git holds a lock.
     Locked,
+    /// It is a linked worktree's repository, and is no longer where it was.
+    RepositoryGone,
     /// It is older than the run, and the command has moved it here from a place that checkpoints leave out.
     MovedIn,
     /// A later step of the run has changed it too.
@@ -116,7 +118,12 @@ impl Conflict {
     pub fn can_be_overwritten(self) -> bool {
         !matches!(
             self,
-            Self::InTheWay | Self::Unsaved | Self::Repacked | Self::Locked | Self::MovedIn
+            Self::InTheWay
+                | Self::Unsaved
+                | Self::Repacked
+                | Self::Locked
+                | Self::RepositoryGone
+                | Self::MovedIn
         )
     }
 }
@@ -133,6 +140,7 @@ impl fmt::Display for Conflict {
             Self::Repacked => {
                 "git has packed or pruned it since, so the branches and the index stay"
             }
+            Self::RepositoryGone => "the worktree's repository has been moved or deleted since",
             Self::Locked => "it has a .lock file: wait for git, or remove that file",
             Self::MovedIn => "the command moved it here from a place that checkpoints leave out: move it back yourself",
             Self::LaterStep => "a later step has changed it too: undo that step first",

@@ -6,14 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
-use super::destination::Destination;
 use super::plan::{Action, Afterwards, Conflict, OnConflict, Plan};
-use crate::checkpoints::disk;
+use crate::checkpoints::disk::{self, Root};
 use crate::checkpoints::entry::{Entry, Hash, Node, is_directory, is_same};
 use crate::checkpoints::error::{Result, unreadable};
 use crate::checkpoints::exclusions::Exclusions;
 use crate::checkpoints::git_paths::is_equivalent;
 use crate::checkpoints::merge::{Merged, merge};
+use crate::checkpoints::paths::{parent_of, parents_of, shown};
 use crate::checkpoints::progress::Progress;
 use crate::checkpoints::review::{KeyNames, Net, describe};
 use crate::checkpoints::scan::{Overlay, Saving};
@@ -25,7 +25,8 @@ const MAX_SAVED_BYTES: u64 = 4 << 30;
 
 pub struct Planner<'a> {
     pub store: &'a Store,
-    pub destination: Destination,
+    /// The only place that the plan may write in.
+    pub root: Root,
     pub actions: BTreeMap<PathBuf, Action>,
     pub conflicts: BTreeMap<PathBuf, Conflict>,
     pub withheld: Vec<PathBuf>,
@@ -47,7 +48,7 @@ impl<'a> Planner<'a> {
     pub fn new(
         store: &'a Store,
         progress: &'a Progress,
-        destination: Destination,
+        root: Root,
         on_conflict: OnConflict,
         interrupted: BTreeSet<PathBuf>,
     ) -> Self {
@@ -56,7 +57,7 @@ impl<'a> Planner<'a> {
         let room = MAX_SAVED_BYTES.into();
         Self {
             store,
-            destination,
+            root,
             actions,
             conflicts,
             withheld,
@@ -74,7 +75,7 @@ impl<'a> Planner<'a> {
 
     /// What is at `path` now. Its content is saved. `likely` spares reading a file that has that status.
     pub fn observe(&self, path: &Path, likely: Option<&Entry>) -> Result<Option<Entry>> {
-        let ((root, inner), overlay) = (self.destination.locate(path)?, Overlay::new());
+        let (root, overlay) = (&self.root, Overlay::new());
         let source = Source {
             store: self.store,
             root,
@@ -82,14 +83,12 @@ impl<'a> Planner<'a> {
             progress: self.progress,
         };
         self.progress.advance(1, 0)?;
-        source.scanner(&overlay, Saving::IfRoom, &self.room).shallow(root, inner, likely)
+        source.scanner(&overlay, Saving::IfRoom, &self.room).shallow(root, path, likely)
     }
 
     /// Whether something is at `path` now, or may be.
     pub fn exists(&self, path: &Path) -> bool {
-        self.destination
-            .locate(path)
-            .is_ok_and(|(root, inner)| !matches!(root.stat(inner), Ok(None)))
+        !matches!(self.root.stat(path), Ok(None))
     }
 
     /// Asks that `path` be changed as from `from` to `to`.
@@ -183,7 +182,7 @@ impl<'a> Planner<'a> {
             .actions
             .iter()
             .map(|(path, action)| (path.clone(), Net::new(action.now.clone(), action.to.clone())));
-        let changes = KeyNames::new(&self.destination.path, Default::default()).mark(describe(
+        let changes = KeyNames::new(&self.root.places.files, Default::default()).mark(describe(
             self.store,
             &nets.collect(),
             lists_git_files,
@@ -193,19 +192,24 @@ impl<'a> Planner<'a> {
         let conflicts = self.conflicts.iter().filter(|(path, _)| is_topmost(path));
         let [merged, marked, overwritten] =
             [self.merged, self.marked, self.overwritten].map(|paths| {
-                Vec::from_iter(paths.into_iter().filter(|path| self.actions.contains_key(path)))
+                Vec::from_iter(
+                    paths
+                        .iter()
+                        .filter(|path| self.actions.contains_key(*path))
+                        .map(|path| shown(path).into()),
+                )
             });
         Ok(Plan {
             changes,
             merged,
             marked,
             overwritten,
-            conflicts: conflicts.map(|(path, conflict)| (path.clone(), *conflict)).collect(),
-            withheld: self.withheld,
+            conflicts: conflicts.map(|(path, conflict)| (shown(path).into(), *conflict)).collect(),
+            withheld: self.withheld.iter().map(|path| shown(path).into()).collect(),
             outside: Vec::new(),
             side_branches: Vec::new(),
             actions: self.actions,
-            destination: self.destination,
+            root: self.root,
             record,
             afterwards,
         })
@@ -218,8 +222,8 @@ impl<'a> Planner<'a> {
         };
         let directories = self.actions.iter().rev().filter(|(_, action)| removes_directory(action));
         for path in Vec::from_iter(directories.map(|(path, _)| path.clone())) {
-            let (root, inner) = self.destination.locate(&path)?;
-            let names = root.directory(inner, disk::READ).and_then(|directory| directory.names());
+            let names =
+                self.root.directory(&path, disk::READ).and_then(|directory| directory.names());
             let is_removed = |name: &Vec<u8>| {
                 self.actions
                     .get(&path.join(OsStr::from_bytes(name)))
@@ -242,7 +246,8 @@ impl<'a> Planner<'a> {
         let mut is_usable = HashMap::<PathBuf, bool>::new();
         let new = self.actions.iter().filter(|(_, action)| action.now.is_none());
         for path in Vec::from_iter(new.map(|(path, _)| path.clone())) {
-            for parent in self.destination.parents(&path)? {
+            let below_top = parents_of(&path).filter(|parent| parent_of(parent).is_some());
+            for parent in Vec::from_iter(below_top).into_iter().rev() {
                 if !is_usable.contains_key(parent) {
                     is_usable.insert(parent.into(), self.make_parent(parent)?);
                 }
@@ -257,8 +262,7 @@ impl<'a> Planner<'a> {
     }
 
     fn make_parent(&mut self, path: &Path) -> Result<bool> {
-        let (root, inner) = self.destination.locate(path)?;
-        let found = match (self.actions.get(path), root.stat(inner)) {
+        let found = match (self.actions.get(path), self.root.stat(path)) {
             (Some(action), _) => return Ok(is_directory(action.to.as_ref())),
             (_, Err(errno)) if disk::is_out_of_reach(errno) => return Ok(false),
             (_, found) => found.map_err(unreadable(path))?,

@@ -119,10 +119,7 @@ impl Planner<'_> {
                 // An object that comes back can do no harm.
                 self.actions
                     .retain(|path, action| !is_in(path) || is_object(path) && action.now.is_none());
-                self.conflicts.insert(
-                    if repository.is_absolute() { ".git".into() } else { repository },
-                    conflict,
-                );
+                self.conflicts.insert(repository, conflict);
             } else if is_used {
                 self.actions.retain(|path, action| {
                     !(is_in(path) && is_object(path) && action.to.is_none())
@@ -178,7 +175,7 @@ impl Planner<'_> {
             }
             None => return Ok(false),
         };
-        let repository = self.destination.path.join(repository);
+        let repository = self.root.places.real(repository);
         Ok(ids.iter().any(|id| is_object_id(id) && !has_object(&repository, id)))
     }
 
@@ -188,12 +185,9 @@ impl Planner<'_> {
         else {
             return Ok(true);
         };
-        let outside = self.destination.repository.as_ref().filter(|_| repository.is_absolute());
-        let path = outside.map_or(repository, |(path, _)| path);
-        let (root, inner) = self.destination.locate(path)?;
-        let directory = root.directory(inner, disk::READ);
+        let directory = self.root.directory(repository, disk::READ);
         Ok(directory
-            .and_then(|directory| self.has_later_file(&directory, path, since, MAX_DEPTH))
+            .and_then(|directory| self.has_later_file(&directory, repository, since, MAX_DEPTH))
             .unwrap_or(true))
     }
 

@@ -15,12 +15,12 @@ use jiff::Timestamp;
 use nix::unistd::Uid;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Stat};
 
-use super::destination::Destination;
 use super::plan::{Action, Plan};
 use crate::checkpoints::compare::differences;
-use crate::checkpoints::disk::{self, Directory, file_type};
+use crate::checkpoints::disk::{self, Directory, Root, file_type};
 use crate::checkpoints::entry::{self, Author, Change, Entry, Hash, Node, Status, is_directory};
 use crate::checkpoints::error::{CheckpointError, Result};
+use crate::checkpoints::paths::{parent_of, shown};
 use crate::checkpoints::progress::Progress;
 use crate::checkpoints::store::{Kind, Record, Segment, Store};
 use crate::key_files::known;
@@ -40,9 +40,9 @@ struct Writer<'a> {
 pub fn carry_out(store: &Store, progress: &Progress, mut plan: Plan) -> Result<Option<String>> {
     let _alone = store.lock_for_rewriting()?;
     for (path, action) in &plan.actions {
-        let (root, inner) = plan.destination.locate(path)?;
-        if !root.stat(inner).is_ok_and(|stat| is_as_planned(action.now.as_ref(), stat.as_ref())) {
-            return Err(CheckpointError::Stale(path.clone()));
+        if !plan.root.stat(path).is_ok_and(|stat| is_as_planned(action.now.as_ref(), stat.as_ref()))
+        {
+            return Err(CheckpointError::Stale(shown(path).into()));
         }
     }
     // One redo takes back both an interrupted undo and the rest of it.
@@ -83,7 +83,7 @@ pub fn carry_out(store: &Store, progress: &Progress, mut plan: Plan) -> Result<O
 /// interrupted. Its temporary files are removed.
 pub fn interrupted_paths(
     store: &Store,
-    destination: &Destination,
+    root: &Root,
     copy: Option<&str>,
 ) -> Result<BTreeSet<PathBuf>> {
     let _alone = store.lock_for_rewriting()?;
@@ -93,7 +93,7 @@ pub fn interrupted_paths(
     };
     let changes = store.segments(&record.id)?.into_iter().flat_map(|segment| segment.changes);
     let paths = BTreeSet::from_iter(changes.map(|change| change.path));
-    for (parent, name) in paths.iter().filter_map(|path| parent_of(destination, path).ok()) {
+    for (parent, name) in paths.iter().filter_map(|path| open_parent(root, path).ok()) {
         let _ = fs::unlinkat(&parent, temporary_name(name, &record), AtFlags::empty());
     }
     Ok(paths)
@@ -113,7 +113,7 @@ impl Writer<'_> {
         self.find_twins()?;
         let at = |path: &Path, done: Result<()>| match done {
             Err(CheckpointError::Store(cause)) => {
-                Err(CheckpointError::Unwritable { path: path.into(), cause })
+                Err(CheckpointError::Unwritable { path: shown(path).into(), cause })
             }
             done => done,
         };
@@ -140,8 +140,7 @@ impl Writer<'_> {
             actions.iter().rev().filter_map(|(path, action)| Some((path, action.to.as_ref()?)))
         {
             if to.is_directory() {
-                let (root, inner) = self.plan.destination.locate(path)?;
-                let directory = root.directory(inner, 0).map_err(io::Error::from);
+                let directory = self.plan.root.directory(path, 0).map_err(io::Error::from);
                 at(
                     path,
                     directory
@@ -154,7 +153,7 @@ impl Writer<'_> {
     }
 
     fn remove(&self, path: &Path, now: &Entry) -> io::Result<()> {
-        let (parent, name) = parent_of(&self.plan.destination, path)?;
+        let (parent, name) = open_parent(&self.plan.root, path)?;
         check(&parent, name, Some(now))?;
         Ok(fs::unlinkat(
             &parent,
@@ -164,8 +163,7 @@ impl Writer<'_> {
     }
 
     fn make(&mut self, path: &Path, now: Option<&Entry>, to: &Entry) -> Result<()> {
-        let (parent, name) =
-            parent_of(&self.plan.destination, path).map_err(CheckpointError::Store)?;
+        let (parent, name) = open_parent(&self.plan.root, path).map_err(CheckpointError::Store)?;
         let temporary = temporary_name(name, &self.plan.record);
         let made = match to.is_directory() {
             true => fs::mkdirat(&parent, name, Mode::from(to.mode | 0o700))
@@ -182,8 +180,8 @@ impl Writer<'_> {
     }
 
     fn make_beside(&self, parent: &Directory, name: &OsStr, to: &Entry) -> Result<()> {
-        let twin = twin_key(to)
-            .and_then(|key| parent_of(&self.plan.destination, self.twins.get(&key)?).ok());
+        let twin =
+            twin_key(to).and_then(|key| open_parent(&self.plan.root, self.twins.get(&key)?).ok());
         if twin.is_some_and(|(other, other_name)| {
             fs::linkat(&other, other_name, parent, name, AtFlags::empty()).is_ok()
         }) {
@@ -216,7 +214,7 @@ impl Writer<'_> {
 
     /// Finds the files that stay, and that had another name which comes back.
     fn find_twins(&mut self) -> Result<()> {
-        let Plan { actions, destination, record, .. } = self.plan;
+        let Plan { actions, root, record, .. } = self.plan;
         let wanted = BTreeSet::from_iter(
             actions.values().filter_map(|action| twin_key(action.to.as_ref()?)),
         );
@@ -224,7 +222,7 @@ impl Writer<'_> {
         else {
             return Ok(());
         };
-        for (path, _, file) in differences(self.store, Path::new(""), None, Some(&head))? {
+        for (path, _, file) in differences(self.store, Path::new(""), None, Some(&head.files))? {
             let Some((file, content)) =
                 file.as_ref().and_then(|file| Some((file, *file.content()?)))
             else {
@@ -232,9 +230,7 @@ impl Writer<'_> {
             };
             let key = (file.status.inode, content, file.mode);
             let is_unchanged = || {
-                destination
-                    .root
-                    .stat(&path)
+                root.stat(&path)
                     .ok()
                     .flatten()
                     .is_some_and(|stat| is_same_file(&file.status, &Status::of(&stat)))
@@ -251,10 +247,9 @@ fn twin_key(file: &Entry) -> Option<(u64, Hash, u32)> {
     Some((file.status.inode, *file.content().filter(|_| file.status.links > 1)?, file.mode))
 }
 
-fn parent_of<'a>(destination: &Destination, path: &'a Path) -> io::Result<(Directory, &'a OsStr)> {
-    let (root, inner) = destination.locate(path).map_err(io::Error::other)?;
+fn open_parent<'a>(root: &Root, path: &'a Path) -> io::Result<(Directory, &'a OsStr)> {
     let (parent, name) =
-        inner.parent().zip(inner.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        parent_of(path).zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     Ok((root.directory(parent, disk::WRITE)?, name))
 }
 

@@ -17,6 +17,8 @@ use crate::checkpoints::progress::Progress;
 pub const LARGE_BYTES: u64 = 128 << 10;
 /// When this much is pending, it is written.
 const MAX_PENDING_BYTES: usize = 2 << 20;
+/// A content of this size or more is looked for in the stores of other workspaces.
+const MIN_SHARED_BYTES: u64 = 1 << 20;
 const CHUNK_BYTES: usize = 256 << 10;
 
 impl Store {
@@ -81,12 +83,31 @@ impl Store {
             }
         };
         if !self.has_large(&hash, len) {
-            copy.as_file().set_len(len)?;
-            copy.persist(self.object_path(&hash)).map_err(|error| error.error)?;
+            if !self.link_from_other_store(&hash, len) {
+                copy.as_file().set_len(len)?;
+                copy.persist(self.object_path(&hash)).map_err(|error| error.error)?;
+            }
             lock(&self.unsynced).push(hash);
         }
         lock(&self.large_lens).iter_mut().for_each(|lens| _ = lens.insert(len));
         Ok((hash, len))
+    }
+
+    /// Each worktree of a repository has a store of its own, and they all hold the same packs. No stored
+    /// file is ever changed, so they can share one.
+    fn link_from_other_store(&self, hash: &Hash, len: u64) -> bool {
+        let (own, all) = (self.object_path(hash), self.directory.parent());
+        let Some(inner) =
+            own.strip_prefix(&self.directory).ok().filter(|_| len >= MIN_SHARED_BYTES)
+        else {
+            return false;
+        };
+        let mut others =
+            all.into_iter().flat_map(common::paths::entries).map(|store| store.join(inner));
+        others.any(|other| {
+            fs::metadata(&other).is_ok_and(|file| file.len() == len)
+                && fs::hard_link(other, &own).is_ok()
+        })
     }
 
     /// Reads a whole content. The caller must know that it is not too large for that.

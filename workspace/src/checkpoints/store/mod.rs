@@ -21,5 +21,5 @@ pub(super) use contents::{LARGE_BYTES, copy_content};
 pub use database::hold_writes;
 pub(super) use database::{Store, StoreLock};
 pub(super) use prune::{Limits, remove_expired_stores};
-pub(super) use records::{CopyInfo, Kind, Part, Record, Segment};
+pub(super) use records::{AnyPath, Applied, CopyInfo, Kind, Part, Record, Segment};
 pub(super) use reserve::{keep_reserve, use_reserve_if_full};

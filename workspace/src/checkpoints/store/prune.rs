@@ -12,7 +12,7 @@ use policy::CheckpointSettings;
 
 use super::database::{self, Store, WORKSPACE_FILE};
 use super::records::{CopyInfo, Kind, Record};
-use crate::checkpoints::entry::{Author, Entry, Hash};
+use crate::checkpoints::entry::{Author, Checkpoint, Entry, Hash};
 use crate::checkpoints::error::Result;
 
 /// What the database spends on each content, besides its bytes.
@@ -66,11 +66,11 @@ impl Store {
         let Some(_alone) = database::try_own(&self.directory)? else { return Ok(false) };
         let mut kept = Kept::default();
         let copies: Vec<CopyInfo> = self.all("SELECT json FROM copies")?;
-        let applied =
-            copies.iter().flat_map(|copy| copy.applied.iter().flat_map(|(_, roots)| roots));
-        let heads: Vec<Entry> = self.all("SELECT json FROM heads")?;
-        for root in copies.iter().flat_map(|copy| &copy.base).chain(applied).chain(&heads) {
-            self.keep_tree(root, &mut kept)?;
+        let applied = copies.iter().flat_map(|copy| &copy.applied).map(|apply| &apply.checkpoint);
+        let heads: Vec<Checkpoint> = self.all("SELECT json FROM heads")?;
+        let checkpoints = copies.iter().map(|copy| &copy.base).chain(applied).chain(&heads);
+        for (_, top) in checkpoints.flat_map(Checkpoint::tops) {
+            self.walk(top, None, &mut kept)?;
         }
         // A killed run's first checkpoint may be the only copy of what the command has deleted.
         let is_pinned = |record: &Record| record.base.is_some();
@@ -142,7 +142,8 @@ impl Store {
     /// Adds to `more` what a record needs besides `kept`. Returns whether it has a change of the command's.
     fn keep_more(&self, record: &Record, kept: &Kept, more: &mut Kept) -> Result<bool> {
         let mut is_commands = false;
-        record.base.iter().try_for_each(|base| self.walk(base, Some(kept), more))?;
+        let mut tops = record.base.iter().flat_map(Checkpoint::tops);
+        tops.try_for_each(|(_, top)| self.walk(top, Some(kept), more))?;
         for change in self.segments(&record.id)?.iter().flat_map(|segment| &segment.changes) {
             more.bytes += 2 * ROW_BYTES;
             is_commands |= change.author == Author::Command;
@@ -151,10 +152,6 @@ impl Store {
             files.into_iter().try_for_each(|file| self.walk(file, Some(kept), more))?;
         }
         Ok(is_commands)
-    }
-
-    fn keep_tree(&self, root: &Entry, kept: &mut Kept) -> Result<()> {
-        self.walk(root, None, kept)
     }
 
     /// Adds an entry's content, and all under a directory, to `more`.

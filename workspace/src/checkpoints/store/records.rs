@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::database::Store;
-use crate::checkpoints::entry::{Change, Entry, LeftOut};
+use crate::checkpoints::entry::{Change, Checkpoint, LeftOut};
 use crate::checkpoints::error::Result;
 
 /// One run, undo, redo or apply. It is stored as JSON.
@@ -23,7 +23,7 @@ pub struct Record {
     pub end: Option<Timestamp>,
     /// The private copy that it has changed in place of the workspace.
     pub copy: Option<String>,
-    /// The real path of a linked worktree's repository, if it has changed that too.
+    /// The real path of a linked worktree's repository, if it covers that too.
     #[serde(with = "any_path::optional")]
     pub repository: Option<PathBuf>,
     /// Whether all of it has been undone since.
@@ -31,7 +31,7 @@ pub struct Record {
     /// For an undo: which part of the other record it was asked to undo.
     pub part: Part,
     /// A run's first checkpoint, until the run has ended.
-    pub base: Option<Entry>,
+    pub base: Option<Checkpoint>,
     /// The policy's `exclude`, as the run had it.
     pub exclude: Vec<String>,
     /// The first of the paths that the run's first checkpoint left out.
@@ -77,16 +77,30 @@ pub struct Segment {
 pub struct CopyInfo {
     /// When the copy was made, in nanoseconds since 1970.
     pub time: i64,
-    /// The checkpoint of the copy as it was made: its files, and a linked worktree's repository.
-    pub base: Vec<Entry>,
-    /// The complete applies that stand, in order. Each has its ID, and the checkpoint that it brought over.
-    pub applied: Vec<(String, Vec<Entry>)>,
+    /// The copy as it was made.
+    pub base: Checkpoint,
+    /// The applies that stand, in order.
+    pub applied: Vec<Applied>,
     /// The real path of the repository, if the workspace is a linked worktree.
     #[serde(with = "any_path::optional")]
     pub repository: Option<PathBuf>,
     /// The policy's `exclude` when the copy was made.
     pub exclude: Vec<String>,
 }
+
+/// An apply of a private copy.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Applied {
+    pub id: String,
+    /// The copy as it was then.
+    pub checkpoint: Checkpoint,
+    /// What conflicts have kept from being brought over, with all under it.
+    pub left: Vec<AnyPath>,
+}
+
+/// A path that need not be UTF-8.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AnyPath(#[serde(with = "any_path")] pub PathBuf);
 
 impl Record {
     pub fn new(id: String, kind: Kind, copy: Option<String>) -> Self {
@@ -167,16 +181,16 @@ impl Store {
     }
 
     /// The latest checkpoint of the workspace or of a copy. It serves the next one as a cache.
-    pub fn head(&self, copy: Option<&str>) -> Result<Option<Entry>> {
+    pub fn head(&self, copy: Option<&str>) -> Result<Option<Checkpoint>> {
         self.one("SELECT json FROM heads WHERE name = ?", copy.unwrap_or_default())
     }
 
     /// A later checkpoint takes the head's contents for granted, so the large ones are synced first.
-    pub fn set_head(&self, copy: Option<&str>, root: &Entry) -> Result<()> {
+    pub fn set_head(&self, copy: Option<&str>, head: &Checkpoint) -> Result<()> {
         if self.has_unsynced() {
             self.sync()?;
         }
-        self.set("INSERT OR REPLACE INTO heads VALUES (?, ?)", copy.unwrap_or_default(), root)
+        self.set("INSERT OR REPLACE INTO heads VALUES (?, ?)", copy.unwrap_or_default(), head)
     }
 
     pub fn has_unsynced(&self) -> bool {
