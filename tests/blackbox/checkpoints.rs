@@ -69,6 +69,11 @@ fn assert_undone_and_redone(rig: &Rig, run: impl FnOnce()) {
     assert_tree(&before, "after the second undo");
 }
 
+/// `CHECKPOINT_SEEDS=200` tries more sequences.
+fn seeds(default: u32) -> std::ops::Range<u32> {
+    0..std::env::var("CHECKPOINT_SEEDS").map_or(default, |count| count.parse().unwrap())
+}
+
 /// The files that `sandbox diff FLAGS` lists, each as `STATUS PATH`.
 fn changed(rig: &Rig, flags: &str) -> Vec<String> {
     let line = |line: &str| {

@@ -124,7 +124,8 @@ export class ChangesView {
       const step = steps[index - 1];
       const { counts } = step ?? whole;
       const name = el("strong", step ? `Step ${step.number}` : "Whole run");
-      const time = step && el("span.time.dim", step.undone ? "undone" : clock(Date.parse(step.time)));
+      const time =
+        step && el("span.time.dim", step.undone ? "undone" : clock(Date.parse(step.time)));
       const onlyGit = !countOfAll(counts) && (step ? step.hasGit : whole.git.length > 0);
       const commands = step?.commands.filter(isTelling).join("; ") || step?.commands[0];
       return [

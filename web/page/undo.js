@@ -29,6 +29,7 @@ import { messageOf, number, plural, shortened } from "./text.js";
  * @property {string[]} outside
  * @property {boolean} live
  * @property {string | null} copy
+ * @property {boolean} leavesRepository
  */
 
 const MAX_CONFLICTS_SHOWN = 200;
@@ -145,7 +146,7 @@ function planSection(name, heading, rows, hidden) {
 }
 
 /** What stays as it is, and what else the user should know. @param {boolean} isUndo @param {Plan} plan */
-function planRemarks(isUndo, { uncovered, outside, withheld, live, copy, empty }) {
+function planRemarks(isUndo, { uncovered, outside, withheld, live, copy, leavesRepository, empty }) {
   /** @param {string} words @param {string[]} paths */
   const listed = (words, paths) => paths.length > 0 && el("li", `${words}: `, firstFew(paths));
   const leftOut = (/** @type {boolean} */ removed) =>
@@ -153,6 +154,7 @@ function planRemarks(isUndo, { uncovered, outside, withheld, live, copy, empty }
   const said = [
     copy && `This changes the private copy ${copy}, and not your workspace.`,
     live && "The run is still going, and its command is not told of this.",
+    leavesRepository && "The repository lies elsewhere, so its commits and its index stay.",
     isUndo && "Redo can take this back.",
   ];
   return [

@@ -88,6 +88,11 @@ impl Kind {
         self.is_often_harmless
     }
 
+    /// Whether the name is that of a temporary file, which does not say what the file will become.
+    pub fn is_temporary(self) -> bool {
+        self.format == Format::Unknown
+    }
+
     /// Whether the file sets environment variables.
     pub fn is_dotenv(self) -> bool {
         matches!(self.format, Format::Settings(Syntax::Dotenv | Syntax::Shell))

@@ -18,7 +18,7 @@ const MAX_BAR_WIDTH: u64 = 40;
 const MAX_UNCOVERED_SHOWN: usize = 8;
 
 pub fn diff(options: &DiffOptions) -> Result<u8> {
-    let history = find::history()?;
+    let history = find::history(options.run.as_deref())?;
     let selection = find::selection(&history, options.step, &options.paths, options.all)?;
     let there = if options.paths.is_empty() { "" } else { " at those paths" };
     let (changes, mut notes) = match &options.copy {

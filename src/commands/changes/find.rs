@@ -9,8 +9,9 @@ use workspace::checkpoints::{Changes, CheckpointError, History, Run, Selection};
 
 const MAX_TITLE_CHARS: usize = 60;
 
-pub fn history() -> Result<History> {
-    Ok(History::open(Project::find()?, crate::progress::show)?)
+/// `run` is the ID that the user has typed, if any.
+pub fn history(run: Option<&str>) -> Result<History> {
+    Ok(History::open(Project::find()?, run, crate::progress::show)?)
 }
 
 pub fn run(history: &History, prefix: Option<&str>) -> Result<Run> {

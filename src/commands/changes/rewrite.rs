@@ -32,7 +32,7 @@ enum Direction {
 }
 
 pub fn undo(options: &UndoOptions) -> Result<u8> {
-    let history = find::history()?;
+    let history = find::history(options.run.as_deref())?;
     let run = find::run(&history, options.run.as_deref())?;
     let selection = find::selection(&history, options.step, &options.paths, options.all)?;
     let (plan, name) = (history.plan_undo(&run, &selection)?, find::name(&run, options.step));
@@ -52,10 +52,11 @@ pub fn undo(options: &UndoOptions) -> Result<u8> {
         say(format!("nothing to undo: {name} {why}{hint}"));
     }
     show(&plan, &format!("Undoing {} will:", escape(&name)), Direction::Back)?;
-    if plan
-        .conflicts
-        .iter()
-        .any(|(_, conflict)| conflict.can_be_overwritten() && *conflict != Conflict::LaterStep)
+    if !options.all
+        && plan
+            .conflicts
+            .iter()
+            .any(|(_, conflict)| conflict.can_be_overwritten() && *conflict != Conflict::LaterStep)
     {
         say("to overwrite your edits there, add --all; `sandbox redo` can bring them back");
     }
@@ -67,6 +68,11 @@ pub fn undo(options: &UndoOptions) -> Result<u8> {
     }
     if run.is_live && !is_empty {
         say("the run is still going, and its command is not told of the undo");
+    }
+    if !is_empty && history.leaves_repository(&run) {
+        say(
+            "the repository lies outside the workspace, so its commits and its index stay as they are",
+        );
     }
     if !is_empty && !options.yes && !ask("Undo? [y/N] ")? {
         return Ok(INCOMPLETE);
@@ -81,7 +87,7 @@ pub fn undo(options: &UndoOptions) -> Result<u8> {
 }
 
 pub fn redo(options: &RedoOptions) -> Result<u8> {
-    let history = find::history()?;
+    let history = find::history(None)?;
     let (undo, plan) =
         history.plan_redo(if options.all { OnConflict::Overwrite } else { OnConflict::Leave })?;
     let status = status_of(&plan);
@@ -107,15 +113,18 @@ pub fn apply(ApplyOptions { name, markers, overwrite }: &ApplyOptions) -> Result
         (_, true) => OnConflict::Overwrite,
         _ => OnConflict::Leave,
     };
-    let history = find::history()?;
+    let history = find::history(None)?;
     let plan = history.plan_apply(name, on_conflict)?;
     let (status, has_conflicts, marked) =
         (status_of(&plan), !plan.conflicts.is_empty(), plan.marked.clone());
     show(&plan, &format!("Applying the copy {name}:"), Direction::Forward)?;
     for (branch, side) in &plan.side_branches {
         say(format!(
-            "your {branch} stays where it is, and the copy's commits on it go to {side}\nthe copy's changes are in your files, uncommitted"
+            "your branch {branch} stays where it is, and the copy's commits on it go to {side}"
         ));
+    }
+    if plan.is_uncommitted && !plan.is_empty() {
+        say("the copy's changes arrive in your files uncommitted");
     }
     if has_conflicts {
         say(format!(
@@ -132,7 +141,7 @@ pub fn apply(ApplyOptions { name, markers, overwrite }: &ApplyOptions) -> Result
 }
 
 pub fn discard(names: &[String]) -> Result<u8> {
-    let history = find::history()?;
+    let history = find::history(None)?;
     for name in names {
         let unapplied =
             can_ask().then(|| history.changes_in_copy(name, &Selection::default()).ok()).flatten();

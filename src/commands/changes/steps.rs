@@ -20,7 +20,7 @@ const MAX_FILES_SHOWN: usize = 8;
 const MAX_LEFT_OUT_SHOWN: usize = 8;
 
 pub fn steps(options: &StepsOptions) -> Result<u8> {
-    let history = find::history()?;
+    let history = find::history(options.run.as_deref())?;
     let run = history.find(options.run.as_deref())?;
     let steps = history.steps(&run)?;
     if options.json {

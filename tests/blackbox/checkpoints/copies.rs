@@ -189,6 +189,43 @@ fn what_an_apply_with_conflicts_has_brought_is_not_brought_again() {
 }
 
 #[test]
+fn a_repository_or_a_reference_that_came_with_conflicts_is_the_users_from_then_on() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        let script = format!(
+            "{COMMIT}; git tag v1; git stash -q; git init -q -b main lib; git -C lib commit -q --allow-empty -m one"
+        );
+        rig.run("--copy a", &script).ok();
+        assert_eq!(rig.sh("sed -i s/^3$/mine/ src/a; sandbox apply a").status, 1);
+        rig.sh("git tag -d v1 && git stash drop && git -C lib commit -q --allow-empty -m mine")
+            .ok();
+        rig.run("--copy a", "for r in . lib; do git -C $r commit -q --allow-empty -m two; done")
+            .ok();
+        assert_has!(
+            rig.sh("sandbox apply a").stderr,
+            "go to sandbox/a/main\nsandbox: your branch main"
+        );
+        rig.sh("sandbox apply a --overwrite").ok();
+        assert_eq!(
+            rig.sh("git tag; git stash list; git log --format=%s; cd lib; git fsck; git log --format=%s main; git log --format=%s sandbox/a/main").ok(),
+            "two\nagent\nfirst\nmine\none\ntwo\none"
+        );
+    });
+}
+
+#[test]
+fn an_apply_that_is_undone_and_redone_counts_as_applied() {
+    with_rig(|rig| {
+        rig.run("--copy a", "touch x").ok();
+        rig.sh("sandbox apply a; sandbox undo --yes").ok();
+        let redone = rig.sh("sandbox redo").stderr;
+        assert_eq!(changed(rig, "--copy a"), [""; 0]);
+        rig.sh(&format!("sandbox undo --yes {}", redone.split_whitespace().last().unwrap())).ok();
+        assert_eq!(changed(rig, "--copy a"), ["added x"]);
+    });
+}
+
+#[test]
 fn a_copy_of_a_linked_worktree_has_a_repository_of_its_own() {
     with_rig(|rig| {
         rig.sh(REPOSITORY).ok();
@@ -285,6 +322,7 @@ fn an_apply_keeps_the_users_stashes_branches_and_worktrees_usable() {
             rig.sh(state).ok(),
             "feature\nmain\nother\nsandbox\nsandbox-a-feature-x-2\nsandbox-a-other-2\nOn main: agent\nOn main: mine"
         );
+        assert_eq!(rig.sh("git show -s --format=%s stash@{1} 2>&1").ok(), "On main: mine");
     });
 }
 

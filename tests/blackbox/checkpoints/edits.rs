@@ -242,3 +242,13 @@ fn an_edit_of_a_large_file_in_the_middle_of_a_step_stays() {
         assert_eq!(rig.sh("head -n 1 a").ok(), "mine");
     });
 }
+
+#[test]
+fn a_large_file_that_gains_and_loses_a_name_stays_the_commands() {
+    with_rig(|rig| {
+        let write = "head -c 2000000 /dev/urandom > large; sleep 0.35";
+        rig.sh(write).ok();
+        let script = format!("{write}; {write}; ln large x; sleep 0.3; rm x; {PAUSE}");
+        super::assert_undone_and_redone(rig, || drop(rig.run("", &script).ok()));
+    });
+}

@@ -1,6 +1,6 @@
 //! Seeded sequences of file operations, and kills at seeded moments.
 
-use super::{assert_tree, assert_undone_and_redone, tree};
+use super::{assert_tree, assert_undone_and_redone, seeds, tree};
 use crate::rig::{Rig, with_rig};
 
 /// Takes a seed and a count, and tries that many operations on a few names. Many fail, as they may.
@@ -41,11 +41,6 @@ for _ in range(int(sys.argv[2])):
 fn operate(rig: &Rig, seed: u32, count: u32) -> String {
     rig.write("operations.py", OPERATIONS);
     format!("python3 -SB operations.py {seed} {count}")
-}
-
-/// `CHECKPOINT_SEEDS=200` tries more sequences.
-fn seeds(default: u32) -> std::ops::Range<u32> {
-    0..std::env::var("CHECKPOINT_SEEDS").map_or(default, |count| count.parse().unwrap())
 }
 
 /// Gives the project a new start, which the operations have made outside.

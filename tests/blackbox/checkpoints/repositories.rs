@@ -109,12 +109,14 @@ fn references_that_git_has_packed_since_are_undone_or_named_and_never_lost() {
             "first"
         );
 
-        // Here the branch's earlier value was only in packed-refs, which git has rewritten.
-        rig.sh("git gc -q").ok();
+        // Here the earlier value was only in packed-refs, which git has rewritten. A branch's log has it too.
+        rig.sh("git tag v1; git gc -q").ok();
         rig.run("", COMMIT).ok();
+        assert_eq!(rig.sh("git gc -q; sandbox undo --yes >&2; git log --format=%s").ok(), "first");
+        rig.run("", "git tag -f v1 $(git commit-tree -m tag HEAD^{tree})").ok();
         assert_has!(
             rig.sh("git gc -q; sandbox undo --yes --all").stdout,
-            ".git (git has packed or pruned it since"
+            ".git (git has since dropped"
         );
 
         for packs in ["git pack-refs --all", "true"] {
@@ -129,6 +131,53 @@ fn references_that_git_has_packed_since_are_undone_or_named_and_never_lost() {
                 rig.sh("git fsck >&2 && git branch && git log -1 --format=%s").ok(),
                 "* main\nmine"
             );
+        }
+    });
+}
+
+/// Takes a seed and a prefix, and changes the branches, tags and stashes whose names have that prefix.
+const GIT_OPERATIONS: &str = r#"
+import random, subprocess, sys
+rng, own = random.Random(sys.argv[1]), sys.argv[2]
+def git(*words): return subprocess.run(["git", *words], capture_output=True, text=True).stdout.strip()
+def name(): return own + rng.choice("123")
+def commit(): return git("commit-tree", "-m", f"{own} {rng.random()}", "HEAD^{tree}")
+def stash():
+    message = f"{own} {rng.random()}"
+    git("stash", "store", "-m", message, git("commit-tree", "-m", message, "-p", "HEAD", "-p", commit(), "HEAD^{tree}"))
+def drop():
+    mine = [at for at, line in enumerate(git("stash", "list", "--format=%s").splitlines()) if line.startswith(own)]
+    mine and git("stash", "drop", str(rng.choice(mine)))
+for _ in range(6):
+    rng.choice([lambda: git("branch", "-f", name(), commit()), lambda: git("branch", "-f", name(), commit()),
+        lambda: git("branch", "-D", name()), lambda: git("pack-refs", "--all"), stash, drop])()
+"#;
+
+#[test]
+fn any_changes_to_references_are_undone_among_the_users_own() {
+    with_rig(|rig| {
+        rig.write("operations.py", GIT_OPERATIONS);
+        rig.sh(REPOSITORY).ok();
+        let state = |own: &str| {
+            let stashes = "for n in $(seq $(git stash list | wc -l)); do git show -s --format=%s stash@{$((n - 1))}; done";
+            let output =
+                rig.sh(&format!("git branch --list '{own}*' -v; {stashes} | sed -n /^{own}/p"));
+            assert_eq!(output.stderr, "");
+            output.ok()
+        };
+        for seed in super::seeds(15) {
+            let before = state("agent");
+            rig.run("", &format!("python3 -SB operations.py a{seed} agent; touch {seed}")).ok();
+            rig.sh(&format!("python3 -SB operations.py u{seed} user")).ok();
+            let (after, users) = (state("agent"), state("user"));
+            for (command, expected) in [("undo --yes", before), ("redo", after)] {
+                rig.sh(&format!("sandbox {command} && git fsck --no-dangling")).ok();
+                assert_eq!(
+                    (state("agent"), &state("user")),
+                    (expected, &users),
+                    "{command} with the seed {seed}"
+                );
+            }
         }
     });
 }
@@ -221,5 +270,34 @@ fn a_moved_submodule_works_outside_after_a_run_an_undo_and_an_apply() {
         assert_eq!(rig.sh(&format!("sandbox undo --yes >&2 && {status}")).ok(), "sub");
         rig.run("--copy a", "git mv sub two; git commit -qm two").ok();
         assert_eq!(rig.sh(&format!("sandbox apply a >&2 && {status}")).ok(), "two");
+    });
+}
+
+#[test]
+fn no_move_of_a_submodule_makes_git_on_the_host_run_a_hook_of_the_commands() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        rig.sh("git -c protocol.file.allow=always submodule -q add ./ sub; git commit -qm sub; git -C sub config core.hooksPath tools").ok();
+        let plant = r#"plant() { mkdir -p $1/tools; echo 'touch ~/ran' > $1/tools/pre-commit; chmod +x $1/tools/pre-commit; }"#;
+        let commit =
+            "for d in sub new; do git -C $d commit -q --allow-empty -m x; done; [ ! -e ~/ran ]";
+        for script in [
+            "mkdir new; mv sub/.git new; plant sub",
+            "plant new; mv sub/.git new; git config -f .git/modules/sub/config core.worktree ../../../new; mv new/.git sub",
+        ] {
+            rig.sh("cp -a . ~/before").ok();
+            rig.run("", &format!("{plant}; {script}"));
+            rig.sh(commit).ok();
+            rig.sh("find . -mindepth 1 -delete; cp -a ~/before/. .; rm -rf ~/before").ok();
+        }
+
+        // An undo does not make a directory a checkout again once a later run has put hooks there.
+        let removal = rig.run("", "rm sub/.git").stderr;
+        rig.sh("git config -f .git/modules/sub/config --unset core.worktree").ok();
+        rig.run("", &format!("{plant}; plant sub")).ok();
+        let output =
+            rig.sh(&format!("sandbox undo --yes {}", removal.split_whitespace().last().unwrap()));
+        assert_has!(output.stderr, "run there: sub/.git");
+        rig.sh(commit).ok();
     });
 }

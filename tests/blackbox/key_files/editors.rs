@@ -54,6 +54,19 @@ fn no_read_sees_the_key_while_an_editor_saves() {
 }
 
 #[test]
+fn a_temporary_file_that_takes_a_key_files_place_is_masked_as_that_file() {
+    with_rig(|rig| {
+        rig.write("sedAb12Cd", "PORT=1\nAPI_KEY=made-up-8Hq2LxP0aa\n");
+        let during =
+            rig.run_with_host("", "mv sedAb12Cd .env", "cat sed* >&2; hosts_turn; cat .env");
+        for output in [during, rig.run("", "cat .env")] {
+            assert!(output.ok().starts_with("PORT=1\nAPI_KEY="), "{output:?}");
+            assert!(!format!("{output:?}").contains("made-up"), "{output:?}");
+        }
+    });
+}
+
+#[test]
 fn no_read_sees_the_key_while_vim_saves() {
     with_rig(|rig| {
         rig.write("reader.py", READER);

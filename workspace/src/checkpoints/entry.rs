@@ -209,6 +209,11 @@ impl Status {
         Self { is_settled: other.is_settled, ..*self } == *other
     }
 
+    /// The same, but this holds too if the file has gained or lost a name, which changes its change time.
+    pub fn is_of_same_file(&self, other: &Self) -> bool {
+        (self.inode, self.len, self.modified) == (other.inode, other.len, other.modified)
+    }
+
     /// Whether the entry, which has the status `now`, cannot have changed since this was taken.
     pub fn still_holds(&self, now: &Self) -> bool {
         self.is_settled && self.is_of_same_version(now)

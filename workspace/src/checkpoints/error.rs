@@ -18,10 +18,11 @@ pub enum CheckpointError {
     // Making a checkpoint.
     #[error(
         "the workspace holds {}, and checkpoints may take {}M; the largest parts are {}\n\
-         under [checkpoints] in sandbox.toml, list what needs no undo in exclude, or raise max_size",
+         under [checkpoints] in sandbox.toml, list what needs no undo in exclude, or raise max_size{}",
         size(*.bytes),
         .max_bytes >> 20,
-        with_sizes(.largest)
+        with_sizes(.largest),
+        if .largest.iter().any(|(path, _)| path == ".git") { "\nof .git, only /.git/lfs or the whole can be excluded" } else { "" }
     )]
     TooLarge { bytes: u64, max_bytes: u64, largest: Vec<(PathBuf, u64)> },
     #[error(
@@ -66,7 +67,7 @@ pub enum CheckpointError {
     #[error("run {0} has no checkpoints: they were off, or the first one could not be made")]
     NotRecorded(String),
     #[error(
-        "the checkpoints of run {0} are gone: they have expired, or `sandbox clean` removed them"
+        "the checkpoints of run {0} are gone: they have expired, or `sandbox clean` or `sandbox discard` removed them"
     )]
     Expired(String),
     #[error("run {id} has no step {step}; to list its steps: sandbox steps {id}")]

@@ -12,7 +12,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use super::disk::Directory;
 use super::entry::LeftOut;
 use super::error::{CheckpointError, Result};
-use super::paths::is_shared;
+use super::paths::shown;
 
 /// Directories that hold only installed packages or a cache.
 const REBUILDABLE_NAMES: [&str; 8] = [
@@ -87,17 +87,17 @@ impl Exclusions {
         }
     }
 
-    /// Why a path is left out whatever it holds. Nothing in a linked worktree's repository is.
+    /// Why a path is left out whatever it holds.
     pub fn by_path(&self, path: &Path, is_directory: bool) -> Option<LeftOut> {
-        if is_shared(path) {
-            return None;
-        } else if self.state.iter().any(|state| state == path) {
+        let path = shown(path);
+        if self.state.iter().any(|state| state == path) {
             return Some(LeftOut::State);
         }
         match self.patterns.matched(path, is_directory) {
             Match::Whitelist(_) => None,
-            // Half a repository could not be restored.
-            Match::Ignore(_) => (!self.is_in_git(path.parent()?)).then_some(LeftOut::Excluded),
+            // Half a repository could not be restored. git-lfs can fetch its files again.
+            Match::Ignore(_) => (!self.is_in_git(path.parent()?) || path.ends_with(".git/lfs"))
+                .then_some(LeftOut::Excluded),
             Match::None => (is_directory && has_rebuildable_name(path) && !self.is_in_git(path))
                 .then_some(LeftOut::Rebuildable),
         }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use lens::runs::{self, FindError, KnownRun};
 use policy::{CheckpointSettings, Project};
 
+use super::checkouts::Checkouts;
 use super::entry::{Author, Change, LeftOut};
 use super::error::{CheckpointError, Result};
 use super::git_paths::repository_above;
@@ -15,6 +16,7 @@ use super::paths::{Places, shown};
 use super::progress::{OnProgress, Progress, Task};
 use super::review::{self, Changes, FileChange, KeyNames, NetChanges, Patch};
 use super::store::{Kind, Record, Segment, Store, StoreLock, use_reserve_if_full};
+use crate::git::worktree::git_directory;
 use crate::key_files::known;
 
 /// The checkpoints of one project. Nothing is pruned from them while this exists.
@@ -62,9 +64,17 @@ pub struct Selection {
 }
 
 impl History {
-    /// Opens the checkpoints of a project, and finishes the record of any run that was killed.
-    pub fn open(project: Project, on_progress: OnProgress) -> Result<Self> {
-        let workspace = workspace_with_runs(&project)?;
+    /// Opens the checkpoints of a project, and finishes the record of any run that was killed. If the project
+    /// has none, the error says where the run that is `wanted` belongs.
+    pub fn open(project: Project, wanted: Option<&str>, on_progress: OnProgress) -> Result<Self> {
+        let workspace = workspace_with_runs(&project).map_err(|error| {
+            let run = wanted.and_then(|prefix| runs::find(&project.state, Some(prefix)).ok());
+            let elsewhere = run.and_then(|run| {
+                let workspace = runs::summarise(&run).ok()?.workspace?;
+                Some(CheckpointError::OtherWorkspace { id: run.id, workspace })
+            });
+            elsewhere.unwrap_or(error)
+        })?;
         use_reserve_if_full(&project.state);
         let (store, _shared) = Store::open(&project.state, &workspace)?;
         let history =
@@ -83,6 +93,14 @@ impl History {
     /// The real path of the workspace.
     pub fn workspace(&self) -> &Path {
         &self.workspace
+    }
+
+    /// Whether an undo of `run` leaves its commits, because they are in a repository that checkpoints do not cover.
+    pub fn leaves_repository(&self, run: &Run) -> bool {
+        let is_outside = |directory: PathBuf| !directory.starts_with(&self.workspace);
+        matches!(run.record.kind, Kind::Run(_))
+            && run.record.repository.is_none()
+            && git_directory(&self.workspace).is_some_and(is_outside)
     }
 
     /// Turns a path that the user has typed into one from the top of the workspace. No link is followed.
@@ -146,7 +164,7 @@ impl History {
             let net = review::net(
                 &self.store,
                 segments.iter().flat_map(|segment| &segment.changes),
-                false,
+                |_| false,
             )?;
             let mut commands = Vec::new();
             for line in segments.iter().flat_map(|segment| &segment.commands) {
@@ -184,11 +202,13 @@ impl History {
     /// The changes of the selected step or of all steps, at every path.
     pub(super) fn net(&self, run: &Run, selection: &Selection) -> Result<NetChanges> {
         let spell = run.spell_of(selection.step)?;
-        // An edit from outside belongs to no step, since it may be older than the step that found it.
+        let mut checkouts = self.checkouts(&run.record);
+        // An edit from outside belongs to no step, since it may be older than the step that found it. In a
+        // shared repository, it may be another checkout's work.
         review::net(
             &self.store,
             run.changes_in(|other| spell.is_none_or(|spell| other == spell)),
-            selection.all && spell.is_none(),
+            |path| selection.all && spell.is_none() && !checkouts.is_shared(path),
         )
     }
 
@@ -247,7 +267,7 @@ impl History {
         for of_spell in run.segments.chunk_by(|a, b| a.spell == b.spell) {
             let changes = || of_spell.iter().flat_map(|segment| &segment.changes);
             if changes().any(|change| change.new.is_none()) {
-                names.follow(&self.store, &review::net(&self.store, changes(), true)?)?;
+                names.follow(&self.store, &review::net(&self.store, changes(), |_| true)?)?;
             }
         }
         Ok(names)
@@ -261,6 +281,10 @@ impl History {
         }
     }
 
+    pub(super) fn checkouts(&self, record: &Record) -> Checkouts {
+        Checkouts::new(self.places_of(record), &self.workspace)
+    }
+
     pub(super) fn load(&self, record: Record) -> Result<Run> {
         let segments = self.store.segments(&record.id)?;
         let mut spells = Vec::new();
@@ -268,7 +292,7 @@ impl History {
             let net = review::net(
                 &self.store,
                 of_spell.iter().flat_map(|segment| &segment.changes),
-                false,
+                |_| false,
             )?;
             let is_worth_a_step = net.keys().any(|path| !path.ends_with("__pycache__"));
             spells.extend(is_worth_a_step.then_some(of_spell[0].spell));

@@ -8,8 +8,9 @@ use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices_deadline};
 
 use super::entry::{Entry, Node, is_directory};
 use super::error::Result;
-use super::git_paths::is_equivalent;
+use super::git_paths::{is_equivalent, repository_above};
 use super::store::Store;
+use crate::git;
 
 /// A larger file is neither merged nor shown line by line.
 pub(super) const MAX_TEXT_BYTES: u64 = 8 << 20;
@@ -67,7 +68,12 @@ pub(super) fn merge(
     else {
         return Ok(Merged::Conflict);
     };
-    let (text, is_clean) = merge_text(&base, &ours, &theirs);
+    // git adds each new section at the end of a config, so nearly any two changes would conflict by lines.
+    let is_config = path.ends_with("config") && repository_above(path).is_some();
+    let settings = is_config.then(|| git::merge::merge(&base, &theirs, &ours)).flatten();
+    let (text, is_clean) = settings
+        .filter(|(_, is_clean)| *is_clean)
+        .unwrap_or_else(|| merge_text(&base, &ours, &theirs));
     let file = combined(&store.put_file(text, mode)?.node);
     Ok(match is_clean {
         true if file.node == now.node && mode == now.mode => Merged::Unneeded,

@@ -12,9 +12,11 @@
 //! | `live/` | How a run's changes get there: start at [`Checkpointer`] |
 //! | `history.rs`, `review/` | `sandbox steps` and `sandbox diff`: start at [`History`] |
 //! | `undo.rs`, `merge.rs`, `rewrite/` | `sandbox undo` and `sandbox redo` |
+//! | `git_paths.rs`, `references.rs`, `stash.rs`, `checkouts.rs` | What git's own files mean |
 //! | `copies/` | `sandbox run --copy`, `apply` and `discard` |
 //! | `clean.rs` | `sandbox clean` |
 
+mod checkouts;
 mod clean;
 mod compare;
 mod copies;
@@ -34,6 +36,7 @@ mod review;
 mod rewrite;
 mod scan;
 mod snapshot;
+mod stash;
 mod store;
 mod undo;
 

@@ -54,8 +54,7 @@ pub(super) fn shown(path: &Path) -> &Path {
     path.strip_prefix("/").unwrap_or(path)
 }
 
-/// Whether a path lies in a linked worktree's repository. What changes there from outside is mostly the
-/// work of other checkouts, which no undo in this one may take back.
-pub(super) fn is_shared(path: &Path) -> bool {
+/// Whether a path lies in a linked worktree's repository.
+pub(super) fn is_linked(path: &Path) -> bool {
     path.is_absolute()
 }

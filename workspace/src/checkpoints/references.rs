@@ -1,12 +1,16 @@
 //! Reads git's references, loose and packed, from stored files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::entry::Entry;
-use super::error::Result;
+use super::error::{CheckpointError, Result};
+use super::merge::lines;
 use super::store::Store;
 
+pub(super) const PACKED: &str = "packed-refs";
 const MAX_PACKED_BYTES: u64 = 256 << 20;
 const MAX_LOOSE_BYTES: u64 = 4096;
 
@@ -28,6 +32,29 @@ pub(super) fn packed(store: &Store, file: Option<&Entry>) -> Result<References> 
     let pairs =
         text.lines().filter_map(|line| line.split_once(' ')).filter(|(id, _)| is_object_id(id));
     Ok(pairs.map(|(id, name)| (name.into(), id.into())).collect())
+}
+
+/// The text of `packed-refs` without the lines for `names`.
+pub(super) fn packed_without(
+    store: &Store,
+    file: &Entry,
+    names: &BTreeSet<&Path>,
+) -> Result<Vec<u8>> {
+    let bytes = store.read_file(Some(file), MAX_PACKED_BYTES)?.ok_or(CheckpointError::Damaged)?;
+    let mut stays = true;
+    let kept = lines(&bytes).into_iter().filter(|line| {
+        if let Some(name) = line.trim_ascii_end().splitn(2, |byte| *byte == b' ').nth(1) {
+            stays = !names.contains(Path::new(OsStr::from_bytes(name)));
+        }
+        stays
+    });
+    Ok(kept.flatten().copied().collect())
+}
+
+/// What a reference was before these lines of its log. The ID is all zeros if it did not exist.
+pub(super) fn first_value_in_log(lines: &[u8]) -> Option<Option<String>> {
+    let id = str::from_utf8(lines.split(|byte| *byte == b' ').next()?).ok()?;
+    is_object_id(id).then(|| id.contains(|digit| digit != '0').then(|| id.into()))
 }
 
 /// The reference that a symbolic one names.

@@ -4,19 +4,21 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
+use super::checkouts::Checkouts;
+use super::copies::copy_names;
 use super::disk::Root;
 use super::entry::{Author, Change, Hash, is_directory};
 use super::error::{CheckpointError, Result, unreadable};
 use super::git_paths::{is_equivalent, is_index};
 use super::history::{History, Run, Selection};
 use super::merge::{Merged, merge};
-use super::paths::{LINKED_REPOSITORY, is_shared};
+use super::paths::{LINKED_REPOSITORY, is_linked};
 use super::progress::Task;
 use super::review::{self, Net, NetChanges};
 use super::rewrite::{
     self, Afterwards, Conflict, LaterWork, OnConflict, Plan, Planner, Provenance,
 };
-use super::store::{Kind, Part, Record};
+use super::store::{Applied, Kind, Part, Record};
 use crate::tree::CLOCK_TICK;
 
 impl History {
@@ -80,28 +82,38 @@ impl History {
             self.take_earlier_undos_off(run, &planner, &mut changes)?;
         }
         select(&mut changes, selection);
-        if !planner.root.has_repository() && changes.keys().any(|path| is_shared(path)) {
-            changes.retain(|path, _| !is_shared(path));
+        if !planner.root.has_repository() && changes.keys().any(|path| is_linked(path)) {
+            changes.retain(|path, _| !is_linked(path));
             planner.conflicts.insert(LINKED_REPOSITORY.into(), Conflict::RepositoryGone);
         }
+        let mut checkouts = self.checkouts(&run.record);
         for (path, Net { old, new, is_partial }) in &changes {
-            planner.wish(path, new.as_ref(), old.as_ref())?;
-            if *is_partial && !selection.all {
+            let concerns_others = checkouts.concerns_others(path);
+            match concerns_others {
+                true => planner.wish_gently(path, new.as_ref(), old.as_ref())?,
+                false => planner.wish(path, new.as_ref(), old.as_ref())?,
+            }
+            if *is_partial && (concerns_others || !selection.all) {
                 planner.conflicts.entry(path.clone()).or_insert(Conflict::EditedDuringRun);
             }
         }
+        planner.settle_branches(
+            &changes,
+            &mut checkouts,
+            run.record.time.as_nanosecond() as i64,
+        )?;
         let later_steps = run.commands_changes_in(|other| spell.is_some_and(|spell| other > spell));
         for (path, last) in
             BTreeMap::from_iter(later_steps.map(|change| (&change.path, change.new.as_ref())))
         {
-            if planner.conflicts.contains_key(path)
+            if planner.conflicts.get(path).is_some_and(|conflict| *conflict != Conflict::CheckedOut)
                 && is_equivalent(&self.store, path, planner.observe(path, last)?.as_ref(), last)?
             {
                 planner.conflicts.insert(path.clone(), Conflict::LaterStep);
             }
         }
         keep_files_from_uncovered_places(run, &mut planner);
-        self.settle_repositories(run, selection, &mut planner, [&all, &changes])?;
+        self.settle_repositories(run, selection, &mut planner, &mut checkouts, &all)?;
 
         let mut plan =
             planner.finish(record, Afterwards::default(), selection.names_git_files())?;
@@ -113,6 +125,7 @@ impl History {
         });
         plan.changes.uncovered = review::describe(&self.store, &changes, false)?.uncovered;
         plan.outside = if selection.all { Vec::new() } else { run.changed_outside(selection) };
+        plan.outside.retain(|path| !checkouts.is_shared(&path.join("HEAD")));
         Ok(plan)
     }
 
@@ -148,13 +161,14 @@ impl History {
         Ok(())
     }
 
-    /// `all` are the changes at every path, and `selected` those that the planner has been given.
+    /// `all` are the changes at every path, whether selected or not.
     fn settle_repositories(
         &self,
         run: &Run,
         selection: &Selection,
         planner: &mut Planner<'_>,
-        [all, selected]: [&NetChanges; 2],
+        checkouts: &mut Checkouts,
+        all: &NetChanges,
     ) -> Result<()> {
         let (spell, mut seen) = (run.spell_of(selection.step)?, BTreeSet::new());
         let in_step = run.changes_in(|other| spell.is_none_or(|spell| other == spell));
@@ -167,8 +181,7 @@ impl History {
                 planner.prefer_index(&change.path, first)?;
             }
         }
-        let later = later_work(run, selection, spell);
-        planner.follow_packed_references(selected, run.record.time.as_nanosecond() as i64)?;
+        let later = later_work(run, selection, spell, checkouts);
         planner.protect_repositories(&later)?;
         let earlier =
             all.iter().filter(|(_, net)| net.old.is_some()).map(|(path, _)| &**path).collect();
@@ -218,16 +231,36 @@ impl History {
                 afterwards.undone.push((id.clone(), false));
             }
         }
-        // The next apply must bring all of this one again, and all that came after it.
-        if let Kind::Apply(name) = &run.record.kind
-            && let Some(mut info) = self.store.copy_info(name)?
-        {
-            let position = info.applied.iter().position(|apply| apply.id == run.id());
-            info.applied.truncate(position.unwrap_or(0));
-            afterwards.copy = Some((name.clone(), info));
+        for name in copy_names(&self.project.state, &self.workspace) {
+            if let Some(mut info) = self.store.copy_info(&name)?
+                && follow_applies(&mut info.applied, &run.record, plan)
+            {
+                afterwards.copy = Some((name, info));
+            }
         }
         Ok(afterwards)
     }
+}
+
+/// Notes which applies of a copy stand once `plan` has taken `record` back. Returns whether that is news.
+fn follow_applies(applies: &mut [Applied], record: &Record, plan: &Plan) -> bool {
+    let (mut is_from_here, mut has_changed) = (false, false);
+    for apply in applies {
+        is_from_here |= apply.id == record.id;
+        let was_undone_by = |id: &String| apply.undo.as_ref() == Some(id);
+        let is_undone = match &record.kind {
+            // The next apply must bring all of this one again, and all that came after it.
+            Kind::Apply(_) if is_from_here && !apply.is_undone => {
+                apply.undo = Some(plan.record.id.clone());
+                true
+            }
+            Kind::Undo(_) if was_undone_by(&record.id) && plan.conflicts.is_empty() => false,
+            Kind::Redo(undo) if was_undone_by(undo) => true,
+            _ => continue,
+        };
+        (apply.is_undone, has_changed) = (is_undone, true);
+    }
+    has_changed
 }
 
 /// A file that is older than the run, and that no checkpoint had under another name, would be lost with
@@ -279,10 +312,15 @@ fn select(changes: &mut NetChanges, selection: &Selection) {
     changes.retain(|path, net| selection.has(path) || has_any && is_needed(path, net));
 }
 
-fn later_work(run: &Run, selection: &Selection, spell: Option<u64>) -> LaterWork {
+fn later_work(
+    run: &Run,
+    selection: &Selection,
+    spell: Option<u64>,
+    checkouts: &mut Checkouts,
+) -> LaterWork {
     let outside_stays = !selection.all || spell.is_some();
     let outside = run.changes_in(|_| true).filter(|change| {
-        change.author == Author::Outside && (outside_stays || is_shared(&change.path))
+        change.author == Author::Outside && (outside_stays || checkouts.is_shared(&change.path))
     });
     let later_steps = run.commands_changes_in(|other| spell.is_some_and(|spell| other > spell));
     let unselected =

@@ -43,8 +43,9 @@ pub(crate) enum Carried<'a> {
     /// For a repository of the user's: the upstream of a branch, on a remote that the host has. Also as for
     /// `MovedCheckout`.
     Tracking(&'a dyn Fn(&Path) -> bool),
-    /// Only `core.worktree`, after a submodule has been moved. The function says whether a value of that
-    /// setting names a checkout that the command can write.
+    /// After a submodule has been moved, its `core.worktree` is removed. git then takes the directory with
+    /// the `.git` file. The new value is never carried, as relative paths of hooks would start there. The
+    /// function says whether a value of that setting names a checkout.
     MovedCheckout(&'a dyn Fn(&Path) -> bool),
     /// For a repository that the command has made: all that runs nothing. The function says whether
     /// a value of `core.worktree` names a directory that the command can write anyway.
@@ -60,22 +61,19 @@ pub(crate) fn carry(
 ) -> Option<Vec<u8>> {
     let (base, ours) = (merge::settings(base)?, merge::settings(ours)?);
     let mut changes = merge::changes(&base, &ours);
-    let is_move = |name: &Name, values: &[String], is_checkout: &dyn Fn(&Path) -> bool| {
-        let (Some([old]), [new]) = (base.get(name).map(Vec::as_slice), values) else {
-            return false;
-        };
-        *name == Name::new("core", None, "worktree")
-            && is_plain(new)
-            && is_checkout(new.as_ref())
-            && !is_checkout(old.as_ref())
+    let worktree = Name::new("core", None, "worktree");
+    let removal = |is_checkout: &dyn Fn(&Path) -> bool| {
+        let has_moved = base.get(&worktree).is_some_and(|old| {
+            ours.get(&worktree) != Some(old) && !old.iter().any(|path| is_checkout(path.as_ref()))
+        });
+        has_moved.then(|| (worktree.clone(), Vec::new()))
     };
     match carried {
-        Carried::Tracking(is_checkout) => changes.retain(|name, values| {
-            is_tracking(name, &base, &ours) || is_move(name, values, is_checkout)
-        }),
-        Carried::MovedCheckout(is_checkout) => {
-            changes.retain(|name, values| is_move(name, values, is_checkout))
+        Carried::Tracking(is_checkout) => {
+            changes.retain(|name, _| is_tracking(name, &base, &ours));
+            changes.extend(removal(is_checkout));
         }
+        Carried::MovedCheckout(is_checkout) => changes = removal(is_checkout).into_iter().collect(),
         Carried::Harmless(is_writable) => changes.retain(|name, values| {
             values.iter().all(|value| is_harmless(name, value, is_writable))
         }),

@@ -106,6 +106,8 @@ struct Named {
     files: BTreeSet<PathBuf>,
     /// The values of `core.hooksPath`.
     hooks: Vec<String>,
+    /// The values of `core.worktree`.
+    worktrees: Vec<String>,
     /// The words of the commands that could be paths, each with whether it counts even if it is missing.
     words: Vec<(String, bool)>,
 }
@@ -131,6 +133,10 @@ impl Site {
             }
         };
         checkout.into_iter().chain(bare).map(site).collect()
+    }
+
+    fn configs(&self) -> [PathBuf; 2] {
+        [self.repository.join("config"), self.git_directory.join("config.worktree")]
     }
 }
 
@@ -164,6 +170,7 @@ impl Named {
                     self.read(absolute(&value, file.parent().unwrap_or(&file), home), home);
                 }
                 ("core", "hookspath") => self.hooks.push(value),
+                ("core", "worktree") => self.worktrees.push(value),
                 (section, key) if is_command(section, key, &value) => {
                     let words = value.split(|c: char| c.is_whitespace() || "!\"';".contains(c));
                     let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
@@ -183,6 +190,15 @@ impl Named {
                 _ => {}
             }
         }
+    }
+
+    /// `core.worktree` takes the place of the directory that has the `.git`.
+    fn tops(&self, site: &Site) -> Vec<PathBuf> {
+        let named = self
+            .worktrees
+            .iter()
+            .map(|path| paths::resolve_partly(&site.git_directory.join(path)).0.real);
+        [site.top.clone()].into_iter().chain(named.filter(|top| *top != site.top)).collect()
     }
 
     /// The hooks and the scripts. A relative path starts at `top`.
@@ -207,7 +223,7 @@ pub(crate) fn of_user(UserConfig { home, named }: &UserConfig) -> Vec<(PathBuf, 
 /// What git would include or run at a site, besides the repository's own config and hooks.
 pub(crate) fn find(site: &Site, user: &UserConfig) -> Vec<(PathBuf, Referenced)> {
     let mut named = Named { files: BTreeSet::new(), ..user.named.clone() };
-    let own = [site.repository.join("config"), site.git_directory.join("config.worktree")];
+    let own = site.configs();
     own.iter().for_each(|file| named.read(file.clone(), &user.home));
     let included = named.files.iter().filter(|file| !own.contains(file) || file.is_symlink());
     let mut found = Vec::from_iter(included.map(|file| (file.clone(), Referenced::Config)));
@@ -217,8 +233,15 @@ pub(crate) fn find(site: &Site, user: &UserConfig) -> Vec<(PathBuf, Referenced)>
             .into_iter()
             .filter(|(path, _)| *path != hooks || hooks.is_symlink()),
     );
-    found.extend(named.executed(&site.top, &user.home));
+    found.extend(named.tops(site).iter().flat_map(|top| named.executed(top, &user.home)));
     found
+}
+
+/// The real paths of the directories in which git may run the hooks of a site.
+pub(crate) fn tops(site: &Site, user: &UserConfig) -> Vec<PathBuf> {
+    let mut named = Named::default();
+    site.configs().into_iter().for_each(|file| named.read(file, &user.home));
+    named.tops(site)
 }
 
 /// A directory of hooks, and the files that its symbolic links lead to.

@@ -88,9 +88,9 @@ impl Files {
     /// A relative `core.hooksPath` holds in each checkout. So the command could write hooks into a
     /// directory first, and then make it a checkout.
     fn has_prepared_files(&self, site: &Site) -> bool {
-        let checkout = site.marker.parent().unwrap_or(&site.marker);
+        let tops = referenced::tops(site, &self.git.user_config);
         let named = referenced::find(site, &self.git.user_config).into_iter();
-        named.filter(|(path, _)| path.starts_with(checkout)).any(|(path, _)| {
+        named.filter(|(path, _)| tops.iter().any(|top| path.starts_with(top))).any(|(path, _)| {
             let Ok(entry) = self.tree.find(&path) else { return path.exists() };
             let stand_in = self.stand_ins.get(&entry.identity());
             if stand_in.is_none() && entry.is_on_device_of(&self.copies) {

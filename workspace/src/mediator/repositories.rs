@@ -229,11 +229,10 @@ impl Files {
             let named = common::paths::resolve(&path.with_file_name(worktree));
             named.is_ok_and(|named| self.view.is_writable(&named.real))
         };
+        // What the command cannot write, it has not moved.
         let is_checkout = |worktree: &Path| {
-            let named = common::paths::resolve(&path.with_file_name(worktree));
-            named.is_ok_and(|named| {
-                self.view.is_writable(&named.real) && named.real.join(".git").is_file()
-            })
+            let named = common::paths::resolve_partly(&path.with_file_name(worktree)).0.real;
+            !self.view.is_writable(&named) || common::paths::exists(&named.join(".git"))
         };
         Ok(match self.git.repositories.get(&self.tree.parent(&path)?.0.identity()) {
             Some(Repository { is_own: true, .. }) => {

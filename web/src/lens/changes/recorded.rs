@@ -46,7 +46,7 @@ impl RecordedRun {
         };
         let workspace = start.workspace.ok_or(ChangesError::NoWorkspace)?;
         let project = Project::with_workspace(state.clone(), Some(workspace.into()))?;
-        let history = History::open(project, |_| {})?;
+        let history = History::open(project, None, |_| {})?;
         Ok(Self { run: history.find(Some(&logged.id))?, history })
     }
 

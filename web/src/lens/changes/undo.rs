@@ -58,7 +58,7 @@ pub fn show_plan(recorded: &RecordedRun, request: &PlanRequest) -> Result<Value,
     };
     let conflict_to_json =
         |(path, why): &(PathBuf, Conflict)| json!([path.to_string_lossy(), why.to_string()]);
-    let run = &recorded.run;
+    let RecordedRun { history, run } = recorded;
     Ok(json!({
         "digest": plan.digest(),
         "empty": plan.is_empty(),
@@ -73,6 +73,7 @@ pub fn show_plan(recorded: &RecordedRun, request: &PlanRequest) -> Result<Value,
         "outside": lossy_paths(&plan.outside),
         "live": run.is_live,
         "copy": run.copy(),
+        "leavesRepository": history.leaves_repository(run),
     }))
 }
 

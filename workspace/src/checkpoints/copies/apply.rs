@@ -1,10 +1,10 @@
 //! Compares a private copy with the state that it was made from, and plans to bring its changes over.
 
-use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
+use super::base::Base;
 use super::commits;
 use super::manage::own;
 use super::trees::Trees;
@@ -29,8 +29,7 @@ const MAX_SAVED_BYTES: u64 = 4 << 30;
 /// What a copy has that the workspace has not been given yet.
 struct Comparison {
     info: CopyInfo,
-    /// The copy when it was last applied with no conflict, or else as it was made.
-    base: Checkpoint,
+    base: Base,
     now: Checkpoint,
     changes: NetChanges,
 }
@@ -56,7 +55,7 @@ impl History {
         let record = Record { repository: info.repository.clone(), ..record };
         let (mut planner, _waiting) =
             (self.planner(&record, on_conflict)?, self.progress.wait_for(Task::Saving));
-        let mut trees = Trees::new(&self.store, &base, &now);
+        let mut trees = Trees::new(&self.store, base, &now);
         if info.repository.is_some() && !planner.root.has_repository() {
             return Err(unreadable(LINKED_REPOSITORY.as_ref())(ErrorKind::NotFound));
         }
@@ -70,25 +69,34 @@ impl History {
             }
         }
         planner.protect_repositories(&LaterWork { paths: Vec::new(), since: Some(info.time) })?;
-        let side_branches = commits::carry(&mut planner, &mut trees, name, &in_repositories)?;
+        let carried = commits::carry(
+            &mut planner,
+            &mut trees,
+            &mut self.checkouts(&record),
+            name,
+            &in_repositories,
+        )?;
         planner.withhold_what_git_runs(&self.project, &Provenance::default())?;
 
         let masked_files = Some([Some(name), None].map(|copy| self.private_files_of(copy)));
         let mut plan =
             planner.finish(record, Afterwards { masked_files, ..Afterwards::default() }, false)?;
         if !plan.is_empty() {
-            // After a conflict no branch has moved, so the next apply must look at the commits again.
-            let repositories = in_repositories
-                .into_iter()
-                .map(|(repository, ..)| repository)
-                .chain([LINKED_REPOSITORY.into()]);
-            let conflicts = plan.conflicts.iter().map(|(path, _)| path.clone());
-            let left = conflicts.chain(repositories.filter(|_| !plan.conflicts.is_empty()));
-            let left = BTreeSet::from_iter(left).into_iter().map(AnyPath).collect();
-            info.applied.push(Applied { id: plan.record.id.clone(), checkpoint: now, left });
+            let mut left = Vec::from_iter(plan.conflicts.iter().map(|(path, _)| path.clone()));
+            left.extend(left.iter().any(|path| path == ".git").then(|| LINKED_REPOSITORY.into()));
+            // The user's branch follows only when no conflict is left.
+            left.extend(carried.left.into_iter().filter(|_| !plan.conflicts.is_empty()));
+            info.applied.retain(|apply| !apply.is_undone);
+            info.applied.push(Applied {
+                id: plan.record.id.clone(),
+                checkpoint: now,
+                left: left.into_iter().map(AnyPath).collect(),
+                is_undone: false,
+                undo: None,
+            });
             plan.afterwards.copy = Some((name.into(), info));
         }
-        plan.side_branches = side_branches;
+        (plan.side_branches, plan.is_uncommitted) = (carried.side_branches, carried.is_uncommitted);
         plan.changes.uncovered = review::describe(&self.store, &changes, false)?.uncovered;
         Ok(plan)
     }
@@ -113,27 +121,12 @@ impl History {
         let head = self.store.head(Some(name))?.unwrap_or(info.base.clone());
         let now = source.scanner(&overlay, Saving::IfRoom, &room).root(&root, Some(&head))?;
 
-        // Each path is compared with what it was at the latest apply that did not leave it for a conflict.
-        let (mut changes, mut later) = (NetChanges::new(), Vec::new());
-        let applies = info.applied.iter().rev().map(|apply| (&apply.checkpoint, &apply.left[..]));
-        let mut base = &info.base;
-        for (then, left) in applies.chain([(&info.base, &[][..])]) {
-            let left = BTreeSet::from_iter(left.iter().map(|AnyPath(path)| &**path));
-            let is_in = |left: &BTreeSet<&Path>, path: &Path| {
-                path.ancestors().any(|above| left.contains(above))
-            };
-            let mut since = self.changes_between(then, &now)?;
-            since.retain(|path, _| {
-                !is_in(&left, path) && later.iter().all(|left| is_in(left, path))
-            });
-            changes.append(&mut since);
-            if left.is_empty() {
-                base = then;
-                break;
-            }
-            later.push(left);
+        let (base, mut changes) = (Base::of(&info), NetChanges::new());
+        for (index, layer) in base.layers.iter().enumerate() {
+            let since = self.changes_between(&layer.checkpoint, &now)?;
+            changes.extend(since.into_iter().filter(|(path, _)| base.layer_of(path) == index));
         }
-        Ok(Comparison { base: base.clone(), info, now, changes })
+        Ok(Comparison { info, base, now, changes })
     }
 
     fn changes_between(&self, old: &Checkpoint, new: &Checkpoint) -> Result<NetChanges> {

@@ -4,19 +4,19 @@
 //! moves if the user has not moved it meanwhile. Otherwise its commits go to a branch of another name.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::trees::{Side, Trees};
+use crate::checkpoints::checkouts::{Checkout, Checkouts};
 use crate::checkpoints::disk;
 use crate::checkpoints::entry::{Entry, is_same};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_equivalent, is_object_file};
 use crate::checkpoints::merge::{lines, text_of};
-use crate::checkpoints::references::{self, References, is_object_id, target_of};
+use crate::checkpoints::references::{self, PACKED, References, is_object_id, target_of};
 use crate::checkpoints::review::Net;
 use crate::checkpoints::rewrite::{Conflict, Planner};
+use crate::checkpoints::stash;
 use crate::git::carry::{self, Carried};
 
 const CARRIED_REFERENCES: [&str; 4] = ["refs/heads", "refs/tags", "refs/remotes", "refs/notes"];
@@ -34,28 +34,40 @@ const UNFINISHED: [&str; 7] = [
 /// A changed path, with the directory of git's that it lies in.
 pub(super) type InRepository<'a> = (PathBuf, &'a Path, &'a Net);
 
+/// What could not be carried as it is in the copy.
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// Each branch of the copy whose commits go to another, with the name of that other.
+    pub side_branches: Vec<(String, String)>,
+    /// Whether a checkout gets the copy's files, and not the commits that have them.
+    pub is_uncommitted: bool,
+    /// The files of the branches and the checkouts that have not followed the copy's.
+    pub left: Vec<PathBuf>,
+}
+
 /// Carries the commits of one repository.
 struct Carrier<'a, 'p> {
     planner: &'a mut Planner<'p>,
     trees: &'a mut Trees<'p>,
     repository: &'a Path,
     copy_name: &'a str,
+    checkouts: &'a [Checkout],
     base: References,
     copy: References,
     users_packed: References,
     /// The references that the copy has changed, each with whether the user's may follow.
     changed: BTreeMap<PathBuf, bool>,
-    side_branches: &'a mut Vec<(String, String)>,
+    outcome: &'a mut Outcome,
 }
 
-/// Returns each branch of the copy whose commits go to another, with the name of that other.
 pub(super) fn carry<'p>(
     planner: &mut Planner<'p>,
     trees: &mut Trees<'p>,
+    checkouts: &mut Checkouts,
     copy_name: &str,
     changes: &[InRepository<'_>],
-) -> Result<Vec<(String, String)>> {
-    let (mut repositories, mut side_branches) = (BTreeSet::new(), Vec::new());
+) -> Result<Outcome> {
+    let (mut repositories, mut outcome) = (BTreeSet::new(), Outcome::default());
     for directory in BTreeSet::from_iter(changes.iter().map(|(directory, ..)| directory)) {
         // A linked worktree's directory is REPOSITORY/worktrees/NAME.
         let is_linked = trees.find(Side::Base, &directory.join("commondir"))?.is_some();
@@ -67,9 +79,10 @@ pub(super) fn carry<'p>(
             (trees.references(Side::Base, repository)?, trees.references(Side::Copy, repository)?);
         let users_packed = references::packed(
             planner.store,
-            planner.observe(&repository.join("packed-refs"), None)?.as_ref(),
+            planner.observe(&repository.join(PACKED), None)?.as_ref(),
         )?;
-        let (changed, side_branches) = (BTreeMap::new(), &mut side_branches);
+        let (checkouts, changed, outcome) =
+            (checkouts.of(repository), BTreeMap::new(), &mut outcome);
         Carrier {
             planner,
             trees,
@@ -78,12 +91,13 @@ pub(super) fn carry<'p>(
             base,
             copy,
             users_packed,
+            checkouts,
             changed,
-            side_branches,
+            outcome,
         }
         .carry(changes, has_conflicts)?;
     }
-    Ok(side_branches)
+    Ok(outcome)
 }
 
 impl Carrier<'_, '_> {
@@ -99,18 +113,26 @@ impl Carrier<'_, '_> {
             let can_follow = users.as_ref() == self.base.get(name) && !self.clashes(name)?;
             self.changed.extend((users.as_ref() != Some(text)).then(|| (name.clone(), can_follow)));
         }
-        for checkout in self.users_checkouts() {
+        let (here, elsewhere): (Vec<_>, Vec<_>) =
+            self.checkouts.iter().partition(|checkout| checkout.is_here);
+        elsewhere.into_iter().for_each(|checkout| _ = self.hold_branches(checkout));
+        for checkout in here {
             let own = changes.iter().filter(|(directory, path, _)| {
-                *directory == checkout && is_of_checkout(&checkout, path)
+                *directory == checkout.directory && is_of_checkout(directory, path)
             });
-            self.carry_checkout(&checkout, &Vec::from_iter(own), has_conflicts)?;
+            self.carry_checkout(checkout, &Vec::from_iter(own), has_conflicts)?;
         }
         for (name, can_follow) in std::mem::take(&mut self.changed) {
             let text = self.copy[&name].clone();
             match can_follow {
                 true => self.move_reference(&name, &text)?,
                 false if name.starts_with("refs/remotes") => {}
-                false => self.put_aside(&name, &text)?,
+                false => {
+                    self.outcome
+                        .left
+                        .extend(["", "logs"].map(|top| self.repository.join(top).join(&name)));
+                    self.put_aside(&name, &text)?
+                }
             }
         }
         self.carry_stashes()?;
@@ -120,22 +142,19 @@ impl Carrier<'_, '_> {
     /// Carries all that the user lacks. That can be more than the copy has added, if the user has pruned.
     fn carry_objects(&mut self) -> Result<()> {
         for store in ["objects", "lfs/objects"] {
-            for (path, file) in self.trees.files(Side::Copy, &self.repository.join(store))? {
+            for (path, file) in self.trees.files(&self.repository.join(store))? {
                 if is_object_file(&path) && !self.planner.exists(&path) {
                     self.planner.wish(&path, None, Some(&file))?;
                 }
             }
         }
-        // These are the commits whose parents a shallow fetch has left out.
-        self.append_new_lines(Path::new("shallow"), |line| line).map(drop)
+        self.carry_shallow()
     }
 
-    /// The repository's own directory, and that of each linked worktree which the user has now.
-    fn users_checkouts(&self) -> Vec<PathBuf> {
-        let worktrees = self.repository.join("worktrees");
-        let names = self.names_in(&worktrees);
-        let linked = names.iter().map(|name| worktrees.join(OsStr::from_bytes(name)));
-        [self.repository.to_owned()].into_iter().chain(linked).collect()
+    /// Keeps the branches of a checkout from moving under its files. Returns whether one would have.
+    fn hold_branches(&mut self, checkout: &Checkout) -> bool {
+        let held = self.changed.iter_mut().filter(|(name, _)| checkout.branches.contains(name));
+        held.map(|(_, can_follow)| *can_follow = false).count() > 0
     }
 
     /// The entries of a directory of the user's. Anything else has none.
@@ -144,24 +163,17 @@ impl Carrier<'_, '_> {
         directory.and_then(|directory| directory.names()).unwrap_or_default()
     }
 
-    /// A submodule's config says where its files are. If they have moved, git fails without that one setting.
+    /// A submodule's config says where its files are. If they have moved, git fails until that setting is removed.
     fn follow_moved_checkout(&mut self) -> Result<()> {
         let (path, store) = (self.repository.join("config"), self.planner.store);
-        let users_file = self.planner.observe(&path, None)?;
-        let files = [
-            self.trees.find(Side::Base, &path)?,
-            self.trees.find(Side::Copy, &path)?,
-            users_file.clone(),
-        ];
-        let [base, copy, users] =
-            files.map(|file| text_of(store, file.as_ref()).ok().flatten().unwrap_or_default());
+        let ([base, copy, users], users_file) = self.texts(&path)?;
         let places = &self.planner.root.places;
         let is_checkout = |worktree: &Path| {
             let named =
                 common::paths::resolve_partly(&places.real(self.repository).join(worktree)).0.real;
-            named.strip_prefix(&places.files).is_ok_and(|inner| {
-                self.planner.will_exist(&inner.join(".git")) && inner.file_name().is_some()
-            })
+            places
+                .name_of(&named.join(".git"))
+                .is_none_or(|marker| self.planner.will_exist(&marker))
         };
         match carry::carry(&base, &copy, &users, Carried::MovedCheckout(&is_checkout))
             .zip(users_file)
@@ -174,10 +186,11 @@ impl Carrier<'_, '_> {
     /// Carries `HEAD` and the index, or else keeps the user's branch from moving under their files.
     fn carry_checkout(
         &mut self,
-        checkout: &Path,
+        users_checkout: &Checkout,
         own: &[&InRepository<'_>],
         has_conflicts: bool,
     ) -> Result<()> {
+        let checkout = &users_checkout.directory;
         let head = checkout.join("HEAD");
         let files = [
             self.trees.find(Side::Base, &head)?,
@@ -194,6 +207,8 @@ impl Carrier<'_, '_> {
         if let Some(name) = new_branch {
             follows &= self.changed.get(name) == Some(&true)
                 || self.users_reference(name)?.as_ref() == self.copy.get(name);
+            let has_it = |other: &Checkout| other.branches.iter().any(|branch| branch == name);
+            follows &= new == users || !self.checkouts.iter().any(has_it);
         }
         if let Some(name) = users_branch {
             let text = self.users_reference(name)?;
@@ -223,10 +238,8 @@ impl Carrier<'_, '_> {
         } else if own.iter().any(|(_, path, _)| path.starts_with(checkout.join("reftable"))) {
             self.planner.conflicts.insert(self.repository.into(), Conflict::RepositoryUsed);
         } else {
-            users_branch
-                .and_then(|name| self.changed.get_mut(name))
-                .into_iter()
-                .for_each(|can_follow| *can_follow = false);
+            self.outcome.is_uncommitted |= self.hold_branches(users_checkout) || new != old;
+            self.outcome.left.extend(own.iter().map(|(_, path, _)| path.to_path_buf()));
             if let Some(id) =
                 new.as_ref().filter(|text| is_object_id(text) && new != old && new != users)
             {
@@ -236,38 +249,39 @@ impl Carrier<'_, '_> {
         Ok(())
     }
 
-    /// The stashes are the lines of a log. The copy's new ones go on top of the user's, which all stay.
     fn carry_stashes(&mut self) -> Result<()> {
-        let top = self.append_new_lines(Path::new("logs/refs/stash"), stash_of)?;
-        top.map_or(Ok(()), |line| {
-            self.write_reference(Path::new("refs/stash"), &String::from_utf8_lossy(stash_of(&line)))
-        })
+        let path = self.repository.join(stash::LOG);
+        let (base, copy) =
+            (self.trees.find(Side::Base, &path)?, self.trees.find(Side::Copy, &path)?);
+        self.planner
+            .merge_stashes(self.repository, [base.as_ref(), copy.as_ref()], stash::add_new)
+            .map(drop)
     }
 
-    /// Appends to the user's file the copy's lines whose `id` neither the base nor the user has. Returns the last.
-    fn append_new_lines(&mut self, name: &Path, id: fn(&[u8]) -> &[u8]) -> Result<Option<Vec<u8>>> {
-        let (path, store) = (self.repository.join(name), self.planner.store);
-        let users_file = self.planner.observe(&path, None)?;
-        let files = [
-            self.trees.find(Side::Base, &path)?,
-            self.trees.find(Side::Copy, &path)?,
-            users_file.clone(),
-        ];
-        let [base, copy, users] =
-            files.map(|file| text_of(store, file.as_ref()).ok().flatten().unwrap_or_default());
-        let known = BTreeSet::from_iter(lines(&base).into_iter().chain(lines(&users)).map(id));
+    /// Adds to the list of the commits whose parents a shallow fetch has left out.
+    fn carry_shallow(&mut self) -> Result<()> {
+        let path = self.repository.join("shallow");
+        let ([base, copy, users], users_file) = self.texts(&path)?;
+        let known = BTreeSet::from_iter(lines(&base).into_iter().chain(lines(&users)));
         let is_new = |line: &&[u8]| {
-            line.ends_with(b"\n")
-                && !known.contains(id(line))
-                && str::from_utf8(id(line)).is_ok_and(|id| is_object_id(id.trim()))
+            let id = line.strip_suffix(b"\n").and_then(|id| str::from_utf8(id).ok());
+            id.is_some_and(is_object_id) && !known.contains(line)
         };
-        let new = Vec::from_iter(lines(&copy).into_iter().filter(is_new));
-        if !new.is_empty() {
-            let mode = users_file.map_or(0o644, |file| file.mode);
-            self.planner
-                .set(&path, &store.put_file([users.clone(), new.concat()].concat(), mode)?)?;
+        let new = Vec::from_iter(lines(&copy).into_iter().filter(is_new)).concat();
+        if new.is_empty() {
+            return Ok(());
         }
-        Ok(new.last().map(|line| line.to_vec()))
+        let mode = users_file.map_or(0o644, |file| file.mode);
+        self.planner.set(&path, &self.planner.store.put_file([users, new].concat(), mode)?)
+    }
+
+    /// A file's text in the base, in the copy and for the user, with the user's entry.
+    fn texts(&mut self, path: &Path) -> Result<([Vec<u8>; 3], Option<Entry>)> {
+        let users = self.planner.observe(path, None)?;
+        let files =
+            [self.trees.find(Side::Base, path)?, self.trees.find(Side::Copy, path)?, users.clone()];
+        let text = |file: Option<Entry>| text_of(self.planner.store, file.as_ref()).ok().flatten();
+        Ok((files.map(|file| text(file).unwrap_or_default()), users))
     }
 
     fn move_reference(&mut self, name: &Path, text: &str) -> Result<()> {
@@ -294,16 +308,17 @@ impl Carrier<'_, '_> {
             Path::new(if name.starts_with("refs/tags") { "refs/tags" } else { "refs/heads" });
         let nested = format!("sandbox/{}/{short}", self.copy_name);
         let flat = common::text::truncate_chars(nested.replace('/', "-"), 50).replace('.', "-");
+        let earlier = self.trees.earlier_references(self.repository)?;
+        let is_copys =
+            |id: &String| id == text || earlier.iter().any(|then| then.get(name) == Some(id));
         for side in [nested].into_iter().chain((2..).map(|number| format!("{flat}-{number}"))) {
             let full = space.join(&side);
             if !self.clashes(&full)?
-                && self
-                    .users_reference(&full)?
-                    .is_none_or(|users| users == text || Some(&users) == self.base.get(name))
+                && self.users_reference(&full)?.is_none_or(|users| is_copys(&users))
                 && !self.planner.actions.contains_key(&self.repository.join(&full))
             {
                 self.write_reference(&full, text)?;
-                self.side_branches.push((short.into(), side));
+                self.outcome.side_branches.push((short.into(), side));
                 break;
             }
         }
@@ -322,13 +337,7 @@ impl Carrier<'_, '_> {
     }
 
     fn write_reference(&mut self, name: &Path, text: &str) -> Result<()> {
-        let path = self.repository.join(name);
-        let mode = self
-            .planner
-            .observe(&path, None)?
-            .filter(Entry::is_file)
-            .map_or(0o644, |file| file.mode);
-        self.planner.set(&path, &self.planner.store.put_file(format!("{text}\n").into(), mode)?)
+        self.planner.set_reference(&self.repository.join(name), Some(text))
     }
 
     fn users_reference(&self, name: &Path) -> Result<Option<String>> {
@@ -347,11 +356,6 @@ fn is_of_checkout(checkout: &Path, path: &Path) -> bool {
             .to_str()
             .and_then(|name| name.strip_prefix("sharedindex."))
             .is_some_and(is_object_id)
-}
-
-/// A line of a reference's log starts with the old ID and the new one.
-fn stash_of(line: &[u8]) -> &[u8] {
-    line.split(|byte| *byte == b' ').nth(1).unwrap_or_default()
 }
 
 fn is_carried(name: &Path) -> bool {

@@ -8,6 +8,7 @@
 //! ```
 
 mod apply;
+mod base;
 mod commits;
 mod duplicate;
 mod manage;

@@ -29,7 +29,7 @@ use crate::checkpoints::disk::Root;
 use crate::checkpoints::entry::Checkpoint;
 use crate::checkpoints::error::{CheckpointError, Result, unreadable};
 use crate::checkpoints::exclusions::Exclusions;
-use crate::checkpoints::paths::Places;
+use crate::checkpoints::paths::{LINKED_REPOSITORY, Places};
 use crate::checkpoints::progress::{OnProgress, Progress, Task};
 use crate::checkpoints::review::{self, Summary};
 use crate::checkpoints::store::{self, Kind, Limits, Record, Store};
@@ -103,7 +103,11 @@ struct Tracking {
 
 impl Checkpointer {
     /// Reads no file yet.
-    pub fn new(settings: Settings, view: Arc<View>, file_system: Arc<FileSystem>) -> Arc<Self> {
+    pub fn new(mut settings: Settings, view: Arc<View>, file_system: Arc<FileSystem>) -> Arc<Self> {
+        let Settings { state, places: Places { files, repository }, policy, .. } = &mut settings;
+        let is_excluded = |all: Exclusions| all.by_path(LINKED_REPOSITORY.as_ref(), true).is_some();
+        repository
+            .take_if(|_| Exclusions::new(&policy.exclude, state, files).is_ok_and(is_excluded));
         let progress = Arc::new(Progress::new(settings.on_progress));
         let (held_since, has_written, is_hurried, first_is_over, failure, thread) =
             Default::default();

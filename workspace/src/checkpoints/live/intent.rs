@@ -6,12 +6,16 @@ use launcher::observe::{Entry, FileCall, ObservedPath, Request};
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoints::git_paths::{repository_above, split_reference};
 use crate::checkpoints::paths::Places;
 use crate::view::View;
 
 /// What a call does to a path. Each variant reaches at least as far as those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Reach {
+    /// It removes the file of one of git's references. `git gc` does that to every branch, so a file that
+    /// is there afterwards may be another checkout's commit.
+    Reference,
     /// It changes the entry itself.
     Entry,
     /// It removes a directory. The mediator may remove what is left in it.
@@ -65,6 +69,12 @@ pub(super) fn targets(call: &FileCall, view: &View, places: &Places) -> Vec<Targ
         Request::Truncate(_) | Request::SetMode | Request::SetAttributes => [in_place(false), None],
         Request::MakeDirectory if entry.exists() => [None, None],
         Request::Unlink | Request::RemoveDirectory if !entry.exists() => [None, None],
+        Request::Unlink => {
+            let is_reference = own().is_some_and(|own| {
+                repository_above(&own.path).and(split_reference(&own.path)).is_some()
+            });
+            [target(&call.target, if is_reference { Reach::Reference } else { Reach::Entry }), None]
+        }
         Request::RemoveDirectory => [target(&call.target, Reach::Removal), None],
         Request::Rename { from, .. } if !from.entry.exists() => [None, None],
         Request::Rename { from, flags } => {

@@ -48,7 +48,13 @@ impl<T> Touches<T> {
     }
 
     fn touch_behind(&self, Change { path, old, new, .. }: &Change) -> Option<&T> {
-        let touch = |path: &Path| self.paths.get(path).map(|(_, touch)| touch);
+        let touch = |path: &Path| {
+            let found = self
+                .paths
+                .get(path)
+                .filter(|(reach, _)| *reach > Reach::Reference || new.is_none());
+            found.map(|(_, touch)| touch)
+        };
         // No held call names a socket, or the directory of hooks that the mediator makes.
         let is_made_unseen =
             |new: &Entry| new.node == Node::Socket || new.is_directory() && path.ends_with("hooks");

@@ -311,6 +311,7 @@ impl Tracker {
         self.give_up_edited(Some(path));
         let is_tree = *reach == Reach::Tree;
         let is_own = match self.touches.paths.get(path) {
+            Some((Reach::Reference, _)) => false,
             Some((known, _)) => !is_tree || *known == Reach::Tree,
             None => self.touches.covers(path),
         };
@@ -470,9 +471,7 @@ impl Tracker {
     fn give_up_edited(&mut self, only: Option<&Path>) {
         let is_edited = |path: &Path, (_, touch): &(Reach, Touch)| {
             let now = || self.site.root.stat(path).ok().flatten().map(|file| Status::of(&file));
-            touch
-                .left_as
-                .is_some_and(|left| now().is_some_and(|now| !left.is_of_same_version(&now)))
+            touch.left_as.is_some_and(|left| now().is_some_and(|now| !left.is_of_same_file(&now)))
         };
         match only {
             Some(path)

@@ -187,7 +187,7 @@ impl Summary {
 pub fn summarise(store: &Store, id: &str) -> Result<Summary> {
     let segments = store.segments(id)?;
     let all = || segments.iter().flat_map(|segment| &segment.changes);
-    let changes = describe(store, &net(store, all(), false)?, false)?;
+    let changes = describe(store, &net(store, all(), |_| false)?, false)?;
     let removed = changes.uncovered.iter().filter(|uncovered| uncovered.was_removed);
     Ok(Summary {
         counts: changes.counts(),

@@ -1,13 +1,13 @@
 //! Adds a series of changes up to one change for each path.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::checkpoints::entry::{Author, Change, Entry, Node};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_equivalent, repository_above};
 use crate::checkpoints::merge::{Merged, merge};
-use crate::checkpoints::paths::is_shared;
+use crate::checkpoints::paths::is_linked;
 use crate::checkpoints::store::Store;
 
 pub type NetChanges = BTreeMap<PathBuf, Net>;
@@ -27,18 +27,17 @@ impl Net {
     }
 }
 
-/// Adds up the command's changes. With `counts_outside`, those from outside count too, except in
-/// a linked worktree's repository.
+/// Adds up the command's changes. Those from outside count too at each path for which `counts_outside` holds.
 pub fn net<'a>(
     store: &Store,
     changes: impl Iterator<Item = &'a Change>,
-    counts_outside: bool,
+    mut counts_outside: impl FnMut(&Path) -> bool,
 ) -> Result<NetChanges> {
     // A new chain begins wherever a change that does not count has come between two that do.
     let mut chains = BTreeMap::<&PathBuf, Vec<Net>>::new();
     for Change { path, old, new, author } in changes {
-        let counts = *author == Author::Command
-            || *author == Author::Outside && counts_outside && !is_shared(path);
+        let counts_outside = counts_outside(path);
+        let counts = *author == Author::Command || *author == Author::Outside && counts_outside;
         let is_new_form = *author == Author::Nobody && new.as_ref().is_some_and(Entry::is_file);
         let last = chains
             .get_mut(path)
@@ -76,12 +75,13 @@ pub fn net<'a>(
     Ok(all)
 }
 
-/// The files that were changed from outside. A repository's own directory counts as one.
+/// The files that were changed from outside. A repository's own directory counts as one. A linked
+/// worktree's is left out, since other checkouts change it all the time.
 pub fn changed_outside<'a>(changes: impl Iterator<Item = &'a Change>) -> Vec<PathBuf> {
     let is_file = |entry: &Entry| matches!(entry.node, Node::File { .. } | Node::Link(_));
     let outside = changes.filter(|change| {
         change.author == Author::Outside
-            && !is_shared(&change.path)
+            && !is_linked(&change.path)
             && [&change.old, &change.new].into_iter().flatten().any(is_file)
     });
     let mut paths = Vec::from_iter(

@@ -142,7 +142,11 @@ impl<'a, 'p> Guard<'a, 'p> {
             (Some(repository), _)
                 if self.is_restored_whole(repository) || self.is_moved(name, to) =>
             {
-                of_hook.is_none() && self.names_later_files(repository, to)?
+                // The top of the workspace is the checkout of a linked repository too.
+                let checkout = shown(repository).parent().filter(|_| repository.ends_with(".git"));
+                of_hook.is_none()
+                    && self
+                        .names_later_files([checkout.unwrap_or(repository), repository], Some(to))?
             }
             (Some(_), _) if of_hook.is_some() => !is_sample(path, to),
             (Some(_), _) => !self.is_harmless_change(now, to)?,
@@ -157,9 +161,12 @@ impl<'a, 'p> Guard<'a, 'p> {
                     .zip(to.content())
                     .is_some_and(|(is_users, content)| is_users(content))
             }
-            (None, Some(".git")) => !self.leads_to_repository(directory, to, "gitdir:")?,
+            (None, Some(".git")) => match self.repository_behind(directory, to, "gitdir:")? {
+                Some(real) => self.checkout_has_later_files(directory, &real)?,
+                None => true,
+            },
             (None, Some("commondir")) if is_repository(directory) => {
-                !self.leads_to_repository(directory, to, "")?
+                self.repository_behind(directory, to, "")?.is_none()
             }
             _ => false,
         })
@@ -171,8 +178,12 @@ impl<'a, 'p> Guard<'a, 'p> {
     }
 
     /// Whether a config names hooks or includes a file that was changed while no config protected it.
-    fn names_later_files(&self, repository: &Path, config: &Entry) -> Result<bool> {
-        let text = self.planner.store.read_file(Some(config), MAX_READ_BYTES)?.unwrap_or_default();
+    fn names_later_files(
+        &self,
+        [checkout, repository]: [&Path; 2],
+        config: Option<&Entry>,
+    ) -> Result<bool> {
+        let text = self.planner.store.read_file(config, MAX_READ_BYTES)?.unwrap_or_default();
         let (places, until) =
             (&self.planner.root.places, self.provenance.protected_until.unwrap_or(i64::MIN));
         let is_later = |path: &PathBuf| {
@@ -185,11 +196,7 @@ impl<'a, 'p> Guard<'a, 'p> {
             })
         };
         Ok(referenced::in_text(&text).into_iter().any(|(named, is_from_checkout)| {
-            // The top of the workspace is the checkout of a linked repository too.
-            let start = shown(repository)
-                .parent()
-                .filter(|_| is_from_checkout && repository.ends_with(".git"))
-                .unwrap_or(repository);
+            let start = if is_from_checkout { checkout } else { repository };
             let named = paths::resolve_partly(&places.real(start).join(named));
             let links = named.0.links.into_iter().map(|(link, _)| link);
             links
@@ -197,6 +204,22 @@ impl<'a, 'p> Guard<'a, 'p> {
                 .chain([named.0.real.clone()])
                 .any(|path| is_later(&path))
         }))
+    }
+
+    /// The same for a directory that becomes a checkout of the repository at the real path `git_directory`.
+    fn checkout_has_later_files(&self, checkout: &Path, git_directory: &Path) -> Result<bool> {
+        let worktrees = git_directory.parent().filter(|above| above.ends_with("worktrees"));
+        let repository = worktrees.and_then(Path::parent).unwrap_or(git_directory);
+        let Some(path) = self.planner.root.places.name_of(&repository.join("config")) else {
+            return Ok(false);
+        };
+        let config = match self.planner.actions.get(&path) {
+            Some(action) => action.to.clone(),
+            None => self.planner.observe(&path, None)?,
+        };
+        // With its `.git` in place, the directory has been protected all along.
+        Ok(!self.planner.exists(&checkout.join(".git"))
+            && self.names_later_files([checkout; 2], config.as_ref())?)
     }
 
     /// Whether the plan only moves a file of the user's, as when a repository is renamed.
@@ -259,9 +282,14 @@ impl<'a, 'p> Guard<'a, 'p> {
         Ok(false)
     }
 
-    /// Whether a link, or a file with a path after `prefix`, leads from `directory` to a repository. Every
-    /// run protects the config and the hooks of one, except in a private home.
-    fn leads_to_repository(&self, directory: &Path, pointer: &Entry, prefix: &str) -> Result<bool> {
+    /// The real path of the repository that a link, or a file with a path after `prefix`, leads to from
+    /// `directory`. Every run protects the config and the hooks of one, except in a private home.
+    fn repository_behind(
+        &self,
+        directory: &Path,
+        pointer: &Entry,
+        prefix: &str,
+    ) -> Result<Option<PathBuf>> {
         let text = self.planner.store.read_file(Some(pointer), MAX_READ_BYTES)?;
         let named = match &pointer.node {
             Node::Link(text) => Some(&text[..]),
@@ -269,7 +297,7 @@ impl<'a, 'p> Guard<'a, 'p> {
                 .as_ref()
                 .and_then(|text| Some(text.strip_prefix(prefix.as_bytes())?.trim_ascii())),
         };
-        let (Some(named), places) = (named, &self.planner.root.places) else { return Ok(false) };
+        let (Some(named), places) = (named, &self.planner.root.places) else { return Ok(None) };
         let mut target = places.real(directory);
         for part in Path::new(OsStr::from_bytes(named)).components() {
             match part {
@@ -287,16 +315,17 @@ impl<'a, 'p> Guard<'a, 'p> {
                     }
                 };
             if is_link {
-                return Ok(false);
+                return Ok(None);
             }
         }
-        Ok(match places.name_of(&target) {
+        let is_protected = match places.name_of(&target) {
             Some(inner) => is_repository(&inner, |path| self.planner.will_exist(path)),
             None => {
                 is_repository(&target, paths::exists)
                     && self.project.state.refuse_reserved(&target).is_ok()
             }
-        })
+        };
+        Ok(is_protected.then_some(target))
     }
 }
 

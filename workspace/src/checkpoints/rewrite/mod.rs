@@ -1,9 +1,11 @@
 //! Changes a workspace: for an undo, a redo, or the apply of a copy.
 //!
 //! All three come down to *wishes*: this path should go from that entry to this one. `planner.rs`
-//! compares each wish with the disk, and turns it into an action or a conflict. `repositories.rs` and
-//! `guard.rs` then strike the actions that would harm a repository or the user. Only `writer.rs` writes.
+//! compares each wish with the disk, and turns it into an action or a conflict. `branches.rs` corrects
+//! those for git's references. `repositories.rs` and `guard.rs` then strike the actions that would harm
+//! a repository or the user. Only `writer.rs` writes.
 
+mod branches;
 mod guard;
 mod plan;
 mod planner;

@@ -29,6 +29,8 @@ pub struct Plan {
     pub outside: Vec<PathBuf>,
     /// For an apply: each branch of the copy whose commits go to a branch of another name, with that name.
     pub side_branches: Vec<(String, String)>,
+    /// For an apply: whether what the copy has committed arrives in the files uncommitted.
+    pub is_uncommitted: bool,
     pub(in crate::checkpoints) actions: BTreeMap<PathBuf, Action>,
     pub(in crate::checkpoints) root: Root,
     pub(in crate::checkpoints) record: Record,
@@ -83,10 +85,12 @@ pub enum Conflict {
     Unsaved,
     /// It is a repository's own directory, in which git has been used since.
     RepositoryUsed,
-    /// The same, where git has packed its references or pruned a commit, so that the files cannot go back.
+    /// The same, where git has pruned a commit, or has packed a reference over its earlier value.
     Repacked,
     /// The same, where git holds a lock.
     Locked,
+    /// It is a branch that a checkout has switched to since, or that another checkout has worked on.
+    CheckedOut,
     /// It is a linked worktree's repository, and is no longer where it was.
     RepositoryGone,
     /// It is older than the run, and the command has moved it here from a place that checkpoints leave out.
@@ -122,6 +126,7 @@ impl Conflict {
                 | Self::Unsaved
                 | Self::Repacked
                 | Self::Locked
+                | Self::CheckedOut
                 | Self::RepositoryGone
                 | Self::MovedIn
         )
@@ -138,9 +143,10 @@ impl fmt::Display for Conflict {
             }
             Self::InTheWay => "something else is in its place: move that away",
             Self::Repacked => {
-                "git has packed or pruned it since, so the branches and the index stay"
+                "git has since dropped a commit or a value that is needed, so the branches and the index stay"
             }
             Self::RepositoryGone => "the worktree's repository has been moved or deleted since",
+            Self::CheckedOut => "a checkout is using this branch, so the branches and the index stay: switch it to another",
             Self::Locked => "it has a .lock file: wait for git, or remove that file",
             Self::MovedIn => "the command moved it here from a place that checkpoints leave out: move it back yourself",
             Self::LaterStep => "a later step has changed it too: undo that step first",

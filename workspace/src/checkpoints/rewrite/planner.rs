@@ -33,7 +33,7 @@ pub struct Planner<'a> {
     /// The paths that will be exactly as wished, with or without an action.
     pub(super) settled: BTreeSet<PathBuf>,
     progress: &'a Progress,
-    on_conflict: OnConflict,
+    pub(super) on_conflict: OnConflict,
     /// Whether each path is to be as wished, with nothing merged.
     pub is_exact: bool,
     /// The paths that an interrupted attempt was changing.
@@ -93,6 +93,25 @@ impl<'a> Planner<'a> {
 
     /// Asks that `path` be changed as from `from` to `to`.
     pub fn wish(&mut self, path: &Path, from: Option<&Entry>, to: Option<&Entry>) -> Result<()> {
+        self.wish_or_merge(path, [from, to], true)
+    }
+
+    /// The same, but no other edit of the file is overwritten, whatever the user has asked for.
+    pub fn wish_gently(
+        &mut self,
+        path: &Path,
+        from: Option<&Entry>,
+        to: Option<&Entry>,
+    ) -> Result<()> {
+        self.wish_or_merge(path, [from, to], false)
+    }
+
+    fn wish_or_merge(
+        &mut self,
+        path: &Path,
+        [from, to]: [Option<&Entry>; 2],
+        may_overwrite: bool,
+    ) -> Result<()> {
         let is_left_out = |entry: Option<&Entry>| entry.and_then(Entry::left_out_as).is_some();
         // What a checkpoint has not covered is never removed, and cannot be made.
         if is_left_out(from) && (to.is_none() || is_left_out(to))
@@ -109,7 +128,7 @@ impl<'a> Planner<'a> {
         let from =
             if is_resumed || is_left_out(from) && now.is_none() { now.as_ref() } else { from };
 
-        let is_forced = self.is_exact;
+        let is_forced = self.is_exact && may_overwrite;
         let (to, list) = match merge(self.store, path, [from, to, now.as_ref()])? {
             Merged::Direct => (to.cloned(), None),
             _ if is_equivalent(self.store, path, now.as_ref(), to)? => {
@@ -122,7 +141,9 @@ impl<'a> Planner<'a> {
             Merged::Marked(entry) if self.on_conflict == OnConflict::Mark => {
                 (Some(entry), Some(&mut self.marked))
             }
-            Merged::Marked(_) | Merged::Conflict if self.on_conflict == OnConflict::Overwrite => {
+            Merged::Marked(_) | Merged::Conflict
+                if self.on_conflict == OnConflict::Overwrite && may_overwrite =>
+            {
                 (to.cloned(), Some(&mut self.overwritten))
             }
             Merged::Marked(_) | Merged::Conflict => {
@@ -151,6 +172,16 @@ impl<'a> Planner<'a> {
     pub fn set(&mut self, path: &Path, to: &Entry) -> Result<()> {
         let now = self.observe(path, None)?;
         self.wish(path, now.as_ref(), Some(to))
+    }
+
+    /// Takes back the wish for `path`.
+    pub(super) fn forget(&mut self, path: &Path) {
+        self.actions.remove(path);
+        self.conflicts.remove(path);
+        self.settled.remove(path);
+        [&mut self.merged, &mut self.overwritten]
+            .into_iter()
+            .for_each(|list| list.retain(|other| other != path));
     }
 
     /// If git's index at `path` will stage the same as `exact`, this makes it `exact` byte for byte.
@@ -208,6 +239,7 @@ impl<'a> Planner<'a> {
             withheld: self.withheld.iter().map(|path| shown(path).into()).collect(),
             outside: Vec::new(),
             side_branches: Vec::new(),
+            is_uncommitted: false,
             actions: self.actions,
             root: self.root,
             record,

@@ -3,7 +3,7 @@
 //! A repository's branches and index are undone together or not at all. An object is removed only if
 //! nothing has happened in the repository that could refer to it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -18,8 +18,9 @@ use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{
     is_incidental, is_object, repository_above, repository_by_shape, split_reference,
 };
-use crate::checkpoints::references::{self, References, is_object_id};
-use crate::checkpoints::review::{Net, NetChanges};
+use crate::checkpoints::merge::text_of;
+use crate::checkpoints::references::{self, PACKED, is_object_id};
+use crate::checkpoints::stash;
 use crate::git::has_object;
 use crate::git::layout::REPOSITORY_MARKERS;
 
@@ -34,56 +35,6 @@ pub struct LaterWork {
 }
 
 impl Planner<'_> {
-    /// git moves a reference from its own file to `packed-refs` when it tidies up. That is no change of
-    /// the user's, but it makes the file say nothing. `start` is when the `changes` to undo began.
-    pub fn follow_packed_references(&mut self, changes: &NetChanges, start: i64) -> Result<()> {
-        let mut packs = HashMap::<&Path, (References, bool)>::new();
-        for (path, Net { old, new, .. }) in changes {
-            if path.ends_with("packed-refs") {
-                // It holds the user's other branches too, so it is never overwritten.
-                if self.conflicts.contains_key(path) || self.overwritten.contains(path) {
-                    self.conflicts.insert(path.clone(), Conflict::Repacked);
-                }
-                continue;
-            }
-            let Some((repository, name)) = split_reference(path).filter(|_| !self.exists(path))
-            else {
-                continue;
-            };
-            if !packs.contains_key(repository) {
-                let (file, path) = (
-                    self.observe(&repository.join("packed-refs"), None)?,
-                    repository.join("packed-refs"),
-                );
-                let is_repacked = file.as_ref().is_some_and(|file| file.status.changed > start)
-                    && !self.settled.contains(&path);
-                packs.insert(
-                    repository,
-                    (references::packed(self.store, file.as_ref())?, is_repacked),
-                );
-            }
-            let (packed, true) = &packs[repository] else { continue };
-            let Some(value) = packed.get(name) else { continue };
-            let [was, is] = [old, new].map(|file| references::loose(self.store, file.as_ref()));
-            let (was, is) = (was?, is?);
-            match old {
-                _ if was.as_ref() == Some(value) => {
-                    drop((self.conflicts.remove(path), self.actions.remove(path)))
-                }
-                Some(old) if is.as_ref() == Some(value) => {
-                    self.conflicts.remove(path);
-                    self.set(path, old)?;
-                }
-                Some(_) if !self.is_exact => {
-                    _ = self.conflicts.insert(path.clone(), Conflict::Edited)
-                }
-                Some(_) => {}
-                None => _ = self.conflicts.insert(path.clone(), Conflict::Repacked),
-            }
-        }
-        Ok(())
-    }
-
     pub fn protect_repositories(&mut self, later: &LaterWork) -> Result<()> {
         let paths = || self.actions.keys().chain(self.conflicts.keys());
         let mut repositories =
@@ -102,6 +53,11 @@ impl Planner<'_> {
             let is_in = |path: &Path| path.starts_with(&repository) && path != repository;
             let may_have_pruned = || self.is_used(&repository, later).unwrap_or(true);
             let mut conflict = self.conflict_in(&is_in, &may_have_pruned)?;
+            let checked_out = self
+                .conflicts
+                .iter()
+                .find(|(path, conflict)| is_in(path) && **conflict == Conflict::CheckedOut);
+            let checked_out = checked_out.map(|(path, _)| path.clone());
             self.conflicts.retain(|path, _| !is_in(path));
             let removals = Vec::from_iter(
                 self.actions.iter().filter(|(path, action)| is_in(path) && action.to.is_none()),
@@ -119,7 +75,10 @@ impl Planner<'_> {
                 // An object that comes back can do no harm.
                 self.actions
                     .retain(|path, action| !is_in(path) || is_object(path) && action.now.is_none());
-                self.conflicts.insert(repository, conflict);
+                match checked_out {
+                    Some(branch) => self.conflicts.insert(branch, Conflict::CheckedOut),
+                    None => self.conflicts.insert(repository, conflict),
+                };
             } else if is_used {
                 self.actions.retain(|path, action| {
                     !(is_in(path) && is_object(path) && action.to.is_none())
@@ -165,7 +124,15 @@ impl Planner<'_> {
             Some((repository, _)) => {
                 (repository, Vec::from_iter(references::loose(self.store, to.as_ref())?))
             }
-            None if path.ends_with("packed-refs") => {
+            None if path.ends_with(stash::LOG) => {
+                let [now, to] = [now, to].map(|file| text_of(self.store, file.as_ref()));
+                let [now, to] = [now?, to?].map(Option::unwrap_or_default);
+                let (known, repository) =
+                    (stash::ids(&now), path.ancestors().nth(3).unwrap_or(path));
+                let new = stash::ids(&to).into_iter().filter(|id| !known.contains(id));
+                (repository, new.map(str::to_owned).collect())
+            }
+            None if path.ends_with(PACKED) => {
                 let (now, to) = (
                     references::packed(self.store, now.as_ref())?,
                     references::packed(self.store, to.as_ref())?,

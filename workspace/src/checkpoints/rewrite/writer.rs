@@ -233,7 +233,7 @@ impl Writer<'_> {
                 root.stat(&path)
                     .ok()
                     .flatten()
-                    .is_some_and(|stat| is_same_file(&file.status, &Status::of(&stat)))
+                    .is_some_and(|stat| file.status.is_of_same_file(&Status::of(&stat)))
             };
             if wanted.contains(&key) && !actions.contains_key(&path) && is_unchanged() {
                 self.twins.insert(key, path);
@@ -278,14 +278,9 @@ fn is_as_planned(planned: Option<&Entry>, stat: Option<&Stat>) -> bool {
     let ignores_change_time = then.links > 1 || planned.mode & 0o400 == 0;
     match planned.is_directory() {
         true => file_type(stat) == FileType::Directory,
-        false if ignores_change_time => is_same_file(&then, &now),
+        false if ignores_change_time => then.is_of_same_file(&now),
         false => then.is_of_same_version(&now),
     }
-}
-
-/// Unlike a change time, none of this changes when the file gains or loses a name.
-fn is_same_file(then: &Status, now: &Status) -> bool {
-    (then.inode, then.len, then.modified) == (now.inode, now.len, now.modified)
 }
 
 /// Only root can give a file away, and others only to their own groups. So this may fail.

@@ -79,7 +79,7 @@ pub struct CopyInfo {
     pub time: i64,
     /// The copy as it was made.
     pub base: Checkpoint,
-    /// The applies that stand, in order.
+    /// The applies, in order.
     pub applied: Vec<Applied>,
     /// The real path of the repository, if the workspace is a linked worktree.
     #[serde(with = "any_path::optional")]
@@ -96,6 +96,9 @@ pub struct Applied {
     pub checkpoint: Checkpoint,
     /// What conflicts have kept from being brought over, with all under it.
     pub left: Vec<AnyPath>,
+    pub is_undone: bool,
+    /// The ID of the latest undo that took it back.
+    pub undo: Option<String>,
 }
 
 /// A path that need not be UTF-8.
