@@ -119,9 +119,7 @@ pub fn apply(ApplyOptions { name, markers, overwrite }: &ApplyOptions) -> Result
         (status_of(&plan), !plan.conflicts.is_empty(), plan.marked.clone());
     show(&plan, &format!("Applying the copy {name}:"), Direction::Forward)?;
     for (branch, side) in &plan.side_branches {
-        say(format!(
-            "your branch {branch} stays where it is, and the copy's commits on it go to {side}"
-        ));
+        say(format!("your {branch} stays where it is, and the copy's commits on it go to {side}"));
     }
     if plan.is_uncommitted && !plan.is_empty() {
         say("the copy's changes arrive in your files uncommitted");

@@ -214,6 +214,16 @@ fn a_repository_or_a_reference_that_came_with_conflicts_is_the_users_from_then_o
 }
 
 #[test]
+fn a_conflict_that_the_user_has_settled_is_over() {
+    with_rig(|rig| {
+        rig.run("--copy a", "echo copy > x").ok();
+        rig.sh("echo mine > x; ! sandbox apply a && echo copy > x && sandbox apply a").ok();
+        rig.run("--copy a", "echo again > x").ok();
+        assert_eq!(rig.sh("sandbox apply a >&2 && cat x").ok(), "again");
+    });
+}
+
+#[test]
 fn an_apply_that_is_undone_and_redone_counts_as_applied() {
     with_rig(|rig| {
         rig.run("--copy a", "touch x").ok();

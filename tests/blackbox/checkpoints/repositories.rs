@@ -109,15 +109,13 @@ fn references_that_git_has_packed_since_are_undone_or_named_and_never_lost() {
             "first"
         );
 
-        // Here the earlier value was only in packed-refs, which git has rewritten. A branch's log has it too.
+        // Here the earlier value was only in packed-refs, which git has rewritten.
         rig.sh("git tag v1; git gc -q").ok();
         rig.run("", COMMIT).ok();
         assert_eq!(rig.sh("git gc -q; sandbox undo --yes >&2; git log --format=%s").ok(), "first");
-        rig.run("", "git tag -f v1 $(git commit-tree -m tag HEAD^{tree})").ok();
-        assert_has!(
-            rig.sh("git gc -q; sandbox undo --yes --all").stdout,
-            ".git (git has since dropped"
-        );
+        let tags = rig.sh("git show-ref --tags").ok();
+        rig.run("", "git tag -f v1 $(git commit-tree -m tag HEAD^{tree}); git tag -am two v2").ok();
+        assert_eq!(rig.sh("git gc -q; sandbox undo --yes >&2; git show-ref --tags").ok(), tags);
 
         for packs in ["git pack-refs --all", "true"] {
             rig.sh(&format!(
@@ -150,6 +148,7 @@ def drop():
     mine and git("stash", "drop", str(rng.choice(mine)))
 for _ in range(6):
     rng.choice([lambda: git("branch", "-f", name(), commit()), lambda: git("branch", "-f", name(), commit()),
+        lambda: git("tag", "-f", "t" + name(), commit()), lambda: git("tag", "-d", "t" + name()),
         lambda: git("branch", "-D", name()), lambda: git("pack-refs", "--all"), stash, drop])()
 "#;
 
@@ -161,16 +160,26 @@ fn any_changes_to_references_are_undone_among_the_users_own() {
         let state = |own: &str| {
             let stashes = "for n in $(seq $(git stash list | wc -l)); do git show -s --format=%s stash@{$((n - 1))}; done";
             let output =
-                rig.sh(&format!("git branch --list '{own}*' -v; {stashes} | sed -n /^{own}/p"));
+                rig.sh(&format!("git for-each-ref 'refs/*/*{own}*'; {stashes} | sed -n /^{own}/p"));
             assert_eq!(output.stderr, "");
             output.ok()
         };
-        for seed in super::seeds(15) {
+        for seed in super::seeds(10) {
             let before = state("agent");
-            rig.run("", &format!("python3 -SB operations.py a{seed} agent; touch {seed}")).ok();
-            rig.sh(&format!("python3 -SB operations.py u{seed} user")).ok();
-            let (after, users) = (state("agent"), state("user"));
+            let operate = |own: &str, part: &str| {
+                format!("python3 -SB operations.py {own}{seed}{part} {own}")
+            };
+            // Whose a change is can be told only once the command's has settled.
+            let script = format!(
+                "{}; sleep 0.5; hosts_turn; {}; touch {seed}",
+                operate("agent", "a"),
+                operate("agent", "b")
+            );
+            rig.run_with_host("", &operate("user", "a"), &script).ok();
+            let after = state("agent");
             for (command, expected) in [("undo --yes", before), ("redo", after)] {
+                rig.sh(&operate("user", &command[..4])).ok();
+                let users = state("user");
                 rig.sh(&format!("sandbox {command} && git fsck --no-dangling")).ok();
                 assert_eq!(
                     (state("agent"), &state("user")),
@@ -179,6 +188,41 @@ fn any_changes_to_references_are_undone_among_the_users_own() {
                 );
             }
         }
+    });
+}
+
+#[test]
+fn a_later_fetch_is_no_conflict_and_a_name_that_is_taken_is_one() {
+    with_rig(|rig| {
+        rig.sh(REPOSITORY).ok();
+        let fetch =
+            "git update-ref refs/remotes/origin/main $(git commit-tree -m $0$$ HEAD^{tree})";
+        rig.run("", &format!("{fetch}; {COMMIT}")).ok();
+        let fetched = rig.sh(&format!("{fetch}; git rev-parse origin/main")).ok();
+        let state =
+            rig.sh("sandbox undo --yes >&2 && git log --format=%s && git rev-parse origin/main");
+        assert_eq!(state.ok(), format!("first\n{fetched}"));
+
+        rig.sh("git branch feature").ok();
+        rig.run("", "git branch -qD feature").ok();
+        let output = rig.sh("git branch feature/x; git gc -q; sandbox undo --yes --all; git gc -q");
+        assert_has!(output.ok(), ".git/refs/heads/feature (a newer branch or tag is in its way");
+    });
+}
+
+#[test]
+fn a_first_commit_is_undone_but_no_repository_that_a_worktree_needs() {
+    with_rig(|rig| {
+        rig.sh("git config --global user.name A; git config --global user.email a@example.test")
+            .ok();
+        let undo = |script| {
+            let summary = rig.run("", script).stderr;
+            format!("sandbox undo --yes --all {}", summary.split_whitespace().last().unwrap())
+        };
+        let [init, commit, switch] = ["git init -q", COMMIT, "git switch -qc x"].map(undo);
+        rig.sh(&format!("{switch} && {commit} && git worktree add -q --detach ~/w $(git commit-tree -m w $(git mktree </dev/null))")).ok();
+        assert_has!(rig.sh(&init).stdout, ".git (a newer worktree uses this repository");
+        assert_eq!(rig.sh("git branch; git -C ~/w log --format=%s").ok(), "w");
     });
 }
 
@@ -270,6 +314,9 @@ fn a_moved_submodule_works_outside_after_a_run_an_undo_and_an_apply() {
         assert_eq!(rig.sh(&format!("sandbox undo --yes >&2 && {status}")).ok(), "sub");
         rig.run("--copy a", "git mv sub two; git commit -qm two").ok();
         assert_eq!(rig.sh(&format!("sandbox apply a >&2 && {status}")).ok(), "two");
+        assert!(!rig.run("", "git mv two three").stderr.contains("core.worktree"));
+        rig.sh("sandbox undo --yes").ok();
+        assert_eq!(rig.run("", status).ok(), "two");
     });
 }
 

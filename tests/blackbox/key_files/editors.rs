@@ -63,6 +63,19 @@ fn a_temporary_file_that_takes_a_key_files_place_is_masked_as_that_file() {
             assert!(output.ok().starts_with("PORT=1\nAPI_KEY="), "{output:?}");
             assert!(!format!("{output:?}").contains("made-up"), "{output:?}");
         }
+
+        let text = r#"{"port":1,"client_secret":"madeup8Hq2LxP0aaZ7Qw3Er5Ty7Ui9"}"#;
+        for (name, is_masked) in [("config.json", true), ("notes.txt", false)] {
+            rig.write("sedAb12Cd", text);
+            rig.run_with_host(
+                "",
+                &format!("mv sedAb12Cd {name}"),
+                &format!("cat sed*; hosts_turn; cat {name}"),
+            )
+            .ok();
+            let later = rig.run("", &format!("cat {name}")).ok();
+            assert!(later.starts_with(r#"{"port":1,"#) && is_masked == (later != text), "{later}");
+        }
     });
 }
 

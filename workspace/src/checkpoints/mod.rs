@@ -12,7 +12,7 @@
 //! | `live/` | How a run's changes get there: start at [`Checkpointer`] |
 //! | `history.rs`, `review/` | `sandbox steps` and `sandbox diff`: start at [`History`] |
 //! | `undo.rs`, `merge.rs`, `rewrite/` | `sandbox undo` and `sandbox redo` |
-//! | `git_paths.rs`, `references.rs`, `stash.rs`, `checkouts.rs` | What git's own files mean |
+//! | `git_paths.rs`, `references.rs`, `moves.rs`, `stash.rs`, `checkouts.rs` | What git's own files mean |
 //! | `copies/` | `sandbox run --copy`, `apply` and `discard` |
 //! | `clean.rs` | `sandbox clean` |
 
@@ -28,6 +28,7 @@ mod git_paths;
 mod history;
 mod live;
 mod merge;
+mod moves;
 mod paths;
 mod progress;
 mod references;

@@ -51,10 +51,10 @@ pub(super) fn packed_without(
     Ok(kept.flatten().copied().collect())
 }
 
-/// What a reference was before these lines of its log. The ID is all zeros if it did not exist.
-pub(super) fn first_value_in_log(lines: &[u8]) -> Option<Option<String>> {
-    let id = str::from_utf8(lines.split(|byte| *byte == b' ').next()?).ok()?;
-    is_object_id(id).then(|| id.contains(|digit| digit != '0').then(|| id.into()))
+/// The valid names whose values differ.
+pub(super) fn differing(a: &References, b: &References) -> BTreeSet<PathBuf> {
+    let names = a.keys().chain(b.keys()).filter(|name| a.get(*name) != b.get(*name));
+    names.filter(|name| is_valid_name(name)).cloned().collect()
 }
 
 /// The reference that a symbolic one names.

@@ -12,13 +12,15 @@ use super::error::{CheckpointError, Result, unreadable};
 use super::git_paths::{is_equivalent, is_index};
 use super::history::{History, Run, Selection};
 use super::merge::{Merged, merge};
+use super::moves::moves;
 use super::paths::{LINKED_REPOSITORY, is_linked};
 use super::progress::Task;
 use super::review::{self, Net, NetChanges};
 use super::rewrite::{
-    self, Afterwards, Conflict, LaterWork, OnConflict, Plan, Planner, Provenance,
+    self, Afterwards, Conflict, LaterWork, OnConflict, Plan, Planner, Provenance, Reversal,
 };
-use super::store::{Applied, Kind, Part, Record};
+use super::stash;
+use super::store::{Applied, Kind, Part, Record, Segment};
 use crate::tree::CLOCK_TICK;
 
 impl History {
@@ -97,16 +99,12 @@ impl History {
                 planner.conflicts.entry(path.clone()).or_insert(Conflict::EditedDuringRun);
             }
         }
-        planner.settle_branches(
-            &changes,
-            &mut checkouts,
-            run.record.time.as_nanosecond() as i64,
-        )?;
+        self.settle_branches(run, selection, &mut planner, &mut checkouts, &changes)?;
         let later_steps = run.commands_changes_in(|other| spell.is_some_and(|spell| other > spell));
         for (path, last) in
             BTreeMap::from_iter(later_steps.map(|change| (&change.path, change.new.as_ref())))
         {
-            if planner.conflicts.get(path).is_some_and(|conflict| *conflict != Conflict::CheckedOut)
+            if planner.conflicts.get(path).is_some_and(|conflict| conflict.can_be_overwritten())
                 && is_equivalent(&self.store, path, planner.observe(path, last)?.as_ref(), last)?
             {
                 planner.conflicts.insert(path.clone(), Conflict::LaterStep);
@@ -142,8 +140,10 @@ impl History {
         for undo in
             self.standing_undos(&run.record)?.into_iter().filter(|undo| undo.part.step.is_some())
         {
+            let changed =
+                self.store.segments(&undo.id)?.into_iter().flat_map(|segment| segment.changes);
             for Change { path, old, new, .. } in
-                self.store.segments(&undo.id)?.into_iter().flat_map(|segment| segment.changes)
+                changed.filter(|change| change.author == Author::Command)
             {
                 let Some(&last) = last_versions.get(&path) else { continue };
                 let now = planner.observe(&path, None)?;
@@ -159,6 +159,45 @@ impl History {
             }
         }
         Ok(())
+    }
+
+    /// `changes` are those that the planner has been given.
+    fn settle_branches(
+        &self,
+        run: &Run,
+        selection: &Selection,
+        planner: &mut Planner<'_>,
+        checkouts: &mut Checkouts,
+        changes: &NetChanges,
+    ) -> Result<()> {
+        let (spell, start) =
+            (run.spell_of(selection.step)?, run.record.time.as_nanosecond() as i64);
+        for (repository, files) in planner.files_of_references(changes) {
+            let counts_outside = selection.all && spell.is_none() && !checkouts.is_shared(files[0]);
+            let counts = |segment: &Segment, change: &Change| {
+                spell.is_none_or(|spell| spell == segment.spell)
+                    && selection.has(&change.path)
+                    && (change.author == Author::Command
+                        || change.author == Author::Outside && counts_outside)
+            };
+            let log = repository.join(stash::LOG);
+            let of_stashes = run.segments.iter().flat_map(|segment| {
+                segment
+                    .changes
+                    .iter()
+                    .filter(|change| change.path == log && counts(segment, change))
+            });
+            let reversal = Reversal {
+                moves: moves(&self.store, repository, &run.segments, &counts)?,
+                stashes: of_stashes.collect(),
+                checkouts: checkouts.of(repository),
+                repository,
+                changes,
+                start,
+            };
+            planner.settle_branches(&reversal, &files)?;
+        }
+        planner.keep_heads_apart(checkouts, start)
     }
 
     /// `all` are the changes at every path, whether selected or not.
@@ -182,7 +221,7 @@ impl History {
             }
         }
         let later = later_work(run, selection, spell, checkouts);
-        planner.protect_repositories(&later)?;
+        planner.protect_repositories(&later, checkouts)?;
         let earlier =
             all.iter().filter(|(_, net)| net.old.is_some()).map(|(path, _)| &**path).collect();
         let commands_contents = LazyCell::new(|| self.contents_written_by_commands());

@@ -85,6 +85,13 @@ pub(crate) fn carry(
     made.iter().all(|(name, values)| changes.get(name) == Some(values)).then_some(changed)
 }
 
+/// A submodule's config `ours` without its `core.worktree`, if that is not as in `base`.
+pub(crate) fn without_new_worktree(base: &[u8], ours: &[u8]) -> Option<Vec<u8>> {
+    let name = Name::new("core", None, "worktree");
+    let (old, new) = (merge::settings(base)?.remove(&name), merge::settings(ours)?.remove(&name)?);
+    merge::apply(ours, &[(name, Vec::new())].into()).filter(|_| old != Some(new))
+}
+
 /// Whether a config has only the settings that git writes for a new clone.
 pub(crate) fn is_all_harmless(text: &[u8]) -> bool {
     adds_only_harmless(b"", text)

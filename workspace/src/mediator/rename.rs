@@ -142,7 +142,8 @@ impl Files {
 
     /// git holds the config's lock until this rename, so the host's config can be changed safely now.
     fn save_into(&mut self, id: Identity, path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-        self.fill_stand_in(id, path, bytes, mode)?;
+        let shorter = self.submodule_config_without_new_path(id, bytes);
+        self.fill_stand_in(id, path, shorter.as_deref().unwrap_or(bytes), mode)?;
         if self.stand_in(id)?.role == Role::Config {
             self.carry_to_host(id)?;
         }

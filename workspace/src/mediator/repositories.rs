@@ -17,7 +17,7 @@ use super::files::{Files, Repository, Role};
 use super::look::Seen;
 use super::pointers::is_pointer_name;
 use super::stand_in::Reason;
-use crate::git::carry::{Carried, carry};
+use crate::git::carry::{Carried, carry, without_new_worktree};
 use crate::git::layout::{REPOSITORY_MARKERS, is_repository};
 use crate::git::referenced::{self, Referenced, Site};
 use crate::key_files::MAX_BYTES;
@@ -202,6 +202,24 @@ impl Files {
                 _ => Ok(()),
             });
         protected.inspect_err(|_| drop(self.git.repositories.remove(&id)))
+    }
+
+    /// The host never gets the new path of a submodule of the user's. The private config does without it too,
+    /// or it would keep that path after an undo or a move outside.
+    pub(super) fn submodule_config_without_new_path(
+        &self,
+        id: Identity,
+        text: &[u8],
+    ) -> Option<Vec<u8>> {
+        let stand_in = self.stand_ins.get(&id).filter(|stand_in| stand_in.role == Role::Config)?;
+        let mut names =
+            stand_in.path.iter().skip_while(|name| !name.as_encoded_bytes().ends_with(b".git"));
+        names.find(|name| *name == "modules")?;
+        self.git
+            .repositories
+            .get(&self.tree.parent(&stand_in.path).ok()?.0.identity())
+            .filter(|known| !known.is_own)?;
+        without_new_worktree(stand_in.copy.base_config()?, text)
     }
 
     /// Writes to the host's config those of the command's changes that are carried there.

@@ -246,23 +246,21 @@ impl Files {
     }
 
     pub(super) fn note_path(&mut self, id: Identity, path: &Path) {
-        let own_kind =
-            self.kind_of(path).filter(|kind| !kind.is_temporary() && !kind.is_common_name());
+        let own_kind = self.kind_of(path);
         let Some(stand_in) = self.stand_ins.get_mut(&id) else { return };
-        let (mut before, role) =
-            (std::mem::replace(&mut stand_in.path, path.into()), stand_in.role);
+        let (before, role) = (std::mem::replace(&mut stand_in.path, path.into()), stand_in.role);
         if self.stand_in_paths.get(&before) == Some(&id) {
             self.stand_in_paths.remove(&before);
         }
         self.stand_in_paths.insert(path.into(), id);
-        // A tool on the host, such as `sed -i`, has put its temporary file in the place of a key file.
-        if let (Role::KeyFile(old), Some(new)) = (role, own_kind)
-            && old.is_temporary()
-        {
-            (stand_in.role, stand_in.stamps, before) = (Role::KeyFile(new), None, path.into());
-        }
-        match role {
-            Role::KeyFile(_) => self.remember(path, &before),
+        match (role, own_kind) {
+            // A tool on the host, such as `sed -i`, has put its temporary file in the place of another.
+            (Role::KeyFile(old), Some(new)) if old.is_temporary() && !new.is_temporary() => {
+                (stand_in.role, stand_in.stamps) = (Role::KeyFile(new), None);
+                self.remember(path, path)
+            }
+            (Role::KeyFile(old), None) if old.is_temporary() => self.names.add(path),
+            (Role::KeyFile(_), _) => self.remember(path, &before),
             _ => self.names.add(path),
         }
     }

@@ -68,20 +68,17 @@ impl History {
                 None => planner.wish(path, net.old.as_ref(), net.new.as_ref())?,
             }
         }
-        planner.protect_repositories(&LaterWork { paths: Vec::new(), since: Some(info.time) })?;
-        let carried = commits::carry(
-            &mut planner,
-            &mut trees,
-            &mut self.checkouts(&record),
-            name,
-            &in_repositories,
-        )?;
+        let (later, mut checkouts) =
+            (LaterWork { paths: Vec::new(), since: Some(info.time) }, self.checkouts(&record));
+        planner.protect_repositories(&later, &mut checkouts)?;
+        let carried =
+            commits::carry(&mut planner, &mut trees, &mut checkouts, name, &in_repositories)?;
         planner.withhold_what_git_runs(&self.project, &Provenance::default())?;
 
         let masked_files = Some([Some(name), None].map(|copy| self.private_files_of(copy)));
         let mut plan =
             planner.finish(record, Afterwards { masked_files, ..Afterwards::default() }, false)?;
-        if !plan.is_empty() {
+        if !changes.is_empty() {
             let mut left = Vec::from_iter(plan.conflicts.iter().map(|(path, _)| path.clone()));
             left.extend(left.iter().any(|path| path == ".git").then(|| LINKED_REPOSITORY.into()));
             // The user's branch follows only when no conflict is left.

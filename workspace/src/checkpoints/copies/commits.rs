@@ -14,7 +14,7 @@ use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_equivalent, is_object_file};
 use crate::checkpoints::merge::{lines, text_of};
 use crate::checkpoints::references::{self, PACKED, References, is_object_id, target_of};
-use crate::checkpoints::review::Net;
+use crate::checkpoints::review::{Net, reference_in_words};
 use crate::checkpoints::rewrite::{Conflict, Planner};
 use crate::checkpoints::stash;
 use crate::git::carry::{self, Carried};
@@ -254,7 +254,7 @@ impl Carrier<'_, '_> {
         let (base, copy) =
             (self.trees.find(Side::Base, &path)?, self.trees.find(Side::Copy, &path)?);
         self.planner
-            .merge_stashes(self.repository, [base.as_ref(), copy.as_ref()], stash::add_new)
+            .merge_stashes(self.repository, [[base.as_ref(), copy.as_ref()]], stash::add_new)
             .map(drop)
     }
 
@@ -318,7 +318,7 @@ impl Carrier<'_, '_> {
                 && !self.planner.actions.contains_key(&self.repository.join(&full))
             {
                 self.write_reference(&full, text)?;
-                self.outcome.side_branches.push((short.into(), side));
+                self.outcome.side_branches.push((reference_in_words(name), side));
                 break;
             }
         }

@@ -1,6 +1,6 @@
 //! The last known state of each path: a run's first checkpoint, and what has changed since.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
@@ -13,6 +13,7 @@ use crate::checkpoints::entry::{
 };
 use crate::checkpoints::error::{Result, unreadable};
 use crate::checkpoints::git_paths::is_equivalent;
+use crate::checkpoints::moves;
 use crate::checkpoints::paths::{parent_of, parents_of};
 use crate::checkpoints::scan::{Overlay, Saving};
 use crate::checkpoints::snapshot::Source;
@@ -26,13 +27,15 @@ pub(super) struct Baseline {
 /// Reads parts of the disk, brings a [`Baseline`] up to date, and collects the changes. Their author
 /// is `Outside` or `Nobody`.
 pub(super) struct Refresh<'a> {
-    pub baseline: &'a mut Baseline,
-    pub source: Source<'a>,
-    pub saving: Saving,
-    pub room: &'a AtomicU64,
+    baseline: &'a mut Baseline,
+    source: Source<'a>,
+    saving: Saving,
+    room: &'a AtomicU64,
     pub changes: Vec<Change>,
     /// The path that was last read with all under it.
-    pub last_tree: Option<PathBuf>,
+    last_tree: Option<PathBuf>,
+    /// The `packed-refs` files that `changes` has an entry for.
+    packed_noted: HashSet<PathBuf>,
 }
 
 impl Baseline {
@@ -101,7 +104,17 @@ impl Baseline {
     }
 }
 
-impl Refresh<'_> {
+impl<'a> Refresh<'a> {
+    pub fn new(
+        baseline: &'a mut Baseline,
+        source: Source<'a>,
+        saving: Saving,
+        room: &'a AtomicU64,
+    ) -> Self {
+        let (changes, last_tree, packed_noted) = Default::default();
+        Self { baseline, source, saving, room, changes, last_tree, packed_noted }
+    }
+
     /// Reads one path. If it is a directory that is known already, only `is_deep` reads what is in it.
     pub fn path(&mut self, path: &Path, is_deep: bool) -> Result<()> {
         let Source { store, root, .. } = self.source;
@@ -194,6 +207,13 @@ impl Refresh<'_> {
         is_uncovered: bool,
     ) -> Result<()> {
         let is_same = is_same(old.as_ref(), new.as_ref());
+        if let Some(packed) = moves::packed_beside(&path).filter(|_| !is_same)
+            && self.packed_noted.insert(packed.clone())
+            && self.baseline.known(self.source.store, &packed.with_file_name("HEAD"))?.is_some()
+        {
+            let file = self.baseline.known(self.source.store, &packed)?;
+            self.changes.push(moves::unchanged(packed, file));
+        }
         // A file that there is room for now has changed only for the store.
         let is_newly_saved =
             old.as_ref().and_then(Entry::content) != new.as_ref().and_then(Entry::content);

@@ -7,6 +7,7 @@ use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoints::git_paths::{repository_above, split_reference};
+use crate::checkpoints::moves::packed_beside;
 use crate::checkpoints::paths::Places;
 use crate::view::View;
 
@@ -90,4 +91,20 @@ pub(super) fn targets(call: &FileCall, view: &View, places: &Places) -> Vec<Targ
         _ => [own(), None],
     };
     found.into_iter().flatten().collect()
+}
+
+/// git locks a reference before it changes that, in its own file or in `packed-refs`. What the change means
+/// depends on both, so this returns them for a target that is such a lock.
+pub(super) fn behind_lock(lock: &Target) -> Vec<Target> {
+    let is_lock = !lock.exists && lock.path.extension().is_some_and(|ending| ending == "lock");
+    let reference = is_lock.then(|| lock.path.with_extension(""));
+    let both = reference.and_then(|reference| Some([packed_beside(&reference)?, reference]));
+    let target = |path| Target {
+        path,
+        reach: Reach::Entry,
+        exists: true,
+        is_in_place: false,
+        is_mappable: false,
+    };
+    both.into_iter().flatten().map(target).collect()
 }

@@ -75,9 +75,7 @@ fn recover(source: Source<'_>, mut record: Record, journal: &Journal) -> Result<
     }
 
     let room = AtomicU64::new(MAX_SAVED_BYTES);
-    let (saving, changes, last_tree) = (Saving::IfRoom, Vec::new(), None);
-    let mut refresh =
-        Refresh { baseline: &mut baseline, source, saving, room: &room, changes, last_tree };
+    let mut refresh = Refresh::new(&mut baseline, source, Saving::IfRoom, &room);
     refresh.everything()?;
     // A directory's time says only when its entries last changed.
     let was_before = |change: &Change, time: i64| {

@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use rustix::fs::FileType;
 
 use super::baseline::{Baseline, Refresh};
-use super::intent::{Reach, Target};
+use super::intent::{self, Reach, Target};
 use super::journal::{Journal, Note};
 use super::processes::{self, Activity};
 use super::touches::Touches;
@@ -192,7 +192,12 @@ impl Tracker {
             return Ok(false);
         }
         self.note_call()?;
-        covered.iter().try_for_each(|target| self.save_users_edits(target))?;
+        for target in &covered {
+            intent::behind_lock(target)
+                .iter()
+                .chain([target])
+                .try_for_each(|target| self.save_users_edits(target))?;
+        }
         for Target { path, reach, is_in_place, is_mappable, .. } in covered {
             let stat = is_in_place.then(|| self.site.root.stat(&path).ok().flatten()).flatten();
             if let Some(file) = stat.filter(|file| file.st_nlink > 1)
@@ -500,9 +505,7 @@ impl Tracker {
         read: impl FnOnce(&mut Refresh<'_>) -> Result<T>,
     ) -> Result<T> {
         let room = if saving == Saving::IfRoom { &self.room } else { &self.users_room };
-        let (baseline, source) = (&mut self.baseline, self.site.source());
-        let mut refresh =
-            Refresh { baseline, source, saving, room, changes: Vec::new(), last_tree: None };
+        let mut refresh = Refresh::new(&mut self.baseline, self.site.source(), saving, room);
         self.site.progress.restart(None);
         let result = read(&mut refresh);
         self.touches.attribute(&mut refresh.changes, |_, _| true);

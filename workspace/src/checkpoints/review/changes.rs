@@ -300,7 +300,8 @@ fn git_change(path: PathBuf, files: &[&Path]) -> GitChange {
     GitChange { path, parts: if parts.is_empty() { vec!["directories".into()] } else { parts } }
 }
 
-fn reference_in_words(reference: &Path) -> String {
+/// As in `branch main` or `tag v1`.
+pub fn reference_in_words(reference: &Path) -> String {
     let kinds =
         [("refs/heads", "branch "), ("refs/tags", "tag "), ("refs/remotes", ""), ("refs", "")];
     let found =

@@ -9,40 +9,40 @@ use std::path::{Path, PathBuf};
 use super::plan::{Conflict, OnConflict};
 use super::planner::Planner;
 use crate::checkpoints::checkouts::{Checkout, Checkouts};
-use crate::checkpoints::entry::Entry;
+use crate::checkpoints::entry::{Change, Entry};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::split_reference;
 use crate::checkpoints::merge::text_of;
+use crate::checkpoints::moves::Move;
 use crate::checkpoints::references::{self, PACKED, References, target_of};
 use crate::checkpoints::review::{Net, NetChanges};
 use crate::checkpoints::stash;
 
-/// Undoes the changes to one repository's references.
+/// What is to be taken back in one repository.
+pub struct Reversal<'a> {
+    pub repository: &'a Path,
+    pub checkouts: &'a [Checkout],
+    pub moves: BTreeMap<PathBuf, Move>,
+    /// The changes to the list of stashes, in order.
+    pub stashes: Vec<&'a Change>,
+    /// The changes to all files.
+    pub changes: &'a NetChanges,
+    /// When they began, in nanoseconds since 1970.
+    pub start: i64,
+}
+
 struct Reverser<'a, 'p> {
     planner: &'a mut Planner<'p>,
-    changes: &'a NetChanges,
-    repository: &'a Path,
-    checkouts: &'a [Checkout],
-    /// When the changes began, in nanoseconds since 1970.
-    start: i64,
+    reversal: &'a Reversal<'a>,
     packed_now: References,
 }
 
-/// What a reference's value was before the changes, and after them.
-struct Move {
-    /// `None` if that cannot be told any more.
-    before: Option<Option<String>>,
-    after: Option<String>,
-}
-
 impl Planner<'_> {
-    /// Call this after the wishes to take back `changes`, which began at `start`.
-    pub fn settle_branches(
-        &mut self,
-        changes: &NetChanges,
-        checkouts: &mut Checkouts,
-        start: i64,
-    ) -> Result<()> {
+    /// The changed files that hold references, by their repository. One that is gone comes back as files.
+    pub fn files_of_references<'c>(
+        &self,
+        changes: &'c NetChanges,
+    ) -> BTreeMap<&'c Path, Vec<&'c PathBuf>> {
         let mut files = BTreeMap::<&Path, Vec<&PathBuf>>::new();
         for (path, Net { old, new, .. }) in changes {
             let repository = match split_reference(path) {
@@ -50,26 +50,27 @@ impl Planner<'_> {
                 None if path.ends_with(stash::LOG) => path.ancestors().nth(3),
                 None => path.parent().filter(|_| path.ends_with(PACKED)),
             };
-            let is_file = [old, new].into_iter().flatten().any(Entry::is_file);
-            repository
-                .filter(|_| is_file)
-                .into_iter()
-                .for_each(|key| files.entry(key).or_default().push(path));
-        }
-        for (repository, files) in files {
-            if self.exists(&repository.join("HEAD")) && self.exists(&repository.join("objects")) {
-                let packed = self.observe(&repository.join(PACKED), None)?;
-                let (packed_now, checkouts) =
-                    (references::packed(self.store, packed.as_ref())?, checkouts.of(repository));
-                Reverser { planner: self, changes, repository, checkouts, start, packed_now }
-                    .settle(&files, packed.as_ref())?;
+            if let Some(repository) =
+                repository.filter(|_| [old, new].into_iter().flatten().any(Entry::is_file))
+            {
+                files.entry(repository).or_default().push(path);
             }
         }
-        self.keep_heads_apart(checkouts, start)
+        files.retain(|repository, _| {
+            ["HEAD", "objects"].iter().all(|name| self.exists(&repository.join(name)))
+        });
+        files
+    }
+
+    /// Call this after the wishes to take `files` back. It replaces those if they would give a wrong result.
+    pub fn settle_branches(&mut self, reversal: &Reversal<'_>, files: &[&PathBuf]) -> Result<()> {
+        let packed = self.observe(&reversal.repository.join(PACKED), None)?;
+        let packed_now = references::packed(self.store, packed.as_ref())?;
+        Reverser { planner: self, reversal, packed_now }.settle(files, packed.as_ref())
     }
 
     /// No checkout goes back to a branch that another has switched to since.
-    fn keep_heads_apart(&mut self, checkouts: &mut Checkouts, start: i64) -> Result<()> {
+    pub fn keep_heads_apart(&mut self, checkouts: &mut Checkouts, start: i64) -> Result<()> {
         for (path, action) in self.actions.iter().filter(|(path, _)| path.ends_with("HEAD")) {
             let text = references::loose(self.store, action.to.as_ref())?;
             let (Some(branch), Some(directory)) =
@@ -96,156 +97,123 @@ impl Planner<'_> {
 }
 
 impl Reverser<'_, '_> {
-    /// `files` are the changed files that hold references, and `packed` is what `packed-refs` is now.
-    fn settle(mut self, files: &[&PathBuf], packed: Option<&Entry>) -> Result<()> {
-        let packed_path = self.repository.join(PACKED);
-        let goes_back = |path: &PathBuf| {
-            self.planner.settled.contains(path) && !self.planner.overwritten.contains(path)
-        };
-        let is_repacked =
-            packed.is_some_and(|file| file.status.changed > self.start) && !goes_back(&packed_path);
-        let files_go_back = !is_repacked && files.iter().all(|path| goes_back(path));
-        let moves = self.moves(files, is_repacked)?;
-        if !files_go_back {
+    /// `packed` is what `packed-refs` is now.
+    fn settle(self, files: &[&PathBuf], packed: Option<&Entry>) -> Result<()> {
+        let (Reversal { repository, moves, stashes, .. }, by_name) =
+            (self.reversal, !self.can_files_go_back(files)?);
+        if by_name {
             files.iter().for_each(|path| self.planner.forget(path));
         }
-
         let mut removed = BTreeSet::new();
         for (name, change) in moves.iter().filter(|(name, _)| *name != Path::new(stash::REFERENCE))
         {
-            let (path, now) = (self.repository.join(name), self.value_now(name)?);
-            if change
-                .before
-                .as_ref()
-                .is_some_and(|before| *before == now || *before == change.after)
-            {
+            let (path, now) = (repository.join(name), self.value_now(name)?);
+            let has_moved_since = !change.after.contains(&now);
+            // What a later fetch has learnt of a server is true, whatever is undone here.
+            if now == change.before || has_moved_since && name.starts_with("refs/remotes") {
                 continue;
             }
-            match (self.conflict(name, change, now.as_ref()), &change.before) {
-                (Some(conflict), _) => _ = self.planner.conflicts.insert(path, conflict),
-                (None, Some(before)) if !files_go_back => {
-                    self.planner.set_reference(&path, before.as_deref())?;
-                    self.planner.overwritten.extend((now != change.after).then_some(path));
-                    removed.extend(before.is_none().then_some(&**name));
+            match self.conflict(name, change, has_moved_since) {
+                Some(Conflict::NameTaken) if name.starts_with("refs/remotes") => {
+                    self.planner.forget(&path)
                 }
-                _ => {}
+                Some(conflict) => _ = self.planner.conflicts.insert(path, conflict),
+                None if by_name => {
+                    self.planner.set_reference(&path, change.before.as_deref())?;
+                    self.planner.overwritten.extend(has_moved_since.then_some(path));
+                    removed.extend(change.before.is_none().then_some(&**name));
+                }
+                None => {}
             }
         }
-        if !files_go_back && !self.revert_stashes()? {
+        let reversed =
+            stashes.iter().rev().map(|change| [change.new.as_ref(), change.old.as_ref()]);
+        if by_name && !self.planner.merge_stashes(repository, reversed, stash::revert)? {
             removed.insert(stash::REFERENCE.as_ref());
         }
         removed.retain(|name| self.packed_now.contains_key(*name));
         match packed.filter(|_| !removed.is_empty()) {
             Some(file) => {
                 let text = references::packed_without(self.planner.store, file, &removed)?;
-                self.planner.set(&packed_path, &self.planner.store.put_file(text, file.mode)?)
+                self.planner.set_text(&repository.join(PACKED), Some(text))
             }
             None => Ok(()),
         }
     }
 
-    /// Each reference that the changes may have moved.
-    fn moves(&self, files: &[&PathBuf], is_repacked: bool) -> Result<BTreeMap<PathBuf, Move>> {
-        let store = self.planner.store;
-        // What `packed-refs` held before and after, if that is known.
-        let packed = match self.changes.get(&self.repository.join(PACKED)) {
-            Some(Net { old, new, .. }) => Some([
-                references::packed(store, old.as_ref())?,
-                references::packed(store, new.as_ref())?,
-            ]),
-            None => (!is_repacked).then(|| [self.packed_now.clone(), self.packed_now.clone()]),
+    /// Whether the files will be as they were, and that takes the moves back and changes no other reference.
+    fn can_files_go_back(&self, files: &[&PathBuf]) -> Result<bool> {
+        let (planner, Reversal { repository, moves, .. }) = (&*self.planner, self.reversal);
+        let goes_back = |path: &&PathBuf| {
+            planner.settled.contains(*path)
+                && !planner.overwritten.contains(path)
+                && !planner.conflicts.contains_key(*path)
         };
-        let loose = files.iter().filter_map(|path| Some(split_reference(path)?.1));
-        let in_packed = packed.iter().flat_map(|[old, new]| {
-            old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name))
-        });
-        let names = BTreeSet::from_iter(loose.chain(in_packed.map(|name| &**name)));
-        let mut moves = BTreeMap::new();
-        for name in names.into_iter().filter(|name| references::is_valid_name(name)) {
-            let (file, log) = (
-                self.changes.get(&self.repository.join(name)),
-                self.changes.get(&self.repository.join("logs").join(name)),
-            );
-            let value = |file: Option<&Entry>, side: usize| -> Result<_> {
-                Ok(references::loose(store, file)?
-                    .or_else(|| packed.as_ref()?[side].get(name).cloned()))
-            };
-            let before = value(file.and_then(|file| file.old.as_ref()), 0)?;
-            let after = value(file.and_then(|file| file.new.as_ref()), 1)?;
-            let before = match before {
-                None if packed.is_none() => self.unrecorded_value(name, log, after.as_ref())?,
-                before => Some(before),
-            };
-            // git has only packed this one, just as somebody outside moved it.
-            let is_only_packed = file.is_none()
-                && log.is_none()
-                && after.is_some()
-                && self.value_now(name)? != after;
-            moves.extend((!is_only_packed).then(|| (name.to_owned(), Move { before, after })));
+        if !files.iter().all(goes_back) {
+            return Ok(false);
         }
-        Ok(moves)
-    }
-
-    /// What a reference was when it had no file of its own, and `packed-refs` has been rewritten since.
-    fn unrecorded_value(
-        &self,
-        name: &Path,
-        log: Option<&Net>,
-        after: Option<&String>,
-    ) -> Result<Option<Option<String>>> {
-        let text = |file: &Option<Entry>| text_of(self.planner.store, file.as_ref());
-        let logged = match log {
-            Some(Net { old, new, .. }) => {
-                let (old, new) = (text(old)?.unwrap_or_default(), text(new)?.unwrap_or_default());
-                new.strip_prefix(&old[..]).and_then(references::first_value_in_log)
+        let packed =
+            references::packed(planner.store, planner.planned(&repository.join(PACKED))?.as_ref())?;
+        let mut names = references::differing(&self.packed_now, &packed);
+        names.extend(
+            moves
+                .keys()
+                .cloned()
+                .chain(files.iter().filter_map(|path| Some(split_reference(path)?.1.into()))),
+        );
+        for name in names {
+            let file = planner.planned(&repository.join(&name))?;
+            let planned = references::loose(planner.store, file.as_ref())?
+                .or_else(|| packed.get(&name).cloned());
+            if planned
+                != moves
+                    .get(&name)
+                    .map_or_else(|| self.value_now(&name), |change| Ok(change.before.clone()))?
+            {
+                return Ok(false);
             }
-            None => None,
-        };
-        // As long as the file is there, git has not packed it over the earlier value.
-        let is_unpacked = self.planner.exists(&self.repository.join(name))
-            && self.value_now(name)?.as_ref() == after;
-        Ok(logged.or_else(|| is_unpacked.then(|| self.packed_now.get(name).cloned())))
+        }
+        Ok(true)
     }
 
-    /// Why a reference that is at `now` cannot go back.
-    fn conflict(
-        &self,
-        name: &Path,
-        Move { before, after }: &Move,
-        now: Option<&String>,
-    ) -> Option<Conflict> {
-        let Some(before) = before else { return Some(Conflict::Repacked) };
-        let has_moved_since = now != after.as_ref();
+    /// Why a reference cannot go back.
+    fn conflict(&self, name: &Path, change: &Move, has_moved_since: bool) -> Option<Conflict> {
+        let (planner, Reversal { checkouts, moves, changes, start, .. }) =
+            (&*self.planner, self.reversal);
+        // A checkout gets its log with its first commit. Before that, its branch did not exist either.
+        let was_empty = |checkout: &Checkout| {
+            changes.get(&checkout.directory.join("logs/HEAD")).is_some_and(|log| log.old.is_none())
+        };
         let is_harmed = |checkout: &Checkout| match checkout.is_here {
-            true => before.is_none() && self.planner.has_taken(checkout, name, self.start),
-            false => {
-                self.planner.has_taken(checkout, name, if has_moved_since { 0 } else { self.start })
+            true => {
+                change.before.is_none()
+                    && !was_empty(checkout)
+                    && planner.has_taken(checkout, name, *start)
             }
+            false => planner.has_taken(checkout, name, if has_moved_since { 0 } else { *start }),
         };
-        let is_partial = [name, PACKED.as_ref()].iter().any(|file| {
-            self.changes.get(&self.repository.join(file)).is_some_and(|net| net.is_partial)
-        });
-        let may_overwrite =
-            self.planner.is_exact || self.planner.on_conflict == OnConflict::Overwrite;
-        match self.checkouts.iter().any(is_harmed) {
-            true => Some(Conflict::CheckedOut),
-            false => {
-                ((has_moved_since || is_partial) && !may_overwrite).then_some(Conflict::Edited)
-            }
+        // git cannot have both `feature` and `feature/x`.
+        let clashes = |other: &PathBuf| {
+            other != name && moves.get(other).is_none_or(|other| other.before.is_some())
+        };
+        let below = self.packed_now.range(name.to_owned()..).map(|(other, _)| other);
+        let above =
+            name.ancestors().filter_map(|above| Some(self.packed_now.get_key_value(above)?.0));
+        let mut related = below.take_while(|other| other.starts_with(name)).chain(above);
+        if checkouts.iter().any(is_harmed) {
+            Some(Conflict::CheckedOut)
+        } else if change.before.is_some() && related.any(clashes) {
+            Some(Conflict::NameTaken)
+        } else {
+            let may_overwrite = planner.is_exact || planner.on_conflict == OnConflict::Overwrite;
+            let is_remote = name.starts_with("refs/remotes");
+            ((has_moved_since || change.is_shared && !is_remote) && !may_overwrite)
+                .then_some(Conflict::Edited)
         }
-    }
-
-    /// Takes away the stashes that were made, and brings back those that were dropped. All others stay.
-    /// Returns false if that leaves none.
-    fn revert_stashes(&mut self) -> Result<bool> {
-        let Some(Net { old, new, .. }) = self.changes.get(&self.repository.join(stash::LOG)) else {
-            return Ok(true);
-        };
-        self.planner.merge_stashes(self.repository, [new.as_ref(), old.as_ref()], stash::revert)
     }
 
     fn value_now(&self, name: &Path) -> Result<Option<String>> {
-        let file = self.planner.observe(&self.repository.join(name), None)?;
+        let file = self.planner.observe(&self.reversal.repository.join(name), None)?;
         Ok(references::loose(self.planner.store, file.as_ref())?
             .or_else(|| self.packed_now.get(name).cloned()))
     }
@@ -257,19 +225,21 @@ impl Planner<'_> {
         self.set_text(path, value.map(|value| format!("{value}\n").into()))
     }
 
-    /// Lets `merge` make the list of stashes from two recorded lists and the present one. Returns false if
-    /// it has removed the last stash.
-    pub fn merge_stashes(
+    /// Lets `merge` change the list of stashes, once for each pair of recorded lists. Returns false if that
+    /// has removed the last stash.
+    pub fn merge_stashes<'e>(
         &mut self,
         repository: &Path,
-        [from, to]: [Option<&Entry>; 2],
+        pairs: impl IntoIterator<Item = [Option<&'e Entry>; 2]>,
         merge: fn([&[u8]; 3]) -> Vec<u8>,
     ) -> Result<bool> {
         let path = repository.join(stash::LOG);
-        let file = self.observe(&path, None)?;
-        let [from, to, now] = [from, to, file.as_ref()].map(|file| text_of(self.store, file));
-        let [from, to, now] = [from?, to?, now?].map(Option::unwrap_or_default);
-        let merged = merge([&from, &to, &now]);
+        let text = |file: Option<&Entry>| text_of(self.store, file).map(Option::unwrap_or_default);
+        let now = text(self.observe(&path, None)?.as_ref())?;
+        let mut merged = now.clone();
+        for [from, to] in pairs {
+            merged = merge([&text(from)?, &text(to)?, &merged]);
+        }
         if stash::ids(&merged) == stash::ids(&now) {
             return Ok(true);
         }

@@ -213,10 +213,7 @@ impl<'a, 'p> Guard<'a, 'p> {
         let Some(path) = self.planner.root.places.name_of(&repository.join("config")) else {
             return Ok(false);
         };
-        let config = match self.planner.actions.get(&path) {
-            Some(action) => action.to.clone(),
-            None => self.planner.observe(&path, None)?,
-        };
+        let config = self.planner.planned(&path)?;
         // With its `.git` in place, the directory has been protected all along.
         Ok(!self.planner.exists(&checkout.join(".git"))
             && self.names_later_files([checkout; 2], config.as_ref())?)

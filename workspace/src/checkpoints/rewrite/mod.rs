@@ -12,6 +12,7 @@ mod planner;
 mod repositories;
 mod writer;
 
+pub(super) use branches::Reversal;
 pub(super) use guard::Provenance;
 pub(super) use plan::Afterwards;
 pub use plan::{Conflict, OnConflict, Plan};

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::checkpoints::disk::Root;
-use crate::checkpoints::entry::Entry;
+use crate::checkpoints::entry::{Change, Entry};
 use crate::checkpoints::review::Changes;
 use crate::checkpoints::store::{CopyInfo, Record};
 
@@ -27,11 +27,13 @@ pub struct Plan {
     pub withheld: Vec<PathBuf>,
     /// For an undo: what was changed from outside during the run, and stays.
     pub outside: Vec<PathBuf>,
-    /// For an apply: each branch of the copy whose commits go to a branch of another name, with that name.
+    /// For an apply: each reference, as in `branch main`, whose commits in the copy go to another, with that one's name.
     pub side_branches: Vec<(String, String)>,
     /// For an apply: whether what the copy has committed arrives in the files uncommitted.
     pub is_uncommitted: bool,
     pub(in crate::checkpoints) actions: BTreeMap<PathBuf, Action>,
+    /// What the record needs to know of files that stay as they are.
+    pub(super) context: Vec<Change>,
     pub(in crate::checkpoints) root: Root,
     pub(in crate::checkpoints) record: Record,
     pub(in crate::checkpoints) afterwards: Afterwards,
@@ -85,12 +87,16 @@ pub enum Conflict {
     Unsaved,
     /// It is a repository's own directory, in which git has been used since.
     RepositoryUsed,
-    /// The same, where git has pruned a commit, or has packed a reference over its earlier value.
-    Repacked,
+    /// The same, where git has pruned a commit that is needed.
+    Pruned,
     /// The same, where git holds a lock.
     Locked,
     /// It is a branch that a checkout has switched to since, or that another checkout has worked on.
     CheckedOut,
+    /// It is a branch or a tag whose name clashes with a newer one, as `feature` does with `feature/x`.
+    NameTaken,
+    /// It is a repository that would be removed, and has a newer worktree.
+    HasWorktree,
     /// It is a linked worktree's repository, and is no longer where it was.
     RepositoryGone,
     /// It is older than the run, and the command has moved it here from a place that checkpoints leave out.
@@ -124,9 +130,11 @@ impl Conflict {
             self,
             Self::InTheWay
                 | Self::Unsaved
-                | Self::Repacked
+                | Self::Pruned
                 | Self::Locked
                 | Self::CheckedOut
+                | Self::NameTaken
+                | Self::HasWorktree
                 | Self::RepositoryGone
                 | Self::MovedIn
         )
@@ -142,11 +150,13 @@ impl fmt::Display for Conflict {
                 "you edited it during the run, so only what the command did after that is undone"
             }
             Self::InTheWay => "something else is in its place: move that away",
-            Self::Repacked => {
-                "git has since dropped a commit or a value that is needed, so the branches and the index stay"
+            Self::Pruned => {
+                "git has since deleted a commit that is needed, so the branches and the index stay"
             }
             Self::RepositoryGone => "the worktree's repository has been moved or deleted since",
             Self::CheckedOut => "a checkout is using this branch, so the branches and the index stay: switch it to another",
+            Self::NameTaken => "a newer branch or tag is in its way, so the branches and the index stay: rename that one",
+            Self::HasWorktree => "a newer worktree uses this repository: remove that worktree first",
             Self::Locked => "it has a .lock file: wait for git, or remove that file",
             Self::MovedIn => "the command moved it here from a place that checkpoints leave out: move it back yourself",
             Self::LaterStep => "a later step has changed it too: undo that step first",

@@ -13,6 +13,7 @@ use crate::checkpoints::error::{Result, unreadable};
 use crate::checkpoints::exclusions::Exclusions;
 use crate::checkpoints::git_paths::is_equivalent;
 use crate::checkpoints::merge::{Merged, merge};
+use crate::checkpoints::moves::{packed_beside, unchanged};
 use crate::checkpoints::paths::{parent_of, parents_of, shown};
 use crate::checkpoints::progress::Progress;
 use crate::checkpoints::review::{KeyNames, Net, describe};
@@ -84,6 +85,13 @@ impl<'a> Planner<'a> {
         };
         self.progress.advance(1, 0)?;
         source.scanner(&overlay, Saving::IfRoom, &self.room).shallow(root, path, likely)
+    }
+
+    /// What is at `path` once the plan has been carried out.
+    pub fn planned(&self, path: &Path) -> Result<Option<Entry>> {
+        self.actions
+            .get(path)
+            .map_or_else(|| self.observe(path, None), |action| Ok(action.to.clone()))
     }
 
     /// Whether something is at `path` now, or may be.
@@ -209,6 +217,14 @@ impl<'a> Planner<'a> {
     ) -> Result<Plan> {
         self.keep_directories_in_use()?;
         self.make_parents()?;
+        let mut context = Vec::new();
+        for packed in
+            BTreeSet::from_iter(self.actions.keys().filter_map(|path| packed_beside(path)))
+        {
+            if !self.actions.contains_key(&packed) && self.exists(&packed.with_file_name("HEAD")) {
+                context.push(unchanged(packed.clone(), self.observe(&packed, None)?));
+            }
+        }
         let nets = self
             .actions
             .iter()
@@ -241,6 +257,7 @@ impl<'a> Planner<'a> {
             side_branches: Vec::new(),
             is_uncommitted: false,
             actions: self.actions,
+            context,
             root: self.root,
             record,
             afterwards,

@@ -12,6 +12,7 @@ use rustix::fs::FileType;
 
 use super::plan::{Action, Conflict};
 use super::planner::Planner;
+use crate::checkpoints::checkouts::{Checkout, Checkouts};
 use crate::checkpoints::disk::{self, Directory, file_type};
 use crate::checkpoints::entry::Status;
 use crate::checkpoints::error::Result;
@@ -35,7 +36,11 @@ pub struct LaterWork {
 }
 
 impl Planner<'_> {
-    pub fn protect_repositories(&mut self, later: &LaterWork) -> Result<()> {
+    pub fn protect_repositories(
+        &mut self,
+        later: &LaterWork,
+        checkouts: &mut Checkouts,
+    ) -> Result<()> {
         let paths = || self.actions.keys().chain(self.conflicts.keys());
         let mut repositories =
             BTreeSet::from_iter(paths().filter_map(|path| repository_above(path)));
@@ -53,11 +58,10 @@ impl Planner<'_> {
             let is_in = |path: &Path| path.starts_with(&repository) && path != repository;
             let may_have_pruned = || self.is_used(&repository, later).unwrap_or(true);
             let mut conflict = self.conflict_in(&is_in, &may_have_pruned)?;
-            let checked_out = self
-                .conflicts
-                .iter()
-                .find(|(path, conflict)| is_in(path) && **conflict == Conflict::CheckedOut);
-            let checked_out = checked_out.map(|(path, _)| path.clone());
+            let of_name = self.conflicts.iter().find(|(path, conflict)| {
+                is_in(path) && matches!(conflict, Conflict::CheckedOut | Conflict::NameTaken)
+            });
+            let of_name = of_name.map(|(path, conflict)| (path.clone(), *conflict));
             self.conflicts.retain(|path, _| !is_in(path));
             let removals = Vec::from_iter(
                 self.actions.iter().filter(|(path, action)| is_in(path) && action.to.is_none()),
@@ -70,15 +74,17 @@ impl Planner<'_> {
                 && self.is_used(&repository, later)?;
             conflict = conflict.or((is_used && removes_repository && !self.is_exact)
                 .then_some(Conflict::RepositoryUsed));
+            let stays = |checkout: &Checkout| self.will_exist(&checkout.directory.join("HEAD"));
+            if removes_repository && checkouts.of(&repository).iter().any(stays) {
+                conflict = Some(Conflict::HasWorktree);
+            }
 
             if let Some(conflict) = conflict {
                 // An object that comes back can do no harm.
                 self.actions
                     .retain(|path, action| !is_in(path) || is_object(path) && action.now.is_none());
-                match checked_out {
-                    Some(branch) => self.conflicts.insert(branch, Conflict::CheckedOut),
-                    None => self.conflicts.insert(repository, conflict),
-                };
+                let (path, conflict) = of_name.unwrap_or((repository, conflict));
+                self.conflicts.insert(path, conflict);
             } else if is_used {
                 self.actions.retain(|path, action| {
                     !(is_in(path) && is_object(path) && action.to.is_none())
@@ -108,13 +114,13 @@ impl Planner<'_> {
                 && self.needs_missing_object(path, action)?
                 && may_have_pruned()
             {
-                return Ok(Some(Conflict::Repacked));
+                return Ok(Some(Conflict::Pruned));
             }
         }
         let special = conflicts
             .iter()
             .map(|(_, conflict)| **conflict)
-            .find(|conflict| matches!(conflict, Conflict::Repacked | Conflict::LaterStep));
+            .find(|conflict| *conflict == Conflict::LaterStep);
         Ok(special.or(conflicts.first().map(|_| Conflict::RepositoryUsed)))
     }
 

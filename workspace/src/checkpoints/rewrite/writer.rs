@@ -56,8 +56,8 @@ pub fn carry_out(store: &Store, progress: &Progress, mut plan: Plan) -> Result<O
             new: action.to.clone(),
             author: Author::Command,
         };
-        let changes =
-            plan.actions.iter().filter(|(_, action)| !action.is_resumed).map(change).collect();
+        let changes = plan.actions.iter().filter(|(_, action)| !action.is_resumed).map(change);
+        let changes = changes.chain(plan.context.clone()).collect();
         store.save_record(
             &plan.record,
             Some(&Segment { spell: 1, time: entry::now(), commands: Vec::new(), changes }),
@@ -92,7 +92,9 @@ pub fn interrupted_paths(
         return Ok(BTreeSet::new());
     };
     let changes = store.segments(&record.id)?.into_iter().flat_map(|segment| segment.changes);
-    let paths = BTreeSet::from_iter(changes.map(|change| change.path));
+    let paths = BTreeSet::from_iter(
+        changes.filter(|change| change.author == Author::Command).map(|change| change.path),
+    );
     for (parent, name) in paths.iter().filter_map(|path| open_parent(root, path).ok()) {
         let _ = fs::unlinkat(&parent, temporary_name(name, &record), AtFlags::empty());
     }
