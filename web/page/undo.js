@@ -146,7 +146,10 @@ function planSection(name, heading, rows, hidden) {
 }
 
 /** What stays as it is, and what else the user should know. @param {boolean} isUndo @param {Plan} plan */
-function planRemarks(isUndo, { uncovered, outside, withheld, live, copy, leavesRepository, empty }) {
+function planRemarks(
+  isUndo,
+  { uncovered, outside, withheld, live, copy, leavesRepository, empty },
+) {
   /** @param {string} words @param {string[]} paths */
   const listed = (words, paths) => paths.length > 0 && el("li", `${words}: `, firstFew(paths));
   const leftOut = (/** @type {boolean} */ removed) =>

@@ -51,6 +51,20 @@ fn a_full_disk_is_reported_before_anything_is_changed() {
     });
 }
 
+/// Each later run would have to read the whole log before its first write.
+#[test]
+fn a_short_first_run_leaves_no_large_write_ahead_log() {
+    with_rig(|rig| {
+        rig.sh("head -c 60000000 /dev/urandom | split -b 100000").ok();
+        let before = tree();
+        rig.run("", "rm xaa").ok();
+        assert!(store_kibibytes(rig) > 58_000);
+        assert_eq!(rig.sh("find ~/.local/state/sandbox -name '*-wal' -size +16M").ok(), "");
+        rig.sh("sandbox undo --yes").ok();
+        assert_tree(&before, "after the undo");
+    });
+}
+
 #[test]
 fn output_past_the_cap_is_not_kept_and_the_run_can_still_be_undone() {
     with_rig(|rig| {

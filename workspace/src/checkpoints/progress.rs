@@ -3,6 +3,8 @@
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use common::lock;
@@ -90,6 +92,21 @@ impl Progress {
             (self.on_progress)(Some(Work { task: wait.task, files, bytes, total_bytes }));
         }
         if self.is_cancelled.load(Relaxed) { Err(CheckpointError::Cancelled) } else { Ok(()) }
+    }
+
+    /// Goes on reporting during `work`, which counts nothing itself.
+    pub fn during(&self, work: impl FnOnce()) {
+        let (working, ended) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            // Without this thread, the work is done all the same.
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                while ended.recv_timeout(REPORT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    let _ = self.advance(0, 0);
+                }
+            });
+            work();
+            drop(working);
+        });
     }
 
     pub fn set_cancelled(&self, is_cancelled: bool) {

@@ -236,6 +236,9 @@ impl Checkpointer {
         summary.changed_excluded =
             tracker.changed_excluded.iter().filter(|path| !is_removed(path)).cloned().collect();
         drop(tracker);
+        if store.is_untidy() {
+            self.progress.during(|| store.tidy());
+        }
         prune();
         store::remove_expired_stores(state);
         Ok(summary)

@@ -1,6 +1,5 @@
 //! Opens a store, locks it, and writes it to disk.
 
-use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -55,6 +54,8 @@ pub struct Store {
     /// While this is set, writes put off what [`Store::tidy`] does.
     pub is_hurried: Arc<AtomicBool>,
     connection: Mutex<Connection>,
+    /// Held during [`Store::tidy`].
+    tidying: Mutex<()>,
     pub(super) cipher: Cipher,
     /// The small contents that the next transaction writes. They are encrypted already.
     pub(super) pending: Mutex<Pending>,
@@ -91,13 +92,14 @@ impl Store {
         // With no room, SQLite's own error would be one of I/O.
         let connection =
             connect(&directory).or_else(|error| check_room(&directory, 0).and(Err(error)))?;
-        let (is_hurried, pending, unsynced, large_lens) = Default::default();
+        let (is_hurried, tidying, pending, unsynced, large_lens) = Default::default();
         Ok((
             Self {
                 cipher,
                 directory,
                 is_hurried,
                 connection: connection.into(),
+                tidying,
                 pending,
                 unsynced,
                 large_lens,
@@ -158,29 +160,34 @@ impl Store {
             .and_then(|()| Ok(transaction.commit()?))
             .inspect_err(|_| lock(&self.pending).contents.extend(contents))?;
         let is_hurried = self.is_hurried.load(Ordering::Relaxed);
-        self.tidy_with(
-            || Ok(&*connection),
-            if is_hurried { MAX_HURRIED_LOG_BYTES } else { MAX_LOG_BYTES },
-        );
+        if self.log_exceeds(if is_hurried { MAX_HURRIED_LOG_BYTES } else { MAX_LOG_BYTES }) {
+            // If this fails, the data stays in the log.
+            let _ = connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+        }
         Ok(())
     }
 
-    /// Moves a large write-ahead log into the database, without holding up the store's other users.
+    /// Moves a large write-ahead log into the database and empties it, without holding up the store's
+    /// other users. If another thread is doing that, this waits for it.
     pub fn tidy(&self) {
-        self.tidy_with(|| connect(&self.directory), MAX_LOG_BYTES);
+        let _tidying = lock(&self.tidying);
+        if self.is_untidy()
+            && let Ok(connection) = connect(&self.directory)
+        {
+            // TRUNCATE keeps writers out, so PASSIVE does the long part. If either fails, the data stays in the log.
+            let _ = connection.execute_batch(
+                "PRAGMA wal_checkpoint(PASSIVE); PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE);",
+            );
+        }
     }
 
-    /// If this fails, the data stays in the log.
-    fn tidy_with<C: Borrow<Connection>>(
-        &self,
-        connection: impl FnOnce() -> Result<C>,
-        max_bytes: u64,
-    ) {
-        if self.log_path().metadata().is_ok_and(|log| log.len() > max_bytes)
-            && let Ok(connection) = connection()
-        {
-            let _ = connection.borrow().execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
-        }
+    /// Whether the write-ahead log is large. Whoever opens the store next has to read all of it.
+    pub fn is_untidy(&self) -> bool {
+        self.log_exceeds(MAX_LOG_BYTES)
+    }
+
+    fn log_exceeds(&self, bytes: u64) -> bool {
+        self.log_path().metadata().is_ok_and(|log| log.len() > bytes)
     }
 
     fn log_path(&self) -> PathBuf {
