@@ -98,6 +98,12 @@ patterns = ["emp-[0-9]{6}"]
 replacement = "[gone]"
 output = "acp"
 
+[checkpoints]
+enabled = false
+exclude = ["/datasets/", "!.next"]
+max_size = "3G"
+keep = "2d"
+
 [limits]
 time = "2h"
 memory = "1.5G"
@@ -238,5 +244,15 @@ fn approvals_lens_redact_and_limits() {
         assert!(redaction.output == Some(OutputFormat::Acp));
         assert_eq!(limits.time, Some(Duration::from_secs(7200)));
         assert_eq!((limits.memory, limits.processes), (Some(3 << 29), Some(64)));
+    });
+}
+
+#[test]
+fn checkpoints() {
+    with_every_key(|_, Policy { checkpoints, .. }| {
+        assert!(!checkpoints.enabled);
+        assert_eq!(checkpoints.exclude, ["/datasets/", "!.next"]);
+        assert_eq!(checkpoints.max_bytes, 3 << 30);
+        assert_eq!(checkpoints.keep, Some(Duration::from_secs(2 * 24 * 3600)));
     });
 }
