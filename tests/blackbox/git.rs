@@ -306,6 +306,33 @@ fn hooks_that_are_a_link_stay_one() {
 }
 
 #[test]
+fn hooks_that_the_users_global_config_would_run_cannot_be_written_before_their_repository() {
+    with_rig(|rig| {
+        rig.sh("git config --global core.hooksPath .githooks").ok();
+        for attempt in [
+            "plant a/.githooks/pre-commit; git init -q a",
+            "plant b/.githooks/pre-receive; git init -q --bare b",
+            "plant stage/pre-commit; mkdir c; ln -s ../stage c/.githooks; git init -q c",
+            "rm -r a/.git; git init -q a",
+        ] {
+            let output = rig.run("", &format!("{PLANT}\n{attempt}"));
+            assert_has!(output.stderr, "make the repository outside");
+            assert_host_runs_nothing(rig, attempt);
+        }
+        for attempt in [
+            "git init -q d; plant d/.githooks/pre-commit",
+            "git init -q /tmp/e; plant /tmp/e/.githooks/pre-commit; mv /tmp/e .",
+            "git init -q /tmp/f; plant f/.githooks/pre-commit; mv /tmp/f/.git f",
+            "git init -q g; plant h/.githooks/pre-commit; mv g/.git h",
+        ] {
+            rig.run("", &format!("{PLANT}\n{attempt}"));
+            assert_host_runs_nothing(rig, attempt);
+        }
+        rig.run("", "mkdir -p empty/.githooks; git init -q empty; git clone -q empty clone").ok();
+    });
+}
+
+#[test]
 fn one_run_cannot_prepare_the_repository_for_the_next() {
     with_rig(|rig| {
         repository(rig);

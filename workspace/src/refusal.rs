@@ -22,13 +22,19 @@ pub enum Refusal {
     RepositoryMustStay,
     /// The new entry would turn a directory into a repository, with a config from before the run.
     DamagedRepository,
+    /// The new entry would turn a directory into a repository, and the user's global config would then
+    /// have git run files that are in it already.
+    PreparedHooks,
 }
 
 impl Refusal {
     /// The error that the command gets.
     pub(crate) fn errno(self) -> Errno {
         match self {
-            Self::GitReadsMasked | Self::GitWouldFollow | Self::LockOfHost => Errno::EACCES,
+            Self::GitReadsMasked
+            | Self::GitWouldFollow
+            | Self::PreparedHooks
+            | Self::LockOfHost => Errno::EACCES,
             Self::HostKeepsFile | Self::RepositoryMustStay | Self::DamagedRepository => {
                 Errno::EPERM
             }
@@ -56,6 +62,9 @@ impl fmt::Display for Refusal {
             }
             Self::DamagedRepository => {
                 "it would put an old git config into effect: repair that repository outside"
+            }
+            Self::PreparedHooks => {
+                "your global git config would run hooks or scripts that are there already: read them, and make the repository outside"
             }
             Self::HostKeepsFile => {
                 "the host keeps its protected file there, so it cannot become another type of entry"

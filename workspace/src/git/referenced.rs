@@ -220,6 +220,18 @@ pub(crate) fn of_user(UserConfig { home, named }: &UserConfig) -> Vec<(PathBuf, 
     files.chain(named.executed(Path::new("/"), home)).collect()
 }
 
+/// What the user's own configs would have git run, by a relative path, in a new repository with the
+/// directory `repository`.
+pub(crate) fn of_user_for_new(repository: &Path, user: &UserConfig) -> Vec<PathBuf> {
+    let checkout = repository.parent().filter(|_| repository.ends_with(".git"));
+    let named = checkout
+        .into_iter()
+        .chain([repository])
+        .flat_map(|top| user.named.executed(top, &user.home));
+    let everywhere = of_user(user);
+    named.filter(|named| !everywhere.contains(named)).map(|(path, _)| path).collect()
+}
+
 /// What git would include or run at a site, besides the repository's own config and hooks.
 pub(crate) fn find(site: &Site, user: &UserConfig) -> Vec<(PathBuf, Referenced)> {
     let mut named = Named { files: BTreeSet::new(), ..user.named.clone() };

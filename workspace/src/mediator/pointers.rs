@@ -90,18 +90,23 @@ impl Files {
     fn has_prepared_files(&self, site: &Site) -> bool {
         let tops = referenced::tops(site, &self.git.user_config);
         let named = referenced::find(site, &self.git.user_config).into_iter();
-        named.filter(|(path, _)| tops.iter().any(|top| path.starts_with(top))).any(|(path, _)| {
-            let Ok(entry) = self.tree.find(&path) else { return path.exists() };
-            let stand_in = self.stand_ins.get(&entry.identity());
-            if stand_in.is_none() && entry.is_on_device_of(&self.copies) {
-                return false;
-            }
-            let is_empty = |node: &Node| match node {
-                Node::File { bytes, .. } => bytes.is_empty(),
-                node => *node == Node::Directory,
-            };
-            let on_host = nodes::read(stand_in.map_or(&entry, |stand_in| &stand_in.real));
-            !on_host.is_ok_and(|nodes| nodes.values().all(is_empty))
-        })
+        named
+            .filter(|(path, _)| tops.iter().any(|top| path.starts_with(top)))
+            .any(|(path, _)| self.has_content_on_host(&path))
+    }
+
+    /// Whether the host has anything but empty files and directories at `path`.
+    pub(super) fn has_content_on_host(&self, path: &Path) -> bool {
+        let Ok(entry) = self.tree.find(path) else { return path.exists() };
+        let stand_in = self.stand_ins.get(&entry.identity());
+        if stand_in.is_none() && entry.is_on_device_of(&self.copies) {
+            return false;
+        }
+        let is_empty = |node: &Node| match node {
+            Node::File { bytes, .. } => bytes.is_empty(),
+            node => *node == Node::Directory,
+        };
+        let on_host = nodes::read(stand_in.map_or(&entry, |stand_in| &stand_in.real));
+        !on_host.is_ok_and(|nodes| nodes.values().all(is_empty))
     }
 }

@@ -189,6 +189,13 @@ impl Files {
             if private_paths.iter().any(|path| directory.find(path).is_ok_and(is_old)) {
                 return Err(Refusal::DamagedRepository.into());
             }
+            let named = referenced::of_user_for_new(path, &self.git.user_config);
+            if named
+                .iter()
+                .any(|path| self.view.is_writable(path) && self.has_content_on_host(path))
+            {
+                return Err(Refusal::PreparedHooks.into());
+            }
         }
         // A mount needs something to cover. If this fails, the mediator makes it when asked to.
         let _ = mkdirat(&directory, "hooks", Mode::from_bits_truncate(0o755));
