@@ -1,6 +1,7 @@
 //! Checkpoints: what is kept, and that an undo brings it back.
 
 mod bounds;
+mod branches;
 mod copies;
 mod edits;
 mod random;

@@ -224,6 +224,18 @@ fn a_conflict_that_the_user_has_settled_is_over() {
 }
 
 #[test]
+fn an_apply_that_had_nothing_to_write_brings_its_changes_once_they_are_missing() {
+    with_rig(|rig| {
+        rig.write("f", "1");
+        ["a", "b"]
+            .iter()
+            .for_each(|name| _ = rig.run(&format!("--copy {name}"), "echo 2 > f").ok());
+        rig.sh("sandbox apply a && sandbox apply b && sandbox undo --yes && sandbox apply b").ok();
+        assert_eq!(rig.sh("cat f").ok(), "2");
+    });
+}
+
+#[test]
 fn an_apply_that_is_undone_and_redone_counts_as_applied() {
     with_rig(|rig| {
         rig.run("--copy a", "touch x").ok();

@@ -60,6 +60,12 @@ pub(super) fn split_reference(path: &Path) -> Option<(&Path, &Path)> {
     Some((repository, path.strip_prefix(repository).ok()?))
 }
 
+/// The repository of the checkout whose `HEAD` and index are in `directory`.
+pub(super) fn repository_of_checkout(directory: &Path) -> &Path {
+    let worktrees = directory.parent().filter(|above| above.ends_with("worktrees"));
+    worktrees.and_then(Path::parent).unwrap_or(directory)
+}
+
 pub(super) fn is_index(path: &Path) -> bool {
     path.ends_with("index")
         && path.iter().any(is_named_like_repository)

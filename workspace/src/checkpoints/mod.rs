@@ -32,6 +32,7 @@ mod moves;
 mod paths;
 mod progress;
 mod references;
+mod reflog;
 mod removal;
 mod review;
 mod rewrite;
@@ -40,6 +41,7 @@ mod snapshot;
 mod stash;
 mod store;
 mod undo;
+mod undo_references;
 
 pub use clean::{Holding, Sort, holdings};
 pub use copies::{CopyInUse, copy_names, prepare_copy};

@@ -15,9 +15,8 @@ use super::store::{Segment, Store};
 /// How some changes have moved a reference. A value of `None` means that it did not exist.
 pub(super) struct Move {
     pub before: Option<String>,
-    /// Each value that they have given it, in order.
-    pub after: Vec<Option<String>>,
-    /// Whether somebody else has moved it between two of those.
+    pub after: Option<String>,
+    /// Whether somebody else has moved it between two of them.
     pub is_shared: bool,
 }
 
@@ -41,7 +40,7 @@ pub(super) fn unchanged(path: PathBuf, file: Option<Entry>) -> Change {
     Change { path, old: file.clone(), new: file, author: Author::Nobody }
 }
 
-/// The moves that those changes have made for which `counts` holds.
+/// The moves that those changes have made for which `counts` holds. Some may end where they began.
 pub(super) fn moves(
     store: &Store,
     repository: &Path,
@@ -65,16 +64,23 @@ pub(super) fn moves(
         for (name, before) in state.apply(&counted)? {
             let after = state.value(&name);
             if after != before {
-                let first = || Move { before: before.clone(), after: Vec::new(), is_shared: false };
-                let known = moves.entry(name).or_insert_with(first);
-                known.is_shared |= known.after.last().is_some_and(|last| *last != before);
-                known.after.push(after);
+                add(&mut moves, name, Move { before, after, is_shared: false });
             }
         }
         state.apply(&others)?;
     }
-    moves.retain(|_, change| change.after.last() != Some(&change.before));
     Ok(moves)
+}
+
+/// Adds a move that came after those in `moves`.
+pub(super) fn add(moves: &mut BTreeMap<PathBuf, Move>, name: PathBuf, next: Move) {
+    let joined = match moves.remove(&name) {
+        Some(Move { before, after, is_shared }) => {
+            Move { before, is_shared: is_shared || next.is_shared || after != next.before, ..next }
+        }
+        None => next,
+    };
+    moves.insert(name, joined);
 }
 
 impl<'a> State<'a> {

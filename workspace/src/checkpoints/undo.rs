@@ -12,15 +12,13 @@ use super::error::{CheckpointError, Result, unreadable};
 use super::git_paths::{is_equivalent, is_index};
 use super::history::{History, Run, Selection};
 use super::merge::{Merged, merge};
-use super::moves::moves;
 use super::paths::{LINKED_REPOSITORY, is_linked};
 use super::progress::Task;
 use super::review::{self, Net, NetChanges};
 use super::rewrite::{
-    self, Afterwards, Conflict, LaterWork, OnConflict, Plan, Planner, Provenance, Reversal,
+    self, Afterwards, Conflict, LaterWork, OnConflict, Plan, Planner, Provenance,
 };
-use super::stash;
-use super::store::{Applied, Kind, Part, Record, Segment};
+use super::store::{Applied, Kind, Part, Record};
 use crate::tree::CLOCK_TICK;
 
 impl History {
@@ -159,45 +157,6 @@ impl History {
             }
         }
         Ok(())
-    }
-
-    /// `changes` are those that the planner has been given.
-    fn settle_branches(
-        &self,
-        run: &Run,
-        selection: &Selection,
-        planner: &mut Planner<'_>,
-        checkouts: &mut Checkouts,
-        changes: &NetChanges,
-    ) -> Result<()> {
-        let (spell, start) =
-            (run.spell_of(selection.step)?, run.record.time.as_nanosecond() as i64);
-        for (repository, files) in planner.files_of_references(changes) {
-            let counts_outside = selection.all && spell.is_none() && !checkouts.is_shared(files[0]);
-            let counts = |segment: &Segment, change: &Change| {
-                spell.is_none_or(|spell| spell == segment.spell)
-                    && selection.has(&change.path)
-                    && (change.author == Author::Command
-                        || change.author == Author::Outside && counts_outside)
-            };
-            let log = repository.join(stash::LOG);
-            let of_stashes = run.segments.iter().flat_map(|segment| {
-                segment
-                    .changes
-                    .iter()
-                    .filter(|change| change.path == log && counts(segment, change))
-            });
-            let reversal = Reversal {
-                moves: moves(&self.store, repository, &run.segments, &counts)?,
-                stashes: of_stashes.collect(),
-                checkouts: checkouts.of(repository),
-                repository,
-                changes,
-                start,
-            };
-            planner.settle_branches(&reversal, &files)?;
-        }
-        planner.keep_heads_apart(checkouts, start)
     }
 
     /// `all` are the changes at every path, whether selected or not.

@@ -62,17 +62,37 @@ fn each_path(checkout: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
 /// A digest of what an index has staged, without the file times that git caches in it. `None` if the
 /// file is no complete index.
 pub(crate) fn digest_of_entries(file: std::fs::File) -> Option<blake3::Hash> {
+    let add = |hasher: &mut blake3::Hasher, path: &[u8], entry: &format::index::Entry| {
+        let [flags, extended] = entry.flags.map(u16::to_le_bytes);
+        hasher.update(
+            &[path, b"\0", entry.id.as_bytes(), &entry.mode.to_le_bytes(), &flags, &extended]
+                .concat(),
+        );
+    };
+    fold_entries(file, add).map(|hasher| hasher.finalize())
+}
+
+/// The IDs of the contents that an index has staged, and that its repository must have. `None` if the file
+/// is no complete index.
+pub(crate) fn staged_files(file: std::fs::File) -> Option<BTreeSet<String>> {
+    const SUBMODULE_MODE: u32 = 0o160000;
+    fold_entries(file, |ids: &mut BTreeSet<String>, _, entry| {
+        // The extended flags mark what `git add -N` has added, and what a sparse checkout leaves out.
+        ids.extend(
+            (entry.mode != SUBMODULE_MODE && entry.flags[1] == 0).then(|| entry.id.to_hex()),
+        );
+    })
+}
+
+/// Reads an index whose repository, and so whose kind of ID, is not known.
+fn fold_entries<T: Default>(
+    file: std::fs::File,
+    add: impl Fn(&mut T, &[u8], &format::index::Entry),
+) -> Option<T> {
     [Algorithm::Sha1, Algorithm::Sha256].into_iter().find_map(|algorithm| {
-        let (mut hasher, no_shared_index) =
-            (blake3::Hasher::new(), |_: &str| Err(ErrorKind::NotFound.into()));
-        let add = |path: &[u8], entry: &format::index::Entry| {
-            let [flags, extended] = entry.flags.map(u16::to_le_bytes);
-            hasher.update(
-                &[path, b"\0", entry.id.as_bytes(), &entry.mode.to_le_bytes(), &flags, &extended]
-                    .concat(),
-            );
-        };
-        format::index::read(file.try_clone().ok()?, algorithm, no_shared_index, add).ok()?;
-        Some(hasher.finalize())
+        let (mut all, no_shared_index) = (T::default(), |_: &str| Err(ErrorKind::NotFound.into()));
+        let visit = |path: &[u8], entry: &format::index::Entry| add(&mut all, path, entry);
+        format::index::read(file.try_clone().ok()?, algorithm, no_shared_index, visit).ok()?;
+        Some(all)
     })
 }

@@ -12,7 +12,7 @@ mod git_directory;
 pub mod index;
 pub(crate) mod layout;
 pub(crate) mod merge;
-mod objects;
+pub(crate) mod objects;
 pub(crate) mod pointers;
 pub(crate) mod referenced;
 mod repositories;
@@ -21,5 +21,4 @@ pub(crate) mod tracked;
 pub mod worktree;
 
 pub use error::GitError;
-pub(crate) use objects::has_object;
 pub use repositories::Repositories;

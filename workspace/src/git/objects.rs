@@ -1,6 +1,8 @@
 //! Finds an object among a repository's loose objects, its packs and its alternates.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -86,20 +88,30 @@ fn alternates(tree: &Tree, directory: &Path, max: usize) -> Vec<PathBuf> {
     lines.take(max).map(|line| directory.join(OsStr::from_bytes(line))).collect()
 }
 
-/// Whether the repository whose own directory is at the real `path` has an object of this ID.
-pub(crate) fn has_object(path: &Path, id: &str) -> bool {
-    let search = || {
-        let (tree, bytes) = (Tree::of_host()?, hex::decode(id).map_err(io::Error::other)?);
-        let algorithm = if bytes.len() == Algorithm::Sha1.id_len() {
-            Algorithm::Sha1
-        } else {
-            Algorithm::Sha256
-        };
-        let id = ObjectId::read(&mut &bytes[..], algorithm)?;
-        let mut objects = Objects::new(&tree, &GitDirectory::at(&tree, path.into())?)?;
-        io::Result::Ok(
-            ["commit", "tag", "tree", "blob"].iter().any(|kind| objects.read(kind, &id).is_ok()),
-        )
+/// Removes the `ids` of the objects that the repository has whose own directory is at the real `path`.
+pub(crate) fn remove_present(path: &Path, ids: &mut BTreeSet<String>) {
+    let Ok(tree) = Tree::of_host() else { return };
+    let objects = GitDirectory::at(&tree, path.into()).and_then(|own| Objects::new(&tree, &own));
+    for directory in objects.map(|objects| objects.directories).unwrap_or_default() {
+        ids.retain(|id| tree.follow(&directory.join(&id[..2]).join(&id[2..])).is_err());
+        let Ok(packs) = tree.follow(&directory.join("pack")) else { continue };
+        let names = packs.entries().into_iter().flatten().take(MAX_PACK_FILES);
+        for (name, _) in names.filter(|(name, _)| name.as_bytes().ends_with(b".idx")) {
+            if let Ok(index) = packs.find(&name).and_then(|index| open_regular(&index)) {
+                remove_packed(index, ids);
+            }
+        }
+    }
+}
+
+/// Removes the `ids` that a pack's `index` lists.
+pub(crate) fn remove_packed(index: File, ids: &mut BTreeSet<String>) {
+    let Ok(index) = PackIndex::new(index) else { return };
+    let offset_of = |id: &str| {
+        let bytes = hex::decode(id).ok()?;
+        let algorithms = [Algorithm::Sha1, Algorithm::Sha256];
+        let algorithm = algorithms.into_iter().find(|kind| kind.id_len() == bytes.len())?;
+        index.offset_of(&ObjectId::read(&mut &bytes[..], algorithm).ok()?).ok()?
     };
-    search().unwrap_or(false)
+    ids.retain(|id| offset_of(id).is_none());
 }

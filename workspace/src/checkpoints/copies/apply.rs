@@ -55,6 +55,8 @@ impl History {
         let record = Record { repository: info.repository.clone(), ..record };
         let (mut planner, _waiting) =
             (self.planner(&record, on_conflict)?, self.progress.wait_for(Task::Saving));
+        // The changes that no earlier apply has left behind.
+        let fresh = Vec::from_iter(changes.keys().filter(|path| base.layer_of(path) == 0).cloned());
         let mut trees = Trees::new(&self.store, base, &now);
         if info.repository.is_some() && !planner.root.has_repository() {
             return Err(unreadable(LINKED_REPOSITORY.as_ref())(ErrorKind::NotFound));
@@ -78,12 +80,16 @@ impl History {
         let masked_files = Some([Some(name), None].map(|copy| self.private_files_of(copy)));
         let mut plan =
             planner.finish(record, Afterwards { masked_files, ..Afterwards::default() }, false)?;
-        if !changes.is_empty() {
+        // An apply that writes nothing cannot be undone, and what the workspace has of those changes may go again.
+        // So it only notes conflicts, and those that the user has settled.
+        let unapplied = if plan.is_empty() { fresh } else { Vec::new() };
+        if changes.len() > unapplied.len() || !plan.conflicts.is_empty() {
             let mut left = Vec::from_iter(plan.conflicts.iter().map(|(path, _)| path.clone()));
             left.extend(left.iter().any(|path| path == ".git").then(|| LINKED_REPOSITORY.into()));
             // The user's branch follows only when no conflict is left.
             left.extend(carried.left.into_iter().filter(|_| !plan.conflicts.is_empty()));
-            info.applied.retain(|apply| !apply.is_undone);
+            left.extend(unapplied);
+            info.applied.retain(|apply| !apply.is_undone || plan.is_empty());
             info.applied.push(Applied {
                 id: plan.record.id.clone(),
                 checkpoint: now,

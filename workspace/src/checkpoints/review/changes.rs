@@ -15,6 +15,7 @@ use crate::checkpoints::entry::{Entry, LeftOut, Node, is_directory, is_same};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_object, repository_above, split_reference};
 use crate::checkpoints::paths::shown;
+use crate::checkpoints::references::{self, PACKED};
 use crate::checkpoints::store::Store;
 
 const MAX_GIT_PARTS: usize = 12;
@@ -236,7 +237,10 @@ pub fn describe(store: &Store, all: &NetChanges, lists_git_files: bool) -> Resul
             changes.files.extend(FileChange::new(path, old, new));
         }
     }
-    changes.git = in_git.into_iter().map(|(path, files)| git_change(path, &files)).collect();
+    changes.git = in_git
+        .into_iter()
+        .map(|(path, files)| git_change(store, all, path, &files))
+        .collect::<Result<_>>()?;
     pair_renames(store, &mut changes.files).map(|()| changes)
 }
 
@@ -274,12 +278,57 @@ fn pair_renames(store: &Store, files: &mut Vec<FileChange>) -> Result<()> {
     Ok(())
 }
 
-fn git_change(path: PathBuf, files: &[&Path]) -> GitChange {
-    let (mut named, mut objects, mut others) = (BTreeSet::new(), 0, 0);
+/// The references that the changes to `files` move. git changes those files even if it only packs them.
+fn moved_references(store: &Store, all: &NetChanges, files: &[&Path]) -> Result<BTreeSet<PathBuf>> {
+    let (mut packed, mut names) = (BTreeMap::new(), BTreeSet::new());
+    for file in files {
+        match split_reference(file) {
+            Some((repository, name)) => _ = names.insert((repository, name.to_owned())),
+            None if file.ends_with(PACKED) => {
+                let (Net { old, new, .. }, repository) =
+                    (&all[*file], file.parent().unwrap_or(file));
+                let sides = [
+                    references::packed(store, old.as_ref())?,
+                    references::packed(store, new.as_ref())?,
+                ];
+                names.extend(
+                    references::differing(&sides[0], &sides[1])
+                        .into_iter()
+                        .map(|name| (repository, name)),
+                );
+                packed.insert(repository, sides);
+            }
+            None => {}
+        }
+    }
+    let mut moved = BTreeSet::new();
+    for (repository, name) in names {
+        let loose = all.get(&repository.join(&name));
+        let files = loose.map_or([None; 2], |net| [net.old.as_ref(), net.new.as_ref()]);
+        let value = |side: usize| {
+            let line = || packed.get(repository)?[side].get(&name).cloned();
+            references::loose(store, files[side]).map(|value| value.or_else(line))
+        };
+        if value(0)? != value(1)? {
+            moved.insert(name);
+        }
+    }
+    Ok(moved)
+}
+
+fn git_change(
+    store: &Store,
+    all: &NetChanges,
+    path: PathBuf,
+    files: &[&Path],
+) -> Result<GitChange> {
+    let moved = moved_references(store, all, files)?;
+    let (mut named, mut objects, mut others) =
+        (BTreeSet::from_iter(moved.iter().map(|name| reference_in_words(name))), 0, 0);
     for file in files {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         match split_reference(file) {
-            Some((_, reference)) => _ = named.insert(reference_in_words(reference)),
+            Some((_, reference)) => others += u64::from(!moved.contains(reference)),
             None if is_object(file) => objects += 1,
             None if ["HEAD", "config", "index", "packed-refs"].contains(&&*name)
                 && !file.ends_with("logs/HEAD") =>
@@ -297,7 +346,7 @@ fn git_change(path: PathBuf, files: &[&Path]) -> GitChange {
         .take(MAX_GIT_PARTS)
         .chain(counted.map(|(count, noun)| plural(count, noun)));
     let (path, parts) = (shown(&path).to_owned(), Vec::from_iter(parts));
-    GitChange { path, parts: if parts.is_empty() { vec!["directories".into()] } else { parts } }
+    Ok(GitChange { path, parts: if parts.is_empty() { vec!["directories".into()] } else { parts } })
 }
 
 /// As in `branch main` or `tag v1`.

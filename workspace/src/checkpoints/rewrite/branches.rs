@@ -4,6 +4,8 @@
 //! So a file can have changed although the reference has not, and `packed-refs` holds everybody's work.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::plan::{Conflict, OnConflict};
@@ -11,12 +13,12 @@ use super::planner::Planner;
 use crate::checkpoints::checkouts::{Checkout, Checkouts};
 use crate::checkpoints::entry::{Change, Entry};
 use crate::checkpoints::error::Result;
-use crate::checkpoints::git_paths::split_reference;
+use crate::checkpoints::git_paths::{repository_of_checkout, split_reference};
 use crate::checkpoints::merge::text_of;
 use crate::checkpoints::moves::Move;
 use crate::checkpoints::references::{self, PACKED, References, target_of};
 use crate::checkpoints::review::{Net, NetChanges};
-use crate::checkpoints::stash;
+use crate::checkpoints::{disk, reflog, stash};
 
 /// What is to be taken back in one repository.
 pub struct Reversal<'a> {
@@ -39,20 +41,25 @@ struct Reverser<'a, 'p> {
 
 impl Planner<'_> {
     /// The changed files that hold references, by their repository. One that is gone comes back as files.
+    /// A repository with such a file among `others` is listed too.
     pub fn files_of_references<'c>(
         &self,
         changes: &'c NetChanges,
+        others: impl Iterator<Item = &'c PathBuf>,
     ) -> BTreeMap<&'c Path, Vec<&'c PathBuf>> {
-        let mut files = BTreeMap::<&Path, Vec<&PathBuf>>::new();
+        let repository_of = |path: &'c PathBuf| match split_reference(path) {
+            Some((repository, name)) => references::is_valid_name(name).then_some(repository),
+            None if path.ends_with(stash::LOG) => path.ancestors().nth(3),
+            None => path.parent().filter(|_| path.ends_with(PACKED)),
+        };
+        let mut files = BTreeMap::from_iter(
+            others.filter_map(repository_of).map(|repository| (repository, Vec::new())),
+        );
         for (path, Net { old, new, .. }) in changes {
-            let repository = match split_reference(path) {
-                Some((repository, name)) => references::is_valid_name(name).then_some(repository),
-                None if path.ends_with(stash::LOG) => path.ancestors().nth(3),
-                None => path.parent().filter(|_| path.ends_with(PACKED)),
-            };
-            if let Some(repository) =
-                repository.filter(|_| [old, new].into_iter().flatten().any(Entry::is_file))
-            {
+            // If the undo of a step has removed a file again, both sides are empty.
+            let is_of_file = [old, new].into_iter().flatten().any(Entry::is_file)
+                || old.is_none() && new.is_none();
+            if let Some(repository) = repository_of(path).filter(|_| is_of_file) {
                 files.entry(repository).or_default().push(path);
             }
         }
@@ -69,8 +76,13 @@ impl Planner<'_> {
         Reverser { planner: self, reversal, packed_now }.settle(files, packed.as_ref())
     }
 
-    /// No checkout goes back to a branch that another has switched to since.
-    pub fn keep_heads_apart(&mut self, checkouts: &mut Checkouts, start: i64) -> Result<()> {
+    /// No checkout goes back to a branch that another has switched to since, or that no longer fits its files.
+    pub fn check_heads(
+        &mut self,
+        checkouts: &mut Checkouts,
+        changes: &NetChanges,
+        start: i64,
+    ) -> Result<()> {
         for (path, action) in self.actions.iter().filter(|(path, _)| path.ends_with("HEAD")) {
             let text = references::loose(self.store, action.to.as_ref())?;
             let (Some(branch), Some(directory)) =
@@ -78,13 +90,49 @@ impl Planner<'_> {
             else {
                 continue;
             };
-            let worktrees = directory.parent().filter(|above| above.ends_with("worktrees"));
-            let repository = worktrees.and_then(Path::parent).unwrap_or(directory);
+            let repository = repository_of_checkout(directory);
             if checkouts.of(repository).iter().any(|other| self.has_taken(other, branch, start)) {
                 self.conflicts.insert(repository.join(branch), Conflict::CheckedOut);
+            } else if let Some(log) = changes.get(&directory.join("logs/HEAD"))
+                && !self.may_overwrite()
+                && !self.will_fit(repository, branch, log)?
+            {
+                self.conflicts.entry(repository.join(branch)).or_insert(Conflict::Edited);
             }
         }
         Ok(())
+    }
+
+    /// Whether `branch` will be where it was when a checkout, whose `HEAD` has this `log`, left it.
+    fn will_fit(&self, repository: &Path, branch: &Path, log: &Net) -> Result<bool> {
+        let [old, new] =
+            [text_of(self.store, log.old.as_ref())?, text_of(self.store, log.new.as_ref())?]
+                .map(|text| String::from_utf8_lossy(&text.unwrap_or_default()).into_owned());
+        let commits = reflog::commits_of(branch, [&old, &new]);
+        let packed =
+            references::packed(self.store, self.planned(&repository.join(PACKED))?.as_ref())?;
+        let value = self.planned_value(repository, branch, &packed)?;
+        // A branch with no commit yet is logged as zeros.
+        let fits = |commit: &&str| match &value {
+            Some(value) => value == commit,
+            None => commit.bytes().all(|digit| digit == b'0'),
+        };
+        Ok(commits.is_empty() || commits.iter().any(fits))
+    }
+
+    /// `packed` is what `packed-refs` will be.
+    fn planned_value(
+        &self,
+        repository: &Path,
+        name: &Path,
+        packed: &References,
+    ) -> Result<Option<String>> {
+        let file = self.planned(&repository.join(name))?;
+        Ok(references::loose(self.store, file.as_ref())?.or_else(|| packed.get(name).cloned()))
+    }
+
+    fn may_overwrite(&self) -> bool {
+        self.is_exact || self.on_conflict == OnConflict::Overwrite
     }
 
     /// Whether a checkout has switched to `branch` since `start`, and stays on it.
@@ -99,24 +147,29 @@ impl Planner<'_> {
 impl Reverser<'_, '_> {
     /// `packed` is what `packed-refs` is now.
     fn settle(self, files: &[&PathBuf], packed: Option<&Entry>) -> Result<()> {
-        let (Reversal { repository, moves, stashes, .. }, by_name) =
-            (self.reversal, !self.can_files_go_back(files)?);
+        let Reversal { repository, moves, stashes, .. } = self.reversal;
+        let (mut by_name, mut due) = (!self.can_files_go_back(files)?, Vec::new());
+        for (name, change) in moves.iter().filter(|(name, _)| *name != Path::new(stash::REFERENCE))
+        {
+            let now = self.value_now(name)?;
+            let (has_moved_since, is_remote) =
+                (now != change.after, name.starts_with("refs/remotes"));
+            // What a later fetch has learnt of a server is true, whatever is undone here.
+            if now == change.before || has_moved_since && is_remote {
+                continue;
+            }
+            match self.conflict(name, change, has_moved_since)? {
+                Some(Conflict::NameTaken) if is_remote => by_name = true,
+                conflict => due.push((name, change, has_moved_since, conflict)),
+            }
+        }
         if by_name {
             files.iter().for_each(|path| self.planner.forget(path));
         }
         let mut removed = BTreeSet::new();
-        for (name, change) in moves.iter().filter(|(name, _)| *name != Path::new(stash::REFERENCE))
-        {
-            let (path, now) = (repository.join(name), self.value_now(name)?);
-            let has_moved_since = !change.after.contains(&now);
-            // What a later fetch has learnt of a server is true, whatever is undone here.
-            if now == change.before || has_moved_since && name.starts_with("refs/remotes") {
-                continue;
-            }
-            match self.conflict(name, change, has_moved_since) {
-                Some(Conflict::NameTaken) if name.starts_with("refs/remotes") => {
-                    self.planner.forget(&path)
-                }
+        for (name, change, has_moved_since, conflict) in due {
+            let path = repository.join(name);
+            match conflict {
                 Some(conflict) => _ = self.planner.conflicts.insert(path, conflict),
                 None if by_name => {
                     self.planner.set_reference(&path, change.before.as_deref())?;
@@ -162,10 +215,7 @@ impl Reverser<'_, '_> {
                 .chain(files.iter().filter_map(|path| Some(split_reference(path)?.1.into()))),
         );
         for name in names {
-            let file = planner.planned(&repository.join(&name))?;
-            let planned = references::loose(planner.store, file.as_ref())?
-                .or_else(|| packed.get(&name).cloned());
-            if planned
+            if planner.planned_value(repository, &name, &packed)?
                 != moves
                     .get(&name)
                     .map_or_else(|| self.value_now(&name), |change| Ok(change.before.clone()))?
@@ -177,7 +227,12 @@ impl Reverser<'_, '_> {
     }
 
     /// Why a reference cannot go back.
-    fn conflict(&self, name: &Path, change: &Move, has_moved_since: bool) -> Option<Conflict> {
+    fn conflict(
+        &self,
+        name: &Path,
+        change: &Move,
+        has_moved_since: bool,
+    ) -> Result<Option<Conflict>> {
         let (planner, Reversal { checkouts, moves, changes, start, .. }) =
             (&*self.planner, self.reversal);
         // A checkout gets its log with its first commit. Before that, its branch did not exist either.
@@ -193,23 +248,39 @@ impl Reverser<'_, '_> {
             false => planner.has_taken(checkout, name, if has_moved_since { 0 } else { *start }),
         };
         // git cannot have both `feature` and `feature/x`.
-        let clashes = |other: &PathBuf| {
-            other != name && moves.get(other).is_none_or(|other| other.before.is_some())
-        };
-        let below = self.packed_now.range(name.to_owned()..).map(|(other, _)| other);
-        let above =
-            name.ancestors().filter_map(|above| Some(self.packed_now.get_key_value(above)?.0));
-        let mut related = below.take_while(|other| other.starts_with(name)).chain(above);
-        if checkouts.iter().any(is_harmed) {
+        let stays = |other: &PathBuf| moves.get(other).is_none_or(|other| other.before.is_some());
+        Ok(if checkouts.iter().any(is_harmed) {
             Some(Conflict::CheckedOut)
-        } else if change.before.is_some() && related.any(clashes) {
+        } else if change.before.is_some() && self.above_and_below(name)?.iter().any(stays) {
             Some(Conflict::NameTaken)
         } else {
-            let may_overwrite = planner.is_exact || planner.on_conflict == OnConflict::Overwrite;
             let is_remote = name.starts_with("refs/remotes");
-            ((has_moved_since || change.is_shared && !is_remote) && !may_overwrite)
+            ((has_moved_since || change.is_shared && !is_remote) && !planner.may_overwrite())
                 .then_some(Conflict::Edited)
+        })
+    }
+
+    /// The present references whose names, as paths, lie above or below `name`.
+    fn above_and_below(&self, name: &Path) -> Result<Vec<PathBuf>> {
+        let packed = self.packed_now.range(name.to_owned()..).map(|(other, _)| other.clone());
+        let mut names = Vec::from_iter(packed.take_while(|other| other.starts_with(name)));
+        let mut directories = vec![name.to_owned()];
+        while let Some(directory) = directories.pop() {
+            let opened =
+                self.planner.root.directory(&self.reversal.repository.join(&directory), disk::READ);
+            let entries = opened.and_then(|opened| opened.names()).unwrap_or_default();
+            let below = entries.iter().map(|entry| directory.join(OsStr::from_bytes(entry)));
+            directories.extend(below.filter(|below| references::is_valid_name(below)));
+            names.push(directory);
         }
+        names.extend(
+            name.ancestors().filter(|above| references::is_valid_name(above)).map(Path::to_owned),
+        );
+        let mut present = Vec::new();
+        for other in names.into_iter().filter(|other| other != name) {
+            present.extend(self.value_now(&other)?.map(|_| other));
+        }
+        Ok(present)
     }
 
     fn value_now(&self, name: &Path) -> Result<Option<String>> {

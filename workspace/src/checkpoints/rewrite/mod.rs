@@ -7,6 +7,7 @@
 
 mod branches;
 mod guard;
+mod objects;
 mod plan;
 mod planner;
 mod repositories;

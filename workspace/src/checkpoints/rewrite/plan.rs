@@ -87,7 +87,7 @@ pub enum Conflict {
     Unsaved,
     /// It is a repository's own directory, in which git has been used since.
     RepositoryUsed,
-    /// The same, where git has pruned a commit that is needed.
+    /// The same, where git has pruned an object that is needed.
     Pruned,
     /// The same, where git holds a lock.
     Locked,
@@ -151,7 +151,7 @@ impl fmt::Display for Conflict {
             }
             Self::InTheWay => "something else is in its place: move that away",
             Self::Pruned => {
-                "git has since deleted a commit that is needed, so the branches and the index stay"
+                "git has since deleted a commit or a staged file that is needed, so the branches and the index stay"
             }
             Self::RepositoryGone => "the worktree's repository has been moved or deleted since",
             Self::CheckedOut => "a checkout is using this branch, so the branches and the index stay: switch it to another",

@@ -10,19 +10,15 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::plan::{Action, Conflict};
+use super::plan::Conflict;
 use super::planner::Planner;
 use crate::checkpoints::checkouts::{Checkout, Checkouts};
 use crate::checkpoints::disk::{self, Directory, file_type};
 use crate::checkpoints::entry::Status;
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{
-    is_incidental, is_object, repository_above, repository_by_shape, split_reference,
+    is_incidental, is_object, repository_above, repository_by_shape,
 };
-use crate::checkpoints::merge::text_of;
-use crate::checkpoints::references::{self, PACKED, is_object_id};
-use crate::checkpoints::stash;
-use crate::git::has_object;
 use crate::git::layout::REPOSITORY_MARKERS;
 
 const MAX_DEPTH: usize = 64;
@@ -103,53 +99,20 @@ impl Planner<'_> {
         let conflicts = Vec::from_iter(
             self.conflicts.iter().filter(|(path, _)| is_in(path) && !is_incidental(path)),
         );
-        let actions = Vec::from_iter(self.actions.iter().filter(|(path, _)| is_in(path)));
-        let restores_objects =
-            actions.iter().any(|(path, action)| is_object(path) && action.now.is_none());
-        for (path, action) in actions.into_iter().filter(|(path, _)| !is_object(path)) {
+        for path in self.actions.keys().filter(|path| is_in(path) && !is_object(path)) {
             let lock = path.with_added_extension("lock");
             if self.exists(&lock) && !self.actions.contains_key(&lock) {
                 return Ok(Some(Conflict::Locked));
-            } else if !restores_objects
-                && self.needs_missing_object(path, action)?
-                && may_have_pruned()
-            {
-                return Ok(Some(Conflict::Pruned));
             }
+        }
+        if self.needs_missing_object(is_in)? && may_have_pruned() {
+            return Ok(Some(Conflict::Pruned));
         }
         let special = conflicts
             .iter()
             .map(|(_, conflict)| **conflict)
             .find(|conflict| *conflict == Conflict::LaterStep);
         Ok(special.or(conflicts.first().map(|_| Conflict::RepositoryUsed)))
-    }
-
-    /// Whether an action points a reference at a commit that git has pruned.
-    fn needs_missing_object(&self, path: &Path, Action { now, to, .. }: &Action) -> Result<bool> {
-        let (repository, ids) = match split_reference(path) {
-            Some((repository, _)) => {
-                (repository, Vec::from_iter(references::loose(self.store, to.as_ref())?))
-            }
-            None if path.ends_with(stash::LOG) => {
-                let [now, to] = [now, to].map(|file| text_of(self.store, file.as_ref()));
-                let [now, to] = [now?, to?].map(Option::unwrap_or_default);
-                let (known, repository) =
-                    (stash::ids(&now), path.ancestors().nth(3).unwrap_or(path));
-                let new = stash::ids(&to).into_iter().filter(|id| !known.contains(id));
-                (repository, new.map(str::to_owned).collect())
-            }
-            None if path.ends_with(PACKED) => {
-                let (now, to) = (
-                    references::packed(self.store, now.as_ref())?,
-                    references::packed(self.store, to.as_ref())?,
-                );
-                let new = to.into_iter().filter(|(name, id)| now.get(name) != Some(id));
-                (path.parent().unwrap_or(path), new.map(|(_, id)| id).collect())
-            }
-            None => return Ok(false),
-        };
-        let repository = self.root.places.real(repository);
-        Ok(ids.iter().any(|id| is_object_id(id) && !has_object(&repository, id)))
     }
 
     fn is_used(&self, repository: &Path, later: &LaterWork) -> Result<bool> {
