@@ -329,6 +329,12 @@ fn hooks_that_the_users_global_config_would_run_cannot_be_written_before_their_r
             assert_host_runs_nothing(rig, attempt);
         }
         rig.run("", "mkdir -p empty/.githooks; git init -q empty; git clone -q empty clone").ok();
+        rig.sh("git config --global core.hooksPath hooks; git config --global alias.t '!./test.sh'
+            mkdir mine; echo true > mine/test.sh; sleep 0.1")
+            .ok();
+        rig.run("", "git init -q mine && git init -q --bare bare").ok();
+        let output = rig.run("", &format!("{PLANT}\nplant i/test.sh; git init -q i"));
+        assert_has!(output.stderr, "make the repository outside");
     });
 }
 

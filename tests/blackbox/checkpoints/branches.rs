@@ -172,3 +172,55 @@ fn the_users_move_of_a_branch_to_an_earlier_commit_of_the_run_is_a_conflict() {
         assert_git_stays(rig, "sandbox undo --yes", "git has been used since");
     });
 }
+
+#[test]
+fn a_log_that_git_has_rewritten_or_restarted_is_no_conflict() {
+    with_rig(|rig| {
+        let commit = "echo 2 >> g; git add g; git commit -qm agent";
+        for script in [
+            format!("rm -rf .git; git init -qb main; {commit}; git switch -qc dev"),
+            format!(
+                "git switch -q --orphan pages; {commit}; git switch -q main; {commit}; git switch -q pages"
+            ),
+            format!("git switch -q w; {commit}; git reflog expire --expire=now --all"),
+        ] {
+            // The repository at the top cannot be removed.
+            start(
+                rig,
+                "git init -qb main sub; cd sub; git commit -q --allow-empty -m 1; git switch -qc w
+                git commit -q --allow-empty -m 2; git switch -q main",
+            );
+            let state = || rig.sh("cd sub; git fsck >&2 && git branch -v && git status -s").ok();
+            let before = state();
+            rig.run("", &format!("cd sub; {script}")).ok();
+            let after = state();
+            rig.sh("sandbox undo --yes").ok();
+            assert_eq!(state(), before);
+            rig.sh("sandbox redo").ok();
+            assert_eq!(state(), after);
+        }
+    });
+}
+
+#[test]
+fn all_takes_the_branch_back_with_the_index_after_the_undo_of_a_step() {
+    with_rig(|rig| {
+        start(rig, "");
+        let before = state(rig);
+        rig.run("", &format!("echo 2 > f; git commit -qam agent; {PAUSE}; echo z > z")).ok();
+        rig.sh("sandbox undo --yes --step 1 && touch mine && git add mine && git commit -qm mine")
+            .ok();
+        rig.sh("sandbox undo --yes --all").ok();
+        assert_eq!(state(rig), before);
+    });
+}
+
+#[test]
+fn what_a_partial_clone_has_never_fetched_is_not_missing() {
+    with_rig(|rig| {
+        start(rig, "git config uploadpack.allowFilter true; mv .git ../source.git; rm f
+            git clone -q --filter=blob:none --no-checkout file://$HOME/source.git .; git read-tree HEAD");
+        rig.run("", "git read-tree --empty").ok();
+        assert_eq!(rig.sh("git gc -q; sandbox undo --yes >&2 && git ls-files").ok(), "f");
+    });
+}

@@ -1,6 +1,6 @@
 //! Works out which moves of git's references an undo takes back, and hands them to the planner.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::checkouts::Checkouts;
@@ -47,10 +47,10 @@ impl History {
             let is_selected = |segment: &Segment, change: &Change| {
                 counts(segment, change) && selection.has(&change.path)
             };
-            let mut moves = self.moves_in(repository, &records, &counts)?;
+            let mut moves = self.moves_in(repository, &records, &counts, selection.all)?;
             if !selection.paths.is_empty() {
                 // One file alone can be half of a repacking, which moves nothing.
-                let in_files = self.moves_in(repository, &records, &is_selected)?;
+                let in_files = self.moves_in(repository, &records, &is_selected, selection.all)?;
                 moves.retain(|name, _| {
                     in_files.contains_key(name) || selection.has(&repository.join(name))
                 });
@@ -73,20 +73,25 @@ impl History {
         planner.check_heads(checkouts, changes, start)
     }
 
-    /// The references that the records, one after the other, have left with another value.
+    /// The references that the records, one after the other, have left with another value. With `is_exact`,
+    /// all that the first has moved must go back, even if an undo has taken them back once.
     fn moves_in(
         &self,
         repository: &Path,
         records: &[&[Segment]],
         counts: Counts<'_>,
+        is_exact: bool,
     ) -> Result<BTreeMap<PathBuf, Move>> {
-        let mut all = BTreeMap::new();
-        for segments in records {
+        let (mut all, mut kept) = (BTreeMap::new(), HashSet::new());
+        for (index, segments) in records.iter().enumerate() {
             for (name, next) in moves(&self.store, repository, segments, counts)? {
+                if is_exact && index == 0 && next.after != next.before {
+                    kept.insert(name.clone());
+                }
                 moves::add(&mut all, name, next);
             }
         }
-        all.retain(|_, change| change.after != change.before);
+        all.retain(|name, change| change.after != change.before || kept.contains(name));
         Ok(all)
     }
 }

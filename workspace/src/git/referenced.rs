@@ -221,15 +221,17 @@ pub(crate) fn of_user(UserConfig { home, named }: &UserConfig) -> Vec<(PathBuf, 
 }
 
 /// What the user's own configs would have git run, by a relative path, in a new repository with the
-/// directory `repository`.
-pub(crate) fn of_user_for_new(repository: &Path, user: &UserConfig) -> Vec<PathBuf> {
+/// directory `repository`. Its own `hooks` are not among them.
+pub(crate) fn of_user_for_new(repository: &Path, user: &UserConfig) -> Vec<(PathBuf, Referenced)> {
     let checkout = repository.parent().filter(|_| repository.ends_with(".git"));
     let named = checkout
         .into_iter()
         .chain([repository])
         .flat_map(|top| user.named.executed(top, &user.home));
     let everywhere = of_user(user);
-    named.filter(|named| !everywhere.contains(named)).map(|(path, _)| path).collect()
+    let relative = named.filter(|named| !everywhere.contains(named));
+    let real = relative.map(|(path, kind)| (paths::resolve_partly(&path).0.real, kind));
+    real.filter(|(path, _)| *path != repository.join("hooks")).collect()
 }
 
 /// What git would include or run at a site, besides the repository's own config and hooks.

@@ -189,11 +189,19 @@ impl Files {
             if private_paths.iter().any(|path| directory.find(path).is_ok_and(is_old)) {
                 return Err(Refusal::DamagedRepository.into());
             }
-            let named = referenced::of_user_for_new(path, &self.git.user_config);
-            if named
-                .iter()
-                .any(|path| self.view.is_writable(path) && self.has_content_on_host(path))
-            {
+            // A script for an alias or a filter is usually the user's own.
+            let is_users = |path: &Path| {
+                self.tree.find(path).is_ok_and(|file| {
+                    let stand_in = self.stand_ins.get(&file.identity());
+                    stand_in.map_or(&file, |stand_in| &stand_in.real).changed_at() < self.started
+                })
+            };
+            let is_prepared = |(path, kind): &(PathBuf, Referenced)| {
+                self.view.is_writable(path)
+                    && self.has_content_on_host(path)
+                    && !(*kind == Referenced::Script && is_users(path))
+            };
+            if referenced::of_user_for_new(path, &self.git.user_config).iter().any(is_prepared) {
                 return Err(Refusal::PreparedHooks.into());
             }
         }

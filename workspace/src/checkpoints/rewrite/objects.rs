@@ -10,7 +10,7 @@ use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_index, is_object, repository_of_checkout, split_reference};
 use crate::checkpoints::merge::text_of;
 use crate::checkpoints::references::{self, PACKED, is_object_id};
-use crate::checkpoints::stash;
+use crate::checkpoints::{disk, stash};
 use crate::git::{index, objects};
 
 impl Planner<'_> {
@@ -49,6 +49,13 @@ impl Planner<'_> {
         Ok(false)
     }
 
+    /// A partial clone fetches the contents of files when it needs them.
+    fn is_partial_clone(&self, repository: &Path) -> bool {
+        let packs = self.root.directory(&repository.join("objects/pack"), disk::READ);
+        let names = packs.and_then(|packs| packs.names()).unwrap_or_default();
+        names.iter().any(|name| name.ends_with(b".promisor"))
+    }
+
     /// If git reads IDs from `path`: its repository, and the IDs in the version `file`.
     fn objects_named<'p>(
         &self,
@@ -72,7 +79,7 @@ impl Planner<'_> {
                 repository_of_checkout(directory),
                 BTreeSet::from_iter(references::loose(self.store, file)?),
             ),
-            None if is_index(path) => {
+            None if is_index(path) && !self.is_partial_clone(repository_of_checkout(directory)) => {
                 let file =
                     file.and_then(Entry::content).map(|content| self.store.open_content(content));
                 let ids = file.transpose()?.and_then(index::staged_files);
