@@ -11,7 +11,7 @@ pub struct DiffOptions {
     /// Show only this step, as numbered by `sandbox steps`
     #[arg(long, value_name = "N")]
     pub step: Option<usize>,
-    /// Show what has changed in the private copy NAME since it was made or last applied in full
+    /// Show what has changed in the private copy NAME, and is not applied yet
     #[arg(long, value_name = "NAME", conflicts_with_all = ["run", "step", "all"])]
     pub copy: Option<String>,
     /// Also show what you or other programs changed during the run
