@@ -82,6 +82,11 @@ impl Root {
         }
     }
 
+    /// The names in the directory at a path. Anything else has none, and so has one that cannot be read.
+    pub fn names_in(&self, path: &Path) -> Vec<Vec<u8>> {
+        self.directory(path, READ).and_then(|directory| directory.names()).unwrap_or_default()
+    }
+
     /// The status of the entry at a path, or `None` if there is none.
     pub fn stat(&self, path: &Path) -> Result<Option<Stat>> {
         let (Some(parent), Some(name)) = (parent_of(path), path.file_name()) else {

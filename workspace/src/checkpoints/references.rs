@@ -25,6 +25,16 @@ pub(super) fn loose(store: &Store, file: Option<&Entry>) -> Result<Option<String
     Ok(text.map(|text| text.trim().to_owned()).filter(is_valid))
 }
 
+/// The value of the reference `name`. Its own `file` wins over its line in `packed`.
+pub(super) fn value(
+    store: &Store,
+    name: &Path,
+    file: Option<&Entry>,
+    packed: &References,
+) -> Result<Option<String>> {
+    Ok(loose(store, file)?.or_else(|| packed.get(name).cloned()))
+}
+
 /// Each line of `packed-refs` is a comment, a tag's target after `^`, or an ID and a name.
 pub(super) fn packed(store: &Store, file: Option<&Entry>) -> Result<References> {
     let bytes = store.read_file(file, MAX_PACKED_BYTES)?.unwrap_or_default();

@@ -9,7 +9,7 @@ use crate::git::layout::path_in;
 use crate::git::pointers;
 use crate::git::referenced::{self, Site};
 use crate::private::nodes::{self, Node};
-use crate::tree::Identity;
+use crate::tree::{Handle, Identity};
 
 const MAX_POINTERS: usize = 10_000;
 
@@ -98,15 +98,18 @@ impl Files {
     /// Whether the host has anything but empty files and directories at `path`.
     pub(super) fn has_content_on_host(&self, path: &Path) -> bool {
         let Ok(entry) = self.tree.find(path) else { return path.exists() };
-        let stand_in = self.stand_ins.get(&entry.identity());
-        if stand_in.is_none() && entry.is_on_device_of(&self.copies) {
+        if !self.stand_ins.contains_key(&entry.identity()) && entry.is_on_device_of(&self.copies) {
             return false;
         }
         let is_empty = |node: &Node| match node {
             Node::File { bytes, .. } => bytes.is_empty(),
             node => *node == Node::Directory,
         };
-        let on_host = nodes::read(stand_in.map_or(&entry, |stand_in| &stand_in.real));
-        !on_host.is_ok_and(|nodes| nodes.values().all(is_empty))
+        !nodes::read(self.on_host(&entry)).is_ok_and(|nodes| nodes.values().all(is_empty))
+    }
+
+    /// The host's file behind a stand-in, or else `entry` itself.
+    pub(super) fn on_host<'a>(&'a self, entry: &'a Handle) -> &'a Handle {
+        self.stand_ins.get(&entry.identity()).map_or(entry, |stand_in| &stand_in.real)
     }
 }

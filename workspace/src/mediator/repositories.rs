@@ -191,10 +191,9 @@ impl Files {
             }
             // A script for an alias or a filter is usually the user's own.
             let is_users = |path: &Path| {
-                self.tree.find(path).is_ok_and(|file| {
-                    let stand_in = self.stand_ins.get(&file.identity());
-                    stand_in.map_or(&file, |stand_in| &stand_in.real).changed_at() < self.started
-                })
+                self.tree
+                    .find(path)
+                    .is_ok_and(|file| self.on_host(&file).changed_at() < self.started)
             };
             let is_prepared = |(path, kind): &(PathBuf, Referenced)| {
                 self.view.is_writable(path)

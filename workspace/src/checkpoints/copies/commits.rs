@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use super::trees::{Side, Trees};
 use crate::checkpoints::checkouts::{Checkout, Checkouts};
-use crate::checkpoints::disk;
 use crate::checkpoints::entry::{Entry, is_same};
 use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_equivalent, is_object_file};
@@ -155,12 +154,6 @@ impl Carrier<'_, '_> {
     fn hold_branches(&mut self, checkout: &Checkout) -> bool {
         let held = self.changed.iter_mut().filter(|(name, _)| checkout.branches.contains(name));
         held.map(|(_, can_follow)| *can_follow = false).count() > 0
-    }
-
-    /// The entries of a directory of the user's. Anything else has none.
-    fn names_in(&self, path: &Path) -> Vec<Vec<u8>> {
-        let directory = self.planner.root.directory(path, disk::READ);
-        directory.and_then(|directory| directory.names()).unwrap_or_default()
     }
 
     /// A submodule's config says where its files are. If they have moved, git fails until that setting is removed.
@@ -329,7 +322,7 @@ impl Carrier<'_, '_> {
     fn clashes(&self, name: &Path) -> Result<bool> {
         let is_below = |other: &PathBuf| other != name && other.starts_with(name);
         let mut clashes = self.users_packed.keys().any(is_below)
-            || !self.names_in(&self.repository.join(name)).is_empty();
+            || !self.planner.root.names_in(&self.repository.join(name)).is_empty();
         for above in name.ancestors().skip(1) {
             clashes |= self.users_reference(above)?.is_some();
         }
@@ -342,8 +335,7 @@ impl Carrier<'_, '_> {
 
     fn users_reference(&self, name: &Path) -> Result<Option<String>> {
         let file = self.planner.observe(&self.repository.join(name), None)?;
-        Ok(references::loose(self.planner.store, file.as_ref())?
-            .or_else(|| self.users_packed.get(name).cloned()))
+        references::value(self.planner.store, name, file.as_ref(), &self.users_packed)
     }
 }
 

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `checkpointer.rs` | Holds the command's calls until the first checkpoint is complete |
 //! | `intent.rs` | Says which paths a held call is about to change |
-//! | `tracker.rs` | Follows those paths, and writes their changes to the store, step by step |
+//! | `tracker/` | Follows those paths, and writes their changes to the store, step by step |
 //! | `baseline.rs` | The last known state of each path, and how the disk differs from it |
 //! | `touches.rs` | The paths that the command is changing now, which says whose a change is |
 //! | `processes.rs` | Whether the command may still be writing a file, or has a signal waiting |

@@ -18,7 +18,7 @@ use crate::checkpoints::merge::text_of;
 use crate::checkpoints::moves::Move;
 use crate::checkpoints::references::{self, PACKED, References, target_of};
 use crate::checkpoints::review::{Net, NetChanges};
-use crate::checkpoints::{disk, reflog, stash};
+use crate::checkpoints::{reflog, stash};
 
 /// What is to be taken back in one repository.
 pub struct Reversal<'a> {
@@ -128,7 +128,7 @@ impl Planner<'_> {
         packed: &References,
     ) -> Result<Option<String>> {
         let file = self.planned(&repository.join(name))?;
-        Ok(references::loose(self.store, file.as_ref())?.or_else(|| packed.get(name).cloned()))
+        references::value(self.store, name, file.as_ref(), packed)
     }
 
     fn may_overwrite(&self) -> bool {
@@ -266,9 +266,7 @@ impl Reverser<'_, '_> {
         let mut names = Vec::from_iter(packed.take_while(|other| other.starts_with(name)));
         let mut directories = vec![name.to_owned()];
         while let Some(directory) = directories.pop() {
-            let opened =
-                self.planner.root.directory(&self.reversal.repository.join(&directory), disk::READ);
-            let entries = opened.and_then(|opened| opened.names()).unwrap_or_default();
+            let entries = self.planner.root.names_in(&self.reversal.repository.join(&directory));
             let below = entries.iter().map(|entry| directory.join(OsStr::from_bytes(entry)));
             directories.extend(below.filter(|below| references::is_valid_name(below)));
             names.push(directory);
@@ -285,8 +283,7 @@ impl Reverser<'_, '_> {
 
     fn value_now(&self, name: &Path) -> Result<Option<String>> {
         let file = self.planner.observe(&self.reversal.repository.join(name), None)?;
-        Ok(references::loose(self.planner.store, file.as_ref())?
-            .or_else(|| self.packed_now.get(name).cloned()))
+        references::value(self.planner.store, name, file.as_ref(), &self.packed_now)
     }
 }
 

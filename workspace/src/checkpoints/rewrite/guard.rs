@@ -16,6 +16,7 @@ use super::planner::Planner;
 use crate::checkpoints::disk;
 use crate::checkpoints::entry::{Entry, Hash, Node, Status};
 use crate::checkpoints::error::Result;
+use crate::checkpoints::git_paths::repository_of_checkout;
 use crate::checkpoints::paths::{parents_of, shown};
 use crate::git::carry::{self, Carried};
 use crate::git::layout::REPOSITORY_MARKERS;
@@ -208,8 +209,7 @@ impl<'a, 'p> Guard<'a, 'p> {
 
     /// The same for a directory that becomes a checkout of the repository at the real path `git_directory`.
     fn checkout_has_later_files(&self, checkout: &Path, git_directory: &Path) -> Result<bool> {
-        let worktrees = git_directory.parent().filter(|above| above.ends_with("worktrees"));
-        let repository = worktrees.and_then(Path::parent).unwrap_or(git_directory);
+        let repository = repository_of_checkout(git_directory);
         let Some(path) = self.planner.root.places.name_of(&repository.join("config")) else {
             return Ok(false);
         };
@@ -245,12 +245,7 @@ impl<'a, 'p> Guard<'a, 'p> {
             return Ok(false);
         }
         let hooks = directory.join("hooks");
-        let names = self
-            .planner
-            .root
-            .directory(&hooks, disk::READ)
-            .and_then(|hooks| hooks.names())
-            .unwrap_or_default();
+        let names = self.planner.root.names_in(&hooks);
         let in_hooks = names.iter().map(|name| hooks.join(OsStr::from_bytes(name)));
         for path in CONFIGS
             .iter()

@@ -10,7 +10,7 @@ use crate::checkpoints::error::Result;
 use crate::checkpoints::git_paths::{is_index, is_object, repository_of_checkout, split_reference};
 use crate::checkpoints::merge::text_of;
 use crate::checkpoints::references::{self, PACKED, is_object_id};
-use crate::checkpoints::{disk, stash};
+use crate::checkpoints::stash;
 use crate::git::{index, objects};
 
 impl Planner<'_> {
@@ -51,8 +51,7 @@ impl Planner<'_> {
 
     /// A partial clone fetches the contents of files when it needs them.
     fn is_partial_clone(&self, repository: &Path) -> bool {
-        let packs = self.root.directory(&repository.join("objects/pack"), disk::READ);
-        let names = packs.and_then(|packs| packs.names()).unwrap_or_default();
+        let names = self.root.names_in(&repository.join("objects/pack"));
         names.iter().any(|name| name.ends_with(b".promisor"))
     }
 
