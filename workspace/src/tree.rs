@@ -11,15 +11,15 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use common::in_root::locate;
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, open, openat, openat2};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, ResolveFlag, open, openat};
 use nix::sys::stat::{Mode, UtimensatFlags, fstatat, utimensat};
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::sys::time::TimeSpec;
 
 /// File times come from a coarse clock, so two changes this close together can get the same time.
 pub(crate) const CLOCK_TICK: Duration = Duration::from_millis(50);
-const MAX_ATTEMPTS: usize = 100;
 const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
 /// The files under one root directory.
@@ -67,12 +67,7 @@ impl Tree {
 
     /// Locates what a path leads to. Symbolic links are followed within the tree.
     pub fn follow(&self, path: &Path) -> io::Result<Handle> {
-        let rules = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
-        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(rules);
-        // For a path with `..`, the kernel gives up if anything on the machine is renamed meanwhile.
-        let mut attempts = (0..MAX_ATTEMPTS).map(|_| openat2(&self.root, path, how));
-        let settled = attempts.find(|outcome| !matches!(outcome, Err(Errno::EAGAIN)));
-        Handle::new(settled.ok_or(Errno::EAGAIN)??)
+        Handle::new(locate(&self.root, path, OFlag::empty(), ResolveFlag::RESOLVE_NO_MAGICLINKS)?)
     }
 
     /// Locates the directory that holds a real path, and returns it with the path's last name.
@@ -110,8 +105,7 @@ impl Handle {
 
     /// Locates a path under this directory, and follows no symbolic link.
     pub fn find(&self, path: impl AsRef<Path>) -> io::Result<Self> {
-        let rules = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS;
-        Self::new(openat2(self, path.as_ref(), OpenHow::new().flags(LOCATE).resolve(rules))?)
+        Self::new(locate(self, path.as_ref(), OFlag::O_NOFOLLOW, ResolveFlag::RESOLVE_NO_SYMLINKS)?)
     }
 
     /// Whether this directory has an entry of that name.

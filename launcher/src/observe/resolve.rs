@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 
+use common::in_root::locate;
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, open, openat2, readlink, readlinkat};
+use nix::fcntl::{AtFlags, OFlag, ResolveFlag, open, readlink, readlinkat};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 use nix::unistd::Pid;
 
@@ -83,7 +84,7 @@ impl PathResolver {
             Ok(cached) => {
                 entry_of(fstatat(&cached.fd, name, AtFlags::AT_SYMLINK_NOFOLLOW)) == Entry::Link
             }
-            Err(errno) => errno == Errno::ELOOP,
+            Err(errno) => matches!(errno, Errno::ELOOP | Errno::EAGAIN),
         }
     }
 
@@ -91,7 +92,7 @@ impl PathResolver {
     pub fn is_same_for(&self, task: &Task, path: &Path) -> bool {
         let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
         let identity = |root: &OwnedFd| {
-            let directory = open_in(root, path.parent()?, flags, ResolveFlag::RESOLVE_NO_SYMLINKS);
+            let directory = locate(root, path.parent()?, flags, ResolveFlag::RESOLVE_NO_SYMLINKS);
             directory.and_then(fstat).ok().map(|status| (status.st_dev, status.st_ino))
         };
         open(&*format!("/proc/{}/root", task.thread), flags, Mode::empty())
@@ -102,7 +103,7 @@ impl PathResolver {
     pub fn device_for(task: &Task, path: &Path) -> Option<u64> {
         let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
         let root = open(&*format!("/proc/{}/root", task.thread), flags, Mode::empty()).ok()?;
-        let status = |path| open_in(&root, path, flags, ResolveFlag::empty()).and_then(fstat).ok();
+        let status = |path| locate(&root, path, flags, ResolveFlag::empty()).and_then(fstat).ok();
         // The entry may be a mount of its own.
         Some(status(path).or_else(|| status(path.parent()?))?.st_dev)
     }
@@ -147,7 +148,7 @@ impl PathResolver {
     /// process outside the sandbox.
     fn open_through_links(&self, directory: &Path) -> nix::Result<(OwnedFd, PathBuf)> {
         let fd =
-            open_in(&self.root, directory, OFlag::O_DIRECTORY, ResolveFlag::RESOLVE_NO_MAGICLINKS)?;
+            locate(&self.root, directory, OFlag::O_DIRECTORY, ResolveFlag::RESOLVE_NO_MAGICLINKS)?;
         let real = PathBuf::from(readlink(&*format!("/proc/self/fd/{}", fd.as_raw_fd()))?);
         // The kernel names it from the top of its mount namespace, which is meant to be our root.
         self.open(&real, OFlag::O_DIRECTORY).map(|fd| (fd, real))
@@ -194,13 +195,8 @@ impl PathResolver {
     }
 
     fn open(&self, path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
-        open_in(&self.root, path, flags, ResolveFlag::RESOLVE_NO_SYMLINKS)
+        locate(&self.root, path, flags, ResolveFlag::RESOLVE_NO_SYMLINKS)
     }
-}
-
-fn open_in(root: &OwnedFd, path: &Path, flags: OFlag, links: ResolveFlag) -> nix::Result<OwnedFd> {
-    let how = OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC);
-    openat2(root, path, how.resolve(ResolveFlag::RESOLVE_IN_ROOT | links))
 }
 
 impl CachedDirectory {
