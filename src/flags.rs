@@ -1,6 +1,8 @@
 //! Converts groups of flags into the libraries' own types, which know nothing of clap.
 
-use crate::cli::{Filters, PolicyFlags, ScopeFlags};
+use crate::cli::PolicyFlags;
+use crate::cli::lens::Filters;
+use crate::cli::secret::ScopeFlags;
 
 impl From<&PolicyFlags> for policy::Flags {
     fn from(flags: &PolicyFlags) -> Self {

@@ -13,12 +13,13 @@ mod progress;
 mod trust;
 
 use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use runtime::FAILURE;
 use runtime::mcp::BridgeError;
 use runtime::redact::FilterError;
+use runtime::{FAILURE, refresh_helper};
 
 use cli::{Cli, Command};
 use output::Format;
@@ -31,6 +32,15 @@ fn main() -> ExitCode {
     if let Err(error) = launcher::take_over_if_internal() {
         output::say(error.to_string());
         return FAILURE.into();
+    }
+    if let Some(outcome) = act_as_helper() {
+        return outcome.map_or_else(
+            |error| {
+                output::say(error.to_string());
+                FAILURE.into()
+            },
+            |()| ExitCode::SUCCESS,
+        );
     }
     launcher::allocator::tune();
     output::print_logged_warnings();
@@ -48,6 +58,19 @@ fn main() -> ExitCode {
             output::say(format!("{error:#}"));
             FAILURE
         }
+    })
+}
+
+/// Under two other names, this program is the refresh helper and the browser inside a sandbox.
+fn act_as_helper() -> Option<std::io::Result<()>> {
+    let mut arguments = std::env::args_os();
+    let name = PathBuf::from(arguments.next()?);
+    if name.as_os_str() == refresh_helper::NAME {
+        return Some(refresh_helper::serve());
+    }
+    let is_browser = name.file_name() == Path::new(workspace::BROWSER).file_name();
+    is_browser.then(|| {
+        runtime::logins::ask_to_open(&arguments.next_back().unwrap_or_default().to_string_lossy())
     })
 }
 
@@ -72,10 +95,15 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Policy(options) => commands::policy::dispatch(&options),
         Command::Secret(command) => commands::secret::dispatch(&command),
         Command::Redact(options) => commands::redact::redact(&options),
-        Command::Mcp { name } => {
+        Command::Mcp { name, probe: true } => {
+            runtime::mcp::probe(name.as_deref())?;
+            Ok(0)
+        }
+        Command::Mcp { name, probe: false } => {
             runtime::mcp::bridge(name.as_deref(), std::io::stdin(), std::io::stdout())?;
             Ok(0)
         }
+        Command::Login(options) => commands::login::login(&options),
         Command::Init => commands::init::init(),
         Command::Doctor => commands::doctor::doctor(),
         Command::Ps { json } => commands::live::ps(Format::from_json_flag(json)),

@@ -16,6 +16,7 @@
 
 mod checkpoints;
 mod client;
+mod database;
 mod door;
 mod lens;
 mod measure;
@@ -33,12 +34,13 @@ use measure::Bench;
 
 type Part = fn(&Bench) -> Result<()>;
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("start", start::run),
     ("memory", start::memory),
     ("tunnel", traffic::tunnel),
     ("intercept", traffic::intercept),
     ("latency", traffic::latency),
+    ("database", database::run),
     ("scale", scale::run),
     ("tree", start::large_tree),
     ("work", work::run),

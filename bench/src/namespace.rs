@@ -23,7 +23,7 @@ const SETUP: &str = r#"
     ip route add local 203.0.113.0/24 dev lo
     echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
     mount --bind "$2" "$1/peers"
-    for name in minio stores; do
+    for name in minio servers stores; do
         if [ -d "$1/$name" ]; then mount --bind "$2/../$name" "$1/$name"; fi
     done
     mount --bind "$3" "$1/rust"
@@ -50,6 +50,9 @@ pub fn enter(sandbox: &Path, peers: &Path, parts: &[&str]) -> Result<()> {
     fs::write(path("group"), "root:x:0:\nbench:x:4242:\n")?;
     if parts.is_empty() || parts.iter().any(|part| ["work", "checkpoints"].contains(part)) {
         work::vendor(&path("work"))?;
+    }
+    if parts.is_empty() || parts.contains(&"database") {
+        fs::create_dir(path("servers"))?;
     }
     if parts.is_empty() || parts.contains(&"door") {
         fs::create_dir(path("minio"))?;

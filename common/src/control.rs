@@ -243,7 +243,7 @@ impl LiveRun {
 
 /// Calls `use_path` with a short path to `name` in `directory`. A socket's path may have at most
 /// 107 bytes, and the state directory's path alone can be longer.
-fn with_short_path<T>(
+pub fn with_short_path<T>(
     directory: &Path,
     name: &str,
     use_path: impl FnOnce(&str) -> io::Result<T>,

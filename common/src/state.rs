@@ -136,6 +136,16 @@ impl State {
         self.subdirectory("scrubbed").join(key(workspace))
     }
 
+    /// The file whose existence says that a private home was searched for the logins of earlier releases.
+    pub fn searched_home_record(&self, private_home: &Path) -> PathBuf {
+        self.subdirectory("searched").join(key(private_home))
+    }
+
+    /// Creates that file.
+    pub fn remember_searched_home(&self, private_home: &Path) -> Result<()> {
+        remember(&self.searched_home_record(private_home), private_home)
+    }
+
     /// The file that holds the trusted copy of the policy file `policy`.
     pub fn trust_record(&self, policy: &Path) -> PathBuf {
         self.subdirectory("trust").join(key(policy) + ".json")

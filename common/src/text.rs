@@ -76,6 +76,12 @@ fn replace_unsafe(text: &str, write_escape: impl Fn(char, &mut String)) -> Strin
     out
 }
 
+/// Where `part`, which must be a slice of `text`, is in `text`.
+pub fn place_in(text: &str, part: &str) -> std::ops::Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

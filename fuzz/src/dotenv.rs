@@ -1,7 +1,7 @@
 //! The reader and the writer of `.env` files. Input: a name, a value, and a file.
 
-use secrets::dotenv::{Assignment, Error, parse, set};
-use secrets::{Name, Value};
+use secrets::dotenv::{Assignment, Error, Variables, parse, set};
+use secrets::{Name, Value, dotenv_secret};
 
 use crate::input::Input;
 use crate::rig;
@@ -32,9 +32,17 @@ pub fn check(data: &[u8]) -> Option<()> {
                 .eq(before.iter().map(|assignment| assignment.line))
         );
     }
+    let variables = Variables::parse(file).expect("it has parsed");
     for assignment in &before {
         assert!(even.contains(&*assignment.written));
         assert!(!assignment.refers_to_another() || assignment.written.contains('$'));
+        let Some(name) = &assignment.name else { continue };
+        let found = dotenv_secret::value(&variables, name).expect("it is set");
+        let is_as_parsed = found.is_ok_and(|found| found.text == assignment.value);
+        assert!(is_as_parsed || assignment.written.contains('$'));
+        assert!(
+            dotenv_secret::parts(&variables, name).len() == 1 || assignment.written.contains('$')
+        );
     }
 
     let values = values?;
@@ -79,7 +87,12 @@ fn fields<'a>(all: &'a [Assignment], except: Option<&Name>) -> Vec<[&'a str; 3]>
 fn quotes_nothing(error: &Error, file: &[u8]) {
     let words = |error: &Error| format!("{error} {error:?}").replace(char::is_numeric, "");
     let others = ["\0", "?", "A='", "A=''?"].map(|other| parse(other.as_bytes()).err());
-    assert!(others.iter().flatten().any(|other| words(other) == words(error)), "{error}");
+    // This error names one character on purpose.
+    let is_typographic = matches!(error, Error::TypographicChar(..));
+    assert!(
+        is_typographic || others.iter().flatten().any(|other| words(other) == words(error)),
+        "{error}"
+    );
     if let Error::NoAssignment(line) | Error::Unclosed(line) | Error::AfterQuote(line) = error {
         let lines = file.split(|byte| b"\r\n".contains(byte)).count();
         assert!((1..=lines + 1).contains(line));

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod database;
 pub mod detect;
 pub mod dns;
 pub mod dotenv;
@@ -12,7 +13,9 @@ pub mod keyfile;
 mod rig;
 pub mod rules;
 pub mod scrub;
+pub mod ssh;
 pub mod swap;
+pub mod tokens;
 
 #[cfg(test)]
 mod tests {
@@ -50,5 +53,5 @@ mod tests {
         )*};
     }
 
-    seeds!(dns dotenv jsonrpc keyfile detect rules scrub swap);
+    seeds!(database ssh tokens dns dotenv jsonrpc keyfile detect rules scrub swap);
 }

@@ -62,6 +62,8 @@ pub fn proxy(policy: Policy) -> (Arc<Proxy>, Arc<Journal>) {
         callers: Arc::new(Nobody),
         authority: CertificateAuthority::new("fuzz").expect("a CA"),
         ca_bundle: Default::default(),
+        client_certificates: Vec::new(),
+        refresh_helper: || std::process::Command::new("false"),
         upstream_proxy: UpstreamProxy::default(),
         allow_command: "sandbox allow".into(),
     });

@@ -12,7 +12,8 @@
 //! 2. `client` checks that the message is JSON-RPC, and handles batches and cancellation.
 //! 3. `endpoint` checks the request against the allowlist, asks the user if it must, logs the call,
 //!    and scrubs the answer.
-//! 4. `upstream` talks to the server, over HTTP or as a child process.
+//! 4. `upstream` talks to the server, over HTTP or as a child process. If the server asks for a login,
+//!    `oauth` makes one.
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
@@ -26,6 +27,7 @@ mod gateway;
 mod hooks;
 mod in_flight;
 mod json;
+mod oauth;
 mod outbox;
 mod progress;
 mod protocol;
@@ -38,4 +40,5 @@ mod upstream;
 
 pub use gateway::{Config, Connection, Gateway};
 pub use hooks::{BoxError, BoxFuture, BuiltinTool, Launch, ToolApprover, Verdict};
+pub use oauth::{Login, LoginPrompt, OpenPage};
 pub use upstream::{Remote, Transport};

@@ -117,7 +117,7 @@ fn path_rules(plan: &Plan, abi: ABI) -> Vec<(&Path, Rights)> {
             | MountKind::Private(_)
             | MountKind::Scratch
             | MountKind::Seeded(_) => write,
-            MountKind::Socket => AccessFs::ResolveUnix | AccessFs::ReadFile,
+            MountKind::Socket(_) => AccessFs::ResolveUnix | AccessFs::ReadFile,
             MountKind::Link(_) => continue,
         };
         rules.push((&mount.path, rights));
@@ -213,7 +213,10 @@ mod tests {
 
     #[test]
     fn a_granted_socket_can_be_connected_to_and_a_link_grants_nothing() {
-        assert_eq!(rights_of(MountKind::Socket, MAX_ABI), Some(ResolveUnix | ReadFile));
+        assert_eq!(
+            rights_of(MountKind::Socket("/a".into()), MAX_ABI),
+            Some(ResolveUnix | ReadFile)
+        );
         assert_eq!(rights_of(MountKind::Link("/etc".into()), MAX_ABI), None);
     }
 

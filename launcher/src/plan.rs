@@ -69,8 +69,8 @@ pub enum MountKind {
     Host(Access),
     /// The host's file or directory at another path.
     Alias(#[serde(with = "any_path")] PathBuf, Access),
-    /// The host's Unix socket at the same path, which the command may connect to.
-    Socket,
+    /// This Unix socket of the host's, which the command may connect to.
+    Socket(#[serde(with = "any_path")] PathBuf),
     /// The host's device at the same path.
     Device,
     /// A writable directory of the host that sandbox itself keeps, such as the private home.

@@ -81,10 +81,10 @@ pub(crate) fn seal(root: OwnedFd) -> Result<(), Error> {
 
 fn node_for(mount: &Mount) -> Result<Node, Error> {
     match &mount.kind {
-        MountKind::Host(Access::Read) | MountKind::Socket => {
-            from_host(&mount.path, READ_ONLY | NO_DEVICES)
+        MountKind::Host(Access::Read) => from_host(&mount.path, READ_ONLY | NO_DEVICES),
+        MountKind::Alias(source, Access::Read) | MountKind::Socket(source) => {
+            from_host(source, READ_ONLY | NO_DEVICES)
         }
-        MountKind::Alias(source, Access::Read) => from_host(source, READ_ONLY | NO_DEVICES),
         MountKind::Device => from_host(&mount.path, READ_ONLY),
         MountKind::Host(Access::Write) => from_host(&mount.path, NO_DEVICES),
         MountKind::Private(source) | MountKind::Alias(source, Access::Write) => {

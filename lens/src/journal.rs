@@ -81,6 +81,10 @@ pub struct Tally {
     pub failures: BTreeMap<String, String>,
     /// For each request, as in `GET example.org:443/a`, how many responses had a secret scrubbed.
     pub scrubbed: BTreeMap<String, u64>,
+    /// For each name under which issued tokens were stored, the hosts that may get them.
+    pub issued: BTreeMap<String, Vec<String>>,
+    /// The logins that their issuers have refused to refresh.
+    pub ended_logins: BTreeSet<String>,
     /// Each `host:port` whose connection was reset before it had taken all that the command wrote.
     pub undelivered: BTreeSet<String>,
     /// The paths that appeared during the run, and were hidden.
@@ -240,6 +244,20 @@ impl Journal {
             truncate_chars(request, MAX_TALLY_TEXT_LEN),
             1,
         );
+    }
+
+    /// Notes that a response has issued tokens, which are stored under `name` and work at `hosts`.
+    pub fn count_issued(&self, name: &str, hosts: &[String]) {
+        let mut tally = lock(&self.tally);
+        tally.ended_logins.remove(name);
+        if tally.issued.len() < MAX_TALLY_ENTRIES {
+            tally.issued.insert(name.into(), hosts.into());
+        }
+    }
+
+    /// Notes that a login could not be refreshed, and must be made again.
+    pub fn count_ended_login(&self, name: &str) {
+        insert_if_room(&mut lock(&self.tally).ended_logins, name.into());
     }
 
     /// Counts a call that only `--learn` let through.

@@ -138,11 +138,13 @@ pub fn find_log(state: &State, prefix: Option<&str>) -> Result<PathBuf, FindErro
     }
 }
 
-/// Finds the latest run that had this workspace.
+/// Finds the latest run that had this workspace. The run of `sandbox login` does not count.
 pub fn latest_in(state: &State, workspace: Option<&Path>) -> Result<Option<KnownRun>, StateError> {
     let workspace = workspace.map(|path| path.to_string_lossy().into_owned());
     let had_workspace = |run: &KnownRun| match open(run) {
-        Ok((_, Some(Event { body: Body::Run(start), .. }))) => start.workspace == workspace,
+        Ok((_, Some(Event { body: Body::Run(start), .. }))) => {
+            start.workspace == workspace && start.login.is_none()
+        }
         _ => false,
     };
     Ok(list(state)?.into_iter().rfind(had_workspace))

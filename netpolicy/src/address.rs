@@ -8,6 +8,15 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
+/// The names under which clouds' libraries look for the metadata service.
+pub(crate) const METADATA_NAMES: [&str; 5] = [
+    "instance-data",
+    "instance-data.ec2.internal",
+    "metadata.goog",
+    "metadata.google.internal",
+    "metadata.tencentyun.com",
+];
+
 /// Why an address is sensitive. It is displayed with its article, as in "a loopback address".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SensitiveKind {

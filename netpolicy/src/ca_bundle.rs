@@ -9,7 +9,7 @@ const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
 /// A list of CA certificates, kept as normalised PEM text.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CaBundle {
     pem: String,
 }

@@ -73,10 +73,19 @@ impl Host {
     /// The host of the MCP gateway, which the proxy also serves itself.
     pub const GATEWAY: &str = "mcp.sandbox.internal";
 
+    /// The host at which a program inside asks for a login page to be opened, and at which Google's
+    /// libraries ask for their token.
+    pub const LOGIN: &str = "login.sandbox.internal";
+
     /// True if the proxy answers for this host itself. It then needs no rule, and nothing is
     /// dialled.
     pub fn is_internal(&self) -> bool {
-        self.is_rehearsal() || self.is_gateway()
+        self.is_rehearsal() || self.is_gateway() || self.is_login()
+    }
+
+    /// True for [`Host::LOGIN`].
+    pub fn is_login(&self) -> bool {
+        matches!(self, Self::Name(name) if name.as_str() == Self::LOGIN)
     }
 
     /// True for [`Host::GATEWAY`].

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::address;
+use crate::address::{self, SensitiveKind};
 use crate::grant::{Grant, Reach};
 use crate::host::{Host, HostName, Target};
 use crate::index::{RuleIndex, RuleIndexes};
@@ -160,6 +160,9 @@ impl Policy {
         if self.learn || candidates.any(|rule| rule.pattern().matches_host(&host)) {
             return Ok(());
         }
+        if address::METADATA_NAMES.contains(&name.as_str()) {
+            return Err(Refusal::SensitiveAddress(SensitiveKind::CloudMetadata));
+        }
         // No rule would get a reverse lookup an answer, so none is suggested.
         let is_reverse_lookup = name.as_str().ends_with(".arpa");
         Err(Refusal::UnlistedHost { suggestion: (!is_reverse_lookup).then(|| name.to_string()) })
@@ -204,6 +207,9 @@ impl Policy {
     /// only if it is public. For a name, [`Policy::check_address`] sees to that later.
     fn decide_unlisted(&self, target: &Target) -> Result<Grant, Refusal> {
         let may_be_public = match target.host {
+            Host::Name(ref name) if address::METADATA_NAMES.contains(&name.as_str()) => {
+                return Err(Refusal::SensitiveAddress(SensitiveKind::CloudMetadata));
+            }
             Host::Name(_) => true,
             Host::Address(address) => match address::sensitive(address) {
                 Some((_, kind)) => return Err(Refusal::SensitiveAddress(kind)),

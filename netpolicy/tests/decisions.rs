@@ -243,3 +243,16 @@ fn a_refused_lookup_suggests_its_name_unless_it_is_a_reverse_lookup() {
     assert_eq!(lookup("b.test").unwrap_err().suggestion(), Some("b.test"));
     assert_eq!(lookup("1.2.0.192.in-addr.arpa").unwrap_err().suggestion(), None);
 }
+
+#[test]
+fn no_rule_is_offered_for_the_name_of_a_metadata_service() {
+    let service = target("Metadata.Google.Internal.:80");
+    let Host::Name(name) = &service.host else { panic!() };
+    let unlisted = policy(&[], &[]);
+    let refusals = [unlisted.decide_connection(&service).err(), unlisted.decide_lookup(name).err()];
+    for refusal in refusals.map(Option::unwrap) {
+        assert_eq!(refusal.to_string(), "a cloud metadata address needs a rule of its own");
+        assert_eq!(refusal.suggestion(), None);
+    }
+    assert!(connects(&policy(&["metadata.google.internal"], &[]), "metadata.google.internal:80"));
+}

@@ -14,6 +14,8 @@ pub struct AppliedPreset {
     pub preset: &'static Preset,
     /// The variable in which the agent finds its provider's key, or that key's placeholder.
     pub credential: Option<Name>,
+    /// Whether the agent has no key, and so uses its own login.
+    pub may_log_in: bool,
     /// What the preset has added, for the user.
     pub summary: PresetSummary,
     /// What the preset has left out, and why.

@@ -32,6 +32,8 @@ pub struct Flags {
     pub no_checkpoints: bool,
     /// `--copy`: the private copy that takes the workspace's place.
     pub copy: Option<String>,
+    /// For `sandbox login`: the MCP server. The run gets no other server, and no secret.
+    pub login: Option<String>,
     /// The command to run. Its name selects a preset, and its arguments can point an agent at
     /// another server.
     pub command: Vec<OsString>,

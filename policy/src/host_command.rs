@@ -63,11 +63,7 @@ pub fn command(
     let host_path = env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
     let search = Vec::from_iter(env::split_paths(&host_path).filter(|path| is_clean(path)));
     let program = find_program(program, &search).ok_or(HostCommandError::NotOnPath)?;
-    for path in paths_in(project, arguments).chain([program.clone()]) {
-        if let Some(writable) = tainted_by(project, writable, &path) {
-            return Err(HostCommandError::Tainted { path, writable });
-        }
-    }
+    refuse_tainted(project, writable, paths_in(project, arguments).chain([program.clone()]))?;
 
     let mut command = Command::new(program);
     command
@@ -80,6 +76,20 @@ pub fn command(
         list.keep_clean_entries(&mut command, is_clean)?;
     }
     Ok(command)
+}
+
+/// Fails if a sandbox could have written one of the files.
+pub fn refuse_tainted(
+    project: &Project,
+    writable: &[PathBuf],
+    files: impl IntoIterator<Item = PathBuf>,
+) -> Result<(), HostCommandError> {
+    for path in files {
+        if let Some(writable) = tainted_by(project, writable, &path) {
+            return Err(HostCommandError::Tainted { path, writable });
+        }
+    }
+    Ok(())
 }
 
 /// The directory through which a sandbox, in this run or an earlier one, could have changed the
@@ -100,7 +110,7 @@ fn find_program(program: &Path, search: &[PathBuf]) -> Option<PathBuf> {
 
 /// Everything in the arguments that may be the path of a script. An argument can also be a line of
 /// shell or `--option=path`, so each word in it counts too.
-fn paths_in(project: &Project, arguments: &[String]) -> impl Iterator<Item = PathBuf> {
+pub fn paths_in(project: &Project, arguments: &[String]) -> impl Iterator<Item = PathBuf> {
     let ends_word = |c: char| c.is_whitespace() || "'\";&|<>()=`".contains(c);
     let words = arguments.iter().flat_map(move |argument| argument.split(ends_word));
     let candidates = arguments.iter().map(String::as_str).chain(words);

@@ -17,6 +17,7 @@
 
 mod applied_preset;
 mod compile;
+mod credentials;
 mod dotenv;
 pub mod edit;
 pub mod explain;
@@ -51,6 +52,8 @@ pub use compile::flags::source_for_flag;
 pub use compile::{
     Conflict, ConnectionFault, FlagError, PolicyError, PresetError, StoredSecretError,
 };
+pub use compile::{DatabaseError, GCLOUD_TOKEN, add_libpq_defaults};
+pub use credentials::{AwsPart, ClientCertificate, GithubApp, Ssh};
 pub use dotenv::MAX_DOTENV_MEGABYTES;
 pub use file::{Fault, FileError, schema};
 pub use flags::Flags;

@@ -28,6 +28,8 @@ pub struct Connection {
     /// The names of the server's secrets, which the agent never gets.
     pub secrets: Vec<Located<Name>>,
     pub(crate) header: Option<Located<Header>>,
+    /// What `oauth` says. A server that asks for a login gets one without it too.
+    pub oauth: Option<Located<OAuth>>,
     /// What the agent may use of the server.
     pub allowlist: McpAllowlist,
     /// Whether any file gives the key `tools`, even with an empty table.
@@ -62,6 +64,17 @@ pub struct Url {
     pub path: String,
     /// The rule that allows this host and port, and nothing else.
     pub rule: Rule,
+}
+
+/// How the gateway logs in to a server.
+#[derive(Clone, Default)]
+pub struct OAuth {
+    /// The ID of a client that the user has registered.
+    pub client_id: Option<String>,
+    /// The port of that client's redirect URI.
+    pub callback_port: Option<u16>,
+    /// The scopes to ask for, in place of those that the server names.
+    pub scopes: Option<Vec<String>>,
 }
 
 /// The header that carries a secret to a server's URL.
@@ -100,6 +113,7 @@ impl Connection {
             server: None,
             secrets: Vec::new(),
             header: None,
+            oauth: None,
             allowlist: McpAllowlist::default(),
             has_tools_key: false,
             timeout: DEFAULT_TIMEOUT,

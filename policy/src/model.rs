@@ -16,12 +16,13 @@ use secrets::store::Entry;
 use secrets::{Name, Place, SecretSpec};
 
 use crate::applied_preset::AppliedPreset;
+use crate::credentials::{AwsPart, ClientCertificate, Cloud, GithubApp, Ssh};
 use crate::hide::HideRule;
 use crate::mcp::{Connection, Server};
 use crate::origin::{ErrorAt, Located, Origin};
 use crate::parse::{ParseError, parse, parse_rule};
 use crate::pattern::PathPattern;
-use crate::presets::Preset;
+use crate::presets::{Login, Preset};
 use crate::system::nonempty_variable;
 
 /// The contents of files, by their real paths.
@@ -73,10 +74,16 @@ pub struct Policy {
     pub network: netpolicy::Policy,
     /// The PEM files with more CAs to trust. Their bytes are in `files`.
     pub ca_files: Vec<PathBuf>,
+    /// The PEM files by which the proxy verifies databases.
+    pub database_ca_files: Vec<PathBuf>,
     /// All secrets, including those that [`Policy::withholds`] from the command.
     pub secrets: BTreeMap<Name, Secret>,
     /// The presets' hosts that accept no credential but the run's own.
     pub exclusive_hosts: Vec<Pattern>,
+    /// `[ssh]`
+    pub ssh: Option<Ssh>,
+    /// The certificates that the proxy shows to servers.
+    pub client_certificates: Vec<ClientCertificate>,
     /// The MCP servers, by name.
     pub mcp: BTreeMap<String, Connection>,
     /// Set if this run is the sandbox of another run's MCP server.
@@ -94,6 +101,9 @@ pub struct Policy {
     pub agent: Option<OsString>,
     /// Presets that a file, a flag or the command has selected, and that are not applied yet.
     pub(crate) selected_presets: Vec<&'static Preset>,
+    /// `[aws]` and `[gcloud]`, until their presets are applied.
+    pub(crate) aws: Cloud,
+    pub(crate) gcloud: Cloud,
     /// The origin of each rule in `network.allow`, in the same order.
     pub(crate) allow_origins: Vec<Origin>,
 }
@@ -106,6 +116,8 @@ pub struct Secret {
     pub source: Located<Source>,
     /// Whether the policy says `exclusive = false`, which opens a preset's hosts to other keys.
     pub(crate) is_shared: bool,
+    /// True if the value is a database's URL, and only that URL allows its host.
+    pub allows_its_host: bool,
 }
 
 /// Where a secret's value comes from.
@@ -118,6 +130,20 @@ pub enum Source {
     Dotenv(DotenvSource),
     /// A program that prints the value.
     Command(Program),
+    /// The installation tokens of a GitHub App.
+    GithubApp(GithubApp),
+    /// The user's AWS CLI, or else the keys in a profile.
+    Aws {
+        /// The profile, unless the CLI is to choose it.
+        profile: Option<String>,
+        /// Which part of the credential the secret is.
+        part: AwsPart,
+    },
+    /// The user's gcloud.
+    Gcloud {
+        /// Its configuration, unless that is the active one.
+        configuration: Option<String>,
+    },
     /// The value itself, which was found in a package tool's settings.
     Tool(&'static str),
     /// The secret store. In a compiled policy this holds the stored scope and limits, or `None` if
@@ -126,6 +152,7 @@ pub enum Source {
 }
 
 /// The place of a secret's value in a dotenv file.
+#[derive(Clone)]
 pub struct DotenvSource {
     /// The file's absolute path, as it was named.
     pub path: PathBuf,
@@ -221,10 +248,15 @@ impl Policy {
     /// The files that secrets and tokens come from, which the command must not read.
     pub fn source_files(&self) -> impl Iterator<Item = &Path> {
         let of_secrets = self.secrets.values().filter_map(|secret| match &secret.source.value {
-            Source::File(path) => Some(path),
+            Source::File(path) | Source::GithubApp(GithubApp { key: path, .. }) => Some(path),
             _ => None,
         });
         of_secrets.chain(&self.token_files).map(PathBuf::as_path)
+    }
+
+    /// The private keys of `client_certificates`.
+    pub fn client_keys(&self) -> impl Iterator<Item = &Path> {
+        self.client_certificates.iter().map(|certificate| certificate.key.as_path())
     }
 
     /// The real paths of the dotenv files that secrets come from. They are masked, whatever their names.
@@ -252,6 +284,12 @@ impl Policy {
             .filter(|connection| connection.has_secret(name) && connection.url().is_some())
             .map(|connection| Place::Header(connection.header().name))
             .collect()
+    }
+
+    /// The presets whose agent may log in inside, each with what its `[login]` says.
+    pub fn logins(&self) -> impl Iterator<Item = (&'static Preset, &'static Login)> {
+        let open = self.presets.iter().filter(|applied| applied.may_log_in);
+        open.filter_map(|applied| Some((applied.preset, applied.preset.login.as_ref()?)))
     }
 
     /// The data door's rules file, if the policy has a door.
@@ -285,8 +323,13 @@ impl Policy {
             set: BTreeMap::new(),
             network: netpolicy::Policy::default(),
             ca_files: Vec::new(),
+            database_ca_files: Vec::new(),
             secrets: BTreeMap::new(),
             exclusive_hosts: Vec::new(),
+            ssh: None,
+            client_certificates: Vec::new(),
+            aws: Cloud::default(),
+            gcloud: Cloud::default(),
             mcp: BTreeMap::new(),
             mcp_server_run: None,
             redaction: Redaction::default(),
@@ -353,7 +396,7 @@ impl Policy {
 
 impl Secret {
     pub(crate) fn new(spec: SecretSpec, source: Located<Source>) -> Self {
-        Self { spec, source, is_shared: false }
+        Self { spec, source, is_shared: false, allows_its_host: false }
     }
 
     /// A secret that takes its value and its whole scope from the store.

@@ -110,6 +110,12 @@ impl Project {
         marked.or(candidates().next()).map(Path::to_owned)
     }
 
+    /// The directory under which tokens and logins are stored for this project. Without a workspace they
+    /// must not be stored for all projects.
+    pub fn token_owner(&self) -> &Path {
+        self.workspace.as_ref().unwrap_or(&self.directory)
+    }
+
     /// The workspace, for a command that cannot do without one.
     pub fn require_workspace(&self) -> Result<&Path, ProjectError> {
         self.workspace.as_deref().ok_or(ProjectError::NoWorkspace)

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use common::POLICY_FILE;
+use common::text::shell_words;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +106,7 @@ impl RunSpec {
         home_key.push(owner.workspace.as_ref().unwrap_or(&owner.directory));
         home_key.push(format!("{command:?}/mcp-{name}"));
         policy.mcp_server_run = Some(McpServerRun { name, home_key: home_key.into(), log_time });
+        compile::settle_hosts(&mut policy, &owner)?;
         compile::validate(&policy)?;
 
         let project = Project::with_workspace(owner.state.clone(), None)?;
@@ -185,9 +187,21 @@ impl RunSpec {
         if let Some(server) = &self.policy.mcp_server_run {
             return format!("under [mcp.{}], add to allow:", server.name);
         }
-        let named = self.policy.file.as_deref().filter(|_| self.policy.is_named);
-        let named = named.map(|file| file.strip_prefix(&self.project.directory).unwrap_or(file));
-        lens::runs::allow_command_for(named, self.project.workspace.is_some())
+        lens::runs::allow_command_for(self.named_file(), self.project.workspace.is_some())
+    }
+
+    /// What the user types in front of an MCP server's name, to log in to it.
+    pub fn login_command(&self) -> String {
+        match self.named_file() {
+            Some(file) => shell_words(&["sandbox", "login", "--policy", &file.to_string_lossy()]),
+            None => "sandbox login".into(),
+        }
+    }
+
+    /// The file of `--policy`, as the user would type it.
+    fn named_file(&self) -> Option<&Path> {
+        let file = self.policy.file.as_deref().filter(|_| self.policy.is_named)?;
+        Some(file.strip_prefix(&self.project.directory).unwrap_or(file))
     }
 }
 
@@ -215,11 +229,15 @@ pub(crate) fn merge(
         (None, None) => Policy::empty(),
     };
     compile::flags::apply(&mut policy, project, flags)?;
+    if let Some(server) = &flags.login {
+        compile::flags::narrow_to_login(&mut policy, server)?;
+    }
     let agent = presets::for_command(&flags.command);
     if let Some(agent) = agent.filter(|_| !flags.no_preset) {
         policy.select_preset(agent);
     }
     compile::presets::apply(&mut policy, project, &flags.command).map_err(PolicyError::from)?;
+    compile::settle_hosts(&mut policy, project)?;
     compile::validate(&policy)?;
 
     // With --no-preset, the agent's preset can still be in force through `extends` or --preset.

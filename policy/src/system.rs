@@ -37,3 +37,10 @@ pub fn ssh_agent() -> Option<PathBuf> {
 pub(crate) fn nonempty_variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
+
+/// Whether a page can be opened for the user: `$BROWSER` names a program, or there is a desktop.
+pub fn has_browser() -> bool {
+    ["BROWSER", "DISPLAY", "WAYLAND_DISPLAY"]
+        .into_iter()
+        .any(|name| nonempty_variable(name).is_some())
+}

@@ -60,10 +60,16 @@ pub enum Warning {
     ServerCannotUseSecret { origin: Origin, server: String, name: Name },
 
     // The keys of presets. `about` is the name of an agent or a service, such as "Claude Code".
+    #[error("{} is granted, so the command can read your login to {about}\nto keep it outside, remove that grant and log in once inside", escape_path(.file))]
+    LoginGranted { about: &'static str, file: PathBuf },
     #[error(
-        "no key for {about}, so you can log in inside, where the agent can read that login\nsafer: {safer}"
+        "the preset {preset} allows no host by itself: name buckets or services under [{preset}] in the policy, or add --allow HOST"
     )]
-    LoginInside { about: &'static str, safer: &'static str },
+    NothingOfCloud { preset: &'static str },
+    #[error(
+        "your AWS credentials are left out, as AWS_ENDPOINT_URL or your profile's endpoint_url is not a URL: correct it, or set endpoint under [aws]"
+    )]
+    BadAwsEndpoint,
     #[error("no key for {about}: export {name}, or run `sandbox secret set {name}`")]
     NoKey { about: &'static str, name: &'static str },
     #[error(

@@ -21,6 +21,13 @@ impl<T: Eq + Hash> BoundedSet<T> {
         entries.insert(entry);
     }
 
+    pub fn entries(&self) -> Vec<T>
+    where
+        T: Clone,
+    {
+        lock(&self.0).iter().cloned().collect()
+    }
+
     pub fn contains(&self, entry: &T) -> bool {
         lock(&self.0).contains(entry)
     }

@@ -7,7 +7,28 @@ use netpolicy::Host;
 
 pub use crate::client::DetectedProtocol;
 use crate::client::{Detection, Detector};
+pub use crate::protocol::database::mysql::filter::CommandFilter as MySqlFilter;
+pub use crate::protocol::database::redis::filter::CommandFilter as RedisFilter;
+pub use crate::protocol::database::relay::RequestFilter;
 use crate::server::Proxy;
+
+/// The parsers of MySQL's login.
+pub mod mysql {
+    pub use crate::protocol::database::mysql::wire::{Answer, Greeting, parse_error, parse_switch};
+}
+
+/// The parsers of PostgreSQL's login.
+pub mod postgres {
+    pub use crate::protocol::database::postgres::wire::{
+        Opening, error_field, scram_final, scram_first, startup,
+    };
+}
+
+/// The parsers and the decision of the SSH agent.
+pub mod ssh {
+    pub use crate::ssh_agent::judge::{Binding, Purpose, Rules};
+    pub use crate::ssh_agent::wire::{Request, filter_identities};
+}
 
 /// The protocol that is detected for a client that sends these pieces, and then nothing.
 pub fn detect_protocol<'a>(

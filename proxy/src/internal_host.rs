@@ -1,4 +1,4 @@
-//! The interface through which the supervisor serves a host of its own: the MCP gateway.
+//! The interface through which the supervisor serves a host of its own, such as the MCP gateway.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::error::BodyError;
 /// The most bytes in the body of a request to the [`InternalHost`].
 pub const MAX_MESSAGE_BYTES: u32 = 4 << 20;
 
-/// Answers the requests for [`netpolicy::Host::GATEWAY`]. The proxy dials nothing for them, and
+/// Answers the requests for [`netpolicy::Host::GATEWAY`] or [`netpolicy::Host::LOGIN`]. The proxy dials nothing for them, and
 /// leaves it to the implementation to log them.
 pub trait InternalHost: Send + Sync {
     /// Answers one request from the process `caller`. If the body could not be read, the request

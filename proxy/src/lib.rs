@@ -9,7 +9,7 @@
 //! | Layer | Modules | Job |
 //! |---|---|---|
 //! | Server | `server` | The public API and the accept loops |
-//! | Protocols | `protocol` | One module for each protocol, behind one trait |
+//! | Protocols | `protocol`, `ssh_agent` | One module for each protocol, behind one trait |
 //! | Context | `context` | The services of one run, in one struct |
 //! | Services | all others | One job each. A service is given only what it needs. |
 //!
@@ -17,16 +17,18 @@
 //! log yields one.
 
 #![forbid(unsafe_code)]
-#![deny(missing_docs)]
+// The feature exports private parsers, for the fuzz targets alone.
+#![cfg_attr(not(feature = "fuzzing"), deny(missing_docs))]
 
 mod bounded_set;
+mod callback;
 mod client;
-mod collector;
 mod compression;
 mod context;
 mod credentials;
 mod decision;
 mod delivery;
+mod direct;
 mod dns;
 mod error;
 #[cfg(feature = "fuzzing")]
@@ -36,22 +38,29 @@ mod key_advisor;
 mod limits;
 mod message;
 mod protocol;
+mod refresh;
 mod relay;
 mod server;
 mod shutdown;
+mod ssh_agent;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod upstream;
 
+pub use callback::{CallbackListener, Visit};
 pub use client::CallerLookup;
-pub use collector::Collector;
 pub use context::Config;
 pub use decision::HostApprover;
+pub use direct::DirectClient;
 pub use error::{BodyError, BodyKind, BoxError, Cause};
 pub use internal_host::{InternalHost, MAX_MESSAGE_BYTES, Reply};
 pub use key_advisor::KeyAdvisor;
 pub use limits::{LimitExceeded, MemoryAccount, MemoryShare};
-pub use server::{FetchError, FetchedBody, InsideSockets, Listeners, Proxy};
-pub use tls::CertificateAuthority;
+pub use refresh::serve_as_refresh_helper;
+pub use server::{FetchError, FetchedBody, InsideSockets, Listeners, Proxy, get_inside};
+pub use ssh_agent::SshAgent;
+pub use tls::{
+    CertificateAuthority, ClientCertificate, ClientCertificateError, stand_in_certificate,
+};
 pub use upstream::{InvalidProxyVariable, UpstreamProxy};

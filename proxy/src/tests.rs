@@ -48,6 +48,8 @@ fn context(policy: Policy) -> Arc<Context> {
         callers: Arc::new(NoCallers),
         authority: CertificateAuthority::new("test").unwrap(),
         ca_bundle: Default::default(),
+        client_certificates: Vec::new(),
+        refresh_helper: || std::process::Command::new("false"),
         upstream_proxy: Default::default(),
         unsent_bytes: |_| 0,
         allow_command: "sandbox allow".into(),

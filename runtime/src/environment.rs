@@ -8,8 +8,8 @@ use std::path::Path;
 use launcher::{Command, GENERATED_DIR};
 use netpolicy::Capture;
 use policy::{RunSpec, Source};
-use secrets::Name;
-use workspace::{BIN_DIR, CA_BUNDLE_FILE, View, git, ssh};
+use secrets::{Engine, Name, TlsMode};
+use workspace::{BIN_DIR, BROWSER, CA_BUNDLE_FILE, View, git, ssh};
 
 use crate::sources::Vaults;
 
@@ -97,6 +97,14 @@ pub fn command(
     refuse_secret_values(vaults, &variables, view, command_line)?;
     variables
         .extend(vaults.command.placeholders().map(|(name, text)| (name.to_string(), text.into())));
+    // To verify a server, libpq needs a CA file even where the URL names none.
+    if vaults.command.databases().any(|(_, database)| {
+        database.engine == Engine::Postgres && database.tls.mode >= TlsMode::VerifyCa
+    }) {
+        variables
+            .entry("PGSSLROOTCERT".into())
+            .or_insert(Path::new(GENERATED_DIR).join(CA_BUNDLE_FILE).into());
+    }
     let (program, arguments) = command_line.split_first().ok_or(CommandError::Missing)?;
     Ok(Command {
         program: view.program.clone().map_or_else(|| program.clone(), Into::into),
@@ -143,7 +151,8 @@ fn variables(spec: &RunSpec, view: &View, user: &str) -> BTreeMap<String, OsStri
         .chain(workspace::tools::variables(view))
         .map(|(name, value)| (name.into(), value))
         .collect();
-    variables.extend(ssh::granted_agent(view).map(|path| ("SSH_AUTH_SOCK".into(), path.into())));
+    variables.extend(ssh::agent_inside(view).map(|path| ("SSH_AUTH_SOCK".into(), path.into())));
+    variables.extend(policy.logins().next().map(|_| ("BROWSER".into(), BROWSER.into())));
     variables.extend(
         view.git_overrides.as_ref().map(|text| ("GIT_CONFIG_PARAMETERS".into(), text.into())),
     );

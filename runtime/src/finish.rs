@@ -1,5 +1,6 @@
 //! The last step of a run: check the repositories, close the log, and sum up.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +9,7 @@ use lens::{Journal, Tally};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use policy::Project;
+use secrets::Name;
 use workspace::checkpoints::Summary;
 use workspace::git::GitError;
 use workspace::{ChangeKind, FileNotice, PrivateChange, View};
@@ -17,6 +19,7 @@ use crate::ending::{Ending, FAILURE, KILLED};
 use crate::export::Unsent;
 use crate::key_hints::UnreadCall;
 use crate::log::Unlogged;
+use crate::logins;
 use crate::mcp::{self, MissingTool};
 use crate::observe::Findings;
 use crate::prepare::Run;
@@ -48,10 +51,14 @@ pub struct Report {
     pub masked: Vec<PathBuf>,
     /// The hosts that may have got a masked key's placeholder without the proxy seeing it.
     pub unread_calls: Vec<UnreadCall>,
+    /// If the command has failed, the masked variables that are databases' URLs.
+    pub masked_databases: Vec<Name>,
     /// What the command has changed in its private copies only.
     pub private_changes: Vec<PrivateChange>,
     /// What else was different from outside.
     pub notices: Vec<FileNotice>,
+    /// The secrets that their issuers have replaced, each with whether its source has the new value.
+    pub rotated: BTreeMap<Name, bool>,
     /// The limits that the command ran into.
     pub limits_hit: Vec<LimitHit>,
     /// The tools that the policy names, and their servers do not have.
@@ -62,6 +69,8 @@ pub struct Report {
     pub unsent: Option<Unsent>,
     /// What the user types in front of a network rule to add it.
     pub allow_command: String,
+    /// What the user types in front of an MCP server's name to log in to it.
+    pub login_command: String,
     /// The directory that the command started in.
     pub directory: PathBuf,
 }
@@ -151,6 +160,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     let ending = moved.map_err(RunError::from).and_then(|moved| fail_if_moved(ending, moved));
     let was_interrupted = matches!(ending, Ok(Ending::Interrupted));
     let tally = journal.tally();
+    logins::note_details(&spec, &view, &tally);
     let (status, error) = match ending {
         Ok(Ending::Exited(0)) if request.fail_on_blocked && tally.total > 0 => {
             (FAILURE, Some(RunError::CallBlocked))
@@ -213,17 +223,23 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         copy: spec.flags().copy.clone(),
         masked: outcome.masked,
         unread_calls,
+        masked_databases: match status != 0 && !was_interrupted {
+            true => services.key_hints.masked_databases(),
+            false => Vec::new(),
+        },
         private_changes: outcome
             .changes
             .into_iter()
             .map(|change| redacted(change, journal))
             .collect(),
         notices: outcome.notices,
+        rotated: services.context.vault.rotated(),
         limits_hit,
         missing_tools: mcp::missing_tools(&services.gateway, spec.policy(), journal),
         unlogged,
         unsent,
         allow_command: spec.allow_command(),
+        login_command: spec.login_command(),
         directory: project.directory.clone(),
     }
 }

@@ -16,7 +16,7 @@ use proxy::KeyAdvisor;
 use secrets::{MaskedKey, Name, UnreadHost, Value, Vault};
 use workspace::View;
 
-use crate::dotenv_source;
+use crate::sources::dotenv;
 
 const MAX_CACHED: usize = 256;
 /// How many numbered names are tried for a new secret.
@@ -80,6 +80,19 @@ impl KeyHints {
         self.vault.masked().unread_hosts().into_iter().filter_map(describe).collect()
     }
 
+    /// The variables whose databases `--secret` would give the command. The proxy cannot tell that a client
+    /// has tried one, since a closed port of `localhost` answers by itself.
+    pub fn masked_databases(&self) -> Vec<Name> {
+        let project = self.spec.project();
+        let keys = self.vault.masked().databases().into_iter();
+        let names = keys.filter_map(|key| {
+            let name = key.variable().filter(|name| self.is_free(name))?;
+            let source = source_for_flag(project, &name);
+            matches!(source, Source::Dotenv(source) if source.real == key.file).then_some(name)
+        });
+        names.filter(|_| self.spec.policy().mcp_server_run.is_none()).collect()
+    }
+
     fn step(&self, key: &Arc<MaskedKey>) -> Option<Step> {
         let mut steps = lock(&self.steps);
         if steps.len() >= MAX_CACHED {
@@ -95,7 +108,7 @@ impl KeyHints {
             return None;
         }
         let gives_value = |source: &DotenvSource| {
-            dotenv_source::read(project, &self.view.writable, source)
+            dotenv::read(project, &self.view.writable, source)
                 .is_ok_and(|value| key.has_value(&value))
         };
         if let Some(variable) = key.variable() {

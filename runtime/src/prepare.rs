@@ -12,13 +12,14 @@ use common::state::{self, StateError};
 use common::text::escape_path;
 use launcher::observe::ObserveOptions;
 use launcher::stage::{Mounted, Networked};
-use launcher::{Command, Limits, Plan, Sandbox};
+use launcher::{Command, GeneratedFile, Limits, Plan, Sandbox};
 use netpolicy::CaBundle;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use policy::{
-    ErrorAt, Origin, Project, ProjectError, RunSpec, SpecError, StoredSecretError, mcp_offer,
+    ErrorAt, Origin, Project, ProjectError, RunSpec, SpecError, StoreError, StoredSecretError,
+    mcp_offer,
 };
 use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
 use workspace::checkpoints::{Checkpointer, CopyInUse};
@@ -28,9 +29,11 @@ use workspace::{
 
 use crate::cgroup::Cgroup;
 use crate::checkpoints::{self, CopyError};
+use crate::client_certificates::{self, CertificateError};
 use crate::environment::{self, CommandError};
 use crate::inspect;
 use crate::log::{self, LogError};
+use crate::logins::{self, LoginState};
 use crate::mcp::server::{Handover, HandoverError};
 use crate::observe::{self, ObserverRequired};
 use crate::plan::{self, InvalidLandlockAbi};
@@ -39,6 +42,7 @@ use crate::redact::{Relay, RelayError};
 use crate::request::{Notice, RunRequest};
 use crate::services::{self, Services, ServicesError};
 use crate::sources::{SecretsError, Vaults};
+use crate::ssh_agent::{SshAgentError, SshSocket};
 use crate::warning::Warning;
 
 /// The state that lasts from the preparation to the end of a run.
@@ -64,6 +68,9 @@ pub struct Launch {
     pub command: Command,
     pub account: Account,
     pub trusted_cas: TrustedCas,
+    /// The files that stand in for those of the client certificates.
+    pub certificate_files: Vec<GeneratedFile>,
+    pub ssh_socket: Option<SshSocket>,
     pub proxy: Arc<Proxy>,
     pub published: Vec<TcpListener>,
     pub relay: Option<Relay>,
@@ -121,6 +128,12 @@ pub enum PrepareError {
     #[error(transparent)]
     Secrets(#[from] SecretsError),
     #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Certificate(#[from] ErrorAt<CertificateError>),
+    #[error(transparent)]
+    SshAgent(#[from] SshAgentError),
+    #[error(transparent)]
     Command(#[from] CommandError),
     #[error(transparent)]
     Relay(#[from] RelayError),
@@ -161,6 +174,7 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
     let mut limits = spec.policy().limits;
     cgroup = Cgroup::enter(sandbox.pid(), &mut limits);
     let observe_options = observe::options(&sandbox, spec.policy(), request)?;
+    let ssh_socket = SshSocket::bind(&spec, &view)?;
     let (sandbox, relay) = mount(sandbox, &spec, &view, limits, observe_options)?;
 
     let log_file =
@@ -168,22 +182,29 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
     let protections = Protections::find(&spec, &view, log_file.as_deref())?;
     let (id, account) = (common::new_id()?, Account::current());
     let ca_bundle = workspace::ca_bundle(&spec, &view)?;
-    let (vaults, missing_keys) = Vaults::read(&spec, &view, &id)?;
+    let (logins, login_warnings) = logins::give(&spec, &view)?;
+    let (vaults, missing_keys) = Vaults::read(&spec, &view, &ca_bundle, &id)?;
     let authority =
         CertificateAuthority::new(&id).map_err(|cause| PrepareError::Authority { cause })?;
     let trusted_cas = TrustedCas::new(&spec, &ca_bundle, &authority);
+    let (client_certificates, certificate_files) =
+        client_certificates::load(&spec, &view, &authority)?;
 
     let (command_line, offer_warnings) =
         mcp_offer::add_to_command(spec.policy(), &spec.flags().command);
     let command = environment::command(&spec, &view, &account.name, &command_line, &vaults)?;
-    let home_warnings = home::write_settings(&spec, &view, &vaults.command);
+    let logged_in = Vec::from_iter(
+        logins.iter().filter(|login| login.is_given()).map(|login| login.preset.name),
+    );
+    let home_warnings = home::write_settings(&spec, &view, &vaults.command, &logged_in);
     if !request.quiet {
         let mut warnings = Vec::from_iter(home_warnings.into_iter().map(Warning::from));
         warnings.extend(offer_warnings.into_iter().map(Warning::from));
         warnings.extend(missing_keys.into_iter().map(Warning::from));
         warnings.extend(inspect::warnings(&spec, &view, view_warnings));
         warnings.extend(vaults.warnings().into_iter().map(Warning::from));
-        announce(request, &spec, warnings);
+        warnings.extend(login_warnings.into_iter().map(Warning::from));
+        announce(request, &spec, &vaults, &logins, warnings);
     }
     let published = publish::listen(spec.policy())?;
     remember_grants(spec.project(), &view)?;
@@ -193,6 +214,7 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
         vaults,
         authority,
         ca_bundle,
+        client_certificates,
         upstream_proxy,
         observe_options: observe_options.unwrap_or_default(),
         log_file,
@@ -210,7 +232,20 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
         cgroup,
         services,
     };
-    Ok((run, Launch { sandbox, command, account, trusted_cas, proxy, published, relay }))
+    Ok((
+        run,
+        Launch {
+            sandbox,
+            command,
+            account,
+            trusted_cas,
+            certificate_files,
+            ssh_socket,
+            proxy,
+            published,
+            relay,
+        },
+    ))
 }
 
 /// Protects the supervisor, and raises its limit on open files. Call it after pid 1 is cloned, so
@@ -271,7 +306,13 @@ fn mount(
 }
 
 /// Tells the user about the run now, because a full-screen agent hides what is printed later.
-fn announce(request: &RunRequest<'_>, spec: &RunSpec, warnings: Vec<Warning>) {
+fn announce(
+    request: &RunRequest<'_>,
+    spec: &RunSpec,
+    vaults: &Vaults,
+    logins: &[LoginState],
+    warnings: Vec<Warning>,
+) {
     let (policy, notify) = (spec.policy(), request.notify);
     for applied in &policy.presets {
         let by_command =
@@ -287,6 +328,11 @@ fn announce(request: &RunRequest<'_>, spec: &RunSpec, warnings: Vec<Warning>) {
             notify(Notice::SecretFromDotenv { name, file, passed_over: passed_over.as_deref() });
         }
     }
+    logins.iter().for_each(|login| notify(Notice::Login(login)));
+    vaults
+        .command
+        .databases()
+        .for_each(|(name, database)| notify(Notice::Database { name, database }));
     if policy.network.ask {
         let is_unattended = approvals::is_unattended(request.unattended);
         notify(if is_unattended {

@@ -14,6 +14,7 @@ use nix::fcntl::OFlag;
 use policy::trust::OnUntrusted;
 use policy::{RunSpec, SpecError};
 use proxy::Proxy;
+use secrets::Name;
 use workspace::View;
 
 /// Reads a run's policy again when `sandbox allow` or `sandbox policy trust` has changed it.
@@ -45,6 +46,8 @@ pub enum ReloadError {
         escape_path(.0)
     )]
     FileReplaced(PathBuf),
+    #[error("{0} names a database that it did not when the run began, which needs a new run")]
+    OtherDatabase(Name),
     #[error(transparent)]
     Spec(#[from] SpecError),
 }
@@ -79,6 +82,23 @@ impl Reloader {
             let is_original = |file: &File| identity(file.metadata()) == identity(path.metadata());
             if !self.original_files.iter().any(is_original) {
                 return Err(ReloadError::FileReplaced(path.clone()));
+            }
+        }
+        // A database's URL allows its own host, and only the start of a run checks who has written it.
+        for (name, secret) in &policy.secrets {
+            let original = self
+                .spec
+                .policy()
+                .secrets
+                .get(name)
+                .and_then(|secret| secret.spec.database.as_ref());
+            if secret
+                .spec
+                .database
+                .as_ref()
+                .is_some_and(|now| original.is_none_or(|then| then.target != now.target))
+            {
+                return Err(ReloadError::OtherDatabase(name.clone()));
             }
         }
         Ok(policy.network.clone())

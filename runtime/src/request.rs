@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use approvals::keys::ServeKeyForm;
 use policy::trust::OnUntrusted;
 use policy::{AppliedPreset, Flags};
-use secrets::Name;
+use secrets::{Database, Name};
 use workspace::checkpoints::OnProgress;
 
+use crate::logins::LoginState;
+use crate::mcp::ShowLoginPage;
 use crate::warning::Warning;
 
 /// The options of one run.
@@ -28,6 +30,8 @@ pub struct RunRequest<'a> {
     pub quiet: bool,
     /// Serves the form on which the user enters the keys that an agent asks for.
     pub serve_key_form: ServeKeyForm,
+    /// Shows the page at which the user logs in to an MCP server.
+    pub show_login_page: ShowLoginPage,
     /// Is told of long work that the command or the user is waiting for.
     pub on_progress: OnProgress,
     /// Gets each notice.
@@ -52,6 +56,15 @@ pub enum Notice<'a> {
         /// Another file that sets the variable too.
         passed_over: Option<&'a Path>,
     },
+    /// A secret is the URL of this database.
+    Database {
+        /// The secret.
+        name: &'a Name,
+        /// Where the proxy logs in with it.
+        database: &'a Database,
+    },
+    /// What an agent that has no key finds of its login.
+    Login(&'a LoginState),
     /// The command works in a private copy.
     InCopy {
         /// The copy's name.

@@ -10,7 +10,7 @@ use launcher::observe::ObserveOptions;
 use lens::Journal;
 use netpolicy::CaBundle;
 use policy::RunSpec;
-use proxy::{CertificateAuthority, Proxy, UpstreamProxy};
+use proxy::{CertificateAuthority, ClientCertificate, Proxy, UpstreamProxy};
 use workspace::View;
 use workspace::dotenv::EnvFiles;
 
@@ -18,6 +18,7 @@ use crate::key_hints::KeyHints;
 use crate::log::{self, LogError, RunLog};
 use crate::mcp::{self, GatewayError};
 use crate::observe::Recorder;
+use crate::refresh_helper;
 use crate::request::RunRequest;
 use crate::sources::Vaults;
 
@@ -28,6 +29,7 @@ pub struct Inputs {
     pub vaults: Vaults,
     pub authority: CertificateAuthority,
     pub ca_bundle: CaBundle,
+    pub client_certificates: Vec<ClientCertificate>,
     pub upstream_proxy: UpstreamProxy,
     pub observe_options: ObserveOptions,
     /// The real path of a `--log` file.
@@ -73,6 +75,7 @@ impl Services {
             vaults: Vaults { command: vault, withheld },
             authority,
             ca_bundle,
+            client_certificates,
             upstream_proxy,
             observe_options,
             log_file,
@@ -92,8 +95,10 @@ impl Services {
             callers: recorder.clone(),
             authority,
             ca_bundle,
+            client_certificates: client_certificates.clone(),
             upstream_proxy,
             unsent_bytes: launcher::unsent_bytes,
+            refresh_helper: refresh_helper::command,
             allow_command: spec.allow_command(),
         });
         let key_hints =
@@ -123,7 +128,9 @@ impl Services {
             view,
             broker: &broker,
             callers: recorder.clone(),
+            client_certificates: &client_certificates,
             serve_key_form: request.serve_key_form,
+            show_login_page: request.show_login_page,
             log: log_file.as_deref(),
             began,
         })?;

@@ -9,10 +9,10 @@ use std::thread::{self, JoinHandle};
 use common::state::StateError;
 use gateway::Gateway;
 use launcher::stage::{self, Confined, Mounted};
-use launcher::{FileSystem, Handles, Sandbox};
+use launcher::{FileSystem, GeneratedFile, Handles, Sandbox};
 use nix::errno::Errno;
 use nix::unistd::{dup2_stdin, dup2_stdout};
-use proxy::{Listeners, Proxy};
+use proxy::{InsideSockets, Listeners, Proxy};
 use workspace::checkpoints::Checkpointer;
 use workspace::git::index;
 use workspace::nested::{self, NestedError};
@@ -21,6 +21,7 @@ use workspace::{Account, KeyFiles, KeyStoreError, Mediator, MediatorError, Watch
 use crate::checkpoints::{self, Stopped};
 use crate::export::ExportError;
 use crate::log::LogError;
+use crate::logins::LoginHost;
 use crate::masks::{self, MaskError};
 use crate::observe::{self, ObserverError, ObserverRequired};
 use crate::packets::DroppedPackets;
@@ -101,8 +102,19 @@ pub fn start(
     launch: Launch,
     request: &RunRequest<'_>,
 ) -> Result<Running, StartError> {
-    let Launch { sandbox, command, account, trusted_cas, proxy, published, mut relay } = launch;
-    let confined = confine(run, sandbox, &account, trusted_cas, &proxy, request);
+    let Launch {
+        sandbox,
+        command,
+        account,
+        trusted_cas,
+        certificate_files,
+        ssh_socket,
+        proxy,
+        published,
+        mut relay,
+    } = launch;
+    let confined = confine(run, sandbox, &account, trusted_cas, certificate_files, &proxy, request);
+    let ssh_agent = ssh_socket.map(|socket| socket.into_agent());
     // A sandbox that could not be confined is logged too.
     let layers = confined
         .as_ref()
@@ -161,8 +173,14 @@ pub fn start(
     mediator.start_index()?;
     checkpointer.iter().try_for_each(Checkpointer::start)?;
 
-    let inside = Arc::new(move |address| sockets.tcp(address));
-    let listeners = Listeners { captured, dns_udp, dns_tcp, published, inside };
+    let inside: InsideSockets = Arc::new(move |address| sockets.tcp(address));
+    proxy.set_login_host(LoginHost::new(
+        run.spec.clone(),
+        services.context.clone(),
+        inside.clone(),
+        services.broker.is_unattended(),
+    ));
+    let listeners = Listeners { captured, dns_udp, dns_tcp, published, inside, ssh_agent };
     let proxy_thread = spawn_proxy(proxy.clone(), services.gateway.clone(), listeners)?;
     let packets = drops.map(DroppedPackets::new);
     Ok(Running {
@@ -185,6 +203,7 @@ fn confine(
     sandbox: Sandbox<Mounted>,
     account: &Account,
     trusted_cas: TrustedCas,
+    certificate_files: Vec<GeneratedFile>,
     proxy: &Proxy,
     request: &RunRequest<'_>,
 ) -> Result<(Sandbox<Confined>, Handles, Watcher), StartError> {
@@ -208,13 +227,14 @@ fn confine(
 
     // This work overlaps with pid 1 mounting the masks.
     lens::runs::prune(&spec.project().state);
-    let generated_files = workspace::generated_files(
+    let mut generated_files = workspace::generated_files(
         account,
         view,
         &proxy.hosts_lines(),
         trusted_cas.bundle,
         &trusted_cas.added,
     )?;
+    generated_files.extend(certificate_files);
 
     let (sandbox, mut handles) = sandbox.confine(generated_files)?;
     if let Err(error) = handles.observer {
@@ -235,6 +255,7 @@ fn log_start(
         command: services.context.command.clone(),
         workspace: spec.project().workspace.as_deref().map(text),
         policy: spec.policy().file.as_deref().map(text),
+        login: spec.flags().login.clone(),
         pinned: !spec.flags().sha256.is_empty(),
         checkpoints: checkpoints::covered_workspace(spec, view).is_some(),
         layers,

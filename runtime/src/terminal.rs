@@ -4,11 +4,11 @@
 //! supervisor must stop or die in the same way.
 
 use std::fs::File;
-use std::io::{IsTerminal, Write, stdin, stdout};
+use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal, killpg, raise};
-use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
+use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, getpid, tcgetpgrp, tcsetpgrp};
 
 /// Whether the supervisor is a whole job in the foreground, and not part of a pipeline or a script.
@@ -18,6 +18,11 @@ use nix::unistd::{getpgrp, getpid, tcgetpgrp, tcsetpgrp};
 /// some interactive shells.
 pub fn is_whole_foreground_job() -> bool {
     stdout().is_terminal() && getpgrp() == getpid() && tcgetpgrp(stdin()) == Ok(getpid())
+}
+
+/// Whether standard error is a terminal that a program has put in raw mode, as full-screen agents do.
+pub fn is_raw() -> bool {
+    tcgetattr(stderr()).is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON))
 }
 
 /// Escape codes that undo what a full-screen program turns on: mouse and focus reports, bracketed

@@ -3,6 +3,7 @@
 use policy::{ErrorAt, StoredSecretError};
 use workspace::nested::NestedError;
 
+use crate::logins::LoginWarning;
 use crate::mcp::{DoorWarning, ServerWarning};
 use crate::sources::SecretWarning;
 
@@ -19,6 +20,8 @@ pub enum Warning {
     Workspace(#[from] workspace::Warning),
     #[error(transparent)]
     Secret(#[from] SecretWarning),
+    #[error(transparent)]
+    Login(#[from] LoginWarning),
     #[error(transparent)]
     McpServer(#[from] ServerWarning),
     #[error(transparent)]

@@ -37,25 +37,39 @@ impl Value {
         timeout: Interval,
         cancelled: &AtomicBool,
     ) -> Result<Self, SourceError> {
-        let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut child = command.spawn()?;
-        let start = Instant::now();
-        let must_stop = || start.elapsed() > timeout.0 || cancelled.load(Ordering::Relaxed);
-        let output = wait_for_output(&mut child, &must_stop).map_err(|error| match error {
-            SourceError::Io(error) if error.kind() == io::ErrorKind::TimedOut => {
-                SourceError::TimedOut(timeout)
-            }
-            other => other,
-        });
-        if output.is_err() && matches!(child.try_wait(), Ok(None)) {
-            // The child leads a process group, unless it was left free to ask for a passphrase at
-            // the terminal. So try both ways of killing it.
-            let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
-            let _ = child.kill();
-            let _ = child.wait();
-        }
-        Self::new(&output?)
+        Self::new(&command_output(command, timeout, cancelled)?)
     }
+
+    /// The content of a file that holds only this value.
+    pub fn as_file(&self) -> Zeroizing<String> {
+        format!("{}\n", self.expose()).into()
+    }
+}
+
+/// Runs `command` as [`Value::from_command`] does, and returns all that it has printed.
+pub fn command_output(
+    command: &mut Command,
+    timeout: Interval,
+    cancelled: &AtomicBool,
+) -> Result<Zeroizing<Vec<u8>>, SourceError> {
+    let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn()?;
+    let start = Instant::now();
+    let must_stop = || start.elapsed() > timeout.0 || cancelled.load(Ordering::Relaxed);
+    let output = wait_for_output(&mut child, &must_stop).map_err(|error| match error {
+        SourceError::Io(error) if error.kind() == io::ErrorKind::TimedOut => {
+            SourceError::TimedOut(timeout)
+        }
+        other => other,
+    });
+    if output.is_err() && matches!(child.try_wait(), Ok(None)) {
+        // The child leads a process group, unless it was left free to ask for a passphrase at
+        // the terminal. So try both ways of killing it.
+        let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
+        let _ = child.kill();
+        let _ = child.wait();
+    }
+    output
 }
 
 /// Reads up to one byte more than a value may have, so that the caller can tell it is too long.

@@ -1,10 +1,11 @@
 //! What a policy says about a secret: where it may go, and how often. Nothing here holds a value.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use netpolicy::{Pattern, RequestPattern, Target};
 
-use crate::{Limits, Name, Place};
+use crate::{Database, Limits, Name, Place};
 
 /// A shorter placeholder could turn up in a request by chance.
 const MIN_PLACEHOLDER_LEN: usize = 8;
@@ -28,6 +29,12 @@ pub struct SecretSpec {
     pub exclusive: bool,
     /// The policy's limits, which count from the start of the run.
     pub limits: Limits,
+    /// If false, the tokens that `hosts` issue go to the command as they are.
+    pub keeps_tokens: bool,
+    /// More hosts that may get those tokens. They do not get the value.
+    pub token_hosts: Vec<Pattern>,
+    /// Set if the value is a database's URL. It then goes into no request.
+    pub database: Option<Arc<Database>>,
 }
 
 /// What the sandbox gets instead of a secret's value.
@@ -63,6 +70,9 @@ impl SecretSpec {
             placeholder: Placeholder::Named,
             exclusive: false,
             limits: Limits::default(),
+            keeps_tokens: true,
+            token_hosts: Vec::new(),
+            database: None,
         }
     }
 
@@ -71,13 +81,18 @@ impl SecretSpec {
         self.hosts.iter().any(|pattern| pattern.matches(target))
     }
 
+    /// True if `target` gets the value, or the tokens that are issued for it.
+    pub(crate) fn is_or_lends_to(&self, target: &Target) -> bool {
+        self.is_for(target) || self.token_hosts.iter().any(|pattern| pattern.matches(target))
+    }
+
     /// The places in force: the listed ones, or else the defaults.
     pub fn places(&self) -> &[Place] {
         self.places.as_deref().unwrap_or(Place::defaults_for(&self.name))
     }
 
     pub(crate) fn allows_place(&self, place: &Place) -> bool {
-        place.is_within(self.places())
+        self.database.is_none() && place.is_within(self.places())
     }
 }
 

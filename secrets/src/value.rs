@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use common::Interval;
 use zeroize::Zeroizing;
 
-use crate::{Place, TypographicChar};
+use crate::{DatabaseUrlError, Place, TypographicChar};
 
 pub(crate) const MAX_VALUE_BYTES: usize = 16 << 10;
 /// Scrubbing a shorter value would tear ordinary responses apart.
@@ -34,7 +34,7 @@ const WELL_KNOWN_PASSWORDS: &str = "000000 111111 123456 1234567 12345678 123456
     rootpassword sandbox secret server service sonarqube staging supabase superset symfony system temporal \
     testing testpassword testtest timescale tomcat ubuntu username vagrant welcome wordpress zabbix";
 
-/// A secret's value. It cannot be printed, compared or serialised, and is wiped when dropped.
+/// A secret's value. It cannot be printed or serialised, and is wiped when dropped.
 pub struct Value(Zeroizing<String>);
 
 /// Why a value cannot be read or used. The caller names the source, which the message calls "it".
@@ -67,6 +67,8 @@ pub enum SourceError {
     Failed(ExitStatus),
     #[error("it gave no answer in {0}; if it needs longer, raise the secret's timeout")]
     TimedOut(Interval),
+    #[error(transparent)]
+    Database(#[from] DatabaseUrlError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -102,6 +104,16 @@ impl Value {
         } else {
             Ok(Self(text))
         }
+    }
+
+    /// Takes a text that a program has produced, without a check or a change.
+    pub(crate) fn exact(text: &str) -> Self {
+        Self(text.to_owned().into())
+    }
+
+    /// True if both have the same text.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.0 == other.0
     }
 
     /// Checks that the value can be swapped into each of `places`. A header holds only one line.

@@ -6,10 +6,14 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 pub mod checkpoints;
+pub mod lens;
+pub mod secret;
 
 use checkpoints::{
     ApplyOptions, CleanOptions, DiffOptions, RedoOptions, StepsOptions, UndoOptions,
 };
+use lens::LensOptions;
+use secret::SecretCommand;
 
 /// Run a command in a sandbox, where it reaches only the hosts that you allow and never sees your
 /// real keys
@@ -92,7 +96,12 @@ pub enum Command {
     Mcp {
         /// The server, as named by [mcp.NAME] in the policy [default: sandbox's built-in tools]
         name: Option<String>,
+        /// For internal use: connect once, and print nothing but an error
+        #[arg(long, hide = true)]
+        probe: bool,
     },
+    /// Log in to an MCP server that uses OAuth, so that later runs in this project need no login
+    Login(LoginOptions),
     /// Check, show, test or trust the policy
     Policy(PolicyOptions),
     /// Manage the secrets in the encrypted store
@@ -196,6 +205,16 @@ pub struct PolicyFlags {
 }
 
 #[derive(Args)]
+pub struct LoginOptions {
+    /// The server, as named by [mcp.NAME] in the policy
+    #[arg(value_name = "NAME")]
+    pub server: String,
+    /// Read the policy from FILE, instead of the project's sandbox.toml
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct RedactOptions {
     /// Treat the input as an agent's messages in the Agent Client Protocol (ACP)
     #[arg(long)]
@@ -279,215 +298,4 @@ pub enum PolicyCommand {
     Schema,
     /// Accept the project's sandbox.toml as it is now, so that runs may use it
     Trust,
-}
-
-#[derive(Args)]
-#[command(
-    override_usage = "sandbox lens [RUN] [OPTIONS]\n       sandbox lens runs [OPTIONS]\n       sandbox lens verify [RUN] [--log FILE] [--all] [--hash HEX]"
-)]
-pub struct LensOptions {
-    /// A run's ID or its first characters, `runs` to list the runs, or `verify` to check that a log
-    /// is unchanged [default: the latest run]
-    pub run: Option<String>,
-    /// The RUN of `sandbox lens verify RUN`
-    #[arg(hide = true)]
-    pub run_to_verify: Option<String>,
-    /// Read the log in FILE, as written by `sandbox run --log`
-    #[arg(long, value_name = "FILE")]
-    pub log: Option<PathBuf>,
-    /// Read the logs of all runs
-    #[arg(long, conflicts_with_all = ["log", "follow", "hash"])]
-    pub all: bool,
-    /// Print JSON, one object per line
-    #[arg(long)]
-    pub json: bool,
-    /// Show totals for each host, what was blocked, and how to allow it
-    #[arg(long, conflicts_with = "follow")]
-    pub summary: bool,
-    /// Show each program under the one that started it
-    #[arg(long, conflicts_with_all = ["follow", "json", "summary"])]
-    pub tree: bool,
-    /// Send the events to an OTLP/HTTP collector
-    #[arg(long, value_name = "URL", conflicts_with_all = ["follow", "json", "summary", "tree"])]
-    pub otlp: Option<lens::otlp::Endpoint>,
-    /// With verify: the hash that the log must end with, from `sandbox trail --runs` on the machine
-    /// that made the run
-    #[arg(long, value_name = "HEX")]
-    pub hash: Option<String>,
-    #[command(flatten)]
-    pub filters: Filters,
-    /// Keep printing until the run ends
-    #[arg(long, short)]
-    pub follow: bool,
-    #[command(flatten)]
-    pub page: PageOptions,
-}
-
-#[derive(Args)]
-#[group(id = "page", conflicts_with_all = ["run_to_verify", "all", "json", "summary", "tree", "otlp", "hash", "filters", "follow"])]
-pub struct PageOptions {
-    /// Show the runs in a browser: serve a page on this machine, and print its link
-    #[arg(long)]
-    pub web: bool,
-    /// The port for --web [default: a free one]
-    #[arg(long, requires = "web", conflicts_with = "html")]
-    pub port: Option<u16>,
-    /// Write a report of the run as one HTML file, to FILE or to standard output
-    #[arg(long, value_name = "FILE", conflicts_with = "web")]
-    pub html: Option<Option<PathBuf>>,
-}
-
-#[derive(Args, Clone)]
-#[group(id = "filters")]
-pub struct Filters {
-    /// Show only this kind of event; repeatable
-    #[arg(long, help_heading = FILTERS, value_delimiter = ',', value_parser = ["run", "network", "result", "process", "file", "tool"])]
-    pub kind: Vec<String>,
-    /// Show only allowed events, or only blocked ones
-    #[arg(long, help_heading = FILTERS, ignore_case = true, value_parser = ["allowed", "blocked"])]
-    pub action: Option<String>,
-    /// The same as --action blocked
-    #[arg(long, help_heading = FILTERS, conflicts_with = "action")]
-    pub blocked: bool,
-    /// Show only calls to HOST, HOST:PORT or a pattern such as '*.example.com'; repeatable
-    #[arg(long, help_heading = FILTERS)]
-    pub host: Vec<String>,
-    /// Show only calls that carried this secret or its placeholder; repeatable
-    #[arg(long, help_heading = FILTERS, value_name = "NAME")]
-    pub secret: Vec<String>,
-    /// Show only the events of the program with this name or process ID; repeatable
-    #[arg(long, help_heading = FILTERS, value_name = "NAME")]
-    pub process: Vec<String>,
-    /// Show only events since WHEN: an age such as 10m, a time such as 14:30, or a date such as
-    /// 2026-01-05
-    #[arg(long, help_heading = FILTERS, value_name = "WHEN")]
-    pub since: Option<String>,
-    /// Show only events up to WHEN, which is written as for --since
-    #[arg(long, help_heading = FILTERS, value_name = "WHEN")]
-    pub until: Option<String>,
-}
-
-const FILTERS: &str = "Filters";
-
-#[derive(Subcommand)]
-pub enum SecretCommand {
-    /// Store a secret for this project. Its value is read from a hidden prompt, or from standard
-    /// input
-    Set {
-        #[command(flatten)]
-        name: SecretName,
-        /// Enter the value and its scope on a form in your browser
-        #[arg(long)]
-        web: bool,
-        #[command(flatten)]
-        scope: ScopeFlags,
-    },
-    /// List the stored secrets, without their values
-    List {
-        /// Print JSON, one object per line
-        #[arg(long)]
-        json: bool,
-    },
-    /// Show where a secret may be sent, and the last 100 attempts to use it
-    Show {
-        #[command(flatten)]
-        name: SecretName,
-        #[command(flatten)]
-        projects: ProjectFlags,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-    },
-    /// Change a secret's hosts, projects or limits, and keep its value
-    Edit {
-        #[command(flatten)]
-        name: SecretName,
-        #[command(flatten)]
-        scope: ScopeFlags,
-    },
-    /// Block this project's use of a secret from now on, in running sandboxes too
-    Revoke {
-        #[command(flatten)]
-        name: SecretName,
-        #[command(flatten)]
-        projects: ProjectFlags,
-    },
-    /// Remove this project's secret, and the record of its use
-    Rm {
-        #[command(flatten)]
-        name: SecretName,
-        #[command(flatten)]
-        projects: ProjectFlags,
-    },
-    /// Store the variables of a .env file as secrets
-    Import {
-        /// The .env file to read. It is left unchanged
-        file: PathBuf,
-        /// Store only the variables with these names [default: all]
-        #[arg(value_name = "NAME")]
-        names: Vec<String>,
-        /// Replace secrets that are already stored
-        #[arg(long)]
-        replace: bool,
-        #[command(flatten)]
-        scope: ScopeFlags,
-    },
-}
-
-#[derive(Args)]
-pub struct SecretName {
-    /// The secret's name, such as API_TOKEN. In a sandbox, the variable of this name holds the
-    /// placeholder
-    #[arg(value_name = "NAME")]
-    pub name: String,
-    /// Arguments after the name, which may be a pasted value. They are accepted here and refused
-    /// later, because clap's own error would print them.
-    #[arg(hide = true)]
-    pub extra: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub struct ProjectFlags {
-    /// Act on the secret of the project in DIRECTORY; repeatable [default: the current project]
-    #[arg(long, value_name = "DIRECTORY")]
-    pub project: Vec<PathBuf>,
-    /// Act on the secret that is stored for all projects
-    #[arg(long, conflicts_with = "project")]
-    pub all_projects: bool,
-}
-
-#[derive(Args, Clone)]
-#[command(
-    next_help_heading = "Scope (each flag replaces the stored setting, and the value `none` removes it)"
-)]
-pub struct ScopeFlags {
-    /// A host that the secret may be sent to, written as for `sandbox allow`. http://HOST permits
-    /// plain HTTP; repeatable [default: the hosts that a run names for it]
-    #[arg(long, value_name = "HOST", value_delimiter = ',')]
-    pub host: Vec<String>,
-    /// A request that may carry the secret, such as "POST /v1/orders"; repeatable
-    #[arg(long, value_name = "METHOD PATH")]
-    pub request: Vec<String>,
-    /// Where in a request the value may replace the placeholder: header, header:NAME, path, query,
-    /// body, websocket or sigv4; repeatable
-    #[arg(long = "in", value_name = "PLACE", value_delimiter = ',')]
-    pub places: Vec<String>,
-    /// A project that may use the secret; repeatable [default: the current project]
-    #[arg(long, value_name = "DIRECTORY")]
-    pub project: Vec<PathBuf>,
-    /// Add a project to those that may use the secret; repeatable
-    #[arg(long, value_name = "DIRECTORY")]
-    pub add_project: Vec<PathBuf>,
-    /// Let every project use the secret, unless the project has its own of the same name
-    #[arg(long, conflicts_with_all = ["project", "add_project"])]
-    pub all_projects: bool,
-    /// When the secret expires: a time from now such as 8h or 7d, or a date
-    #[arg(long, value_name = "WHEN")]
-    pub expires: Option<String>,
-    /// How many more requests may use the secret, counted over all runs
-    #[arg(long, value_name = "COUNT")]
-    pub max_uses: Option<String>,
-    /// How often the secret may be used, such as 30/min, counted over all runs
-    #[arg(long, value_name = "RATE")]
-    pub rate: Option<String>,
 }

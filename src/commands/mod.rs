@@ -8,6 +8,7 @@ pub mod doctor;
 pub mod init;
 pub mod lens;
 pub mod live;
+pub mod login;
 pub mod policy;
 pub mod redact;
 pub mod run;

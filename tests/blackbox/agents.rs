@@ -84,9 +84,7 @@ fn claude_code_edits_a_file_with_an_api_key_and_the_users_instructions_and_setti
 #[test]
 fn claude_code_edits_a_file_with_a_subscription_token_that_is_stored_for_all_projects() {
     with_agents(|rig| {
-        let advice = rig.sh("PATH=~/links:$PATH sandbox run -- claude --version").stderr;
-        let store = advice.split('`').find(|part| part.starts_with("sandbox secret set")).unwrap();
-        rig.sh(&format!("cd; echo $TOKEN | {store}")).ok();
+        rig.sh("cd; echo $TOKEN | sandbox secret set CLAUDE_CODE_OAUTH_TOKEN --all-projects --host api.anthropic.com").ok();
         works(rig, "", CLAUDE, ("authorization", &format!("Bearer {KEY}")));
     });
 }

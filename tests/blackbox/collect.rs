@@ -125,7 +125,7 @@ fn limits_hold_and_a_tick_keeps_the_approval_for_later_runs() {
         assert_eq!(use_key(&agent, &["https://api.example.com/reflect"; 2]), "200 403");
         assert_has!(
             rig.sh("sandbox secret list").ok(),
-            "SHOP_KEY  spent  api.example.com  /mnt/home/project  until"
+            "SHOP_KEY  spent  api.example.com  /mnt/home/project  20"
         );
         assert_eq!(
             rig.read("sandbox.toml"),

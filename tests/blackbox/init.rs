@@ -87,7 +87,7 @@ fn the_schema_has_the_keys_that_are_read_and_a_validator_takes_the_manuals_examp
             tables.extend(keys.iter().map(|(key, entry)| (format!("{path}{key}."), entry)));
             checked += 1;
         }
-        assert_eq!(checked, 12);
+        assert_eq!(checked, 18);
 
         let example = include_str!("../../docs/policy.md")
             .split("```toml")

@@ -239,18 +239,19 @@ fn a_source_is_read_as_loaders_read_it_and_is_masked_whatever_its_name() {
             format!("PORT=3000\nACME_KEY={ACME}"),
             format!("\u{feff}export ACME_KEY=\"{ACME}\" # mine\r\nPORT=3000\r\n"),
             format!("ACME_KEY={OTHER}\nPORT=3000\nACME_KEY = '{ACME}'\n"),
+            format!("PORT=3000\nMINE={ACME}\nACME_KEY=${{MINE}}\n"),
         ] {
             rig.write("settings.txt", text);
             let seen = rig.run("", call).ok();
             assert!(seen.contains("PORT=3000") && !seen.contains("made-up"), "{seen}");
         }
-        assert_eq!(rig.https.headers("authorization"), [ACME; 3]);
+        assert_eq!(rig.https.headers("authorization"), [ACME; 4]);
 
         for (text, message) in [
             (format!("KEY={ACME}"), "it does not set ACME_KEY"),
             ("ACME_KEY=".into(), "the value on line 1: it is empty"),
             (format!("A=1\nACME_KEY=\"{ACME}"), "the quote that opens on line 2 is never closed"),
-            (format!("ACME_KEY={ACME}${{MORE}}"), "line 1 refers to another variable"),
+            (format!("ACME_KEY={ACME}${{MORE}}"), "line 1 refers to MORE, which no earlier line"),
             (format!("ACME_KEY={ACME}").replace("", "\0"), "save it as UTF-8"),
         ] {
             rig.write("settings.txt", text);
@@ -258,6 +259,41 @@ fn a_source_is_read_as_loaders_read_it_and_is_masked_whatever_its_name() {
             output.refused(message);
             assert!(!output.stderr.contains(ACME), "{output:?}");
         }
+    });
+}
+
+#[test]
+fn the_lines_that_a_secret_is_made_of_are_masked_and_no_url_unmasks_a_line() {
+    with_rig(|rig| {
+        rig.write(".env", "LEFT=sword\nRIGHT=fish\nPORT=3000\nACME_KEY=${LEFT}-${RIGHT}\n");
+        let seen = rig
+            .run(FLAG, r#"cat .env; curl -s -H "Authorization: $ACME_KEY" https://api.acme.com"#)
+            .ok();
+        assert!(
+            seen.contains("PORT=3000") && !seen.contains("sword") && !seen.contains("fish"),
+            "{seen}"
+        );
+        assert_eq!(rig.https.headers("authorization"), ["sword-fish"]);
+
+        let with_url = |url: &str| {
+            rig.write(".env", format!("ACME_KEY={ACME}\nDB_PASS=${{PW:-Summer0742}}\nDB={url}\n"));
+            rig.run("--secret DB", ". ./.env; echo $DB_PASS $DB")
+        };
+        assert_eq!(
+            with_url("redis://:${DB_PASS}@db.example.com").ok(),
+            "sandbox-password-DB redis://:sandbox-password-DB@db.example.com"
+        );
+        rig.write(".env", "SERVER=redis://:Summer0742@db.example.com\nDB=${SERVER}/1\n");
+        let server = "redis://:sandbox-password-DB@db.example.com";
+        assert_eq!(
+            rig.run("--secret DB", "cat .env").ok(),
+            format!("SERVER={server}\nDB={server}/1")
+        );
+        with_url("redis://${ACME_KEY}:a@db.example.com")
+            .refused("line 3 has ACME_KEY outside the URL's password");
+        with_url("redis://:${DB_PAS}@db.example.com")
+            .refused(".env: line 3 refers to DB_PAS, which no earlier");
+        with_url("'redis://:${DB_PASS}@db.example.com'").refused("use double quotes");
     });
 }
 

@@ -66,7 +66,8 @@ fn a_missing_secret_and_a_denied_tool_get_their_remedies() {
     with_rig(|rig| {
         let _server = rig.tcp_server("127.0.0.1:8001", |mut stream| {
             let _ = stream.read(&mut [0; 4096]);
-            let _ = stream.write_all(b"HTTP/1.1 401 No\r\ncontent-length: 0\r\n\r\n");
+            let _ = stream
+                .write_all(b"HTTP/1.1 401 No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
             let _ = stream.read_to_end(&mut Vec::new());
         });
         let table = "secrets.TOKEN = { hosts = ['localhost:8001'], plaintext = true, from.env = 'TOKEN' }\n\

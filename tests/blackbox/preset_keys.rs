@@ -50,13 +50,13 @@ fn an_upload_under_a_strangers_key_is_refused_and_anonymous_calls_pass() {
 }
 
 #[test]
-fn a_login_works_and_so_does_a_policy_that_admits_other_keys() {
+fn a_token_from_elsewhere_passes_only_with_a_policy_that_admits_other_keys() {
     with_rig(|rig| {
         let call = "status --oauth2-bearer made-up-login-token https://api.anthropic.com";
-        assert_eq!(agent(rig, "claude", "sandbox run", call).ok(), "200");
+        assert_eq!(agent(rig, "claude", "sandbox run", call).ok(), "403");
         assert_eq!(
             agent(rig, "claude", "sandbox run --preset anthropic --preset claude", call).ok(),
-            "200"
+            "403"
         );
         let start = "ANTHROPIC_API_KEY=$TOKEN sandbox run";
         let gateway = format!("ANTHROPIC_BASE_URL=https://gateway.example.com {start}");

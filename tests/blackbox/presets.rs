@@ -24,11 +24,14 @@ fn every_preset_is_valid_and_its_keys_reach_their_hosts() {
         assert!(names.contains(&"claude") && names.contains(&"xai"), "{names:?}");
         let keys = "ANTHROPIC DEEPSEEK GEMINI GROQ MISTRAL OPENAI OPENROUTER XAI".split(' ');
         let keys: String = keys.map(|name| format!("{name}_API_KEY=$TOKEN ")).collect();
-        for name in names.into_iter().filter(|name| !["cargo", "npm", "pip"].contains(name)) {
+        for name in names
+            .into_iter()
+            .filter(|name| !["aws", "cargo", "gcloud", "npm", "pip"].contains(name))
+        {
             let check =
                 rig.sh(&format!("{keys} GH_TOKEN=$TOKEN sandbox policy check --preset {name}"));
             assert!(check.ok().ends_with("is valid"), "{check:#?}");
-            assert_has!(rig.run(&format!("--preset {name}"), "true").stderr, "warning: no ");
+            assert_has!(rig.run(&format!("--preset {name}"), "true").stderr, ": no ");
         }
     });
 }
@@ -74,18 +77,14 @@ fn a_preset_can_be_turned_off_denied_or_named_by_the_policy() {
 }
 
 #[test]
-fn with_no_key_for_the_provider_the_login_hosts_are_allowed_and_the_safer_way_is_named() {
+fn with_no_key_for_the_provider_the_login_hosts_are_allowed() {
     with_rig(|rig| {
         rig.sh("mkdir ~/other; cd ~/other; echo $TOKEN | sandbox secret set ANTHROPIC_API_KEY")
             .ok();
         let script = "status https://claude.ai; echo $ANTHROPIC_API_KEY";
         let output = agent(rig, "claude", "ANTHROPIC_API_KEY= sandbox run", script);
         assert_eq!(output.ok(), "200");
-        for part in [
-            "stored for other projects only",
-            "the agent can read that login",
-            "claude setup-token",
-        ] {
+        for part in ["stored for other projects only", "log in inside; the tokens stay outside"] {
             assert_has!(output.stderr, part);
         }
     });

@@ -94,7 +94,7 @@ fn commits_are_signed_through_a_granted_agent_and_unsigned_with_a_notice_without
         let start = |flags| format!("{WITH_AGENT}; sandbox run {flags} -- sh -c \"$INNER\"");
         let without = rig.sh_with(&start(""), commit);
         assert_eq!(without.ok(), "0");
-        assert_has!(without.stderr, "commits inside are not signed: --socket");
+        assert_has!(without.stderr, "commits inside are not signed: to sign them, set keys");
         for setup in ["true", "git config user.signingKey ~/.ssh/key.pub"] {
             rig.sh(setup).ok();
             let with = rig.sh_with(&start("--socket $SSH_AUTH_SOCK"), commit);

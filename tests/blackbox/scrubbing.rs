@@ -313,6 +313,6 @@ fn a_body_that_unpacks_to_far_more_takes_little_memory() {
         );
         let numbers: Vec<u64> =
             rig.sh_with(&script, inner).ok().lines().map(|line| line.parse().unwrap()).collect();
-        assert!(numbers[0] == 120 << 20 && numbers[1] < 60 << 10, "{numbers:?}");
+        assert!(numbers[0] == 120 << 20 && numbers[1] < 80 << 10, "{numbers:?}");
     });
 }

@@ -32,7 +32,7 @@ fn a_stored_value_reaches_its_host_and_no_output_or_file() {
             output.ok().ends_with("700\n600\n600") && output.stderr.contains("No such file"),
             "{output:?}"
         );
-        assert_has!(output.stdout, "STORED  active  api.example.com  /mnt/home/project  until ");
+        assert_has!(output.stdout, "STORED  active  api.example.com  /mnt/home/project  20");
         assert_has!(output.stdout, "4 of 5 uses left, 30/min");
         rig.sh("sandbox secret rm STORED").ok();
         rig.sh("sandbox secret show STORED").refused("nothing is stored under STORED");

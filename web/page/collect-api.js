@@ -1,5 +1,7 @@
 // The key form's client for its server. The server does all the validation.
 
+import { sendRequest } from "./request.js";
+
 /**
  * @typedef {{level: "fine" | "warning" | "danger" | "error", text: string}} Remark
  * @typedef {{name: string, provider: {title: string, link: string} | null, places: string[]}} Key
@@ -69,16 +71,5 @@ export function disconnect() {
 export async function call(path, body, keepalive = false) {
   const lost = new Error("The page is disconnected.");
   if (isDisconnected) throw lost;
-  const response = await fetch(`/api/${path}`, {
-    method: body ? "POST" : "GET",
-    headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
-    body: body instanceof Blob ? body : JSON.stringify(body),
-    keepalive,
-    // Under no-referrer, some browsers would give a POST the origin "null".
-    referrerPolicy: "strict-origin",
-  }).catch(() => {
-    throw lost;
-  });
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
+  return (await sendRequest(path, { token, lost, body, keepalive })).json();
 }

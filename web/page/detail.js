@@ -146,6 +146,7 @@ function factsOf(log, entry) {
     "Not swapped": mono(unswapped(entry).join(", ")),
     Refused: mono(refused(entry).join(", ")),
     "Masked key": mono(event.hint),
+    "Tokens kept as": outcome?.issued,
     Scrubbed: outcome?.scrubbed ? `a secret's value, ${number(outcome.scrubbed)}×` : null,
     Process: joined(event.process, event.pid && `pid ${event.pid}`),
     [event.kind === "process" ? "Started by" : "Command"]:

@@ -12,7 +12,7 @@ import { duration, joined, number, shellWords } from "./text.js";
  *   protocol: string, host: string, port: number, method: string, path: string,
  *   suggestion: string, hint: string, secrets: string[], unswapped: string[], refused: string[],
  *   status: number, bytes_sent: number, bytes_received: number, duration_ms: number,
- *   scrubbed: number, error: string,
+ *   scrubbed: number, issued: string, error: string,
  *   command: string[], truncated: boolean, cwd: string, op: string, from: string, needs: string,
  *   server: string, tool: string, arguments: string, result: string,
  *   objects: string[], more_objects: number, bytes_read: number, rows: number,

@@ -1,6 +1,7 @@
 // Where events come from: the server's API, or the JSON that is embedded in a report.
 
 import { byId } from "./dom.js";
+import { sendRequest } from "./request.js";
 
 /**
  * @typedef {object} Batch A part of a run's log.
@@ -26,15 +27,6 @@ export function query(path, values) {
 /** Sends a GET, or a POST if there is a body. @param {string} path @param {object} [body] @returns {Promise<any>} */
 export async function callApi(path, body) {
   const token = new URLSearchParams(location.search).get("token");
-  const response = await fetch(`/api/${path}`, {
-    method: body ? "POST" : "GET",
-    headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
-    body: JSON.stringify(body),
-    // Under no-referrer, some browsers would give a POST the origin "null".
-    referrerPolicy: "strict-origin",
-  }).catch(() => {
-    throw new Error("The server does not answer. For a new link, run: sandbox lens --web");
-  });
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
+  const lost = new Error("The server does not answer. For a new link, run: sandbox lens --web");
+  return (await sendRequest(path, { token, lost, body })).json();
 }

@@ -8,7 +8,8 @@ macro_rules! files {
 
 const LENS_STYLES: [&str; 4] = files!["overview.css", "lists.css", "changes.css", "approvals.css"];
 /// Each module comes after those that it imports. They are joined into one script, with one scope.
-const LENS_MODULES: [&str; 21] = files![
+const LENS_MODULES: [&str; 22] = files![
+    "request.js",
     "source.js",
     "route.js",
     "checkpoints.js",
@@ -48,7 +49,17 @@ pub(crate) fn key_form() -> Page {
     Page::new(Parts {
         html: include_str!("../page/collect.html"),
         styles: &files!["collect.css"],
-        modules: &files!["collect-api.js", "collect-parts.js", "collect.js"],
+        modules: &files!["request.js", "collect-api.js", "collect-parts.js", "collect.js"],
+        has_server: true,
+    })
+}
+
+/// The list of stored keys and logins.
+pub(crate) fn stored() -> Page {
+    Page::new(Parts {
+        html: include_str!("../page/stored.html"),
+        styles: &files!["stored.css"],
+        modules: &files!["request.js", "stored.js"],
         has_server: true,
     })
 }

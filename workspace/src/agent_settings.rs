@@ -10,6 +10,7 @@ use common::paths;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat, renameat};
 use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 use policy::PathError;
 use policy::settings::{Format, ReadError, SyntaxError, decode};
 use secrets::Name;
@@ -88,6 +89,26 @@ pub fn update(private_home: &Path, file: &Path, for_run: Table, for_good: Table)
     Ok(())
 }
 
+/// Sets dotted keys in a JSON `file` of the private home, after taking out the `removed` keys. A file with
+/// no key left is deleted.
+pub fn edit(private_home: &Path, file: &Path, removed: &[&str], values: Table) -> Result<()> {
+    let old = read_for_update(&private_home.join(file))?;
+    let mut new = old.clone();
+    new.retain(|key, _| !removed.contains(&key.as_str()));
+    for (key, value) in values {
+        let (table, name) = parent_table(&mut new, &key)?;
+        table.insert(name.into(), value);
+    }
+    match (new == old, new.is_empty()) {
+        (true, _) => Ok(()),
+        (false, true) => {
+            let (directory, name) = enter_parent(private_home, file)?;
+            Ok(unlinkat(&directory, name, UnlinkatFlags::NoRemoveDir)?)
+        }
+        (false, false) => write(private_home, file, &format!("{:#}\n", Value::Object(new))),
+    }
+}
+
 /// The value of a dotted key.
 pub fn lookup<'a>(table: &'a Table, key: &str) -> Option<&'a Value> {
     let mut names = key.split('.');
@@ -103,7 +124,7 @@ fn parent_table<'a, 'k>(table: &'a mut Table, key: &'k str) -> Result<(&'a mut T
 }
 
 /// JSON with comments is refused here, because writing it back would lose them.
-fn read_for_update(real: &Path) -> Result<Table> {
+pub fn read_for_update(real: &Path) -> Result<Table> {
     read_with(real, |text| match is_toml(real) {
         true => Ok(Format::Toml.parse(text)?),
         false => serde_json::from_str(text).map_err(|cause| SettingsError::NotPlainJson { cause }),
@@ -128,18 +149,22 @@ fn is_toml(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension == "toml")
 }
 
-/// Replaces `file` in one step. This walks by descriptor and follows no symbolic link, because
-/// another run of the project may be changing the private home meanwhile.
+/// Replaces `file` in one step.
 fn write(private_home: &Path, file: &Path, text: &str) -> Result<()> {
-    let mut names = file.iter();
-    let name = names.next_back().unwrap_or_default();
-    let directory =
-        names.try_fold(open(private_home, NO_FOLLOW, Mode::empty())?, make_and_enter)?;
+    let (directory, name) = enter_parent(private_home, file)?;
     let draft = format!(".sandbox-{}", jiff::Timestamp::now().as_nanosecond());
     let flags = NO_FOLLOW | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
     File::from(openat(&directory, draft.as_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR)?)
         .write_all(text.as_bytes())?;
     Ok(renameat(&directory, draft.as_str(), &directory, name)?)
+}
+
+/// The directory of `file`, and the file's name. This walks by descriptor and follows no symbolic link,
+/// because another run of the project may be changing the private home meanwhile.
+fn enter_parent<'a>(private_home: &Path, file: &'a Path) -> nix::Result<(OwnedFd, &'a OsStr)> {
+    let mut names = file.iter();
+    let name = names.next_back().unwrap_or_default();
+    Ok((names.try_fold(open(private_home, NO_FOLLOW, Mode::empty())?, make_and_enter)?, name))
 }
 
 fn make_and_enter(parent: OwnedFd, name: &OsStr) -> nix::Result<OwnedFd> {

@@ -9,14 +9,16 @@ use common::text::escape_path;
 use launcher::{Access, MountKind};
 use netpolicy::{Capture, Host};
 use policy::system::{SCRATCH, SYSTEM};
-use policy::{ErrorAt, PatternError, Policy, Project, RunSpec};
+use policy::{ErrorAt, PathError, PatternError, Policy, Project, RunSpec};
 
 use crate::grant::GrantError;
 use crate::view::{MountReason, View};
-use crate::{devices, git, key_stores, ssh, tools};
+use crate::{client_certificates, devices, git, key_stores, ssh, tools};
 
 /// The directory that holds the sandbox program inside. It is first on `PATH`.
 pub const BIN_DIR: &str = "/.sandbox/bin";
+/// The sandbox program under the name by which agents open a page.
+pub const BROWSER: &str = "/.sandbox/bin/xdg-open";
 /// The generated file that tells `sandbox mcp` where the gateway is. It is not a variable, because
 /// MCP clients pass few variables to a server.
 pub const MCP_ADDRESS_FILE: &str = "mcp-address";
@@ -35,6 +37,10 @@ pub enum ViewError {
     TokenPattern(#[from] PatternError),
     #[error("cannot find the sandbox program: {cause}")]
     NoProgram { cause: io::Error },
+    #[error("cannot name the SSH agent's socket: {cause}")]
+    NoRandomness { cause: io::Error },
+    #[error(transparent)]
+    ClientCertificate(#[from] ErrorAt<PathError>),
 }
 
 impl View {
@@ -59,12 +65,13 @@ impl View {
 
         devices::add(&mut view, project, policy)?;
         tools::add(&mut view, project, policy)?;
-        ssh::add(&mut view, project, policy);
+        ssh::add(&mut view, project, policy).map_err(|cause| ViewError::NoRandomness { cause })?;
         git::settings::add(&mut view, project, policy);
         view.add_aliases();
         key_stores::add(&mut view, project);
+        client_certificates::add(&mut view, project, policy)?;
         if policy.mcp_server_run.is_none() {
-            view.add_mcp_bridge(&policy.network)?;
+            view.add_own_program(policy)?;
         }
         view.drop_redundant_mounts();
         Ok(view)
@@ -90,6 +97,7 @@ impl View {
             program: None,
             generated_files: policy.generated_files.clone(),
             replaced: Vec::new(),
+            ssh_agent: None,
             git_overrides: None,
             warnings: Vec::new(),
             pending_aliases: Vec::new(),
@@ -143,12 +151,16 @@ impl View {
         Ok(())
     }
 
-    /// Lets the agent run `sandbox mcp`.
-    fn add_mcp_bridge(&mut self, network: &netpolicy::Policy) -> Result<(), ViewError> {
+    /// Lets the agent run `sandbox mcp`, and open the page of its login.
+    fn add_own_program(&mut self, policy: &Policy) -> Result<(), ViewError> {
         let program = std::env::current_exe().map_err(|cause| ViewError::NoProgram { cause })?;
         let inside = Resolved::direct(Path::new(BIN_DIR).join("sandbox"));
-        self.add(inside, MountKind::Alias(program, Access::Read), MountReason::McpBridge);
-        let address = match network.explicit_proxy {
+        let kind = MountKind::Alias(program, Access::Read);
+        if policy.logins().next().is_some() {
+            self.add(Resolved::direct(BROWSER), kind.clone(), MountReason::Browser);
+        }
+        self.add(inside, kind, MountReason::McpBridge);
+        let address = match policy.network.explicit_proxy {
             true => format!("127.0.0.1:{}", Capture::EXPLICIT_PORT),
             false => format!("{}:80", Host::GATEWAY),
         };

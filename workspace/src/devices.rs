@@ -23,7 +23,8 @@ const UNSAFE_SUBSYSTEMS: [&str; 5] = ["bsg", "hidraw", "nvme", "nvme-generic", "
 pub fn add(view: &mut View, project: &Project, policy: &Policy) -> Result<(), ErrorAt<GrantError>> {
     for grant in &policy.sockets {
         let socket = grant.try_map(|path| socket(project, &view.writable, path))?.value;
-        view.add(socket, MountKind::Socket, MountReason::granted_at(&grant.origin));
+        let kind = MountKind::Socket(socket.real.clone());
+        view.add(socket, kind, MountReason::granted_at(&grant.origin));
     }
     for grant in &policy.devices {
         for device in grant.try_map(|path| devices(project, path))?.value {

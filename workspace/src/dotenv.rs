@@ -19,9 +19,10 @@ use common::{lock, paths};
 use launcher::{MaskKind, MaskMount};
 use nix::fcntl::OFlag;
 use policy::Policy;
-use secrets::dotenv::{self, Assignment};
+use secrets::dotenv::{self, Assignment, Variables};
 use secrets::keyfile::{self, Kind, Placeholders, Treatment};
-use secrets::{Name, Vault};
+use secrets::{Name, Vault, dotenv_secret};
+use zeroize::Zeroizing;
 
 use crate::masks::{MaskReason, Masks};
 use crate::tree::Handle;
@@ -108,27 +109,37 @@ impl EnvFiles {
         Self::new(policy, vault.clone(), vault)
     }
 
+    fn keys_of<'a>(
+        &'a self,
+        path: &'a Path,
+        kind: Kind,
+        file: &'a Handle,
+        bytes: &[u8],
+    ) -> KeysOfFile<'a> {
+        let sources = self.sources.keys().filter(|(source, _)| source == path);
+        let parts = sources.flat_map(|(_, variable)| {
+            let variables = Variables::parse(bytes).into_iter();
+            variables.flat_map(|variables| dotenv_secret::parts(&variables, variable))
+        });
+        KeysOfFile { files: self, path, kind, file, parts: parts.collect(), is_trial: false }
+    }
+
     /// Whether [`EnvFiles::mask`] would change the file. The vault learns nothing from this.
     pub(crate) fn would_mask(&self, path: &Path, kind: Kind, file: &Handle, bytes: &[u8]) -> bool {
         let has_new_secrets = self.vault.placeholders().count() > self.initial_secret_count;
-        keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, file, is_trial: true })
-            .is_some()
+        keyfile::mask(kind, bytes, &self.keys_of(path, kind, file, bytes).for_trial()).is_some()
             || has_new_secrets && is_loaded_by_default(path)
     }
 
     /// Whether [`EnvFiles::mask`] would keep none of the file's own lines.
     pub(crate) fn would_empty(&self, path: &Path, kind: Kind, file: &Handle, bytes: &[u8]) -> bool {
-        keyfile::mask(kind, bytes, &KeysOfFile { files: self, path, kind, file, is_trial: true })
+        keyfile::mask(kind, bytes, &self.keys_of(path, kind, file, bytes).for_trial())
             .is_some_and(|masked| masked.is_empty())
     }
 
     /// Returns a key file's content with its keys replaced.
     pub(crate) fn mask(&self, path: &Path, kind: Kind, file: &Handle, bytes: &[u8]) -> Vec<u8> {
-        let masked = keyfile::mask(
-            kind,
-            bytes,
-            &KeysOfFile { files: self, path, kind, file, is_trial: false },
-        );
+        let masked = keyfile::mask(kind, bytes, &self.keys_of(path, kind, file, bytes));
         let mut text = masked.unwrap_or_else(|| bytes.into());
         let keys = self.vault.masked();
         keys.note_visible(path, &text);
@@ -263,11 +274,21 @@ struct KeysOfFile<'a> {
     path: &'a Path,
     kind: Kind,
     file: &'a Handle,
+    /// The variables that give a secret or a part of one, each with its expanded value.
+    parts: BTreeMap<Name, Zeroizing<String>>,
     /// Whether the result is thrown away, so that the vault must not take note of any key.
     is_trial: bool,
 }
 
 impl KeysOfFile<'_> {
+    fn for_trial(self) -> Self {
+        Self { is_trial: true, ..self }
+    }
+
+    fn part(&self, name: &str) -> Option<&str> {
+        Some(self.parts.get(&name.parse::<Name>().ok()?)?)
+    }
+
     /// The secret that takes its value from this setting.
     fn secret_from(&self, name: &str) -> Option<&Name> {
         self.files.sources.get(&(self.path.into(), name.parse().ok()?))
@@ -297,7 +318,7 @@ impl Placeholders for KeysOfFile<'_> {
             true => vault.found_in(value.as_bytes()),
             false => vault.found_in_untrusted(value.as_bytes(), &own),
         });
-        if found.or(self.secret_from(name)).is_some() {
+        if found.or(self.secret_from(name)).is_some() || !is_shown && self.part(name).is_some() {
             Treatment::Replace
         } else if is_shown {
             Treatment::Keep
@@ -313,6 +334,8 @@ impl Placeholders for KeysOfFile<'_> {
     }
 
     fn placeholder(&self, name: &str, value: &str) -> String {
+        // The vault knows a password, or a database's URL, only by its expanded value.
+        let value = self.part(name).filter(|_| value.contains('$')).unwrap_or(value);
         // The setting goes on standing for its secret when the user changes it during the run.
         let name = self.secret_from(name).map_or(name, Name::as_str);
         match self.is_trial {

@@ -65,7 +65,7 @@ pub fn path(
                 _ => PathVerdict::Writable(reason.clone()),
             }
         }
-        MountKind::Socket => PathVerdict::Socket(reason.clone()),
+        MountKind::Socket(_) => PathVerdict::Socket(reason.clone()),
         MountKind::Device => PathVerdict::Writable(reason.clone()),
         _ => PathVerdict::Shadowed(mount_point.into()),
     }

@@ -21,8 +21,14 @@ use crate::warning::Warning;
 const PLACEHOLDER_END_LEN: usize = 20;
 
 /// Writes git's and the presets' settings files into the private home. A failure is only a warning: an
-/// agent runs without its settings, and no protection depends on them.
-pub fn write_settings(spec: &RunSpec, view: &View, vault: &Vault) -> Vec<Warning> {
+/// agent runs without its settings, and no protection depends on them. `logged_in` names the presets
+/// whose agent has been given a login.
+pub fn write_settings(
+    spec: &RunSpec,
+    view: &View,
+    vault: &Vault,
+    logged_in: &[&str],
+) -> Vec<Warning> {
     let (project, policy) = (spec.project(), spec.policy());
     let mut warnings = Vec::from_iter(git::settings::write_global(view));
     for applied in &policy.presets {
@@ -45,6 +51,10 @@ pub fn write_settings(spec: &RunSpec, view: &View, vault: &Vault) -> Vec<Warning
             if let Some(credential) = &applied.credential {
                 for_run.extend(values_with_key(settings, credential, vault));
                 for_good.extend(settings.kept_after_key.clone());
+            }
+            if logged_in.contains(&applied.preset.name) {
+                for_run.extend(settings.with_login.clone());
+                for_good.extend(settings.kept_after_login.clone());
             }
             if let Err(cause) =
                 agent_settings::update(&view.private_home, &settings.file, for_run, for_good)

@@ -37,6 +37,8 @@ pub enum MaskReason {
     SandboxProgram,
     /// Read-only: later runs trust the CAs in it.
     HostCaBundle,
+    /// Read-only: later runs verify a database with the CAs in it.
+    DatabaseCa,
     /// Read-only: it is a `read` grant within a writable one.
     GrantedReadOnly,
     /// Read-only: it says where git's config and hooks are, or is a directory of hooks that is too large to copy.
@@ -135,6 +137,7 @@ impl fmt::Display for MaskReason {
             Self::PolicyFile => "part of the policy",
             Self::SandboxProgram => "the sandbox program",
             Self::HostCaBundle => "the host's CA bundle",
+            Self::DatabaseCa => "a database's CA file",
             Self::GrantedReadOnly => "granted read-only",
             Self::GitConfig => "git on the host would run what it says",
             Self::GitConfigAbsent => "git on the host would take its config or its hooks from it",

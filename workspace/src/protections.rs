@@ -105,6 +105,11 @@ impl RuleList<'_> {
         if let Some(bundle) = host_bundle_path(self.project, &self.view.writable)? {
             self.freeze_if_writable(&bundle, MaskReason::HostCaBundle);
         }
+        for path in &self.policy.database_ca_files {
+            if let Ok(resolved) = self.project.resolve(path, &self.view.writable) {
+                self.freeze_if_writable(&resolved.real, MaskReason::DatabaseCa);
+            }
+        }
         Ok(())
     }
 

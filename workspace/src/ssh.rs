@@ -1,34 +1,61 @@
-//! What ssh needs inside: the known hosts, and a system config that it accepts.
+//! What ssh needs inside: an agent, the known hosts, and a system config that it accepts.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use common::paths;
+use common::paths::{self, Resolved};
 use launcher::{Access, MountKind};
 use nix::unistd::Uid;
 use policy::{Policy, Project};
 
 use crate::view::{MountReason, View};
+use crate::warning::Warning;
 
 const SYSTEM_CONFIG: &str = "/etc/ssh/ssh_config";
+/// Where the agent of `[ssh]` is inside.
+const FILTERING_AGENT: &str = "/.sandbox/ssh-agent";
 
-/// The real path of the SSH agent's socket, if the sandbox is granted it.
-pub fn granted_agent(view: &View) -> Option<PathBuf> {
+/// The real path of the user's own SSH agent, if the sandbox is granted its socket.
+fn granted_agent(view: &View) -> Option<PathBuf> {
     let real = paths::resolve(&policy::system::ssh_agent()?).ok()?.real;
-    matches!(view.mount_of(&real), Some((_, MountKind::Socket, _))).then_some(real)
+    matches!(view.mount_of(&real), Some((_, MountKind::Socket(_), _))).then_some(real)
 }
 
-pub(crate) fn add(view: &mut View, project: &Project, policy: &Policy) {
+/// The path inside of the agent that ssh is to use, if there is one.
+pub fn agent_inside(view: &View) -> Option<PathBuf> {
+    view.ssh_agent.as_ref().map(|_| FILTERING_AGENT.into()).or_else(|| granted_agent(view))
+}
+
+pub(crate) fn add(view: &mut View, project: &Project, policy: &Policy) -> io::Result<()> {
+    if policy.ssh.is_some() && policy::system::ssh_agent().is_none() {
+        view.warnings.push(Warning::NoSshAgent);
+    } else if policy.ssh.is_some() {
+        let socket = project.state.live_runs().join(format!(".ssh-{}", common::new_id()?));
+        view.add(
+            Resolved::direct(FILTERING_AGENT),
+            MountKind::Socket(socket.clone()),
+            MountReason::Ssh,
+        );
+        view.ssh_agent = Some(socket);
+    }
     let allows_ssh = policy.network.allow.iter().any(|rule| rule.pattern().has_port(22));
-    if allows_ssh || granted_agent(view).is_some() {
+    if allows_ssh || agent_inside(view).is_some() {
         let known_hosts = project.state.home.join(".ssh/known_hosts");
         view.grant_implicitly(project, &known_hosts, MountReason::Ssh);
+    }
+    // With `IdentitiesOnly`, ssh offers an agent's key only if it finds that key's public file.
+    if view.ssh_agent.is_some() {
+        let files = paths::entries(project.state.home.join(".ssh"));
+        for path in files.filter(|path| is_public_key(path)) {
+            view.grant_implicitly(project, &path, MountReason::Ssh);
+        }
     }
     if !Uid::effective().is_root() {
         copy_included_configs(view, policy);
     }
+    Ok(())
 }
 
 /// Inside, root's files appear to belong to nobody, and ssh refuses to include a config that a
@@ -74,4 +101,10 @@ fn expand(argument: &str) -> Vec<PathBuf> {
     entries
         .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(matches))
         .collect()
+}
+
+fn is_public_key(path: &Path) -> bool {
+    let starts = [&b"ssh-"[..], b"ecdsa-", b"sk-"];
+    path.extension().is_some_and(|extension| extension == "pub")
+        && paths::read(path, 1).is_ok_and(|text| starts.iter().any(|start| text.starts_with(start)))
 }

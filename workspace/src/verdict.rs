@@ -163,7 +163,7 @@ impl Judge {
         };
         let access = match kind {
             MountKind::Host(access) | MountKind::Alias(_, access) => *access,
-            MountKind::Link(_) | MountKind::Socket => Access::Read,
+            MountKind::Link(_) | MountKind::Socket(_) => Access::Read,
             // To clear the way for a socket or a lock, programs remove what may not be there.
             MountKind::Scratch if is_absent && intent == Intent::Unlink => return None,
             _ if is_absent => return ungranted(path, intent, Obstacle::MissingFromOwnDirectory),

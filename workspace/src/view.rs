@@ -31,6 +31,8 @@ pub struct View {
     pub generated_files: BTreeMap<String, String>,
     /// The host's files that a generated file stands in for, each with that file's name.
     pub(crate) replaced: Vec<(PathBuf, String)>,
+    /// Where the supervisor must listen as the agent of `[ssh]`, before the mounts are made.
+    pub ssh_agent: Option<PathBuf>,
     /// The value for `GIT_CONFIG_PARAMETERS`, which wins over a repository's own config.
     pub git_overrides: Option<String>,
     /// What was left out of the view, and why.
@@ -62,9 +64,13 @@ pub enum MountReason {
     WorktreeRepository,
     /// The sandbox program, which an agent runs as `sandbox mcp`.
     McpBridge,
+    /// The same program, as the browser that an agent opens for its login.
+    Browser,
+    /// A file that `client_certificates` names.
+    ClientCertificate,
     /// The parts of `/sys` that the drivers of granted devices need.
     Devices,
-    /// The user's `known_hosts`.
+    /// The user's `known_hosts` or public keys, or the agent of `[ssh]`.
     Ssh,
     /// The hooks, or the template, that the user's git config names.
     GitHooks,
@@ -186,6 +192,8 @@ impl fmt::Display for MountReason {
             Self::Granted(origin) => origin,
             Self::WorktreeRepository => "the worktree's repository",
             Self::McpBridge => "for `sandbox mcp`",
+            Self::Browser => "opens a login's page",
+            Self::ClientCertificate => "stands in for a client certificate",
             Self::Devices => "for the devices",
             Self::Ssh => "for ssh",
             Self::GitHooks => "your git config names it",

@@ -55,10 +55,12 @@ pub enum Warning {
         grant_flag("--write", .0)
     )]
     LfsStorageNotWritable(PathBuf),
-    #[error(
-        "commits inside are not signed: --socket \"$SSH_AUTH_SOCK\" lets the command use your SSH keys"
-    )]
+    #[error("commits inside are not signed: to sign them, set keys and sign = true under [ssh]")]
     SigningNeedsSshAgent,
+    #[error(
+        "the keys under [ssh] cannot be used, as SSH_AUTH_SOCK names no agent: start ssh-agent, and run ssh-add"
+    )]
+    NoSshAgent,
     #[error("commits inside are not signed: only SSH signing works there")]
     SigningUnsupported,
     #[error(

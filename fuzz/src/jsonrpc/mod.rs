@@ -79,7 +79,14 @@ fn gateway(server: Arc<Server>, approver: Arc<Person>) -> Arc<Gateway> {
     let (proxy, journal) = rig::proxy(Policy::default());
     proxy.set_internal_host(server);
     let target = Target { host: Host::GATEWAY.parse().expect("a host"), port: 80 };
-    let remote = Remote { proxy, target, tls: false, path: "/".into(), headers: HeaderMap::new() };
+    let remote = Remote {
+        login: None,
+        proxy,
+        target,
+        tls: false,
+        path: "/".into(),
+        headers: HeaderMap::new(),
+    };
     let connection = Connection {
         name: "own".into(),
         transport: Transport::Url(remote),

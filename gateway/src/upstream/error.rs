@@ -13,6 +13,7 @@ use super::incoming::MAX_MESSAGE_BYTES;
 use super::recent_output::RecentOutput;
 use crate::hooks::BoxError;
 use crate::json::JsonError;
+use crate::oauth::LoginError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum UpstreamError {
@@ -48,6 +49,8 @@ pub(crate) enum UpstreamError {
     SecretRefused(HttpFailure),
     #[error("{0}; the connection has no secret: if it needs a key, add secret = \"NAME\"")]
     SecretMissing(HttpFailure),
+    #[error(transparent)]
+    Login(#[from] Box<LoginError>),
     #[error("its answer broke off: {cause}")]
     BodyInterrupted { cause: BoxError },
 

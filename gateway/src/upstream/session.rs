@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use common::mcp::{CURRENT_REVISION, SESSION_HEADER, VERSION_HEADER};
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::request::Builder;
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -19,6 +19,7 @@ use super::error::{HttpFailure, Rejection, UpstreamError};
 use super::incoming::{self, Incoming, MAX_MESSAGE_BYTES, OnProgress};
 use super::param_headers::ParamHeaders;
 use crate::framing::{EventSplitter, TooLong};
+use crate::oauth::{Challenge, Login, LoginError, Tried};
 use crate::protocol::{METHOD_HEADER, NAME_HEADER, encode_header, target_name};
 
 /// How long the server has to accept a message that gets no response.
@@ -43,6 +44,8 @@ pub struct Remote {
     /// The headers that carry the server's secret, as a placeholder that `proxy` swaps. This is
     /// empty if the connection has no secret.
     pub headers: HeaderMap,
+    /// The login that is made and used if the server asks for one.
+    pub login: Option<Arc<Login>>,
 }
 
 pub(super) struct HttpSession {
@@ -68,11 +71,7 @@ impl HttpSession {
         caller: &Actor,
         on_progress: OnProgress<'_>,
     ) -> Result<Value, UpstreamError> {
-        let mut builder = self.builder(Method::POST, version);
-        if version == Some(CURRENT_REVISION) {
-            builder = self.repeat_in_headers(builder, request);
-        }
-        let (head, body) = self.send(builder, request.to_string(), caller).await?.into_parts();
+        let (head, body) = self.post_logged_in(request, version, caller).await?.into_parts();
         if head.status == StatusCode::NOT_FOUND && self.id.get().is_some() {
             return Err(UpstreamError::SessionExpired);
         }
@@ -86,6 +85,32 @@ impl HttpSession {
             response.ok_or_else(|| self.explain(&head, b""))
         } else {
             self.find_response(&head, &read_whole(body).await?, &request["id"])
+        }
+    }
+
+    /// Posts a request. If the server asks for a login, it gets one, and then the request again.
+    async fn post_logged_in(
+        &self,
+        request: &Value,
+        version: Option<&str>,
+        caller: &Actor,
+    ) -> Result<Response<FetchedBody>, UpstreamError> {
+        let mut tried = Tried::default();
+        loop {
+            let mut builder = self.builder(Method::POST, version);
+            if version == Some(CURRENT_REVISION) {
+                builder = self.repeat_in_headers(builder, request);
+            }
+            let (response, token) = self.send(builder, request.to_string(), caller).await?;
+            let Some(login) = &self.remote.login else { return Ok(response) };
+            let asked = Challenge::of(response.status(), response.headers());
+            let Some(challenge) = login.challenge(asked, token.as_deref()) else {
+                return Ok(response);
+            };
+            match login.renew(token, challenge, &mut tried, caller).await {
+                Err(LoginError::NotOffered) => return Ok(response),
+                renewed => renewed.map_err(Box::new)?,
+            }
         }
     }
 
@@ -140,17 +165,25 @@ impl HttpSession {
         builder.header(METHOD_HEADER, method)
     }
 
+    /// Also returns the look-alike of the login's token, if the request had one.
     async fn send(
         &self,
-        builder: Builder,
+        mut builder: Builder,
         body: String,
         caller: &Actor,
-    ) -> Result<Response<FetchedBody>, UpstreamError> {
-        let Remote { proxy, target, tls, .. } = &self.remote;
+    ) -> Result<(Response<FetchedBody>, Option<String>), UpstreamError> {
+        let Remote { proxy, target, tls, login, .. } = &self.remote;
+        let token = match login {
+            Some(login) => login.token().await.map_err(Box::new)?,
+            None => None,
+        };
+        if let Some(token) = &token {
+            builder = builder.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
         let request = builder.body(Bytes::from(body));
         let request = request.map_err(|cause| UpstreamError::CannotSend { cause: cause.into() })?;
         let response = proxy.fetch(target, *tls, request, caller).await;
-        response.map_err(|cause| UpstreamError::CannotSend { cause: cause.into() })
+        Ok((response.map_err(|cause| UpstreamError::CannotSend { cause: cause.into() })?, token))
     }
 
     /// Reads server-sent events up to the response with this `id`. `None` if the stream ends first.

@@ -10,7 +10,8 @@ use super::actor::{Action, Actor};
 pub struct Network {
     /// Whether it was allowed.
     pub action: Action,
-    /// `http` or `https` for a request; `tls`, `tcp` or `inbound` for a connection; `dns`; and
+    /// `http` or `https` for a request; `tls`, `tcp` or `inbound` for a connection; `postgres`, `mysql`
+    /// or `redis` for a database's; `ssh-agent` for a signature; `browser` for a login page; `dns`; and
     /// `udp`, `icmp` or `ip` for a packet.
     pub protocol: String,
     /// The host name, or the address if an address was dialled.
@@ -119,6 +120,9 @@ pub struct Outcome {
     /// WebSocket message.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
+    /// What the tokens that the response has issued are stored under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub issued: Option<String>,
     /// How often a secret's value was taken out of the response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scrubbed: Option<u64>,

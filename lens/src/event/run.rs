@@ -25,6 +25,9 @@ pub struct Run {
     /// At the start: whether the run has checkpoints.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub checkpoints: bool,
+    /// At the start, for the run of `sandbox login`: the MCP server's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<String>,
     /// At the start: the layers of confinement that are in force.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<String>,

@@ -23,6 +23,7 @@ impl Body {
                 command,
                 workspace,
                 policy,
+                login,
                 error,
                 review,
                 phase: _,
@@ -35,7 +36,7 @@ impl Body {
                 lost: _,
             }) => {
                 let paths = review.iter_mut().map(|file| &mut file.path);
-                let single = [workspace, policy, error].into_iter().flatten();
+                let single = [workspace, policy, login, error].into_iter().flatten();
                 command.iter_mut().chain(single).chain(paths).collect()
             }
             Self::Network(Network {
@@ -72,6 +73,7 @@ impl Body {
                 bytes_received: _,
                 duration_ms: _,
                 secrets: _,
+                issued: _,
                 scrubbed: _,
                 more_objects: _,
                 bytes_read: _,

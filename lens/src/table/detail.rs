@@ -25,6 +25,9 @@ pub(super) fn network_detail(call: &Network, outcome: Option<&Outcome>) -> Strin
         labelled_list("placeholder only:", &call.unswapped),
         labelled_list("refused:", &call.refused),
         outcome.and_then(|outcome| outcome.scrubbed).map(|count| format!("scrubbed {count}")),
+        outcome
+            .and_then(|outcome| outcome.issued.as_ref())
+            .map(|name| format!("tokens kept as {name}")),
         outcome.filter(|outcome| outcome.error.is_none()).map(|outcome| {
             let (up, down) = (size(outcome.bytes_sent), size(outcome.bytes_received));
             format!("{up} up, {down} down, {} ms", outcome.duration_ms)

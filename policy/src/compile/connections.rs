@@ -23,6 +23,8 @@ pub enum ConnectionFault {
     SandboxKeysForUrl,
     #[error("a connection with a url takes one secret")]
     SeveralSecretsForUrl,
+    #[error("oauth is only for a connection with a url and no secret")]
+    MisplacedOAuth,
     #[error("header needs a secret to carry: add secret = \"NAME\"")]
     HeaderWithoutSecret,
     #[error(
@@ -88,6 +90,7 @@ pub fn policy_for_server(mut whole: Policy, name: &str) -> Option<Policy> {
         without_toolchains,
         network,
         ca_files,
+        database_ca_files,
         secrets,
         redaction,
         // These grant something, or describe the agent's own run.
@@ -104,6 +107,10 @@ pub fn policy_for_server(mut whole: Policy, name: &str) -> Option<Policy> {
         pass: _,
         set: _,
         exclusive_hosts: _,
+        ssh: _,
+        client_certificates: _,
+        aws: _,
+        gcloud: _,
         mcp: _,
         mcp_server_run: _,
         generated_files: _,
@@ -135,6 +142,7 @@ pub fn policy_for_server(mut whole: Policy, name: &str) -> Option<Policy> {
         set: connection.env,
         network: netpolicy::Policy { deny, pins, stand_ins, explicit_proxy, ..Default::default() },
         ca_files,
+        database_ca_files,
         secrets,
         redaction: Redaction { output: None, ..redaction },
         ..Policy::empty()
@@ -150,6 +158,11 @@ fn check_keys(server: &str, connection: &Connection) -> Result<(), ErrorAt<Conne
     let Connection { origin, secrets, header, allow, env, read, .. } = connection;
     if connection.server.is_none() {
         return Err(origin.error(ConnectionFault::NoServer(server.into())));
+    }
+    if let Some(oauth) =
+        connection.oauth.as_ref().filter(|_| connection.url().is_none() || !secrets.is_empty())
+    {
+        return Err(oauth.origin.error(ConnectionFault::MisplacedOAuth));
     }
     if connection.url().is_none() {
         if let Some(variable) = secrets.iter().find_map(|name| env.get(&name.value)) {

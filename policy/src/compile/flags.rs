@@ -3,12 +3,15 @@
 use std::env;
 use std::path::PathBuf;
 
-use common::text::{escape_path, shell_words};
+use common::paths;
+use common::text::{escape, escape_path, shell_words};
 use netpolicy::Effect;
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
-use secrets::{Name, SecretSpec};
+use secrets::{Name, SecretSpec, dotenv};
 
+use super::databases;
 use super::stored::{self, StoredSecretError};
+use crate::dotenv::MAX_DOTENV_MEGABYTES;
 use crate::flags::Flags;
 use crate::model::{DotenvSource, Files, Policy, Secret, Source};
 use crate::origin::{ErrorAt, Origin};
@@ -36,17 +39,25 @@ pub enum FlagError {
         "{0} is an MCP connection's secret, which the command never gets: give --secret one of another name"
     )]
     SecretOfConnection(Name),
+    #[error(
+        "no [mcp.{}] with a url and no secret is in the policy, so there is nothing to log in to\n\
+         `sandbox policy show` lists the servers",
+        escape(.0)
+    )]
+    NoLogin(String),
     /// This does not repeat the argument, which may be `NAME=value`.
     #[error(
         "--secret takes NAME@HOST, as in API_TOKEN@api.example.com, or a stored secret's NAME alone: a name, and not its value"
     )]
     MalformedSecret,
     #[error(
-        "--secret {0}: no secret of that name is stored\n\
+        "--secret {0}: no secret of that name is stored, and it is no URL for PostgreSQL, MySQL or Redis\n\
          to use the variable {0}, name its host: --secret {0}@HOST\n\
          to store it: sandbox secret set {0} --host HOST"
     )]
     SecretNotStored(Name),
+    #[error("--secret {name}: cannot read {}: {cause}", escape_path(.file))]
+    BrokenDotenv { name: Name, file: PathBuf, cause: dotenv::Error },
     #[error(transparent)]
     Invalid(#[from] ErrorAt<ParseError>),
     #[error(transparent)]
@@ -120,11 +131,57 @@ fn add_secret(policy: &mut Policy, project: &Project, argument: &str) -> Result<
             || project.dotenv_files_with(&name).next().is_some()
     };
     match host {
+        None if is_known() && names_its_own_host(policy, project, &name) => {
+            let origin = Origin::Flag(format!("--secret {name}"));
+            let new = || {
+                Secret::new(
+                    SecretSpec::new(name.clone()),
+                    origin.holding(source_for_flag(project, &name)),
+                )
+            };
+            policy.secrets.entry(name.clone()).or_insert_with(new);
+            Ok(())
+        }
         None if project.is_stored_anywhere(&name)? => add_stored_secret(policy, project, &name),
         Some(host) if is_known() => add_secret_host(policy, project, &name, host),
-        None if is_known() => Err(FlagError::SecretNotStored(name)),
+        None if is_known() => Err(why_not_found(project, name)),
         _ => Err(FlagError::MalformedSecret),
     }
+}
+
+/// A dotenv file that cannot be parsed may be why no database's URL was found.
+fn why_not_found(project: &Project, name: Name) -> FlagError {
+    if let Source::Dotenv(DotenvSource { real: file, .. }) = source_for_flag(project, &name)
+        && let Ok(bytes) = paths::read(&file, MAX_DOTENV_MEGABYTES)
+        && let Err(cause) = dotenv::parse(&bytes)
+    {
+        return FlagError::BrokenDotenv { name, file, cause };
+    }
+    FlagError::SecretNotStored(name)
+}
+
+/// Leaves only the MCP server `name`, so that a login needs none of the policy's secrets.
+pub fn narrow_to_login(policy: &mut Policy, name: &str) -> Result<(), FlagError> {
+    policy.mcp.retain(|other, server| {
+        other == name && server.url().is_some() && server.secrets.is_empty()
+    });
+    if policy.mcp.is_empty() {
+        return Err(FlagError::NoLogin(name.into()));
+    }
+    policy.secrets.clear();
+    policy.selected_presets.clear();
+    policy.network.publish.clear();
+    policy.ssh = None;
+    Ok(())
+}
+
+/// True if `--secret NAME` would take a database's URL. A secret that is stored with hosts has those.
+fn names_its_own_host(policy: &Policy, project: &Project, name: &Name) -> bool {
+    let source = source_for_flag(project, name);
+    let has_stored_hosts =
+        project.stored(name).ok().flatten().is_some_and(|entry| !entry.hosts.is_empty());
+    let declared = policy.secrets.get(name).map(|secret| &secret.source.value);
+    !has_stored_hosts && databases::peek(project, name, declared.unwrap_or(&source)).is_some()
 }
 
 /// Where `--secret NAME@HOST` takes a secret from that the policy does not have: the variable of its

@@ -5,7 +5,8 @@ use secrets::SecretSpec;
 
 use crate::mcp::{Connection, Url};
 use crate::mcp_allowlist::McpAllowlist;
-use crate::model::{Policy, Secret};
+use crate::model::{Policy, Secret, Source};
+use crate::origin::Origin;
 use crate::rule_mistake::check_rule;
 use crate::warning::Warning;
 
@@ -54,10 +55,13 @@ pub fn unreachable_secrets(policy: &Policy) -> Vec<Warning> {
         |host: &Pattern| policy.network.allow.iter().any(|rule| rule.pattern().overlaps(host));
     let mut warnings = Vec::new();
     for (name, Secret { spec, source, .. }) in &policy.secrets {
-        if policy.withholds(name) {
+        // A preset has its own warning, and an app's hosts are more than most policies need.
+        let has_default_hosts = matches!(source.origin, Origin::Preset("aws" | "gcloud"))
+            || matches!(source.value, Source::GithubApp(_)) && spec.hosts.iter().any(is_allowed);
+        if policy.withholds(name) || has_default_hosts {
             continue;
         }
-        for host in spec.hosts.iter().filter(|host| !is_allowed(host)) {
+        for host in spec.hosts.iter().chain(&spec.token_hosts).filter(|host| !is_allowed(host)) {
             let (origin, name, host) = (source.origin.clone(), name.clone(), host.clone());
             warnings.push(Warning::SecretHostNotAllowed { origin, name, host });
         }

@@ -3,14 +3,17 @@
 //!
 //! 1. [`load`] reads the files, and completes their `door` and their MCP [`connections`].
 //! 2. [`flags`] adds the command line's flags.
-//! 3. [`presets`] adds the presets, with their `credentials` and `registries`.
-//! 4. [`validate()`] rejects settings that contradict each other.
-//! 5. [`stored`] limits each stored secret to its stored scope.
+//! 3. [`presets`] adds the presets, with their `credentials`, `registries` and `clouds`.
+//! 4. [`databases`] gives each secret that is a database's URL its host.
+//! 5. [`validate()`] rejects settings that contradict each other.
+//! 6. [`stored`] limits each stored secret to its stored scope.
 //!
 //! [`lint`] finds the warnings in the result.
 
+mod clouds;
 pub mod connections;
 mod credentials;
+pub mod databases;
 mod door;
 pub mod flags;
 pub mod lint;
@@ -21,8 +24,10 @@ mod validate;
 
 use std::path::Path;
 
+pub use clouds::GCLOUD_TOKEN;
 pub use connections::ConnectionFault;
 pub use credentials::PresetError;
+pub use databases::{DatabaseError, add_libpq_defaults};
 pub use flags::FlagError;
 pub use stored::StoredSecretError;
 pub use validate::Conflict;
@@ -47,6 +52,8 @@ pub enum PolicyError {
     #[error(transparent)]
     Preset(#[from] PresetError),
     #[error(transparent)]
+    Database(#[from] ErrorAt<DatabaseError>),
+    #[error(transparent)]
     Conflict(#[from] ErrorAt<Conflict>),
     #[error(
         "with capture = \"proxy\", at most {MAX_PROXIED_LOCALHOST_PORTS} ports of localhost can be allowed"
@@ -62,13 +69,20 @@ pub fn load(project: &Project, path: &Path, known: Files) -> Result<Policy, Poli
         door::add(&mut policy, project, rules)?;
     }
     connections::complete(&mut policy)?;
-    // This comes last, because a connection gives its secret the host of its URL.
-    validate::secrets_have_hosts(&policy)?;
+    validate::commands_have_hosts(&policy)?;
     Ok(policy)
+}
+
+/// Gives each database's URL its host, and then fails if a secret has none. This depends on the secrets'
+/// values, so a policy can be trusted and edited without it.
+pub fn settle_hosts(policy: &mut Policy, project: &Project) -> Result<(), PolicyError> {
+    databases::add_hosts(policy, project)?;
+    Ok(validate::secrets_have_hosts(policy)?)
 }
 
 /// Fails if the settings of a whole policy contradict each other.
 pub fn validate(policy: &Policy) -> Result<(), PolicyError> {
+    validate::one_ssh_agent(policy)?;
     validate::variables(policy)?;
     validate::published_ports(policy)?;
     let network = &policy.network;

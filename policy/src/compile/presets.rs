@@ -1,19 +1,21 @@
 //! Adds the selected presets to a policy. What the policy says itself has the last word.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
+use common::paths;
 use secrets::Name;
 
 use super::credentials::{KeySearch, PresetError, make_exclusive};
-use super::registries;
+use super::{clouds, registries};
 use crate::applied_preset::{AppliedPreset, PresetSummary};
-use crate::mcp_offer;
 use crate::model::Policy;
 use crate::origin::Origin;
 use crate::parse::parse;
-use crate::presets::{Delivery, Preset};
+use crate::presets::{Delivery, Login, Preset};
 use crate::project::Project;
 use crate::warning::Warning;
+use crate::{mcp_offer, system};
 
 /// `command` is the run's. Its arguments can point an agent at another server.
 pub fn apply(
@@ -23,25 +25,11 @@ pub fn apply(
 ) -> Result<(), PresetError> {
     let selected = std::mem::take(&mut policy.selected_presets);
     let mut search = KeySearch::new(project, &selected, command);
-    let (mut keyless, mut login_hosts) = (Vec::new(), Vec::new());
     for preset in selected {
         let key = search.add_key(policy, preset, preset)?;
-        // A preset's hosts accept only the run's own key, unless the user is to log in inside: the
-        // proxy cannot tell such a login from a stranger's key. A key that was left out does not
-        // open the hosts, because a project's own files can cause that.
-        match &key {
-            Some(key) => make_exclusive(policy, preset, Some(key))?,
-            None if search.has_left_out(preset) => make_exclusive(policy, preset, None)?,
-            None if preset.login.is_some() => login_hosts.extend(preset.key_hosts()),
-            None => keyless.push(preset),
-        }
+        make_exclusive(policy, preset, key.as_ref())?;
         let applied = apply_preset(policy, project, &mut search, preset, key)?;
         policy.presets.push(applied);
-    }
-    for preset in keyless {
-        if !preset.key_hosts().any(|host| login_hosts.contains(&host)) {
-            make_exclusive(policy, preset, None)?;
-        }
     }
     Ok(())
 }
@@ -65,12 +53,25 @@ fn apply_preset(
     }
 
     let mut warnings = search.take_warnings();
-    if keys.is_empty() && preset.registry.is_none() {
-        if !search.has_left_out(preset) {
-            hosts.extend(preset.login.iter().flat_map(|login| login.allow.clone()));
-            warnings.push(no_key_warning(preset));
-        } else if preset.login.is_some() {
-            warnings.push(Warning::KeyPreventsLogin { about: &preset.about });
+    let mut may_log_in = false;
+    if keys.is_empty() && preset.registry.is_none() && preset.cloud.is_none() {
+        // A key that was left out does not open the login, because a project's own files can cause that.
+        match (&preset.login, search.has_left_out(preset)) {
+            (Some(login), false) => {
+                hosts.extend_from_slice(&login.allow);
+                match granted_login(policy, project, login) {
+                    Some(file) => {
+                        warnings.push(Warning::LoginGranted { about: &preset.about, file })
+                    }
+                    None => {
+                        add_login(policy, &origin, login)?;
+                        may_log_in = true;
+                    }
+                }
+            }
+            (Some(_), true) => warnings.push(Warning::KeyPreventsLogin { about: &preset.about }),
+            (None, false) => warnings.push(no_key_warning(preset)),
+            (None, true) => {}
         }
     }
     for rule in &hosts {
@@ -86,6 +87,10 @@ fn apply_preset(
             Err(cause) => warnings.push(Warning::RegistriesUnknown { about: &preset.about, cause }),
         }
     }
+    if let Some(provider) = preset.cloud {
+        let added = clouds::add(policy, project, preset, provider, &mut warnings)?;
+        (hosts, keys) = (added.names, added.secrets);
+    }
     let mcp_servers = offer_servers(policy, preset, &mut warnings)?;
 
     let (placeholders, from_env) =
@@ -99,7 +104,35 @@ fn apply_preset(
         disables_builtin_sandbox,
         mcp_servers,
     };
-    Ok(AppliedPreset { preset, credential, summary, warnings })
+    Ok(AppliedPreset { preset, credential, may_log_in, summary, warnings })
+}
+
+/// The user's own login file, if a grant shows it. Look-alikes in that file would log the user out.
+fn granted_login(policy: &Policy, project: &Project, login: &Login) -> Option<PathBuf> {
+    let (real, file) = (
+        |path: &Path| paths::resolve_partly(path).0.real,
+        project.state.home.join(&login.files.first()?.file),
+    );
+    let mut grants = policy.read.iter().chain(&policy.write);
+    grants
+        .any(|grant| file.starts_with(&grant.value) || real(&file).starts_with(real(&grant.value)))
+        .then_some(file)
+}
+
+/// The hosts of a login take its own tokens, and no others.
+fn add_login(policy: &mut Policy, origin: &Origin, login: &Login) -> Result<(), PresetError> {
+    for host in &login.hosts {
+        let host = parse(host)?;
+        if !policy.exclusive_hosts.contains(&host) {
+            policy.exclusive_hosts.push(host);
+        }
+    }
+    for (name, value) in
+        if system::has_browser() { &login.with_browser } else { &login.without_browser }
+    {
+        policy.set_default(origin, name, value)?;
+    }
+    Ok(())
 }
 
 /// Gives an agent the key of one of its providers, if the user has such a key.
@@ -150,9 +183,8 @@ fn offer_servers(
 
 fn no_key_warning(preset: &'static Preset) -> Warning {
     let about = &preset.about;
-    match (&preset.login, preset.credentials.first()) {
-        (Some(login), _) => Warning::LoginInside { about, safer: &login.safer },
-        (None, Some(credential)) => Warning::NoKey { about, name: &credential.name },
-        (None, None) => Warning::NoProviderKey { about },
+    match preset.credentials.first() {
+        Some(credential) => Warning::NoKey { about, name: &credential.name },
+        None => Warning::NoProviderKey { about },
     }
 }

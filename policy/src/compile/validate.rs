@@ -1,5 +1,7 @@
 //! Finds settings that are valid by themselves, and wrong together with others.
 
+use std::path::PathBuf;
+
 use common::door::KEY_VARIABLES;
 use secrets::Name;
 
@@ -12,6 +14,15 @@ use crate::origin::{ErrorAt, Located};
 pub enum Conflict {
     #[error("{0} needs the hosts that may get it: hosts = [\"api.example.com\"]")]
     SecretWithoutHosts(Name),
+    #[error(
+        "{0} needs the hosts that may get it: hosts = [\"api.example.com\"]\n\
+         a postgres://, mysql:// or redis:// URL needs none, but its source has no such URL now"
+    )]
+    NeitherHostsNorUrl(Name),
+    #[error(
+        "the command also gets your SSH agent's own socket, and so every key: remove that from sockets or --socket"
+    )]
+    TwoSshAgents,
     #[error("{0} is part of the door's sign-in, so it cannot be passed in: remove it here")]
     PassesDoorKey(Name),
     #[error(
@@ -34,14 +45,43 @@ pub enum Conflict {
 
 type Result = std::result::Result<(), ErrorAt<Conflict>>;
 
-/// Only a stored secret may name no hosts, because it gets them from the store.
+/// A stored secret gets its hosts from the store, and a database's URL has got its own by now.
 pub fn secrets_have_hosts(policy: &Policy) -> Result {
-    for Secret { spec, source, .. } in policy.secrets.values() {
-        if spec.hosts.is_empty() && !matches!(source.value, Source::Store(_)) {
-            return Err(source.origin.error(Conflict::SecretWithoutHosts(spec.name.clone())));
-        }
+    require_hosts(
+        policy,
+        |source| !matches!(source, Source::Store(_)),
+        Conflict::NeitherHostsNorUrl,
+    )
+}
+
+/// A command is run too late for its output to name a host.
+pub fn commands_have_hosts(policy: &Policy) -> Result {
+    require_hosts(
+        policy,
+        |source| matches!(source, Source::Command(_)),
+        Conflict::SecretWithoutHosts,
+    )
+}
+
+fn require_hosts(
+    policy: &Policy,
+    applies: fn(&Source) -> bool,
+    conflict: fn(Name) -> Conflict,
+) -> Result {
+    let mut secrets = policy.secrets.values();
+    match secrets.find(|secret| secret.spec.hosts.is_empty() && applies(&secret.source.value)) {
+        Some(Secret { spec, source, .. }) => Err(source.origin.error(conflict(spec.name.clone()))),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+pub fn one_ssh_agent(policy: &Policy) -> Result {
+    let is_agent =
+        |socket: &&Located<PathBuf>| Some(&socket.value) == crate::system::ssh_agent().as_ref();
+    match (&policy.ssh, policy.sockets.iter().find(is_agent)) {
+        (Some(ssh), Some(_)) => Err(ssh.origin.error(Conflict::TwoSshAgents)),
+        _ => Ok(()),
+    }
 }
 
 /// `[env]` must neither let a real key in, nor overwrite a placeholder.

@@ -107,6 +107,40 @@ pub enum Fault {
     NoHost,
     #[error("with plaintext, name the hosts that it is for")]
     PlaintextWithoutHosts,
+    #[error(
+        "with keep_tokens = false the command has the tokens, so token_hosts has no effect: remove one of them"
+    )]
+    TokenHostsWithoutKeeping,
+    #[error(
+        "github_app needs id, key and repositories, as in {{ id = 1234, key = \"~/keys/app.pem\", repositories = [\"acme/shop\"] }}"
+    )]
+    IncompleteGithubApp,
+    #[error("expected OWNER/NAME, such as acme/shop")]
+    NotARepository,
+    #[error(
+        "one token is for the repositories of one owner: declare another secret for the other's"
+    )]
+    SeveralOwners,
+
+    // `[ssh]`, `[aws]`, `[gcloud]` and `client_certificates`
+    #[error(
+        "expected a key's fingerprint, which starts with SHA256: in the output of `ssh-add -l`"
+    )]
+    NotAFingerprint,
+    #[error(
+        "[ssh] needs the keys that the command may use: keys = [\"SHA256:...\"], from `ssh-add -l`"
+    )]
+    NoSshKey,
+    #[error(
+        "a client certificate needs both files: {{ cert = \"client.pem\", key = \"client.key\" }}"
+    )]
+    IncompleteClientCertificate,
+    #[error("expected a name alone, in lower case, with no scheme, path or wildcard")]
+    NotAPlainName,
+    #[error("anybody can own a bucket there, so name yours: buckets = [\"NAME\"]")]
+    WholeStorageService,
+    #[error("expected an http:// or https:// URL with no password and no query")]
+    BadApiUrl,
 
     // `[mcp.NAME]`
     #[error(

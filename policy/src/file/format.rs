@@ -18,7 +18,7 @@ use super::value::{At, Map, Strings, Table};
 use crate::presets;
 
 /// The message for a `from` that is anything but one source.
-pub const ONE_SOURCE: &str = "from takes exactly one of env, file, dotenv and command, as in from = { env = \"NAME\" }; leave it out for the store";
+pub const ONE_SOURCE: &str = "from takes exactly one of env, file, dotenv, command and github_app, as in from = { env = \"NAME\" }; leave it out for the store";
 const NEEDS_UNIT: &str = "give a unit, in quotes, as in time = \"2h\" or memory = \"512M\"";
 
 /// What commands may do under `sandbox run`.
@@ -41,6 +41,12 @@ pub struct PolicyToml {
     pub network: Table<Network>,
     /// Keys that commands can use and cannot read, by the name of their variable.
     pub secrets: Map<Table<Secret>>,
+    /// The keys in your SSH agent that the command may use.
+    pub ssh: Option<At<Table<Ssh>>>,
+    /// What the command may use of AWS, with your credentials. It applies the preset `aws`.
+    pub aws: Option<Table<Aws>>,
+    /// What the command may use of Google Cloud, with your login. It applies the preset `gcloud`.
+    pub gcloud: Option<Table<Gcloud>>,
     /// MCP servers, by name.
     pub mcp: Map<Table<Mcp>>,
     /// How the user is asked.
@@ -99,6 +105,8 @@ pub struct Network {
     pub inspect: Strings,
     /// PEM files with more CAs to trust.
     pub ca_files: Strings,
+    /// The certificates that the proxy shows to servers, by host. Their keys stay outside.
+    pub client_certificates: Map<Table<ClientCertificate>>,
     /// Addresses to use in place of DNS, by host name.
     pub hosts: Map<Addresses>,
     /// Ports inside to open on the host's loopback.
@@ -114,7 +122,7 @@ pub struct Network {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Secret {
-    /// The hosts that may get the value. Allow them under `[network]` too.
+    /// The hosts that may get the value. Allow them under `[network]` too. A database's URL needs none.
     pub hosts: Option<At<Strings>>,
     /// Where the value comes from. Default: the secret store.
     #[schemars(extend("errorMessage" = ONE_SOURCE))]
@@ -130,6 +138,10 @@ pub struct Secret {
     pub placeholder: Option<At<BoolOrString>>,
     /// Whether requests to its hosts are blocked if they carry another credential.
     pub exclusive: Option<bool>,
+    /// More hosts that may get the tokens which its hosts issue. They do not get the value itself.
+    pub token_hosts: Strings,
+    /// `false` lets the command read the tokens that its hosts issue.
+    pub keep_tokens: Option<bool>,
     /// When it stops working, such as "8h".
     pub expires: Option<At<String>>,
     /// How many requests of a run may use it.
@@ -156,6 +168,88 @@ pub struct Source {
     pub variable: Option<At<String>>,
     /// A program that prints the value, and its arguments.
     pub command: Option<At<Vec<String>>>,
+    /// A GitHub App, whose installation tokens are the values.
+    pub github_app: Option<At<Table<GithubApp>>>,
+}
+
+/// A GitHub App.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GithubApp {
+    /// The app's ID, or its client ID.
+    pub id: Option<NumberOrString>,
+    /// The PEM file of its private key.
+    pub key: Option<At<String>>,
+    /// The repositories that a token is for, such as "acme/shop". They must have one owner.
+    pub repositories: Strings,
+    /// What a token may do, as in `{ contents = "read" }`. Default: all that the app may.
+    pub permissions: Map<String>,
+    /// The root of the API, for GitHub Enterprise.
+    pub api: Option<At<String>>,
+}
+
+/// A client certificate.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClientCertificate {
+    /// The PEM file of the certificate and its chain.
+    pub cert: Option<At<String>>,
+    /// The PEM file of its private key.
+    pub key: Option<At<String>>,
+    /// The PEM file of the server's own CA, if that is a private one.
+    pub ca: Option<At<String>>,
+}
+
+/// `[ssh]`
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ssh {
+    /// The keys' fingerprints, as `ssh-add -l` prints them. They work only towards allowed hosts.
+    pub keys: Strings,
+    /// Whether they may sign git's commits and tags.
+    pub sign: Option<bool>,
+}
+
+/// `[aws]`
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Aws {
+    /// The profile whose credentials are used. Default: the one that the AWS CLI would use.
+    pub profile: Option<At<String>>,
+    /// The region. Default: the profile's.
+    pub region: Option<At<String>>,
+    /// The URL of a server that takes AWS's place, such as MinIO.
+    pub endpoint: Option<At<String>>,
+    /// The S3 buckets to allow.
+    pub buckets: Strings,
+    /// The other services to allow, such as "lambda".
+    pub services: Strings,
+}
+
+/// `[gcloud]`
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gcloud {
+    /// The configuration of gcloud whose login is used. Default: the active one.
+    pub configuration: Option<At<String>>,
+    /// The project. Default: the configuration's.
+    pub project: Option<At<String>>,
+    /// The Cloud Storage buckets to allow.
+    pub buckets: Strings,
+    /// The other services to allow, such as "bigquery".
+    pub services: Strings,
+}
+
+/// How the gateway logs in to an MCP server.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OAuth {
+    /// The ID of a public client that you have registered. Default: the gateway registers itself.
+    pub client_id: Option<String>,
+    /// The port on 127.0.0.1 that this client's redirect URI has. Default: any free one.
+    pub callback_port: Option<NonZeroU16>,
+    /// The scopes to ask for. Default: those that the server names.
+    pub scopes: Option<Vec<String>>,
 }
 
 /// An MCP server. Inside, it is at `http://mcp.sandbox.internal/NAME` and at `sandbox mcp NAME`.
@@ -170,6 +264,8 @@ pub struct Mcp {
     pub secret: Option<At<OneOrMore>>,
     /// The header that carries the secret to a `url`. Default: "Authorization: Bearer".
     pub header: Option<At<String>>,
+    /// How the gateway logs in, if the `url` asks for OAuth.
+    pub oauth: Option<At<Table<OAuth>>>,
     /// The tools that the agent may use. It sees no others.
     #[schemars(extend("errorMessage" = "tools is a table, as in tools = { search = \"allow\", close = \"ask\" }"))]
     pub tools: Option<Map<Permission>>,
@@ -320,6 +416,14 @@ pub enum Output {
 #[serde(untagged)]
 pub enum BoolOrString {
     Bool(bool),
+    String(String),
+}
+
+/// A number, or a text.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum NumberOrString {
+    Number(u64),
     String(String),
 }
 

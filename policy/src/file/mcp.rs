@@ -15,7 +15,7 @@ use super::error::{Fault, MAX_SERVER_NAME_LEN};
 use super::format::{self, AllOrSome, OneOrMore};
 use super::settings::MAX_TIMEOUT;
 use super::value::{At, Map, Strings};
-use crate::mcp::{Connection, Header, Server, Url};
+use crate::mcp::{Connection, Header, OAuth, Server, Url};
 use crate::mcp_allowlist::Permission;
 use crate::origin::Located;
 use crate::parse::{parse, parse_rule};
@@ -31,6 +31,7 @@ pub fn apply(
         command,
         secret,
         header,
+        oauth,
         tools,
         resources,
         prompts,
@@ -52,6 +53,13 @@ pub fn apply(
     if let Some(header) = header {
         let parse = |text: &String| Header::parse(text).ok_or(Fault::BadHeader);
         connection.header = Some(file.convert_sensitive(header, parse)?);
+    }
+    if let Some(table) = oauth {
+        let format::OAuth { client_id, callback_port, scopes } = &table.get().0;
+        let (client_id, callback_port, scopes) =
+            (client_id.clone(), callback_port.map(Into::into), scopes.clone());
+        connection.oauth =
+            Some(file.key_of(table).holding(OAuth { client_id, callback_port, scopes }));
     }
     if let Some(tools) = tools {
         add_tools(file, tools, connection)?;

@@ -3,6 +3,7 @@
 //! `format` declares the keys, and `document` parses one file with it. `reader` follows `extends`,
 //! and hands each table to the function that applies it.
 
+mod credentials;
 mod document;
 mod error;
 mod format;

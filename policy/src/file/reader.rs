@@ -10,7 +10,7 @@ use super::document::{self, Document, Result};
 use super::error::{Fault, FileError, MAX_FILES};
 use super::format::{self, Addresses, Capture, PolicyToml, Unlisted};
 use super::value::At;
-use super::{mcp, secret, settings};
+use super::{credentials, mcp, secret, settings};
 use crate::hide::HideRule;
 use crate::model::{Files, Policy};
 use crate::origin::Located;
@@ -88,6 +88,9 @@ impl Reader<'_> {
             env,
             network,
             secrets,
+            ssh,
+            aws,
+            gcloud,
             mcp,
             approvals,
             checkpoints,
@@ -118,6 +121,9 @@ impl Reader<'_> {
             let secret = secret::read(file, name, &table.0)?;
             policy.secrets.insert(secret.spec.name.clone(), secret);
         }
+        ssh.iter().try_for_each(|table| credentials::ssh(file, table, policy))?;
+        aws.iter().try_for_each(|table| credentials::aws(file, &table.0, policy))?;
+        gcloud.iter().try_for_each(|table| credentials::gcloud(file, &table.0, policy))?;
         for (name, table) in mcp {
             mcp::apply(file, name, &table.0, &mut policy.mcp)?;
         }
@@ -178,6 +184,7 @@ impl Reader<'_> {
             unlisted,
             inspect,
             ca_files,
+            client_certificates,
             hosts,
             publish,
             stand_ins,
@@ -188,6 +195,7 @@ impl Reader<'_> {
         }
         let ca_files = file.values(ca_files, |text| self.ca_file(file, text))?;
         self.policy.ca_files.extend(ca_files);
+        credentials::client_certificates(file, client_certificates, &mut self.policy)?;
         // Two spellings can name one host. The later one in the file wins.
         let mut hosts = Vec::from_iter(hosts);
         hosts.sort_by_key(|(name, _)| name.span().start);

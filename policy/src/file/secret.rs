@@ -3,8 +3,10 @@
 //! An error about `from` or `placeholder` points at the key, because a user may have pasted the
 //! secret itself as the value.
 
-use secrets::{Limits, Name, Placeholder, SecretSpec};
+use netpolicy::{Pattern, Target};
+use secrets::{Limits, Name, Place, Placeholder, SecretSpec};
 
+use super::credentials;
 use super::document::{Document, Result};
 use super::error::Fault;
 use super::format::{self, BoolOrString};
@@ -22,6 +24,8 @@ pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> R
         plaintext,
         placeholder,
         exclusive,
+        token_hosts,
+        keep_tokens,
         expires,
         max_uses,
         rate,
@@ -39,6 +43,8 @@ pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> R
         requests: requests.as_ref().map(|list| file.values(list, parse)).transpose()?,
         places: places.as_ref().map(|list| file.values(list, parse)).transpose()?,
         exclusive: *exclusive == Some(true),
+        keeps_tokens: keep_tokens.unwrap_or(true),
+        token_hosts: file.values(token_hosts, parse)?,
         limits: Limits {
             expires: file.optional(expires, parse)?,
             max_uses: max_uses.map(Into::into),
@@ -52,6 +58,15 @@ pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> R
             return Err(file.key_of(hosts).error(Fault::NoHost));
         }
     }
+    if let Source::GithubApp(app) = &source.value {
+        spec.places.get_or_insert(vec![Place::Header(http::header::AUTHORIZATION)]);
+        if spec.hosts.is_empty() {
+            spec.hosts = github_hosts(&app.api.target);
+        }
+    }
+    if !spec.keeps_tokens && !spec.token_hosts.is_empty() {
+        return Err(origin.error(Fault::TokenHostsWithoutKeeping));
+    }
     if *plaintext == Some(true) {
         if spec.hosts.is_empty() {
             return Err(origin.error(Fault::PlaintextWithoutHosts));
@@ -61,19 +76,26 @@ pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> R
     if let Some(placeholder) = placeholder {
         spec.placeholder = file.convert_sensitive(placeholder, parse_placeholder)?.value;
     }
-    Ok(Secret { spec, source, is_shared: *exclusive == Some(false) })
+    Ok(Secret { is_shared: *exclusive == Some(false), ..Secret::new(spec, source) })
 }
 
 fn source(file: &Document<'_>, secret: &Name, from: &At<Table<format::Source>>) -> Result<Source> {
-    let format::Source { env, file: path, dotenv, variable, command } = &from.get().0;
+    let format::Source { env, file: path, dotenv, variable, command, github_app } = &from.get().0;
     if let (None, Some(variable)) = (dotenv, variable) {
         return Err(file.key_of(variable).error(Fault::VariableWithoutDotenv));
+    }
+    if let Some(app) = github_app
+        .as_ref()
+        .filter(|_| env.is_none() && path.is_none() && dotenv.is_none() && command.is_none())
+    {
+        return Ok(Source::GithubApp(credentials::github_app(file, app)?));
     }
     let program = |words: &Vec<String>| -> Result<_, Fault> {
         let (name, arguments) = words.split_first().ok_or(Fault::NoProgram)?;
         Ok(Program::new(file.program(name)?, arguments))
     };
     Ok(match (env, path, dotenv, command) {
+        _ if github_app.is_some() => return Err(file.key_of(from).error(Fault::NotOneSource)),
         (Some(name), None, None, None) => {
             Source::Env(file.convert_sensitive(name, |name| parse(name))?.value)
         }
@@ -93,6 +115,17 @@ fn source(file: &Document<'_>, secret: &Name, from: &At<Table<format::Source>>) 
         }
         _ => return Err(file.key_of(from).error(Fault::NotOneSource)),
     })
+}
+
+/// The hosts that take the tokens of the API at `api`. GitHub Enterprise Server has only one.
+fn github_hosts(api: &Target) -> Vec<Pattern> {
+    let api = api.authority(true);
+    let others = api.strip_prefix("api.").map(|site| [site.to_owned(), format!("uploads.{site}")]);
+    [api.clone()]
+        .into_iter()
+        .chain(others.into_iter().flatten())
+        .flat_map(|host| host.parse())
+        .collect()
 }
 
 /// Applies `refresh` and `timeout`, which only a command takes.

@@ -8,13 +8,15 @@ use launcher::GENERATED_DIR;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::login::Login;
+
 macro_rules! texts {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../presets/", $name, ".toml")))),*] };
 }
 
 /// The name and the text of each preset.
 const TEXTS: &[(&str, &str)] = &texts!(
-    "aider" "anthropic" "cargo" "claude" "codex" "deepseek" "gemini" "github" "google" "groq" "mistral"
+    "aider" "anthropic" "aws" "cargo" "claude" "codex" "deepseek" "gcloud" "gemini" "github" "google" "groq" "mistral"
     "npm" "openai" "opencode" "openrouter" "pip" "xai"
 );
 
@@ -26,7 +28,7 @@ pub struct Preset {
     #[serde(skip)]
     pub name: &'static str,
     /// What messages call the agent or the service, such as "Claude Code".
-    pub(crate) about: String,
+    pub about: String,
     /// The name of the agent's program, and then that of its package. Keep them on one line,
     /// because the presets' texts are searched for a command before any is parsed.
     pub(crate) commands: Vec<String>,
@@ -51,7 +53,9 @@ pub struct Preset {
     /// The agent whose settings files can send its key to another server too.
     pub(crate) agent: Option<Agent>,
     /// How the user logs in inside, if there is no key.
-    pub(crate) login: Option<Login>,
+    pub login: Option<Login>,
+    /// The cloud whose credentials, buckets and services the preset adds.
+    pub(crate) cloud: Option<CloudProvider>,
     /// Variables to set, unless the policy defines them.
     pub(crate) env: BTreeMap<String, String>,
     /// How git reaches the service.
@@ -96,14 +100,12 @@ pub struct GitServer {
     pub helper: String,
 }
 
-/// An agent's own login, which the agent can then read.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Login {
-    /// The network rules that logging in takes.
-    pub allow: Vec<String>,
-    /// Advice on how to use a key in place of the login.
-    pub safer: String,
+/// A cloud that `compile/clouds.rs` knows.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CloudProvider {
+    Aws,
+    Google,
 }
 
 /// A JSON or TOML file of an agent's in the private home. A dot in a key leads into a table.
@@ -124,6 +126,10 @@ pub struct SettingsFile {
     pub with_key: BTreeMap<String, Value>,
     /// Values that a run with a key sets. They stay set in later runs that have no key.
     pub kept_after_key: BTreeMap<String, Value>,
+    /// Values for a run that is given the stored login.
+    pub with_login: BTreeMap<String, Value>,
+    /// Values that such a run sets, and that stay.
+    pub kept_after_login: BTreeMap<String, Value>,
 }
 
 /// A package tool whose settings can be read. Each has a module in `registry/`.
@@ -239,6 +245,14 @@ pub fn names() -> Vec<&'static str> {
 
 pub fn named(name: &str) -> Option<&'static Preset> {
     names().iter().position(|known| *known == name).map(parsed)
+}
+
+/// Each preset that has a `[login]`, with that.
+pub fn with_login() -> impl Iterator<Item = (&'static Preset, &'static Login)> {
+    names()
+        .into_iter()
+        .filter_map(named)
+        .filter_map(|preset| Some((preset, preset.login.as_ref()?)))
 }
 
 /// The presets that have `word` on their `commands` line. This searches the text, so that a run of

@@ -4,10 +4,15 @@
 //! write that file, and add its name to `TEXTS` in `catalog.rs`. `compile/presets.rs` applies them.
 
 mod catalog;
+pub mod cloud_settings;
 mod command;
+mod login;
 pub mod redirect;
 pub mod registry;
 
+pub(crate) use catalog::CloudProvider;
+pub use catalog::with_login;
 pub(crate) use catalog::{Credential, PackageTool, named, names};
 pub use catalog::{Delivery, GitServer, McpOffer, Preset, SettingsFile, UnknownPreset};
 pub(crate) use command::{agent_in, for_command};
+pub use login::{Login, LoginFile};

@@ -16,7 +16,7 @@ pub enum SecretState {
     Active,
     /// The user has revoked it.
     Revoked,
-    /// Its time has passed.
+    /// Its time has passed, or it is a login that its issuer no longer refreshes.
     Expired,
     /// It has no uses left.
     Spent,
@@ -64,10 +64,10 @@ pub fn limits(limits: &UsageLimits) -> Vec<String> {
 }
 
 /// The state of a stored secret now.
-pub fn state(Entry { revoked, limits, .. }: &Entry) -> SecretState {
+pub fn state(Entry { revoked, limits, rejected, .. }: &Entry) -> SecretState {
     if revoked.is_some() {
         SecretState::Revoked
-    } else if limits.is_expired(Moment::now()) {
+    } else if limits.is_expired(Moment::now()) || rejected.is_some() {
         SecretState::Expired
     } else if limits.is_spent() {
         SecretState::Spent

@@ -11,7 +11,7 @@ use secrets::{Name, Place, Value};
 
 use super::changes::{Changes, Proposed, ScopeError};
 use super::describe::{self, named_projects};
-use super::projects::{EditTarget, SelectionError};
+use super::projects::{EditTarget, Selection, SelectionError};
 use crate::parse::ParseError;
 use crate::project::Project;
 use crate::store_dir::{Aborted, StoreError};
@@ -128,6 +128,16 @@ fn edit_in(store: &Store, name: &Name, changes: &Changes) -> Result<Edited, Abor
     Ok(Edited { before, after, entry: stored.entry })
 }
 
+/// The projects that `revoke` and `rm` act on. A login is one account's, so with no flag that is all who
+/// share it. Anything else is taken only from the current project.
+pub fn projects_meant(project: &Project, name: &Name, selection: &Selection) -> Projects {
+    let owners =
+        project.store().read(|store| store.owners(name)).ok().flatten().unwrap_or_default();
+    let of_login =
+        selection.pick(name, &owners).ok().filter(|_| name.is_issued() && selection.is_empty());
+    of_login.unwrap_or_else(|| selection.named_or_current())
+}
+
 /// Blocks these projects' use of a secret, in running sandboxes too. The value stays in the store,
 /// so that responses are still scrubbed of it.
 pub fn revoke(project: &Project, name: &Name, projects: &Projects) -> Result<Revoked, ManageError> {
@@ -142,6 +152,9 @@ pub fn revoke(project: &Project, name: &Name, projects: &Projects) -> Result<Rev
     let (owners, in_store) = in_store?;
     if !in_store && runs.is_empty() {
         return Err(SelectionError::not_stored(name, projects, &owners).into());
+    }
+    if name.is_issued() {
+        project.store().read(Store::note_token_change)?;
     }
     note_projects(project, "revoke", name, projects);
     Ok(Revoked { in_store, runs, owners })
@@ -181,6 +194,9 @@ pub fn remove(
         store.remove(name, projects)?;
         Ok(owners)
     })?;
+    if name.is_issued() {
+        project.store().read(Store::note_token_change)?;
+    }
     note_projects(project, "rm", name, projects);
     Ok(owners)
 }

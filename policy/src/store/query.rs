@@ -1,7 +1,8 @@
 //! Looks up stored secrets, for `sandbox secret list` and `show`. Nothing here reads a value.
 
+use jiff::Timestamp;
 use secrets::Name;
-use secrets::store::{self, Attempt, Entry, Projects, StoredSecret};
+use secrets::store::{self, Attempt, Entry, Projects};
 
 use super::projects::{Selection, SelectionError};
 use crate::project::Project;
@@ -15,6 +16,17 @@ pub struct History {
     pub entry: Entry,
     /// The recorded attempts to use it.
     pub attempts: Vec<Attempt>,
+}
+
+impl History {
+    /// When it was last allowed to be used, if the recorded attempts reach back that far.
+    pub fn last_used(&self) -> Option<Timestamp> {
+        self.attempts
+            .iter()
+            .filter(|attempt| attempt.reason.is_none())
+            .map(|attempt| attempt.time)
+            .max()
+    }
 }
 
 /// A fault in the store that does not keep the other secrets from being listed.
@@ -37,11 +49,11 @@ pub enum HistoryError {
     Store(#[from] StoreError),
 }
 
-/// Lists every secret that can be read, each with its projects.
+/// Lists every secret that can be read.
 pub fn list(
     project: &Project,
     warn: impl Fn(ListWarning),
-) -> Result<Vec<(Projects, StoredSecret)>, StoreError> {
+) -> Result<Vec<(Name, History)>, StoreError> {
     let all = project.store().read(|store| {
         if let Err(error) = store.check_key() {
             warn(ListWarning::UnusableKey(project.store().error(error)));
@@ -50,7 +62,10 @@ pub fn list(
         for name in store.names()? {
             for projects in store.owners(&name)? {
                 match store.find(&name, projects.each()[0]) {
-                    Ok(found) => all.extend(found.map(|stored| (projects, stored))),
+                    Ok(found) => all.extend(found.map(|stored| {
+                        let attempts = store.attempts(&stored).unwrap_or_default();
+                        (stored.name, History { projects, entry: stored.entry, attempts })
+                    })),
                     Err(error) => warn(ListWarning::UnreadableSecret(error)),
                 }
             }

@@ -39,6 +39,7 @@ hosts = { "db.example.com" = "192.0.2.7" }
 publish = [3000]
 stand_ins = ["100.70.0.0/16"]
 capture = "proxy"
+client_certificates = { "api.example.com" = { cert = "c.pem", key = "c.key", ca = "c.crt" } }
 
 [secrets.FROM_COMMAND]
 hosts = ["api.example.com"]
@@ -53,6 +54,7 @@ max_uses = 3
 rate = "30/min"
 refresh = "10m"
 timeout = "5s"
+token_hosts = ["api.example.com"]
 
 [secrets.FROM_ENV]
 hosts = ["mcp.example.com"]
@@ -61,6 +63,11 @@ from = { env = "OUTER" }
 [secrets.FROM_FILE]
 hosts = ["api.example.com"]
 from = { file = "key.txt" }
+keep_tokens = false
+
+[secrets.FROM_APP]
+hosts = ["api.example.com"]
+from.github_app = { id = 7, key = "app.pem", repositories = ["acme/shop"], permissions = { contents = "read" }, api = "https://git.example.com/api/v3" }
 
 [secrets.FROM_DOTENV]
 hosts = ["api.example.com"]
@@ -75,11 +82,32 @@ resources = ["note://*"]
 prompts = true
 timeout = "30s"
 
+[mcp.guarded]
+url = "https://mcp.example.com/guarded"
+oauth = { client_id = "mine", callback_port = 7777, scopes = ["read"] }
+
 [mcp.local]
 command = ["node", "./server.mjs"]
 allow = ["files.example.com"]
 env = { LEVEL = "debug" }
 read = ["data"]
+
+[ssh]
+keys = ["SHA256:47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU"]
+sign = true
+
+[aws]
+profile = "work"
+region = "eu-west-1"
+endpoint = "https://s3.example.com"
+buckets = ["ours"]
+services = ["sts"]
+
+[gcloud]
+configuration = "work"
+project = "shop"
+buckets = ["ours"]
+services = ["run"]
 
 [approvals]
 timeout = "10s"
@@ -169,7 +197,7 @@ fn filesystem_and_env() {
 fn network() {
     with_every_key(|fixture, policy| {
         let network = &policy.network;
-        assert_eq!(texts(&network.allow), ["api.example.com"]);
+        assert_eq!(texts(&network.allow)[0], "api.example.com");
         assert_eq!(texts(&network.deny), ["ads.example.com"]);
         assert_eq!(texts(&network.inspect), ["api.example.com:*"]);
         assert!(network.ask && network.explicit_proxy);
@@ -203,6 +231,59 @@ fn secrets() {
         assert_eq!(from_dotenv.variable.as_str(), "INNER");
         assert!(policy.dotenv_sources().eq([fixture.path("keys.env")]));
         assert!(policy.source_files().all(|path| path != from_dotenv.real));
+    });
+}
+
+#[test]
+fn credentials() {
+    with_every_key(|fixture, policy| {
+        assert_eq!(texts(&secret(policy, "FROM_COMMAND").spec.token_hosts), ["api.example.com"]);
+        assert!(!secret(policy, "FROM_FILE").spec.keeps_tokens);
+        let Source::GithubApp(app) = &secret(policy, "FROM_APP").source.value else {
+            panic!("not an app")
+        };
+        assert_eq!(
+            (
+                &*app.id,
+                &*app.owner,
+                &*app.repositories[0],
+                &*app.permissions["contents"],
+                &*app.api.path
+            ),
+            ("7", "acme", "shop", "read", "/api/v3")
+        );
+        assert!(policy.source_files().any(|path| path == fixture.path("app.pem")));
+
+        let certificate = &policy.client_certificates[0];
+        assert_eq!(
+            [&certificate.cert, &certificate.key, certificate.ca.as_ref().unwrap()],
+            ["c.pem", "c.key", "c.crt"].map(|name| fixture.path(name)).each_ref()
+        );
+        assert!(policy.ssh.as_ref().is_some_and(|ssh| ssh.keys.len() == 1 && ssh.may_sign_commits));
+        let oauth = &policy.mcp["guarded"].oauth.as_ref().unwrap().value;
+        assert_eq!(
+            (oauth.client_id.as_deref(), oauth.callback_port, oauth.scopes.clone()),
+            (Some("mine"), Some(7777), Some(vec!["read".into()]))
+        );
+    });
+}
+
+#[test]
+fn clouds() {
+    with_every_key(|_, policy| {
+        assert!(
+            matches!(&secret(policy, "AWS_SECRET_ACCESS_KEY").source.value, Source::Aws { profile: Some(name), .. } if name == "work")
+        );
+        assert!(
+            matches!(&secret(policy, crate::GCLOUD_TOKEN).source.value, Source::Gcloud { configuration: Some(name) } if name == "work")
+        );
+        let variables = ["AWS_REGION", "AWS_ENDPOINT_URL", "GOOGLE_CLOUD_PROJECT"]
+            .map(|name| &*policy.set[&name.parse().unwrap()].value);
+        assert_eq!(variables, ["eu-west-1", "https://s3.example.com", "shop"]);
+        let rules = texts(&policy.network.allow).join("\n");
+        for part in ["/ours/**", "POST s3.example.com:443/\n", "/b/ours/", "run.googleapis.com"] {
+            assert!(rules.contains(part), "no {part} in {rules}");
+        }
     });
 }
 

@@ -24,7 +24,7 @@ pub(crate) enum ConnectionRefusal {
     #[error("the TLS handshake failed, perhaps as the client does not trust the run's CA: {cause}")]
     TlsHandshake { cause: Arc<io::Error> },
     #[error(
-        "TLS was intercepted to look for a masked key, and the client did not accept that: {cause}; the next attempt will not be intercepted"
+        "TLS was intercepted to look for a placeholder, and the client did not accept that: {cause}; the next attempt will not be intercepted"
     )]
     InterceptionDeclined { cause: Arc<io::Error> },
     #[error("malformed HTTP: {cause}")]
@@ -35,6 +35,8 @@ pub(crate) enum ConnectionRefusal {
     NoRequest,
     #[error("closed, as the policy has changed")]
     PolicyChanged,
+    #[error("closed, as this host now gets an issued token, which a new connection can carry")]
+    HostHasToken,
 }
 
 /// Why an allowed target is not dialled after all.

@@ -1,6 +1,7 @@
 //! Why an allowed call fails.
 
 use super::cause::Cause;
+use super::database::LoginFailure;
 use super::refusal::Refusal;
 
 /// Why a call did not get through.
@@ -43,6 +44,14 @@ pub(crate) enum UpstreamError {
     UnofferedExtension,
     #[error("the response cannot be checked for secrets, as it has {0}")]
     Unsearchable(Unsearchable),
+    #[error("{0}")]
+    TokenNotKept(Cause),
+    #[error(
+        "the response has a token, which came too long after its head to be replaced by a look-alike: try again"
+    )]
+    TokenTooLate,
+    #[error(transparent)]
+    Login(LoginFailure),
     #[error("this run has no gateway")]
     NoGateway,
 }
@@ -73,5 +82,11 @@ impl From<UpstreamError> for Failure {
 impl From<Unsearchable> for Failure {
     fn from(what: Unsearchable) -> Self {
         Self::Upstream(UpstreamError::Unsearchable(what))
+    }
+}
+
+impl From<secrets::KeepError> for UpstreamError {
+    fn from(error: secrets::KeepError) -> Self {
+        Self::TokenNotKept(Cause::new(error.to_string()))
     }
 }

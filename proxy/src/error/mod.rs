@@ -6,6 +6,7 @@
 
 mod cause;
 mod connection;
+mod database;
 mod failure;
 mod refusal;
 mod request;
@@ -13,6 +14,8 @@ mod request;
 pub(crate) use cause::with_causes;
 pub use cause::{BoxError, Cause};
 pub(crate) use connection::{ConnectionRefusal, DialRefusal};
+pub use database::DatabaseRefusal;
+pub(crate) use database::LoginFailure;
 pub(crate) use failure::{Failure, Unsearchable, UpstreamError};
 pub(crate) use refusal::Refusal;
 pub(crate) use request::RequestRefusal;

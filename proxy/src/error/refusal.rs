@@ -4,6 +4,7 @@ use lens::{BlockReason, LogRefusal};
 
 use super::cause::Cause;
 use super::connection::{ConnectionRefusal, DialRefusal};
+use super::database::DatabaseRefusal;
 use super::request::{BodyError, RequestRefusal};
 use crate::limits::LimitExceeded;
 
@@ -24,6 +25,8 @@ pub(crate) enum Refusal {
     Request(#[from] RequestRefusal),
     #[error(transparent)]
     Body(#[from] BodyError),
+    #[error(transparent)]
+    Database(#[from] DatabaseRefusal),
     #[error(transparent)]
     Secret(#[from] secrets::Refusal),
     #[error("the secret could not be fetched")]
@@ -47,6 +50,9 @@ pub(crate) enum Refusal {
     MidBody(Box<Refusal>),
     #[error("in a rehearsal: {0}")]
     Rehearsed(Box<Refusal>),
+    /// The client expects its errors in OAuth's format.
+    #[error("{0}")]
+    OfTokenRequest(Box<Refusal>),
     /// The request carries a masked key, and `hint` says how to make that key work.
     #[error("{refusal}")]
     WithHint { refusal: Box<Refusal>, hint: String },
@@ -61,6 +67,7 @@ impl Refusal {
             | Self::NoRequestToAskAbout { unapproved: inner, .. }
             | Self::WithHint { refusal: inner, .. }
             | Self::MidBody(inner)
+            | Self::OfTokenRequest(inner)
             | Self::Rehearsed(inner) => Some(inner),
             _ => None,
         }

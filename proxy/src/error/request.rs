@@ -24,6 +24,8 @@ pub(crate) enum RequestRefusal {
     WrongAuthority(String),
     #[error("{header} takes HOST or HOST:PORT")]
     InvalidRehearsalTarget { header: &'static str },
+    #[error("another run has been refreshing this token for several minutes: try again")]
+    RefreshBusy,
     #[error("the client left before the request could be sent")]
     ClientLeft,
 }

@@ -41,6 +41,13 @@ impl Destination {
         ConnectionRefusal::PolicyChanged.into()
     }
 
+    /// Waits until an issued token is for the target. A tunnel would carry only its look-alike.
+    pub(super) async fn wait_until_token_host(&self) -> Refusal {
+        let mut changes = self.context.token_changes.subscribe();
+        while changes.changed().await.is_ok() && !self.vault_must_inspect() {}
+        ConnectionRefusal::HostHasToken.into()
+    }
+
     /// The fields that every event about this connection has.
     pub(super) fn event(&self, protocol: &str) -> Network {
         network_event(protocol, &self.target, &self.caller)
@@ -70,15 +77,17 @@ impl Destination {
         Ok(Tunnel::new(server, permit))
     }
 
-    /// True if the vault must see what is sent: the target has a secret, or is an exclusive host.
+    /// True if the proxy must see what is sent: the target has a secret or a client certificate, or is
+    /// an exclusive host.
     pub(super) fn vault_must_inspect(&self) -> bool {
         self.context.vault.must_inspect(&self.target)
+            || self.context.roots.certificate_for(&self.target).is_some()
     }
 
     /// True if the target's TLS is worth intercepting to look for a masked key, and no such attempt has
     /// failed yet.
     pub(super) fn expects_masked_key(&self) -> bool {
-        self.context.vault.masked().is_expected_at(&self.target)
+        self.context.vault.expects_placeholder_at(&self.target)
             && self.context.approvals.may_intercept(&self.target)
     }
 

@@ -42,6 +42,9 @@ async fn serve(mut connection: Box<Connection>) -> Unserved {
         let destination = &connection.destination;
         destination.context.vault.masked().note_unread(&destination.target);
     }
+    if let Some(DetectedProtocol::Ssh) = connection.detected {
+        connection.destination.context.ssh_targets.insert(connection.destination.target.clone());
+    }
     relay(&connection, tunnel).await;
     None
 }
@@ -71,13 +74,19 @@ async fn dial(mut connection: Box<Connection>) -> Unserved {
     Some(connection)
 }
 
-async fn relay(Connection { client, destination, slot, .. }: &Connection, tunnel: &Tunnel) {
-    let withdrawn = async {
-        slot.account
-            .unless_evicted(0, destination.wait_until_disallowed())
-            .await
-            .unwrap_or_else(Into::into)
+async fn relay(
+    Connection { client, destination, slot, detected, .. }: &Connection,
+    tunnel: &Tunnel,
+) {
+    let is_tls = matches!(detected, Some(DetectedProtocol::Tls { .. }));
+    let outdated = async {
+        tokio::select! {
+            refusal = destination.wait_until_disallowed() => refusal,
+            refusal = destination.wait_until_token_host(), if is_tls => refusal,
+        }
     };
+    let withdrawn =
+        async { slot.account.unless_evicted(0, outdated).await.unwrap_or_else(Into::into) };
     let context = &destination.context;
     tunnel.relay(client, &context.deliveries, &context.shutdown, withdrawn).await;
 }

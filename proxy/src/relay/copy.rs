@@ -30,7 +30,7 @@ thread_local! {
 
 /// What is known of the bytes that a tunnel carries.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Traffic {
+pub(crate) enum Traffic {
     Tls,
     Unknown,
 }
@@ -44,7 +44,7 @@ pub(super) async fn discard(from: &TcpStream) {
 }
 
 /// Copies one direction until it ends, and then half-closes `to`. `count` is told of the bytes.
-pub(super) async fn copy(
+pub(crate) async fn copy(
     from: &TcpStream,
     to: &TcpStream,
     traffic: Traffic,

@@ -3,4 +3,5 @@
 mod copy;
 mod tunnel;
 
+pub(crate) use copy::{Traffic, copy};
 pub(crate) use tunnel::{Greeting, Tunnel};

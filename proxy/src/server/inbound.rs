@@ -4,6 +4,10 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
+use bytes::Bytes;
+use http::Request;
+use http::header::HOST;
+use http::response::Parts;
 use lens::Network;
 use netpolicy::{Host, Target};
 use tokio::net::{TcpSocket, TcpStream};
@@ -12,8 +16,11 @@ use super::accept::Handler;
 use crate::client::Client;
 use crate::context::Context;
 use crate::decision::{Permit, network_event};
+use crate::direct;
 use crate::limits::{ConnectionSlot, descriptors};
 use crate::relay::Tunnel;
+
+const MAX_PAGE_BYTES: usize = 1 << 20;
 
 /// Makes an unconnected socket in the sandbox's network, of the family of an address. It may block.
 pub type InsideSockets = Arc<dyn Fn(IpAddr) -> io::Result<std::net::TcpStream> + Send + Sync>;
@@ -63,12 +70,7 @@ async fn open(
     let decision = context.policy.current().decide_inbound(port);
     let grant = decision.inspect_err(|refusal| journal.block(event.clone(), refusal)).ok()?;
     let permit = Permit::issue(journal, event, grant).ok()?;
-    // A server that is told to listen on "localhost" may pick either family.
-    let connected = match connect(sockets, Ipv4Addr::LOCALHOST.into(), port).await {
-        Err(error) => connect(sockets, Ipv6Addr::LOCALHOST.into(), port).await.or(Err(error)),
-        connected => connected,
-    };
-    match connected {
+    match connect_to_localhost(sockets, port).await {
         Ok(inside) => Some((permit, inside)),
         Err(error) => {
             permit.fail(format_args!("no server inside takes the connection: {error}"));
@@ -80,6 +82,31 @@ async fn open(
 fn event(context: &Context, port: u16) -> Network {
     let target = Target { host: Host::Localhost, port };
     network_event("inbound", &target, &context.callers.at_port(port))
+}
+
+/// Sends a `GET` to a server on the sandbox's own loopback, and returns the response's head.
+pub async fn get_inside(
+    sockets: &InsideSockets,
+    authority: &str,
+    port: u16,
+    target: &str,
+) -> io::Result<Parts> {
+    let request = Request::get(target)
+        .header(HOST, authority)
+        .body(Bytes::new())
+        .map_err(io::Error::other)?;
+    let response =
+        direct::exchange(connect_to_localhost(sockets, port).await?, None, request, MAX_PAGE_BYTES)
+            .await?;
+    Ok(response.into_parts().0)
+}
+
+/// A server that is told to listen on "localhost" may pick either family.
+async fn connect_to_localhost(sockets: &InsideSockets, port: u16) -> io::Result<TcpStream> {
+    match connect(sockets, Ipv4Addr::LOCALHOST.into(), port).await {
+        Err(error) => connect(sockets, Ipv6Addr::LOCALHOST.into(), port).await.or(Err(error)),
+        connected => connected,
+    }
 }
 
 async fn connect(sockets: &InsideSockets, address: IpAddr, port: u16) -> io::Result<TcpStream> {

@@ -9,5 +9,5 @@ mod packets;
 mod proxy;
 
 pub use fetch::{FetchError, FetchedBody};
-pub use inbound::InsideSockets;
+pub use inbound::{InsideSockets, get_inside};
 pub use proxy::{Listeners, Proxy};

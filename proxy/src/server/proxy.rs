@@ -20,6 +20,7 @@ use crate::context::{Config, Context};
 use crate::decision::HostApprover;
 use crate::internal_host::InternalHost;
 use crate::key_advisor::KeyAdvisor;
+use crate::ssh_agent::{self, SshAgent};
 
 /// The proxy of one run. [`Proxy::serve`] runs it, and the other methods may be called from any
 /// thread meanwhile.
@@ -39,6 +40,8 @@ pub struct Listeners {
     pub published: Vec<TcpListener>,
     /// Makes the sockets with which a published port reaches its server in the sandbox.
     pub inside: InsideSockets,
+    /// The SSH agent, if the policy has one.
+    pub ssh_agent: Option<SshAgent>,
 }
 
 impl Proxy {
@@ -62,6 +65,9 @@ impl Proxy {
         }
         loops.spawn(accept_loop(context.clone(), listeners.dns_tcp, DnsOverTcp));
         loops.spawn(dns::serve_udp(context.clone(), listeners.dns_udp));
+        if let Some(agent) = listeners.ssh_agent {
+            loops.spawn(ssh_agent::serve(context.clone(), agent));
+        }
         while let Some(result) = loops.join_next().await {
             result??;
         }
@@ -121,6 +127,11 @@ impl Proxy {
     /// Sets who answers the requests for the MCP gateway. Only the first call has an effect.
     pub fn set_internal_host(&self, host: Arc<dyn InternalHost>) {
         let _ = self.context.internal_host.set(host);
+    }
+
+    /// Sets who answers the requests for the login host. Only the first call has an effect.
+    pub fn set_login_host(&self, host: Arc<dyn InternalHost>) {
+        let _ = self.context.login_host.set(host);
     }
 
     /// Sets who says how to make a masked key work. Only the first call has an effect.

@@ -14,6 +14,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::ClientHello;
 use rustls::{NamedGroup, ServerConfig};
+use secrets::Engine;
 use time::{Duration, OffsetDateTime};
 
 use super::provider::crypto_provider;
@@ -28,8 +29,18 @@ const FAST_GROUPS: [NamedGroup; 2] = [NamedGroup::X25519, NamedGroup::secp256r1]
 /// The CA that the sandbox trusts. It signs a certificate for each host whose TLS is intercepted.
 pub struct CertificateAuthority {
     issuer: CertifiedIssuer<'static, KeyPair>,
-    /// Keyed by the host, and by whether the client offers one of [`FAST_GROUPS`].
-    configs: Mutex<HashMap<(Host, bool), Arc<ServerConfig>>>,
+    configs: Mutex<HashMap<(Host, Purpose), Arc<ServerConfig>>>,
+}
+
+/// What a client speaks inside its TLS.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Purpose {
+    /// With whether the client offers one of [`FAST_GROUPS`].
+    Http {
+        has_fast_group: bool,
+    },
+    Postgres,
+    OtherDatabase,
 }
 
 impl CertificateAuthority {
@@ -57,13 +68,37 @@ impl CertificateAuthority {
     ) -> io::Result<Arc<ServerConfig>> {
         let offered = hello.named_groups().unwrap_or_default();
         let has_fast_group = FAST_GROUPS.iter().any(|group| offered.contains(group));
-        let (key, mut configs) = ((host.clone(), has_fast_group), lock(&self.configs));
+        self.config(host, Purpose::Http { has_fast_group })
+    }
+
+    /// The same for a client of a database.
+    pub(crate) fn database_config(
+        &self,
+        host: &Host,
+        engine: Engine,
+    ) -> io::Result<Arc<ServerConfig>> {
+        self.config(
+            host,
+            if engine == Engine::Postgres { Purpose::Postgres } else { Purpose::OtherDatabase },
+        )
+    }
+
+    fn config(&self, host: &Host, purpose: Purpose) -> io::Result<Arc<ServerConfig>> {
+        let (key, mut configs) = ((host.clone(), purpose), lock(&self.configs));
         if let Some(config) = configs.get(&key) {
             return Ok(config.clone());
         }
         let mut provider = crypto_provider();
-        provider.kx_groups.retain(|group| !has_fast_group || FAST_GROUPS.contains(&group.name()));
-        let config = Arc::new(self.issue(host, provider).map_err(io::Error::other)?);
+        if purpose != (Purpose::Http { has_fast_group: false }) {
+            provider.kx_groups.retain(|group| FAST_GROUPS.contains(&group.name()));
+        }
+        let mut config = self.issue(host, provider).map_err(io::Error::other)?;
+        config.alpn_protocols = match purpose {
+            Purpose::Http { .. } => vec![b"h2".into(), b"http/1.1".into()],
+            Purpose::Postgres => vec![b"postgresql".into()],
+            Purpose::OtherDatabase => Vec::new(),
+        };
+        let config = Arc::new(config);
         if configs.len() >= MAX_CACHED_CONFIGS {
             configs.clear();
         }
@@ -85,13 +120,22 @@ impl CertificateAuthority {
         let key = new_key()?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let mut config = ServerConfig::builder_with_provider(provider.into())
+        let config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)?;
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(config)
     }
+}
+
+/// A certificate and its key, in PEM, that no server accepts. A client that is set up to use a client
+/// certificate can load these, and the proxy never asks for them.
+pub fn stand_in_certificate() -> io::Result<(String, String)> {
+    let make = || {
+        let key = new_key()?;
+        Ok((params(Vec::new(), "sandbox stand-in")?.self_signed(&key)?.pem(), key.serialize_pem()))
+    };
+    make().map_err(|error: rcgen::Error| io::Error::other(error))
 }
 
 /// ring makes and uses a P-256 key many times faster than a P-384 one, which is rcgen's default.

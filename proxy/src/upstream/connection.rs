@@ -52,7 +52,7 @@ pub(crate) enum Transport {
 /// Opens HTTP connections.
 pub(crate) struct Connector {
     dialler: Arc<Dialler>,
-    roots: TrustRoots,
+    roots: Arc<TrustRoots>,
     deliveries: Arc<Deliveries>,
 }
 
@@ -75,7 +75,7 @@ pub(super) struct StreamCount {
 pub(super) struct OpenStream(Arc<StreamCount>);
 
 impl Connector {
-    pub fn new(dialler: Arc<Dialler>, roots: TrustRoots, deliveries: Arc<Deliveries>) -> Self {
+    pub fn new(dialler: Arc<Dialler>, roots: Arc<TrustRoots>, deliveries: Arc<Deliveries>) -> Self {
         Self { dialler, roots, deliveries }
     }
 
@@ -89,8 +89,8 @@ impl Connector {
         let config = match transport {
             Transport::PlainHttp1 => return Ok(start_http1(socket).await?),
             Transport::PlainHttp2 => return Ok(start_http2(socket).await?),
-            Transport::Tls => self.roots.any_http_config(),
-            Transport::TlsHttp1 => self.roots.http1_config(),
+            Transport::Tls => self.roots.any_http_config(permit.target()),
+            Transport::TlsHttp1 => self.roots.http1_config(permit.target()),
         };
         let stream = start_tls(socket, config, &permit.target().host).await.map_err(tls_error)?;
         Ok(match stream.0.get_ref().1.alpn_protocol() {

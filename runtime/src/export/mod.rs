@@ -11,15 +11,17 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
+use bytes::Bytes;
 use common::lock;
 use common::text::escape_path;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{CONTENT_TYPE, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use lens::Reader;
 use lens::otlp::{self, Endpoint, ParseEndpointError};
 use netpolicy::CaBundle;
 use percent_encoding::percent_decode_str;
 use policy::Project;
-use proxy::{Collector, InvalidProxyVariable, UpstreamProxy};
+use proxy::{DirectClient, InvalidProxyVariable, UpstreamProxy};
 use tokio::runtime::Runtime;
 use workspace::CaBundleError;
 
@@ -74,7 +76,8 @@ pub(crate) enum NamedBy {
 /// Reads one log, and sends its events in batches.
 pub(crate) struct Exporter {
     endpoint: Endpoint,
-    collector: Collector,
+    collector: DirectClient,
+    headers: HeaderMap,
     runtime: Runtime,
     reader: Reader,
     /// A request that must be sent again, and its number of events.
@@ -157,9 +160,9 @@ impl Exporter {
             NamedBy::User => headers_from_environment()?,
             NamedBy::Policy => HeaderMap::new(),
         };
-        let collector = Collector::new(endpoint.clone(), headers, upstream_proxy, ca_bundle);
+        let collector = DirectClient::new(endpoint.0.clone(), upstream_proxy, ca_bundle);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { endpoint, collector, runtime, reader: Reader::new(log), pending: None })
+        Ok(Self { endpoint, collector, headers, runtime, reader: Reader::new(log), pending: None })
     }
 
     /// Sends all that the log has by now, and returns the number of events.
@@ -247,12 +250,18 @@ impl Exporter {
         if count == 0 {
             return Ok(None);
         }
-        let outcome = Outcome::from_response(
-            self.runtime.block_on(self.collector.post(request.clone().into())),
-            count,
-        );
+        let outcome = Outcome::from_response(self.post(request.clone()), count);
         self.pending = matches!(outcome, Outcome::Retry { .. }).then_some((request, count));
         Ok(Some(outcome))
+    }
+
+    fn post(&self, json: String) -> io::Result<Response<Option<Bytes>>> {
+        let request = Request::post(self.collector.url().path_and_query())
+            .header(CONTENT_TYPE, "application/json")
+            .header(USER_AGENT, concat!("sandbox/", env!("CARGO_PKG_VERSION")));
+        let mut request = request.body(json.into()).map_err(io::Error::other)?;
+        request.headers_mut().extend(self.headers.clone());
+        self.runtime.block_on(self.collector.send(request))
     }
 
     /// Reads the next batch from the log. Returns the body of its request, and its number of

@@ -66,10 +66,7 @@ pub fn bridge(
     if !head.first().is_some_and(|status| status.starts_with("HTTP/1.1 101")) {
         let refusal: Value = serde_json::from_reader(responses)
             .map_err(|cause| BridgeError::MalformedAnswer { cause })?;
-        let message = refusal["error"]["message"].as_str().unwrap_or_default();
-        return Err(BridgeError::Refused {
-            message: message.trim_start_matches("sandbox: ").into(),
-        });
+        return Err(refusal_in(&refusal));
     }
     std::thread::Builder::new().spawn(move || {
         let _ = copy(input, &stream);
@@ -77,6 +74,23 @@ pub fn bridge(
         stream.write_all(&[b"\n", END_OF_INPUT].concat())
     })?;
     Ok(copy(responses, output)?)
+}
+
+/// Asks the MCP server `name` for its tools, which makes the gateway log in if the server wants that.
+pub fn probe(name: Option<&str>) -> Result<(), BridgeError> {
+    let request = br#"{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}"#;
+    let mut output = Vec::new();
+    bridge(name, &request[..], &mut output)?;
+    // Notifications may come before the response.
+    let last = output.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+    let response: Value =
+        serde_json::from_slice(last).map_err(|cause| BridgeError::MalformedAnswer { cause })?;
+    if response.get("error").is_some() { Err(refusal_in(&response)) } else { Ok(()) }
+}
+
+fn refusal_in(response: &Value) -> BridgeError {
+    let message = response["error"]["message"].as_str().unwrap_or_default();
+    BridgeError::Refused { message: message.trim_start_matches("sandbox: ").into() }
 }
 
 /// Copies until the input ends. `io::copy` would use `splice`, which keeps a pipe locked while it

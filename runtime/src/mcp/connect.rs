@@ -4,20 +4,26 @@ use std::io;
 use std::sync::Arc;
 
 use approvals::ApprovalBroker;
-use gateway::{BoxFuture, Connection, Gateway, Remote, ToolApprover, Transport, Verdict};
+use approvals::keys::open_browser;
+use gateway::{
+    BoxFuture, Connection, Gateway, Login, LoginPrompt, OpenPage, Remote, ToolApprover, Transport,
+    Verdict,
+};
 use http::HeaderMap;
 use http::header::InvalidHeaderValue;
 use lens::{Actor, Journal};
 use policy::Policy;
 use policy::mcp::{self, Header, Server};
 use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
+use secrets::Vault;
 use serde_json::Value;
 use workspace::CaBundleError;
 
 use super::door::{self, DoorError};
 use super::inputs::Inputs;
 use super::server::{Handover, HandoverError};
-use crate::tools;
+use crate::sources::token_settings;
+use crate::{refresh_helper, terminal, tools};
 
 /// The longest name that MCP recommends for a tool. A longer name is never suggested.
 const MAX_TOOL_NAME_LEN: usize = 128;
@@ -81,7 +87,7 @@ pub fn gateway(run: &Inputs<'_>) -> Result<Arc<Gateway>, GatewayError> {
     let (Inputs { context, broker, serve_key_form, .. }, policy) = (run, run.spec.policy());
     let connect = |(name, connection): (&String, &mcp::Connection)| {
         let transport = match &connection.server.as_ref().ok_or(GatewayError::NoServer)?.value {
-            Server::Url(url) => Transport::Url(remote(run, connection, url)?),
+            Server::Url(url) => Transport::Url(remote(run, name, connection, url)?),
             Server::Door(rules) => Transport::Door(door::launch(run, rules)?),
             Server::Command(program, arguments) => {
                 Transport::Command(Handover::new(run, name).launch(context, program, arguments)?)
@@ -126,6 +132,7 @@ pub fn missing_tools(gateway: &Gateway, policy: &Policy, journal: &Journal) -> V
 /// no socket of the sandbox leads to.
 fn remote(
     run: &Inputs<'_>,
+    name: &str,
     connection: &mcp::Connection,
     url: &mcp::Url,
 ) -> Result<Remote, GatewayError> {
@@ -137,15 +144,28 @@ fn remote(
     // A policy may deny the server's host to keep the agent from calling it directly. Such a rule
     // must not block the gateway.
     network.deny.retain(|rule| !rule.pattern().matches(&url.target));
+    // A server with no secret may ask for a login. That goes into a vault which only this proxy has.
+    let login = connection.secrets.is_empty().then(|| Login::spec(name, url));
+    let vault =
+        match &login {
+            Some(login) => {
+                Arc::new(Vault::empty().with_withheld(context.withheld.clone()).with_tokens(
+                    token_settings(&context.project, &context.run, vec![login.clone()]),
+                ))
+            }
+            None => context.withheld.clone(),
+        };
     let proxy = Proxy::new(proxy::Config {
         policy: network,
-        vault: context.withheld.clone(),
+        vault,
         journal: context.journal.clone(),
         callers: run.callers.clone(),
         authority: CertificateAuthority::new(&context.run)?,
         ca_bundle: workspace::ca_bundle(run.spec, view)?,
         upstream_proxy: UpstreamProxy::from_environment()?,
+        client_certificates: run.client_certificates.into(),
         unsent_bytes: launcher::unsent_bytes,
+        refresh_helper: refresh_helper::command,
         allow_command: context.allow_command.clone(),
     });
     let mut headers = HeaderMap::new();
@@ -154,5 +174,44 @@ fn remote(
         let text = format!("{scheme} {}", secret.value.placeholder());
         headers.insert(name, text.trim_start().try_into()?);
     }
-    Ok(Remote { proxy, target: url.target.clone(), tls: url.tls, path: url.path.clone(), headers })
+    let login = login.map(|spec| {
+        let settings =
+            connection.oauth.as_ref().map(|oauth| oauth.value.clone()).unwrap_or_default();
+        Login::new(spec, settings, context.project.clone(), proxy.clone(), login_prompt(run, name))
+    });
+    Ok(Remote {
+        proxy,
+        login,
+        target: url.target.clone(),
+        tls: url.tls,
+        path: url.path.clone(),
+        headers,
+    })
+}
+
+fn login_prompt(run: &Inputs<'_>, name: &str) -> LoginPrompt {
+    let (context, connection, show) = (run.context.clone(), name.to_owned(), run.show_login_page);
+    let is_wanted = run.spec.flags().login.is_some();
+    let open_page: Box<OpenPage> = Box::new(move |page| {
+        // A link would garble a full-screen agent's display, and the agent would then draw over it.
+        let can_print = is_wanted || !terminal::is_raw();
+        if can_print {
+            show(&connection, page);
+        }
+        let browser = open_browser(&context.project, &context.writable, page);
+        Box::pin(async move {
+            let has_failed = match browser {
+                Some(failure) => failure.await.is_ok(),
+                None => true,
+            };
+            if can_print || !has_failed {
+                std::future::pending().await
+            }
+        })
+    });
+    LoginPrompt {
+        open_page: (is_wanted || !run.broker.is_unattended()).then_some(open_page),
+        command: format!("{} {name}", run.spec.login_command()),
+        is_wanted: is_wanted.into(),
+    }
 }

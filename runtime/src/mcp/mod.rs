@@ -6,9 +6,10 @@ pub(crate) mod door;
 mod inputs;
 pub(crate) mod server;
 
-pub use bridge::{BridgeError, bridge};
+pub use bridge::{BridgeError, bridge, probe};
 pub use connect::{GatewayError, MissingTool};
 pub(crate) use connect::{gateway, missing_tools};
 pub use door::{DoorError, DoorWarning};
 pub(crate) use inputs::Inputs;
+pub use inputs::ShowLoginPage;
 pub use server::{HandoverError, ServerWarning};

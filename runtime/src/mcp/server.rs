@@ -98,7 +98,11 @@ pub enum ServerWarning {
 impl Handover {
     pub(super) fn new(Inputs { context, spec, log, began, .. }: &Inputs<'_>, name: &str) -> Self {
         let policy = spec.policy();
-        let hidden = policy.source_files().chain(policy.dotenv_sources()).chain(*log);
+        let hidden = policy
+            .source_files()
+            .chain(policy.client_keys())
+            .chain(policy.dotenv_sources())
+            .chain(*log);
         Self {
             name: name.into(),
             parent: std::process::id(),

@@ -29,10 +29,19 @@ impl Call {
         self.check_secrets()?;
         let vault = &self.vault;
         let mut values = BTreeMap::new();
-        for (index, secret) in self.wanted_secrets() {
-            let refreshed = vault.refresh_if_due(secret);
-            refreshed.map_err(|cause| refuse(secret, SecretRefusal::RefreshFailed { cause }))?;
-            values.insert(index, secret.current_value());
+        // The parts of an AWS credential are renewed together. If one became due after another's value
+        // was taken, a second pass makes them agree.
+        for _ in 0..2 {
+            let mut has_renewed = false;
+            for (index, secret) in self.wanted_secrets() {
+                let renewed = vault.refresh_if_due(secret);
+                has_renewed |= renewed
+                    .map_err(|cause| refuse(secret, SecretRefusal::RefreshFailed { cause }))?;
+                values.insert(index, secret.current_value());
+            }
+            if !has_renewed || self.wanted.len() == 1 {
+                break;
+            }
         }
         // Check again under the lock, as another call may have spent the last use meanwhile.
         let mut usage = lock(&vault.usage);
@@ -63,6 +72,7 @@ impl Call {
             let secret = &self.vault.secrets[index];
             self.check_policy(secret)?;
             check_run_limits(&lock(&self.vault.usage)[index], secret, now)?;
+            self.check_parents(secret, now)?;
             if let Some(access) = self.store_for(secret) {
                 let stored = self.find_in_scope(&access, secret, places)?;
                 stored.entry.check(now).map_err(|cause| refuse(secret, cause))?;
@@ -77,15 +87,43 @@ impl Call {
         let now = Moment::now();
         let used = lock(&self.used).clone();
         for index in used {
-            let secret = &self.vault.secrets[index];
-            let ended = |cause| refuse(secret, cause);
-            lock(&self.vault.usage)[index].check_expiry(now).map_err(ended)?;
-            if let Some(entry) = secret.run_entry() {
-                lock(entry).check_still_valid(now).map_err(ended)?;
-            } else if let Some(access) = self.store_for(secret) {
-                let stored = self.find_in_scope(&access, secret, &[])?;
-                stored.entry.check_still_valid(now).map_err(ended)?;
-            }
+            self.check_parents(&self.vault.secrets[index], now)?;
+            self.check_not_ended(index, now)?;
+        }
+        Ok(())
+    }
+
+    fn check_not_ended(&self, index: usize, now: Moment) -> Result<(), Refusal> {
+        let secret = &self.vault.secrets[index];
+        let ended = |cause| refuse(secret, cause);
+        lock(&self.vault.usage)[index].check_expiry(now).map_err(ended)?;
+        if let Some(entry) = secret.run_entry() {
+            lock(entry).check_still_valid(now).map_err(ended)?;
+        } else if let Some(access) = self.store_for(secret) {
+            // A token is used at other hosts than the secret that it was issued for.
+            let stored = match lock(&self.used).contains(&index) {
+                true => self.find_in_scope(&access, secret, &[])?,
+                false => find(&access, secret)?,
+            };
+            stored.entry.check_still_valid(now).map_err(ended)?;
+        }
+        Ok(())
+    }
+
+    /// An issued token ends when a secret that it was issued for is revoked or expires.
+    fn check_parents(&self, secret: &Secret, now: Moment) -> Result<(), Refusal> {
+        let names = secret
+            .issued()
+            .into_iter()
+            .flat_map(|issued| &issued.parents)
+            .flat_map(|name| name.parse());
+        for (index, _) in names.filter_map(|name| self.vault.latest_named(&name)) {
+            self.check_not_ended(index, now).map_err(|refusal| match refusal {
+                Refusal::Secret { name: parent, cause } => {
+                    refuse(secret, SecretRefusal::ParentEnded { parent, cause: Box::new(cause) })
+                }
+                other => other,
+            })?;
         }
         Ok(())
     }
@@ -144,10 +182,14 @@ impl Call {
         secret: &Secret,
         places: &[Place],
     ) -> Result<StoredSecret, Refusal> {
-        access.store.check_identity()?;
-        let stored = access.find(&secret.spec.name)?;
-        let stored = stored.ok_or_else(|| refuse(secret, SecretRefusal::NoLongerStored))?;
-        stored.entry.check_scope(&self.request, places).map_err(|cause| refuse(secret, cause))?;
+        let stored = find(access, secret)?;
+        // A token's scope comes from the run's policy, and its entry only shows it.
+        if secret.issued().is_none() {
+            stored
+                .entry
+                .check_scope(&self.request, places)
+                .map_err(|cause| refuse(secret, cause))?;
+        }
         Ok(stored)
     }
 
@@ -166,13 +208,25 @@ impl Call {
         let store = &access.store;
         store.transaction(durability, || {
             let (attempt, now) = (self.attempt(access, None), Moment::now());
-            let mut values = Vec::new();
+            let (mut values, mut counted) = (Vec::new(), Vec::new());
             for (index, secret) in self.wanted_from_store() {
+                // Tokens that share a name count as one use, and the vault has their values.
+                if counted.contains(&&secret.spec.name) {
+                    continue;
+                }
+                counted.push(&secret.spec.name);
                 let mut stored = self.find_in_scope(access, secret, &self.wanted[&index])?;
                 stored.entry.check(now).map_err(|cause| refuse(secret, cause))?;
                 stored.entry.limits.spend(now);
+                // If the logout fails, the next refresh takes this back.
+                if self.ends_login(secret) {
+                    stored.entry.rejected.get_or_insert(Timestamp::now());
+                }
                 store.edit(&stored)?;
                 store.add_attempt(&stored, &attempt)?;
+                if secret.issued().is_some() {
+                    continue;
+                }
                 let value = self.vault.set_value(secret, store.value(&stored)?);
                 let unfit =
                     |cause| Refusal::UnfitValue { name: stored.name, cause: Arc::new(cause) };
@@ -235,6 +289,11 @@ fn check_run_limits(usage: &UsageLimits, secret: &Secret, now: Moment) -> Result
         lock(entry).check(now).map_err(|cause| refuse(secret, cause))?;
     }
     Ok(())
+}
+
+fn find(access: &StoreAccess, secret: &Secret) -> Result<StoredSecret, Refusal> {
+    access.store.check_identity()?;
+    access.find(&secret.spec.name)?.ok_or_else(|| refuse(secret, SecretRefusal::NoLongerStored))
 }
 
 fn refuse(secret: &Secret, cause: impl Into<SecretRefusal>) -> Refusal {

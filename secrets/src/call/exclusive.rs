@@ -38,7 +38,7 @@ const CREDENTIAL_ENDINGS: [&str; 19] = [
     "signature",
     "token",
 ];
-const HARMLESS_ENDINGS: [&str; 17] = [
+const HARMLESS_ENDINGS: [&str; 19] = [
     "cachekey",
     "clienttoken",
     "continuationtoken",
@@ -52,6 +52,8 @@ const HARMLESS_ENDINGS: [&str; 17] = [
     "paginationtoken",
     "partitionkey",
     "proxyauthorization",
+    "restoretoken",
+    "rewritetoken",
     "sortkey",
     "synctoken",
     "websocketkey",
@@ -59,8 +61,8 @@ const HARMLESS_ENDINGS: [&str; 17] = [
 ];
 /// The names under which an AWS request identifies its signer. They are not checked in a request
 /// that we sign, since AWS would reject our signature together with somebody else's identity.
-const AWS_IDENTITY_NAMES: [&str; 4] =
-    ["authorization", "xamzcredential", "xamzsecuritytoken", "xamzsignature"];
+const AWS_IDENTITY_NAMES: [&str; 5] =
+    ["authorization", "xamzcredential", "xamzs3sessiontoken", "xamzsecuritytoken", "xamzsignature"];
 /// Beside our placeholder, a credential may have a user's name or a scheme of up to this length.
 /// Anything longer could be a key.
 const MAX_WORD_LEN: usize = 19;

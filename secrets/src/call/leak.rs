@@ -123,7 +123,7 @@ impl LeakCheck {
 
     /// Several secrets can share a value, and each has its own hosts.
     fn may_go_to_host(&self, value: &Value) -> bool {
-        let secrets = self.vault.and_withheld().flat_map(|vault| vault.secrets.iter());
+        let secrets = self.vault.and_withheld().flat_map(Vault::live).map(|(_, secret)| secret);
         let mut of_host = secrets.filter(|secret| secret.spec.is_for(&self.target));
         of_host
             .any(|secret| secret.values().iter().any(|own| own.expose().contains(value.expose())))

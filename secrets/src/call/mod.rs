@@ -4,8 +4,10 @@
 //! the steps, and is the place to start reading.
 
 mod acquire;
+mod database;
 mod exclusive;
 mod filter;
+mod grant;
 mod head;
 mod leak;
 mod refusal;
@@ -13,8 +15,10 @@ mod rewrite;
 mod sign;
 mod state;
 mod swap;
+mod token_request;
 mod write_back;
 
+pub use database::DatabaseSecret;
 pub use exclusive::{ExclusiveRefusal, ExclusiveViolation};
 pub use filter::{Filter, Next};
 pub use leak::{LeakCheck, LeakRefusal};

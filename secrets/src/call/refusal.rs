@@ -26,6 +26,12 @@ pub enum Refusal {
     RequestNotApproved(Name),
     #[error("{0} is masked, so the request has only its placeholder")]
     MaskedKey(Arc<MaskedKey>),
+    #[error(
+        "the request has the look-alike of {name}, and that token is not meant for this host; if it is, add token_hosts = [\"{host}\"] under [secrets.{parent}]"
+    )]
+    MisdirectedToken { name: Name, parent: String, host: String },
+    #[error("the request has the look-alike of {0}, and that token is not meant for this host")]
+    BoundToken(Name),
     #[error(transparent)]
     Leak(#[from] LeakRefusal),
     /// The store's current value does not fit the places that the policy gives the secret.
@@ -55,8 +61,18 @@ pub enum SecretRefusal {
     OutOfScope(#[from] OutOfScope),
     #[error("is no longer stored for this project")]
     NoLongerStored,
-    #[error("could not be refreshed by its command: {cause}")]
+    #[error("was issued for {parent}, which {cause}")]
+    ParentEnded { parent: Name, cause: Box<SecretRefusal> },
+    #[error("could not be refreshed by {cause}")]
     RefreshFailed { cause: Arc<dyn Error + Send + Sync> },
+}
+
+impl Refusal {
+    /// True if an issued token or a login has been revoked or removed, so that only a new one helps.
+    pub fn has_token_ended(&self) -> bool {
+        use SecretRefusal::{Limit, NoLongerStored};
+        matches!(self, Self::Secret { name, cause: Limit(LimitReached::Revoked(_)) | NoLongerStored } if name.is_issued())
+    }
 }
 
 impl From<store::Error> for Refusal {

@@ -20,6 +20,8 @@ pub enum BodyNeed {
     WholeToCheck,
     /// All of it if possible, because swapping may change its length, which the head gives.
     WholeToResize,
+    /// All of it if it is short, even if its length is not known, because it may ask for tokens.
+    TokenRequest,
     /// All of it, because its hash is part of an AWS signature.
     Whole,
     /// None of it, but it is signed in chunks of up to 1 MB, and each chunk is held in memory
@@ -37,12 +39,15 @@ impl Call {
                 Some(_) => {}
             }
         }
-        if self.body_syntax(head).is_some() {
+        let is_token_request = self.may_be_token_request(head);
+        let has_length = head.headers.contains_key(http::header::CONTENT_LENGTH);
+        if self.body_syntax(head).is_some() && (has_length || !is_token_request) {
             return BodyNeed::WholeToResize;
         }
         match self.write_back_strictness() {
-            None => BodyNeed::Nothing,
             Some(Strictness::Anywhere) => BodyNeed::WholeToCheck,
+            _ if is_token_request => BodyNeed::TokenRequest,
+            None => BodyNeed::Nothing,
             Some(_) => BodyNeed::WholeIfShort,
         }
     }
@@ -57,6 +62,8 @@ impl Call {
         body: Option<&[u8]>,
     ) -> Result<(), Refusal> {
         self.identify_signer(head, authority, body)?;
+        self.note_token_request(head, body);
+        self.refuse_misdirected_token(head)?;
         if self.is_exclusive() {
             self.check_exclusive(head)?;
         }
@@ -75,6 +82,7 @@ impl Call {
     ) -> Result<(), Refusal> {
         self.derived.clear();
         if let Some(body) = body {
+            self.swap_token_fields(head, body);
             self.swap_body(head, body)?;
         }
         self.swap_headers(&mut head.headers)?;

@@ -5,10 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use common::lock;
 
+use super::grant::TokenRequest;
 use crate::search::Finder;
 use crate::sigv4::Signer;
-use crate::vault::{Derived, HostSecrets, Secret};
-use crate::{Limits, Name, Place, RequestInfo, Scrubber, Value, Vault};
+use crate::vault::{Derived, HostSecrets, Issued, Secret, any_matches};
+use crate::{Limits, Name, Place, RequestInfo, Scrubber, TokenKind, Value, Vault};
+
+/// The last segment of a path at which an issuer inspects or ends a token has one of these words.
+const MANAGEMENT_WORDS: [&str; 5] = ["introspect", "logout", "revoc", "revoke", "tokeninfo"];
 
 /// One request's use of the [`Vault`]. The proxy takes these steps:
 ///
@@ -20,7 +24,7 @@ use crate::{Limits, Name, Place, RequestInfo, Scrubber, Value, Vault};
 /// 4. [`Call::acquire_secrets`] checks the rules, spends a use, and takes the values.
 /// 5. [`Call::rewrite`] now swaps the values in. A body that streams goes through
 ///    [`Call::body_filter`], and a WebSocket through [`Call::frame_filter`].
-/// 6. [`Call::scrubber`] cleans the response.
+/// 6. [`Call::keeper`] takes the tokens that the response issues, and [`Call::scrubber`] cleans it.
 ///
 /// Each `usize` in its fields is a secret's index in the vault.
 #[derive(Clone)]
@@ -41,6 +45,8 @@ pub struct Call {
     /// Every secret that this call or any clone of it has acquired, in this WebSocket message or an
     /// earlier one.
     pub(super) used: Arc<Mutex<BTreeSet<usize>>>,
+    /// Set once a request to a host whose tokens are kept has been examined.
+    pub(super) token_request: Option<Arc<TokenRequest>>,
     /// Read it through [`Call::host_secrets`], since it can go out of date.
     host: Arc<HostSecrets>,
 }
@@ -59,7 +65,13 @@ impl Call {
             derived: Vec::new(),
             signer: None,
             used: Arc::default(),
+            token_request: None,
         }
+    }
+
+    /// Lets the call find the placeholders that the vault has got since it was started.
+    pub fn update_placeholders(&mut self) {
+        self.placeholders = self.vault.placeholder_finder();
     }
 
     /// The request that the call was started for.
@@ -73,9 +85,10 @@ impl Call {
         self.vault.may_block()
     }
 
-    /// True if any secret is configured for the request's host.
+    /// True if the request's host has a secret, or is to get tokens or issue them.
     pub fn host_has_secrets(&self) -> bool {
-        !self.host_secrets().indices.is_empty()
+        let host = self.host_secrets();
+        !host.indices.is_empty() || host.awaits_tokens
     }
 
     /// True if the request may carry no credential from outside this run.
@@ -105,13 +118,24 @@ impl Call {
 
     /// The names of the secrets that the call has used or asks for.
     pub fn secret_names(&self) -> Vec<String> {
-        self.names(&lock(&self.used).iter().chain(self.wanted.keys()).copied().collect())
+        self.names(&self.secret_indices())
+    }
+
+    pub(super) fn secret_indices(&self) -> BTreeSet<usize> {
+        lock(&self.used).iter().chain(self.wanted.keys()).copied().collect()
     }
 
     /// The names of the secrets whose placeholder travels unchanged, because the host or the place
     /// is not one of the secret's.
     pub fn unswapped(&self) -> Vec<String> {
-        self.names(&self.unswapped)
+        self.names(
+            &(&self.unswapped
+                - &self
+                    .secret_indices()
+                    .into_iter()
+                    .filter(|&index| self.vault.secrets[index].issued().is_some())
+                    .collect()),
+        )
     }
 
     /// Returns a scrubber for the response, or `None` if the host has no secret.
@@ -121,7 +145,7 @@ impl Call {
     }
 
     pub(super) fn host_secrets(&self) -> Arc<HostSecrets> {
-        if self.host.is_current(&self.vault.secrets) {
+        if self.host.membership == self.vault.membership() {
             self.host.clone()
         } else {
             self.vault.host_secrets(&self.request.target)
@@ -135,11 +159,41 @@ impl Call {
         indices.map(|index| (index, &self.vault.secrets[index]))
     }
 
-    /// True if the secret is for the request's host, and may be swapped in `place`.
+    /// True if the secret may go to the request's host.
+    pub(super) fn may_use(&self, index: usize) -> bool {
+        let secret = &self.vault.secrets[index];
+        self.request.target.as_ref().is_none_or(|target| secret.spec.is_for(target))
+            && secret.issued().is_none_or(|issued| {
+                !(secret.is_retired() || issued.is_foreign && self.is_exclusive())
+            })
+    }
+
+    /// True if the secret may go to the request's host, and may be swapped in `place`.
     pub(super) fn may_swap(&self, index: usize, place: &Place) -> bool {
-        let spec = &self.vault.secrets[index].spec;
-        self.request.target.as_ref().is_none_or(|target| spec.is_for(target))
-            && spec.allows_place(place)
+        let secret = &self.vault.secrets[index];
+        let is_in_reach =
+            |issued: &Issued| issued.kind != TokenKind::Refresh || self.is_issuers_endpoint(issued);
+        self.may_use(index)
+            && self.may_spend(index)
+            && secret.spec.allows_place(place)
+            && secret.issued().is_none_or(is_in_reach)
+    }
+
+    /// True if the request goes to where `issued` came from, or to where its issuer ends tokens.
+    pub(super) fn is_issuers_endpoint(&self, issued: &Issued) -> bool {
+        let is_issuer = |target| {
+            // A login may be refreshed at another of its vendor's hosts.
+            let login = self.vault.tokens.as_ref().and_then(|tokens| tokens.login_at(target));
+            *target == issued.issuer.target
+                || issued.is_login && login.is_some_and(|login| any_matches(&login.issuers, target))
+        };
+        self.request.target.as_ref().is_some_and(is_issuer)
+            && (last_segment(&self.request.path) == last_segment(&issued.issuer.path)
+                || self.is_management_path())
+    }
+
+    pub(super) fn is_management_path(&self) -> bool {
+        MANAGEMENT_WORDS.iter().any(|word| last_segment(&self.request.path).contains(word))
     }
 
     /// True if any of the host's secrets may be swapped in `place`.
@@ -166,6 +220,17 @@ impl Call {
     }
 
     fn names(&self, indices: &BTreeSet<usize>) -> Vec<String> {
-        indices.iter().map(|&index| self.name(index).to_string()).collect()
+        let mut names = Vec::new();
+        // A login's tokens share one name.
+        for name in indices.iter().map(|&index| self.name(index).to_string()) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        names
     }
+}
+
+pub(super) fn last_segment(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
 }

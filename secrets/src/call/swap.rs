@@ -183,10 +183,14 @@ impl Call {
                 return Err(UnsafePosition::SplitsCookie);
             }
         }
-        Ok(match acquired {
+        Ok(self.value_or_marker(index, syntax))
+    }
+
+    pub(super) fn value_or_marker(&self, index: usize, syntax: Syntax) -> Zeroizing<String> {
+        match self.acquired.get(&index) {
             Some(value) => syntax.escape(value.expose()),
             None => format!("[secret:{}]", self.name(index)).into(),
-        })
+        }
     }
 
     /// Swaps in a complete text. Returns `None` if it has no placeholder to swap.

@@ -76,6 +76,13 @@ impl Call {
         for (index, secret) in self.secrets_of_host() {
             let mut add =
                 |text: String| needles.push(Needle::new(text.into(), Encoding::Text, index));
+            // A token goes back to its issuer in a body, where it is swapped.
+            if secret.issued().is_some_and(|issued| {
+                self.is_issuers_endpoint(issued)
+                    || !is_strictest && head.method == http::Method::POST
+            }) {
+                continue;
+            }
             let value = secret.current_value();
             // A short row of asterisks is common in ordinary text.
             if is_strictest || value.is_distinctive() {

@@ -12,7 +12,7 @@ mod shapes;
 mod spans;
 
 pub use pattern::{Pattern, PatternError};
-pub(crate) use position::MAX_ESCAPE_LEN;
+pub(crate) use position::{MAX_ESCAPE_LEN, ends_in_redis_scheme};
 pub use rules::Rules;
 pub(crate) use rules::{KeyDetector, LOOK_BEHIND_LEN};
 pub(crate) use spans::{MAX_MATCH_BYTES, Spans, Window};

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::Engine;
+
 /// Inside a word, this many bytes of a key's prefix are left unredacted. A stream then need not
 /// hold back the end of every word that ends in the start of a prefix, such as `s`.
 const KEPT_PREFIX_LEN: usize = 3;
@@ -9,6 +11,8 @@ const KEPT_PREFIX_LEN: usize = 3;
 const LABELLED_KEY_LEN: usize = 40;
 /// The longest escape sequence that is recognised before a key.
 pub(crate) const MAX_ESCAPE_LEN: usize = 48;
+/// The longest scheme of a URL that is recognised.
+const MAX_SCHEME_LEN: usize = 32;
 /// How much of the text before a match can decide whether the match counts.
 pub(super) const MAX_CONTEXT_LEN: usize = 128;
 
@@ -23,6 +27,8 @@ pub(super) enum Position {
     /// The match is `:PASSWORD@` after the user's name in a URL. The `:` and the `@` are not
     /// redacted.
     InUrl,
+    /// The match is `://PASSWORD@` after a scheme of Redis, whose URLs need no colon before a password.
+    AfterRedisScheme,
 }
 
 impl Position {
@@ -34,6 +40,7 @@ impl Position {
             Self::AtWordStart | Self::AfterLabel => is_word_start(before).then_some(0),
             Self::WithinWord => before.last()?.is_ascii_alphanumeric().then_some(KEPT_PREFIX_LEN),
             Self::InUrl => ends_in_url_user(before).then_some(1),
+            Self::AfterRedisScheme => ends_in_redis_scheme(before).then_some(3),
         }
     }
 
@@ -41,7 +48,7 @@ impl Position {
     pub fn key_within(self, matched: Range<usize>) -> Range<usize> {
         match self {
             Self::AfterLabel => matched.end - LABELLED_KEY_LEN..matched.end,
-            Self::InUrl => matched.start..matched.end - 1,
+            Self::InUrl | Self::AfterRedisScheme => matched.start..matched.end - 1,
             _ => matched,
         }
     }
@@ -56,6 +63,16 @@ pub(super) fn ends_in_url_user(text: &[u8]) -> bool {
     let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-._~%+$@".contains(byte);
     let before = &text[..text.len() - text.iter().rev().take_while(is_in_name).count()];
     before.ends_with(b"://") || before.ends_with(br":\/\/")
+}
+
+/// True if `text` ends in a scheme of Redis, in whose URLs a login with no colon is a password.
+pub(crate) fn ends_in_redis_scheme(text: &[u8]) -> bool {
+    let is_in_scheme = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'+';
+    let longest = text.iter().rev().take(MAX_SCHEME_LEN).take_while(is_in_scheme).count();
+    (text.len() - longest..text.len()).filter(|start| is_word_start(&text[..*start])).any(|start| {
+        let scheme = String::from_utf8_lossy(&text[start..]);
+        matches!(Engine::of_scheme(&scheme), Some((Engine::Redis, _)))
+    })
 }
 
 /// True if a word can start after `before`. An escape such as `\n` or `%3D` ends in a letter or a

@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use regex_automata::MatchKind;
 
 use super::pattern::Pattern;
-use super::position::{Position, ends_in_url_user, is_word_start};
+use super::position::{Position, ends_in_redis_scheme, ends_in_url_user, is_word_start};
 use crate::providers::{Evidence, Format, PROVIDERS};
 
 /// `:PASSWORD@`. Digits that are followed by `?`, `#` or `,` are a port, and not a password.
 const URL_PASSWORD: &str = r#":(\d+|(\d*[^\s\d/\\"'<>?#,]|[?#,])[^\s/\\"'<>]*)@"#;
+const REDIS_PASSWORD: &str = r#"://[^\s:/\\"'<>]+@"#;
 
 /// The first two bytes of every prefix, as a bit matrix: the first byte picks the row, and the
 /// second the bit.
@@ -27,7 +28,7 @@ fn formats() -> impl Iterator<Item = &'static Format> {
 
 /// Returns the built-in patterns. The first call compiles them.
 pub(super) fn patterns() -> &'static [Pattern] {
-    static PATTERNS: LazyLock<[Pattern; 4]> = LazyLock::new(|| {
+    static PATTERNS: LazyLock<[Pattern; 5]> = LazyLock::new(|| {
         let labelled = any_format(|evidence| evidence == Evidence::Labelled);
         let unlabelled = any_format(|evidence| evidence != Evidence::Labelled);
         let unmistakable = any_format(|evidence| evidence == Evidence::Unmistakable);
@@ -36,6 +37,7 @@ pub(super) fn patterns() -> &'static [Pattern] {
             compile(&unlabelled, Position::AtWordStart),
             compile(&unmistakable, Position::WithinWord),
             compile(URL_PASSWORD, Position::InUrl),
+            compile(REDIS_PASSWORD, Position::AfterRedisScheme),
         ]
     });
     &*PATTERNS
@@ -69,7 +71,8 @@ pub(super) fn may_be_in(text: &[u8]) -> bool {
     });
     has_prefix
         || text.contains(&b'@')
-            && memchr::memchr_iter(b':', text).any(|at| ends_in_url_user(&text[..at]))
+            && memchr::memchr_iter(b':', text)
+                .any(|at| ends_in_url_user(&text[..at]) || ends_in_redis_scheme(&text[..at]))
 }
 
 #[cfg(test)]

@@ -41,16 +41,20 @@ pub enum Error {
 impl Assignment {
     /// True if a loader would expand another variable in this value, as in `${HOST}` or `$HOST`.
     pub fn refers_to_another(&self) -> bool {
-        // A `$` before anything but `{` or a conventional name is more often part of a password.
-        let is_reference = |after_dollar: &str| {
-            let ends_name =
-                |character: char| !character.is_ascii_alphanumeric() && character != '_';
-            let name = after_dollar.split(ends_name).next().unwrap_or_default();
-            after_dollar.starts_with('{') || name.len() > 2 && is_conventional_name(name)
-        };
         !self.written.starts_with('\'')
-            && self.written.replace("\\$", "").split('$').skip(1).any(is_reference)
+            && self.written.replace("\\$", "").split('$').skip(1).any(is_sure_reference)
     }
+}
+
+/// A `$` before anything but `{` or a conventional name is more often part of a password.
+pub(super) fn is_sure_reference(after_dollar: &str) -> bool {
+    let name = leading_name(after_dollar);
+    after_dollar.starts_with('{') || name.len() > 2 && is_conventional_name(name)
+}
+
+pub(super) fn leading_name(text: &str) -> &str {
+    let ends_name = |character: char| !character.is_ascii_alphanumeric() && character != '_';
+    text.split(ends_name).next().unwrap_or_default()
 }
 
 /// Returns a file's assignments in order. Of several assignments to one name, only the last is

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
+use common::text::place_in;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::percent_decode_str;
@@ -277,12 +279,6 @@ impl Escape {
             Self::Pgpass => value.replace(':', r"\:"),
         }
     }
-}
-
-/// The place of `part`, which is a slice of `text`.
-pub(super) fn place_in(text: &str, part: &str) -> Range<usize> {
-    let start = part.as_ptr().addr() - text.as_ptr().addr();
-    start..start + part.len()
 }
 
 fn splice(text: &str, keys: &[Key], mut replacement: impl FnMut(&Key) -> String) -> String {

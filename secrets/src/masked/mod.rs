@@ -12,3 +12,4 @@ pub use key::MaskedKey;
 pub use key::PREFIX as MASKED_PREFIX;
 pub(crate) use registry::MaskedValue;
 pub use registry::{MaskedKeys, UnreadHost};
+pub(crate) use words::names_address_part;

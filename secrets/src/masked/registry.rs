@@ -14,7 +14,7 @@ use super::hosts::{LikelyHosts, is_api, target_of};
 use super::key::{MaskedKey, placeholder_for, placeholders_in};
 use super::words::{names_credential, names_public_value, names_url, service_of};
 use crate::dotenv::Assignment;
-use crate::{Provider, Value};
+use crate::{Database, Provider, Value};
 
 const MAX_KEY_BYTES: usize = 8 << 20;
 /// About the memory that a key takes besides its path and its name.
@@ -39,6 +39,8 @@ pub struct MaskedKeys {
 struct State {
     by_placeholder: HashMap<String, Arc<MaskedKey>>,
     key_bytes: usize,
+    /// The first keys that are passwords in databases' URLs.
+    databases: Vec<Arc<MaskedKey>>,
     /// It only grows, so a key that has been rotated is still searched for.
     values: Vec<Arc<MaskedValue>>,
     value_bytes: usize,
@@ -108,6 +110,20 @@ impl MaskedKeys {
     pub fn note_urls(&self, file: &Path, settings: &[Assignment]) {
         let named =
             || settings.iter().filter_map(|line| Some((line.name.as_ref()?.as_str(), line)));
+        for (name, line) in named().filter(|(_, line)| Database::is_url(&line.value)) {
+            let State { by_placeholder, databases, .. } = &mut *lock(&self.state);
+            // A URL that refers to its password is not masked itself.
+            let referring = || {
+                line.refers_to_another()
+                    .then(|| MaskedKey::new(file, name, &line.value, true).into())
+            };
+            let key = by_placeholder.get(&placeholder_for(file, name)).cloned().or_else(referring);
+            if let Some(key) = key.filter(|key| !databases.contains(key))
+                && databases.len() < MAX_URLS_PER_FILE
+            {
+                databases.push(key);
+            }
+        }
         let urls = named().filter_map(|(name, line)| Some((name, target_of(&line.value)?)));
         let urls = Vec::from_iter(urls.take(MAX_URLS_PER_FILE).map(|url| (service_of(url.0), url)));
         if urls.is_empty() {
@@ -126,6 +142,11 @@ impl MaskedKeys {
                 }
             }
         }
+    }
+
+    /// The keys that are passwords in databases' URLs.
+    pub fn databases(&self) -> Vec<Arc<MaskedKey>> {
+        lock(&self.state).databases.clone()
     }
 
     /// Takes a text that the command is shown. A value of `file` that is in it no longer blocks a

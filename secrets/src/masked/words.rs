@@ -24,6 +24,16 @@ pub(super) fn names_url(name: &str) -> bool {
     words_of(name).last().is_some_and(|last| is_among(last, "uri url"))
 }
 
+/// True for a name such as `DB_USER` or `PGHOST`, whose value is a part of a database's URL that is no secret.
+pub(crate) fn names_address_part(name: &str) -> bool {
+    let is_part = |word: &String| {
+        ["database", "host", "name", "port", "user"].iter().any(|end| word.ends_with(end))
+            || is_among(word, "cluster db endpoint id options params project ref region schema")
+    };
+    let words = words_of(name);
+    words.last().is_some_and(is_part) && !words.iter().any(|word| is_credential(word))
+}
+
 /// The service that a setting is for: `acme` for both `ACME_API_KEY` and `ACME_BASE_URL`. It is
 /// empty for `API_KEY`.
 pub(super) fn service_of(name: &str) -> String {

@@ -24,7 +24,7 @@ pub(super) enum Alphabet {
 impl Alphabet {
     /// The narrowest alphabet in which each of the vault's values is one word.
     pub fn of(vault: &Vault) -> Self {
-        let secrets = vault.and_withheld().flat_map(|vault| vault.secrets.iter());
+        let secrets = vault.and_withheld().flat_map(Vault::live).map(|(_, secret)| secret);
         let values = secrets.flat_map(|secret| secret.values());
         let alphabets = values.map(|value| match value.expose() {
             text if text.bytes().all(is_token) && !text.starts_with('.') => Self::Token,

@@ -120,6 +120,10 @@ fn the_password_in_a_url_is_found_and_the_rest_of_the_url_stays() {
     for (start, password, end) in [
         ("postgres://u:", "made-up", "@db"),
         ("redis://:", "1234", "@cache:6379/0"),
+        ("rediss://", "hunter2", "@cache:6379/0"),
+        (r"connecting\nredis://", "hunter2", "@cache"),
+        ("\x1b[1;32mvalkey://", "hunter2", "@cache"),
+        ("URL=REDIS+tls://", "hun@ter2", "@cache"),
         ("DB=mongodb+srv://ada@example.com:", "p@ss:w#rd?%2F", "@db.example.com/a@b"),
         (r#"{"url":"https:\/\/ada:"#, "7made-up", r#"@example.com\/"}"#),
     ] {

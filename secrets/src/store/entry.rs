@@ -31,6 +31,12 @@ pub struct Entry {
     pub set: Timestamp,
     /// When the secret was revoked, if it was.
     pub revoked: Option<Timestamp>,
+    /// For a login: the account's name, if its issuer gave one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    /// For a login: when its issuer refused to refresh it. It may still be tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejected: Option<Timestamp>,
 }
 
 /// Something that a policy asks for, and that a stored secret's scope does not allow. `Display`
@@ -72,6 +78,8 @@ impl Default for Entry {
             limits: UsageLimits::default(),
             set: Timestamp::now(),
             revoked: None,
+            account: None,
+            rejected: None,
         }
     }
 }

@@ -16,6 +16,7 @@ mod history;
 mod projects;
 mod records;
 mod schema;
+mod tokens;
 
 pub use database::{Durability, Store};
 pub use entry::{Entry, Excess, OutOfScope};
@@ -24,3 +25,4 @@ pub use fingerprint::Fingerprint;
 pub use history::Attempt;
 pub use projects::Projects;
 pub use records::StoredSecret;
+pub(crate) use tokens::token_version;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use rusqlite::{OptionalExtension, params};
+use zeroize::Zeroizing;
 
 use super::cipher::read_key;
 use super::database::Store;
@@ -10,6 +11,7 @@ use super::entry::Entry;
 use super::error::{Damage, Error};
 use super::fingerprint::Fingerprint;
 use super::projects::{Projects, project_key};
+use super::tokens::token_version;
 use crate::{Name, Value};
 
 /// A secret that was found in the store. [`Store::value`] reads its value.
@@ -22,12 +24,21 @@ pub struct StoredSecret {
     pub entry: Entry,
 }
 
+impl StoredSecret {
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
 impl Store {
     /// Returns every name under which some project has a secret, sorted.
     pub fn names(&self) -> Result<Vec<Name>, Error> {
         let names: Vec<String> =
             self.column("SELECT DISTINCT name FROM owners ORDER BY name", [])?;
-        names.iter().map(|name| name.parse().or(Err(Error::Damaged(Damage::GarbledName)))).collect()
+        names
+            .iter()
+            .map(|name| Name::of_stored(name).or(Err(Error::Damaged(Damage::GarbledName))))
+            .collect()
     }
 
     /// Returns the projects of each secret that has this name.
@@ -59,11 +70,30 @@ impl Store {
     }
 
     /// Decrypts a secret's value.
-    pub fn value(&self, StoredSecret { id, name, .. }: &StoredSecret) -> Result<Value, Error> {
+    pub fn value(&self, stored: &StoredSecret) -> Result<Value, Error> {
+        // Issued tokens are no value that a policy could send elsewhere.
+        let value = Value::new(&self.unseal(stored)?).ok().filter(|_| !stored.name.is_issued());
+        value.ok_or(Error::DamagedSecret(stored.name.clone()))
+    }
+
+    pub(crate) fn unseal(
+        &self,
+        StoredSecret { id, name, .. }: &StoredSecret,
+    ) -> Result<Zeroizing<Vec<u8>>, Error> {
         let sealed: Vec<Vec<u8>> = self.column("SELECT sealed FROM entries WHERE id = ?", [id])?;
         let cipher = self.cipher()?;
         let plain = sealed.first().and_then(|sealed| cipher.open(name.as_str(), sealed));
-        plain.and_then(|plain| Value::new(&plain).ok()).ok_or(Error::DamagedSecret(name.clone()))
+        plain.ok_or(Error::DamagedSecret(name.clone()))
+    }
+
+    /// Gives a secret another value, for all the projects that use it.
+    pub(crate) fn replace_value(&self, stored: &StoredSecret, value: &Value) -> Result<(), Error> {
+        self.replace_bytes(stored, value.expose().as_bytes())
+    }
+
+    pub(crate) fn replace_bytes(&self, stored: &StoredSecret, bytes: &[u8]) -> Result<(), Error> {
+        let sealed = self.cipher()?.seal(stored.name.as_str(), bytes)?;
+        self.execute("UPDATE entries SET sealed = ? WHERE id = ?", params![sealed, stored.id])
     }
 
     /// Returns the fingerprint of `value` under this store's key. The value need not be stored.
@@ -81,7 +111,21 @@ impl Store {
         entry: &Entry,
         value: &Value,
     ) -> Result<(), Error> {
-        let sealed = self.cipher()?.seal(name.as_str(), value.expose().as_bytes())?;
+        // A running sandbox may still hold the tokens of a revoked secret of this name.
+        if token_version(&self.directory) > 0 {
+            self.note_token_change()?;
+        }
+        self.set_bytes(name, projects, entry, value.expose().as_bytes())
+    }
+
+    pub(crate) fn set_bytes(
+        &self,
+        name: &Name,
+        projects: &Projects,
+        entry: &Entry,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let sealed = self.cipher()?.seal(name.as_str(), bytes)?;
         let entry = serde_json::to_string(entry)?;
         if self.owners(name)?.contains(projects)
             && let Some(StoredSecret { id, .. }) = self.find(name, projects.each()[0])?
@@ -95,6 +139,9 @@ impl Store {
 
     /// Saves a changed entry, for all the projects that use the secret.
     pub fn edit(&self, secret: &StoredSecret) -> Result<(), Error> {
+        if secret.entry.revoked.is_some() && !secret.name.is_issued() {
+            self.drop_tokens_of(secret, &Projects::All)?;
+        }
         let row = params![serde_json::to_string(&secret.entry)?, secret.id];
         self.execute("UPDATE entries SET entry = ? WHERE id = ?", row)
     }
@@ -130,6 +177,12 @@ impl Store {
     /// Takes a name away from these projects. A secret is deleted once no project has it.
     pub fn remove(&self, name: &Name, projects: &Projects) -> Result<(), Error> {
         for workspace in projects.each() {
+            // A damaged secret can be removed too.
+            if let Ok(Some(secret)) = self.find(name, workspace)
+                && !name.is_issued()
+            {
+                self.drop_tokens_of(&secret, &Projects::of(workspace))?;
+            }
             let row = params![name.as_str(), project_key(workspace)];
             self.execute("DELETE FROM owners WHERE name = ? AND project = ?", row)?;
         }

@@ -18,7 +18,7 @@ use lens::query::{self, Filter};
 use policy::Project;
 use runtime::export::SendError;
 
-use crate::cli::LensOptions;
+use crate::cli::lens::LensOptions;
 use crate::output::{Format, say};
 
 pub use page::page;

@@ -9,7 +9,7 @@ use common::text::{escape, escape_path};
 use lens::runs::{self, KnownRun};
 use web::LensServer;
 
-use crate::cli::LensOptions;
+use crate::cli::lens::LensOptions;
 use crate::output::say;
 
 pub fn page(options: &LensOptions) -> Result<u8> {

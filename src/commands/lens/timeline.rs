@@ -13,7 +13,7 @@ use lens::query::{Candidate, Filter, Until, select};
 use lens::table::{Table, TableOptions};
 use lens::{Body, Event, Outcome};
 
-use crate::cli::LensOptions;
+use crate::cli::lens::LensOptions;
 use crate::output::say;
 
 /// How many rows are buffered. The columns' widths are measured on the rows that are buffered

@@ -8,7 +8,7 @@ use common::text::{escape, escape_path, plural};
 use lens::query::verify::{Proof, Records, Selection, Verdict};
 use lens::table::{BAD, GOOD};
 
-use crate::cli::LensOptions;
+use crate::cli::lens::LensOptions;
 
 /// Prints a line for each log, and exits with 1 if any is in doubt.
 pub fn verify(run: Option<&str>, options: &LensOptions) -> Result<u8> {

@@ -9,7 +9,7 @@ use launcher::{Access, MaskKind, MountKind};
 use lens::retention::Retention;
 use lens::table::DIM;
 use netpolicy::Host;
-use policy::mcp::{Connection, Server, Url};
+use policy::mcp::{Connection, OAuth, Server, Url};
 use policy::store::describe::limits as stored_limits;
 use policy::{OutputFormat, Permission, Policy, Secret, Source};
 use runtime::Inspection;
@@ -44,7 +44,12 @@ pub fn describe(inspection: &Inspection<'_>) -> io::Result<String> {
         ("Approvals", approvals(policy)),
         (
             "Secrets",
-            policy.secrets.values().flat_map(|secret| secret_rows(policy, secret)).collect(),
+            policy
+                .secrets
+                .values()
+                .flat_map(|secret| secret_rows(policy, secret))
+                .chain(other_credentials(policy))
+                .collect(),
         ),
         ("MCP", policy.mcp.iter().flat_map(connection_rows).chain(builtin_tools(policy)).collect()),
         ("Environment", environment(policy)),
@@ -82,7 +87,7 @@ fn files(inspection: &Inspection<'_>) -> io::Result<Vec<Row>> {
                 path,
                 format!("{why}, from {}", source.display()),
             ),
-            MountKind::Socket => row("socket", path, why),
+            MountKind::Socket(_) => row("socket", path, why),
             MountKind::Device => row("device", path, why),
             MountKind::Link(_) | MountKind::Seeded(_) => return None,
         })
@@ -137,12 +142,26 @@ fn secret_rows(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row
             let refresh = program.refresh.map(|interval| format!(", again after {interval}"));
             format!("the command {}{}", program.path.display(), refresh.unwrap_or_default())
         }
+        Source::GithubApp(app) => format!(
+            "the GitHub App {}, for {}/{{{}}}",
+            app.id,
+            app.owner,
+            app.repositories.join(",")
+        ),
+        Source::Aws { profile, .. } => {
+            format!("the AWS CLI, with the profile {}", profile.as_deref().unwrap_or("in use"))
+        }
+        Source::Gcloud { configuration } => format!(
+            "gcloud, with the configuration {}",
+            configuration.as_deref().unwrap_or("in use")
+        ),
         Source::Tool(_) => "the tool's settings".into(),
         Source::Store(Some(_)) => "the store".into(),
         Source::Store(None) => "the store, which cannot give it: see `sandbox policy check`".into(),
     };
     let placeholder = match &spec.placeholder {
         _ if policy.withholds(&spec.name) => "only for MCP, with no placeholder inside".into(),
+        _ if spec.database.is_some() => "its URL, with a placeholder for the password".into(),
         Placeholder::Named => spec.name.placeholder(),
         Placeholder::Lookalike => "a look-alike of its value".into(),
         Placeholder::Given(_) => "the policy's placeholder".into(),
@@ -151,8 +170,21 @@ fn secret_rows(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row
         row("name", &spec.name, placeholder),
         row("  from", from, ""),
         row("  hosts", comma_separated(&spec.hosts), ""),
-        row("  in", comma_separated(spec.places()), ""),
+        match &spec.database {
+            Some(database) => row("  in", format!("the login to {}", database.engine), ""),
+            None => row("  in", comma_separated(spec.places()), ""),
+        },
     ];
+    rows.extend((!spec.token_hosts.is_empty()).then(|| {
+        row(
+            "  tokens",
+            comma_separated(&spec.token_hosts),
+            "get the tokens that it is exchanged for",
+        )
+    }));
+    rows.extend(
+        (!spec.keeps_tokens).then(|| row("  tokens", "go to the command", "keep_tokens = false")),
+    );
     rows.extend(
         spec.requests.as_ref().map(|requests| row("  requests", comma_separated(requests), "")),
     );
@@ -177,6 +209,29 @@ fn secret_rows(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row
     rows
 }
 
+fn other_credentials(policy: &Policy) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (preset, login) in policy.logins() {
+        let spec = login.spec(preset.name);
+        rows.extend([
+            row("name", spec.name, "made inside, and kept outside"),
+            row("  hosts", comma_separated(&spec.hosts), ""),
+        ]);
+    }
+    rows.extend(policy.client_certificates.iter().map(|certificate| {
+        row("cert", certificate.cert.display(), format!("for {}", certificate.hosts.value))
+    }));
+    if let Some(ssh) = &policy.ssh {
+        let uses = if ssh.may_sign_commits {
+            "for allowed hosts and commits"
+        } else {
+            "for allowed hosts"
+        };
+        rows.extend(ssh.keys.iter().map(|key| row("SSH key", key, uses)));
+    }
+    rows
+}
+
 fn connection_rows((name, connection): (&String, &Connection)) -> Vec<Row> {
     let mut rows = vec![row("name", name, format!("http://{}/{name}", Host::GATEWAY))];
     rows.extend(connection.server.iter().map(|server| match &server.value {
@@ -197,6 +252,13 @@ fn connection_rows((name, connection): (&String, &Connection)) -> Vec<Row> {
     let carrier =
         connection.url().map(|_| format!("in {}", connection.header().name)).unwrap_or_default();
     rows.extend(connection.secrets.iter().map(|name| row("  secret", &name.value, &carrier)));
+    if let Some(OAuth { client_id, callback_port, scopes }) =
+        connection.oauth.as_ref().map(|oauth| &oauth.value)
+    {
+        rows.extend(client_id.iter().map(|id| row("  client", id, "")));
+        rows.extend(callback_port.map(|port| row("  callback", port, "")));
+        rows.extend(scopes.iter().map(|scopes| row("  scopes", scopes.join(" "), "")));
+    }
     rows.extend(connection.allowlist.tools.iter().map(|(tool, permission)| {
         row("  tool", tool, if *permission == Permission::Ask { "ask" } else { "allow" })
     }));

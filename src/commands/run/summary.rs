@@ -42,6 +42,11 @@ pub fn print(report: &Report) {
     let Report { id, tally, .. } = report;
     masked(&report.masked, &report.directory);
     unread_calls(&report.unread_calls);
+    for name in report.masked_databases.iter().take(MAX_MASKED_SHOWN) {
+        say(format!(
+            "if the command needs the database of {name}, run again with: --secret {name}"
+        ));
+    }
     private_changes(&report.private_changes, &report.directory);
     // A search of the project reads each key too, so that is worth a line only after a failure.
     let is_wanted =
@@ -53,6 +58,7 @@ pub fn print(report: &Report) {
         .take(MAX_SHOWN)
         .for_each(|found| notice(found, &report.directory));
     report.limits_hit.iter().copied().for_each(limit_hit);
+    tokens(report);
     surprises(tally);
     report.missing_tools.iter().for_each(missing_tool);
     learned(tally, id);
@@ -167,6 +173,36 @@ fn surprises(tally: &Tally) {
     }
     if !tally.hidden.is_empty() {
         say("to let the command use such a file, list it in unhide under [filesystem]");
+    }
+}
+
+/// Reports what hosts have issued, and the logins that have ended.
+fn tokens(Report { tally, rotated, login_command, .. }: &Report) {
+    let issued = tally.issued.iter().filter(|(name, _)| name.starts_with("token:"));
+    for (name, hosts) in issued.take(MAX_SHOWN) {
+        say(format!(
+            "kept the tokens of {} outside, for use at {}",
+            &name["token:".len()..],
+            first_few(hosts, MAX_MASKED_SHOWN)
+        ));
+    }
+    for name in &tally.ended_logins {
+        say(match name.strip_prefix("mcp:") {
+            Some(server) => {
+                format!("{name} has expired; to log in again: {login_command} {server}")
+            }
+            None => format!("{name} has expired: log in again inside"),
+        });
+    }
+    for (name, is_written) in rotated {
+        say(match is_written {
+            true => format!(
+                "the issuer of {name} has replaced its value, and its file now has the new one"
+            ),
+            false => format!(
+                "the issuer of {name} has replaced its value; runs use the new one, but your own copy no longer works"
+            ),
+        });
     }
 }
 

@@ -18,7 +18,7 @@ use policy::store::{
 use secrets::store::{Entry, Projects};
 use secrets::{Name, Value};
 
-use crate::cli::{ProjectFlags, ScopeFlags, SecretCommand, SecretName};
+use crate::cli::secret::{ProjectFlags, ScopeFlags, SecretCommand, SecretName};
 use crate::output::{Format, say, warn};
 
 pub fn dispatch(command: &SecretCommand) -> Result<u8> {
@@ -34,18 +34,23 @@ pub fn dispatch(command: &SecretCommand) -> Result<u8> {
             set_in_browser(project, &parse(name)?, &changes(scope)?)
         }
         SecretCommand::Edit { name, scope } => edit(project, &parse(name)?, &changes(scope)?),
-        SecretCommand::List { json } => report::list(project, Format::from_json_flag(*json)),
+        SecretCommand::List { json, web: false } => {
+            report::list(project, Format::from_json_flag(*json))
+        }
+        SecretCommand::List { web: true, .. } => list_in_browser(project),
         SecretCommand::Show { name, projects, json } => report::show(
             project,
-            &parse(name)?,
+            &parse_any(name)?,
             &selection(projects)?,
             Format::from_json_flag(*json),
         ),
         SecretCommand::Revoke { name, projects } => {
-            revoke(project, &parse(name)?, &selection(projects)?.named_or_current())
+            let name = &parse_any(name)?;
+            revoke(project, name, &manage::projects_meant(project, name, &selection(projects)?))
         }
         SecretCommand::Rm { name, projects } => {
-            remove(project, &parse(name)?, &selection(projects)?.named_or_current())
+            let name = &parse_any(name)?;
+            remove(project, name, &manage::projects_meant(project, name, &selection(projects)?))
         }
         SecretCommand::Import { file, names, replace, scope } => {
             let names: Vec<_> = names.iter().map(|text| name_of(text)).collect::<Result<_>>()?;
@@ -64,6 +69,15 @@ fn set_in_browser(project: &Project, name: &Name, changes: &Changes) -> Result<S
         Ok(())
     })?;
     Ok(format!("stored {name} {fingerprint}\n{}", details_of_new(name, &stored)))
+}
+
+fn list_in_browser(project: &Project) -> Result<String> {
+    web::serve_stored_secrets(project, |link| {
+        writeln!(stdout(), "{link}")?;
+        say("open that link; Ctrl-C stops");
+        Ok(())
+    })?;
+    Ok(String::new())
 }
 
 fn set(project: &Project, name: &Name, changes: &Changes) -> Result<String> {
@@ -105,14 +119,20 @@ fn revoke(project: &Project, name: &Name, projects: &Projects) -> Result<String>
     let Revoked { in_store, runs, owners } = manage::revoke(project, name, projects)?;
     let mut report = String::new();
     if in_store {
-        report +=
-            &format!("revoked {name} for {}, until it is set again\n", named_projects(projects));
+        let until = if name.is_issued() { "" } else { ", until it is set again" };
+        report += &format!("revoked {name} for {}{until}\n", named_projects(projects));
     }
     report.extend(runs.iter().map(|answer| format!("{answer}\n")));
     if in_store {
         report += &left_unchanged("revoke", name, projects, &owners);
     }
-    Ok(report + "its issuer still accepts it, and any copy in a variable or a file still works\n")
+    Ok(report
+        + match name.is_issued() {
+            true => "no sandbox can use it any more; its issuer has not been told\n",
+            false => {
+                "its issuer still accepts it, and any copy in a variable or a file still works\n"
+            }
+        })
 }
 
 fn remove(project: &Project, name: &Name, projects: &Projects) -> Result<String> {
@@ -166,7 +186,19 @@ fn parse(given: &SecretName) -> Result<Name> {
     name_of(&given.name)
 }
 
+/// Also takes the name of a login or of issued tokens.
+fn parse_any(given: &SecretName) -> Result<Name> {
+    Name::of_stored(&given.name)
+        .ok()
+        .filter(|_| given.extra.is_empty())
+        .map_or_else(|| parse(given), Ok)
+}
+
 fn name_of(text: &str) -> Result<Name> {
+    ensure!(
+        !Name::of_stored(text).is_ok_and(|name| name.is_issued()),
+        "a login or a token comes from its issuer, so it can only be shown, revoked or removed"
+    );
     ensure!(!text.contains('='), NO_VALUES_HINT);
     text.parse().map_err(|error| anyhow!("expected a secret's name, such as API_TOKEN: {error}"))
 }

@@ -6,7 +6,7 @@ use policy::Project;
 use policy::store::Selection;
 use policy::store::describe::{self, hosts, limits, listed_projects, local_time, state};
 use policy::store::query::{self, History};
-use secrets::store::{Attempt, Entry, Projects, StoredSecret};
+use secrets::store::{Attempt, Entry, Projects};
 use secrets::{Name, UsageLimits};
 use serde_json::json;
 
@@ -15,17 +15,19 @@ use crate::output::{Format, say, warn};
 pub fn list(project: &Project, format: Format) -> Result<String> {
     let all = query::list(project, warn)?.into_iter();
     if format == Format::Json {
-        let line = |(projects, StoredSecret { name, entry, .. })| {
-            format!("{}\n", as_json(&name, &projects, &entry))
-        };
-        return Ok(all.map(line).collect());
+        return Ok(all.map(|(name, history)| format!("{}\n", as_json(&name, &history))).collect());
     }
-    let row = |(projects, StoredSecret { name, entry, .. })| {
+    let row = |(name, history): (Name, History)| {
+        let History { projects, entry, .. } = &history;
         [
-            name.to_string(),
-            state(&entry).to_string(),
-            hosts(&entry),
-            listed_projects(&projects),
+            entry
+                .account
+                .as_ref()
+                .map_or(name.to_string(), |account| format!("{name} ({account})")),
+            state(entry).to_string(),
+            hosts(entry),
+            listed_projects(projects),
+            history.last_used().map_or("never".into(), local_time),
             limits(&entry.limits).join(", "),
         ]
     };
@@ -34,7 +36,7 @@ pub fn list(project: &Project, format: Format) -> Result<String> {
         say("nothing is stored; to store a secret: sandbox secret set NAME --host HOST");
         return Ok(String::new());
     }
-    Ok(table(["NAME", "STATE", "HOSTS", "PROJECTS", "LIMITS"], rows))
+    Ok(table(["NAME", "STATE", "HOSTS", "PROJECTS", "LAST USED", "LIMITS"], rows))
 }
 
 pub fn show(
@@ -43,7 +45,8 @@ pub fn show(
     selection: &Selection,
     format: Format,
 ) -> Result<String> {
-    let History { projects, entry, attempts } = query::history(project, name, selection)?;
+    let history = query::history(project, name, selection)?;
+    let History { projects, entry, attempts } = &history;
     let action = |attempt: &Attempt| if attempt.reason.is_some() { "Blocked" } else { "Allowed" };
     if format == Format::Json {
         let attempt_json = |attempt: &Attempt| {
@@ -52,7 +55,7 @@ pub fn show(
                 "action": action(attempt), "reason": attempt.reason,
             })
         };
-        let mut object = as_json(name, &projects, &entry);
+        let mut object = as_json(name, &history);
         object["attempts"] = attempts.iter().map(attempt_json).collect();
         return Ok(format!("{object}\n"));
     }
@@ -70,10 +73,10 @@ pub fn show(
         true => "no attempts yet\n".into(),
         false => table(["TIME", "RUN", "OUTCOME", "REQUEST"], attempts.iter().map(row).collect()),
     };
-    Ok(format!("{name}\n{}\n{attempts}", details(&projects, &entry)))
+    Ok(format!("{name}\n{}\n{attempts}", details(projects, entry)))
 }
 
-fn as_json(name: &Name, projects: &Projects, entry: &Entry) -> serde_json::Value {
+fn as_json(name: &Name, history @ History { projects, entry, .. }: &History) -> serde_json::Value {
     let UsageLimits { expires, max_uses, uses, rate, .. } = &entry.limits;
     let projects = match projects {
         Projects::All => json!("all"),
@@ -85,6 +88,7 @@ fn as_json(name: &Name, projects: &Projects, entry: &Entry) -> serde_json::Value
         "hosts": stored["hosts"], "plaintext": stored["plaintext"],
         "requests": stored["requests"], "in": stored["in"], "projects": projects,
         "expires": expires, "max_uses": max_uses, "uses": uses, "rate": rate.map(|rate| rate.to_string()),
+        "account": entry.account, "last_used": history.last_used(),
     })
 }
 
@@ -112,5 +116,6 @@ fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> String 
 pub fn details(projects: &Projects, entry: &Entry) -> String {
     let line =
         |(label, text): (&str, String)| format!("  {label:9} {}\n", common::text::escape(&text));
-    describe::details(projects, entry).map(line).concat()
+    let account = entry.account.clone().map(|account| ("account", account));
+    describe::details(projects, entry).into_iter().chain(account).map(line).collect()
 }

@@ -61,7 +61,13 @@ impl Authority {
 
     /// A certificate for `name` and its key, as one PEM text, for a server that the test starts itself.
     pub fn issue(&self, name: &str) -> String {
-        let (key, params) = (KeyPair::generate().unwrap(), CertificateParams::new([name.into()]));
+        self.issue_for(&[name])
+    }
+
+    /// Like [`Authority::issue`], for several names.
+    pub fn issue_for(&self, names: &[&str]) -> String {
+        let params = CertificateParams::new(Vec::from_iter(names.iter().map(ToString::to_string)));
+        let key = KeyPair::generate().unwrap();
         params.unwrap().signed_by(&key, &self.0).unwrap().pem() + &key.serialize_pem()
     }
 

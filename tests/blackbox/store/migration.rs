@@ -12,6 +12,16 @@ const FILES: [(&str, &[u8]); 3] = [
 const SHOWN: &str = include_str!("../../stores/1-used/shown.jsonl");
 const SHOW: &str = "for name in EVERYWHERE EXPIRED OWN REVOKED SHARED SPENT THIRD; do sandbox secret show $name --json; done";
 
+/// What [`SHOW`] prints, without the fields that are newer than that release.
+fn shown(rig: &Rig) -> String {
+    let without_newer = |line| {
+        let mut fields: serde_json::Map<_, _> = serde_json::from_str(line).unwrap();
+        fields.retain(|name, _| name != "account" && name != "last_used");
+        format!("{}\n", serde_json::Value::Object(fields))
+    };
+    rig.sh(SHOW).stdout.lines().map(without_newer).collect()
+}
+
 fn restore(rig: &Rig) {
     rig.sh(&format!("rm -rf {STORE}; mkdir -p {STORE} ~/second ~/third; cp ~/old/* {STORE}")).ok();
 }
@@ -27,7 +37,7 @@ fn with_old_store(test: impl FnOnce(&Rig)) {
 #[test]
 fn values_scopes_revocations_counts_and_attempts_survive() {
     with_old_store(|rig| {
-        assert_eq!(rig.sh(SHOW).stdout, SHOWN);
+        assert_eq!(shown(rig), SHOWN);
         for (project, name, expected) in [
             ("project", "OWN", "200"),
             ("second", "SHARED", "200"),
@@ -69,7 +79,7 @@ fn a_kill_at_any_write_leaves_the_old_store_or_the_new_one() {
                 break;
             }
             versions.push(rig.sh(&version).ok());
-            assert_eq!(rig.sh(SHOW).stdout, SHOWN, "after a kill at write {write}");
+            assert_eq!(shown(rig), SHOWN, "after a kill at write {write}");
         }
         versions.dedup();
         assert_eq!(versions, ["1", "2"]);

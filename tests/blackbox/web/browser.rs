@@ -41,6 +41,11 @@ fn keys_are_imported_pasted_declined_and_stored_without_an_agent() {
 }
 
 #[test]
+fn stored_keys_and_logins_are_listed_and_revoked() {
+    in_browser("stored");
+}
+
+#[test]
 fn the_views_add_up_by_host_process_file_and_secret() {
     in_browser("views");
 }

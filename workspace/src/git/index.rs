@@ -20,7 +20,8 @@ const MAX_PATHS_IN_WARNING: usize = 5;
 /// Warns of hidden files that git tracks. Inside they are empty, so git takes them as changed.
 pub fn hidden_but_tracked(project: &Project, masks: &Masks) -> Option<Warning> {
     let workspace = project.workspace.as_ref()?;
-    let hidden = masks.keys().filter(|mask| mask.kind == MaskKind::Hide);
+    let hidden =
+        masks.keys().filter(|mask| matches!(mask.kind, MaskKind::Hide | MaskKind::Replace(_)));
     let hidden = Vec::from_iter(hidden.filter_map(|mask| mask.path.strip_prefix(workspace).ok()));
     if hidden.is_empty() {
         return None;

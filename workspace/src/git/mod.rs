@@ -22,3 +22,4 @@ pub mod worktree;
 
 pub use error::GitError;
 pub use repositories::Repositories;
+pub use tracked::is_untracked;

@@ -33,6 +33,12 @@ pub(crate) enum Tracking {
     Blob(Blob),
 }
 
+/// True if it is certain that git does not track the file at the real path `path`.
+pub fn is_untracked(path: &Path) -> bool {
+    Tree::of_host()
+        .is_ok_and(|tree| matches!(Tracked::default().lookup(&tree, path), Tracking::Untracked))
+}
+
 impl Tracked {
     /// `path` is a real path.
     pub fn lookup(&mut self, tree: &Tree, path: &Path) -> Tracking {

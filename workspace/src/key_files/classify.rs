@@ -130,7 +130,8 @@ impl Classifier {
         is_still_own: impl FnOnce() -> bool,
     ) {
         let bytes = file.read(Self::max_bytes(kind)).ok();
-        if self.holds_keys(path, kind, file, bytes.as_deref())
+        let may_give_secret = kind.is_dotenv() && bytes.as_deref().is_some_and(may_give_secret);
+        if (may_give_secret || self.holds_keys(path, kind, file, bytes.as_deref()))
             && let Ok(fingerprint) = Fingerprint::of(file, bytes.as_deref())
             && is_still_own()
         {
@@ -151,6 +152,13 @@ impl Classifier {
     pub fn max_bytes(kind: Kind) -> u64 {
         if kind.is_common_name() { keyfile::MAX_COMMON_NAME_BYTES } else { MAX_BYTES }
     }
+}
+
+/// Whether a dotenv file with no key in it could still give a later run a secret. A database's URL
+/// allows its host even with no password, and references can join harmless values into a key or a URL.
+fn may_give_secret(dotenv: &[u8]) -> bool {
+    let lines = secrets::dotenv::parse(dotenv).unwrap_or_default();
+    lines.iter().any(|line| secrets::Database::is_url(&line.value) || line.value.contains('$'))
 }
 
 /// Whether each line that masking changes is in the committed version too.

@@ -31,6 +31,9 @@ pub(super) fn error_page(context: &Context, call: &str, failure: &Failure) -> Re
     };
     context.vault.redact(&mut text);
     let text: String = text.lines().map(|line| escape(line) + "\n").collect();
+    if let Failure::Blocked(Refusal::OfTokenRequest(refusal)) = failure {
+        return oauth_error(refusal, text.trim_end());
+    }
     let mut response = text_response(kind, text.into_bytes());
     *response.status_mut() = status;
     response
@@ -44,5 +47,20 @@ pub(super) fn text_response(kind: &'static str, text: Vec<u8>) -> Response<Paylo
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     headers.insert("x-content-type-options", HeaderValue::from_static("nosniff"));
     headers.insert("x-sandbox", HeaderValue::from_static(kind));
+    response
+}
+
+/// `invalid_grant` tells a client to log in again, which helps only if the token itself has ended.
+fn oauth_error(refusal: &Refusal, text: &str) -> Response<Payload> {
+    let (status, code) = match refusal {
+        Refusal::Secret(refusal) if refusal.has_token_ended() => {
+            (StatusCode::BAD_REQUEST, "invalid_grant")
+        }
+        _ => (StatusCode::FORBIDDEN, "access_denied"),
+    };
+    let body = serde_json::json!({"error": code, "error_description": text});
+    let mut response = text_response("blocked", format!("{body}\n").into_bytes());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    *response.status_mut() = status;
     response
 }

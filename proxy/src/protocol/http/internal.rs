@@ -1,4 +1,4 @@
-//! Hands a request for the MCP gateway to the supervisor's [`InternalHost`](crate::InternalHost).
+//! Hands a request for the MCP gateway or the login host to the supervisor's [`InternalHost`](crate::InternalHost).
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -14,7 +14,9 @@ use crate::message::{Payload, Producer, Upload};
 
 pub(super) async fn answer(session: &Session, request: Request<Upload>) -> Response<Payload> {
     let context = session.context();
-    let Some(host) = context.internal_host.get().cloned() else {
+    let host =
+        if session.target().host.is_login() { &context.login_host } else { &context.internal_host };
+    let Some(host) = host.get().cloned() else {
         return error_page(context, "MCP", &UpstreamError::NoGateway.into());
     };
     let (head, upload) = request.into_parts();

@@ -9,6 +9,7 @@ mod internal;
 mod metered_stream;
 mod pipeline;
 mod plain;
+mod refresh;
 mod rehearsal;
 mod request_body;
 mod request_head;

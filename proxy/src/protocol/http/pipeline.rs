@@ -1,5 +1,6 @@
 //! The path of one HTTP request to its origin, and of the response back. Read [`forward`] first.
 
+use std::fs::File;
 use std::sync::Arc;
 
 use http::request::Parts;
@@ -12,7 +13,7 @@ use secrets::{Call, MaskedKey};
 
 use super::request_body::RequestBody;
 use super::session::{Scheme, Session};
-use super::{request_head, response};
+use super::{refresh, request_head, response};
 use crate::credentials;
 use crate::decision::Permit;
 use crate::error::{Failure, Refusal, RequestRefusal};
@@ -31,6 +32,7 @@ pub(super) async fn forward(
     // Nothing leaves the machine in these phases, and each of them can refuse the request.
     let prepared = async {
         request.validate()?;
+        request.read_tokens().await?;
         request.find_masked_keys().await;
         let grant = request.decide().await?;
         request.check_authority()?;
@@ -46,7 +48,21 @@ pub(super) async fn forward(
     };
 
     // From here on, the request is in the log as Allowed.
+    let (refresh_lock, whole) = (request.refresh_lock.take(), body.whole.clone());
     let (exchange, outgoing) = request.log_and_permit(grant, body)?;
+    if let Some(lock) = refresh_lock {
+        let request = (outgoing.head, outgoing.authority, whole.unwrap_or_default());
+        let refreshed = Box::pin(refresh::exchange(
+            session.context(),
+            &exchange.permit,
+            &exchange.call,
+            request,
+            lock,
+        ))
+        .await;
+        return refreshed.inspect_err(|failure| exchange.permit.note_failure(failure));
+    }
+    drop(whole);
     let response = exchange.send(outgoing).await?;
     exchange.scrub_response(response).await
 }
@@ -76,6 +92,8 @@ struct PendingRequest<'a> {
     upgrade: Option<OnUpgrade>,
     /// The masked keys whose placeholders are in the head.
     masked_keys: Vec<Arc<MaskedKey>>,
+    /// Set if the request spends a refresh token.
+    refresh_lock: Option<File>,
     unlogged: UnloggedEvent<'a>,
 }
 
@@ -114,6 +132,7 @@ impl<'a> PendingRequest<'a> {
             authority: String::new(),
             upgrade,
             masked_keys: Vec::new(),
+            refresh_lock: None,
             unlogged,
         }
     }
@@ -121,6 +140,17 @@ impl<'a> PendingRequest<'a> {
     /// Phase 1: refuses a request that no rule could judge safely, such as a CONNECT.
     fn validate(&self) -> Result<(), RequestRefusal> {
         request_head::validate(&self.head, self.session.scheme)
+    }
+
+    /// Picks up the tokens that another run has stored. The command may have read their look-alikes from
+    /// the private home.
+    async fn read_tokens(&mut self) -> Result<(), Refusal> {
+        let context = self.session.context();
+        if self.call.host_has_secrets() && context.vault.has_stale_tokens() {
+            context.read_tokens().await?;
+            self.call.update_placeholders();
+        }
+        Ok(())
     }
 
     /// Looks for masked keys before the decision, so that a question or a refusal about the host can
@@ -174,12 +204,15 @@ impl<'a> PendingRequest<'a> {
     /// Phase 6: cleans the head, and swaps placeholders for real values. A body that streams has
     /// its placeholders swapped later, as it is sent.
     async fn swap_secrets(&mut self, body: &mut RequestBody) -> Result<(), Refusal> {
-        let Self { head, call, authority, .. } = self;
+        let Self { session, head, call, authority, refresh_lock, .. } = self;
         request_head::clean(head, call);
         // A dry run on a copy finds out which secrets are needed. It also finds any fault in the
         // request before that could cost a use of a secret.
         call.rewrite(&mut request_head::copy(head), authority, &mut body.whole.clone())?;
         if call.wants_secrets() {
+            if call.is_refresh() {
+                *refresh_lock = Box::pin(refresh::wait_for_turn(session.context(), call)).await?;
+            }
             credentials::acquire(call).await?;
             call.rewrite(head, authority, &mut body.whole)?;
         }
@@ -195,7 +228,11 @@ impl<'a> PendingRequest<'a> {
     ) -> Result<(Exchange<'a>, OutgoingRequest), Refusal> {
         let transport = self.transport();
         let Self { session, mut head, call, authority, upgrade, unlogged, .. } = self;
-        let permit = Arc::new(session.destination.permit(unlogged.take(&call), grant)?);
+        let mut event = unlogged.take(&call);
+        let certificate =
+            session.context().roots.certificate_for(session.target()).filter(|_| session.is_tls());
+        event.secrets.extend(certificate.map(|certificate| certificate.name()));
+        let permit = Arc::new(session.destination.permit(event, grant)?);
         let body = body.into_payload(&mut head, &call, permit.clone());
         let outgoing = OutgoingRequest {
             transport,
@@ -222,7 +259,10 @@ impl<'a> PendingRequest<'a> {
         let _ = call.rewrite(&mut head, "", &mut None);
         session.context().journal.block(unlogged.take(&call), &refusal);
         credentials::record_refusal(&mut call, &refusal).await;
-        refusal.into()
+        match call.is_token_request() {
+            true => Refusal::OfTokenRequest(Box::new(refusal)).into(),
+            false => refusal.into(),
+        }
     }
 
     fn transport(&self) -> Transport {

@@ -75,8 +75,14 @@ impl RequestBody {
             BodyNeed::WholeToCheck | BodyNeed::WholeToResize if fits(MAX_HELD_BYTES) => {
                 Self::read_whole(memory, upload, MAX_HELD_BYTES, BodyKind::Rewritten).await
             }
-            BodyNeed::WholeToCheck if length.is_none() => Self::read_prefix(memory, upload).await,
-            BodyNeed::WholeIfShort if fits(MAX_SHORT_BODY_BYTES) => {
+            BodyNeed::WholeToCheck if length.is_none() => {
+                Ok(Self::read_prefix(memory, upload, MAX_HELD_BYTES).await?.0)
+            }
+            // A client sends such a body at once, so waiting for its end holds up nothing.
+            BodyNeed::TokenRequest if upload.size_hint().exact().is_none() => {
+                Self::read_if_short(memory, upload).await
+            }
+            BodyNeed::WholeIfShort | BodyNeed::TokenRequest if fits(MAX_SHORT_BODY_BYTES) => {
                 Self::read_whole(memory, upload, MAX_SHORT_BODY_BYTES, BodyKind::Rewritten).await
             }
             BodyNeed::Chunks => Ok(Self::new(upload, memory.reserve(MAX_SHORT_BODY_BYTES).await)),
@@ -105,11 +111,25 @@ impl RequestBody {
         }
     }
 
-    /// Reads a body of unknown length to its end, or as far as can be held.
-    async fn read_prefix(memory: &BodyMemory, mut upload: Upload) -> Result<Self, BodyError> {
-        let reservation = memory.reserve(MAX_HELD_BYTES).await;
+    /// Reads a body of unknown length whole if it is short, and otherwise only its start.
+    async fn read_if_short(memory: &BodyMemory, upload: Upload) -> Result<Self, BodyError> {
+        let (mut body, has_ended) = Self::read_prefix(memory, upload, MAX_SHORT_BODY_BYTES).await?;
+        if has_ended && body.prefix.len() == 1 {
+            body.whole = body.prefix.pop_front().and_then(|frame| frame.into_data().ok());
+        }
+        Ok(body)
+    }
+
+    /// Reads a body of unknown length to its end, or as far as `max_bytes`. Also returns whether it has
+    /// ended.
+    async fn read_prefix(
+        memory: &BodyMemory,
+        mut upload: Upload,
+        max_bytes: u32,
+    ) -> Result<(Self, bool), BodyError> {
+        let reservation = memory.reserve(max_bytes).await;
         let (mut data, mut trailers) = (Vec::new(), None);
-        while data.len() < MAX_HELD_BYTES as usize
+        while data.len() < max_bytes as usize
             && let Some(frame) = upload.frame().await
         {
             match frame.map_err(incomplete)?.into_data() {
@@ -117,8 +137,9 @@ impl RequestBody {
                 Err(last) => trailers = Some(last),
             }
         }
+        let has_ended = data.len() < max_bytes as usize;
         let prefix = [Frame::data(data.into())].into_iter().chain(trailers).collect();
-        Ok(Self { prefix, ..Self::new(upload, reservation) })
+        Ok((Self { prefix, ..Self::new(upload, reservation) }, has_ended))
     }
 
     /// Refuses a real value that is not for this host. The head and a whole body are checked now, and

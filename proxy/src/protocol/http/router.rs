@@ -83,7 +83,7 @@ async fn route(
             Err(refusal.clone().into())
         }
         _ if host.is_rehearsal() => Ok(Box::pin(rehearsal::answer(session, event, request)).await?),
-        _ if host.is_gateway() => Ok(Box::pin(internal::answer(session, request)).await),
+        _ if host.is_internal() => Ok(Box::pin(internal::answer(session, request)).await),
         _ => pipeline::forward(session, event, request).await,
     }
 }

@@ -54,7 +54,7 @@ impl Session {
     ) -> Arc<Self> {
         let could_be_tunnel = scheme == Scheme::Https
             && matches!(verdict, ConnectionVerdict::Allowed(_))
-            && destination.context.vault.masked().is_expected_at(&destination.target)
+            && destination.context.vault.expects_placeholder_at(&destination.target)
             && !destination.vault_must_inspect()
             && matches!(
                 destination.policy().decide_connection(&destination.target),

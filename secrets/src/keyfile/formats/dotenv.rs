@@ -3,10 +3,12 @@
 
 use std::ops::Range;
 
+use common::text::place_in;
+
 use super::lines::{line_end, skip_space};
 use crate::dotenv::{is_key, parse_quoted, strip_comment, strip_export};
 use crate::keyfile::kind::Strictness;
-use crate::keyfile::masker::{Masker, Setting, place_in};
+use crate::keyfile::masker::{Masker, Setting};
 use crate::keyfile::values::{Dollar, Role, looks, pem};
 
 /// A file that is also read by a shell may have these commands in it.

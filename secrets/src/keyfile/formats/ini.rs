@@ -1,8 +1,10 @@
 //! Reads files with a name and a value on each line: INI, Java's properties, `.npmrc` and `.yarnrc`.
 
+use common::text::place_in;
+
 use super::lines::{line_end, skip_space};
 use crate::keyfile::kind::Strictness;
-use crate::keyfile::masker::{Masker, Setting, place_in};
+use crate::keyfile::masker::{Masker, Setting};
 
 pub(super) fn read(masker: &mut Masker<'_>) -> Option<()> {
     let (text, mut at) = (masker.text, 0);

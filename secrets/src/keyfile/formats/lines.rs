@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::keyfile::masker::place_in;
+use common::text::place_in;
 
 /// The position of the end of the line that `at` is in. A line ends in LF, CR or both.
 pub(super) fn line_end(text: &str, at: usize) -> usize {

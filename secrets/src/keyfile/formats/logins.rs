@@ -1,7 +1,9 @@
 //! Reads the files that are lists of logins, each in a syntax of its own.
 
+use common::text::place_in;
+
 use super::lines::{closing_quote, filled_lines, line_end, skip_space};
-use crate::keyfile::masker::{Escape, Masker, Quoting, Setting, place_in};
+use crate::keyfile::masker::{Escape, Masker, Quoting, Setting};
 use crate::keyfile::values::{Dollar, Role};
 
 /// `machine HOST login USER password PASSWORD`, with any white space between the words.

@@ -1,7 +1,9 @@
 //! Reads files that are programs or templates, in which everything but a key must stay as it is.
 
+use common::text::place_in;
+
 use super::lines::{closing_quote, filled_lines, line_end};
-use crate::keyfile::masker::{Masker, Setting, place_in};
+use crate::keyfile::masker::{Masker, Setting};
 use crate::keyfile::values::{Dollar, Role, looks, pem};
 
 /// WordPress's keys have so much punctuation that they do not look random. They are this long at least.

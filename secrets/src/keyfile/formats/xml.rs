@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use common::text::place_in;
+
 use super::lines::skip_space;
 use super::nesting::Nesting;
 use crate::keyfile::kind::Strictness;
-use crate::keyfile::masker::{Escape, Masker, Quoting, place_in};
+use crate::keyfile::masker::{Escape, Masker, Quoting};
 
 const ENTITIES: [(&str, &str); 5] =
     [("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&apos;", "'"), ("&amp;", "&")];

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use common::text::place_in;
 use granit_parser::{Event, Parser, ScalarStyle};
 
 use super::lines::line_end;
 use super::nesting::Nesting;
-use crate::keyfile::masker::{Masker, Quoting, place_in};
+use crate::keyfile::masker::{Masker, Quoting};
 
 /// What an open collection takes next.
 #[derive(Clone, Copy, PartialEq)]

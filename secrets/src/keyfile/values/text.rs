@@ -122,7 +122,7 @@ impl Scanner<'_> {
                     && !password.contains([' ', '"', '<', '{', '[', '*'])
                     && !SAMPLE_PASSWORDS.contains(&password.as_str())
             };
-            let keys = url.login.clone().map(|login| url::login_keys(self.text, login, false));
+            let keys = url.login.clone().map(|login| url::login_keys(self.text, login));
             self.found.keys.extend(keys.into_iter().flatten().filter(is_real));
             url.range.end
         })
@@ -265,7 +265,7 @@ impl Scanner<'_> {
                         (!is_blank(password)).then(|| Key::literal(end - password.len()..end)),
                     )
                 }
-                None => url::login_keys(self.text, word.start..end, false),
+                None => url::login_keys(self.text, word.start..end),
             };
             self.found.keys.extend(keys);
             self.found.urls.push(word.start..end + 1);

@@ -9,6 +9,7 @@ use super::key::{Encoding, Key, Search};
 use super::looks::{self, BLANK};
 use super::references::is_blank;
 use super::role::Role;
+use crate::detect::ends_in_redis_scheme;
 use crate::keyfile::kind::Strictness;
 
 /// How far an `@` is looked for after a password with a space or a quote in it.
@@ -72,8 +73,7 @@ impl<'a> Url<'a> {
         {
             return vec![Key::literal(self.range.clone())];
         }
-        let is_ssh = self.text[self.range.start..self.host.start].contains("ssh://");
-        let login = self.login.clone().map(|login| login_keys(self.text, login, is_ssh));
+        let login = self.login.clone().map(|login| login_keys(self.text, login));
         let mut keys = login.unwrap_or_default();
         let mut start = path.end;
         for parameter in self.text[path.end..self.range.end].split(['?', '#', '&', ';']) {
@@ -161,10 +161,15 @@ pub fn login_of_url(text: &str) -> Option<&str> {
     Some(&text[Url::at(text, 0..text.find("://")?).login?])
 }
 
-/// The keys in the `user:password` at `login`. Over SSH, a user's name is never a token.
-pub(super) fn login_keys(text: &str, login: Range<usize>, is_ssh: bool) -> Vec<Key> {
-    let (user, password) =
-        text[login.clone()].split_once(':').unwrap_or((&text[login.clone()], ""));
+/// The keys in the `user:password` at `login`. Over SSH, a user's name is never a token. For Redis, a
+/// login with no colon is a password.
+pub(super) fn login_keys(text: &str, login: Range<usize>) -> Vec<Key> {
+    let scheme = text[..login.start].strip_suffix("://").unwrap_or_default();
+    let is_ssh = scheme.ends_with("ssh");
+    let (user, password) = match text[login.clone()].split_once(':') {
+        None if ends_in_redis_scheme(scheme.as_bytes()) => ("", &text[login.clone()]),
+        split => split.unwrap_or((&text[login.clone()], "")),
+    };
     let is_alone = is_dummy_password(password);
     let is_token = !is_ssh
         && (looks::is_providers_key(user)

@@ -1,4 +1,4 @@
-//! Lets commits be signed through a granted SSH agent, and otherwise turns signing off.
+//! Lets commits be signed through an SSH agent, and otherwise turns signing off.
 
 use std::path::Path;
 
@@ -39,7 +39,9 @@ impl Signing {
                 }
             }
         }
-        if !self.is_wanted || self.uses_ssh && ssh::granted_agent(host.view).is_some() {
+        let may_sign = host.policy.ssh.as_ref().is_none_or(|ssh| ssh.may_sign_commits);
+        let can_sign = may_sign && ssh::agent_inside(host.view).is_some();
+        if !self.is_wanted || self.uses_ssh && can_sign {
             let key = key.and_then(|path| public_key(host, &path));
             return Vec::from_iter(key.map(|key| format!("user.signingkey={key}")));
         }

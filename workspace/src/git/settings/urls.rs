@@ -16,7 +16,7 @@ pub fn adapt(host: &Host<'_>, rule: Setting) -> Option<Setting> {
             base = format!("{}/{rest}", git.url);
         }
     }
-    if is_http(&rule.value) && is_ssh(&base) && ssh::granted_agent(host.view).is_none() {
+    if is_http(&rule.value) && is_ssh(&base) && ssh::agent_inside(host.view).is_none() {
         return None;
     }
     Some(Setting { subsection: Some(base.into()), ..rule })

@@ -18,12 +18,14 @@ use super::compressed::CompressedDownload;
 use super::download::{Download, strip_digests};
 use super::search::{CompressedSearch, Extent};
 use super::source::{Piece, Source};
+use super::tokens::TokenWatch;
 use crate::compression::Decoder;
 use crate::context::Context;
 use crate::decision::Permit;
 use crate::error::{Failure, Unsearchable};
 use crate::limits::MAX_SHORT_BODY_BYTES;
 use crate::message::{Payload, headers};
+use crate::protocol::http::session::Session;
 
 /// How long a head waits while its body is read ahead.
 const READ_AHEAD_TIMEOUT: Duration = Duration::from_secs(1);
@@ -51,7 +53,7 @@ pub(super) fn unsearched(body: Incoming, permit: Arc<Permit>) -> Payload {
 
 /// The body of a response from a secret's host. `head` is changed to agree with that body.
 pub(super) async fn searched(
-    context: &Context,
+    session: &Session,
     call: &Call,
     head: &mut Parts,
     body: Incoming,
@@ -61,12 +63,25 @@ pub(super) async fn searched(
     if headers::has_other_token(&head.headers, "grpc-encoding", "identity") {
         return Err(Unsearchable::CompressedGrpc.into());
     }
+    let context = &session.destination.context;
+    let mut length = body.size_hint().exact().filter(|_| head.headers.contains_key(CONTENT_LENGTH));
+    let mut source = Source::new(body, permit);
+    if let Some(watch) = TokenWatch::new(context, call, head, session.account())
+        && let Some(new_length) =
+            source.watch_for_tokens(watch, Instant::now() + READ_AHEAD_TIMEOUT).await?
+    {
+        length = Some(new_length as u64);
+        strip_digests(&mut head.headers);
+        head.headers.remove(CONTENT_ENCODING);
+        head.headers.insert(CONTENT_LENGTH, new_length.into());
+        // Only now does the vault know the tokens, which a header may repeat.
+        scrubber = call.scrubber().unwrap_or(scrubber);
+        scrubber.scrub_headers(&mut head.headers);
+    }
     if head.status.is_success() {
         scrubber.set_download(call.request().clone());
     }
-    let length = body.size_hint().exact().filter(|_| head.headers.contains_key(CONTENT_LENGTH));
     let search = compressed_search(call, head)?;
-    let source = Source::new(body, permit);
     let response = HeldResponse { context, call, head, source, scrubber, length };
     match search {
         Some(search) => response.compressed_body(search).await,

@@ -63,8 +63,7 @@ pub(in crate::protocol::http) async fn for_client(
         None => body::unsearched(body, permit.clone()),
         Some(_) if has_no_body => Payload::default(),
         Some(scrubber) => {
-            body::searched(session.context(), &call, &mut head, body, permit.clone(), scrubber)
-                .await?
+            body::searched(session, &call, &mut head, body, permit.clone(), scrubber).await?
         }
     };
     Ok(Response::from_parts(head, payload))

@@ -5,12 +5,17 @@
 
 use std::io::{self, Read};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use common::paths;
 use nix::fcntl::OFlag;
 use policy::{DotenvSource, MAX_DOTENV_MEGABYTES, PathError, Project};
-use secrets::{Name, SourceError, Value, dotenv};
+use secrets::dotenv::{self, Expanded, Variables};
+use secrets::dotenv_secret::{self, DotenvSecretError};
+use secrets::{Lease, Name, RefreshError, Source, SourceError, Value};
 use zeroize::Zeroizing;
+
+use super::host::Host;
 
 /// Why a dotenv file gave no value. No message quotes the file.
 #[derive(Debug, thiserror::Error)]
@@ -36,10 +41,8 @@ pub enum DotenvError {
     /// The name is left out, because it may be a pasted key.
     #[error("it does not set that variable: variable takes a name, and not a value")]
     NotAName,
-    #[error(
-        "line {0} refers to another variable: write the value out, in single quotes if it has a $"
-    )]
-    Reference(usize),
+    #[error(transparent)]
+    Reference(#[from] DotenvSecretError),
     #[error("the value on line {line}: {cause}")]
     Value { line: usize, cause: SourceError },
     #[error(transparent)]
@@ -55,8 +58,49 @@ pub enum DotenvError {
 pub fn read(
     project: &Project,
     writable: &[PathBuf],
-    DotenvSource { path, real, variable }: &DotenvSource,
+    source: &DotenvSource,
 ) -> Result<Value, DotenvError> {
+    value_of(&find(&read_file(project, writable, source)?, &source.variable)?)
+}
+
+/// A variable in a dotenv file, which takes a rotated value.
+pub(super) struct DotenvFile {
+    pub host: Host,
+    pub source: DotenvSource,
+}
+
+impl Source for DotenvFile {
+    fn renew(&self, _: &AtomicBool) -> Result<Lease, RefreshError> {
+        Ok(Lease {
+            value: read(&self.host.project, &self.host.writable, &self.source)?,
+            lifetime: None,
+        })
+    }
+
+    fn write_back(&self, old: &Value, new: &Value) -> bool {
+        let _users_files = launcher::UsersFiles::enter();
+        let DotenvSource { real, variable, .. } = &self.source;
+        let write = || {
+            let bytes = read_file(&self.host.project, &self.host.writable, &self.source).ok()?;
+            // A value would cut the line off from the variables that it refers to.
+            let found = find(&bytes, variable).ok().filter(|found| found.reference_count == 0)?;
+            let current = value_of(&found).ok()?;
+            if current.is_same(new) {
+                return Some(());
+            }
+            let values = [(variable.clone(), Value::new(new.as_file().as_bytes()).ok()?)];
+            let text = dotenv::set(&bytes, &values).ok().filter(|_| current.is_same(old))?;
+            paths::overwrite_text(&paths::open(real, OFlag::O_WRONLY).ok()?, text.as_bytes()).ok()
+        };
+        write().is_some()
+    }
+}
+
+fn read_file(
+    project: &Project,
+    writable: &[PathBuf],
+    DotenvSource { path, real, .. }: &DotenvSource,
+) -> Result<Zeroizing<Vec<u8>>, DotenvError> {
     if project.resolve(path, writable)?.real != *real {
         return Err(DotenvError::Moved);
     }
@@ -68,12 +112,17 @@ pub fn read(
     } else if workspace::was_written_inside(project, real, file, &bytes)? {
         return Err(DotenvError::WrittenInside);
     }
-    let lines = dotenv::parse(&bytes)?;
-    match lines.iter().find(|line| line.name.as_ref() == Some(variable)) {
+    Ok(bytes)
+}
+
+fn find(bytes: &[u8], variable: &Name) -> Result<Expanded, DotenvError> {
+    match dotenv_secret::value(&Variables::parse(bytes)?, variable) {
         None if variable.looks_like_a_key() => Err(DotenvError::NotAName),
         None => Err(DotenvError::NotSet(variable.clone())),
-        Some(found) if found.refers_to_another() => Err(DotenvError::Reference(found.line)),
-        Some(found) => Value::new(found.value.as_bytes())
-            .map_err(|cause| DotenvError::Value { line: found.line, cause }),
+        Some(found) => Ok(found?),
     }
+}
+
+fn value_of(Expanded { line, text, .. }: &Expanded) -> Result<Value, DotenvError> {
+    Value::new(text.as_bytes()).map_err(|cause| DotenvError::Value { line: *line, cause })
 }

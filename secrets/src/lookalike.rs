@@ -2,7 +2,6 @@
 
 use ring::digest::{SHA256, digest};
 
-use crate::Name;
 use crate::providers::{PROVIDERS, Provider};
 
 const DIGITS: &str = "0123456789";
@@ -15,8 +14,8 @@ const MIN_MADE_UP_LEN: usize = 16;
 
 /// Returns a made-up key that looks like `value`. Of the value it reveals only a well-known prefix,
 /// the length, the alphabet, and the separators between its parts. The other characters depend only
-/// on `name`, so the placeholder is the same in every run.
-pub(super) fn lookalike(name: &Name, value: &str) -> String {
+/// on `seed`, so the same seed gives the same placeholder in every run.
+pub(crate) fn lookalike(seed: &str, value: &str) -> String {
     // Only a known prefix is copied, as any other start may be secret.
     let prefixes =
         PROVIDERS.iter().flat_map(Provider::prefixes).filter(|prefix| value.starts_with(prefix));
@@ -33,8 +32,8 @@ pub(super) fn lookalike(name: &Name, value: &str) -> String {
             if matches!(character, '.' | ':') || character == '-' && keeps_dashes {
                 text.push(character);
             } else {
-                let seed = digest(&SHA256, format!("{name} {}", text.len()).as_bytes());
-                let index = usize::from(seed.as_ref()[0]) % alphabet.len();
+                let hash = digest(&SHA256, format!("{seed} {}", text.len()).as_bytes());
+                let index = usize::from(hash.as_ref()[0]) % alphabet.len();
                 text.push(alphabet.as_bytes()[index].into());
             }
         }
@@ -55,7 +54,7 @@ mod tests {
     use super::*;
 
     fn of(name: &str, value: &str) -> String {
-        lookalike(&name.parse().unwrap(), value)
+        lookalike(name, value)
     }
 
     #[test]
