@@ -17,6 +17,7 @@ mod chaining;
 mod checkpoints;
 mod clients;
 mod collect;
+mod credentials;
 mod delivery;
 mod docs;
 mod doctor;
