@@ -63,19 +63,14 @@ impl Http<'_> {
             .header(ACCEPT, "application/json")
             .header(USER_AGENT, concat!("sandbox/", env!("CARGO_PKG_VERSION")));
         let request = builder.body(Bytes::from(body)).map_err(LoginError::failed)?;
-        let (head, mut body) = self
+        let (head, body) = self
             .proxy
             .fetch(&url.target, url.tls, request, self.caller)
             .await
             .map_err(LoginError::failed)?
             .into_parts();
-        let mut bytes = Vec::new();
-        while let Some(chunk) = body.next().await.map_err(LoginError::failed)? {
-            bytes.extend(chunk);
-            if bytes.len() > MAX_RESPONSE_BYTES {
-                return Err(LoginError::failed("a response has over 1 MB"));
-            }
-        }
+        let bytes = body.read_whole(MAX_RESPONSE_BYTES).await.map_err(LoginError::failed)?;
+        let bytes = bytes.ok_or_else(|| LoginError::failed("a response has over 1 MB"))?;
         if head.headers.contains_key("x-sandbox") {
             return Err(LoginError::failed(
                 String::from_utf8_lossy(&bytes).trim().trim_start_matches("sandbox: "),

@@ -11,7 +11,7 @@ use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use lens::Actor;
 use netpolicy::Target;
-use proxy::{FetchedBody, Proxy};
+use proxy::{FetchError, FetchedBody, Proxy};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -195,7 +195,7 @@ impl HttpSession {
         on_progress: OnProgress<'_>,
     ) -> Result<Option<Value>, UpstreamError> {
         let mut splitter = EventSplitter::new(MAX_MESSAGE_BYTES);
-        while let Some(chunk) = next_chunk(&mut body).await? {
+        while let Some(chunk) = body.next().await.map_err(interrupted)? {
             for event in splitter.push(&chunk).map_err(|TooLong| UpstreamError::MessageTooLong)? {
                 let parsed = incoming::parse(&event);
                 let parsed = parsed.map_err(|cause| UpstreamError::UnparsableEvent { cause })?;
@@ -260,17 +260,11 @@ fn is_event_stream(headers: &HeaderMap) -> bool {
     })
 }
 
-async fn read_whole(mut body: FetchedBody) -> Result<Vec<u8>, UpstreamError> {
-    let mut whole = Vec::new();
-    while let Some(chunk) = next_chunk(&mut body).await? {
-        whole.extend_from_slice(&chunk);
-        if whole.len() > MAX_MESSAGE_BYTES {
-            return Err(UpstreamError::MessageTooLong);
-        }
-    }
-    Ok(whole)
+async fn read_whole(body: FetchedBody) -> Result<Vec<u8>, UpstreamError> {
+    let whole = body.read_whole(MAX_MESSAGE_BYTES).await.map_err(interrupted)?;
+    whole.ok_or(UpstreamError::MessageTooLong)
 }
 
-async fn next_chunk(body: &mut FetchedBody) -> Result<Option<Bytes>, UpstreamError> {
-    body.next().await.map_err(|cause| UpstreamError::BodyInterrupted { cause: cause.into() })
+fn interrupted(cause: FetchError) -> UpstreamError {
+    UpstreamError::BodyInterrupted { cause: cause.into() }
 }

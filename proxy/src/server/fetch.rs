@@ -47,6 +47,18 @@ impl FetchedBody {
         let frame = self.body.frame().await.transpose().map_err(http_error)?;
         Ok(frame.and_then(|frame| frame.into_data().ok()))
     }
+
+    /// The whole body, or `None` if it is longer than `max_bytes`.
+    pub async fn read_whole(mut self, max_bytes: usize) -> Result<Option<Vec<u8>>, FetchError> {
+        let mut whole = Vec::new();
+        while let Some(chunk) = self.next().await? {
+            whole.extend_from_slice(&chunk);
+            if whole.len() > max_bytes {
+                return Ok(None);
+            }
+        }
+        Ok(Some(whole))
+    }
 }
 
 pub(super) async fn fetch(
