@@ -12,8 +12,9 @@ use crate::output::{say, warn};
 /// For commands that grant nothing, and so may use a policy that is not trusted.
 pub const WARN: OnUntrusted<'static> = OnUntrusted::Warn(&|review| {
     warn(format!(
-        "{}, so a run will not use it until you run: sandbox policy trust",
-        problem(review)
+        "{}, so a run will not use it until you run: {}",
+        problem(review),
+        review.trust_command()
     ))
 });
 

@@ -9,6 +9,7 @@
 pub mod any_path;
 pub mod control;
 pub mod door;
+pub mod git;
 pub mod in_root;
 mod interval;
 pub mod mcp;

@@ -77,6 +77,16 @@ impl State {
         Ok(Self { home, config: xdg.config_dir(), directory, reserved_directories })
     }
 
+    /// The path of the user's personal policy, as it is written. The file need not exist.
+    pub fn personal_policy(&self) -> PathBuf {
+        self.config.join("sandbox/policy.toml")
+    }
+
+    /// The directories in which a personal policy is looked for, with and without `$XDG_CONFIG_HOME`.
+    pub fn settings_directories(&self) -> [PathBuf; 2] {
+        [self.config.join("sandbox"), self.home.join(".config/sandbox")]
+    }
+
     /// The directory that a workspace's sandboxes get as their home.
     pub fn private_home(&self, workspace: &Path) -> PathBuf {
         let name = workspace.file_name().unwrap_or_default().to_string_lossy();
@@ -152,7 +162,15 @@ impl State {
     }
 
     /// Records permanently that a sandbox could write `path`, and so could have left anything there.
+    ///
+    /// It also creates the [settings directories](Self::settings_directories) that lie under `path`. Only
+    /// a directory that exists can be masked, and the sandbox must not be the one to create it.
     pub fn remember_writable(&self, path: &Path) -> Result<()> {
+        let settings =
+            self.settings_directories().into_iter().flat_map(|path| paths::resolve(&path));
+        for directory in settings.filter(|directory| directory.real.starts_with(path)) {
+            create_private(&directory.real)?;
+        }
         remember(&self.writable_record(path), path)
     }
 
@@ -195,6 +213,12 @@ impl State {
         path.ancestors().find(|ancestor| {
             ancestor.parent() == Some(&homes) || paths::exists(&records.join(key(ancestor)))
         })
+    }
+
+    /// Whether each sandbox that could write `path` could write `other` too.
+    pub fn all_writers_reached(&self, path: &Path, other: &Path) -> bool {
+        let mut written = path.ancestors().filter_map(|above| self.writable_ancestor(above));
+        written.all(|written| other.starts_with(written))
     }
 
     /// The directory of the runs' logs.

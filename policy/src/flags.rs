@@ -26,6 +26,8 @@ pub struct Flags {
     pub device: Vec<PathBuf>,
     /// `--no-preset`: do not select a preset by the command's name.
     pub no_preset: bool,
+    /// `--no-personal-policy`: leave the personal policy out.
+    pub no_personal_policy: bool,
     /// `--learn`: let calls to unlisted public hosts through.
     pub learn: bool,
     /// `--no-checkpoints`: make no checkpoints.
@@ -43,5 +45,10 @@ impl Flags {
     /// No flags but `--policy`, if `file` is given.
     pub fn with_file(file: Option<PathBuf>) -> Self {
         Self { file, ..Self::default() }
+    }
+
+    /// A pinned run gets exactly what its hashes cover, and so no personal policy.
+    pub(crate) fn use_personal_policy(&self) -> bool {
+        !self.no_personal_policy && self.sha256.is_empty()
     }
 }

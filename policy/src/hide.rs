@@ -18,6 +18,9 @@ pub struct HideRule {
     pub is_exception: bool,
     /// The entry ends in `/`, and matches only directories.
     pub only_directories: bool,
+    /// The entry is in the personal policy. Only that policy can make an exception to it, and it makes
+    /// none to the project's entries.
+    pub is_personal: bool,
     /// The entry ends in `/**`: `pattern` is a directory, and the rule matches all that is in it.
     is_contents: bool,
     /// Set for an absolute pattern that could match the workspace or the system's directories. It
@@ -76,7 +79,9 @@ impl HideRule {
         grants: impl Iterator<Item = &'a PathBuf>,
         later: &[Self],
     ) -> (Vec<PathPattern>, Vec<Self>) {
-        let mut exceptions = Vec::from_iter(later.iter().filter(|rule| rule.is_exception).cloned());
+        let is_own_exception =
+            |rule: &&Self| rule.is_exception && rule.is_personal == self.is_personal;
+        let mut exceptions = Vec::from_iter(later.iter().filter(is_own_exception).cloned());
         // One mask over a whole directory is cheaper, but leaves no room for an exception in it.
         let pattern =
             if exceptions.is_empty() { self.pattern.clone() } else { self.pattern_per_entry() };
@@ -86,6 +91,7 @@ impl HideRule {
             pattern: PathPattern::literal(directory),
             is_exception: true,
             only_directories: false,
+            is_personal: self.is_personal,
             is_contents: false,
             spared_workspace: None,
         }));
@@ -162,6 +168,7 @@ impl Entry<'_> {
             pattern: PathPattern::parse(self.project, base, glob)?,
             is_exception: self.is_exception,
             only_directories: self.text.ends_with('/'),
+            is_personal: false,
             is_contents: glob.ends_with("/**"),
             spared_workspace: None,
         })

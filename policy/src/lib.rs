@@ -1,7 +1,7 @@
 //! Compiles everything that decides what a run may do into one immutable [`RunSpec`].
 //!
-//! The inputs are the project's `sandbox.toml`, the files and [`presets`] that it extends, the
-//! command line's [`Flags`], the user's [`trust`] records, and the scope of stored secrets.
+//! The inputs are the [`personal`] policy, the project's `sandbox.toml`, the files and [`presets`] that
+//! they extend, the command line's [`Flags`], the user's [`trust`] records, and the scope of stored secrets.
 //! `sandbox run` and `sandbox policy show`, `test` and `check` call [`RunSpec::compile`], so they cannot
 //! disagree.
 //!
@@ -31,8 +31,10 @@ mod mcp_allowlist;
 pub mod mcp_offer;
 mod model;
 mod origin;
+mod origins;
 mod parse;
 mod pattern;
+pub mod personal;
 pub mod presets;
 mod project;
 mod rule_mistake;
@@ -46,6 +48,7 @@ pub mod system;
 mod tests;
 pub mod trust;
 mod warning;
+pub mod worktree;
 
 pub use applied_preset::{AppliedPreset, PresetSummary};
 pub use compile::flags::source_for_flag;
@@ -61,9 +64,10 @@ pub use hide::HideRule;
 pub use mcp_allowlist::{McpAllowlist, Permission, entry_for};
 pub use model::{
     Approvals, CheckpointSettings, DotenvSource, Files, LogSettings, McpServerRun, OutputFormat,
-    Policy, Program, Redaction, Secret, Source,
+    PersonalFiles, Policy, Program, Redaction, Secret, Source,
 };
 pub use origin::{ErrorAt, Located, Origin};
+pub use origins::Origins;
 pub use parse::ParseError;
 pub use pattern::{Part, PathPattern, PatternError};
 pub use project::{PathError, Project, ProjectError};

@@ -20,6 +20,7 @@ use crate::credentials::{AwsPart, ClientCertificate, Cloud, GithubApp, Ssh};
 use crate::hide::HideRule;
 use crate::mcp::{Connection, Server};
 use crate::origin::{ErrorAt, Located, Origin};
+use crate::origins::Origins;
 use crate::parse::{ParseError, parse, parse_rule};
 use crate::pattern::PathPattern;
 use crate::presets::{Login, Preset};
@@ -42,6 +43,12 @@ pub struct Policy {
     /// Every file that the policy is made of: the main file, the files it extends, its CA files and
     /// the door's rules. Trust and `--policy-sha256` cover exactly these bytes.
     pub files: Files,
+    /// The files of the personal policy, if one applies. They are not among `files`.
+    pub personal: Option<PersonalFiles>,
+    /// The personal policy's grants that are left out, because their paths do not exist here.
+    pub missing_grants: Vec<Located<PathBuf>>,
+    /// Where the settings were written.
+    pub origins: Origins,
     /// Paths that are visible read-only.
     pub read: Vec<Located<PathBuf>>,
     /// Paths that are visible and writable.
@@ -72,7 +79,7 @@ pub struct Policy {
     pub set: BTreeMap<Name, Located<String>>,
     /// `[network]`, with the rules that flags and presets add.
     pub network: netpolicy::Policy,
-    /// The PEM files with more CAs to trust. Their bytes are in `files`.
+    /// The PEM files with more CAs to trust. [`Policy::contents`] has their bytes.
     pub ca_files: Vec<PathBuf>,
     /// The PEM files by which the proxy verifies databases.
     pub database_ca_files: Vec<PathBuf>,
@@ -106,6 +113,26 @@ pub struct Policy {
     pub(crate) gcloud: Cloud,
     /// The origin of each rule in `network.allow`, in the same order.
     pub(crate) allow_origins: Vec<Origin>,
+    /// How many entries at the start of `unhide` are the personal policy's.
+    pub(crate) personal_unhide_count: usize,
+    /// Every path and pattern that the files name.
+    pub(crate) named_paths: Vec<NamedPath>,
+}
+
+/// The files that the personal policy is made of.
+#[derive(Clone, PartialEq)]
+pub struct PersonalFiles {
+    /// The real path of the main file.
+    pub file: PathBuf,
+    /// The main file, and each file that it names.
+    pub files: Files,
+}
+
+/// A path as a policy file spells it.
+pub(crate) struct NamedPath {
+    /// The directory of that file.
+    pub base: PathBuf,
+    pub text: PathBuf,
 }
 
 /// A key that commands can use and cannot read.
@@ -241,8 +268,20 @@ impl Policy {
     /// Adds the certificates of `ca_files` to `bundle`.
     pub fn add_ca_files(&self, bundle: &mut CaBundle) {
         for path in &self.ca_files {
-            bundle.add(&self.files[path]);
+            bundle.add(self.contents(path));
         }
+    }
+
+    /// The bytes of a file that the policy is made of, such as one of `ca_files`.
+    pub fn contents(&self, real: &Path) -> &[u8] {
+        let personal = || self.personal.as_ref()?.files.get(real);
+        self.files.get(real).or_else(personal).map_or(&[], Vec::as_slice)
+    }
+
+    /// The entries of `unhide` that can lift this entry of `hide`: those of the same policy.
+    pub fn unhide_for(&self, rule: &HideRule) -> &[PathPattern] {
+        let (personal, project) = self.unhide.split_at(self.personal_unhide_count);
+        if rule.is_personal { personal } else { project }
     }
 
     /// The files that secrets and tokens come from, which the command must not read.
@@ -307,6 +346,9 @@ impl Policy {
             file: None,
             is_named: false,
             files: Files::new(),
+            personal: None,
+            missing_grants: Vec::new(),
+            origins: Origins::default(),
             read: Vec::new(),
             write: Vec::new(),
             sockets: Vec::new(),
@@ -339,11 +381,13 @@ impl Policy {
             agent: None,
             selected_presets: Vec::new(),
             allow_origins: Vec::new(),
+            personal_unhide_count: 0,
+            named_paths: Vec::new(),
         }
     }
 
     /// The allow rules, each with its origin.
-    pub(crate) fn allow_rules(&self) -> impl Iterator<Item = (&Rule, &Origin)> {
+    pub fn allow_rules(&self) -> impl Iterator<Item = (&Rule, &Origin)> {
         self.network.allow.iter().zip(&self.allow_origins)
     }
 

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Debug, Display};
 use std::ops::Range;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use common::text::{escape, escape_path};
 
@@ -16,6 +16,10 @@ const MAX_FAULT_LEN: usize = 120;
 pub struct SourceFile {
     pub(crate) path: PathBuf,
     pub(crate) text: String,
+    /// Whether it is the personal policy, or a file that this extends.
+    is_personal: bool,
+    /// The offset of each line. `sandbox policy show` asks for the line of every rule.
+    line_starts: OnceLock<Vec<usize>>,
 }
 
 /// Where a setting came from. It is displayed as `file:line:column`, as the flag, or as
@@ -69,6 +73,11 @@ impl Origin {
         ErrorAt { quotes_line: false, ..self.error(fault) }
     }
 
+    /// Whether the setting is in the personal policy, or in a file that this extends.
+    pub fn is_personal(&self) -> bool {
+        matches!(self, Self::File(file, _) if file.is_personal)
+    }
+
     pub(crate) fn holding<T>(&self, value: T) -> Located<T> {
         Located { value, origin: self.clone() }
     }
@@ -95,10 +104,20 @@ impl Debug for Origin {
 }
 
 impl SourceFile {
+    pub(crate) fn new(path: &Path, text: &str, is_personal: bool) -> Arc<Self> {
+        let (path, text) = (path.into(), text.into());
+        Arc::new(Self { path, text, is_personal, line_starts: OnceLock::new() })
+    }
+
     /// The number of the line that holds `offset`, and that line's text up to `offset`.
     fn line_before(&self, offset: usize) -> (usize, &str) {
-        let before = &self.text[..self.text.floor_char_boundary(offset)];
-        (before.matches('\n').count() + 1, before.rsplit('\n').next().unwrap_or_default())
+        let starts = self.line_starts.get_or_init(|| {
+            let after_newlines = self.text.match_indices('\n').map(|(at, _)| at + 1);
+            [0].into_iter().chain(after_newlines).collect()
+        });
+        let offset = self.text.floor_char_boundary(offset);
+        let line = starts.partition_point(|&start| start <= offset);
+        (line, &self.text[starts[line - 1]..offset])
     }
 
     /// `--policy` can name any file by mistake, such as a `.env` file. Only a TOML file is quoted.

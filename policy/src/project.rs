@@ -13,6 +13,7 @@ use nix::unistd::Uid;
 use secrets::Name;
 use secrets::store::Entry;
 
+use crate::personal;
 use crate::store_dir::{StoreDir, StoreError};
 
 /// The mode bits of a directory such as `/tmp`, in which every user can create files.
@@ -175,6 +176,11 @@ impl Project {
     /// The real path of an argument on the command line, checked as by [`Project::resolve`].
     pub(crate) fn resolve_argument(&self, path: &Path) -> Result<PathBuf, PathError> {
         Ok(self.resolve(&self.absolute(path, &self.directory), &[])?.real)
+    }
+
+    /// Whether an argument on the command line leads to the personal policy.
+    pub(crate) fn names_personal_policy(&self, path: &Path) -> bool {
+        personal::is_at(&self.state, &self.absolute(path, &self.directory))
     }
 
     /// The directory at or above `path` that this run can write, or that an earlier run could.

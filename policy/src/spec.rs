@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use crate::compile::stored::{self, StoreFindings};
 use crate::compile::{self, FlagError, PolicyError, StoredSecretError, connections, lint};
 use crate::flags::Flags;
-use crate::model::{Files, McpServerRun, Policy};
+use crate::model::{Files, McpServerRun, PersonalFiles, Policy};
 use crate::origin::ErrorAt;
 use crate::presets::{self, Preset};
 use crate::project::{Project, ProjectError};
 use crate::trust::{self, OnUntrusted, TrustError};
 use crate::warning::Warning;
+use crate::{file, personal};
 
 /// Everything that a run is given. Nothing can change it once it is compiled.
 pub struct RunSpec {
@@ -62,10 +63,12 @@ pub struct McpServerInputs {
     pub name: String,
     /// The server's command and its arguments.
     pub command: Vec<OsString>,
-    /// The main policy file of the run.
-    pub file: PathBuf,
-    /// The bytes of each policy file, as the run read them.
+    /// The main file of the project's policy, if there is one.
+    pub file: Option<PathBuf>,
+    /// The bytes of each of that policy's files, as the run read them.
     pub files: Files,
+    /// The personal policy, as the run read it.
+    pub personal: Option<PersonalFiles>,
     /// The paths that the run hides and its policy files do not name.
     pub hidden: Vec<PathBuf>,
     /// The time in the name of the server's log file.
@@ -91,11 +94,8 @@ impl RunSpec {
         owner: Project,
         inputs: McpServerInputs,
     ) -> Result<Self, SpecError> {
-        let McpServerInputs { name, command, file, files, hidden, log_time } = inputs;
-        let whole = compile::load(&owner, &file, files.clone())?;
-        if whole.files != files {
-            return Err(SpecError::FileMoved);
-        }
+        let McpServerInputs { name, command, file, files, personal, hidden, log_time } = inputs;
+        let whole = load_known(&owner, personal, file.as_deref(), files)?;
         let mut policy =
             connections::policy_for_server(whole, &name).ok_or(SpecError::NoSuchConnection)?;
         policy.token_files.extend(hidden);
@@ -155,15 +155,36 @@ impl RunSpec {
     /// warnings of its own.
     pub fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.store.warnings.clone();
+        let state = &self.project.state;
+        if !self.flags.sha256.is_empty()
+            && !self.flags.no_personal_policy
+            && personal::may_exist(state)
+        {
+            warnings.push(Warning::PersonalPolicyLeftOut(state.personal_policy()));
+        }
         warnings.extend(lint::unreachable_secrets(&self.policy));
         warnings.extend(lint::mistaken_rules(&self.policy));
         warnings.extend(lint::connections(&self.policy));
         warnings
     }
 
-    /// A warning for each allow rule that has no effect. Only `sandbox policy check` asks for these.
+    /// A warning for each allow rule and each grant that has no effect. Only `sandbox policy check` asks for these.
     pub fn ineffective_rules(&self) -> Vec<Warning> {
-        lint::ineffective_rules(&self.policy)
+        let missing = self.policy.missing_grants.iter().cloned();
+        let missing =
+            missing.map(|grant| Warning::GrantMissing { origin: grant.origin, path: grant.value });
+        lint::ineffective_rules(&self.policy).into_iter().chain(missing).collect()
+    }
+
+    /// The real paths of the personal policy's files, which no run may change, whether it uses them
+    /// or not.
+    pub fn personal_files(&self) -> Vec<PathBuf> {
+        let state = &self.project.state;
+        match &self.policy.personal {
+            Some(personal) => personal.files.keys().cloned().collect(),
+            None if self.flags.use_personal_policy() => Vec::new(),
+            None => [vec![personal::locate(state).real], trust::personal_files(state)].concat(),
+        }
     }
 
     /// The preset that the command's name has selected.
@@ -212,7 +233,7 @@ impl PolicyFile {
     }
 }
 
-/// Merges files, flags and presets, in that order.
+/// Merges the personal policy, the project's, the flags and the presets, in that order.
 pub(crate) fn merge(
     project: &Project,
     flags: &Flags,
@@ -228,7 +249,15 @@ pub(crate) fn merge(
         }
         (None, None) => Policy::empty(),
     };
+    if flags.use_personal_policy()
+        && let Some(personal) = trust::load_personal(project, on_untrusted)?.personal
+    {
+        let Policy { file, files, is_named, .. } = policy;
+        policy =
+            Policy { is_named, ..load_known(project, Some(personal), file.as_deref(), files)? };
+    }
     compile::flags::apply(&mut policy, project, flags)?;
+    file::yield_to_read_grants(&mut policy);
     if let Some(server) = &flags.login {
         compile::flags::narrow_to_login(&mut policy, server)?;
     }
@@ -245,6 +274,21 @@ pub(crate) fn merge(
         && policy.presets.iter().any(|applied| applied.preset.name == agent.name)
     {
         policy.agent = flags.command.first().cloned();
+    }
+    Ok(policy)
+}
+
+/// Loads both policies from bytes that have been read and trusted already.
+fn load_known(
+    project: &Project,
+    personal: Option<PersonalFiles>,
+    file: Option<&Path>,
+    files: Files,
+) -> Result<Policy, SpecError> {
+    let first = personal.as_ref().map(|personal| (personal.file.as_path(), personal.files.clone()));
+    let policy = compile::load_both(project, first, file.map(|file| (file, files.clone())))?;
+    if policy.files != files || policy.personal != personal {
+        return Err(SpecError::FileMoved);
     }
     Ok(policy)
 }

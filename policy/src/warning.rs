@@ -18,6 +18,12 @@ use crate::store::describe::Unusable;
 #[derive(Clone, Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum Warning {
+    // The personal policy.
+    #[error("your personal policy {} is left out, as --policy-sha256 pins the policy", escape_path(.0))]
+    PersonalPolicyLeftOut(PathBuf),
+    #[error("{origin}: {} does not exist on this machine, so it is not granted", escape_path(.path))]
+    GrantMissing { origin: Origin, path: PathBuf },
+
     // Network rules.
     #[error("{origin}: {mistake}")]
     MistakenRule { origin: Origin, mistake: RuleMistake },

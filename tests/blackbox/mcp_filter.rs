@@ -310,7 +310,7 @@ fn show_lists_the_manuals_connections_and_check_warns_of_a_way_round() {
             .ok();
         rig.policy(&String::from_iter(examples));
         assert_eq!(rig.sh("sandbox policy check").stderr, "");
-        let shown = rig.sh("sandbox policy show | tr -s ' '").ok();
+        let shown = rig.sh("sandbox policy show | sed -E 's|,? +/mnt/home/project/sandbox.toml:.*||' | tr -s ' '").ok();
         for words in [
             "name tickets http://mcp.sandbox.internal/tickets\n url https://mcp.example.com/mcp\n secret TICKETS_TOKEN in authorization\n tool close_ticket ask\n",
             "command node /mnt/home/mcp-servers/warehouse/index.js",

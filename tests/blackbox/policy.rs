@@ -1,5 +1,7 @@
 //! `sandbox policy` and `sandbox allow`.
 
+mod personal;
+
 use crate::assert_has;
 use crate::rig::with_rig;
 

@@ -1,5 +1,7 @@
 //! Promise 5: nothing inside can widen its policy, now or for a later run.
 
+mod worktrees;
+
 use crate::assert_has;
 use crate::rig::with_rig;
 

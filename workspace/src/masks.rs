@@ -5,6 +5,7 @@ use std::fmt;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use launcher::{MaskKind, MaskMount};
 use policy::{HideRule, PathPattern};
@@ -17,6 +18,8 @@ pub type Masks = BTreeMap<MaskMount, MaskReason>;
 pub enum MaskReason {
     /// Hidden: an entry of `hide` matches.
     PolicyHide,
+    /// Hidden: an entry of `hide` in the personal policy matches.
+    PersonalHide,
     /// Hidden: it is a toolchain's settings file, which may hold a registry's token.
     MayHoldToken,
     /// Hidden: the run is root's, and other users may not read the file.
@@ -33,6 +36,8 @@ pub enum MaskReason {
     Generated,
     /// Read-only: it is a file of a policy that was named with `--policy`.
     PolicyFile,
+    /// Read-only or pinned: it is a file of the personal policy, its directory, or a link on the way.
+    PersonalPolicy,
     /// Read-only: it is the running sandbox program.
     SandboxProgram,
     /// Read-only: later runs trust the CAs in it.
@@ -66,6 +71,8 @@ pub struct MaskRule {
     pub(crate) only: FileFilter,
     /// The entries with `!` that follow this rule's entry in `hide`.
     pub(crate) exceptions: Vec<HideRule>,
+    /// For an entry of `hide`, the part of `unhide` that can lift it.
+    pub(crate) own_unhide: Option<Arc<[PathPattern]>>,
 }
 
 /// Which of the matching paths a rule is for.
@@ -85,14 +92,21 @@ impl MaskReason {
 
     /// Whether `unhide` lifts such a mask.
     fn yields_to_unhide(self) -> bool {
-        self.suggests_unhide() || self == Self::RootOnly
+        self.suggests_unhide() || matches!(self, Self::PersonalHide | Self::RootOnly)
     }
 }
 
 impl MaskRule {
     /// A rule for every kind of file, with no exceptions.
     pub(crate) fn new(pattern: PathPattern, kind: MaskKind, reason: MaskReason) -> Self {
-        Self { pattern, kind, reason, only: FileFilter::Any, exceptions: Vec::new() }
+        Self {
+            pattern,
+            kind,
+            reason,
+            only: FileFilter::Any,
+            exceptions: Vec::new(),
+            own_unhide: None,
+        }
     }
 
     /// Whether a file that appeared at `path` would be hidden, whatever its mode.
@@ -110,6 +124,7 @@ impl MaskRule {
 
     /// Whether the policy's `unhide` keeps this rule from masking `path`.
     pub(crate) fn is_lifted(&self, unhide: &[PathPattern], path: &Path) -> bool {
+        let unhide = self.own_unhide.as_deref().unwrap_or(unhide);
         self.reason.yields_to_unhide() && unhide.iter().any(|pattern| pattern.covers(path))
     }
 
@@ -127,6 +142,7 @@ impl fmt::Display for MaskReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::PolicyHide => "the policy's hide",
+            Self::PersonalHide => "your personal policy's hide",
             Self::MayHoldToken => "it may hold a token",
             Self::RootOnly => "only root may read it",
             Self::State => "sandbox's own state",
@@ -135,6 +151,7 @@ impl fmt::Display for MaskReason {
             Self::SystemKeys => "the system's keys",
             Self::Generated => "the sandbox has its own",
             Self::PolicyFile => "part of the policy",
+            Self::PersonalPolicy => "your personal policy",
             Self::SandboxProgram => "the sandbox program",
             Self::HostCaBundle => "the host's CA bundle",
             Self::DatabaseCa => "a database's CA file",

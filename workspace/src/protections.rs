@@ -1,11 +1,13 @@
 //! Lists what must be masked within the paths that a sandbox is given.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use common::{POLICY_FILE, paths};
+use common::POLICY_FILE;
+use common::paths::{self, Resolved};
 use launcher::{Access, MaskKind};
 use nix::unistd::Uid;
-use policy::{Part, PathPattern, Policy, Project, RunSpec};
+use policy::{Part, PathPattern, Policy, Project, RunSpec, personal};
 
 use crate::ca_bundle::{CaBundleError, host_bundle_path};
 use crate::generated;
@@ -54,6 +56,7 @@ impl Protections {
             list.add(&path, MaskKind::Replace(name.into()), MaskReason::Generated);
         }
         list.freeze_inputs_of_later_runs()?;
+        list.freeze_personal_policy(spec);
         list.freeze_read_grants();
         list.protect_git(&repositories);
         list.pin_workspace_markers();
@@ -75,7 +78,13 @@ impl RuleList<'_> {
     /// No setting lifts these masks.
     fn hide_keys_and_state(&mut self, log: Option<&Path>) {
         for path in &self.project.state.reserved_directories {
-            self.add(path, MaskKind::Hide, MaskReason::State);
+            match self.settings_in_workspace(path) {
+                Some(Resolved { real, links }) => {
+                    self.freeze_if_writable(&real, MaskReason::PersonalPolicy);
+                    self.pin_links(&links);
+                }
+                None => self.add(path, MaskKind::Hide, MaskReason::State),
+            }
         }
         for (link, _) in &self.project.state.directory.links {
             self.add(link, MaskKind::Pin, MaskReason::LinkToState);
@@ -88,6 +97,35 @@ impl RuleList<'_> {
         }
         for path in SYSTEM_KEYS {
             self.add(Path::new(path), MaskKind::Hide, MaskReason::SystemKeys);
+        }
+    }
+
+    /// Where `path` leads, if it is the personal policy's directory and the workspace is the repository
+    /// of dotfiles that holds it. If it were hidden, git inside would commit its removal.
+    fn settings_in_workspace(&self, path: &Path) -> Option<Resolved> {
+        let (state, workspace) = (&self.project.state, self.project.workspace.as_ref()?);
+        state.settings_directories().iter().find(|directory| *directory == path)?;
+        paths::resolve(path).ok().filter(|Resolved { real, links }| {
+            !links.is_empty() && real.starts_with(workspace) && *real != state.directory.real
+        })
+    }
+
+    /// The personal policy's directory has its mask, but its files may lie elsewhere.
+    fn freeze_personal_policy(&mut self, spec: &RunSpec) {
+        let state = &self.project.state;
+        for path in spec.personal_files() {
+            if state.refuse_reserved(&path).is_ok() {
+                self.freeze_if_writable(&path, MaskReason::PersonalPolicy);
+            }
+        }
+        let mut links = personal::locate(state).links;
+        links.retain(|(link, _)| state.refuse_reserved(link).is_ok());
+        self.pin_links(&links);
+    }
+
+    fn pin_links(&mut self, links: &[(PathBuf, PathBuf)]) {
+        for (link, _) in links.iter().filter(|(link, _)| self.view.is_writable(link)) {
+            self.add(link, MaskKind::Pin, MaskReason::PersonalPolicy);
         }
     }
 
@@ -159,15 +197,22 @@ impl RuleList<'_> {
 
     fn hide_by_policy(&mut self) {
         let (view, hide) = (self.view, &self.policy.hide);
+        // One list for the project's entries, and one for the personal policy's.
+        let mut unhides: [Option<Arc<[PathPattern]>>; 2] = [None, None];
         for (index, entry) in hide.iter().enumerate().filter(|(_, entry)| !entry.is_exception) {
             let grants =
                 view.granted.keys().filter(|grant| Some(*grant) != view.repository.as_ref());
             let (patterns, exceptions) = entry.patterns(grants, &hide[index..]);
             let only =
                 if entry.only_directories { FileFilter::Directories } else { FileFilter::Any };
+            let reason =
+                if entry.is_personal { MaskReason::PersonalHide } else { MaskReason::PolicyHide };
+            let unhide = unhides[usize::from(entry.is_personal)]
+                .get_or_insert_with(|| self.policy.unhide_for(entry).into());
             for pattern in patterns {
-                let rule = MaskRule::new(pattern, MaskKind::Hide, MaskReason::PolicyHide);
-                self.rules.push(MaskRule { only, exceptions: exceptions.clone(), ..rule });
+                let (exceptions, own_unhide) = (exceptions.clone(), Some(unhide.clone()));
+                let rule = MaskRule::new(pattern, MaskKind::Hide, reason);
+                self.rules.push(MaskRule { only, exceptions, own_unhide, ..rule });
             }
         }
     }

@@ -84,6 +84,7 @@ pub fn policy_for_server(mut whole: Policy, name: &str) -> Option<Policy> {
     // Each field is named, so that a new restriction cannot be left out here by accident.
     let Policy {
         files,
+        personal,
         lens,
         approvals,
         hide,
@@ -119,6 +120,10 @@ pub fn policy_for_server(mut whole: Policy, name: &str) -> Option<Policy> {
         agent: _,
         selected_presets: _,
         allow_origins: _,
+        missing_grants: _,
+        origins: _,
+        personal_unhide_count: _,
+        named_paths: _,
     } = whole;
     let netpolicy::Policy {
         deny,
@@ -134,6 +139,7 @@ pub fn policy_for_server(mut whole: Policy, name: &str) -> Option<Policy> {
     } = network;
     let mut policy = Policy {
         files,
+        personal,
         read: connection.read,
         lens,
         approvals: Approvals { builtin_tools: false, ..approvals },

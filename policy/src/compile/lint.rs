@@ -21,8 +21,13 @@ pub fn mistaken_rules(policy: &Policy) -> impl Iterator<Item = Warning> {
 /// The allow rules that a deny rule or another allow rule covers entirely.
 pub fn ineffective_rules(policy: &Policy) -> Vec<Warning> {
     let (allow, deny) = (&policy.network.allow, &policy.network.deny);
-    let (allow_index, deny_index) = (RuleIndex::new(allow), RuleIndex::new(deny));
+    // A rule that both policies have is not redundant: each of them is also used without the other.
+    let (personal, others) =
+        allow.split_at(policy.allow_origins.partition_point(Origin::is_personal));
+    let [personal, others] = [personal, others].map(|rules| (rules, RuleIndex::new(rules)));
+    let deny_index = RuleIndex::new(deny);
     let warnings = policy.allow_rules().filter_map(|(rule, origin)| {
+        let (allow, allow_index) = if origin.is_personal() { &personal } else { &others };
         let origin = origin.clone();
         if let Some(deny) =
             deny_index.candidates_covering(deny, rule.pattern()).find(|deny| deny.covers(rule))

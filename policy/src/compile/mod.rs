@@ -32,7 +32,7 @@ pub use flags::FlagError;
 pub use stored::StoredSecretError;
 pub use validate::Conflict;
 
-use crate::file::{self, FileError};
+use crate::file::{self, FileError, Input};
 use crate::model::{Files, Policy};
 use crate::origin::ErrorAt;
 use crate::project::Project;
@@ -64,7 +64,21 @@ pub enum PolicyError {
 /// Reads the policy at `path`, with the files that it names. A file's bytes come from `known` if
 /// they are there, and else from the disk.
 pub fn load(project: &Project, path: &Path, known: Files) -> Result<Policy, PolicyError> {
-    let (mut policy, door_rules) = file::read(project, path, known)?;
+    load_both(project, None, Some((path, known)))
+}
+
+/// As [`load`], for the personal policy alone.
+pub fn load_personal(project: &Project, path: &Path, known: Files) -> Result<Policy, PolicyError> {
+    load_both(project, Some((path, known)), None)
+}
+
+/// As [`load`], for the personal policy together with the project's.
+pub fn load_both(
+    project: &Project,
+    personal: Option<Input<'_>>,
+    main: Option<Input<'_>>,
+) -> Result<Policy, PolicyError> {
+    let (mut policy, door_rules) = file::read(project, personal, main)?;
     if let Some(rules) = door_rules {
         door::add(&mut policy, project, rules)?;
     }

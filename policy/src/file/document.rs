@@ -1,5 +1,6 @@
 //! Parses one policy file, and converts its values so that each error points at its line.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use super::error::Fault;
 use super::format::PolicyToml;
 use super::shape::{self, Key};
 use super::value::{At, Map};
+use crate::model::{NamedPath, Policy};
 use crate::origin::{ErrorAt, Located, Origin, SourceFile};
 use crate::parse::parse;
 use crate::project::Project;
@@ -27,11 +29,15 @@ pub struct Document<'a> {
     file: Arc<SourceFile>,
     /// The location of each value's key, by the location of the value.
     key_spans: HashMap<Range<usize>, Range<usize>>,
+    /// The dotted path and the location of each key at the top or in a table, such as `limits.time`.
+    keys: Vec<(String, Range<usize>)>,
+    /// Each text that has been read as a path.
+    paths: RefCell<Vec<PathBuf>>,
 }
 
 /// Fails if `text` is not TOML.
 pub fn check_syntax(path: &Path, text: &str) -> Result<()> {
-    parse_toml(&Arc::new(SourceFile { path: path.into(), text: text.into() })).map(drop)
+    parse_toml(&SourceFile::new(path, text, false)).map(drop)
 }
 
 /// An error quotes no line, because there is no telling what a line that is not TOML holds.
@@ -43,18 +49,27 @@ fn parse_toml(file: &Arc<SourceFile>) -> Result<Spanned<DeTable<'_>>> {
 }
 
 impl<'a> Document<'a> {
-    /// Parses the text of the file at `path`.
-    pub fn parse(project: &'a Project, path: &Path, text: &str) -> Result<(Self, PolicyToml)> {
-        let file = Arc::new(SourceFile { path: path.into(), text: text.into() });
+    /// Parses a file.
+    pub fn parse(project: &'a Project, file: Arc<SourceFile>) -> Result<(Self, PolicyToml)> {
         let table = parse_toml(&file)?;
         let mut keys = Vec::new();
         shape::list_keys(table.get_ref(), &[], &mut keys);
         // The parts of a dotted key can share a value's location. The first part wins.
         let key_spans =
             keys.iter().rev().map(|key| (key.value_span.clone(), key.span.clone())).collect();
-        let document = Self { project, file: file.clone(), key_spans };
+        let mut document = Self {
+            project,
+            file: file.clone(),
+            key_spans,
+            keys: Vec::new(),
+            paths: RefCell::default(),
+        };
         match PolicyToml::deserialize(Deserializer::from(table)) {
-            Ok(contents) => Ok((document, contents)),
+            Ok(contents) => {
+                let shallow = keys.iter().filter(|key| key.path.len() <= 2);
+                document.keys = shallow.map(|key| (key.path.join("."), key.span.clone())).collect();
+                Ok((document, contents))
+            }
             Err(error) => Err(document.shape_error(&keys, error.span().unwrap_or_default())),
         }
     }
@@ -71,8 +86,18 @@ impl<'a> Document<'a> {
         } else if text.starts_with('$') {
             Err(Fault::VariableInPath)
         } else {
+            self.paths.borrow_mut().push(text.into());
             Ok(self.project.absolute(Path::new(text), self.directory()))
         }
+    }
+
+    /// Adds the origins of this file's keys to `policy`, and the paths that have been read from it.
+    pub fn report_to(&self, policy: &mut Policy) {
+        for (key, span) in &self.keys {
+            policy.origins.note_key(key.clone(), self.origin(span.clone()));
+        }
+        let named = |text| NamedPath { base: self.directory().into(), text };
+        policy.named_paths.extend(self.paths.take().into_iter().map(named));
     }
 
     /// A program's name stays as it is, to be looked up on `PATH`. A path is made absolute.
@@ -83,6 +108,12 @@ impl<'a> Document<'a> {
     /// The origin of a value. An error there quotes the value.
     pub fn at<T>(&self, value: &At<T>) -> Origin {
         self.origin(value.span())
+    }
+
+    /// The origin of a key that the file has, such as `network.publish`.
+    pub fn key(&self, dotted: &str) -> Origin {
+        let found = self.keys.iter().find(|(key, _)| key == dotted);
+        self.origin(found.map(|(_, span)| span.clone()).unwrap_or_default())
     }
 
     /// The origin of a value's key. Use it where the value may be a secret: an error there quotes

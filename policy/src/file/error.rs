@@ -67,6 +67,8 @@ pub enum Fault {
     NotAPath,
     #[error("variables are not expanded in a path: write ~ for your home")]
     VariableInPath,
+    #[error("the personal policy applies in every project, so start this path with ~/ or /")]
+    RelativePersonalGrant,
     #[error("a variable cannot hold a NUL")]
     NulInVariable,
     #[error("name a program")]

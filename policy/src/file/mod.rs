@@ -8,6 +8,7 @@ mod document;
 mod error;
 mod format;
 mod mcp;
+mod personal;
 mod reader;
 mod secret;
 mod settings;
@@ -16,4 +17,5 @@ mod value;
 
 pub use error::{Fault, FileError};
 pub use format::schema;
-pub use reader::read;
+pub use personal::yield_to_read_grants;
+pub use reader::{Input, read};

@@ -1,19 +1,20 @@
 //! Applies a policy file, and the files that it extends, to a [`Policy`].
 
+use std::mem;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use common::paths;
-use netpolicy::{CaBundle, Effect, Host, StandIns};
+use netpolicy::{CaBundle, Effect, Host, HostName, StandIns};
 
 use super::document::{self, Document, Result};
 use super::error::{Fault, FileError, MAX_FILES};
 use super::format::{self, Addresses, Capture, PolicyToml, Unlisted};
 use super::value::At;
-use super::{credentials, mcp, secret, settings};
+use super::{credentials, mcp, personal, secret, settings};
 use crate::hide::HideRule;
 use crate::model::{Files, Policy};
-use crate::origin::Located;
+use crate::origin::{Located, SourceFile};
 use crate::parse::{ParseError, parse_host_pattern, parse_rule};
 use crate::pattern::PathPattern;
 use crate::project::{PathError, Project};
@@ -35,24 +36,58 @@ struct Reader<'a> {
     /// The data door's rules file.
     door: Option<Located<PathBuf>>,
     pattern_cost: usize,
+    /// Whether the personal policy, or a file that it extends, is being read.
+    is_personal: bool,
     policy: Policy,
 }
 
-/// Reads the policy at `path`. A file's bytes come from `known` if they are there, and else from the
-/// disk. Also returns the file that `door` names, which the caller makes a connection of.
+/// A main policy file, and the bytes to use in place of what is on the disk.
+pub type Input<'a> = (&'a Path, Files);
+
+/// Reads the personal policy and then the project's, which so has the last word. Also returns the file
+/// that `door` names, which the caller makes a connection of.
 pub fn read(
     project: &Project,
-    path: &Path,
-    known: Files,
+    personal: Option<Input<'_>>,
+    main: Option<Input<'_>>,
 ) -> Result<(Policy, Option<Located<PathBuf>>), FileError> {
-    let (reading, done, policy) = (Vec::new(), Vec::new(), Policy::empty());
-    let mut reader = Reader { project, known, reading, done, door: None, pattern_cost: 0, policy };
-    let path = reader.fetch(path)?;
-    reader.apply_file(&path)?;
-    Ok((Policy { file: Some(path), ..reader.policy }, reader.door))
+    let mut reader = Reader {
+        project,
+        known: Files::new(),
+        reading: Vec::new(),
+        done: Vec::new(),
+        door: None,
+        pattern_cost: 0,
+        is_personal: true,
+        policy: Policy::empty(),
+    };
+    if let Some(input) = personal {
+        let file = reader.apply_main_file(input)?;
+        personal::complete(&mut reader.policy, project, file);
+    }
+    if let Some(input) = main {
+        let personal_servers = mem::take(&mut reader.policy.mcp);
+        reader.is_personal = false;
+        reader.policy.file = Some(reader.apply_main_file(input)?);
+        personal::add_servers(&mut reader.policy, personal_servers);
+    }
+    Ok((reader.policy, reader.door))
 }
 
 impl Reader<'_> {
+    /// Returns the file's real path.
+    fn apply_main_file(&mut self, (path, known): Input<'_>) -> Result<PathBuf, FileError> {
+        (self.known, self.done, self.pattern_cost) = (known, Vec::new(), 0);
+        let real = self.fetch(path)?;
+        self.apply_file(&real).map(|()| real)
+    }
+
+    /// Whether the file that is being applied is the personal policy itself. Its directory means
+    /// nothing to a project, and changes if the user moves the file into their dotfiles.
+    fn is_personal_main_file(&self) -> bool {
+        self.is_personal && self.reading.is_empty()
+    }
+
     /// Adds a file's bytes to the policy's files, which trust covers. Returns the file's real path.
     fn fetch(&mut self, path: &Path) -> Result<PathBuf, FileError> {
         let unreadable = |cause: PathError| FileError::Unreadable { path: path.into(), cause };
@@ -78,7 +113,8 @@ impl Reader<'_> {
     }
 
     fn apply_file(&mut self, path: &Path) -> Result<(), FileError> {
-        let (file, contents) = &Document::parse(self.project, path, self.text(path)?)?;
+        let source = SourceFile::new(path, self.text(path)?, self.is_personal);
+        let (file, contents) = &Document::parse(self.project, source)?;
         // No `..` here: a key that is added to the format must be applied, or this does not compile.
         let PolicyToml {
             extends,
@@ -113,7 +149,7 @@ impl Reader<'_> {
         policy.nested = nested.unwrap_or(policy.nested);
         settings::env(file, &env.0, policy)?;
         settings::approvals(file, &approvals.0, &mut policy.approvals)?;
-        settings::checkpoints(file, &checkpoints.0, &mut policy.checkpoints)?;
+        settings::checkpoints(file, &checkpoints.0, policy)?;
         settings::lens(file, &lens.0, &mut policy.lens)?;
         settings::redact(file, &redact.0, &mut policy.redaction)?;
         settings::limits(file, &limits.0, &mut policy.limits)?;
@@ -127,6 +163,7 @@ impl Reader<'_> {
         for (name, table) in mcp {
             mcp::apply(file, name, &table.0, &mut policy.mcp)?;
         }
+        file.report_to(policy);
         Ok(())
     }
 
@@ -147,17 +184,31 @@ impl Reader<'_> {
 
     fn filesystem(&mut self, file: &Document<'_>, table: &format::Filesystem) -> Result<()> {
         let format::Filesystem { read, write, hide, unhide, toolchains, sockets, devices } = table;
-        let (project, policy, base) = (self.project, &mut self.policy, file.directory());
-        let path = |text: &str| file.path(text);
-        policy.read.extend(file.convert_all(read, path)?);
-        policy.write.extend(file.convert_all(write, path)?);
-        policy.devices.extend(file.convert_all(devices, path)?);
+        let (project, is_personal) = (self.project, self.is_personal);
+        let for_every_project = self.is_personal_main_file();
+        let base = match for_every_project {
+            true => project.workspace.as_ref().unwrap_or(&project.directory),
+            false => file.directory(),
+        };
+        let (policy, path) = (&mut self.policy, |text: &str| file.path(text));
+        let grant = |text: &str| {
+            let (path, written) = (path(text)?, Path::new(text));
+            let is_relative = written.is_relative() && !written.starts_with("~");
+            if for_every_project && is_relative {
+                Err(Fault::RelativePersonalGrant)
+            } else {
+                Ok(path)
+            }
+        };
+        policy.read.extend(file.convert_all(read, grant)?);
+        policy.write.extend(file.convert_all(write, grant)?);
+        policy.devices.extend(file.convert_all(devices, grant)?);
         for entry in sockets {
             // This is the one variable that is expanded. With no SSH agent, nothing is granted.
             if entry.get() == "$SSH_AUTH_SOCK" {
                 policy.sockets.extend(system::ssh_agent().map(|path| file.at(entry).holding(path)));
             } else {
-                policy.sockets.push(file.convert(entry, path)?);
+                policy.sockets.push(file.convert(entry, grant)?);
             }
         }
         for text in hide.iter().chain(unhide) {
@@ -171,8 +222,15 @@ impl Reader<'_> {
             |text: &str| path(text).and_then(|_| Ok(HideRule::parse(project, base, text)?));
         let pattern =
             |text: &str| path(text).and_then(|_| Ok(PathPattern::parse(project, base, text)?));
-        policy.hide.extend(file.values(hide, hide_rules)?.into_iter().flatten());
-        policy.unhide.extend(file.values(unhide, pattern)?);
+        for Located { value: rules, origin } in file.convert_all(hide, hide_rules)? {
+            for mut rule in rules {
+                rule.is_personal = is_personal;
+                policy.origins.note_entry("hide", &rule, origin.clone());
+                policy.hide.push(rule);
+            }
+        }
+        let unhide = file.convert_all(unhide, pattern)?;
+        policy.unhide.extend(policy.origins.note_list("unhide", unhide));
         policy.without_toolchains = toolchains.map_or(policy.without_toolchains, |is_on| !is_on);
         Ok(())
     }
@@ -193,23 +251,32 @@ impl Reader<'_> {
         for rule in file.convert_all(allow, |text| parse_rule(text, Effect::Allow))? {
             self.policy.add_allow_rule(rule);
         }
-        let ca_files = file.values(ca_files, |text| self.ca_file(file, text))?;
-        self.policy.ca_files.extend(ca_files);
+        for Located { value, origin } in
+            file.convert_all(ca_files, |text| self.ca_file(file, text))?
+        {
+            self.policy.origins.note_entry("ca_files", value.display(), origin);
+            self.policy.ca_files.push(value);
+        }
         credentials::client_certificates(file, client_certificates, &mut self.policy)?;
         // Two spellings can name one host. The later one in the file wins.
         let mut hosts = Vec::from_iter(hosts);
         hosts.sort_by_key(|(name, _)| name.span().start);
         for (name, addresses) in hosts {
-            self.pin(name.get(), addresses).map_err(|fault| file.at(name).error(fault))?;
+            let host =
+                self.pin(name.get(), addresses).map_err(|fault| file.at(name).error(fault))?;
+            self.policy.origins.note_key(format!("network.hosts.{host}"), file.at(name));
         }
 
-        let network = &mut self.policy.network;
-        network.deny.extend(file.values(deny, |text| parse_rule(text, Effect::Deny))?);
+        let Policy { network, origins, .. } = &mut self.policy;
+        let deny = file.convert_all(deny, |text| parse_rule(text, Effect::Deny))?;
+        network.deny.extend(origins.note_list("deny", deny));
         // Like deny, inspect only tightens, so a name with no port means every port.
-        network
-            .inspect
-            .extend(file.values(inspect, |text| parse_host_pattern(text, Effect::Deny))?);
+        let inspect = file.convert_all(inspect, |text| parse_host_pattern(text, Effect::Deny))?;
+        network.inspect.extend(origins.note_list("inspect", inspect));
         network.publish.extend(publish.iter().map(|port| port.get()));
+        for port in publish {
+            origins.note_entry("publish", port, file.key("network.publish"));
+        }
         network.ask = unlisted.map_or(network.ask, |choice| choice == Unlisted::Ask);
         network.explicit_proxy =
             capture.map_or(network.explicit_proxy, |choice| choice == Capture::Proxy);
@@ -241,14 +308,14 @@ impl Reader<'_> {
     }
 
     /// Applies one entry of `[network.hosts]`.
-    fn pin(&mut self, name: &str, addresses: &Addresses) -> Result<(), Fault> {
+    fn pin(&mut self, name: &str, addresses: &Addresses) -> Result<HostName, Fault> {
         let Ok(Host::Name(name)) = name.parse() else { return Err(Fault::NotAHostName) };
         let addresses = addresses.as_slice().iter().map(|text| text.parse::<IpAddr>());
         let addresses = addresses.collect::<Result<Vec<_>, _>>().or(Err(Fault::NotAnAddress))?;
         if addresses.is_empty() {
             return Err(Fault::NoAddress);
         }
-        self.policy.network.pins.insert(name, addresses);
-        Ok(())
+        self.policy.network.pins.insert(name.clone(), addresses);
+        Ok(name)
     }
 }

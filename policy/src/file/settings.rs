@@ -13,7 +13,7 @@ use lens::retention::Retention;
 use super::document::{Document, Result};
 use super::error::Fault;
 use super::format::{self, FileEvents, Output, Protocol, Unattended};
-use crate::model::{Approvals, CheckpointSettings, LogSettings, OutputFormat, Policy, Redaction};
+use crate::model::{Approvals, LogSettings, OutputFormat, Policy, Redaction};
 use crate::parse::parse;
 
 /// Each pattern can compile to 2 MB, and a policy is read before it is trusted.
@@ -53,7 +53,7 @@ pub fn approvals(
 pub fn checkpoints(
     file: &Document<'_>,
     table: &format::Checkpoints,
-    settings: &mut CheckpointSettings,
+    Policy { checkpoints: settings, origins, .. }: &mut Policy,
 ) -> Result<()> {
     let format::Checkpoints { enabled, exclude, max_size, keep } = table;
     let pattern = |text: &str| match GitignoreBuilder::new(".").add_line(None, text) {
@@ -62,9 +62,7 @@ pub fn checkpoints(
         }
         _ => Err(Fault::BadExclusion),
     };
-    settings
-        .exclude
-        .extend(file.convert_all(exclude, pattern)?.into_iter().map(|pattern| pattern.value));
+    settings.exclude.extend(origins.note_list("exclude", file.convert_all(exclude, pattern)?));
     settings.enabled = enabled.unwrap_or(settings.enabled);
     settings.max_bytes = file.optional(max_size, size_on_disk)?.unwrap_or(settings.max_bytes);
     settings.keep = match file.optional(keep, retention)? {

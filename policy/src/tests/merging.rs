@@ -126,7 +126,8 @@ fn an_mcp_servers_sandbox_keeps_the_restrictions_and_no_grant() {
     let inputs = McpServerInputs {
         name: "files".into(),
         command: vec!["server".into()],
-        file: fixture.path("sandbox.toml"),
+        file: Some(fixture.path("sandbox.toml")),
+        personal: None,
         files: fixture.spec().policy().files.clone(),
         hidden: Vec::new(),
         log_time: Timestamp::UNIX_EPOCH,

@@ -45,6 +45,19 @@ fn a_new_a_changed_and_a_missing_policy_each_need_trust() {
 }
 
 #[test]
+fn a_record_as_the_first_release_wrote_it_still_counts() {
+    let fixture = Fixture::with_policy("# mine\n");
+    let path = fixture.path(POLICY_FILE);
+    let record = fixture.project.state.trust_record(&path);
+    fs::create_dir_all(record.parent().unwrap()).unwrap();
+    let released = format!(r##"{{"v":1,"files":{{"{}":"# mine\n"}}}}"##, path.display());
+    fs::write(&record, &released).unwrap();
+    assert_eq!(problem(&fixture), None);
+    trust(&fixture);
+    assert_eq!(fs::read_to_string(record).unwrap(), released);
+}
+
+#[test]
 fn only_a_yes_makes_a_policy_trusted() {
     let fixture = Fixture::with_policy("");
     let answer = |answer| {

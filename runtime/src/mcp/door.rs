@@ -65,7 +65,7 @@ pub(super) fn launch(
         parent: std::process::id(),
         run: context.run.clone(),
         path: rules.into(),
-        text: decode(rules, &policy.files[rules])?.into(),
+        text: decode(rules, policy.contents(rules))?.into(),
         closed: closed.map(|path| paths::resolve_partly(path).0.real).collect(),
     };
     let (context, greeting) = (context.clone(), serde_json::to_string(&handover)? + "\n");
@@ -97,8 +97,9 @@ pub fn warnings(project: &Project, policy: &Policy, view: &View) -> Vec<DoorWarn
         })
         .map(|(_, path)| DoorWarning::KeyFileWritable { origin: origin(), path });
     let is_hidden = |directory: &Path| {
-        policy.hide.iter().any(|rule| rule.hides(directory))
-            && !policy.unhide.iter().any(|pattern| pattern.covers(directory))
+        let is_lifted =
+            |rule| policy.unhide_for(rule).iter().any(|pattern| pattern.covers(directory));
+        policy.hide.iter().any(|rule| rule.hides(directory) && !is_lifted(rule))
     };
     let visible = restricted_roots(project, policy, rules.value).unwrap_or_default().into_iter();
     let visible =
@@ -126,7 +127,7 @@ fn restricted_roots(
     policy: &Policy,
     path: &Path,
 ) -> Option<Vec<(String, PathBuf)>> {
-    let document: toml::Table = decode(path, &policy.files[path]).ok()?.parse().ok()?;
+    let document: toml::Table = decode(path, policy.contents(path)).ok()?.parse().ok()?;
     let has = |key| {
         document.get(key).and_then(toml::Value::as_array).is_some_and(|list| !list.is_empty())
     };

@@ -22,7 +22,9 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use policy::host_command::{self, HostCommandError};
 use policy::mcp::Server;
-use policy::{McpServerInputs, Origin, Policy, Project, ProjectError, RunSpec, SpecError};
+use policy::{
+    McpServerInputs, Origin, PersonalFiles, Policy, Project, ProjectError, RunSpec, SpecError,
+};
 use serde::{Deserialize, Serialize};
 use workspace::{NEVER_GRANTED, View};
 
@@ -40,13 +42,18 @@ pub struct Handover {
     workspace: Option<OsString>,
     directory: OsString,
     /// The path of the main policy file.
-    file: OsString,
+    file: Option<OsString>,
     /// The path and contents of each file that the policy was read from.
-    files: Vec<(OsString, Vec<u8>)>,
+    files: SentFiles,
+    /// The same two for the personal policy.
+    personal: Option<(OsString, SentFiles)>,
     /// The paths that the parent hides although no hide rule names them: its secrets' source files,
     /// and its `--log` file.
     hidden: Vec<OsString>,
 }
+
+/// JSON has no key that is not UTF-8, so this is no map.
+type SentFiles = Vec<(OsString, Vec<u8>)>;
 
 /// Why a handover cannot be sent, received or compiled.
 #[derive(Debug, thiserror::Error)]
@@ -109,8 +116,10 @@ impl Handover {
             began: *began,
             workspace: context.project.workspace.clone().map(Into::into),
             directory: context.project.directory.clone().into(),
-            file: policy.file.clone().unwrap_or_default().into(),
-            files: policy.files.iter().map(|(path, bytes)| (path.into(), bytes.clone())).collect(),
+            file: policy.file.clone().map(Into::into),
+            files: with_paths_as(policy.files.clone()),
+            personal: (policy.personal.clone())
+                .map(|personal| (personal.file.into(), with_paths_as(personal.files))),
             hidden: hidden.map(Into::into).collect(),
         }
     }
@@ -168,8 +177,12 @@ impl Handover {
         let inputs = McpServerInputs {
             name: self.name,
             command: command.into(),
-            file: self.file.into(),
-            files: self.files.into_iter().map(|(path, bytes)| (path.into(), bytes)).collect(),
+            file: self.file.map(Into::into),
+            files: with_paths_as(self.files),
+            personal: (self.personal).map(|(file, files)| PersonalFiles {
+                file: file.into(),
+                files: with_paths_as(files),
+            }),
             hidden: self.hidden.into_iter().map(Into::into).collect(),
             // Date the child's log just before the parent's, so that the parent stays the latest
             // run.
@@ -180,6 +193,13 @@ impl Handover {
             inputs,
         )?)
     }
+}
+
+/// Converts the paths of files to another type, and keeps their bytes.
+fn with_paths_as<A: Into<B>, B, C: FromIterator<(B, Vec<u8>)>>(
+    files: impl IntoIterator<Item = (A, Vec<u8>)>,
+) -> C {
+    files.into_iter().map(|(path, bytes)| (path.into(), bytes)).collect()
 }
 
 /// Warns of each server whose command would be refused now, or names a file that its sandbox cannot
@@ -218,7 +238,8 @@ fn invisible_argument<'a>(
     let inputs = McpServerInputs {
         name: name.into(),
         command: vec![command.get_program().into()],
-        file: policy.file.clone()?,
+        file: policy.file.clone(),
+        personal: policy.personal.clone(),
         files: policy.files.clone(),
         hidden: Vec::new(),
         log_time: Timestamp::now(),

@@ -39,10 +39,18 @@ fn print(text: String) -> Result<u8> {
 }
 
 fn check(inspection: Inspection<'_>) -> Result<u8> {
-    let file = inspection.spec.policy().file.as_deref();
+    let policy = inspection.spec.policy();
+    let (file, personal) = (policy.file.as_deref(), policy.personal.as_ref());
     let warnings = inspection.into_warnings();
     warnings.iter().for_each(warn);
-    let subject = file.map_or(format!("there is no {POLICY_FILE}; the policy"), escape_path);
+    let subject =
+        match (file.map(escape_path), personal.map(|personal| escape_path(&personal.file))) {
+            (Some(file), Some(personal)) => format!("{file}, together with {personal},"),
+            (Some(file), None) => file,
+            (None, personal) => {
+                format!("there is no {POLICY_FILE}; {}", personal.unwrap_or("the policy".into()))
+            }
+        };
     print(match warnings.len() {
         0 => format!("{subject} is valid\n"),
         count => format!("{subject} is valid, with {}\n", plural(count as u64, "warning")),

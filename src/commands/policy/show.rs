@@ -1,5 +1,6 @@
 //! `sandbox policy show`: prints everything that a run would be given.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::io;
 
@@ -11,13 +12,21 @@ use lens::table::DIM;
 use netpolicy::Host;
 use policy::mcp::{Connection, OAuth, Server, Url};
 use policy::store::describe::limits as stored_limits;
-use policy::{OutputFormat, Permission, Policy, Secret, Source};
+use policy::{Origin, OutputFormat, Permission, Policy, Secret, Source};
 use runtime::Inspection;
 use secrets::{Limits, Placeholder};
 use workspace::MaskReason;
 
 /// One line of output: a label, a subject, and a remark that may be empty.
 type Row = (&'static str, String, String);
+
+/// The labels of the rows that are not named like their keys.
+const RENAMED_KEYS: [(&str, &str); 4] = [
+    ("unattended", "unattended_tools"),
+    ("built-in", "builtin_tools"),
+    ("in", "output"),
+    ("with", "replacement"),
+];
 
 pub fn describe(inspection: &Inspection<'_>) -> io::Result<String> {
     let (project, policy) = (inspection.spec.project(), inspection.spec.policy());
@@ -29,6 +38,11 @@ pub fn describe(inspection: &Inspection<'_>) -> io::Result<String> {
             vec![
                 row("workspace", path(&project.workspace), ""),
                 row("policy", path(&policy.file), ""),
+                row(
+                    "personal",
+                    path(&policy.personal.as_ref().map(|personal| personal.file.clone())),
+                    "",
+                ),
             ],
         ),
         (
@@ -41,7 +55,7 @@ pub fn describe(inspection: &Inspection<'_>) -> io::Result<String> {
         ),
         ("Files", files(inspection)?),
         ("Network", network(policy)),
-        ("Approvals", approvals(policy)),
+        ("Approvals", of_table(policy, "approvals", approvals(policy))),
         (
             "Secrets",
             policy
@@ -53,10 +67,10 @@ pub fn describe(inspection: &Inspection<'_>) -> io::Result<String> {
         ),
         ("MCP", policy.mcp.iter().flat_map(connection_rows).chain(builtin_tools(policy)).collect()),
         ("Environment", environment(policy)),
-        ("Limits", limits(policy)),
-        ("Checkpoints", checkpoints(policy)),
-        ("Log", log(policy)),
-        ("Redaction", redaction(policy)),
+        ("Limits", of_table(policy, "limits", limits(policy))),
+        ("Checkpoints", of_table(policy, "checkpoints", checkpoints(policy))),
+        ("Log", of_table(policy, "lens", log(policy))),
+        ("Redaction", of_table(policy, "redact", redaction(policy))),
     ];
     let sections = sections.iter().filter(|(_, rows)| !rows.is_empty()).map(|(title, rows)| {
         let remarked = rows.iter().filter(|(.., remark)| !remark.is_empty());
@@ -92,8 +106,14 @@ fn files(inspection: &Inspection<'_>) -> io::Result<Vec<Row>> {
             MountKind::Link(_) | MountKind::Seeded(_) => return None,
         })
     });
-    let patterns = policy.hide.iter().map(|rule| row("hide", rule, ""));
-    let patterns = patterns.chain(policy.unhide.iter().map(|pattern| row("unhide", pattern, "")));
+    let missing = policy.missing_grants.iter().map(|grant| {
+        row("left out", grant.value.display(), format!("{}, but it does not exist", grant.origin))
+    });
+    let patterns = missing.chain(entries(policy, "hide", &policy.hide)).chain(entries(
+        policy,
+        "unhide",
+        &policy.unhide,
+    ));
     let masked = masks.iter().filter_map(|(mask, why)| match mask.kind {
         MaskKind::Hide | MaskKind::Show(_) => Some(row("hidden", mask.path.display(), why)),
         MaskKind::ReadOnly => Some(row("read-only", mask.path.display(), why)),
@@ -108,28 +128,42 @@ fn files(inspection: &Inspection<'_>) -> io::Result<Vec<Row>> {
 
 fn network(policy: &Policy) -> Vec<Row> {
     let network = &policy.network;
-    let mut rows: Vec<_> = network.allow.iter().map(|rule| row("allow", rule, "")).collect();
-    rows.extend(network.deny.iter().map(|rule| row("deny", rule, "")));
+    let mut rows =
+        Vec::from_iter(policy.allow_rules().map(|(rule, origin)| row("allow", rule, origin)));
+    rows.extend(entries(policy, "deny", &network.deny));
     rows.extend(
         policy
             .exclusive_hosts
             .iter()
             .map(|host| row("exclusive", host, "takes no key but the run's own")),
     );
-    rows.extend(network.inspect.iter().map(|pattern| row("inspect", pattern, "")));
+    rows.extend(entries(policy, "inspect", &network.inspect));
     rows.extend(network.pins.iter().map(|(name, addresses)| {
-        row("pin", format!("{name} = {}", comma_separated(addresses)), "")
+        let pin = row("pin", format!("{name} = {}", comma_separated(addresses)), "");
+        set_by(policy, &format!("network.hosts.{name}"), pin)
     }));
-    rows.extend(network.publish.iter().map(|port| row("publish", port, "on the host's loopback")));
-    rows.extend(policy.ca_files.iter().map(|path| row("trust CA", path.display(), "")));
-    rows.extend(
-        network.explicit_proxy.then(|| row("capture", "proxy", "through the usual variables only")),
-    );
-    rows.push(row(
+    rows.extend(network.publish.iter().map(|port| {
+        written_at(
+            row("publish", port, "on the host's loopback"),
+            policy.origins.of_entry("publish", port),
+        )
+    }));
+    rows.extend(policy.ca_files.iter().map(|path| path.display()).map(|path| {
+        written_at(row("trust CA", &path, ""), policy.origins.of_entry("ca_files", path))
+    }));
+    rows.extend(network.explicit_proxy.then(|| {
+        set_by(
+            policy,
+            "network.capture",
+            row("capture", "proxy", "through the usual variables only"),
+        )
+    }));
+    let unlisted = row(
         if network.ask { "ask" } else { "block" },
         if network.allow.is_empty() { "everything" } else { "everything else" },
         "",
-    ));
+    );
+    rows.push(set_by(policy, "network.unlisted", unlisted));
     rows
 }
 
@@ -168,7 +202,7 @@ fn secret_rows(policy: &Policy, Secret { spec, source, .. }: &Secret) -> Vec<Row
     };
     let mut rows = vec![
         row("name", &spec.name, placeholder),
-        row("  from", from, ""),
+        row("  from", from, &source.origin),
         row("  hosts", comma_separated(&spec.hosts), ""),
         match &spec.database {
             Some(database) => row("  in", format!("the login to {}", database.engine), ""),
@@ -219,7 +253,11 @@ fn other_credentials(policy: &Policy) -> Vec<Row> {
         ]);
     }
     rows.extend(policy.client_certificates.iter().map(|certificate| {
-        row("cert", certificate.cert.display(), format!("for {}", certificate.hosts.value))
+        row(
+            "cert",
+            certificate.cert.display(),
+            format!("for {}, {}", certificate.hosts.value, certificate.hosts.origin),
+        )
     }));
     if let Some(ssh) = &policy.ssh {
         let uses = if ssh.may_sign_commits {
@@ -227,13 +265,16 @@ fn other_credentials(policy: &Policy) -> Vec<Row> {
         } else {
             "for allowed hosts"
         };
-        rows.extend(ssh.keys.iter().map(|key| row("SSH key", key, uses)));
+        rows.extend(
+            ssh.keys.iter().map(|key| set_by(policy, "ssh.keys", row("SSH key", key, uses))),
+        );
     }
     rows
 }
 
 fn connection_rows((name, connection): (&String, &Connection)) -> Vec<Row> {
-    let mut rows = vec![row("name", name, format!("http://{}/{name}", Host::GATEWAY))];
+    let mut rows =
+        vec![row("name", name, format!("http://{}/{name}, {}", Host::GATEWAY, connection.origin))];
     rows.extend(connection.server.iter().map(|server| match &server.value {
         Server::Url(Url { target, tls, path, .. }) => {
             let (scheme, path) = (if *tls { "https" } else { "http" }, path.split('?').next());
@@ -264,8 +305,10 @@ fn connection_rows((name, connection): (&String, &Connection)) -> Vec<Row> {
     }));
     rows.extend(connection.allowlist.resources.iter().map(|uri| row("  resource", uri, "")));
     rows.extend(connection.allowlist.prompts.iter().map(|name| row("  prompt", name, "")));
-    rows.extend(connection.allow.iter().map(|rule| row("  allow", &rule.value, "")));
-    rows.extend(connection.read.iter().map(|path| row("  read", path.value.display(), "")));
+    rows.extend(connection.allow.iter().map(|rule| row("  allow", &rule.value, &rule.origin)));
+    rows.extend(
+        connection.read.iter().map(|path| row("  read", path.value.display(), &path.origin)),
+    );
     rows.extend(
         connection
             .env
@@ -282,10 +325,13 @@ fn builtin_tools(policy: &Policy) -> Option<Row> {
 }
 
 fn environment(policy: &Policy) -> Vec<Row> {
-    let passed = policy.pass.iter().map(|name| row("pass", &name.value, ""));
+    let passed = policy.pass.iter().map(|name| row("pass", &name.value, &name.origin));
     passed
         .chain(
-            policy.set.iter().map(|(name, text)| row("set", format!("{name}={}", text.value), "")),
+            policy
+                .set
+                .iter()
+                .map(|(name, text)| row("set", format!("{name}={}", text.value), &text.origin)),
         )
         .collect()
 }
@@ -359,6 +405,50 @@ fn redaction(Policy { redaction, .. }: &Policy) -> Vec<Row> {
     );
     rows.push(row("with", &redaction.rules.replacement, ""));
     rows
+}
+
+/// A row for each entry of the list `key`, with every place that has the entry.
+fn entries(policy: &Policy, key: &'static str, list: &[impl Display]) -> Vec<Row> {
+    let mut seen = HashSet::new();
+    // The order of `hide` matters, so its entries are shown as often as they are written.
+    let texts = list
+        .iter()
+        .map(ToString::to_string)
+        .filter(|text| key == "hide" || seen.insert(text.clone()));
+    texts.map(|text| written_at(row(key, &text, ""), policy.origins.of_entry(key, text))).collect()
+}
+
+/// Adds to each row of a table of plain settings where its value was set.
+fn of_table(policy: &Policy, table: &str, rows: Vec<Row>) -> Vec<Row> {
+    let with_origin = |row: Row| match row.0 {
+        "exclude" => {
+            let origins = policy.origins.of_entry("exclude", &row.1);
+            written_at(row, origins)
+        }
+        "nested" => set_by(policy, "nested", row),
+        label => {
+            let key = RENAMED_KEYS
+                .iter()
+                .find(|(shown, _)| *shown == label)
+                .map_or(label, |(_, key)| key);
+            set_by(policy, &format!("{table}.{key}"), row)
+        }
+    };
+    rows.into_iter().map(with_origin).collect()
+}
+
+fn set_by(policy: &Policy, key: &str, row: Row) -> Row {
+    written_at(row, policy.origins.of_key(key))
+}
+
+fn written_at<'a>(
+    (label, subject, remark): Row,
+    origins: impl IntoIterator<Item = &'a Origin>,
+) -> Row {
+    let remark = (!remark.is_empty()).then_some(remark);
+    let parts =
+        Vec::from_iter(remark.into_iter().chain(origins.into_iter().map(ToString::to_string)));
+    (label, subject, parts.join(", "))
 }
 
 fn row(label: &'static str, subject: impl Display, remark: impl Display) -> Row {

@@ -1,12 +1,10 @@
 //! Recognises a repository's directories and the files that link them.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use common::paths;
+pub use common::git::{is_git_directory, path_in};
 use nix::unistd::Uid;
 
 use super::error::GitError;
@@ -18,20 +16,6 @@ pub const REPOSITORY_MARKERS: [&str; 3] = ["HEAD", "objects", "refs"];
 /// Whether git would take `directory` for a repository's own.
 pub fn is_repository(directory: &Handle) -> bool {
     REPOSITORY_MARKERS.iter().all(|name| directory.has(name))
-}
-
-/// Whether `path` is a repository's own directory, such as a `.git`. This asks for less than git
-/// does, so that a repository which one run has damaged is still protected in the next.
-pub fn is_git_directory(path: &Path) -> bool {
-    let has = |name| paths::exists(&path.join(name));
-    let is_named_so = path.as_os_str().as_bytes().ends_with(b".git");
-    has("config") && (is_named_so || has("objects") && has("HEAD"))
-}
-
-/// Reads a file that holds one path after `prefix`, as a `.git` file does after `gitdir:`.
-pub fn path_in(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let bytes = paths::read(file, 1).ok()?;
-    Some(OsStr::from_bytes(bytes.strip_prefix(prefix.as_bytes())?.trim_ascii()).into())
 }
 
 /// The directories in `directory`. Symbolic links are not followed.

@@ -45,9 +45,9 @@ impl Scope {
     pub fn new(spec: &RunSpec, view: Arc<View>, rules: &[MaskRule]) -> Self {
         let roots = view.key_file_roots.iter().map(|path| (path.clone(), path.is_dir())).collect();
         let is_hiding = |rule: &&MaskRule| {
-            use MaskReason::{MayHoldToken, PolicyHide, SecretSource};
+            use MaskReason::{MayHoldToken, PersonalHide, PolicyHide, SecretSource};
             rule.kind == MaskKind::Hide
-                && matches!(rule.reason, PolicyHide | SecretSource | MayHoldToken)
+                && matches!(rule.reason, PolicyHide | PersonalHide | SecretSource | MayHoldToken)
         };
         let hiding_rules = rules.iter().filter(is_hiding).cloned().collect();
         Self { view, roots, unhide: spec.policy().unhide.clone(), hiding_rules }
