@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
+    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, CreateRulesetError, PathBeneath,
+    Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -37,14 +37,37 @@ type Rights = BitFlags<AccessFs>;
 pub(crate) fn usable_abi(cap: Option<i32>) -> Result<i32, Error> {
     sys::landlock_abi()
         .map_err(Cause::from)
-        .and_then(|kernel_abi| choose_abi(kernel_abi, cap))
+        .and_then(|kernel_abi| choose_abi(kernel_abi, cap, is_rejected))
         .step(Step::CheckLandlock)
         .map_err(|error| error.with_remedy(Remedy::EnableLandlock))
 }
 
-fn choose_abi(kernel_abi: i32, cap: Option<i32>) -> Result<i32, Cause> {
-    let abi = kernel_abi.min(cap.unwrap_or(MAX_ABI)).min(MAX_ABI);
+/// A kernel with backports may report an ABI that it has only in part. RHEL 9.7 reports 6, and lacks the
+/// scope for signals.
+fn choose_abi(
+    kernel_abi: i32,
+    cap: Option<i32>,
+    is_rejected: impl Fn(i32) -> bool,
+) -> Result<i32, Cause> {
+    let mut abi = kernel_abi.min(cap.unwrap_or(MAX_ABI)).min(MAX_ABI);
+    while abi >= MIN_ABI && is_rejected(abi) {
+        abi -= 1;
+    }
     if abi < MIN_ABI { Err(Cause::LandlockTooOld(abi)) } else { Ok(abi) }
+}
+
+/// Whether the kernel does not know some right or scope of `abi`. Any other failure must not lower the
+/// ABI, and stops the run when the real ruleset is made.
+fn is_rejected(abi: i32) -> bool {
+    let Ok(ruleset) = new_ruleset(abi) else { return false };
+    match ruleset.handle_access(AccessFs::from_all(ABI::from(abi))).and_then(Ruleset::create) {
+        Err(RulesetError::CreateRuleset(CreateRulesetError::CreateRulesetCall {
+            source, ..
+        })) => {
+            matches!(source.raw_os_error(), Some(libc::EINVAL | libc::E2BIG))
+        }
+        _ => false,
+    }
 }
 
 /// Restricts this process and its future children. Returns the layer that is then in force.
@@ -186,11 +209,19 @@ mod tests {
 
     #[test]
     fn the_abi_is_the_lowest_of_the_kernels_the_cap_and_the_newest_known() {
+        let choose_abi = |kernel_abi, cap| choose_abi(kernel_abi, cap, |_| false);
         assert_eq!(choose_abi(5, None), Ok(5));
         assert_eq!(choose_abi(5, Some(3)), Ok(3));
         assert_eq!(choose_abi(99, Some(50)), Ok(MAX_ABI));
         assert_eq!(choose_abi(1, None), Err(Cause::LandlockTooOld(1)));
         assert_eq!(choose_abi(5, Some(0)), Err(Cause::LandlockTooOld(0)));
+    }
+
+    #[test]
+    fn a_kernel_that_reports_more_than_it_has_gets_the_newest_abi_that_it_accepts() {
+        assert_eq!(choose_abi(6, None, |abi| abi > 5), Ok(5));
+        assert_eq!(choose_abi(6, None, |abi| abi > 4), Ok(4));
+        assert_eq!(choose_abi(6, None, |_| true), Err(Cause::LandlockTooOld(1)));
     }
 
     #[test]
