@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use runtime::mcp::BridgeError;
 use runtime::redact::FilterError;
-use runtime::{FAILURE, refresh_helper};
+use runtime::{FAILURE, helpers};
 
 use cli::{Cli, Command};
 use output::Format;
@@ -61,12 +61,12 @@ fn main() -> ExitCode {
     })
 }
 
-/// Under two other names, this program is the refresh helper and the browser inside a sandbox.
+/// Under other names, this program is a helper of the proxy, or the browser inside a sandbox.
 fn act_as_helper() -> Option<std::io::Result<()>> {
     let mut arguments = std::env::args_os();
     let name = PathBuf::from(arguments.next()?);
-    if name.as_os_str() == refresh_helper::NAME {
-        return Some(refresh_helper::serve());
+    if let Some(outcome) = helpers::serve(name.as_os_str()) {
+        return Some(outcome);
     }
     let is_browser = name.file_name() == Path::new(workspace::BROWSER).file_name();
     is_browser.then(|| {

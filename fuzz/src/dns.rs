@@ -8,7 +8,7 @@ use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{Name, RData, RecordType};
 use netpolicy::{Effect, Host, Policy, Rule, StandIns};
 use proxy::Proxy;
-use proxy::fuzzing::{dialled, dns_answer};
+use proxy::fuzzing::{DnsOutcome, dialled, dns_answer};
 
 use crate::input::Input;
 use crate::rig;
@@ -41,6 +41,15 @@ pub fn check(data: &[u8]) -> Option<()> {
             (message.metadata.message_type, message.metadata.op_code, message.queries.len())
                 == (MessageType::Query, OpCode::Query, 1)
         });
+        let answer = match answer {
+            DnsOutcome::Answered(answer) => Some(answer),
+            DnsOutcome::Ignored => None,
+            DnsOutcome::Forwarded => {
+                let name = query.expect("a question").queries[0].name.to_ascii().to_lowercase();
+                assert!(name.ends_with(".ok.") && name != "no.ok.", "{name} would leave");
+                continue;
+            }
+        };
         assert_eq!(answer.is_some(), query.is_some(), "each question is answered, and no more");
         let Some((query, answer)) = query.zip(answer) else {
             assert!(is_logged);
@@ -57,14 +66,19 @@ pub fn check(data: &[u8]) -> Option<()> {
 
         let labels: Vec<_> = question.name.iter().map(<[u8]>::to_ascii_lowercase).collect();
         let name = String::from_utf8_lossy(&labels.join(&b'.')).into_owned();
+        let is_local = name == "localhost" || name.ends_with(".localhost");
         let is_listed = name.ends_with(".ok") && name != "no.ok"
-            || ["localhost", Host::GATEWAY, Host::REHEARSAL].contains(&&*name);
-        assert_eq!(is_logged, !is_listed || code != ResponseCode::NoError, "{name}");
+            || is_local
+            || [Host::GATEWAY, Host::REHEARSAL, Host::LOGIN].contains(&&*name);
+        // The services of a denied host are denied too, but only their records.
+        if !(name.starts_with('_') && name.ends_with(".no.ok")) {
+            assert_eq!(is_logged, !is_listed || code != ResponseCode::NoError, "{name}");
+        }
         assert!(code != ResponseCode::ServFail || !is_listed, "listed names have room");
 
         let has_address = code == ResponseCode::NoError
             && (question.query_type == RecordType::A
-                || question.query_type == RecordType::AAAA && (has_v6 || name == "localhost"));
+                || question.query_type == RecordType::AAAA && (has_v6 || is_local));
         assert_eq!(answer.answers.len(), usize::from(has_address), "{name}");
         for record in &answer.answers {
             assert_eq!((&record.name, record.record_type()), (&question.name, question.query_type));
@@ -79,6 +93,7 @@ pub fn check(data: &[u8]) -> Option<()> {
         answered = Some(());
     }
     for ((name, _), address) in given {
+        let name = if name.ends_with(".localhost") { "localhost".into() } else { name };
         assert_eq!(dialled(&proxy, address).map(|host| host.to_string()), Some(name));
     }
     answered
@@ -89,6 +104,7 @@ fn fill(proxy: &Arc<Proxy>) {
         let name = Name::from_ascii(format!("n{number}.ok.")).expect("a name");
         let mut query = Message::new(0, MessageType::Query, OpCode::Query);
         query.queries.push(Query::query(name, RecordType::A));
-        dns_answer(proxy, &query.to_vec().expect("a message")).expect("an answer");
+        let outcome = dns_answer(proxy, &query.to_vec().expect("a message"));
+        assert!(matches!(outcome, DnsOutcome::Answered(_)));
     }
 }

@@ -64,6 +64,7 @@ pub fn proxy(policy: Policy) -> (Arc<Proxy>, Arc<Journal>) {
         ca_bundle: Default::default(),
         client_certificates: Vec::new(),
         refresh_helper: || std::process::Command::new("false"),
+        resolver_helper: || std::process::Command::new("false"),
         upstream_proxy: UpstreamProxy::default(),
         allow_command: "sandbox allow".into(),
     });

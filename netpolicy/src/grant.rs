@@ -49,7 +49,11 @@ impl Grant {
 
     /// For a learned call, the rule that would allow it without `--learn`.
     pub fn suggestion(&self) -> Option<String> {
-        self.is_learned().then(|| self.target.suggested_rule())
+        self.is_learned().then(|| match self.target.port {
+            // The grant is for a DNS question.
+            0 => self.target.host.to_string(),
+            _ => self.target.suggested_rule(),
+        })
     }
 
     /// The grant of the best of the `matching` rules. An exact rule wins over a wildcard, because

@@ -37,6 +37,11 @@ impl HostName {
         &self.0
     }
 
+    /// True for a name such as `app.localhost`.
+    pub fn is_under_localhost(&self) -> bool {
+        self.0.ends_with(".localhost")
+    }
+
     /// How many labels this name has in front of `parent`, if it is `parent` or lies under it.
     pub(crate) fn depth_under(&self, parent: &HostName) -> Option<usize> {
         let front = self.0.strip_suffix(parent.as_str())?;

@@ -16,6 +16,7 @@ mod http_url;
 mod index;
 mod pattern;
 mod policy;
+mod records;
 mod refusal;
 mod reload;
 mod request;

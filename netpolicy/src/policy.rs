@@ -82,6 +82,14 @@ impl Policy {
         })
     }
 
+    /// True if `target` has rules that deny requests, and none of them says that its port is for HTTP.
+    /// Another protocol may then use the port.
+    pub fn admits_other_protocols(&self, target: &Target) -> bool {
+        ![80, 443].contains(&target.port)
+            && matches!(self.decide_connection(target), Ok(Reach::AllButDeniedRequests(_)))
+            && self.deny_rules_for(target).all(|rule| rule.pattern().has_every_port())
+    }
+
     /// Decides one HTTP request to `target`.
     pub fn decide_request(&self, target: &Target, request: Request<'_>) -> Result<Grant, Refusal> {
         let denies =
@@ -160,12 +168,26 @@ impl Policy {
         if self.learn || candidates.any(|rule| rule.pattern().matches_host(&host)) {
             return Ok(());
         }
+        Err(Self::unlisted_lookup(name))
+    }
+
+    /// Why a name that no rule allows is not looked up.
+    pub(crate) fn unlisted_lookup(name: &HostName) -> Refusal {
         if address::METADATA_NAMES.contains(&name.as_str()) {
-            return Err(Refusal::SensitiveAddress(SensitiveKind::CloudMetadata));
+            return Refusal::SensitiveAddress(SensitiveKind::CloudMetadata);
         }
-        // No rule would get a reverse lookup an answer, so none is suggested.
+        // Programs make reverse lookups in passing, and work without them.
         let is_reverse_lookup = name.as_str().ends_with(".arpa");
-        Err(Refusal::UnlistedHost { suggestion: (!is_reverse_lookup).then(|| name.to_string()) })
+        Refusal::UnlistedHost { suggestion: (!is_reverse_lookup).then(|| name.to_string()) }
+    }
+
+    /// True for a name such as `app.localhost`, which means the sandbox's own loopback (RFC 6761). A rule
+    /// for such a name makes it an ordinary one.
+    pub fn stays_inside(&self, name: &HostName) -> bool {
+        let host = Host::Name(name.clone());
+        let names_it = |rule: &Rule| rule.pattern().matches_host(&host);
+        name.is_under_localhost()
+            && !self.indexes.allow.candidates_for(&self.allow, &host).any(names_it)
     }
 
     /// Decides a connection from the host's loopback into the sandbox.

@@ -18,6 +18,7 @@ use crate::error::{Cause, Refusal, UpstreamError};
 use crate::internal_host::InternalHost;
 use crate::key_advisor::KeyAdvisor;
 use crate::limits::{BodyMemory, Slots};
+use crate::resolve::Resolver;
 use crate::shutdown::Shutdown;
 use crate::tls::{CertificateAuthority, ClientCertificate, TrustRoots};
 use crate::upstream::{Connector, Dialler, Pool, UpstreamProxy};
@@ -46,6 +47,8 @@ pub struct Config {
     /// Makes the command of a process with a session of its own, which calls
     /// [`serve_as_refresh_helper`](crate::serve_as_refresh_helper).
     pub refresh_helper: fn() -> Command,
+    /// The same for [`serve_as_resolver_helper`](crate::serve_as_resolver_helper).
+    pub resolver_helper: fn() -> Command,
     /// The command that adds a rule, such as `sandbox allow`. A 403 shows it with the suggested
     /// rule.
     pub allow_command: String,
@@ -94,12 +97,14 @@ impl Context {
     pub fn new(config: Config) -> Arc<Self> {
         let (policy, shutdown) = (LivePolicy::new(config.policy), Shutdown::default());
         let deliveries = Deliveries::new(config.unsent_bytes);
-        let dialler = Arc::new(Dialler::new(policy.clone(), config.upstream_proxy));
+        let resolver = Arc::new(Resolver::new(config.resolver_helper));
+        let dialler =
+            Arc::new(Dialler::new(policy.clone(), config.upstream_proxy, resolver.clone()));
         let roots = Arc::new(TrustRoots::new(config.ca_bundle, config.client_certificates));
         let connector = Connector::new(dialler.clone(), roots.clone(), deliveries.clone());
         Arc::new(Self {
             approvals: Approvals::new(policy.clone(), shutdown.clone()),
-            dns: DnsStub::new(policy.clone(), config.journal.clone()),
+            dns: DnsStub::new(policy.clone(), config.journal.clone(), resolver),
             pool: Pool::new(connector, policy.clone()),
             policy,
             journal: config.journal,

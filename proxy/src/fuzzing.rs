@@ -7,6 +7,7 @@ use netpolicy::Host;
 
 pub use crate::client::DetectedProtocol;
 use crate::client::{Detection, Detector};
+use crate::dns::{Answer, Transport};
 pub use crate::protocol::database::mysql::filter::CommandFilter as MySqlFilter;
 pub use crate::protocol::database::redis::filter::CommandFilter as RedisFilter;
 pub use crate::protocol::database::relay::RequestFilter;
@@ -47,11 +48,22 @@ pub fn detect_protocol<'a>(
     detected
 }
 
-/// The DNS stub's answer. A name that no rule allows is logged without waiting for a connection.
-pub fn dns_answer(proxy: &Proxy, query: &[u8]) -> Option<Vec<u8>> {
-    let answer = proxy.context.dns.answer(query, &Actor::default());
+/// What the DNS stub does with a message.
+pub enum DnsOutcome {
+    Answered(Vec<u8>),
+    Ignored,
+    /// It would ask the host's name servers.
+    Forwarded,
+}
+
+/// A name that no rule allows is logged without waiting for a connection.
+pub fn dns_answer(proxy: &Proxy, query: &[u8]) -> DnsOutcome {
+    let answer = proxy.context.dns.answer(query, Transport::Udp, &Actor::default());
     proxy.context.dns.flush();
-    answer
+    match answer {
+        Answer::Now(answer) => answer.map_or(DnsOutcome::Ignored, DnsOutcome::Answered),
+        Answer::Later(_) => DnsOutcome::Forwarded,
+    }
 }
 
 /// The host that a connection to `address` is decided for.

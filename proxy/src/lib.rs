@@ -40,6 +40,7 @@ mod message;
 mod protocol;
 mod refresh;
 mod relay;
+mod resolve;
 mod server;
 mod shutdown;
 mod ssh_agent;
@@ -58,6 +59,7 @@ pub use internal_host::{InternalHost, MAX_MESSAGE_BYTES, Reply};
 pub use key_advisor::KeyAdvisor;
 pub use limits::{LimitExceeded, MemoryAccount, MemoryShare};
 pub use refresh::serve_as_refresh_helper;
+pub use resolve::serve_as_resolver_helper;
 pub use server::{FetchError, FetchedBody, InsideSockets, Listeners, Proxy, get_inside};
 pub use ssh_agent::SshAgent;
 pub use tls::{

@@ -50,6 +50,7 @@ fn context(policy: Policy) -> Arc<Context> {
         ca_bundle: Default::default(),
         client_certificates: Vec::new(),
         refresh_helper: || std::process::Command::new("false"),
+        resolver_helper: || std::process::Command::new("false"),
         upstream_proxy: Default::default(),
         unsent_bytes: |_| 0,
         allow_command: "sandbox allow".into(),
@@ -220,7 +221,12 @@ async fn a_refused_lookup_is_logged_after_two_seconds_unless_its_name_is_dialled
     for name in ["dialled.test.", "unused.test."] {
         let mut query = Message::query();
         query.queries.push(Query::query(name.parse().unwrap(), RecordType::A));
-        context.dns.answer(&query.to_vec().unwrap(), &Actor::default()).unwrap();
+        let answer = context.dns.answer(
+            &query.to_vec().unwrap(),
+            crate::dns::Transport::Udp,
+            &Actor::default(),
+        );
+        assert!(matches!(answer, crate::dns::Answer::Now(Some(_))));
     }
     context.dns.host_behind(&target("dialled.test:443").host);
     sleep(Duration::from_millis(1999)).await;

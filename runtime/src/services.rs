@@ -14,11 +14,11 @@ use proxy::{CertificateAuthority, ClientCertificate, Proxy, UpstreamProxy};
 use workspace::View;
 use workspace::dotenv::EnvFiles;
 
+use crate::helpers;
 use crate::key_hints::KeyHints;
 use crate::log::{self, LogError, RunLog};
 use crate::mcp::{self, GatewayError};
 use crate::observe::Recorder;
-use crate::refresh_helper;
 use crate::request::RunRequest;
 use crate::sources::Vaults;
 
@@ -98,7 +98,8 @@ impl Services {
             client_certificates: client_certificates.clone(),
             upstream_proxy,
             unsent_bytes: launcher::unsent_bytes,
-            refresh_helper: refresh_helper::command,
+            refresh_helper: helpers::refresh,
+            resolver_helper: helpers::resolver,
             allow_command: spec.allow_command(),
         });
         let key_hints =

@@ -1,5 +1,9 @@
 //! Promises 1 and 4: only what a rule allows leaves, and each call is in the log.
 
+mod name_server;
+mod records;
+mod resolution;
+
 use std::net::UdpSocket;
 
 use crate::assert_has;
@@ -209,7 +213,7 @@ tls("api.example.com")"#;
             [
                 "Allowed tls api.example.com:443",
                 "Blocked dns stolen-data.example.org",
-                "Blocked dns text.example.org"
+                "Blocked dns text.example.org TXT"
             ]
         );
     });

@@ -20,7 +20,7 @@ pub struct Network {
     /// The destination port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
-    /// A request's method.
+    /// A request's method, or the type of record that a DNS question asks for, such as `SRV`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
     /// A request's path, as the command sent it, before any swap.
@@ -39,7 +39,7 @@ pub struct Network {
     /// An allow rule that would have let the call through.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,
-    /// What the user can do so that a masked key in the request works. It may have several lines.
+    /// What the user can do besides adding a rule, as for a masked key. It may have several lines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
     /// The secrets whose placeholder was swapped for the value.

@@ -14,6 +14,7 @@ pub(super) fn network_detail(call: &Network, outcome: Option<&Outcome>) -> Strin
             .as_ref()
             .zip(call.path.as_ref())
             .map(|(method, path)| format!("{method} {path}")),
+        call.method.clone().filter(|_| call.protocol == "dns"),
         (call.action == Action::Allowed && call.suggestion.is_some())
             .then(|| "(unlisted, let through by --learn)".into()),
         times(call.count),

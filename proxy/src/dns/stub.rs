@@ -1,16 +1,20 @@
-//! Answers DNS messages from the table of stand-in addresses.
+//! Answers DNS messages: with stand-in addresses, or with the records of an allowed name.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
-use hickory_proto::rr::{RData, Record, RecordType};
+use futures_util::future::BoxFuture;
+use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
+use hickory_proto::rr::{DNSClass, RData, RecordType};
 use lens::{Actor, BlockReason, Journal};
 use netpolicy::{Host, HostName};
 
 use super::names::{Lookup, NameTable};
+use super::records::{self, RecordLookups};
 use super::refused_lookups::{RefusedLookups, lookup_event};
+use super::response::{Request, Transport};
 use crate::decision::LivePolicy;
+use crate::resolve::Resolver;
 
 const TTL_SECONDS: u32 = 3600;
 
@@ -20,6 +24,14 @@ pub(crate) struct DnsStub {
     journal: Arc<Journal>,
     names: NameTable,
     refused: Arc<RefusedLookups>,
+    records: RecordLookups,
+}
+
+/// The response to a DNS message. `None` means that it gets none.
+pub(crate) enum Answer {
+    Now(Option<Vec<u8>>),
+    /// The host's name servers must be asked first.
+    Later(BoxFuture<'static, Option<Vec<u8>>>),
 }
 
 /// Why a DNS message gets no answer, or an error.
@@ -36,38 +48,53 @@ enum DnsRefusal {
 impl BlockReason for DnsRefusal {}
 
 impl DnsStub {
-    pub fn new(policy: LivePolicy, journal: Arc<Journal>) -> Self {
+    pub fn new(policy: LivePolicy, journal: Arc<Journal>, resolver: Arc<Resolver>) -> Self {
         let names = NameTable::new(policy.current().stand_ins);
-        Self { policy, refused: RefusedLookups::new(journal.clone()), journal, names }
+        let records = RecordLookups::new(journal.clone(), resolver);
+        Self { policy, refused: RefusedLookups::new(journal.clone()), journal, names, records }
     }
 
     /// The response to a DNS message. A malformed message is logged, and gets none.
-    pub fn answer(&self, message: &[u8], caller: &Actor) -> Option<Vec<u8>> {
-        let Some(query) = Message::from_vec(message).ok().filter(is_one_question) else {
+    pub fn answer(&self, message: &[u8], transport: Transport, caller: &Actor) -> Answer {
+        let Some(message) = Message::from_vec(message).ok().filter(is_one_question) else {
             self.journal.block(lookup_event(None, caller), &DnsRefusal::Malformed);
-            return None;
+            return Answer::Now(None);
         };
-        let mut response = Message::response(query.metadata.id, OpCode::Query);
-        response.metadata.recursion_desired = query.metadata.recursion_desired;
-        response.metadata.recursion_available = true;
-        let question = &query.queries[0];
-        match self.record_data(question, caller) {
-            Ok(data) => {
-                let record = |data| Record::from_rdata(question.name.clone(), TTL_SECONDS, data);
-                response.answers.extend(data.map(record));
-            }
-            Err(refusal) => {
-                let name = question.name.to_ascii();
-                self.journal
-                    .block(lookup_event(Some(name.trim_end_matches('.')), caller), &refusal);
-                response.metadata.response_code = match refusal {
-                    DnsRefusal::TableFull => ResponseCode::ServFail,
-                    _ => ResponseCode::NXDomain,
+        let (request, policy) = (Request { message, transport }, self.policy.current());
+        let question = &request.message.queries[0];
+        let (text, kind) = (question.name.to_ascii(), question.query_type);
+        let wants_records = records::TYPES.contains(&kind) && question.query_class == DNSClass::IN;
+        let loopback = Some((Ipv4Addr::LOCALHOST, Some(Ipv6Addr::LOCALHOST)));
+        let addresses = match text.parse() {
+            Ok(Host::Localhost) => Ok(loopback),
+            Ok(Host::Name(name)) if policy.stays_inside(&name) => Ok(loopback),
+            Ok(Host::Name(name)) if wants_records && !Host::Name(name.clone()).is_internal() => {
+                return match self.records.begin(&policy, name, kind, caller) {
+                    Ok(lookup) => Answer::Later(Box::pin(lookup.answer(request))),
+                    Err(code) => Answer::Now(request.respond(code, None)),
                 };
             }
-        }
-        response.queries = query.queries;
-        response.to_vec().ok()
+            Ok(Host::Name(name)) => self.look_up(name, kind, caller),
+            _ => Err(DnsRefusal::NotAHostName),
+        };
+        let (code, data) = match (kind, addresses) {
+            (RecordType::A, Ok(Some((v4, _)))) => {
+                (ResponseCode::NoError, Some(RData::A(v4.into())))
+            }
+            (RecordType::AAAA, Ok(Some((_, Some(v6))))) => {
+                (ResponseCode::NoError, Some(RData::AAAA(v6.into())))
+            }
+            (_, Ok(_)) => (ResponseCode::NoError, None),
+            (_, Err(refusal)) => {
+                self.journal
+                    .block(lookup_event(Some(text.trim_end_matches('.')), caller), &refusal);
+                match refusal {
+                    DnsRefusal::TableFull => (ResponseCode::ServFail, None),
+                    _ => (ResponseCode::NXDomain, None),
+                }
+            }
+        };
+        Answer::Now(request.respond(code, data.map(|data| (TTL_SECONDS, data))))
     }
 
     /// The host that a client meant by dialling `dialled`. `None` for a stand-in address that no
@@ -99,20 +126,6 @@ impl DnsStub {
     /// Logs the refused lookups that are still waiting for a connection.
     pub fn flush(&self) {
         self.refused.flush();
-    }
-
-    /// The answer to a question. Only A and AAAA questions have one.
-    fn record_data(&self, question: &Query, caller: &Actor) -> Result<Option<RData>, DnsRefusal> {
-        let addresses = match question.name.to_ascii().parse() {
-            Ok(Host::Localhost) => Some((Ipv4Addr::LOCALHOST, Some(Ipv6Addr::LOCALHOST))),
-            Ok(Host::Name(name)) => self.look_up(name, question.query_type, caller)?,
-            _ => return Err(DnsRefusal::NotAHostName),
-        };
-        Ok(match (question.query_type, addresses) {
-            (RecordType::A, Some((v4, _))) => Some(RData::A(v4.into())),
-            (RecordType::AAAA, Some((_, Some(v6)))) => Some(RData::AAAA(v6.into())),
-            _ => None,
-        })
     }
 
     /// A refused name gets addresses too, so that its connection can be refused with a reason.

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::accept::{Handler, repeat_while_readable};
 use crate::client::receive_with_mark;
 use crate::context::Context;
-use crate::dns::lookup_event;
+use crate::dns::{Answer, Transport, lookup_event};
 use crate::limits::ConnectionSlot;
 
 const MAX_QUERY_BYTES: usize = 4096;
@@ -39,16 +39,28 @@ impl Handler for DnsOverTcp {
 
 pub(super) async fn serve_udp(context: Arc<Context>, socket: UdpSocket) -> io::Result<()> {
     socket.set_nonblocking(true)?;
+    let socket = Arc::new(socket);
     repeat_while_readable(&socket, &context.shutdown, || answer_datagram(&context, &socket)).await
 }
 
-fn answer_datagram(context: &Context, socket: &UdpSocket) -> io::Result<()> {
+fn answer_datagram(context: &Context, socket: &Arc<UdpSocket>) -> io::Result<()> {
     let mut query = [0; MAX_QUERY_BYTES];
     let (length, client, mark) = receive_with_mark(socket, &mut query)?;
-    let answer = context.dns.answer(&query[..length], &context.callers.of_mark(mark));
-    if let Some((answer, client)) = answer.zip(client) {
-        // A client that is gone needs no answer.
-        let _ = socket.send_to(&answer, SocketAddr::from(client));
+    let (socket, shutdown) = (socket.clone(), context.shutdown.clone());
+    let send = move |answer: Option<Vec<u8>>| {
+        if let Some((answer, client)) = answer.zip(client) {
+            // A client that is gone needs no answer.
+            let _ = socket.send_to(&answer, SocketAddr::from(client));
+        }
+    };
+    match context.dns.answer(&query[..length], Transport::Udp, &context.callers.of_mark(mark)) {
+        Answer::Now(answer) => send(answer),
+        Answer::Later(lookup) => drop(tokio::spawn(async move {
+            tokio::select! {
+                answer = lookup => send(answer),
+                () = shutdown.begun() => {}
+            }
+        })),
     }
     Ok(())
 }
@@ -63,7 +75,14 @@ async fn serve_tcp(context: Arc<Context>, mut client: TcpStream, _slot: Connecti
             let mut message = (&mut client).take(length.into());
             let _ = timeout(TCP_TIMEOUT, message.read_to_end(&mut query)).await;
         }
-        let Some(answer) = context.dns.answer(&query, &caller) else { return };
+        let answer = match context.dns.answer(&query, Transport::Tcp, &caller) {
+            Answer::Now(answer) => answer,
+            Answer::Later(lookup) => tokio::select! {
+                answer = lookup => answer,
+                () = context.shutdown.begun() => None,
+            },
+        };
+        let Some(answer) = answer else { return };
         let framed = [&(answer.len() as u16).to_be_bytes(), &answer[..]].concat();
         let Ok(Ok(())) = timeout(TCP_TIMEOUT, client.write_all(&framed)).await else { return };
     }

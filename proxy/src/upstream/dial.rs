@@ -4,6 +4,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use netpolicy::{Host, HostName, Policy, Provenance, Target};
@@ -12,11 +13,11 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::resolve::{Resolver, interface_addresses};
 use super::upstream_proxy::{Hop, UpstreamProxy};
 use crate::decision::{LivePolicy, Permit};
 use crate::error::{Cause, DialRefusal, Failure, UpstreamError};
 use crate::limits::descriptors;
+use crate::resolve::{Resolver, Search, interface_addresses};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Behind an upstream proxy, DNS often knows no outside name, and may never answer.
@@ -29,18 +30,17 @@ const KEEPALIVE_IDLE_SECONDS: u32 = 60;
 pub(crate) struct Dialler {
     policy: LivePolicy,
     upstream_proxy: UpstreamProxy,
-    resolver: Resolver,
+    resolver: Arc<Resolver>,
 }
 
 impl Dialler {
-    pub fn new(policy: LivePolicy, upstream_proxy: UpstreamProxy) -> Self {
-        Self { policy, upstream_proxy, resolver: Resolver::default() }
+    pub fn new(policy: LivePolicy, upstream_proxy: UpstreamProxy, resolver: Arc<Resolver>) -> Self {
+        Self { policy, upstream_proxy, resolver }
     }
 
     /// Connects to the permit's target. If a check refuses the target, the permit is revoked.
     pub async fn dial(&self, permit: &Permit) -> Result<TcpStream, Failure> {
-        // The host's DNS configuration is read only once. If that found no free descriptor, the
-        // configuration would seem to be missing for the rest of the run.
+        // With no free descriptor, the hosts file could not be read, and would seem to be empty.
         descriptors::check_next().map_err(|error| UpstreamError::Connect(Cause::new(error)))?;
         let policy = self.policy.current();
         match self.hop_to(&policy, permit.target()) {
@@ -100,6 +100,18 @@ impl Dialler {
         policy.pins.get(name).cloned().unwrap_or_else(|| self.resolver.in_hosts_file(name))
     }
 
+    /// A name that the user has written means what it means on the host. One that the command has
+    /// chosen under a wildcard gets no search domain, which would take it out from under the wildcard.
+    async fn resolve(
+        &self,
+        permit: &Permit,
+        name: &HostName,
+    ) -> Result<Vec<IpAddr>, UpstreamError> {
+        let is_complete = permit.grant().by_wildcard() && name.as_str().contains('.');
+        let search = if is_complete { Search::Never } else { Search::AsTheHostDoes };
+        self.resolver.addresses(name, search).await
+    }
+
     async fn allowed_addresses(
         &self,
         policy: &Policy,
@@ -108,7 +120,7 @@ impl Dialler {
     ) -> Result<Vec<IpAddr>, Failure> {
         let pinned = self.pinned_addresses(policy, name);
         if pinned.is_empty() {
-            keep_allowed_untrusted(policy, permit, self.resolver.in_dns(name).await?)
+            keep_allowed_untrusted(policy, permit, self.resolve(permit, name).await?)
         } else if permit.grant().is_learned() {
             // The hosts file also names the machine itself, which `--learn` must not open.
             keep_allowed_untrusted(policy, permit, pinned)
@@ -124,7 +136,7 @@ impl Dialler {
         permit: &Permit,
         name: &HostName,
     ) -> Result<(), Failure> {
-        let known = match timeout(DNS_TIMEOUT_BEHIND_PROXY, self.resolver.in_dns(name)).await {
+        let known = match timeout(DNS_TIMEOUT_BEHIND_PROXY, self.resolve(permit, name)).await {
             Ok(Ok(addresses)) => addresses,
             _ => Vec::new(),
         };

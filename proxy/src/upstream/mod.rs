@@ -1,9 +1,8 @@
-//! The origin's side: resolving and dialling a target, and sending HTTP requests to it.
+//! The origin's side: dialling a target, and sending HTTP requests to it.
 
 mod connection;
 mod dial;
 mod pool;
-mod resolve;
 mod sending;
 mod streams;
 mod upstream_proxy;

@@ -23,7 +23,7 @@ use super::door::{self, DoorError};
 use super::inputs::Inputs;
 use super::server::{Handover, HandoverError};
 use crate::sources::token_settings;
-use crate::{refresh_helper, terminal, tools};
+use crate::{helpers, terminal, tools};
 
 /// The longest name that MCP recommends for a tool. A longer name is never suggested.
 const MAX_TOOL_NAME_LEN: usize = 128;
@@ -165,7 +165,8 @@ fn remote(
         upstream_proxy: UpstreamProxy::from_environment()?,
         client_certificates: run.client_certificates.into(),
         unsent_bytes: launcher::unsent_bytes,
-        refresh_helper: refresh_helper::command,
+        refresh_helper: helpers::refresh,
+        resolver_helper: helpers::resolver,
         allow_command: context.allow_command.clone(),
     });
     let mut headers = HeaderMap::new();
