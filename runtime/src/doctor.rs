@@ -15,9 +15,7 @@ use workspace::CaBundleError;
 
 use crate::cgroup::Cgroup;
 use crate::plan::{self, InvalidLandlockAbi};
-
-const CA_BUNDLE_REMEDY: &str =
-    "install your system's ca-certificates, or name a PEM file in SSL_CERT_FILE";
+use crate::warning::CA_BUNDLE_REMEDY;
 
 /// One thing that a run needs.
 pub struct Check {

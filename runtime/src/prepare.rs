@@ -204,6 +204,7 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
         warnings.extend(inspect::warnings(&spec, &view, view_warnings));
         warnings.extend(vaults.warnings().into_iter().map(Warning::from));
         warnings.extend(login_warnings.into_iter().map(Warning::from));
+        warnings.extend(ca_bundle.pem().is_empty().then_some(Warning::NoCaCertificates));
         announce(request, &spec, &vaults, &logins, warnings);
     }
     let published = publish::listen(spec.policy())?;

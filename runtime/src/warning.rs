@@ -10,6 +10,10 @@ use crate::sources::SecretWarning;
 /// How to turn off the events that need the observer.
 pub const OBSERVER_OFF_HINT: &str = "set files = \"off\" and processes = false under [lens]";
 
+/// How to give a machine root certificates.
+pub const CA_BUNDLE_REMEDY: &str =
+    "install your system's ca-certificates, or name a PEM file in SSL_CERT_FILE";
+
 /// Something that will not work as the user may expect. No warning stops a run.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
@@ -26,6 +30,10 @@ pub enum Warning {
     McpServer(#[from] ServerWarning),
     #[error(transparent)]
     Door(#[from] DoorWarning),
+    #[error(
+        "found no CA certificates on this machine, so HTTPS will fail inside\n{CA_BUNDLE_REMEDY}"
+    )]
+    NoCaCertificates,
     #[error("with --learn, the command can send what it reads to any public host")]
     Learning,
     #[error(

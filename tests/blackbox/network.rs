@@ -1,5 +1,6 @@
 //! Promises 1 and 4: only what a rule allows leaves, and each call is in the log.
 
+mod distributions;
 mod name_server;
 mod records;
 mod resolution;

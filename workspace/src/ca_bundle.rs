@@ -11,12 +11,16 @@ use policy::{PathError, Project, RunSpec};
 use crate::view::View;
 
 /// Where the distributions keep their bundle of root certificates.
-pub const SYSTEM_BUNDLES: [&str; 5] = [
+pub const SYSTEM_BUNDLES: [&str; 7] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/pki/tls/cert.pem",
     "/etc/ssl/cert.pem",
+    // Fedora, which from release 44 has none of the links above.
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    // Arch.
+    "/etc/ca-certificates/extracted/tls-ca-bundle.pem",
 ];
 const MAX_BUNDLE_MEGABYTES: u64 = 16;
 
