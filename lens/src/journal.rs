@@ -37,6 +37,11 @@ pub trait BlockReason: Display {
     fn suggestion(&self) -> Option<&str> {
         None
     }
+
+    /// What else the user can do. It is printed as it is, so it must hold nothing that the command chose.
+    fn hint(&self) -> Option<String> {
+        None
+    }
 }
 
 impl BlockReason for netpolicy::Refusal {
@@ -106,7 +111,7 @@ pub struct BlockedCall {
     pub reason: String,
     /// An allow rule that would let the call through.
     pub suggestion: Option<String>,
-    /// How to make a masked key in the call work.
+    /// What else the user can do, such as make a masked key in the call work.
     pub hint: Option<String>,
 }
 
@@ -161,6 +166,7 @@ impl Journal {
     /// Logs a call as Blocked. The call is blocked whether or not the log takes the event.
     pub fn block(&self, call: Network, refusal: &dyn BlockReason) {
         let reason = refusal.to_string();
+        let call = Network { hint: call.hint.or_else(|| refusal.hint()), ..call };
         // A rule that has had a key redacted from it would allow nothing, so it is not suggested.
         let suggestion = refusal.suggestion().filter(|&rule| self.redacted(rule.into()) == rule);
         let kind = BlockedCall {

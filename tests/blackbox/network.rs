@@ -1,10 +1,12 @@
 //! Promises 1 and 4: only what a rule allows leaves, and each call is in the log.
 
+mod certificates;
 mod distributions;
 mod name_server;
 mod records;
 mod resolution;
 
+use std::io::{Read, Write};
 use std::net::UdpSocket;
 
 use crate::assert_has;
@@ -79,6 +81,40 @@ fn deny_wins_by_name_by_request_and_by_resolved_address() {
         assert_eq!((rig.https.requests().len(), second.connections()), (1, 0));
         assert_has!(rig.reasons()[1], "resolves to 203.0.113.20, which is denied");
         assert_eq!(rig.sh(script).ok(), "200 200 200 200 200");
+    });
+}
+
+#[test]
+fn a_denied_request_leaves_other_protocols_their_port_and_http_there_is_still_judged() {
+    with_rig(|rig| {
+        let connections = rig.tcp_server(&format!("{ADDRESS}:5432"), |mut stream| {
+            let mut request = [0; 8];
+            stream.read_exact(&mut request).unwrap();
+            stream.write_all(b"E\0\0\0\x18SFATAL\0Mreached me\0\0").unwrap();
+            let _ = stream.read_to_end(&mut Vec::new());
+        });
+        let web = rig.origin(&format!("{ADDRESS}:8000"), None);
+        let policy =
+            "network.allow = ['api.example.com:*']\nnetwork.deny = ['DELETE api.example.com";
+        rig.policy(&format!("{policy}/**']"));
+        let psql = "psql 'host=api.example.com sslmode=disable gssencmode=disable' 2>&1";
+        assert_has!(rig.run("", psql).stdout, "reached me");
+        assert_eq!(rig.calls(), ["Allowed tcp api.example.com:5432"]);
+
+        let script = "status api.example.com:8000; status -X DELETE api.example.com:8000";
+        assert_eq!(rig.run("", script).ok(), "200 403");
+        let code = r#"
+for port, start in [(8000, b"DEL"), (8000, b"*1 / HTTP/1.1\r\n\r\n"), (443, b"\0\0\0\x08")]:
+    print(ask("api.example.com", port, start))"#;
+        let output = rig.python("", code);
+        assert_eq!(output.ok(), ["b'<reset>'"; 3].join("\n"));
+        assert_has!(output.stderr, "name the HTTP ports in that rule");
+        assert_eq!((web.connections(), rig.https.connections()), (1, 0));
+
+        // A rule that names the port says that the port is for HTTP.
+        rig.policy(&format!("{policy}:5432/**']"));
+        assert_has!(rig.run("", psql).stderr, "only HTTP may be sent");
+        assert_eq!(connections(), 1);
     });
 }
 

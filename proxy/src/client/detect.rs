@@ -101,6 +101,23 @@ impl Detector {
     }
 }
 
+/// True if an HTTP server would reject a connection that starts with these bytes, whatever follows.
+///
+/// [`DetectedProtocol::Other`] does not say that much. It also covers a request line that comes slowly
+/// or has an odd method, after which a server would go on to the next request.
+pub(crate) fn rules_out_http(bytes: &[u8]) -> bool {
+    // Binary protocols start with a length or a version, which has a zero byte. The PROXY protocol's
+    // header has one too, but HTTP may follow it.
+    let start = &bytes[..bytes.len().min(8)];
+    let is_binary = start.iter().take_while(|byte| **byte != b'/').any(|byte| *byte == 0)
+        && !start.starts_with(b"\r\n\r\n");
+    let is_redis = bytes.strip_prefix(b"*").is_some_and(|rest| {
+        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        digits > 0 && rest[digits..].starts_with(b"\r\n$")
+    });
+    is_binary || is_redis
+}
+
 /// Gives more bytes to the parser. Returns `None` while the hello is incomplete.
 fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8]) -> Option<DetectedProtocol> {
     while !bytes.is_empty() {
@@ -152,6 +169,26 @@ fn read_line(bytes: &[u8]) -> Option<DetectedProtocol> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_what_no_http_server_reads_on_from_rules_out_http() {
+        let postgres = b"\0\0\0\x08\x04\xd2\x16\x2f";
+        for bytes in [&postgres[..], b" \x01\0\0", b"AMQP\0\0\x09\x01", b"*1\r\n$4\r\nPING\r\n"] {
+            assert!(rules_out_http(bytes), "{bytes:?}");
+        }
+        for bytes in [
+            "",
+            "DEL",
+            "*1",
+            "*1 / HTTP/1.1\r\n",
+            "a /\0",
+            "OPTIONS *\r\n",
+            "PROXY UNKNOWN\r\n",
+            "\r\n\r\n\0\r\nQUIT\n",
+        ] {
+            assert!(!rules_out_http(bytes.as_bytes()), "{bytes:?}");
+        }
+    }
 
     #[test]
     fn a_first_line_is_http_if_a_lenient_server_could_take_it_so() {

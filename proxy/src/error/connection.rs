@@ -21,6 +21,8 @@ pub(crate) enum ConnectionRefusal {
     WrongServerName(String),
     #[error("this host has a secret, a request rule or inspect, so only HTTP may be sent to it")]
     NotHttp,
+    #[error("a deny rule for requests covers this port, and this could not be told from HTTP")]
+    MayBeDeniedRequest,
     #[error("the TLS handshake failed, perhaps as the client does not trust the run's CA: {cause}")]
     TlsHandshake { cause: Arc<io::Error> },
     #[error(
@@ -37,6 +39,21 @@ pub(crate) enum ConnectionRefusal {
     PolicyChanged,
     #[error("closed, as this host now gets an issued token, which a new connection can carry")]
     HostHasToken,
+}
+
+impl ConnectionRefusal {
+    pub(super) fn hint(&self) -> Option<&'static str> {
+        match self {
+            Self::TlsHandshake { .. } => Some(
+                "if the client has a CA file of its own (--cacert, --certificate-authority), give it /.sandbox/ca-bundle.pem instead,\n\
+                 and list its own file in ca_files under [network]",
+            ),
+            Self::MayBeDeniedRequest => Some(
+                "if this port is not for HTTP, name the HTTP ports in that rule, as in \"DELETE example.com:443/**\"",
+            ),
+            _ => None,
+        }
+    }
 }
 
 /// Why an allowed target is not dialled after all.

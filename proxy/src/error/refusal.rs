@@ -90,4 +90,11 @@ impl BlockReason for Refusal {
             _ => self.inner()?.suggestion(),
         }
     }
+
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::Connection(refusal) => refusal.hint().map(Into::into),
+            _ => None,
+        }
+    }
 }

@@ -84,6 +84,13 @@ impl Destination {
             || self.context.roots.certificate_for(&self.target).is_some()
     }
 
+    /// True if the proxy must read only HTTP, to apply a deny rule, and may pass other protocols on.
+    pub(super) fn admits_other_protocols(&self) -> bool {
+        self.policy().admits_other_protocols(&self.target)
+            && !self.vault_must_inspect()
+            && !self.policy().inspects(&self.target)
+    }
+
     /// True if the target's TLS is worth intercepting to look for a masked key, and no such attempt has
     /// failed yet.
     pub(super) fn expects_masked_key(&self) -> bool {

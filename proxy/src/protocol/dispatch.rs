@@ -42,6 +42,9 @@ fn close_unclaimed(mut connection: Box<Connection>) {
         (ConnectionVerdict::Failed(_), _) => return,
         // A spare connection that its client never used is not a call.
         (_, Some(DetectedProtocol::Nothing)) => return,
+        _ if connection.destination.admits_other_protocols() => {
+            ConnectionRefusal::MayBeDeniedRequest.into()
+        }
         _ => ConnectionRefusal::NotHttp.into(),
     };
     connection.destination.block(connection.protocol_name(), &refusal);

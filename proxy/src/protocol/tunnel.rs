@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 
 use super::connection::{Connection, ConnectionVerdict};
 use super::interface::{Protocol, Unserved};
-use crate::client::DetectedProtocol;
+use crate::client::{DetectedProtocol, rules_out_http};
 use crate::delivery::DeliveryStage;
 use crate::relay::Tunnel;
 
@@ -19,7 +19,11 @@ impl Protocol for OpaqueTunnel {
                 let is_https = tunnel.is_none() && (offers_http || destination.target.port == 443);
                 !(*must_inspect || is_https && destination.expects_masked_key())
             }
-            Some(DetectedProtocol::Other) => !connection.must_inspect,
+            Some(DetectedProtocol::Other) => {
+                !connection.must_inspect
+                    || connection.destination.admits_other_protocols()
+                        && rules_out_http(&connection.client.peeked)
+            }
             // No HTTP server takes either of these for a request, so no request rule is bypassed.
             Some(DetectedProtocol::Ssh | DetectedProtocol::Nothing) => true,
             Some(DetectedProtocol::Http { .. } | DetectedProtocol::MalformedTls) | None => false,

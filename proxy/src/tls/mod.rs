@@ -4,6 +4,7 @@ mod authority;
 mod client_certificate;
 mod provider;
 mod roots;
+mod self_signed;
 mod verifier;
 
 pub use authority::{CertificateAuthority, stand_in_certificate};

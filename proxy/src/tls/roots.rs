@@ -4,16 +4,15 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use netpolicy::{CaBundle, Target};
-use rustls::client::WantsClientCert;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
 use secrets::Database;
 use serde::{Deserialize, Serialize};
 
 use super::client_certificate::{ClientCertificate, certified_key};
 use super::provider::crypto_provider;
-use super::verifier::DatabaseVerifier;
+use super::verifier::Verifier;
 
 /// TLS client settings that trust a run's CA bundle, and show a host its client certificate.
 pub(crate) struct TrustRoots {
@@ -56,9 +55,9 @@ impl TrustRoots {
     /// Settings that verify a database's server as far as its URL asks.
     pub fn database_config(&self, database: &Database) -> Arc<ClientConfig> {
         let cas = || database.cas.clone().unwrap_or_else(|| self.bundle_for(&database.target));
-        let verifier = Arc::new(DatabaseVerifier::new(&database.tls, cas));
+        let verifier = Verifier::for_database(&database.tls, cas);
         let key = self.certificate_for(&database.target).map(|certificate| certificate.key.clone());
-        Arc::new(finish(builder().dangerous().with_custom_certificate_verifier(verifier), key))
+        Arc::new(client_config(verifier, key))
     }
 
     pub fn portable(&self, target: &Target) -> PortableTls {
@@ -95,8 +94,7 @@ impl TrustRoots {
         let entry = self.entry_for(target);
         entry.map_or(&self.configs, |(_, configs)| configs).get_or_init(|| {
             let key = entry.map(|(certificate, _)| certificate.key.clone());
-            let base =
-                finish(builder().with_root_certificates(self.bundle_for(target).store()), key);
+            let base = client_config(Verifier::new(&self.bundle_for(target)), key);
             let offering = |protocols: &[&str]| {
                 let mut config = base.clone();
                 config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
@@ -112,24 +110,17 @@ impl PortableTls {
         let mut bundle = CaBundle::default();
         bundle.add(self.cas.as_bytes());
         let key = self.client_certificate.map(|pem| certified_key(&pem, &pem)).transpose();
-        let config = finish(
-            builder().with_root_certificates(bundle.store()),
-            key.map_err(io::Error::other)?,
-        );
+        let config = client_config(Verifier::new(&bundle), key.map_err(io::Error::other)?);
         Ok((Arc::new(config), ServerName::try_from(self.host).map_err(io::Error::other)?))
     }
 }
 
-fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
-    ClientConfig::builder_with_provider(crypto_provider().into())
+fn client_config(verifier: Verifier, key: Option<Arc<CertifiedKey>>) -> ClientConfig {
+    let builder = ClientConfig::builder_with_provider(crypto_provider().into())
         .with_safe_default_protocol_versions()
         .expect("ring has cipher suites for the default versions")
-}
-
-fn finish(
-    builder: ConfigBuilder<ClientConfig, WantsClientCert>,
-    key: Option<Arc<CertifiedKey>>,
-) -> ClientConfig {
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
     match key {
         Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
         None => builder.with_no_client_auth(),

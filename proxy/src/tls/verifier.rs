@@ -1,4 +1,4 @@
-//! Verifies a database's certificate as far as its URL asks, which may be not at all.
+//! Verifies a server's certificate: in full for HTTP, and for a database as far as its URL asks.
 
 use netpolicy::CaBundle;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -7,16 +7,17 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use secrets::{TlsMode, TlsOptions};
 
 use super::provider::crypto_provider;
+use super::self_signed::{is_self_issued, verify_trusted};
 
 #[derive(Debug)]
-pub(super) struct DatabaseVerifier {
+pub(super) struct Verifier {
     mode: TlsMode,
     roots: RootCertStore,
-    /// A database's certificate is often self-signed, and is then its own CA file.
+    /// A self-signed certificate is its own CA file.
     trusted: Vec<CertificateDer<'static>>,
     /// With no trust in the certificate, its signature shows nothing. Not reading it lets the old
     /// certificates of X.509 version 1 pass, as they do with libpq.
@@ -24,21 +25,53 @@ pub(super) struct DatabaseVerifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl DatabaseVerifier {
-    pub fn new(options: &TlsOptions, cas: impl FnOnce() -> CaBundle) -> Self {
-        let is_verified = options.mode >= TlsMode::VerifyCa;
-        let cas = if is_verified { cas() } else { CaBundle::default() };
+impl Verifier {
+    /// Verifies the chain and the name.
+    pub fn new(cas: &CaBundle) -> Self {
         Self {
-            mode: options.mode,
+            mode: TlsMode::VerifyFull,
             roots: cas.store(),
             trusted: CertificateDer::pem_slice_iter(cas.pem().as_bytes()).flatten().collect(),
-            checks_signature: is_verified || options.binds_channel,
+            checks_signature: true,
             algorithms: crypto_provider().signature_verification_algorithms,
         }
     }
+
+    /// Verifies as far as a database's URL asks, which may be not at all.
+    pub fn for_database(options: &TlsOptions, cas: impl FnOnce() -> CaBundle) -> Self {
+        let is_verified = options.mode >= TlsMode::VerifyCa;
+        let cas = if is_verified { cas() } else { CaBundle::default() };
+        let checks_signature = is_verified || options.binds_channel;
+        Self { mode: options.mode, checks_signature, ..Self::new(&cas) }
+    }
+
+    fn verify_chain(
+        &self,
+        end_entity: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: Option<&ServerName<'_>>,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let parsed = ParsedCertificate::try_from(end_entity)?;
+        verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &self.roots,
+            intermediates,
+            now,
+            self.algorithms.all,
+        )
+        .map_err(|error| match error {
+            // webpki objects first that the certificate is a CA's, which hides the remedy.
+            Error::InvalidCertificate(CertificateError::Other(_)) if is_self_issued(end_entity) => {
+                CertificateError::UnknownIssuer.into()
+            }
+            error => error,
+        })?;
+        name.map_or(Ok(()), |name| verify_server_name(&parsed, name))
+    }
 }
 
-impl ServerCertVerifier for DatabaseVerifier {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         end_entity: &CertificateDer<'_>,
@@ -48,19 +81,15 @@ impl ServerCertVerifier for DatabaseVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if self.mode >= TlsMode::VerifyCa {
-            let parsed = ParsedCertificate::try_from(end_entity)?;
-            if !self.trusted.iter().any(|trusted| trusted == end_entity) {
-                verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
-                    &self.roots,
-                    intermediates,
-                    now,
-                    self.algorithms.all,
-                )?;
-            }
-            if self.mode == TlsMode::VerifyFull {
-                verify_server_name(&parsed, name)?;
-            }
+            let name = (self.mode == TlsMode::VerifyFull).then_some(name);
+            self.verify_chain(end_entity, intermediates, name, now).or_else(|error| match self
+                .trusted
+                .iter()
+                .any(|trusted| trusted == end_entity)
+            {
+                true => verify_trusted(end_entity, name, now),
+                false => Err(error),
+            })?;
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -144,6 +144,11 @@ impl Session {
                 let cause = fault.unwrap_or(ConnectionRefusal::NoRequest);
                 Refusal::NoRequestToAskAbout { cause, unapproved: Box::new(refusal.clone()) }
             }
+            (ConnectionVerdict::Allowed(_), Some(ConnectionRefusal::MalformedHttp { .. }))
+                if !self.had_request() && self.destination.admits_other_protocols() =>
+            {
+                ConnectionRefusal::MayBeDeniedRequest.into()
+            }
             (verdict, Some(fault)) if verdict.admits_requests() => fault.into(),
             _ => return,
         };
