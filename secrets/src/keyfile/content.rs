@@ -1,11 +1,13 @@
 //! Masks one file: picks the reader, and decides what becomes of a file that cannot be read.
 
+use std::cell::RefCell;
+
 use memchr::memmem;
 
 use super::charset::Charset;
 use super::kind::{Format, Kind, Strictness, Syntax};
 use super::masker::Masker;
-use super::placeholders::Placeholders;
+use super::placeholders::{Placeholders, Treatment};
 use super::values::{self, Dollar, Search};
 use super::{formats, private_key};
 
@@ -22,6 +24,8 @@ pub fn mask(kind: Kind, bytes: &[u8], placeholders: &dyn Placeholders) -> Option
         return None;
     }
     match (kind.format, decoded) {
+        // A program or a picture.
+        (Format::Settings(Syntax::Code), None) => None,
         (Format::Settings(syntax), _) => mask_settings(kind, syntax, bytes, decoded, placeholders),
         (_, Some((charset, text))) if !charset.is_like_ascii() => {
             match mask_whole(kind, text.as_bytes()) {
@@ -32,6 +36,26 @@ pub fn mask(kind: Kind, bytes: &[u8], placeholders: &dyn Placeholders) -> Option
         }
         _ => mask_whole(kind, bytes),
     }
+}
+
+/// Returns the name and the value of each key that [`mask`] would replace for its looks, or `None` if it
+/// would change nothing. A file that is masked whole gives an empty list.
+pub fn keys_in(kind: Kind, bytes: &[u8]) -> Option<Vec<(String, String)>> {
+    struct Collector(RefCell<Vec<(String, String)>>);
+
+    impl Placeholders for Collector {
+        fn treatment(&self, _name: &str, _value: &str) -> Treatment {
+            Treatment::ByLooks
+        }
+
+        fn placeholder(&self, name: &str, value: &str) -> String {
+            self.0.borrow_mut().push((name.into(), value.into()));
+            String::new()
+        }
+    }
+
+    let collector = Collector(RefCell::default());
+    mask(kind, bytes, &collector).map(|_| collector.0.into_inner())
 }
 
 /// Returns what is left of a file that is nothing but a key, or `None` if it is no key.

@@ -53,6 +53,8 @@ pub(super) enum Syntax {
     Source,
     /// Lines of no known syntax.
     Text,
+    /// A script or a document in any language. Only what is plainly a literal key is replaced.
+    Code,
 }
 
 /// Which values of a file are replaced. Each level replaces all that the levels before it do.
@@ -76,6 +78,14 @@ impl Kind {
     /// A config of git's. Most of its values stay: only the tokens are replaced.
     pub const GIT_CONFIG: Self =
         Self::settings("a git config with a token", Syntax::GitConfig, Strictness::Tokens);
+
+    /// A script, an instruction or any other text of an agent's set-up, whatever its name.
+    pub const AGENT_TEXT: Self =
+        Self::settings("a file of the agent's set-up", Syntax::Code, Strictness::Tokens).common();
+
+    /// JSON of which nothing is known, so that only the values that are plainly settings stay.
+    pub const UNKNOWN_SETTINGS: Self =
+        Self::settings("a settings file", Syntax::Json, Strictness::AllButPlainValues);
 
     /// Whether only a wildcard such as `*.json` matches the name. Nearly all such files hold no key,
     /// so a large one is not read.

@@ -22,6 +22,8 @@ const COMMENT_NAME: &str = "COMMENT";
 /// The name for a key whose setting has no usable name.
 const FALLBACK_NAME: &str = "SECRET";
 
+type FindKeys = fn(&str, Search) -> Vec<Key>;
+
 /// One named value in the text.
 pub(super) struct Setting<'a> {
     pub name: &'a str,
@@ -143,7 +145,7 @@ impl<'a> Masker<'a> {
             self.write(range, &masked);
         } else {
             let search = self.search(&range);
-            self.free_text(COMMENT_NAME, range, search);
+            self.free_text(COMMENT_NAME, range, search, values::keys_in_text);
         }
     }
 
@@ -158,7 +160,20 @@ impl<'a> Masker<'a> {
     pub fn other_text(&mut self, name: &str, range: Range<usize>, strictness: Strictness) {
         let strictness = if strictness < self.strictness { strictness } else { self.strictness };
         let search = Search { strictness, dollar: Dollar::AnyName, ..self.search(&range) };
-        self.free_text(name, range, search);
+        self.free_text(name, range, search, values::keys_in_text);
+    }
+
+    /// Searches a line of a script or a document.
+    pub fn code(&mut self, range: Range<usize>) {
+        let search = Search { dollar: Dollar::AnyName, may_be_cut: false, ..self.search(&range) };
+        self.free_text("", range, search, values::keys_in_code);
+    }
+
+    /// Replaces all of `range`.
+    pub fn whole_key(&mut self, range: Range<usize>) {
+        let key = &self.text[range.clone()];
+        let masked = self.replace_keys(FALLBACK_NAME, key, &[Key::literal(0..key.len())]);
+        self.write(range, &masked);
     }
 
     /// Returns the masked text, or `None` if nothing has changed.
@@ -177,9 +192,9 @@ impl<'a> Masker<'a> {
         Search { strictness: self.strictness, dollar: Dollar::UpperCase, may_be_cut }
     }
 
-    fn free_text(&mut self, name: &str, range: Range<usize>, search: Search) {
+    fn free_text(&mut self, name: &str, range: Range<usize>, search: Search, find: FindKeys) {
         let text = &self.text[range.clone()];
-        let mut keys = values::keys_in_text(text, search);
+        let mut keys = find(text, search);
         if self.has_known_secret("", text, &keys) {
             // Replacing single words keeps the syntax around them, so that is tried first.
             let is_known =

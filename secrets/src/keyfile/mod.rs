@@ -17,7 +17,7 @@ mod placeholders;
 mod private_key;
 mod values;
 
-pub use content::mask;
+pub use content::{keys_in, mask};
 pub use kind::Kind;
 pub use names::{is_candidate_name, kind_of};
 pub use placeholders::{Placeholders, Treatment};

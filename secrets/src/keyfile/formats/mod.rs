@@ -33,6 +33,7 @@ pub(super) fn read(syntax: Syntax, masker: &mut Masker<'_>) -> Option<()> {
         Syntax::GitConfig => git_config::read(masker),
         Syntax::Source => source::read(masker),
         Syntax::Text => source::read_text(masker),
+        Syntax::Code => source::read_code(masker),
         Syntax::Netrc => logins::read_netrc(masker),
         Syntax::Pgpass => logins::read_pgpass(masker),
         Syntax::Htpasswd => logins::read_htpasswd(masker),

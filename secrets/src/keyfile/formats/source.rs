@@ -76,3 +76,18 @@ pub(super) fn read_text(masker: &mut Masker<'_>) -> Option<()> {
     }
     Some(())
 }
+
+/// Searches each line by itself, apart from those of a private key.
+pub(super) fn read_code(masker: &mut Masker<'_>) -> Option<()> {
+    let (text, mut at) = (masker.text, 0);
+    let read_lines = |masker: &mut Masker<'_>, part: &str| {
+        filled_lines(part).for_each(|line| masker.code(place_in(text, line)));
+    };
+    for block in pem::private_blocks(text) {
+        read_lines(masker, &text[at..block.start]);
+        at = block.end;
+        masker.whole_key(block);
+    }
+    read_lines(masker, &text[at..]);
+    Some(())
+}

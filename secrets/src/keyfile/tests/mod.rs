@@ -1,5 +1,6 @@
 //! Tests of [`mask`] as a whole. Most run over `samples.txt`.
 
+mod code;
 mod files;
 mod hostile;
 mod keys;

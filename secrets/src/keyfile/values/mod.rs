@@ -1,6 +1,7 @@
 //! Decides which parts of a value, or of free text such as a comment, are keys.
 
 mod address;
+mod code;
 mod commands;
 mod judge;
 mod key;
@@ -13,6 +14,7 @@ mod text;
 mod url;
 
 pub(crate) use address::redact_key;
+pub(super) use code::keys_in_code;
 pub use commands::{has_token, is_boolean_or_small_number, is_secret_name};
 pub(super) use commands::{header_value, named_tokens, random_words};
 pub(super) use judge::keys_in_value;

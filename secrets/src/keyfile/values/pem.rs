@@ -11,6 +11,10 @@ const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
 const DASHES: &str = "-----";
 const MAX_LABEL_LEN: usize = 64;
+/// Every line of a key's base64 but the last is at least this long.
+const MIN_BODY_LINE_LEN: usize = 40;
+/// The most that stands between two such lines, or before the first: headers, quotes, line numbers.
+const MAX_GAP_IN_KEY: usize = 160;
 /// A block whose label has one of these is public, unless the label says `PRIVATE` too.
 const PUBLIC_LABELS: [&str; 7] =
     ["CERTIFICATE", "PUBLIC KEY", "PARAMETERS", "CRL", "PKCS7", "SIGNATURE", "OCSP"];
@@ -37,6 +41,34 @@ pub(in crate::keyfile) fn complete_len(text: &str) -> Option<usize> {
 /// The length of the private key that starts `text`. One without an end takes all of `text`.
 pub(super) fn private_block_len(text: &str) -> Option<usize> {
     label(text).is_some_and(is_private_label).then(|| complete_len(text).unwrap_or(text.len()))
+}
+
+/// The private keys in a script or a document. A first line that is only quoted, as in a pattern that
+/// looks for keys, starts none. A key that has been cut off ends with its last line of base64.
+pub(in crate::keyfile) fn private_blocks(text: &str) -> Vec<Range<usize>> {
+    let mut blocks = Vec::<Range<usize>>::new();
+    for (start, _) in text.match_indices(BEGIN) {
+        let rest = &text[start..];
+        let is_new = blocks.last().is_none_or(|last| last.end <= start);
+        if !is_new || !label(rest).is_some_and(is_private_label) {
+            continue;
+        }
+        let is_in_body = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
+        let (mut end, mut has_body) = (BEGIN.len(), false);
+        for word in rest.split(|c| !is_in_body(c)).filter(|word| !word.is_empty()) {
+            let place = common::text::place_in(rest, word);
+            if place.start > end + MAX_GAP_IN_KEY {
+                break;
+            } else if has_body && rest[..place.end].ends_with(END.trim_end()) {
+                end = complete_len(rest).unwrap_or(end);
+                break;
+            } else if word.len() >= MIN_BODY_LINE_LEN || has_body && word.ends_with('=') {
+                (end, has_body) = (place.end, true);
+            }
+        }
+        blocks.extend(has_body.then_some(start..start + end));
+    }
+    blocks
 }
 
 pub(in crate::keyfile) fn has_private_label(text: &str) -> bool {

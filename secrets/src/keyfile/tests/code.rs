@@ -1,0 +1,48 @@
+//! Tests of [`Kind::AGENT_TEXT`]. A key stands between « and », and § is a random one.
+
+use super::*;
+
+fn check(sample: &str) {
+    let text = real(sample, KEY);
+    let masked = mask(Kind::AGENT_TEXT, text.as_bytes(), &Recorder::giving("P"));
+    assert_eq!(masked.map_or(text, |bytes| String::from_utf8(bytes).unwrap()), expected(sample));
+}
+
+#[test]
+fn a_literal_key_in_a_script_a_rule_or_a_note_is_replaced() {
+    for sample in [
+        "curl -X POST «https://hooks.example.com/services/T01AB2CD3/B04EF5GH6/§» -d done",
+        "curl https://chat.example.com/bot«7123456789:§»/sendMessage",
+        "TOKEN=«§»\r\nexport PUSH_TOKEN=\"«azgdoreprtkgmacqoy»\"",
+        "PGPASSWORD=«hunter2» psql -h db",
+        "     3→DB_PASSWORD=«correct-horse»",
+        "api_key = \"«§»\"\nsecret_key = «§»",
+        r#"prefix_rule(pattern=["curl", "-H", "Authorization: Bearer «§»"], decision="allow")"#,
+        "Bash(curl -u me:«opensesame» https://example.com)",
+        "Bash(DATABASE_URL=postgres://app:«s3cret»@db/x npm test:*)",
+        "tool --api-key «§» --token=«abcdefg»",
+        "The staging password is «Summer2024»",
+        "Use «ghp_§abcde» for this.",
+        "a = \"\"\"«-----BEGIN PRIVATE KEY-----\n§§\n§§\nAb==\n-----END PRIVATE KEY-----»\"\"\"",
+        "1→«-----BEGIN RSA PRIVATE KEY-----\n2→§§\n3→§§»\n(the output ends here)",
+    ] {
+        check(sample);
+    }
+}
+
+#[test]
+fn code_that_only_speaks_of_keys_stays_as_it_is() {
+    for sample in [
+        "token = args.token or os.environ[\"TOKEN\"]\nsecret = sha256Hex(data)\nkey = Base64",
+        "TOKEN=$(cat file); API_KEY=\"${API_KEY:-}\"; export PASSWORD=$1",
+        "grep -qE 'AKIA[0-9A-Z]{16}|password=.*|-----BEGIN PRIVATE KEY-----' && exit 2",
+        "SORT_KEY=name; CACHE_KEY=\"deps\"; tool --token=TOKEN",
+        "Set API_KEY=your-key-here, or pass --env KEY=value.",
+        "Bash(gh auth token:*)\nRead(./secrets/**)",
+        "git checkout 4b825dc642cb6eb9a060e54bf8d69288fbee4905",
+        "//# sourceMappingURL=data:application/json;base64,eyJ§§",
+        "\0TOKEN=§",
+    ] {
+        check(sample);
+    }
+}

@@ -1,0 +1,111 @@
+//! Finds the keys in a line of a script, an instruction or a conversation.
+//!
+//! Such a text is full of names like `token` that stand beside no key, and a script breaks if one of
+//! its expressions is replaced. So a value counts only if it is a single word that looks made up, or
+//! stands in a place where nothing but a literal can.
+
+use common::text::place_in;
+
+use super::key::{Encoding, Key, Search};
+use super::role::{self, Role};
+use super::{commands, looks, text};
+
+/// A value with one of these is an expression, a pattern or a template.
+const CODE_SIGNS: [char; 13] = [' ', '$', '(', ')', '[', ']', '{', '}', '<', '>', '*', '\\', '|'];
+/// A value with one of these in it, in any case, is an example.
+const EXAMPLE_WORDS: [&str; 12] = [
+    "...",
+    "changeme",
+    "dummy",
+    "example",
+    "here",
+    "my-",
+    "my_",
+    "placeholder",
+    "redacted",
+    "sandbox:",
+    "xxx",
+    "your",
+];
+const MIN_PASSWORD_LEN: usize = 4;
+
+/// Returns the keys in `line`, in order.
+pub(in crate::keyfile) fn keys_in_code(line: &str, search: Search) -> Vec<Key> {
+    let mut keys = text::keys_in_text(line, search);
+    keys.retain(|key| is_literal_key(line, key));
+    // This finds the values of options, and ends an assignment at a space as a shell does.
+    if line.contains(['-', '=']) {
+        let named = commands::named_tokens(line);
+        Key::merge(&mut keys, named.into_iter().filter(|key| is_literal_key(line, key)));
+    }
+    Key::merge(&mut keys, bot_tokens(line));
+    keys
+}
+
+/// Telegram takes a bot's token in the URL's path, and many hooks send their notices there.
+fn bot_tokens(line: &str) -> impl Iterator<Item = Key> {
+    line.split("/bot").skip(1).filter_map(|rest| {
+        let token = rest.split(['/', ' ', '"', '\'']).next()?;
+        let (id, key) = token.split_once(':')?;
+        (looks::is_number(id) && looks::is_random_key(key))
+            .then(|| Key::literal(place_in(line, token)))
+    })
+}
+
+fn is_literal_key(line: &str, key: &Key) -> bool {
+    let (before, value) = (&line[..key.range.start], &line[key.range.clone()]);
+    if value.contains(crate::MASKED_PREFIX) || before.ends_with("sandbox:resolve:env:") {
+        return false;
+    } else if looks::is_providers_key(value) {
+        // JSON in base64, such as a source map, starts as a JWT does.
+        return !before.ends_with("base64,");
+    } else if value.len() < MIN_PASSWORD_LEN
+        || value.eq_ignore_ascii_case("value")
+        || value.contains(CODE_SIGNS)
+    {
+        return false;
+    }
+    // In an expression, a name stands bare after a space, as in `token = sha256Hex`.
+    let may_be_name = before.ends_with(['=', ':', ' '])
+        && value
+            .trim_end_matches([',', ';'])
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_.".contains(c));
+    let is_made_up = match may_be_name {
+        true if value.contains('.') => false,
+        true => {
+            value.split('_').any(is_random_with_digits)
+                || !before.ends_with("= ") && looks::has_password(value)
+        }
+        false => looks::has_random(value) || looks::has_password(value),
+    };
+    let is_example = || {
+        let lower = value.to_lowercase();
+        EXAMPLE_WORDS.iter().any(|word| lower.contains(word))
+            || (value.chars().all(char::is_alphabetic) || !value.contains(char::is_lowercase))
+                && role::ends_in_credential(value)
+            || looks::is_boolean(value)
+    };
+    is_made_up && (looks::is_random_key(value) || !is_example())
+        || (key.encoding == Encoding::Percent || follows_variable(before) || follows_option(before))
+            && !is_example()
+}
+
+fn is_random_with_digits(word: &str) -> bool {
+    looks::is_random_key(word) && word.contains(|c: char| c.is_ascii_digit())
+}
+
+/// Whether a text ends as in `PGPASSWORD=` or `export API_TOKEN="`.
+fn follows_variable(before: &str) -> bool {
+    let Some(target) = before.trim_end_matches(['"', '\'']).strip_suffix('=') else { return false };
+    let name = target.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
+    name.is_some_and(|name| !name.contains(char::is_lowercase) && Role::of(name) == Role::Secret)
+}
+
+/// Whether a text ends as in `--password=` or `curl -u me:`.
+fn follows_option(before: &str) -> bool {
+    let mut words = before.trim_end_matches(['"', '\'']).rsplit(' ');
+    let (last, earlier) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    last.starts_with("--") && last.ends_with('=')
+        || last.ends_with(':') && ["-u", "--user"].contains(&earlier)
+}
