@@ -105,6 +105,7 @@ fn dispatch(command: Command) -> Result<u8> {
         }
         Command::Login(options) => commands::login::login(&options),
         Command::Init => commands::init::init(),
+        Command::Setup(options) => commands::setup::setup(&options),
         Command::Doctor => commands::doctor::doctor(),
         Command::Ps { json } => commands::live::ps(Format::from_json_flag(json)),
         Command::Stop { run } => commands::live::stop(&run),

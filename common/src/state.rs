@@ -15,6 +15,7 @@
 //! reserve              room that is given up when the disk is full, so that a run can still be undone
 //! scrubbed/KEY/        the URLs, as hashes, from which a project got scrubbed content
 //! secrets/             the secret store
+//! setups/KEY/          what a private home has been given of an agent's set-up, and what the user has been told
 //! trail/               changes by the user, and each log's last hash
 //! trust/KEY.json       the trusted copy of a policy
 //! worktrees/KEY        a linked worktree whose main repository was made visible
@@ -144,6 +145,11 @@ impl State {
     /// The directory that notes the URLs from which a workspace got scrubbed content.
     pub fn scrub_records(&self, workspace: &Path) -> PathBuf {
         self.subdirectory("scrubbed").join(key(workspace))
+    }
+
+    /// The directory that notes what a private home has been given of the user's set-up for agents.
+    pub fn setup_records(&self, private_home: &Path) -> PathBuf {
+        self.subdirectory("setups").join(key(private_home))
     }
 
     /// The file whose existence says that a private home was searched for the logins of earlier releases.

@@ -6,6 +6,7 @@ use common::text::comma_separated;
 use secrets::Name;
 
 use crate::presets::Preset;
+use crate::presets::setup::HostSettings;
 use crate::warning::Warning;
 
 /// A preset that is in force in a run.
@@ -16,6 +17,8 @@ pub struct AppliedPreset {
     pub credential: Option<Name>,
     /// Whether the agent has no key, and so uses its own login.
     pub may_log_in: bool,
+    /// The user's own file for each of the preset's `settings`, in the same order.
+    pub host_settings: Vec<HostSettings>,
     /// What the preset has added, for the user.
     pub summary: PresetSummary,
     /// What the preset has left out, and why.

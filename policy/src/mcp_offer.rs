@@ -19,8 +19,8 @@ use crate::warning::Warning;
 /// The agent waits this much longer than the gateway, because the user may be fetching a key.
 const EXTRA_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-/// Returns the command with the argument that tells its agent of the servers. Also returns a
-/// warning for each agent that needs such an argument, and is not the command itself.
+/// Returns the command with the arguments that tell its agent of the servers and disable its built-in
+/// sandbox. Also returns a warning for each agent that needs the first, and is not the command itself.
 pub fn add_to_command(policy: &Policy, command: &[OsString]) -> (Vec<OsString>, Vec<Warning>) {
     let (mut words, mut warnings) = (command.to_vec(), Vec::new());
     let agent = agent_in(command);
@@ -38,6 +38,12 @@ pub fn add_to_command(policy: &Policy, command: &[OsString]) -> (Vec<OsString>, 
                 argument: argument(&format!("\"$(cat {})\"", offer.path())),
             }),
         }
+    }
+    if let Some((preset, index)) = agent
+        && let Some(argument) = preset.argument_unless_nested.as_ref().filter(|_| !policy.nested)
+        && policy.presets.iter().any(|applied| applied.preset.name == preset.name)
+    {
+        words.insert(index + 1, argument.into());
     }
     (words, warnings)
 }

@@ -430,7 +430,7 @@ impl Policy {
     }
 
     /// Whether the policy says what this variable holds inside.
-    pub(crate) fn defines(&self, name: &Name) -> bool {
+    pub fn defines(&self, name: &Name) -> bool {
         let is_passed = || self.pass.iter().any(|passed| passed.value == *name);
         self.secrets.contains_key(name)
             || self.set.contains_key(name)

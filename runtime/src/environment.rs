@@ -2,13 +2,14 @@
 //! that this file adds.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use launcher::{Command, GENERATED_DIR};
 use netpolicy::Capture;
-use policy::{RunSpec, Source};
+use policy::{RunSpec, Source, presets};
 use secrets::{Engine, Name, TlsMode};
+use workspace::home::Prelude;
 use workspace::{BIN_DIR, BROWSER, CA_BUNDLE_FILE, View, git, ssh};
 
 use crate::sources::Vaults;
@@ -115,6 +116,22 @@ pub fn command(
         takes_terminal: policy.redaction.output.is_none()
             && crate::terminal::is_whole_foreground_job(),
     })
+}
+
+/// Makes a shell run `prelude` silently, and then the command, which starts an agent.
+pub fn run_first(command: &mut Command, command_line: &[OsString], prelude: &Prelude) {
+    let quoted = |word: &OsStr| format!("'{}'", word.to_string_lossy().replace('\'', r"'\''"));
+    let before_own_arguments = presets::agent_in(command_line).map_or(0, |(_, index)| index);
+    let agent = [&command.program].into_iter().chain(&command.arguments[..before_own_arguments]);
+    let agent = Vec::from_iter(agent.map(|word| quoted(word))).join(" ");
+    let files = Vec::from_iter(prelude.files.iter().map(|file| quoted(file.as_os_str()))).join(" ");
+    let script = format!(
+        "agent() {{ {agent} \"$@\"; }}; (set -- {files}; {}\n) </dev/null >/dev/null 2>&1; exec \"$@\"",
+        prelude.script
+    );
+    let program = std::mem::replace(&mut command.program, "/bin/sh".into());
+    command.name = "sh".into();
+    command.arguments.splice(..0, ["-c".into(), script.into(), "sh".into(), program]);
 }
 
 /// Whether this process is the copy of `sandbox` that every sandbox has on its `PATH`.

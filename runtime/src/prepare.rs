@@ -192,11 +192,21 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
 
     let (command_line, offer_warnings) =
         mcp_offer::add_to_command(spec.policy(), &spec.flags().command);
-    let command = environment::command(&spec, &view, &account.name, &command_line, &vaults)?;
+    let mut command = environment::command(&spec, &view, &account.name, &command_line, &vaults)?;
     let logged_in = Vec::from_iter(
         logins.iter().filter(|login| login.is_given()).map(|login| login.preset.name),
     );
-    let home_warnings = home::write_settings(&spec, &view, &vaults.command, &logged_in);
+    let for_home = home::Inputs {
+        vault: &vaults.command,
+        withheld: &vaults.withheld,
+        logged_in: &logged_in,
+        has_audience: !request.quiet,
+    };
+    let home::Filled { warnings: home_warnings, prelude } = home::fill(&spec, &view, &for_home);
+    let program = command.program.clone();
+    if let Some(prelude) = prelude {
+        environment::run_first(&mut command, &command_line, &prelude);
+    }
     if !request.quiet {
         let mut warnings = Vec::from_iter(home_warnings.into_iter().map(Warning::from));
         warnings.extend(offer_warnings.into_iter().map(Warning::from));
@@ -221,7 +231,6 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
         log_file,
     };
     let (services, proxy) = Services::new(request, &spec, &view, inputs)?;
-    let program = command.program.clone();
     let run = Run {
         spec,
         view,

@@ -75,6 +75,8 @@ pub enum Command {
     Redact(RedactOptions),
     /// Create a sandbox.toml policy for this project, and trust it
     Init,
+    /// Show what an agent gets of your own set-up, and what stays out
+    Setup(SetupOptions),
     /// Check that this machine can run a sandbox, and say how to fix any problem
     Doctor,
     /// List the sandboxes that are running
@@ -209,6 +211,15 @@ pub struct LoginOptions {
     /// The server, as named by [mcp.NAME] in the policy
     #[arg(value_name = "NAME")]
     pub server: String,
+    /// Read the policy from FILE, instead of the project's sandbox.toml
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct SetupOptions {
+    /// The agent's preset, such as claude or codex
+    pub agent: String,
     /// Read the policy from FILE, instead of the project's sandbox.toml
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,

@@ -13,6 +13,7 @@ pub mod policy;
 pub mod redact;
 pub mod run;
 pub mod secret;
+pub mod setup;
 pub mod trail;
 
 use std::io::Write;

@@ -1,5 +1,8 @@
 //! The real agents, as `scripts/install-agents` fetches them, against a stand-in for their model.
 
+mod conversations;
+mod setup;
+
 use std::fs::File;
 
 use crate::assert_has;

@@ -1,5 +1,7 @@
 //! What a preset adds and leaves out, seen by a script under an agent's name.
 
+mod setup;
+
 use crate::assert_has;
 use crate::rig::{KEY, Output, Rig, with_rig};
 
@@ -104,8 +106,8 @@ fn instructions_and_settings_carry_in_and_logins_and_tokens_do_not() {
     with_rig(|rig| {
         rig.write("../.claude/.credentials.json", "private-login");
         rig.write("../.claude.json", r#"{"theme": "light", "primaryApiKey": "private-key"}"#);
-        let settings = "\u{feff}{\"model\": \"mine\",\r\n\"env\": {\"A\": \"private-token\"},
-            \"permissions\": {\"allow\": [\"Bash(curl -u private-password)\"], \"deny\": [\"WebFetch\"]}}";
+        let settings = "\u{feff}{\"model\": \"mine\",\r\n\"env\": {\"A\": \"private-Xw9Lp4Vb8Nc3\", \"MODE\": \"fast\"},
+            \"permissions\": {\"allow\": [\"Bash(curl -u me:private-pw)\"], \"deny\": [\"WebFetch\"]}}";
         rig.write("../.claude/settings.json", settings);
         rig.write("../checkout/SKILL.md", "a skill\n");
         rig.sh("mkdir ~/.claude/skills; ln -s ../../checkout ~/.claude/skills/mine; ln -s ~ ~/.claude/skills/all").ok();
@@ -115,25 +117,24 @@ fn instructions_and_settings_carry_in_and_logins_and_tokens_do_not() {
         assert_eq!(rig.read("../.claude/settings.json"), settings);
 
         rig.write("../.claude/settings.json", settings.replace("mine", "changed"));
-        let inside = agent(
-            rig,
-            "claude",
-            "sandbox run",
-            "cat ~/.claude/settings.json ~/.claude.json | tr -d ' \\n'",
-        );
+        let inside = agent(rig, "claude", "sandbox run", "cat ~/.claude/settings.json").ok();
+        let inside: serde_json::Value = serde_json::from_str(&inside).unwrap();
+        assert_eq!([&inside["model"], &inside["env"]["MODE"]], ["changed", "fast"]);
         assert_eq!(
-            inside.ok(),
-            r#"{"model":"changed","permissions":{"deny":["WebFetch"]},"sandbox":{"enabled":false},"saved":1}{"theme":"light"}"#
+            [&inside["saved"], &inside["sandbox"]["enabled"]].map(ToString::to_string),
+            ["1", "false"]
         );
+        assert_has!(inside["permissions"].to_string(), "Bash(curl -u me:sandbox-masked-");
+        assert_eq!(rig.run("", "tr -d ' \\n' <~/.claude.json").ok(), r#"{"theme":"light"}"#);
     });
 }
 
 #[test]
-fn settings_that_are_broken_or_hold_the_key_stay_out_with_a_warning() {
+fn settings_that_are_broken_stay_out_and_a_key_in_them_is_masked_with_a_warning() {
     with_rig(|rig| {
         for (text, cause, has_key) in [
-            (format!("model = '{KEY}"), "it is not valid TOML", false),
-            (format!("model = '{KEY}'"), "model holds the value of OPENAI_API_KEY", true),
+            (format!("model = '{KEY}"), "it is not valid TOML at line 1", false),
+            (format!("model = '{KEY}'"), "config.toml: a token in it is replaced", true),
         ] {
             rig.write("../.codex/config.toml", text);
             let output = agent(

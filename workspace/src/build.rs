@@ -13,7 +13,7 @@ use policy::{ErrorAt, PathError, PatternError, Policy, Project, RunSpec};
 
 use crate::grant::GrantError;
 use crate::view::{MountReason, View};
-use crate::{client_certificates, devices, git, key_stores, ssh, tools};
+use crate::{client_certificates, devices, git, key_stores, setup, ssh, tools};
 
 /// The directory that holds the sandbox program inside. It is first on `PATH`.
 pub const BIN_DIR: &str = "/.sandbox/bin";
@@ -65,6 +65,7 @@ impl View {
 
         devices::add(&mut view, project, policy)?;
         tools::add(&mut view, project, policy)?;
+        setup::add(&mut view, spec);
         ssh::add(&mut view, project, policy).map_err(|cause| ViewError::NoRandomness { cause })?;
         git::settings::add(&mut view, project, policy);
         view.add_aliases();
@@ -94,6 +95,8 @@ impl View {
             repository: None,
             token_patterns: Vec::new(),
             key_file_roots: BTreeSet::new(),
+            setup_roots: BTreeSet::new(),
+            setups: Vec::new(),
             program: None,
             generated_files: policy.generated_files.clone(),
             replaced: Vec::new(),

@@ -35,14 +35,17 @@ mod host_probe;
 mod inotify;
 mod key_files;
 mod key_stores;
+mod left_out;
 pub mod login_files;
 mod masks;
 mod mediator;
 pub mod nested;
 mod private;
+mod private_home;
 mod protections;
 mod refusal;
 pub mod review;
+mod setup;
 pub mod ssh;
 pub mod suggest;
 #[cfg(test)]
@@ -64,6 +67,7 @@ pub use grant::{GrantError, NEVER_GRANTED};
 pub use host_probe::fails_outside_too;
 pub use key_files::{KeyFile, KeyFiles, Shown, was_written_inside};
 pub use key_stores::KeyStoreError;
+pub use left_out::{LeftOut, Why};
 pub use masks::{MaskReason, MaskRule, Masks};
 pub use mediator::{
     ChangeKind, Decision, FileNotice, Logging, Mediator, MediatorError, Outcome, PrivateChange,

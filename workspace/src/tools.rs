@@ -1,4 +1,4 @@
-//! Makes the user's toolchains, agents and instructions visible. They often lie under the home, which
+//! Makes the user's toolchains and agents visible. They often lie under the home, which
 //! a sandbox does not see otherwise.
 
 use std::ffi::{OsStr, OsString};
@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use common::paths::{self, Resolved};
 use launcher::{Access, GENERATED_DIR, MountKind};
+use policy::presets::Delivery;
 use policy::presets::registry::CARGO_CONFIG;
-use policy::presets::{Delivery, Preset};
 use policy::{PathPattern, PatternError, Policy, Project, mcp_offer};
 
 use crate::view::{MountReason, View};
@@ -83,7 +83,7 @@ pub(crate) fn add(view: &mut View, project: &Project, policy: &Policy) -> Result
     if let Some(program) = &policy.agent {
         add_installation(view, project, program)?;
     }
-    policy.presets.iter().try_for_each(|applied| add_instructions(view, project, applied.preset))
+    Ok(())
 }
 
 /// The variables that the visible toolchains need inside.
@@ -140,58 +140,6 @@ fn add_installation(view: &mut View, project: &Project, name: &OsStr) -> Result<
     Ok(())
 }
 
-/// Shows the user's instructions and skills for an agent.
-fn add_instructions(
-    view: &mut View,
-    project: &Project,
-    preset: &Preset,
-) -> Result<(), PatternError> {
-    for name in &preset.show {
-        let top = project.state.home.join(&preset.directory).join(name.trim_end_matches("/*"));
-        if !may_follow(view, &top, |target| target.file_name() == top.file_name()) {
-            continue;
-        }
-        let mut visible = Vec::from_iter(paths::entries(&top).filter(|path| !is_dotfile(path)));
-        // Skills are often links to a checkout somewhere else, which needs a mount of its own.
-        if name.ends_with("/*") || visible.iter().any(|path| path.is_symlink()) {
-            visible
-                .retain(|path| may_follow(view, path, |target| target.join("SKILL.md").is_file()));
-        } else {
-            visible = vec![top];
-        }
-        for path in visible {
-            if let Some(real) =
-                view.grant_implicitly(project, &path, MountReason::Preset(preset.name))
-                && real.is_dir()
-                && !view.writable.iter().any(|grant| real.starts_with(grant))
-            {
-                hide_token_files(view, project, &real, &[".git/config"])?;
-                view.key_file_roots.insert(real);
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Whether `path` is no symbolic link, or one that is safe to follow.
-///
-/// A directory that the user has copied from a stranger can hold a link to `~/.ssh`. So a link's
-/// target must be Markdown, a directory that `is_expected`, or visible anyway.
-fn may_follow(view: &mut View, path: &Path, is_expected: impl Fn(&Path) -> bool) -> bool {
-    if !path.is_symlink() {
-        return true;
-    }
-    let Ok(target) = path.canonicalize() else { return false };
-    let is_markdown =
-        target.is_file() && target.extension().is_some_and(|extension| extension == "md");
-    let is_safe =
-        is_markdown || target.is_dir() && is_expected(&target) || view.access(&target).is_some();
-    if !is_safe {
-        view.warnings.push(Warning::LinkIsNoInstruction { path: path.into(), target });
-    }
-    is_safe
-}
-
 fn hide_token_files(
     view: &mut View,
     project: &Project,
@@ -202,8 +150,4 @@ fn hide_token_files(
         view.token_patterns.push(PathPattern::parse(project, directory, glob)?);
     }
     Ok(())
-}
-
-fn is_dotfile(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }

@@ -9,6 +9,8 @@ use common::paths::Resolved;
 use launcher::{Access, Mount, MountKind};
 use policy::{Origin, PathPattern};
 
+use crate::agent_settings::Table;
+use crate::left_out::LeftOut;
 use crate::warning::Warning;
 
 /// The file system of a sandbox, before anything in it is masked.
@@ -25,6 +27,10 @@ pub struct View {
     /// The real paths at and under which key files are masked: the workspace, the policy's grants,
     /// and what a preset shows of the agent's set-up.
     pub(crate) key_file_roots: BTreeSet<PathBuf>,
+    /// Those of them that the user has written for an agent. Tokens are masked in every file there.
+    pub(crate) setup_roots: BTreeSet<PathBuf>,
+    /// The set-up of each agent that the run has a preset for.
+    pub(crate) setups: Vec<Setup>,
     /// The real path of an agent's program, if the links that lead to it are not visible inside.
     pub program: Option<PathBuf>,
     /// The text of each generated file that is known by now, by the file's name.
@@ -45,6 +51,19 @@ pub struct View {
     pub private_home: PathBuf,
     /// Where the changes to private copies are kept on the host.
     pub(crate) private_files: PathBuf,
+}
+
+/// What a view has of one agent's set-up.
+pub(crate) struct Setup {
+    /// The name of the agent's preset.
+    pub preset: &'static str,
+    /// For each of the preset's settings files, the values to carry, by dotted key. Their tokens are
+    /// not masked yet.
+    pub settings: Vec<Table>,
+    /// The real paths of what is shown.
+    pub shown: Vec<PathBuf>,
+    /// What is known to stay out.
+    pub left_out: Vec<LeftOut>,
 }
 
 /// Why a mount is there. The log and `sandbox policy show` display it.

@@ -2,10 +2,13 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use common::text::{comma_separated, escape, escape_path, shell_words};
+use policy::presets::setup::HostSettingsError;
 
 use crate::agent_settings::SettingsError;
+use crate::left_out::LeftOut;
 
 /// Something that is missing inside, or will not work there. No warning stops a run.
 #[derive(Debug, thiserror::Error)]
@@ -18,7 +21,7 @@ pub enum Warning {
     )]
     LinkMayBePlanted { path: PathBuf, target: PathBuf },
     #[error(
-        "{} is left out, as it is a link to neither a skill nor Markdown\n{}",
+        "{} is left out, as it is a link to neither a skill, a script nor Markdown\n{}",
         escape_path(.path),
         grant_hint(.target)
     )]
@@ -28,8 +31,13 @@ pub enum Warning {
 
     #[error("{} is granted, so the preset's settings for it do not apply", escape_path(.0))]
     SettingsGranted(PathBuf),
-    #[error("your settings in {} stay out: {cause}", escape_path(.file))]
-    SettingsNotCarried { file: PathBuf, cause: SettingsError },
+    #[error("your settings in {} stay out, with any hooks and permissions there: {cause}", escape_path(.file))]
+    SettingsNotCarried { file: PathBuf, cause: Arc<HostSettingsError> },
+    #[error(
+        "{about} gets your set-up, except for the following (`sandbox setup {preset}` lists it again)\n{}",
+        Vec::from_iter(items.iter().map(|item| format!("- {item}"))).join("\n")
+    )]
+    SetupLeftOut { preset: &'static str, about: &'static str, items: Vec<LeftOut> },
     #[error("cannot update {}: {cause}\nmend it or remove it", escape_path(.file))]
     SettingsNotUpdated { file: PathBuf, cause: SettingsError },
 

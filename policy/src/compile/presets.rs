@@ -12,6 +12,7 @@ use crate::applied_preset::{AppliedPreset, PresetSummary};
 use crate::model::Policy;
 use crate::origin::Origin;
 use crate::parse::parse;
+use crate::presets::setup::HostSettings;
 use crate::presets::{Delivery, Login, Preset};
 use crate::project::Project;
 use crate::warning::Warning;
@@ -91,6 +92,10 @@ fn apply_preset(
         let added = clouds::add(policy, project, preset, provider, &mut warnings)?;
         (hosts, keys) = (added.names, added.secrets);
     }
+    let writable = policy.writable_paths();
+    let paths = preset.settings.iter().map(|settings| preset.on_host(project, &settings.file));
+    let host_settings =
+        Vec::from_iter(paths.map(|path| HostSettings::read(project, &writable, path)));
     let mcp_servers = offer_servers(policy, preset, &mut warnings)?;
 
     let (placeholders, from_env) =
@@ -104,7 +109,7 @@ fn apply_preset(
         disables_builtin_sandbox,
         mcp_servers,
     };
-    Ok(AppliedPreset { preset, credential, may_log_in, summary, warnings })
+    Ok(AppliedPreset { preset, credential, may_log_in, host_settings, summary, warnings })
 }
 
 /// The user's own login file, if a grant shows it. Look-alikes in that file would log the user out.

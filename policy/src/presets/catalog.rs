@@ -1,7 +1,7 @@
 //! The format of the files in `presets/`, and the presets that are built in.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use launcher::GENERATED_DIR;
@@ -9,6 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::login::Login;
+use super::setup::{Conversations, Copied, Moved, SettingsFile};
+use crate::project::Project;
 
 macro_rules! texts {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../presets/", $name, ".toml")))),*] };
@@ -64,9 +66,27 @@ pub struct Preset {
     disables_inner_sandbox: bool,
     /// The agent's own directory, relative to the home.
     pub directory: PathBuf,
-    /// The entries of the host's `directory` that are visible, read-only. `NAME/*` shows the entries
-    /// of `NAME` one by one, and leaves `NAME` itself writable.
+    /// The variables with which the user can move that directory on the host.
+    moved: Vec<Moved>,
+    /// The entries of the host's `directory` that are visible, read-only, with their tokens masked. An
+    /// entry that starts with `~/` lies elsewhere in the home. `NAME/*` shows the entries of `NAME` one
+    /// by one, and leaves `NAME` itself writable. `*.md` shows those with that ending.
     pub show: Vec<String>,
+    /// More such entries, which hold only what the agent has downloaded. No token is looked for there,
+    /// except in key files.
+    pub show_downloads: Vec<String>,
+    /// The entries that are known to stay out, each with what to tell the user.
+    pub not_shown: BTreeMap<String, String>,
+    /// The directories that the agent writes to, so that it gets copies of the user's files there.
+    pub copies: Vec<Copied>,
+    /// The names of the instruction files that the agent reads in a project, and in `directory`.
+    pub instructions: Vec<String>,
+    /// Whether the agent also reads them in each directory above the project.
+    pub reads_instructions_above: bool,
+    /// Where the agent keeps its conversations.
+    pub conversations: Option<Conversations>,
+    /// An argument that disables the agent's built-in sandbox, and outranks a project's settings.
+    pub(crate) argument_unless_nested: Option<String>,
     /// The agent's settings files in the private home.
     pub settings: Vec<SettingsFile>,
     /// How the agent learns of the run's MCP servers.
@@ -106,30 +126,6 @@ pub struct GitServer {
 pub enum CloudProvider {
     Aws,
     Google,
-}
-
-/// A JSON or TOML file of an agent's in the private home. A dot in a key leads into a table.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct SettingsFile {
-    /// The file's path, relative to the home.
-    pub file: PathBuf,
-    /// The keys that are copied from the host's file. Any other could hold a credential.
-    pub carry: Vec<String>,
-    /// Values for every run.
-    pub set: BTreeMap<String, Value>,
-    /// Values that disable the agent's built-in sandbox. With `nested = true` that sandbox can
-    /// start, so these keys are copied from the host's file instead.
-    pub unless_nested: BTreeMap<String, Value>,
-    /// Values for a run that has a key. The key's name replaces `{credential}`, and the last 20
-    /// characters of its placeholder replace `{end}`.
-    pub with_key: BTreeMap<String, Value>,
-    /// Values that a run with a key sets. They stay set in later runs that have no key.
-    pub kept_after_key: BTreeMap<String, Value>,
-    /// Values for a run that is given the stored login.
-    pub with_login: BTreeMap<String, Value>,
-    /// Values that such a run sets, and that stay.
-    pub kept_after_login: BTreeMap<String, Value>,
 }
 
 /// A package tool whose settings can be read. Each has a module in `registry/`.
@@ -195,6 +191,17 @@ impl Preset {
             || !nested && self.settings.iter().any(|file| !file.unless_nested.is_empty())
     }
 
+    /// Where the host has the file that the agent finds inside at `from_home`.
+    pub fn on_host(&self, project: &Project, from_home: &Path) -> PathBuf {
+        super::setup::on_host(project, &self.moved, from_home)
+    }
+
+    /// Whether the variable `name` holds one of the preset's keys, or says where they go.
+    pub fn decides_on_key(&self, name: &str) -> bool {
+        self.credentials.iter().any(|credential| credential.name == name)
+            || self.redirecting_variables().any(|variable| variable == name)
+    }
+
     /// The hosts that may get one of the preset's keys.
     pub(crate) fn key_hosts(&self) -> impl Iterator<Item = &String> {
         self.credentials.iter().flat_map(|credential| &credential.hosts)
@@ -245,6 +252,11 @@ pub fn names() -> Vec<&'static str> {
 
 pub fn named(name: &str) -> Option<&'static Preset> {
     names().iter().position(|known| *known == name).map(parsed)
+}
+
+/// The presets of agents.
+pub fn agents() -> impl Iterator<Item = &'static Preset> {
+    names().into_iter().filter_map(named).filter(|preset| preset.agent.is_some())
 }
 
 /// Each preset that has a `[login]`, with that.

@@ -9,10 +9,12 @@ mod command;
 mod login;
 pub mod redirect;
 pub mod registry;
+pub mod setup;
 
 pub(crate) use catalog::CloudProvider;
-pub use catalog::with_login;
 pub(crate) use catalog::{Credential, PackageTool, named, names};
-pub use catalog::{Delivery, GitServer, McpOffer, Preset, SettingsFile, UnknownPreset};
-pub(crate) use command::{agent_in, for_command};
+pub use catalog::{Delivery, GitServer, McpOffer, Preset, UnknownPreset};
+pub use catalog::{agents, with_login};
+pub use command::agent_in;
+pub(crate) use command::for_command;
 pub use login::{Login, LoginFile};

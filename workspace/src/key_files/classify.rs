@@ -150,7 +150,11 @@ impl Classifier {
 
     /// How much is read of a file of this kind.
     pub fn max_bytes(kind: Kind) -> u64 {
-        if kind.is_common_name() { keyfile::MAX_COMMON_NAME_BYTES } else { MAX_BYTES }
+        if kind.is_common_name() && kind != Kind::AGENT_TEXT {
+            keyfile::MAX_COMMON_NAME_BYTES
+        } else {
+            MAX_BYTES
+        }
     }
 }
 

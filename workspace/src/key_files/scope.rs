@@ -1,8 +1,9 @@
 //! Says where key files are looked for: in the workspace and the granted directories, except among
 //! installed dependencies and where `unhide` lifts the protection.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,7 +35,7 @@ const GIT_DATA_DIRECTORIES: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-c
 pub(crate) struct Scope {
     pub view: Arc<View>,
     /// The directories that are searched. The value is false for a granted file: whoever grants a
-    /// file by name wants it read.
+    /// file by name wants it read. That is not so of a file of an agent's set-up.
     roots: BTreeMap<PathBuf, bool>,
     unhide: Vec<PathPattern>,
     /// The rules that hide a file whole, and so take precedence over masking it.
@@ -43,7 +44,11 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub fn new(spec: &RunSpec, view: Arc<View>, rules: &[MaskRule]) -> Self {
-        let roots = view.key_file_roots.iter().map(|path| (path.clone(), path.is_dir())).collect();
+        let roots = view
+            .key_file_roots
+            .iter()
+            .map(|path| (path.clone(), path.is_dir() || view.setup_roots.contains(path)))
+            .collect();
         let is_hiding = |rule: &&MaskRule| {
             use MaskReason::{MayHoldToken, PersonalHide, PolicyHide, SecretSource};
             rule.kind == MaskKind::Hide
@@ -70,7 +75,43 @@ impl Scope {
 
     /// The kind of key file that the name of `path` suggests, if key files are masked there.
     pub fn kind_of(&self, tree: &Tree, path: &Path) -> Option<Kind> {
-        keyfile::kind_of(path).filter(|_| self.covers(tree, path) && !self.is_unhidden(path))
+        let kind = match keyfile::kind_of(path) {
+            // The table knows every JSON file, and finds fewer keys in one.
+            Some(kind)
+                if !kind.is_common_name() || path.extension().is_none_or(|end| end != "json") =>
+            {
+                Some(kind)
+            }
+            _ if self.is_of_setup(path) => Some(Kind::AGENT_TEXT),
+            kind => kind,
+        };
+        kind.filter(|_| self.covers(tree, path) && !self.is_unhidden(path))
+    }
+
+    /// Whether `path` is a part of the user's set-up for an agent, where any file can hold a token.
+    pub fn is_of_setup(&self, path: &Path) -> bool {
+        let roots = &self.view.setup_roots;
+        !roots.is_empty()
+            && self.root_of(path).is_some_and(|root| roots.contains(root))
+            && !path.iter().any(|name| name == ".git")
+    }
+
+    /// The names of all files in that set-up.
+    pub fn names_in_setup(&self, tree: &Tree) -> HashSet<OsString> {
+        let roots = &self.view.setup_roots;
+        let mut names =
+            HashSet::from_iter(roots.iter().filter_map(|root| root.file_name()).map(Into::into));
+        let mut directories = Vec::from_iter(roots.iter().cloned());
+        while let Some(directory) = directories.pop() {
+            for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+                if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    names.insert(entry.file_name());
+                } else if entry.file_name() != ".git" && !is_skipped(tree, &entry.path()) {
+                    directories.push(entry.path());
+                }
+            }
+        }
+        names
     }
 
     /// Whether `path` lies in a searched directory, and not among installed dependencies.

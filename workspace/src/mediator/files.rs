@@ -163,15 +163,16 @@ impl Files {
     ) -> Result<Self, MediatorError> {
         let unreachable = |cause| MediatorError::Unreachable { cause };
         let scope = Arc::new(Scope::new(spec, view.clone(), &protections.rules));
+        let tree = Arc::new(Tree::new(file_system.root()).map_err(unreachable)?);
         Ok(Self {
-            tree: Arc::new(Tree::new(file_system.root()).map_err(unreachable)?),
             copies: file_system
                 .copies()
                 .try_clone_to_owned()
                 .and_then(Handle::new)
                 .map_err(unreachable)?,
             file_system,
-            names: Arc::new(Names::new(scope.clone())),
+            names: Arc::new(Names::new(scope.clone(), &tree)),
+            tree,
             scope,
             classifier: Classifier::new(&view.private_files, env_files),
             view,

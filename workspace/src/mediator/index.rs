@@ -114,6 +114,9 @@ impl Index {
             };
             self.entry_count +=
                 if let Step::Directory(..) = step { ENTRIES_PER_DIRECTORY } else { 1 };
+            if let Step::Entry(name, _) = &step {
+                self.names.add_if_of_setup(|| Some(self.walk.path_of(name)));
+            }
             if !matches!(&step, Step::Entry(name, _) if !is_worth_a_look(&self.names, name)) {
                 let _unprivileged = Unprivileged::enter();
                 only_fatal(lock(files).take_step(&self.walk, step))?;
@@ -135,6 +138,7 @@ impl Index {
             std::mem::take(&mut files.watches.waiting)
         };
         for changed in changes {
+            self.names.add_if_of_setup(|| lock(files).watches.path_of(&changed));
             if self.is_finished
                 || !changed.is_directory && !is_worth_a_look(&self.names, &changed.name)
             {
@@ -182,16 +186,19 @@ impl Files {
         for source in spec.policy().dotenv_sources() {
             self.remember(source, Path::new("/.env"));
         }
-        for path in Vec::from_iter(self.known.keys().cloned()) {
+        // No walk comes to a file of an agent's set-up that is mounted by itself.
+        let single_files = self.view.setup_roots.iter().filter(|root| root.is_file());
+        for path in Vec::from_iter(self.known.keys().chain(single_files).cloned()) {
             only_fatal(self.look(&path))?;
         }
 
         let (tops, mut walk) = (self.scope.tops(&self.tree), Walk::default());
         let way_down =
             spec.project().directory.ancestors().filter(|path| self.scope.covers(&self.tree, path));
-        let first = std::collections::BTreeSet::from_iter(
-            way_down.chain(tops.iter().map(PathBuf::as_path)),
-        );
+        let first =
+            std::collections::BTreeSet::from_iter(way_down.chain(
+                tops.iter().map(PathBuf::as_path).filter(|top| !self.scope.is_of_setup(top)),
+            ));
         first.into_iter().for_each(|directory| walk.add_levels(directory.into(), 1));
         only_fatal(self.search(&mut walk, MAX_ENTRIES_AT_START))?;
 

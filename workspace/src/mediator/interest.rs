@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -11,6 +11,7 @@ use launcher::observe::Interest;
 use secrets::keyfile;
 
 use crate::key_files::Scope;
+use crate::tree::Tree;
 
 /// The names in a repository or a checkout that the mediator has an answer for.
 const GIT_NAMES: [&str; 8] = [
@@ -33,13 +34,23 @@ pub(super) struct Names {
 }
 
 impl Names {
-    pub fn new(scope: Arc<Scope>) -> Self {
-        Self { scope, added: Mutex::default(), has_removed_entries: AtomicBool::new(false) }
+    pub fn new(scope: Arc<Scope>, tree: &Tree) -> Self {
+        let added = scope.names_in_setup(tree).into();
+        Self { scope, added, has_removed_entries: AtomicBool::new(false) }
     }
 
     /// Adds the last name of `path`.
     pub fn add(&self, path: &Path) {
         lock(&self.added).extend(path.file_name().map(OsStr::to_owned));
+    }
+
+    /// Adds the last name of `path` if it is a new file of an agent's set-up. The path is made only in a
+    /// run that has such a set-up.
+    pub fn add_if_of_setup(&self, path: impl FnOnce() -> Option<PathBuf>) {
+        let path = (!self.scope.view.setup_roots.is_empty()).then(path).flatten();
+        if let Some(path) = path.filter(|path| self.scope.is_of_setup(path)) {
+            self.add(&path);
+        }
     }
 
     /// From now on, listings are held too.

@@ -131,7 +131,7 @@ impl Files {
     }
 
     pub(super) fn kind_of(&self, path: &Path) -> Option<Kind> {
-        match self.known.get(path) {
+        match self.known.get(path).filter(|known| *known != path || !self.scope.is_of_setup(path)) {
             Some(judged_as) => {
                 keyfile::kind_of(judged_as).filter(|_| !self.scope.is_unhidden(path))
             }

@@ -4,7 +4,8 @@
 //! that the command was run, it streams [`REPLY`]. Aider has no tools, so it gets an edit as text.
 //!
 //! A prompt can ask for other tool calls with `[call NAME]`. The mock then makes those calls in
-//! order, whether or not the agent has offered the tools.
+//! order, whether or not the agent has offered the tools. With `[shell TEXT]` it asks for another shell
+//! command, which has no quotes or brackets.
 
 mod wire;
 
@@ -64,11 +65,13 @@ fn turn(request: &str) -> Turn {
         ("run_shell_command", "command"),
     ];
     let offered = |(tool, _): &(&str, _)| request.contains(&format!(r#""name":"{tool}""#));
+    let asked = request.split_once("[shell ").and_then(|(_, rest)| Some(rest.split_once(']')?.0));
+    let command = asked.map_or(COMMAND.into(), |command| format!("{command} && true"));
     match shells.into_iter().find(offered) {
-        Some((tool, key)) if !request.contains(COMMAND) => Turn::Call {
+        Some((tool, key)) if !request.contains(&command) => Turn::Call {
             id: "call_stand_in_1".into(),
             tool: tool.into(),
-            arguments: json!({key: COMMAND}),
+            arguments: json!({key: command}),
         },
         _ => {
             let edit = request.contains("*SEARCH/REPLACE block*").then_some(EDIT);

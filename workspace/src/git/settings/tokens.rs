@@ -1,28 +1,15 @@
 //! Tells whether a setting or a hook looks as if it held a token. In doubt, it does.
 
-use secrets::keyfile::{self, Kind, Placeholders, Treatment};
+use secrets::keyfile::{self, Kind};
 
 use crate::git::config::{self, Setting};
 
 /// In these sections the user chooses the names, so a name says nothing about its value.
 const FREELY_NAMED: [&str; 4] = ["alias", "pager", "pretty", "remotes"];
 
-/// Lets [`keyfile::mask`] judge each value by its looks.
-struct ByLooks;
-
-impl Placeholders for ByLooks {
-    fn treatment(&self, _name: &str, _value: &str) -> Treatment {
-        Treatment::ByLooks
-    }
-
-    fn placeholder(&self, _name: &str, _value: &str) -> String {
-        String::new()
-    }
-}
-
 /// Whether the masking of a repository's config would change this text.
 pub fn would_be_masked(config: &[u8]) -> bool {
-    keyfile::mask(Kind::GIT_CONFIG, config, &ByLooks).is_some()
+    keyfile::keys_in(Kind::GIT_CONFIG, config).is_some()
 }
 
 /// `file_has_tokens` is what [`would_be_masked`] says of the whole file. It saves asking for each line.

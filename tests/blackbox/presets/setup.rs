@@ -1,0 +1,164 @@
+//! What of the user's set-up for an agent goes inside, what stays out, and what the user is told.
+
+use serde_json::json;
+
+use super::agent;
+use crate::assert_has;
+use crate::rig::{Output, Rig, with_rig};
+
+const TOKEN: &str = "q7Zk2Xw9Lp4Vb8Nc3Jd6Rt1Ym5Hs0Gf";
+
+fn claude(rig: &Rig, script: &str) -> Output {
+    agent(rig, "claude", "sandbox run", script)
+}
+
+fn write_hook(rig: &Rig, file: &str, command: &str) {
+    let hooks = json!({"Stop": [{"hooks": [{"type": "command", "command": command}]}]});
+    rig.write(file, json!({"hooks": hooks}).to_string());
+}
+
+#[test]
+fn what_is_left_out_is_listed_once_and_again_on_request() {
+    with_rig(|rig| {
+        let mut settings = json!({
+            "apiKeyHelper": "pass anthropic", "newSwitch": true, "newMode": "quiet", "newLogin": {"id": TOKEN},
+            "env": {"ANTHROPIC_API_KEY": TOKEN, "HTTPS_PROXY": "http://proxy.example.com"},
+            "permissions": {"additionalDirectories": ["~/other", "/tmp", "~/gone"]},
+            "statusLine": {"type": "command", "command": "cat ~/.token; ~/status.sh >>~/.log"},
+        });
+        for file in ["other/a", ".token", ".log", "status.sh"] {
+            rig.write(&format!("../{file}"), "text\n");
+        }
+        rig.write("../.claude/settings.json", settings.to_string());
+        agent(rig, "claude", "sandbox run --quiet", "true").ok();
+
+        let first = claude(rig, "cat ~/status.sh ~/.token ~/.claude/settings.json | tr -d ' \\n'");
+        assert!(
+            first.ok().starts_with("text{")
+                && !first.ok().contains(TOKEN)
+                && !first.ok().contains("pass")
+        );
+        for carried in
+            [r#""newMode":"quiet""#, r#""newSwitch":true"#, r#""additionalDirectories":["/tmp"]"#]
+        {
+            assert_has!(first.ok(), carried);
+        }
+        let overview = rig.sh("sandbox setup claude").ok();
+        for line in [
+            "apiKeyHelper in /mnt/home/.claude/settings.json: its key would be inside",
+            "env.ANTHROPIC_API_KEY in /mnt/home/.claude/settings.json: it is the agent's key",
+            "env.HTTPS_PROXY in /mnt/home/.claude/settings.json: sandbox sets this variable itself",
+            "newLogin in /mnt/home/.claude/settings.json: sandbox does not know this setting",
+            "/mnt/home/other: no grant shows it; to work there: --write /mnt/home/other",
+            "/mnt/home/.token: it is neither a script nor an instruction",
+        ] {
+            assert_has!(first.stderr, line);
+            assert_has!(overview, line);
+        }
+        assert_has!(overview, "/mnt/home/status.sh");
+        assert!(
+            !format!("{overview}{}", first.stderr).contains(TOKEN) && !overview.contains(".log")
+        );
+        assert!(!claude(rig, "true").stderr.contains("set-up"));
+
+        settings["awsAuthRefresh"] = "aws sso login".into();
+        rig.write("../.claude/settings.json", settings.to_string());
+        assert_has!(claude(rig, "true").stderr, "awsAuthRefresh in");
+        rig.sh("sandbox setup npm").refused("aider, claude, codex, gemini, opencode");
+    });
+}
+
+#[test]
+fn a_setting_that_the_user_removes_goes_whole_and_one_that_the_agent_breaks_is_restored() {
+    with_rig(|rig| {
+        let settings = r#"{"statusLine": {"type": "command", "command": "date"}, "enabledPlugins": {"a.b@c": true}}"#;
+        rig.write("../.claude/settings.json", settings);
+        let show = "tr -d ' \\n' <~/.claude/settings.json";
+        claude(
+            rig,
+            r#"echo '{"statusLine": 1, "enabledPlugins": {"own": true}}' >~/.claude/settings.json"#,
+        )
+        .ok();
+        assert_eq!(
+            claude(rig, show).ok(),
+            r#"{"enabledPlugins":{"a.b@c":true,"own":true},"sandbox":{"enabled":false},"statusLine":{"command":"date","type":"command"}}"#
+        );
+        rig.write("../.claude/settings.json", "");
+        assert_eq!(
+            claude(rig, show).ok(),
+            r#"{"enabledPlugins":{"own":true},"sandbox":{"enabled":false}}"#
+        );
+    });
+}
+
+#[test]
+fn a_token_in_any_file_of_the_set_up_is_masked_also_when_it_is_saved_during_the_run() {
+    with_rig(|rig| {
+        for file in [
+            "CLAUDE.md",
+            "hooks/notify",
+            "skills/a/scripts/run.py",
+            "commands/deploy.md",
+            "hooks/a.json",
+        ] {
+            rig.write(&format!("../.claude/{file}"), format!("{{\"token\": \"{TOKEN}\"}}\n"));
+        }
+        rig.write("../.claude/hooks/later.sh", "true\n");
+        let save = format!(
+            "cd ~/.claude/hooks; echo TOKEN={TOKEN} >draft; mv draft later.sh; echo TOKEN={TOKEN} >>notify"
+        );
+        let script = "cd ~/.claude; cat CLAUDE.md hooks/* commands/*; cd skills/a/scripts; cat run.py; hosts_turn; cat ~/.claude/hooks/*";
+        let output = rig.run_with_host("--preset claude", &save, script).ok();
+        assert!(!output.contains(TOKEN), "{output}");
+        assert_eq!(output.matches("sandbox-masked-").count(), 9, "{output}");
+        // The next run knows these files from its list.
+        assert!(
+            !rig.run("--preset claude", "cat ~/.claude/*.md ~/.claude/hooks/*")
+                .ok()
+                .contains(TOKEN)
+        );
+    });
+}
+
+#[test]
+fn a_file_that_a_sandbox_could_have_written_shows_nothing_more() {
+    with_rig(|rig| {
+        for file in ["diary.md", "deploy.sh", ".ssh/id"] {
+            rig.write(&format!("../{file}"), "private\n");
+        }
+        let read = "cat ~/diary.md ~/deploy.sh ~/.ssh/id 2>/dev/null; true";
+        rig.write("CLAUDE.md", "@~/diary.md @~/.ssh/id");
+        let output = claude(rig, read);
+        assert_eq!(output.ok(), "");
+        assert_has!(
+            output.stderr,
+            "a sandbox could have written the file that names it; if you did: --read /mnt/home/diary.md"
+        );
+        assert!(!output.stderr.contains("- /mnt/home/.ssh"));
+
+        write_hook(rig, "../dotfiles/settings.json", "~/deploy.sh");
+        rig.write("../dotfiles/CLAUDE.md", "@~/diary.md");
+        rig.sh("rm CLAUDE.md; mkdir ~/.claude; ln -s ~/dotfiles/* ~/.claude").ok();
+        assert_eq!(claude(rig, read).ok(), "private\nprivate");
+        rig.sh("cd ~/dotfiles; sandbox run -- true").ok();
+        assert_eq!(claude(rig, read).ok(), "");
+    });
+}
+
+#[test]
+fn a_hook_gets_the_modules_beside_it_and_no_other_file() {
+    with_rig(|rig| {
+        write_hook(
+            rig,
+            "../.claude/settings.json",
+            "python3 '/mnt/home/my tools/guard.py' --keys ~/secrets.sh",
+        );
+        rig.write("../my tools/guard.py", "from rules.git import REASON\nprint(REASON)");
+        rig.write("../my tools/rules/git.py", "REASON = 'no'");
+        rig.write("../my tools/other.py", "");
+        rig.write("../secrets.sh", "A=b");
+        let output =
+            claude(rig, "cd ~/my*; python3 guard.py; ls; ls ~/secrets.sh 2>/dev/null; true");
+        assert_eq!(output.ok(), "no\nguard.py\nrules");
+    });
+}
