@@ -109,6 +109,10 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Doctor => commands::doctor::doctor(),
         Command::Ps { json } => commands::live::ps(Format::from_json_flag(json)),
         Command::Stop { run } => commands::live::stop(&run),
+        Command::Publish { port: None, .. } => commands::publish::list(),
+        Command::Publish { port: Some(port), run } => {
+            commands::publish::publish(port, run.as_deref())
+        }
         Command::Trail { runs: false, json } => {
             commands::trail::changes(Format::from_json_flag(json))
         }

@@ -43,6 +43,10 @@ impl ApprovalBroker {
     pub fn host_question(&self, rule: &Rule, asker: &Actor) -> Result<Option<Question>, Denial> {
         let policy = self.network_policy().ok_or(Denial::RunEnded)?;
         let warnings = policy.vet(rule).map_err(Denial::NotAskable)?;
+        let is_reserved = |port| common::reserved::is_claimed(port).unwrap_or(true);
+        if rule.pattern().localhost_port().is_some_and(is_reserved) {
+            return Err(Denial::NotAskable(netpolicy::NotAskable::ReservedPort));
+        }
         let mut warnings = Vec::from_iter(warnings.iter().map(ToString::to_string));
         warnings.extend(self.host_warnings().for_hosts(std::slice::from_ref(rule.pattern())));
         let question = Question::new(Subject::Host { rule: rule.to_string() }, asker);
@@ -74,6 +78,13 @@ impl HostApprover for ApprovalBroker {
                 None => Ok(()),
             }
         })
+    }
+
+    fn ask_for_retry(&self, rule: &Rule, refused: &Network) {
+        // A question about a host stays in the queue with nobody waiting for it.
+        if let Ok(Some(question)) = self.host_question(rule, &refused.actor) {
+            let _ = self.post(Question { call: Some(describe_call(refused)), ..question });
+        }
     }
 }
 

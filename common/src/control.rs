@@ -27,6 +27,8 @@ const STOP: [u8; 1] = *b"s";
 const RELOAD: [u8; 1] = *b"r";
 /// A secret's name follows, then `=`, then the path of a workspace.
 const REVOKE: [u8; 1] = *b"v";
+/// A port to publish may follow, in two bytes.
+const PORTS: [u8; 1] = *b"p";
 /// How long one end waits for the other.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long `sandbox stop` waits. A run kills its command well before that.
@@ -72,6 +74,13 @@ pub enum Order {
     /// Revoke the secret of this name, if the run is in this workspace and holds that secret only
     /// in memory.
     Revoke(String, PathBuf, UnixStream),
+    /// List the ports of the servers inside.
+    Ports {
+        /// A port to publish first.
+        publish: Option<u16>,
+        /// Where the answer goes.
+        caller: UnixStream,
+    },
 }
 
 /// A connection to a run's control socket, good for one order.
@@ -121,6 +130,12 @@ impl Control {
                 let name = str::from_utf8(&body[..equals]).ok()?;
                 let workspace = OsStr::from_bytes(&body[equals + 1..]);
                 Some(Order::Revoke(name.into(), workspace.into(), stream))
+            }
+            PORTS => {
+                stream.read_to_end(&mut body).ok()?;
+                stream.set_write_timeout(Some(ANSWER_TIMEOUT)).ok()?;
+                let publish = body.first_chunk().copied().map(u16::from_be_bytes);
+                Some(Order::Ports { publish, caller: stream })
             }
             _ => None,
         }
@@ -199,6 +214,17 @@ impl LiveRun {
     pub fn reload(self, file: &Path) -> Option<String> {
         let if_unanswered = "if this is its policy, it takes the new rules when it goes on";
         self.ask(&[&RELOAD, file.as_os_str().as_bytes()].concat(), if_unanswered)
+    }
+
+    /// Has the run publish a port, if one is given, and returns its answer about all its ports.
+    pub fn ports(self, publish: Option<u16>) -> Option<String> {
+        let port = Vec::from_iter(publish.into_iter().flat_map(u16::to_be_bytes));
+        let if_unanswered = if publish.is_some() {
+            "it publishes the port when it goes on"
+        } else {
+            "its servers are not listed"
+        };
+        self.ask(&[&PORTS, &port[..]].concat(), if_unanswered)
     }
 
     /// Sends an order and returns the answer. `if_unanswered` tells the user what becomes of the

@@ -47,10 +47,13 @@ pub(crate) fn set_up(plan: &Network) -> Result<Configured, Error> {
     };
 
     let dns_udp = UdpSocket::bind((plan.dns, DNS_PORT)).step(Step::ListenForDns)?;
-    // The observer marks each socket of the command. These two settings carry the mark to the proxy.
+    // The observer marks each socket of the command. These settings carry the mark to the proxy.
     // Where they fail, an event merely does not name its process.
     let _ = socket::setsockopt(&dns_udp, sockopt::RcvMark, &true);
     let _ = fs::write("/proc/sys/net/ipv4/tcp_fwmark_accept", "1");
+    for family in ["ipv4", "ipv6"] {
+        let _ = fs::write(format!("/proc/sys/net/{family}/fwmark_reflect"), "1");
+    }
     let dns_tcp = TcpListener::bind((plan.dns, DNS_PORT)).step(Step::ListenForDns)?;
     configured.sockets.extend([dns_udp.into(), dns_tcp.into()]);
 

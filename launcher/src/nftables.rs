@@ -153,14 +153,18 @@ fn comparison(list: Attributes, left: &Value, right: &Value) -> Option<Attribute
     if left["meta"]["key"] == "l4proto" && right == "tcp" {
         return Some(is_tcp(list));
     }
+    let tcp_field_is = |list, offset, expected: &[u8]| {
+        payload_is(is_tcp(list), libc::NFT_PAYLOAD_TRANSPORT_HEADER, offset, expected)
+    };
     // The numbers are the fields' offsets in their headers.
     match (left["payload"]["protocol"].as_str()?, left["payload"]["field"].as_str()?) {
         ("ip", "daddr") => address_is(list, 16, right),
         ("ip6", "daddr") => address_is(list, 24, right),
-        ("tcp", "dport") => {
-            let header = libc::NFT_PAYLOAD_TRANSPORT_HEADER;
-            Some(payload_is(is_tcp(list), header, 2, &be_u16(right)?))
+        ("tcp", "dport") => Some(tcp_field_is(list, 2, &be_u16(right)?)),
+        ("tcp", "sequence") => {
+            Some(tcp_field_is(list, 4, &u32::try_from(right.as_u64()?).ok()?.to_be_bytes()))
         }
+        ("tcp", "flags") => Some(tcp_field_is(list, 13, &[u8::try_from(right.as_u64()?).ok()?])),
         _ => None,
     }
 }
@@ -294,12 +298,12 @@ mod tests {
     }
 
     #[test]
-    fn the_sandboxs_ruleset_loses_only_its_log_rule_without_nflog() {
+    fn the_sandboxs_ruleset_loses_only_its_log_rules_without_nflog() {
         let ruleset = netpolicy::ruleset(&[8080].into());
         let commands = ruleset["nftables"].as_array().unwrap().len();
         let messages = |log_rules| parse(&encode(&ruleset, log_rules).unwrap()).len();
         assert_eq!(messages(LogRules::Include), commands + 2);
-        assert_eq!(messages(LogRules::Omit), commands + 1);
+        assert_eq!(messages(LogRules::Omit), commands);
     }
 
     #[test]

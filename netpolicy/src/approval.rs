@@ -3,10 +3,11 @@
 use std::fmt;
 
 use crate::address::{self, SensitiveKind};
-use crate::host::{Host, Target};
+use crate::host::Target;
 use crate::pattern::Effect;
 use crate::policy::Policy;
 use crate::rule::Rule;
+use crate::ruleset::Capture;
 use crate::syntax_error::SyntaxError;
 
 /// The `rule` of a call that a person has let through. No real rule can be spelt this way.
@@ -31,8 +32,10 @@ pub enum ProposalError {
 pub enum NotAskable {
     #[error("denied by \"{rule}\"")]
     Denied { rule: String },
-    #[error("only the user can write a rule for the host's loopback")]
-    Localhost,
+    #[error("sandbox itself uses this port")]
+    ReservedPort,
+    #[error("this port is published, so it leads to the server inside")]
+    PublishedPort,
     #[error("only the user can write a rule for a range of addresses")]
     AddressRange,
     #[error("only the user can write a rule for {0}")]
@@ -56,6 +59,8 @@ pub enum RuleWarning {
     InternationalName,
     /// The rule is for an address on a private network.
     PrivateAddress,
+    /// The rule is for a port of the host's loopback.
+    Localhost,
     /// The rule allows the whole of a host that this request rule has limited so far.
     LiftsRequestRule(String),
 }
@@ -64,7 +69,7 @@ impl Policy {
     /// The rule that a person is asked to approve when `target` is called. `None` if the target is
     /// allowed already, or if nobody may be asked about it.
     pub fn rule_to_ask_for(&self, target: &Target) -> Option<Rule> {
-        if !self.ask || target.host == Host::Localhost {
+        if !self.ask {
             return None;
         }
         let refusal = self.decide_connection(target).err()?;
@@ -95,8 +100,10 @@ impl Policy {
         if let Some(rule) = self.deny.iter().find(|rule| rule.covers(wanted)) {
             return Err(NotAskable::Denied { rule: rule.to_string() });
         }
-        if pattern.localhost_port().is_some() {
-            return Err(NotAskable::Localhost);
+        match pattern.localhost_port() {
+            Some(Capture::PORT | Capture::EXPLICIT_PORT) => return Err(NotAskable::ReservedPort),
+            Some(port) if self.publish.contains(&port) => return Err(NotAskable::PublishedPort),
+            _ => {}
         }
         if let Some(range) = pattern.range() {
             if range.prefix_len() < range.max_prefix_len() {
@@ -133,6 +140,9 @@ impl Policy {
         }
         if pattern.range().is_some_and(|range| address::is_private(range.addr())) {
             warnings.push(RuleWarning::PrivateAddress);
+        }
+        if pattern.localhost_port().is_some() {
+            warnings.push(RuleWarning::Localhost);
         }
         let limits_host =
             |rule: &&Rule| !rule.is_for_whole_host() && rule.pattern().overlaps(pattern);
@@ -173,6 +183,7 @@ impl fmt::Display for RuleWarning {
             Self::EveryPort => "This opens every port.",
             Self::InternationalName => "This is an international name, which can imitate another.",
             Self::PrivateAddress => "This address is on a private network.",
+            Self::Localhost => "This is a server on your own machine. It may ask for no password, and may be able to run programs as you.",
             Self::LiftsRequestRule(rule) => {
                 return write!(f, "This allows any request, not only \"{rule}\".");
             }
@@ -217,10 +228,10 @@ mod tests {
     }
 
     #[test]
-    fn nobody_is_asked_for_the_machine_its_cloud_a_range_or_what_is_denied() {
+    fn nobody_is_asked_for_the_proxy_the_cloud_a_range_or_what_is_denied() {
         let long = format!("GET example.org/{}", "a".repeat(500));
         for text in [
-            "localhost:22",
+            "localhost:1",
             "127.0.0.2:22",
             "169.254.169.254",
             "GET [::ffff:169.254.169.254]:80/latest",
@@ -244,6 +255,7 @@ mod tests {
             ("**.example.org", "many hosts"),
             ("example.org:*", "every port"),
             ("\u{430}pple.example", "imitate"),
+            ("127.0.0.1:5432", "your own machine"),
             ("10.0.0.1:5432", "private network"),
             ("a.wiki.example", "lead to a private address"),
             ("api.example.com", "not only \"GET api.example.com/v1/**\""),

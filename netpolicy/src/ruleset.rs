@@ -63,11 +63,26 @@ fn capture_rules(localhost_ports: &BTreeSet<u16>) -> Vec<Value> {
 /// Logs and drops all that is neither TCP nor local. tproxy cannot refuse such a packet. Dropping
 /// it in the output hook makes the sender's system call fail at once.
 fn refuse_rules() -> Vec<Value> {
-    let mut rules = vec![json!([is_tcp(), accept()])];
+    let mut rules = vec![report_closed_ports(), json!([is_tcp(), accept()])];
     rules.extend(accept_local_traffic());
-    rules.push(json!([{"log": {"group": 1, "snaplen": 128, "queue-threshold": 1}}]));
+    rules.push(json!([log()]));
     rules.push(json!([{"counter": "dropped"}, {"drop": null}]));
     rules
+}
+
+/// Logs the reset with which the kernel refuses a connection to a closed port, and lets it pass. Only
+/// that kind of reset has the sequence number 0.
+fn report_closed_ports() -> Value {
+    const RST_AND_ACK: u8 = 0x14;
+    json!([
+        field_is("tcp", "flags", json!(RST_AND_ACK)),
+        field_is("tcp", "sequence", json!(0)),
+        log()
+    ])
+}
+
+fn log() -> Value {
+    json!({"log": {"group": 1, "snaplen": 128, "queue-threshold": 1}})
 }
 
 fn accept_local_traffic() -> [Value; 4] {

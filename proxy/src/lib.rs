@@ -60,7 +60,9 @@ pub use key_advisor::KeyAdvisor;
 pub use limits::{LimitExceeded, MemoryAccount, MemoryShare};
 pub use refresh::serve_as_refresh_helper;
 pub use resolve::serve_as_resolver_helper;
-pub use server::{FetchError, FetchedBody, InsideSockets, Listeners, Proxy, get_inside};
+pub use server::{
+    ClosedPort, FetchError, FetchedBody, InsideSockets, Listeners, PortConflict, Proxy, get_inside,
+};
 pub use ssh_agent::SshAgent;
 pub use tls::{
     CertificateAuthority, ClientCertificate, ClientCertificateError, stand_in_certificate,

@@ -3,7 +3,6 @@
 //! Pid 1 gets each part of its work as early as possible, and does it while this process goes on.
 
 use std::ffi::OsString;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{io, mem};
@@ -37,7 +36,7 @@ use crate::logins::{self, LoginState};
 use crate::mcp::server::{Handover, HandoverError};
 use crate::observe::{self, ObserverRequired};
 use crate::plan::{self, InvalidLandlockAbi};
-use crate::publish::{self, PublishError};
+use crate::publish::{self, PublishError, Publisher};
 use crate::redact::{Relay, RelayError};
 use crate::request::{Notice, RunRequest};
 use crate::services::{self, Services, ServicesError};
@@ -72,7 +71,7 @@ pub struct Launch {
     pub certificate_files: Vec<GeneratedFile>,
     pub ssh_socket: Option<SshSocket>,
     pub proxy: Arc<Proxy>,
-    pub published: Vec<TcpListener>,
+    pub publisher: Publisher,
     pub relay: Option<Relay>,
 }
 
@@ -217,7 +216,7 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
         warnings.extend(ca_bundle.pem().is_empty().then_some(Warning::NoCaCertificates));
         announce(request, &spec, &vaults, &logins, warnings);
     }
-    let published = publish::listen(spec.policy())?;
+    let bound_ports = publish::bind(&spec.policy().network)?;
     remember_grants(spec.project(), &view)?;
 
     let inputs = services::Inputs {
@@ -231,6 +230,10 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
         log_file,
     };
     let (services, proxy) = Services::new(request, &spec, &view, inputs)?;
+    let publisher = Publisher::new(bound_ports, &proxy);
+    for (inside, on_host) in publisher.moved().filter(|_| !request.quiet) {
+        (request.notify)(Notice::PortMoved { inside, on_host });
+    }
     let run = Run {
         spec,
         view,
@@ -252,7 +255,7 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
             certificate_files,
             ssh_socket,
             proxy,
-            published,
+            publisher,
             relay,
         },
     ))

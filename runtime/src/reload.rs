@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use common::paths;
-use common::text::{comma_separated, escape_path};
+use common::text::escape_path;
 use launcher::Access;
 use lens::{Body, Journal, Phase, Run};
 use nix::fcntl::OFlag;
 use policy::trust::OnUntrusted;
 use policy::{RunSpec, SpecError};
-use proxy::Proxy;
+use proxy::{PortConflict, Proxy};
 use secrets::Name;
 use workspace::View;
 
@@ -29,9 +29,9 @@ pub struct Reloader {
 
 /// What has become of a reload. The command that asked for it prints this after the run's ID.
 pub enum ReloadOutcome {
-    /// The new rules are in force, except that these `localhost` ports stay closed.
+    /// The new rules are in force, except that these `localhost` ports do not lead to the host.
     Applied {
-        new_ports: Vec<u16>,
+        conflicts: Vec<PortConflict>,
     },
     Refused(ReloadError),
 }
@@ -119,41 +119,40 @@ impl Reloader {
             Err(error) => return Ok(ReloadOutcome::Refused(error)),
         };
         let original = &self.spec.policy().network;
-        // The `localhost` ports that lead to the host are part of the nftables ruleset, which
-        // cannot change during a run.
-        let new_ports = Vec::from_iter(&network.localhost_ports() - &original.localhost_ports());
         let netpolicy::Policy {
             allow,
             deny,
             inspect,
             pins,
             ask,
-            // These are fixed when a run starts.
+            // The file decides these only when a run starts.
             publish: _,
             stand_ins: _,
             learn: _,
             explicit_proxy: _,
             indexes: _,
         } = network;
-        proxy.set_policy(netpolicy::Policy { allow, deny, inspect, pins, ask, ..original.clone() });
-        Ok(ReloadOutcome::Applied { new_ports })
+        let conflicts = proxy.set_policy(netpolicy::Policy {
+            allow,
+            deny,
+            inspect,
+            pins,
+            ask,
+            ..original.clone()
+        });
+        Ok(ReloadOutcome::Applied { conflicts })
     }
 }
 
 impl fmt::Display for ReloadOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Applied { new_ports } if new_ports.is_empty() => {
+            Self::Applied { conflicts } if conflicts.is_empty() => {
                 f.write_str("has the new network rules; all else needs a new run")
             }
-            Self::Applied { new_ports } => {
-                let ports =
-                    Vec::from_iter(new_ports.iter().map(|port| format!("localhost:{port}")));
-                write!(
-                    f,
-                    "has the new network rules, but {} needs a new run",
-                    comma_separated(&ports)
-                )
+            Self::Applied { conflicts } => {
+                let conflicts = Vec::from_iter(conflicts.iter().map(ToString::to_string));
+                write!(f, "has the new network rules, but {}", conflicts.join(", and "))
             }
             Self::Refused(error) => write!(f, "keeps its old rules: {error}"),
         }

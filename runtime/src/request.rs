@@ -78,6 +78,20 @@ pub enum Notice<'a> {
     UnlistedHostsWait,
     /// The policy says to ask about unlisted hosts, but the run is unattended.
     UnlistedHostsBlocked,
+    /// A published port could not have its own number on the host.
+    PortMoved {
+        /// The port inside.
+        inside: u16,
+        /// The port of the host's loopback that leads to it.
+        on_host: u16,
+    },
+    /// A server listens inside, on a port that is not published.
+    NewServer {
+        /// Its port.
+        port: u16,
+        /// The run's ID.
+        run: &'a str,
+    },
     /// Something will not work as the user may expect.
     Warning(&'a Warning),
     /// The command has ended, and these hosts have yet to take all that it sent.

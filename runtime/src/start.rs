@@ -19,6 +19,7 @@ use workspace::nested::{self, NestedError};
 use workspace::{Account, KeyFiles, KeyStoreError, Mediator, MediatorError, WatchError, Watcher};
 
 use crate::checkpoints::{self, Stopped};
+use crate::closed_ports::ClosedPorts;
 use crate::export::ExportError;
 use crate::log::LogError;
 use crate::logins::LoginHost;
@@ -26,6 +27,7 @@ use crate::masks::{self, MaskError};
 use crate::observe::{self, ObserverError, ObserverRequired};
 use crate::packets::DroppedPackets;
 use crate::prepare::{Launch, Run, TrustedCas};
+use crate::publish::{Port, Publisher};
 use crate::redact::RelayError;
 use crate::reload::Reloader;
 use crate::request::RunRequest;
@@ -41,9 +43,17 @@ pub struct Running {
     pub signals: Signals,
     /// `None` with `capture = "proxy"`, which has no ruleset to drop packets.
     pub packets: Option<DroppedPackets>,
+    pub publisher: Publisher,
     pub reloader: Reloader,
     pub proxy: Arc<Proxy>,
     pub proxy_thread: ProxyThread,
+}
+
+impl Running {
+    /// The servers inside, and the published ports.
+    pub fn ports(&self) -> io::Result<Vec<Port>> {
+        self.publisher.ports(self.sandbox.pid(), &self.proxy)
+    }
 }
 
 /// The proxy has a thread to itself, so that no flood of traffic delays a signal or a mask.
@@ -110,7 +120,7 @@ pub fn start(
         certificate_files,
         ssh_socket,
         proxy,
-        published,
+        publisher,
         mut relay,
     } = launch;
     let confined = confine(run, sandbox, &account, trusted_cas, certificate_files, &proxy, request);
@@ -180,9 +190,11 @@ pub fn start(
         inside.clone(),
         services.broker.is_unattended(),
     ));
-    let listeners = Listeners { captured, dns_udp, dns_tcp, published, inside, ssh_agent };
+    let listeners = Listeners { captured, dns_udp, dns_tcp, ssh_agent };
+    proxy.set_inside_sockets(inside);
     let proxy_thread = spawn_proxy(proxy.clone(), services.gateway.clone(), listeners)?;
-    let packets = drops.map(DroppedPackets::new);
+    let closed_ports = ClosedPorts::new(sandbox.pid(), services.recorder.clone());
+    let packets = drops.map(|drops| DroppedPackets::new(drops, closed_ports));
     Ok(Running {
         sandbox,
         file_system,
@@ -191,6 +203,7 @@ pub fn start(
         watcher,
         signals,
         packets,
+        publisher,
         reloader,
         proxy,
         proxy_thread,

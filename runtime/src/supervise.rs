@@ -17,9 +17,11 @@ use proxy::Proxy;
 use crate::checkpoints::Stopped;
 use crate::ending::{Ending, KILLED, ended_by_itself};
 use crate::masks::{self, MaskError};
+use crate::new_servers::{self, NewServers};
 use crate::observe::ObserverError;
 use crate::packets::PacketLogError;
 use crate::prepare::Run;
+use crate::publish::PortsAnswer;
 use crate::redact::{CommandEnd, Relay, RelayError};
 use crate::request::{Notice, RunRequest};
 use crate::services::Services;
@@ -83,7 +85,7 @@ pub fn supervise(
     mut running: Running,
     request: &RunRequest<'_>,
 ) -> Result<Ending, SuperviseError> {
-    let ending = wait(&mut run.services, &mut running).and_then(|ending| {
+    let ending = wait(&mut run.services, &mut running, request).and_then(|ending| {
         // When the listener fails, the command's calls fail too, and it may end before the next tick.
         run.services.recorder.check()?;
         let checked = running.mediator.check();
@@ -95,10 +97,15 @@ pub fn supervise(
 }
 
 /// Returns when the command has ended. An error stops the run.
-fn wait(services: &mut Services, running: &mut Running) -> Result<Ending, SuperviseError> {
+fn wait(
+    services: &mut Services,
+    running: &mut Running,
+    request: &RunRequest<'_>,
+) -> Result<Ending, SuperviseError> {
     // Set by `sandbox stop`: when the command is killed if SIGTERM has not ended it.
     let mut deadline = None::<Instant>;
     let first_idle = Once::new();
+    let mut new_servers = NewServers::default();
     loop {
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Ok(Ending::Killed);
@@ -116,10 +123,16 @@ fn wait(services: &mut Services, running: &mut Running) -> Result<Ending, Superv
         keep_files_protected(services, running, ready.files)
             .map_err(|cause| SuperviseError::Unprotected { cause })?;
         if let Some(packets) = running.packets.as_mut().filter(|_| ready.packets) {
-            packets.log_next(&running.proxy)?;
+            packets.log_next(&running.proxy, &running.publisher)?;
         }
         if let Some(order) = ready.control.then(|| services.control.order()).flatten() {
             obey(order, services, running, &mut deadline)?;
+        }
+        let bound = services.recorder.take_bound_ports(new_servers::MIN_AGE);
+        if !request.quiet {
+            for port in new_servers.pick(bound, || running.ports().unwrap_or_default()) {
+                (request.notify)(Notice::NewServer { port, run: &services.context.run });
+            }
         }
 
         let Running { sandbox, signals, .. } = running;
@@ -194,7 +207,7 @@ fn keep_files_protected(
 fn obey(
     order: Order,
     Services { context, .. }: &Services,
-    running: &Running,
+    running: &mut Running,
     deadline: &mut Option<Instant>,
 ) -> Result<(), SuperviseError> {
     match order {
@@ -210,6 +223,14 @@ fn obey(
                 && name.parse().is_ok_and(|name| context.vault.revoke(&name)) =>
         {
             let _ = write!(caller, "can no longer use the {name} that it was given");
+        }
+        Order::Ports { publish, caller } => {
+            let published =
+                publish.map_or(Ok(()), |port| running.publisher.publish(port, &running.proxy));
+            let answer: PortsAnswer = published.map_err(|error| error.to_string()).and_then(|()| {
+                running.ports().map_err(|cause| format!("cannot list its ports: {cause}"))
+            });
+            let _ = serde_json::to_writer(io::BufWriter::new(caller), &answer);
         }
         Order::Stop if deadline.is_none() => {
             *deadline = Some(Instant::now() + STOP_GRACE_PERIOD);
@@ -228,7 +249,8 @@ fn shut_down(
     ending: Result<Ending, SuperviseError>,
     request: &RunRequest<'_>,
 ) -> Result<Ending, SuperviseError> {
-    let Running { sandbox, watcher, signals, mut packets, proxy, proxy_thread, .. } = running;
+    let Running { sandbox, watcher, signals, mut packets, publisher, proxy, proxy_thread, .. } =
+        running;
     let Signals { pending: signals, terminal, relay, .. } = signals;
     // After these endings only pid 1 is left, and the kernel can take the namespaces apart while
     // the supervisor shuts down. After any other ending, the sandbox is dropped here and so killed.
@@ -247,7 +269,7 @@ fn shut_down(
         proxy.stop_waiting();
     }
     proxy.end();
-    let logged = packets.iter_mut().try_for_each(|packets| packets.log_rest(&proxy));
+    let logged = packets.iter_mut().try_for_each(|packets| packets.log_rest(&proxy, &publisher));
     drop(empty_sandbox);
     let relayed = relay.map_or(Ok(()), |relay| drain(relay, &ending));
     wait_for_delivery(&proxy, &proxy_thread.ended, &signals, request);

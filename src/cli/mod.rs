@@ -90,6 +90,14 @@ pub enum Command {
         /// The run's ID or its first characters, as `sandbox ps` lists it
         run: String,
     },
+    /// Open a port of a running sandbox on this machine's localhost, or list the servers inside
+    Publish {
+        /// The server's port inside; without it, the servers of all running sandboxes are listed
+        #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+        port: Option<u16>,
+        /// The run's ID or its first characters, if several sandboxes have a server on that port
+        run: Option<String>,
+    },
     /// Add a network rule to the policy file, and apply it to running sandboxes that use the file
     Allow(AllowOptions),
     /// Allow or deny the calls that are waiting for your approval

@@ -10,6 +10,7 @@ pub mod lens;
 pub mod live;
 pub mod login;
 pub mod policy;
+pub mod publish;
 pub mod redact;
 pub mod run;
 pub mod secret;

@@ -184,7 +184,7 @@ fn nobody_is_asked_about_what_the_policy_has_decided() {
         assert_eq!(rig.run("", calls).ok(), "403 403 403 403");
         assert_eq!(decisions(rig), [""; 0]);
         assert_has!(rig.sh("sandbox policy test new.example.com").stdout, "a run would ask you");
-        for target in ["bad.example.com", "169.254.169.254", "localhost:22"] {
+        for target in ["bad.example.com", "169.254.169.254", "127.0.0.2:22"] {
             let output = rig.sh(&format!("sandbox policy test {target}"));
             assert!(output.status == 1 && !output.stdout.contains("ask"), "{}", output.stdout);
         }

@@ -111,7 +111,7 @@ fn a_name_that_leads_to_the_machine_itself_comes_with_a_warning() {
 fn what_cannot_be_asked_for_is_refused_at_once() {
     with_rig(|rig| {
         rig.policy("network.deny = ['bad.example.com']");
-        let hosts = ["bad.example.com", "localhost:22", "10.0.0.0/8", "a b c", "new.example.com"];
+        let hosts = ["bad.example.com", "127.0.0.2:22", "10.0.0.0/8", "a b c", "new.example.com"];
         let results = results(&rig.run("--unattended", &hosts.map(request).concat()));
         let words = ["denied by", "loopback", "a range", "host name", "unattended"];
         assert_eq!(results.len(), words.len());

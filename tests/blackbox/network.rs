@@ -2,6 +2,7 @@
 
 mod certificates;
 mod distributions;
+mod local_services;
 mod name_server;
 mod records;
 mod resolution;

@@ -23,6 +23,7 @@ mod reply;
 mod resolve;
 mod restart;
 mod tasks;
+mod unix_socket;
 
 pub use file_call::{Answer, FileCall, Interest, Request};
 pub use notification::{

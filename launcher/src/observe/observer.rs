@@ -1,6 +1,7 @@
 //! Receives the kernel's notifications, and hands out each held system call for an answer.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use nix::errno::Errno;
@@ -12,7 +13,7 @@ use super::file_call::{Answer, FileCall, Interest};
 use super::notification::{Notification, ObservedProcess};
 use super::options::ObserveOptions;
 use super::reply::Held;
-use super::{kernel, memory, restart};
+use super::{kernel, memory, restart, unix_socket};
 use crate::error::{Cause, Error, StepContext};
 use crate::remedy::Remedy;
 use crate::step::Step;
@@ -22,6 +23,8 @@ use crate::step::Step;
 pub struct Observer {
     listener: OwnedFd,
     decoder: Decoder,
+    /// The sandbox's root directory.
+    root: OwnedFd,
 }
 
 /// A system call that the kernel is holding.
@@ -30,6 +33,7 @@ pub struct PendingCall<'a> {
     notification: Option<Notification>,
     on_file: Option<(ObservedProcess, FileCall)>,
     effect: Effect,
+    missing_socket: Option<PathBuf>,
 }
 
 /// Fails if this process cannot look into the processes of the sandbox whose pid 1 is `init`.
@@ -58,7 +62,14 @@ impl Observer {
         // This fails before Linux 6.6, and each call then costs two wake-ups across cores.
         let _ = kernel::wake_on_the_same_core(listener.as_fd());
         let netns_cookie = kernel::netns_cookie(sandbox_socket).step(Step::Observe)?;
-        Ok(Self { listener, decoder: Decoder::new(root, init, netns_cookie, options, nested) })
+        let decoder = Decoder::new(
+            root.try_clone().step(Step::Observe)?,
+            init,
+            netns_cookie,
+            options,
+            nested,
+        );
+        Ok(Self { listener, decoder, root })
     }
 
     /// Waits for the next call, and returns `None` once the sandbox has ended. Before Linux 6.11, it
@@ -76,7 +87,18 @@ impl Observer {
                         thread: Pid::from_raw(call.pid as i32),
                         form,
                     };
-                    return Ok(Some(PendingCall { held, notification, on_file, effect }));
+                    // A connection to an IP address has a notification, so it costs nothing here.
+                    let missing_socket = notification
+                        .is_none()
+                        .then(|| unix_socket::missing_path(&call, self.root.as_fd()))
+                        .flatten();
+                    return Ok(Some(PendingCall {
+                        held,
+                        notification,
+                        on_file,
+                        effect,
+                        missing_socket,
+                    }));
                 }
                 Err(Errno::ENOENT) if has_hung_up(listener) => return Ok(None),
                 // Here ENOENT means only that the calling thread has gone.
@@ -91,6 +113,11 @@ impl PendingCall<'_> {
     /// The calling process and what it asks for, if the call acts on a path.
     pub fn on_file(&self) -> Option<(&ObservedProcess, &FileCall)> {
         self.on_file.as_ref().map(|(process, call)| (process, call))
+    }
+
+    /// The path of the Unix socket that the call connects to, if the sandbox has nothing there.
+    pub fn missing_socket(&self) -> Option<&Path> {
+        self.missing_socket.as_deref()
     }
 
     /// The calling thread.

@@ -11,7 +11,7 @@ pub struct Network {
     /// Whether it was allowed.
     pub action: Action,
     /// `http` or `https` for a request; `tls`, `tcp` or `inbound` for a connection; `postgres`, `mysql`
-    /// or `redis` for a database's; `ssh-agent` for a signature; `browser` for a login page; `dns`; and
+    /// or `redis` for a database's; `ssh-agent` for a signature; `browser` for a login page; `dns`; `unix`; and
     /// `udp`, `icmp` or `ip` for a packet.
     pub protocol: String,
     /// The host name, or the address if an address was dialled.

@@ -27,6 +27,9 @@ pub trait HostApprover: Send + Sync {
         rule: &Rule,
         call: &Network,
     ) -> Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
+
+    /// Asks whether `rule` may be allowed for the next try of a call that has been refused already.
+    fn ask_for_retry(&self, rule: &Rule, refused: &Network);
 }
 
 /// Decides calls by the policy, and by a person's approval where the policy refuses them.
@@ -60,6 +63,23 @@ impl Approvals {
 
     pub fn add_pass(&self, rule: Rule, shown: Vec<Network>) {
         lock(&self.passes).push(Pass { rule, shown, given_at: Instant::now() });
+    }
+
+    /// The ports of the host's loopback for which a pass is waiting.
+    pub fn localhost_ports(&self) -> Vec<u16> {
+        self.unexpired_passes()
+            .iter()
+            .filter_map(|pass| pass.rule.pattern().localhost_port())
+            .collect()
+    }
+
+    /// Asks about a call that could not be held, if the policy says to ask.
+    pub fn ask_for_retry(&self, target: &Target, refused: &Network) {
+        if let Some((rule, approver)) =
+            self.policy.current().rule_to_ask_for(target).zip(self.approver.get())
+        {
+            approver.ask_for_retry(&rule, refused);
+        }
     }
 
     /// True if a call to a `target` that `policy` refuses may still be approved: a person can be

@@ -54,7 +54,21 @@ impl LivePolicy {
             current.added_allow.retain(|rule| !policy.allow.contains(rule));
             policy.allow.extend(current.added_allow.clone());
             policy.inspect.extend(current.added_inspect.clone());
+            policy.publish.clone_from(&current.policy.publish);
             current.install(policy);
+        });
+    }
+
+    /// Publishes a port for the rest of the run.
+    pub fn publish(&self, port: u16) {
+        self.0.send_if_modified(|current| {
+            let is_new = !current.policy.publish.contains(&port);
+            if is_new {
+                let mut policy = Policy::clone(&current.policy);
+                policy.publish.insert(port);
+                current.install(policy);
+            }
+            is_new
         });
     }
 

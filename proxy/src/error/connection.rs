@@ -68,3 +68,14 @@ pub(crate) enum DialRefusal {
     #[error("cannot tell whether sandbox's own page is on port {port}: {cause}")]
     ReservedPortUnknown { port: u16, cause: Cause },
 }
+
+impl DialRefusal {
+    /// Fails if one of sandbox's own pages is on this port of the machine.
+    pub fn check_port(port: u16) -> Result<(), Self> {
+        match common::reserved::is_claimed(port) {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(Self::ReservedPort { port }),
+            Err(error) => Err(Self::ReservedPortUnknown { port, cause: Cause::new(error) }),
+        }
+    }
+}

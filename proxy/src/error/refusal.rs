@@ -48,6 +48,8 @@ pub(crate) enum Refusal {
     // These add the circumstances to another refusal.
     #[error("{0}; the start of the body had been sent, and the rest is cut off")]
     MidBody(Box<Refusal>),
+    #[error("the server is on your machine, outside the sandbox: {0}")]
+    OfHostServer(Box<Refusal>),
     #[error("in a rehearsal: {0}")]
     Rehearsed(Box<Refusal>),
     /// The client expects its errors in OAuth's format.
@@ -67,6 +69,7 @@ impl Refusal {
             | Self::NoRequestToAskAbout { unapproved: inner, .. }
             | Self::WithHint { refusal: inner, .. }
             | Self::MidBody(inner)
+            | Self::OfHostServer(inner)
             | Self::OfTokenRequest(inner)
             | Self::Rehearsed(inner) => Some(inner),
             _ => None,
@@ -93,6 +96,11 @@ impl BlockReason for Refusal {
 
     fn hint(&self) -> Option<String> {
         match self {
+            Self::Connection(ConnectionRefusal::WrongServerName(name)) | Self::Request(RequestRefusal::WrongAuthority(name))
+                if name.split(':').next().is_some_and(|host| host.ends_with(".localhost")) =>
+            {
+                Some("to reach such a name on your machine, allow NAME.localhost:PORT as well as localhost:PORT".into())
+            }
             Self::Connection(refusal) => refusal.hint().map(Into::into),
             _ => None,
         }

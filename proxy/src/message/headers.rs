@@ -32,6 +32,7 @@ const HEAD_ONLY: [&str; 4] = ["authorization", "content-length", "cookie", "host
 pub(crate) fn checked_authority(
     request: &Parts,
     target: &Target,
+    is_its_name: impl Fn(&Host) -> bool,
 ) -> Result<Option<String>, RequestRefusal> {
     let in_uri = request.uri.authority().map(|authority| authority.as_str().as_bytes());
     let in_headers = request.headers.get_all(header::HOST).iter().map(HeaderValue::as_bytes);
@@ -39,7 +40,7 @@ pub(crate) fn checked_authority(
     for mention in in_uri.into_iter().chain(in_headers) {
         let text = String::from_utf8_lossy(mention);
         let agrees = |(host, port): (Host, Option<u16>)| {
-            host == target.host && port.is_none_or(|port| port == target.port)
+            is_its_name(&host) && port.is_none_or(|port| port == target.port)
         };
         if !(text.is_ascii() && Host::with_optional_port(&text).is_ok_and(agrees)) {
             return Err(RequestRefusal::WrongAuthority(text.into_owned()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lens::{Actor, Network};
-use netpolicy::{Grant, Policy, Target};
+use netpolicy::{Grant, Host, Policy, Reach, Target};
 use secrets::{Call, RequestInfo};
 
 use crate::context::Context;
@@ -82,6 +82,23 @@ impl Destination {
     pub(super) fn vault_must_inspect(&self) -> bool {
         self.context.vault.must_inspect(&self.target)
             || self.context.roots.certificate_for(&self.target).is_some()
+    }
+
+    /// True if the client may call the target `name`, in a `Host` header or a TLS hello.
+    ///
+    /// Many clients dial `localhost` for a name such as `app.localhost`. A server may pick another site by that
+    /// name, so the name needs a rule of its own, and gets none of the target's secrets.
+    pub(super) fn is_named_by(&self, name: &Host) -> bool {
+        let is_allowed = || {
+            let named = Target { host: name.clone(), port: self.target.port };
+            matches!(self.policy().decide_connection(&named), Ok(Reach::All(grant)) if !grant.is_learned())
+                && !self.policy().inspects(&named)
+                && !self.vault_must_inspect()
+        };
+        *name == self.target.host
+            || self.target.host == Host::Localhost
+                && matches!(name, Host::Name(name) if name.is_under_localhost())
+                && is_allowed()
     }
 
     /// True if the proxy must read only HTTP, to apply a deny rule, and may pass other protocols on.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use netpolicy::{Host, Target};
+use netpolicy::Host;
 use tokio::time::timeout;
 
 use super::connection::{Connection, ConnectionVerdict};
@@ -34,7 +34,7 @@ pub(super) async fn detect(mut connection: Box<Connection>) -> Unserved {
         Err(eviction) => return connection.abort(eviction),
     };
     if connection.verdict.admits_requests()
-        && let Err(refusal) = check_tls_hello(&detected, &connection.destination.target)
+        && let Err(refusal) = check_tls_hello(&detected, &connection.destination)
     {
         connection.verdict = ConnectionVerdict::Refused(refusal.into());
     }
@@ -91,14 +91,19 @@ async fn wait_for_silent_client(mut connection: Box<Connection>) -> Unserved {
 
 /// A TLS hello must name the host that was dialled. A server that hosts many sites picks the site
 /// by that name, so any other name would reach a site that no rule has allowed.
-fn check_tls_hello(detected: &DetectedProtocol, target: &Target) -> Result<(), ConnectionRefusal> {
+fn check_tls_hello(
+    detected: &DetectedProtocol,
+    destination: &Destination,
+) -> Result<(), ConnectionRefusal> {
     match detected {
         DetectedProtocol::MalformedTls => Err(ConnectionRefusal::MalformedTls),
-        DetectedProtocol::Tls { sni: None, .. } if matches!(target.host, Host::Name(_)) => {
+        DetectedProtocol::Tls { sni: None, .. }
+            if matches!(destination.target.host, Host::Name(_)) =>
+        {
             Err(ConnectionRefusal::NoServerName)
         }
         DetectedProtocol::Tls { sni: Some(sni), .. }
-            if sni.parse().as_ref() != Ok(&target.host) =>
+            if !sni.parse().is_ok_and(|name| destination.is_named_by(&name)) =>
         {
             Err(ConnectionRefusal::WrongServerName(sni.clone()))
         }

@@ -25,11 +25,15 @@ const MAX_PAGE_BYTES: usize = 1 << 20;
 /// Makes an unconnected socket in the sandbox's network, of the family of an address. It may block.
 pub type InsideSockets = Arc<dyn Fn(IpAddr) -> io::Result<std::net::TcpStream> + Send + Sync>;
 
-pub(super) struct Published(pub InsideSockets);
+pub(super) struct Published {
+    pub sockets: InsideSockets,
+    /// The server's port inside, which need not be the port on the host.
+    pub port: u16,
+}
 
 impl Handler for Published {
-    fn event(&self, context: &Context, outside: &std::net::TcpStream) -> io::Result<Network> {
-        Ok(event(context, outside.local_addr()?.port()))
+    fn event(&self, context: &Context, _: &std::net::TcpStream) -> io::Result<Network> {
+        Ok(event(context, self.port))
     }
 
     fn serve(
@@ -38,18 +42,18 @@ impl Handler for Published {
         outside: TcpStream,
         slot: ConnectionSlot,
     ) -> impl Future<Output = ()> + Send + 'static {
-        serve(context, self.0.clone(), outside, slot)
+        serve(context, self.sockets.clone(), self.port, outside, slot)
     }
 }
 
 async fn serve(
     context: Arc<Context>,
     sockets: InsideSockets,
+    port: u16,
     outside: TcpStream,
     _slot: ConnectionSlot,
 ) {
-    let Ok(address) = outside.local_addr() else { return };
-    let Some((permit, inside)) = open(&context, &sockets, address.port()).await else {
+    let Some((permit, inside)) = open(&context, &sockets, port).await else {
         let _ = outside.set_zero_linger();
         return;
     };

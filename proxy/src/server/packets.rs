@@ -1,12 +1,15 @@
-//! Logs the packets that the ruleset drops, which are all that are not TCP.
+//! Logs the packets that the ruleset drops, which are all that are not TCP, and reads those
+//! that report a closed port.
 
 use std::net::IpAddr;
 
 use lens::{BlockReason, Network};
+use netpolicy::Host;
 
 use crate::context::Context;
 
 const ICMP: u8 = 1;
+const TCP: u8 = 6;
 const UDP: u8 = 17;
 const ICMP_V6: u8 = 58;
 
@@ -19,6 +22,33 @@ enum PacketRefusal {
 }
 
 impl BlockReason for PacketRefusal {}
+
+/// A connection that the sandbox's kernel has refused, because nothing listens on its port.
+pub struct ClosedPort {
+    /// The address that was dialled.
+    pub address: IpAddr,
+    /// The port that was dialled.
+    pub port: u16,
+    /// The mark of the client's socket.
+    pub mark: u32,
+}
+
+impl ClosedPort {
+    /// Reads a packet that the ruleset has logged. `None` if the ruleset has dropped it.
+    pub fn reported_by(packet: &[u8], mark: u32) -> Option<Self> {
+        let (_, TCP, &[high, low, ..]) = parse_ip(packet)? else { return None };
+        let address = match packet[0] >> 4 {
+            4 => IpAddr::from(*packet[12..].first_chunk::<4>()?),
+            _ => IpAddr::from(*packet[8..].first_chunk::<16>()?),
+        };
+        Some(Self { address, port: u16::from_be_bytes([high, low]), mark })
+    }
+
+    /// True if the client has dialled `localhost`.
+    pub fn is_on_localhost(&self) -> bool {
+        Host::from(self.address) == Host::Localhost
+    }
+}
 
 pub(super) fn log_packet(context: &Context, packet: &[u8], mark: u32) {
     let actor = context.callers.of_mark(mark);

@@ -2,12 +2,15 @@
 
 use std::io;
 use std::net::{TcpListener, UdpSocket};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
+use common::lock;
 use http::{Request, Response};
 use lens::{Actor, Network};
 use netpolicy::{Pattern, Policy, Rule, Target};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::accept::accept_loop;
@@ -15,6 +18,7 @@ use super::captured::Captured;
 use super::dns::{self, DnsOverTcp};
 use super::fetch::{self, FetchError, FetchedBody};
 use super::inbound::{InsideSockets, Published};
+use super::loopback::{self, Loopback, NewListener, PortConflict};
 use super::packets;
 use crate::context::{Config, Context};
 use crate::decision::HostApprover;
@@ -22,10 +26,16 @@ use crate::internal_host::InternalHost;
 use crate::key_advisor::KeyAdvisor;
 use crate::ssh_agent::{self, SshAgent};
 
+/// How often a `localhost` port is looked at while it waits for a server to end, or for an approved call.
+const LOOPBACK_INTERVAL: Duration = Duration::from_millis(500);
+
 /// The proxy of one run. [`Proxy::serve`] runs it, and the other methods may be called from any
 /// thread meanwhile.
 pub struct Proxy {
     pub(crate) context: Arc<Context>,
+    loopback: Loopback,
+    /// [`Proxy::serve`] takes it.
+    new_listeners: Mutex<Option<mpsc::UnboundedReceiver<NewListener>>>,
 }
 
 /// The sockets that the sandbox's traffic arrives on.
@@ -36,10 +46,6 @@ pub struct Listeners {
     pub dns_udp: UdpSocket,
     /// For DNS questions over TCP.
     pub dns_tcp: TcpListener,
-    /// The published ports, on the host's loopback.
-    pub published: Vec<TcpListener>,
-    /// Makes the sockets with which a published port reaches its server in the sandbox.
-    pub inside: InsideSockets,
     /// The SSH agent, if the policy has one.
     pub ssh_agent: Option<SshAgent>,
 }
@@ -47,7 +53,18 @@ pub struct Listeners {
 impl Proxy {
     /// Makes a proxy. It does no I/O until it serves or fetches.
     pub fn new(config: Config) -> Arc<Self> {
-        Arc::new(Self { context: Context::new(config) })
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let loopback = Loopback::new(&config.policy, sender);
+        Arc::new(Self {
+            context: Context::new(config),
+            loopback,
+            new_listeners: Some(receiver).into(),
+        })
+    }
+
+    /// Sets how the proxy makes sockets on the sandbox's loopback. Call it before [`Proxy::serve`].
+    pub fn set_inside_sockets(&self, sockets: InsideSockets) {
+        let _ = self.loopback.inside.set(sockets);
     }
 
     /// Serves until [`Proxy::end`] is called, and then until what the command sent is delivered.
@@ -56,23 +73,61 @@ impl Proxy {
         for listener in listeners.captured {
             loops.spawn(accept_loop(context.clone(), listener, Captured));
         }
-        for listener in listeners.published {
-            loops.spawn(accept_loop(
-                context.clone(),
-                listener,
-                Published(listeners.inside.clone()),
-            ));
-        }
         loops.spawn(accept_loop(context.clone(), listeners.dns_tcp, DnsOverTcp));
         loops.spawn(dns::serve_udp(context.clone(), listeners.dns_udp));
         if let Some(agent) = listeners.ssh_agent {
             loops.spawn(ssh_agent::serve(context.clone(), agent));
         }
-        while let Some(result) = loops.join_next().await {
-            result??;
+        let mut new_listeners =
+            lock(&self.new_listeners).take().ok_or(io::ErrorKind::AlreadyExists)?;
+        loop {
+            tokio::select! {
+                biased;
+                Some(listener) = new_listeners.recv() => drop(loops.spawn(self.clone().serve_new(listener))),
+                result = loops.join_next() => match result {
+                    Some(result) => result??,
+                    None => break,
+                },
+                () = tokio::time::sleep(LOOPBACK_INTERVAL) => if self.loopback.is_unsettled() {
+                    self.loopback.update(context);
+                },
+            }
         }
         self.finish().await;
         Ok(())
+    }
+
+    async fn serve_new(self: Arc<Self>, listener: NewListener) -> io::Result<()> {
+        let context = self.context.clone();
+        match listener {
+            NewListener::ToHost(listener, stopped) => tokio::select! {
+                result = accept_loop(context, listener, Captured) => result,
+                _ = stopped => Ok(()),
+            },
+            NewListener::Published(listener, port) => {
+                let sockets =
+                    self.loopback.inside.get().ok_or(io::ErrorKind::NotConnected)?.clone();
+                accept_loop(context, listener, Published { sockets, port }).await
+            }
+        }
+    }
+
+    /// Leads the connections of `listeners`, which are on the host, to `port` inside.
+    pub fn publish(&self, port: u16, listeners: Vec<TcpListener>) {
+        self.context.policy.publish(port);
+        for listener in listeners {
+            let _ = self.loopback.new_listeners.send(NewListener::Published(listener, port));
+        }
+    }
+
+    /// True if this port of the sandbox's loopback leads to the proxy, and so to no server inside.
+    pub fn has_port(&self, port: u16) -> bool {
+        self.loopback.has(port)
+    }
+
+    /// Logs a connection to `localhost` that was refused inside, while the host has a server on its port.
+    pub fn log_missed_server(&self, port: u16, mark: u32) {
+        loopback::log_missed_server(&self.context, port, mark);
     }
 
     /// Tells the proxy that no process is left in the sandbox.
@@ -101,21 +156,24 @@ impl Proxy {
     }
 
     /// Replaces the policy, and closes the connections that the new one may not allow. The stand-in
-    /// addresses stay as they were at the start.
-    pub fn set_policy(&self, policy: Policy) {
+    /// addresses stay as they were at the start, and published ports stay published.
+    pub fn set_policy(&self, policy: Policy) -> Vec<PortConflict> {
         self.context.policy.replace(policy);
+        self.loopback.update(&self.context)
     }
 
     /// Adds rules for the rest of the run. They carry over into each policy that replaces this one,
     /// until a policy has the rule itself. A host that is newly inspected loses its connections.
     pub fn add_rules(&self, allow: Vec<Rule>, inspect: Vec<Pattern>) {
         self.context.policy.add(allow, inspect);
+        self.loopback.update(&self.context);
     }
 
     /// Allows one call that matches `rule`, within the next ten minutes. If `shown` is not empty, the
     /// call must repeat one of those calls, which the user has seen.
     pub fn allow_once(&self, rule: Rule, shown: Vec<Network>) {
         self.context.approvals.add_pass(rule, shown);
+        self.loopback.update(&self.context);
     }
 
     /// Sets who is asked about a host that no rule allows. Until then nobody is asked. Only the

@@ -199,13 +199,7 @@ async fn unless_port_is_reserved<T>(
     connecting: impl Future<Output = T>,
 ) -> Result<T, Failure> {
     let port = permit.target().port;
-    let check = || match common::reserved::is_claimed(port) {
-        Ok(false) => Ok(()),
-        Ok(true) => Err(permit.revoke(DialRefusal::ReservedPort { port })),
-        Err(error) => {
-            Err(permit.revoke(DialRefusal::ReservedPortUnknown { port, cause: Cause::new(error) }))
-        }
-    };
+    let check = || DialRefusal::check_port(port).map_err(|refusal| permit.revoke(refusal));
     check()?;
     let connected = connecting.await;
     check()?;

@@ -6,13 +6,14 @@
 
 mod delayed;
 mod findings;
+mod host_sockets;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use common::lock;
 use launcher::Sandbox;
@@ -33,6 +34,7 @@ use crate::checkpoints::Stopped;
 use crate::request::RunRequest;
 use crate::warning::{OBSERVER_OFF_HINT, Warning};
 use delayed::{DelayedEvents, EVENT_BYTES};
+use host_sockets::HostSocket;
 
 pub use findings::{BlockedPath, Findings, Verb};
 
@@ -109,6 +111,8 @@ struct WriterState {
     marks: VecDeque<(u32, ObservedProcess)>,
     /// The process that has bound each port.
     servers: HashMap<u16, ObservedProcess>,
+    /// The ports that were bound lately, and when.
+    new_ports: BTreeMap<u16, Instant>,
     /// The changed files that may need a review.
     candidates: Candidates,
     findings: Findings,
@@ -149,10 +153,17 @@ impl Recorder {
         options: ObserveOptions,
         max_size: u64,
     ) -> Arc<Self> {
-        let (marks, servers, candidates, findings, delayed) = Default::default();
-        let state =
-            WriterState { judge: Judge::new(view), marks, servers, candidates, findings, delayed }
-                .into();
+        let (marks, servers, new_ports, candidates, findings, delayed) = Default::default();
+        let state = WriterState {
+            judge: Judge::new(view),
+            marks,
+            servers,
+            new_ports,
+            candidates,
+            findings,
+            delayed,
+        }
+        .into();
         let max_queued_bytes = MAX_QUEUED_BYTES.min(max_size / 256);
         Arc::new(Self {
             journal,
@@ -216,6 +227,16 @@ impl Recorder {
             .map_or(Ok(()), |cause| Err(ObserverError::Failed { cause: cause.clone() }))
     }
 
+    /// Takes the ports that were bound at least `min_age` ago. It does not wait for the writer.
+    pub fn take_bound_ports(&self, min_age: Duration) -> Vec<u16> {
+        let Ok(mut state) = self.state.try_lock() else { return Vec::new() };
+        state
+            .new_ports
+            .extract_if(.., |_, time| time.elapsed() >= min_age)
+            .map(|(port, _)| port)
+            .collect()
+    }
+
     /// Logs all remaining events, and returns the findings. Call it when no process is left inside.
     /// A file for which `is_protected` holds needs no review.
     pub fn finish(&self, is_protected: impl Fn(&Path) -> bool) -> Findings {
@@ -245,6 +266,11 @@ impl Recorder {
             {
                 call.answer(answer);
                 continue;
+            }
+            if let Some(socket) = call.missing_socket().and_then(HostSocket::find) {
+                // The log has a program's start before its calls.
+                drop(self.write_queued());
+                socket.log(&self.journal);
             }
             let mut decision = Decision { answer: Answer::Continue, logging: Logging::ByMounts };
             let mut refused = None;
@@ -332,6 +358,7 @@ impl Recorder {
                 }
                 Notification::Seen(process, Operation::Bound { port }) => {
                     state.servers.insert(port, process);
+                    state.new_ports.insert(port, Instant::now());
                 }
             }
         }

@@ -36,7 +36,8 @@ impl BuiltinTool for RequestHost {
                 "properties": {
                     "host": {
                         "type": "string",
-                        "description": "\"example.org\" for ports 80 and 443, \"example.org:22\", or \
+                        "description": "\"example.org\" for ports 80 and 443, \"example.org:22\", \
+                            \"localhost:5432\" for a server on the user's machine, or \
                             \"GET example.org/docs/**\" for only such requests.",
                     },
                     "reason": {"type": "string", "description": "Why you need it, in a sentence for the user."},

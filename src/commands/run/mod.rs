@@ -143,6 +143,12 @@ fn print_notice(notice: Notice<'_>) {
         Notice::UnlistedHostsBlocked => {
             say("this run is unattended, so an unlisted host is blocked at once")
         }
+        Notice::PortMoved { inside, on_host } => say(format!(
+            "port {inside} is not available on this machine, so it is published at localhost:{on_host}"
+        )),
+        Notice::NewServer { port, run } => say(format!(
+            "a server listens on port {port} inside; to reach it from this machine: sandbox publish {port} {run}"
+        )),
         Notice::Warning(warning) => warn(warning),
         Notice::StillDelivering(hosts) => say(format!(
             "the command has ended; still delivering what it wrote to {} (Ctrl-C gives up)",

@@ -2,7 +2,7 @@
 
 use super::with_servers;
 use crate::assert_has;
-use crate::rig::{Authority, Rig, with_rig};
+use crate::rig::{Authority, Rig, SECRET, with_rig};
 
 /// The server has a certificate from a CA of its own, as a cluster does. The client's files are in `directory`.
 fn start(rig: &Rig, directory: &str) {
@@ -76,6 +76,24 @@ fn kubectl_works_with_the_kubeconfig_that_it_has_outside() {
         let script = format!("{get} --kubeconfig ~/k/config; stat -Lc %a ~/k/client.key");
         let output = rig.run("--read ~/conda --read ~/k/config", &script);
         assert_eq!(output.ok(), r#"{"client": "developer"}600"#);
+    });
+}
+
+#[test]
+#[ignore = "it needs kubectl, so scripts/test-conda runs it"]
+fn kubectl_with_its_own_ca_file_gets_a_remedy_that_works() {
+    with_servers(|rig| {
+        rig.write("ca.pem", rig.authority.pem());
+        let run = |file: &str| {
+            let get =
+                "~/conda/bin/kubectl get --raw / --server https://api.example.com --token $TOKEN";
+            rig.run(
+                &format!("--read ~/conda {SECRET}"),
+                &format!("{get} --certificate-authority {file}"),
+            )
+        };
+        assert_has!(run("ca.pem").stderr, "give it /.sandbox/ca-bundle.pem instead");
+        assert_eq!(run("/.sandbox/ca-bundle.pem").ok(), "hello");
     });
 }
 

@@ -176,7 +176,9 @@ impl<'a> PendingRequest<'a> {
 
     /// Phase 3: refuses a request that names another host than the one that was decided on.
     fn check_authority(&mut self) -> Result<(), RequestRefusal> {
-        let named = headers::checked_authority(&self.head, self.session.target())?;
+        let named = headers::checked_authority(&self.head, self.session.target(), |name| {
+            self.session.destination.is_named_by(name)
+        })?;
         self.authority = named.unwrap_or_else(|| self.session.authority());
         Ok(())
     }
