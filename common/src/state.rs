@@ -12,6 +12,7 @@
 //! live/ID              the socket of a run that is under way
 //! markers/KEY          the .git or policy file that marked a workspace's top when a nested run began
 //! private/KEY/         a project's changes to private copies, and which key files are its own
+//! programs             what the programs on PATH need inside; only a cache
 //! reserve              room that is given up when the disk is full, so that a run can still be undone
 //! scrubbed/KEY/        the URLs, as hashes, from which a project got scrubbed content
 //! secrets/             the secret store
@@ -225,6 +226,11 @@ impl State {
     pub fn all_writers_reached(&self, path: &Path, other: &Path) -> bool {
         let mut written = path.ancestors().filter_map(|above| self.writable_ancestor(above));
         written.all(|written| other.starts_with(written))
+    }
+
+    /// The file that caches what the programs on `PATH` need inside.
+    pub fn program_cache(&self) -> PathBuf {
+        self.subdirectory("programs")
     }
 
     /// The directory of the runs' logs.

@@ -77,8 +77,12 @@ pub(crate) fn fill(
 fn write(directory: &OwnedFd, file: &GeneratedFile, extra_flags: OFlag) -> io::Result<()> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC | extra_flags;
     let mut opened = File::from(openat(directory, file.name.as_str(), flags, Mode::S_IRUSR)?);
-    // libpq and ssh refuse a key that others can read.
-    let mode = if file.name.ends_with(".key") { 0o600 } else { 0o644 };
+    let mode = match file.name.rsplit_once('.') {
+        // libpq and ssh refuse a key that others can read.
+        Some((_, "key")) => 0o600,
+        Some((_, "sh")) => 0o755,
+        _ => 0o644,
+    };
     opened.set_permissions(PermissionsExt::from_mode(mode))?;
     opened.write_all(&file.bytes)
 }

@@ -9,6 +9,7 @@ use std::os::fd::OwnedFd;
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
 };
+use nix::unistd::{Gid, Uid};
 
 use crate::error::{Error, StepContext};
 use crate::landlock_rules::SCOPES_ABI;
@@ -74,6 +75,22 @@ const SYS_OPEN_TREE_ATTR: c_long = 467;
 /// The socket families that a network namespace contains. Others, such as vsock, reach past it.
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
+/// The calls that take IDs, each with the indexes of its user IDs and of its group IDs.
+const ID_CALLS: &[(c_long, &[u32], &[u32])] = &[
+    (libc::SYS_fchownat, &[2], &[3]),
+    (libc::SYS_fchown, &[1], &[2]),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chown, &[1], &[2]),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_lchown, &[1], &[2]),
+    (libc::SYS_setuid, &[0], &[]),
+    (libc::SYS_setreuid, &[0, 1], &[]),
+    (libc::SYS_setresuid, &[0, 1, 2], &[]),
+    (libc::SYS_setgid, &[], &[0]),
+    (libc::SYS_setregid, &[], &[0, 1]),
+    (libc::SYS_setresgid, &[], &[0, 1, 2]),
+];
+
 /// What the filter depends on.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Options {
@@ -83,6 +100,8 @@ pub(crate) struct Options {
     pub nested: bool,
     /// `None` if no call is to be held.
     pub observe: Option<ObserveOptions>,
+    /// The only user ID and group ID that exist in the sandbox.
+    pub ids: (u32, u32),
 }
 
 /// The descriptor on which the supervisor is notified of observed calls, if any are observed. An
@@ -92,7 +111,8 @@ pub(crate) type Listener = Result<Option<OwnedFd>, Error>;
 impl Options {
     pub fn new(plan: &Plan, landlock_abi: i32) -> Self {
         let signals_are_scoped = landlock_abi >= SCOPES_ABI;
-        Self { signals_are_scoped, nested: plan.nested, observe: plan.observe }
+        let ids = (Uid::effective().as_raw(), Gid::effective().as_raw());
+        Self { signals_are_scoped, nested: plan.nested, observe: plan.observe, ids }
     }
 }
 
@@ -121,6 +141,10 @@ fn load(options: Options) -> nix::Result<Option<OwnedFd>> {
 
 fn compile(options: Options) -> Vec<sock_filter> {
     let mut program = Program::new();
+    // A namespace that the command makes has other IDs.
+    for &(call, users, groups) in ID_CALLS.iter().filter(|_| !options.nested) {
+        program.add_rule(call, &refuse_other_ids(users, groups, options.ids));
+    }
     if let Some(observe) = options.observe {
         for (call, shape) in calls::observed(observe) {
             program.add_rule(call, &notification(shape));
@@ -157,6 +181,18 @@ fn compile(options: Options) -> Vec<sock_filter> {
         }
     }
     program.allow_the_rest()
+}
+
+/// For an ID that the namespace lacks, the kernel gives EINVAL. Outside, the user would get EPERM, which
+/// programs such as fakeroot expect. Any other call goes on to the later rules.
+fn refuse_other_ids(users: &[u32], groups: &[u32], (user, group): (u32, u32)) -> Vec<sock_filter> {
+    let arguments =
+        users.iter().map(|index| (index, user)).chain(groups.iter().map(|index| (index, group)));
+    let check = |(&index, own)| {
+        // An ID of -1 means no change.
+        [load_argument(index), jump(BPF_JEQ, own, 2, 0), jump(BPF_JEQ, u32::MAX, 1, 0), REFUSE]
+    };
+    arguments.flat_map(check).chain([load_word(NUMBER_OFFSET)]).collect()
 }
 
 /// The rule for an observed call. It notifies the supervisor only if the arguments are of interest.
@@ -202,7 +238,8 @@ impl Program {
         ])
     }
 
-    /// Runs `body` for one system call. Every path through `body` must end in a verdict.
+    /// Runs `body` for one system call. Every path through `body` must end in a verdict, or load
+    /// the number again.
     fn add_rule(&mut self, call: c_long, body: &[sock_filter]) {
         self.0.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8));
         self.0.extend(body);

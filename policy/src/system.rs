@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use common::paths;
 
 /// The system's directories. Every sandbox sees them read-only, if they exist.
-pub const SYSTEM: [&str; 16] = [
+pub const SYSTEM: [&str; 19] = [
     "/usr",
     "/bin",
     "/sbin",
@@ -21,12 +21,39 @@ pub const SYSTEM: [&str; 16] = [
     "/gnu/store",
     "/run/current-system",
     "/var/lib/ca-certificates",
+    "/var/lib/dpkg",
+    "/var/lib/pacman/local",
+    "/var/lib/rpm",
     "/sys/devices/system/cpu",
     "/sys/devices/system/node",
 ];
 
 /// Each sandbox gets an empty, writable directory at these paths.
 pub const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
+
+/// Where keys usually lie, relative to the home.
+pub const KEY_PATHS: [&str; 20] = [
+    ".aws",
+    ".azure",
+    ".cargo/credentials.toml",
+    ".claude",
+    ".claude.json",
+    ".codex",
+    ".config/gcloud",
+    ".config/gh",
+    ".docker",
+    ".gemini",
+    ".git-credentials",
+    ".gnupg",
+    ".kube",
+    ".local/share/keyrings",
+    ".netrc",
+    ".npmrc",
+    ".password-store",
+    ".pgpass",
+    ".pypirc",
+    ".ssh",
+];
 
 /// The socket of the user's SSH agent, if `$SSH_AUTH_SOCK` names one that exists.
 pub fn ssh_agent() -> Option<PathBuf> {

@@ -15,20 +15,23 @@ use workspace::{BIN_DIR, BROWSER, CA_BUNDLE_FILE, View, git, ssh};
 use crate::sources::Vaults;
 
 /// The variables that are copied from the host without a rule in the policy.
-const ALWAYS_PASSED: [&str; 13] = [
+const ALWAYS_PASSED: [&str; 16] = [
     "COLORTERM",
     "COLUMNS",
+    "EDITOR",
     "FORCE_COLOR",
     "LANG",
     "LANGUAGE",
     "LINES",
     "NO_COLOR",
+    "PAGER",
     "PATH",
     "SHELL",
     "TERM",
     "TERM_PROGRAM",
     "TERM_PROGRAM_VERSION",
     "TZ",
+    "VISUAL",
 ];
 /// The `LC_*` variables that are also copied. They are listed by name, because terminals and ssh
 /// set-ups carry other data in variables that start with `LC_`.
@@ -162,12 +165,9 @@ fn variables(spec: &RunSpec, view: &View, user: &str) -> BTreeMap<String, OsStri
     ];
     let bundle =
         CA_VARIABLES.map(|name| (name, Path::new(GENERATED_DIR).join(CA_BUNDLE_FILE).into()));
-    let mut variables: BTreeMap<String, OsString> = defaults
-        .into_iter()
-        .chain(bundle)
-        .chain(workspace::tools::variables(view))
-        .map(|(name, value)| (name.into(), value))
-        .collect();
+    let own = defaults.into_iter().chain(bundle).chain(workspace::tools::variables(view));
+    let mut variables = BTreeMap::from_iter(view.tool_variables.clone());
+    variables.extend(own.map(|(name, value)| (name.into(), value)));
     variables.extend(ssh::agent_inside(view).map(|path| ("SSH_AUTH_SOCK".into(), path.into())));
     variables.extend(policy.logins().next().map(|_| ("BROWSER".into(), BROWSER.into())));
     variables.extend(
@@ -189,7 +189,7 @@ fn variables(spec: &RunSpec, view: &View, user: &str) -> BTreeMap<String, OsStri
         policy.set.iter().map(|(name, text)| (name.to_string(), text.value.clone().into())),
     );
     if let Some(path) = variables.get_mut("PATH") {
-        *path = [BIN_DIR.as_ref(), path.as_os_str()].join(":".as_ref());
+        *path = workspace::search_path(view, path);
     }
     variables
 }

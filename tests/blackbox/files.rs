@@ -25,7 +25,7 @@ fn only_the_workspace_the_private_home_and_grants_can_be_seen_or_written() {
             );
             assert_eq!(
                 rig.sh_with(&run, &script).ok(),
-                "host host home\n../scratch/new\nnew\n../own\n/tmp/new"
+                "host host bin\nhome\n../scratch/new\nnew\n../own\n/tmp/new"
             );
         }
         assert_eq!(

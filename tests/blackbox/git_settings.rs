@@ -172,6 +172,9 @@ fn a_filter_runs_or_the_command_fails_with_the_reason() {
         };
         assert_eq!(add("visible", "").ok(), "RAW");
         assert_eq!(add("missing", "").ok(), "raw");
+        assert_eq!(add("hidden", "").ok(), "RAW");
+        rig.sh("git rm -q --cached hidden").ok();
+        rig.policy("filesystem.toolchains = false");
         for (filter, reason) in
             [("hidden", "a git filter needs /mnt/home/100%/upper"), ("script", "100%/upper")]
         {

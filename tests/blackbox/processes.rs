@@ -116,7 +116,7 @@ fn streams_and_exit_status_are_the_commands_own() {
             ),
             (126, 127)
         );
-        let unseen = rig.sh("chmod +x ../tools/agent; PATH=~/tools:$PATH sandbox run -- agent");
+        let unseen = rig.sh("chmod +x ../tools/agent; sandbox run -- ~/tools/agent");
         assert_eq!(unseen.status, 127);
         assert_has!(unseen.stderr, "add --read /mnt/home/tools");
     });

@@ -1,5 +1,9 @@
 //! Toolchains under the home: visible, read-only, and without their credentials.
 
+mod differences;
+mod managers;
+mod search_path;
+
 use crate::rig::{KEY, with_rig};
 
 const PROGRAMS: [&str; 7] = [

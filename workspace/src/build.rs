@@ -12,11 +12,10 @@ use policy::system::{SCRATCH, SYSTEM};
 use policy::{ErrorAt, PathError, PatternError, Policy, Project, RunSpec};
 
 use crate::grant::GrantError;
-use crate::view::{MountReason, View};
+use crate::programs::SearchPath;
+use crate::view::{BIN_DIR, MountReason, View};
 use crate::{client_certificates, devices, git, key_stores, setup, ssh, tools};
 
-/// The directory that holds the sandbox program inside. It is first on `PATH`.
-pub const BIN_DIR: &str = "/.sandbox/bin";
 /// The sandbox program under the name by which agents open a page.
 pub const BROWSER: &str = "/.sandbox/bin/xdg-open";
 /// The generated file that tells `sandbox mcp` where the gateway is. It is not a variable, because
@@ -65,10 +64,12 @@ impl View {
 
         devices::add(&mut view, project, policy)?;
         tools::add(&mut view, project, policy)?;
+        let search_path = SearchPath::show(&mut view, project, policy);
         setup::add(&mut view, spec);
         ssh::add(&mut view, project, policy).map_err(|cause| ViewError::NoRandomness { cause })?;
         git::settings::add(&mut view, project, policy);
         view.add_aliases();
+        search_path.complete(&mut view, project, policy);
         key_stores::add(&mut view, project);
         client_certificates::add(&mut view, project, policy)?;
         if policy.mcp_server_run.is_none() {
@@ -94,6 +95,8 @@ impl View {
             writable: Vec::new(),
             repository: None,
             token_patterns: Vec::new(),
+            tool_variables: Vec::new(),
+            stub_directories: BTreeMap::new(),
             key_file_roots: BTreeSet::new(),
             setup_roots: BTreeSet::new(),
             setups: Vec::new(),

@@ -16,6 +16,7 @@ use crate::agent_settings::{self, Table, dotted, names};
 use crate::git;
 use crate::left_out::{LeftOut, Why};
 use crate::private::write_record;
+use crate::programs::clear_mount_points;
 use crate::setup::{self, Masking};
 use crate::view::{Setup, View};
 use crate::warning::Warning;
@@ -51,10 +52,11 @@ pub struct Prelude {
     pub files: Vec<PathBuf>,
 }
 
-/// Removes the mount points that earlier runs have left for the user's set-up. Call it before this run's
-/// mounts are made.
+/// Removes the mount points that earlier runs have left for the user's set-up and tools. Call it before
+/// this run's mounts are made.
 pub fn remove_stale_mount_points(spec: &RunSpec, view: &View) {
     setup::remove_stale_mount_points(spec, view);
+    clear_mount_points(view);
 }
 
 /// Writes git's settings and the agents' set-up into the private home. A failure is only a warning: an

@@ -42,6 +42,7 @@ mod mediator;
 pub mod nested;
 mod private;
 mod private_home;
+mod programs;
 mod protections;
 mod refusal;
 pub mod review;
@@ -59,7 +60,7 @@ mod watch;
 
 pub use agent_settings::SettingsError;
 pub use anchors::AnchorLost;
-pub use build::{BIN_DIR, BROWSER, MCP_ADDRESS_FILE, ViewError};
+pub use build::{BROWSER, MCP_ADDRESS_FILE, ViewError};
 pub use ca_bundle::{CaBundleError, ca_bundle, host_bundle_path, host_ca_bundle};
 pub use generated::{Account, CA_BUNDLE_FILE, dns_address, generated_files};
 pub use git::is_untracked;
@@ -72,7 +73,8 @@ pub use masks::{MaskReason, MaskRule, Masks};
 pub use mediator::{
     ChangeKind, Decision, FileNotice, Logging, Mediator, MediatorError, Outcome, PrivateChange,
 };
+pub use programs::search_path;
 pub use protections::{ProtectionError, Protections};
-pub use view::{MountReason, View};
+pub use view::{BIN_DIR, MountReason, View};
 pub use warning::{NotShown, Warning};
 pub use watch::{WatchError, Watcher};

@@ -79,7 +79,6 @@ pub struct MaskRule {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum FileFilter {
     Any,
-    Files,
     Directories,
     NotWorldReadable,
 }
@@ -131,7 +130,6 @@ impl MaskRule {
     pub(crate) fn applies_to(&self, file: &Metadata) -> bool {
         match self.only {
             FileFilter::Any => true,
-            FileFilter::Files => !file.is_dir(),
             FileFilter::Directories => file.is_dir(),
             FileFilter::NotWorldReadable => file.mode() & 0o004 == 0,
         }

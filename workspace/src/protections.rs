@@ -219,7 +219,7 @@ impl RuleList<'_> {
 
     fn hide_by_default(&mut self) {
         for pattern in &self.view.token_patterns {
-            self.hide_matching(pattern.clone(), FileFilter::Files, MaskReason::MayHoldToken);
+            self.hide_matching(pattern.clone(), FileFilter::Any, MaskReason::MayHoldToken);
         }
         // The command has no capabilities, but as uid 0 it owns what only root should read.
         if Uid::effective().is_root() {

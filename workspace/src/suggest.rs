@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use common::text::{comma_separated, escape, json_for_terminals, plural};
 use lens::{Body, FileEvent, Need, Process};
+use policy::system::KEY_PATHS;
 use policy::{Project, RunSpec};
 
 use crate::build::ViewError;
@@ -27,29 +28,6 @@ const KEY_WORDS: [&str; 9] =
     [".env", ".p12", ".pem", "credential", "id_", "key", "passw", "secret", "token"];
 /// Where programs keep their sockets.
 const RUNTIME_DIRECTORIES: [&str; 2] = ["/run", "/var/run"];
-/// Where keys usually lie, relative to the home.
-const KEY_PATHS: [&str; 20] = [
-    ".aws",
-    ".azure",
-    ".cargo/credentials.toml",
-    ".claude",
-    ".claude.json",
-    ".codex",
-    ".config/gcloud",
-    ".config/gh",
-    ".docker",
-    ".gemini",
-    ".git-credentials",
-    ".gnupg",
-    ".kube",
-    ".local/share/keyrings",
-    ".netrc",
-    ".npmrc",
-    ".password-store",
-    ".pgpass",
-    ".pypirc",
-    ".ssh",
-];
 
 /// The blocked file operations of a run, by the grant that each of them needs.
 #[derive(Default)]

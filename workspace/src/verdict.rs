@@ -17,6 +17,20 @@ use crate::masks::{MaskReason, Masks};
 pub use crate::refusal::Refusal;
 use crate::view::{MountReason, View};
 
+const PACKAGE_DIRECTORIES: [&str; 11] = [
+    ".pnpm",
+    "Cellar",
+    "bin",
+    "dist-packages",
+    "envs",
+    "gems",
+    "installs",
+    "node_modules",
+    "site-packages",
+    "toolchains",
+    "versions",
+];
+
 /// A sandbox's mounts and masks, indexed by path.
 pub struct Judge {
     mounts: HashMap<OsString, (MountKind, MountReason)>,
@@ -60,6 +74,10 @@ pub enum Obstacle {
     Pinned(MaskReason),
     /// The path's mount is read-only.
     ReadOnlyMount(MountReason),
+    /// The same, where a package manager installs for all projects.
+    GlobalInstall(MountReason),
+    /// The program is for the processor's 32-bit mode, whose system calls the filter cannot judge.
+    Program32,
     /// The path is the top of a grant, and a mount point cannot be renamed or removed.
     MountPoint,
     /// The mediator has refused the call.
@@ -134,6 +152,7 @@ impl Judge {
         let verdict = self.judge(program, Intent::Read);
         match program.entry {
             Entry::Unnamed => Some(Verdict::AllowedInternally),
+            Entry::Program32 => blocked(Obstacle::Program32, None),
             Entry::File { is_executable: true } => verdict.or(Some(Verdict::AllowedInternally)),
             _ => verdict.filter(|verdict| verdict.action() == Action::Blocked),
         }
@@ -181,7 +200,11 @@ impl Judge {
             Some((_, mask)) => blocked(Obstacle::Frozen(*mask), None),
             None if access == Access::Read => {
                 let needs = (*reason != MountReason::System).then_some(Need::Write);
-                blocked(Obstacle::ReadOnlyMount(reason.clone()), needs)
+                let is_install = matches!(reason, MountReason::System | MountReason::Toolchain)
+                    && is_among_packages(path);
+                let obstacle =
+                    if is_install { Obstacle::GlobalInstall } else { Obstacle::ReadOnlyMount };
+                blocked(obstacle(reason.clone()), needs)
             }
             None if mount_point == path && intent.removes_entry() => {
                 blocked(Obstacle::MountPoint, None)
@@ -226,6 +249,12 @@ fn judge_unmounted(path: &Path, intent: Intent, is_absent: bool) -> Option<Verdi
         _ if intent == Intent::Read => Some(Verdict::AllowedInternally),
         _ => blocked(Obstacle::NotGranted, Some(Need::Write)),
     }
+}
+
+/// Whether a path lies where package managers put what they install. Python's caches lie there too.
+fn is_among_packages(path: &Path) -> bool {
+    let has = |names: &[&str]| path.iter().any(|name| names.iter().any(|known| name == *known));
+    has(&PACKAGE_DIRECTORIES) && !has(&["__pycache__"])
 }
 
 /// Programs look for many files that exist nowhere. Only a file that the host has was kept from them.
@@ -298,6 +327,11 @@ impl fmt::Display for Obstacle {
             Self::Frozen(reason) => write!(f, "read-only: {reason}"),
             Self::Pinned(reason) => write!(f, "fixed in place: {reason}"),
             Self::ReadOnlyMount(reason) => write!(f, "read-only: {reason}"),
+            Self::GlobalInstall(reason) => write!(
+                f,
+                "read-only: {reason}; install it outside, or in the project or a virtual environment"
+            ),
+            Self::Program32 => f.write_str("32-bit programs cannot run inside: use a 64-bit build"),
             Self::Refused(refusal) => refusal.fmt(f),
             Self::MountPoint => f.write_str("fixed in place: it is granted by this name"),
         }

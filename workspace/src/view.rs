@@ -1,17 +1,22 @@
 //! The mounts of a sandbox, and questions about them. `build.rs` works them out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::fmt;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use common::paths::Resolved;
 use launcher::{Access, Mount, MountKind};
-use policy::{Origin, PathPattern};
+use policy::{Origin, PathPattern, Policy};
 
 use crate::agent_settings::Table;
 use crate::left_out::LeftOut;
 use crate::warning::Warning;
+
+/// The directory that holds the sandbox program inside. It is first on `PATH`.
+pub const BIN_DIR: &str = "/.sandbox/bin";
 
 /// The file system of a sandbox, before anything in it is masked.
 pub struct View {
@@ -24,6 +29,10 @@ pub struct View {
     pub repository: Option<PathBuf>,
     /// The files of the visible toolchains that may hold a token.
     pub(crate) token_patterns: Vec<PathPattern>,
+    /// The variables that the programs on `PATH` need.
+    pub tool_variables: Vec<(String, OsString)>,
+    /// For each directory of `PATH` that has programs which cannot be shown: the directory of their stubs.
+    pub(crate) stub_directories: BTreeMap<PathBuf, PathBuf>,
     /// The real paths at and under which key files are masked: the workspace, the policy's grants,
     /// and what a preset shows of the agent's set-up.
     pub(crate) key_file_roots: BTreeSet<PathBuf>,
@@ -95,7 +104,7 @@ pub enum MountReason {
     GitHooks,
     /// The certificate database that Chromium reads.
     NssDatabase,
-    /// A toolchain under the user's home.
+    /// A program on the user's `PATH`, or something that it needs.
     Toolchain,
     /// The files of the agent's program.
     AgentInstallation,
@@ -136,6 +145,13 @@ impl View {
         }
     }
 
+    /// Whether the host's file at a real path is visible, and not hidden for a token that it may hold.
+    pub fn shows(&self, policy: &Policy, path: &Path) -> bool {
+        let is_among =
+            |patterns: &[PathPattern]| patterns.iter().any(|pattern| pattern.covers(path));
+        self.access(path).is_some() && (!is_among(&self.token_patterns) || is_among(&policy.unhide))
+    }
+
     /// The host's real path of the file at `path` inside, if it is one of the host's.
     pub(crate) fn host_path(&self, path: &Path) -> Option<PathBuf> {
         match self.mount_of(path)? {
@@ -156,10 +172,16 @@ impl View {
         matches!(self.mount_of(path), Some((_, MountKind::Private(_), _)))
     }
 
+    /// Where a path inside lies on the host, if it leads to the private home.
+    pub(crate) fn in_private_home(&self, path: &Path) -> Option<PathBuf> {
+        let (home, MountKind::Private(on_host), _) = self.mount_of(path)? else { return None };
+        Some(on_host.iter().chain(path.strip_prefix(home).ok()?).collect())
+    }
+
     /// The mount points at or under `path`, each with the kind of its mount.
     pub(crate) fn mounts_under(&self, path: &Path) -> impl Iterator<Item = (&Path, &MountKind)> {
-        let under =
-            self.mounts.iter().filter(move |(mount_point, _)| mount_point.starts_with(path));
+        let from_path = self.mounts.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        let under = from_path.take_while(move |(mount_point, _)| mount_point.starts_with(path));
         under.map(|(mount_point, (kind, _))| (mount_point.as_path(), kind))
     }
 

@@ -26,6 +26,14 @@ pub enum Warning {
         grant_hint(.target)
     )]
     LinkIsNoInstruction { path: PathBuf, target: PathBuf },
+    #[error(
+        "{} in {} will not run inside, as {why}",
+        escape(&first_names(.names)),
+        escape_path(.directory)
+    )]
+    ProgramsMissing { names: Vec<String>, directory: PathBuf, why: String },
+    #[error("the tool versions in {} do not apply inside: {why}", escape_path(.file))]
+    VersionsNotCarried { file: PathBuf, why: String },
     #[error("{agent} is not told of the run's MCP servers, as a grant covers {}", escape_path(.link))]
     McpLinkGranted { agent: &'static str, link: PathBuf },
 
@@ -109,6 +117,13 @@ impl NotShown {
             _ => ("if the command may read it", named),
         };
         format!("{condition}: {}", grant_flag("--read", path))
+    }
+}
+
+fn first_names(names: &[String]) -> String {
+    match names.split_at_checked(3) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
     }
 }
 

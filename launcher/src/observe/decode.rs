@@ -218,7 +218,7 @@ impl Decoder {
 
     fn exec(&mut self, call: &mut Call, path: PathArgument, interest: &dyn Interest) -> Decoded {
         let as_written = call.memory.c_string(call.arguments[path.index]).ok_or(Unreadable)?;
-        let target = self.file_decoder(call, interest).resolve(path, FinalLink::Follow)?;
+        let mut target = self.file_decoder(call, interest).resolve(path, FinalLink::Follow)?;
         let name = Path::new(&as_written).file_name().or(target.path.file_name());
         let mut started = Program::named(name.unwrap_or_default().to_string_lossy().into());
         started.has_own_landlock = call.task.process.program.has_own_landlock;
@@ -228,6 +228,11 @@ impl Decoder {
         let parent = self.tasks.parent_pid(&call.task);
         if matches!(target.entry, Entry::File { is_executable: true } | Entry::Unnamed) {
             self.tasks.set_program(&call.task, started.clone());
+        }
+        if target.entry == (Entry::File { is_executable: true })
+            && self.resolver.is_32_bit(&target.path)
+        {
+            target.entry = Entry::Program32;
         }
         Ok(Some(Operation::Exec(Exec { target, arguments, truncated, directory, parent, started })))
     }

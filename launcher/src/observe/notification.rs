@@ -120,6 +120,8 @@ pub enum Entry {
         /// Whether the file's mode has any execute bit.
         is_executable: bool,
     },
+    /// A 32-bit program that is about to be executed. The filter kills it at its first system call.
+    Program32,
     /// A directory.
     Directory,
     /// A symbolic link that the call does not follow.

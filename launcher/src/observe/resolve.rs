@@ -15,6 +15,9 @@ use super::tasks::Task;
 
 /// The kernel's limit on the symbolic links in one path.
 const MAX_LINKS: usize = 40;
+/// The values of `e_machine` in the 32-bit programs that the kernel runs itself. Others go to an emulator.
+const MACHINES_32: &[u16] =
+    if cfg!(target_arch = "x86_64") { &[libc::EM_386, libc::EM_X86_64] } else { &[libc::EM_ARM] };
 
 /// What a system call does with a symbolic link at the end of its path.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,6 +89,25 @@ impl PathResolver {
             }
             Err(errno) => matches!(errno, Errno::ELOOP | Errno::EAGAIN),
         }
+    }
+
+    /// Whether the file at a real path is a program for this processor's 32-bit mode.
+    pub fn is_32_bit(&self, path: &Path) -> bool {
+        let read_header = || {
+            let file =
+                locate(&self.root, path, OFlag::empty(), ResolveFlag::RESOLVE_NO_SYMLINKS).ok()?;
+            // The command may have put a pipe there by now.
+            matches!(entry_of(fstat(&file)), Entry::File { .. }).then_some(())?;
+            let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+            let file =
+                open(&*format!("/proc/self/fd/{}", file.as_raw_fd()), flags, Mode::empty()).ok()?;
+            let mut header = [0; 20];
+            nix::unistd::read(file, &mut header).ok().map(|_| header)
+        };
+        read_header().is_some_and(|header| {
+            let machine = u16::from_le_bytes([header[18], header[19]]);
+            header.starts_with(b"\x7fELF\x01") && MACHINES_32.contains(&machine)
+        })
     }
 
     /// Whether a real path's directory is the same for a task, which may have mounts of its own.

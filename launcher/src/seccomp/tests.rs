@@ -14,7 +14,8 @@ enum Verdict {
 }
 use Verdict::*;
 
-const PLAIN: Options = Options { signals_are_scoped: true, nested: false, observe: None };
+const PLAIN: Options =
+    Options { signals_are_scoped: true, nested: false, observe: None, ids: (0, 0) };
 
 fn observing(processes: bool, files: FileEvents) -> Options {
     Options { observe: Some(ObserveOptions { processes, files }), ..PLAIN }
@@ -60,6 +61,19 @@ fn ordinary_calls_are_allowed() {
     for call in [SYS_read, SYS_mmap, SYS_openat, SYS_execve, SYS_connect, SYS_ptrace] {
         assert_eq!(run(PLAIN, call, &[]), Allow, "call {call}");
     }
+}
+
+#[test]
+fn another_users_id_is_refused_as_it_is_outside() {
+    let options = Options { ids: (1000, 100), ..observing(true, FileEvents::Writes) };
+    for (user, group, verdict) in
+        [(1000, 100, Notify), (-1, -1, Notify), (0, -1, Fail(EPERM)), (1000, 1000, Fail(EPERM))]
+    {
+        assert_eq!(run(options, SYS_fchownat, &[0, 0, user, group]), verdict, "{user}:{group}");
+    }
+    assert_eq!(run(options, SYS_setresuid, &[-1, 1000, 0]), Fail(EPERM));
+    assert_eq!(run(options, SYS_setgid, &[100]), Allow);
+    assert_eq!(run(Options { nested: true, ..options }, SYS_setuid, &[0]), Allow);
 }
 
 #[test]

@@ -152,7 +152,8 @@ fn load_vault(
     let vault = Vault::new(loaded, store_access)?;
     let records = project.state.scrub_records(project.token_owner());
     let vault = vault.with_rules(policy.redaction.rules.clone()).with_scrub_records(records);
-    wanted().try_for_each(|secret| refuse_script_with_value(&host, view, &vault, secret))?;
+    wanted()
+        .try_for_each(|secret| refuse_script_with_value(&host, policy, view, &vault, secret))?;
     Ok((vault, warnings))
 }
 
@@ -215,6 +216,7 @@ fn refuse_unhidden(policy: &Policy, view: &View, source: &Source) -> Result<(), 
 /// a script in `~/.local/bin` may do no more than `echo` the key.
 fn refuse_script_with_value(
     host: &Host,
+    policy: &Policy,
     view: &View,
     vault: &Vault,
     secret: &Secret,
@@ -222,7 +224,7 @@ fn refuse_script_with_value(
     let Source::Command(program) = &secret.source.value else { return Ok(()) };
     let Ok(command) = host.command(&program.path, &program.arguments) else { return Ok(()) };
     let real = paths::resolve(command.get_program().as_ref())?.real;
-    let text = view.access(&real).and_then(|_| paths::read(&real, 1).ok());
+    let text = view.shows(policy, &real).then(|| paths::read(&real, 1).ok()).flatten();
     if let Some(name) = text.and_then(|text| vault.found_in(&text)) {
         let fault = SecretFault::ScriptHoldsValue { script: real, name: name.clone() };
         return Err(secret.source.origin.error(fault).into());

@@ -65,7 +65,7 @@ fn needed_paths(host: &Host<'_>, directory: &Path) -> Result<Vec<PathBuf>, NotSh
                 }
             } else if path.is_dir() {
                 directories.push(path);
-            } else if host.view.access(&path).is_none() {
+            } else if !host.view.shows(host.policy, &path) {
                 check_file(&path)?;
             }
         }
@@ -82,7 +82,7 @@ fn stays_within(link: &Path, top: &Path) -> bool {
 /// A link may lead to what is visible anyway, or to one program.
 fn check_target(host: &Host<'_>, link: &Path) -> Result<(), NotShown> {
     match host.real_path(link) {
-        Ok(real) if host.view.access(&real).is_some() => Ok(()),
+        Ok(real) if host.view.shows(host.policy, &real) => Ok(()),
         Ok(real) if is_program(&real) => check_file(&real),
         _ => Err(NotShown::Unreachable(paths::resolve_partly(link).0.real)),
     }

@@ -65,7 +65,7 @@ impl Host<'_> {
             let exists_inside = |link: &PathBuf| {
                 self.view.host_path(link).is_some() || self.view.mounts.contains_key(link)
             };
-            self.view.access(&path.real).is_some() && links.all(exists_inside)
+            self.view.shows(self.policy, &path.real) && links.all(exists_inside)
         })
     }
 

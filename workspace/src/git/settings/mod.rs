@@ -23,6 +23,7 @@ use policy::{Policy, Project};
 use self::copier::Copier;
 pub(crate) use self::global::write_global;
 use self::host::Host;
+pub(crate) use self::tokens::in_text as may_hold_token;
 use super::config::is_true;
 use crate::view::View;
 

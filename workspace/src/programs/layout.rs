@@ -1,0 +1,136 @@
+//! Says how much around a program belongs to it, by the layout that installed software has.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use common::paths::{self, Resolved};
+use policy::Project;
+use policy::system::{KEY_PATHS, SCRATCH, SYSTEM};
+
+/// The directory above one of these is the program's *prefix*.
+const PROGRAM_DIRECTORIES: [&str; 3] = ["bin", "sbin", "libexec"];
+/// A prefix with one of these is an installation. Others, such as `~/.cargo` and `~/go`, are a tool's
+/// own data, with its logins and with caches that must stay writable.
+const INSTALLATION_MARKERS: [&str; 7] =
+    ["lib", "lib64", "libexec", "gems", "shared", "conda-meta", "pyvenv.cfg"];
+/// What a program gets of a prefix that cannot be shown whole.
+const LIBRARIES: [&str; 4] = ["lib", "lib64", "libexec", "pyvenv.cfg"];
+/// A script in one of these needs the packages beside its own.
+const PACKAGE_DIRECTORIES: [&str; 2] = ["node_modules", ".pnpm"];
+/// The directories in the home that all programs share.
+const SHARED_IN_HOME: [&str; 4] = [".cache", ".config", ".local/share", ".local/state"];
+
+/// What is known of the host, for judging its directories. All paths are real.
+pub struct Layout<'a> {
+    project: &'a Project,
+    /// What this run can write.
+    writable: &'a [PathBuf],
+    /// The answers of [`Layout::is_writable`] so far, since each costs a system call.
+    known: RefCell<HashMap<PathBuf, bool>>,
+    /// The directories that hold credentials or everybody's data, once they have been needed.
+    guarded: OnceCell<Vec<PathBuf>>,
+}
+
+/// A path to show.
+pub struct Part {
+    pub path: PathBuf,
+    pub is_installation: bool,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(project: &'a Project, writable: &'a [PathBuf]) -> Self {
+        Self { project, writable, known: RefCell::default(), guarded: OnceCell::new() }
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.project.state.home
+    }
+
+    /// Whether this run can write `path`, or an earlier one could.
+    pub fn is_writable(&self, path: &Path) -> bool {
+        if let Some(answer) = self.known.borrow().get(path) {
+            return *answer;
+        }
+        let state = &self.project.state;
+        let answer = self.writable.iter().any(|grant| grant == path)
+            || path == state.private_homes()
+            || path.parent().is_some_and(|parent| self.is_writable(parent))
+            || paths::exists(&state.writable_record(path));
+        self.known.borrow_mut().insert(path.into(), answer);
+        answer
+    }
+
+    /// The first link on the way, or else the file itself, that a sandbox could have written.
+    pub fn first_writable<'b>(&self, path: &'b Resolved) -> Option<&'b Path> {
+        let mut links = path.links.iter().map(|(link, _)| link.as_path());
+        let planted = links.find(|link| link.parent().is_some_and(|above| self.is_writable(above)));
+        planted.or(self.is_writable(&path.real).then_some(&path.real))
+    }
+
+    /// False for the home, and for a directory that holds credentials or many programs' data.
+    pub fn may_show(&self, directory: &Path) -> bool {
+        let guarded = self.guarded.get_or_init(|| {
+            let state = &self.project.state;
+            let in_home = KEY_PATHS.iter().chain(&SHARED_IN_HOME).map(|name| state.home.join(name));
+            let all =
+                in_home.chain(state.reserved_directories.clone()).chain(SCRATCH.map(Into::into));
+            // Dotfiles are often links, and both ends count.
+            let real_home = self.project.home.real.join(".config");
+            let all = all.chain(paths::from_variable("XDG_RUNTIME_DIR"));
+            all.flat_map(|path| [paths::resolve_partly(&path).0.real, path])
+                .chain([real_home])
+                .collect()
+        });
+        !guarded.iter().any(|path| path.starts_with(directory))
+    }
+
+    /// Whether `directory` may be shown with all that is in it, programs or not. A checkout is one of the
+    /// user's projects, unless it lies in a hidden directory, as those of version managers do.
+    pub fn may_show_whole(&self, directory: &Path) -> bool {
+        let is_hidden = directory.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+        let mut below_home =
+            directory.ancestors().take_while(|above| *above != self.project.home.real);
+        let is_project = !is_hidden && below_home.any(|above| paths::exists(&above.join(".git")));
+        self.may_show(directory) && !is_project && directory.iter().count() > 2
+    }
+
+    /// What the programs in `directory` need around them. It is empty if they stand alone.
+    pub fn parts_for(&self, directory: &Path) -> Vec<Part> {
+        let installation = |path: &Path| Part { path: path.into(), is_installation: true };
+        let is_packages =
+            |above: &&Path| PACKAGE_DIRECTORIES.iter().any(|name| above.ends_with(name));
+        if let Some(packages) = directory.ancestors().filter(is_packages).last() {
+            return Vec::from_iter(self.may_show(packages).then(|| installation(packages)));
+        }
+        let prefix = prefix_of(directory).unwrap_or(directory);
+        if is_installation(prefix) && self.may_show_whole(prefix) {
+            return vec![installation(prefix)];
+        } else if prefix == directory || !self.may_show(directory) {
+            return Vec::new();
+        }
+        let libraries = LIBRARIES.iter().map(|name| prefix.join(name)).filter(|path| {
+            let is_real = path.symlink_metadata().is_ok_and(|file| !file.is_symlink());
+            is_real
+                && path != directory
+                && !self.project.home.real.starts_with(prefix)
+                && self.may_show(path)
+        });
+        let own = Part { path: directory.into(), is_installation: false };
+        [own].into_iter().chain(libraries.map(|path| installation(&path))).collect()
+    }
+}
+
+/// The directory above a directory of programs such as `bin`.
+pub fn prefix_of(directory: &Path) -> Option<&Path> {
+    directory.parent().filter(|_| PROGRAM_DIRECTORIES.iter().any(|name| directory.ends_with(name)))
+}
+
+/// Whether every sandbox sees the real `path`.
+pub fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|system| path.starts_with(system))
+}
+
+fn is_installation(prefix: &Path) -> bool {
+    INSTALLATION_MARKERS.iter().any(|name| paths::exists(&prefix.join(name)))
+}
