@@ -64,9 +64,14 @@ impl View {
             return Err(GrantError::NeverGranted { directory });
         }
         project.state.refuse_reserved(real)?;
-        self.granted.insert(real.clone(), access);
-        self.add(path, MountKind::Host(access), reason);
+        self.add_grant(path, access, reason);
         Ok(())
+    }
+
+    /// As [`View::grant`], for a path that the caller has checked.
+    pub(crate) fn add_grant(&mut self, path: Resolved, access: Access, reason: MountReason) {
+        self.granted.insert(path.real.clone(), access);
+        self.add(path, MountKind::Host(access), reason);
     }
 
     /// Shows a path that the policy does not name, such as a toolchain, read-only. Returns its real

@@ -8,6 +8,8 @@ use common::paths::{self, Resolved};
 use policy::Project;
 use policy::system::{KEY_PATHS, SCRATCH, SYSTEM};
 
+use crate::grant::NEVER_GRANTED;
+
 /// The directory above one of these is the program's *prefix*.
 const PROGRAM_DIRECTORIES: [&str; 3] = ["bin", "sbin", "libexec"];
 /// A prefix with one of these is an installation. Others, such as `~/.cargo` and `~/go`, are a tool's
@@ -66,6 +68,12 @@ impl<'a> Layout<'a> {
         let mut links = path.links.iter().map(|(link, _)| link.as_path());
         let planted = links.find(|link| link.parent().is_some_and(|above| self.is_writable(above)));
         planted.or(self.is_writable(&path.real).then_some(&path.real))
+    }
+
+    /// False for a path that no grant could show either, such as one in sandbox's own state.
+    pub fn can_be_granted(&self, path: &Path) -> bool {
+        !NEVER_GRANTED.iter().any(|top| path.starts_with(top))
+            && self.project.state.refuse_reserved(path).is_ok()
     }
 
     /// False for the home, and for a directory that holds credentials or many programs' data.

@@ -42,9 +42,6 @@ pub(crate) use self::mount_points::clear_mount_points;
 pub use self::stubs::search_path;
 use crate::view::{MountReason, View};
 
-/// An installation's own package manager may write a registry's token to these during the run.
-const LIVE_TOKEN_FILES: [&str; 2] = ["etc/npmrc", "pip.conf"];
-
 /// The directories of the user's `PATH`, in order.
 #[derive(Default)]
 pub(crate) struct SearchPath(Vec<Directory>);
@@ -120,16 +117,11 @@ fn host_directories() -> Vec<PathBuf> {
 
 /// Mounts what a scan has found. `directory` is the way from the entry of `PATH` to the directory.
 fn mount(view: &mut View, project: &Project, findings: &Findings, directory: Resolved) {
-    for Root { path, is_installation, hidden } in &findings.roots {
+    for Root { path, hidden, .. } in &findings.roots {
         if view.access(path).is_none() {
-            let resolved = Resolved::direct(path);
-            // This fails only for a directory that is never granted, such as sandbox's own state.
-            let _ = view.grant(project, resolved, Access::Read, MountReason::Toolchain);
+            view.add_grant(Resolved::direct(path), Access::Read, MountReason::Toolchain);
         }
-        let live = LIVE_TOKEN_FILES.iter().filter(|_| *is_installation).map(|name| path.join(name));
-        for path in hidden.iter().cloned().chain(live) {
-            hide(view, &path);
-        }
+        hidden.iter().for_each(|path| hide(view, path));
     }
     for (link, target) in directory.links.iter().chain(&findings.links) {
         add_link(view, project, &findings.roots, link, target);

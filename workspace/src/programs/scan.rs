@@ -24,6 +24,9 @@ const MAX_MANAGER_ENTRIES: usize = 20_000;
 /// A wrapper hands these to an interpreter, so they need not be executable.
 const CODE_EXTENSIONS: [&str; 7] = ["cjs", "jar", "js", "mjs", "phar", "py", "rb"];
 
+/// A package manager in an installation, and the file to which it may write a token during the run.
+const LIVE_TOKEN_FILES: [(&str, &str); 2] = [("bin/npm", "etc/npmrc"), ("bin/pip", "pip.conf")];
+
 /// Why a program is left out, and the path that the user could grant.
 type Refusal = (Cause, PathBuf);
 
@@ -241,13 +244,19 @@ impl Scanner<'_> {
     fn finish(mut self, mut findings: Findings) -> (Findings, Stamps) {
         let is_within_root =
             |path: &Path| path.ancestors().skip(1).any(|above| self.roots.contains_key(above));
-        for (path, &is_installation) in self.roots.iter().filter(|(path, _)| !is_within_root(path))
+        for (path, &is_installation) in self
+            .roots
+            .iter()
+            .filter(|(path, _)| !is_within_root(path) && self.layout.can_be_granted(path))
         {
             self.stamps.add(path);
             let mut hidden = credentials::find(path, !is_installation, &mut self.stamps);
             hidden.extend(
                 self.scripts_with_tokens.iter().filter(|script| script.starts_with(path)).cloned(),
             );
+            let live =
+                LIVE_TOKEN_FILES.iter().filter(|(manager, _)| paths::exists(&path.join(manager)));
+            hidden.extend(live.map(|(_, file)| path.join(file)));
             findings.roots.push(Root { path: path.clone(), is_installation, hidden });
         }
         findings.links = self.links.into_iter().filter(|(link, _)| !is_within_root(link)).collect();
