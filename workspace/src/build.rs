@@ -96,7 +96,7 @@ impl View {
             repository: None,
             token_patterns: Vec::new(),
             tool_variables: Vec::new(),
-            stub_directories: BTreeMap::new(),
+            stubs: BTreeMap::new(),
             key_file_roots: BTreeSet::new(),
             setup_roots: BTreeSet::new(),
             setups: Vec::new(),

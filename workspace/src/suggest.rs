@@ -10,6 +10,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use common::text::{comma_separated, escape, json_for_terminals, plural};
+use launcher::GENERATED_DIR;
 use lens::{Body, FileEvent, Need, Process};
 use policy::system::KEY_PATHS;
 use policy::{Project, RunSpec};
@@ -74,6 +75,7 @@ impl MissingGrants {
             return Ok(String::new());
         }
         let view = View::new(spec)?;
+        self.replace_stubs(&view);
         self.0.retain(|(need, path), _| would_help(spec, &view, *need, path));
         let grants = self.merged_into_directories(spec.project());
 
@@ -89,6 +91,20 @@ impl MissingGrants {
             }
         }
         Ok(if text.is_empty() { text } else { format!("[filesystem]\n{text}") })
+    }
+
+    /// A program that was not shown is logged under its stub's path. This puts in the path that it needs.
+    fn replace_stubs(&mut self, view: &View) {
+        let of_stubs =
+            Vec::from_iter(self.0.extract_if(.., |(_, path), _| path.starts_with(GENERATED_DIR)));
+        for (_, Attempts { count, programs }) in of_stubs {
+            for name in programs {
+                if let Some(path) = view.stubs.values().find_map(|stubs| stubs.grants.get(&name)) {
+                    let attempts = Attempts { count, programs: [name].into() };
+                    self.0.entry((Need::Read, path.clone())).or_default().add(attempts);
+                }
+            }
+        }
     }
 
     /// Proposes a path's directory in its place if that has many such paths, or if the path does not

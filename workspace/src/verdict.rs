@@ -35,6 +35,8 @@ const PACKAGE_DIRECTORIES: [&str; 11] = [
 pub struct Judge {
     mounts: HashMap<OsString, (MountKind, MountReason)>,
     masks: HashMap<OsString, Vec<(MaskKind, MaskReason)>>,
+    /// For each stub's script, the directory of `PATH` whose programs it stands in for.
+    stubs: HashMap<PathBuf, PathBuf>,
 }
 
 /// What becomes of a file operation. It is displayed as the event's `rule` or `reason`.
@@ -76,6 +78,8 @@ pub enum Obstacle {
     ReadOnlyMount(MountReason),
     /// The same, where a package manager installs for all projects.
     GlobalInstall(MountReason),
+    /// It is the stub of a program in this directory of `PATH`.
+    ProgramNotShown(PathBuf),
     /// The program is for the processor's 32-bit mode, whose system calls the filter cannot judge.
     Program32,
     /// The path is the top of a grant, and a mount point cannot be renamed or removed.
@@ -100,7 +104,9 @@ impl Judge {
     /// A judge that knows the mounts, and no mask yet.
     pub fn new(view: &View) -> Self {
         let mounts = view.mounts.iter().map(|(path, mount)| (path.into(), mount.clone()));
-        Self { mounts: mounts.collect(), masks: HashMap::new() }
+        let stubs =
+            view.stubs.iter().map(|(directory, stubs)| (stubs.script.clone(), directory.clone()));
+        Self { mounts: mounts.collect(), masks: HashMap::new(), stubs: stubs.collect() }
     }
 
     /// Takes note of masks that have been added to the sandbox.
@@ -149,6 +155,9 @@ impl Judge {
 
     /// Judges the start of a program. Returns `None` if it fails as it would outside.
     pub fn exec(&self, program: &ObservedPath) -> Option<Verdict> {
+        if let Some(directory) = self.stubs.get(&program.path) {
+            return blocked(Obstacle::ProgramNotShown(directory.clone()), Some(Need::Read));
+        }
         let verdict = self.judge(program, Intent::Read);
         match program.entry {
             Entry::Unnamed => Some(Verdict::AllowedInternally),
@@ -331,6 +340,9 @@ impl fmt::Display for Obstacle {
                 f,
                 "read-only: {reason}; install it outside, or in the project or a virtual environment"
             ),
+            Self::ProgramNotShown(directory) => {
+                write!(f, "it stands in for a program in {} that is not shown", directory.display())
+            }
             Self::Program32 => f.write_str("32-bit programs cannot run inside: use a 64-bit build"),
             Self::Refused(refusal) => refusal.fmt(f),
             Self::MountPoint => f.write_str("fixed in place: it is granted by this name"),

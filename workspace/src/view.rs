@@ -31,8 +31,8 @@ pub struct View {
     pub(crate) token_patterns: Vec<PathPattern>,
     /// The variables that the programs on `PATH` need.
     pub tool_variables: Vec<(String, OsString)>,
-    /// For each directory of `PATH` that has programs which cannot be shown: the directory of their stubs.
-    pub(crate) stub_directories: BTreeMap<PathBuf, PathBuf>,
+    /// The programs that cannot be shown, by their directory on `PATH`.
+    pub(crate) stubs: BTreeMap<PathBuf, Stubs>,
     /// The real paths at and under which key files are masked: the workspace, the policy's grants,
     /// and what a preset shows of the agent's set-up.
     pub(crate) key_file_roots: BTreeSet<PathBuf>,
@@ -73,6 +73,16 @@ pub(crate) struct Setup {
     pub shown: Vec<PathBuf>,
     /// What is known to stay out.
     pub left_out: Vec<LeftOut>,
+}
+
+/// What stands in for the programs of one directory that cannot be shown.
+pub(crate) struct Stubs {
+    /// The directory inside that has a link for each program.
+    pub directory: PathBuf,
+    /// The script that these links lead to.
+    pub script: PathBuf,
+    /// For each program's name, the path that a grant would have to show.
+    pub grants: BTreeMap<String, PathBuf>,
 }
 
 /// Why a mount is there. The log and `sandbox policy show` display it.

@@ -88,6 +88,19 @@ fn a_shim_finds_its_versions_and_the_users_choice() {
         rig.write("../.tool-versions", "git 9\n");
         assert_same(rig, "~/.manager/shims:~/tools", "git", "nine");
         assert_eq!(run(rig, "~/.manager/shims", "", "grep -rl made-up ~").stdout, "");
+
+        // Volta's shims are links to one program in its `bin`.
+        script(
+            rig,
+            ".volta/bin/volta-shim",
+            r#"exec "$VOLTA_HOME/tools/image/node/22.1.0/bin/${0##*/}""#,
+        );
+        script(rig, ".volta/tools/image/node/22.1.0/bin/node", "echo from volta");
+        rig.sh("ln -s volta-shim ~/.volta/bin/node").ok();
+        assert_eq!(
+            rig.sh("VOLTA_HOME=~/.volta PATH=~/.volta/bin:$PATH sandbox run -- node").ok(),
+            "from volta"
+        );
     });
 }
 
@@ -147,6 +160,22 @@ fn no_credential_and_no_other_file_comes_in_with_a_program() {
 }
 
 #[test]
+fn a_directory_of_the_users_is_no_installation_although_it_looks_a_little_like_one() {
+    with_rig(|rig| {
+        for top in ["code", ".dotfiles"] {
+            for path in ["bin/app", "bin/daemon-shim", "shims/app", "shop/target/app"] {
+                script(rig, &format!("{top}/{path}"), &format!("cat ~/{top}/lib/text"));
+            }
+            rig.write(&format!("../{top}/lib/text"), "works");
+            rig.write(&format!("../{top}/shop/plans"), "private");
+            let path = format!("~/{top}/bin:~/{top}/shims");
+            assert_same(rig, &path, "app", "works");
+            assert_eq!(run(rig, &path, "", "grep -rl private ~").stdout, "");
+        }
+    });
+}
+
+#[test]
 fn a_script_that_prints_a_secret_does_not_come_in() {
     with_rig(|rig| {
         script(rig, "bin/key", "echo correct-horse-battery");
@@ -170,6 +199,11 @@ fn the_systems_program_never_runs_in_place_of_one_that_cannot_be_shown() {
         );
         assert_has!(output.stderr, "it's $(odd) is not available inside");
         assert_has!(output.stderr, "run again with: --read /mnt/home/other/bin");
+        assert_has!(output.stderr, "it stands in for a program in /mnt/home/other/bin");
+        assert_has!(
+            rig.sh("PATH=~/other/bin:$PATH sandbox policy suggest").ok(),
+            "read = [\n  \"~/other/bin\","
+        );
         let granted = run(rig, "~/other/bin", "--read ~/other/bin", "git");
         assert_eq!((granted.ok().as_str(), granted.messages()), ("mine", ""));
     });

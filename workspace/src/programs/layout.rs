@@ -12,10 +12,15 @@ use crate::grant::NEVER_GRANTED;
 
 /// The directory above one of these is the program's *prefix*.
 const PROGRAM_DIRECTORIES: [&str; 3] = ["bin", "sbin", "libexec"];
-/// A prefix with one of these is an installation. Others, such as `~/.cargo` and `~/go`, are a tool's
-/// own data, with its logins and with caches that must stay writable.
-const INSTALLATION_MARKERS: [&str; 7] =
-    ["lib", "lib64", "libexec", "gems", "shared", "conda-meta", "pyvenv.cfg"];
+/// Only an installer makes one of these: conda, venv, Homebrew, Go, .NET, RubyGems and a JDK's.
+const INSTALLER_MARKERS: [&str; 7] =
+    ["conda-meta", "pyvenv.cfg", "Cellar", "pkg/tool", "host/fxr", "specifications", "lib/jvm.cfg"];
+/// Any other installation has libraries, and no directory but these. A prefix that has others is the
+/// user's own, as `~/work` is, or holds a tool's logins and caches, as `~/.cargo` does.
+const SOFTWARE_DIRECTORIES: [&str; 20] = [
+    "bin", "boot", "conf", "doc", "docs", "etc", "include", "init.d", "jre", "legal", "lib",
+    "lib32", "lib64", "libexec", "licenses", "man", "plugins", "sbin", "share", "var",
+];
 /// What a program gets of a prefix that cannot be shown whole.
 const LIBRARIES: [&str; 4] = ["lib", "lib64", "libexec", "pyvenv.cfg"];
 /// A script in one of these needs the packages beside its own.
@@ -96,10 +101,10 @@ impl<'a> Layout<'a> {
     /// Whether `directory` may be shown with all that is in it, programs or not. A checkout is one of the
     /// user's projects, unless it lies in a hidden directory, as those of version managers do.
     pub fn may_show_whole(&self, directory: &Path) -> bool {
-        let is_hidden = directory.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
         let mut below_home =
             directory.ancestors().take_while(|above| *above != self.project.home.real);
-        let is_project = !is_hidden && below_home.any(|above| paths::exists(&above.join(".git")));
+        let is_project =
+            !is_hidden(directory) && below_home.any(|above| paths::exists(&above.join(".git")));
         self.may_show(directory) && !is_project && directory.iter().count() > 2
     }
 
@@ -140,5 +145,15 @@ pub fn is_system(path: &Path) -> bool {
 }
 
 fn is_installation(prefix: &Path) -> bool {
-    INSTALLATION_MARKERS.iter().any(|name| paths::exists(&prefix.join(name)))
+    let has_one_of = |names: &[&str]| names.iter().any(|name| paths::exists(&prefix.join(name)));
+    let is_software = |path: PathBuf| {
+        !path.is_dir() || SOFTWARE_DIRECTORIES.iter().any(|name| path.ends_with(name))
+    };
+    has_one_of(&INSTALLER_MARKERS)
+        || has_one_of(&LIBRARIES) && paths::entries(prefix).all(is_software)
+}
+
+/// Whether `path` lies in a directory whose name starts with a dot.
+pub fn is_hidden(path: &Path) -> bool {
+    path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
 }

@@ -3,7 +3,7 @@
 //! Nothing is run. The way ends at the first path that a sandbox could have written.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use common::paths::{self, Resolved};
 
 use super::findings::{Cause, Findings, Missing, Root, Stamps};
-use super::layout::{Layout, Part, is_system, prefix_of};
+use super::layout::{Layout, Part, is_hidden, is_system, prefix_of};
 use super::script::{self, Script};
 use super::{credentials, settings, stubs};
 
@@ -88,7 +88,8 @@ impl Scanner<'_> {
     /// are shims, the directory above is shown.
     fn show_manager<T>(&mut self, entries: &BTreeMap<OsString, T>) -> bool {
         let are_shims = self.directory.ends_with("shims")
-            || entries.keys().any(|name| name.as_encoded_bytes().ends_with(b"-shim"));
+            || is_hidden(self.directory)
+                && entries.keys().any(|name| name.as_encoded_bytes().ends_with(b"-shim"));
         let Some(top) =
             self.directory.parent().filter(|top| are_shims && self.layout.may_show_whole(top))
         else {
@@ -99,7 +100,10 @@ impl Scanner<'_> {
             VecDeque::from_iter(paths::entries(top).filter(|path| path != self.directory));
         for _ in 0..MAX_MANAGER_ENTRIES {
             let Some(path) = queue.pop_front() else { break };
+            let is_in_version =
+                || path.strip_prefix(top).is_ok_and(|rest| rest.iter().any(is_version));
             if path.file_name().is_some_and(|name| entries.contains_key(name))
+                && is_in_version()
                 && is_executable(&path)
             {
                 self.roots.insert(top.into(), true);
@@ -262,6 +266,13 @@ impl Scanner<'_> {
         findings.links = self.links.into_iter().filter(|(link, _)| !is_within_root(link)).collect();
         (findings, self.stamps)
     }
+}
+
+/// Whether a name has a number with a dot in it, or is a number, as `3.13.1`, `temurin-21.0` and `22` are.
+fn is_version(name: &OsStr) -> bool {
+    let bytes = name.as_encoded_bytes();
+    bytes.iter().all(u8::is_ascii_digit)
+        || bytes.windows(2).any(|pair| pair[0].is_ascii_digit() && pair[1] == b'.')
 }
 
 fn is_executable(path: &Path) -> bool {

@@ -11,7 +11,7 @@ use nix::unistd::Uid;
 use policy::Policy;
 
 use super::findings::{Cause, Missing};
-use crate::view::{BIN_DIR, MountReason, View};
+use crate::view::{BIN_DIR, MountReason, Stubs, View};
 use crate::warning::Warning;
 
 /// Each stub costs a link at the start. Those that keep another program from running come first.
@@ -34,7 +34,7 @@ pub fn names_with_hints() -> impl Iterator<Item = &'static str> {
 pub fn search_path(view: &View, outside: &OsStr) -> OsString {
     let mut inside = OsString::from(BIN_DIR);
     for entry in outside.as_bytes().split(|byte| *byte == b':').map(OsStr::from_bytes) {
-        let stubs = view.stub_directories.get(Path::new(entry)).map(|stubs| stubs.as_os_str());
+        let stubs = view.stubs.get(Path::new(entry)).map(|stubs| stubs.directory.as_os_str());
         for directory in [entry].into_iter().chain(stubs) {
             inside.extend([":".as_ref(), directory]);
         }
@@ -73,8 +73,15 @@ pub fn add_for_missing(view: &mut View, directories: &[PathBuf], missing: Vec<Ve
             script += &format!("{}) {} ;;\n", quoted(&name), print_command(&text));
             add_link(view, stubs.join(&program.name), &file);
         }
+        let grantable =
+            shadowing.into_iter().chain(others).filter(|program| program.cause != Cause::Snap);
+        let grants = grantable
+            .map(|Missing { name, path, .. }| (name.to_string_lossy().into(), path))
+            .collect();
+        let stubs =
+            Stubs { directory: stubs, script: Path::new(GENERATED_DIR).join(&file), grants };
+        view.stubs.insert(directories[index].clone(), stubs);
         view.generated_files.insert(file, script + "esac\nexit 127\n");
-        view.stub_directories.insert(directories[index].clone(), stubs);
     }
 }
 
