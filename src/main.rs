@@ -106,6 +106,10 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Login(options) => commands::login::login(&options),
         Command::Init => commands::init::init(),
         Command::Setup(options) => commands::setup::setup(&options),
+        Command::Exec { run, for_mcp, command } => {
+            commands::exec::exec(run.as_deref(), command, for_mcp)
+        }
+        Command::Shell { run } => commands::exec::shell(run.as_deref()),
         Command::Doctor => commands::doctor::doctor(),
         Command::Ps { json } => commands::live::ps(Format::from_json_flag(json)),
         Command::Stop { run } => commands::live::stop(&run),

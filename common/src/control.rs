@@ -29,6 +29,8 @@ const RELOAD: [u8; 1] = *b"r";
 const REVOKE: [u8; 1] = *b"v";
 /// A port to publish may follow, in two bytes.
 const PORTS: [u8; 1] = *b"p";
+/// The caller goes on with the messages of `runtime/src/exec/protocol.rs`.
+const EXEC: [u8; 1] = *b"x";
 /// How long one end waits for the other.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long `sandbox stop` waits. A run kills its command well before that.
@@ -67,6 +69,8 @@ pub struct Control {
 /// What a caller asks of a run. The supervisor writes its answer to the stream, or writes nothing
 /// if the order does not concern this run.
 pub enum Order {
+    /// Start one more command inside. The stream has the details.
+    Exec(UnixStream),
     /// End the run.
     Stop,
     /// Read this policy file again, if the run uses it.
@@ -120,6 +124,7 @@ impl Control {
                 self.stop_callers.push(stream);
                 Some(Order::Stop)
             }
+            EXEC => Some(Order::Exec(stream)),
             RELOAD => {
                 stream.read_to_end(&mut body).ok()?;
                 Some(Order::Reload(OsStr::from_bytes(&body).into(), stream))
@@ -225,6 +230,12 @@ impl LiveRun {
             "its servers are not listed"
         };
         self.ask(&[&PORTS, &port[..]].concat(), if_unanswered)
+    }
+
+    /// Begins the order to start a command, and returns the stream on which to go on.
+    pub fn exec(mut self) -> io::Result<UnixStream> {
+        self.stream.write_all(&EXEC)?;
+        self.stream.set_read_timeout(Some(ANSWER_TIMEOUT)).map(|()| self.stream)
     }
 
     /// Sends an order and returns the answer. `if_unanswered` tells the user what becomes of the

@@ -16,12 +16,13 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// The kernel's limit for one message, `SCM_MAX_FD`.
 const MAX_DESCRIPTORS: usize = 253;
 
-/// One end of a connection between the supervisor and a process that it has started.
-pub(crate) struct Channel(UnixStream);
+/// One end of a connection between two of sandbox's processes.
+pub struct Channel(UnixStream);
 
 /// Why a message could not be sent or received.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum ChannelError {
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ChannelError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -38,6 +39,7 @@ impl Channel {
         UnixStream::pair().map(|(first, second)| (Self(first), Self(second)))
     }
 
+    /// Sends a message.
     pub fn send(&self, message: &impl Serialize) -> Result<(), ChannelError> {
         self.send_with_fds(message, &[])
     }
@@ -89,7 +91,7 @@ impl Channel {
 }
 
 /// Borrows each descriptor, for [`Channel::send_with_fds`].
-pub(crate) fn borrow_all(fds: &[OwnedFd]) -> Vec<BorrowedFd<'_>> {
+pub fn borrow_all(fds: &[OwnedFd]) -> Vec<BorrowedFd<'_>> {
     fds.iter().map(AsFd::as_fd).collect()
 }
 

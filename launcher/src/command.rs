@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -14,6 +13,7 @@ use nix::unistd::{self, Pid};
 
 use crate::channel::Channel;
 use crate::error::{Error, StepContext};
+use crate::guest::Guests;
 use crate::plan::{Command, Limits};
 use crate::protocol::{Order, Report};
 use crate::step::Step;
@@ -34,6 +34,7 @@ struct Monitor<'a> {
     /// The terminal, if the command has a process group of its own in that terminal's foreground.
     terminal: Option<OwnedFd>,
     time_limit: TimeLimit,
+    guests: Guests,
 }
 
 /// Receives the command, and runs it to its end. No other process is left when the report is `Ok`.
@@ -52,7 +53,7 @@ pub(crate) fn run(
 
     let leads_job = command.takes_terminal || streams::are_adopted();
     let terminal = if leads_job { streams::terminal().step(Step::KeepTerminal)? } else { None };
-    let command = match spawn(command, ChildSetup { leads_job, limits, inherited_mask }) {
+    let command = match spawn(&command, ChildSetup { leads_job, limits, inherited_mask }) {
         Ok(pid) => pid,
         Err(error) => return Ok(Report::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL))),
     };
@@ -62,8 +63,15 @@ pub(crate) fn run(
     release_streams()?;
 
     let time_limit = TimeLimit::start(limits.time, Instant::now());
-    let mut monitor =
-        Monitor { command, supervisor, socket_requests, child_events, terminal, time_limit };
+    let mut monitor = Monitor {
+        command,
+        supervisor,
+        socket_requests,
+        child_events,
+        terminal,
+        time_limit,
+        guests: Guests::new(limits),
+    };
     let report = monitor.wait()?;
     signals::kill_all();
     while sys::reap(0).is_some() {}
@@ -84,9 +92,8 @@ struct ChildSetup {
     inherited_mask: SigSet,
 }
 
-fn spawn(command: Command, setup: ChildSetup) -> io::Result<Pid> {
-    let mut child = process::Command::new(&command.program);
-    child.arg0(&command.name).args(&command.arguments).env_clear().envs(command.environment);
+fn spawn(command: &Command, setup: ChildSetup) -> io::Result<Pid> {
+    let mut child = command.to_process();
     let prepare = move || {
         if setup.leads_job {
             streams::lead_job()?;
@@ -117,18 +124,23 @@ impl Monitor<'_> {
             }
             let timeout = timeout
                 .map_or(PollTimeout::NONE, |left| left.try_into().unwrap_or(PollTimeout::MAX));
-            let mut fds =
-                [self.supervisor.as_fd(), self.socket_requests.as_fd(), self.child_events.as_fd()]
-                    .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let own =
+                [self.supervisor.as_fd(), self.socket_requests.as_fd(), self.child_events.as_fd()];
+            let own = own.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let mut fds = Vec::from_iter(own.into_iter().chain(self.guests.callers()));
             let ready_count = poll(&mut fds, timeout).step(Step::WaitForCommand)?;
-            let [has_order, has_socket_request, _] = fds.map(|fd| fd.any() == Some(true));
+            let are_ready = Vec::from_iter(fds.into_iter().map(|fd| fd.any() == Some(true)));
+            let (has_order, has_socket_request) = (are_ready[0], are_ready[1]);
+            self.guests.obey_callers(&are_ready[3..]);
 
             if ready_count == 0 && !has_trimmed {
                 has_trimmed = true;
                 allocator::trim();
             }
             if has_order {
-                self.obey(self.supervisor.receive().step(Step::HearFromSupervisor)?)?;
+                let (order, fds) =
+                    self.supervisor.receive_with_fds().step(Step::HearFromSupervisor)?;
+                self.obey(order, fds)?;
             }
             if has_socket_request {
                 sockets::serve(self.socket_requests).step(Step::HearFromProxy)?;
@@ -152,7 +164,7 @@ impl Monitor<'_> {
         self.time_limit.time_left(now)
     }
 
-    fn obey(&self, order: Order) -> Result<(), Error> {
+    fn obey(&mut self, order: Order, fds: Vec<OwnedFd>) -> Result<(), Error> {
         let terminal = self.terminal.as_ref();
         match order {
             Order::Signal(number) => {
@@ -160,6 +172,7 @@ impl Monitor<'_> {
                 signals::forward(signal, self.command, terminal);
             }
             Order::SignalJob(number) => signals::signal_job(number, self.command, terminal),
+            Order::StartGuest(command) => self.guests.start(&command, fds),
             Order::TakeTerminal => {
                 if let Some(terminal) = terminal {
                     let _ = unistd::tcsetpgrp(terminal, self.command);
@@ -170,19 +183,23 @@ impl Monitor<'_> {
     }
 
     /// Reaps the children that have ended. Returns the last report if the command is among them.
-    fn reap_children(&self) -> Result<Option<Report>, Error> {
+    fn reap_children(&mut self) -> Result<Option<Report>, Error> {
         self.child_events.read_signal().step(Step::WaitForCommand)?;
         while let Some((pid, status)) = sys::reap(libc::WNOHANG | libc::WUNTRACED) {
-            if pid != self.command {
-                continue;
-            }
-            if libc::WIFSTOPPED(status) {
-                let report = Report::Stopped(libc::WSTOPSIG(status));
-                self.supervisor.send(&report).step(Step::ReportStop)?;
+            let report = if libc::WIFSTOPPED(status) {
+                Report::Stopped(libc::WSTOPSIG(status))
             } else if libc::WIFSIGNALED(status) {
-                return Ok(Some(Report::Killed(libc::WTERMSIG(status))));
+                Report::Killed(libc::WTERMSIG(status))
             } else {
-                return Ok(Some(Report::Exited(libc::WEXITSTATUS(status) as u8)));
+                Report::Exited(libc::WEXITSTATUS(status) as u8)
+            };
+            match (pid == self.command, &report) {
+                (true, Report::Stopped(_)) => {
+                    self.supervisor.send(&report).step(Step::ReportStop)?
+                }
+                (true, _) => return Ok(Some(report)),
+                (false, Report::Stopped(_)) => {}
+                (false, _) => self.guests.note_end(pid, &report),
             }
         }
         Ok(None)

@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process;
 use std::time::Duration;
 
 use common::any_path;
@@ -142,7 +144,7 @@ pub struct Network {
 }
 
 /// The command to run in a sandbox.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     /// The file to execute.
     pub program: OsString,
@@ -157,6 +159,19 @@ pub struct Command {
     pub directory: PathBuf,
     /// Whether the command gets a process group of its own, in the terminal's foreground.
     pub takes_terminal: bool,
+}
+
+impl Command {
+    /// The program with its arguments and its environment.
+    pub(crate) fn to_process(&self) -> process::Command {
+        let mut process = process::Command::new(&self.program);
+        process
+            .arg0(&self.name)
+            .args(&self.arguments)
+            .env_clear()
+            .envs(self.environment.iter().cloned());
+        process
+    }
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@
 //! | pid 1 | `Ok(names)`: the generated file that each seeded directory needs | the directories to fill |
 //! | supervisor | the masks | |
 //! | pid 1 | `Ok(`[`Confinement`]`)` | see that type |
-//! | supervisor | [`Command`](crate::Command) | |
+//! | supervisor | [`Command`] | |
 //! | supervisor | any number of [`Order`]s | |
 //! | pid 1 | [`Report`]s, up to the one that ends the run | |
 //!
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Error;
 use crate::layer::Layer;
 use crate::observe::ObserveOptions;
-use crate::plan::{Network, Plan};
+use crate::plan::{Command, Network, Plan};
 
 /// What pid 1 has been started for. The type parameters let the sender use references.
 #[derive(Serialize, Deserialize)]
@@ -56,6 +56,8 @@ pub(crate) enum Order {
     SignalJob(i32),
     /// Put the command's process group in the terminal's foreground.
     TakeTerminal,
+    /// Start one more command. Its standard streams and the channel to its caller come with this.
+    StartGuest(Command),
 }
 
 /// What pid 1 reports once it has been told to start the command. Every report but

@@ -214,6 +214,13 @@ impl Sandbox<Running> {
         self.init.tell(&Order::TakeTerminal);
     }
 
+    /// Starts one more command under the same confinement, in a session of its own. Over `caller`, pid 1 takes
+    /// the numbers of signals for it, and sends the [`Report`] of its end.
+    pub fn start_guest(&self, command: Command, mut streams: Vec<OwnedFd>, caller: Channel) {
+        streams.push(caller.into());
+        let _ = self.init.channel.send_with_fds(&Order::StartGuest(command), &borrow_all(&streams));
+    }
+
     /// Waits for the next report. The sandbox's descriptor is readable when one is ready.
     pub fn report(&self) -> Result<Report, Error> {
         self.init.channel.receive().step(Step::HearFromInit)

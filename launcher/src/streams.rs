@@ -4,9 +4,10 @@
 //! streams of its own, which lead to the supervisor.
 
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getsockname};
 use nix::sys::stat::fstat;
 use nix::unistd::{self, Pid};
@@ -29,7 +30,7 @@ pub fn copy_window_size(from: impl AsFd, to: impl AsFd) -> nix::Result<()> {
 
 /// Fails if a standard stream of this process would lead to the host's files or network. The three
 /// descriptors go into the sandbox as they are.
-pub(crate) fn check_inherited() -> Result<(), Error> {
+pub fn check_inherited() -> Result<(), Error> {
     check(Stream::Input, io::stdin().as_fd())?;
     check(Stream::Output, io::stdout().as_fd())?;
     check(Stream::Error, io::stderr().as_fd())
@@ -50,16 +51,39 @@ pub(crate) fn adopt(streams: Vec<OwnedFd>) -> Result<(), Error> {
     if streams.is_empty() {
         return Ok(());
     }
-    let adopt = || {
-        let [input, output, error] = &streams[..] else { return Err(Errno::EBADF) };
-        replace([input.as_fd(), output.as_fd(), error.as_fd()])?;
-        // In the caller's session, /dev/tty would be the caller's terminal.
-        unistd::setsid()?;
-        let Some(terminal) = streams.iter().find(|fd| fd.is_terminal()) else { return Ok(()) };
-        // SAFETY: the request takes a number.
-        Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0) }).map(drop)
+    begin_session(&streams).step(Step::AdoptStreams)
+}
+
+/// Starts a session with these three standard streams. If one is a terminal, it controls the session.
+pub(crate) fn begin_session(streams: &[OwnedFd]) -> nix::Result<()> {
+    let [input, output, error] = streams else { return Err(Errno::EBADF) };
+    replace([input.as_fd(), output.as_fd(), error.as_fd()])?;
+    // In the caller's session, /dev/tty would be the caller's terminal.
+    unistd::setsid()?;
+    let Some(terminal) = streams.iter().find(|fd| fd.is_terminal()) else { return Ok(()) };
+    // SAFETY: the request takes a number.
+    Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0) }).map(drop)
+}
+
+/// Opens a new pseudo-terminal of the sandbox whose root is `root`, and returns its master and its slave.
+/// Unlike one of the host's, it has a name inside.
+pub fn open_terminal(root: impl AsFd) -> nix::Result<[OwnedFd; 2]> {
+    let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let how = OpenHow::new()
+        .flags(flags)
+        .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let master = openat2(root, "dev/pts/ptmx", how)?;
+    // SAFETY: the first request takes a pointer to a number, and the second takes flags and returns a new
+    // descriptor.
+    let slave = unsafe {
+        Errno::result(libc::ioctl(master.as_raw_fd(), libc::TIOCSPTLCK, &0))?;
+        OwnedFd::from_raw_fd(Errno::result(libc::ioctl(
+            master.as_raw_fd(),
+            libc::TIOCGPTPEER,
+            flags.bits(),
+        ))?)
     };
-    adopt().step(Step::AdoptStreams)
+    Ok([master, slave])
 }
 
 /// Whether [`adopt`] was given streams. If so, a signal from outside reaches the command only

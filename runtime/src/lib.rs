@@ -19,6 +19,7 @@ mod closed_ports;
 pub mod doctor;
 mod ending;
 mod environment;
+pub mod exec;
 pub mod export;
 mod finish;
 pub mod helpers;

@@ -90,7 +90,7 @@ fn ask_for_ports(state: &State, id: &str, publish: Option<u16>) -> Result<Vec<Po
 }
 
 /// The ID of the one run that starts with `prefix`.
-fn find(state: &State, prefix: &str) -> Result<String, LiveError> {
+pub fn find(state: &State, prefix: &str) -> Result<String, LiveError> {
     let mut ids = control::live_ids(state)?;
     ids.retain(|id| !prefix.is_empty() && id.starts_with(prefix));
     match &ids[..] {

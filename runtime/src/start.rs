@@ -20,6 +20,7 @@ use workspace::{Account, KeyFiles, KeyStoreError, Mediator, MediatorError, Watch
 
 use crate::checkpoints::{self, Stopped};
 use crate::closed_ports::ClosedPorts;
+use crate::exec;
 use crate::export::ExportError;
 use crate::log::LogError;
 use crate::logins::LoginHost;
@@ -45,6 +46,7 @@ pub struct Running {
     pub packets: Option<DroppedPackets>,
     pub publisher: Publisher,
     pub reloader: Reloader,
+    pub exec_host: exec::Host,
     pub proxy: Arc<Proxy>,
     pub proxy_thread: ProxyThread,
 }
@@ -153,7 +155,7 @@ pub fn start(
 
     let services = &mut run.services;
     if let Some(relay) = &mut relay {
-        relay.start(&services.context.vault)?;
+        relay.start(Some(&services.context.vault))?;
     }
     // Before the other threads start, so that they inherit the blocked signals.
     let signals = Signals::new(relay, command.takes_terminal)?;
@@ -195,7 +197,10 @@ pub fn start(
     let proxy_thread = spawn_proxy(proxy.clone(), services.gateway.clone(), listeners)?;
     let closed_ports = ClosedPorts::new(sandbox.pid(), services.recorder.clone());
     let packets = drops.map(|drops| DroppedPackets::new(drops, closed_ports));
+    let exec_host =
+        exec::Host { spec: run.spec.clone(), command, file_system: file_system.clone() };
     Ok(Running {
+        exec_host,
         sandbox,
         file_system,
         mediator,

@@ -232,6 +232,10 @@ fn obey(
             });
             let _ = serde_json::to_writer(io::BufWriter::new(caller), &answer);
         }
+        Order::Exec(caller) => running
+            .exec_host
+            .serve(caller, &running.sandbox, context)
+            .map_err(|cause| SuperviseError::Log { cause })?,
         Order::Stop if deadline.is_none() => {
             *deadline = Some(Instant::now() + STOP_GRACE_PERIOD);
             running.sandbox.signal(libc::SIGTERM);

@@ -98,6 +98,22 @@ pub enum Command {
         /// The run's ID or its first characters, if several sandboxes have a server on that port
         run: Option<String>,
     },
+    /// Run a command in a sandbox that is running, under the same confinement and in the same log
+    Exec {
+        /// The run's ID or its first characters [default: this project's only run]
+        run: Option<String>,
+        /// For internal use: the command is an MCP server, and the output goes to the run's gateway
+        #[arg(long, hide = true)]
+        for_mcp: bool,
+        /// The command and its arguments
+        #[arg(required = true, last = true)]
+        command: Vec<OsString>,
+    },
+    /// Open your shell in a sandbox that is running
+    Shell {
+        /// The run's ID or its first characters [default: this project's only run]
+        run: Option<String>,
+    },
     /// Add a network rule to the policy file, and apply it to running sandboxes that use the file
     Allow(AllowOptions),
     /// Allow or deny the calls that are waiting for your approval

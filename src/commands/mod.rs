@@ -5,6 +5,7 @@ pub mod approve;
 pub mod changes;
 pub mod clean;
 pub mod doctor;
+pub mod exec;
 pub mod init;
 pub mod lens;
 pub mod live;

@@ -24,6 +24,7 @@ mod doctor;
 mod door;
 mod dotenv;
 mod endurance;
+mod exec;
 mod explicit;
 mod export;
 mod fidelity;

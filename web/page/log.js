@@ -132,6 +132,7 @@ export class Log {
         return ["tool", `${event.server}/${event.tool}`, event.arguments && ` ${event.arguments}`];
       case "run":
         if (event.phase === "start") return ["start", shellWords(event.command ?? [])];
+        if (event.phase === "exec") return ["exec", shellWords(event.command ?? [])];
         if (event.phase === "end") return ["end", `exit ${event.exit ?? "unknown"}`];
         return ["reload", event.error ? "the old rules stay" : "new network rules"];
       default: {

@@ -10,7 +10,7 @@ use super::actor::Action;
 pub struct Run {
     /// Which of those it is.
     pub phase: Phase,
-    /// At the start: the command and its arguments.
+    /// At the start, and for `sandbox exec`: the command and its arguments.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     /// At the start: the path of the workspace.
@@ -62,6 +62,8 @@ pub enum Phase {
     Start,
     /// The network rules were read again, or could not be.
     Reload,
+    /// The user has started one more command inside.
+    Exec,
     /// The last event.
     End,
 }

@@ -158,6 +158,7 @@ fn run_cells(id: &str, run: &Run) -> KindCells {
     let review = (!run.review.is_empty()).then(|| "left files to review: see --summary".into());
     let (label, detail) = match run.phase {
         Phase::Start => ("start", truncate_chars(shell_words(&run.command), MAX_COMMAND_CHARS)),
+        Phase::Exec => ("exec", truncate_chars(shell_words(&run.command), MAX_COMMAND_CHARS)),
         Phase::Reload => ("reload", run.error.clone().unwrap_or_default()),
         Phase::End => ("exit", joined([run.error.clone(), review])),
     };

@@ -60,5 +60,5 @@ pub fn filter(
     let vault = sources::read_to_redact(spec, &warn)?;
     vault.short_secrets().cloned().map(SecretWarning::TooShortToRedact).for_each(warn);
     let pump = Pump { from: Arc::new(from.into()), to: to.into(), format, screen: None };
-    Ok(pump.run(Arc::new(vault), None)?)
+    Ok(pump.run(Some(Arc::new(vault)), None)?)
 }

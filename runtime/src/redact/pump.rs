@@ -57,19 +57,25 @@ pub enum PumpError {
 }
 
 enum Filter {
+    None,
     Text(Redactor),
     Acp(AcpRedactor),
 }
 
 impl Pump {
     /// Copies until the input ends. Once `ended` is readable, it copies only the input that is
-    /// already waiting.
+    /// already waiting. With no vault, it redacts nothing.
     ///
     /// If the output's reader leaves, it fails, even if it has nothing to write.
-    pub fn run(self, vault: Arc<Vault>, ended: Option<BorrowedFd<'_>>) -> Result<(), PumpError> {
-        let mut filter = match self.format {
-            OutputFormat::Text => Filter::Text(Redactor::new(vault)),
-            OutputFormat::Acp => Filter::Acp(AcpRedactor::new(vault)),
+    pub fn run(
+        self,
+        vault: Option<Arc<Vault>>,
+        ended: Option<BorrowedFd<'_>>,
+    ) -> Result<(), PumpError> {
+        let mut filter = match (vault, self.format) {
+            (None, _) => Filter::None,
+            (Some(vault), OutputFormat::Text) => Filter::Text(Redactor::new(vault)),
+            (Some(vault), OutputFormat::Acp) => Filter::Acp(AcpRedactor::new(vault)),
         };
         let mut buffer = vec![0; 64 << 10];
         loop {
@@ -105,6 +111,7 @@ impl Pump {
             }
         }
         match filter {
+            Filter::None => Ok(()),
             Filter::Text(mut text) => write(&self.to, &text.release()),
             Filter::Acp(mut acp) => write(&self.to, &acp.finish()),
         }
@@ -136,6 +143,7 @@ impl ScreenState {
 impl Filter {
     fn pass(&mut self, chunk: &[u8], to: &File) -> Result<(), PumpError> {
         match self {
+            Self::None => write(to, chunk),
             Self::Text(text) => write(to, &text.push(chunk)),
             Self::Acp(acp) => {
                 let mut lines = Vec::new();

@@ -1,4 +1,5 @@
 //! Stands between a run's command and the standard streams, when the command's output is redacted.
+//! `sandbox exec` always has a relay, so that nothing inside keeps the user's terminal afterwards.
 //!
 //! The command gets pipes or a pseudo-terminal in place of the real streams, so it cannot write
 //! past the redactor.
@@ -15,10 +16,10 @@ use launcher::STOP_GRACE_PERIOD;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags};
-use nix::pty::openpty;
+use nix::pty::{OpenptyResult, openpty};
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::termios::tcgetattr;
+use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
 use nix::unistd::getpgrp;
 use policy::OutputFormat;
 use secrets::Vault;
@@ -96,6 +97,14 @@ impl Relay {
     /// Creates the relay, and starts no thread. Also returns the command's standard input, output
     /// and error.
     pub fn new(format: OutputFormat) -> Result<(Self, Vec<OwnedFd>), RelayError> {
+        Self::with_terminal(format, None)
+    }
+
+    /// Like [`Relay::new`]. If the command needs a terminal, it gets this master's slave.
+    pub fn with_terminal(
+        format: OutputFormat,
+        pty: Option<[OwnedFd; 2]>,
+    ) -> Result<(Self, Vec<OwnedFd>), RelayError> {
         let copies =
             [stdin().as_fd(), stdout().as_fd(), stderr().as_fd()].map(|fd| fd.try_clone_to_owned());
         let [input, output, error] = copies.map(|fd| fd.map(File::from));
@@ -112,7 +121,7 @@ impl Relay {
         let slave = match screen.or(input.is_terminal().then_some(&input)) {
             Some(real) => Some(
                 relay
-                    .open_terminal(real, &input, streams)
+                    .open_terminal(real, &input, streams, pty)
                     .map_err(|cause| RelayError::NoTerminal { cause: cause.into() })?,
             ),
             None => None,
@@ -143,8 +152,8 @@ impl Relay {
         Ok((relay, vec![new_input, new_output, new_error?]))
     }
 
-    /// Starts the threads that copy the streams and the keys.
-    pub fn start(&mut self, vault: &Arc<Vault>) -> Result<(), RelayError> {
+    /// Starts the threads that copy the streams and the keys. With no vault, nothing is redacted.
+    pub fn start(&mut self, vault: Option<&Arc<Vault>>) -> Result<(), RelayError> {
         // Block the signals first. The threads inherit the mask, and no signal may kill the
         // supervisor while the terminal is in raw mode.
         launcher::forwarded_signals().thread_block()?;
@@ -173,7 +182,8 @@ impl Relay {
         // Each thread holds this, so `working` closes when the last thread ends.
         let shared = Arc::new((ended, working));
         let threads = self.pumps.drain(..).map(|pump| {
-            let (vault, shared, is_screen) = (vault.clone(), shared.clone(), pump.screen.is_some());
+            let (vault, shared, is_screen) =
+                (vault.cloned(), shared.clone(), pump.screen.is_some());
             // If the reader leaves, the pump ends and its pipe closes. The command then gets
             // SIGPIPE, as it would without the relay.
             thread::Builder::new().spawn(move || match pump.run(vault, Some(shared.0.as_fd())) {
@@ -282,12 +292,19 @@ impl Relay {
         real: &File,
         input: &File,
         streams: TerminalStreams,
+        pty: Option<[OwnedFd; 2]>,
     ) -> Result<OwnedFd, RelayError> {
         let screen = Arc::new(ScreenState::default());
         let controlling = || File::options().read(true).write(true).open("/dev/tty");
         let keys = if streams.input { Some(input.try_clone()?) } else { controlling().ok() };
         let keyboard = keys.map(|keys| Arc::new(Keyboard::new(keys, screen.clone(), streams)));
-        let pty = openpty(None, keyboard.as_ref().and_then(|keyboard| keyboard.modes()).as_ref())?;
+        let pty = match pty {
+            Some([master, slave]) => OpenptyResult { master, slave },
+            None => openpty(None, None)?,
+        };
+        if let Some(modes) = keyboard.as_ref().and_then(|keyboard| keyboard.modes()) {
+            tcsetattr(&pty.slave, SetArg::TCSANOW, &modes)?;
+        }
         // A program that fetches a secret must not inherit either end.
         for fd in [&pty.master, &pty.slave] {
             fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;

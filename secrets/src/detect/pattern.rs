@@ -24,6 +24,7 @@ type Dfa = dense::DFA<Vec<u32>>;
 pub struct Pattern(Arc<Compiled>);
 
 struct Compiled {
+    regex: String,
     dfa: Dfa,
     /// The state in which a match starts, indexed by the byte before the match.
     start_states: Vec<StateID>,
@@ -74,6 +75,11 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
+    /// The text that it was parsed from, which may itself be a secret.
+    pub fn regex(&self) -> &str {
+        &self.0.regex
+    }
+
     pub(super) fn new(
         regex: &str,
         kind: MatchKind,
@@ -91,7 +97,13 @@ impl Pattern {
         let can_start_with = std::array::from_fn(|byte| {
             distinct.iter().any(|&state| !dfa.is_dead_state(dfa.next_state(state, byte as u8)))
         });
-        Ok(Self(Arc::new(Compiled { dfa, start_states, can_start_with, position })))
+        Ok(Self(Arc::new(Compiled {
+            regex: regex.into(),
+            dfa,
+            start_states,
+            can_start_with,
+            position,
+        })))
     }
 }
 
@@ -124,7 +136,7 @@ fn build_dfa(regex: &str, kind: MatchKind) -> Result<Dfa, PatternError> {
 impl OpenMatches {
     /// Runs the pattern over the window's new bytes, and adds each match that completes to `spans`.
     pub fn advance(&mut self, pattern: &Pattern, window: Window<'_>, spans: &mut Spans) {
-        let Compiled { dfa, start_states, can_start_with, position } = &*pattern.0;
+        let Compiled { dfa, start_states, can_start_with, position, .. } = &*pattern.0;
         let Window { text, base, new_from, starts_afresh } = window;
         for (at, &byte) in text.iter().enumerate().skip(new_from) {
             if can_start_with[usize::from(byte)] {
