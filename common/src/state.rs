@@ -16,6 +16,7 @@
 //! reserve              room that is given up when the disk is full, so that a run can still be undone
 //! scrubbed/KEY/        the URLs, as hashes, from which a project got scrubbed content
 //! secrets/             the secret store
+//! servers/KEY.json     whether an MCP server from an agent's settings may be offered
 //! setups/KEY/          what a private home has been given of an agent's set-up, and what the user has been told
 //! trail/               changes by the user, and each log's last hash
 //! trust/KEY.json       the trusted copy of a policy
@@ -146,6 +147,11 @@ impl State {
     /// The directory that notes the URLs from which a workspace got scrubbed content.
     pub fn scrub_records(&self, workspace: &Path) -> PathBuf {
         self.subdirectory("scrubbed").join(key(workspace))
+    }
+
+    /// The file with the user's answer about the MCP server that `identity` describes.
+    pub fn server_consent(&self, identity: &str) -> PathBuf {
+        self.subdirectory("servers").join(key(identity.as_ref()) + ".json")
     }
 
     /// The directory that notes what a private home has been given of the user's set-up for agents.

@@ -203,6 +203,7 @@ impl Endpoint {
     fn access(&self, feature: Feature, name: &str) -> Option<Access> {
         let rule = match (feature, &self.server) {
             (Feature::Tools, Server::Builtin(tools)) => tools.get(name).map(|_| "built in")?.into(),
+            (Feature::Tools, _) if self.allowlist.has_all_tools => "your agent's settings".into(),
             (Feature::Tools, Server::Upstream(_)) => match self.allowlist.tools.get(name)? {
                 Permission::Ask => return Some(Access::NeedsApproval),
                 Permission::Allow => format!("mcp.{}.tools.{name}", self.name),

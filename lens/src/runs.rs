@@ -19,6 +19,8 @@ use crate::reader::Reader;
 use crate::retention::Retention;
 use crate::trail;
 
+const TIME_IN_NAME: &str = "%Y%m%dT%H%M%S%.6fZ";
+
 /// Why the run that the user has asked for cannot be shown.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
@@ -95,8 +97,17 @@ pub fn new_log_path(
     start: Timestamp,
 ) -> Result<PathBuf, StateError> {
     state::create_private(&state.run_logs())?;
-    let start = start.strftime("%Y%m%dT%H%M%S%.6fZ");
+    let start = start.strftime(TIME_IN_NAME);
     Ok(state.run_logs().join(format!("{start}{}-{id}.jsonl", retention.name_suffix())))
+}
+
+/// The runs whose logs were given the time `start`.
+pub fn filed_under(state: &State, start: Timestamp) -> Vec<KnownRun> {
+    let prefix = start.strftime(TIME_IN_NAME).to_string();
+    let has_time = |entry: &PathBuf| {
+        entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    };
+    common::paths::entries(state.run_logs()).filter(has_time).filter_map(run_of_entry).collect()
 }
 
 /// Lists the runs, oldest first.

@@ -5,6 +5,7 @@ use std::fmt;
 use common::text::comma_separated;
 use secrets::Name;
 
+use crate::agent_servers::AgentServer;
 use crate::presets::Preset;
 use crate::presets::setup::HostSettings;
 use crate::warning::Warning;
@@ -19,6 +20,8 @@ pub struct AppliedPreset {
     pub may_log_in: bool,
     /// The user's own file for each of the preset's `settings`, in the same order.
     pub host_settings: Vec<HostSettings>,
+    /// The MCP servers in those files.
+    pub servers: Vec<AgentServer>,
     /// What the preset has added, for the user.
     pub summary: PresetSummary,
     /// What the preset has left out, and why.

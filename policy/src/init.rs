@@ -106,7 +106,8 @@ impl Draft {
                 policy.selected_presets.extend(presets::named(name));
             }
         }
-        compile::presets::apply(&mut policy, project, &[]).map_err(PolicyError::from)?;
+        compile::presets::apply(&mut policy, project, &crate::Flags::default())
+            .map_err(PolicyError::from)?;
         compile::validate(&policy)?;
 
         let mut warnings = Vec::new();

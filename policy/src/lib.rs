@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
 
+pub mod agent_servers;
 mod applied_preset;
 mod compile;
 mod credentials;

@@ -11,6 +11,7 @@ use secrets::Name;
 
 use crate::mcp_allowlist::McpAllowlist;
 use crate::origin::{Located, Origin};
+use crate::presets::Preset;
 
 const DEFAULT_TIMEOUT: Interval = Interval(Duration::from_secs(300));
 /// A longer word after a header's name is more likely a pasted key than a scheme such as `Bearer`.
@@ -42,6 +43,22 @@ pub struct Connection {
     pub env: BTreeMap<Name, Located<String>>,
     /// The paths that a command's own sandbox may read.
     pub read: Vec<Located<PathBuf>>,
+    /// Set if the server is from the user's settings for an agent, and not from a policy.
+    pub from_agent: Option<FromAgent>,
+}
+
+/// What a connection has from an agent's settings, besides what a policy could say.
+pub struct FromAgent {
+    /// The agent. No other is told of the server.
+    pub preset: &'static Preset,
+    /// The server's name in those settings.
+    pub name: String,
+    /// The fields that the agent itself acts on.
+    pub(crate) kept: serde_json::Map<String, serde_json::Value>,
+    /// The headers for a URL, with placeholders for the keys.
+    pub(crate) headers: Vec<(HeaderName, String)>,
+    /// The package tool's preset, for a command in a sandbox of its own.
+    pub(crate) packages: Option<&'static Preset>,
 }
 
 /// How an MCP server is reached.
@@ -50,6 +67,8 @@ pub enum Server {
     Url(Url),
     /// Over stdio. The program is a bare name or an absolute path, and its arguments follow.
     Command(PathBuf, Vec<String>),
+    /// Over stdio, as a process in the agent's own sandbox.
+    Inside(Vec<String>),
     /// The data door. The path is that of its rules file, whose bytes are in the policy's `files`.
     Door(PathBuf),
 }
@@ -67,7 +86,7 @@ pub struct Url {
 }
 
 /// How the gateway logs in to a server.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct OAuth {
     /// The ID of a client that the user has registered.
     pub client_id: Option<String>,
@@ -91,7 +110,7 @@ impl Connection {
     pub fn url(&self) -> Option<&Url> {
         match &self.server.as_ref()?.value {
             Server::Url(url) => Some(url),
-            Server::Command(..) | Server::Door(_) => None,
+            Server::Command(..) | Server::Inside(_) | Server::Door(_) => None,
         }
     }
 
@@ -100,6 +119,18 @@ impl Connection {
         match &self.header {
             Some(header) => header.value.clone(),
             None => Header { name: http::header::AUTHORIZATION, scheme: "Bearer".into() },
+        }
+    }
+
+    /// The headers of each request to the server's URL, with placeholders for its secrets.
+    pub fn request_headers(&self) -> Vec<(HeaderName, String)> {
+        let carrying = |secret: &Located<Name>| {
+            let Header { name, scheme } = self.header();
+            (name, format!("{scheme} {}", secret.value.placeholder()).trim_start().into())
+        };
+        match &self.from_agent {
+            Some(from_agent) => from_agent.headers.clone(),
+            None => self.secrets.iter().map(carrying).collect(),
         }
     }
 
@@ -120,6 +151,7 @@ impl Connection {
             allow: Vec::new(),
             env: BTreeMap::new(),
             read: Vec::new(),
+            from_agent: None,
         }
     }
 }
@@ -142,5 +174,16 @@ impl Header {
             && scheme.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
         let is_reserved = RESERVED_HEADERS.iter().any(|start| name.as_str().starts_with(start));
         (is_scheme && !is_reserved).then(|| Self { name, scheme: scheme.into() })
+    }
+}
+
+/// What the user does with a network rule, to add it to the sandbox of the server `name`. `from_agent` has the
+/// agent's preset and the server's name in its settings, if the server is from there.
+pub fn allow_command(name: &str, from_agent: Option<(&str, &str)>) -> String {
+    match from_agent {
+        Some((preset, name)) => {
+            common::text::shell_words(&["sandbox", "setup", preset, name, "--allow"])
+        }
+        None => format!("under [mcp.{name}], add to allow:"),
     }
 }

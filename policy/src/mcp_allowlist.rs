@@ -9,6 +9,8 @@ use percent_encoding::percent_decode_str;
 pub struct McpAllowlist {
     /// The tools, by name. The agent sees no others.
     pub tools: BTreeMap<String, Permission>,
+    /// Whether it may call every tool, as it may with a server from its own settings.
+    pub has_all_tools: bool,
     /// The URIs of resources. An entry that ends in `*` allows every URI with that prefix.
     pub resources: Vec<String>,
     /// The names of prompts. An entry that ends in `*` allows every name with that prefix.

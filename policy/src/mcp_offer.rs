@@ -10,10 +10,11 @@ use std::time::Duration;
 use common::mcp::BUILTIN;
 use launcher::GENERATED_DIR;
 use netpolicy::Host;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use crate::mcp::Connection;
 use crate::model::Policy;
-use crate::presets::{Delivery, McpOffer, agent_in};
+use crate::presets::{Delivery, McpOffer, Preset, agent_in};
 use crate::warning::Warning;
 
 /// The agent waits this much longer than the gateway, because the user may be fetching a key.
@@ -66,16 +67,34 @@ pub fn links(preset_name: &str, link: PathBuf) -> [(PathBuf, PathBuf); 2] {
     [(link, between.clone()), (between, GENERATED_DIR.into())]
 }
 
-/// The names under which an agent gets the run's servers.
-pub(crate) fn server_names(policy: &Policy) -> Vec<&str> {
+/// The gateway's names for the servers that the agent of `preset` gets.
+pub(crate) fn server_names<'a>(policy: &'a Policy, preset: &Preset) -> Vec<&'a str> {
     let builtin = policy.approvals.builtin_tools.then_some(BUILTIN);
-    policy.mcp.keys().map(String::as_str).chain(builtin).collect()
+    let is_for_it = |connection: &Connection| {
+        connection.from_agent.as_ref().is_none_or(|own| own.preset.name == preset.name)
+    };
+    let names = policy.mcp.iter().filter(|(_, connection)| is_for_it(connection));
+    names.map(|(name, _)| name.as_str()).chain(builtin).collect()
 }
 
 /// The text of the generated file that lists the servers.
-pub(crate) fn file_text(offer: &McpOffer, policy: &Policy) -> Result<String, toml::ser::Error> {
-    let entry = |name: &str| (name.to_owned(), server_entry(offer, policy, name));
-    let servers = Value::from_iter(server_names(policy).into_iter().map(entry));
+pub(crate) fn file_text(
+    offer: &McpOffer,
+    policy: &Policy,
+    preset: &Preset,
+) -> Result<String, toml::ser::Error> {
+    let entry = |name: &str| {
+        let mut entry = server_entry(offer, policy, name);
+        let Some(own) = policy.mcp.get(name).and_then(|connection| connection.from_agent.as_ref())
+        else {
+            return (name.to_owned(), Value::from(entry));
+        };
+        // The agent goes on deciding about its own server's tools, under the name that its permissions use.
+        entry.retain(|field, _| !offer.keep.contains(field));
+        entry.extend(own.kept.clone());
+        (own.name.clone(), entry.into())
+    };
+    let servers = Value::from_iter(server_names(policy, preset).into_iter().map(entry));
     if offer.file.ends_with(".toml") {
         return Ok(format!("{}={}", offer.table, toml::Value::try_from(&servers)?));
     }
@@ -84,14 +103,14 @@ pub(crate) fn file_text(offer: &McpOffer, policy: &Policy) -> Result<String, tom
 }
 
 /// Fills in the preset's template for one server.
-fn server_entry(offer: &McpOffer, policy: &Policy, name: &str) -> Value {
+fn server_entry(offer: &McpOffer, policy: &Policy, name: &str) -> Map<String, Value> {
     let timeout = policy.mcp.get(name).map(|connection| connection.timeout.0).unwrap_or_default();
     let seconds = (policy.approvals.timeout.0 + timeout + EXTRA_TIMEOUT).as_secs();
     let path = if name == BUILTIN { "" } else { name };
-    Value::from_iter(offer.server.iter().map(|(key, value)| match value.as_str() {
+    Map::from_iter(offer.server.clone().into_iter().map(|(key, value)| match value.as_str() {
         Some("{url}") => (key, format!("http://{}/{path}", Host::GATEWAY).into()),
         Some("{seconds}") => (key, seconds.into()),
         Some("{milliseconds}") => (key, (seconds * 1000).into()),
-        _ => (key, value.clone()),
+        _ => (key, value),
     }))
 }

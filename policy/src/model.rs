@@ -18,7 +18,7 @@ use secrets::{Name, Place, SecretSpec};
 use crate::applied_preset::AppliedPreset;
 use crate::credentials::{AwsPart, ClientCertificate, Cloud, GithubApp, Ssh};
 use crate::hide::HideRule;
-use crate::mcp::{Connection, Server};
+use crate::mcp::{Connection, Server, allow_command};
 use crate::origin::{ErrorAt, Located, Origin};
 use crate::origins::Origins;
 use crate::parse::{ParseError, parse, parse_rule};
@@ -171,7 +171,7 @@ pub enum Source {
         /// Its configuration, unless that is the active one.
         configuration: Option<String>,
     },
-    /// The value itself, which was found in a package tool's settings.
+    /// The value itself, which was found in the settings of a package tool or an agent.
     Tool(&'static str),
     /// The secret store. In a compiled policy this holds the stored scope and limits, or `None` if
     /// the store cannot give the secret.
@@ -239,6 +239,8 @@ pub enum OutputFormat {
 pub struct McpServerRun {
     /// The `NAME` of `[mcp.NAME]`.
     pub name: String,
+    /// For a server from an agent's settings: the agent's preset, and the server's name there.
+    pub from_agent: Option<(String, String)>,
     /// Selects the private home. Other runs select theirs by their workspace, which this one lacks.
     pub home_key: PathBuf,
     /// The time under which its log is filed. This is just before the log of the run that started
@@ -316,12 +318,15 @@ impl Policy {
         self.mcp.values().any(|connection| connection.has_secret(name))
     }
 
-    /// The headers in which MCP connections with a URL send this secret.
+    /// The places in which MCP connections with a URL send this secret.
     pub fn headers_of(&self, name: &Name) -> Vec<Place> {
         self.mcp
             .values()
             .filter(|connection| connection.has_secret(name) && connection.url().is_some())
-            .map(|connection| Place::Header(connection.header().name))
+            .flat_map(|connection| match (&connection.from_agent, self.secrets.get(name)) {
+                (Some(_), Some(secret)) => secret.spec.places().to_vec(),
+                _ => vec![Place::Header(connection.header().name)],
+            })
             .collect()
     }
 
@@ -435,6 +440,16 @@ impl Policy {
         self.secrets.contains_key(name)
             || self.set.contains_key(name)
             || is_passed() && nonempty_variable(name.as_str()).is_some()
+    }
+}
+
+impl McpServerRun {
+    /// What the user does with a network rule to add it.
+    pub(crate) fn allow_command(&self) -> String {
+        allow_command(
+            &self.name,
+            self.from_agent.as_ref().map(|(preset, name)| (&**preset, &**name)),
+        )
     }
 }
 

@@ -69,6 +69,8 @@ pub struct McpServerInputs {
     pub files: Files,
     /// The personal policy, as the run read it.
     pub personal: Option<PersonalFiles>,
+    /// For a server from an agent's settings: the agent's preset, and the server's name there.
+    pub from_agent: Option<(String, String)>,
     /// The paths that the run hides and its policy files do not name.
     pub hidden: Vec<PathBuf>,
     /// The time in the name of the server's log file.
@@ -94,10 +96,18 @@ impl RunSpec {
         owner: Project,
         inputs: McpServerInputs,
     ) -> Result<Self, SpecError> {
-        let McpServerInputs { name, command, file, files, personal, hidden, log_time } = inputs;
-        let whole = load_known(&owner, personal, file.as_deref(), files)?;
+        let McpServerInputs { name, command, file, files, personal, from_agent, hidden, log_time } =
+            inputs;
+        let mut whole = load_known(&owner, personal, file.as_deref(), files)?;
+        // The settings are read again, so that no key is handed over. They count only as they were accepted.
+        if let Some((preset, name)) = &from_agent {
+            let preset = presets::named(preset).ok_or(SpecError::NoSuchConnection)?;
+            compile::presets::add_agent_server(&mut whole, &owner, preset, name);
+        }
         let mut policy =
             connections::policy_for_server(whole, &name).ok_or(SpecError::NoSuchConnection)?;
+        compile::presets::apply(&mut policy, &owner, &Flags::default())
+            .map_err(PolicyError::from)?;
         policy.token_files.extend(hidden);
         policy.agent = command.first().cloned();
         // The private home's identifier is a relative path, so it cannot equal a workspace. It has the
@@ -105,7 +115,8 @@ impl RunSpec {
         let mut home_key = OsString::from("mcp ");
         home_key.push(owner.workspace.as_ref().unwrap_or(&owner.directory));
         home_key.push(format!("{command:?}/mcp-{name}"));
-        policy.mcp_server_run = Some(McpServerRun { name, home_key: home_key.into(), log_time });
+        policy.mcp_server_run =
+            Some(McpServerRun { name, from_agent, home_key: home_key.into(), log_time });
         compile::settle_hosts(&mut policy, &owner)?;
         compile::validate(&policy)?;
 
@@ -206,7 +217,7 @@ impl RunSpec {
     /// The command with which the user can add a network rule, such as `sandbox allow`.
     pub fn allow_command(&self) -> String {
         if let Some(server) = &self.policy.mcp_server_run {
-            return format!("under [mcp.{}], add to allow:", server.name);
+            return server.allow_command();
         }
         lens::runs::allow_command_for(self.named_file(), self.project.workspace.is_some())
     }
@@ -259,13 +270,16 @@ pub(crate) fn merge(
     compile::flags::apply(&mut policy, project, flags)?;
     file::yield_to_read_grants(&mut policy);
     if let Some(server) = &flags.login {
+        for preset in presets::agents().filter(|_| flags.use_personal_policy()) {
+            compile::presets::add_agent_server(&mut policy, project, preset, server);
+        }
         compile::flags::narrow_to_login(&mut policy, server)?;
     }
     let agent = presets::for_command(&flags.command);
     if let Some(agent) = agent.filter(|_| !flags.no_preset) {
         policy.select_preset(agent);
     }
-    compile::presets::apply(&mut policy, project, &flags.command).map_err(PolicyError::from)?;
+    compile::presets::apply(&mut policy, project, flags).map_err(PolicyError::from)?;
     compile::settle_hosts(&mut policy, project)?;
     compile::validate(&policy)?;
 

@@ -101,6 +101,18 @@ pub fn command(
     refuse_secret_values(vaults, &variables, view, command_line)?;
     variables
         .extend(vaults.command.placeholders().map(|(name, text)| (name.to_string(), text.into())));
+    // An MCP server's settings can name its secrets anywhere. A longer name goes first, as it may start with a shorter.
+    let mut own =
+        Vec::from_iter(vaults.command.placeholders().filter(|_| policy.mcp_server_run.is_some()));
+    own.sort_by_key(|(name, _)| std::cmp::Reverse(name.as_str().len()));
+    let fill_in = |text: &OsString| match text.to_str() {
+        Some(text) => own
+            .iter()
+            .fold(text.to_owned(), |text, (name, inside)| text.replace(&name.placeholder(), inside))
+            .into(),
+        None => text.clone(),
+    };
+    variables.values_mut().for_each(|value| *value = fill_in(value));
     // To verify a server, libpq needs a CA file even where the URL names none.
     if vaults.command.databases().any(|(_, database)| {
         database.engine == Engine::Postgres && database.tls.mode >= TlsMode::VerifyCa
@@ -113,7 +125,7 @@ pub fn command(
     Ok(Command {
         program: view.program.clone().map_or_else(|| program.clone(), Into::into),
         name: program.clone(),
-        arguments: arguments.into(),
+        arguments: arguments.iter().map(fill_in).collect(),
         environment: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
         directory: project.directory.clone(),
         takes_terminal: policy.redaction.output.is_none()

@@ -63,6 +63,8 @@ pub struct Report {
     pub limits_hit: Vec<LimitHit>,
     /// The tools that the policy names, and their servers do not have.
     pub missing_tools: Vec<MissingTool>,
+    /// The MCP servers whose own sandboxes have blocked a call.
+    pub blocked_servers: Vec<mcp::BlockedServer>,
     /// The events that could not be written to the log.
     pub unlogged: Option<Unlogged>,
     /// The events that did not reach the OTLP collector.
@@ -235,6 +237,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         notices: outcome.notices,
         rotated: services.context.vault.rotated(),
         limits_hit,
+        blocked_servers: mcp::blocked_servers(&spec.project().state, spec.policy(), services.began),
         missing_tools: mcp::missing_tools(&services.gateway, spec.policy(), journal),
         unlogged,
         unsent,

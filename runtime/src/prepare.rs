@@ -276,7 +276,17 @@ fn compile(request: &RunRequest<'_>) -> Result<RunSpec, PrepareError> {
     match request.for_mcp {
         true => Ok(Handover::receive()?.compile(&request.flags.command)?),
         false => {
-            Ok(RunSpec::compile(Project::find()?, request.flags.clone(), request.on_untrusted)?)
+            let project = Project::find()?;
+            let compile =
+                || RunSpec::compile(project.clone(), request.flags.clone(), request.on_untrusted);
+            let spec = compile()?;
+            match request
+                .ask_about_servers
+                .filter(|_| !approvals::is_unattended(request.unattended))
+            {
+                Some(ask) if ask(&spec)? => Ok(compile()?),
+                _ => Ok(spec),
+            }
         }
     }
 }

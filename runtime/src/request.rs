@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use approvals::keys::ServeKeyForm;
 use policy::trust::OnUntrusted;
-use policy::{AppliedPreset, Flags};
+use policy::{AppliedPreset, Flags, RunSpec};
 use secrets::{Database, Name};
 use workspace::checkpoints::OnProgress;
 
@@ -12,12 +12,17 @@ use crate::logins::LoginState;
 use crate::mcp::ShowLoginPage;
 use crate::warning::Warning;
 
+/// See [`RunRequest::ask_about_servers`].
+pub type AskAboutServers = fn(&RunSpec) -> std::io::Result<bool>;
+
 /// The options of one run.
 pub struct RunRequest<'a> {
     /// The command, and the flags that add to the policy.
     pub flags: Flags,
     /// What to do if the workspace's policy is not trusted.
     pub on_untrusted: OnUntrusted<'a>,
+    /// Asks the user about the agent's own MCP servers that are new, and stores the answer. It returns whether it has.
+    pub ask_about_servers: Option<AskAboutServers>,
     /// The file to write the log to, in place of the state directory.
     pub log: Option<PathBuf>,
     /// Nobody is there to answer, so no call may wait for an approval.

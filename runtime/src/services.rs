@@ -45,6 +45,7 @@ pub struct Services {
     pub broker: ApprovalBroker,
     pub gateway: Arc<Gateway>,
     pub key_hints: Arc<KeyHints>,
+    pub began: jiff::Timestamp,
     /// Dropping it tells `sandbox stop` that the run has ended.
     pub control: Control,
 }
@@ -138,6 +139,6 @@ impl Services {
         proxy.set_approver(Arc::new(broker.clone()));
         proxy.set_internal_host(gateway.clone());
         proxy.set_key_advisor(key_hints.clone());
-        Ok((Self { context, log, recorder, broker, gateway, key_hints, control }, proxy))
+        Ok((Self { context, log, recorder, broker, gateway, key_hints, began, control }, proxy))
     }
 }

@@ -274,6 +274,7 @@ fn log_start(
         workspace: spec.project().workspace.as_deref().map(text),
         policy: spec.policy().file.as_deref().map(text),
         login: spec.flags().login.clone(),
+        server: spec.policy().mcp_server_run.as_ref().map(|server| server.name.clone()),
         pinned: !spec.flags().sha256.is_empty(),
         checkpoints: checkpoints::covered_workspace(spec, view).is_some(),
         layers,

@@ -75,7 +75,7 @@ pub enum Command {
     Redact(RedactOptions),
     /// Create a sandbox.toml policy for this project, and trust it
     Init,
-    /// Show what an agent gets of your own set-up, and what stays out
+    /// Show what an agent gets of your own set-up, and decide on its MCP servers
     Setup(SetupOptions),
     /// Check that this machine can run a sandbox, and say how to fix any problem
     Doctor,
@@ -244,6 +244,17 @@ pub struct LoginOptions {
 pub struct SetupOptions {
     /// The agent's preset, such as claude or codex
     pub agent: String,
+    /// Decide on these MCP servers only, even if you have accepted them [default: all that are not accepted]
+    pub servers: Vec<String>,
+    /// Accept the servers without asking
+    #[arg(long, conflicts_with = "no")]
+    pub yes: bool,
+    /// Decline the servers, so that the agent does not get them
+    #[arg(long, requires = "servers")]
+    pub no: bool,
+    /// Accept a server that has a sandbox of its own, and let it reach RULE with its key
+    #[arg(long, value_name = "RULE", num_args = 1.., requires = "servers", conflicts_with = "no")]
+    pub allow: Vec<String>,
     /// Read the policy from FILE, instead of the project's sandbox.toml
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,

@@ -171,6 +171,9 @@ fn a_session_that_the_server_has_forgotten_is_begun_again() {
         let is_hello =
             |request: &&Value| request["body"].as_str().unwrap().contains("\"initialize\"");
         assert_eq!(rig.mcp_requests(8443).iter().filter(is_hello).count(), 2);
+
+        let rudely = r#"tool forget '{"text": "rudely"}' tickets; tool search {} tickets"#;
+        assert_eq!(texts(&rig.run("", rudely).ok()), ["forgotten", "found"]);
     });
 }
 

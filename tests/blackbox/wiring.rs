@@ -1,5 +1,7 @@
 //! The presets tell the real agents of the run's MCP servers.
 
+mod own_servers;
+
 use crate::rig::mcp::with_sdk;
 use crate::rig::model::REPLY;
 use crate::rig::{KEY, Rig, with_rig};

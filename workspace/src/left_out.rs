@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use common::text::{escape, escape_path, shell_words};
+use policy::agent_servers::Unusable;
 
 /// One thing that stays out. It is displayed as one line, with the reason and the remedy.
 #[derive(Clone, Debug)]
@@ -45,6 +46,10 @@ pub enum Why {
     TooWide(PathBuf),
     #[error("it has changed both outside and inside, and the agent keeps its own version")]
     ChangedOnBothSides,
+    #[error("{0}")]
+    ServerUnusable(Unusable),
+    #[error("you have not accepted it; to do so: {}", shell_words(&["sandbox", "setup", agent, name]))]
+    ServerNotAccepted { agent: &'static str, name: String },
     #[error("it cannot be copied: {0}")]
     NotCopied(String),
     #[error("the conversations begun outside come in when you start the agent with {0}")]

@@ -84,7 +84,17 @@ impl HttpSession {
             let response = self.read_events(body, &request["id"], version, on_progress).await?;
             response.ok_or_else(|| self.explain(&head, b""))
         } else {
-            self.find_response(&head, &read_whole(body).await?, &request["id"])
+            let body = read_whole(body).await?;
+            let response = self.find_response(&head, &body, &request["id"]);
+            // Servers that follow the SDKs' older examples answer 400 to a session that they have forgotten.
+            let names_session = String::from_utf8_lossy(&body).to_lowercase().contains("session");
+            match head.status == StatusCode::BAD_REQUEST
+                && self.id.get().is_some()
+                && (names_session || response.is_err())
+            {
+                true => Err(UpstreamError::SessionExpired),
+                false => response,
+            }
         }
     }
 

@@ -28,6 +28,9 @@ pub struct Run {
     /// At the start, for the run of `sandbox login`: the MCP server's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<String>,
+    /// At the start, for the sandbox of an MCP server: the server's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
     /// At the start: the layers of confinement that are in force.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<String>,

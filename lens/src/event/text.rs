@@ -27,6 +27,7 @@ impl Body {
                 error,
                 review,
                 phase: _,
+                server: _,
                 pinned: _,
                 checkpoints: _,
                 layers: _,

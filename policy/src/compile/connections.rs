@@ -153,6 +153,7 @@ pub fn policy_for_server(mut whole: Policy, name: &str) -> Option<Policy> {
         redaction: Redaction { output: None, ..redaction },
         ..Policy::empty()
     };
+    policy.selected_presets.extend(connection.from_agent.and_then(|own| own.packages));
     for rule in connection.allow {
         policy.add_allow_rule(rule);
     }

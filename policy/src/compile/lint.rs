@@ -77,9 +77,9 @@ pub fn unreachable_secrets(policy: &Policy) -> Vec<Warning> {
 /// The MCP connections that are useless as they are, or that the command can bypass.
 pub fn connections(policy: &Policy) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    for (server, connection) in &policy.mcp {
+    for (server, connection) in policy.mcp.iter().filter(|(_, own)| own.from_agent.is_none()) {
         let origin = &connection.origin;
-        let McpAllowlist { tools, resources, prompts } = &connection.allowlist;
+        let McpAllowlist { tools, resources, prompts, .. } = &connection.allowlist;
         if tools.is_empty() && resources.is_empty() && prompts.is_empty() {
             warnings
                 .push(Warning::EmptyAllowlist { origin: origin.clone(), server: server.clone() });

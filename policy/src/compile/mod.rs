@@ -10,6 +10,7 @@
 //!
 //! [`lint`] finds the warnings in the result.
 
+mod agent_servers;
 mod clouds;
 pub mod connections;
 mod credentials;

@@ -1,14 +1,16 @@
 //! Adds the selected presets to a policy. What the policy says itself has the last word.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use common::mcp::BUILTIN;
 use common::paths;
 use secrets::Name;
 
 use super::credentials::{KeySearch, PresetError, make_exclusive};
-use super::{clouds, registries};
+use super::{agent_servers, clouds, registries};
+use crate::agent_servers::find;
 use crate::applied_preset::{AppliedPreset, PresetSummary};
+use crate::flags::Flags;
 use crate::model::Policy;
 use crate::origin::Origin;
 use crate::parse::parse;
@@ -18,27 +20,44 @@ use crate::project::Project;
 use crate::warning::Warning;
 use crate::{mcp_offer, system};
 
-/// `command` is the run's. Its arguments can point an agent at another server.
-pub fn apply(
-    policy: &mut Policy,
-    project: &Project,
-    command: &[OsString],
-) -> Result<(), PresetError> {
-    let selected = std::mem::take(&mut policy.selected_presets);
-    let mut search = KeySearch::new(project, &selected, command);
-    for preset in selected {
+/// The command in `flags` can point an agent at another server with its arguments.
+pub fn apply(policy: &mut Policy, project: &Project, flags: &Flags) -> Result<(), PresetError> {
+    let selected = policy.selected_presets.clone();
+    let mut search = KeySearch::new(project, &selected, &flags.command);
+    // An agent's MCP server can select one more, to be downloaded with.
+    while let Some(&preset) = policy.selected_presets.get(policy.presets.len()) {
         let key = search.add_key(policy, preset, preset)?;
         make_exclusive(policy, preset, key.as_ref())?;
-        let applied = apply_preset(policy, project, &mut search, preset, key)?;
+        let applied = apply_preset(policy, project, flags, &mut search, preset, key)?;
         policy.presets.push(applied);
     }
+    policy.selected_presets.clear();
     Ok(())
+}
+
+/// Adds the connection `name`, and no other, from the settings of `preset`'s agent.
+pub fn add_agent_server(
+    policy: &mut Policy,
+    project: &Project,
+    preset: &'static Preset,
+    name: &str,
+) {
+    let mut servers = find(project, preset, &host_settings(policy, project, preset));
+    servers.retain(|server| server.name == name);
+    agent_servers::add(policy, preset, &mut servers);
+}
+
+fn host_settings(policy: &Policy, project: &Project, preset: &Preset) -> Vec<HostSettings> {
+    let writable = policy.writable_paths();
+    let paths = preset.settings.iter().map(|settings| preset.on_host(project, &settings.file));
+    paths.map(|path| HostSettings::read(project, &writable, path)).collect()
 }
 
 /// Adds all of a preset besides its own key, which the caller has looked for.
 fn apply_preset(
     policy: &mut Policy,
     project: &Project,
+    flags: &Flags,
     search: &mut KeySearch<'_>,
     preset: &'static Preset,
     key: Option<Name>,
@@ -92,10 +111,14 @@ fn apply_preset(
         let added = clouds::add(policy, project, preset, provider, &mut warnings)?;
         (hosts, keys) = (added.names, added.secrets);
     }
-    let writable = policy.writable_paths();
-    let paths = preset.settings.iter().map(|settings| preset.on_host(project, &settings.file));
-    let host_settings =
-        Vec::from_iter(paths.map(|path| HostSettings::read(project, &writable, path)));
+    let host_settings = host_settings(policy, project, preset);
+    // Like the personal policy, the user's own servers must not widen a pinned policy.
+    let mut servers = if flags.use_personal_policy() {
+        find(project, preset, &host_settings)
+    } else {
+        Vec::new()
+    };
+    agent_servers::add(policy, preset, &mut servers);
     let mcp_servers = offer_servers(policy, preset, &mut warnings)?;
 
     let (placeholders, from_env) =
@@ -109,7 +132,7 @@ fn apply_preset(
         disables_builtin_sandbox,
         mcp_servers,
     };
-    Ok(AppliedPreset { preset, credential, may_log_in, host_settings, summary, warnings })
+    Ok(AppliedPreset { preset, credential, may_log_in, host_settings, servers, summary, warnings })
 }
 
 /// The user's own login file, if a grant shows it. Look-alikes in that file would log the user out.
@@ -165,7 +188,8 @@ fn offer_servers(
     preset: &'static Preset,
     warnings: &mut Vec<Warning>,
 ) -> Result<Vec<String>, PresetError> {
-    let Some(offer) = preset.mcp.as_ref().filter(|_| !mcp_offer::server_names(policy).is_empty())
+    let Some(offer) =
+        preset.mcp.as_ref().filter(|_| !mcp_offer::server_names(policy, preset).is_empty())
     else {
         return Ok(Vec::new());
     };
@@ -181,9 +205,13 @@ fn offer_servers(
         }
         policy.set_default(&Origin::Preset(preset.name), variable, &offer.path())?;
     }
-    let text = mcp_offer::file_text(offer, policy)?;
+    let text = mcp_offer::file_text(offer, policy, preset)?;
     policy.generated_files.insert(offer.file.clone(), text);
-    Ok(policy.mcp.keys().cloned().collect())
+    Ok(mcp_offer::server_names(policy, preset)
+        .into_iter()
+        .filter(|name| *name != BUILTIN)
+        .map(Into::into)
+        .collect())
 }
 
 fn no_key_warning(preset: &'static Preset) -> Warning {

@@ -49,7 +49,8 @@ type Result = std::result::Result<(), ErrorAt<Conflict>>;
 pub fn secrets_have_hosts(policy: &Policy) -> Result {
     require_hosts(
         policy,
-        |source| !matches!(source, Source::Store(_)),
+        // The hosts of a key in an agent's settings may not be known yet. It then goes nowhere.
+        |source| !matches!(source, Source::Store(_) | Source::Tool(_)),
         Conflict::NeitherHostsNorUrl,
     )
 }

@@ -161,10 +161,30 @@ pub struct McpOffer {
     pub(crate) beside: BTreeMap<String, Value>,
     /// The entry of one server. The values `{url}`, `{seconds}` and `{milliseconds}` are filled in.
     pub(crate) server: BTreeMap<String, Value>,
+    /// The fields of a server in the user's own settings that go into its entry as they are.
+    #[serde(default)]
+    pub(crate) keep: Vec<String>,
+    /// How such a server's settings refer to variables.
+    #[serde(default)]
+    pub(crate) expansion: Expansion,
     /// How the agent gets the file.
     pub by: Delivery,
     /// If the host has this file, no offer is made, because the agent would refuse to start with it.
     pub(crate) unless: Option<PathBuf>,
+}
+
+/// The references that an agent expands in the settings of an MCP server.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Expansion {
+    #[default]
+    None,
+    /// `${NAME}` and `${NAME:-default}`
+    Braces,
+    /// Those, and `$NAME`
+    Dollar,
+    /// `{env:NAME}` and `{file:PATH}`
+    Tags,
 }
 
 /// How an agent gets the file that lists the MCP servers.

@@ -12,7 +12,7 @@ pub mod registry;
 pub mod setup;
 
 pub(crate) use catalog::CloudProvider;
-pub(crate) use catalog::{Credential, PackageTool, named, names};
+pub(crate) use catalog::{Credential, Expansion, PackageTool, named, names};
 pub use catalog::{Delivery, GitServer, McpOffer, Preset, UnknownPreset};
 pub use catalog::{agents, with_login};
 pub use command::agent_in;

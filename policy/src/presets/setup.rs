@@ -56,6 +56,8 @@ pub struct SettingsFile {
     pub ignore: Vec<String>,
     /// Whether the file is mostly the agent's own notes, so that all unnamed keys are ignored.
     pub is_state: bool,
+    /// Whether the user's MCP servers are in the file, under the key that the preset's `[mcp]` names.
+    pub has_servers: bool,
     /// Values for every run.
     pub set: BTreeMap<String, Value>,
     /// By key, values for a run whose user has not set that key.

@@ -124,6 +124,7 @@ fn an_mcp_servers_sandbox_keeps_the_restrictions_and_no_grant() {
          mcp.files = {{ command = ['server'], allow = ['server.test'] }}\n{CLAUDE_KEY}"
     ));
     let inputs = McpServerInputs {
+        from_agent: None,
         name: "files".into(),
         command: vec!["server".into()],
         file: Some(fixture.path("sandbox.toml")),

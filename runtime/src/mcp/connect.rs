@@ -13,7 +13,7 @@ use http::HeaderMap;
 use http::header::InvalidHeaderValue;
 use lens::{Actor, Journal};
 use policy::Policy;
-use policy::mcp::{self, Header, Server};
+use policy::mcp::{self, Server};
 use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
 use secrets::Vault;
 use serde_json::Value;
@@ -21,7 +21,7 @@ use workspace::CaBundleError;
 
 use super::door::{self, DoorError};
 use super::inputs::Inputs;
-use super::server::{Handover, HandoverError};
+use super::server::{Handover, HandoverError, launch_inside};
 use crate::sources::token_settings;
 use crate::{helpers, terminal, tools};
 
@@ -89,6 +89,7 @@ pub fn gateway(run: &Inputs<'_>) -> Result<Arc<Gateway>, GatewayError> {
         let transport = match &connection.server.as_ref().ok_or(GatewayError::NoServer)?.value {
             Server::Url(url) => Transport::Url(remote(run, name, connection, url)?),
             Server::Door(rules) => Transport::Door(door::launch(run, rules)?),
+            Server::Inside(words) => Transport::Command(launch_inside(&context.run, words)),
             Server::Command(program, arguments) => {
                 Transport::Command(Handover::new(run, name).launch(context, program, arguments)?)
             }
@@ -170,10 +171,8 @@ fn remote(
         allow_command: context.allow_command.clone(),
     });
     let mut headers = HeaderMap::new();
-    for secret in &connection.secrets {
-        let Header { name, scheme } = connection.header();
-        let text = format!("{scheme} {}", secret.value.placeholder());
-        headers.insert(name, text.trim_start().try_into()?);
+    for (name, text) in connection.request_headers() {
+        headers.insert(name, text.try_into()?);
     }
     let login = login.map(|spec| {
         let settings =

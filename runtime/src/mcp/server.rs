@@ -47,6 +47,8 @@ pub struct Handover {
     files: SentFiles,
     /// The same two for the personal policy.
     personal: Option<(OsString, SentFiles)>,
+    /// For a server from an agent's settings: the agent's preset, and the server's name there.
+    from_agent: Option<(String, String)>,
     /// The paths that the parent hides although no hide rule names them: its secrets' source files,
     /// and its `--log` file.
     hidden: Vec<OsString>,
@@ -120,6 +122,7 @@ impl Handover {
             files: with_paths_as(policy.files.clone()),
             personal: (policy.personal.clone())
                 .map(|personal| (personal.file.into(), with_paths_as(personal.files))),
+            from_agent: from_agent(policy, name),
             hidden: hidden.map(Into::into).collect(),
         }
     }
@@ -183,10 +186,9 @@ impl Handover {
                 file: file.into(),
                 files: with_paths_as(files),
             }),
+            from_agent: self.from_agent,
             hidden: self.hidden.into_iter().map(Into::into).collect(),
-            // Date the child's log just before the parent's, so that the parent stays the latest
-            // run.
-            log_time: self.began.checked_sub(SignedDuration::from_micros(1))?,
+            log_time: log_time(self.began)?,
         };
         Ok(RunSpec::compile_for_mcp_server(
             Project { directory: self.directory.into(), ..owner },
@@ -200,6 +202,27 @@ fn with_paths_as<A: Into<B>, B, C: FromIterator<(B, Vec<u8>)>>(
     files: impl IntoIterator<Item = (A, Vec<u8>)>,
 ) -> C {
     files.into_iter().map(|(path, bytes)| (path.into(), bytes)).collect()
+}
+
+/// Returns the function with which the gateway starts a server in the sandbox of the run `id`.
+pub(super) fn launch_inside(id: &str, words: &[String]) -> Box<Launch> {
+    let (id, words) = (id.to_owned(), words.to_vec());
+    Box::new(move || {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("sandbox").args(["exec", "--for-mcp", &id, "--"]).args(&words);
+        launcher::detach(&mut command);
+        Ok((command, Vec::new()))
+    })
+}
+
+/// The servers' logs are dated just before that of their run, so that it stays the latest run.
+pub(super) fn log_time(began: Timestamp) -> Result<Timestamp, jiff::Error> {
+    began.checked_sub(SignedDuration::from_micros(1))
+}
+
+pub(super) fn from_agent(policy: &Policy, name: &str) -> Option<(String, String)> {
+    let own = policy.mcp.get(name)?.from_agent.as_ref()?;
+    Some((own.preset.name.into(), own.name.clone()))
 }
 
 /// Warns of each server whose command would be refused now, or names a file that its sandbox cannot
@@ -241,6 +264,7 @@ fn invisible_argument<'a>(
         file: policy.file.clone(),
         personal: policy.personal.clone(),
         files: policy.files.clone(),
+        from_agent: from_agent(policy, name),
         hidden: Vec::new(),
         log_time: Timestamp::now(),
     };

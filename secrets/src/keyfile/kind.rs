@@ -83,6 +83,10 @@ impl Kind {
     pub const AGENT_TEXT: Self =
         Self::settings("a file of the agent's set-up", Syntax::Code, Strictness::Tokens).common();
 
+    /// The JSON that describes an MCP server.
+    pub const SERVER_SETTINGS: Self =
+        Self::settings("a settings file", Syntax::Json, Strictness::RandomValues);
+
     /// JSON of which nothing is known, so that only the values that are plainly settings stay.
     pub const UNKNOWN_SETTINGS: Self =
         Self::settings("a settings file", Syntax::Json, Strictness::AllButPlainValues);

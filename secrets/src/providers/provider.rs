@@ -105,7 +105,7 @@ impl Provider {
     }
 
     /// The issuer's hosts, on any port.
-    pub(crate) fn hosts(&self) -> impl Iterator<Item = Pattern> {
+    pub fn hosts(&self) -> impl Iterator<Item = Pattern> {
         self.hosts.iter().flat_map(|name| format!("{name}:*").parse())
     }
 }

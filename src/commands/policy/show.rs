@@ -284,14 +284,20 @@ fn connection_rows((name, connection): (&String, &Connection)) -> Vec<Row> {
                 "",
             )
         }
+        Server::Inside(words) => {
+            row("  command", common::text::shell_words(words), "in the agent's sandbox")
+        }
         Server::Door(rules) => row("  rules", rules.display(), "the data door"),
         Server::Command(program, arguments) => {
             let command_line = [&[program.to_string_lossy().into()], &arguments[..]].concat();
             row("  command", common::text::shell_words(&command_line), "")
         }
     }));
-    let carrier =
-        connection.url().map(|_| format!("in {}", connection.header().name)).unwrap_or_default();
+    let carrier = connection
+        .url()
+        .filter(|_| connection.from_agent.is_none())
+        .map(|_| format!("in {}", connection.header().name))
+        .unwrap_or_default();
     rows.extend(connection.secrets.iter().map(|name| row("  secret", &name.value, &carrier)));
     if let Some(OAuth { client_id, callback_port, scopes }) =
         connection.oauth.as_ref().map(|oauth| &oauth.value)
@@ -303,6 +309,7 @@ fn connection_rows((name, connection): (&String, &Connection)) -> Vec<Row> {
     rows.extend(connection.allowlist.tools.iter().map(|(tool, permission)| {
         row("  tool", tool, if *permission == Permission::Ask { "ask" } else { "allow" })
     }));
+    rows.extend(connection.allowlist.has_all_tools.then(|| row("  tool", "*", "allow")));
     rows.extend(connection.allowlist.resources.iter().map(|uri| row("  resource", uri, "")));
     rows.extend(connection.allowlist.prompts.iter().map(|name| row("  prompt", name, "")));
     rows.extend(connection.allow.iter().map(|rule| row("  allow", &rule.value, &rule.origin)));

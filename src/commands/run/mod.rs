@@ -54,6 +54,8 @@ fn request(flags: Flags, quiet: bool) -> RunRequest<'static> {
     RunRequest {
         flags,
         on_untrusted: trust::ask_if_possible(),
+        ask_about_servers: (trust::can_ask() && !quiet)
+            .then_some(super::setup::ask_about_new_servers),
         log: None,
         unattended: false,
         fail_on_blocked: false,

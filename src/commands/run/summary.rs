@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use common::text::{escape_path, plural};
+use common::text::{escape, escape_path, plural, shell_words};
 use lens::Tally;
 use runtime::export::Unsent;
-use runtime::mcp::MissingTool;
+use runtime::mcp::{BlockedServer, MissingTool};
 use runtime::{
     BlockedPath, ChangeKind, FileNotice, Findings, LimitHit, PrivateChange, Report, Unlogged,
     UnreadCall,
@@ -63,6 +63,13 @@ pub fn print(report: &Report) {
     report.missing_tools.iter().for_each(missing_tool);
     learned(tally, id);
     blocked(tally, id, &report.allow_command);
+    for BlockedServer { name, rules, allow_command } in &report.blocked_servers {
+        let rules = shell_words(&Vec::from_iter(rules.iter().take(MAX_SHOWN)));
+        say(format!(
+            "blocked calls of the MCP server {} (no rule allows them)\nto allow them: {allow_command} {rules}",
+            escape(name)
+        ));
+    }
     files(&report.findings, &report.directory, id);
     report.changes.iter().for_each(|summary| changes(summary, id, report.copy.as_deref()));
 }

@@ -78,7 +78,9 @@ function build() {
 /** @param {Request} request */
 async function withSessions(request) {
   const id = request.headers.get("mcp-session-id");
-  if (id) return sessions.get(id)?.handleRequest(request) ?? new Response(null, { status: 404 });
+  // Older examples of the SDK answer 400, where the protocol says 404.
+  const status = history.includes("forget rudely") ? 400 : 404;
+  if (id) return sessions.get(id)?.handleRequest(request) ?? new Response(null, { status });
   const transport = new sdk.WebStandardStreamableHTTPServerTransport({
     sessionIdGenerator: randomUUID,
     onsessioninitialized: (id) => void sessions.set(id, transport),

@@ -17,8 +17,10 @@ mod named;
 mod settings;
 mod shown;
 
+use policy::agent_servers::AgentServer;
 use policy::{AppliedPreset, RunSpec};
 
+use crate::left_out::{LeftOut, Why};
 use crate::view::View;
 use shown::Shower;
 
@@ -34,6 +36,9 @@ pub(crate) fn add(view: &mut View, spec: &RunSpec) {
         shower.show_listed();
         shower.show_instructions();
         let settings = settings::choose(&mut shower, applied);
+        shower
+            .left_out
+            .extend(applied.servers.iter().filter_map(|server| missing_server(applied, server)));
         let setup = shower.finish(settings);
         view.setups.push(setup);
     }
@@ -41,4 +46,16 @@ pub(crate) fn add(view: &mut View, spec: &RunSpec) {
 
 fn is_agent(applied: &AppliedPreset) -> bool {
     !applied.preset.show.is_empty()
+}
+
+fn missing_server(
+    applied: &AppliedPreset,
+    AgentServer { name, file, offer }: &AgentServer,
+) -> Option<LeftOut> {
+    let why = match offer {
+        Ok(offer) if offer.consent.is_accepted() == Some(true) => return None,
+        Ok(_) => Why::ServerNotAccepted { agent: applied.preset.name, name: name.clone() },
+        Err(cause) => Why::ServerUnusable(cause.clone()),
+    };
+    Some(LeftOut::setting(&format!("the MCP server {name}"), file, why))
 }
