@@ -6,9 +6,31 @@ use crate::cli::secret::ScopeFlags;
 
 impl From<&PolicyFlags> for policy::Flags {
     fn from(flags: &PolicyFlags) -> Self {
-        let PolicyFlags { file, sha256, allow, secret, preset, read, write, socket, device } =
-            flags.clone();
-        Self { file, sha256, allow, secret, preset, read, write, socket, device, ..Self::default() }
+        let PolicyFlags {
+            file,
+            sha256,
+            no_personal_policy,
+            allow,
+            secret,
+            preset,
+            read,
+            write,
+            socket,
+            device,
+        } = flags.clone();
+        Self {
+            file,
+            sha256,
+            no_personal_policy,
+            allow,
+            secret,
+            preset,
+            read,
+            write,
+            socket,
+            device,
+            ..Self::default()
+        }
     }
 }
 

@@ -10,7 +10,9 @@ use crate::cli::{Command, PolicyCommand};
 /// This check only prevents that confusion: the real state is out of reach either way.
 pub fn refuse_if_inside(command: &Command) -> Result<()> {
     let needs_host = match command {
-        Command::Policy(options) => matches!(options.command, PolicyCommand::Trust),
+        Command::Policy(options) => {
+            matches!(options.command, PolicyCommand::Trust | PolicyCommand::Restore)
+        }
         Command::Lens(options) => options.log.is_none(),
         Command::Run(_) | Command::Mcp { .. } | Command::Redact(_) => false,
         Command::Doctor | Command::Completions { .. } => false,

@@ -31,6 +31,9 @@ pub fn can_ask() -> bool {
 fn ask(review: &Review) -> io::Result<bool> {
     say(format!("{}\n{}", problem(review), changes(review)));
     let is_missing = review.problem() == Some(Problem::Missing);
+    if is_missing {
+        say(format!("to bring it back, answer no, and run: {}", review.restore_command()));
+    }
     confirm(if is_missing { "Go on without it? [y/N] " } else { "Trust it? [y/N] " })
 }
 

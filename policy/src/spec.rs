@@ -208,6 +208,14 @@ impl RunSpec {
         policy_path(&self.project, &self.policy)
     }
 
+    /// Whether a change to the policy file at the real path `file` bears on this run's rules.
+    pub fn depends_on(&self, file: &Path) -> bool {
+        let follows_personal =
+            self.flags.use_personal_policy() && self.policy.mcp_server_run.is_none();
+        self.policy_path().is_some_and(|path| path == file)
+            || follows_personal && personal::is_at(&self.project.state, file)
+    }
+
     /// The file that approvals may be saved in. A file that is pinned by its hash must not change.
     pub fn editable_file(&self) -> Option<PolicyFile> {
         let path = self.policy_path().filter(|_| self.flags.sha256.is_empty())?;

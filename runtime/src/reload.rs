@@ -104,9 +104,9 @@ impl Reloader {
         Ok(policy.network.clone())
     }
 
-    /// Whether `file` is the run's policy file.
+    /// Whether `file` is the run's policy file, or its personal policy.
     pub fn reads(&self, file: &Path) -> bool {
-        self.spec.policy_path().is_some_and(|path| path == file)
+        self.spec.depends_on(file)
     }
 
     /// Reloads the network rules, and logs the attempt. Fails only if the log cannot be written.

@@ -273,6 +273,7 @@ fn log_start(
         command: services.context.command.clone(),
         workspace: spec.project().workspace.as_deref().map(text),
         policy: spec.policy().file.as_deref().map(text),
+        personal_policy: spec.policy().personal.as_ref().map(|personal| text(&personal.file)),
         login: spec.flags().login.clone(),
         server: spec.policy().mcp_server_run.as_ref().map(|server| server.name.clone()),
         pinned: !spec.flags().sha256.is_empty(),

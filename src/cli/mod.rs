@@ -200,6 +200,9 @@ pub struct PolicyFlags {
     /// policy extends
     #[arg(long = "policy-sha256", value_name = "HEX", global = true)]
     pub sha256: Vec<String>,
+    /// Leave out your personal policy, ~/.config/sandbox/policy.toml
+    #[arg(long, global = true)]
+    pub no_personal_policy: bool,
     /// Allow network calls to HOST, HOST:PORT, *.DOMAIN, **.DOMAIN, a CIDR range, localhost:PORT or
     /// "METHOD HOST/PATH"; repeatable
     #[arg(long, value_name = "RULE", global = true)]
@@ -275,6 +278,9 @@ pub struct AllowOptions {
     /// HOST, HOST:PORT, *.DOMAIN, **.DOMAIN, a CIDR range, localhost:PORT or "METHOD HOST/PATH"
     #[arg(required = true, value_name = "RULE")]
     pub rules: Vec<String>,
+    /// Add the rules to your personal policy, which applies to all your projects
+    #[arg(long, conflicts_with = "policy")]
+    pub global: bool,
     /// Add the rules to FILE, instead of the project's sandbox.toml
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
@@ -344,4 +350,6 @@ pub enum PolicyCommand {
     Schema,
     /// Accept the project's sandbox.toml as it is now, so that runs may use it
     Trust,
+    /// Bring back the files of a trusted policy that have been deleted, as you last trusted them
+    Restore,
 }

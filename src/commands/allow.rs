@@ -8,7 +8,9 @@ use crate::output::say;
 
 pub fn allow(options: &AllowOptions) -> Result<u8> {
     options.rules.iter().try_for_each(|rule| check_rule(rule))?;
-    edit::add_rules(&Project::find()?, options.policy.clone(), &options.rules)?
+    let project = Project::find()?;
+    let personal = options.global.then(|| project.state.personal_policy());
+    edit::add_rules(&project, personal.or(options.policy.clone()), &options.rules)?
         .into_iter()
         .for_each(say);
     Ok(0)

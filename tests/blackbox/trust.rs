@@ -147,3 +147,24 @@ fn a_pinned_policy_runs_only_while_every_file_of_it_is_unchanged() {
         rig.run(&flags, "echo ran").refused("team.toml has the SHA-256");
     });
 }
+
+#[test]
+fn deleted_files_are_restored_as_they_were_trusted_and_never_through_a_link() {
+    with_rig(|rig| {
+        rig.sh("git init -q; sandbox policy restore").refused("there is no copy to restore");
+        rig.write("ci/base.toml", format!("\u{feff}{ALLOW_API}").replace('\n', "\r\n"));
+        rig.policy("extends = ['ci/base.toml']");
+        rig.run("", "git clean -qfd").ok();
+        rig.run("", CALL).refused("to bring it back: sandbox policy restore");
+        assert_eq!(rig.sh("sandbox policy restore").ok().lines().count(), 2);
+        assert_eq!(rig.run("", CALL).ok(), "200");
+
+        rig.sh("mkdir ~/elsewhere").ok();
+        rig.run("", "rm -r ci; ln -s ~/elsewhere ci; echo '# edited' >> sandbox.toml").ok();
+        rig.sh("sandbox policy restore").refused("cannot restore");
+        assert_eq!(
+            rig.sh("ls ~/elsewhere; rm ci; sandbox policy restore; tail -c 9 sandbox.toml").ok(),
+            "restored /mnt/home/project/ci/base.toml\n# edited"
+        );
+    });
+}

@@ -19,6 +19,9 @@ pub struct Run {
     /// At the start: the path of the policy file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
+    /// At the start: the path of the personal policy, if one applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub personal_policy: Option<String>,
     /// At the start: whether `--policy-sha256` pinned the policy's files.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pinned: bool,

@@ -23,6 +23,7 @@ impl Body {
                 command,
                 workspace,
                 policy,
+                personal_policy,
                 login,
                 error,
                 review,
@@ -37,7 +38,8 @@ impl Body {
                 lost: _,
             }) => {
                 let paths = review.iter_mut().map(|file| &mut file.path);
-                let single = [workspace, policy, login, error].into_iter().flatten();
+                let single =
+                    [workspace, policy, personal_policy, login, error].into_iter().flatten();
                 command.iter_mut().chain(single).chain(paths).collect()
             }
             Self::Network(Network {

@@ -37,6 +37,10 @@ pub enum TrustError {
     PersonalUntrusted { path: PathBuf, problem: Problem },
     #[error("there is no {} to trust", escape_path(.0))]
     NothingToTrust(PathBuf),
+    #[error("{} was never trusted, so there is no copy to restore", escape_path(.0))]
+    NothingToRestore(PathBuf),
+    #[error("cannot restore {}: {cause}", escape_path(.path))]
+    CannotRestore { path: PathBuf, cause: io::Error },
     #[error("not trusted, so nothing was run")]
     Declined,
     #[error("{cause}")]
@@ -65,7 +69,9 @@ impl Problem {
     fn remedy(self, flag: &str) -> String {
         match self {
             Self::Missing => {
-                format!("restore it, or go on without it after: sandbox policy trust{flag}")
+                format!(
+                    "to bring it back: sandbox policy restore{flag}\nto go on without it: sandbox policy trust{flag}"
+                )
             }
             _ => format!("read it, then accept it with: sandbox policy trust{flag}"),
         }

@@ -4,6 +4,7 @@
 mod carry;
 mod error;
 mod record;
+mod restore;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ use ring::digest::{SHA256, digest};
 
 pub use error::{Problem, TrustError};
 pub(crate) use record::Record;
+pub use restore::restore;
 
 use crate::compile;
 use crate::model::{Files, Policy};
@@ -190,8 +192,16 @@ impl Review {
 
     /// The command that trusts this policy.
     pub fn trust_command(&self) -> String {
-        let flag = if self.is_personal { error::policy_flag(&self.path) } else { String::new() };
-        format!("sandbox policy trust{flag}")
+        format!("sandbox policy trust{}", self.flag())
+    }
+
+    /// The command that brings back this policy's deleted files.
+    pub fn restore_command(&self) -> String {
+        format!("sandbox policy restore{}", self.flag())
+    }
+
+    fn flag(&self) -> String {
+        if self.is_personal { error::policy_flag(&self.path) } else { String::new() }
     }
 
     /// The policy's files as they are now. It is empty if there is no policy file.

@@ -23,6 +23,7 @@ pub fn dispatch(PolicyOptions { command, flags }: &PolicyOptions) -> Result<u8> 
     match command {
         PolicyCommand::Schema => print(format!("{:#}\n", policy::schema())),
         PolicyCommand::Trust => accept(&Project::find()?, flags.file.as_deref()),
+        PolicyCommand::Restore => restore(&Project::find()?, flags.file.as_deref()),
         PolicyCommand::Suggest { run, log } => {
             suggest::suggest(&spec()?, run.as_deref(), log.as_deref())
         }
@@ -91,4 +92,12 @@ fn accept(project: &Project, file: Option<&Path>) -> Result<u8> {
     }
     runs?.into_iter().for_each(say);
     Ok(0)
+}
+
+fn restore(project: &Project, file: Option<&Path>) -> Result<u8> {
+    let restored = policy::trust::restore(project, file)?;
+    if restored.is_empty() {
+        say("no file of the trusted policy is missing");
+    }
+    print(restored.iter().map(|path| format!("restored {}\n", escape_path(path))).collect())
 }

@@ -242,3 +242,25 @@ fn its_mcp_servers_serve_every_project_with_its_restrictions_and_none_of_its_gra
         assert_has!(output, "agent <>");
     });
 }
+
+#[test]
+fn allow_global_creates_it_and_reaches_every_run_that_uses_it() {
+    with_rig(|rig| {
+        let script = r#"mkdir ~/a ~/b ~/c; touch ~/named.toml
+            start() { (cd ~/$1; sandbox run -q $2 -- sh -c "$INNER" > ~/$1.out) & }
+            start a "--write $HOME/.config"; start b "--policy $HOME/named.toml"; start c --no-personal-policy
+            eventually '[ -e ~/a/ready -a -e ~/b/ready -a -e ~/c/ready ]'
+            cd; sandbox allow --global api.example.com; touch a/go b/go c/go; wait; cat a.out b.out c.out"#;
+        rig.sh("mkdir ~/.config").ok();
+        let output =
+            rig.sh_with(script, &format!("{CALL}; touch ready; eventually '[ -e go ]'; {CALL}"));
+        assert_eq!(output.ok(), "403 200 403 200 403 403");
+        assert_eq!(output.stderr.matches("has the new network rules").count(), 2);
+        assert_has!(rig.sh("sandbox trail").ok(), format!("in {FILE}"));
+
+        assert_eq!(rig.run("", CALL).ok(), "200");
+        assert_eq!(rig.events("run")[0]["personal_policy"], FILE);
+        assert_eq!(rig.run("--no-personal-policy", CALL).ok(), "403");
+        assert!(rig.events("run")[0].get("personal_policy").is_none());
+    });
+}
