@@ -105,10 +105,10 @@ fn a_denied_request_leaves_other_protocols_their_port_and_http_there_is_still_ju
         let script = "status api.example.com:8000; status -X DELETE api.example.com:8000";
         assert_eq!(rig.run("", script).ok(), "200 403");
         let code = r#"
-for port, start in [(8000, b"DEL"), (8000, b"*1 / HTTP/1.1\r\n\r\n"), (443, b"\0\0\0\x08")]:
+for port, start in [(8000, b"DEL"), (8000, b"*1 / HTTP/1.1\r\n\r\n"), (8000, b"A\0 / HTTP/1.1\r\n\r\n"), (443, b"\0\0\0\x08")]:
     print(ask("api.example.com", port, start))"#;
         let output = rig.python("", code);
-        assert_eq!(output.ok(), ["b'<reset>'"; 3].join("\n"));
+        assert_eq!(output.ok(), ["b'<reset>'"; 4].join("\n"));
         assert_has!(output.stderr, "name the HTTP ports in that rule");
         assert_eq!((web.connections(), rig.https.connections()), (1, 0));
 

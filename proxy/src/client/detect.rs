@@ -101,11 +101,15 @@ impl Detector {
     }
 }
 
-/// True if an HTTP server would reject a connection that starts with these bytes, whatever follows.
+/// The standard ports of SQL Server, Oracle, MQTT, AMQP, PostgreSQL, PgBouncer, Bolt, Cassandra, Kafka and MongoDB.
+const BINARY_PORTS: [u16; 10] = [1433, 1521, 1883, 5672, 5432, 6432, 7687, 9042, 9092, 27017];
+
+/// True if a connection to `port` that starts with these bytes cannot carry an HTTP request.
 ///
 /// [`DetectedProtocol::Other`] does not say that much. It also covers a request line that comes slowly
-/// or has an odd method, after which a server would go on to the next request.
-pub(crate) fn rules_out_http(bytes: &[u8]) -> bool {
+/// or has an odd method, after which a server would go on to the next request. Some servers do that even
+/// after a binary protocol's first bytes, so those count only on that protocol's own port.
+pub(crate) fn rules_out_http(port: u16, bytes: &[u8]) -> bool {
     // Binary protocols start with a length or a version, which has a zero byte. The PROXY protocol's
     // header has one too, but HTTP may follow it.
     let start = &bytes[..bytes.len().min(8)];
@@ -115,7 +119,7 @@ pub(crate) fn rules_out_http(bytes: &[u8]) -> bool {
         let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
         digits > 0 && rest[digits..].starts_with(b"\r\n$")
     });
-    is_binary || is_redis
+    is_binary && BINARY_PORTS.contains(&port) || is_redis
 }
 
 /// Gives more bytes to the parser. Returns `None` while the hello is incomplete.
@@ -174,7 +178,8 @@ mod tests {
     fn only_what_no_http_server_reads_on_from_rules_out_http() {
         let postgres = b"\0\0\0\x08\x04\xd2\x16\x2f";
         for bytes in [&postgres[..], b" \x01\0\0", b"AMQP\0\0\x09\x01", b"*1\r\n$4\r\nPING\r\n"] {
-            assert!(rules_out_http(bytes), "{bytes:?}");
+            assert!(rules_out_http(5432, bytes), "{bytes:?}");
+            assert_eq!(rules_out_http(8080, bytes), bytes.starts_with(b"*"), "{bytes:?}");
         }
         for bytes in [
             "",
@@ -186,7 +191,7 @@ mod tests {
             "PROXY UNKNOWN\r\n",
             "\r\n\r\n\0\r\nQUIT\n",
         ] {
-            assert!(!rules_out_http(bytes.as_bytes()), "{bytes:?}");
+            assert!(!rules_out_http(5432, bytes.as_bytes()), "{bytes:?}");
         }
     }
 

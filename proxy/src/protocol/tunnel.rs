@@ -22,7 +22,10 @@ impl Protocol for OpaqueTunnel {
             Some(DetectedProtocol::Other) => {
                 !connection.must_inspect
                     || connection.destination.admits_other_protocols()
-                        && rules_out_http(&connection.client.peeked)
+                        && rules_out_http(
+                            connection.destination.target.port,
+                            &connection.client.peeked,
+                        )
             }
             // No HTTP server takes either of these for a request, so no request rule is bypassed.
             Some(DetectedProtocol::Ssh | DetectedProtocol::Nothing) => true,
