@@ -90,6 +90,11 @@ impl Policy {
             && self.deny_rules_for(target).all(|rule| rule.pattern().has_every_port())
     }
 
+    /// True if some `deny` rule covers `target`, in whole or in part.
+    pub fn has_deny_rule(&self, target: &Target) -> bool {
+        self.deny_rules_for(target).next().is_some()
+    }
+
     /// Decides one HTTP request to `target`.
     pub fn decide_request(&self, target: &Target, request: Request<'_>) -> Result<Grant, Refusal> {
         let denies =

@@ -92,7 +92,7 @@ impl NameServers {
     }
 
     /// The full names to try. One with at least `ndots` dots is tried as it is before the others.
-    fn spellings(&self, mut name: Name, search: Search) -> Vec<Name> {
+    pub fn spellings(&self, mut name: Name, search: Search) -> Vec<Name> {
         let domains = self.search_domains.iter().filter(|_| search == Search::AsTheHostDoes);
         let mut names =
             Vec::from_iter(domains.flat_map(|domain| name.clone().append_domain(domain)));

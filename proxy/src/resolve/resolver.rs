@@ -10,7 +10,7 @@ use hickory_proto::op::Query;
 use hickory_proto::rr::{Name, RecordType};
 use hickory_resolver::Hosts;
 use hickory_resolver::net::NetError;
-use netpolicy::HostName;
+use netpolicy::{Host, HostName};
 use tokio::time::timeout;
 
 use super::name_servers::{NameServers, Records, Search};
@@ -74,6 +74,18 @@ impl Resolver {
             in_time(self.name_servers()?.addresses(name, search)).await?
         };
         if addresses.is_empty() { Err(UpstreamError::NoAddress) } else { Ok(addresses) }
+    }
+
+    /// The names that the host's search domains make of `name`, in the order in which they are tried. `name` is one of them.
+    pub fn spellings(&self, name: &HostName) -> Vec<HostName> {
+        let (Ok(servers), Ok(name)) = (self.name_servers(), Name::from_ascii(name.as_str())) else {
+            return Vec::new();
+        };
+        let parse = |name: Name| match name.to_ascii().parse() {
+            Ok(Host::Name(name)) => Some(name),
+            _ => None,
+        };
+        servers.spellings(name, Search::AsTheHostDoes).into_iter().filter_map(parse).collect()
     }
 
     /// The records of `name`, whose lookup `permit` has logged. Programs on the host ask the name servers for these

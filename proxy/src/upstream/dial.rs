@@ -102,14 +102,32 @@ impl Dialler {
 
     /// A name that the user has written means what it means on the host. One that the command has
     /// chosen under a wildcard gets no search domain, which would take it out from under the wildcard.
+    /// Nor does a search domain lead to a name that `deny` covers.
     async fn resolve(
         &self,
+        policy: &Policy,
         permit: &Permit,
         name: &HostName,
     ) -> Result<Vec<IpAddr>, UpstreamError> {
-        let is_complete = permit.grant().by_wildcard() && name.as_str().contains('.');
-        let search = if is_complete { Search::Never } else { Search::AsTheHostDoes };
-        self.resolver.addresses(name, search).await
+        if permit.grant().by_wildcard() && name.as_str().contains('.') {
+            return self.resolver.addresses(name, Search::Never).await;
+        }
+        let port = permit.grant().target().port;
+        let is_denied = |full: &HostName| {
+            full != name && policy.has_deny_rule(&Target { host: Host::Name(full.clone()), port })
+        };
+        let spellings = self.resolver.spellings(name);
+        if !spellings.iter().any(is_denied) {
+            return self.resolver.addresses(name, Search::AsTheHostDoes).await;
+        }
+        let mut found = Err(UpstreamError::NoAddress);
+        for full in spellings.iter().filter(|full| !is_denied(full)) {
+            found = self.resolver.addresses(full, Search::Never).await;
+            if found.is_ok() {
+                break;
+            }
+        }
+        found
     }
 
     async fn allowed_addresses(
@@ -120,7 +138,7 @@ impl Dialler {
     ) -> Result<Vec<IpAddr>, Failure> {
         let pinned = self.pinned_addresses(policy, name);
         if pinned.is_empty() {
-            keep_allowed_untrusted(policy, permit, self.resolve(permit, name).await?)
+            keep_allowed_untrusted(policy, permit, self.resolve(policy, permit, name).await?)
         } else if permit.grant().is_learned() {
             // The hosts file also names the machine itself, which `--learn` must not open.
             keep_allowed_untrusted(policy, permit, pinned)
@@ -136,10 +154,11 @@ impl Dialler {
         permit: &Permit,
         name: &HostName,
     ) -> Result<(), Failure> {
-        let known = match timeout(DNS_TIMEOUT_BEHIND_PROXY, self.resolve(permit, name)).await {
-            Ok(Ok(addresses)) => addresses,
-            _ => Vec::new(),
-        };
+        let known =
+            match timeout(DNS_TIMEOUT_BEHIND_PROXY, self.resolve(policy, permit, name)).await {
+                Ok(Ok(addresses)) => addresses,
+                _ => Vec::new(),
+            };
         if known.is_empty() && permit.grant().is_learned() {
             let suggestion = permit.grant().suggestion();
             return Err(permit.revoke(DialRefusal::UnresolvedLearnedName { suggestion }));

@@ -64,6 +64,12 @@ fn search_domains_complete_the_names_that_the_user_has_written() {
                 assert_eq!(server.take_names(), outside);
                 assert_eq!(rig.run("--allow '*.eng'", script).ok(), "403 502");
                 assert_eq!(server.take_names(), ["git.eng"]);
+                for (denied, expected) in [("**.a.test", "200 200"), ("**.corp.test", "502 502")] {
+                    rig.policy(&format!("network.deny = ['{denied}']"));
+                    assert_eq!(rig.run("--allow wiki --allow git.eng", script).ok(), expected);
+                    assert!(!server.take_names().iter().any(|name| name.ends_with(&denied[2..])));
+                }
+                rig.policy("");
             }
         });
     });
