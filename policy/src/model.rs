@@ -401,6 +401,12 @@ impl Policy {
         self.allow_origins.push(rule.origin);
     }
 
+    pub(crate) fn remove_allow_rules(&mut self, goes: impl Fn(&Rule, &Origin) -> bool) {
+        let rules = self.network.allow.drain(..).zip(self.allow_origins.drain(..));
+        (self.network.allow, self.allow_origins) =
+            rules.filter(|(rule, origin)| !goes(rule, origin)).unzip();
+    }
+
     /// Adds an allow rule, unless the policy has one with the same text.
     pub(crate) fn ensure_allow_rule(
         &mut self,

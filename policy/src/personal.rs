@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use common::paths::{self, Resolved};
 use common::state::State;
 
+use crate::project::Project;
+
 /// Where the personal policy's path leads. The file need not exist.
 ///
 /// Any link is followed, since the file is often kept in a repository of dotfiles. If a link cannot
@@ -39,13 +41,21 @@ pub(crate) fn may_exist(state: &State) -> bool {
 }
 
 /// Whether some sandbox could have changed, removed or redirected the policy that lies at `location`
-/// and is made of `files`.
+/// and is made of `files`. That includes a commit in its repository, which the user may have merged. It counts too if
+/// `XDG_CONFIG_HOME` points into the workspace, as the policy may then have come with a clone.
 ///
 /// Call this after the files have been read. A run records what it can write before its command starts.
-pub(crate) fn was_exposed(state: &State, location: &Resolved, files: &[&PathBuf]) -> bool {
+pub(crate) fn was_exposed(project: &Project, location: &Resolved, files: &[&PathBuf]) -> bool {
     let links = location.links.iter().map(|(link, _)| link);
     let has_hard_link = |path: &PathBuf| path.metadata().is_ok_and(|file| file.nlink() > 1);
     let mut all = links.chain([&location.real]).chain(files.iter().copied());
-    all.any(|path| state.writable_ancestor(path).is_some())
+    let is_writable = |path: &Path| project.state.writable_ancestor(path).is_some();
+    let is_exposed = |path: &PathBuf| {
+        is_writable(path) || path.ancestors().any(|directory| is_writable(&directory.join(".git")))
+    };
+    let is_workspace =
+        |path: &Path| path.canonicalize().is_ok_and(|real| project.workspace == Some(real));
+    all.any(is_exposed)
         || files.iter().copied().any(has_hard_link)
+        || project.state.personal_policy().ancestors().any(is_workspace)
 }

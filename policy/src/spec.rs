@@ -276,7 +276,7 @@ pub(crate) fn merge(
             Policy { is_named, ..load_known(project, Some(personal), file.as_deref(), files)? };
     }
     compile::flags::apply(&mut policy, project, flags)?;
-    file::yield_to_read_grants(&mut policy);
+    file::yield_to_project(&mut policy);
     if let Some(server) = &flags.login {
         for preset in presets::agents().filter(|_| flags.use_personal_policy()) {
             compile::presets::add_agent_server(&mut policy, project, preset, server);

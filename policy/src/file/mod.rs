@@ -17,5 +17,5 @@ mod value;
 
 pub use error::{Fault, FileError};
 pub use format::schema;
-pub use personal::yield_to_read_grants;
+pub use personal::yield_to_project;
 pub use reader::{Input, read};

@@ -41,8 +41,14 @@ pub fn add_servers(policy: &mut Policy, personal: BTreeMap<String, Connection>) 
     }
 }
 
-/// Drops each `write` of the personal policy for a path that the project or a flag makes read-only.
-pub fn yield_to_read_grants(policy: &mut Policy) {
+/// Drops each `write` of the personal policy for a path that the project or a flag makes read-only, and each
+/// of its `localhost:PORT` rules for a port that the run publishes.
+pub fn yield_to_project(policy: &mut Policy) {
+    let published = policy.network.publish.clone();
+    policy.remove_allow_rules(|rule, origin| {
+        origin.is_personal()
+            && rule.pattern().localhost_port().is_some_and(|port| published.contains(&port))
+    });
     let Policy { read, write, .. } = policy;
     let real = |grant: &Located<PathBuf>| grant.value.canonicalize().ok();
     write.retain(|grant| {

@@ -26,10 +26,15 @@ struct Checkouts<'a> {
 pub fn source(project: &Project, policy: &Policy, own: &Record) -> Option<PathBuf> {
     let (state, here) = (&project.state, project.workspace.as_deref()?);
     let file = policy.file.as_deref()?;
-    // A policy that the user has trusted in this very worktree is never replaced by another's.
-    let may_take_from = |there: &Path| match &own.carried_from {
-        Some(followed) => followed == there,
-        None => own.files.is_empty() && state.all_writers_reached(&here.join(POLICY_FILE), there),
+    // Only a sandbox in the other checkout may have had this one's policy in reach, as it does when this
+    // worktree lies inside that checkout. It gains nothing by copying the policy that it had.
+    let policy_file = here.join(POLICY_FILE);
+    let may_take_from = |there: &Path| {
+        let mut written =
+            policy_file.ancestors().filter_map(|above| state.writable_ancestor(above));
+        // A policy that the user has trusted in this very worktree is never replaced by another's.
+        own.carried_from.as_deref().map_or(own.files.is_empty(), |followed| followed == there)
+            && written.all(|written| written == there)
     };
     worktree::siblings(project, here).into_iter().find(|there| {
         let checkouts = Checkouts { project, here, there };

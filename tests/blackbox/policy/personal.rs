@@ -206,6 +206,35 @@ fn where_a_sandbox_could_have_written_it_a_change_needs_trust() {
 }
 
 #[test]
+fn it_needs_trust_if_it_came_with_the_project_or_through_a_commit_in_another_worktree() {
+    with_rig(|rig| {
+        rig.write(".config/sandbox/policy.toml", ALLOW_API);
+        rig.sh("XDG_CONFIG_HOME=$PWD/.config sandbox run -- true").refused("sandbox policy trust");
+
+        rig.write("../dotfiles/policy.toml", "");
+        let commit = "git -c user.name=A -c user.email=a@example.com commit -qam change";
+        rig.sh(&format!(
+            "mkdir -p ~/.config/sandbox; ln -s ~/dotfiles/policy.toml {FILE}
+            cd ~/dotfiles; git init -q; git add .; {commit}; git worktree add -q ../change"
+        ))
+        .ok();
+        in_directory(rig, "~/change", "", &format!("echo \"{ALLOW_API}\" > policy.toml; {commit}"))
+            .ok();
+        rig.sh("git -C ~/dotfiles merge -q change").ok();
+        rig.run("", CALL).refused("sandbox policy trust");
+    });
+}
+
+#[test]
+fn its_localhost_rule_gives_way_to_a_port_that_the_project_publishes() {
+    with_rig(|rig| {
+        rig.write(FILE, "network.allow = ['localhost:5173', 'api.example.com']");
+        rig.policy("network.publish = [5173]");
+        assert_eq!(rig.run("", CALL).ok(), "200");
+    });
+}
+
+#[test]
 fn a_hard_link_into_a_workspace_gives_no_way_to_widen_it() {
     with_rig(|rig| {
         rig.write(FILE, "");

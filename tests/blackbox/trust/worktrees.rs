@@ -17,7 +17,7 @@ fn call_in(rig: &Rig, directory: &str) -> Output {
 }
 
 #[test]
-fn the_same_policy_needs_no_second_trust_and_follows_the_first() {
+fn the_same_policy_needs_no_second_trust() {
     with_rig(|rig| {
         rig.write("ci/base.toml", ALLOW_API);
         rig.write("../shared/file", "");
@@ -34,7 +34,10 @@ fn the_same_policy_needs_no_second_trust_and_follows_the_first() {
         rig.write("sandbox.toml", "");
         rig.sh(&format!("{COMMIT}; git -C ../feat merge -q main")).ok();
         call_in(rig, "../feat").refused("has changed since you trusted it");
+        // A sandbox there could have made this change, so the first worktree's trust does not cover it.
         rig.sh("sandbox policy trust").ok();
+        call_in(rig, "../feat").refused("has changed since you trusted it");
+        rig.sh("cd ../feat; sandbox policy trust").ok();
         assert_eq!(call_in(rig, "../feat").ok(), "403");
     });
 }
@@ -82,6 +85,18 @@ fn a_sandbox_gains_nothing_by_copying_another_worktrees_policy() {
         call_in(rig, "../none").refused("is not trusted yet");
         rig.sh(&format!("git worktree add -q ../strict; cd ../strict; echo > sandbox.toml; sandbox policy trust; {copy}")).ok();
         call_in(rig, "../strict").refused("has changed since you trusted it");
+    });
+}
+
+#[test]
+fn a_sandbox_gains_nothing_by_copying_the_policy_of_a_worktree_within_its_checkout() {
+    with_rig(|rig| {
+        rig.write("README", "");
+        rig.sh(&format!("git init -q; {COMMIT}; git worktree add -q inner")).ok();
+        rig.write("inner/sandbox.toml", ALLOW_API);
+        rig.sh("cd inner; sandbox policy trust").ok();
+        rig.run("", "cp inner/sandbox.toml .").ok();
+        call_in(rig, ".").refused("is not trusted yet");
     });
 }
 
