@@ -42,6 +42,12 @@ pub trait BlockReason: Display {
     fn hint(&self) -> Option<String> {
         None
     }
+
+    /// True if the call went to the sandbox's own localhost or files, and is logged only because the host has a
+    /// server there. A machine without that server would have refused it too.
+    fn stayed_inside(&self) -> bool {
+        false
+    }
 }
 
 impl BlockReason for netpolicy::Refusal {
@@ -78,6 +84,8 @@ pub struct Journal {
 pub struct Tally {
     /// How many calls were blocked, including those that `calls` had no room for.
     pub total: u64,
+    /// How many of those [stayed inside](BlockReason::stayed_inside).
+    pub stayed_inside: u64,
     /// How many calls only `--learn` has let through.
     pub learned: u64,
     /// How often each kind of call was blocked.
@@ -176,7 +184,11 @@ impl Journal {
             suggestion: suggestion.map(Into::into),
             hint: call.hint.clone().map(|hint| self.redacted(hint)),
         };
-        self.count_blocked(kind, call.count.unwrap_or(1));
+        let count = call.count.unwrap_or(1);
+        self.count_blocked(kind, count);
+        if refusal.stayed_inside() {
+            lock(&self.tally).stayed_inside += count;
+        }
         let refused = BTreeSet::from_iter(call.secrets.into_iter().chain(call.unswapped));
         let _ = self.record(Body::Network(Network {
             action: Action::Blocked,

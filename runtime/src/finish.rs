@@ -164,7 +164,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     let tally = journal.tally();
     logins::note_details(&spec, &view, &tally);
     let (status, error) = match ending {
-        Ok(Ending::Exited(0)) if request.fail_on_blocked && tally.total > 0 => {
+        Ok(Ending::Exited(0)) if request.fail_on_blocked && tally.total > tally.stayed_inside => {
             (FAILURE, Some(RunError::CallBlocked))
         }
         Ok(Ending::Exited(status)) => (status, None),

@@ -231,7 +231,8 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
     };
     let (services, proxy) = Services::new(request, &spec, &view, inputs)?;
     let publisher = Publisher::new(bound_ports, &proxy);
-    for (inside, on_host) in publisher.moved().filter(|_| !request.quiet) {
+    // Even a quiet run says this, or its user would talk to the other server on that port.
+    for (inside, on_host) in publisher.moved() {
         (request.notify)(Notice::PortMoved { inside, on_host });
     }
     let run = Run {

@@ -37,7 +37,7 @@ const SERVER: &str = r#"mkdir /tmp/site; echo $1 > /tmp/site/index.html; python3
 fn a_second_run_gets_another_port_and_is_told_which() {
     with_rig(|rig| {
         rig.policy("network.publish = [5173]");
-        let script = r#"for name in one two; do sandbox run -- sh -c "$INNER" sh $name 2> ~/$name & eventually "[ -e started-$name ]"; done
+        let script = r#"for name in one two; do sandbox run --quiet -- sh -c "$INNER" sh $name 2> ~/$name & eventually "[ -e started-$name ]"; done
             curl -sS localhost:5173 $(grep -o 'localhost:[0-9]*' ~/two); touch done; wait"#;
         assert_eq!(rig.sh_with(script, SERVER).ok(), "one\ntwo");
         assert_has!(

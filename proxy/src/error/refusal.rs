@@ -78,6 +78,10 @@ impl Refusal {
 }
 
 impl BlockReason for Refusal {
+    fn stayed_inside(&self) -> bool {
+        matches!(self, Self::OfHostServer(_))
+    }
+
     fn rule(&self) -> Option<&str> {
         match self {
             Self::Policy(refusal) => refusal.rule(),

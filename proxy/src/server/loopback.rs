@@ -143,7 +143,7 @@ pub(super) fn log_missed_server(context: &Context, port: u16, mark: u32) {
     let target = Target { host: Host::Localhost, port };
     let event = network_event("tcp", &target, &context.callers.of_mark(mark));
     if let Err(refusal) = DialRefusal::check_port(port) {
-        context.journal.block(event, &Refusal::from(refusal));
+        context.journal.block(event, &Refusal::OfHostServer(Box::new(refusal.into())));
     } else if let Err(refusal) = context.policy.current().decide_connection(&target) {
         context.journal.block(event.clone(), &Refusal::OfHostServer(Box::new(refusal.into())));
         context.approvals.ask_for_retry(&target, &event);

@@ -20,6 +20,10 @@ pub(super) struct HostSocket {
 }
 
 impl BlockReason for HostSocket {
+    fn stayed_inside(&self) -> bool {
+        true
+    }
+
     fn hint(&self) -> Option<String> {
         let Self { client, port, .. } = self;
         Some(format!(

@@ -54,6 +54,7 @@ fn a_server_inside_keeps_a_port_that_is_busy_on_the_host() {
     with_rig(|rig| {
         let connections = rig.tcp_server("127.0.0.1:5000", drop);
         let code = r#"
+assert socket.socket().connect_ex(("127.0.0.1", 5000))
 for address, family in [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)]:
     with socket.create_server((address, 5000), family=family) as server:
         dial("localhost", 5000).sendall(b"inside")
