@@ -25,6 +25,7 @@ use crate::observe::Findings;
 use crate::prepare::Run;
 use crate::request::RunRequest;
 use crate::start::StartError;
+use crate::strays::Stray;
 use crate::supervise::SuperviseError;
 
 /// How a run has ended, and what the user should know about it. Every text in it is redacted.
@@ -55,6 +56,8 @@ pub struct Report {
     pub masked_databases: Vec<Name>,
     /// What the command has changed in its private copies only.
     pub private_changes: Vec<PrivateChange>,
+    /// What the command has written beside the project.
+    pub strays: Vec<Stray>,
     /// What else was different from outside.
     pub notices: Vec<FileNotice>,
     /// The secrets that their issuers have replaced, each with whether its source has the new value.
@@ -133,6 +136,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         protections,
         mediator,
         checkpointer,
+        stray_finder,
         copy: _copy,
         program,
         cgroup,
@@ -212,6 +216,12 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     }
     let paths = outcome.notices.iter_mut().map(FileNotice::path_mut).chain(&mut outcome.masked);
     paths.for_each(|path| redact_path(path, journal));
+    let search = stray_finder.zip(project.workspace.as_ref()).filter(|_| !request.quiet);
+    let mut strays =
+        search.map(|(finder, workspace)| finder.find(&view, workspace)).unwrap_or_default();
+    let paths =
+        strays.iter_mut().flat_map(|stray| stray.kept_at.iter_mut().chain([&mut stray.path]));
+    paths.for_each(|path| redact_path(path, journal));
     let limits_hit = cgroup.map(|cgroup| cgroup.limits_hit()).unwrap_or_default();
     Report {
         id: id.clone(),
@@ -234,6 +244,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
             .into_iter()
             .map(|change| redacted(change, journal))
             .collect(),
+        strays,
         notices: outcome.notices,
         rotated: services.context.vault.rotated(),
         limits_hit,

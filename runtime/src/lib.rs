@@ -45,6 +45,7 @@ mod signals;
 mod sources;
 mod ssh_agent;
 mod start;
+mod strays;
 pub mod suggest;
 mod supervise;
 mod terminal;
@@ -69,6 +70,7 @@ pub use services::ServicesError;
 pub use sources::dotenv::DotenvError;
 pub use sources::{FetchError, SecretFault, SecretWarning, SecretsError, ValueError};
 pub use ssh_agent::SshAgentError;
+pub use strays::Stray;
 pub use warning::Warning;
 pub use workspace::{ChangeKind, FileNotice, PrivateChange};
 

@@ -42,6 +42,7 @@ use crate::request::{Notice, RunRequest};
 use crate::services::{self, Services, ServicesError};
 use crate::sources::{SecretsError, Vaults};
 use crate::ssh_agent::{SshAgentError, SshSocket};
+use crate::strays::StrayFinder;
 use crate::warning::Warning;
 
 /// The state that lasts from the preparation to the end of a run.
@@ -53,6 +54,8 @@ pub struct Run {
     pub mediator: Option<Arc<Mediator>>,
     /// Set once the sandbox is confined, if the run has checkpoints.
     pub checkpointer: Option<Arc<Checkpointer>>,
+    /// Set once the sandbox is confined.
+    pub stray_finder: Option<StrayFinder>,
     /// The private copy that stands in the workspace's place.
     pub copy: Option<CopyInUse>,
     /// The program that the command starts, for the error message if it cannot be executed.
@@ -241,6 +244,7 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
         protections,
         mediator: None,
         checkpointer: None,
+        stray_finder: None,
         copy,
         program,
         cgroup,

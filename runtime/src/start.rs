@@ -33,6 +33,7 @@ use crate::redact::RelayError;
 use crate::reload::Reloader;
 use crate::request::RunRequest;
 use crate::signals::Signals;
+use crate::strays::StrayFinder;
 
 /// A sandbox whose command has started.
 pub struct Running {
@@ -151,6 +152,7 @@ pub fn start(
         request,
     );
     run.checkpointer = checkpointer.clone();
+    run.stray_finder = Some(StrayFinder::new(file_system.clone())?);
     let reloader = Reloader::new(run.spec.clone(), run.view.clone());
 
     let services = &mut run.services;

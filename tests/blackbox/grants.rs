@@ -1,5 +1,7 @@
 //! Unix sockets and devices, one at a time.
 
+mod strays;
+
 use crate::assert_has;
 use crate::rig::with_rig;
 

@@ -1,5 +1,6 @@
 //! `sandbox run`: hands the options to the runtime, and prints what it reports.
 
+mod strays;
 mod summary;
 
 use anyhow::Result;

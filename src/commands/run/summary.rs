@@ -57,6 +57,7 @@ pub fn print(report: &Report) {
         .filter(is_wanted)
         .take(MAX_SHOWN)
         .for_each(|found| notice(found, &report.directory));
+    super::strays::print(report);
     report.limits_hit.iter().copied().for_each(limit_hit);
     tokens(report);
     surprises(tally);
@@ -264,10 +265,8 @@ fn notice(notice: &FileNotice, directory: &Path) {
             "your change to {} has replaced a change that a command made to its private copy",
             relative(path, directory)
         ),
-        FileNotice::WorktreeOnlyInside(path) => format!(
-            "the worktree {} exists only in the sandbox, so you have its commits but not its files\nto free its branch: git worktree prune",
-            escape_path(path)
-        ),
+        // It is reported with the other files beside the project.
+        FileNotice::WorktreeOnlyInside(_) => return,
         FileNotice::EditsHidden(path) => format!(
             "git tracks the key file {}, so the command saw git's version, without your edits",
             relative(path, directory)
