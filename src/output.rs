@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use nix::sys::termios::{OutputFlags, tcgetattr};
 use policy::AppliedPreset;
 use serde::Serialize;
 
@@ -29,8 +30,12 @@ pub fn say(text: impl AsRef<str>) {
         (_, "") => "\n".into(),
         (_, line) => format!("         {}\n", common::text::escape(line)),
     });
+    // While a run relays the terminal, a line feed does not return to the first column.
+    let is_raw = tcgetattr(std::io::stderr())
+        .is_ok_and(|modes| !modes.output_flags.contains(OutputFlags::OPOST));
+    let text = lines.collect::<String>().replace('\n', if is_raw { "\r\n" } else { "\n" });
     // With standard error gone there is nobody to tell.
-    let _ = std::io::stderr().write_all(lines.collect::<String>().as_bytes());
+    let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
 pub fn warn(text: impl std::fmt::Display) {

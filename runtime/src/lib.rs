@@ -34,6 +34,7 @@ pub mod mcp;
 mod new_servers;
 mod observe;
 mod packets;
+mod paste;
 mod plan;
 mod prepare;
 mod publish;

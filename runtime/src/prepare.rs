@@ -17,8 +17,8 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use policy::{
-    ErrorAt, Origin, Project, ProjectError, RunSpec, SpecError, StoreError, StoredSecretError,
-    mcp_offer,
+    ErrorAt, Origin, OutputFormat, Project, ProjectError, RunSpec, SpecError, StoreError,
+    StoredSecretError, mcp_offer,
 };
 use proxy::{CertificateAuthority, InvalidProxyVariable, Proxy, UpstreamProxy};
 use workspace::checkpoints::{Checkpointer, CopyInUse};
@@ -35,6 +35,7 @@ use crate::log::{self, LogError};
 use crate::logins::{self, LoginState};
 use crate::mcp::server::{Handover, HandoverError};
 use crate::observe::{self, ObserverRequired};
+use crate::paste;
 use crate::plan::{self, InvalidLandlockAbi};
 use crate::publish::{self, PublishError, Publisher};
 use crate::redact::{Relay, RelayError};
@@ -198,6 +199,8 @@ pub fn prepare(request: &RunRequest<'_>) -> Result<(Run, Launch), PrepareError> 
     let logged_in = Vec::from_iter(
         logins.iter().filter(|login| login.is_given()).map(|login| login.preset.name),
     );
+    // Behind a relay, the command has a terminal of its own.
+    command.takes_terminal &= relay.is_none();
     let for_home = home::Inputs {
         vault: &vaults.command,
         withheld: &vaults.withheld,
@@ -313,7 +316,7 @@ fn grant_hint(directory: &Path) -> &'static str {
 }
 
 /// Sends pid 1 the mounts. Also returns the relay for the command's output, if the policy redacts
-/// that output.
+/// that output, or the user may paste images.
 fn mount(
     sandbox: Sandbox<Networked>,
     spec: &RunSpec,
@@ -321,7 +324,9 @@ fn mount(
     limits: Limits,
     observe_options: Option<ObserveOptions>,
 ) -> Result<(Sandbox<Mounted>, Option<Relay>), PrepareError> {
-    let (relay, streams) = spec.policy().redaction.output.map(Relay::new).transpose()?.unzip();
+    let for_images = paste::is_wanted(spec).then_some(OutputFormat::Text);
+    let (relay, streams) =
+        spec.policy().redaction.output.or(for_images).map(Relay::new).transpose()?.unzip();
     let mounts = view.mounts().map(|(mount, _)| mount).collect();
     let plan = Plan {
         mounts,

@@ -27,6 +27,7 @@ use crate::logins::LoginHost;
 use crate::masks::{self, MaskError};
 use crate::observe::{self, ObserverError, ObserverRequired};
 use crate::packets::DroppedPackets;
+use crate::paste::{self, ImagePaste};
 use crate::prepare::{Launch, Run, TrustedCas};
 use crate::publish::{Port, Publisher};
 use crate::redact::RelayError;
@@ -157,7 +158,11 @@ pub fn start(
 
     let services = &mut run.services;
     if let Some(relay) = &mut relay {
-        relay.start(Some(&services.context.vault))?;
+        if paste::is_wanted(&run.spec) {
+            let context = services.context.clone();
+            relay.take_images(ImagePaste::new(context, run.view.clone(), file_system.clone()));
+        }
+        relay.start(run.spec.policy().redaction.output.map(|_| &services.context.vault))?;
     }
     // Before the other threads start, so that they inherit the blocked signals.
     let signals = Signals::new(relay, command.takes_terminal)?;

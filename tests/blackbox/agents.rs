@@ -1,6 +1,7 @@
 //! The real agents, as `scripts/install-agents` fetches them, against a stand-in for their model.
 
 mod conversations;
+mod images;
 mod setup;
 
 use std::fs::File;

@@ -17,7 +17,7 @@ import { joined, number, plural, shortened } from "./text.js";
 const MAX_CAUSES = 12;
 const MAX_TOP_ITEMS = 4;
 const MAX_FILES_TO_REVIEW = 100;
-const READ_ONLY_VERBS = ["read", "hide", "freeze"];
+const READ_ONLY_VERBS = ["read", "hide", "freeze", "paste"];
 
 /** @param {Log} log */
 export function overview(log) {

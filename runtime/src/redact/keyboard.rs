@@ -5,7 +5,7 @@
 //! pipeline takes it only once the command needs keys.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,7 @@ use nix::sys::termios::{
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::pump::{ScreenState, is_readable, is_transient};
+use crate::paste;
 
 /// How often the terminals are checked. No signal tells a running job that it has come to the
 /// foreground, or that a terminal's modes have changed.
@@ -165,7 +166,7 @@ impl Keyboard {
 
     fn forward_keys(&self, mut master: &File) {
         let mut keys = [0; 4096];
-        let keys = match (&self.terminal).read(&mut keys) {
+        let keys = match self.read_keys(&mut keys) {
             Ok(length) => &keys[..length],
             Err(error) if is_transient(&error) => return,
             Err(_) => return std::thread::sleep(POLL_INTERVAL),
@@ -182,7 +183,24 @@ impl Keyboard {
         if let Ok(mut last_key) = self.screen.last_key.lock() {
             *last_key = Some(Instant::now());
         }
-        let _ = master.write_all(keys);
+        let _ = match self.screen.paste.get() {
+            Some(paste) => paste.forward(keys, master),
+            None => master.write_all(keys),
+        };
+    }
+
+    /// A dropped file's path may come in pieces, as over ssh, and is recognised only as a whole.
+    fn read_keys(&self, keys: &mut [u8]) -> io::Result<usize> {
+        let mut length = (&self.terminal).read(keys)?;
+        while self.screen.paste.get().is_some()
+            && length < keys.len()
+            && paste::ends_within_paste(&keys[..length])
+            && is_readable(&self.terminal, POLL_INTERVAL)
+            && let Ok(more @ 1..) = (&self.terminal).read(&mut keys[length..])
+        {
+            length += more;
+        }
+        Ok(length)
     }
 
     /// Whether the supervisor may read the terminal. Only a controlling terminal has a background,

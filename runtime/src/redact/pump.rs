@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -14,6 +14,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use policy::OutputFormat;
 use secrets::Vault;
 use secrets::redact::{AcpRedactor, LineTooLong, Redactor};
+
+use crate::paste::ImagePaste;
 
 /// How long a terminal's output may pause before the text that is held back is shown.
 const HOLD_TIMEOUT: Duration = Duration::from_millis(500);
@@ -38,6 +40,8 @@ pub struct ScreenState {
     pub last_key: Mutex<Option<Instant>>,
     /// Locked while the pump has read output that it has not written yet.
     pub drawing: Mutex<()>,
+    /// Set if the user can paste images. It sees the keys and the output.
+    pub paste: OnceLock<ImagePaste>,
 }
 
 /// Why a stream was not copied to its end.
@@ -105,7 +109,13 @@ impl Pump {
             };
             match read {
                 Ok(0) => break,
-                Ok(length) => filter.pass(&buffer[..length], &self.to)?,
+                Ok(length) => {
+                    if let Some(paste) = self.screen.as_ref().and_then(|screen| screen.paste.get())
+                    {
+                        paste.watch_output(&buffer[..length]);
+                    }
+                    filter.pass(&buffer[..length], &self.to)?
+                }
                 Err(error) if is_transient(&error) => {}
                 Err(cause) => return Err(PumpError::Read { cause }),
             }

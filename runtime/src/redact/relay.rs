@@ -1,4 +1,5 @@
 //! Stands between a run's command and the standard streams, when the command's output is redacted.
+//! An agent at a terminal has a relay too, so that the user can paste images.
 //! `sandbox exec` always has a relay, so that nothing inside keeps the user's terminal afterwards.
 //!
 //! The command gets pipes or a pseudo-terminal in place of the real streams, so it cannot write
@@ -26,6 +27,7 @@ use secrets::Vault;
 
 use super::keyboard::{Keyboard, TerminalStreams};
 use super::pump::{Pump, PumpError, ScreenState, is_readable, wait};
+use crate::paste::ImagePaste;
 
 /// How long the user's terminal is given to show the command's last output.
 const DRAW_TIMEOUT: Duration = Duration::from_millis(500);
@@ -46,7 +48,7 @@ pub enum CommandEnd {
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum RelayError {
-    #[error("cannot make a terminal for the command, which output under [redact] needs: {cause}")]
+    #[error("cannot make a terminal for the command: {cause}")]
     NoTerminal { cause: Box<Self> },
     #[error("the redaction crashed")]
     Crashed,
@@ -193,6 +195,13 @@ impl Relay {
         });
         self.running = Some(Running { threads: threads.collect::<Result<_, _>>()?, alive, busy });
         Ok(())
+    }
+
+    /// Lets the user paste images at the command's terminal. Call it before [`Relay::start`].
+    pub fn take_images(&self, paste: ImagePaste) {
+        if let Some(terminal) = &self.terminal {
+            terminal.screen.paste.get_or_init(|| paste);
+        }
     }
 
     /// Copies the window's size to the command's terminal, which then sends the command SIGWINCH.

@@ -1,0 +1,43 @@
+//! Reads the image file that the user has dropped on the terminal, which then pastes its path.
+
+use std::path::{Path, PathBuf};
+
+use approvals::RunContext;
+use common::paths;
+use url::Url;
+use workspace::View;
+
+use super::image::{EXTENSIONS, Image, MAX_MEGABYTES, Refusal};
+
+/// The image files that `text` names and that the sandbox lacks. Empty if `text` has anything but
+/// paths of images, so that a pasted log or message releases nothing.
+///
+/// A file in a directory that the sandbox has is left to the mounts and the masks.
+pub fn images_outside(text: &str, context: &RunContext, view: &View) -> Vec<PathBuf> {
+    let text = text.trim();
+    let image_at = |word: &str| {
+        let path = path_in(word, &context.project.state.home)?;
+        let extension = path.extension()?.to_str()?.to_ascii_lowercase();
+        (EXTENSIONS.contains(&extension.as_str()) && path.is_file()).then_some(path)
+    };
+    // Some terminals do not quote a path that has spaces.
+    let mut images = image_at(text)
+        .map(|path| vec![path])
+        .or_else(|| shlex::split(text)?.iter().map(|word| image_at(word)).collect())
+        .unwrap_or_default();
+    images.retain(|path| paths::resolve(path).is_ok_and(|path| view.access(&path.real).is_none()));
+    images
+}
+
+pub fn read(path: &Path, context: &RunContext) -> Result<Image, Refusal> {
+    let path = context.project.resolve(path, &context.writable).or(Err(Refusal::PlantedLink))?;
+    Image::new(paths::read(&path.real, MAX_MEGABYTES)?)
+}
+
+fn path_in(word: &str, home: &Path) -> Option<PathBuf> {
+    match word.strip_prefix("~/") {
+        Some(rest) => Some(home.join(rest)),
+        None if word.starts_with("file://") => Url::parse(word).ok()?.to_file_path().ok(),
+        None => word.starts_with('/').then(|| word.into()),
+    }
+}
