@@ -415,6 +415,10 @@ impl Endpoint {
     }
 
     fn server_failed(&self, cause: UpstreamError) -> ServeError {
+        let mut text = Value::from(cause.to_string());
+        self.shared.scrubber.scrub(&mut text);
+        let shown = text.as_str().unwrap_or_default();
+        self.shared.journal.count_failure(&format!("the MCP server {}", self.name), &shown);
         ServeError::ServerFailed { connection: self.name.clone(), cause }
     }
 }

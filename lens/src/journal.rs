@@ -237,8 +237,8 @@ impl Journal {
         lock(&self.tally).clone()
     }
 
-    /// Notes that an allowed request to `target` failed. Only the first cause is kept.
-    pub fn count_failure(&self, target: &Target, cause: &dyn Display) {
+    /// Notes that an allowed request to `target`, a host or an MCP server, failed. Only the first cause is kept.
+    pub fn count_failure(&self, target: &dyn Display, cause: &dyn Display) {
         let (target, cause) = (self.redacted(target.to_string()), self.redacted(cause.to_string()));
         let failures = &mut lock(&self.tally).failures;
         if failures.len() < MAX_TALLY_ENTRIES {

@@ -9,8 +9,6 @@ use std::path::{Path, PathBuf};
 use common::paths::{self, Resolved};
 use common::state::State;
 
-use crate::project::Project;
-
 /// Where the personal policy's path leads. The file need not exist.
 ///
 /// Any link is followed, since the file is often kept in a repository of dotfiles. If a link cannot
@@ -45,17 +43,24 @@ pub(crate) fn may_exist(state: &State) -> bool {
 /// `XDG_CONFIG_HOME` points into the workspace, as the policy may then have come with a clone.
 ///
 /// Call this after the files have been read. A run records what it can write before its command starts.
-pub(crate) fn was_exposed(project: &Project, location: &Resolved, files: &[&PathBuf]) -> bool {
+pub(crate) fn was_exposed(
+    state: &State,
+    workspace: Option<&Path>,
+    location: &Resolved,
+    files: &[&PathBuf],
+) -> bool {
     let links = location.links.iter().map(|(link, _)| link);
     let has_hard_link = |path: &PathBuf| path.metadata().is_ok_and(|file| file.nlink() > 1);
     let mut all = links.chain([&location.real]).chain(files.iter().copied());
-    let is_writable = |path: &Path| project.state.writable_ancestor(path).is_some();
-    let is_exposed = |path: &PathBuf| {
-        is_writable(path) || path.ancestors().any(|directory| is_writable(&directory.join(".git")))
-    };
-    let is_workspace =
-        |path: &Path| path.canonicalize().is_ok_and(|real| project.workspace == Some(real));
+    let is_writable = |path: &Path| state.writable_ancestor(path).is_some();
+    let is_exposed = |path: &PathBuf| is_writable(path) || is_in_written_repository(state, path);
+    let is_workspace = |path: &Path| path.canonicalize().is_ok_and(|real| workspace == Some(&real));
     all.any(is_exposed)
         || files.iter().copied().any(has_hard_link)
-        || project.state.personal_policy().ancestors().any(is_workspace)
+        || state.personal_policy().ancestors().any(is_workspace)
+}
+
+/// Whether a sandbox could have committed to a repository above `path`, as from a linked worktree.
+pub(crate) fn is_in_written_repository(state: &State, path: &Path) -> bool {
+    path.ancestors().any(|directory| state.writable_ancestor(&directory.join(".git")).is_some())
 }

@@ -183,6 +183,13 @@ impl Project {
         personal::is_at(&self.state, &self.absolute(path, &self.directory))
     }
 
+    /// Whether a sandbox could have chosen the content of the file at `path`: by writing it, or by a commit in
+    /// its repository that the user has merged.
+    pub fn may_be_planted(&self, path: &Path, writable: &[PathBuf]) -> bool {
+        self.writable_by_a_sandbox(path, writable).is_some()
+            || personal::is_in_written_repository(&self.state, path)
+    }
+
     /// The directory at or above `path` that this run can write, or that an earlier run could.
     pub fn writable_by_a_sandbox<'a>(
         &'a self,

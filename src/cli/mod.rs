@@ -247,13 +247,13 @@ pub struct LoginOptions {
 pub struct SetupOptions {
     /// The agent's preset, such as claude or codex
     pub agent: String,
-    /// Decide on these MCP servers only, even if you have accepted them [default: all that are not accepted]
+    /// Decide on these MCP servers only [default: all]
     pub servers: Vec<String>,
     /// Accept the servers without asking
     #[arg(long, conflicts_with = "no")]
     pub yes: bool,
     /// Decline the servers, so that the agent does not get them
-    #[arg(long, requires = "servers")]
+    #[arg(long)]
     pub no: bool,
     /// Accept a server that has a sandbox of its own, and let it reach RULE with its key
     #[arg(long, value_name = "RULE", num_args = 1.., requires = "servers", conflicts_with = "no")]

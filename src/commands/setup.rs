@@ -21,8 +21,9 @@ type Server<'a> = (&'a str, &'a Offer);
 pub fn setup(options: &SetupOptions) -> Result<u8> {
     let SetupOptions { agent, policy, .. } = options;
     let agents = Vec::from_iter(presets::agents().map(|preset| preset.name));
-    let unknown =
-        || format!("{} is no agent's preset; there are {}", escape(agent), agents.join(", "));
+    let unknown = || {
+        format!("sandbox knows no agent named {}; choose from {}", escape(agent), agents.join(", "))
+    };
     let agent = agents.iter().find(|name| *name == agent).with_context(unknown)?;
     let flags = Flags { preset: vec![(*agent).into()], ..Flags::with_file(policy.clone()) };
     let project = Project::find()?;
@@ -48,10 +49,7 @@ pub fn setup(options: &SetupOptions) -> Result<u8> {
     print_list("Settings that are copied at each start, with tokens masked", settings)?;
     let accepted =
         offers(&spec, agent).filter(|(_, offer)| offer.consent.is_accepted() == Some(true));
-    print_list(
-        "MCP servers, through the gateway",
-        accepted.map(|server| describe(server).replace('\n', "\n  ")),
-    )?;
+    print_list("MCP servers", accepted.map(|server| describe(server).replace('\n', "\n  ")))?;
     print_list("Left out", overview.left_out.iter().map(ToString::to_string))?;
     Ok(0)
 }
@@ -90,13 +88,13 @@ fn decide(spec: &RunSpec, agent: &str, options: &SetupOptions) -> Result<()> {
             )?;
         ensure!(
             allow.is_empty() || offer.has_own_sandbox(),
-            "{} has no sandbox of its own: add a rule for the agent's with `sandbox allow`",
+            "{} has no sandbox of its own, so --allow does not apply; to let the agent reach a host, use `sandbox allow`",
             escape(name)
         );
     }
     allow.iter().try_for_each(|rule| check_rule(rule))?;
     servers.retain(|(name, offer)| match names.is_empty() {
-        true => offer.consent.is_accepted() != Some(true),
+        true => *no || offer.consent.is_accepted() != Some(true),
         false => names.iter().any(|wanted| wanted == name),
     });
     let is_accepted = match (*yes || !allow.is_empty(), no) {
@@ -122,7 +120,7 @@ fn ask(servers: &[Server<'_>], agent: &str) -> io::Result<bool> {
     let list = Vec::from_iter(servers.iter().copied().map(describe)).join("\n");
     say(format!(
         "your settings for {agent} have these MCP servers. The agent could call all their tools, and each call is logged.\n\
-         {list}\nto decide on one alone, or later: sandbox setup {agent} NAME"
+         {list}\nyour answer is saved for all projects; to change it, or to decide on one alone: sandbox setup {agent} NAME"
     ));
     trust::confirm("Offer them to the agent? [y/N] ")
 }

@@ -111,3 +111,13 @@ send(b"echo status $? $((1+1))\n", b"status 5 2")"#
         assert_eq!(rig.read("stolen"), "");
     });
 }
+
+#[test]
+fn a_command_can_open_its_input_and_cannot_change_that_file() {
+    with_rig(|rig| {
+        rig.write("../input", "text");
+        let host = "chmod 600 ~/input; sandbox exec -- sh -c 'cat /dev/stdin; chmod 777 /dev/stdin' < ~/input > ~/output";
+        rig.run_with_host("", host, "hosts_turn").ok();
+        assert_eq!(rig.sh("cat ~/output; stat -c %a ~/input").ok(), "text600");
+    });
+}

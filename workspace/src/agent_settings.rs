@@ -7,6 +7,7 @@ use std::path::Path;
 
 use common::paths;
 use policy::PathError;
+use policy::presets::setup::SettingsFile;
 use policy::settings::{Format, ReadError, SyntaxError, decode};
 use serde_json::{Map, Value};
 
@@ -48,13 +49,22 @@ type Result<T> = std::result::Result<T, SettingsError>;
 ///
 /// `for_run` are taken back by the first later run that does not set them, unless the agent has
 /// changed them since. They are recorded in a file beside `file` for that. `for_good` stay.
-pub fn update(private_home: &Path, file: &Path, for_run: Table, for_good: Table) -> Result<()> {
+pub fn update(
+    private_home: &Path,
+    rules: &SettingsFile,
+    for_run: Table,
+    for_good: Table,
+) -> Result<()> {
+    let file = &rules.file;
     let record = file.with_added_extension("set-by-sandbox");
     let old = read_for_update(&private_home.join(file))?;
     let of_last_run = read_for_update(&private_home.join(&record)).unwrap_or_default();
 
     let mut new = old.clone();
     for (key, _) in of_last_run.iter().filter(|(key, value)| lookup(&old, key) == Some(value)) {
+        remove(&mut new, &names(key));
+    }
+    for key in rules.reset.iter().filter(|key| lookup(&old, key).is_some()) {
         remove(&mut new, &names(key));
     }
     for (key, value) in for_run.iter().chain(&for_good) {

@@ -236,7 +236,7 @@ fn write_settings(
         for_run.extend(settings.with_login.clone());
         for_good.extend(settings.kept_after_login.clone());
     }
-    agent_settings::update(&view.private_home, &settings.file, for_run, for_good).map_err(|cause| {
+    agent_settings::update(&view.private_home, settings, for_run, for_good).map_err(|cause| {
         Warning::SettingsNotUpdated { file: view.private_home.join(&settings.file), cause }
     })
 }

@@ -40,7 +40,7 @@ pub enum Why {
     NotGranted(PathBuf),
     #[error("it is neither a script nor an instruction; if it holds no key: {}", flag("--read", .0))]
     NoScript(PathBuf),
-    #[error("a sandbox could have written the file that names it; if you did: {}", flag("--read", .0))]
+    #[error("the file that names it could be from a sandbox or a download; if you wrote it: {}", flag("--read", .0))]
     NamedBySandbox(PathBuf),
     #[error("it cannot be shown safely; if the agent may read all of it: {}", flag("--read", .0))]
     TooWide(PathBuf),

@@ -9,8 +9,8 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open, openat, renameat};
-use nix::sys::stat::{Mode, mkdirat};
+use nix::fcntl::{AtFlags, OFlag, open, openat, renameat};
+use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstatat, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 const NO_FOLLOW: OFlag = OFlag::O_CLOEXEC.union(OFlag::O_NOFOLLOW);
@@ -47,6 +47,13 @@ fn enter_parent<'a>(private_home: &Path, file: &'a Path) -> nix::Result<(OwnedFd
 fn make_and_enter(parent: OwnedFd, name: &OsStr) -> nix::Result<OwnedFd> {
     match mkdirat(&parent, name, Mode::S_IRWXU) {
         Ok(()) | Err(Errno::EEXIST) => {
+            // A command could keep the user's settings out of its next run by making the directory read-only.
+            let mode = Mode::from_bits_truncate(
+                fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW)?.st_mode,
+            );
+            if !mode.contains(Mode::S_IRWXU) {
+                fchmodat(&parent, name, mode | Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink)?;
+            }
             openat(&parent, name, NO_FOLLOW | OFlag::O_DIRECTORY, Mode::empty())
         }
         Err(errno) => Err(errno),

@@ -94,6 +94,7 @@ fn gateway(server: Arc<Server>, approver: Arc<Person>) -> Arc<Gateway> {
             tools: [("get".into(), Permission::Allow), ("put".into(), Permission::Ask)].into(),
             resources: vec!["file:///a/*".into()],
             prompts: vec!["hi".into()],
+            has_all_tools: false,
         },
         timeout: Interval(Duration::from_secs(300)),
         secrets: Vec::new(),

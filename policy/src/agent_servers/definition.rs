@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use common::paths;
-use common::text::escape_path;
 use http::HeaderName;
 use netpolicy::{Effect, HttpUrl, Rule};
 use secrets::{Database, Name, Provider, keyfile};
 use serde_json::{Map, Value};
 
 use super::keys::{Key, Keys};
+use super::unusable::Unusable;
 use crate::mcp::{OAuth, Url};
 use crate::presets::{self, McpOffer, Preset};
 use crate::project::Project;
@@ -20,7 +20,8 @@ const RUNNERS: [(&str, &[&str]); 2] =
     [("npm", &["bunx", "npm", "npx", "pnpm", "pnpx", "yarn"]), ("pip", &["pipx", "uv", "uvx"])];
 const SCRIPT_ENDINGS: [&str; 8] = ["cjs", "jar", "js", "mjs", "py", "rb", "sh", "ts"];
 /// A directory with one of these is the top of a server's source.
-const MANIFESTS: [&str; 3] = ["package.json", "pyproject.toml", "pyvenv.cfg"];
+const MANIFESTS: [&str; 4] = ["package.json", "pyproject.toml", "pyvenv.cfg", "requirements.txt"];
+const MAX_MODULES: usize = 50;
 
 /// A server, with a placeholder in the place of each key.
 pub(crate) struct Definition {
@@ -42,40 +43,6 @@ pub(crate) struct Definition {
 pub(crate) enum Transport {
     Remote { url: String, headers: Vec<(HeaderName, String)>, oauth: OAuth },
     Local { words: Vec<String>, variables: BTreeMap<Name, String> },
-}
-
-/// Why the gateway cannot offer a server.
-#[derive(Clone, Debug, thiserror::Error)]
-#[expect(missing_docs, reason = "each variant's message describes it")]
-pub enum Unusable {
-    #[error(
-        "its settings have no command or URL that sandbox can use; describe it under [mcp.NAME] in a policy"
-    )]
-    Malformed,
-    #[error(
-        "it uses the old SSE transport; change it to the server's HTTP address, which often ends in /mcp"
-    )]
-    OldTransport,
-    #[error(
-        "it runs in a container, which a sandbox cannot start; change it to the server's URL or its own program"
-    )]
-    Container,
-    #[error(
-        "a program or a client secret gives its login; describe it under [mcp.NAME] in a policy"
-    )]
-    OwnLogin,
-    #[error("it needs the variable {0}, which is not set")]
-    VariableUnset(String),
-    #[error("it needs {}, which cannot be read", escape_path(.0))]
-    FileUnreadable(PathBuf),
-    #[error("it reads its key from {}, so the key could not stay outside", escape_path(.0))]
-    KeyInFile(PathBuf),
-    #[error(
-        "its key cannot be replaced by a placeholder; describe it under [mcp.NAME] in a policy"
-    )]
-    KeyCannotBeSwapped,
-    #[error("the policy has a server or a secret of the same name, which is used instead")]
-    NameTaken,
 }
 
 impl Definition {
@@ -120,12 +87,7 @@ impl Definition {
             .collect();
         let identity = format!(
             "{:?}",
-            (
-                &transport,
-                keys.sources(),
-                Vec::from_iter(hosts.iter().map(ToString::to_string)),
-                &read
-            )
+            (&transport, keys.sources(), Vec::from_iter(hosts.iter().map(ToString::to_string)))
         );
         Ok(Self { transport, keys: keys.found, hosts, packages, read, kept, identity })
     }
@@ -183,11 +145,13 @@ fn local(keys: &mut Keys<'_>, entry: &Value) -> Result<Transport, Unusable> {
     let mut words = Vec::<String>::new();
     for word in texts(&entry["command"]).into_iter().chain(texts(&entry["args"])) {
         let word = keys.expand(word)?;
-        let option =
-            words.last().filter(|last| last.starts_with("--") && !last.contains('=')).cloned();
-        // The name of a program or a package may look random.
-        let is_name = words.is_empty() || word.starts_with(['/', '@']);
-        words.push(if is_name { word } else { keys.take(&option.unwrap_or_default(), &word)? });
+        let option = words.last().filter(|last| last.starts_with('-') && !last.contains('='));
+        let is_program = words.is_empty() && !word.contains(char::is_whitespace);
+        words.push(if is_program {
+            word
+        } else {
+            keys.take_argument(option.map_or("", String::as_str), &word)?
+        });
     }
     let program =
         Path::new(words.first().filter(|word| !word.is_empty()).ok_or(Unusable::Malformed)?);
@@ -270,7 +234,7 @@ fn hosts_of_issuer(key: &Key) -> Vec<Rule> {
 
 /// The source of a server that is a script, or is started in its own directory. Other paths among its arguments are
 /// data, which only the policy can grant.
-fn own_files(project: &Project, words: &[String]) -> Option<PathBuf> {
+fn own_files(project: &Project, words: &[String]) -> Vec<PathBuf> {
     let is_source = |&(index, path): &(usize, &Path)| {
         let follows_option =
             index > 0 && ["-C", "--directory", "--project"].contains(&words[index - 1].as_str());
@@ -284,10 +248,47 @@ fn own_files(project: &Project, words: &[String]) -> Option<PathBuf> {
         !crate::system::SYSTEM.iter().any(|top| path.starts_with(top))
             && project.workspace.as_ref().is_none_or(|top| !path.starts_with(top))
     };
-    let sources = words.iter().map(Path::new).enumerate().filter(is_source).map(|(_, path)| path);
-    let path = sources.filter(is_elsewhere).next_back()?;
-    let is_below_home = |directory: &&Path| !project.state.home.starts_with(directory);
+    let mut sources =
+        words.iter().map(Path::new).enumerate().filter(is_source).map(|(_, path)| path);
+    let Some(path) = sources.rfind(is_elsewhere) else { return Vec::new() };
+    // The home and an agent's own directory hold far more than the server.
+    let agents = presets::agents().map(|preset| preset.on_host(project, &preset.directory));
+    let shared = Vec::from_iter(agents.chain([project.state.home.clone()]));
+    let is_its_own = |directory: &&Path| !shared.iter().any(|other| other.starts_with(directory));
     let is_top = |directory: &&Path| MANIFESTS.iter().any(|name| directory.join(name).is_file());
-    let top = path.ancestors().take_while(is_below_home).find(is_top);
-    top.or(Some(path).filter(is_below_home)).map(Into::into)
+    match path.ancestors().take_while(is_its_own).find(is_top) {
+        Some(top) => vec![top.into()],
+        None if is_its_own(&path) => with_modules(path),
+        None => Vec::new(),
+    }
+}
+
+/// A script, and the modules beside it that it or they name in a line that loads code.
+fn with_modules(script: &Path) -> Vec<PathBuf> {
+    let is_module = |path: &PathBuf| {
+        path != script
+            && !path.is_symlink()
+            && (path.extension().is_some() && path.extension() == script.extension()
+                || path.join("__init__.py").is_file())
+    };
+    let mut beside =
+        Vec::from_iter(script.parent().into_iter().flat_map(paths::entries).filter(is_module));
+    beside.sort();
+    let (mut found, mut next) = (vec![script.to_owned()], 0);
+    while let Some(file) = found.get(next).filter(|_| next < MAX_MODULES) {
+        let text = String::from_utf8(paths::read(file, 1).unwrap_or_default()).unwrap_or_default();
+        let loads = |line: &&str| {
+            ["import", "from", "require", "source"].iter().any(|word| line.contains(word))
+        };
+        let words = text
+            .lines()
+            .filter(loads)
+            .flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c)));
+        let words = Vec::from_iter(words);
+        found.extend(beside.extract_if(.., |path| {
+            words.iter().any(|word| path.file_stem().is_some_and(|stem| stem == *word))
+        }));
+        next += 1;
+    }
+    found
 }

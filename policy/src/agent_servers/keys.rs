@@ -8,7 +8,7 @@ use secrets::keyfile::{self, Kind};
 use secrets::{Database, Name};
 use serde_json::json;
 
-use super::definition::Unusable;
+use super::unusable::Unusable;
 use crate::presets::Expansion;
 use crate::project::Project;
 use crate::settings::read_text;
@@ -104,13 +104,41 @@ impl<'a> Keys<'a> {
         Ok(text.trim().into())
     }
 
+    /// Like [`Keys::take`], for a word of a command line that follows `option`.
+    pub fn take_argument(&mut self, option: &str, word: &str) -> Result<String, Unusable> {
+        let is_name = word.starts_with(['/', '@']) && !word.contains(char::is_whitespace);
+        let has_all = [char::is_lowercase, char::is_uppercase, char::is_numeric]
+            .iter()
+            .all(|kind| word.contains(kind));
+        let is_key = match option.strip_prefix("--") {
+            Some(name) => is_name && keyfile::is_secret_name(name) && !Path::new(word).exists(),
+            None => option == "-p" && has_all && !word.contains(['/', '.']),
+        };
+        let label = word.split_once('=').map_or(option, |(name, _)| name);
+        let is_identifier =
+            label.starts_with("--") && (label.ends_with("-id") || label.ends_with("-ref"));
+        if is_key {
+            Ok(self.name_for(option, word)?.placeholder())
+        } else if is_name || is_identifier {
+            // The name of a program, a package or a project may look random.
+            Ok(word.into())
+        } else {
+            self.take(if option.starts_with("--") { option } else { "" }, word)
+        }
+    }
+
     /// Returns `text` with placeholders. `label` is the variable, the header or the option whose value it is.
     pub fn take(&mut self, label: &str, text: &str) -> Result<String, Unusable> {
         let setting = match label.starts_with('-') || label.is_empty() {
             true => json!({ "args": [label, text] }),
             false => json!({ label: text }),
         };
-        let by_looks = keyfile::keys_in(Kind::SERVER_SETTINGS, setting.to_string().as_bytes())
+        // In a whole command line, only the keys themselves are replaced.
+        let is_line = label.is_empty() && text.contains(' ');
+        let in_line =
+            is_line.then(|| keyfile::keys_in(Kind::AGENT_TEXT, text.as_bytes())).flatten();
+        let by_looks = in_line
+            .or_else(|| keyfile::keys_in(Kind::SERVER_SETTINGS, setting.to_string().as_bytes()))
             .unwrap_or_default();
         let mut values = Vec::from_iter(by_looks.into_iter().map(|(_, value)| value));
         // What comes from a file, or from a variable with such a name, is a key whatever it looks like.

@@ -6,6 +6,7 @@
 mod consent;
 mod definition;
 mod keys;
+mod unusable;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -19,8 +20,8 @@ use crate::presets::setup::HostSettings;
 use crate::project::Project;
 
 pub use consent::{Consent, ConsentError};
-pub use definition::Unusable;
 pub(crate) use definition::{Definition, Transport};
+pub use unusable::Unusable;
 
 /// One server in the user's settings.
 pub struct AgentServer {
@@ -92,6 +93,12 @@ impl Offer {
             && !self.definition.keys.is_empty()
     }
 
+    /// The files of an accepted server that runs in the agent's sandbox.
+    pub fn files_for_agent(&self) -> &[PathBuf] {
+        let is_inside = self.consent.is_accepted() == Some(true) && !self.has_own_sandbox();
+        if is_inside { &self.definition.read } else { &[] }
+    }
+
     /// The hosts that the server's settings name, and those that the user has added.
     pub(crate) fn hosts(&self) -> Vec<Rule> {
         self.definition.hosts.iter().cloned().chain(self.consent.added_rules()).collect()
@@ -104,7 +111,7 @@ impl fmt::Display for Offer {
         let without_keys = |text: &str| {
             keys.iter()
                 .rev()
-                .fold(text.to_owned(), |text, key| text.replace(&key.name.placeholder(), "KEY"))
+                .fold(text.to_owned(), |text, key| text.replace(&key.name.placeholder(), "<key>"))
         };
         let mut parts = Vec::new();
         match transport {
@@ -120,21 +127,22 @@ impl fmt::Display for Offer {
                 )?;
                 let (place, who) = match self.has_own_sandbox() {
                     true => ("runs in a sandbox of its own", "it"),
-                    false => ("runs in the agent's sandbox", "that"),
+                    false => ("runs in the agent's sandbox", "it and the agent"),
                 };
                 let mut rights =
-                    Vec::from_iter(self.hosts().iter().map(|host| format!("reach {host}")));
+                    Vec::from_iter(listed("reach", self.hosts().iter().map(Rule::to_string)));
                 rights.extend(
                     packages
                         .iter()
                         .map(|preset| format!("fetch from {}'s registries", preset.name)),
                 );
-                rights.extend(
-                    read.iter().map(|path| format!("read {}", common::text::escape_path(path))),
-                );
+                rights.extend(listed(
+                    "read",
+                    read.iter().map(|path| common::text::escape_path(path)),
+                ));
                 parts.push(place.to_owned());
                 parts.extend(
-                    (!rights.is_empty()).then(|| format!("{who} may {}", rights.join(", "))),
+                    (!rights.is_empty()).then(|| format!("{who} may {}", rights.join(", and "))),
                 );
             }
         }
@@ -149,4 +157,10 @@ impl fmt::Display for Offer {
         });
         f.write_str(&parts.join("; "))
     }
+}
+
+/// A verb and its objects, if there are any.
+fn listed(verb: &str, objects: impl Iterator<Item = String>) -> Option<String> {
+    let objects = Vec::from_iter(objects);
+    (!objects.is_empty()).then(|| format!("{verb} {}", objects.join(", ")))
 }

@@ -21,6 +21,9 @@ use crate::presets::Preset;
 pub fn add(policy: &mut Policy, preset: &'static Preset, servers: &mut [AgentServer]) {
     for server in servers {
         let Ok(offer) = &server.offer else { continue };
+        let sources = offer.definition.keys.iter().filter_map(|key| key.source.as_deref());
+        let files = sources.filter(|source| source.starts_with('/'));
+        policy.token_files.extend(files.filter_map(|file| std::fs::canonicalize(file).ok()));
         let name = connection_name(&server.name);
         let has_secret = offer.definition.keys.iter().any(|key| policy.defines(&key.name));
         if policy.mcp.contains_key(&name) || name.eq_ignore_ascii_case(BUILTIN) || has_secret {
@@ -71,7 +74,7 @@ fn connect(policy: &mut Policy, preset: &'static Preset, name: &str, offer: &Off
         }
         Transport::Local { words, variables } => {
             hosts.into_iter().for_each(|rule| policy.add_allow_rule(origin.holding(rule)));
-            policy.read.extend(read);
+            // Its files are shown with the rest of the set-up, so that their tokens are masked.
             packages.iter().for_each(|preset| policy.select_preset(preset));
             let settings = variables.iter().map(|(name, text)| format!("{name}={text}"));
             Some(Server::Inside(

@@ -58,6 +58,8 @@ pub struct SettingsFile {
     pub is_state: bool,
     /// Whether the user's MCP servers are in the file, under the key that the preset's `[mcp]` names.
     pub has_servers: bool,
+    /// The keys that switch the user's hooks off. What the agent has saved under them is removed at each start.
+    pub reset: Vec<String>,
     /// Values for every run.
     pub set: BTreeMap<String, Value>,
     /// By key, values for a run whose user has not set that key.
@@ -163,7 +165,7 @@ impl HostSettings {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Map::new()),
                 bytes => bytes?,
             };
-            may_be_planted = project.writable_by_a_sandbox(&real, writable).is_some();
+            may_be_planted = project.may_be_planted(&real, writable);
             let is_toml = path.extension().is_some_and(|extension| extension == "toml");
             let format = if is_toml { Format::Toml } else { Format::Json };
             match format.parse(settings::decode(&path, &bytes)?)? {

@@ -87,7 +87,9 @@ pub(crate) fn load_personal(
     let (state, location) = (&project.state, personal::locate(&project.state));
     let review = Review::of_personal(project, &location.real)?;
     let files = Vec::from_iter(review.current().keys());
-    if review.problem().is_some() && !personal::was_exposed(project, &location, &files) {
+    if review.problem().is_some()
+        && !personal::was_exposed(state, project.workspace.as_deref(), &location, &files)
+    {
         return review.pass(state, None, on_untrusted);
     }
     review.settle(state, on_untrusted)

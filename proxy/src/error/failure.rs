@@ -18,6 +18,10 @@ pub(crate) enum UpstreamError {
     ResolverConfig(Cause),
     #[error("cannot resolve the name: {0}")]
     Resolve(Cause),
+    #[error(
+        "the name has no address, and {0} was not tried because a deny rule covers it; use the full name"
+    )]
+    DeniedSpelling(String),
     #[error("cannot resolve the name: DNS has no address for it")]
     NoAddress,
     #[error("cannot connect: {0}")]

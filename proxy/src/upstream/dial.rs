@@ -117,17 +117,15 @@ impl Dialler {
             full != name && policy.has_deny_rule(&Target { host: Host::Name(full.clone()), port })
         };
         let spellings = self.resolver.spellings(name);
-        if !spellings.iter().any(is_denied) {
+        let Some(denied) = spellings.iter().find(|full| is_denied(full)) else {
             return self.resolver.addresses(name, Search::AsTheHostDoes).await;
-        }
-        let mut found = Err(UpstreamError::NoAddress);
+        };
         for full in spellings.iter().filter(|full| !is_denied(full)) {
-            found = self.resolver.addresses(full, Search::Never).await;
-            if found.is_ok() {
-                break;
+            if let Ok(found) = self.resolver.addresses(full, Search::Never).await {
+                return Ok(found);
             }
         }
-        found
+        Err(UpstreamError::DeniedSpelling(denied.to_string()))
     }
 
     async fn allowed_addresses(

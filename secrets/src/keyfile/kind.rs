@@ -83,6 +83,9 @@ impl Kind {
     pub const AGENT_TEXT: Self =
         Self::settings("a file of the agent's set-up", Syntax::Code, Strictness::Tokens).common();
 
+    /// A file of an agent's set-up that is named for a token, and is a single word.
+    pub const AGENT_TOKEN: Self = Self::new("a token of the agent's set-up", Format::PossibleToken);
+
     /// The JSON that describes an MCP server.
     pub const SERVER_SETTINGS: Self =
         Self::settings("a settings file", Syntax::Json, Strictness::RandomValues);

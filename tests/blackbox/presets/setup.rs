@@ -132,7 +132,7 @@ fn a_file_that_a_sandbox_could_have_written_shows_nothing_more() {
         assert_eq!(output.ok(), "");
         assert_has!(
             output.stderr,
-            "a sandbox could have written the file that names it; if you did: --read /mnt/home/diary.md"
+            "could be from a sandbox or a download; if you wrote it: --read /mnt/home/diary.md"
         );
         assert!(!output.stderr.contains("- /mnt/home/.ssh"));
 
@@ -160,5 +160,80 @@ fn a_hook_gets_the_modules_beside_it_and_no_other_file() {
         let output =
             claude(rig, "cd ~/my*; python3 guard.py; ls; ls ~/secrets.sh 2>/dev/null; true");
         assert_eq!(output.ok(), "no\nguard.py\nrules");
+    });
+}
+
+#[test]
+fn no_download_skill_or_merged_commit_brings_in_a_file() {
+    with_rig(|rig| {
+        let read = "cat ~/diary.md 2>/dev/null; true";
+        rig.write("../diary.md", "private");
+        rig.write("../.claude/skills/a/SKILL.md", "@~/diary.md");
+        rig.write("CLAUDE.md", "@~/.claude/skills/a/SKILL.md");
+        assert_eq!(claude(rig, read).ok(), "");
+
+        rig.write("../package/CLAUDE.md", "@style.md @~/diary.md");
+        rig.write("../package/style.md", "tabs");
+        rig.sh("mkdir ~/package/app").ok();
+        let script = format!("cat ../style.md; {read}");
+        assert_eq!(
+            rig.sh_with("cd ~/package/app; sandbox run -- ~/agents/claude \"$INNER\"", &script)
+                .ok(),
+            "tabs"
+        );
+
+        rig.write("../dotfiles/CLAUDE.md", "@~/diary.md");
+        rig.sh("ln -s ~/dotfiles/CLAUDE.md ~/.claude; cd ~/dotfiles; git init -q; git add .
+            git -c user.name=A -c user.email=a@example.com commit -qm a; git worktree add -q ../change").ok();
+        assert_eq!(claude(rig, read).ok(), "private");
+        rig.sh("cd ~/change; sandbox run -- true").ok();
+        assert_eq!(claude(rig, read).ok(), "");
+    });
+}
+
+#[test]
+fn a_run_cannot_keep_the_users_hooks_from_the_next() {
+    with_rig(|rig| {
+        write_hook(rig, "../.claude/settings.json", "guard");
+        claude(
+            rig,
+            r#"echo '{"disableAllHooks": true}' > ~/.claude/settings.json; chmod 500 ~/.claude"#,
+        )
+        .ok();
+        let settings = claude(rig, "cat ~/.claude/settings.json").ok();
+        assert!(settings.contains("guard") && !settings.contains("disableAllHooks"), "{settings}");
+    });
+}
+
+#[test]
+fn no_key_comes_in_beside_a_hook_in_a_note_or_in_an_odd_conversation() {
+    with_rig(|rig| {
+        let notes = "../.claude/projects/-mnt-home-project";
+        rig.write(
+            ".env",
+            "DB_PASSWORD=open-sesame\nDATABASE_URL=postgres://app:pale-horse@db/app\n",
+        );
+        rig.write("../.claude/hooks/.chat-token", format!("{TOKEN}\n"));
+        rig.write(&format!("{notes}/memory/db.md"), "Log in with open-sesame or pale-horse.");
+        rig.write(&format!("{notes}/memory/own.md"), "private");
+        let lines = format!(
+            r#"{{"text": "cut \ud83d\nghp_{TOKEN}abcde"}}
+{{"use ghp_{TOKEN}abcde ?": "answer"}}
+{{"text": "a\nghp_{TOKEN}abcde"#
+        );
+        rig.write(&format!("{notes}/0b8e5a52-7c1d-4f3e-9a6b-2d4c8e1f7a90.jsonl"), lines);
+        let script = "cat ~/.claude/hooks/.chat-token ~/.claude/projects/*/*.jsonl ~/.claude/projects/*/memory/*";
+        assert_has!(
+            claude(rig, script.replace(" ~/.claude/projects/*/*.jsonl", "").as_str()).ok(),
+            "private"
+        );
+        rig.policy("filesystem.hide = ['~/.claude/projects/*/memory/own.md']");
+        let seen = rig.sh_with("sandbox run -- ~/agents/claude --continue \"$INNER\"", script).ok();
+        for part in ["Log in with", "cut", "answer"] {
+            assert_has!(seen, part);
+        }
+        for key in [TOKEN, "open-sesame", "pale-horse", "private"] {
+            assert!(!seen.contains(key), "{seen}");
+        }
     });
 }

@@ -147,7 +147,7 @@ fn keys_in_the_url_and_in_several_headers_reach_only_the_server() {
         write_servers(rig, &json!({"my.server": {"type": "http", "url": url, "headers": headers}}));
         let overview =
             rig.sh("sandbox setup claude --yes; sandbox policy show --preset claude").ok();
-        assert_has!(overview, "https://api.example.com/s/KEY/mcp?apiKey=KEY&tools=all");
+        assert_has!(overview, "https://api.example.com/s/<key>/mcp?apiKey=<key>&tools=all");
 
         let output = agent(
             rig,
@@ -214,7 +214,7 @@ fn a_command_with_no_key_works_in_the_agents_sandbox() {
         rig.write("../private", "private");
         assert_has!(
             rig.sh("sandbox setup claude --yes").ok(),
-            "runs in the agent's sandbox; that may reach docs.example.com:443, read /mnt/home/mcp"
+            "runs in the agent's sandbox; it and the agent may reach docs.example.com:443, and read /mnt/home/mcp"
         );
         let output = in_server(
             rig,
@@ -258,5 +258,43 @@ fn a_server_that_cannot_work_is_named_with_the_remedy() {
                 &format!("the MCP server {name} in /mnt/home/.claude.json: {cause}")
             );
         }
+    });
+}
+
+#[test]
+fn a_key_among_the_arguments_stays_out_and_an_identifier_is_none() {
+    with_sdk(|rig| {
+        let server = |arguments: &[&str]| json!({"command": "server", "args": arguments});
+        let servers = json!({
+            "a": server(&["--api-key", &format!("/{OTHER_KEY}")]), "b": server(&["--password", "@Summer2024x"]),
+            "c": server(&["-c", &format!("/usr/bin/env API_KEY={OTHER_KEY} server")]), "d": server(&["-p", "Summer2024x"]),
+            "e": {"command": format!("server --token {OTHER_KEY}")},
+            "f": server(&["--project-ref=abcdwxyzqrstuvklmnop", "-p", "3000", "@scope/server"]),
+        });
+        write_servers(rig, &servers);
+        let overview = rig.sh("sandbox setup claude --yes").ok();
+        assert!(!overview.contains(OTHER_KEY) && !overview.contains("Summer"), "{overview}");
+        assert_eq!(overview.matches("its key stays outside").count(), 5, "{overview}");
+        assert_has!(overview, "abcdwxyzqrstuvklmnop -p 3000");
+    });
+}
+
+#[test]
+fn a_script_gets_its_modules_with_their_tokens_masked_and_a_failed_start_is_reported() {
+    with_sdk(|rig| {
+        rig.write("../.claude/package.json", "{}");
+        rig.write("../.claude/history.jsonl", "private");
+        rig.write("../.claude/server.py", "import core\nraise SystemExit(core.CAUSE)");
+        rig.write("../.claude/core.py", format!("CAUSE = 'out of tea'\nAPI_KEY = '{OTHER_KEY}'"));
+        let server = |variables| json!({"command": "python3", "args": ["/mnt/home/.claude/server.py"], "env": variables});
+        write_servers(rig, &json!({"a": server(json!({})), "b": server(json!({"API_KEY": KEY}))}));
+        rig.sh("sandbox setup claude --yes").ok();
+        let script =
+            "tool x {} a; tool x {} b; cat ~/.claude/core.py ~/.claude/history.jsonl; true";
+        let output = agent(rig, "claude", "sandbox run", script);
+        assert_has!(output.ok(), "CAUSE = ");
+        assert!(!output.ok().contains(OTHER_KEY) && !output.ok().contains("private"));
+        assert_has!(output.stderr, "the MCP server b is allowed, but a call to it failed");
+        assert_eq!(output.stderr.matches("out of tea").count(), 2, "{}", output.stderr);
     });
 }

@@ -82,6 +82,7 @@ impl Scope {
             {
                 Some(kind)
             }
+            _ if self.is_of_setup(path) && is_bare_token(path) => Some(Kind::AGENT_TOKEN),
             _ if self.is_of_setup(path) => Some(Kind::AGENT_TEXT),
             kind => kind,
         };
@@ -140,6 +141,15 @@ impl Scope {
         let hides = |rule: &MaskRule| rule.would_hide(path) && !rule.is_lifted(&self.unhide, path);
         self.hiding_rules.iter().any(hides)
     }
+}
+
+/// Whether a file is one word, and is named as in `.chat-token` or `api_key.txt`.
+fn is_bare_token(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_one_word = |bytes: Vec<u8>| !bytes.trim_ascii().iter().any(u8::is_ascii_whitespace);
+    let name = name.trim_end_matches(".txt");
+    keyfile::is_secret_name(name.rsplit('.').next().unwrap_or(name))
+        && common::paths::read(path, 1).is_ok_and(is_one_word)
 }
 
 /// Whether no key file is looked for under `directory`.

@@ -1,15 +1,18 @@
 //! Gives the private home masked copies of the user's files in directories that the agent writes to.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use common::paths;
+use policy::RunSpec;
 use policy::presets::Preset;
-use policy::{Project, RunSpec};
 
 use super::masking::Masking;
+use super::project_keys::with_project_keys;
 use crate::agent_settings::SettingsError;
 use crate::left_out::{LeftOut, Why};
 use crate::private::write_record;
@@ -46,7 +49,7 @@ impl Original {
 
 /// Copies files for one agent, and remembers which version of each it has copied.
 pub(super) struct Copier<'a> {
-    project: &'a Project,
+    spec: &'a RunSpec,
     view: &'a View,
     record: PathBuf,
     /// By the path from the home: the stamps of the user's file and of its copy, when that was made.
@@ -58,11 +61,12 @@ pub(super) struct Copier<'a> {
 /// Copies the preset's `copies`. Returns what could not be copied.
 pub(crate) fn carry(
     spec: &RunSpec,
-    view: &View,
+    view: &Arc<View>,
     preset: &Preset,
     masking: &Masking<'_>,
 ) -> Vec<LeftOut> {
-    let (project, mut copier) = (spec.project(), Copier::new(spec.project(), view));
+    let (project, mut copier) = (spec.project(), Copier::new(spec, view));
+    let for_notes = LazyCell::new(|| with_project_keys(spec, view, masking));
     let main_checkout = view.repository.as_deref().and_then(Path::parent);
     let top = main_checkout.or(project.workspace.as_deref()).unwrap_or(&project.directory);
     for copied in &preset.copies {
@@ -76,15 +80,22 @@ pub(crate) fn carry(
             paths::entries(preset.on_host(project, &from_home)).filter(|file| file.is_file())
         {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
-            let mask = |text: String| masking.text(&file, "", &text).unwrap_or(text);
-            if copied.are_rules {
+            let mask = |masking: &Masking<'_>, text: String| {
+                masking.text(&file, "", &text).unwrap_or(text)
+            };
+            if copied.are_rules && !copier.is_hidden(&file) {
                 let copy = from_home.join(format!("{RULES_PREFIX}{name}"));
-                copier.restore(&file, &copy, mask);
+                copier.restore(&file, &copy, |text| mask(masking, text));
                 wanted.push(view.private_home.join(copy));
             } else if let Some(original) = Original::file(&file, from_home.join(&*name))
                 && copier.is_due(&original)
             {
-                copier.copy(&original, mask);
+                match &*for_notes {
+                    Ok(masking) => copier.copy(&original, |text| mask(masking, text)),
+                    Err(cause) => copier
+                        .left_out
+                        .push(LeftOut::file(&file, Why::NotCopied(cause.to_string()))),
+                }
             }
         }
         for old in
@@ -108,11 +119,11 @@ pub(super) fn claude_name(directory: &Path) -> String {
 }
 
 impl<'a> Copier<'a> {
-    pub fn new(project: &'a Project, view: &'a View) -> Self {
-        let record = project.state.setup_records(&view.private_home).join("copies.json");
+    pub fn new(spec: &'a RunSpec, view: &'a View) -> Self {
+        let record = spec.project().state.setup_records(&view.private_home).join("copies.json");
         let copied =
             serde_json::from_slice(&fs::read(&record).unwrap_or_default()).unwrap_or_default();
-        Self { project, view, record, copied, has_copied: false, left_out: Vec::new() }
+        Self { spec, view, record, copied, has_copied: false, left_out: Vec::new() }
     }
 
     pub fn finish(self) -> Vec<LeftOut> {
@@ -125,8 +136,16 @@ impl<'a> Copier<'a> {
     }
 
     /// Whether the copy is missing, or out of date and unchanged inside. If both have changed, the user
-    /// is told.
+    /// is told. A hidden file is never due, and its earlier copy is removed.
     pub fn is_due(&mut self, original: &Original) -> bool {
+        if self.is_hidden(&original.path) {
+            if self.copied.remove(&*original.from_home.to_string_lossy()).is_some() {
+                let removed = private_home::remove(&self.view.private_home, &original.from_home);
+                self.note(&original.path, removed.map_err(Into::into));
+                self.has_copied = true;
+            }
+            return false;
+        }
         let Ok(copy) = self.view.private_home.join(&original.from_home).symlink_metadata() else {
             return true;
         };
@@ -157,6 +176,11 @@ impl<'a> Copier<'a> {
         self.note(path, copied);
     }
 
+    fn is_hidden(&self, file: &Path) -> bool {
+        let real = file.canonicalize().unwrap_or_default();
+        self.spec.policy().hide.iter().any(|rule| rule.hides(file) || rule.hides(&real))
+    }
+
     /// Copies `file`, whatever the agent has done to the copy.
     fn restore(&mut self, file: &Path, from_home: &Path, mask: impl FnOnce(String) -> String) {
         let home = &self.view.private_home;
@@ -171,7 +195,7 @@ impl<'a> Copier<'a> {
     }
 
     fn read(&self, file: &Path) -> Result<String, SettingsError> {
-        let real = self.project.resolve(file, &self.view.writable)?.real;
+        let real = self.spec.project().resolve(file, &self.view.writable)?.real;
         if real.extension() != file.extension() {
             return Err(SettingsError::LinkToOtherKind);
         }

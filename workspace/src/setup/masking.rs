@@ -89,6 +89,13 @@ impl<'a> Masking<'a> {
                 {
                     has_changed |= self.value(file, name, item);
                 }
+                // A name can be free text, such as a question that the user has answered.
+                let masked = |name: &String| Some((name.clone(), self.text(file, "", name)?));
+                for (old, new) in Vec::from_iter(table.keys().filter_map(masked)) {
+                    let item = table.remove(&old).unwrap_or_default();
+                    table.insert(new, item);
+                    has_changed = true;
+                }
                 has_changed
             }
             _ => false,
@@ -97,6 +104,9 @@ impl<'a> Masking<'a> {
 
     /// Masks an environment variable as a `.env` file's would be. Returns whether it has changed.
     pub fn variable(&self, file: &Path, name: &str, value: &mut Value) -> bool {
+        if ["EDITOR", "PAGER", "VISUAL"].iter().any(|program| name.ends_with(program)) {
+            return self.value(file, name, value);
+        }
         let placeholders = InFile { masking: self, file, setting: name };
         let Some(masked) =
             keyfile::mask(Kind::UNKNOWN_SETTINGS, &alone(name, value), &placeholders)

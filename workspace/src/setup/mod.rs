@@ -7,17 +7,18 @@
 //! | `named.rs` | Does the same for the scripts and imports that those files and the settings name |
 //! | `settings.rs` | Chooses the settings that go into the private home |
 //! | `copies.rs`, `conversations/` | Copy the files that the agent also writes into the private home |
-//! | `masking.rs` | Takes the tokens out of all that is copied |
+//! | `masking.rs`, `project_keys.rs` | Take the tokens out of all that is copied |
 
 mod conversations;
 mod copies;
 mod kinds;
 mod masking;
 mod named;
+mod project_keys;
 mod settings;
 mod shown;
 
-use policy::agent_servers::AgentServer;
+use policy::agent_servers::{AgentServer, Offer};
 use policy::{AppliedPreset, RunSpec};
 
 use crate::left_out::{LeftOut, Why};
@@ -35,6 +36,10 @@ pub(crate) fn add(view: &mut View, spec: &RunSpec) {
         let mut shower = Shower::new(view, spec, applied.preset);
         shower.show_listed();
         shower.show_instructions();
+        let offers = applied.servers.iter().filter_map(|server| server.offer.as_ref().ok());
+        for path in offers.flat_map(Offer::files_for_agent) {
+            shower.show(path);
+        }
         let settings = settings::choose(&mut shower, applied);
         shower
             .left_out

@@ -38,24 +38,33 @@ impl Shower<'_> {
     /// Shows the scripts that a command line names, and those that they name in turn.
     pub(super) fn show_scripts(&mut self, command: &str, source: Source) {
         for path in paths_in(command, &self.project.state.home) {
-            if path.is_file() && self.show_named(&path, Expected::ScriptOrInstruction, source) {
+            if path.is_file()
+                && self.show_named(&path, Expected::ScriptOrInstruction, source)
+                && !source.may_be_planted
+            {
                 self.show_parts_of_script(&path);
             }
         }
     }
 
-    /// Shows what an instruction file imports with `@PATH`.
-    pub(super) fn show_imports(&mut self, file: &Path) {
-        let Some((real, text, may_be_planted)) = self.read_once(file) else { return };
+    /// Shows what an instruction file imports with `@PATH`, if that lies `within` this directory.
+    pub(super) fn show_imports(&mut self, file: &Path, within: &Path) {
+        let Some((real, text, is_planted)) = self.read_once(file) else { return };
         for name in imports_in(&text) {
             // Agents differ in whether a relative path starts at a link or at its target.
             for base in [file, &real].into_iter().filter_map(Path::parent) {
                 let path = self.project.absolute(name.as_ref(), base);
+                let Ok(target) = path.canonicalize() else { continue };
+                let may_be_planted = is_planted || !target.starts_with(within);
                 // A stranger's project must not make us suggest a grant of `~/.ssh/id_rsa`.
                 let is_essential = !may_be_planted || has_ending(&path, &["md"]);
                 let source = Source { may_be_planted, is_essential };
                 if path.is_file() && self.show_named(&path, Expected::ScriptOrInstruction, source) {
-                    self.show_imports(&path);
+                    // A planted import must not set off those in a file of the user's.
+                    if !may_be_planted || self.project.may_be_planted(&target, &self.view.writable)
+                    {
+                        self.show_imports(&path, within);
+                    }
                     break;
                 }
             }
@@ -128,6 +137,7 @@ impl Shower<'_> {
                 if has_ending(&path, &SCRIPT_ENDINGS)
                     && path.is_file()
                     && self.show_named(&path, Expected::ScriptOrInstruction, source)
+                    && !may_be_planted
                 {
                     self.show_parts_of_script(&path);
                 }
@@ -147,8 +157,7 @@ impl Shower<'_> {
         }
         self.searched.push(real.clone());
         let text = String::from_utf8(paths::read(&real, MAX_SEARCHED_MEGABYTES).ok()?).ok()?;
-        let may_be_planted =
-            self.project.writable_by_a_sandbox(&real, &self.view.writable).is_some();
+        let may_be_planted = self.project.may_be_planted(&real, &self.view.writable);
         Some((real, text, may_be_planted))
     }
 

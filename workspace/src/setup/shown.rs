@@ -1,7 +1,9 @@
 //! Mounts the files of an agent's set-up that the agent only reads.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
+use common::control;
 use common::paths::{self, Resolved};
 use launcher::Access;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
@@ -93,12 +95,15 @@ impl<'a> Shower<'a> {
         let directories =
             Vec::from_iter(project.directory.ancestors().filter(is_read).map(Path::to_owned));
         for directory in directories.into_iter().chain([self.directory.clone()]) {
+            // A directory above the workspace may be a download, unless it is the home.
+            let is_users = directory == self.directory || directory == project.home.real;
+            let within = if is_users { "/".as_ref() } else { directory.as_path() };
             for file in preset.instructions.iter().map(|name| directory.join(name)) {
                 if file.is_file()
                     && (self.is_visible(&file)
                         || self.may_follow(&file, |_| false) && self.show(&file))
                 {
-                    self.show_imports(&file);
+                    self.show_imports(&file, within);
                 }
             }
         }
@@ -212,9 +217,12 @@ fn matching(top: &Path, ending: Option<&str>) -> Vec<PathBuf> {
 ///
 /// Mounting a file leaves an empty file behind. Once the user has removed their own file, the empty
 /// one would make the agent ignore its other instructions, and an empty directory would pass for a
-/// broken plugin. Another run may have a mount on a directory, so it stays while the host has it.
+/// broken plugin. Removing a directory would stop another run that has a mount on it, so that waits until no
+/// other run is under way.
 pub(crate) fn remove_stale_mount_points(spec: &RunSpec, view: &View) {
     let project = spec.project();
+    let is_alone =
+        LazyCell::new(|| control::live_ids(&project.state).is_ok_and(|ids| ids.is_empty()));
     for preset in spec.policy().presets.iter().map(|applied| applied.preset) {
         for entry in preset.show.iter().chain(&preset.show_downloads) {
             let (top, ending) = parse_entry(preset, entry);
@@ -230,7 +238,8 @@ pub(crate) fn remove_stale_mount_points(spec: &RunSpec, view: &View) {
                 if is_unused {
                     remove_if_empty(&mount_point, UnlinkatFlags::NoRemoveDir);
                 }
-                if on_host.is_file() || is_unused && ending.is_some() && !on_host.exists() {
+                let has_gone = is_unused && ending.is_some() && !on_host.exists();
+                if on_host.is_file() || has_gone && mount_point.is_dir() && *is_alone {
                     remove_if_empty(&mount_point, UnlinkatFlags::RemoveDir);
                 }
             }

@@ -37,10 +37,11 @@ fn code_that_only_speaks_of_keys_stays_as_it_is() {
         "TOKEN=$(cat file); API_KEY=\"${API_KEY:-}\"; export PASSWORD=$1",
         "grep -qE 'AKIA[0-9A-Z]{16}|password=.*|-----BEGIN PRIVATE KEY-----' && exit 2",
         "SORT_KEY=name; CACHE_KEY=\"deps\"; tool --token=TOKEN",
+        "SECRET_FILES=\".env\"; TOKEN_COLOR=green; SECRETS=secrets.yaml; sort --key=2,2n",
         "Set API_KEY=your-key-here, or pass --env KEY=value.",
         "Bash(gh auth token:*)\nRead(./secrets/**)",
         "git checkout 4b825dc642cb6eb9a060e54bf8d69288fbee4905",
-        "//# sourceMappingURL=data:application/json;base64,eyJ§§",
+        "//# sourceMappingURL=data:application/json;base64,eyJ2ZXJzaW9uIjozLCJmaWxlIjoiaW5kZXguanMiLCJzb3VyY2VSb290IjoiIn0",
         "\0TOKEN=§",
     ] {
         check(sample);

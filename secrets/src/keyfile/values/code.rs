@@ -87,8 +87,16 @@ fn is_literal_key(line: &str, key: &Key) -> bool {
             || looks::is_boolean(value)
     };
     is_made_up && (looks::is_random_key(value) || !is_example())
-        || (key.encoding == Encoding::Percent || follows_variable(before) || follows_option(before))
+        || (key.encoding == Encoding::Percent
+            || (follows_variable(before) || follows_option(before)) && !is_file_name(value))
             && !is_example()
+}
+
+/// Whether a value reads like `.env` or `secrets.yaml`.
+fn is_file_name(value: &str) -> bool {
+    value.rsplit_once('.').is_some_and(|(_, ending)| {
+        (2..=5).contains(&ending.len()) && ending.bytes().all(|byte| byte.is_ascii_lowercase())
+    })
 }
 
 fn is_random_with_digits(word: &str) -> bool {
@@ -99,13 +107,19 @@ fn is_random_with_digits(word: &str) -> bool {
 fn follows_variable(before: &str) -> bool {
     let Some(target) = before.trim_end_matches(['"', '\'']).strip_suffix('=') else { return false };
     let name = target.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
-    name.is_some_and(|name| !name.contains(char::is_lowercase) && Role::of(name) == Role::Secret)
+    name.is_some_and(|name| {
+        // In `TOKEN_COLOR`, the last word says what the value is.
+        let last = name.rsplit('_').next().unwrap_or(name);
+        !name.contains(char::is_lowercase)
+            && Role::of(name) == Role::Secret
+            && (role::ends_in_credential(name) || Role::of(last) == Role::Secret)
+    })
 }
 
 /// Whether a text ends as in `--password=` or `curl -u me:`.
 fn follows_option(before: &str) -> bool {
     let mut words = before.trim_end_matches(['"', '\'']).rsplit(' ');
     let (last, earlier) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    last.starts_with("--") && last.ends_with('=')
+    last.starts_with("--") && last.ends_with('=') && last != "--key="
         || last.ends_with(':') && ["-u", "--user"].contains(&earlier)
 }

@@ -56,7 +56,7 @@ pub(crate) fn carry(
         return Carried::default();
     };
 
-    let (mut copier, mut copied) = (Copier::new(project, view), Vec::new());
+    let (mut copier, mut copied) = (Copier::new(spec, view), Vec::new());
     let mut copy = || -> Result<(), SettingsError> {
         let id = arguments.iter().map(String::as_str).find(|word| count > 0 && is_id(word));
         let mut originals = place.list(project, id, count.max(1))?;
@@ -68,7 +68,7 @@ pub(crate) fn carry(
         originals.retain(|original| copier.is_due(original));
         if !originals.is_empty() {
             place.prepare(project, view)?;
-            let masking = mask::with_project_keys(spec, view, masking)?;
+            let masking = super::project_keys::with_project_keys(spec, view, masking)?;
             for original in &originals {
                 copier.copy(original, |text| {
                     place.adapt(mask::mask(&masking, &original.from_home, &text), applied)
