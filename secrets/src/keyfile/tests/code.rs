@@ -42,7 +42,7 @@ fn code_that_only_speaks_of_keys_stays_as_it_is() {
         "Bash(gh auth token:*)\nRead(./secrets/**)",
         "git checkout 4b825dc642cb6eb9a060e54bf8d69288fbee4905",
         "//# sourceMappingURL=data:application/json;base64,eyJ2ZXJzaW9uIjozLCJmaWxlIjoiaW5kZXguanMiLCJzb3VyY2VSb290IjoiIn0",
-        "\0TOKEN=§",
+        "\0TOKEN=hunter2",
     ] {
         check(sample);
     }
