@@ -10,6 +10,8 @@ use crate::presets::Preset;
 use crate::presets::setup::HostSettings;
 use crate::warning::Warning;
 
+const MAX_HOSTS_NAMED: usize = 11;
+
 /// A preset that is in force in a run.
 pub struct AppliedPreset {
     /// The preset.
@@ -47,7 +49,12 @@ impl fmt::Display for PresetSummary {
         let mut parts = Vec::new();
         if !self.hosts.is_empty() {
             let verb = if self.preset.registry.is_some() { "fetches from" } else { "allows" };
-            parts.push(format!("{verb} {}", comma_separated(&self.hosts)));
+            let (named, rest) = self.hosts.split_at(self.hosts.len().min(MAX_HOSTS_NAMED));
+            let more = match rest.len() {
+                0 => String::new(),
+                count => format!(" and {count} more (see `sandbox policy show`)"),
+            };
+            parts.push(format!("{verb} {}{more}", comma_separated(named)));
         }
         if !self.placeholders.is_empty() {
             parts.push(format!("a placeholder in {}", comma_separated(&self.placeholders)));

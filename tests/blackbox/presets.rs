@@ -285,3 +285,30 @@ fn an_agents_environment_is_visible_without_the_token_that_installed_it() {
         assert_eq!(rig.sh("chmod +x ~/venv/bin/*; sandbox run -- ~/venv/bin/aider").ok(), "home");
     });
 }
+
+#[test]
+fn gemini_gets_the_users_project_unless_the_policy_names_another() {
+    with_rig(|rig| {
+        let start = "GOOGLE_CLOUD_PROJECT=shop-1 sandbox run";
+        let project = || agent(rig, "gemini", start, "echo $GOOGLE_CLOUD_PROJECT").ok();
+        assert_eq!(project(), "shop-1");
+        rig.policy("env.set.GOOGLE_CLOUD_PROJECT = 'other'");
+        assert_eq!(project(), "other");
+    });
+}
+
+#[test]
+fn the_logs_of_actions_can_be_read_and_no_other_storage_account() {
+    with_rig(|rig| {
+        rig.policy("extends = ['github']");
+        for (call, is_allowed) in [
+            ("GET https://results-receiver.actions.githubusercontent.com/rest/runs/1/logs", true),
+            ("GET https://productionresultssa19.blob.core.windows.net/actions-results/1", true),
+            ("PUT https://productionresultssa19.blob.core.windows.net/actions-results/1", false),
+            ("GET https://productionresultssa99.blob.core.windows.net/actions-results/1", false),
+        ] {
+            let output = rig.sh(&format!("sandbox policy test '{call}'"));
+            assert_has!(output.stdout, if is_allowed { "Allowed" } else { "Blocked" });
+        }
+    });
+}

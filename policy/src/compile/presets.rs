@@ -31,7 +31,13 @@ pub fn apply(policy: &mut Policy, project: &Project, flags: &Flags) -> Result<()
         let applied = apply_preset(policy, project, flags, &mut search, preset, key)?;
         policy.presets.push(applied);
     }
-    policy.selected_presets.clear();
+    for preset in std::mem::take(&mut policy.selected_presets) {
+        for name in &preset.pass {
+            if let Some(value) = system::nonempty_variable(name) {
+                policy.set_default(&Origin::Preset(preset.name), name, &value.to_string_lossy())?;
+            }
+        }
+    }
     Ok(())
 }
 

@@ -58,6 +58,8 @@ pub struct Preset {
     pub login: Option<Login>,
     /// The cloud whose credentials, buckets and services the preset adds.
     pub(crate) cloud: Option<CloudProvider>,
+    /// Variables that hold no secret and are copied from outside, unless the policy or a preset defines them.
+    pub(crate) pass: Vec<String>,
     /// Variables to set, unless the policy defines them.
     pub(crate) env: BTreeMap<String, String>,
     /// How git reaches the service.
