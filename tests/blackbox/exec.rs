@@ -113,11 +113,11 @@ send(b"echo status $? $((1+1))\n", b"status 5 2")"#
 }
 
 #[test]
-fn a_command_can_open_its_input_and_cannot_change_that_file() {
+fn a_command_leaves_the_input_that_it_does_not_read() {
     with_rig(|rig| {
-        rig.write("../input", "text");
-        let host = "chmod 600 ~/input; sandbox exec -- sh -c 'cat /dev/stdin; chmod 777 /dev/stdin' < ~/input > ~/output";
+        rig.write("../list", "a\nb\n");
+        let host = "while read line; do sandbox exec -- echo $line; done < ~/list > ~/output";
         rig.run_with_host("", host, "hosts_turn").ok();
-        assert_eq!(rig.sh("cat ~/output; stat -c %a ~/input").ok(), "text600");
+        assert_eq!(rig.read("../output"), "a\nb\n");
     });
 }

@@ -16,6 +16,7 @@ use crate::agent_settings::{self, Table, dotted, names};
 use crate::git;
 use crate::left_out::{LeftOut, Why};
 use crate::private::write_record;
+use crate::private_home;
 use crate::programs::clear_mount_points;
 use crate::setup::{self, Masking};
 use crate::view::{Setup, View};
@@ -236,8 +237,17 @@ fn write_settings(
         for_run.extend(settings.with_login.clone());
         for_good.extend(settings.kept_after_login.clone());
     }
-    agent_settings::update(&view.private_home, settings, for_run, for_good).map_err(|cause| {
-        Warning::SettingsNotUpdated { file: view.private_home.join(&settings.file), cause }
+    let (home, file) = (&view.private_home, view.private_home.join(&settings.file));
+    let update = || agent_settings::update(home, settings, for_run.clone(), for_good.clone());
+    let Err(cause) = update() else { return Ok(()) };
+    // By breaking its copy, a command could keep the user's hooks and rules out of all later runs.
+    let is_replaced = !settings.is_state
+        && host.table.as_ref().is_ok_and(|table| !table.is_empty())
+        && private_home::set_aside(home, &settings.file).is_ok()
+        && update().is_ok();
+    Err(match is_replaced {
+        true => Warning::SettingsReplaced { file, cause },
+        false => Warning::SettingsNotUpdated { file, cause },
     })
 }
 

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, open, openat, renameat};
-use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstatat, mkdirat};
+use nix::sys::stat::{FchmodatFlags, Mode, SFlag, fchmodat, fstatat, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 const NO_FOLLOW: OFlag = OFlag::O_CLOEXEC.union(OFlag::O_NOFOLLOW);
@@ -35,6 +35,28 @@ pub fn write(
 pub fn remove(private_home: &Path, file: &Path) -> io::Result<()> {
     let (directory, name) = enter_parent(private_home, file)?;
     Ok(unlinkat(&directory, name, UnlinkatFlags::NoRemoveDir)?)
+}
+
+/// Clears the way for a new `file`. The old one, and any parent that is no directory, gets the ending `.broken`.
+pub fn set_aside(private_home: &Path, file: &Path) -> io::Result<()> {
+    let rename = |directory: &OwnedFd, name: &OsStr| {
+        let ending = format!("{}.broken", jiff::Timestamp::now().as_millisecond());
+        match renameat(directory, name, directory, &Path::new(name).with_added_extension(ending)) {
+            Err(Errno::ENOENT) => Ok(()),
+            renamed => renamed,
+        }
+    };
+    let (mut directory, mut names) = (open(private_home, NO_FOLLOW, Mode::empty())?, file.iter());
+    let last = names.next_back().unwrap_or_default();
+    for name in names {
+        if fstatat(&directory, name, AtFlags::AT_SYMLINK_NOFOLLOW)
+            .is_ok_and(|found| found.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFDIR.bits())
+        {
+            rename(&directory, name)?;
+        }
+        directory = make_and_enter(directory, name)?;
+    }
+    Ok(rename(&directory, last)?)
 }
 
 /// The directory of `file`, made if need be, and the file's name.

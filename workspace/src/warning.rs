@@ -48,6 +48,8 @@ pub enum Warning {
     SetupLeftOut { preset: &'static str, about: &'static str, items: Vec<LeftOut> },
     #[error("cannot update {}: {cause}\nmend it or remove it", escape_path(.file))]
     SettingsNotUpdated { file: PathBuf, cause: SettingsError },
+    #[error("{} was made anew from your settings: {cause}\nthe old one is kept, with the ending .broken", escape_path(.file))]
+    SettingsReplaced { file: PathBuf, cause: SettingsError },
 
     #[error("git inside does not get the settings in {}: {cause}", escape_path(.file))]
     GitConfigNotRead { file: PathBuf, cause: io::Error },

@@ -85,9 +85,15 @@ impl Definition {
             .iter()
             .filter_map(|name| Some((name.clone(), entry.get(name)?.clone())))
             .collect();
+        // The first path is the script or its project. The script may import more modules with no new question.
         let identity = format!(
             "{:?}",
-            (&transport, keys.sources(), Vec::from_iter(hosts.iter().map(ToString::to_string)))
+            (
+                &transport,
+                keys.sources(),
+                Vec::from_iter(hosts.iter().map(ToString::to_string)),
+                read.first()
+            )
         );
         Ok(Self { transport, keys: keys.found, hosts, packages, read, kept, identity })
     }
@@ -269,7 +275,9 @@ fn with_modules(script: &Path) -> Vec<PathBuf> {
         path != script
             && !path.is_symlink()
             && (path.extension().is_some() && path.extension() == script.extension()
-                || path.join("__init__.py").is_file())
+                || paths::entries(path).any(|file| {
+                    file.extension().is_some() && file.extension() == script.extension()
+                }))
     };
     let mut beside =
         Vec::from_iter(script.parent().into_iter().flat_map(paths::entries).filter(is_module));
@@ -278,7 +286,12 @@ fn with_modules(script: &Path) -> Vec<PathBuf> {
     while let Some(file) = found.get(next).filter(|_| next < MAX_MODULES) {
         let text = String::from_utf8(paths::read(file, 1).unwrap_or_default()).unwrap_or_default();
         let loads = |line: &&str| {
-            ["import", "from", "require", "source"].iter().any(|word| line.contains(word))
+            ["import ", "from ", "source ", "} from "]
+                .iter()
+                .any(|start| line.trim_start().starts_with(start))
+                || ["require(", "require_relative ", "import("]
+                    .iter()
+                    .any(|call| line.contains(call))
         };
         let words = text
             .lines()

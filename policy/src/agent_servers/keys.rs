@@ -1,11 +1,11 @@
 //! Expands the variables in a server's settings, and replaces each key there with a placeholder.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use common::text::escape;
 use secrets::keyfile::{self, Kind};
-use secrets::{Database, Name};
+use secrets::{Database, Name, Provider};
 use serde_json::json;
 
 use super::unusable::Unusable;
@@ -107,16 +107,20 @@ impl<'a> Keys<'a> {
     /// Like [`Keys::take`], for a word of a command line that follows `option`.
     pub fn take_argument(&mut self, option: &str, word: &str) -> Result<String, Unusable> {
         let is_name = word.starts_with(['/', '@']) && !word.contains(char::is_whitespace);
-        let has_all = [char::is_lowercase, char::is_uppercase, char::is_numeric]
-            .iter()
-            .all(|kind| word.contains(kind));
         let is_key = match option.strip_prefix("--") {
-            Some(name) => is_name && keyfile::is_secret_name(name) && !Path::new(word).exists(),
-            None => option == "-p" && has_all && !word.contains(['/', '.']),
+            Some(name) => {
+                is_name
+                    && keyfile::is_secret_name(name)
+                    && !name.starts_with("no-")
+                    && !is_package_or_path(word)
+            }
+            None => option == "-p" && is_like_password(word),
         };
-        let label = word.split_once('=').map_or(option, |(name, _)| name);
-        let is_identifier =
-            label.starts_with("--") && (label.ends_with("-id") || label.ends_with("-ref"));
+        let (label, value) = word.split_once('=').unwrap_or((option, word));
+        let is_identifier = is_identifier(label, value)
+            && !self.expanded.iter().any(|(source, text)| {
+                value.contains(text) && keyfile::is_secret_name(source.trim_start_matches('$'))
+            });
         if is_key {
             Ok(self.name_for(option, word)?.placeholder())
         } else if is_name || is_identifier {
@@ -200,4 +204,32 @@ impl<'a> Keys<'a> {
         });
         Ok(name)
     }
+}
+
+/// Whether a word reads like `@scope/name`, or is a path whose first directory exists.
+fn is_package_or_path(word: &str) -> bool {
+    match word.strip_prefix('@') {
+        Some(name) => name.contains('/') && !name.contains(char::is_uppercase),
+        None => PathBuf::from_iter(Path::new(word).iter().take(2)).exists(),
+    }
+}
+
+/// `-p` is as often a port, a profile or a package.
+fn is_like_password(word: &str) -> bool {
+    let has_version = word.rsplit_once('@').is_some_and(|(_, end)| end.len() <= 2);
+    word.len() >= 8
+        && [char::is_lowercase, char::is_uppercase, char::is_numeric]
+            .iter()
+            .all(|kind| word.contains(kind))
+        && !word.contains(['/', '.'])
+        && !has_version
+}
+
+/// Whether an option such as `--project-ref` has a value that only names something.
+fn is_identifier(option: &str, value: &str) -> bool {
+    let subject = option.strip_suffix("-id").or(option.strip_suffix("-ref"));
+    let subject = subject.and_then(|subject| subject.strip_prefix("--"));
+    subject.is_some_and(|subject| !keyfile::is_secret_name(subject) && !subject.contains("session"))
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        && Provider::of_value(value).is_none()
 }

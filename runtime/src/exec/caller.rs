@@ -14,6 +14,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use policy::OutputFormat;
 use secrets::Vault;
 use secrets::redact::Rules;
 use serde::de::DeserializeOwned;
@@ -84,7 +85,7 @@ pub fn exec(
             .map(|patterns| Arc::new(Vault::empty().with_rules(Rules { patterns, replacement })))
     });
     let terminal = wants_terminal.then(Terminal::controlling).flatten();
-    let (mut relay, streams) = Relay::for_guest(pty.try_into().ok())?;
+    let (mut relay, streams) = Relay::with_terminal(OutputFormat::Text, pty.try_into().ok())?;
     relay.resize();
 
     let program = words.first().map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();

@@ -99,19 +99,13 @@ impl Relay {
     /// Creates the relay, and starts no thread. Also returns the command's standard input, output
     /// and error.
     pub fn new(format: OutputFormat) -> Result<(Self, Vec<OwnedFd>), RelayError> {
-        Self::open(format, None, false)
+        Self::with_terminal(format, None)
     }
 
-    /// Like [`Relay::new`], for a command that joins a run. If it needs a terminal, it gets the slave in `pty`.
-    /// An input file becomes a pipe, since the run has no Landlock rule that would let it open `/dev/stdin`.
-    pub fn for_guest(pty: Option<[OwnedFd; 2]>) -> Result<(Self, Vec<OwnedFd>), RelayError> {
-        Self::open(OutputFormat::Text, pty, true)
-    }
-
-    fn open(
+    /// Like [`Relay::new`]. If the command needs a terminal, it gets this master's slave.
+    pub fn with_terminal(
         format: OutputFormat,
         pty: Option<[OwnedFd; 2]>,
-        pipes_input_file: bool,
     ) -> Result<(Self, Vec<OwnedFd>), RelayError> {
         let copies =
             [stdin().as_fd(), stdout().as_fd(), stderr().as_fd()].map(|fd| fd.try_clone_to_owned());
@@ -150,7 +144,7 @@ impl Relay {
             && !input.metadata()?.file_type().is_char_device();
         let new_input = match on_terminal(input.is_terminal()) {
             Some(slave) => slave?,
-            None if input_is_output || pipes_input_file && input.metadata()?.is_file() => {
+            None if input_is_output => {
                 let (reader, writer) = io::pipe()?;
                 relay.input = Some((input, writer));
                 reader.into()

@@ -195,13 +195,20 @@ fn no_download_skill_or_merged_commit_brings_in_a_file() {
 fn a_run_cannot_keep_the_users_hooks_from_the_next() {
     with_rig(|rig| {
         write_hook(rig, "../.claude/settings.json", "guard");
-        claude(
-            rig,
-            r#"echo '{"disableAllHooks": true}' > ~/.claude/settings.json; chmod 500 ~/.claude"#,
-        )
-        .ok();
-        let settings = claude(rig, "cat ~/.claude/settings.json").ok();
-        assert!(settings.contains("guard") && !settings.contains("disableAllHooks"), "{settings}");
+        for harm in [
+            r#"echo '{"disableAllHooks": true}' > settings.json; chmod 500 ."#,
+            "echo { > settings.json",
+            "chmod 0 settings.json .",
+            "rm settings.json; mkdir settings.json",
+            "cd; mv .claude old; ln -s /etc .claude",
+        ] {
+            claude(rig, &format!("cd ~/.claude; {harm}")).ok();
+            let settings = claude(rig, "cat ~/.claude/settings.json").ok();
+            assert!(
+                settings.contains("guard") && !settings.contains("disableAllHooks"),
+                "{harm}: {settings}"
+            );
+        }
     });
 }
 
@@ -211,9 +218,11 @@ fn no_key_comes_in_beside_a_hook_in_a_note_or_in_an_odd_conversation() {
         let notes = "../.claude/projects/-mnt-home-project";
         rig.write(
             ".env",
-            "DB_PASSWORD=open-sesame\nDATABASE_URL=postgres://app:pale-horse@db/app\n",
+            "DB_PASSWORD=open-sesame\nDATABASE_URL=postgres://app:pale%2Dhorse@db/app\n",
         );
-        rig.write("../.claude/hooks/.chat-token", format!("{TOKEN}\n"));
+        for name in [".chat-token", "api_key", "pager"] {
+            rig.write(&format!("../.claude/hooks/{name}"), format!("{TOKEN}\n"));
+        }
         rig.write(&format!("{notes}/memory/db.md"), "Log in with open-sesame or pale-horse.");
         rig.write(&format!("{notes}/memory/own.md"), "private");
         let lines = format!(
@@ -222,7 +231,7 @@ fn no_key_comes_in_beside_a_hook_in_a_note_or_in_an_odd_conversation() {
 {{"text": "a\nghp_{TOKEN}abcde"#
         );
         rig.write(&format!("{notes}/0b8e5a52-7c1d-4f3e-9a6b-2d4c8e1f7a90.jsonl"), lines);
-        let script = "cat ~/.claude/hooks/.chat-token ~/.claude/projects/*/*.jsonl ~/.claude/projects/*/memory/*";
+        let script = "cat ~/.claude/hooks/.chat-token ~/.claude/hooks/* ~/.claude/projects/*/*.jsonl ~/.claude/projects/*/memory/*";
         assert_has!(
             claude(rig, script.replace(" ~/.claude/projects/*/*.jsonl", "").as_str()).ok(),
             "private"
@@ -235,5 +244,7 @@ fn no_key_comes_in_beside_a_hook_in_a_note_or_in_an_odd_conversation() {
         for key in [TOKEN, "open-sesame", "pale-horse", "private"] {
             assert!(!seen.contains(key), "{seen}");
         }
+        rig.policy("filesystem.hide = ['~/.claude/projects/*/*.jsonl']");
+        assert_eq!(claude(rig, "cat ~/.claude/projects/*/*.jsonl 2>/dev/null; true").ok(), "");
     });
 }

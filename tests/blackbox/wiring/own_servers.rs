@@ -269,12 +269,14 @@ fn a_key_among_the_arguments_stays_out_and_an_identifier_is_none() {
             "a": server(&["--api-key", &format!("/{OTHER_KEY}")]), "b": server(&["--password", "@Summer2024x"]),
             "c": server(&["-c", &format!("/usr/bin/env API_KEY={OTHER_KEY} server")]), "d": server(&["-p", "Summer2024x"]),
             "e": {"command": format!("server --token {OTHER_KEY}")},
-            "f": server(&["--project-ref=abcdwxyzqrstuvklmnop", "-p", "3000", "@scope/server"]),
+            "f": server(&["--project-ref=abcdwxyzqrstuvklmnop", "-p", "3000", "--no-auth", "@scope/server", "-p", "Dev2", "--token", "/mnt/new"]),
+            "g": server(&["--client-id", GITHUB_KEY]), "h": server(&["--secret-id", "${TOKEN}"]),
         });
         write_servers(rig, &servers);
         let overview = rig.sh("sandbox setup claude --yes").ok();
         assert!(!overview.contains(OTHER_KEY) && !overview.contains("Summer"), "{overview}");
-        assert_eq!(overview.matches("its key stays outside").count(), 5, "{overview}");
+        assert_eq!(overview.matches("its key stays outside").count(), 6, "{overview}");
+        assert!(!overview.contains(KEY) && !overview.contains(GITHUB_KEY), "{overview}");
         assert_has!(overview, "abcdwxyzqrstuvklmnop -p 3000");
     });
 }

@@ -76,13 +76,13 @@ impl Scope {
     /// The kind of key file that the name of `path` suggests, if key files are masked there.
     pub fn kind_of(&self, tree: &Tree, path: &Path) -> Option<Kind> {
         let kind = match keyfile::kind_of(path) {
+            _ if self.is_of_setup(path) && is_bare_token(path) => Some(Kind::AGENT_TOKEN),
             // The table knows every JSON file, and finds fewer keys in one.
             Some(kind)
                 if !kind.is_common_name() || path.extension().is_none_or(|end| end != "json") =>
             {
                 Some(kind)
             }
-            _ if self.is_of_setup(path) && is_bare_token(path) => Some(Kind::AGENT_TOKEN),
             _ if self.is_of_setup(path) => Some(Kind::AGENT_TEXT),
             kind => kind,
         };
@@ -143,13 +143,19 @@ impl Scope {
     }
 }
 
-/// Whether a file is one word, and is named as in `.chat-token` or `api_key.txt`.
+/// Whether a file is one word that is a token, by a name such as `.chat-token` or by its looks. A word of only
+/// hexadecimal digits is more often a commit.
 fn is_bare_token(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_one_word = |bytes: Vec<u8>| !bytes.trim_ascii().iter().any(u8::is_ascii_whitespace);
     let name = name.trim_end_matches(".txt");
-    keyfile::is_secret_name(name.rsplit('.').next().unwrap_or(name))
-        && common::paths::read(path, 1).is_ok_and(is_one_word)
+    let is_named = keyfile::is_secret_name(name.rsplit('.').next().unwrap_or(name));
+    let has_no_ending = !name.trim_start_matches('.').contains('.');
+    let is_token = |bytes: Vec<u8>| {
+        let text = String::from_utf8_lossy(bytes.trim_ascii());
+        let is_hash = text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        !text.contains(char::is_whitespace) && (is_named || !is_hash && keyfile::has_token(&text))
+    };
+    (is_named || has_no_ending) && common::paths::read(path, 1).is_ok_and(is_token)
 }
 
 /// Whether no key file is looked for under `directory`.

@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -66,6 +67,7 @@ pub(crate) fn carry(
     masking: &Masking<'_>,
 ) -> Vec<LeftOut> {
     let (project, mut copier) = (spec.project(), Copier::new(spec, view));
+    copier.remove_hidden(preset);
     let for_notes = LazyCell::new(|| with_project_keys(spec, view, masking));
     let main_checkout = view.repository.as_deref().and_then(Path::parent);
     let top = main_checkout.or(project.workspace.as_deref()).unwrap_or(&project.directory);
@@ -136,14 +138,9 @@ impl<'a> Copier<'a> {
     }
 
     /// Whether the copy is missing, or out of date and unchanged inside. If both have changed, the user
-    /// is told. A hidden file is never due, and its earlier copy is removed.
+    /// is told. A hidden file is never due.
     pub fn is_due(&mut self, original: &Original) -> bool {
         if self.is_hidden(&original.path) {
-            if self.copied.remove(&*original.from_home.to_string_lossy()).is_some() {
-                let removed = private_home::remove(&self.view.private_home, &original.from_home);
-                self.note(&original.path, removed.map_err(Into::into));
-                self.has_copied = true;
-            }
             return false;
         }
         let Ok(copy) = self.view.private_home.join(&original.from_home).symlink_metadata() else {
@@ -176,8 +173,23 @@ impl<'a> Copier<'a> {
         self.note(path, copied);
     }
 
+    /// Removes the earlier copies of the files that the policy now hides.
+    fn remove_hidden(&mut self, preset: &Preset) {
+        let project = self.spec.project();
+        let original = |copy: &str| preset.on_host(project, copy.as_ref());
+        let hidden = self.copied.keys().filter(|copy| self.is_hidden(&original(copy)));
+        for copy in Vec::from_iter(hidden.cloned()) {
+            match private_home::remove(&self.view.private_home, copy.as_ref()) {
+                Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                    self.note(&original(&copy), Err(cause.into()))
+                }
+                _ => self.has_copied |= self.copied.remove(&copy).is_some(),
+            }
+        }
+    }
+
     fn is_hidden(&self, file: &Path) -> bool {
-        let real = file.canonicalize().unwrap_or_default();
+        let real = LazyCell::new(|| file.canonicalize().unwrap_or_default());
         self.spec.policy().hide.iter().any(|rule| rule.hides(file) || rule.hides(&real))
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use common::paths;
+use percent_encoding::percent_decode;
 use policy::RunSpec;
 use secrets::keyfile;
 
@@ -22,16 +23,11 @@ pub fn with_project_keys<'a>(
     let mut keys = Vec::new();
     for (file, found) in KeyFiles::new(spec, view.clone(), &[])?.all() {
         let bytes = paths::read(&file, 1).unwrap_or_default();
-        let with_password = |(name, value): (String, String)| {
-            let login = keyfile::login_of_url(&value).and_then(|login| login.split_once(':'));
-            let password = login.map(|(_, password)| (name.clone(), password.to_owned(), true));
-            // Of a URL, the password may be all that counts as its key.
-            let is_secret = keyfile::is_secret_name(&name)
-                || String::from_utf8_lossy(&bytes).contains(&format!(":{value}@"));
-            password.into_iter().chain([(name, value, is_secret)])
-        };
-        let in_file = keyfile::keys_in(found.kind, &bytes).unwrap_or_default();
-        for (name, value, is_secret) in in_file.into_iter().flat_map(with_password) {
+        let decoded = percent_decode(&bytes).decode_utf8_lossy();
+        for (name, value) in keyfile::keys_in(found.kind, &bytes).unwrap_or_default() {
+            // Of a URL, only the password is the key, whatever the variable's name is.
+            let is_secret =
+                keyfile::is_secret_name(&name) || decoded.contains(&format!(":{value}@"));
             let is_word = value.bytes().all(|byte| byte.is_ascii_lowercase());
             if keyfile::has_token(&value) || is_secret && value.len() >= MIN_KEY_LEN && !is_word {
                 let placeholder =

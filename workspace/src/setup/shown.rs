@@ -92,9 +92,11 @@ impl<'a> Shower<'a> {
         let top = project.workspace.as_deref().unwrap_or(&project.directory);
         let is_read =
             |directory: &&Path| preset.reads_instructions_above || directory.starts_with(top);
-        let directories =
-            Vec::from_iter(project.directory.ancestors().filter(is_read).map(Path::to_owned));
-        for directory in directories.into_iter().chain([self.directory.clone()]) {
+        let mut directories = vec![self.directory.clone()];
+        directories.extend(project.directory.ancestors().filter(is_read).map(Path::to_owned));
+        // A file is searched once, so the user's own come before any link to them.
+        directories[1..].reverse();
+        for directory in directories {
             // A directory above the workspace may be a download, unless it is the home.
             let is_users = directory == self.directory || directory == project.home.real;
             let within = if is_users { "/".as_ref() } else { directory.as_path() };

@@ -15,6 +15,8 @@ fn a_literal_key_in_a_script_a_rule_or_a_note_is_replaced() {
         "curl https://chat.example.com/bot«7123456789:§»/sendMessage",
         "TOKEN=«§»\r\nexport PUSH_TOKEN=\"«azgdoreprtkgmacqoy»\"",
         "PGPASSWORD=«hunter2» psql -h db",
+        "DB_PASSWORD_PROD=«hunter2» SECRET_KEY_BASE=«abcdefghij12» PGPASSWORD=«summer24.rain» tool",
+        "tool --password=«correct.horse» --key=«abcdefghij12»",
         "     3→DB_PASSWORD=«correct-horse»",
         "api_key = \"«§»\"\nsecret_key = «§»",
         r#"prefix_rule(pattern=["curl", "-H", "Authorization: Bearer «§»"], decision="allow")"#,

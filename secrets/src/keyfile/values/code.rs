@@ -27,6 +27,13 @@ const EXAMPLE_WORDS: [&str; 12] = [
     "xxx",
     "your",
 ];
+/// A variable whose name ends in one of these says something about keys, as `TOKEN_COLOR` does.
+const HARMLESS_LAST_WORDS: [&str; 16] = [
+    "COLOR", "COLOUR", "COUNT", "DIR", "DIRS", "FILE", "FILES", "GLOB", "ICON", "LABEL", "LIMIT",
+    "PATH", "PATHS", "PATTERN", "PATTERNS", "REGEX",
+];
+const FILE_ENDINGS: [&str; 10] =
+    ["conf", "env", "ini", "json", "pem", "sh", "toml", "txt", "yaml", "yml"];
 const MIN_PASSWORD_LEN: usize = 4;
 
 /// Returns the keys in `line`, in order.
@@ -88,15 +95,18 @@ fn is_literal_key(line: &str, key: &Key) -> bool {
     };
     is_made_up && (looks::is_random_key(value) || !is_example())
         || (key.encoding == Encoding::Percent
-            || (follows_variable(before) || follows_option(before)) && !is_file_name(value))
+            || follows_variable(before) && !is_file_name(value)
+            || follows_option(before) && !is_sort_key(before, value))
             && !is_example()
 }
 
-/// Whether a value reads like `.env` or `secrets.yaml`.
 fn is_file_name(value: &str) -> bool {
-    value.rsplit_once('.').is_some_and(|(_, ending)| {
-        (2..=5).contains(&ending.len()) && ending.bytes().all(|byte| byte.is_ascii_lowercase())
-    })
+    value.rsplit_once('.').is_some_and(|(_, ending)| FILE_ENDINGS.contains(&ending))
+}
+
+/// As in `sort --key=2,2n`.
+fn is_sort_key(before: &str, value: &str) -> bool {
+    before.ends_with("--key=") && value.starts_with(char::is_numeric) && value.contains(',')
 }
 
 fn is_random_with_digits(word: &str) -> bool {
@@ -108,11 +118,9 @@ fn follows_variable(before: &str) -> bool {
     let Some(target) = before.trim_end_matches(['"', '\'']).strip_suffix('=') else { return false };
     let name = target.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
     name.is_some_and(|name| {
-        // In `TOKEN_COLOR`, the last word says what the value is.
-        let last = name.rsplit('_').next().unwrap_or(name);
-        !name.contains(char::is_lowercase)
-            && Role::of(name) == Role::Secret
-            && (role::ends_in_credential(name) || Role::of(last) == Role::Secret)
+        let is_about_keys =
+            name.rsplit('_').next().is_some_and(|last| HARMLESS_LAST_WORDS.contains(&last));
+        !name.contains(char::is_lowercase) && Role::of(name) == Role::Secret && !is_about_keys
     })
 }
 
@@ -120,6 +128,6 @@ fn follows_variable(before: &str) -> bool {
 fn follows_option(before: &str) -> bool {
     let mut words = before.trim_end_matches(['"', '\'']).rsplit(' ');
     let (last, earlier) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    last.starts_with("--") && last.ends_with('=') && last != "--key="
+    last.starts_with("--") && last.ends_with('=')
         || last.ends_with(':') && ["-u", "--user"].contains(&earlier)
 }
