@@ -149,8 +149,9 @@ for round in range({rounds}):
     assert any(b"fine!" not in ask(API, 8080, b"GET /ok HTTP/1.0\r\n\r\n") for _ in range(100))
     stage(f"free{{round}}")"#
         );
-        let run =
-            harness.start_under("", &format!("{STORED_FLAG} --allow api.example.com:8080"), &code);
+        // A checkpoint that fell due while the disk is full would stop the run.
+        let flags = format!("{STORED_FLAG} --allow api.example.com:8080 --no-checkpoints");
+        let run = harness.start_under("", &flags, &code);
         let fill = format!("! cat /dev/zero > {state}/filler");
         for round in 0..rounds {
             run.at_stage(&format!("fill{round}"), || harness.rig.sh(&fill).ok());
