@@ -1,6 +1,7 @@
 //! Toolchains under the home: visible, read-only, and without their credentials.
 
 mod differences;
+mod installs;
 mod managers;
 mod search_path;
 

@@ -97,6 +97,7 @@ impl View {
             token_patterns: Vec::new(),
             tool_variables: Vec::new(),
             stubs: BTreeMap::new(),
+            installs: None,
             key_file_roots: BTreeSet::new(),
             setup_roots: BTreeSet::new(),
             setups: Vec::new(),

@@ -33,6 +33,8 @@ pub struct View {
     pub tool_variables: Vec<(String, OsString)>,
     /// The programs that cannot be shown, by their directory on `PATH`.
     pub(crate) stubs: BTreeMap<PathBuf, Stubs>,
+    /// Where the programs that are installed inside come on `PATH`.
+    pub(crate) installs: Option<Installs>,
     /// The real paths at and under which key files are masked: the workspace, the policy's grants,
     /// and what a preset shows of the agent's set-up.
     pub(crate) key_file_roots: BTreeSet<PathBuf>,
@@ -83,6 +85,13 @@ pub(crate) struct Stubs {
     pub script: PathBuf,
     /// For each program's name, the path that a grant would have to show.
     pub grants: BTreeMap<String, PathBuf>,
+}
+
+/// The directory in the private home to which installers write their programs.
+pub(crate) struct Installs {
+    pub directory: PathBuf,
+    /// The entry of `PATH` that it comes before.
+    pub before: PathBuf,
 }
 
 /// Why a mount is there. The log and `sandbox policy show` display it.

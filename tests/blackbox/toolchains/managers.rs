@@ -114,3 +114,22 @@ fn what_pnpm_and_go_have_installed_runs_and_both_can_still_build() {
         );
     });
 }
+
+#[test]
+#[ignore = "it needs Go, so scripts/test-conda runs it"]
+fn go_installs_a_new_version_for_the_projects_runs_and_the_users_stays() {
+    with_managers(|rig| {
+        let profile = "PATH=~/go/bin:~/conda/bin:$PATH";
+        let program = |word| format!("package main\nfunc main() {{ println(\"{word}\") }}\n");
+        rig.write("go.mod", "module hello\n");
+        rig.write("main.go", program("old"));
+        rig.sh(&format!("{profile}; go install")).ok();
+        rig.write("main.go", program("new"));
+        let run =
+            |inner| rig.sh_with(&format!("{profile}; sandbox run -- sh -c \"$INNER\""), inner);
+        let install = "exec 2>&1; hello; go install; hash -r; hello; $(go env GOPATH)/bin/hello";
+        assert_eq!(run(install).ok(), "old\nnew\nnew");
+        assert_eq!(run("hello 2>&1").ok(), "new");
+        assert_eq!(rig.sh("~/go/bin/hello 2>&1").ok(), "old");
+    });
+}

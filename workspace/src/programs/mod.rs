@@ -14,12 +14,14 @@
 //! | `inside.rs` | Follows the links that a sandbox could have made, as far as they lead inside |
 //! | `stubs.rs` | The stubs, and the hints for programs that cannot work inside |
 //! | `settings.rs` | The files and variables that choose a tool's version |
+//! | `installs.rs` | Sends installers to the private home |
 //! | `mount_points.rs` | Clears away what earlier runs' mounts have left in the private home |
 
 mod cache;
 mod credentials;
 mod findings;
 mod inside;
+mod installs;
 mod layout;
 mod mount_points;
 mod scan;
@@ -49,6 +51,7 @@ pub(crate) struct SearchPath(Vec<Directory>);
 struct Directory {
     /// As `PATH` spells it.
     written: PathBuf,
+    real: PathBuf,
     /// `None` if a sandbox could have written the directory, or a link on the way to it.
     findings: Option<Findings>,
 }
@@ -67,13 +70,14 @@ impl SearchPath {
             if !resolved.real.is_dir() {
                 continue;
             }
+            let real = resolved.real.clone();
             let findings = layout.first_writable(&resolved).is_none().then(|| {
                 let mut findings = cache.findings(&layout, &resolved.real);
                 findings.missing.extend(hide_secret_scripts(view, project, policy, &findings));
                 mount(view, project, &findings, resolved);
                 findings
             });
-            directories.push(Directory { written, findings });
+            directories.push(Directory { written, real, findings });
         }
         cache.save(&project.state);
         let all = Vec::from_iter(directories.iter().flat_map(|directory| &directory.findings));
@@ -84,8 +88,12 @@ impl SearchPath {
     /// Adds the stubs and the variables. Call it once the view has all its mounts.
     pub fn complete(self, view: &mut View, project: &Project, policy: &Policy) {
         let written = Vec::from_iter(self.0.iter().map(|directory| directory.written.clone()));
+        if !policy.without_toolchains {
+            let both = self.0.iter().map(|entry| (entry.written.clone(), entry.real.clone()));
+            installs::add(view, project, policy, &Vec::from_iter(both));
+        }
         let (mut missing, mut notable) = (Vec::new(), Vec::new());
-        for Directory { written, findings } in self.0 {
+        for Directory { written, findings, .. } in self.0 {
             let Some(mut findings) = findings else {
                 missing.push(inside::missing_programs(view, project, &written));
                 continue;

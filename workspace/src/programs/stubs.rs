@@ -35,7 +35,9 @@ pub fn search_path(view: &View, outside: &OsStr) -> OsString {
     let mut inside = OsString::from(BIN_DIR);
     for entry in outside.as_bytes().split(|byte| *byte == b':').map(OsStr::from_bytes) {
         let stubs = view.stubs.get(Path::new(entry)).map(|stubs| stubs.directory.as_os_str());
-        for directory in [entry].into_iter().chain(stubs) {
+        let installs = view.installs.iter().filter(|installs| installs.before == Path::new(entry));
+        let installs = installs.map(|installs| installs.directory.as_os_str());
+        for directory in installs.chain([entry]).chain(stubs) {
             inside.extend([":".as_ref(), directory]);
         }
     }

@@ -1,0 +1,105 @@
+//! Gives `go install`, `cargo install`, `pip install --user`, pipx and uv a place to install to.
+//!
+//! Their usual directories are the user's, and so are read-only inside. Each tool's own variable sends it
+//! to one prefix in the private home instead, whose `bin` comes on `PATH` just before the usual one.
+//! An overlay would keep the usual paths, but would not show what the user installs during the run.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use common::paths::{self, Resolved};
+use launcher::{Access, GENERATED_DIR, MountKind};
+use policy::{Policy, Project};
+
+use crate::view::{Installs, MountReason, View};
+use crate::warning::Warning;
+
+/// In the home.
+const PREFIX: &str = ".installed";
+const PATH_FILE: &str = "outside.pth";
+/// Python runs this line as it starts, and so finds the user's packages after those under the prefix.
+const PATH_FILE_TEXT: &str = "import os, site; \
+    site.addsitedir(site.USER_SITE.replace(site.USER_BASE, os.path.expanduser('~/.local'), 1))\n";
+const MAX_ENTRIES: usize = 1000;
+
+/// Redirects each installer whose directory is read-only. `search_path` has each entry of `PATH` as it is
+/// written, and its real path.
+pub fn add(
+    view: &mut View,
+    project: &Project,
+    policy: &Policy,
+    search_path: &[(PathBuf, PathBuf)],
+) {
+    let (home, prefix) = (&project.state.home, project.home.real.join(PREFIX));
+    let Some(on_host) = view.in_private_home(&prefix.join("bin")) else { return };
+    let read_only = |path: PathBuf| {
+        let real = paths::resolve(&path).ok()?.real;
+        (view.access(&real) == Some(Access::Read)).then_some(real)
+    };
+    let in_home = |variable, default| paths::from_variable(variable).unwrap_or(home.join(default));
+    let go_path = env::split_paths(&in_home("GOPATH", "go")).next().unwrap_or_default();
+    let go = read_only(paths::from_variable("GOBIN").unwrap_or(go_path.join("bin")));
+    let cargo = read_only(in_home("CARGO_HOME", ".cargo").join("bin"));
+    let local = read_only(in_home("XDG_BIN_HOME", ".local/bin"));
+    let libraries = read_only(home.join(".local/lib"));
+    let has_pipx = [".local/share/pipx/venvs", ".local/pipx/venvs"]
+        .iter()
+        .any(|path| read_only(home.join(path)).is_some());
+    let moves_python = local.is_some() || libraries.is_some();
+    let variables = [
+        // Build scripts run what they have installed as `$(go env GOPATH)/bin/NAME`, so `GOBIN` would not do.
+        ("GOPATH", go.is_some(), prefix.clone()),
+        ("CARGO_INSTALL_ROOT", cargo.is_some(), prefix.clone()),
+        ("PYTHONUSERBASE", moves_python, prefix.clone()),
+        ("XDG_BIN_HOME", local.is_some(), prefix.join("bin")),
+        ("PIPX_BIN_DIR", local.is_some(), prefix.join("bin")),
+        ("PIPX_HOME", has_pipx, prefix.join("pipx")),
+    ];
+    let wanted = variables.into_iter().filter(|(_, is_wanted, _)| *is_wanted);
+    view.tool_variables.extend(wanted.map(|(name, _, path)| (name.into(), path.into())));
+    if moves_python {
+        let private = view.in_private_home(&project.home.real.join(".local/lib"));
+        link_python_packages(view, &prefix, libraries.or(private));
+    }
+
+    let usual = [go, cargo, local];
+    let is_usual = |real: &PathBuf| usual.iter().flatten().any(|usual| usual == real);
+    let Some(index) = search_path.iter().position(|(_, real)| is_usual(real)) else { return };
+    // Through a link, the programs inside would not be those that are listed below.
+    if paths::resolve_partly(&on_host).0.real != on_host {
+        return;
+    }
+    let directory = prefix.join("bin");
+    view.installs =
+        Some(Installs { directory: directory.clone(), before: search_path[index].0.clone() });
+    let is_replaced = |name: &OsString| {
+        let first = search_path.iter().position(|(_, real)| real.join(name).is_file());
+        first.is_some_and(|first| first >= index)
+    };
+    let mut replaced = Vec::from_iter(names_in(&on_host).filter(is_replaced));
+    // The agent gets the user's login, and runs the user's hooks. An earlier run must not choose it.
+    if let Some(agent) = policy.agent.as_ref().filter(|agent| replaced.contains(agent)) {
+        view.program = view.program.take().or_else(|| project.program(agent));
+    }
+    if !replaced.is_empty() {
+        replaced.sort();
+        let names = replaced.iter().map(|name| name.to_string_lossy().into()).collect();
+        view.warnings.push(Warning::ProgramsReplaced { names, directory });
+    }
+}
+
+/// Keeps the packages in `libraries`, which is `~/.local/lib` inside, within each Python's reach.
+fn link_python_packages(view: &mut View, prefix: &Path, libraries: Option<PathBuf>) {
+    let is_python = |name: &OsString| name.as_encoded_bytes().starts_with(b"python3.");
+    for version in libraries.iter().flat_map(|path| names_in(path)).filter(is_python) {
+        let link = prefix.join("lib").join(version).join("site-packages").join(PATH_FILE);
+        let kind = MountKind::Link(Path::new(GENERATED_DIR).join(PATH_FILE));
+        view.add(Resolved::direct(link), kind, MountReason::Toolchain);
+        view.generated_files.insert(PATH_FILE.into(), PATH_FILE_TEXT.into());
+    }
+}
+
+fn names_in(directory: &Path) -> impl Iterator<Item = OsString> {
+    paths::entries(directory).take(MAX_ENTRIES).filter_map(|path| Some(path.file_name()?.into()))
+}
