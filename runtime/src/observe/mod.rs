@@ -7,34 +7,33 @@
 mod delayed;
 mod findings;
 mod host_sockets;
+mod writer;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use common::lock;
 use launcher::Sandbox;
 use launcher::observe::{
-    Answer, Exec, FileOp, Notification, ObserveOptions, ObservedPath, ObservedProcess, Observer,
-    Operation, PendingCall,
+    Answer, Notification, ObserveOptions, ObservedPath, Observer, Operation, PendingCall,
 };
 use launcher::stage::Networked;
-use lens::{Action, Actor, Body, FileEvent, FillLevel, Journal, Process};
+use lens::{Actor, FillLevel, Journal};
 use policy::Policy;
 use proxy::CallerLookup;
 use workspace::checkpoints::{CheckpointError, Checkpointer};
-use workspace::review::Candidates;
-use workspace::verdict::{Judge, Verdict};
-use workspace::{Decision, Logging, Masks, Mediator, MediatorError, View, fails_outside_too};
+use workspace::verdict::Verdict;
+use workspace::{Decision, Logging, Masks, Mediator, MediatorError, View};
 
 use crate::checkpoints::Stopped;
 use crate::request::RunRequest;
 use crate::warning::{OBSERVER_OFF_HINT, Warning};
-use delayed::{DelayedEvents, EVENT_BYTES};
+use delayed::EVENT_BYTES;
 use host_sockets::HostSocket;
+use writer::{Writer, actor};
 
 pub use findings::{BlockedPath, Findings, Verb};
 
@@ -44,10 +43,6 @@ const BATCH_INTERVAL: Duration = Duration::from_millis(8);
 const MAX_QUEUED_BYTES: u64 = 128 << 10;
 /// How long a command has to make a missing directory, before its first try counts as blocked.
 const RETRY_WINDOW: Duration = Duration::from_millis(500);
-/// For how many of the latest sockets the connecting process is remembered.
-const MAX_MARKS: usize = 1 << 14;
-/// How many blocked paths are kept for the summary.
-const MAX_BLOCKED_PATHS: usize = 1000;
 
 /// The policy asks for events that this machine cannot observe.
 #[derive(Debug, thiserror::Error)]
@@ -79,11 +74,10 @@ pub enum ListenError {
 /// Logs what the observer reports, and tells the proxy which process made a call.
 pub struct Recorder {
     journal: Arc<Journal>,
-    options: ObserveOptions,
     /// Lower for a small log, because the queue must fit into the room that a full log keeps free.
     max_queued_bytes: u64,
     queue: Mutex<Queue>,
-    state: Mutex<WriterState>,
+    state: Mutex<Writer>,
     writer: OnceLock<Thread>,
     /// Why the listener has ended, if it has failed.
     failure: OnceLock<Arc<ListenError>>,
@@ -101,22 +95,6 @@ enum Item {
     Notification(Notification, Option<Verdict>),
     /// New masks, which apply to the verdicts on all later notifications.
     Masks(Masks),
-}
-
-/// What is needed to turn notifications into events. The thread that holds its lock does the
-/// writing.
-struct WriterState {
-    judge: Judge,
-    /// Each socket's `SO_MARK` and the process that connected it, newest first.
-    marks: VecDeque<(u32, ObservedProcess)>,
-    /// The process that has bound each port.
-    servers: HashMap<u16, ObservedProcess>,
-    /// The ports that were bound lately, and when.
-    new_ports: BTreeMap<u16, Instant>,
-    /// The changed files that may need a review.
-    candidates: Candidates,
-    findings: Findings,
-    delayed: DelayedEvents,
 }
 
 /// Returns what the observer should report, or `None` if this machine cannot observe a sandbox.
@@ -153,21 +131,10 @@ impl Recorder {
         options: ObserveOptions,
         max_size: u64,
     ) -> Arc<Self> {
-        let (marks, servers, new_ports, candidates, findings, delayed) = Default::default();
-        let state = WriterState {
-            judge: Judge::new(view),
-            marks,
-            servers,
-            new_ports,
-            candidates,
-            findings,
-            delayed,
-        }
-        .into();
         let max_queued_bytes = MAX_QUEUED_BYTES.min(max_size / 256);
+        let state = Writer::new(journal.clone(), view, options, max_queued_bytes).into();
         Arc::new(Self {
             journal,
-            options,
             max_queued_bytes,
             queue: Mutex::default(),
             state,
@@ -241,7 +208,7 @@ impl Recorder {
     /// A file for which `is_protected` holds needs no review.
     pub fn finish(&self, is_protected: impl Fn(&Path) -> bool) -> Findings {
         let state = &mut *self.write_queued();
-        self.journal.record_all(self.take_due_events(state, Duration::ZERO));
+        state.log_due_events(Duration::ZERO);
         let (mut review, review_is_partial) = std::mem::take(&mut state.candidates).confirmed();
         review.retain(|file| !is_protected(file.path.as_ref()));
         review.iter_mut().for_each(|file| self.journal.redact(&mut file.path));
@@ -322,7 +289,7 @@ impl Recorder {
     }
 
     /// Handles everything in the queue, and returns the state, which is then up to date.
-    fn write_queued(&self) -> MutexGuard<'_, WriterState> {
+    fn write_queued(&self) -> MutexGuard<'_, Writer> {
         let mut state = lock(&self.state);
         let Queue { items, .. } = std::mem::take(&mut *lock(&self.queue));
         for item in items {
@@ -333,137 +300,10 @@ impl Recorder {
                     continue;
                 }
             };
-            match notification {
-                Notification::Unreadable => state.findings.unreadable += 1,
-                Notification::Seen(process, Operation::Exec(exec)) => {
-                    self.journal.record_all(self.take_due_events(&mut state, Duration::ZERO));
-                    self.log_exec(&mut state, &process, exec);
-                }
-                Notification::Seen(process, Operation::File { op, target, from }) => {
-                    let verdict = verdict.or_else(|| state.judge.file(op, &target, from.as_ref()));
-                    if let Some(verdict) = verdict {
-                        self.queue_file_event(
-                            &mut state,
-                            &process,
-                            op,
-                            &target,
-                            from.as_ref(),
-                            verdict,
-                        );
-                    }
-                }
-                Notification::Seen(process, Operation::Marked(mark)) => {
-                    state.marks.push_front((mark, process));
-                    state.marks.truncate(MAX_MARKS);
-                }
-                Notification::Seen(process, Operation::Bound { port }) => {
-                    state.servers.insert(port, process);
-                    state.new_ports.insert(port, Instant::now());
-                }
-            }
+            state.handle(notification, verdict);
         }
-        self.journal.record_all(self.take_due_events(&mut state, RETRY_WINDOW));
+        state.log_due_events(RETRY_WINDOW);
         state
-    }
-
-    /// Takes the file events that need not be held back any longer, and counts them for the
-    /// summary.
-    fn take_due_events(&self, state: &mut WriterState, retry_window: Duration) -> Vec<Body> {
-        let mut events = Vec::new();
-        while let Some((event, verb, verdict)) =
-            state.delayed.take(retry_window, self.max_queued_bytes)
-        {
-            self.tally(state, verb, event.path.as_ref(), &verdict);
-            events.push(Body::File(event));
-        }
-        events
-    }
-
-    fn log_exec(&self, state: &mut WriterState, process: &ObservedProcess, exec: Exec) {
-        let verdict = state.judge.exec(&exec.target).filter(|_| self.options.processes);
-        let Some(verdict) = verdict else { return };
-        self.tally(state, Verb::Run, &exec.target.path, &verdict);
-        let event = Process {
-            action: verdict.action(),
-            path: text(&exec.target.path),
-            command: exec.arguments.iter().map(|word| word.to_string_lossy().into()).collect(),
-            truncated: exec.truncated,
-            cwd: text(&exec.directory),
-            parent: exec.parent,
-            reason: (verdict.action() == Action::Blocked).then(|| verdict.to_string()),
-            needs: verdict.needs(),
-            count: None,
-            actor: Actor { process: Some(exec.started.name.clone()), ..actor(process) },
-        };
-        let _ =
-            self.journal.record(Body::Process(event)).map(|seq| exec.started.event_seq.set(seq));
-    }
-
-    fn queue_file_event(
-        &self,
-        state: &mut WriterState,
-        process: &ObservedProcess,
-        op: FileOp,
-        target: &ObservedPath,
-        from: Option<&ObservedPath>,
-        verdict: Verdict,
-    ) {
-        let (name, verb) = match op {
-            FileOp::Read => ("read", Verb::Read),
-            FileOp::Write => ("write", Verb::Write),
-            FileOp::Create => ("create", Verb::Create),
-            FileOp::Mkdir => ("mkdir", Verb::Create),
-            FileOp::Link => ("link", Verb::Create),
-            FileOp::Symlink => ("symlink", Verb::Create),
-            FileOp::Rename => ("rename", Verb::Replace),
-            FileOp::Remove => ("remove", Verb::Remove),
-        };
-        let is_allowed = verdict.action() == Action::Allowed;
-        if is_allowed && op != FileOp::Read && verdict != Verdict::AllowedPrivately {
-            let from =
-                from.filter(|_| op != FileOp::Symlink).and_then(|from| state.judge.on_host(from));
-            if let Some(host_path) = state.judge.on_host(target) {
-                state.candidates.note(op, &host_path, from.as_deref());
-            }
-        }
-        let why = Some(verdict.to_string());
-        let (rule, reason) = if is_allowed { (why, None) } else { (None, why) };
-        let event = FileEvent {
-            action: verdict.action(),
-            op: name.into(),
-            path: text(&target.path),
-            from: from.map(|from| text(&from.path)),
-            rule,
-            reason,
-            needs: verdict.needs(),
-            count: None,
-            actor: actor(process),
-        };
-        state.delayed.add(event, verb, verdict);
-    }
-
-    /// Keeps the list of blocked paths for the summary up to date.
-    fn tally(&self, state: &mut WriterState, verb: Verb, path: &Path, verdict: &Verdict) {
-        // Python tries to write a cache beside each module that it loads, and works well without
-        // one.
-        let is_cache = || path.iter().any(|name| name == "__pycache__");
-        let is_routine =
-            || is_cache() || matches!(verb, Verb::Write | Verb::Create) && fails_outside_too(path);
-        let blocked = &mut state.findings.blocked;
-        if verdict.action() == Action::Blocked && blocked.len() < MAX_BLOCKED_PATHS && !is_routine()
-        {
-            let mut path = text(path);
-            self.journal.redact(&mut path);
-            blocked.entry(path).or_insert(BlockedPath {
-                verb,
-                reason: verdict.to_string(),
-                needs: verdict.needs(),
-            });
-        } else if verdict.action() == Action::Allowed && verb == Verb::Create && !blocked.is_empty()
-        {
-            // A recursive mkdir tries the deepest directory first, and again once its parent is there.
-            blocked.remove(&text(path));
-        }
     }
 }
 
@@ -494,16 +334,4 @@ fn event_bytes(notification: &Notification) -> u64 {
         _ => 0,
     };
     EVENT_BYTES + text_len as u64
-}
-
-fn actor(ObservedProcess { pid, program }: &ObservedProcess) -> Actor {
-    Actor {
-        pid: Some(*pid),
-        process: Some(program.name.clone()),
-        by: program.event_seq.get().copied(),
-    }
-}
-
-fn text(path: &Path) -> String {
-    path.to_string_lossy().into()
 }
