@@ -39,6 +39,8 @@ pub mod personal;
 pub mod presets;
 mod project;
 mod rule_mistake;
+mod secret;
+mod sections;
 pub mod settings;
 mod spec;
 pub mod store;
@@ -63,16 +65,15 @@ pub use file::{Fault, FileError, schema};
 pub use flags::Flags;
 pub use hide::HideRule;
 pub use mcp_allowlist::{McpAllowlist, Permission, entry_for};
-pub use model::{
-    Approvals, CheckpointSettings, DotenvSource, Files, LogSettings, McpServerRun, OutputFormat,
-    PersonalFiles, Policy, Program, Redaction, Secret, Source,
-};
+pub use model::{Files, McpServerRun, PersonalFiles, Policy};
 pub use origin::{ErrorAt, Located, Origin};
 pub use origins::Origins;
 pub use parse::ParseError;
 pub use pattern::{Part, PathPattern, PatternError};
 pub use project::{PathError, Project, ProjectError};
 pub use rule_mistake::{RuleMistake, check_rule};
+pub use secret::{DotenvSource, Program, Secret, Source};
+pub use sections::{Approvals, CheckpointSettings, LogSettings, OutputFormat, Redaction};
 pub use spec::{McpServerInputs, PolicyFile, RunSpec, SpecError};
 pub use store_dir::{Aborted, StoreDir, StoreError};
 pub use warning::Warning;

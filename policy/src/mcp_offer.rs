@@ -12,6 +12,7 @@ use launcher::GENERATED_DIR;
 use netpolicy::Host;
 use serde_json::{Map, Value};
 
+use crate::applied_preset::AppliedPreset;
 use crate::mcp::Connection;
 use crate::model::Policy;
 use crate::presets::{Delivery, McpOffer, Preset, agent_in};
@@ -83,23 +84,35 @@ pub(crate) fn file_text(
     policy: &Policy,
     preset: &Preset,
 ) -> Result<String, toml::ser::Error> {
-    let entry = |name: &str| {
-        let mut entry = server_entry(offer, policy, name);
-        let Some(own) = policy.mcp.get(name).and_then(|connection| connection.from_agent.as_ref())
-        else {
-            return (name.to_owned(), Value::from(entry));
-        };
-        // The agent goes on deciding about its own server's tools, under the name that its permissions use.
-        entry.retain(|field, _| !offer.keep.contains(field));
-        entry.extend(own.kept.clone());
-        (own.name.clone(), entry.into())
-    };
-    let servers = Value::from_iter(server_names(policy, preset).into_iter().map(entry));
+    let entries = server_names(policy, preset).into_iter().map(|name| entry(offer, policy, name));
+    let servers = Value::from_iter(entries);
     if offer.file.ends_with(".toml") {
         return Ok(format!("{}={}", offer.table, toml::Value::try_from(&servers)?));
     }
     let fields = offer.beside.clone().into_iter().chain([(offer.table.clone(), servers)]);
     Ok(format!("{:#}", Value::from_iter(fields)))
+}
+
+/// The entry of each of the user's own servers that the agent gets, after the names that lead to it.
+pub fn own_servers(policy: &Policy, applied: &AppliedPreset) -> Vec<([String; 2], Value)> {
+    let Some(offer) = &applied.preset.mcp else { return Vec::new() };
+    let names = applied.summary.mcp_servers.iter();
+    let own = names.filter(|name| policy.mcp[*name].from_agent.is_some());
+    let entries = own.map(|name| entry(offer, policy, name));
+    entries.map(|(name, entry)| ([offer.table.clone(), name], entry)).collect()
+}
+
+/// The name under which the agent knows a server, and the server's entry.
+fn entry(offer: &McpOffer, policy: &Policy, name: &str) -> (String, Value) {
+    let mut entry = server_entry(offer, policy, name);
+    let Some(own) = policy.mcp.get(name).and_then(|connection| connection.from_agent.as_ref())
+    else {
+        return (name.into(), entry.into());
+    };
+    // The agent goes on deciding about its own server's tools, under the name that its permissions use.
+    entry.retain(|field, _| !offer.keep.contains(field));
+    entry.extend(own.kept.clone());
+    (own.name.clone(), entry.into())
 }
 
 /// Fills in the preset's template for one server.

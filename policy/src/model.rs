@@ -3,20 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use common::Interval;
 use jiff::Timestamp;
-use launcher::observe::{FileEvents, ObserveOptions};
-use lens::otlp::Endpoint;
-use lens::retention::Retention;
 use netpolicy::{CaBundle, Effect, Pattern, Rule};
-use secrets::redact::Rules;
-use secrets::store::Entry;
-use secrets::{Name, Place, SecretSpec};
+use secrets::{Name, Place};
 
 use crate::applied_preset::AppliedPreset;
-use crate::credentials::{AwsPart, ClientCertificate, Cloud, GithubApp, Ssh};
+use crate::credentials::{ClientCertificate, Cloud, GithubApp, Ssh};
 use crate::hide::HideRule;
 use crate::mcp::{Connection, Server, allow_command};
 use crate::origin::{ErrorAt, Located, Origin};
@@ -24,14 +17,12 @@ use crate::origins::Origins;
 use crate::parse::{ParseError, parse, parse_rule};
 use crate::pattern::PathPattern;
 use crate::presets::{Login, Preset};
+use crate::secret::{DotenvSource, Secret, Source};
+use crate::sections::{Approvals, CheckpointSettings, LogSettings, Redaction};
 use crate::system::nonempty_variable;
 
 /// The contents of files, by their real paths.
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
-
-/// Long enough to type a passphrase or to touch a hardware key.
-const DEFAULT_PROGRAM_TIMEOUT: Interval = Interval(Duration::from_secs(60));
-const DEFAULT_APPROVAL_TIMEOUT: Interval = Interval(Duration::from_secs(120));
 
 /// The merged settings of a run. Only this crate can build one, and it hands out none that can be
 /// changed. Granted paths are absolute, but their symbolic links are not resolved yet.
@@ -135,106 +126,6 @@ pub(crate) struct NamedPath {
     pub text: PathBuf,
 }
 
-/// A key that commands can use and cannot read.
-pub struct Secret {
-    /// Where the value may be sent, and how often.
-    pub spec: SecretSpec,
-    /// Where the value comes from.
-    pub source: Located<Source>,
-    /// Whether the policy says `exclusive = false`, which opens a preset's hosts to other keys.
-    pub(crate) is_shared: bool,
-    /// True if the value is a database's URL, and only that URL allows its host.
-    pub allows_its_host: bool,
-}
-
-/// Where a secret's value comes from.
-pub enum Source {
-    /// A variable outside the sandbox.
-    Env(Name),
-    /// A file that holds only the value.
-    File(PathBuf),
-    /// A variable in a dotenv file.
-    Dotenv(DotenvSource),
-    /// A program that prints the value.
-    Command(Program),
-    /// The installation tokens of a GitHub App.
-    GithubApp(GithubApp),
-    /// The user's AWS CLI, or else the keys in a profile.
-    Aws {
-        /// The profile, unless the CLI is to choose it.
-        profile: Option<String>,
-        /// Which part of the credential the secret is.
-        part: AwsPart,
-    },
-    /// The user's gcloud.
-    Gcloud {
-        /// Its configuration, unless that is the active one.
-        configuration: Option<String>,
-    },
-    /// The value itself, which was found in the settings of a package tool or an agent.
-    Tool(&'static str),
-    /// The secret store. In a compiled policy this holds the stored scope and limits, or `None` if
-    /// the store cannot give the secret.
-    Store(Option<Box<Entry>>),
-}
-
-/// The place of a secret's value in a dotenv file.
-#[derive(Clone)]
-pub struct DotenvSource {
-    /// The file's absolute path, as it was named.
-    pub path: PathBuf,
-    /// Where `path` led when the policy was compiled.
-    pub real: PathBuf,
-    /// The variable that holds the value.
-    pub variable: Name,
-}
-
-/// A program on the host that prints a secret's value.
-#[derive(Clone)]
-pub struct Program {
-    /// A bare name or an absolute path.
-    pub path: PathBuf,
-    /// Its arguments.
-    pub arguments: Vec<String>,
-    /// How often it is run again for a new value.
-    pub refresh: Option<Interval>,
-    /// How long it may take.
-    pub timeout: Interval,
-    /// Whether a run goes on without the secret if the program fails.
-    pub optional: bool,
-}
-
-/// How the user is asked about held calls.
-#[derive(Clone)]
-pub struct Approvals {
-    /// How long a call waits for an answer.
-    pub timeout: Interval,
-    /// Whether a tool marked "ask" may be called when nobody is there to ask.
-    pub allows_unattended_tools: bool,
-    /// Whether the agent gets `why_blocked`, `request_host` and `collect_secret`.
-    pub builtin_tools: bool,
-}
-
-/// What is removed from the log, and from the command's output.
-#[derive(Default)]
-pub struct Redaction {
-    /// The user's patterns, and the text that replaces a match.
-    pub rules: Rules,
-    /// Where each pattern was written. Show this and not the pattern, which may be a secret itself.
-    pub pattern_origins: Vec<Origin>,
-    /// How the command's output is redacted, if it is.
-    pub output: Option<OutputFormat>,
-}
-
-/// How the command's output is read, in order to redact it.
-#[derive(Clone, Copy, PartialEq)]
-pub enum OutputFormat {
-    /// As plain text.
-    Text,
-    /// As messages of the Agent Client Protocol.
-    Acp,
-}
-
 /// What sets the run of an MCP server's command apart from other runs.
 pub struct McpServerRun {
     /// The `NAME` of `[mcp.NAME]`.
@@ -246,18 +137,6 @@ pub struct McpServerRun {
     /// The time under which its log is filed. This is just before the log of the run that started
     /// it, so that `sandbox lens` still takes that run for the latest.
     pub log_time: Timestamp,
-}
-
-/// What is logged, and what happens to the log.
-#[derive(Default)]
-pub struct LogSettings {
-    pub(crate) files: Option<FileEvents>,
-    pub(crate) processes: Option<bool>,
-    pub(crate) max_size: Option<u64>,
-    /// How long the log is kept.
-    pub keep: Retention,
-    /// The collector that gets each event.
-    pub otlp: Option<Endpoint>,
 }
 
 impl Policy {
@@ -456,87 +335,5 @@ impl McpServerRun {
             &self.name,
             self.from_agent.as_ref().map(|(preset, name)| (&**preset, &**name)),
         )
-    }
-}
-
-impl Secret {
-    pub(crate) fn new(spec: SecretSpec, source: Located<Source>) -> Self {
-        Self { spec, source, is_shared: false, allows_its_host: false }
-    }
-
-    /// A secret that takes its value and its whole scope from the store.
-    pub(crate) fn stored(name: &Name, origin: &Origin) -> Self {
-        Self::new(SecretSpec::new(name.clone()), origin.holding(Source::Store(None)))
-    }
-}
-
-impl DotenvSource {
-    /// Resolves `path` now. The links in it are checked when the value is read.
-    pub fn new(path: PathBuf, variable: Name) -> Self {
-        Self { real: common::paths::resolve_partly(&path).0.real, path, variable }
-    }
-}
-
-impl Program {
-    pub(crate) fn new(path: PathBuf, arguments: &[String]) -> Self {
-        let (arguments, timeout) = (arguments.into(), DEFAULT_PROGRAM_TIMEOUT);
-        Self { path, arguments, refresh: None, timeout, optional: false }
-    }
-}
-
-impl Default for Approvals {
-    fn default() -> Self {
-        let timeout = DEFAULT_APPROVAL_TIMEOUT;
-        Self { timeout, allows_unattended_tools: false, builtin_tools: true }
-    }
-}
-
-/// What is kept so that a run can be undone.
-#[derive(Clone)]
-pub struct CheckpointSettings {
-    /// Whether runs get checkpoints.
-    pub enabled: bool,
-    /// What they leave out, as lines of a `.gitignore`.
-    pub exclude: Vec<String>,
-    /// How much a project's checkpoints may take.
-    pub max_bytes: u64,
-    /// How long a run can be undone. `None` is for ever.
-    pub keep: Option<Duration>,
-}
-
-impl CheckpointSettings {
-    /// The default of `keep`.
-    pub const DEFAULT_KEEP: Duration = Duration::from_secs(14 * 24 * 3600);
-}
-
-impl Default for CheckpointSettings {
-    fn default() -> Self {
-        Self {
-            enabled: true,
-            exclude: Vec::new(),
-            max_bytes: 10 << 30,
-            keep: Some(Self::DEFAULT_KEEP),
-        }
-    }
-}
-
-impl LogSettings {
-    /// What the observer is to report.
-    pub fn observe_options(&self) -> ObserveOptions {
-        ObserveOptions {
-            processes: self.processes.unwrap_or(true),
-            files: self.files.unwrap_or(FileEvents::Writes),
-        }
-    }
-
-    /// Whether the policy explicitly asks for events that only the observer gives. If it does not,
-    /// a run may go on where the observer cannot start.
-    pub fn requires_observer(&self) -> bool {
-        self.processes == Some(true) || self.files.is_some_and(|files| files != FileEvents::Off)
-    }
-
-    /// The largest size of the log, in bytes.
-    pub fn max_size(&self) -> u64 {
-        self.max_size.unwrap_or(lens::DEFAULT_MAX_BYTES)
     }
 }

@@ -50,7 +50,9 @@ pub enum ProjectError {
         escape_path(.link)
     )]
     EnteredByPlantedLink { directory: PathBuf, link: PathBuf },
-    #[error("this directory is no workspace: change to a project's")]
+    #[error(
+        "this command works on a project, and your home or a system directory is no workspace: change to the project's directory"
+    )]
     NoWorkspace,
 }
 

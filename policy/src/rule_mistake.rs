@@ -1,10 +1,13 @@
-//! Recognises network rules that parse, but that nobody means: a port or a preset in place of a host.
+//! Recognises network rules that parse, but that nobody means: a port or a preset in place of a host, or a
+//! misspelt method.
 
 use std::net::Ipv4Addr;
 
 use crate::presets;
 
-/// What a rule probably is, in place of a host.
+const METHODS: [&str; 7] = ["DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT"];
+
+/// What is probably wrong with a rule.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum RuleMistake {
@@ -17,6 +20,8 @@ pub enum RuleMistake {
          for a host that is really called so, give its port: {name}:443"
     )]
     Preset { name: &'static str, about: &'static str },
+    #[error("this method looks like a misspelt {0}, so no request would match the rule")]
+    Method(&'static str),
 }
 
 /// Fails if the text of a rule is probably a mistake.
@@ -33,7 +38,15 @@ pub fn check_rule(text: &str) -> Result<(), RuleMistake> {
         Err(RuleMistake::PartialAddress(text.into()))
     } else if let Some(preset) = presets::named(text) {
         Err(RuleMistake::Preset { name: preset.name, about: &preset.about })
+    } else if let Some(meant) = meant_method(text) {
+        Err(RuleMistake::Method(meant))
     } else {
         Ok(())
     }
+}
+
+/// Servers have methods of their own, so only one that is a single slip from a usual one counts.
+fn meant_method(rule: &str) -> Option<&'static str> {
+    let written = rule.split_once(' ')?.0.to_ascii_uppercase();
+    METHODS.into_iter().find(|method| strsim::damerau_levenshtein(method, &written) == 1)
 }

@@ -79,9 +79,14 @@ pub enum Warning {
     #[error("no key for {about}: export {name}, or run `sandbox secret set {name}`")]
     NoKey { about: &'static str, name: &'static str },
     #[error(
-        "no key for {about}: export your provider's, such as OPENAI_API_KEY, or store it with `sandbox secret set`"
+        "no key for {about}: export your provider's, such as OPENAI_API_KEY, or store it with `sandbox secret set`{}",
+        String::from_iter(.otherwise.map(|hint| format!("\n{hint}")))
     )]
-    NoProviderKey { about: &'static str },
+    NoProviderKey { about: &'static str, otherwise: Option<&'static str> },
+    #[error(
+        "{about} needs {program}, and cannot download it inside: install the package {package} outside"
+    )]
+    ProgramNeeded { about: &'static str, program: &'static str, package: &'static str },
     #[error("to log in to {about} inside instead, unset that key, or remove it from the store")]
     KeyPreventsLogin { about: &'static str },
     #[error(
@@ -118,8 +123,8 @@ pub enum Warning {
     )]
     McpVariableTaken { about: &'static str, variable: &'static str },
     #[error(
-        "the command is not {agent} itself, so {agent} is not told of the servers under [mcp]\n\
-         start it inside as: {agent} {argument}"
+        "sandbox does not start {agent} itself, so it cannot give {agent} the run's MCP servers\n\
+         to get them, start it inside as: {agent} {argument}"
     )]
     McpArgumentNotPassed { agent: &'static str, argument: String },
 

@@ -163,6 +163,38 @@ fn opencode_picks_the_provider_whose_key_is_at_hand() {
 }
 
 #[test]
+fn opencode_reaches_its_own_models_with_a_key_and_the_free_ones_only_when_allowed() {
+    with_agents(|rig| {
+        let bearer = ("authorization", &*format!("Bearer {KEY}"));
+        for (model, key) in [("claude-opus-4-6", ("x-api-key", KEY)), ("big-pickle", bearer)] {
+            let settings =
+                format!(r#"{{"model": "opencode/{model}", "small_model": "opencode/{model}"}}"#);
+            rig.write("../.config/opencode/opencode.json", settings);
+            works(rig, "OPENCODE_API_KEY=$TOKEN", OPENCODE, key);
+        }
+
+        let output =
+            rig.sh("sandbox run --preset opencode -- curl -sf https://opencode.ai/inference/a");
+        assert_ne!(output.status, 0);
+        let flags = output.stderr.split("free models instead, add: ").nth(1).unwrap();
+        let command =
+            OPENCODE.replacen("run", &format!("run {}", flags.lines().next().unwrap()), 1);
+        works(rig, "", &command, ("authorization", "Bearer public"));
+    });
+}
+
+#[test]
+fn opencode_without_ripgrep_is_told_to_install_it() {
+    with_rig(|rig| {
+        rig.sh("mkdir ~/links; ln -s /bin/true ~/links/opencode").ok();
+        let start = "PATH=~/links $(command -v sandbox) run -- opencode";
+        assert_has!(rig.sh(start).stderr, "OpenCode needs rg, and cannot download it inside");
+        rig.write("../.cache/opencode/bin/rg", "");
+        assert!(!rig.sh(start).stderr.contains("needs rg"));
+    });
+}
+
+#[test]
 fn aider_edits_a_file_and_commits_it() {
     with_agents(|rig| {
         rig.sh("git init; git config user.name Me; git config user.email me@example.com").ok();
@@ -172,15 +204,14 @@ fn aider_edits_a_file_and_commits_it() {
 }
 
 #[test]
-fn aider_reads_settings_that_are_shown_and_sends_googles_key_in_the_query() {
+fn aider_reads_the_users_settings_and_sends_googles_key_in_the_query() {
     with_agents(|rig| {
         rig.write("../.aider.conf.yml", "git: false\nread: style.md");
         rig.write("style.md", INSTRUCTION);
-        let aider = AIDER.replace("run", "run --read ~/.aider.conf.yml");
-        let [_, told] = edits(rig, "ANTHROPIC_API_KEY=$TOKEN", &aider, ("x-api-key", KEY));
+        let [_, told] = edits(rig, "ANTHROPIC_API_KEY=$TOKEN", AIDER, ("x-api-key", KEY));
         assert_has!(told, INSTRUCTION);
 
-        edits(rig, "GEMINI_API_KEY=$TOKEN", &aider, ("query", &format!("?key={KEY}&")));
+        edits(rig, "GEMINI_API_KEY=$TOKEN", AIDER, ("query", &format!("?key={KEY}&")));
     });
 }
 

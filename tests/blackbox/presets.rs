@@ -24,7 +24,8 @@ fn every_preset_is_valid_and_its_keys_reach_their_hosts() {
         let names: Vec<_> =
             error.stderr.trim().split_once("there are ").unwrap().1.split(", ").collect();
         assert!(names.contains(&"claude") && names.contains(&"xai"), "{names:?}");
-        let keys = "ANTHROPIC DEEPSEEK GEMINI GROQ MISTRAL OPENAI OPENROUTER XAI".split(' ');
+        let keys =
+            "ANTHROPIC DEEPSEEK GEMINI GROQ MISTRAL OPENAI OPENCODE OPENROUTER XAI".split(' ');
         let keys: String = keys.map(|name| format!("{name}_API_KEY=$TOKEN ")).collect();
         for name in names
             .into_iter()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use common::paths;
 use policy::presets::setup::SettingsFile;
-use policy::{AppliedPreset, RunSpec};
+use policy::{AppliedPreset, RunSpec, mcp_offer};
 use secrets::{Name, Vault};
 use serde_json::Value;
 
@@ -117,8 +117,13 @@ pub fn overview(spec: &RunSpec, view: &Arc<View>, name: &str) -> Option<Overview
     let masking = Masking::new(&vault, &vault);
     let (carried, mut left_out) = masked_settings(applied, setup, &masking);
     left_out.extend(setup::carry_conversations(spec, view, applied, &masking, true).left_out);
-    let top_names = |values: Table| {
-        let mut found = Vec::from_iter(values.keys().map(|key| names(key).swap_remove(0)));
+    // Of a table by project, the user wants to know what is in this project's entry.
+    let top_names = |(values, rules): (Table, &SettingsFile)| {
+        let top = |mut names: Vec<String>| {
+            let is_by_project = names.len() > 2 && rules.by_project.as_ref() == names.first();
+            names.swap_remove(if is_by_project { 2 } else { 0 })
+        };
+        let mut found = Vec::from_iter(values.keys().map(|key| top(names(key))));
         found.dedup();
         found
     };
@@ -126,7 +131,7 @@ pub fn overview(spec: &RunSpec, view: &Arc<View>, name: &str) -> Option<Overview
         .host_settings
         .iter()
         .map(|host| host.path.clone())
-        .zip(carried.into_iter().map(top_names));
+        .zip(carried.into_iter().zip(&applied.preset.settings).map(top_names));
     Some(Overview {
         shown: setup.shown.clone(),
         settings: settings.filter(|(_, names)| !names.is_empty()).collect(),
@@ -220,6 +225,10 @@ fn write_settings(
         };
     }
     for_run.extend(settings.set.clone());
+    if settings.lists_servers {
+        let servers = mcp_offer::own_servers(spec.policy(), applied);
+        for_run.extend(servers.into_iter().map(|(names, entry)| (dotted(names), entry)));
+    }
     for (key, values) in &settings.set_without {
         if !host.table.as_ref().is_ok_and(|table| table.contains_key(key)) {
             for_run.extend(values.clone());

@@ -50,8 +50,9 @@ impl Consent {
         scope: Option<&Path>,
         definition: &Definition,
     ) -> Self {
-        let file = state
-            .server_consent(&format!("{:?}", (preset.name, name, scope, &definition.identity)));
+        let scope = scope.map(|path| path.as_os_str().as_encoded_bytes());
+        let identity = serde_json::json!([preset.name, name, scope, definition.identity]);
+        let file = state.server_consent(&identity.to_string());
         let record =
             serde_json::from_slice(&fs::read(&file).unwrap_or_default()).unwrap_or_default();
         Self { file, subject: format!("{name} of {}", preset.name), record }

@@ -7,7 +7,7 @@ use common::paths;
 use http::HeaderName;
 use netpolicy::{Effect, HttpUrl, Rule};
 use secrets::{Database, Name, Provider, keyfile};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::keys::{Key, Keys};
 use super::unusable::Unusable;
@@ -35,14 +35,29 @@ pub(crate) struct Definition {
     pub read: Vec<PathBuf>,
     /// The fields that the agent itself acts on, such as a list of tools to leave out.
     pub kept: Map<String, Value>,
-    /// All that the user agrees to, with no key in it.
-    pub identity: String,
+    /// All that the user agrees to, with no key in it. Their answer is stored under its hash, so a
+    /// change to its form would drop every answer.
+    pub identity: Value,
 }
 
-#[derive(Debug)]
 pub(crate) enum Transport {
     Remote { url: String, headers: Vec<(HeaderName, String)>, oauth: OAuth },
     Local { words: Vec<String>, variables: BTreeMap<Name, String> },
+}
+
+impl Transport {
+    fn identity(&self) -> Value {
+        match self {
+            Self::Remote { url, headers, oauth: OAuth { client_id, callback_port, scopes } } => {
+                let headers = headers.iter().map(|(name, text)| (name.as_str(), text));
+                json!(["remote", url, Vec::from_iter(headers), client_id, callback_port, scopes])
+            }
+            Self::Local { words, variables } => {
+                let variables = variables.iter().map(|(name, text)| (name.as_str(), text));
+                json!(["local", words, Vec::from_iter(variables)])
+            }
+        }
+    }
 }
 
 impl Definition {
@@ -86,15 +101,12 @@ impl Definition {
             .filter_map(|name| Some((name.clone(), entry.get(name)?.clone())))
             .collect();
         // The first path is the script or its project. The script may import more modules with no new question.
-        let identity = format!(
-            "{:?}",
-            (
-                &transport,
-                keys.sources(),
-                Vec::from_iter(hosts.iter().map(ToString::to_string)),
-                read.first()
-            )
-        );
+        let identity = json!([
+            transport.identity(),
+            keys.sources(),
+            Vec::from_iter(hosts.iter().map(ToString::to_string)),
+            read.first().map(|path| path.as_os_str().as_encoded_bytes()),
+        ]);
         Ok(Self { transport, keys: keys.found, hosts, packages, read, kept, identity })
     }
 }

@@ -13,9 +13,10 @@ use secrets::{Place, Placeholder, SecretSpec};
 use crate::agent_servers::{AgentServer, Definition, Offer, Transport, Unusable};
 use crate::mcp::{Connection, FromAgent, Server, Url};
 use crate::mcp_allowlist::McpAllowlist;
-use crate::model::{Policy, Secret, Source};
+use crate::model::Policy;
 use crate::origin::Origin;
 use crate::presets::Preset;
+use crate::secret::{Secret, Source};
 
 /// Adds the accepted servers. One whose name is taken is marked as unusable.
 pub fn add(policy: &mut Policy, preset: &'static Preset, servers: &mut [AgentServer]) {
@@ -101,8 +102,7 @@ fn connect(policy: &mut Policy, preset: &'static Preset, name: &str, offer: &Off
             let in_url = [Place::Path, Place::Query].into_iter().filter(|_| has_key(url));
             spec.places = Some(in_headers.chain(in_url).collect());
         }
-        // A source holds no value of its own, and a run reads an agent's settings only a few times.
-        let source = origin.holding(Source::Tool(key.value.clone().leak()));
+        let source = origin.holding(Source::Tool(key.value.clone().into()));
         policy.secrets.insert(key.name.clone(), Secret::new(spec, source));
         connection.secrets.push(origin.holding(key.name.clone()));
     }

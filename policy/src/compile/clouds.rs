@@ -8,12 +8,13 @@ use secrets::{Name, Placeholder, SecretSpec};
 
 use super::credentials::PresetError;
 use crate::credentials::{AwsPart, Cloud};
-use crate::model::{Policy, Secret, Source};
+use crate::model::Policy;
 use crate::origin::{Located, Origin};
 use crate::parse::{ParseError, parse};
 use crate::presets::cloud_settings::{aws_setting, gcloud_project, variable};
 use crate::presets::{CloudProvider, Preset};
 use crate::project::Project;
+use crate::secret::{Secret, Source};
 use crate::warning::Warning;
 
 /// The variable in which gcloud takes an access token.

@@ -6,8 +6,10 @@ use netpolicy::{Host, Target};
 use secrets::{Limits, Name, Place, SecretSpec};
 
 use crate::mcp::{Connection, Url};
-use crate::model::{Approvals, Policy, Redaction, Secret};
+use crate::model::Policy;
 use crate::origin::{ErrorAt, Located};
+use crate::secret::Secret;
+use crate::sections::{Approvals, Redaction};
 
 /// What is wrong with an `[mcp.NAME]` as a whole.
 #[derive(Debug, thiserror::Error)]

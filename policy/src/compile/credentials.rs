@@ -11,12 +11,13 @@ use std::sync::Arc;
 use netpolicy::Pattern;
 use secrets::{Name, Placeholder, SecretSpec};
 
-use crate::model::{Policy, Program, Secret, Source};
+use crate::model::Policy;
 use crate::origin::{ErrorAt, Origin};
 use crate::parse::{ParseError, parse};
 use crate::presets::redirect::{self, RedirectError, Redirects};
 use crate::presets::{Credential, Preset};
 use crate::project::Project;
+use crate::secret::{Program, Secret, Source};
 use crate::store_dir::StoreError;
 use crate::system::nonempty_variable;
 use crate::warning::Warning;
@@ -210,9 +211,12 @@ impl<'a> KeySearch<'a> {
 impl Candidate {
     /// The key goes only to its provider's hosts, and only where the agent puts it.
     fn spec(&self, agent: &Preset, provider: &Preset) -> Result<SecretSpec, ParseError> {
-        let place = match agent.key_in_query.iter().any(|name| name == provider.name) {
-            true => parse("query")?,
-            false => parse(&format!("header:{}", self.credential.header))?,
+        let places = match agent.key_in_query.iter().any(|name| name == provider.name) {
+            true => vec![parse("query")?],
+            false => {
+                let headers = self.credential.headers.iter();
+                headers.map(|name| parse(&format!("header:{name}"))).collect::<Result<_, _>>()?
+            }
         };
         Ok(SecretSpec {
             hosts: self
@@ -221,7 +225,7 @@ impl Candidate {
                 .iter()
                 .map(|host| parse(host))
                 .collect::<Result<_, _>>()?,
-            places: Some(vec![place]),
+            places: Some(places),
             placeholder: Placeholder::Lookalike,
             ..SecretSpec::new(self.name.clone())
         })

@@ -16,10 +16,11 @@ use secrets::dotenv_secret::{self, DotenvSecretError};
 use secrets::{Database, DatabaseUrlError, Engine, Name, TlsMode, Value};
 
 use crate::dotenv::MAX_DOTENV_MEGABYTES;
-use crate::model::{Policy, Source};
+use crate::model::Policy;
 use crate::origin::ErrorAt;
 use crate::parse::{ParseError, parse, parse_rule};
 use crate::project::Project;
+use crate::secret::Source;
 
 /// Where libpq looks for CAs if nothing names a file, relative to the home.
 const LIBPQ_CA_FILE: &str = ".postgresql/root.crt";

@@ -13,12 +13,13 @@ use super::databases;
 use super::stored::{self, StoredSecretError};
 use crate::dotenv::MAX_DOTENV_MEGABYTES;
 use crate::flags::Flags;
-use crate::model::{DotenvSource, Files, Policy, Secret, Source};
+use crate::model::{Files, Policy};
 use crate::origin::{ErrorAt, Origin};
 use crate::parse::{ParseError, parse_host_pattern, parse_rule};
 use crate::presets::{self, UnknownPreset};
 use crate::project::Project;
 use crate::rule_mistake::{RuleMistake, check_rule};
+use crate::secret::{DotenvSource, Secret, Source};
 use crate::store_dir::StoreError;
 
 /// What is wrong with a flag.

@@ -5,12 +5,13 @@ use secrets::SecretSpec;
 
 use crate::mcp::{Connection, Url};
 use crate::mcp_allowlist::McpAllowlist;
-use crate::model::{Policy, Secret, Source};
+use crate::model::Policy;
 use crate::origin::Origin;
 use crate::rule_mistake::check_rule;
+use crate::secret::{Secret, Source};
 use crate::warning::Warning;
 
-/// The allow rules that look like a port or a preset.
+/// The allow rules that look like a port or a preset, or have a misspelt method.
 pub fn mistaken_rules(policy: &Policy) -> impl Iterator<Item = Warning> {
     policy.allow_rules().filter_map(|(rule, origin)| {
         let mistake = check_rule(&rule.to_string()).err()?;

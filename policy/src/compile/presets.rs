@@ -15,7 +15,7 @@ use crate::model::Policy;
 use crate::origin::Origin;
 use crate::parse::parse;
 use crate::presets::setup::HostSettings;
-use crate::presets::{Delivery, Login, Preset};
+use crate::presets::{Delivery, Login, Preset, agent_in};
 use crate::project::Project;
 use crate::warning::Warning;
 use crate::{mcp_offer, system};
@@ -98,6 +98,16 @@ fn apply_preset(
             (Some(_), true) => warnings.push(Warning::KeyPreventsLogin { about: &preset.about }),
             (None, false) => warnings.push(no_key_warning(preset)),
             (None, true) => {}
+        }
+    }
+    let is_the_command =
+        agent_in(&flags.command).is_some_and(|(agent, _)| agent.name == preset.name);
+    for download in preset.downloads.iter().filter(|_| is_the_command) {
+        let (program, package) = (&download.program, &download.package);
+        if project.program(program.as_ref()).is_none()
+            && !preset.on_host(project, &download.to).join(program).is_file()
+        {
+            warnings.push(Warning::ProgramNeeded { about: &preset.about, program, package });
         }
     }
     for rule in &hosts {
@@ -224,6 +234,6 @@ fn no_key_warning(preset: &'static Preset) -> Warning {
     let about = &preset.about;
     match preset.credentials.first() {
         Some(credential) => Warning::NoKey { about, name: &credential.name },
-        None => Warning::NoProviderKey { about },
+        None => Warning::NoProviderKey { about, otherwise: preset.without_key.as_deref() },
     }
 }

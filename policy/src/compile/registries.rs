@@ -6,12 +6,13 @@ use std::sync::Arc;
 use netpolicy::Effect;
 use secrets::{Name, Place, SecretSpec};
 
-use crate::model::{Policy, Secret, Source};
+use crate::model::Policy;
 use crate::origin::Origin;
 use crate::parse::{parse, parse_rule};
 use crate::presets::PackageTool;
 use crate::presets::registry::{self, RegistryError, Setup, Token, Url};
 use crate::project::Project;
+use crate::secret::{Secret, Source};
 use crate::warning::Warning;
 
 /// What [`add`] has added.
@@ -48,7 +49,10 @@ fn add_setup(
         if let Some(host) = spec.plaintext.iter().find(|host| host.localhost_port().is_none()) {
             warnings.push(Warning::TokenOverPlainHttp { name: name.clone(), host: host.clone() });
         }
-        secrets.push((name, Secret::new(spec, origin.holding(Source::Tool(&token.value)))));
+        secrets.push((
+            name,
+            Secret::new(spec, origin.holding(Source::Tool(token.value.clone().into()))),
+        ));
     }
     // The run goes on after an error here, so nothing is added until every rule has parsed.
     let rules = Vec::from_iter(setup.hosts.iter().flat_map(|host| fetch_requests(setup, host)));

@@ -8,9 +8,10 @@ use netpolicy::{Host, HostName};
 use secrets::store::Entry;
 use secrets::{Name, SecretSpec};
 
-use crate::model::{Policy, Secret, Source};
+use crate::model::Policy;
 use crate::origin::{ErrorAt, Origin};
 use crate::project::Project;
+use crate::secret::{Secret, Source};
 use crate::store::describe;
 use crate::store_dir::StoreError;
 use crate::warning::Warning;

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use common::door::KEY_VARIABLES;
 use secrets::Name;
 
-use crate::model::{Policy, Secret, Source};
+use crate::model::Policy;
 use crate::origin::{ErrorAt, Located};
+use crate::secret::{Secret, Source};
 
 /// How a setting contradicts the rest of the policy.
 #[derive(Debug, thiserror::Error)]

@@ -11,9 +11,9 @@ use super::document::{Document, Result};
 use super::error::Fault;
 use super::format::{self, BoolOrString};
 use super::value::{At, Table};
-use crate::model::{DotenvSource, Program, Secret, Source};
 use crate::origin::Located;
 use crate::parse::{ParseError, parse};
+use crate::secret::{DotenvSource, Program, Secret, Source};
 
 pub fn read(file: &Document<'_>, name: &At<String>, table: &format::Secret) -> Result<Secret> {
     let format::Secret {

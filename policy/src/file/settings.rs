@@ -13,8 +13,9 @@ use lens::retention::Retention;
 use super::document::{Document, Result};
 use super::error::Fault;
 use super::format::{self, FileEvents, Output, Protocol, Unattended};
-use crate::model::{Approvals, LogSettings, OutputFormat, Policy, Redaction};
+use crate::model::Policy;
 use crate::parse::parse;
+use crate::sections::{Approvals, LogSettings, OutputFormat, Redaction};
 
 /// Each pattern can compile to 2 MB, and a policy is read before it is trusted.
 const MAX_REDACT_PATTERNS: usize = 300;

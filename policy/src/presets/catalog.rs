@@ -19,7 +19,7 @@ macro_rules! texts {
 /// The name and the text of each preset.
 const TEXTS: &[(&str, &str)] = &texts!(
     "aider" "anthropic" "aws" "cargo" "claude" "codex" "deepseek" "gcloud" "gemini" "github" "google" "groq" "mistral"
-    "npm" "openai" "opencode" "openrouter" "pip" "xai"
+    "npm" "openai" "opencode" "opencode-api" "openrouter" "pip" "xai"
 );
 
 /// One file of `presets/`.
@@ -47,6 +47,10 @@ pub struct Preset {
     pub(crate) key_in_query: Vec<String>,
     /// The keys that the program accepts, in the order that it prefers them. A run gets one.
     pub(crate) credentials: Vec<Credential>,
+    /// What else a user can do who has no key for any provider.
+    pub(crate) without_key: Option<String>,
+    /// The programs that the agent downloads if they are not on `PATH`. It cannot do that inside.
+    pub(crate) downloads: Vec<Download>,
     /// Variables that hold the service's address. If one names another server, the user's key is
     /// probably meant for that server.
     base_url_variables: Vec<String>,
@@ -103,11 +107,22 @@ pub struct Credential {
     pub name: String,
     /// The hosts that may get the key.
     pub hosts: Vec<String>,
-    /// The header that carries the key.
-    pub header: String,
+    /// The headers that may carry the key.
+    pub headers: Vec<String>,
     /// A program that prints the key. It is run if no key is in the environment or the store.
     #[serde(default)]
     pub command: Vec<String>,
+}
+
+/// A program that an agent needs.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Download {
+    pub program: String,
+    /// The system's package that has it.
+    pub package: String,
+    /// Where the agent keeps its own copy, from the home.
+    pub to: PathBuf,
 }
 
 /// A service that git reaches over HTTPS, with the preset's key.

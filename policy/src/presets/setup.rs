@@ -58,6 +58,9 @@ pub struct SettingsFile {
     pub is_state: bool,
     /// Whether the user's MCP servers are in the file, under the key that the preset's `[mcp]` names.
     pub has_servers: bool,
+    /// Whether the copy lists those servers too, at the gateway's addresses. It is for an agent whose
+    /// commands for managing servers read only this file.
+    pub lists_servers: bool,
     /// The keys that switch the user's hooks off. What the agent has saved under them is removed at each start.
     pub reset: Vec<String>,
     /// Values for every run.

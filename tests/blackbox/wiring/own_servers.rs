@@ -71,6 +71,37 @@ fn claude_code_calls_the_users_own_servers() {
 }
 
 #[test]
+fn claude_code_lists_the_servers_that_the_run_offers_and_no_others() {
+    let install = agents::installer();
+    with_sdk(|rig| {
+        install(rig);
+        write_servers(rig, &json!({"notes": command_server(&json!({"API_KEY": OTHER_KEY}))}));
+        let list = || rig.sh("PATH=~/links:$PATH sandbox run -- claude mcp list").ok();
+        rig.sh("sandbox setup claude --yes").ok();
+        let listed = list();
+        assert_has!(listed, "notes: http://mcp.sandbox.internal/notes");
+        assert_has!(listed, "Connected");
+        assert_eq!(rig.sh(&format!("grep -rl {OTHER_KEY} ~/.local/state")).stdout, "");
+        rig.sh("sandbox setup claude --no").ok();
+        assert!(!list().contains("notes"));
+    });
+}
+
+#[test]
+fn an_answer_is_stored_under_a_name_that_later_releases_find() {
+    with_sdk(|rig| {
+        let headers = json!({"Authorization": format!("Bearer {OTHER_KEY}")});
+        let remote = json!({"type": "http", "url": URL, "headers": headers});
+        write_servers(rig, &json!({"a": command_server(&json!({"MODE": "x"})), "b": remote}));
+        rig.sh("sandbox setup claude --yes").ok();
+        assert_eq!(
+            rig.sh("ls ~/.local/state/sandbox/servers").ok(),
+            "bc11e8e1e3a44279e73cc5159854a0c4.json\ncdd3c5bb6090955930c55522d1efa2d6.json"
+        );
+    });
+}
+
+#[test]
 fn codex_calls_the_users_own_servers() {
     let settings = "[mcp_servers]
         tickets = { url = 'URL', bearer_token_env_var = 'TOKEN', default_tools_approval_mode = 'approve', required = true }

@@ -64,7 +64,7 @@ fn note_providers(reader: &mut Reader<'_>, settings: &Value, source: &str) {
             .iter()
             .filter_map(Value::as_str)
             .chain(referred)
-            .chain([&**name]);
+            .chain([if name.starts_with("opencode") { "opencode-api" } else { name }]);
         let of_models = fields(&provider["models"]).map(|(_, model)| &model["provider"]["api"]);
         let urls = Vec::from_iter(
             [&provider["options"]["baseURL"], &provider["api"]].into_iter().chain(of_models),
