@@ -106,7 +106,10 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Login(options) => commands::login::login(&options),
         Command::Init => commands::init::init(),
         Command::Setup(options) => commands::setup::setup(&options),
-        Command::Exec { run, for_mcp, command } => {
+        Command::Exec { misplaced, command, .. } if command.is_empty() || !misplaced.is_empty() => {
+            anyhow::bail!("put -- before the command: sandbox exec [RUN] -- COMMAND")
+        }
+        Command::Exec { run, for_mcp, command, .. } => {
             commands::exec::exec(run.as_deref(), command, for_mcp)
         }
         Command::Shell { run } => commands::exec::shell(run.as_deref()),

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 
 use common::text::{escape_path, shell_words};
 use lens::{Journal, Tally};
+use netpolicy::{Effect, Rule};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use policy::Project;
+use proxy::CallerLookup;
 use secrets::Name;
 use workspace::checkpoints::Summary;
 use workspace::git::GitError;
@@ -165,7 +167,10 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     };
     let ending = moved.map_err(RunError::from).and_then(|moved| fail_if_moved(ending, moved));
     let was_interrupted = matches!(ending, Ok(Ending::Interrupted));
-    let tally = journal.tally();
+    let mut tally = journal.tally();
+    if let Some(policy) = services.last_policy.get() {
+        drop_outdated_advice(&mut tally, policy, &*services.recorder);
+    }
     logins::note_details(&spec, &view, &tally);
     let (status, error) = match ending {
         Ok(Ending::Exited(0)) if request.fail_on_blocked && tally.total > tally.stayed_inside => {
@@ -255,6 +260,29 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
         allow_command: spec.allow_command(),
         login_command: spec.login_command(),
         directory: project.directory.clone(),
+    }
+}
+
+/// Takes back the suggested rules that the run has gained meanwhile, or that would now do harm.
+fn drop_outdated_advice(tally: &mut Tally, policy: &netpolicy::Policy, callers: &dyn CallerLookup) {
+    for (mut call, count) in std::mem::take(&mut tally.calls) {
+        let rule = call.suggestion.as_ref().and_then(|text| Rule::parse(text, Effect::Allow).ok());
+        let is_rule = |rule: &Rule| policy.allow.contains(rule);
+        let has_server = |rule: &Rule| {
+            rule.pattern().localhost_port().is_some_and(|port| callers.at_port(port).pid.is_some())
+        };
+        let outcome = match &rule {
+            Some(rule) if is_rule(rule) => Some("it was allowed later in the run"),
+            Some(rule) if has_server(rule) => {
+                Some("the command also had its own server on that port")
+            }
+            _ => None,
+        };
+        if let Some(outcome) = outcome {
+            call.suggestion = None;
+            call.hint.get_or_insert(outcome.into());
+        }
+        *tally.calls.entry(call).or_default() += count;
     }
 }
 

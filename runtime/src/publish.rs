@@ -20,7 +20,7 @@ pub enum PublishError {
     #[error("cannot publish port {port}: {cause}")]
     Listen { port: u16, cause: io::Error },
     #[error(
-        "cannot publish port {0}: inside, it leads to sandbox's proxy or to your machine, so start the server on another"
+        "cannot publish port {0}, as the run uses it for its proxy or for the rule localhost:{0}\nstart the server on another port"
     )]
     LeadsOut(u16),
 }

@@ -148,7 +148,7 @@ impl fmt::Display for ReloadOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Applied { conflicts } if conflicts.is_empty() => {
-                f.write_str("has the new network rules; all else needs a new run")
+                f.write_str("has the new network rules")
             }
             Self::Applied { conflicts } => {
                 let conflicts = Vec::from_iter(conflicts.iter().map(ToString::to_string));

@@ -1,7 +1,7 @@
 //! Builds the parts of the supervisor that serve a run, and connects them to each other.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use approvals::{ApprovalBroker, RunContext};
 use common::control::{Control, ControlError};
@@ -46,6 +46,8 @@ pub struct Services {
     pub gateway: Arc<Gateway>,
     pub key_hints: Arc<KeyHints>,
     pub began: jiff::Timestamp,
+    /// The network policy as it was when the proxy ended.
+    pub last_policy: OnceLock<Arc<netpolicy::Policy>>,
     /// Dropping it tells `sandbox stop` that the run has ended.
     pub control: Control,
 }
@@ -139,6 +141,20 @@ impl Services {
         proxy.set_approver(Arc::new(broker.clone()));
         proxy.set_internal_host(gateway.clone());
         proxy.set_key_advisor(key_hints.clone());
-        Ok((Self { context, log, recorder, broker, gateway, key_hints, began, control }, proxy))
+        let last_policy = OnceLock::new();
+        Ok((
+            Self {
+                context,
+                log,
+                recorder,
+                broker,
+                gateway,
+                key_hints,
+                began,
+                last_policy,
+                control,
+            },
+            proxy,
+        ))
     }
 }

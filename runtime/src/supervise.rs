@@ -281,6 +281,7 @@ fn shut_down(
         Ok(served) => served.map_err(|cause| SuperviseError::ProxyFailed { cause }),
         Err(_) => Err(SuperviseError::ProxyCrashed),
     };
+    run.services.last_policy.get_or_init(|| proxy.policy());
     drop(proxy);
 
     run.services.broker.close();

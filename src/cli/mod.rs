@@ -93,20 +93,24 @@ pub enum Command {
     /// Open a port of a running sandbox on this machine's localhost, or list the servers inside
     Publish {
         /// The server's port inside; without it, the servers of all running sandboxes are listed
-        #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+        #[arg(value_parser = port)]
         port: Option<u16>,
         /// The run's ID or its first characters, if several sandboxes have a server on that port
         run: Option<String>,
     },
     /// Run a command in a sandbox that is running, under the same confinement and in the same log
+    #[command(override_usage = "sandbox exec [RUN] -- COMMAND...")]
     Exec {
         /// The run's ID or its first characters [default: this project's only run]
         run: Option<String>,
+        /// More words before the `--`, which are a mistake
+        #[arg(hide = true)]
+        misplaced: Vec<String>,
         /// For internal use: the command is an MCP server, and the output goes to the run's gateway
         #[arg(long, hide = true)]
         for_mcp: bool,
         /// The command and its arguments
-        #[arg(required = true, last = true)]
+        #[arg(last = true)]
         command: Vec<OsString>,
     },
     /// Open your shell in a sandbox that is running
@@ -200,7 +204,7 @@ pub struct PolicyFlags {
     /// policy extends
     #[arg(long = "policy-sha256", value_name = "HEX", global = true)]
     pub sha256: Vec<String>,
-    /// Leave out your personal policy, ~/.config/sandbox/policy.toml
+    /// Leave out your personal policy, ~/.config/sandbox/policy.toml, and your agent's own MCP servers
     #[arg(long, global = true)]
     pub no_personal_policy: bool,
     /// Allow network calls to HOST, HOST:PORT, *.DOMAIN, **.DOMAIN, a CIDR range, localhost:PORT or
@@ -246,7 +250,7 @@ pub struct LoginOptions {
 #[derive(Args)]
 pub struct SetupOptions {
     /// The agent's preset, such as claude or codex
-    pub agent: String,
+    pub agent: Option<String>,
     /// Decide on these MCP servers only [default: all]
     pub servers: Vec<String>,
     /// Accept the servers without asking
@@ -352,4 +356,11 @@ pub enum PolicyCommand {
     Trust,
     /// Bring back the files of a trusted policy that have been deleted, as you last trusted them
     Restore,
+}
+
+fn port(text: &str) -> Result<u16, &'static str> {
+    let port = text.parse().ok().filter(|port| *port > 0);
+    port.ok_or(
+        "a port is a number from 1 to 65535, and comes before the run: sandbox publish PORT RUN",
+    )
 }

@@ -39,8 +39,10 @@ pub fn publish(port: u16, run: Option<&str>) -> Result<u8> {
     let (run, Port { inside, on_host, is_listening }) =
         live::publish(&State::locate()?, port, run)?;
     let on_host = on_host.unwrap_or(inside);
-    let moved =
-        if on_host == inside { "" } else { ", on another port as that one is not available here" };
+    let moved = match on_host == inside {
+        true => String::new(),
+        false => format!(" as port {on_host}, since this machine's port {inside} is not available"),
+    };
     let waiting = if is_listening { "" } else { "; no server listens on it yet" };
     say(format!("published port {inside} of run {run}{moved}{waiting}"));
     writeln!(anstream::stdout(), "localhost:{on_host}")?;

@@ -21,6 +21,9 @@ type Server<'a> = (&'a str, &'a Offer);
 pub fn setup(options: &SetupOptions) -> Result<u8> {
     let SetupOptions { agent, policy, .. } = options;
     let agents = Vec::from_iter(presets::agents().map(|preset| preset.name));
+    let agent = agent.as_ref().with_context(|| {
+        format!("name an agent, as in `sandbox setup claude`; choose from {}", agents.join(", "))
+    })?;
     let unknown = || {
         format!("sandbox knows no agent named {}; choose from {}", escape(agent), agents.join(", "))
     };

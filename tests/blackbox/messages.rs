@@ -133,3 +133,16 @@ fn keys_that_no_policy_declares_stay_out_of_the_log() {
         );
     });
 }
+
+#[test]
+fn words_in_the_wrong_place_and_a_misspelt_method_get_the_right_form() {
+    with_rig(|rig| {
+        for words in ["exec", "exec ls", "exec npm test", "exec npm test -- x"] {
+            rig.sh(&format!("sandbox {words}")).refused("put -- before the command");
+        }
+        assert_has!(rig.sh("sandbox publish a1b2c3 3000").stderr, "sandbox publish PORT RUN");
+        rig.sh("sandbox setup").refused("name an agent");
+        rig.sh("sandbox allow 'GTE example.com/**'").refused("a misspelt GET");
+        rig.sh("sandbox allow 'PURGE example.com/**' 'put example.com/a'").ok();
+    });
+}

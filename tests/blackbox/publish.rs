@@ -71,7 +71,7 @@ fn a_server_is_listed_and_published_during_the_run_and_stays_so_after_a_reload()
         );
         assert_eq!(
             rig.read("../refused")
-                .matches("it leads to sandbox's proxy or to your machine")
+                .matches("as the run uses it for its proxy or for the rule")
                 .count(),
             2
         );

@@ -33,7 +33,7 @@ fn allow_reaches_the_runs_of_its_file_and_no_others() {
 
         let output = across(rig, flags, &calls, "sandbox allow new.example.com localhost:5432");
         assert_eq!(output.ok(), "403 200 200 200");
-        assert_has!(output.stderr, "has the new network rules; all else needs a new run");
+        assert_has!(output.stderr, "has the new network rules\n");
         let phases: Vec<_> = rig.events("run").iter().map(|event| event["phase"].clone()).collect();
         assert_eq!(phases, ["start", "reload", "end"]);
         assert_has!(rig.sh("sandbox lens runs | tail -n 1").ok(), "sh -c");

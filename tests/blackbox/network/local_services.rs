@@ -61,6 +61,7 @@ for address, family in [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)]
         print(server.accept()[0].recv(9))"#;
         let output = rig.python("--fail-on-blocked", code);
         assert_eq!((output.ok(), connections()), ("b'inside'\nb'inside'".into(), 0));
+        assert!(!output.stderr.contains("to allow it"), "{output:#?}");
     });
 }
 
@@ -90,6 +91,21 @@ fn a_port_is_allowed_and_closed_again_during_the_run() {
             ["localhost:5000", "[::1]:5000", "app.localhost:5000"]
         );
         assert_eq!(server.requests().len(), 6);
+    });
+}
+
+#[test]
+fn the_summary_does_not_suggest_a_rule_that_was_added_during_the_run() {
+    with_rig(|rig| {
+        rig.origin("127.0.0.1:5000", None);
+        rig.policy("");
+        let script = "status localhost:5000; status https://api.example.com; hosts_turn";
+        let host =
+            "eventually 'sandbox lens --blocked | grep -q :5000'; sandbox allow localhost:5000";
+        let summary = rig.run_with_host("", host, script).stderr;
+        assert_has!(summary, "it was allowed later in the run");
+        assert_has!(summary, "to allow it: sandbox allow api.example.com");
+        assert!(!summary.contains("to allow it: sandbox allow localhost"), "{summary}");
     });
 }
 
