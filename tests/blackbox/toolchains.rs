@@ -1,5 +1,6 @@
 //! Toolchains under the home: visible, read-only, and without their credentials.
 
+mod credentials;
 mod differences;
 mod installs;
 mod managers;

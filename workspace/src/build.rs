@@ -97,6 +97,8 @@ impl View {
             token_patterns: Vec::new(),
             tool_variables: Vec::new(),
             stubs: BTreeMap::new(),
+            respelt: BTreeMap::new(),
+            without_prefix: BTreeSet::new(),
             installs: None,
             key_file_roots: BTreeSet::new(),
             setup_roots: BTreeSet::new(),

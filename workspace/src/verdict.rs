@@ -37,6 +37,8 @@ pub struct Judge {
     masks: HashMap<OsString, Vec<(MaskKind, MaskReason)>>,
     /// For each stub's script, the directory of `PATH` whose programs it stands in for.
     stubs: HashMap<PathBuf, PathBuf>,
+    /// The directories of programs whose prefix is not visible.
+    without_prefix: Vec<PathBuf>,
 }
 
 /// What becomes of a file operation. It is displayed as the event's `rule` or `reason`.
@@ -106,7 +108,15 @@ impl Judge {
         let mounts = view.mounts.iter().map(|(path, mount)| (path.into(), mount.clone()));
         let stubs =
             view.stubs.iter().map(|(directory, stubs)| (stubs.script.clone(), directory.clone()));
-        Self { mounts: mounts.collect(), masks: HashMap::new(), stubs: stubs.collect() }
+        let lacks_prefix =
+            |path: &&PathBuf| path.parent().is_some_and(|above| view.access(above).is_none());
+        let without_prefix = view.without_prefix.iter().filter(lacks_prefix).cloned().collect();
+        Self {
+            mounts: mounts.collect(),
+            masks: HashMap::new(),
+            stubs: stubs.collect(),
+            without_prefix,
+        }
     }
 
     /// Takes note of masks that have been added to the sandbox.
@@ -165,6 +175,12 @@ impl Judge {
             Entry::File { is_executable: true } => verdict.or(Some(Verdict::AllowedInternally)),
             _ => verdict.filter(|verdict| verdict.action() == Action::Blocked),
         }
+    }
+
+    /// The directory that a program is installed in, if the sandbox has only its programs and libraries.
+    pub fn partly_shown(&self, ObservedPath { path, entry }: &ObservedPath) -> Option<PathBuf> {
+        let directory = self.without_prefix.iter().find(|known| path.parent() == Some(known))?;
+        directory.parent().filter(|_| entry.exists()).map(Into::into)
     }
 
     /// The host's path of a file in a writable grant.

@@ -33,6 +33,10 @@ pub struct View {
     pub tool_variables: Vec<(String, OsString)>,
     /// The programs that cannot be shown, by their directory on `PATH`.
     pub(crate) stubs: BTreeMap<PathBuf, Stubs>,
+    /// The entries of `PATH` that would not work inside, each with a spelling that does.
+    pub(crate) respelt: BTreeMap<PathBuf, PathBuf>,
+    /// The directories of programs that are shown without most of the directory above them.
+    pub(crate) without_prefix: BTreeSet<PathBuf>,
     /// Where the programs that are installed inside come on `PATH`.
     pub(crate) installs: Option<Installs>,
     /// The real paths at and under which key files are masked: the workspace, the policy's grants,

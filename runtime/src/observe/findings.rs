@@ -1,7 +1,8 @@
 //! What the observer's events add to the summary at the end of a run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::PathBuf;
 
 use lens::{Need, Review};
 
@@ -14,6 +15,8 @@ pub struct Findings {
     pub review_is_partial: bool,
     /// The first blocked attempt on each path.
     pub blocked: BTreeMap<String, BlockedPath>,
+    /// The directories that a program has run from, and of which only `bin` and `lib` are shown.
+    pub partly_shown: BTreeSet<PathBuf>,
     /// How many system calls had arguments that the observer could not read.
     pub unreadable: u64,
 }

@@ -102,6 +102,7 @@ impl Writer {
     }
 
     fn log_exec(&mut self, process: &ObservedProcess, exec: Exec) {
+        self.findings.partly_shown.extend(self.judge.partly_shown(&exec.target));
         let verdict = self.judge.exec(&exec.target).filter(|_| self.options.processes);
         let Some(verdict) = verdict else { return };
         self.tally(Verb::Run, &exec.target.path, &verdict);

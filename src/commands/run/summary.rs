@@ -72,6 +72,14 @@ pub fn print(report: &Report) {
         ));
     }
     files(&report.findings, &report.directory, id);
+    let has_failed = report.status != 0 && !report.was_interrupted;
+    for path in report.findings.partly_shown.iter().filter(|_| has_failed).take(MAX_MASKED_SHOWN) {
+        say(format!(
+            "a program ran from {}, of which only the programs and libraries are visible\nif it needs the rest: {}",
+            escape_path(path),
+            shell_words(&["--read", &path.to_string_lossy()])
+        ));
+    }
     report.changes.iter().for_each(|summary| changes(summary, id, report.copy.as_deref()));
 }
 

@@ -30,6 +30,9 @@ fn sudo_and_docker_get_their_reason_when_they_fail_and_only_then() {
             assert_has!(failed.stderr, hint);
             assert_eq!(run(&format!("-- {name} fine 0")).stderr, "");
         }
+        rig.write("bin/docker", "#!/bin/sh\necho the project has its own\n");
+        let own = rig.sh("chmod +x bin/docker; PATH=$PWD/bin:~/bin:$PATH sandbox run -- docker");
+        assert_eq!(own.ok(), "the project has its own");
         assert_eq!(run("--socket ~/own.sock -- docker a 3").stderr, "");
     });
 }

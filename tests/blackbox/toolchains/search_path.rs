@@ -4,13 +4,13 @@ use crate::assert_has;
 use crate::rig::{KEY, Output, Rig, with_rig};
 
 /// Writes a shell script at a path in the home.
-fn script(rig: &Rig, path: &str, body: &str) {
+pub fn script(rig: &Rig, path: &str, body: &str) {
     rig.write(&format!("../{path}"), format!("#!/bin/sh\n{body}\n"));
     rig.sh(&format!("chmod +x ~/'{path}'")).ok();
 }
 
 /// Runs `inner` in a sandbox, with `directories` in front of the `PATH`.
-fn run(rig: &Rig, directories: &str, flags: &str, inner: &str) -> Output {
+pub fn run(rig: &Rig, directories: &str, flags: &str, inner: &str) -> Output {
     rig.sh_with(
         &format!(r#"PATH={directories}:$PATH sandbox run {flags} -- sh -c "$INNER""#),
         inner,
@@ -19,7 +19,7 @@ fn run(rig: &Rig, directories: &str, flags: &str, inner: &str) -> Output {
 
 /// Asserts that `inner` prints `expected` outside and inside, and that sandbox has nothing to say.
 #[track_caller]
-fn assert_same(rig: &Rig, directories: &str, inner: &str, expected: &str) {
+pub fn assert_same(rig: &Rig, directories: &str, inner: &str, expected: &str) {
     assert_eq!(
         rig.sh_with(&format!(r#"PATH={directories}:$PATH sh -c "$INNER""#), inner).ok(),
         expected
@@ -105,86 +105,6 @@ fn a_shim_finds_its_versions_and_the_users_choice() {
 }
 
 #[test]
-fn no_credential_and_no_other_file_comes_in_with_a_program() {
-    with_rig(|rig| {
-        let programs = [
-            "loose",
-            ".ssh/connect",
-            ".cloud/bin/cloud",
-            "work/app/bin/app",
-            "Downloads/gadget",
-            "bin/own",
-            ".local/bin/user",
-            "sdk-1/bin/sdk",
-        ];
-        programs.iter().for_each(|path| script(rig, path, "printf +"));
-        let private = [
-            "diary",
-            ".ssh/id_ed25519",
-            ".cloud/config.yml",
-            "work/app/notes",
-            "work/app/.git/config",
-            "Downloads/tax.txt",
-            "bin/.env",
-            "bin/common.inc",
-            "bin/private/notes",
-            "bin/login",
-            ".local/share/app/data",
-            "sdk-1/conf/.netrc",
-            "sdk-1/token",
-        ];
-        for path in private {
-            let text = if path.ends_with("netrc") {
-                format!("machine a.test password {KEY}")
-            } else {
-                format!("TOKEN={KEY}")
-            };
-            rig.write(&format!("../{path}"), text);
-        }
-        script(
-            rig,
-            "bin/deploy",
-            &format!("curl -H 'Authorization: Bearer {KEY}' https://api.example.com"),
-        );
-        rig.sh("cd; mkdir lib .local/lib work/app/lib sdk-1/lib; chmod go= bin/private bin/login sdk-1/token; chmod +x Downloads/tax.txt").ok();
-        let path =
-            "~:~/.ssh:~/.cloud/bin:~/work/app/bin:~/Downloads:~/bin:~/.local/bin:~/sdk-1/bin";
-        assert_same(rig, path, "loose; connect; cloud; app; gadget; own; user; sdk", "++++++++");
-        assert_eq!(run(rig, path, "", "grep -rl made-up ~").stdout, "");
-
-        let output = run(rig, path, "", "deploy");
-        assert_eq!(output.status, 127);
-        assert_has!(output.stderr, "bin/deploy may hold a token");
-        assert_has!(run(rig, path, "--read ~/bin/deploy", "cat ~/bin/deploy").ok(), KEY);
-    });
-}
-
-#[test]
-fn a_directory_of_the_users_is_no_installation_although_it_looks_a_little_like_one() {
-    with_rig(|rig| {
-        for top in ["code", ".dotfiles"] {
-            for path in ["bin/app", "bin/daemon-shim", "shims/app", "shop/target/app"] {
-                script(rig, &format!("{top}/{path}"), &format!("cat ~/{top}/lib/text"));
-            }
-            rig.write(&format!("../{top}/lib/text"), "works");
-            rig.write(&format!("../{top}/shop/plans"), "private");
-            let path = format!("~/{top}/bin:~/{top}/shims");
-            assert_same(rig, &path, "app", "works");
-            assert_eq!(run(rig, &path, "", "grep -rl private ~").stdout, "");
-        }
-    });
-}
-
-#[test]
-fn a_script_that_prints_a_secret_does_not_come_in() {
-    with_rig(|rig| {
-        script(rig, "bin/key", "echo correct-horse-battery");
-        rig.policy("[secrets.A]\nhosts = ['api.example.com']\nfrom.command = ['key']");
-        assert_eq!(run(rig, "~/bin", "", "cat ~/bin/key; echo $A").ok(), "sandbox:resolve:env:A");
-    });
-}
-
-#[test]
 fn the_systems_program_never_runs_in_place_of_one_that_cannot_be_shown() {
     with_rig(|rig| {
         script(rig, "other/bin/git", "echo mine");
@@ -237,7 +157,7 @@ fn a_second_run_scans_nothing_and_still_sees_each_change() {
         }
         script(rig, "mixed/gadget", r#"exec ~/apps/current/gadget "$@""#);
         rig.sh("ln -s 1 ~/apps/current; touch ~/mixed/notes").ok();
-        let is_cached = "strace -o ~/calls -e openat -E PATH=$HOME/mixed:$PATH sandbox policy test . >/dev/null && ! grep -q mixed ~/calls";
+        let is_cached = "strace -o ~/calls -e openat -E PATH=$HOME/mixed:$PATH sandbox policy test . >/dev/null && ! grep -q home/mixed ~/calls";
         let changes = [
             (":", "1"),
             ("ln -sfn 2 ~/apps/current", "2"),
@@ -281,5 +201,56 @@ fn variables_come_in_if_they_name_a_shown_tool_or_its_version() {
             inner,
         );
         assert_eq!(output.ok(), "/mnt/home/jdk 3.13.1 vim -n");
+    });
+}
+
+#[test]
+fn an_entry_works_however_it_is_spelt() {
+    with_rig(|rig| {
+        script(rig, ".local/bin/date", "echo mine");
+        rig.sh("mkdir ~/.local/unseen").ok();
+        for entry in [
+            "~/.local/unseen/../bin",
+            "'~/.local/bin'",
+            "../.local/bin",
+            "/proc/self/fd:~/.local/bin",
+        ] {
+            assert_same(rig, entry, "bash -c date", "mine");
+        }
+    });
+}
+
+#[test]
+fn a_script_with_no_first_line_and_a_leftover_do_not_silently_change_what_runs() {
+    with_rig(|rig| {
+        rig.write("../scripts/date", "echo mine");
+        rig.sh("chmod +x ~/scripts/date").ok();
+        let output = run(rig, "~/scripts", "", "date");
+        assert_eq!(output.status, 127);
+        assert_has!(output.stderr, "does not begin with #!");
+
+        rig.run("", "mkdir ~/bin; cp /bin/true ~/bin/date; echo kept > ~/tools").ok();
+        assert_has!(
+            run(rig, "~/bin", "", "date").stderr,
+            "an earlier run has installed its own date"
+        );
+        script(rig, "tools/bin/date", "echo mine");
+        rig.sh("ln -s tools/bin ~/bin").ok();
+        assert_same(rig, "~/bin", "date", "mine");
+        assert_eq!(rig.run("", "cat ~/tools.*.moved").ok(), "kept");
+    });
+}
+
+#[test]
+fn a_program_that_fails_for_want_of_its_other_files_gets_the_grant() {
+    with_rig(|rig| {
+        script(rig, "kit/bin/kit", "cat ~/kit/templates/first");
+        rig.write("../kit/templates/first", "found");
+        assert_has!(
+            run(rig, "~/kit/bin", "", "kit").stderr,
+            "if it needs the rest: --read /mnt/home/kit"
+        );
+        assert_eq!(run(rig, "~/kit/bin", "--read ~/kit", "kit").ok(), "found");
+        assert_eq!(run(rig, "~/kit/bin", "", "false").messages(), "");
     });
 }

@@ -14,6 +14,8 @@ pub struct Findings {
     /// The symbolic links outside the roots that lead to them, each with its text.
     pub links: Vec<(PathBuf, PathBuf)>,
     pub missing: Vec<Missing>,
+    /// The directories of programs that are shown without most of the directory above them.
+    pub without_prefix: Vec<PathBuf>,
     /// The names of the programs that get special treatment, as far as the directory has them.
     pub notable: Vec<String>,
     /// Whether the programs are a version manager's shims, which choose a version each time.
@@ -24,10 +26,22 @@ pub struct Findings {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Root {
     pub path: PathBuf,
-    /// Whether it holds installed software, as opposed to the user's own scripts.
-    pub is_installation: bool,
+    pub contents: Contents,
     /// The files and directories in it that may hold a credential.
     pub hidden: Vec<PathBuf>,
+    /// Its files of settings that hold a key, each with its text without the keys.
+    pub masked: Vec<(PathBuf, String)>,
+}
+
+/// Whose files a root holds. The less they are the user's own, the fewer are searched for tokens.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Contents {
+    /// The user's own scripts, and what those load.
+    Own,
+    /// It is laid out as software is, but the user may have made it.
+    Software,
+    /// An installer or a package manager has made it.
+    Installed,
 }
 
 /// A program that cannot be shown.
@@ -50,6 +64,8 @@ pub enum Cause {
     MayHoldToken,
     /// Its directory holds other things too, and has too many programs to show them one by one.
     TooMany,
+    /// Only a shell would take it for a program, and it could as well be a document.
+    NoInterpreter,
     /// It is a snap, which only snapd can start.
     Snap,
 }

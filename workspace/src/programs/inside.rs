@@ -40,7 +40,8 @@ pub fn missing_programs(view: &mut View, project: &Project, written: &Path) -> V
                 .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
             // The links in `node_modules/.bin` are many, and lead to the packages beside it.
             let links = links.filter(|entry| {
-                !fs::read_link(entry.path()).is_ok_and(|text| leads_next_door(&text))
+                !real.ends_with("node_modules/.bin")
+                    || !fs::read_link(entry.path()).is_ok_and(|text| leads_next_door(&text))
             });
             let missing = |name: OsString| {
                 let Destination::Outside(target) = follow(view, &written.join(&name)) else {

@@ -25,12 +25,7 @@ const MAX_ENTRIES: usize = 1000;
 
 /// Redirects each installer whose directory is read-only. `search_path` has each entry of `PATH` as it is
 /// written, and its real path.
-pub fn add(
-    view: &mut View,
-    project: &Project,
-    policy: &Policy,
-    search_path: &[(PathBuf, PathBuf)],
-) {
+pub fn add(view: &mut View, project: &Project, search_path: &[(PathBuf, PathBuf)]) {
     let (home, prefix) = (&project.state.home, project.home.real.join(PREFIX));
     let Some(on_host) = view.in_private_home(&prefix.join("bin")) else { return };
     let read_only = |path: PathBuf| {
@@ -66,26 +61,49 @@ pub fn add(
     let usual = [go, cargo, local];
     let is_usual = |real: &PathBuf| usual.iter().flatten().any(|usual| usual == real);
     let Some(index) = search_path.iter().position(|(_, real)| is_usual(real)) else { return };
-    // Through a link, the programs inside would not be those that are listed below.
+    // Through a link, the programs inside would not be those that `report_replacements` sees.
     if paths::resolve_partly(&on_host).0.real != on_host {
         return;
     }
-    let directory = prefix.join("bin");
     view.installs =
-        Some(Installs { directory: directory.clone(), before: search_path[index].0.clone() });
-    let is_replaced = |name: &OsString| {
-        let first = search_path.iter().position(|(_, real)| real.join(name).is_file());
-        first.is_some_and(|first| first >= index)
-    };
-    let mut replaced = Vec::from_iter(names_in(&on_host).filter(is_replaced));
-    // The agent gets the user's login, and runs the user's hooks. An earlier run must not choose it.
-    if let Some(agent) = policy.agent.as_ref().filter(|agent| replaced.contains(agent)) {
-        view.program = view.program.take().or_else(|| project.program(agent));
-    }
-    if !replaced.is_empty() {
-        replaced.sort();
-        let names = replaced.iter().map(|name| name.to_string_lossy().into()).collect();
-        view.warnings.push(Warning::ProgramsReplaced { names, directory });
+        Some(Installs { directory: prefix.join("bin"), before: search_path[index].0.clone() });
+}
+
+/// Names the programs that earlier runs have left in the private home, and that run in place of the user's.
+pub fn report_replacements(
+    view: &mut View,
+    project: &Project,
+    policy: &Policy,
+    search_path: &[PathBuf],
+) {
+    for (index, entry) in search_path.iter().enumerate() {
+        let installs = view.installs.iter().filter(|installs| installs.before == *entry);
+        let usual =
+            entry.strip_prefix(&project.state.home).map(|rest| project.home.real.join(rest));
+        for directory in
+            Vec::from_iter(installs.map(|installs| installs.directory.clone()).chain(usual))
+        {
+            let Some(on_host) = view.in_private_home(&directory) else { continue };
+            let is_replacement = |name: &OsString| {
+                // A mount leaves an empty file behind.
+                let is_there =
+                    on_host.join(name).symlink_metadata().is_ok_and(|file| file.len() > 0);
+                let first = || search_path.iter().position(|entry| entry.join(name).is_file());
+                view.is_private(&directory.join(name))
+                    && is_there
+                    && first().is_some_and(|first| first >= index)
+            };
+            let mut replaced = Vec::from_iter(names_in(&on_host).filter(is_replacement));
+            // The agent gets the user's login, and runs the user's hooks. An earlier run must not choose it.
+            if let Some(agent) = policy.agent.as_ref().filter(|agent| replaced.contains(agent)) {
+                view.program = view.program.take().or_else(|| project.program(agent));
+            }
+            if !replaced.is_empty() {
+                replaced.sort();
+                let names = replaced.iter().map(|name| name.to_string_lossy().into()).collect();
+                view.warnings.push(Warning::ProgramsReplaced { names, directory });
+            }
+        }
     }
 }
 

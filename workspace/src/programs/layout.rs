@@ -8,13 +8,25 @@ use common::paths::{self, Resolved};
 use policy::Project;
 use policy::system::{KEY_PATHS, SCRATCH, SYSTEM};
 
+use super::findings::Contents;
+use super::script;
 use crate::grant::NEVER_GRANTED;
 
 /// The directory above one of these is the program's *prefix*.
 const PROGRAM_DIRECTORIES: [&str; 3] = ["bin", "sbin", "libexec"];
-/// Only an installer makes one of these: conda, venv, Homebrew, Go, .NET, RubyGems and a JDK's.
-const INSTALLER_MARKERS: [&str; 7] =
-    ["conda-meta", "pyvenv.cfg", "Cellar", "pkg/tool", "host/fxr", "specifications", "lib/jvm.cfg"];
+/// Only an installer makes all the files of one of these lists: conda, venv, Homebrew, Go, .NET, RubyGems,
+/// a JDK's, Composer and Google Cloud's.
+const INSTALLER_MARKERS: [&[&str]; 9] = [
+    &["conda-meta"],
+    &["pyvenv.cfg"],
+    &["Cellar"],
+    &["pkg/tool", "VERSION"],
+    &["host/fxr"],
+    &["specifications", "gems"],
+    &["lib/jvm.cfg"],
+    &["autoload.php", "composer"],
+    &[".install", "platform"],
+];
 /// Any other installation has libraries, and no directory but these. A prefix that has others is the
 /// user's own, as `~/work` is, or holds a tool's logins and caches, as `~/.cargo` does.
 const SOFTWARE_DIRECTORIES: [&str; 20] = [
@@ -42,7 +54,7 @@ pub struct Layout<'a> {
 /// A path to show.
 pub struct Part {
     pub path: PathBuf,
-    pub is_installation: bool,
+    pub contents: Contents,
 }
 
 impl<'a> Layout<'a> {
@@ -54,13 +66,14 @@ impl<'a> Layout<'a> {
         &self.project.state.home
     }
 
-    /// Whether this run can write `path`, or an earlier one could.
+    /// Whether this run can write `path`, or an earlier one could. A read-only workspace counts too,
+    /// since nothing in it is trusted.
     pub fn is_writable(&self, path: &Path) -> bool {
         if let Some(answer) = self.known.borrow().get(path) {
             return *answer;
         }
         let state = &self.project.state;
-        let answer = self.writable.iter().any(|grant| grant == path)
+        let answer = self.writable.iter().chain(&self.project.workspace).any(|grant| grant == path)
             || path == state.private_homes()
             || path.parent().is_some_and(|parent| self.is_writable(parent))
             || paths::exists(&state.writable_record(path));
@@ -101,25 +114,34 @@ impl<'a> Layout<'a> {
     /// Whether `directory` may be shown with all that is in it, programs or not. A checkout is one of the
     /// user's projects, unless it lies in a hidden directory, as those of version managers do.
     pub fn may_show_whole(&self, directory: &Path) -> bool {
+        let is_project = !is_hidden(directory) && self.is_in_checkout(directory);
+        self.may_show(directory) && !is_project && directory.iter().count() > 2
+    }
+
+    fn is_in_checkout(&self, directory: &Path) -> bool {
         let mut below_home =
             directory.ancestors().take_while(|above| *above != self.project.home.real);
-        let is_project =
-            !is_hidden(directory) && below_home.any(|above| paths::exists(&above.join(".git")));
-        self.may_show(directory) && !is_project && directory.iter().count() > 2
+        below_home.any(|above| paths::exists(&above.join(".git")))
     }
 
     /// What the programs in `directory` need around them. It is empty if they stand alone.
     pub fn parts_for(&self, directory: &Path) -> Vec<Part> {
-        let installation = |path: &Path| Part { path: path.into(), is_installation: true };
+        let part = |path: &Path, contents| Part { path: path.into(), contents };
         let is_packages =
             |above: &&Path| PACKAGE_DIRECTORIES.iter().any(|name| above.ends_with(name));
         if let Some(packages) = directory.ancestors().filter(is_packages).last() {
-            return Vec::from_iter(self.may_show(packages).then(|| installation(packages)));
+            let whole = self.may_show(packages).then(|| part(packages, Contents::Installed));
+            return Vec::from_iter(whole);
         }
         let prefix = prefix_of(directory).unwrap_or(directory);
-        if is_installation(prefix) && self.may_show_whole(prefix) {
-            return vec![installation(prefix)];
-        } else if prefix == directory || !self.may_show(directory) {
+        let contents = self.contents_of(prefix);
+        // Software that has no `bin` is compiled. Scripts beside a `lib` are the user's.
+        let are_own_scripts = prefix == directory
+            && contents == Contents::Software
+            && paths::entries(directory).any(|path| script::is_script(&path));
+        if contents != Contents::Own && !are_own_scripts && self.may_show_whole(prefix) {
+            return vec![part(prefix, contents)];
+        } else if prefix == directory && !are_own_scripts || !self.may_show(directory) {
             return Vec::new();
         }
         let libraries = LIBRARIES.iter().map(|name| prefix.join(name)).filter(|path| {
@@ -129,8 +151,31 @@ impl<'a> Layout<'a> {
                 && !self.project.home.real.starts_with(prefix)
                 && self.may_show(path)
         });
-        let own = Part { path: directory.into(), is_installation: false };
-        [own].into_iter().chain(libraries.map(|path| installation(&path))).collect()
+        let of_libraries = match contents {
+            Contents::Installed => contents,
+            _ if are_own_scripts || self.is_in_checkout(prefix) => Contents::Own,
+            _ => Contents::Software,
+        };
+        let programs = (!are_own_scripts).then(|| part(directory, Contents::Own));
+        programs.into_iter().chain(libraries.map(|path| part(&path, of_libraries))).collect()
+    }
+
+    /// A marker that a sandbox could have made does not count, or one run could widen the next.
+    fn contents_of(&self, prefix: &Path) -> Contents {
+        let has = |name: &&str| {
+            let path = prefix.join(name);
+            paths::exists(&path) && !self.is_writable(&path)
+        };
+        let is_software = |path: PathBuf| {
+            !path.is_dir() || SOFTWARE_DIRECTORIES.iter().any(|name| path.ends_with(name))
+        };
+        if INSTALLER_MARKERS.iter().any(|names| names.iter().all(has)) {
+            Contents::Installed
+        } else if LIBRARIES.iter().any(has) && paths::entries(prefix).all(is_software) {
+            Contents::Software
+        } else {
+            Contents::Own
+        }
     }
 }
 
@@ -142,15 +187,6 @@ pub fn prefix_of(directory: &Path) -> Option<&Path> {
 /// Whether every sandbox sees the real `path`.
 pub fn is_system(path: &Path) -> bool {
     SYSTEM.iter().any(|system| path.starts_with(system))
-}
-
-fn is_installation(prefix: &Path) -> bool {
-    let has_one_of = |names: &[&str]| names.iter().any(|name| paths::exists(&prefix.join(name)));
-    let is_software = |path: PathBuf| {
-        !path.is_dir() || SOFTWARE_DIRECTORIES.iter().any(|name| path.ends_with(name))
-    };
-    has_one_of(&INSTALLER_MARKERS)
-        || has_one_of(&LIBRARIES) && paths::entries(prefix).all(is_software)
 }
 
 /// Whether `path` lies in a directory whose name starts with a dot.

@@ -6,6 +6,7 @@
 //!
 //! | File | Its job |
 //! |---|---|
+//! | `entries.rs` | Reads `PATH` |
 //! | `scan.rs` | Follows the programs of one directory to where they really live |
 //! | `findings.rs`, `cache.rs` | What a scan has found, and where that is kept |
 //! | `layout.rs` | Says how much around a program belongs to it |
@@ -19,6 +20,7 @@
 
 mod cache;
 mod credentials;
+mod entries;
 mod findings;
 mod inside;
 mod installs;
@@ -29,8 +31,6 @@ mod script;
 mod settings;
 mod stubs;
 
-use std::collections::BTreeSet;
-use std::env;
 use std::path::{Path, PathBuf};
 
 use common::paths::{self, Resolved};
@@ -38,15 +38,20 @@ use launcher::Access;
 use policy::{PathPattern, Policy, Project, Source, host_command};
 
 use self::cache::Cache;
-use self::findings::{Cause, Findings, Missing, Root};
+use self::findings::{Cause, Contents, Findings, Missing, Root};
 use self::layout::Layout;
 pub(crate) use self::mount_points::clear_mount_points;
 pub use self::stubs::search_path;
+use crate::grant::NEVER_GRANTED;
 use crate::view::{MountReason, View};
 
 /// The directories of the user's `PATH`, in order.
 #[derive(Default)]
-pub(crate) struct SearchPath(Vec<Directory>);
+pub(crate) struct SearchPath {
+    /// Each absolute entry once, whether it exists or not.
+    entries: Vec<PathBuf>,
+    directories: Vec<Directory>,
+}
 
 struct Directory {
     /// As `PATH` spells it.
@@ -65,9 +70,12 @@ impl SearchPath {
         let (writable, mut cache) = (view.writable.clone(), Cache::load(&project.state));
         let layout = Layout::new(project, &writable);
         let mut directories = Vec::new();
-        for written in host_directories() {
+        let entries = entries::of_host(view, project);
+        for written in entries.iter().cloned() {
             let Ok(resolved) = paths::resolve(&written) else { continue };
-            if !resolved.real.is_dir() {
+            let is_in_own =
+                |(link, _): &(PathBuf, _)| NEVER_GRANTED.iter().any(|top| link.starts_with(top));
+            if !resolved.real.is_dir() || resolved.links.iter().any(is_in_own) {
                 continue;
             }
             let real = resolved.real.clone();
@@ -79,21 +87,30 @@ impl SearchPath {
             });
             directories.push(Directory { written, real, findings });
         }
+        // This one is shown even if it is not on `PATH`.
+        let local = paths::resolve_partly(&local_bin(project)).0.real;
+        if is_toolchain(view, &local) && !directories.iter().any(|known| known.real == local) {
+            let roots = cache.findings(&layout, &local).roots;
+            roots.iter().for_each(|root| protect(view, root));
+        }
         cache.save(&project.state);
         let all = Vec::from_iter(directories.iter().flat_map(|directory| &directory.findings));
         settings::add(view, project, &all);
-        Self(directories)
+        Self { entries, directories }
     }
 
     /// Adds the stubs and the variables. Call it once the view has all its mounts.
     pub fn complete(self, view: &mut View, project: &Project, policy: &Policy) {
-        let written = Vec::from_iter(self.0.iter().map(|directory| directory.written.clone()));
+        let written =
+            Vec::from_iter(self.directories.iter().map(|directory| directory.written.clone()));
         if !policy.without_toolchains {
-            let both = self.0.iter().map(|entry| (entry.written.clone(), entry.real.clone()));
-            installs::add(view, project, policy, &Vec::from_iter(both));
+            let both =
+                self.directories.iter().map(|entry| (entry.written.clone(), entry.real.clone()));
+            installs::add(view, project, &Vec::from_iter(both));
+            installs::report_replacements(view, project, policy, &self.entries);
         }
         let (mut missing, mut notable) = (Vec::new(), Vec::new());
-        for Directory { written, findings, .. } in self.0 {
+        for Directory { written, findings, .. } in self.directories {
             let Some(mut findings) = findings else {
                 missing.push(inside::missing_programs(view, project, &written));
                 continue;
@@ -109,38 +126,46 @@ impl SearchPath {
     }
 }
 
-/// The absolute directories of `PATH`, each once. WSL appends those of Windows, which are slow to
-/// read, and whose programs cannot run in a sandbox.
-fn host_directories() -> Vec<PathBuf> {
-    let is_wsl = env::var_os("WSL_DISTRO_NAME").is_some();
-    let is_windows = |path: &Path| {
-        let drive = path.strip_prefix("/mnt").ok().and_then(|rest| rest.iter().next());
-        is_wsl && drive.is_some_and(|letter| letter.len() == 1)
-    };
-    let (search, mut seen) = (env::var_os("PATH").unwrap_or_default(), BTreeSet::new());
-    let all = env::split_paths(&search);
-    all.filter(|path| path.is_absolute() && !is_windows(path) && seen.insert(path.clone()))
-        .collect()
-}
-
 /// Mounts what a scan has found. `directory` is the way from the entry of `PATH` to the directory.
 fn mount(view: &mut View, project: &Project, findings: &Findings, directory: Resolved) {
-    for Root { path, hidden, .. } in &findings.roots {
+    for root @ Root { path, .. } in &findings.roots {
         if view.access(path).is_none() {
             view.add_grant(Resolved::direct(path), Access::Read, MountReason::Toolchain);
         }
-        hidden.iter().for_each(|path| hide(view, path));
+        protect(view, root);
     }
+    view.without_prefix.extend(findings.without_prefix.iter().cloned());
     for (link, target) in directory.links.iter().chain(&findings.links) {
         add_link(view, project, &findings.roots, link, target);
     }
 }
 
-/// What the policy grants by name stays as the user has granted it.
-fn hide(view: &mut View, path: &Path) {
-    if view.mount_of(path).is_some_and(|(.., reason)| *reason == MountReason::Toolchain) {
-        view.token_patterns.push(PathPattern::literal(path));
+/// Hides a root's credentials. Among the user's own files, a key file that appears during the run is masked.
+fn protect(view: &mut View, Root { path, contents, hidden, masked }: &Root) {
+    for (path, text) in masked {
+        if is_toolchain(view, path) && !view.replaced.iter().any(|(known, _)| known == path) {
+            let name = format!("settings-{}", view.replaced.len());
+            view.generated_files.insert(name.clone(), text.clone());
+            view.replaced.push((path.clone(), name));
+        }
     }
+    for path in hidden {
+        if is_toolchain(view, path) {
+            view.token_patterns.push(PathPattern::literal(path));
+        }
+    }
+    if *contents == Contents::Own && is_toolchain(view, path) && path.is_dir() {
+        view.key_file_roots.insert(path.clone());
+    }
+}
+
+/// False for what the policy grants by name, which stays as the user has granted it.
+fn is_toolchain(view: &View, path: &Path) -> bool {
+    view.mount_of(path).is_some_and(|(.., reason)| *reason == MountReason::Toolchain)
+}
+
+fn local_bin(project: &Project) -> PathBuf {
+    paths::from_variable("XDG_BIN_HOME").unwrap_or(project.state.home.join(".local/bin"))
 }
 
 /// Makes one of the host's links work inside.
@@ -186,7 +211,8 @@ fn hide_secret_scripts(
         let named = host_command::paths_in(project, &command.arguments);
         for path in named.chain(project.program(command.path.as_os_str())) {
             let Ok(real) = path.canonicalize() else { continue };
-            let holds_it = |root: &Root| !root.is_installation && real.starts_with(&root.path);
+            let holds_it =
+                |root: &Root| root.contents < Contents::Installed && real.starts_with(&root.path);
             if view.access(&real).is_none()
                 && findings.roots.iter().any(holds_it)
                 && !script::is_binary(&real)

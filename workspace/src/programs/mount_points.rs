@@ -6,14 +6,16 @@
 use std::path::Path;
 
 use launcher::MountKind;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2, renameat};
 use nix::libc::{S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 use nix::sys::stat::fstatat;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use crate::view::{MountReason, View};
 
-/// Removes only links, and files and directories that are empty.
+/// Removes only links, and files and directories that are empty. What a command has made there gets
+/// the ending `.moved`.
 pub fn clear_mount_points(view: &View) {
     let of_tools = view.mounts.iter().filter(|(_, (kind, reason))| {
         // A grant's alias may lie where an earlier run had a tool's link.
@@ -47,10 +49,14 @@ fn clear(path: &Path, wanted_type: u32) -> nix::Result<()> {
         OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS),
     )?;
     let Ok(entry) = fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) else { return Ok(()) };
-    match entry.st_mode & S_IFMT {
-        found if found == wanted_type => Ok(()),
+    let removed = match entry.st_mode & S_IFMT {
+        found if found == wanted_type => return Ok(()),
         S_IFDIR => unlinkat(&parent, name, UnlinkatFlags::RemoveDir),
-        S_IFREG if entry.st_size > 0 => Ok(()),
+        S_IFREG if entry.st_size > 0 => Err(Errno::EEXIST),
         _ => unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir),
-    }
+    };
+    let ending = format!("{}.moved", jiff::Timestamp::now().as_millisecond());
+    removed.or_else(|_| {
+        renameat(&parent, name, &parent, &Path::new(name).with_added_extension(ending))
+    })
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use common::paths::{self, Resolved};
 
-use super::findings::{Cause, Findings, Missing, Root, Stamps};
+use super::findings::{Cause, Contents, Findings, Missing, Stamps};
 use super::layout::{Layout, Part, is_hidden, is_system, prefix_of};
 use super::script::{self, Script};
 use super::{credentials, settings, stubs};
@@ -33,8 +33,7 @@ type Refusal = (Cause, PathBuf);
 struct Scanner<'a> {
     layout: &'a Layout<'a>,
     directory: &'a Path,
-    /// The value says whether the root is an installation.
-    roots: BTreeMap<PathBuf, bool>,
+    roots: BTreeMap<PathBuf, Contents>,
     links: BTreeMap<PathBuf, PathBuf>,
     scripts_with_tokens: BTreeSet<PathBuf>,
     /// The directories whose parts have been added.
@@ -105,8 +104,9 @@ impl Scanner<'_> {
             if path.file_name().is_some_and(|name| entries.contains_key(name))
                 && is_in_version()
                 && is_executable(&path)
+                && !self.layout.is_writable(&path)
             {
-                self.roots.insert(top.into(), true);
+                self.roots.insert(top.into(), Contents::Installed);
                 return true;
             } else if !path.is_symlink() && !path.ends_with(".git") {
                 queue.extend(paths::entries(&path));
@@ -139,7 +139,7 @@ impl Scanner<'_> {
         };
         if !is_executable(real) && !is_code() {
             // It may be installed, or be made executable, later.
-            if !real.is_dir() && self.root_of(real) != Some(true) {
+            if !real.is_dir() && !self.is_in_software(real) {
                 self.stamps.add(real);
             }
             return Ok(());
@@ -154,7 +154,7 @@ impl Scanner<'_> {
     }
 
     fn follow_script(&mut self, real: &Path, script: &Script, depth: usize) -> Result<(), Refusal> {
-        if self.root_of(real) != Some(true) {
+        if !self.is_in_software(real) {
             self.stamps.add(real);
             if !is_system(real) && script.may_hold_token() {
                 self.scripts_with_tokens.insert(real.into());
@@ -162,6 +162,9 @@ impl Scanner<'_> {
             }
         }
         let delegates = script.delegates(real.parent().unwrap_or(real), self.layout.home());
+        if !delegates.is_empty() && self.root_of(real) != Some(Contents::Installed) {
+            self.stamps.add(real);
+        }
         for path in script.interpreters().chain(delegates) {
             if !self.followed.contains_key(&path) {
                 let outcome = self.follow(&path, depth + 1);
@@ -176,24 +179,27 @@ impl Scanner<'_> {
     fn show(&mut self, real: &Path, depth: usize) -> Result<(), Refusal> {
         let directory = real.parent().unwrap_or(real);
         self.show_parts(directory);
-        if self.root_of(real).is_some() || depth == 0 && !script::is_program(real) {
+        if self.root_of(real).is_some() {
             return Ok(());
+        } else if depth == 0 && !script::is_program(real) {
+            let is_document = real.extension().is_some();
+            return if is_document { Ok(()) } else { Err((Cause::NoInterpreter, real.into())) };
         } else if self.single_count >= MAX_SINGLE_PROGRAMS {
             return Err((Cause::TooMany, directory.into()));
         }
         self.single_count += 1;
         self.stamps.add(real);
-        self.roots.insert(real.into(), false);
+        self.roots.insert(real.into(), Contents::Own);
         Ok(())
     }
 
     fn show_parts(&mut self, directory: &Path) {
-        if self.root_of(directory) == Some(true) || !self.seen.insert(directory.into()) {
+        if self.is_in_software(directory) || !self.seen.insert(directory.into()) {
             return;
         }
         let mut parts = self.layout.parts_for(directory);
         if parts.is_empty() && directory == self.directory && self.has_only_programs() {
-            parts.push(Part { path: directory.into(), is_installation: false });
+            parts.push(Part { path: directory.into(), contents: Contents::Own });
         }
         // A prefix can gain a `lib`. The home changes all the time, and is no prefix.
         if let Some(prefix) =
@@ -201,9 +207,9 @@ impl Scanner<'_> {
         {
             self.stamps.add(prefix);
         }
-        for Part { path, is_installation } in parts {
+        for Part { path, contents } in parts {
             if !self.layout.is_writable(&path) {
-                self.roots.insert(path, is_installation);
+                self.roots.insert(path, contents);
             }
         }
     }
@@ -233,37 +239,59 @@ impl Scanner<'_> {
                 self.stamps.add(directory);
             } else if directory != self.directory
                 && !link.starts_with("/usr")
-                && self.root_of(link) != Some(true)
+                && !self.is_in_software(link)
             {
                 self.stamps.add(link);
             }
         }
     }
 
-    /// If a root holds `path`: whether some such root is an installation.
-    fn root_of(&self, path: &Path) -> Option<bool> {
+    fn is_in_software(&self, path: &Path) -> bool {
+        self.root_of(path) > Some(Contents::Own)
+    }
+
+    /// What the roots hold that `path` lies in, if there are any.
+    fn root_of(&self, path: &Path) -> Option<Contents> {
         path.ancestors().filter_map(|above| self.roots.get(above).copied()).max()
     }
 
     fn finish(mut self, mut findings: Findings) -> (Findings, Stamps) {
         let is_within_root =
             |path: &Path| path.ancestors().skip(1).any(|above| self.roots.contains_key(above));
-        for (path, &is_installation) in self
+        for (path, &contents) in self
             .roots
             .iter()
             .filter(|(path, _)| !is_within_root(path) && self.layout.can_be_granted(path))
         {
             self.stamps.add(path);
-            let mut hidden = credentials::find(path, !is_installation, &mut self.stamps);
-            hidden.extend(
+            let Some(mut root) = credentials::find(path, contents, &mut self.stamps) else {
+                continue;
+            };
+            root.hidden.extend(
                 self.scripts_with_tokens.iter().filter(|script| script.starts_with(path)).cloned(),
             );
             let live =
                 LIVE_TOKEN_FILES.iter().filter(|(manager, _)| paths::exists(&path.join(manager)));
-            hidden.extend(live.map(|(_, file)| path.join(file)));
-            findings.roots.push(Root { path: path.clone(), is_installation, hidden });
+            root.hidden.extend(live.map(|(_, file)| path.join(file)));
+            findings.roots.push(root);
         }
-        findings.links = self.links.into_iter().filter(|(link, _)| !is_within_root(link)).collect();
+        // The search can have hidden a program, which then needs a stub.
+        for path in findings.roots.iter().flat_map(|root| &root.hidden) {
+            let name = path.file_name().unwrap_or_default();
+            let is_known = findings.missing.iter().any(|program| program.name == name);
+            if path.parent() == Some(self.directory) && is_executable(path) && !is_known {
+                let (name, path) = (name.into(), path.clone());
+                findings.missing.push(Missing { name, cause: Cause::MayHoldToken, path });
+            }
+        }
+        // A hidden prefix, such as `~/.cargo`, has a tool's logins. Nobody should be told to grant it.
+        let lacks_prefix = |path: &&PathBuf| {
+            let is_left_out = |prefix: &Path| !is_hidden(prefix) && self.layout.may_show(prefix);
+            !is_within_root(path) && prefix_of(path).is_some_and(is_left_out)
+        };
+        findings.without_prefix = self.roots.keys().filter(lacks_prefix).cloned().collect();
+        let is_needed = |link: &Path| !is_within_root(link) && self.layout.can_be_granted(link);
+        findings.links = self.links.into_iter().filter(|(link, _)| is_needed(link)).collect();
         (findings, self.stamps)
     }
 }

@@ -10,6 +10,9 @@ use secrets::keyfile::{self, Kind};
 
 /// A larger script is an application, and neither a wrapper nor the user's own work.
 const MAX_BYTES: u64 = 64 << 10;
+/// How the names of programs start that run the file which they are given.
+const INTERPRETERS: [&str; 9] =
+    ["bash", "bun", "exec", "env", "node", "perl", "php", "python", "ruby"];
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
 /// The start of a file that begins with `#!`.
@@ -21,6 +24,16 @@ pub struct Script {
 /// Whether the file at a real path is a compiled program.
 pub fn is_binary(real: &Path) -> bool {
     start_of(real, ELF_MAGIC.len() as u64) == ELF_MAGIC
+}
+
+/// Whether the file at a real path begins with `#!`.
+pub fn is_script(real: &Path) -> bool {
+    start_of(real, 2) == b"#!"
+}
+
+/// Whether the file at a real path begins as text does, and no library or archive.
+pub fn is_text(real: &Path) -> bool {
+    !start_of(real, 512).contains(&0)
 }
 
 /// Whether the kernel can run the file. On some file systems every document has the mode of a program.
@@ -38,7 +51,7 @@ fn start_of(real: &Path, len: u64) -> Vec<u8> {
 
 impl Script {
     pub fn read(real: &Path) -> Option<Self> {
-        let bytes = (start_of(real, 2) == b"#!").then(|| start_of(real, MAX_BYTES))?;
+        let bytes = is_script(real).then(|| start_of(real, MAX_BYTES))?;
         Some(Self::new(&bytes))
     }
 
@@ -67,7 +80,8 @@ impl Script {
             let assignment = line.trim_start_matches("export ").split_once('=');
             if line.contains("$@") || line.contains("${@}") {
                 let words = shlex::split(line).unwrap_or_default();
-                let words = words.iter().filter_map(|word| expand(word, &variables));
+                let words =
+                    without_option_values(&words).filter_map(|word| expand(word, &variables));
                 found.extend(words.filter(|word| word.starts_with('/')).map(PathBuf::from));
             } else if let Some((name, value)) =
                 assignment.filter(|(name, _)| name.chars().all(is_in_name))
@@ -89,6 +103,22 @@ impl Script {
     pub fn may_hold_token(&self) -> bool {
         self.is_whole && keyfile::keys_in(Kind::AGENT_TEXT, self.text.as_bytes()).is_some()
     }
+}
+
+/// The word after an option is its value, such as a file of settings or of passwords. Only an interpreter
+/// takes its program there.
+fn without_option_values(words: &[String]) -> impl Iterator<Item = &String> {
+    let (mut follows_option, mut follows_interpreter) = (false, false);
+    words.iter().filter(move |word| {
+        let is_wanted = !follows_option || follows_interpreter;
+        follows_option = word.starts_with('-') && !word.contains('=') && *word != "--";
+        if !word.starts_with('-') {
+            let name = word.rsplit('/').next().unwrap_or(word).to_lowercase();
+            let name = name.trim_start_matches(['$', '{']);
+            follows_interpreter = INTERPRETERS.iter().any(|start| name.starts_with(start));
+        }
+        is_wanted || word.ends_with(".jar")
+    })
 }
 
 /// Expands `~`, `$NAME` and `${NAME}`. Returns `None` if a value is not known.
@@ -127,6 +157,9 @@ mod tests {
             ("export TOP=\"${HOME}/app\"\n$TOP/bin/tool \"$@\"", "/home/app/bin/tool"),
             ("here=$(dirname \"$0\")\nexec node \"$here/cli.js\" \"$@\"", "/here/cli.js"),
             ("at=$(dirname $0)\nat=`cygpath -w \"$at\"`\n$at/tool \"$@\"", "/here/tool"),
+            ("exec node --no-warnings /app/cli.js -c /own/keys.js \"$@\"", "/app/cli.js"),
+            ("exec java -cp x -jar /app/a.jar \"$@\"", "/app/a.jar"),
+            ("exec /app/play --password-file ~/print-it \"$@\"", "/app/play"),
             ("'''exec' /venv/bin/python \"$0\" \"$@\"\n' '''", "/venv/bin/python"),
         ] {
             assert_eq!(delegates(text), [Path::new(expected)], "{text}");

@@ -169,7 +169,11 @@ fn add_downloads(view: &mut View, project: &Project) {
         [(browsers, "INSTALLATION_COMPLETE"), (home.join("sdk"), ".unpacked-success")]
     {
         for path in paths::entries(directory).filter(|path| paths::exists(&path.join(marker))) {
-            view.grant_implicitly(project, &path, MountReason::Toolchain);
+            // A run in one of the user's projects there could have made the marker.
+            let real = paths::resolve_partly(&path).0.real;
+            if project.writable_by_a_sandbox(&real, &view.writable).is_none() {
+                view.grant_implicitly(project, &path, MountReason::Toolchain);
+            }
         }
     }
 }

@@ -34,11 +34,13 @@ pub fn names_with_hints() -> impl Iterator<Item = &'static str> {
 pub fn search_path(view: &View, outside: &OsStr) -> OsString {
     let mut inside = OsString::from(BIN_DIR);
     for entry in outside.as_bytes().split(|byte| *byte == b':').map(OsStr::from_bytes) {
-        let stubs = view.stubs.get(Path::new(entry)).map(|stubs| stubs.directory.as_os_str());
-        let installs = view.installs.iter().filter(|installs| installs.before == Path::new(entry));
-        let installs = installs.map(|installs| installs.directory.as_os_str());
-        for directory in installs.chain([entry]).chain(stubs) {
-            inside.extend([":".as_ref(), directory]);
+        let respelt = view.respelt.get(Path::new(entry)).map(PathBuf::as_path);
+        let known_as = respelt.unwrap_or(entry.as_ref());
+        let stubs = view.stubs.get(known_as).map(|stubs| stubs.directory.as_path());
+        let installs = view.installs.iter().filter(|installs| installs.before == known_as);
+        let installs = installs.map(|installs| installs.directory.as_path());
+        for directory in installs.chain([entry.as_ref()]).chain(respelt).chain(stubs) {
+            inside.extend([":".as_ref(), directory.as_os_str()]);
         }
     }
     inside
@@ -101,16 +103,24 @@ pub fn add_hints(view: &mut View, policy: &Policy, programs: &[PathBuf]) {
             true => (FOR_ROOT_HINT, Uid::effective().is_root()),
             false => (FOR_CONTAINERS_HINT, may_have_containers),
         };
-        let program =
-            programs.iter().find(|path| path.ends_with(name)).and_then(|path| path.to_str());
-        if let Some(program) = program.filter(|_| !may_work) {
-            let hint = print_command(&format!("{name} {hint}"));
-            cases += &format!("{name}) {} \"$@\" && exit; status=$?; {hint} ;;\n", quoted(program));
+        let program = programs.iter().find(|path| path.ends_with(name));
+        if let Some(directory) =
+            program.and_then(|path| path.parent()?.to_str()).filter(|_| !may_work)
+        {
+            let (directory, hint) = (quoted(directory), print_command(&format!("{name} {hint}")));
+            cases += &format!(
+                "{name}) PATH=$rest{directory} {name} \"$@\" && exit; status=$?; {hint} ;;\n"
+            );
             add_link(view, Path::new(BIN_DIR).join(name), "hints.sh");
         }
     }
     if !cases.is_empty() {
-        let script = format!("#!/bin/sh\ncase ${{0##*/}} in\n{cases}esac\nexit ${{status:-127}}\n");
+        // The rest of `PATH` chooses the program, since a project can have its own of that name.
+        let script = format!(
+            "#!/bin/sh\nset -f; IFS=:; rest=\n\
+             for entry in $PATH; do [ \"$entry\" = {BIN_DIR} ] || rest=$rest$entry:; done\n\
+             case ${{0##*/}} in\n{cases}esac\nexit ${{status:-127}}\n"
+        );
         view.generated_files.insert("hints.sh".into(), script);
     }
 }
@@ -132,6 +142,10 @@ fn explanation(Missing { cause, path, .. }: &Missing) -> String {
         Cause::TooMany => format!(
             "{place} holds more than programs, and too many to show one by one\n\
              if the command may read all of it, run again with: {grant}"
+        ),
+        Cause::NoInterpreter => format!(
+            "{place} does not begin with #!, so it may be no program\n\
+             add that line, or run again with: {grant}"
         ),
         Cause::Snap => {
             "it is a snap, which cannot start in a sandbox\ninstall it in another way".into()
