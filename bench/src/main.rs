@@ -24,6 +24,7 @@ mod namespace;
 mod origin;
 mod peers;
 mod scale;
+mod setup;
 mod start;
 mod traffic;
 mod work;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::measure::{Bench, Contenders, Relation, compare, compare_times, run_to_end};
 use crate::peers::{Mode, ORIGIN};
+use crate::setup;
 
 /// The kernel takes namespaces apart after their last process has gone. Without a pause, the next
 /// contender would pay for that.
@@ -28,6 +29,12 @@ pub fn run(bench: &Bench) -> Result<()> {
         ("sandbox, after 1,000 runs".into(), sandbox_command(&used, "true")),
     ];
     compare_times("Start to exit", 200, contenders, pause)?;
+    let (bare, furnished) = (setup::Home::bare()?, setup::Home::typical()?);
+    let contenders = vec![
+        ("an agent, with no set-up".into(), bare.run_agent()),
+        ("with a typical set-up".into(), furnished.run_agent()),
+    ];
+    compare_times("Start to exit of an agent", 200, contenders, pause)?;
     compare_times("Start to exit, against the other sandboxes", 15, all(bench, "true")?, pause)
 }
 

@@ -239,6 +239,11 @@ impl State {
         self.subdirectory("programs")
     }
 
+    /// The file that caches what `program`, a package tool, has said of its registries.
+    pub fn registry_cache(&self, program: &str) -> PathBuf {
+        self.subdirectory("registries").join(program)
+    }
+
     /// The directory of the runs' logs.
     pub fn run_logs(&self) -> PathBuf {
         self.subdirectory("runs")
@@ -290,7 +295,7 @@ pub fn unusable(path: &Path) -> impl FnOnce(io::Error) -> StateError {
 }
 
 /// The first 128 bits of a path's SHA-256, in hex.
-fn key(path: &Path) -> String {
+pub fn key(path: &Path) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, path.as_os_str().as_bytes());
     hex::encode(&digest.as_ref()[..16])
 }

@@ -195,3 +195,41 @@ fn a_package_that_uvx_fetches_gets_its_agents_preset() {
         assert_eq!(rig.https.headers("authorization").pop().unwrap(), KEY);
     });
 }
+
+#[test]
+fn npm_and_pip_are_asked_again_only_after_a_change_and_no_login_is_kept() {
+    with_rig(|rig| {
+        for (preset, file, setting, variable) in [
+            ("npm", "../.npmrc", "registry=", "npm_config_registry"),
+            ("pip", "../.config/pip/pip.conf", "[global]\nindex-url=", "PIP_INDEX_URL"),
+        ] {
+            let run = format!("sandbox run --preset {preset} -- true");
+            let fetches_from = |variables: &str, host: &str| {
+                assert_has!(
+                    rig.sh(&format!("{variables} {run}")).stderr,
+                    &format!("fetches from {host}")
+                );
+            };
+            let wait_until_kept = || {
+                let trace = format!(
+                    "strace -o ~/calls -e execve -f sandbox policy check --preset {preset}"
+                );
+                rig.sh(&format!(
+                    "eventually '{trace} >/dev/null && [ $(grep -c execve ~/calls) = 1 ]'"
+                ))
+                .ok();
+            };
+            for host in ["first.example.com", "second.example.com"] {
+                rig.write(file, format!("{setting}https://{host}/a/\n"));
+                fetches_from("", host);
+                wait_until_kept();
+                fetches_from("", host);
+            }
+            fetches_from(
+                &format!("{variable}=https://me:$TOKEN@third.example.com/a/"),
+                "third.example.com",
+            );
+            assert_eq!(rig.sh("grep -rl $TOKEN ~/.local/state").stdout, "");
+        }
+    });
+}

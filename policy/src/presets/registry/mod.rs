@@ -1,5 +1,6 @@
 //! Finds the package registries that the user's own tools are set to use. No host is built in.
 
+mod cache;
 mod cargo;
 mod error;
 mod host;

@@ -2,11 +2,14 @@
 //! so the tokens are read from those files.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use launcher::GENERATED_DIR;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::cache::{self, Answer};
 use super::error::RegistryError;
 use super::host::{Host, variables};
 use super::setup::{Setup, Url};
@@ -15,21 +18,32 @@ const NPMRC: &str = "npmrc";
 
 type Settings = BTreeMap<String, String>;
 
-pub fn setup(host: &mut Host<'_>) -> Result<Setup, RegistryError> {
-    let printed: Value = host
-        .ask("npm", &["config", "list", "--json", "--no-update-notifier", "--logs-max=0"])
-        .map_err(|cause| RegistryError::Query { program: "npm", cause })?;
-    let saved = saved_settings(host, &printed)?;
+/// What npm prints of its settings, as far as it is needed.
+#[derive(Serialize, Deserialize)]
+struct Printed {
+    registries: Settings,
+    /// The global file, and then the user's.
+    files: Vec<PathBuf>,
+}
 
-    let mut registries = saved.clone();
-    for (key, value) in printed.as_object().ok_or(RegistryError::NoNpmSettings)? {
-        // npm masks a password in a URL, or leaves such a setting out. Then the saved one counts.
-        if let Some(url) = value.as_str().filter(|url| !url.contains("***")) {
-            registries.insert(key.clone(), url.into());
-        }
+impl Answer for Printed {
+    const PROGRAM: &str = "npm";
+
+    fn files(&self) -> Vec<&Path> {
+        self.files.iter().map(PathBuf::as_path).collect()
     }
-    registries
-        .retain(|key, _| key == "registry" || key.starts_with('@') && key.ends_with(":registry"));
+
+    fn urls(&self) -> Vec<&str> {
+        self.registries.values().map(String::as_str).collect()
+    }
+}
+
+pub fn setup(host: &mut Host<'_>) -> Result<Setup, RegistryError> {
+    let printed = cache::answer(host, || ask(host))?;
+    let saved = saved_settings(host, &printed.files)?;
+    let mut registries = saved.clone();
+    registries.retain(|key, _| is_registry(key));
+    registries.extend(printed.registries);
 
     // The POST is for `npm audit`, which `npm install` runs too.
     let mut setup = Setup { post_path: Some("/-/npm/v1/security/**"), ..Setup::default() };
@@ -50,11 +64,30 @@ pub fn setup(host: &mut Host<'_>) -> Result<Setup, RegistryError> {
     Ok(Setup { generated_file: Some((NPMRC, npmrc)), ..setup })
 }
 
+fn ask(host: &Host<'_>) -> Result<Printed, RegistryError> {
+    let printed: Value = host
+        .ask("npm", &["config", "list", "--json", "--no-update-notifier", "--logs-max=0"])
+        .map_err(|cause| RegistryError::Query { program: "npm", cause })?;
+    let mut registries = Settings::new();
+    for (key, value) in printed.as_object().ok_or(RegistryError::NoNpmSettings)? {
+        // npm masks a password in a URL, or leaves such a setting out. Then the saved one counts.
+        if let Some(url) = value.as_str().filter(|url| is_registry(key) && !url.contains("***")) {
+            registries.insert(key.clone(), url.into());
+        }
+    }
+    let files = ["globalconfig", "userconfig"].iter().filter_map(|key| printed[key].as_str());
+    Ok(Printed { registries, files: files.map(Into::into).collect() })
+}
+
+fn is_registry(key: &str) -> bool {
+    key == "registry" || key.starts_with('@') && key.ends_with(":registry")
+}
+
 /// The settings in npm's global file, in the user's file, and in `npm_config_*` variables.
-fn saved_settings(host: &mut Host<'_>, printed: &Value) -> Result<Settings, RegistryError> {
+fn saved_settings(host: &mut Host<'_>, files: &[PathBuf]) -> Result<Settings, RegistryError> {
     let mut saved = Settings::new();
-    for file in ["globalconfig", "userconfig"].iter().filter_map(|key| printed[key].as_str()) {
-        let text = host.read(file.as_ref())?;
+    for file in files {
+        let text = host.read(file)?;
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         saved.extend(pairs.map(|(key, value)| (expand(key), expand(value))));
     }

@@ -1,12 +1,13 @@
 //! Finds the indexes of pip and of uv. pip has no command that prints its defaults, so its own
 //! option parser is asked. uv has settings of its own.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::cache::{self, Answer};
 use super::error::RegistryError;
 use super::host::{Host, variables};
 use super::setup::Setup;
@@ -40,7 +41,7 @@ const MIN_TOKEN_LEN: usize = 16;
 /// A shorter password is only a filler beside a token, and is too short to be a secret.
 const MIN_PASSWORD_LEN: usize = 4;
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct PipSettings {
     /// The default index, and then the others.
     indexes: Vec<String>,
@@ -52,14 +53,20 @@ struct PipSettings {
     files: Vec<PathBuf>,
 }
 
+impl Answer for PipSettings {
+    const PROGRAM: &str = "python3";
+
+    fn files(&self) -> Vec<&Path> {
+        self.files.iter().map(PathBuf::as_path).collect()
+    }
+
+    fn urls(&self) -> Vec<&str> {
+        self.indexes.iter().map(String::as_str).collect()
+    }
+}
+
 pub fn setup(host: &mut Host<'_>) -> Result<Setup, RegistryError> {
-    let directories: Vec<String> = host
-        .ask("python3", &["-ISc", FIND_PACKAGES])
-        .map_err(|cause| RegistryError::Query { program: "python3", cause })?;
-    let mut arguments = vec!["-ISc", ASK_PIP];
-    arguments.extend(directories.iter().map(String::as_str));
-    let pip: PipSettings =
-        host.ask("python3", &arguments).map_err(|cause| RegistryError::NoPip { cause })?;
+    let pip = cache::answer(host, || ask(host))?;
     // Reading a file checks that no sandbox could write it, and has it hidden if it holds a token.
     for file in &pip.files {
         host.read(file)?;
@@ -76,6 +83,15 @@ pub fn setup(host: &mut Host<'_>) -> Result<Setup, RegistryError> {
         setup.env.push(("PIP_TRUSTED_HOST", pip.trusted.join(" ")));
     }
     Ok(setup)
+}
+
+fn ask(host: &Host<'_>) -> Result<PipSettings, RegistryError> {
+    let directories: Vec<String> = host
+        .ask("python3", &["-ISc", FIND_PACKAGES])
+        .map_err(|cause| RegistryError::Query { program: "python3", cause })?;
+    let mut arguments = vec!["-ISc", ASK_PIP];
+    arguments.extend(directories.iter().map(String::as_str));
+    host.ask("python3", &arguments).map_err(|cause| RegistryError::NoPip { cause })
 }
 
 /// Allows the indexes, and lists them in `variable`.
