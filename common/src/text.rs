@@ -13,11 +13,16 @@ pub fn escape(text: &str) -> String {
 }
 
 /// Joins words with the quotes that a shell needs. The result is [escaped](escape).
+///
+/// A backslash goes outside the quotes, because in fish it can escape the closing one.
 pub fn shell_words<S: AsRef<str>>(words: &[S]) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=@%+,".contains(c);
     let quoted = words.iter().map(|word| match word.as_ref() {
         word if !word.is_empty() && word.chars().all(plain) => word.to_owned(),
-        word => format!("'{}'", escape(word).replace('\'', r"'\''")),
+        word => {
+            let parts = Vec::from_iter(word.split('\'').map(|part| part.replace('\\', r"'\\'")));
+            format!("'{}'", escape(&parts.join(r"'\''")))
+        }
     });
     quoted.collect::<Vec<_>>().join(" ")
 }
@@ -102,5 +107,6 @@ mod tests {
     #[test]
     fn words_are_quoted_for_a_shell() {
         assert_eq!(shell_words(&["a.b:1", "it's $(x)", ""]), r"a.b:1 'it'\''s $(x)' ''");
+        assert_eq!(shell_words(&[r"x\';y", "a\n"]), r"'x'\\''\'';y' 'a\n'");
     }
 }
