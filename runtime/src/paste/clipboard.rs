@@ -1,6 +1,6 @@
 //! Reads an image from the user's clipboard, with `wl-paste` or `xclip`. It never reads text.
 
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::process::{ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -12,8 +12,10 @@ use policy::host_command;
 
 use super::image::{Image, MAX_MEGABYTES, Refusal, TYPES};
 
-/// How long the clipboard's owner may take. The user's keys wait meanwhile.
-const TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the clipboard's owner may take to list its types. The user's keys wait meanwhile.
+const LIST_TIMEOUT: Duration = Duration::from_millis(1500);
+/// How long it may then take to send an image.
+const IMAGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A program that reads one kind of display's clipboard.
 struct Reader {
@@ -43,7 +45,7 @@ const READERS: [Reader; 2] = [
     },
 ];
 
-/// `None` if there is no display, or its clipboard has no image.
+/// `None` if there is no display, or its clipboard lists no image in time.
 pub fn read(context: &RunContext) -> Result<Option<Image>, Refusal> {
     let mut missing = None;
     let has_display =
@@ -55,37 +57,44 @@ pub fn read(context: &RunContext) -> Result<Option<Image>, Refusal> {
             missing.get_or_insert(reader.package);
             continue;
         };
-        let offered = output_of(list.args(reader.list_types))?;
+        let offered = match output_of(list.args(reader.list_types), LIST_TIMEOUT) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => return Ok(None),
+            offered => offered?,
+        };
         let offered = String::from_utf8_lossy(&offered);
         let Some(kind) = TYPES.iter().find(|kind| offered.lines().any(|line| line == **kind))
         else {
             let has_other_image = offered.lines().any(|line| line.starts_with("image/"));
             return if has_other_image { Err(Refusal::NotAnImage) } else { Ok(None) };
         };
-        return Image::new(output_of(fetch.args(reader.read_type).arg(kind))?).map(Some);
+        return Image::new(output_of(fetch.args(reader.read_type).arg(kind), IMAGE_TIMEOUT)?)
+            .map(Some);
     }
     missing.map_or(Ok(None), |package| Err(Refusal::NoProgram(package)))
 }
 
 /// Both programs fail with no output if the clipboard is empty, so their status is not looked at.
-fn output_of(command: &mut Command) -> io::Result<Vec<u8>> {
+fn output_of(command: &mut Command, timeout: Duration) -> io::Result<Vec<u8>> {
     launcher::detach(command);
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let output = child.stdout.take().map_or(Ok(Vec::new()), read_within_limits);
+    let output =
+        child.stdout.take().map_or(Ok(Vec::new()), |pipe| read_within_limits(pipe, timeout));
     let _ = child.kill();
     let _ = child.wait();
     output
 }
 
-fn read_within_limits(mut pipe: ChildStdout) -> io::Result<Vec<u8>> {
+fn read_within_limits(mut pipe: ChildStdout, timeout: Duration) -> io::Result<Vec<u8>> {
     let (deadline, mut bytes, mut buffer) =
-        (Instant::now() + TIMEOUT, Vec::new(), vec![0; 1 << 16]);
+        (Instant::now() + timeout, Vec::new(), vec![0; 1 << 16]);
     while bytes.len() as u64 <= MAX_MEGABYTES << 20 {
         let left = deadline.saturating_duration_since(Instant::now());
         let left = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);
         match poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], left) {
-            Ok(0) => return Err(io::Error::other("the clipboard does not answer")),
+            Ok(0) => {
+                return Err(io::Error::new(ErrorKind::TimedOut, "the clipboard does not answer"));
+            }
             Err(Errno::EINTR) => continue,
             other => other?,
         };

@@ -4,16 +4,15 @@ use std::path::{Path, PathBuf};
 
 use approvals::RunContext;
 use common::paths;
+use common::text::shell_words;
 use url::Url;
 use workspace::View;
 
 use super::image::{EXTENSIONS, Image, MAX_MEGABYTES, Refusal};
 
-/// The image files that `text` names and that the sandbox lacks. Empty if `text` has anything but
-/// paths of images, so that a pasted log or message releases nothing.
-///
-/// A file in a directory that the sandbox has is left to the mounts and the masks.
-pub fn images_outside(text: &str, context: &RunContext, view: &View) -> Vec<PathBuf> {
+/// The image files that `text` names. Empty if `text` has anything but paths of images, so that a
+/// pasted log or message releases nothing.
+pub fn images_in(text: &str, context: &RunContext) -> Vec<PathBuf> {
     let text = text.trim();
     let image_at = |word: &str| {
         let path = path_in(word, &context.project.state.home)?;
@@ -21,12 +20,23 @@ pub fn images_outside(text: &str, context: &RunContext, view: &View) -> Vec<Path
         (EXTENSIONS.contains(&extension.as_str()) && path.is_file()).then_some(path)
     };
     // Some terminals do not quote a path that has spaces.
-    let mut images = image_at(text)
+    image_at(text)
         .map(|path| vec![path])
         .or_else(|| shlex::split(text)?.iter().map(|word| image_at(word)).collect())
-        .unwrap_or_default();
-    images.retain(|path| paths::resolve(path).is_ok_and(|path| view.access(&path.real).is_none()));
-    images
+        .unwrap_or_default()
+}
+
+/// Whether the sandbox lacks the file. One in a directory that it has is left to the mounts and the masks.
+pub fn is_outside(path: &Path, view: &View) -> bool {
+    paths::resolve(path).is_ok_and(|path| view.access(&path.real).is_none())
+}
+
+/// The real paths of `images`, if one is named through a link of the user's, which the sandbox may lack.
+pub fn without_links(images: &[PathBuf], context: &RunContext) -> Option<String> {
+    let resolve = |path: &PathBuf| context.project.resolve(path, &context.writable).ok();
+    let resolved: Vec<_> = images.iter().map(resolve).collect::<Option<_>>()?;
+    let words: Vec<_> = resolved.iter().map(|path| path.real.to_str()).collect::<Option<_>>()?;
+    resolved.iter().any(|path| !path.links.is_empty()).then(|| shell_words(&words))
 }
 
 pub fn read(path: &Path, context: &RunContext) -> Result<Image, Refusal> {

@@ -15,9 +15,6 @@ pub const PASTE_START: &[u8] = b"\x1b[200~";
 pub const PASTE_END: &[u8] = b"\x1b[201~";
 const ESCAPE: u8 = 0x1b;
 const CTRL_V: u8 = 0x16;
-/// How the replies about the default colours start, after their escape. They repeat no text, and an
-/// agent may ask for them whenever its window gets the focus, which is just before a paste.
-const COLOUR_REPLIES: [&[u8]; 2] = [b"]10;rgb:", b"]11;rgb:"];
 /// The silence that ends a terminal's reply.
 const REPLY_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -40,33 +37,31 @@ pub struct InputScanner {
 }
 
 impl InputScanner {
-    /// Returns the first gesture in `keys`, and its place.
-    pub fn scan<'a>(
-        &mut self,
-        keys: &'a [u8],
-        now: Instant,
-    ) -> Option<(Range<usize>, Gesture<'a>)> {
+    /// Returns the gestures in `keys`, each with its place. Of several Ctrl-V, only the first counts.
+    pub fn scan<'a>(&mut self, keys: &'a [u8], now: Instant) -> Vec<(Range<usize>, Gesture<'a>)> {
         let mut is_reply = has_8_bit_control(keys)
             || self.last_reply.is_some_and(|time| now.duration_since(time) < REPLY_TIMEOUT);
-        let (mut found, mut text_start) = (None, None);
+        let (mut found, mut text_start) = (Vec::new(), None);
         for (index, &byte) in keys.iter().enumerate() {
             self.recent.rotate_left(1);
             self.recent[PASTE_END.len() - 1] = byte;
             // The starts of DCS, SOS, OSC, PM and APC.
             is_reply |= matches!(self.recent, [.., ESCAPE, b'P' | b'X' | b']' | b'^' | b'_'])
-                && !COLOUR_REPLIES.iter().any(|start| keys[index..].starts_with(start));
+                && !is_colour_reply(&keys[index..]);
             if self.recent == PASTE_START {
                 (self.is_in_paste, text_start) = (true, Some(index + 1));
             } else if self.recent == PASTE_END {
                 self.is_in_paste = false;
-                found = found.or(text_start.take().and_then(|start| paste(keys, start, index + 1)));
-            } else if !self.is_in_paste && found.is_none() {
-                let length = paste_key_length(&keys[index..]);
-                found = length.map(|length| (index..index + length, Gesture::PasteKey));
+                found.extend(text_start.take().and_then(|start| paste(keys, start, index + 1)));
+            } else if !self.is_in_paste
+                && let Some(length) = paste_key_length(&keys[index..])
+                && !found.iter().any(|(_, gesture)| *gesture == Gesture::PasteKey)
+            {
+                found.push((index..index + length, Gesture::PasteKey));
             }
         }
         self.last_reply = is_reply.then_some(now);
-        found.filter(|_| !is_reply)
+        if is_reply { Vec::new() } else { found }
     }
 
     /// Call it when the keys are written. The command can delay that by not reading, and such a
@@ -85,6 +80,18 @@ pub fn ends_within_paste(keys: &[u8]) -> bool {
 fn paste(keys: &[u8], text_start: usize, end: usize) -> Option<(Range<usize>, Gesture<'_>)> {
     let text = str::from_utf8(&keys[text_start..end - PASTE_END.len()]).ok()?;
     Some((text_start.checked_sub(PASTE_START.len())?..end, Gesture::Paste(text)))
+}
+
+/// Whether a reply, after its escape, gives a default colour or one of the palette. It repeats no
+/// text, and an agent may ask for it whenever its window gets the focus, which is just before a paste.
+fn is_colour_reply(reply: &[u8]) -> bool {
+    match Vec::from_iter(reply.splitn(3, |&byte| byte == b';'))[..] {
+        [b"]10" | b"]11", colour, ..] => colour.starts_with(b"rgb:"),
+        [b"]4", index, colour] => {
+            index.iter().all(u8::is_ascii_digit) && colour.starts_with(b"rgb:")
+        }
+        _ => false,
+    }
 }
 
 /// The command can ask for replies that start with one such byte, in place of an escape sequence.
@@ -121,7 +128,7 @@ mod tests {
     use super::*;
 
     fn scan(keys: &[u8]) -> Option<(Range<usize>, Gesture<'_>)> {
-        InputScanner::default().scan(keys, Instant::now())
+        InputScanner::default().scan(keys, Instant::now()).pop()
     }
 
     #[test]
@@ -152,15 +159,20 @@ mod tests {
         {
             let (mut scanner, now) = (InputScanner::default(), Instant::now());
             for part in [&input[..split], &input[split..]] {
-                assert!(!matches!(scanner.scan(part, now), Some((_, Gesture::PasteKey))));
+                assert!(!matches!(scanner.scan(part, now).pop(), Some((_, Gesture::PasteKey))));
             }
-            assert!(scanner.scan(b"\x16", now + REPLY_TIMEOUT).is_some(), "{input:?} {split}");
+            assert!(
+                scanner.scan(b"\x16", now + REPLY_TIMEOUT).pop().is_some(),
+                "{input:?} {split}"
+            );
         }
     }
 
     #[test]
     fn a_reply_about_colours_does_not_stop_a_gesture() {
         assert!(scan(b"\x1b]11;rgb:0000/0000/0000\x1b\\\x16").is_some());
+        assert!(scan(b"\x1b]4;15;rgb:0/0/0\x1b\\\x16").is_some());
+        assert!(scan(b"\x1b]4;\x07\x16;rgb:0/0/0\x1b\\").is_none());
         assert!(scan(b"\x1b]l\x1b]11;rgb:0000/0000/0000\x1b\\\x16").is_none());
     }
 
@@ -169,6 +181,6 @@ mod tests {
         let (mut scanner, now) = (InputScanner::default(), Instant::now());
         scanner.scan(b"\x1b]l", now);
         scanner.note_forwarded(now + 10 * REPLY_TIMEOUT);
-        assert_eq!(scanner.scan(b"\x1b[200~/a.png\x1b[201~", now + 10 * REPLY_TIMEOUT), None);
+        assert_eq!(scanner.scan(b"\x1b[200~/a.png\x1b[201~", now + 10 * REPLY_TIMEOUT), []);
     }
 }

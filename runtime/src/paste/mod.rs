@@ -60,17 +60,22 @@ impl ImagePaste {
         lock(&self.output).push(bytes);
     }
 
-    /// Writes to `to` what was read from the user's terminal, with a path in place of a gesture.
-    pub fn forward(&self, keys: &[u8], mut to: &File) -> io::Result<()> {
+    /// Writes to `to` what was read from the user's terminal, with a path in place of each gesture.
+    /// `arrival` is when the first of the keys came.
+    pub fn forward(&self, keys: &[u8], arrival: Instant, mut to: &File) -> io::Result<()> {
         let mut input = lock(&self.input);
-        let found = input.scan(keys, Instant::now()).filter(|_| lock(&self.output).takes_pastes());
-        let written = match found.and_then(|(at, gesture)| Some((at, self.text_for(gesture)?))) {
-            Some((at, text)) => {
-                let (before, after) = (&keys[..at.start], &keys[at.end..]);
-                to.write_all(&[before, PASTE_START, text.as_bytes(), PASTE_END, after].concat())
+        let (mut bytes, mut done) = (Vec::new(), 0);
+        for (at, gesture) in input.scan(keys, arrival) {
+            let takes_pastes = lock(&self.output).takes_pastes();
+            if takes_pastes && let Some(text) = self.text_for(gesture) {
+                bytes.extend(
+                    [&keys[done..at.start], PASTE_START, text.as_bytes(), PASTE_END].concat(),
+                );
+                done = at.end;
             }
-            None => to.write_all(keys),
-        };
+        }
+        bytes.extend(&keys[done..]);
+        let written = to.write_all(&bytes);
         input.note_forwarded(Instant::now());
         written
     }
@@ -80,10 +85,17 @@ impl ImagePaste {
         let (source, image) = match gesture {
             Gesture::PasteKey => (CLIPBOARD.into(), clipboard::read(&self.context).transpose()?),
             Gesture::Paste(text) => {
-                let paths = dropped::images_outside(text, &self.context, &self.view);
+                let named = dropped::images_in(text, &self.context);
+                let paths = Vec::from_iter(
+                    named.iter().filter(|path| dropped::is_outside(path, &self.view)),
+                );
+                let is_copied = !named.is_empty() && lock(&self.output).may_have_copied(text);
                 let image = match &paths[..] {
-                    [] => return None,
-                    _ if lock(&self.output).may_have_copied(text) => Err(Refusal::CopiedByCommand),
+                    [] => {
+                        return dropped::without_links(&named, &self.context)
+                            .filter(|_| !is_copied);
+                    }
+                    _ if is_copied => Err(Refusal::CopiedByCommand),
                     [path] => dropped::read(path, &self.context),
                     _ => Err(Refusal::Several),
                 };

@@ -22,6 +22,8 @@ use crate::paste;
 /// How often the terminals are checked. No signal tells a running job that it has come to the
 /// foreground, or that a terminal's modes have changed.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How long the start of a paste is held back for its end.
+const PASTE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Which of the command's standard streams are its terminal.
 #[derive(Clone, Copy)]
@@ -165,8 +167,9 @@ impl Keyboard {
     }
 
     fn forward_keys(&self, mut master: &File) {
-        let mut keys = [0; 4096];
-        let keys = match self.read_keys(&mut keys) {
+        // The wait for the rest of a paste must not count as the silence that ends a terminal's reply.
+        let (mut keys, arrival) = ([0; 4096], Instant::now());
+        let keys = match self.read_keys(&mut keys, arrival + PASTE_TIMEOUT) {
             Ok(length) => &keys[..length],
             Err(error) if is_transient(&error) => return,
             Err(_) => return std::thread::sleep(POLL_INTERVAL),
@@ -184,18 +187,18 @@ impl Keyboard {
             *last_key = Some(Instant::now());
         }
         let _ = match self.screen.paste.get() {
-            Some(paste) => paste.forward(keys, master),
+            Some(paste) => paste.forward(keys, arrival, master),
             None => master.write_all(keys),
         };
     }
 
     /// A dropped file's path may come in pieces, as over ssh, and is recognised only as a whole.
-    fn read_keys(&self, keys: &mut [u8]) -> io::Result<usize> {
+    fn read_keys(&self, keys: &mut [u8], deadline: Instant) -> io::Result<usize> {
         let mut length = (&self.terminal).read(keys)?;
         while self.screen.paste.get().is_some()
             && length < keys.len()
             && paste::ends_within_paste(&keys[..length])
-            && is_readable(&self.terminal, POLL_INTERVAL)
+            && is_readable(&self.terminal, deadline.saturating_duration_since(Instant::now()))
             && let Ok(more @ 1..) = (&self.terminal).read(&mut keys[length..])
         {
             length += more;

@@ -122,6 +122,40 @@ check(dropped(f"'{SHOT}' '{SHOT}'"), b"one image at a time")
 }
 
 #[test]
+fn a_drop_arrives_after_another_in_pieces_or_through_a_link() {
+    with_rig(|rig| {
+        let code = r#"
+check(dropped(SHOT) * 2, dropped("image 9") * 2)
+os.write(terminal, dropped(SHOT)[:12])
+time.sleep(0.12)
+check(dropped(SHOT)[12:], dropped("image 9"))
+open("own.png", "wb").write(png(5))
+os.symlink("project", "/mnt/home/short")
+check(dropped("/mnt/home/short/own.png"), dropped("/mnt/home/project/own.png"))
+"#;
+        with_recorder(rig, "", code);
+    });
+}
+
+#[test]
+fn ctrl_v_is_passed_on_if_the_clipboards_owner_is_frozen() {
+    with_rig(|rig| {
+        let code = r#"
+owner = subprocess.Popen(["xclip", "-quiet", "-selection", "clipboard"], stdin=subprocess.PIPE, **quiet)
+atexit.register(owner.kill)
+owner.stdin.write(b"text")
+owner.stdin.close()
+while subprocess.run(["xclip", "-selection", "clipboard", "-o"], capture_output=True).stdout != b"text":
+    time.sleep(0.02)
+import signal
+owner.send_signal(signal.SIGSTOP)
+unchanged(b"\x16")
+"#;
+        with_recorder(rig, "", code);
+    });
+}
+
+#[test]
 fn neither_a_terminals_reply_nor_a_path_that_the_command_copied_releases_an_image() {
     with_rig(|rig| {
         let code = r#"
@@ -163,7 +197,8 @@ fn only_an_agent_with_a_prompt_gets_a_terminal_of_its_own() {
     with_rig(|rig| {
         rig.write("../links/codex", "#!/bin/sh\nstat -Lc %t:%T /dev/stdin > terminal");
         let code = r#"
-for command, is_relayed in [("codex", True), ("codex exec hello", False), ("sh ~/links/codex", False)]:
+for command, is_relayed in [("codex", True), ("codex exec hello", False), ("codex --profile review", True),
+        ("codex --profile work review", False), ("sh ~/links/codex", False)]:
     send(f"sandbox run --quiet -- {command}; stat -Lc %t:%T /dev/stdin | cmp -s - terminal; echo is$?x\n".encode(), b"is%dx" % is_relayed)
 "#;
         rig.write("../session.py", format!("{TERMINAL}{code}"));
