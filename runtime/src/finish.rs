@@ -27,7 +27,7 @@ use crate::observe::Findings;
 use crate::prepare::Run;
 use crate::request::RunRequest;
 use crate::start::StartError;
-use crate::strays::Stray;
+use crate::strays::Strays;
 use crate::supervise::SuperviseError;
 
 /// How a run has ended, and what the user should know about it. Every text in it is redacted.
@@ -59,7 +59,7 @@ pub struct Report {
     /// What the command has changed in its private copies only.
     pub private_changes: Vec<PrivateChange>,
     /// What the command has written beside the project.
-    pub strays: Vec<Stray>,
+    pub strays: Strays,
     /// What else was different from outside.
     pub notices: Vec<FileNotice>,
     /// The secrets that their issuers have replaced, each with whether its source has the new value.
@@ -224,9 +224,7 @@ pub fn finish(run: Run, ending: Result<Ending, RunError>, request: &RunRequest<'
     let search = stray_finder.zip(project.workspace.as_ref()).filter(|_| !request.quiet);
     let mut strays =
         search.map(|(finder, workspace)| finder.find(&view, workspace)).unwrap_or_default();
-    let paths =
-        strays.iter_mut().flat_map(|stray| stray.kept_at.iter_mut().chain([&mut stray.path]));
-    paths.for_each(|path| redact_path(path, journal));
+    strays.paths_mut().into_iter().for_each(|path| redact_path(path, journal));
     let limits_hit = cgroup.map(|cgroup| cgroup.limits_hit()).unwrap_or_default();
     Report {
         id: id.clone(),

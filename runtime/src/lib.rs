@@ -71,7 +71,7 @@ pub use services::ServicesError;
 pub use sources::dotenv::DotenvError;
 pub use sources::{FetchError, SecretFault, SecretWarning, SecretsError, ValueError};
 pub use ssh_agent::SshAgentError;
-pub use strays::Stray;
+pub use strays::{Hazard, Stray, Strays};
 pub use warning::Warning;
 pub use workspace::{ChangeKind, FileNotice, PrivateChange};
 

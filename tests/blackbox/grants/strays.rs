@@ -1,12 +1,19 @@
 //! Files that the command writes beside the project, where it has no grant.
 
 use crate::assert_has;
-use crate::rig::{Output, with_rig};
+use crate::rig::{Output, Rig, with_rig};
 
 /// The rest of the summary's line that has `label`.
 fn after(output: &Output, label: &str) -> String {
     assert_has!(output.stderr, label);
     output.stderr.split(label).nth(1).unwrap().lines().next().unwrap().into()
+}
+
+/// The summary of a run in a project that is not directly in the home.
+fn summary_in_src(rig: &Rig, script: &str) -> String {
+    let command =
+        r#"mkdir -p ~/src/app; cd ~/src/app; PATH=$PATH:~/tools sandbox run -- sh -c "$INNER""#;
+    rig.sh_with(command, script).stderr
 }
 
 #[test]
@@ -26,15 +33,13 @@ fn a_stray_file_is_named_with_commands_that_work() {
 #[test]
 fn a_stray_directory_is_named_once_and_only_by_the_runs_that_change_it() {
     with_rig(|rig| {
-        let run = |script| {
-            let command = r#"mkdir -p ~/src/app; cd ~/src/app; sandbox run -- sh -c "$INNER""#;
-            rig.sh_with(command, script).stderr
-        };
+        let run = |script| summary_in_src(rig, script);
         let first = run("mkdir -p ../out/a/b; touch ../out/1 ../out/a/b/2");
         assert_eq!(first.matches(" was written ").count(), 1, "{first}");
         assert_has!(first, "/mnt/home/src/out was written");
         assert_eq!(run("cat ../out/1"), "");
         assert_has!(run("echo more >> ../out/a/b/2"), "/mnt/home/src/out was written");
+        assert_has!(run("mv ../out ../moved"), "/mnt/home/src/moved was written");
     });
 }
 
@@ -101,5 +106,66 @@ fn strays_stay_text_lead_nowhere_and_are_counted_when_many() {
         assert_has!(output.stderr, r"/mnt/home/c\u{1b}[2J\nx was written");
         assert_has!(output.stderr, "and 13 more");
         assert!(!output.stderr.contains('\x1b'));
+    });
+}
+
+#[test]
+fn no_command_is_offered_that_would_run_a_stray_or_grant_more_than_it() {
+    with_rig(|rig| {
+        rig.write("../src/other/.git/hooks/sample", "");
+        rig.write("../tools/mine", "");
+        for (script, warning) in [
+            ("git init -q ..", "config and hooks"),
+            ("git init -q ../deps/lib", "config and hooks"),
+            ("git init -q --bare ../bare", "config and hooks"),
+            (
+                "cd ..; mkdir -p other/.git/hooks; touch other/.git/hooks/pre-push",
+                "config and hooks",
+            ),
+            ("touch ../.envrc", "settings and hooks"),
+            ("ln -s ../Documents ../report", "report is a link to ../Documents"),
+            ("mkdir -p ../a/b; ln -s ../../x ../a/b/c", "a/b/c is a link to ../../x"),
+            ("mkdir -p ../d/e; ln -s .. ../d/e/up; ln -s e/up/.. ../d/f", "is a link to e/up/.."),
+            ("mkdir ~/bin; touch ~/bin/ls", "PATH"),
+            ("mkdir ~/tools; touch ~/tools/ls", "PATH"),
+            ("mkdir -p ../g/shut; touch ../g/1; chmod 0 ../g/shut", "was not searched in full"),
+        ] {
+            let summary = summary_in_src(rig, script);
+            assert_has!(summary, warning);
+            assert!(!summary.contains("cp -") && !summary.contains("--write"), "{summary}");
+        }
+        let script = "chmod 700 ../g/shut; mkdir -p ../h/i; ln -s ../1 ../h/i/inner";
+        assert_has!(summary_in_src(rig, script), "to get it: cp");
+    });
+}
+
+#[test]
+fn a_stray_in_a_directory_that_the_user_has_too_is_named_itself() {
+    with_rig(|rig| {
+        rig.write("../Downloads/old.pdf", "old");
+        let output = rig.run("", "mkdir ~/Downloads; echo new > ~/Downloads/report.pdf");
+        assert_has!(output.stderr, "/mnt/home/Downloads/report.pdf was written");
+        rig.sh(&after(&output, "to get it: ")).ok();
+        assert_eq!(rig.read("../Downloads/report.pdf"), "new\n");
+    });
+}
+
+#[test]
+fn a_stray_whose_name_cannot_be_typed_is_given_by_its_directory() {
+    with_rig(|rig| {
+        let output = rig.run("", r#"cd; touch "$(printf 'a\nb')" "$(printf 'caf\351')""#);
+        assert!(!output.stderr.contains("cp -") && !output.stderr.contains("--write"));
+        assert_has!(rig.sh(&format!("ls -b {}", after(&output, "it is in "))).ok(), r"caf\351");
+    });
+}
+
+#[test]
+fn a_huge_old_directory_hides_no_stray_and_is_named() {
+    with_rig(|rig| {
+        let first = summary_in_src(rig, "mkdir ../data; cd ../data; seq 10100 | xargs touch");
+        assert!(!first.contains("cp -"), "{first}");
+        let second = summary_in_src(rig, "touch ../out");
+        assert_has!(second, "/mnt/home/src/out was written");
+        assert_has!(second, "may have missed files that this run wrote in /mnt/home/src/data");
     });
 }
