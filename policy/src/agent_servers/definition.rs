@@ -10,18 +10,16 @@ use secrets::{Database, Name, Provider, keyfile};
 use serde_json::{Map, Value, json};
 
 use super::keys::{Key, Keys};
+use super::modules::with_modules;
+use super::runners;
 use super::unusable::Unusable;
 use crate::mcp::{OAuth, Url};
 use crate::presets::{self, McpOffer, Preset};
 use crate::project::Project;
 
-/// The programs that download a server before they start it, with the preset that allows that.
-const RUNNERS: [(&str, &[&str]); 2] =
-    [("npm", &["bunx", "npm", "npx", "pnpm", "pnpx", "yarn"]), ("pip", &["pipx", "uv", "uvx"])];
 const SCRIPT_ENDINGS: [&str; 8] = ["cjs", "jar", "js", "mjs", "py", "rb", "sh", "ts"];
 /// A directory with one of these is the top of a server's source.
 const MANIFESTS: [&str; 4] = ["package.json", "pyproject.toml", "pyvenv.cfg", "requirements.txt"];
-const MAX_MODULES: usize = 50;
 
 /// A server, with a placeholder in the place of each key.
 pub(crate) struct Definition {
@@ -86,13 +84,7 @@ impl Definition {
             hosts.extend(keys.found.iter().flat_map(hosts_of_issuer));
             hosts.sort_by_key(ToString::to_string);
             hosts.dedup();
-            let is_runner = |programs: &[&str]| {
-                words.iter().any(|word| programs.iter().any(|name| Path::new(word).ends_with(name)))
-            };
-            packages = RUNNERS
-                .iter()
-                .find(|(_, programs)| is_runner(programs))
-                .and_then(|(name, _)| presets::named(name));
+            packages = runners::preset_for(words);
             read.extend(own_files(project, words));
         }
         let kept = format
@@ -163,13 +155,8 @@ fn local(keys: &mut Keys<'_>, entry: &Value) -> Result<Transport, Unusable> {
     let mut words = Vec::<String>::new();
     for word in texts(&entry["command"]).into_iter().chain(texts(&entry["args"])) {
         let word = keys.expand(word)?;
-        let option = words.last().filter(|last| last.starts_with('-') && !last.contains('='));
         let is_program = words.is_empty() && !word.contains(char::is_whitespace);
-        words.push(if is_program {
-            word
-        } else {
-            keys.take_argument(option.map_or("", String::as_str), &word)?
-        });
+        words.push(if is_program { word } else { keys.take_argument(&words, &word)? });
     }
     let program =
         Path::new(words.first().filter(|word| !word.is_empty()).ok_or(Unusable::Malformed)?);
@@ -279,41 +266,4 @@ fn own_files(project: &Project, words: &[String]) -> Vec<PathBuf> {
         None if is_its_own(&path) => with_modules(path),
         None => Vec::new(),
     }
-}
-
-/// A script, and the modules beside it that it or they name in a line that loads code.
-fn with_modules(script: &Path) -> Vec<PathBuf> {
-    let is_module = |path: &PathBuf| {
-        path != script
-            && !path.is_symlink()
-            && (path.extension().is_some() && path.extension() == script.extension()
-                || paths::entries(path).any(|file| {
-                    file.extension().is_some() && file.extension() == script.extension()
-                }))
-    };
-    let mut beside =
-        Vec::from_iter(script.parent().into_iter().flat_map(paths::entries).filter(is_module));
-    beside.sort();
-    let (mut found, mut next) = (vec![script.to_owned()], 0);
-    while let Some(file) = found.get(next).filter(|_| next < MAX_MODULES) {
-        let text = String::from_utf8(paths::read(file, 1).unwrap_or_default()).unwrap_or_default();
-        let loads = |line: &&str| {
-            ["import ", "from ", "source ", "} from "]
-                .iter()
-                .any(|start| line.trim_start().starts_with(start))
-                || ["require(", "require_relative ", "import("]
-                    .iter()
-                    .any(|call| line.contains(call))
-        };
-        let words = text
-            .lines()
-            .filter(loads)
-            .flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c)));
-        let words = Vec::from_iter(words);
-        found.extend(beside.extract_if(.., |path| {
-            words.iter().any(|word| path.file_stem().is_some_and(|stem| stem == *word))
-        }));
-        next += 1;
-    }
-    found
 }

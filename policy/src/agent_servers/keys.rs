@@ -8,6 +8,7 @@ use secrets::keyfile::{self, Kind};
 use secrets::{Database, Name, Provider};
 use serde_json::json;
 
+use super::runners;
 use super::unusable::Unusable;
 use crate::presets::Expansion;
 use crate::project::Project;
@@ -104,17 +105,21 @@ impl<'a> Keys<'a> {
         Ok(text.trim().into())
     }
 
-    /// Like [`Keys::take`], for a word of a command line that follows `option`.
-    pub fn take_argument(&mut self, option: &str, word: &str) -> Result<String, Unusable> {
+    /// Like [`Keys::take`], for a word of a command line that follows the words `before`.
+    pub fn take_argument(&mut self, before: &[String], word: &str) -> Result<String, Unusable> {
+        let option = before.last().filter(|last| last.starts_with('-') && !last.contains('='));
+        let option = option.map_or("", String::as_str);
+        let may_be_package = runners::takes_next(before) && !option.contains("pass");
         let is_name = word.starts_with(['/', '@']) && !word.contains(char::is_whitespace);
         let is_key = match option.strip_prefix("--") {
             Some(name) => {
                 is_name
                     && keyfile::is_secret_name(name)
                     && !name.starts_with("no-")
-                    && !is_package_or_path(word)
+                    && !is_path(word)
+                    && !(may_be_package && is_scoped_package(word))
             }
-            None => option == "-p" && is_like_password(word),
+            None => option == "-p" && !may_be_package && is_like_password(word),
         };
         let (label, value) = word.split_once('=').unwrap_or((option, word));
         let is_identifier = is_identifier(label, value)
@@ -206,23 +211,25 @@ impl<'a> Keys<'a> {
     }
 }
 
-/// Whether a word reads like `@scope/name`, or is a path whose first directory exists.
-fn is_package_or_path(word: &str) -> bool {
-    match word.strip_prefix('@') {
-        Some(name) => name.contains('/') && !name.contains(char::is_uppercase),
-        None => PathBuf::from_iter(Path::new(word).iter().take(2)).exists(),
-    }
+/// Whether a word reads like `@scope/name`.
+fn is_scoped_package(word: &str) -> bool {
+    word.starts_with('@') && word.contains('/') && !word.contains(char::is_uppercase)
 }
 
-/// `-p` is as often a port, a profile or a package.
+/// Whether a word starts as a relative path does, or with a top directory that exists.
+fn is_path(word: &str) -> bool {
+    ["./", "../", "~/"].iter().any(|start| word.starts_with(start))
+        || word.starts_with('/') && PathBuf::from_iter(Path::new(word).iter().take(2)).exists()
+}
+
+/// `-p` is as often a port, a profile, a path or a proxy.
 fn is_like_password(word: &str) -> bool {
-    let has_version = word.rsplit_once('@').is_some_and(|(_, end)| end.len() <= 2);
-    word.len() >= 8
+    word.len() >= 6
         && [char::is_lowercase, char::is_uppercase, char::is_numeric]
             .iter()
             .all(|kind| word.contains(kind))
-        && !word.contains(['/', '.'])
-        && !has_version
+        && !is_path(word)
+        && !word.contains("://")
 }
 
 /// Whether an option such as `--project-ref` has a value that only names something.

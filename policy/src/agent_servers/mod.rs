@@ -6,6 +6,8 @@
 mod consent;
 mod definition;
 mod keys;
+mod modules;
+mod runners;
 mod unusable;
 
 use std::fmt;

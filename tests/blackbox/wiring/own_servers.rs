@@ -313,6 +313,28 @@ fn a_key_among_the_arguments_stays_out_and_an_identifier_is_none() {
 }
 
 #[test]
+fn only_a_package_runners_own_option_takes_a_package_for_a_password() {
+    with_sdk(|rig| {
+        for (line, is_key) in [
+            ("server -p Summer2024@1", true),
+            ("server -p Xk9mQ2z", true),
+            ("server -p Summer.2024", true),
+            ("server --password @summer/2024", true),
+            ("npx --password @summer/2024", true),
+            ("npx -y server -p Welcome@12", true),
+            ("npx -y -p Base64Tool@1 server", false),
+            ("npx --with-token @scope/server", false),
+            ("server -p ./Project2", false),
+        ] {
+            let words = Vec::from_iter(line.split(' '));
+            write_servers(rig, &json!({"a": {"command": words[0], "args": words[1..]}}));
+            let overview = rig.sh("sandbox setup claude --yes").ok();
+            assert_eq!(overview.contains("<key>"), is_key, "{line}: {overview}");
+        }
+    });
+}
+
+#[test]
 fn a_script_gets_its_modules_with_their_tokens_masked_and_a_failed_start_is_reported() {
     with_sdk(|rig| {
         rig.write("../.claude/package.json", "{}");
