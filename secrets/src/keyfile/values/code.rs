@@ -28,12 +28,35 @@ const EXAMPLE_WORDS: [&str; 12] = [
     "your",
 ];
 /// A variable whose name ends in one of these says something about keys, as `TOKEN_COLOR` does.
-const HARMLESS_LAST_WORDS: [&str; 16] = [
-    "COLOR", "COLOUR", "COUNT", "DIR", "DIRS", "FILE", "FILES", "GLOB", "ICON", "LABEL", "LIMIT",
-    "PATH", "PATHS", "PATTERN", "PATTERNS", "REGEX",
+const HARMLESS_LAST_WORDS: [&str; 22] = [
+    "BASELINE",
+    "COLOR",
+    "COLOUR",
+    "COUNT",
+    "DIR",
+    "DIRS",
+    "FILE",
+    "FILES",
+    "GLOB",
+    "ICON",
+    "LABEL",
+    "LIMIT",
+    "LOG",
+    "MANAGER",
+    "PATH",
+    "PATHS",
+    "PATTERN",
+    "PATTERNS",
+    "REGEX",
+    "SCANNER",
+    "SCRIPT",
+    "THRESHOLD",
 ];
 const FILE_ENDINGS: [&str; 10] =
     ["conf", "env", "ini", "json", "pem", "sh", "toml", "txt", "yaml", "yml"];
+/// What `--key` picks or sorts by.
+const FIELD_NAMES: [&str; 10] =
+    ["date", "label", "name", "path", "size", "status", "time", "title", "type", "version"];
 const MIN_PASSWORD_LEN: usize = 4;
 
 /// Returns the keys in `line`, in order.
@@ -95,39 +118,53 @@ fn is_literal_key(line: &str, key: &Key) -> bool {
     };
     is_made_up && (looks::is_random_key(value) || !is_example())
         || (key.encoding == Encoding::Percent
-            || follows_variable(before) && !is_file_name(value)
-            || follows_option(before) && !is_sort_key(before, value))
+            || secret_variable(before)
+                .is_some_and(|name| !is_file_name(name, value) && !is_token_count(name, value))
+            || option(before)
+                .is_some_and(|name| !is_file_name(name, value) && !is_field(before, value)))
             && !is_example()
 }
 
-fn is_file_name(value: &str) -> bool {
+/// A password can end in anything, so it is never taken for a file.
+fn is_file_name(name: &str, value: &str) -> bool {
     value.rsplit_once('.').is_some_and(|(_, ending)| FILE_ENDINGS.contains(&ending))
+        && !["pass", "pwd", ":"].iter().any(|part| name.to_lowercase().contains(part))
 }
 
-/// As in `sort --key=2,2n`.
-fn is_sort_key(before: &str, value: &str) -> bool {
-    before.ends_with("--key=") && value.starts_with(char::is_numeric) && value.contains(',')
+/// As in `TOKEN_WARN_AT=160000`, which counts a model's tokens.
+fn is_token_count(name: &str, value: &str) -> bool {
+    name.contains("TOKEN")
+        && !role::ends_in_credential(name)
+        && looks::is_number(value)
+        && value.ends_with("00")
+}
+
+/// As in `sort --key=2.1n` or `tool --key=name`.
+fn is_field(before: &str, value: &str) -> bool {
+    let is_position = before.contains("sort ") && value.starts_with(char::is_numeric);
+    before.trim_end_matches(['"', '\'']).ends_with("--key=")
+        && (is_position || FIELD_NAMES.contains(&value))
 }
 
 fn is_random_with_digits(word: &str) -> bool {
     looks::is_random_key(word) && word.contains(|c: char| c.is_ascii_digit())
 }
 
-/// Whether a text ends as in `PGPASSWORD=` or `export API_TOKEN="`.
-fn follows_variable(before: &str) -> bool {
-    let Some(target) = before.trim_end_matches(['"', '\'']).strip_suffix('=') else { return false };
+/// The variable's name, if a text ends as in `PGPASSWORD=` or `export API_TOKEN="`.
+fn secret_variable(before: &str) -> Option<&str> {
+    let target = before.trim_end_matches(['"', '\'']).strip_suffix('=')?;
     let name = target.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
-    name.is_some_and(|name| {
+    name.filter(|name| {
         let is_about_keys =
             name.rsplit('_').next().is_some_and(|last| HARMLESS_LAST_WORDS.contains(&last));
         !name.contains(char::is_lowercase) && Role::of(name) == Role::Secret && !is_about_keys
     })
 }
 
-/// Whether a text ends as in `--password=` or `curl -u me:`.
-fn follows_option(before: &str) -> bool {
+/// The last word, if a text ends as in `--password=` or `curl -u me:`.
+fn option(before: &str) -> Option<&str> {
     let mut words = before.trim_end_matches(['"', '\'']).rsplit(' ');
     let (last, earlier) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    last.starts_with("--") && last.ends_with('=')
-        || last.ends_with(':') && ["-u", "--user"].contains(&earlier)
+    let is_login = last.ends_with(':') && ["-u", "--user"].contains(&earlier);
+    (is_login || last.starts_with("--") && last.ends_with('=')).then_some(last)
 }
