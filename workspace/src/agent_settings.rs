@@ -58,7 +58,8 @@ pub fn update(
     let file = &rules.file;
     let record = file.with_added_extension("set-by-sandbox");
     let old = read_for_update(&private_home.join(file))?;
-    let of_last_run = read_for_update(&private_home.join(&record)).unwrap_or_default();
+    let of_last_run = read_for_update(&private_home.join(&record))
+        .or_else(|_| private_home::set_aside(private_home, &record).map(|()| Table::new()))?;
 
     let mut new = old.clone();
     for (key, _) in of_last_run.iter().filter(|(key, value)| lookup(&old, key) == Some(value)) {

@@ -213,6 +213,34 @@ fn a_run_cannot_keep_the_users_hooks_from_the_next() {
 }
 
 #[test]
+fn a_broken_record_of_the_copied_settings_costs_no_settings() {
+    with_rig(|rig| {
+        write_hook(rig, "../.claude/settings.json", "guard");
+        let script = r#"cd ~/.claude; echo '{"saved": 1}' > settings.json
+            rm *.set-by-sandbox; mkdir settings.json.set-by-sandbox"#;
+        claude(rig, script).ok();
+        let settings = claude(rig, "cat ~/.claude/settings.json").ok();
+        assert!(settings.contains("guard") && settings.contains("saved"), "{settings}");
+    });
+}
+
+#[test]
+fn a_key_file_of_one_line_beside_a_hook_keeps_its_form() {
+    with_rig(|rig| {
+        rig.write("../.claude/hooks/.env", format!("CHAT_TOKEN={TOKEN}\n"));
+        for name in ["secret", ".secret", "secrets", "credentials", "token", ".password", "a.key"] {
+            rig.write(&format!("../.claude/hooks/random/{name}"), TOKEN);
+        }
+        for name in ["secret", ".secret", "token", ".password", ".vault-token"] {
+            rig.write(&format!("../.claude/hooks/word/{name}"), "sunshine");
+        }
+        let seen = claude(rig, "grep -r . ~/.claude/hooks; true").ok();
+        assert_has!(seen, ".env:CHAT_TOKEN=");
+        assert!(!seen.contains(TOKEN) && !seen.contains("sunshine"), "{seen}");
+    });
+}
+
+#[test]
 fn no_key_comes_in_beside_a_hook_in_a_note_or_in_an_odd_conversation() {
     with_rig(|rig| {
         let notes = "../.claude/projects/-mnt-home-project";
@@ -223,7 +251,10 @@ fn no_key_comes_in_beside_a_hook_in_a_note_or_in_an_odd_conversation() {
         for name in [".chat-token", "api_key", "pager"] {
             rig.write(&format!("../.claude/hooks/{name}"), format!("{TOKEN}\n"));
         }
-        rig.write(&format!("{notes}/memory/db.md"), "Log in with open-sesame or pale-horse.");
+        rig.write(
+            &format!("{notes}/memory/db.md"),
+            "Log in with open-sesame, pale-horse or pale%2Dhorse.",
+        );
         rig.write(&format!("{notes}/memory/own.md"), "private");
         let lines = format!(
             r#"{{"text": "cut \ud83d\nghp_{TOKEN}abcde"}}
@@ -241,7 +272,7 @@ fn no_key_comes_in_beside_a_hook_in_a_note_or_in_an_odd_conversation() {
         for part in ["Log in with", "cut", "answer"] {
             assert_has!(seen, part);
         }
-        for key in [TOKEN, "open-sesame", "pale-horse", "private"] {
+        for key in [TOKEN, "open-sesame", "pale-horse", "pale%2Dhorse", "private"] {
             assert!(!seen.contains(key), "{seen}");
         }
         rig.policy("filesystem.hide = ['~/.claude/projects/*/*.jsonl']");

@@ -75,15 +75,23 @@ impl Scope {
 
     /// The kind of key file that the name of `path` suggests, if key files are masked there.
     pub fn kind_of(&self, tree: &Tree, path: &Path) -> Option<Kind> {
+        let is_of_setup = self.is_of_setup(path);
+        // A file called `credentials` may be a bare token, in which its usual syntax finds no key.
+        let finds_key = |kind: Kind| {
+            let has_key = |bytes: Vec<u8>| keyfile::keys_in(kind, &bytes).is_some();
+            !kind.is_common_name() && common::paths::read(path, 1).is_ok_and(has_key)
+        };
         let kind = match keyfile::kind_of(path) {
-            _ if self.is_of_setup(path) && is_bare_token(path) => Some(Kind::AGENT_TOKEN),
+            named if is_of_setup && is_bare_token(path) && !named.is_some_and(finds_key) => {
+                Some(Kind::AGENT_TOKEN)
+            }
             // The table knows every JSON file, and finds fewer keys in one.
             Some(kind)
                 if !kind.is_common_name() || path.extension().is_none_or(|end| end != "json") =>
             {
                 Some(kind)
             }
-            _ if self.is_of_setup(path) => Some(Kind::AGENT_TEXT),
+            _ if is_of_setup => Some(Kind::AGENT_TEXT),
             kind => kind,
         };
         kind.filter(|_| self.covers(tree, path) && !self.is_unhidden(path))

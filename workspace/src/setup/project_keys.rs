@@ -32,9 +32,18 @@ pub fn with_project_keys<'a>(
             if keyfile::has_token(&value) || is_secret && value.len() >= MIN_KEY_LEN && !is_word {
                 let placeholder =
                     masking.vault().note_masked(&file, &name, &value, found.kind.is_dotenv());
+                keys.extend(encoded_forms(&bytes, &value).map(|form| (form, placeholder.clone())));
                 keys.push((value, placeholder));
             }
         }
     }
     masking.with_keys(keys).map_err(std::io::Error::other)
+}
+
+/// How the URLs in `file` spell `value`, if they use percent-encoding for it.
+fn encoded_forms(file: &[u8], value: &str) -> impl Iterator<Item = String> {
+    let parts = file.split(|byte| b":@/?&=;#\"'".contains(byte) || byte.is_ascii_whitespace());
+    parts
+        .filter(|part| part.contains(&b'%') && percent_decode(part).eq(value.bytes()))
+        .map(|part| String::from_utf8_lossy(part).into_owned())
 }
