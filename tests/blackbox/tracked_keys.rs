@@ -209,11 +209,12 @@ fn an_index_of_a_million_entries_costs_little_memory() {
             edit .env sub/.env
             sandbox run -- sh -c 'cat .env sub/.env; touch done; until test -e measured; do sleep 0.1; done' &
             until test -e done; do kill -0 $!; sleep 0.1; done
-            awk '/VmHWM/ { print $2 }' /proc/$!/status; touch measured; wait"#;
+            # The pages of the program itself do not count, as a debug build has many.
+            awk '/VmHWM/ { peak = $2 } /RssFile/ { print peak - $2 }' /proc/$!/status; touch measured; wait"#;
         let output = sh(rig, script);
         let (seen, kilobytes) = output.rsplit_once('\n').unwrap();
         assert_eq!(seen, [COMMITTED; 2].join("\n"));
-        assert!(kilobytes.parse::<u32>().unwrap() < 64 << 10, "{kilobytes} kB");
+        assert!(kilobytes.parse::<u32>().unwrap() < 24 << 10, "{kilobytes} kB");
     });
 }
 

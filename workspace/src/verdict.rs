@@ -37,7 +37,7 @@ pub struct Judge {
     masks: HashMap<OsString, Vec<(MaskKind, MaskReason)>>,
     /// For each stub's script, the directory of `PATH` whose programs it stands in for.
     stubs: HashMap<PathBuf, PathBuf>,
-    /// The directories of programs whose prefix is not visible.
+    /// The scripts, and the directories of programs, whose parent is not visible.
     without_prefix: Vec<PathBuf>,
 }
 
@@ -179,7 +179,10 @@ impl Judge {
 
     /// The directory that a program is installed in, if the sandbox has only its programs and libraries.
     pub fn partly_shown(&self, ObservedPath { path, entry }: &ObservedPath) -> Option<PathBuf> {
-        let directory = self.without_prefix.iter().find(|known| path.parent() == Some(known))?;
+        let directory = self
+            .without_prefix
+            .iter()
+            .find(|known| *known == path || path.parent() == Some(known))?;
         directory.parent().filter(|_| entry.exists()).map(Into::into)
     }
 

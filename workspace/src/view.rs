@@ -35,7 +35,7 @@ pub struct View {
     pub(crate) stubs: BTreeMap<PathBuf, Stubs>,
     /// The entries of `PATH` that would not work inside, each with a spelling that does.
     pub(crate) respelt: BTreeMap<PathBuf, PathBuf>,
-    /// The directories of programs that are shown without most of the directory above them.
+    /// The scripts, and the directories of programs, that are shown without most of the directory above them.
     pub(crate) without_prefix: BTreeSet<PathBuf>,
     /// Where the programs that are installed inside come on `PATH`.
     pub(crate) installs: Option<Installs>,
@@ -94,8 +94,8 @@ pub(crate) struct Stubs {
 /// The directory in the private home to which installers write their programs.
 pub(crate) struct Installs {
     pub directory: PathBuf,
-    /// The entry of `PATH` that it comes before.
-    pub before: PathBuf,
+    /// The entry of `PATH` that it comes before. With none, it comes last.
+    pub before: Option<PathBuf>,
 }
 
 /// Why a mount is there. The log and `sandbox policy show` display it.

@@ -34,11 +34,10 @@ pub enum Warning {
     ProgramsMissing { names: Vec<String>, directory: PathBuf, why: String },
     #[error(
         "an earlier run has installed its own {}, which runs inside in place of yours\n\
-         to go back to yours: sandbox run -- /bin/rm {}",
-        escape(&first_names(.names)),
-        shell_words(&Vec::from_iter(.names.iter().map(|name| directory.join(name).display().to_string())))
+         to go back to yours: {remove}",
+        escape(&first_names(.names))
     )]
-    ProgramsReplaced { names: Vec<String>, directory: PathBuf },
+    ProgramsReplaced { names: Vec<String>, remove: String },
     #[error("the tool versions in {} do not apply inside: {why}", escape_path(.file))]
     VersionsNotCarried { file: PathBuf, why: String },
     #[error("{agent} is not told of the run's MCP servers, as a grant covers {}", escape_path(.link))]

@@ -18,6 +18,7 @@ use crate::presets::{self, McpOffer, Preset};
 use crate::project::Project;
 
 const SCRIPT_ENDINGS: [&str; 8] = ["cjs", "jar", "js", "mjs", "py", "rb", "sh", "ts"];
+const PACKAGE_ENDINGS: [&str; 2] = ["tgz", "whl"];
 /// A directory with one of these is the top of a server's source.
 const MANIFESTS: [&str; 4] = ["package.json", "pyproject.toml", "pyvenv.cfg", "requirements.txt"];
 
@@ -85,7 +86,7 @@ impl Definition {
             hosts.sort_by_key(ToString::to_string);
             hosts.dedup();
             packages = runners::preset_for(words);
-            read.extend(own_files(project, words));
+            read.extend(own_files(project, words, packages.is_some()));
         }
         let kept = format
             .keep
@@ -237,9 +238,9 @@ fn hosts_of_issuer(key: &Key) -> Vec<Rule> {
     hosts.filter_map(|host| Rule::parse(&host.to_string(), Effect::Allow).ok()).collect()
 }
 
-/// The source of a server that is a script, or is started in its own directory. Other paths among its arguments are
+/// The source of a server that is a script or a packed package, or is started in its own directory. Other paths among its arguments are
 /// data, which only the policy can grant.
-fn own_files(project: &Project, words: &[String]) -> Vec<PathBuf> {
+fn own_files(project: &Project, words: &[String], has_runner: bool) -> Vec<PathBuf> {
     let is_source = |&(index, path): &(usize, &Path)| {
         let follows_option =
             index > 0 && ["-C", "--directory", "--project"].contains(&words[index - 1].as_str());
@@ -253,6 +254,14 @@ fn own_files(project: &Project, words: &[String]) -> Vec<PathBuf> {
         !crate::system::SYSTEM.iter().any(|top| path.starts_with(top))
             && project.workspace.as_ref().is_none_or(|top| !path.starts_with(top))
     };
+    let is_package = |path: &&Path| {
+        let ending = path.extension().unwrap_or_default();
+        path.is_absolute() && path.is_file() && PACKAGE_ENDINGS.iter().any(|known| ending == *known)
+    };
+    let mut named = words.iter().map(|word| Path::new(word.strip_prefix("file:").unwrap_or(word)));
+    if let Some(package) = named.find(is_package).filter(|path| has_runner && is_elsewhere(path)) {
+        return vec![package.into()];
+    }
     let mut sources =
         words.iter().map(Path::new).enumerate().filter(is_source).map(|(_, path)| path);
     let Some(path) = sources.rfind(is_elsewhere) else { return Vec::new() };

@@ -102,6 +102,12 @@ pub enum ServerWarning {
         path = escape_path(.argument)
     )]
     ArgumentInvisible { origin: Origin, server: String, argument: PathBuf },
+    #[error(
+        "your MCP server {server} has a key, so it runs in a sandbox of its own, and will not see {path}\n\
+         to show it, describe the server under [mcp.{server}] in the policy, with command, tools and read = [\"{path}\"]",
+        path = escape_path(.argument)
+    )]
+    ArgumentOfOwnInvisible { server: String, argument: PathBuf },
 }
 
 impl Handover {
@@ -236,7 +242,10 @@ pub fn warnings(project: &Project, policy: &Policy, writable: &[PathBuf]) -> Vec
             Err(cause) => ServerWarning::CommandRefused { origin, server, cause },
             Ok(command) => {
                 let argument = invisible_argument(project, policy, name, &command)?.into();
-                ServerWarning::ArgumentInvisible { origin, server, argument }
+                match connection.from_agent {
+                    Some(_) => ServerWarning::ArgumentOfOwnInvisible { server, argument },
+                    None => ServerWarning::ArgumentInvisible { origin, server, argument },
+                }
             }
         })
     });

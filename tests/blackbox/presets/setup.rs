@@ -92,6 +92,23 @@ fn a_setting_that_the_user_removes_goes_whole_and_one_that_the_agent_breaks_is_r
 }
 
 #[test]
+fn a_file_of_the_set_up_that_is_renamed_during_a_run_stays_masked_in_later_runs() {
+    with_rig(|rig| {
+        rig.write("../.claude/hooks/guard.sh", "true\n");
+        for text in [format!("TOKEN={TOKEN}\n"), format!("set -e\nTOKEN={TOKEN}\n")] {
+            rig.write("../.claude/hooks/draft", text);
+            let (save, show) =
+                ("cd ~/.claude/hooks; mv draft guard.sh", "cat ~/.claude/hooks/guard.sh");
+            let script = format!("cat ~/.claude/hooks/draft >/dev/null; hosts_turn; {show}");
+            let first = rig.run_with_host("--preset claude", save, &script).ok();
+            for seen in [first, rig.run("--preset claude", show).ok()] {
+                assert_has!(seen, "TOKEN=sandbox-masked-");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_token_in_any_file_of_the_set_up_is_masked_also_when_it_is_saved_during_the_run() {
     with_rig(|rig| {
         for file in [

@@ -40,6 +40,7 @@ fn pip_adds_and_upgrades_packages_for_later_runs_and_leaves_the_users_alone() {
         let later = run(rig, "kept && gadget && added");
         assert_eq!(later.ok(), "kept 1\ngadget 2\nadded 1");
         assert_has!(later.stderr, "an earlier run has installed its own gadget, which runs inside");
+        assert_has!(later.stderr, "its own Python module gadget.py");
         assert_eq!(
             rig.sh(&format!("{PROFILE} gadget; ls ~/.local/bin")).ok(),
             "gadget 1\ngadget\nkept"
@@ -47,7 +48,10 @@ fn pip_adds_and_upgrades_packages_for_later_runs_and_leaves_the_users_alone() {
 
         let remedy = later.stderr.split("to go back to yours: ").nth(1).unwrap().lines().next();
         rig.sh(&format!("{PROFILE} {}", remedy.unwrap())).ok();
-        assert_eq!(run(rig, "command -v gadget").ok(), "/mnt/home/.local/bin/gadget");
+        assert_eq!(run(rig, "gadget").ok(), "gadget 1");
+
+        let off_path = rig.run("", &format!("{PIP} {added} && added"));
+        assert_eq!(off_path.ok(), "added 1");
     });
 }
 
@@ -60,6 +64,8 @@ fn an_earlier_run_cannot_replace_the_agent_or_hide_what_it_has_installed() {
         run(rig, "mkdir -p $XDG_BIN_HOME && cp planted/claude $XDG_BIN_HOME").ok();
         assert_eq!(rig.sh(&format!("{PROFILE} sandbox run -- claude")).ok(), "the real one");
 
+        run(rig, "chmod 111 $XDG_BIN_HOME").ok();
+        assert_eq!(run(rig, "claude; chmod 755 $XDG_BIN_HOME").ok(), "the real one");
         run(rig, "rm -r $XDG_BIN_HOME && ln -s $PWD/planted $XDG_BIN_HOME").ok();
         assert_eq!(run(rig, "claude").ok(), "the real one");
     });

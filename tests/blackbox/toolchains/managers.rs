@@ -130,6 +130,10 @@ fn go_installs_a_new_version_for_the_projects_runs_and_the_users_stays() {
         let install = "exec 2>&1; hello; go install; hash -r; hello; $(go env GOPATH)/bin/hello";
         assert_eq!(run(install).ok(), "old\nnew\nnew");
         assert_eq!(run("hello 2>&1").ok(), "new");
+        rig.sh("mkdir ~/go/src").ok();
+        let granted =
+            rig.sh(&format!("{profile}; sandbox run --read ~/go/src -- go env GOPATH GOBIN"));
+        assert_eq!(granted.ok(), "/mnt/home/go\n/mnt/home/.installed/bin");
         assert_eq!(rig.sh("~/go/bin/hello 2>&1").ok(), "old");
     });
 }

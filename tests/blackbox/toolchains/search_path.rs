@@ -251,6 +251,9 @@ fn a_program_that_fails_for_want_of_its_other_files_gets_the_grant() {
             "if it needs the rest: --read /mnt/home/kit"
         );
         assert_eq!(run(rig, "~/kit/bin", "--read ~/kit", "kit").ok(), "found");
+        script(rig, "src/alone/main", "cat ~/src/alone/helper");
+        rig.sh("touch ~/src/alone/helper; ln -s ~/src/alone/main ~/kit/bin/linked").ok();
+        assert_has!(run(rig, "~/kit/bin", "", "linked").stderr, "--read /mnt/home/src/alone");
         assert_eq!(run(rig, "~/kit/bin", "", "false").messages(), "");
     });
 }

@@ -293,6 +293,22 @@ fn a_server_that_cannot_work_is_named_with_the_remedy() {
 }
 
 #[test]
+fn npx_gets_its_local_package_and_a_server_that_lacks_a_path_gets_a_remedy_that_fits() {
+    with_sdk(|rig| {
+        rig.write("../Downloads/notes.tgz", "packed");
+        rig.write("../Downloads/tax.txt", "");
+        let packed =
+            json!({"command": "npx", "args": ["-y", "file:/mnt/home/Downloads/notes.tgz"]});
+        let keyed = json!({"command": "cat", "args": ["/mnt/home/Downloads"], "env": {"API_KEY": OTHER_KEY}});
+        write_servers(rig, &json!({"packed": packed, "keyed": keyed}));
+        rig.sh("sandbox setup claude --yes").ok();
+        let output = agent(rig, "claude", "sandbox run", "cd ~/Downloads; ls; cat *");
+        assert_eq!(output.ok(), "notes.tgz\npacked");
+        assert_has!(output.stderr, "under [mcp.keyed] in the policy, with command, tools and read");
+    });
+}
+
+#[test]
 fn a_key_among_the_arguments_stays_out_and_an_identifier_is_none() {
     with_sdk(|rig| {
         let server = |arguments: &[&str]| json!({"command": "server", "args": arguments});

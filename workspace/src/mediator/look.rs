@@ -131,12 +131,15 @@ impl Files {
     }
 
     pub(super) fn kind_of(&self, path: &Path) -> Option<Kind> {
-        match self.known.get(path).filter(|known| *known != path || !self.scope.is_of_setup(path)) {
-            Some(judged_as) => {
-                keyfile::kind_of(judged_as).filter(|_| !self.scope.is_unhidden(path))
-            }
-            None => self.scope.kind_of(&self.tree, path),
-        }
+        let judged_as = self.known.get(path);
+        let by_earlier_name =
+            judged_as.and_then(|earlier| keyfile::kind_of(earlier)).filter(|kind| {
+                // Any file of an agent's set-up is searched, and more strictly than one with a common name.
+                !self.scope.is_of_setup(path)
+                    || !kind.is_common_name() && judged_as.is_some_and(|earlier| earlier != path)
+            });
+        let kind = by_earlier_name.filter(|_| !self.scope.is_unhidden(path));
+        kind.or_else(|| self.scope.kind_of(&self.tree, path))
     }
 
     pub(super) fn role_in_repository(&self, path: &Path) -> Option<Role> {

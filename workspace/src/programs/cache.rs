@@ -13,7 +13,7 @@ use super::layout::Layout;
 use super::scan;
 
 /// Another release may scan by other rules.
-const VERSION: &str = concat!("4 ", env!("CARGO_PKG_VERSION"));
+const VERSION: &str = concat!("5 ", env!("CARGO_PKG_VERSION"));
 /// Version managers put other directories on `PATH` in each project.
 const MAX_DIRECTORIES: usize = 64;
 

@@ -14,7 +14,7 @@ pub struct Findings {
     /// The symbolic links outside the roots that lead to them, each with its text.
     pub links: Vec<(PathBuf, PathBuf)>,
     pub missing: Vec<Missing>,
-    /// The directories of programs that are shown without most of the directory above them.
+    /// The scripts, and the directories of programs, that are shown without most of the directory above them.
     pub without_prefix: Vec<PathBuf>,
     /// The names of the programs that get special treatment, as far as the directory has them.
     pub notable: Vec<String>,

@@ -4,11 +4,13 @@
 //! to one prefix in the private home instead, whose `bin` comes on `PATH` just before the usual one.
 //! An overlay would keep the usual paths, but would not show what the user installs during the run.
 
-use std::env;
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use common::paths::{self, Resolved};
+use common::text::shell_words;
 use launcher::{Access, GENERATED_DIR, MountKind};
 use policy::{Policy, Project};
 
@@ -42,9 +44,16 @@ pub fn add(view: &mut View, project: &Project, search_path: &[(PathBuf, PathBuf)
         .iter()
         .any(|path| read_only(home.join(path)).is_some());
     let moves_python = local.is_some() || libraries.is_some();
+    let has_go_grant = view
+        .key_file_roots
+        .iter()
+        .any(|root| root.starts_with(&go_path) && Some(root) != go.as_ref());
+    let moves_go_path = go.is_some() && !has_go_grant;
     let variables = [
-        // Build scripts run what they have installed as `$(go env GOPATH)/bin/NAME`, so `GOBIN` would not do.
-        ("GOPATH", go.is_some(), prefix.clone()),
+        // Build scripts run what they have installed as `$(go env GOPATH)/bin/NAME`, so `GOBIN` is second best.
+        ("GOPATH", moves_go_path, prefix.clone()),
+        ("GOMODCACHE", moves_go_path, home.join("go/pkg/mod")),
+        ("GOBIN", go.is_some() && !moves_go_path, prefix.join("bin")),
         ("CARGO_INSTALL_ROOT", cargo.is_some(), prefix.clone()),
         ("PYTHONUSERBASE", moves_python, prefix.clone()),
         ("XDG_BIN_HOME", local.is_some(), prefix.join("bin")),
@@ -55,18 +64,23 @@ pub fn add(view: &mut View, project: &Project, search_path: &[(PathBuf, PathBuf)
     view.tool_variables.extend(wanted.map(|(name, _, path)| (name.into(), path.into())));
     if moves_python {
         let private = view.in_private_home(&project.home.real.join(".local/lib"));
-        link_python_packages(view, &prefix, libraries.or(private));
+        link_python_packages(view, &prefix, libraries.clone().or(private));
+        libraries.iter().for_each(|libraries| report_replaced_packages(view, &prefix, libraries));
     }
 
     let usual = [go, cargo, local];
     let is_usual = |real: &PathBuf| usual.iter().flatten().any(|usual| usual == real);
-    let Some(index) = search_path.iter().position(|(_, real)| is_usual(real)) else { return };
-    // Through a link, the programs inside would not be those that `report_replacements` sees.
-    if paths::resolve_partly(&on_host).0.real != on_host {
-        return;
+    let before =
+        search_path.iter().find(|(_, real)| is_usual(real)).map(|(entry, _)| entry.clone());
+    // `report_replacements` must see all the programs that are there inside.
+    let can_be_listed = paths::resolve(&on_host).is_ok_and(|found| found.links.is_empty())
+        && match fs::read_dir(&on_host) {
+            Ok(entries) => entries.take(MAX_ENTRIES).count() < MAX_ENTRIES,
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        };
+    if can_be_listed && usual.iter().any(Option::is_some) {
+        view.installs = Some(Installs { directory: prefix.join("bin"), before });
     }
-    view.installs =
-        Some(Installs { directory: prefix.join("bin"), before: search_path[index].0.clone() });
 }
 
 /// Names the programs that earlier runs have left in the private home, and that run in place of the user's.
@@ -77,7 +91,8 @@ pub fn report_replacements(
     search_path: &[PathBuf],
 ) {
     for (index, entry) in search_path.iter().enumerate() {
-        let installs = view.installs.iter().filter(|installs| installs.before == *entry);
+        let installs =
+            view.installs.iter().filter(|installs| installs.before.as_ref() == Some(entry));
         let usual =
             entry.strip_prefix(&project.state.home).map(|rest| project.home.real.join(rest));
         for directory in
@@ -101,10 +116,40 @@ pub fn report_replacements(
             if !replaced.is_empty() {
                 replaced.sort();
                 let names = replaced.iter().map(|name| name.to_string_lossy().into()).collect();
-                view.warnings.push(Warning::ProgramsReplaced { names, directory });
+                let remove = match directory.parent().filter(|above| above.ends_with(PREFIX)) {
+                    Some(prefix) => removal_of(view, prefix),
+                    None => {
+                        let paths =
+                            replaced.iter().map(|name| directory.join(name).display().to_string());
+                        format!("sandbox run -- /bin/rm {}", shell_words(&Vec::from_iter(paths)))
+                    }
+                };
+                view.warnings.push(Warning::ProgramsReplaced { names, remove });
             }
         }
     }
+}
+
+/// Names the modules under the prefix that Python loads in place of the user's in `libraries`.
+fn report_replaced_packages(view: &mut View, prefix: &Path, libraries: &Path) {
+    let Some(on_host) = view.in_private_home(&prefix.join("lib")) else { return };
+    let mut names = Vec::new();
+    for version in names_in(&on_host) {
+        let [own, users] =
+            [&on_host, libraries].map(|top| top.join(&version).join("site-packages"));
+        let replaced =
+            names_in(&own).filter(|name| name != "__pycache__" && users.join(name).exists());
+        names.extend(replaced.map(|name| format!("Python module {}", name.display())));
+    }
+    if !names.is_empty() {
+        names.sort();
+        view.warnings.push(Warning::ProgramsReplaced { names, remove: removal_of(view, prefix) });
+    }
+}
+
+/// The command that removes all that is installed under the prefix. A tool is more than its program.
+fn removal_of(view: &View, prefix: &Path) -> String {
+    shell_words(&["rm", "-rf", &view.in_private_home(prefix).unwrap_or_default().to_string_lossy()])
 }
 
 /// Keeps the packages in `libraries`, which is `~/.local/lib` inside, within each Python's reach.

@@ -287,7 +287,8 @@ impl Scanner<'_> {
         // A hidden prefix, such as `~/.cargo`, has a tool's logins. Nobody should be told to grant it.
         let lacks_prefix = |path: &&PathBuf| {
             let is_left_out = |prefix: &Path| !is_hidden(prefix) && self.layout.may_show(prefix);
-            !is_within_root(path) && prefix_of(path).is_some_and(is_left_out)
+            let above = prefix_of(path).or(path.parent().filter(|_| script::is_script(path)));
+            !is_within_root(path) && above.is_some_and(is_left_out)
         };
         findings.without_prefix = self.roots.keys().filter(lacks_prefix).cloned().collect();
         let is_needed = |link: &Path| !is_within_root(link) && self.layout.can_be_granted(link);

@@ -37,11 +37,15 @@ pub fn search_path(view: &View, outside: &OsStr) -> OsString {
         let respelt = view.respelt.get(Path::new(entry)).map(PathBuf::as_path);
         let known_as = respelt.unwrap_or(entry.as_ref());
         let stubs = view.stubs.get(known_as).map(|stubs| stubs.directory.as_path());
-        let installs = view.installs.iter().filter(|installs| installs.before == known_as);
+        let installs =
+            view.installs.iter().filter(|installs| installs.before.as_deref() == Some(known_as));
         let installs = installs.map(|installs| installs.directory.as_path());
         for directory in installs.chain([entry.as_ref()]).chain(respelt).chain(stubs) {
             inside.extend([":".as_ref(), directory.as_os_str()]);
         }
+    }
+    for installs in view.installs.iter().filter(|installs| installs.before.is_none()) {
+        inside.extend([":".as_ref(), installs.directory.as_os_str()]);
     }
     inside
 }

@@ -57,7 +57,10 @@ pub fn answer<T: Answer>(
         return Ok(record.answer);
     }
     let answer = ask()?;
-    let has_login = answer.urls().iter().any(|url| url.contains('@'));
+    let has_login = answer
+        .urls()
+        .iter()
+        .any(|url| url.contains(['@', '?']) || secrets::keyfile::has_token(url));
     if let Some(inputs) = inputs(host, &answer, seconds).filter(|_| !has_login)
         && let Ok(bytes) = serde_json::to_vec(&Record { answer: &answer, inputs, seconds })
         && file.parent().is_some_and(|directory| state::create_private(directory).is_ok())

@@ -18,6 +18,7 @@ fn a_literal_key_in_a_script_a_rule_or_a_note_is_replaced() {
         "DB_PASSWORD_PROD=«hunter2» SECRET_KEY_BASE=«abcdefghij12» PGPASSWORD=«summer24.rain» tool",
         "tool --password=«correct.horse» --key=«abcdefghij12»",
         "DB_PASSWORD=«hunter2.txt» PASSWORD_PROD=«150000» API_TOKEN=«150000» tool --password=«open.sh»",
+        "DB_PASSWORD_MANAGER=«hunter2x» PASSWORD_LOG=«hunter2x» tool --api-key=«sunshine42.env»",
         "tool --key=«sunshine» --key=«2,sesame»",
         "     3→DB_PASSWORD=«correct-horse»",
         "api_key = \"«§»\"\nsecret_key = «§»",

@@ -118,7 +118,7 @@ fn is_literal_key(line: &str, key: &Key) -> bool {
     };
     is_made_up && (looks::is_random_key(value) || !is_example())
         || (key.encoding == Encoding::Percent
-            || secret_variable(before)
+            || secret_variable(before, value)
                 .is_some_and(|name| !is_file_name(name, value) && !is_token_count(name, value))
             || option(before)
                 .is_some_and(|name| !is_file_name(name, value) && !is_field(before, value)))
@@ -128,7 +128,7 @@ fn is_literal_key(line: &str, key: &Key) -> bool {
 /// A password can end in anything, so it is never taken for a file.
 fn is_file_name(name: &str, value: &str) -> bool {
     value.rsplit_once('.').is_some_and(|(_, ending)| FILE_ENDINGS.contains(&ending))
-        && !["pass", "pwd", ":"].iter().any(|part| name.to_lowercase().contains(part))
+        && !["api", "pass", "pwd", ":"].iter().any(|part| name.to_lowercase().contains(part))
 }
 
 /// As in `TOKEN_WARN_AT=160000`, which counts a model's tokens.
@@ -151,13 +151,19 @@ fn is_random_with_digits(word: &str) -> bool {
 }
 
 /// The variable's name, if a text ends as in `PGPASSWORD=` or `export API_TOKEN="`.
-fn secret_variable(before: &str) -> Option<&str> {
+fn secret_variable<'a>(before: &'a str, value: &str) -> Option<&'a str> {
+    // A tool, a colour or a file is not spelt as `hunter2x` is.
+    let is_mixed = value.contains(char::is_numeric)
+        && value.starts_with(char::is_alphabetic)
+        && !value.contains(['/', '.']);
     let target = before.trim_end_matches(['"', '\'']).strip_suffix('=')?;
     let name = target.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
     name.filter(|name| {
         let is_about_keys =
             name.rsplit('_').next().is_some_and(|last| HARMLESS_LAST_WORDS.contains(&last));
-        !name.contains(char::is_lowercase) && Role::of(name) == Role::Secret && !is_about_keys
+        !name.contains(char::is_lowercase)
+            && Role::of(name) == Role::Secret
+            && (!is_about_keys || is_mixed && name.contains("PASS"))
     })
 }
 
