@@ -38,6 +38,10 @@ pub enum Warning {
         escape(&first_names(.names))
     )]
     ProgramsReplaced { names: Vec<String>, remove: String },
+    #[error(
+        "the tools that earlier runs have installed are left off PATH, as their directory cannot be listed\nto start afresh: {remove}"
+    )]
+    InstallsNotListed { remove: String },
     #[error("the tool versions in {} do not apply inside: {why}", escape_path(.file))]
     VersionsNotCarried { file: PathBuf, why: String },
     #[error("{agent} is not told of the run's MCP servers, as a grant covers {}", escape_path(.link))]

@@ -109,6 +109,37 @@ fn a_file_of_the_set_up_that_is_renamed_during_a_run_stays_masked_in_later_runs(
 }
 
 #[test]
+fn no_other_name_brings_a_token_of_the_set_up_to_light() {
+    with_rig(|rig| {
+        let (bare, script) =
+            ("0f3a9c1e7b5d2468ace013579bdf2468", format!("echo hi\nTOKEN={TOKEN}\n"));
+        let mut renames = String::from("cd ~/.claude/hooks");
+        for (before, after, text) in [
+            (".chat-token", ".chat-token.bak", bare),
+            ("key.txt", "key.unused", bare),
+            ("secrets/db_password", "secrets/db.old", bare),
+            ("draft", "rotate-key", &script),
+            ("notes.md", "keys.txt", &script),
+        ] {
+            rig.write(&format!("../.claude/hooks/{before}"), text);
+            renames += &format!("; mv {before} {after}");
+        }
+        let show = "find ~/.claude/hooks -type f -exec cat {} +";
+        let first = rig.run_with_host(
+            "--preset claude",
+            &renames,
+            &format!("{show}; hosts_turn; sleep 0.5; {show}"),
+        );
+        for seen in [first.ok(), rig.run("--preset claude", show).ok()] {
+            assert!(
+                seen.contains("echo hi") && !seen.contains(bare) && !seen.contains(TOKEN),
+                "{seen}"
+            );
+        }
+    });
+}
+
+#[test]
 fn a_token_in_any_file_of_the_set_up_is_masked_also_when_it_is_saved_during_the_run() {
     with_rig(|rig| {
         for file in [

@@ -64,6 +64,10 @@ fn an_earlier_run_cannot_replace_the_agent_or_hide_what_it_has_installed() {
         run(rig, "mkdir -p $XDG_BIN_HOME && cp planted/claude $XDG_BIN_HOME").ok();
         assert_eq!(rig.sh(&format!("{PROFILE} sandbox run -- claude")).ok(), "the real one");
 
+        assert_eq!(
+            rig.sh("mkdir ~/none; PATH=~/none $(command -v sandbox) run -- claude").stdout,
+            ""
+        );
         run(rig, "chmod 111 $XDG_BIN_HOME").ok();
         assert_eq!(run(rig, "claude; chmod 755 $XDG_BIN_HOME").ok(), "the real one");
         run(rig, "rm -r $XDG_BIN_HOME && ln -s $PWD/planted $XDG_BIN_HOME").ok();

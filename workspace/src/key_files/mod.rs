@@ -13,6 +13,6 @@ mod walk;
 
 pub(crate) use classify::{Classifier, Content, MAX_BYTES};
 pub use own::was_written_inside;
-pub(crate) use scope::Scope;
+pub(crate) use scope::{Scope, suits_setup};
 pub use survey::{KeyFile, KeyFiles, Shown};
 pub(crate) use walk::{Step, Walk};

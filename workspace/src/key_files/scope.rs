@@ -31,6 +31,9 @@ const VENDOR_MARKERS: [&str; 3] = ["autoload.php", "modules.txt", "bundle"];
 /// In git's own directories the names are those of branches, such as `fix/server.key`.
 const GIT_DATA_DIRECTORIES: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-cache"];
 
+/// A file with a token may have these after its name.
+const COPY_ENDINGS: [&str; 6] = ["~", ".bak", ".off", ".old", ".orig", ".txt"];
+
 /// The paths at which a file can be a key file. All paths here are the host's real paths.
 pub(crate) struct Scope {
     pub view: Arc<View>,
@@ -77,22 +80,12 @@ impl Scope {
     pub fn kind_of(&self, tree: &Tree, path: &Path) -> Option<Kind> {
         let is_of_setup = self.is_of_setup(path);
         // A file called `credentials` may be a bare token, in which its usual syntax finds no key.
-        let finds_key = |kind: Kind| {
-            let has_key = |bytes: Vec<u8>| keyfile::keys_in(kind, &bytes).is_some();
-            !kind.is_common_name() && common::paths::read(path, 1).is_ok_and(has_key)
-        };
+        let masks_it = |kind: Kind| !kind.is_common_name() && finds_key(kind, path);
         let kind = match keyfile::kind_of(path) {
-            named if is_of_setup && is_bare_token(path) && !named.is_some_and(finds_key) => {
-                Some(Kind::AGENT_TOKEN)
-            }
-            // The table knows every JSON file, and finds fewer keys in one.
-            Some(kind)
-                if !kind.is_common_name() || path.extension().is_none_or(|end| end != "json") =>
-            {
-                Some(kind)
-            }
-            _ if is_of_setup => Some(Kind::AGENT_TEXT),
-            kind => kind,
+            named if !is_of_setup => named,
+            named if is_bare_token(path) && !named.is_some_and(masks_it) => Some(Kind::AGENT_TOKEN),
+            Some(kind) if suits_setup(kind, path, path) => Some(kind),
+            _ => Some(Kind::AGENT_TEXT),
         };
         kind.filter(|_| self.covers(tree, path) && !self.is_unhidden(path))
     }
@@ -151,17 +144,30 @@ impl Scope {
     }
 }
 
+/// Whether the set-up's file at `path` is to be read as the `kind` that `name` suggests, and not as any text.
+/// A common name such as `rotate-key` may be a script's. And the kind of every JSON file finds fewer keys.
+pub(crate) fn suits_setup(kind: Kind, name: &Path, path: &Path) -> bool {
+    !kind.is_common_name()
+        || name.extension().is_none_or(|end| end != "json") && finds_key(kind, path)
+}
+
+fn finds_key(kind: Kind, path: &Path) -> bool {
+    common::paths::read(path, 1).is_ok_and(|bytes| keyfile::keys_in(kind, &bytes).is_some())
+}
+
 /// Whether a file is one word that is a token, by a name such as `.chat-token` or by its looks. A word of only
 /// hexadecimal digits is more often a commit.
 fn is_bare_token(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.trim_end_matches(".txt");
+    let name = COPY_ENDINGS.iter().fold(&*name, |name, ending| name.trim_end_matches(ending));
     let is_named = keyfile::is_secret_name(name.rsplit('.').next().unwrap_or(name));
     let has_no_ending = !name.trim_start_matches('.').contains('.');
     let is_token = |bytes: Vec<u8>| {
         let text = String::from_utf8_lossy(bytes.trim_ascii());
         let is_hash = text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-        !text.contains(char::is_whitespace) && (is_named || !is_hash && keyfile::has_token(&text))
+        let is_assignment = text.trim_end_matches('=').contains('=');
+        !text.contains(char::is_whitespace)
+            && (is_named || !is_assignment && !is_hash && keyfile::has_token(&text))
     };
     (is_named || has_no_ending) && common::paths::read(path, 1).is_ok_and(is_token)
 }

@@ -14,7 +14,7 @@ use secrets::keyfile::{self, Kind};
 use super::error::{MediatorError, Result};
 use super::files::{Files, Role, Snapshot};
 use crate::git::referenced::Referenced;
-use crate::key_files::{Classifier, Content, Scope};
+use crate::key_files::{Classifier, Content, Scope, suits_setup};
 use crate::private::nodes;
 use crate::tree::{Handle, Identity, errno};
 
@@ -131,13 +131,12 @@ impl Files {
     }
 
     pub(super) fn kind_of(&self, path: &Path) -> Option<Kind> {
-        let judged_as = self.known.get(path);
-        let by_earlier_name =
-            judged_as.and_then(|earlier| keyfile::kind_of(earlier)).filter(|kind| {
-                // Any file of an agent's set-up is searched, and more strictly than one with a common name.
-                !self.scope.is_of_setup(path)
-                    || !kind.is_common_name() && judged_as.is_some_and(|earlier| earlier != path)
-            });
+        let by_earlier_name = self.known.get(path).and_then(|earlier| {
+            let kind = keyfile::kind_of(earlier)?;
+            let holds = !self.scope.is_of_setup(path)
+                || earlier != path && suits_setup(kind, earlier, path);
+            holds.then_some(kind)
+        });
         let kind = by_earlier_name.filter(|_| !self.scope.is_unhidden(path));
         kind.or_else(|| self.scope.kind_of(&self.tree, path))
     }

@@ -255,11 +255,7 @@ impl Files {
         self.stand_in_paths.insert(path.into(), id);
         match (role, own_kind) {
             // A tool on the host, such as `sed -i`, has put its temporary file in the place of another.
-            // In an agent's set-up, that file can have any name.
-            (Role::KeyFile(old), Some(new))
-                if old.is_temporary() && !new.is_temporary()
-                    || before != path && [Kind::AGENT_TEXT, Kind::AGENT_TOKEN].contains(&old) =>
-            {
+            (Role::KeyFile(old), Some(new)) if old.is_temporary() && !new.is_temporary() => {
                 (stand_in.role, stand_in.stamps) = (Role::KeyFile(new), None);
                 self.remember(path, path)
             }

@@ -27,7 +27,12 @@ const MAX_ENTRIES: usize = 1000;
 
 /// Redirects each installer whose directory is read-only. `search_path` has each entry of `PATH` as it is
 /// written, and its real path.
-pub fn add(view: &mut View, project: &Project, search_path: &[(PathBuf, PathBuf)]) {
+pub fn add(
+    view: &mut View,
+    project: &Project,
+    policy: &Policy,
+    search_path: &[(PathBuf, PathBuf)],
+) {
     let (home, prefix) = (&project.state.home, project.home.real.join(PREFIX));
     let Some(on_host) = view.in_private_home(&prefix.join("bin")) else { return };
     let read_only = |path: PathBuf| {
@@ -78,8 +83,15 @@ pub fn add(view: &mut View, project: &Project, search_path: &[(PathBuf, PathBuf)
             Ok(entries) => entries.take(MAX_ENTRIES).count() < MAX_ENTRIES,
             Err(error) => error.kind() == ErrorKind::NotFound,
         };
-    if can_be_listed && usual.iter().any(Option::is_some) {
+    // An agent that the user lacks must not be found among what a run has installed.
+    let lacks_agent = policy.agent.as_ref().is_some_and(|agent| project.program(agent).is_none());
+    if usual.iter().all(Option::is_none) || lacks_agent {
+        return;
+    }
+    if can_be_listed {
         view.installs = Some(Installs { directory: prefix.join("bin"), before });
+    } else {
+        view.warnings.push(Warning::InstallsNotListed { remove: removal_of(view, &prefix) });
     }
 }
 

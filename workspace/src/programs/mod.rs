@@ -106,7 +106,7 @@ impl SearchPath {
         if !policy.without_toolchains {
             let both =
                 self.directories.iter().map(|entry| (entry.written.clone(), entry.real.clone()));
-            installs::add(view, project, &Vec::from_iter(both));
+            installs::add(view, project, policy, &Vec::from_iter(both));
             installs::report_replacements(view, project, policy, &self.entries);
         }
         let (mut missing, mut notable) = (Vec::new(), Vec::new());

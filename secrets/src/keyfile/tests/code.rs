@@ -19,6 +19,8 @@ fn a_literal_key_in_a_script_a_rule_or_a_note_is_replaced() {
         "tool --password=«correct.horse» --key=«abcdefghij12»",
         "DB_PASSWORD=«hunter2.txt» PASSWORD_PROD=«150000» API_TOKEN=«150000» tool --password=«open.sh»",
         "DB_PASSWORD_MANAGER=«hunter2x» PASSWORD_LOG=«hunter2x» tool --api-key=«sunshine42.env»",
+        "PGPASSWORD=«hunter2x» psql «ghp_§abcde»",
+        "PASSWORD=$X tool '«ghp_§abcde»'",
         "tool --key=«sunshine» --key=«2,sesame»",
         "     3→DB_PASSWORD=«correct-horse»",
         "api_key = \"«§»\"\nsecret_key = «§»",

@@ -62,7 +62,15 @@ const MIN_PASSWORD_LEN: usize = 4;
 /// Returns the keys in `line`, in order.
 pub(in crate::keyfile) fn keys_in_code(line: &str, search: Search) -> Vec<Key> {
     let mut keys = text::keys_in_text(line, search);
-    keys.retain(|key| is_literal_key(line, key));
+    let others = Vec::from_iter(keys.extract_if(.., |key| !is_literal_key(line, key)));
+    // What has turned out to be code can have a key in it, as in `PASSWORD=$X tool ghp_…`.
+    for code in others.iter().map(|key| &line[key.range.clone()]).filter(|code| code.contains(' '))
+    {
+        let words = code.split([' ', '"', '\'', '=', ';', '(', ')']);
+        let tokens = words.filter(|word| looks::is_providers_key(word));
+        let tokens = tokens.map(|word| Key::literal(place_in(line, word)));
+        Key::merge(&mut keys, tokens.filter(|key| is_literal_key(line, key)));
+    }
     // This finds the values of options, and ends an assignment at a space as a shell does.
     if line.contains(['-', '=']) {
         let named = commands::named_tokens(line);
