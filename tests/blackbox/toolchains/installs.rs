@@ -74,3 +74,19 @@ fn an_earlier_run_cannot_replace_the_agent_or_hide_what_it_has_installed() {
         assert_eq!(run(rig, "claude").ok(), "the real one");
     });
 }
+
+#[test]
+fn no_run_can_replace_the_agent_through_a_directory_of_path_that_the_user_lacks() {
+    with_rig(|rig| {
+        rig.write("../agent/claude", "#!/bin/sh\necho the real one\n");
+        rig.write("claude", "#!/bin/sh\necho planted\n");
+        rig.sh("chmod +x ~/agent/claude claude").ok();
+        for plant in ["chmod 111 ~/bin", "chmod 755 ~/bin; mv ~/bin ~/other; ln -s ~/other ~/bin"] {
+            rig.run("", &format!("mkdir -p ~/bin; cp claude ~/bin; {plant}"));
+            assert_eq!(
+                rig.sh("PATH=~/bin:~/agent:$PATH sandbox run -- claude").ok(),
+                "the real one"
+            );
+        }
+    });
+}

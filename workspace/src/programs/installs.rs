@@ -122,7 +122,10 @@ pub fn report_replacements(
             };
             let mut replaced = Vec::from_iter(names_in(&on_host).filter(is_replacement));
             // The agent gets the user's login, and runs the user's hooks. An earlier run must not choose it.
-            if let Some(agent) = policy.agent.as_ref().filter(|agent| replaced.contains(agent)) {
+            // A listing can be cut short, and a link leads elsewhere inside.
+            let has_link = || !paths::resolve(&on_host).is_ok_and(|found| found.links.is_empty());
+            let may_be_replaced = |agent: &&OsString| is_replacement(agent) || has_link();
+            if let Some(agent) = policy.agent.as_ref().filter(may_be_replaced) {
                 view.program = view.program.take().or_else(|| project.program(agent));
             }
             if !replaced.is_empty() {
