@@ -115,7 +115,9 @@ send(b"export TERM=xterm; sandbox run -- python3 screen.py\n", b"size 24x80")
 send(b"a", b"key 97.")
 termios.tcsetwinsize(terminal, (30, 100))
 assert b"size 30x100" in send(b"", b"drawn 30")
-assert b"\x1b[?1049l" in send(b"\x1a", b"Stopped").split(b"Stopped")[0]
+# Before its prompt, bash reads the terminal's size and writes it back, which could undo the next line.
+before, stopped, _ = send(b"\x1a", b"outside> ").partition(b"Stopped")
+assert stopped and b"\x1b[?1049l" in before
 termios.tcsetwinsize(terminal, (24, 80))
 send(b"fg\n", b"size 24x80")
 send(b"q", b"outside> ")"#
