@@ -43,7 +43,7 @@ pub fn add(
     let go_path = env::split_paths(&in_home("GOPATH", "go")).next().unwrap_or_default();
     let go = read_only(paths::from_variable("GOBIN").unwrap_or(go_path.join("bin")));
     let cargo = read_only(in_home("CARGO_HOME", ".cargo").join("bin"));
-    let local = read_only(in_home("XDG_BIN_HOME", ".local/bin"));
+    let local = read_only(local_bin(project));
     let libraries = read_only(home.join(".local/lib"));
     let has_pipx = [".local/share/pipx/venvs", ".local/pipx/venvs"]
         .iter()
@@ -93,6 +93,11 @@ pub fn add(
     } else {
         view.warnings.push(Warning::InstallsNotListed { remove: removal_of(view, &prefix) });
     }
+}
+
+/// The user's own directory of programs, usually `~/.local/bin`.
+pub fn local_bin(project: &Project) -> PathBuf {
+    paths::from_variable("XDG_BIN_HOME").unwrap_or(project.state.home.join(".local/bin"))
 }
 
 /// Names the programs that earlier runs have left in the private home, and that run in place of the user's.

@@ -88,7 +88,7 @@ impl SearchPath {
             directories.push(Directory { written, real, findings });
         }
         // This one is shown even if it is not on `PATH`.
-        let local = paths::resolve_partly(&local_bin(project)).0.real;
+        let local = paths::resolve_partly(&installs::local_bin(project)).0.real;
         if is_toolchain(view, &local) && !directories.iter().any(|known| known.real == local) {
             let roots = cache.findings(&layout, &local).roots;
             roots.iter().for_each(|root| protect(view, root));
@@ -162,10 +162,6 @@ fn protect(view: &mut View, Root { path, contents, hidden, masked }: &Root) {
 /// False for what the policy grants by name, which stays as the user has granted it.
 fn is_toolchain(view: &View, path: &Path) -> bool {
     view.mount_of(path).is_some_and(|(.., reason)| *reason == MountReason::Toolchain)
-}
-
-fn local_bin(project: &Project) -> PathBuf {
-    paths::from_variable("XDG_BIN_HOME").unwrap_or(project.state.home.join(".local/bin"))
 }
 
 /// Makes one of the host's links work inside.
